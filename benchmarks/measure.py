@@ -1,0 +1,64 @@
+"""Timing, peak memory, and the tables that go into the docs."""
+
+import argparse
+import gc
+import multiprocessing
+import re
+import statistics
+import time
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+
+THREADS = 2
+DOCS = Path(__file__).parent.parent / "docs"
+
+
+def arguments(description: str | None, collections: bool = False) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--write", action="store_true", help="also put the tables into the docs")
+    if collections:
+        parser.add_argument("collections", type=Path, help="a folder of collections in the BEIR layout")
+    return parser
+
+
+def once(job: Callable[[], Any]) -> float:
+    gc.collect()
+    start = time.perf_counter()
+    result = job()  # Held until the clock has stopped, so that freeing it is not timed.
+    elapsed = time.perf_counter() - start
+    del result
+    return elapsed
+
+
+def race(jobs: Mapping[str, Callable[[], Any]], rounds: int = 5, patience: float = 8) -> dict[str, float]:
+    """Each job's median seconds. Jobs take turns; one that has used `patience` seconds gets no more."""
+    times: dict[str, list[float]] = {name: [] for name in jobs}
+    for _ in range(rounds):
+        for name, job in jobs.items():
+            if sum(times[name]) < patience:
+                times[name].append(once(job))
+    return {name: statistics.median(seconds) for name, seconds in times.items()}
+
+
+def peak_megabytes(pid: int | str = "self") -> float:
+    """The most memory that a process has had resident. Linux only."""
+    status = Path(f"/proc/{pid}/status").read_text()
+    return int(status.split("VmHWM:")[1].split()[0]) * 1024 / 1e6
+
+
+def in_new_process(function: Callable[..., Any], *args: Any) -> Any:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *args).result()
+
+
+def publish(name: str, header: list[str], rows: Iterable[Iterable[Any]], write: bool) -> None:
+    """Print a Markdown table and, if `write`, put it between the docs' markers for `name`."""
+    lines = [header, ["---"] * len(header), *rows]
+    table = "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
+    print(f"\n{name}\n{table}", flush=True)
+    for page in DOCS.glob("*.md") if write else ():
+        before, *rest = re.split(rf"(?s)<!-- {name} -->.*?<!-- end -->", page.read_text())
+        if rest:
+            page.write_text(f"{before}<!-- {name} -->\n{table}\n<!-- end -->{rest[0]}")

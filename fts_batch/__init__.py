@@ -1,0 +1,38 @@
+"""Text relevance in bulk. Each name is imported on first use, so that ``import fts_batch`` is quick."""
+
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from fts_batch import datasets as datasets
+    from fts_batch.index import CorpusStats as CorpusStats
+    from fts_batch.index import Index as Index
+    from fts_batch.scoring import BM25F as BM25F
+    from fts_batch.scoring import bm25_score as bm25_score
+    from fts_batch.scoring import score_frame as score_frame
+    from fts_batch.text import Analyzer as Analyzer
+
+__version__ = "0.1.0"
+
+_MODULES = ("datasets",)
+_PARTS = {
+    "Analyzer": "text",
+    "CorpusStats": "index",
+    "Index": "index",
+    "BM25F": "scoring",
+    "bm25_score": "scoring",
+    "score_frame": "scoring",
+}
+__all__ = list(_PARTS)
+
+
+def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return _import_module(f"fts_batch.{name}")
+    if name in _PARTS:
+        return getattr(_import_module(f"fts_batch.{_PARTS[name]}"), name)
+    raise AttributeError(f"module 'fts_batch' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*_PARTS, *_MODULES, "__version__"]

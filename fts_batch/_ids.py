@@ -1,0 +1,105 @@
+"""Unique labels, text or integer, and the way from a label to its row and back."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from fts_batch._columns import arrow_strings, is_strings, row_label, to_arrow
+from fts_batch._jit import Array
+from fts_batch._strings import StringTable
+from fts_batch._threads import even_chunks, in_threads
+
+_TAKE_CHUNK = 1 << 17
+
+
+class Ids:
+    """The ids of documents or queries. `labels` has the name and type that the user gave them."""
+
+    def __init__(self, values: pd.Series) -> None:
+        if values.hasnans:
+            row = row_label(values, int(values.isna().to_numpy().argmax()))
+            raise ValueError(f"Column {values.name!r} has no id in {row}. Fill it in, or drop the row.")
+        keys = _keys(values)
+        self.labels = pd.Index(values.array, name=values.name, dtype=values.dtype, copy=True)
+        self.is_text = isinstance(keys, pa.Array)
+        self.bytes_each = 8 + (keys.nbytes // max(len(keys), 1) if self.is_text else 0)
+        self._table = StringTable(keys) if self.is_text else keys
+        if not self._table.is_unique:
+            repeats = values[values.duplicated().to_numpy()]
+            raise ValueError(
+                f"Column {values.name!r} has duplicate ids: {repeats.tolist()[0]!r} stands again in "
+                f"{row_label(repeats, 0)} ({len(repeats):,} in all). Give each row its own id, or drop the repeats."
+            )
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def find(self, values: pd.Series, n_jobs: int | None = 1) -> Array:
+        """The row of each value, or -1 if it is unknown or missing."""
+        if isinstance(values.dtype, pd.CategoricalDtype) and len(values.cat.categories) <= len(values):
+            rows = self.find(pd.Series(values.cat.categories, name=values.name), n_jobs)
+            return np.append(rows, -1)[values.cat.codes.to_numpy()]
+        if values.hasnans or not len(values) or not len(self):
+            rows, given = np.full(len(values), -1), values.notna().to_numpy()
+            if given.any() and len(self):
+                rows[given] = self.find(values[given], n_jobs)
+            return rows
+        keys = _keys(values)
+        if isinstance(keys, pa.Array) != self.is_text:
+            given_kind, own_kind = ("integer", "text") if self.is_text else ("text", "integer")
+            raise TypeError(
+                f"Column {values.name!r} holds {given_kind} ids ({values.dtype}), but the ids to match are "
+                f"{own_kind} ({self.labels.dtype}). Convert it with .astype({'str' if self.is_text else 'int'})."
+            )
+        return self._table.find(keys, n_jobs) if self.is_text else self._table.get_indexer(keys)
+
+    def require(self, values: pd.Series, remedy: str, n_jobs: int | None = 1) -> Array:
+        """The row of each value, all of which must be known."""
+        rows = self.find(values, n_jobs)
+        if len(rows) and rows.min() < 0:
+            unknown = values[rows < 0]
+            raise ValueError(
+                f"Column {values.name!r} has unknown ids: {unknown.iloc[:1].tolist()[0]!r} in "
+                f"{row_label(unknown, 0)} is not in the index ({len(unknown):,} in all). {remedy}"
+            )
+        return rows
+
+    def take(self, rows: Array, n_jobs: int | None = 1) -> pd.Series:
+        """The ids at `rows`. Copying strings is much of a deep search, so Arrow's are taken on threads."""
+        values = self.labels.array
+        if isinstance(values, pd.arrays.ArrowExtensionArray) and len(rows) > _TAKE_CHUNK:
+            array = to_arrow(values)
+            parts = in_threads(
+                lambda part: array.take(rows[part]), even_chunks(len(rows), _TAKE_CHUNK), n_jobs
+            )
+            taken = values.dtype.__from_arrow__(pa.chunked_array(parts))
+        else:
+            taken = self.labels.take(rows)
+        return pd.Series(taken, name=self.labels.name, dtype=self.labels.dtype, copy=False)
+
+
+def _keys(values: pd.Series) -> Any:
+    """Ids without missing values, as Arrow strings or as a pandas Index of integers."""
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        values = pd.Series(values.cat.categories.take(values.cat.codes), name=values.name)
+    if is_strings(values):
+        return arrow_strings(values)
+    numbers = values.infer_objects().to_numpy() if len(values) else np.empty(0, np.int64)
+    if numbers.dtype.kind in "iu":
+        return pd.Index(numbers, copy=True)
+    if numbers.dtype.kind == "f":
+        # Past the mantissa, a float has already lost the id's last digits.
+        exact = (numbers == np.floor(numbers)) & (
+            np.abs(numbers) < 2.0 ** (np.finfo(numbers.dtype).nmant + 1)
+        )
+        if exact.all():
+            return pd.Index(numbers.astype(np.int64))
+        position = int(exact.argmin())
+    else:
+        position = int((values.map(type) != type(values.iloc[0])).to_numpy().argmax())
+    raise TypeError(
+        f"Column {values.name!r} has the id {values.iloc[position]!r} in {row_label(values, position)}. "
+        "Ids must be all text or all exact integers; convert them with .astype(str)."
+    )

@@ -1,0 +1,223 @@
+"""A hash table over UTF-8 bytes, which numbers words, queries and ids without making Python strings.
+
+A slot holds a string's 32-bit hash in its upper half and the string's position plus one in its lower half.
+Collisions go to the next slot, and the table is never more than half full.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from fts_batch._intrinsics import load_uint64, prefetch
+from fts_batch._jit import Array, kernel, step
+from fts_batch._threads import even_chunks, in_threads
+
+_CHUNK = 1 << 16
+_PREFETCH_BATCH = 32
+_LOWER_HALF = 0xFFFFFFFF
+_MIXER = np.uint64(0x9E3779B97F4A7C15)
+
+
+class Spans(NamedTuple):
+    """Strings in one buffer: string i is ``data[starts[i]:ends[i]]``."""
+
+    data: Array
+    starts: Array
+    ends: Array
+
+
+def buffers(strings: pa.LargeStringArray) -> tuple[Array, Array]:
+    """The bytes and the n + 1 offsets of an Arrow array without nulls, not copied."""
+    _, offsets, data = strings.buffers()
+    if not len(strings):
+        return np.empty(0, np.uint8), np.zeros(1, np.int64)
+    offsets = np.frombuffer(offsets, np.int64, len(strings) + 1, 8 * strings.offset)
+    return np.frombuffer(data or b"", np.uint8), offsets
+
+
+def spans_of(strings: pa.LargeStringArray) -> Spans:
+    data, offsets = buffers(strings)
+    return Spans(data, offsets[:-1], offsets[1:])
+
+
+def gather(spans: Spans, rows: Array | slice = slice(None)) -> pa.LargeStringArray:
+    """Copy some of the strings into an Arrow array."""
+    starts = spans.starts[rows]
+    offsets = offsets_of(spans.ends[rows] - starts)
+    data = np.empty(offsets[-1], np.uint8)
+    _copy(spans.data, starts, offsets, data)
+    return pa.LargeStringArray.from_buffers(len(starts), pa.py_buffer(offsets), pa.py_buffer(data))
+
+
+def offsets_of(sizes: Array) -> Array:
+    """Where each of consecutive runs of `sizes` starts, and where the last ends."""
+    offsets = np.zeros(len(sizes) + 1, np.int64)
+    np.cumsum(sizes, out=offsets[1:])
+    return offsets
+
+
+def intern(spans: Spans) -> tuple[Array, pa.LargeStringArray]:
+    """A code for each string, and the distinct strings in order of first appearance."""
+    codes, firsts, _ = _build(spans, min(len(spans.starts), 1 << 14))
+    return codes, gather(spans, firsts)
+
+
+def unify(parts: list[pa.LargeStringArray]) -> tuple[list[Array], pa.LargeStringArray]:
+    """One vocabulary for several, and each part's codes in it."""
+    codes, distinct = intern(spans_of(pa.concat_arrays(parts)))
+    return np.split(codes, np.cumsum([len(part) for part in parts[:-1]], dtype=np.int64)), distinct
+
+
+def factorize(strings: pa.LargeStringArray, n_jobs: int | None) -> tuple[Array, pa.LargeStringArray]:
+    """`intern` on threads: each chunk is numbered alone, and then only the distinct strings meet."""
+    chunks = even_chunks(len(strings), _CHUNK)
+    parts = in_threads(lambda rows: intern(spans_of(strings[rows])), chunks, n_jobs)
+    renumberings, distinct = unify([part for _, part in parts])
+    codes = np.empty(len(strings), np.int32)
+    for rows, (local, _), renumbering in zip(chunks, parts, renumberings, strict=True):
+        renumber(local, renumbering, codes[rows])
+    return codes, distinct
+
+
+class StringTable:
+    """Finds where strings stand in a fixed array."""
+
+    def __init__(self, strings: pa.LargeStringArray) -> None:
+        self._known = spans_of(strings)
+        _, firsts, self._slots = _build(self._known, len(strings))
+        self.is_unique = len(firsts) == len(strings)
+
+    def find(self, strings: pa.LargeStringArray, n_jobs: int | None = 1) -> Array:
+        """The position of each string, or -1."""
+        found = np.empty(len(strings), np.int64)
+        in_threads(
+            lambda rows: _look_up(self._slots, self._known, spans_of(strings[rows]), found[rows]),
+            even_chunks(len(strings), _CHUNK),
+            n_jobs,
+        )
+        return found
+
+
+def _build(spans: Spans, expected: int) -> tuple[Array, Array, Array]:
+    count = len(spans.starts)
+    codes, firsts = np.empty(count, np.int32), np.empty(count, np.int64)
+    slots = np.zeros(2 << expected.bit_length(), np.int64)
+    done, n_distinct = _insert(spans, 0, 0, slots, codes, firsts)
+    while done < count:
+        full, slots = slots, np.zeros(4 * len(slots), np.int64)
+        _rehash(full, slots)
+        done, n_distinct = _insert(spans, done, n_distinct, slots, codes, firsts)
+    return codes, firsts[:n_distinct], slots
+
+
+@step
+def _eight_bytes(data: Array, at: int, end: int) -> Any:
+    """The bytes from `at`, as a number, with zeros in place of those from `end` on."""
+    size = min(end - at, 8)
+    if at + 8 <= len(data):
+        return load_uint64(data, at) & (~np.uint64(0) >> np.uint64(64 - 8 * size))
+    value = np.uint64(0)
+    for byte in range(size):
+        value |= np.uint64(data[at + byte]) << np.uint64(8 * byte)
+    return value
+
+
+@step
+def _hash(data: Array, start: int, end: int) -> Any:
+    state = np.uint64(end - start) * _MIXER
+    while start < end:
+        state = (state ^ _eight_bytes(data, start, end)) * _MIXER
+        state ^= state >> np.uint64(32)
+        start += 8
+    return np.int64((state * _MIXER) >> np.uint64(32))
+
+
+@step
+def _equal(known: Spans, position: int, data: Array, start: int, end: int) -> bool:
+    at, stop = known.starts[np.uint64(position)], known.ends[np.uint64(position)]
+    if stop - at != end - start:
+        return False
+    while start < end:
+        if _eight_bytes(known.data, at, stop) != _eight_bytes(data, start, end):
+            return False
+        at += 8
+        start += 8
+    return True
+
+
+@step
+def _probe(slots: Array, known: Spans, hashed: int, data: Array, start: int, end: int) -> tuple[int, int]:
+    """The string's slot and position, or else the free slot where it belongs and -1."""
+    slot = hashed & (len(slots) - 1)
+    while True:
+        entry = slots[np.uint64(slot)]
+        position = (entry & _LOWER_HALF) - 1
+        if entry == 0 or (
+            (entry >> 32) & _LOWER_HALF == hashed and _equal(known, position, data, start, end)
+        ):
+            return slot, position
+        slot = (slot + 1) & (len(slots) - 1)
+
+
+@kernel
+def _insert(
+    spans: Spans, done: int, n_distinct: int, out_slots: Array, out_codes: Array, out_firsts: Array
+) -> tuple[int, int]:
+    """Number the strings from `done` on, until the table is half full. Returns both counts, updated."""
+    while done < len(spans.starts) and 2 * n_distinct < len(out_slots):
+        at = np.uint64(done)
+        start, end = spans.starts[at], spans.ends[at]
+        hashed = _hash(spans.data, start, end)
+        slot, first = _probe(out_slots, spans, hashed, spans.data, start, end)
+        if first >= 0:
+            out_codes[at] = out_codes[np.uint64(first)]
+        else:
+            out_slots[slot] = (hashed << 32) | (done + 1)
+            out_codes[at] = n_distinct
+            out_firsts[n_distinct] = done
+            n_distinct += 1
+        done += 1
+    return done, n_distinct
+
+
+@kernel
+def _rehash(slots: Array, out: Array) -> None:
+    for entry in slots:
+        if entry != 0:
+            slot = (entry >> 32) & (len(out) - 1)
+            while out[slot] != 0:
+                slot = (slot + 1) & (len(out) - 1)
+            out[slot] = entry
+
+
+@kernel
+def _look_up(slots: Array, known: Spans, wanted: Spans, out: Array) -> None:
+    """A look-up misses the cache for the slot, the offsets and the bytes, so a batch takes each step together."""
+    for first in range(0, len(out), _PREFETCH_BATCH):
+        last = min(first + _PREFETCH_BATCH, len(out))
+        for row in range(first, last):
+            out[row] = _hash(wanted.data, wanted.starts[row], wanted.ends[row])
+            prefetch(slots, out[row] & (len(slots) - 1))
+        for row in range(first, last):
+            likely = (slots[out[row] & (len(slots) - 1)] & _LOWER_HALF) - 1
+            if likely >= 0:
+                prefetch(known.data, known.starts[likely])
+                prefetch(known.data, known.ends[likely] - 1)
+        for row in range(first, last):
+            out[row] = _probe(slots, known, out[row], wanted.data, wanted.starts[row], wanted.ends[row])[1]
+
+
+@kernel
+def _copy(data: Array, starts: Array, offsets: Array, out: Array) -> None:
+    for row in range(len(starts)):
+        source, target = data[starts[row] :], out[offsets[row] : offsets[row + 1]]
+        for at in range(len(target)):
+            target[at] = source[at]
+
+
+@kernel
+def renumber(codes: Array, new_codes: Array, out: Array) -> None:
+    """``out[:] = new_codes[codes]``, without NumPy's 64-bit copy of `codes`."""
+    for at in range(len(codes)):
+        out[at] = new_codes[np.uint64(codes[at])]

@@ -1,0 +1,72 @@
+"""A real corpus to try things on."""
+
+import gzip
+import html
+import json
+import os
+import re
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import pandas as pd
+
+from fts_batch._checks import import_extra
+
+__all__ = ["aws_api"]
+
+_BLOCK_TAG = re.compile(r"</?(?:p|li|ul|ol|br|dl|dt|dd|note|important|div|pre|h\d|table|tr|td|th)\b[^<>]*>")
+_TAG = re.compile(r"</?[A-Za-z][^<>]*>")
+
+
+def aws_api() -> pd.DataFrame:
+    """The AWS API reference that ships inside botocore. Needs the ``demo`` extra, and no download.
+
+    The first call caches it in ``$XDG_CACHE_HOME/fts_batch``, by default under ``~/.cache``.
+
+    Returns
+    -------
+    DataFrame
+        A row for each documented operation, type and member: ``docno``, ``kind``, ``service``, ``title``
+        (the CamelCase name) and ``body`` (the description, without tags).
+    """
+    botocore = import_extra("botocore", "demo")
+    folder = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "fts_batch")
+    try:
+        cache = folder.expanduser() / f"aws_api-botocore-{botocore.__version__}.parquet"
+        return pd.read_parquet(cache)
+    except RuntimeError:  # There is no home folder.
+        return _extract(Path(botocore.__path__[0], "data"))
+    except (OSError, ValueError):
+        docs = _extract(Path(botocore.__path__[0], "data"))
+    try:
+        cache.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=cache.parent) as scratch:
+            docs.to_parquet(Path(scratch, cache.name))
+            Path(scratch, cache.name).replace(cache)
+    except OSError:
+        pass  # A cache that cannot be written only costs time.
+    return docs
+
+
+def _extract(data: Path) -> pd.DataFrame:
+    # Versions are dates, so the last path of each service is its newest.
+    newest = {path.parts[-3]: path for path in sorted(data.glob("*/*/service-2.json.gz"))}
+    rows = [
+        (f"{service}/{kind}/{name}", kind, service, name.rpartition(".")[2], body)
+        for service, path in newest.items()
+        for kind, name, markup in _entries(path)
+        if (body := " ".join(html.unescape(_TAG.sub("", _BLOCK_TAG.sub(" ", markup))).split()))
+    ]
+    return pd.DataFrame(rows, columns=["docno", "kind", "service", "title", "body"])
+
+
+def _entries(path: Path) -> Iterator[tuple[str, str, str]]:
+    """The kind, name and HTML description of everything in a service's model."""
+    model = json.loads(gzip.decompress(path.read_bytes()))
+    for name, operation in model.get("operations", {}).items():
+        yield "operation", name, operation.get("documentation", "")
+    for name, shape in model.get("shapes", {}).items():
+        yield "type", name, shape.get("documentation", "")
+        for member_name, member in shape.get("members", {}).items():
+            yield "member", f"{name}.{member_name}", member.get("documentation", "")

@@ -1,0 +1,145 @@
+"""Making an index's contents from frames of text, or from ready-made counts."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from fts_batch._columns import arrow_strings, column, is_strings, texts_of
+from fts_batch._ids import Ids
+from fts_batch._jit import Array
+from fts_batch._runs import id_series
+from fts_batch._sparse import checked_counts, column_sizes, csr, rows_of
+from fts_batch._strings import StringTable
+from fts_batch._threads import tracked
+from fts_batch.index._contents import Contents, Counts
+from fts_batch.text import Analyzer
+from fts_batch.text._counting import Bags, count_terms, count_words, merge_bags
+from fts_batch.text._lexicon import analyse_words, sort_vocabulary
+
+_LARGEST_COUNT = 2**31 - 1
+
+
+def field_names(fields: Any) -> list[str]:
+    """What a ``fields=`` argument stands for."""
+    names = list(fields) if isinstance(fields, Iterable) and not isinstance(fields, str) else [fields]
+    if not names or not all(isinstance(name, str) for name in names) or len(set(names)) < len(names):
+        raise ValueError(f"fields must name one or more different text columns; got {fields!r:.200}.")
+    return names
+
+
+def from_frames(
+    docs: Any,
+    fields: list[str],
+    id_column: str | None,
+    analyzer: Analyzer,
+    n_jobs: int | None,
+    progress: bool | None,
+) -> Contents:
+    is_one_frame = isinstance(docs, pd.DataFrame)
+    frames = [docs] if is_one_frame else tracked(_frames(docs), None, progress, "Reading frames")
+    chunks: dict[str, list[Bags]] = {field: [] for field in fields}
+    id_parts = []
+    for frame in frames:
+        columns = [column(frame, field, "docs", "fields") for field in fields]
+        id_parts.append(_id_values(frame, id_column))
+        for field, values in zip(fields, columns, strict=True):
+            chunks[field] += count_words(texts_of(values), field, analyzer, n_jobs, is_one_frame and progress)
+    if not id_parts:
+        raise ValueError("docs yielded no frames. If it is a generator, it may have been used up already.")
+    ids = Ids(pd.concat([part for part in id_parts if len(part)] or id_parts[:1]))
+    words, bags = merge_bags([chunks.pop(field) for field in fields])
+    lexicon, vocabulary = analyse_words(words, analyzer)
+    counts, lengths = {}, {}
+    for field, bag in zip(fields, bags, strict=True):
+        counts[field], lengths[field] = count_terms(bag, lexicon, len(vocabulary), n_jobs)
+    word_counts = Counts(words, dict(zip(fields, bags, strict=True)))
+    return Contents(ids, analyzer, Counts(vocabulary, counts), word_counts, lengths)
+
+
+def from_matrices(counts: Any, terms: Any, ids: Any, lengths: Any, analyzer: Analyzer) -> Contents:
+    if not isinstance(counts, Mapping):
+        raise TypeError(
+            f'counts must map fields to matrices, as in {{"text": matrix}}; got {type(counts).__name__}.'
+        )
+    matrices = {
+        field: checked_counts(counts[field], f"counts[{field!r}]") for field in field_names(list(counts))
+    }
+    vocabulary = _vocabulary(terms)
+    n_docs = next(iter(matrices.values())).shape[0]
+    labels = id_series(range(n_docs) if ids is None else ids, "ids")
+    for field, matrix in matrices.items():
+        if matrix.shape != (len(labels), len(vocabulary)):
+            raise ValueError(
+                f"counts[{field!r}] has shape {matrix.shape}, but there are {len(labels)} documents and "
+                f"{len(vocabulary)} terms. Every matrix must be documents x terms."
+            )
+        if matrix.data.max(initial=0) > _LARGEST_COUNT:
+            raise ValueError(
+                f"counts[{field!r}] holds a count above the limit of {_LARGEST_COUNT:,}. Scale it down."
+            )
+    if lengths is not None and not (isinstance(lengths, Mapping) and set(lengths) <= set(matrices)):
+        raise ValueError(f"lengths must map some of the fields {list(matrices)} to a number per document.")
+    sizes = {field: _lengths(matrix, field, (lengths or {}).get(field)) for field, matrix in matrices.items()}
+
+    used = sum(column_sizes(matrix.indices, len(vocabulary)) for matrix in matrices.values()) > 0
+    numbers = np.zeros(len(vocabulary), np.int32)
+    numbers[used], vocabulary = sort_vocabulary(vocabulary.filter(used))
+    is_whole = all(_is_whole(matrix.data, _LARGEST_COUNT // len(matrices)) for matrix in matrices.values())
+    for field, matrix in matrices.items():
+        data = matrix.data.astype(np.int32) if is_whole else matrix.data
+        matrices[field] = csr(
+            rows_of(matrix)._replace(indices=numbers[matrix.indices], data=data), len(vocabulary)
+        )
+        matrices[field].sort_indices()
+    name = getattr(ids, "name", None) or "docno"
+    return Contents(Ids(labels.rename(name)), analyzer, Counts(vocabulary, matrices), None, sizes)
+
+
+def _frames(docs: Any) -> Iterator[pd.DataFrame]:
+    for frame in docs if isinstance(docs, Iterable) and not isinstance(docs, str | bytes) else [docs]:
+        if not isinstance(frame, pd.DataFrame):
+            raise TypeError(
+                f"docs must be a pandas DataFrame or an iterable of them; got {type(frame).__name__}. "
+                'Put texts in a frame: Index.build(pd.DataFrame({"text": texts}), ["text"]).'
+            )
+        yield frame
+
+
+def _id_values(frame: pd.DataFrame, id_column: str | None) -> pd.Series:
+    """A copy of the ids, so that they do not keep the rest of a streamed frame alive."""
+    if id_column is not None:
+        return column(frame, id_column, "docs", "id_column").copy()
+    return frame.index.to_series(name="docno" if frame.index.name is None else frame.index.name)
+
+
+def _vocabulary(terms: Any) -> pa.LargeStringArray:
+    if isinstance(terms, str | Mapping | set | frozenset) or not isinstance(terms, Iterable):
+        raise TypeError(f"terms must list each column's term, in order; got {type(terms).__name__}.")
+    values = pd.Series(list(terms), dtype=object)
+    if len(values) and (values.hasnans or not is_strings(values)):
+        raise TypeError("terms must all be strings.")
+    if not StringTable(vocabulary := arrow_strings(values)).is_unique:
+        raise ValueError(
+            f"terms has {values[values.duplicated()].iloc[0]!r} twice. Sum those columns into one."
+        )
+    return vocabulary
+
+
+def _lengths(matrix: Any, field: str, given: Any) -> Array:
+    totals = matrix.sum(axis=1)
+    lengths = totals if given is None else np.array(given, np.float64)
+    if lengths.shape != totals.shape:
+        raise ValueError(f"lengths[{field!r}] has shape {lengths.shape}; it needs {len(totals)} numbers.")
+    if not (valid := np.isfinite(lengths) & np.where(totals > 0, lengths > 0, lengths >= 0)).all():
+        raise ValueError(
+            f"lengths[{field!r}] holds {lengths[valid.argmin()]} in row {valid.argmin()}. Lengths must be "
+            "finite, not negative, and above 0 where the field has terms."
+        )
+    return lengths.astype(np.int64) if _is_whole(lengths, _LARGEST_COUNT) else lengths
+
+
+def _is_whole(values: Array, limit: int) -> bool:
+    return bool(((values == np.floor(values)) & (values <= limit)).all())

@@ -1,0 +1,39 @@
+"""The data that an index is made of."""
+
+from collections.abc import Iterable
+from functools import reduce
+from operator import add
+from typing import NamedTuple
+
+import pyarrow as pa
+from scipy import sparse
+
+from fts_batch._ids import Ids
+from fts_batch._jit import Array
+from fts_batch.text import Analyzer
+
+
+class Counts(NamedTuple):
+    """A documents x vocabulary matrix for each field. Every entry of the vocabulary is used."""
+
+    vocabulary: pa.LargeStringArray
+    fields: dict[str, sparse.csr_array]
+
+
+class Contents(NamedTuple):
+    """Everything that an index stores.
+
+    `terms` has a sorted vocabulary and sorted rows. `words` counts the words as they were written, which
+    is where unstemmed words and the make-up of compounds come from. It is None if there never was a text.
+    """
+
+    ids: Ids
+    analyzer: Analyzer
+    terms: Counts
+    words: Counts | None
+    lengths: dict[str, Array]
+
+
+def summed(matrices: Iterable[sparse.csr_array]) -> sparse.csr_array:
+    """The sum of one or more matrices. A lone one is not copied."""
+    return reduce(add, matrices)

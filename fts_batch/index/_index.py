@@ -1,0 +1,165 @@
+"""The index: an immutable count matrix per field, over one vocabulary."""
+
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from typing import Any
+
+import pandas as pd
+from scipy import sparse
+
+from fts_batch._checks import one_of
+from fts_batch._jit import Array, read_only
+from fts_batch._sparse import column_sizes, csr, rows_of
+from fts_batch._strings import StringTable
+from fts_batch.index._build import field_names, from_frames, from_matrices
+from fts_batch.index._contents import Contents, summed
+from fts_batch.index._stats import CorpusStats
+from fts_batch.text._analyzer import Analyzer, checked_analyzer
+
+
+class Index:
+    """Raw term counts for each field of each document. Make one with `build` or `from_counts`.
+
+    Examples
+    --------
+    >>> docs = pd.DataFrame({"docno": ["a", "b"], "title": ["RunInstances", "Run, run"]})
+    >>> index = Index.build(docs, ["title"], id_column="docno")
+    >>> list(index.terms)
+    ['instances', 'run', 'runinstances']
+    >>> index.counts("title").toarray().tolist()
+    [[1, 1, 1], [0, 2, 0]]
+    """
+
+    def __init__(self, contents: Contents) -> None:
+        if not isinstance(contents, Contents):
+            raise TypeError(
+                "Make an index with Index.build(docs, fields) or Index.from_counts(counts, terms)."
+            )
+        self._contents = contents
+
+    @classmethod
+    def build(
+        cls,
+        docs: pd.DataFrame | Iterable[pd.DataFrame],
+        fields: str | Iterable[str],
+        *,
+        id_column: str | None = None,
+        analyzer: Analyzer | None = None,
+        n_jobs: int | None = None,
+        progress: bool | None = None,
+    ) -> "Index":
+        """Index the text columns of a frame.
+
+        Parameters
+        ----------
+        docs : DataFrame or iterable of DataFrames
+            A document per row. Of an iterable, only one frame's text is held at a time.
+        fields : list of str
+            The columns to index. A cell is a string, a list of strings, or missing.
+        id_column : str, optional
+            The column of unique text or integer ids. By default, the frame's index.
+        analyzer : Analyzer, optional
+            By default, ``Analyzer()``.
+        n_jobs : int, optional
+            The number of threads. By default, all usable cores.
+        progress : bool, optional
+            By default, a bar appears for long work on a terminal or in a notebook.
+        """
+        return cls(
+            from_frames(docs, field_names(fields), id_column, checked_analyzer(analyzer), n_jobs, progress)
+        )
+
+    @classmethod
+    def from_counts(
+        cls,
+        counts: Mapping[str, Any],
+        terms: Iterable[str],
+        *,
+        ids: Iterable[Any] | None = None,
+        lengths: Mapping[str, Any] | None = None,
+        analyzer: Analyzer | None = None,
+    ) -> "Index":
+        """Index counts that were made elsewhere.
+
+        Parameters
+        ----------
+        counts : dict
+            For each field, a sparse or dense matrix of shape (n_docs, n_terms). It is copied.
+        terms : list of str
+            The term of each column. The index sorts them, and drops those that no document holds.
+        ids : list, optional
+            The id of each row. By default, its position.
+        lengths : dict, optional
+            For any field, each document's length. By default, the sum of its counts.
+        analyzer : Analyzer, optional
+            How queries become these terms. ``Analyzer(pretokenized=True)`` takes them as they are.
+        """
+        return cls(from_matrices(counts, terms, ids, lengths, checked_analyzer(analyzer)))
+
+    @property
+    def fields(self) -> list[str]:
+        """The names of the indexed columns."""
+        return list(self._contents.lengths)
+
+    @property
+    def ids(self) -> pd.Index:
+        """The documents' ids, in the order of the matrices' rows."""
+        return self._contents.ids.labels.view()
+
+    @property
+    def terms(self) -> pd.Index:
+        """The sorted vocabulary, in the order of the matrices' columns."""
+        return pd.Index(self._contents.terms.vocabulary.to_pandas(), name="term")
+
+    @property
+    def analyzer(self) -> Analyzer:
+        """The analyzer for documents and queries."""
+        return self._contents.analyzer
+
+    @cached_property
+    def stats(self) -> CorpusStats:
+        """The number of documents, each term's document frequency, and each field's mean length."""
+        terms = self._contents.terms.vocabulary
+        totals = {field: float(lengths.sum()) for field, lengths in self._contents.lengths.items()}
+        return CorpusStats(len(self), terms, column_sizes(self._all_fields.indices, len(terms)), totals)
+
+    def counts(self, field: str | None = None) -> sparse.csr_array:
+        """One field's counts, or the sum of all, as a read-only matrix of shape (n_docs, n_terms)."""
+        fields = self._contents.terms.fields
+        matrix = self._all_fields if field is None else fields[one_of("field", field, fields)]
+        return csr(read_only(rows_of(matrix)), matrix.shape[1])
+
+    def lengths(self, field: str) -> Array:
+        """Each document's number of words in `field`, without stop words."""
+        return read_only(self._contents.lengths[one_of("field", field, self.fields)])
+
+    def __len__(self) -> int:
+        return len(self._contents.ids)
+
+    def __repr__(self) -> str:
+        n_terms = len(self._contents.terms.vocabulary)
+        return f"<Index of {len(self):,} documents and {n_terms:,} terms, with fields {self.fields}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Index, (self._contents,)
+
+    @cached_property
+    def _all_fields(self) -> sparse.csr_array:
+        return summed(self._contents.terms.fields.values())
+
+    @cached_property
+    def _term_table(self) -> StringTable:
+        vocabulary = self._contents.terms.vocabulary
+        return self.stats._table if self.stats._terms is vocabulary else StringTable(vocabulary)
+
+    def _scored_as(self, stats: CorpusStats) -> "Index":
+        """These documents as part of another corpus: how unindexed text and shards get that corpus's scores."""
+        index = Index(self._contents)
+        index.stats = stats
+        return index
+
+
+def checked_index(index: Any) -> Index:
+    if not isinstance(index, Index):
+        raise TypeError(f"index must be an fts_batch.Index, as from Index.build; got {type(index).__name__}.")
+    return index

@@ -1,0 +1,88 @@
+"""The analyzer: the settings that decide which terms a text holds."""
+
+import unicodedata
+from collections.abc import Collection, Sequence
+from dataclasses import asdict, dataclass, fields
+from typing import Any
+
+import pandas as pd
+import Stemmer
+
+from fts_batch._checks import one_of
+from fts_batch._columns import texts_of
+from fts_batch._strings import gather
+from fts_batch.text._lexicon import analyse_words
+from fts_batch.text._stopwords import ENGLISH, stop_list
+from fts_batch.text._words import find_words
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Analyzer:
+    """Turns text into terms. Documents and queries go through the same analyzer.
+
+    Parameters
+    ----------
+    split_compounds : bool
+        After a word such as ``RunInstances`` or ``max_items``, also emit its pieces.
+    connectors : str
+        Punctuation that stays inside a word, such as ``":-./@"`` for technical text.
+    stopwords : "english" or a collection of str, optional
+        Words to leave out.
+    stemmer : str, optional
+        A Snowball language, such as ``"english"``.
+    fold_accents : bool
+        Take accents off Latin letters.
+    pretokenized : bool
+        Apply no rules: a list holds the tokens, and a string is split on white space.
+
+    Examples
+    --------
+    >>> Analyzer().tokenize("getXMLData at the Café")
+    ['getxmldata', 'get', 'xml', 'data', 'at', 'the', 'cafe']
+    """
+
+    split_compounds: bool = True
+    connectors: str = ""
+    stopwords: str | Collection[str] | None = None
+    stemmer: str | None = None
+    fold_accents: bool = True
+    pretokenized: bool = False
+
+    def __post_init__(self) -> None:
+        for name in ("split_compounds", "fold_accents", "pretokenized"):
+            if getattr(self, name) not in (True, False):
+                raise TypeError(f"{name} must be True or False; got {getattr(self, name)!r}.")
+            object.__setattr__(self, name, bool(getattr(self, name)))
+        if not isinstance(self.connectors, str) or any(
+            unicodedata.category(connector)[0] not in "PS" for connector in self.connectors
+        ):
+            raise ValueError(
+                f'connectors must be a string of punctuation, such as ":-."; got {self.connectors!r}.'
+            )
+        if self.stemmer is not None:
+            one_of("stemmer", self.stemmer, Stemmer.algorithms())
+        object.__setattr__(self, "stopwords", stop_list(self.stopwords) or None)
+        if self.pretokenized:
+            object.__setattr__(self, "stopwords", None)
+            object.__setattr__(self, "stemmer", None)
+
+    def tokenize(self, text: str | Sequence[str] | None) -> list[str]:
+        """The terms of one text, or of a list of texts, in order."""
+        words, _ = find_words(texts_of(pd.Series([text], name="text", dtype=object)), self)
+        lexicon, vocabulary = analyse_words(gather(words), self)
+        return vocabulary.take(lexicon.terms).to_pylist()
+
+    def __repr__(self) -> str:
+        settings = asdict(self) | ({"stopwords": "english"} if self.stopwords == ENGLISH else {})
+        changed = [field.name for field in fields(self) if settings[field.name] != field.default]
+        return f"Analyzer({', '.join(f'{name}={settings[name]!r}' for name in changed)})"
+
+
+def checked_analyzer(analyzer: Any) -> Analyzer:
+    """What an ``analyzer=`` argument stands for."""
+    if analyzer is not None and not isinstance(analyzer, Analyzer):
+        raise TypeError(
+            f"analyzer must be an fts_batch.Analyzer; got {type(analyzer).__name__}. For your own "
+            "tokenizer, put its lists of tokens in the frame and pass Analyzer(pretokenized=True)."
+        )
+    return analyzer or Analyzer()

@@ -1,0 +1,96 @@
+"""Splitting words at underscores and CamelCase boundaries."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fts_batch._jit import Array, kernel, step
+from fts_batch._strings import Spans
+from fts_batch.text._characters import CONNECTOR, DIGIT, LOWER, UNDERSCORE, UPPER, read_letter
+
+# A token is the whole word, one of the smallest pieces that together make it up, or a part between the two.
+WHOLE, PART, PIECE = range(3)
+
+_PLURAL = ord("s")
+
+
+class _Tokens(NamedTuple):
+    starts: Array
+    ends: Array
+    roles: Array
+
+
+def split_compounds(words: Spans, kinds: Array) -> tuple[Spans, Array, Array]:
+    """Each word followed by its parts and pieces; the role of each; and the offsets of each word's tokens."""
+    room = len(words.starts) + 2 * len(words.data)
+    tokens = _Tokens(np.empty(room, np.int64), np.empty(room, np.int64), np.empty(room, np.uint8))
+    indptr = np.zeros(len(words.starts) + 1, np.int64)
+    count = _split(words, kinds, tokens, indptr)
+    return Spans(words.data, tokens.starts[:count], tokens.ends[:count]), tokens.roles[:count], indptr
+
+
+@kernel
+def _split(words: Spans, kinds: Array, out: _Tokens, out_indptr: Array) -> int:
+    count = 0
+    for word in range(len(words.starts)):
+        at, end = words.starts[word], words.ends[word]
+        count = _add(out, count, at, end, WHOLE)
+        while at < end:
+            start, stop, at = _next_run(words.data, at, end, kinds, UNDERSCORE)
+            is_part = start < stop and stop - start < end - words.starts[word]
+            if is_part:
+                count = _add(out, count, start, stop, PIECE)
+            before = count
+            while start < stop:
+                stretch, stretch_end, start = _next_run(words.data, start, stop, kinds, CONNECTOR)
+                count = _add_camel_pieces(words.data, stretch, stretch_end, kinds, out, count)
+            if is_part and count > before:
+                out.roles[before - 1] = PART
+        out_indptr[word + 1] = count
+    return count
+
+
+@step
+def _add(out: _Tokens, count: int, start: int, end: int, role: int) -> int:
+    out.starts[count], out.ends[count], out.roles[count] = start, end, role
+    return count + 1
+
+
+@step
+def _next_run(data: Array, at: int, end: int, kinds: Array, divider: int) -> tuple[int, int, int]:
+    """The text up to the next `divider`, without connectors at its ends, and where to go on from."""
+    start = stop = at
+    while at < end:
+        kind, at = read_letter(data, at, end, kinds)
+        if kind == divider:
+            break
+        if kind != CONNECTOR:
+            stop = at
+        elif start == stop:
+            start = stop = at
+    return start, stop, at
+
+
+@step
+def _add_camel_pieces(data: Array, start: int, end: int, kinds: Array, out: _Tokens, count: int) -> int:
+    """Add the pieces of a stretch, if it has a boundary."""
+    piece = start
+    previous, at = read_letter(data, start, end, kinds)
+    while at < end:
+        kind, after = read_letter(data, at, end, kinds)
+        if kind == UPPER and (
+            previous in (LOWER, DIGIT) or (previous == UPPER and _goes_on_as_word(data, after, end, kinds))
+        ):
+            count = _add(out, count, piece, at, PIECE)
+            piece = at
+        previous, at = kind, after
+    return _add(out, count, piece, end, PIECE) if piece > start else count
+
+
+@step
+def _goes_on_as_word(data: Array, at: int, end: int, kinds: Array) -> bool:
+    """Whether lower-case letters follow, other than the lone "s" of a plural such as ``ARNs``."""
+    kind, after = read_letter(data, at, end, kinds)
+    if kind != LOWER:
+        return False
+    return data[at] != _PLURAL or after > at + 1 or read_letter(data, after, end, kinds)[0] == LOWER

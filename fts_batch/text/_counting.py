@@ -1,0 +1,151 @@
+"""From columns of text to sparse counts: first of words as written, and from those, of terms."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from scipy import sparse
+
+from fts_batch._columns import Texts
+from fts_batch._jit import Array, kernel
+from fts_batch._sparse import Rows, rows_of, stack
+from fts_batch._strings import buffers, intern, renumber, unify
+from fts_batch._threads import fenceposts, in_threads, weighted_chunks
+from fts_batch.text._analyzer import Analyzer
+from fts_batch.text._lexicon import Lexicon
+from fts_batch.text._words import find_words
+
+_CHUNK_BYTES = 1 << 20
+_CHUNK_ENTRIES = 1 << 16
+_LARGEST_CELL = 1 << 30
+
+
+class Bags(NamedTuple):
+    """How often each of `words` stands in each row of one chunk. A row's words come in no set order."""
+
+    words: pa.LargeStringArray
+    rows: Rows
+
+
+def count_words(
+    texts: Texts, name: str, analyzer: Analyzer, n_jobs: int | None, progress: bool | None = False
+) -> list[Bags]:
+    """The words of the column `name`, in chunks that each have a vocabulary of their own."""
+    if isinstance(texts, pa.LargeListArray):
+        offsets = buffers(texts.values)[1][texts.offsets.to_numpy()]
+    else:
+        offsets = buffers(texts)[1]
+    if len(texts) and (sizes := np.diff(offsets)).max() > _LARGEST_CELL:
+        raise ValueError(
+            f"Column {name!r} has over 1 GiB of text at position {sizes.argmax()}. Split that row."
+        )
+
+    def count(rows: slice) -> Bags:
+        spans, indptr = find_words(texts[rows], analyzer)
+        codes, words = intern(spans)
+        bags = Rows(np.zeros_like(indptr), np.empty_like(codes), np.empty_like(codes))
+        size = _bag(indptr, codes, np.full(len(words), -1, np.int32), bags)
+        return Bags(words, Rows(bags.indptr, bags.indices[:size], bags.data[:size]))
+
+    try:
+        return in_threads(count, weighted_chunks(offsets, _CHUNK_BYTES), n_jobs, progress, f"Reading {name}")
+    except pa.ArrowInvalid:
+        raise ValueError(
+            f"Column {name!r} is not valid UTF-8. Read the text in its right encoding."
+        ) from None
+
+
+def merge_bags(columns: Sequence[list[Bags]]) -> tuple[pa.LargeStringArray, list[sparse.csr_array]]:
+    """One vocabulary of words for all the chunks, which are used up, and a rows x words matrix per column."""
+    chunks = [chunk for column in columns for chunk in column]
+    renumberings, words = unify([chunk.words for chunk in chunks])
+    for chunk, renumbering in zip(chunks, renumberings, strict=True):
+        renumber(chunk.rows.indices, renumbering, chunk.rows.indices)
+    return words, [stack([chunk.rows for chunk in column], len(words)) for column in columns]
+
+
+def count_terms(
+    bags: sparse.csr_array, lexicon: Lexicon, n_terms: int, n_jobs: int | None
+) -> tuple[sparse.csr_array, Array]:
+    """The product of word counts and the lexicon, with sorted rows, and each row's length in words.
+
+    Row, term and count are packed into one integer per token, so that NumPy's SIMD sort does the grouping.
+    """
+    count_bits, term_bits = int(bags.data.max(initial=0)).bit_length(), n_terms.bit_length()
+    lengths = np.empty(bags.shape[0], np.int64)
+
+    def count(rows: slice) -> Rows:
+        chunk = rows_of(bags)._replace(indptr=fenceposts(bags.indptr, rows))
+        keys = np.empty(_measure(chunk, lexicon, lengths[rows]), np.int64)
+        _pack(chunk, lexicon, term_bits, count_bits, keys)
+        keys.sort()
+        out = Rows(np.zeros(len(chunk.indptr), np.int64), *np.empty((2, len(keys)), np.int32))
+        size = _unpack(keys, term_bits, count_bits, out)
+        return Rows(out.indptr, out.indices[:size], out.data[:size])
+
+    chunks = weighted_chunks(bags.indptr, _CHUNK_ENTRIES, max_rows=1 << (63 - term_bits - count_bits))
+    return stack(in_threads(count, chunks, n_jobs), n_terms), lengths
+
+
+@kernel
+def _bag(indptr: Array, codes: Array, scratch_place: Array, out: Rows) -> int:
+    """Count each row's codes. `scratch_place` holds where each code was last written, in this row or before."""
+    size = 0
+    for row in range(len(indptr) - 1):
+        row_start = size
+        for code in codes[indptr[row] : indptr[row + 1]]:
+            place = scratch_place[np.uint64(code)]
+            is_new = place < row_start
+            place = np.uint64(size if is_new else place)
+            out.indices[np.uint64(size)], out.data[np.uint64(size)] = code, 0
+            out.data[place] += 1
+            scratch_place[np.uint64(code)] = place
+            size += is_new
+        out.indptr[row + 1] = size
+    return size
+
+
+@kernel
+def _measure(bags: Rows, lexicon: Lexicon, out_lengths: Array) -> int:
+    """Each row's number of words that have a term. Returns the number of tokens to pack."""
+    n_tokens = 0
+    for row in range(len(out_lengths)):
+        length = 0
+        for entry in range(np.uint64(bags.indptr[row]), np.uint64(bags.indptr[row + 1])):
+            word = bags.indices[entry]
+            size = lexicon.indptr[np.uint64(word + 1)] - lexicon.indptr[np.uint64(word)]
+            n_tokens += size
+            length += bags.data[entry] * (size > 0)
+        out_lengths[row] = length
+    return n_tokens
+
+
+@kernel
+def _pack(bags: Rows, lexicon: Lexicon, term_bits: int, count_bits: int, out: Array) -> None:
+    size = 0
+    for row in range(len(bags.indptr) - 1):
+        for entry in range(np.uint64(bags.indptr[row]), np.uint64(bags.indptr[row + 1])):
+            word = bags.indices[entry]
+            token, end = lexicon.indptr[np.uint64(word)], lexicon.indptr[np.uint64(word + 1)]
+            while token < end:
+                cell = row << term_bits | lexicon.terms[np.uint64(token)]
+                out[np.uint64(size)] = cell << count_bits | bags.data[entry]
+                size += 1
+                token += 1
+
+
+@kernel
+def _unpack(keys: Array, term_bits: int, count_bits: int, out: Rows) -> int:
+    """Sum the counts of sorted keys that share a row and a term."""
+    size, total, previous = 0, 0, -1
+    for key in keys:
+        cell, count = key >> count_bits, key & ((1 << count_bits) - 1)
+        size += cell != previous
+        total = count + total * (cell == previous)
+        out.indices[np.uint64(size - 1)], out.data[np.uint64(size - 1)] = cell & ((1 << term_bits) - 1), total
+        out.indptr[np.uint64((cell >> term_bits) + 1)] = size
+        previous = cell
+    for row in range(1, len(out.indptr)):
+        out.indptr[row] = max(out.indptr[row], out.indptr[row - 1])
+    return size
