@@ -3,8 +3,11 @@
 Each peer has the fastest settings that we found for exact BM25 at k1 = 1.5 and b = 0.75.
 """
 
+import os
 import tempfile
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -113,10 +116,15 @@ class Pisa:
 
         self.folder = tempfile.TemporaryDirectory()
         index = PisaIndex(f"{self.folder.name}/index", "text", stemmer="none", stops="none", threads=THREADS)
-        index.index({"docno": docno, "text": text} for docno, text in zip(docs.docno, docs.text, strict=True))
-        self.retriever = cache(
-            lambda k, algorithm: index.bm25(K1, B, num_results=k, query_algorithm=algorithm)
-        )
+        with _silenced():
+            index.index({"docno": docno, "text": text} for docno, text in zip(docs.docno, docs.text, strict=True))
+
+        @cache
+        def retriever(k: int, algorithm: str) -> Any:
+            with _silenced():
+                return index.bm25(K1, B, num_results=k, query_algorithm=algorithm)
+
+        self.retriever = retriever
 
     def search(self, queries: pd.DataFrame, k: int, algorithm: str = "block_max_maxscore") -> pd.DataFrame:
         return self.retriever(k, algorithm).transform(queries)
@@ -127,3 +135,18 @@ def count_vectorizer(docs: pd.DataFrame) -> Any:
     from sklearn.feature_extraction.text import CountVectorizer
 
     return CountVectorizer(analyzer=str.split, dtype=np.int32).fit_transform(docs.text.tolist())
+
+
+@contextmanager
+def _silenced() -> Iterator[None]:
+    """PISA reports its progress from C++, straight to the file descriptors."""
+    saved = {number: os.dup(number) for number in (1, 2)}
+    with tempfile.TemporaryFile() as sink:
+        for number in saved:
+            os.dup2(sink.fileno(), number)
+        try:
+            yield
+        finally:
+            for number, copy in saved.items():
+                os.dup2(copy, number)
+                os.close(copy)

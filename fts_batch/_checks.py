@@ -50,9 +50,7 @@ def require_memory(n_bytes: float, what: str, remedy: str) -> None:
 
     free = psutil.virtual_memory().available
     if n_bytes > free:
-        raise MemoryError(
-            f"{what} would need {n_bytes / 1e9:,.1f} GB, but {free / 1e9:,.1f} GB is free. {remedy}"
-        )
+        raise MemoryError(f"{what} would need {n_bytes / 1e9:,.1f} GB, but {free / 1e9:,.1f} GB is free. {remedy}")
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

@@ -47,9 +47,7 @@ def to_arrow(values: Any, kind: pa.DataType | None = None) -> pa.Array:
 
 def arrow_strings(values: pd.Series | pd.Index) -> pa.LargeStringArray:
     """A column known to hold only strings and missing values, with the missing ones empty."""
-    array = (
-        to_arrow(values, _TEXT) if values.dtype == object else to_arrow(values.astype(_wide(values.dtype)))
-    )
+    array = to_arrow(values, _TEXT) if values.dtype == object else to_arrow(values.astype(_wide(values.dtype)))
     return _filled(array.cast(_TEXT), "")
 
 
@@ -89,9 +87,7 @@ def distinct_texts(values: pd.Series, n_jobs: int | None) -> tuple[Array, Texts]
     if texts.type == _TEXT:
         return factorize(texts, n_jobs)
     # No UTF-8 text holds the byte 0xff, so joining on it keeps different lists apart.
-    joined = pc.binary_join(
-        texts.cast(pa.large_list(pa.large_binary())), pa.scalar(b"\xff", pa.large_binary())
-    )
+    joined = pc.binary_join(texts.cast(pa.large_list(pa.large_binary())), pa.scalar(b"\xff", pa.large_binary()))
     codes, _ = factorize(joined, n_jobs)
     return codes, texts.take(first_rows(codes))
 

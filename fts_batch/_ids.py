@@ -25,7 +25,7 @@ class Ids:
         self.labels = pd.Index(values.array, name=values.name, dtype=values.dtype, copy=True)
         self.is_text = isinstance(keys, pa.Array)
         self.bytes_each = 8 + (keys.nbytes // max(len(keys), 1) if self.is_text else 0)
-        self._table = StringTable(keys) if self.is_text else keys
+        self._table: Any = StringTable(keys) if self.is_text else keys
         if not self._table.is_unique:
             repeats = values[values.duplicated().to_numpy()]
             raise ValueError(
@@ -71,9 +71,7 @@ class Ids:
         values = self.labels.array
         if isinstance(values, pd.arrays.ArrowExtensionArray) and len(rows) > _TAKE_CHUNK:
             array = to_arrow(values)
-            parts = in_threads(
-                lambda part: array.take(rows[part]), even_chunks(len(rows), _TAKE_CHUNK), n_jobs
-            )
+            parts = in_threads(lambda part: array.take(rows[part]), even_chunks(len(rows), _TAKE_CHUNK), n_jobs)
             taken = values.dtype.__from_arrow__(pa.chunked_array(parts))
         else:
             taken = self.labels.take(rows)
@@ -86,19 +84,17 @@ def _keys(values: pd.Series) -> Any:
         values = pd.Series(values.cat.categories.take(values.cat.codes), name=values.name)
     if is_strings(values):
         return arrow_strings(values)
-    numbers = values.infer_objects().to_numpy() if len(values) else np.empty(0, np.int64)
+    numbers: Any = values.infer_objects().to_numpy() if len(values) else np.empty(0, np.int64)
     if numbers.dtype.kind in "iu":
         return pd.Index(numbers, copy=True)
     if numbers.dtype.kind == "f":
         # Past the mantissa, a float has already lost the id's last digits.
-        exact = (numbers == np.floor(numbers)) & (
-            np.abs(numbers) < 2.0 ** (np.finfo(numbers.dtype).nmant + 1)
-        )
+        exact = (numbers == np.floor(numbers)) & (np.abs(numbers) < 2.0 ** (np.finfo(numbers.dtype).nmant + 1))
         if exact.all():
             return pd.Index(numbers.astype(np.int64))
         position = int(exact.argmin())
     else:
-        position = int((values.map(type) != type(values.iloc[0])).to_numpy().argmax())
+        position = int(np.argmin([isinstance(value, type(values.iloc[0])) for value in values]))
     raise TypeError(
         f"Column {values.name!r} has the id {values.iloc[position]!r} in {row_label(values, position)}. "
         "Ids must be all text or all exact integers; convert them with .astype(str)."

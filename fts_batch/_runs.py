@@ -47,9 +47,7 @@ def query_texts(queries: Queries, query: str) -> pd.Series:
     if isinstance(queries, pd.Series | dict):
         return pd.Series(queries, name=query)
     if not isinstance(queries, Iterable) or isinstance(queries, bytes | set | frozenset):
-        raise TypeError(
-            f"queries must be a frame, a Series, a list or a string; got {type(queries).__name__}."
-        )
+        raise TypeError(f"queries must be a frame, a Series, a list or a string; got {type(queries).__name__}.")
     return pd.Series([queries] if isinstance(queries, str) else list(queries), name=query, dtype=object)
 
 
@@ -70,14 +68,10 @@ def pair_docs(pairs: pd.DataFrame, ids: Ids, doc: str | None, missing: str, n_jo
 
 
 def no_filters(n_queries: int) -> Filters:
-    return Filters(
-        np.empty(0, bool), DocLists(np.zeros(n_queries + 1, np.int64), np.empty(0, np.int64)), None
-    )
+    return Filters(np.empty(0, bool), DocLists(np.zeros(n_queries + 1, np.int64), np.empty(0, np.int64)), None)
 
 
-def read_filters(
-    include: Selection, exclude: Selection, qids: Ids, ids: Ids, doc: str | None = None
-) -> Filters:
+def read_filters(include: Selection, exclude: Selection, qids: Ids, ids: Ids, doc: str | None = None) -> Filters:
     """Resolve `include` and `exclude`. Ids that the index lacks are passed over: they could not be found."""
     allowed, excluded, included = no_filters(len(qids))
     if isinstance(include, pd.DataFrame):

@@ -65,10 +65,7 @@ def column_sizes(indices: Array, n_columns: int) -> Array:
 def checked_counts(matrix: Any, what: str) -> sparse.csr_array:
     """A user's sparse or dense matrix as a float64 copy: sorted, without repeats or zeros, and not negative."""
     try:
-        if sparse.issparse(matrix):
-            matrix = _verified_copy(matrix)
-        else:
-            matrix = np.asarray(matrix)
+        matrix = _verified_copy(matrix) if sparse.issparse(matrix) else np.asarray(matrix)
         if matrix.ndim != 2 or matrix.dtype.kind not in "biuf":
             raise ValueError(f"it has shape {matrix.shape} and type {matrix.dtype}")
         # The type changes first, or narrow integers would wrap as repeated entries are summed.

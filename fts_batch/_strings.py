@@ -100,7 +100,8 @@ class StringTable:
 
 
 def _build(spans: Spans, expected: int) -> tuple[Array, Array, Array]:
-    count = len(spans.starts)
+    if (count := len(spans.starts)) >= 2**31:
+        raise ValueError(f"{count:,} ids or terms are past the limit of 2^31 - 1. Split the corpus into shards.")
     codes, firsts = np.empty(count, np.int32), np.empty(count, np.int64)
     slots = np.zeros(2 << expected.bit_length(), np.int64)
     done, n_distinct = _insert(spans, 0, 0, slots, codes, firsts)
@@ -153,9 +154,7 @@ def _probe(slots: Array, known: Spans, hashed: int, data: Array, start: int, end
     while True:
         entry = slots[np.uint64(slot)]
         position = (entry & _LOWER_HALF) - 1
-        if entry == 0 or (
-            (entry >> 32) & _LOWER_HALF == hashed and _equal(known, position, data, start, end)
-        ):
+        if entry == 0 or ((entry >> 32) & _LOWER_HALF == hashed and _equal(known, position, data, start, end)):
             return slot, position
         slot = (slot + 1) & (len(slots) - 1)
 

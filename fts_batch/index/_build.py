@@ -61,12 +61,8 @@ def from_frames(
 
 def from_matrices(counts: Any, terms: Any, ids: Any, lengths: Any, analyzer: Analyzer) -> Contents:
     if not isinstance(counts, Mapping):
-        raise TypeError(
-            f'counts must map fields to matrices, as in {{"text": matrix}}; got {type(counts).__name__}.'
-        )
-    matrices = {
-        field: checked_counts(counts[field], f"counts[{field!r}]") for field in field_names(list(counts))
-    }
+        raise TypeError(f'counts must map fields to matrices, as in {{"text": matrix}}; got {type(counts).__name__}.')
+    matrices = {field: checked_counts(counts[field], f"counts[{field!r}]") for field in field_names(list(counts))}
     vocabulary = _vocabulary(terms)
     n_docs = next(iter(matrices.values())).shape[0]
     labels = id_series(range(n_docs) if ids is None else ids, "ids")
@@ -77,9 +73,7 @@ def from_matrices(counts: Any, terms: Any, ids: Any, lengths: Any, analyzer: Ana
                 f"{len(vocabulary)} terms. Every matrix must be documents x terms."
             )
         if matrix.data.max(initial=0) > _LARGEST_COUNT:
-            raise ValueError(
-                f"counts[{field!r}] holds a count above the limit of {_LARGEST_COUNT:,}. Scale it down."
-            )
+            raise ValueError(f"counts[{field!r}] holds a count above the limit of {_LARGEST_COUNT:,}. Scale it down.")
     if lengths is not None and not (isinstance(lengths, Mapping) and set(lengths) <= set(matrices)):
         raise ValueError(f"lengths must map some of the fields {list(matrices)} to a number per document.")
     sizes = {field: _lengths(matrix, field, (lengths or {}).get(field)) for field, matrix in matrices.items()}
@@ -90,9 +84,7 @@ def from_matrices(counts: Any, terms: Any, ids: Any, lengths: Any, analyzer: Ana
     is_whole = all(_is_whole(matrix.data, _LARGEST_COUNT // len(matrices)) for matrix in matrices.values())
     for field, matrix in matrices.items():
         data = matrix.data.astype(np.int32) if is_whole else matrix.data
-        matrices[field] = csr(
-            rows_of(matrix)._replace(indices=numbers[matrix.indices], data=data), len(vocabulary)
-        )
+        matrices[field] = csr(rows_of(matrix)._replace(indices=numbers[matrix.indices], data=data), len(vocabulary))
         matrices[field].sort_indices()
     name = getattr(ids, "name", None) or "docno"
     return Contents(Ids(labels.rename(name)), analyzer, Counts(vocabulary, matrices), None, sizes)
@@ -122,9 +114,7 @@ def _vocabulary(terms: Any) -> pa.LargeStringArray:
     if len(values) and (values.hasnans or not is_strings(values)):
         raise TypeError("terms must all be strings.")
     if not StringTable(vocabulary := arrow_strings(values)).is_unique:
-        raise ValueError(
-            f"terms has {values[values.duplicated()].iloc[0]!r} twice. Sum those columns into one."
-        )
+        raise ValueError(f"terms has {values[values.duplicated()].iloc[0]!r} twice. Sum those columns into one.")
     return vocabulary
 
 

@@ -32,9 +32,7 @@ class Index:
 
     def __init__(self, contents: Contents) -> None:
         if not isinstance(contents, Contents):
-            raise TypeError(
-                "Make an index with Index.build(docs, fields) or Index.from_counts(counts, terms)."
-            )
+            raise TypeError("Make an index with Index.build(docs, fields) or Index.from_counts(counts, terms).")
         self._contents = contents
 
     @classmethod
@@ -65,9 +63,7 @@ class Index:
         progress : bool, optional
             By default, a bar appears for long work on a terminal or in a notebook.
         """
-        return cls(
-            from_frames(docs, field_names(fields), id_column, checked_analyzer(analyzer), n_jobs, progress)
-        )
+        return cls(from_frames(docs, field_names(fields), id_column, checked_analyzer(analyzer), n_jobs, progress))
 
     @classmethod
     def from_counts(

@@ -166,9 +166,7 @@ class BM25F:
     def score_texts(self, frame: pd.DataFrame, *, query: str = "query") -> pd.Series:
         """Score each row's query against the text in that row's field columns, by the index's statistics."""
         queries, fields = column(frame, query, "frame", "query="), self._index.fields
-        docs, firsts = distinct_rows(
-            [column(frame, field, "frame", "fields") for field in fields], self._n_jobs
-        )
+        docs, firsts = distinct_rows([column(frame, field, "frame", "fields") for field in fields], self._n_jobs)
         texts = Index.build(
             frame[fields].iloc[firsts].reset_index(drop=True),
             fields,
@@ -204,9 +202,7 @@ class BM25F:
         return pd.concat([named, table.set_axis(named.index)], axis=1)
 
     def __repr__(self) -> str:
-        return (
-            f"BM25F({self._index!r}, {', '.join(f'{name}={value!r}' for name, value in self.params.items())})"
-        )
+        return f"BM25F({self._index!r}, {', '.join(f'{name}={value!r}' for name, value in self.params.items())})"
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name not in ("_weights", "_postings")}
@@ -225,7 +221,7 @@ class BM25F:
 
     def _with(self, index: Index, **changes: Any) -> "BM25F":
         """This scorer on another index, or with other parameters."""
-        options = {"dtype": self._dtype, "n_jobs": self._n_jobs, "progress": self._progress}
+        options: dict[str, Any] = {"dtype": self._dtype, "n_jobs": self._n_jobs, "progress": self._progress}
         return BM25F(index, **self.params | options | changes)
 
     def _analyse(self, texts: Texts, name: Any) -> AnalysedQueries:
@@ -241,9 +237,7 @@ class BM25F:
         scores = score_pairs(analysed.vectors, self._weights, codes, docs, self._n_jobs, self._progress)
         return pd.Series(scores, queries.index, name="score", copy=False)
 
-    def _hits(
-        self, vectors: Rows, qids: Ids, k: int, filters: Filters, matching: Matching = ANY_MATCH
-    ) -> Hits:
+    def _hits(self, vectors: Rows, qids: Ids, k: int, filters: Filters, matching: Matching = ANY_MATCH) -> Hits:
         k = whole_number("k", k)
         if filters.included is None:
             limits = most_hits(vectors, self._postings, k)
@@ -257,8 +251,6 @@ class BM25F:
         kept &= scores > 0
         return best_of(queries[kept], docs[kept], scores[kept], len(qids), k)
 
-    def _search(
-        self, vectors: Rows, limits: Array, filters: Filters, matching: Matching, ranked: bool
-    ) -> Hits:
+    def _search(self, vectors: Rows, limits: Array, filters: Filters, matching: Matching, ranked: bool) -> Hits:
         options: dict[str, Any] = {"ranked": ranked, "n_jobs": self._n_jobs, "progress": self._progress}
         return search(vectors, self._weights, self._postings, limits, filters, matching, **options)

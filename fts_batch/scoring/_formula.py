@@ -60,22 +60,16 @@ class Parameters(NamedTuple):
         return Curve(self.k1, shift=delta) if self.variant == "bm25l" else Curve(self.k1, bonus=delta)
 
 
-def checked_parameters(
-    fields: list[str], weights: Any, b: Any, k1: Any, variant: Any, delta: Any
-) -> Parameters:
+def checked_parameters(fields: list[str], weights: Any, b: Any, k1: Any, variant: Any, delta: Any) -> Parameters:
     variant = one_of("variant", variant, IDF)
     if delta is not None and variant not in _DEFAULT_DELTA:
-        raise ValueError(
-            f"delta applies only to the variants 'bm25l' and 'bm25+', not {variant!r}. Leave it out."
-        )
+        raise ValueError(f"delta applies only to the variants 'bm25l' and 'bm25+', not {variant!r}. Leave it out.")
     if not hasattr(b, "items"):
         b = dict.fromkeys(fields, number("b", b, high=1))
     weights = _by_field("weights", {} if weights is None else weights, fields, 1.0)
     return Parameters(
         weights={field: number(f"weights[{field!r}]", value) for field, value in weights.items()},
-        b={
-            f: number(f"b[{f!r}]", value, high=1) for f, value in _by_field("b", b, fields, DEFAULT_B).items()
-        },
+        b={f: number(f"b[{f!r}]", value, high=1) for f, value in _by_field("b", b, fields, DEFAULT_B).items()},
         k1=number("k1", k1),
         variant=variant,
         delta=_DEFAULT_DELTA.get(variant) if delta is None else number("delta", delta),
@@ -124,18 +118,14 @@ def bm25_score(
     if isinstance(query_terms, str):
         raise TypeError("query_terms must be a list of terms, not a string. Use Analyzer().tokenize(query).")
     curve, b, largest = Curve(number("k1", k1)), number("b", b, high=1), 2.0**63
-    norm = length_norm(
-        number("doc_len", doc_len, high=largest), number("avg_doc_len", avg_doc_len, high=largest), b
-    )
+    norm = length_norm(number("doc_len", doc_len, high=largest), number("avg_doc_len", avg_doc_len, high=largest), b)
     if number("n_docs", n_docs, high=largest) == 0:
         return 0.0
     score = 0.0
     for term in query_terms:
         if tf := number(f"term_freq[{term!r}]", term_freq.get(term, 0), high=largest):
             if norm == 0:
-                raise ValueError(
-                    f"doc_len is 0, but term_freq[{term!r}] is {tf:g}. Give the document's length."
-                )
+                raise ValueError(f"doc_len is 0, but term_freq[{term!r}] is {tf:g}. Give the document's length.")
             df = number(f"doc_freq[{term!r}]", doc_freq.get(term, 0), high=n_docs)
             score += IDF["lucene"](df, n_docs) * saturate(tf / norm, curve)
     return float(score)

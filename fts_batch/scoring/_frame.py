@@ -55,9 +55,7 @@ def score_frame(
     if id_column is not None:
         docs, firsts = _by_id(column(frame, id_column, "frame", "id_column"), docs)
     corpus = frame[names].iloc[firsts].reset_index(drop=True)
-    index = Index.build(
-        corpus, names, analyzer=analyzer, n_jobs=n_jobs, progress=bm25f_options.get("progress")
-    )
+    index = Index.build(corpus, names, analyzer=analyzer, n_jobs=n_jobs, progress=bm25f_options.get("progress"))
     return BM25F(index, **bm25f_options)._score_rows(queries, docs)
 
 

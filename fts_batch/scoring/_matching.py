@@ -3,34 +3,54 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from fts_batch._checks import whole_number
 from fts_batch._jit import Array, kernel, step
-from fts_batch._sparse import Rows, position_of
+from fts_batch._sparse import Rows, entries_of, position_of, row_numbers
 from fts_batch.scoring._queries import AnalysedQueries, QueryWords
 from fts_batch.text._compounds import PIECE, WHOLE
 from fts_batch.text._lexicon import Lexicon, plain_lexicon
 
 
 class Matching(NamedTuple):
-    """How many of its `words` each query needs. Where any match will do, `needed` is empty."""
+    """How many of its `words` each query needs. Where any match will do, `needed` is empty.
+
+    A document with enough words holds one of the query's first `essential` terms.
+    """
 
     needed: Array
+    essential: Array
     words: QueryWords
 
 
-ANY_MATCH = Matching(
-    np.empty(0, np.int64), QueryWords(np.zeros(1, np.int64), np.empty(0, np.int32), plain_lexicon(0))
-)
+_NONE = np.empty(0, np.int64)
+ANY_MATCH = Matching(_NONE, _NONE, QueryWords(np.zeros(1, np.int64), np.empty(0, np.int32), plain_lexicon(0)))
 
 
 def read_min_match(min_match: Any, queries: AnalysedQueries) -> Matching:
     if isinstance(min_match, str) and min_match == "all":
-        return Matching(np.diff(queries.words.indptr), queries.words)
-    needed = min(whole_number("min_match", min_match, also=', or "all"'), 2**31)
-    if needed == 1:
+        needed = np.diff(queries.words.indptr)
+    elif whole_number("min_match", min_match, also=', or "all"') == 1:
         return ANY_MATCH
-    return Matching(np.full(len(queries.words.indptr) - 1, needed), queries.words)
+    else:
+        needed = np.full(len(queries.words.indptr) - 1, min(int(min_match), 2**31))
+    return Matching(needed, _essential_terms(queries.vectors, queries.words, needed), queries.words)
+
+
+def _essential_terms(vectors: Rows, words: QueryWords, needed: Array) -> Array:
+    """A document that may lack n words holds one of any n + 1, so take those whose terms come first."""
+    queries = row_numbers(words.indptr)
+    owners, tokens = entries_of(words.lexicon.indptr, words.words)
+    entries = pd.Index((row_numbers(vectors.indptr) << 32) + vectors.indices)
+    found = entries.get_indexer((queries[owners] << 32) + words.lexicon.terms[tokens])
+    last_place = np.zeros(len(queries), np.int64)
+    np.maximum.at(last_place, owners, found + 1 - vectors.indptr[queries[owners]])
+    last_place = last_place[np.lexsort((last_place, queries))]
+    possible = (needed > 0) & (needed <= np.diff(words.indptr))
+    essential = np.zeros(len(needed), np.int64)
+    essential[possible] = last_place[(words.indptr[1:] - needed)[possible]]
+    return essential
 
 
 @step
@@ -54,42 +74,8 @@ def matches(matching: Matching, query: int, weights: Rows, doc: int) -> bool:
         return True
     words, count = matching.words, 0
     for word in words.words[words.indptr[query] : words.indptr[query + 1]]:
-        count += holds_word(
-            weights.indices, weights.indptr[doc], weights.indptr[doc + 1], words.lexicon, word
-        )
+        count += holds_word(weights.indices, weights.indptr[doc], weights.indptr[doc + 1], words.lexicon, word)
     return count >= matching.needed[query]
-
-
-@step
-def terms_to_reach_all(matching: Matching, query: int, terms: Array) -> int:
-    """How many of the query's first `terms` it takes for every document that `matches` to hold one of them."""
-    if len(matching.needed) == 0:
-        return len(terms)
-    words = matching.words
-    own = words.words[words.indptr[query] : words.indptr[query + 1]]
-    # The answer is the fewest terms without which too few words are left, so it can be bisected.
-    low, high = 0, len(terms)
-    while low < high and len(terms) <= 64:
-        middle, count = (low + high) // 2, 0
-        for word in own:
-            count += _can_match_with(terms[middle:], words.lexicon, word)
-        low, high = (low, middle) if count < matching.needed[query] else (middle + 1, high)
-    return high
-
-
-@step
-def _can_match_with(terms: Array, lexicon: Lexicon, word: int) -> bool:
-    n_pieces = n_found = 0
-    for token in range(lexicon.indptr[word], lexicon.indptr[word + 1]):
-        found = False
-        for term in terms:
-            found |= term == lexicon.terms[token]
-        if found and lexicon.roles[token] == WHOLE:
-            return True
-        if lexicon.roles[token] == PIECE:
-            n_pieces += 1
-            n_found += found
-    return 0 < n_pieces == n_found
 
 
 @kernel

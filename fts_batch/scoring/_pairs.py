@@ -59,8 +59,6 @@ def _score(vectors: Rows, weights: Rows, queries: Array, docs: Array, out: Array
         elif weights.indptr[doc] < weights.indptr[doc + 1]:
             for entry in range(np.uint64(vectors.indptr[query]), np.uint64(vectors.indptr[query + 1])):
                 term = vectors.indices[entry]
-                at = np.uint64(
-                    last_up_to(weights.indices, weights.indptr[doc], weights.indptr[doc + 1], term)
-                )
+                at = np.uint64(last_up_to(weights.indices, weights.indptr[doc], weights.indptr[doc + 1], term))
                 score += vectors.data[entry] * weights.data[at] * np.float32(weights.indices[at] == term)
             out[pair] = score

@@ -30,9 +30,7 @@ class AnalysedQueries:
     So a pair has one score, to the last bit, and a search meets the terms that it can skip last.
     """
 
-    def __init__(
-        self, texts: Texts, name: str, index: Index, dtype: np.dtype[Any], n_jobs: int | None
-    ) -> None:
+    def __init__(self, texts: Texts, name: str, index: Index, dtype: np.dtype[Any], n_jobs: int | None) -> None:
         words, (self._bags,) = merge_bags([count_words(texts, name, index.analyzer, n_jobs)])
         self._lexicon, vocabulary = analyse_words(words, index.analyzer)
         self._indexed = index._term_table.find(vocabulary)
@@ -48,8 +46,6 @@ class AnalysedQueries:
         lexicon, bags = self._lexicon, self._bags
         has_terms = np.diff(lexicon.indptr)[bags.indices] > 0
         queries, words = row_numbers(bags.indptr)[has_terms], bags.indices[has_terms]
-        _, firsts = np.unique(
-            queries * len(self._indexed) + lexicon.terms[lexicon.indptr[words]], return_index=True
-        )
+        _, firsts = np.unique(queries * len(self._indexed) + lexicon.terms[lexicon.indptr[words]], return_index=True)
         indptr = offsets_of(np.bincount(queries[firsts], minlength=bags.shape[0]))
         return QueryWords(indptr, words[firsts].astype(np.int32), lexicon.renumbered(self._indexed))

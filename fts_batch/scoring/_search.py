@@ -15,7 +15,7 @@ from fts_batch._runs import DocLists, Filters, Hits
 from fts_batch._sparse import Rows, lower_bound, position_of
 from fts_batch._strings import offsets_of
 from fts_batch._threads import even_chunks, in_threads, thread_count
-from fts_batch.scoring._matching import Matching, matches, terms_to_reach_all
+from fts_batch.scoring._matching import Matching, matches
 from fts_batch.scoring._postings import RANKS, Postings
 from fts_batch.scoring._selection import (
     Buffer,
@@ -26,13 +26,12 @@ from fts_batch.scoring._selection import (
     tally,
 )
 
-import os
-
-_TILE = int(os.environ.get("TILE", 8192))
-_LOOKUP_COST = float(os.environ.get("LC", 4))
-_SAFE = float(os.environ.get("SAFE", 0.5))
-_DC = float(os.environ.get("DC", 8))
+_TILE = 1 << 14
 _QUERIES_PER_CHUNK = 128
+# Costs, in postings added to a tile: looking one document up, and one document of a dense row.
+_LOOK_UP_COST, _DENSE_COST = 16, 1 / 16
+# Once the remaining terms can give less than this share of the threshold, few documents are left to look up.
+_SMALL_REST = 0.3
 # Four roundings of a float32, for each term: bounds are loosened by this, so pruning never changes a result.
 _ROUNDING = 2.0**-22
 
@@ -83,18 +82,7 @@ def search(
     def search_chunk(queries: slice) -> None:
         walk = _Walk(np.zeros(_TILE, dtype), np.empty(longest, np.int64), np.empty(longest + 1))
         buffer = new_buffer(4 * int(limits[queries].max(initial=0)) + 2 * _TILE, dtype)
-        _search(
-            vectors,
-            postings,
-            rules,
-            queries.start,
-            ranked,
-            walk,
-            buffer,
-            out,
-            sizes[queries],
-            np.array([_LOOKUP_COST, _SAFE, _DC]),
-        )
+        _search(vectors, postings, rules, queries.start, ranked, walk, buffer, out, sizes[queries])
 
     size = min(_QUERIES_PER_CHUNK, max(8, n_queries // (4 * thread_count(n_jobs))))
     in_threads(search_chunk, even_chunks(n_queries, size), n_jobs, progress, "Searching")
@@ -113,14 +101,13 @@ def _search(
     scratch_buffer: Buffer,
     out: Hits,
     out_sizes: Array,
-    P,
 ) -> None:
     for number in range(len(out_sizes)):
         query = first_query + number
         start, end = vectors.indptr[query], vectors.indptr[query + 1]
         terms, boosts = vectors.indices[start:end], vectors.data[start:end]
         first, k = out.indptr[query], out.indptr[query + 1] - out.indptr[query]
-        size = _walk(terms, boosts, postings, rules, query, k, scratch_walk, scratch_buffer, P) if k else 0
+        size = _walk(terms, boosts, postings, rules, query, k, scratch_walk, scratch_buffer) if k else 0
         if ranked:
             sort_best_first(scratch_buffer, size)
         out_sizes[number] = min(size, k)
@@ -138,7 +125,6 @@ def _walk(
     k: int,
     walk: _Walk,
     buffer: Buffer,
-    P,
 ) -> int:
     """Fill `buffer` with documents that include the best k, and return their number."""
     n_terms, n_docs, rest = len(terms), postings.dense.shape[1], walk.rest
@@ -148,7 +134,7 @@ def _walk(
         walk.cursors[place] = postings.indptr[terms[place]]
         rest[place] = rest[place + 1] + boosts[place] * postings.ranked[terms[place], 0]
     threshold = slack * _first_threshold(terms, boosts, postings, rules, query, k)
-    essential = terms_to_reach_all(rules.matching, query, terms)
+    essential = rules.matching.essential[query] if len(rules.matching.needed) else n_terms
     buffer.histogram[:] = 0
     size = bucket = above = start = 0
     while True:
@@ -161,7 +147,7 @@ def _walk(
             return keep_above(buffer, 0, size, bucket_floor(bucket, rest[0]))
         stop = min(start + len(walk.tile), n_docs)
 
-        added = _add_leading_terms(terms, boosts, postings, essential, bar, start, stop, walk, P)
+        added = _add_leading_terms(terms, boosts, postings, essential, bar, start, stop, walk)
         end = _collect(walk.tile, start, stop, max(bar - rest[added], 0.0), buffer, size)
         for place in range(added, n_terms):
             if end > size:
@@ -177,9 +163,7 @@ def _walk(
 
 
 @step
-def _first_threshold(
-    terms: Array, boosts: Array, postings: Postings, rules: _Rules, query: int, k: int
-) -> float:
+def _first_threshold(terms: Array, boosts: Array, postings: Postings, rules: _Rules, query: int, k: int) -> float:
     """A score that k permitted documents reach through one term alone."""
     threshold = 0.0
     if len(rules.allowed) == 0 and len(rules.matching.needed) == 0:
@@ -224,7 +208,6 @@ def _add_leading_terms(
     start: int,
     stop: int,
     walk: _Walk,
-    P,
 ) -> int:
     """Add the essential terms to the tile, and more while that costs less than looking them up."""
     tile, n_docs, touched = walk.tile, postings.dense.shape[1], 0.0
@@ -232,8 +215,8 @@ def _add_leading_terms(
         term, boost, end = terms[place], boosts[place], postings.indptr[terms[place] + 1]
         expected = (end - postings.indptr[term]) * (stop - start) / n_docs
         is_dense = postings.dense_row[term] >= 0
-        cost = (stop - start) / P[2] if is_dense else expected
-        if place >= essential and (walk.rest[place] < P[1] * bar or cost > P[0] * touched):
+        cost = (stop - start) * _DENSE_COST if is_dense else expected
+        if place >= essential and (walk.rest[place] < _SMALL_REST * bar or cost > _LOOK_UP_COST * touched):
             return place
         if is_dense:
             row = postings.dense[postings.dense_row[term], start:stop]
@@ -246,8 +229,8 @@ def _add_leading_terms(
                 cursor = _seek(postings, term, cursor, start)
             first = cursor
             while cursor < end and postings.docs[np.uint64(cursor)] < stop:
-                at = np.uint64(postings.docs[np.uint64(cursor)] - start)
-                tile[at] += boost * postings.weights[np.uint64(cursor)]
+                offset = np.uint64(postings.docs[np.uint64(cursor)] - start)
+                tile[offset] += boost * postings.weights[np.uint64(cursor)]
                 cursor += 1
             walk.cursors[place] = cursor
             touched += cursor - first

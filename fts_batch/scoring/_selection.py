@@ -25,15 +25,11 @@ class Buffer(NamedTuple):
 
 def new_buffer(size: int, dtype: np.dtype[Any]) -> Buffer:
     docs, scores = np.empty((2, size), np.uint32), np.empty((2, size), dtype)
-    return Buffer(
-        docs[0], scores[0], docs[1], scores[1], np.empty(_BUCKETS, np.int32), np.empty(_DIGITS, np.uint32)
-    )
+    return Buffer(docs[0], scores[0], docs[1], scores[1], np.empty(_BUCKETS, np.int32), np.empty(_DIGITS, np.uint32))
 
 
 @step
-def tally(
-    buffer: Buffer, start: int, end: int, ceiling: float, bucket: int, above: int, k: int
-) -> tuple[int, int]:
+def tally(buffer: Buffer, start: int, end: int, ceiling: float, bucket: int, above: int, k: int) -> tuple[int, int]:
     """Count new scores, none over `ceiling`. Returns the k-th best's bucket, and how many are in or over it."""
     scale = (_BUCKETS - 1) / ceiling
     for score in buffer.scores[start:end]:

@@ -56,9 +56,7 @@ class Analyzer:
         if not isinstance(self.connectors, str) or any(
             unicodedata.category(connector)[0] not in "PS" for connector in self.connectors
         ):
-            raise ValueError(
-                f'connectors must be a string of punctuation, such as ":-."; got {self.connectors!r}.'
-            )
+            raise ValueError(f'connectors must be a string of punctuation, such as ":-."; got {self.connectors!r}.')
         if self.stemmer is not None:
             one_of("stemmer", self.stemmer, Stemmer.algorithms())
         object.__setattr__(self, "stopwords", stop_list(self.stopwords) or None)

@@ -37,9 +37,7 @@ def count_words(
     else:
         offsets = buffers(texts)[1]
     if len(texts) and (sizes := np.diff(offsets)).max() > _LARGEST_CELL:
-        raise ValueError(
-            f"Column {name!r} has over 1 GiB of text at position {sizes.argmax()}. Split that row."
-        )
+        raise ValueError(f"Column {name!r} has over 1 GiB of text at position {sizes.argmax()}. Split that row.")
 
     def count(rows: slice) -> Bags:
         spans, indptr = find_words(texts[rows], analyzer)
@@ -51,9 +49,7 @@ def count_words(
     try:
         return in_threads(count, weighted_chunks(offsets, _CHUNK_BYTES), n_jobs, progress, f"Reading {name}")
     except pa.ArrowInvalid:
-        raise ValueError(
-            f"Column {name!r} is not valid UTF-8. Read the text in its right encoding."
-        ) from None
+        raise ValueError(f"Column {name!r} is not valid UTF-8. Read the text in its right encoding.") from None
 
 
 def merge_bags(columns: Sequence[list[Bags]]) -> tuple[pa.LargeStringArray, list[sparse.csr_array]]:

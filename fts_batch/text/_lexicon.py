@@ -37,9 +37,7 @@ class Lexicon(NamedTuple):
 
 def plain_lexicon(n_words: int) -> Lexicon:
     """Each word is its own term."""
-    return Lexicon(
-        np.arange(n_words + 1), np.arange(n_words, dtype=np.int32), np.full(n_words, WHOLE, np.uint8)
-    )
+    return Lexicon(np.arange(n_words + 1), np.arange(n_words, dtype=np.int32), np.full(n_words, WHOLE, np.uint8))
 
 
 def analyse_words(words: pa.LargeStringArray, analyzer: "Analyzer") -> tuple[Lexicon, pa.LargeStringArray]:

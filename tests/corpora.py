@@ -1,0 +1,44 @@
+"""Made-up documents for the tests."""
+
+import numpy as np
+import pandas as pd
+from hypothesis import strategies as st
+
+import fts_batch as fts
+
+WORDS = ["red", "oak", "elm", "Red", "RedOak", "red_elm", "the", "trees", "tree", "oakElmTree", "ash"]
+texts = st.lists(st.sampled_from(WORDS), max_size=7).map(" ".join)
+frames = st.lists(st.tuples(texts, texts), min_size=1, max_size=12).map(
+    lambda rows: pd.DataFrame(rows, columns=["title", "body"])
+)
+analyzers = st.sampled_from(
+    [
+        fts.Analyzer(),
+        fts.Analyzer(split_compounds=False),
+        fts.Analyzer(stopwords="english", stemmer="english"),
+    ]
+)
+
+
+def random_docs(count, seed=0, n_words=300):
+    """Titles and bodies whose words follow Zipf's law."""
+    random = np.random.default_rng(seed)
+    chances = 1 / np.arange(1, n_words + 1)
+    words = np.array([f"w{number}" for number in range(n_words)])
+
+    def column(longest):
+        sizes = random.integers(longest + 1, size=count)
+        drawn = random.choice(words, sizes.sum(), p=chances / chances.sum())
+        return [" ".join(text) for text in np.split(drawn, sizes.cumsum()[:-1])]
+
+    return pd.DataFrame({"docno": [f"d{n}" for n in range(count)], "title": column(4), "body": column(30)})
+
+
+def scorer_of(*texts, analyzer=None, **options):
+    """BM25 over one field, with positions as ids."""
+    docs = pd.DataFrame({"text": pd.Series(list(texts), dtype=object)})
+    return fts.BM25F(fts.Index.build(docs, ["text"], analyzer=analyzer), **options)
+
+
+def all_scores(scorer, query):
+    return scorer.score(pd.DataFrame({"query": query, scorer.index.ids.name: scorer.index.ids})).to_numpy()

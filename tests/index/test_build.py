@@ -1,0 +1,153 @@
+import pickle
+from collections import Counter
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+import reference
+from corpora import all_scores, analyzers, frames, random_docs
+from hypothesis import given
+from scipy import sparse
+
+from fts_batch import BM25F, Analyzer, Index
+
+
+def bags(index, field):
+    return [{t: n for t, n in zip(index.terms, row, strict=True) if n} for row in index.counts(field).toarray()]
+
+
+def build(values, **options):
+    return Index.build(pd.DataFrame({"text": values}), ["text"], **options)
+
+
+@given(frames, analyzers)
+def test_counts_and_lengths_follow_the_plain_rules(docs, analyzer):
+    index = Index.build(docs, ["title", "body"], analyzer=analyzer)
+    for field in docs:
+        assert bags(index, field) == [Counter(reference.terms(text, analyzer)) for text in docs[field]]
+        assert index.lengths(field).tolist() == [len(reference.words(text, analyzer)) for text in docs[field]]
+    held = Counter(term for text in docs.title + " " + docs.body for term in set(reference.terms(text, analyzer)))
+    assert list(index.stats.doc_freq.items()) == sorted(held.items())
+
+
+def test_many_chunks_threads_and_frames_give_one_result():
+    docs = random_docs(50_000, n_words=60_000)
+    whole = Index.build(docs, ["title", "body"], id_column="docno", n_jobs=3)
+    parts = (docs.iloc[start:end] for start, end in [(0, 0), (0, 7), (7, 50_000)])
+    streamed = Index.build(parts, ["title", "body"], id_column="docno", n_jobs=1)
+    assert whole.terms.equals(streamed.terms)
+    assert whole.ids.equals(streamed.ids)
+    assert (whole.counts() != streamed.counts()).nnz == 0
+    totals = dict(zip(whole.terms, whole.counts("body").sum(axis=0), strict=True))
+    assert Counter(totals) == Counter(" ".join(docs.body).split())
+
+
+def _null_that_spans_bytes():
+    _, offsets, data = pa.array(["red oak", "hidden", "elm"]).buffers()
+    return pa.Array.from_buffers(pa.string(), 3, [pa.py_buffer(b"\x05"), offsets, data])
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        *(pd.Series(["red oak", missing, "elm"], dtype=object) for missing in (None, np.nan, pd.NA)),
+        *(pd.Series(["red oak", None, "elm"], dtype=kind) for kind in ("string", "string[pyarrow]", "category")),
+        pd.Series([["Red Oak"], None, ("elm", None)]),
+        pd.Series([["red", "oak"], [], "elm"]),
+        pd.arrays.ArrowExtensionArray(pa.chunked_array([pa.array(["x", "red oak"])[1:], pa.array([None, "elm"])])),
+        pd.arrays.ArrowExtensionArray(pa.array([["x"], ["red", "oak"], None, ["elm", None]])[1:]),
+        pd.arrays.ArrowExtensionArray(pa.array(["red oak", None, "elm"]).dictionary_encode()),
+        pd.arrays.ArrowExtensionArray(_null_that_spans_bytes()),
+    ],
+)  # fmt: skip
+def test_every_kind_of_text_column_reads_alike(values):
+    assert bags(build(values), "text") == [{"red": 1, "oak": 1}, {}, {"elm": 1}]
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint64", "Int64", "object", "category", "string[pyarrow]"])
+def test_ids_keep_their_name_and_type(dtype):
+    docs = pd.DataFrame({"key": pd.Series([7, 3]).astype(dtype), "text": ["oak", "elm"]})
+    run = BM25F(Index.build(docs, ["text"], id_column="key")).search("elm")
+    assert run.key.dtype == docs.key.dtype
+    assert run.merge(docs).text.tolist() == ["elm"]
+
+
+def test_the_frames_index_gives_default_ids():
+    docs = pd.DataFrame({"text": ["oak"]}, index=["a"])
+    assert Index.build(docs, "text").ids.name == "docno"
+    assert Index.build(docs.rename_axis("sku"), "text").ids.name == "sku"
+
+
+def test_a_used_analyzer_is_as_good_as_a_fresh_one():
+    used = Analyzer(stemmer="english")
+    build(["oaks and elms"], analyzer=used)
+    assert bags(build(["ashes elms"], analyzer=used), "text") == [{"ash": 1, "elm": 1}]
+
+
+def test_large_matrices_get_wide_offsets(monkeypatch, docs, bm25, queries):
+    expected = bm25.search(queries)
+    monkeypatch.setattr("fts_batch._sparse._INT32_LIMIT", 100)
+    index = Index.build(docs, ["title", "body"], id_column="docno")
+    assert index.counts().indptr.dtype == index.counts("title").indptr.dtype == np.int64
+    pd.testing.assert_frame_equal(BM25F(index, **bm25.params).search(queries), expected)
+
+
+def test_an_index_cannot_be_changed_through_its_arrays(index):
+    with pytest.raises(ValueError, match="read-only"):
+        index.counts("title").data[0] = 9
+
+
+def test_a_scorer_survives_pickling(bm25, queries):
+    pd.testing.assert_frame_equal(pickle.loads(pickle.dumps(bm25)).search(queries), bm25.search(queries))
+
+
+@pytest.mark.parametrize(
+    ("docs", "message"),
+    [
+        (pd.DataFrame({"id": [1], "body": ["x"]}), "no column 'text'"),
+        (pd.DataFrame({"text": ["x"]}), "no column 'id'"),
+        (pd.DataFrame({"id": ["a", "b", "a"], "text": "x"}), "duplicate ids: 'a'.*row 2"),
+        (pd.DataFrame({"id": [1, None], "text": "x"}), "no id in row 1"),
+        (pd.DataFrame({"id": [1, "b"], "text": "x"}), "all text or all exact integers"),
+        (pd.DataFrame({"id": [1, 2.5], "text": "x"}), "2.5.*row 1"),
+        (pd.DataFrame({"id": [1, 2], "text": ["x", 5]}), "'text', row 1: 5 is int"),
+        (pd.DataFrame({"id": [1], "text": [b"x"]}), "bytes.*decode"),
+        (pd.DataFrame({"id": [1], "text": pd.Series(["\ud800"], dtype=object)}), "row 0.*not valid Unicode"),
+        ("red oak", "DataFrame"),
+        (["red oak"], "DataFrame"),
+        (iter([]), "no frames"),
+    ],
+)
+def test_bad_documents_get_an_error_that_names_the_cause(docs, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        Index.build(docs, ["text"], id_column="id")
+
+
+def test_ready_made_counts_score_as_their_text_does(index, bm25):
+    order = np.random.default_rng(0).permutation(len(index.terms))
+    counts = {field: sparse.hstack([index.counts(field)[:, order], np.zeros((400, 1))]) for field in index.fields}
+    copy = Index.from_counts(counts, [*index.terms[order], "unused"], ids=index.ids)
+    assert copy.terms.equals(index.terms)
+    assert (all_scores(BM25F(copy, **bm25.params), "w1 w7") == all_scores(bm25, "w1 w7")).all()
+
+
+def test_repeated_narrow_counts_do_not_wrap():
+    matrix = sparse.coo_array((np.array([200, 200], np.uint8), ([0, 0], [0, 0])))
+    assert Index.from_counts({"text": matrix}, ["a"]).counts().toarray().tolist() == [[400]]
+
+
+@pytest.mark.parametrize(
+    ("matrix", "terms", "message"),
+    [
+        ([[1, -1]], "ab", "-1.0 in row 0, column 1"),
+        ([[np.nan, 1]], "ab", "nan"),
+        ([[1, 1]], "abc", "shape"),
+        ([[1, 1]], "aa", "'a' twice"),
+        ([1, 1], "ab", "two-dimensional"),
+        (sparse.csr_array(([1], [9], [0, 1]), shape=(1, 2)), "ab", "well-formed"),
+    ],
+)
+def test_bad_counts_get_an_error_that_names_the_cause(matrix, terms, message):
+    with pytest.raises(ValueError, match=message):
+        Index.from_counts({"text": matrix}, list(terms))

@@ -1,0 +1,91 @@
+import pickle
+import unicodedata
+
+import pytest
+import reference
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from fts_batch import Analyzer
+
+TECHNICAL = Analyzer(connectors=":-./@")
+
+
+@pytest.mark.parametrize("analyzer", [TECHNICAL, Analyzer()])
+@pytest.mark.parametrize(
+    ("text", "tokens"),
+    [
+        ("RunInstances", "runinstances run instances"),
+        ("API_RunInstances", "api_runinstances api runinstances run instances"),
+        ("getXMLData", "getxmldata get xml data"),
+        ("v2Update", "v2update v2 update"),
+        ("API", "api"),
+        ("bucket.", "bucket"),
+        ("Café", "cafe"),
+        ("ARNs", "arns"),
+        ("listIDsByName", "listidsbyname list ids by name"),
+        ("__init__", "init"),
+        ("Straße ΣΟΦΟΣ Ｆｕｌｌ ﬁne Øre", "strasse σοφοσ full fine ore"),
+        ("йод हिन्दी", "йод हिन्दी"),
+        ("ÉcoleNormale", "ecolenormale ecole normale"),
+        ("東京都 in 中", "東京 京都 in 中"),
+        ("iPhone手机", "iphone i phone 手机"),
+        ("x" * 256 + " " + "é" * 255, "e" * 255),
+    ],
+)
+def test_known_tokens(analyzer, text, tokens):
+    assert analyzer.tokenize(text) == tokens.split()
+
+
+def test_connectors_stay_inside_words():
+    assert TECHNICAL.tokenize("s3:GetObject") == ["s3:getobject", "get", "object"]
+    assert TECHNICAL.tokenize("arn:aws:s3:::my-bucket") == ["arn:aws:s3:::my-bucket"]
+    assert Analyzer().tokenize("boundary-layer") == ["boundary", "layer"]
+
+
+def test_stop_words_go_before_stemming():
+    analyzer = Analyzer(stopwords=["The", "running"], stemmer="english")
+    assert analyzer.tokenize("The running runs theTrees") == ["run", "thetre", "tree"]
+
+
+def test_accents_can_be_kept():
+    assert Analyzer(fold_accents=False).tokenize("Cafe\N{COMBINING ACUTE ACCENT}") == ["café"]
+
+
+def test_ready_made_tokens_are_left_alone():
+    analyzer = Analyzer(pretokenized=True)
+    assert analyzer.tokenize(["New York", "C++"]) == ["New York", "C++"]
+    assert analyzer.tokenize("RunInstances\tC++ ") == ["RunInstances", "C++"]
+
+
+@settings(max_examples=400)
+@given(
+    st.text("aAbBs1_-. ", max_size=24),
+    st.builds(Analyzer, split_compounds=st.booleans(), connectors=st.sampled_from(["", "-."])),
+)
+def test_tokens_follow_the_plain_rules(text, analyzer):
+    assert analyzer.tokenize(text) == reference.terms(text, analyzer)
+
+
+@given(st.text("éÉüaB한국어がパ中 _", max_size=12))
+def test_decomposed_text_gives_the_same_tokens(text):
+    assert Analyzer().tokenize(unicodedata.normalize("NFD", text)) == Analyzer().tokenize(text)
+
+
+@given(st.text())
+def test_any_text_gives_only_filled_tokens(text):
+    assert all(TECHNICAL.tokenize(text))
+
+
+def test_an_analyzer_is_plain_data():
+    analyzer = Analyzer(stopwords="english", stemmer="english")
+    assert pickle.loads(pickle.dumps(analyzer)) == analyzer
+    assert repr(analyzer) == "Analyzer(stopwords='english', stemmer='english')"
+
+
+@pytest.mark.parametrize(
+    "options", [{"stemmer": "klingon"}, {"stopwords": "the"}, {"connectors": "a "}, {"split_compounds": "no"}]
+)
+def test_a_bad_option_is_named(options):
+    with pytest.raises((ValueError, TypeError), match=next(iter(options))):
+        Analyzer(**options)
