@@ -5,16 +5,20 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from fts_batch import datasets as datasets
+    from fts_batch import plot as plot
     from fts_batch.index import CorpusStats as CorpusStats
     from fts_batch.index import Index as Index
+    from fts_batch.ranking import fuse as fuse
     from fts_batch.scoring import BM25F as BM25F
     from fts_batch.scoring import bm25_score as bm25_score
     from fts_batch.scoring import score_frame as score_frame
     from fts_batch.text import Analyzer as Analyzer
+    from fts_batch.topics import PLSA as PLSA
+    from fts_batch.topics import TopicScorer as TopicScorer
 
 __version__ = "0.1.0"
 
-_MODULES = ("datasets",)
+_MODULES = ("datasets", "plot")
 _PARTS = {
     "Analyzer": "text",
     "CorpusStats": "index",
@@ -22,6 +26,9 @@ _PARTS = {
     "BM25F": "scoring",
     "bm25_score": "scoring",
     "score_frame": "scoring",
+    "PLSA": "topics",
+    "TopicScorer": "topics",
+    "fuse": "ranking",
 }
 __all__ = list(_PARTS)
 

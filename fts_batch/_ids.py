@@ -21,7 +21,7 @@ class Ids:
         if values.hasnans:
             row = row_label(values, int(values.isna().to_numpy().argmax()))
             raise ValueError(f"Column {values.name!r} has no id in {row}. Fill it in, or drop the row.")
-        keys = _keys(values)
+        keys = id_keys(values)
         self.labels = pd.Index(values.array, name=values.name, dtype=values.dtype, copy=True)
         self.is_text = isinstance(keys, pa.Array)
         self.bytes_each = 8 + (keys.nbytes // max(len(keys), 1) if self.is_text else 0)
@@ -46,7 +46,7 @@ class Ids:
             if given.any() and len(self):
                 rows[given] = self.find(values[given], n_jobs)
             return rows
-        keys = _keys(values)
+        keys = id_keys(values)
         if isinstance(keys, pa.Array) != self.is_text:
             given_kind, own_kind = ("integer", "text") if self.is_text else ("text", "integer")
             raise TypeError(
@@ -78,7 +78,7 @@ class Ids:
         return pd.Series(taken, name=self.labels.name, dtype=self.labels.dtype, copy=False)
 
 
-def _keys(values: pd.Series) -> Any:
+def id_keys(values: pd.Series) -> Any:
     """Ids without missing values, as Arrow strings or as a pandas Index of integers."""
     if isinstance(values.dtype, pd.CategoricalDtype):
         values = pd.Series(values.cat.categories.take(values.cat.codes), name=values.name)

@@ -11,12 +11,12 @@ LANES = 64
 _INT32, _INT64 = ir.IntType(32), ir.IntType(64)
 
 
-def _pointer(context: Any, builder: Any, array_type: Any, array: Any, at: Any, to: Any) -> Any:
+def pointer(context: Any, builder: Any, array_type: Any, array: Any, at: Any, to: Any) -> Any:
     data = context.make_array(array_type)(context, builder, array).data
     return builder.bitcast(builder.gep(data, [at]), to.as_pointer())
 
 
-def _splat(builder: Any, value: Any, lanes: int) -> Any:
+def splat(builder: Any, value: Any, lanes: int) -> Any:
     blank = ir.Constant(ir.VectorType(value.type, lanes), ir.Undefined)
     first = builder.insert_element(blank, value, _INT32(0))
     return builder.shuffle_vector(first, blank, ir.Constant(ir.VectorType(_INT32, lanes), None))
@@ -27,7 +27,7 @@ def load_uint64(typing: Any, data: Any, at: Any) -> Any:
     """The eight bytes ``data[at : at + 8]`` as one number."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(_pointer(context, builder, data, args[0], args[1], _INT64), align=1)
+        return builder.load(pointer(context, builder, data, args[0], args[1], _INT64), align=1)
 
     return types.uint64(data, types.int64), generate
 
@@ -37,7 +37,7 @@ def prefetch(typing: Any, array: Any, at: Any) -> Any:
     """Start loading ``array[at]`` into the cache. Any address is safe."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        address = _pointer(context, builder, array, args[0], args[1], ir.IntType(8))
+        address = pointer(context, builder, array, args[0], args[1], ir.IntType(8))
         kind = ir.FunctionType(ir.VoidType(), [address.type, _INT32, _INT32, _INT32])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
         builder.call(function, [address, _INT32(0), _INT32(3), _INT32(1)])
@@ -50,8 +50,8 @@ def lanes_above(typing: Any, values: Any, at: Any, limit: Any) -> Any:
     """A mask whose bit i is set where ``values[at + i] > limit``, for `LANES` floats."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        limits = _splat(builder, args[2], LANES)
-        lanes = builder.load(_pointer(context, builder, values, args[0], args[1], limits.type), align=1)
+        limits = splat(builder, args[2], LANES)
+        lanes = builder.load(pointer(context, builder, values, args[0], args[1], limits.type), align=1)
         return builder.bitcast(builder.fcmp_ordered(">", lanes, limits), _INT64)
 
     return types.int64(values, types.int64, values.dtype), generate

@@ -12,6 +12,7 @@ from fts_batch._ids import Ids
 from fts_batch._jit import Array
 from fts_batch._sparse import row_numbers
 from fts_batch._strings import offsets_of
+from fts_batch._threads import fenceposts
 
 Queries: TypeAlias = pd.DataFrame | pd.Series | Iterable[Any] | str
 Selection: TypeAlias = pd.DataFrame | Iterable[Any] | None
@@ -95,6 +96,22 @@ def included_pairs(filters: Filters, n_docs: int) -> tuple[Array, Array]:
     if len(filters.allowed):
         kept &= filters.allowed[docs]
     return queries[kept], docs[kept]
+
+
+def permitted(filters: Filters, queries: slice, n_docs: int) -> Array:
+    """The filters on some of the queries, as a mask of shape (n_queries, n_docs)."""
+    mask = np.full((queries.stop - queries.start, n_docs), filters.included is None)
+    for lists, value in ((filters.included, True), (filters.excluded, False)):
+        if lists is not None:
+            indptr = fenceposts(lists.indptr, queries)
+            mask[row_numbers(indptr), lists.docs[indptr[0] : indptr[-1]]] = value
+    return mask & filters.allowed if len(filters.allowed) else mask
+
+
+def join_hits(parts: list[Hits]) -> Hits:
+    """The hits of consecutive batches of queries."""
+    sizes, docs, scores = zip(*((np.diff(part.indptr), part.docs, part.scores) for part in parts), strict=True)
+    return Hits(offsets_of(np.concatenate(sizes)), np.concatenate(docs), np.concatenate(scores))
 
 
 def best_of(queries: Array, docs: Array, scores: Array, n_queries: int, k: int) -> Hits:

@@ -8,6 +8,7 @@ from scipy import sparse
 
 from fts_batch._intrinsics import choose
 from fts_batch._jit import Array, kernel, step
+from fts_batch._strings import offsets_of
 
 _INT32_LIMIT = 2**31 - 1
 
@@ -40,6 +41,15 @@ def stack(parts: Sequence[Rows], n_columns: int) -> sparse.csr_array:
         np.concatenate([part.data for part in parts]),
     )
     return csr(Rows(indptr, indices, data), n_columns)
+
+
+def keep_columns(matrix: sparse.csr_array, numbers: Array, n_columns: int) -> sparse.csr_array:
+    """Move each column to its place in `numbers`, or drop it where that is -1."""
+    if n_columns == len(numbers) and np.array_equal(numbers, np.arange(n_columns)):
+        return matrix
+    indices = numbers.astype(np.int32)[matrix.indices]
+    kept = indices >= 0
+    return csr(Rows(offsets_of(kept)[matrix.indptr], indices[kept], matrix.data[kept]), n_columns)
 
 
 def row_numbers(indptr: Array) -> Array:

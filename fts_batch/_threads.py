@@ -5,8 +5,9 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from itertools import pairwise
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -51,16 +52,20 @@ def in_threads(
     progress: bool | None = False,
     label: str = "",
 ) -> list[Result]:
-    """Map `work` over `items`, in order.
+    """Map `work` over `items`, in order."""
+    with thread_pool(n_jobs, len(items)) as run:
+        return list(tracked(run(work, items), len(items), progress, label))
 
-    The pool lives for one call, which keeps forks and concurrent callers safe; numba's own pools are not.
-    """
-    n_threads = min(thread_count(n_jobs), len(items))
-    if n_threads <= 1:
-        return list(tracked(map(work, items), len(items), progress, label))
+
+@contextmanager
+def thread_pool(n_jobs: int | None, n_items: int) -> Iterator[Callable[..., Iterator[Any]]]:
+    """A `map` on threads. It lives for one job, which keeps forks and concurrent callers safe; numba's do not."""
+    if (n_threads := min(thread_count(n_jobs), n_items)) <= 1:
+        yield map
+        return
     pool = ThreadPoolExecutor(n_threads)
     try:
-        return list(tracked(pool.map(work, items), len(items), progress, label))
+        yield pool.map
     finally:
         pool.shutdown(cancel_futures=True)
 

@@ -42,3 +42,10 @@ def scorer_of(*texts, analyzer=None, **options):
 
 def all_scores(scorer, query):
     return scorer.score(pd.DataFrame({"query": query, scorer.index.ids.name: scorer.index.ids})).to_numpy()
+
+
+def three_blocks(seed=0):
+    """Each document draws from one of the blocks a0 to a9, b0 to b9 and c0 to c9."""
+    random = np.random.default_rng(seed)
+    bodies = [" ".join(f"{block}{n}" for n in random.integers(10, size=20)) for block in "abc" * 30]
+    return pd.DataFrame({"docno": [f"d{n}" for n in range(90)], "text": bodies})

@@ -11,6 +11,7 @@ import fts_batch as fts
 
 _QUERIES = ("RunInstances", "run instances")
 _N_QUERIES = 2000
+_N_TOPICS = 12
 
 
 @click.command()
@@ -19,7 +20,7 @@ _N_QUERIES = 2000
 )
 @click.option("--service", "services", multiple=True, help="Use only this AWS service, such as ec2. May be repeated.")
 def demo(n_pairs: int, services: tuple[str, ...]) -> None:
-    """Index the AWS API reference, score pairs and search it."""
+    """Index the AWS API reference, score pairs, search it and find its topics."""
     with _timed("Loading the AWS API reference"):
         docs = fts.datasets.aws_api()
     if unknown := set(services) - set(docs.service.unique()):
@@ -43,6 +44,12 @@ def demo(n_pairs: int, services: tuple[str, ...]) -> None:
         click.secho(f"\nSearch: {query}", bold=True)
         for hit in bm25.search(query, k=5).itertuples():
             click.echo(f"  {hit.rank}  {hit.score:6.2f}  {hit.docno}")
+    click.echo()
+    model = fts.PLSA(_N_TOPICS, stopwords="english", min_df=5, max_df=0.1, tol=1e-3, progress=False)
+    with _timed(f"Fitting {_N_TOPICS} topics"):
+        model.fit(bm25.index)
+    for topic, words in model.top_words(8).groupby("topic").term:
+        click.echo(f"  {topic:>2}  {' '.join(words)}")
 
 
 def _scorer(docs: Any) -> "fts.BM25F":

@@ -18,5 +18,6 @@ def test_the_corpus_is_plain_text_with_unique_ids():
 def test_the_demo_finds_the_operation():
     result = CliRunner().invoke(main, ["demo", "--service", "ec2", "--pairs", "1000"])
     assert result.exit_code == 0, result.output
+    assert "Fitting 12 topics" in result.output
     assert "Scoring 1,000 pairs" in result.output
     assert "ec2/operation/RunInstances" in result.output.split("Search: RunInstances")[1].splitlines()[1]

@@ -1,0 +1,63 @@
+"""Runs and judgments as users give them, with no index at hand."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fts_batch._columns import column, row_label
+from fts_batch._ids import id_keys
+from fts_batch._jit import Array
+
+
+def doc_column(run: pd.DataFrame, what: str, qid: str, doc: str | None) -> Any:
+    """`doc`, or else the frame's one column that has no other meaning."""
+    column(run, qid, what, "qid=")
+    others = [name for name in run.columns if name not in (qid, "query", "score", "rank", "label")]
+    if doc is None and len(others) != 1:
+        raise ValueError(f"{what} has the columns {list(run.columns)}. Name the document id's column in doc=.")
+    return others[0] if doc is None else doc
+
+
+def shared_codes(frames: dict[str, pd.DataFrame], name: Any, parameter: str) -> tuple[list[Array], Array]:
+    """Number one column's ids across frames, by first appearance. Gives each frame's codes, and all of them."""
+    keys = {}
+    for what, frame in frames.items():
+        values = column(frame, name, what, parameter)
+        if values.hasnans:
+            raise ValueError(f"{what} has no {name!r} in {row_label(values, int(values.isna().argmax()))}. Drop it.")
+        if len(values):
+            own = id_keys(values)
+            keys[what] = pd.Series(own if isinstance(own, pd.Index) else pd.arrays.ArrowExtensionArray(own))
+    kinds = {"integer" if values.dtype.kind in "iu" else "text": what for what, values in keys.items()}
+    if len(kinds) > 1:
+        raise TypeError(
+            f"Column {name!r} holds integer ids in {kinds['integer']} but text ids in {kinds['text']}. "
+            "Convert one with .astype(str)."
+        )
+    codes = pd.factorize(pd.concat(keys.values()))[0] if keys else np.empty(0, np.int64)
+    return np.split(codes, np.cumsum([len(frame) for frame in frames.values()])[:-1]), codes
+
+
+def require_distinct(frame: pd.DataFrame, what: str, queries: Array, docs: Array) -> None:
+    if (repeated := pd.Index((queries << 32) + docs).duplicated()).any():
+        row = row_label(frame.iloc[:, 0], int(repeated.argmax()))
+        raise ValueError(f"{what} has the same query and document again in {row}. Drop the repeats.")
+
+
+def numbers(frame: pd.DataFrame, name: Any, what: str, parameter: str = "a column of that name") -> Array:
+    """A column of finite numbers."""
+    values = column(frame, name, what, parameter)
+    if len(values) and not pd.api.types.is_numeric_dtype(values.infer_objects()):
+        raise TypeError(f"Column {name!r} of {what} must hold numbers, not {values.dtype}. Use pd.to_numeric.")
+    result = values.to_numpy(np.float64, na_value=np.nan)
+    if not (finite := np.isfinite(result)).all():
+        row = int(finite.argmin())
+        raise ValueError(f"Column {name!r} of {what} has {result[row]} in {row_label(values, row)}. Fill it in.")
+    return result
+
+
+def places(run: pd.DataFrame, what: str, queries: Array) -> Array:
+    """Each row's place in its query from 1: by `rank` if the run has one, or else by score. Ties keep their order."""
+    keys = numbers(run, "rank", what) if "rank" in run.columns else -numbers(run, "score", what)
+    return pd.Series(keys).groupby(queries).rank(method="first").to_numpy(np.int64)

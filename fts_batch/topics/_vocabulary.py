@@ -1,0 +1,88 @@
+"""The terms that a model keeps from an index, and how other text is matched to them."""
+
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from scipy import sparse
+
+from fts_batch._checks import number, whole_number
+from fts_batch._jit import Array
+from fts_batch._sparse import keep_columns
+from fts_batch._strings import StringTable
+from fts_batch.index import Index
+from fts_batch.index._unstemmed import commonest_words, real_words
+from fts_batch.text import Analyzer
+from fts_batch.text._lexicon import fold
+from fts_batch.text._stopwords import stop_list
+
+
+class Vocabulary(NamedTuple):
+    """Sorted `terms`, the real word to show for each, and how text becomes them."""
+
+    terms: pa.LargeStringArray
+    words: pa.LargeStringArray
+    analyzer: Analyzer
+    fields: list[str]
+
+    def counts_in(self, index: Index) -> sparse.csr_array:
+        """The index's counts of these terms, of shape (n_docs, n_terms)."""
+        numbers = StringTable(self.terms).find(index._contents.terms.vocabulary)
+        return keep_columns(index.counts(), numbers, len(self.terms))
+
+    def read(self, texts: Any, n_jobs: int | None) -> tuple[sparse.csr_array, pd.Index]:
+        """The counts and row labels of an Index, a frame with the fields, a Series, a list or a string."""
+        if isinstance(texts, Index):
+            return self.counts_in(texts), texts.ids
+        fields = self.fields
+        if not isinstance(texts, pd.DataFrame):
+            values = [texts] if isinstance(texts, str) else texts
+            texts, fields = pd.Series(values, dtype=getattr(values, "dtype", object)).to_frame("text"), ["text"]
+        index = Index.build(texts.reset_index(drop=True), fields, analyzer=self.analyzer, n_jobs=n_jobs, progress=False)
+        return self.counts_in(index), texts.index
+
+
+class TermFilter(NamedTuple):
+    stopwords: Any
+    min_df: Any
+    max_df: Any
+
+    def vocabulary(self, index: Index, n_jobs: int | None) -> Vocabulary:
+        return self.vocabulary_from(index, *real_words(index, n_jobs))
+
+    def vocabulary_from(self, index: Index, words: pa.LargeStringArray, word_doc_freq: Array) -> Vocabulary:
+        """The terms of `index.stats` that pass. A stem is a stop word if its commonest word is one."""
+        stats, analyzer = index.stats, index.analyzer
+        shown = commonest_words(stats._terms, words, word_doc_freq, analyzer.stemmer)
+        stopwords = stop_list(self.stopwords)
+        stopwords |= {fold(word, analyzer.fold_accents) for word in stopwords}
+        kept = ~pc.is_in(shown, pa.array(list(stopwords), shown.type)).to_numpy(zero_copy_only=False)
+        kept &= stats._doc_freq >= _documents("min_df", self.min_df, stats.n_docs)
+        kept &= stats._doc_freq <= _documents("max_df", self.max_df, stats.n_docs)
+        if len(kept) and not kept.any():
+            raise ValueError(
+                f"No term is left after stopwords, min_df={self.min_df} and max_df={self.max_df}, "
+                f"among {stats.n_docs:,} documents. Loosen them."
+            )
+        return Vocabulary(stats._terms.filter(kept), shown.filter(kept), analyzer, index.fields)
+
+
+def is_text(X: Any) -> bool:
+    """Whether `X` is an Index or text, and not a matrix of numbers."""
+    if isinstance(X, pd.DataFrame):
+        return not all(map(pd.api.types.is_numeric_dtype, X.dtypes))
+    if isinstance(X, list | tuple):
+        first = next((cell for cell in X if not isinstance(cell, list | tuple) or cell), None)
+        first = first[0] if isinstance(first, list | tuple) else first
+        return isinstance(first, str) or (pd.api.types.is_scalar(first) and pd.isna(first))
+    if isinstance(X, np.ndarray):
+        return X.ndim == 1 and X.dtype.kind in "OUT"
+    return isinstance(X, Index | str | pd.Series | pd.Index | pd.api.extensions.ExtensionArray)
+
+
+def _documents(name: str, value: Any, n_docs: int) -> float:
+    """A whole number is a number of documents, and a float is a share of them."""
+    return whole_number(name, value, 0) if isinstance(value, Integral) else number(name, value, high=1) * n_docs

@@ -1,0 +1,63 @@
+import numpy as np
+import pandas as pd
+import pytest
+import reference
+from corpora import all_scores, three_blocks
+from numpy.testing import assert_allclose
+
+from fts_batch import PLSA, Index, TopicScorer
+
+
+@pytest.fixture(scope="module")
+def models(index):
+    return [PLSA(size, tol=1e-2).fit(index) for size in (4, 20)]
+
+
+def unit(rows):
+    return rows / np.linalg.norm(rows, axis=-1, keepdims=True)
+
+
+def test_both_methods_equal_their_dense_cosines(index, models):
+    idf = np.log((len(index) + 1) / (index.stats.doc_freq.to_numpy() + 0.5))
+    query = (index.terms == "w5") * 2 + (index.terms == "w40")
+    filled = index.counts().sum(axis=1) > 0
+    smoothed = np.mean([model.doc_topic_ @ model.components_ for model in models], axis=0)
+    by_words = unit(smoothed * idf) @ unit(query * idf)
+    assert_allclose(all_scores(TopicScorer(index, models=models), "w5 w40 w5"), by_words * filled, atol=1e-5)
+    by_topics = np.mean(
+        [
+            unit(m.doc_topic_ * (m.components_ @ idf)) @ unit(m.transform([query])[0] * (m.components_ @ idf))
+            for m in models
+        ],
+        axis=0,
+    )
+    scorer = TopicScorer(index, models=models, method="q")
+    assert_allclose(all_scores(scorer, "w5 w40 w5"), by_topics * filled, atol=1e-5)
+
+
+@pytest.mark.parametrize("method", ["u", "q"])
+def test_search_agrees_with_score(index, models, queries, method):
+    scorer = TopicScorer(index, models=models, method=method)
+    banned = scorer.search(queries, 2)
+    run = scorer.search(queries, 5, exclude=banned)
+    for qid, query in queries.itertuples(index=False):
+        scores = all_scores(scorer, query)
+        best = reference.ranking(scores, 7)[2:]
+        assert run.docno[run.qid == qid].tolist() == index.ids[best].tolist()
+        assert run.score[run.qid == qid].tolist() == scores[best].tolist()
+    assert scorer.search(["zzz", ""]).empty
+    assert scorer.search([]).empty
+    assert set(scorer.search("w1", include=["d1", "d2"]).docno) == {"d1", "d2"}
+    assert scorer.score(pd.DataFrame({"query": ["w1"], "docno": ["x"]}), missing="nan").isna().all()
+
+
+def test_it_finds_documents_that_share_no_word():
+    docs = three_blocks()
+    hits = TopicScorer(Index.build(docs, ["text"], id_column="docno"), 3, n_init=3).search("b1", 30).merge(docs)
+    assert hits.text.str.startswith("b").all()
+    assert not hits.text.str.contains("b1").all()
+
+
+def test_models_must_come_from_an_index(index):
+    with pytest.raises(ValueError, match="fitted on an Index"):
+        TopicScorer(index, models=[PLSA(1).fit([[1, 2]])])
