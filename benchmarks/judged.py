@@ -23,11 +23,6 @@ class Collection(NamedTuple):
 
 def read_collection(folder: Path) -> Collection:
     """The collection, with only the queries that have a relevant document."""
-    docs = pd.read_json(folder / "corpus.jsonl.gz", lines=True, dtype=False).rename(columns={"_id": "docno"})
-    queries = pd.read_json(folder / "queries.jsonl", lines=True, dtype=False)[["_id", "text"]].set_axis(
-        ["qid", "query"], axis=1
-    )
-    qrels = pd.read_csv(folder / "qrels.tsv", sep="\t", dtype=str).set_axis(["qid", "docno", "label"], axis=1)
-    qrels = qrels.astype({"label": int})
+    docs, queries, qrels = fts.io.read_beir(folder)
     queries = queries[queries.qid.isin(qrels.qid[qrels.label > 0])].reset_index(drop=True)
     return Collection(docs, queries, qrels[qrels.qid.isin(queries.qid)])

@@ -28,6 +28,7 @@ def model_of(name: str, n_iter: int) -> Any:
     import enstop
     import numba
 
+    np.float = float  # enstop uses this alias, which NumPy has dropped.
     numba.set_num_threads(THREADS)
     kind = getattr(enstop, name.split()[1])
     return kind(n_components=N_TOPICS, n_iter=n_iter, n_iter_per_test=1000, tolerance=0, random_state=42)

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from fts_batch import datasets as datasets
+    from fts_batch import io as io
     from fts_batch import plot as plot
     from fts_batch.index import CorpusStats as CorpusStats
     from fts_batch.index import Index as Index
@@ -12,13 +13,14 @@ if TYPE_CHECKING:
     from fts_batch.scoring import BM25F as BM25F
     from fts_batch.scoring import bm25_score as bm25_score
     from fts_batch.scoring import score_frame as score_frame
+    from fts_batch.spelling import Speller as Speller
     from fts_batch.text import Analyzer as Analyzer
     from fts_batch.topics import PLSA as PLSA
     from fts_batch.topics import TopicScorer as TopicScorer
 
 __version__ = "0.1.0"
 
-_MODULES = ("datasets", "plot")
+_MODULES = ("datasets", "plot", "io")
 _PARTS = {
     "Analyzer": "text",
     "CorpusStats": "index",
@@ -29,6 +31,7 @@ _PARTS = {
     "PLSA": "topics",
     "TopicScorer": "topics",
     "fuse": "ranking",
+    "Speller": "spelling",
 }
 __all__ = list(_PARTS)
 

@@ -99,3 +99,19 @@ def id_keys(values: pd.Series) -> Any:
         f"Column {values.name!r} has the id {values.iloc[position]!r} in {row_label(values, position)}. "
         "Ids must be all text or all exact integers; convert them with .astype(str)."
     )
+
+
+def labels_to_save(labels: pd.Index) -> tuple[dict[str, Any], pa.Array]:
+    """Plain settings and an Arrow array, from which `labels_from_saved` restores the name, values and type."""
+    if not isinstance(labels.name, str | int | None):
+        raise TypeError(f"The ids are named {labels.name!r}, which cannot be saved. Name them with a string.")
+    dtype, keys = labels.dtype, id_keys(labels.to_series())
+    is_arrow = isinstance(dtype, pd.ArrowDtype)
+    name = f"string[{dtype.storage}]" if dtype.name == "string" and not is_arrow else dtype.name
+    settings = {"name": labels.name, "dtype": str(dtype.pyarrow_dtype) if is_arrow else name, "is_arrow": is_arrow}
+    return settings, keys if isinstance(keys, pa.Array) else pa.array(keys.to_numpy())
+
+
+def labels_from_saved(settings: dict[str, Any], keys: pa.Array) -> pd.Series:
+    dtype = pd.ArrowDtype(pa.type_for_alias(settings["dtype"])) if settings["is_arrow"] else settings["dtype"]
+    return keys.to_pandas().astype(dtype).rename(settings["name"])

@@ -50,6 +50,18 @@ def gather(spans: Spans, rows: Array | slice = slice(None)) -> pa.LargeStringArr
     return pa.LargeStringArray.from_buffers(len(starts), pa.py_buffer(offsets), pa.py_buffer(data))
 
 
+def replace_spans(strings: pa.LargeStringArray, spans: Spans, new: pa.LargeStringArray) -> pa.LargeStringArray:
+    """`strings` with each of `spans`, which lie in their buffer in order, replaced by that row of `new`."""
+    (data, offsets), (new_data, new_offsets) = buffers(strings), buffers(new)
+    starts, ends = np.empty((2, 2 * len(new) + 1), np.int64)
+    starts[::2], ends[::2] = np.append(offsets[0], spans.ends), np.append(spans.starts, offsets[-1])
+    starts[1::2], ends[1::2] = len(data) + new_offsets[:-1], len(data) + new_offsets[1:]
+    joined, _ = buffers(gather(Spans(np.concatenate([data, new_data]), starts, ends)))
+    growth = offsets_of(np.diff(new_offsets) - (spans.ends - spans.starts))
+    offsets = offsets - offsets[0] + growth[np.searchsorted(spans.starts, offsets)]
+    return pa.LargeStringArray.from_buffers(len(strings), pa.py_buffer(offsets), pa.py_buffer(joined))
+
+
 def offsets_of(sizes: Array) -> Array:
     """Where each of consecutive runs of `sizes` starts, and where the last ends."""
     offsets = np.zeros(len(sizes) + 1, np.int64)

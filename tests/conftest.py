@@ -34,3 +34,14 @@ def bm25(index):
 @pytest.fixture(scope="session")
 def queries():
     return pd.DataFrame({"qid": [f"q{n}" for n in range(20)], "query": random_docs(20, seed=5).title + " w3"})
+
+
+@pytest.fixture
+def beir(tmp_path):
+    folder = tmp_path / "beir"
+    (folder / "qrels").mkdir(parents=True)
+    docs = pd.DataFrame({"_id": ["1", "2"], "title": ["Oak", "Elm"], "text": ["a tree", "2024-01-02"]})
+    docs.to_json(folder / "corpus.jsonl.gz", orient="records", lines=True)
+    (folder / "queries.jsonl").write_text('{"_id": 5, "text": "oak", "metadata": {}}\n')
+    (folder / "qrels/test.tsv").write_text("query-id\tcorpus-id\tscore\n5\t1\t1\n")
+    return folder

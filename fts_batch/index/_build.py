@@ -56,7 +56,7 @@ def from_frames(
     for field, bag in zip(fields, bags, strict=True):
         counts[field], lengths[field] = count_terms(bag, lexicon, len(vocabulary), n_jobs)
     word_counts = Counts(words, dict(zip(fields, bags, strict=True)))
-    return Contents(ids, analyzer, Counts(vocabulary, counts), word_counts, lengths)
+    return Contents(ids, analyzer, Counts(vocabulary, counts), word_counts, lengths, id_column is not None)
 
 
 def from_matrices(counts: Any, terms: Any, ids: Any, lengths: Any, analyzer: Analyzer) -> Contents:
@@ -87,7 +87,7 @@ def from_matrices(counts: Any, terms: Any, ids: Any, lengths: Any, analyzer: Ana
         matrices[field] = csr(rows_of(matrix)._replace(indices=numbers[matrix.indices], data=data), len(vocabulary))
         matrices[field].sort_indices()
     name = getattr(ids, "name", None) or "docno"
-    return Contents(Ids(labels.rename(name)), analyzer, Counts(vocabulary, matrices), None, sizes)
+    return Contents(Ids(labels.rename(name)), analyzer, Counts(vocabulary, matrices), None, sizes, ids is not None)
 
 
 def _frames(docs: Any) -> Iterator[pd.DataFrame]:

@@ -32,6 +32,7 @@ class Contents(NamedTuple):
     terms: Counts
     words: Counts | None
     lengths: dict[str, Array]
+    ids_are_a_column: bool  # Or else the frames' index gives them.
 
 
 def summed(matrices: Iterable[sparse.csr_array]) -> sparse.csr_array:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -9,11 +10,15 @@ from scipy import sparse
 
 from fts_batch._checks import one_of
 from fts_batch._jit import Array, read_only
+from fts_batch._runs import id_series
 from fts_batch._sparse import column_sizes, csr, rows_of
+from fts_batch._storage import PathLike, Saved, load, save
 from fts_batch._strings import StringTable
 from fts_batch.index._build import field_names, from_frames, from_matrices
 from fts_batch.index._contents import Contents, summed
+from fts_batch.index._files import from_saved, to_save
 from fts_batch.index._stats import CorpusStats
+from fts_batch.index._update import joined, without
 from fts_batch.text._analyzer import Analyzer, checked_analyzer
 
 
@@ -34,6 +39,8 @@ class Index:
         if not isinstance(contents, Contents):
             raise TypeError("Make an index with Index.build(docs, fields) or Index.from_counts(counts, terms).")
         self._contents = contents
+        self._saved_as: tuple[Path, str] | None = None
+        self._is_mapped = False
 
     @classmethod
     def build(
@@ -129,6 +136,55 @@ class Index:
         """Each document's number of words in `field`, without stop words."""
         return read_only(self._contents.lengths[one_of("field", field, self.fields)])
 
+    def add(
+        self,
+        docs: pd.DataFrame | Iterable[pd.DataFrame],
+        *,
+        replace: bool = False,
+        n_jobs: int | None = None,
+        progress: bool | None = None,
+    ) -> "Index":
+        """A new index with `docs` at the end. An id that is there already is an error, unless `replace`."""
+        old, ids = self._contents, self._contents.ids
+        id_column = ids.labels.name if old.ids_are_a_column else None
+        new = from_frames(docs, self.fields, id_column, self.analyzer, n_jobs, progress)
+        rows = ids.find(new.ids.labels.to_series())
+        if (known := rows >= 0).any():
+            if not replace:
+                raise ValueError(
+                    f"The id {new.ids.labels[known].tolist()[0]!r} is in the index already ({known.sum():,} in all). "
+                    "Pass replace=True, or give the documents new ids."
+                )
+            old = without(old, rows[known])
+        return Index(joined([old, new]))
+
+    def drop(self, ids: Iterable[Any]) -> "Index":
+        """A new index without these documents, all of which must be in this one."""
+        return Index(without(self._contents, self._contents.ids.require(id_series(ids, "ids"), "Leave it out.")))
+
+    @classmethod
+    def concat(cls, indexes: Iterable["Index"]) -> "Index":
+        """One index with the documents of several, in order. They need the same fields and analyzer."""
+        if isinstance(indexes, Index) or not (parts := [checked_index(index)._contents for index in indexes]):
+            raise ValueError("indexes must be a list of one or more indexes.")
+        return cls(joined(parts))
+
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+        """Write the index to a folder. If this is cut short, an index that was there stays whole."""
+        fingerprint = save(path, "Index", *to_save(self._contents), overwrite)
+        self._saved_as = Path(path).expanduser().absolute(), fingerprint
+
+    @classmethod
+    def load(cls, path: PathLike, *, mmap: bool = True) -> "Index":
+        """Open a saved index, after checking its files. A mapped index pickles as its path."""
+
+        def restore(saved: Saved) -> Index:
+            index = cls(from_saved(saved))
+            index._saved_as, index._is_mapped = (saved.path, saved.fingerprint), mmap
+            return index
+
+        return load(path, "Index", restore, mmap)
+
     def __len__(self) -> int:
         return len(self._contents.ids)
 
@@ -137,7 +193,7 @@ class Index:
         return f"<Index of {len(self):,} documents and {n_terms:,} terms, with fields {self.fields}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Index, (self._contents,)
+        return (reopen, self._saved_as) if self._is_mapped else (Index, (self._contents,))
 
     @cached_property
     def _all_fields(self) -> sparse.csr_array:
@@ -158,4 +214,12 @@ class Index:
 def checked_index(index: Any) -> Index:
     if not isinstance(index, Index):
         raise TypeError(f"index must be an fts_batch.Index, as from Index.build; got {type(index).__name__}.")
+    return index
+
+
+def reopen(path: Path, fingerprint: str) -> Index:
+    """The very index that another process had open."""
+    index = Index.load(path)
+    if index._saved_as != (path, fingerprint):
+        raise ValueError(f"{path} has been saved over since this index was opened. Load it again.")
     return index

@@ -47,7 +47,7 @@ def analyse_words(words: pa.LargeStringArray, analyzer: "Analyzer") -> tuple[Lex
         if analyzer.split_compounds:
             tokens, roles, indptr = split_compounds(spans_of(words), word_kinds(analyzer.connectors))
             lexicon, terms = Lexicon(indptr, np.arange(len(roles)), roles), gather(tokens)
-        terms = _folded(terms, analyzer.fold_accents)
+        terms = folded(terms, analyzer.fold_accents)
         if analyzer.stopwords:
             stopwords = [fold(word, analyzer.fold_accents) for word in analyzer.stopwords]
             kept = pc.invert(pc.is_in(terms, pa.array(stopwords, terms.type)))
@@ -84,7 +84,7 @@ def fold(token: str, accents: bool) -> str:
     return unicodedata.normalize("NFC", token)
 
 
-def _folded(tokens: pa.LargeStringArray, accents: bool) -> pa.LargeStringArray:
+def folded(tokens: pa.LargeStringArray, accents: bool) -> pa.LargeStringArray:
     """`fold` for an array. ASCII only needs lower-casing, which Arrow does."""
     others = pc.invert(pc.string_is_ascii(tokens))
     folded = [fold(token, accents) for token in tokens.filter(others).to_pylist()]

@@ -3,6 +3,7 @@
 import warnings
 import zlib
 from collections.abc import Collection, Sequence
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -16,11 +17,13 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from fts_batch._checks import float_type, number, one_of, whole_number
 from fts_batch._jit import Array
 from fts_batch._sparse import checked_counts
+from fts_batch._storage import PathLike, load, save
 from fts_batch._vectors import padded
 from fts_batch.index import Index
 from fts_batch.topics._coherence import mean_npmi
 from fts_batch.topics._documents import Documents
 from fts_batch.topics._em import PLAIN_ITERATIONS, Fit, Schedule, hold_out
+from fts_batch.topics._files import from_saved, to_save
 from fts_batch.topics._fitting import check_scale, checked_start, fit_once, held_out_beta, require_room
 from fts_batch.topics._vocabulary import TermFilter, Vocabulary, is_text
 
@@ -127,7 +130,7 @@ class PLSA(TransformerMixin, BaseEstimator):
         runs = (fit_once(counts, schedule, start, dtype, random, self.n_jobs, self.progress) for random in starters)
         fit, doc_topic = max(runs, key=lambda run: run[0].history[-1][0])
         lengths = counts.sum(axis=1)
-        self._adopt(fit, np.einsum("d,dz->z", lengths, doc_topic), vocabulary)
+        self._finish(fit, np.einsum("d,dz->z", lengths, doc_topic), vocabulary)
         if vocabulary is None:
             validate_data(self, X, skip_check_array=True)
         doc_topic[lengths == 0] = self.topic_weights_
@@ -183,6 +186,16 @@ class PLSA(TransformerMixin, BaseEstimator):
         if top.shape[1] < 2 or not counts.shape[0]:
             raise ValueError(f"Coherence needs a document and two terms; X has shape {counts.shape}.")
         return pd.Series(mean_npmi(counts, top), name="npmi").rename_axis("topic")
+
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+        """Write the fitted model to a folder. If this is cut short, a model that was there stays whole."""
+        check_is_fitted(self)
+        save(path, "PLSA", *to_save(self), overwrite)
+
+    @classmethod
+    def load(cls, path: PathLike, *, mmap: bool = True) -> "PLSA":
+        """Open a saved model, after checking its files."""
+        return load(path, "PLSA", partial(from_saved, cls), mmap)
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         """``topic_0``, ``topic_1`` and so on."""
@@ -241,19 +254,21 @@ class PLSA(TransformerMixin, BaseEstimator):
             raise ValueError(f"init has {components.shape} topics and terms, but this fit has {(n_topics, n_terms)}.")
         return components + _FRESH_SHARE / n_terms
 
-    def _adopt(self, fit: Fit, topic_totals: Array, vocabulary: Vocabulary | None) -> None:
-        """Take on everything of a finished fit that is not by document."""
-        self.components_ = np.ascontiguousarray(fit.term_topic[:, : self.n_topics].T)
-        self.topic_weights_ = (topic_totals / topic_totals.sum()).astype(self.components_.dtype)
-        self.n_iter_, self.converged_ = len(fit.history), fit.converged
+    def _finish(self, fit: Fit, topic_totals: Array, vocabulary: Vocabulary | None) -> None:
+        self._adopt(fit, (topic_totals / topic_totals.sum()).astype(fit.term_topic.dtype), vocabulary)
+        if not fit.converged:
+            message = f"pLSA had not converged after max_iter={self.max_iter} iterations. Raise max_iter or tol."
+            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+
+    def _adopt(self, fit: Fit, topic_weights: Array, vocabulary: Vocabulary | None) -> None:
+        """Take on everything of a fit that is not by document."""
+        self.components_ = np.ascontiguousarray(fit.term_topic[:, : len(topic_weights)].T)
+        self.topic_weights_, self.n_iter_, self.converged_ = topic_weights, len(fit.history), fit.converged
         self.history_ = pd.DataFrame(fit.history, columns=["log_likelihood", "beta"])
         self.history_.insert(0, "iteration", range(1, self.n_iter_ + 1))
         self.log_likelihood_, self.beta_ = fit.history[-1]
         self.n_features_in_, self._vocabulary = self.components_.shape[1], vocabulary
         self.__dict__.pop("feature_names_in_", None)
-        if not fit.converged:
-            message = f"pLSA had not converged after max_iter={self.max_iter} iterations. Raise max_iter or tol."
-            warnings.warn(message, ConvergenceWarning, stacklevel=3)
 
     @staticmethod
     def _matrix(X: Any, model: "PLSA") -> sparse.csr_array:

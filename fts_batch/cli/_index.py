@@ -1,0 +1,121 @@
+"""``fts-batch index``, ``info`` and ``topics``: making an index, and looking into one."""
+
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import click
+import pandas as pd
+import pyarrow as pa
+
+import fts_batch as fts
+from fts_batch._storage import require_writable
+from fts_batch.cli import _options
+from fts_batch.cli._streams import ahead, as_text, counted, emit, naming
+from fts_batch.io._beir import beir_file
+from fts_batch.io._markdown import FIELDS, markdown_files
+from fts_batch.io._tables import Wanted, read_batches
+from fts_batch.io._text_files import TextOptions
+from fts_batch.io._writers import output_format
+
+_DOCS_PER_BATCH = 1 << 16
+
+
+@click.command()
+@click.argument("docs")
+@click.option("--fields", help="The text columns, such as title,body. Markdown and BEIR folders have defaults.")
+@click.option("--id", "id_column", help="The column of document ids.  [default: docno]")
+@click.option("--out", "-o", required=True, help="The folder to save the index in.")
+@click.option("--overwrite", is_flag=True, help="Replace an index that is there.")
+@_options.analyzer
+@_options.reading
+@_options.running
+def index(
+    docs: str,
+    fields: str | None,
+    id_column: str | None,
+    out: str,
+    overwrite: bool,
+    encoding: str,
+    no_quotes: bool,
+    n_jobs: int | None,
+    progress: bool | None,
+    **analysis: Any,
+) -> None:
+    """Index DOCS: a table, a glob of tables, a BEIR folder or a folder of Markdown."""
+    analyzer = fts.Analyzer(**analysis)
+    require_writable(out, "Index", overwrite)
+    names = [field.strip() for field in fields.split(",")] if fields else []
+    frames, names = _documents(docs, names, id_column, TextOptions(encoding, not no_quotes), progress)
+    with naming(docs):
+        built = fts.Index.build(
+            frames, names, id_column=id_column or "docno", analyzer=analyzer, n_jobs=n_jobs, progress=False
+        )
+    built.save(out, overwrite=overwrite)
+    click.echo(f"Indexed {built.stats.n_docs:,} documents into {out}.", err=True)
+
+
+def _documents(
+    source: str, fields: list[str], id_column: str | None, options: TextOptions, progress: bool | None
+) -> tuple[Iterator[pd.DataFrame], list[str]]:
+    corpus, key = beir_file(source, "corpus"), id_column or "docno"
+    if corpus is None and set(fields) <= set(FIELDS) and markdown_files(Path(source)):
+        pages = fts.io.read_markdown(source, encoding=options.encoding, progress=progress)
+        return iter([pages.rename(columns={"docno": key})]), fields or list(FIELDS)
+    if not (fields := fields or (["title", "text"] if corpus else [])):
+        raise click.UsageError("Name the text columns with --fields, such as --fields title,body.")
+    wanted = {field: Wanted([field], "--fields") for field in fields}
+    wanted[key] = Wanted([key, "_id"] if key == "docno" else [key], "--id")
+    batches = read_batches(corpus or source, wanted, options, _DOCS_PER_BATCH, whole=False)
+    frames = (batch.frame() for batch in counted(ahead(batches), "Indexing", progress))
+    return (frame.assign(**{field: as_text(frame[field]) for field in fields}) for frame in frames), fields
+
+
+@click.command()
+@click.argument("index")
+def info(index: str) -> None:
+    """Check a saved INDEX and describe it."""
+    opened = fts.Index.load(index)
+    stats, size = opened.stats, sum(file.stat().st_size for file in Path(index).rglob("*.arrow"))
+    facts = {"documents": f"{stats.n_docs:,}", "terms": f"{len(stats.doc_freq):,}"}
+    facts |= {f"field {field}": f"{length:,.1f} words on average" for field, length in stats.avg_length.items()}
+    facts |= {"ids": f"{opened.ids.name} ({opened.ids.dtype})", "analyzer": f"{opened.analyzer!r:.300}"}
+    for name, fact in (facts | {"size": f"{size / 1e6:,.1f} MB"}).items():
+        click.echo(f"{name:<{max(map(len, facts))}}  {fact}")
+
+
+def _count_or_share(text: str) -> float:
+    return int(text) if str(text).isdigit() else float(text)
+
+
+@click.command()
+@click.argument("index")
+@click.option("--topics", "n_topics", type=click.IntRange(1), default=10, show_default=True)
+@click.option("--words", "n_words", type=click.IntRange(1), default=10, show_default=True, help="For each topic.")
+@_options.stopwords("english")
+@click.option("--min-df", type=_count_or_share, metavar="NUMBER", default="1", help="A count, or a share such as 0.01.")
+@click.option(
+    "--max-df", type=_count_or_share, metavar="NUMBER", default="1.0", help="A count, or a share such as 0.1."
+)
+@click.option("--beta", type=lambda text: text if text == "auto" else float(text), metavar="NUMBER|auto", default="1")
+@click.option("--max-iter", type=click.IntRange(1), default=200, show_default=True)
+@click.option("--seed", "random_state", type=click.IntRange(0), default=42, show_default=True)
+@click.option("--save", help="A folder to save the model in.")
+@click.option("--overwrite", is_flag=True, help="Replace a model that is there.")
+@_options.out
+@_options.running
+def topics(index: str, n_words: int, save: str | None, overwrite: bool, out: str | None, **options: Any) -> None:
+    """Find the topics of a saved INDEX, and list their top words."""
+    output_format(out, is_run=False)
+    if save:
+        require_writable(save, "PLSA", overwrite)
+    model = fts.PLSA(**options).fit(fts.Index.load(index))
+    if save:
+        model.save(save, overwrite=overwrite)
+    words = model.top_words(n_words)
+    if out is None and sys.stdout.isatty():
+        for topic, own in words.groupby("topic").term:
+            click.echo(f"{topic:>3} {model.topic_weights_[topic]:>4.0%}  {' '.join(own)}")
+    else:
+        emit([pa.Table.from_pandas(words)], out)

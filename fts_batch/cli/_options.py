@@ -1,0 +1,73 @@
+"""Options that several commands share, and how they become the library's arguments."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+Command = Callable[..., Any]
+
+
+def _group(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    def decorate(command: Command) -> Command:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+def _by_field(context: click.Context, parameter: click.Parameter, text: str | None) -> Any:
+    """``0.5`` as a number, or ``title=5,body=1`` as a map."""
+    try:
+        if text is None or ("=" not in text and parameter.name == "b"):
+            return text and float(text)
+        return {field.strip(): float(value) for field, value in (item.rsplit("=", 1) for item in text.split(","))}
+    except ValueError:
+        raise click.BadParameter(f"expected numbers by field, such as title=0.5,body=1; got {text!r}.") from None
+
+
+def _stop_list(context: click.Context, parameter: click.Parameter, text: str | None) -> Any:
+    if text in (None, "english", "none"):
+        return text if text == "english" else None
+    try:
+        return Path(str(text)).read_text("utf-8-sig").split()
+    except (OSError, UnicodeError) as error:
+        raise click.BadParameter(f"expected english, none, or a UTF-8 file of words; {error}.") from None
+
+
+def stopwords(default: str) -> Callable[[Command], Command]:
+    return click.option(
+        "--stopwords",
+        default=default,
+        show_default=True,
+        callback=_stop_list,
+        help="english, none, or a file of words.",
+    )
+
+
+out = click.option("--out", "-o", help="A .parquet, .csv, .tsv, .jsonl or .trec file. By default, standard output.")
+encoding = click.option("--encoding", default="utf-8", show_default=True, help="Of text files, such as cp1252.")
+running = _group(
+    click.option("--jobs", "-j", "n_jobs", type=click.IntRange(1), help="Threads. By default, all cores."),
+    click.option("--progress/--no-progress", default=None, help="By default, shown for long work on a terminal."),
+)
+reading = _group(encoding, click.option("--no-quotes", is_flag=True, help="Quotation marks in CSV or TSV are text."))
+analyzer = _group(
+    click.option("--split/--no-split", "split_compounds", default=True, help="Split CamelCase and under_scores."),
+    click.option("--connectors", default="", help="Punctuation that stays inside words, such as ':-./@'."),
+    stopwords("none"),
+    click.option("--stemmer", help="A Snowball language, such as english."),
+    click.option("--fold-accents/--keep-accents", default=True, help="Take accents off Latin letters."),
+    click.option("--pretokenized", is_flag=True, help="Only split on white space."),
+)
+scoring = _group(
+    click.option("--query", help="The column of query text.  [default: query]"),
+    click.option("--weights", callback=_by_field, help="Field weights, such as title=5,body=1."),
+    click.option("--b", default="0.75", show_default=True, callback=_by_field, help="One number, or as for weights."),
+    click.option("--k1", default=1.5, show_default=True),
+    click.option("--variant", default="lucene", show_default=True, help="Or robertson, atire, bm25l, bm25+."),
+    click.option("--delta", type=float, help="For bm25l and bm25+."),
+    click.option("--spell", is_flag=True, help="Correct unknown query words, and report the changes."),
+)

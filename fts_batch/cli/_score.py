@@ -1,0 +1,160 @@
+"""``fts-batch score`` and ``search``: streaming pairs and queries past a saved index."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import click
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+import fts_batch as fts
+from fts_batch._columns import row_label
+from fts_batch._ids import Ids
+from fts_batch._threads import even_chunks
+from fts_batch.cli import _options
+from fts_batch.cli._streams import Corrections, ahead, as_text, counted, emit, ids_like, naming
+from fts_batch.io._beir import beir_file
+from fts_batch.io._tables import Batch, Wanted, find_columns, read_batches
+from fts_batch.io._text_files import TextOptions
+from fts_batch.io._trec import QID
+from fts_batch.io._writers import output_format
+
+_RUN_ROWS_PER_BATCH = 1 << 20
+_QUERIES_PER_BATCH = 1 << 14
+
+
+@click.command()
+@click.argument("index")
+@click.argument("pairs")
+@_options.out
+@click.option("--doc", help="The column of document ids. By default, named as in the index.")
+@click.option("--missing", type=click.Choice(["raise", "nan"]), default="raise", help="What an unknown id gives.")
+@click.option("--name", default="score", show_default=True, help="The new column's name.")
+@_options.scoring
+@_options.reading
+@_options.running
+def score(index: str, pairs: str, out: str | None, doc: str | None, missing: str, name: str, **options: Any) -> None:
+    """Score PAIRS of query text and document id against a saved INDEX. Writes their rows, with a score."""
+    output_format(out, is_run=False)
+    job = _Job(index, options)
+    wanted = {"query": Wanted([job.query or "query"], "--query"), job.id_name: Wanted([doc or job.id_name], "--doc")}
+
+    def scored() -> Iterator[pa.RecordBatch]:
+        schema = None
+        for batch in job.read(pairs, wanted, "Scoring"):
+            schema = schema or batch.table.schema
+            if name in schema.names:
+                raise ValueError(f"{batch.path} has a column {name!r} already. Call the new one otherwise with --name.")
+            with naming(batch.path):
+                typed = batch.frame()
+                frame = typed.assign(query=job.corrected(typed["query"]))
+                frame[job.id_name] = ids_like(typed[job.id_name], job.ids_are_text)
+                scores = job.scorer.score(frame, missing="nan").to_numpy()
+                if missing == "raise":
+                    _require_known(typed[job.id_name][np.isnan(scores)].rename(batch.found[job.id_name]))
+            table = _conformed(batch, schema).append_column(name, pa.array(scores, from_pandas=True))
+            yield table.append_column("corrected_query", pa.array(frame["query"], pa.string())) if job.spell else table
+
+    emit(scored(), out)
+    job.report()
+
+
+@click.command()
+@click.argument("index")
+@click.argument("queries", required=False)
+@click.option("--text", "-t", "texts", multiple=True, help="A query, in place of a file. May be repeated.")
+@click.option("-k", type=click.IntRange(1), default=10, show_default=True, help="Documents for each query.")
+@_options.out
+@click.option("--qid", help="The column of query ids.  [default: qid]")
+@click.option("--min-match", default="1", show_default=True, help="How many query words a hit needs, or all.")
+@_options.scoring
+@_options.reading
+@_options.running
+def search(
+    index: str,
+    queries: str | None,
+    texts: tuple[str, ...],
+    k: int,
+    out: str | None,
+    qid: str | None,
+    min_match: str,
+    **options: Any,
+) -> None:
+    """Search a saved INDEX for QUERIES: a table with qid and query, or a BEIR folder. Writes a run."""
+    if bool(queries) == bool(texts):
+        raise click.UsageError("Give either a file of QUERIES or --text.")
+    output_format(out)
+    job = _Job(index, options)
+    wanted = {"qid": Wanted([qid] if qid else QID, "--qid")}
+    wanted["query"] = Wanted([job.query] if job.query else ["query", "text"], "--query")
+    frames: Iterable[pd.DataFrame] = [pd.DataFrame({"qid": range(1, len(texts) + 1), "query": texts})]
+    if queries:
+        frames = map(Batch.frame, job.read(beir_file(queries, "queries") or queries, wanted, "Searching"))
+
+    def runs() -> Iterator[pa.Table]:
+        needed: Any = int(min_match) if min_match.isdigit() else min_match
+        seen, size = [], min(max(_RUN_ROWS_PER_BATCH // k, 16), _QUERIES_PER_BATCH)
+        for frame in frames:
+            seen.append(frame.qid)
+            frame = frame.assign(query=job.corrected(frame["query"]))
+            for rows in even_chunks(len(frame), size):
+                run = job.scorer.search(frame[rows], k, min_match=needed)
+                yield _run_table(run, [seen[0].dtype.kind not in "iuf", job.ids_are_text])
+        Ids(pd.concat(seen))  # An id may be repeated across batches.
+
+    with naming(queries):
+        emit(runs(), out)
+    job.report()
+
+
+class _Job:
+    """The scorer and the settings that both commands take."""
+
+    def __init__(self, path: str, options: dict[str, Any]) -> None:
+        self.query, self.spell, self._progress = (options.pop(name) for name in ("query", "spell", "progress"))
+        self._text_options = TextOptions(options.pop("encoding"), not options.pop("no_quotes"))
+        index = fts.Index.load(path)
+        self.id_name, self.ids_are_text = index.ids.name, index._contents.ids.is_text
+        self.scorer = fts.BM25F(index, progress=False, **options)
+        self._corrections = Corrections(index, options["n_jobs"]) if self.spell else None
+
+    def read(self, source: Any, wanted: dict[str, Wanted], label: str) -> Iterator[Batch]:
+        return counted(ahead(read_batches(source, wanted, self._text_options)), label, self._progress)
+
+    def corrected(self, queries: pd.Series) -> pd.Series:
+        return self._corrections.apply(as_text(queries)) if self._corrections else as_text(queries)
+
+    def report(self) -> None:
+        if self._corrections:
+            self._corrections.report()
+
+
+def _require_known(unknown: pd.Series) -> None:
+    if len(unknown):
+        raise ValueError(
+            f"Column {unknown.name!r} has the id {unknown.iloc[:1].tolist()[0]!r} in {row_label(unknown, 0)}, which is "
+            "not in the index. Drop such rows, or pass --missing nan."
+        )
+
+
+def _conformed(batch: Batch, schema: pa.Schema) -> pa.RecordBatch:
+    """A later file's rows, with the first file's columns."""
+    if batch.table.schema == schema:
+        return batch.table
+    found = find_columns(batch.table.schema.names, {name: Wanted([name]) for name in schema.names}, batch.path)
+    if len(found) < batch.table.num_columns:
+        raise ValueError(f"{batch.path} has more columns than the first file, {schema.names}. Score it on its own.")
+    try:
+        return batch.table.select(list(found.values())).rename_columns(schema.names).cast(schema)
+    except pa.ArrowException as error:
+        raise ValueError(f"{batch.path} has other types than the first file ({error}). Score it on its own.") from None
+
+
+def _run_table(run: pd.DataFrame, text_ids: list[bool]) -> pa.Table:
+    """All batches need one schema, and Arrow cannot tell the type of an empty column of objects."""
+    columns = [pa.array(values) for _, values in run.items()]
+    for place, is_text in enumerate(text_ids):
+        unsigned = pa.types.is_uint64(columns[place].type)
+        columns[place] = columns[place].cast(pa.large_string() if is_text else pa.uint64() if unsigned else pa.int64())
+    return pa.table(columns, [str(name) for name in run.columns])

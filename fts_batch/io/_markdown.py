@@ -1,0 +1,124 @@
+"""Markdown pages as fields."""
+
+import posixpath
+import re
+from collections.abc import Iterator
+from html.parser import HTMLParser
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+import pandas as pd
+from markdown_it import MarkdownIt
+from mdit_py_plugins.front_matter import front_matter_plugin
+
+from fts_batch._columns import texts_of
+from fts_batch._storage import PathLike
+from fts_batch._threads import tracked
+from fts_batch.io._text_files import decoding
+
+FIELDS = ("title", "headers", "code", "body")
+
+_TOML_FRONT_MATTER = re.compile(r"\A\+\+\+(\s*\n.*?\n)\+\+\+(?=\s|$)", re.DOTALL)
+_DECLARED_TITLE = re.compile(r"""^title *[:=] *(["']?)(.+?)\1\s*$""", re.MULTILINE)
+_HEADING_ANCHOR = re.compile(r"\{#[^{}]*\}")
+_EXTERNAL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*:|//")
+_FIELD_OF_TAG = {"pre": "code", "code": "code", "script": "", "style": ""} | {f"h{n}": "headers" for n in range(1, 7)}
+# These tags may stand inside a word. Any other parts words.
+_INLINE_TAGS = frozenset(("a", "b", "em", "i", "s", "span", "strong", "sub", "sup", "u"))
+
+
+def read_markdown(
+    source: PathLike | pd.Series, *, encoding: str = "utf-8", progress: bool | None = None
+) -> pd.DataFrame:
+    """Read a folder of ``.md`` files, or a Series of Markdown, as a frame of fields.
+
+    Returns
+    -------
+    DataFrame
+        ``docno`` is the path below the folder, or the Series's index. ``title`` is the first top-level heading,
+        or else the front matter's title; ``headers`` has the other headings; ``code`` has blocks and spans of
+        code; ``body`` has the rest. ``links`` lists each page's targets, with relative ones resolved to a docno.
+
+    Examples
+    --------
+    >>> read_markdown(pd.Series({"s3/a.md": "# Buckets\\nSee [keys](../kms/b.md#top)."})).iloc[0].tolist()
+    ['s3/a.md', 'Buckets', '', '', 'See keys.', ['kms/b.md']]
+    """
+    if isinstance(source, pd.Series):
+        ids, texts = source.index, iter(texts_of(source.rename(source.name or "source")).to_pylist())
+    else:
+        folder = Path(source).expanduser()
+        if not (paths := markdown_files(folder)):
+            raise FileNotFoundError(f"{folder} is not a folder with .md files. For Markdown text, pass a Series.")
+        ids, texts = pd.Index([path.relative_to(folder).as_posix() for path in paths]), _read(paths, encoding)
+    parser = MarkdownIt("commonmark").enable(["table", "strikethrough"]).use(front_matter_plugin)
+    pages = tracked(zip(ids, texts, strict=True), len(ids), progress, "Parsing Markdown")
+    frame = pd.DataFrame([_parse(parser, docno, text) for docno, text in pages], columns=[*FIELDS, "links"])
+    frame.insert(0, "docno", ids)
+    return frame
+
+
+def markdown_files(folder: Path) -> list[Path]:
+    """The Markdown files at any depth, outside hidden folders."""
+    paths = (path for path in folder.rglob("*") if path.suffix.lower() in (".md", ".markdown") and path.is_file())
+    return sorted(path for path in paths if not any(part[0] == "." for part in path.relative_to(folder).parts))
+
+
+def _read(paths: list[Path], encoding: str) -> Iterator[str]:
+    for path in paths:
+        with decoding(path, encoding):
+            text = path.read_text(encoding)
+        yield text
+
+
+def _parse(parser: MarkdownIt, docno: Any, text: Any) -> list[Any]:
+    """Markdown may hold HTML, so the page is rendered and its fields are read from the one result."""
+    if not isinstance(text, str):
+        raise TypeError(f"Row {docno!r} holds a list. Each page must be one string of Markdown.")
+    text = _TOML_FRONT_MATTER.sub(r"---\1---", text.removeprefix("\N{ZERO WIDTH NO-BREAK SPACE}"))
+    tokens, page = parser.parse(text), _Page()
+    page.feed(parser.renderer.render(tokens, parser.options, {}))
+    page.close()
+    fields = {field: " ".join("".join(parts).split()) for field, parts in page.parts.items()}
+    if tokens and tokens[0].type == "front_matter" and (declared := _DECLARED_TITLE.search(tokens[0].content)):
+        fields["title"] = fields["title"] or declared[2]
+    links = dict.fromkeys(filter(None, (_resolve(link, str(docno)) for link in page.links)))
+    return [*(fields[field] for field in FIELDS), list(links)]
+
+
+def _resolve(link: str, docno: str) -> str:
+    if _EXTERNAL.match(link):
+        return link
+    path = unquote(re.split("[#?]", link)[0])
+    return path and posixpath.normpath(posixpath.join(posixpath.dirname(docno), path)).lstrip("/")
+
+
+class _Page(HTMLParser):
+    """Sends each stretch of text to the field of the outermost tag that has one."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.parts: dict[str, list[str]] = {field: [] for field in (*FIELDS, "")}
+        self.links: list[str] = []
+        self._field, self._opened_by = "body", ""
+
+    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+        if tag not in _INLINE_TAGS:
+            self.handle_data(" ")
+        if not self._opened_by and tag in _FIELD_OF_TAG:
+            self._field = "title" if tag == "h1" and not self.parts["title"] else _FIELD_OF_TAG[tag]
+            self._opened_by = tag
+        if tag == "a" and (link := dict(attrs).get("href")):
+            self.links.append(link)
+        if tag == "img":
+            self.handle_data(f"{dict(attrs).get('alt') or ''} ")
+
+    def handle_endtag(self, tag: str) -> None:
+        if tag not in _INLINE_TAGS:
+            self.handle_data(" ")
+        if tag == self._opened_by:
+            self._field, self._opened_by = "body", ""
+
+    def handle_data(self, data: str) -> None:
+        self.parts[self._field].append(_HEADING_ANCHOR.sub("", data) if self._field in FIELDS[:2] else data)

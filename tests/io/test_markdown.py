@@ -1,0 +1,59 @@
+import pandas as pd
+import pytest
+
+from fts_batch.io import read_markdown
+
+PAGE = r"""---
+layout: hidden
+title: Declared
+---
+# API\_RunInstances<a name="anchor"></a>
+
+Launches **inst**ances &amp; `volumes`\. See [tags](../iam/tags%20x.md#top) or <https://example.com>. <!-- note -->
+
+Errors {#errors}
+------
+
+| code | meaning |
+|---|---|
+| one<br>two | ![a chart](chart.png) |
+
+```sh
+# not a heading
+```
+
+<div class="box"><style>p {}</style>Boxed</div>
+
+# Second
+"""
+
+
+@pytest.mark.parametrize("start", ["", "\N{ZERO WIDTH NO-BREAK SPACE}"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_a_page_becomes_clean_fields(tmp_path, start, newline):
+    (tmp_path / "ec2").mkdir()
+    (tmp_path / "ec2/run.MD").write_text(start + PAGE, newline=newline)
+    assert read_markdown(tmp_path).to_dict("records") == [
+        {
+            "docno": "ec2/run.MD",
+            "title": "API_RunInstances",
+            "headers": "Errors Second",
+            "code": "volumes # not a heading",
+            "body": "Launches instances & . See tags or https://example.com. code meaning one two a chart Boxed",
+            "links": ["iam/tags x.md", "https://example.com"],
+        }
+    ]
+
+
+def test_front_matter_gives_the_title_of_a_page_without_one():
+    pages = read_markdown(pd.Series({7: '+++\ntitle = "Oak"\n+++\nA tree.', 8: None}))
+    assert pages[["docno", "title", "body"]].to_numpy().tolist() == [[7, "Oak", "A tree."], [8, "", ""]]
+
+
+def test_bad_folders_get_an_error_that_names_the_cause(tmp_path):
+    with pytest.raises(FileNotFoundError, match=r"\.md files"):
+        read_markdown(tmp_path)
+    (tmp_path / "a.md").write_bytes("café".encode("cp1252"))
+    with pytest.raises(ValueError, match=r"a\.md.*--encoding"):
+        read_markdown(tmp_path)
+    assert read_markdown(tmp_path, encoding="cp1252").body[0] == "café"
