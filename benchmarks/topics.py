@@ -77,7 +77,7 @@ def main() -> None:
     counts = sparse.csr_matrix(fts.Index.build(workload(fts.datasets.aws_api()).docs, ["text"]).counts(), copy=True)
     with tempfile.TemporaryDirectory() as folder:
         costs = {}
-        for name in (OURS, ENSTOP, "enstop BlockParallelPLSA", "enstop StreamedPLSA", "NMF"):
+        for name in (OURS, ENSTOP, "enstop StreamedPLSA", "NMF"):
             # enstop would normalise the rows of a float matrix, and NMF would widen an integer one.
             sparse.save_npz(path := Path(folder, "counts.npz"), counts.astype(np.float32) if name == "NMF" else counts)
             costs[name] = in_new_process(cost, name, path)

@@ -9,7 +9,14 @@ if TYPE_CHECKING:
     from fts_batch import plot as plot
     from fts_batch.index import CorpusStats as CorpusStats
     from fts_batch.index import Index as Index
+    from fts_batch.ranking import RM3 as RM3
+    from fts_batch.ranking import Reranker as Reranker
+    from fts_batch.ranking import compare as compare
+    from fts_batch.ranking import evaluate as evaluate
+    from fts_batch.ranking import features as features
     from fts_batch.ranking import fuse as fuse
+    from fts_batch.ranking import pagerank as pagerank
+    from fts_batch.ranking import tune as tune
     from fts_batch.scoring import BM25F as BM25F
     from fts_batch.scoring import bm25_score as bm25_score
     from fts_batch.scoring import score_frame as score_frame
@@ -32,6 +39,13 @@ _PARTS = {
     "TopicScorer": "topics",
     "fuse": "ranking",
     "Speller": "spelling",
+    "RM3": "ranking",
+    "Reranker": "ranking",
+    "compare": "ranking",
+    "evaluate": "ranking",
+    "features": "ranking",
+    "pagerank": "ranking",
+    "tune": "ranking",
 }
 __all__ = list(_PARTS)
 

@@ -55,14 +55,14 @@ class Ids:
             )
         return self._table.find(keys, n_jobs) if self.is_text else self._table.get_indexer(keys)
 
-    def require(self, values: pd.Series, remedy: str, n_jobs: int | None = 1) -> Array:
+    def require(self, values: pd.Series, remedy: str, where: str = "in the index", n_jobs: int | None = 1) -> Array:
         """The row of each value, all of which must be known."""
         rows = self.find(values, n_jobs)
         if len(rows) and rows.min() < 0:
             unknown = values[rows < 0]
             raise ValueError(
                 f"Column {values.name!r} has unknown ids: {unknown.iloc[:1].tolist()[0]!r} in "
-                f"{row_label(unknown, 0)} is not in the index ({len(unknown):,} in all). {remedy}"
+                f"{row_label(unknown, 0)} is not {where} ({len(unknown):,} in all). {remedy}"
             )
         return rows
 

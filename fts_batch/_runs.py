@@ -65,7 +65,7 @@ def pair_docs(pairs: pd.DataFrame, ids: Ids, doc: str | None, missing: str, n_jo
     values = column(pairs, ids.labels.name if doc is None else doc, "pairs", "doc=")
     if one_of("missing", missing, ("raise", "nan")) == "nan":
         return ids.find(values, n_jobs)
-    return ids.require(values, 'Drop those rows, or score with missing="nan".', n_jobs)
+    return ids.require(values, 'Drop those rows, or score with missing="nan".', n_jobs=n_jobs)
 
 
 def no_filters(n_queries: int) -> Filters:

@@ -46,13 +46,13 @@ def words_held(query, text, analyzer):
     return sum(found.values()), len(found)
 
 
-def bm25f(docs, query, analyzer, weights=None, b=None, k1=1.5, variant="lucene"):
+def bm25f(docs, query, analyzer, weights=None, b=None, k1=1.5, variant="lucene", piece_weight=1):
     """The query's score for each row of `docs`, all of whose columns are fields."""
     n = len(docs)
-    counts = {field: [Counter(terms(text, analyzer)) for text in docs[field]] for field in docs}
+    counts = {field: [_counts(text, analyzer, piece_weight) for text in docs[field]] for field in docs}
     lengths = {field: [len(words(text, analyzer)) for text in docs[field]] for field in docs}
     scores = [0.0] * n
-    for term in terms(query, analyzer):
+    for term, repeats in _counts(query, analyzer, piece_weight).items():
         df = sum(any(counts[field][doc][term] for field in docs) for doc in range(n))
         for doc in range(n):
             tf = 0
@@ -62,8 +62,16 @@ def bm25f(docs, query, analyzer, weights=None, b=None, k1=1.5, variant="lucene")
                     norm = 1 - own_b + own_b * lengths[field][doc] * n / sum(lengths[field])
                     tf += (weights or {}).get(field, 1) * counts[field][doc][term] / norm
             if tf > 0:
-                scores[doc] += _term_score(tf, df, n, k1, variant)
+                scores[doc] += repeats * _term_score(tf, df, n, k1, variant)
     return scores
+
+
+def _counts(text, analyzer, piece_weight):
+    counts = Counter()
+    for tokens, _ in words(text, analyzer):
+        for place, token in enumerate(tokens):
+            counts[token] += piece_weight if place else 1
+    return counts
 
 
 def _term_score(tf, df, n, k1, variant):

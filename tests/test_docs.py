@@ -22,5 +22,5 @@ def test_a_pages_examples_run_in_order(page, tmp_path, monkeypatch):
 
 def test_links_lead_to_files():
     for page in PAGES:
-        for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
+        for target in re.findall(r"\]\((?!https?:)([^)#]+)", re.sub(r"(?s)```.*?```", "", page.read_text())):
             assert (page.parent / target).exists(), f"{page.name} links to {target}"

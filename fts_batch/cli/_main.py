@@ -15,6 +15,7 @@ _MODULES = {
     "score": "_score",
     "search": "_score",
     "topics": "_index",
+    "evaluate": "_evaluate",
     "info": "_index",
 }
 _INTERRUPTED = 130

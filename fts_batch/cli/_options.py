@@ -69,5 +69,6 @@ scoring = _group(
     click.option("--k1", default=1.5, show_default=True),
     click.option("--variant", default="lucene", show_default=True, help="Or robertson, atire, bm25l, bm25+."),
     click.option("--delta", type=float, help="For bm25l and bm25+."),
+    click.option("--piece-weight", default=1.0, show_default=True, help="What a piece of a compound counts for."),
     click.option("--spell", is_flag=True, help="Correct unknown query words, and report the changes."),
 )

@@ -5,13 +5,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from scipy import sparse
 
 from fts_batch._checks import one_of
 from fts_batch._jit import Array, read_only
 from fts_batch._runs import id_series
-from fts_batch._sparse import column_sizes, csr, rows_of
+from fts_batch._sparse import column_sizes, csr, keep_columns, rows_of
 from fts_batch._storage import PathLike, Saved, load, save
 from fts_batch._strings import StringTable
 from fts_batch.index._build import field_names, from_frames, from_matrices
@@ -20,6 +21,9 @@ from fts_batch.index._files import from_saved, to_save
 from fts_batch.index._stats import CorpusStats
 from fts_batch.index._update import joined, without
 from fts_batch.text._analyzer import Analyzer, checked_analyzer
+from fts_batch.text._compounds import WHOLE
+from fts_batch.text._counting import discount_pieces
+from fts_batch.text._lexicon import Lexicon, analyse_words, plain_lexicon
 
 
 class Index:
@@ -203,6 +207,30 @@ class Index:
     def _term_table(self) -> StringTable:
         vocabulary = self._contents.terms.vocabulary
         return self.stats._table if self.stats._terms is vocabulary else StringTable(vocabulary)
+
+    @cached_property
+    def _lexicon(self) -> Lexicon:
+        """The terms of each word as written."""
+        if (words := self._contents.words) is None:
+            return plain_lexicon(0)
+        lexicon, vocabulary = analyse_words(words.vocabulary, self.analyzer)
+        lexicon = lexicon.renumbered(self._term_table.find(vocabulary))
+        return lexicon.where(lexicon.terms >= 0)  # Another version of the stemmer may give terms that are not here.
+
+    @cached_property
+    def _compounds(self) -> dict[str, sparse.csr_array]:
+        """For each field, the counts of those words as written that have pieces."""
+        if (words := self._contents.words) is None:
+            return dict.fromkeys(self.fields, sparse.csr_array((len(self), 0), dtype=np.int32))
+        has_pieces = np.diff(self._lexicon.where(self._lexicon.roles != WHOLE).indptr) > 0
+        numbers = np.where(has_pieces, np.arange(len(has_pieces)), -1)
+        return {field: keep_columns(bags, numbers, len(numbers)) for field, bags in words.fields.items()}
+
+    def _discounted(self, field: str, piece_weight: float) -> sparse.csr_array:
+        """The field's counts, with the pieces of compounds counting `piece_weight` each."""
+        if piece_weight == 1:
+            return self.counts(field)
+        return discount_pieces(self.counts(field), self._compounds[field], self._lexicon, piece_weight, 1)
 
     def _scored_as(self, stats: CorpusStats) -> "Index":
         """These documents as part of another corpus: how unindexed text and shards get that corpus's scores."""

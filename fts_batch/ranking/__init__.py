@@ -1,5 +1,11 @@
 """How good is a ranking, and how is it made better?"""
 
+from fts_batch.ranking._evaluate import compare, evaluate
+from fts_batch.ranking._features import features
 from fts_batch.ranking._fuse import fuse
+from fts_batch.ranking._pagerank import pagerank
+from fts_batch.ranking._reranker import Reranker
+from fts_batch.ranking._rm3 import RM3
+from fts_batch.ranking._tune import tune
 
-__all__ = ["fuse"]
+__all__ = ["RM3", "Reranker", "compare", "evaluate", "features", "fuse", "pagerank", "tune"]

@@ -56,6 +56,8 @@ class BM25F:
     variant : {"lucene", "robertson", "atire", "bm25l", "bm25+"}
     delta : float, optional
         For ``"bm25l"`` (default 0.5) and ``"bm25+"`` (default 1).
+    piece_weight : float
+        What a piece of a compound counts for beside a whole word, up to 1, in documents and in queries.
     dtype : {"float32", "float64"}
         The type of the scores.
     n_jobs : int, optional
@@ -81,12 +83,13 @@ class BM25F:
         k1: float = 1.5,
         variant: str = "lucene",
         delta: float | None = None,
+        piece_weight: float = 1.0,
         dtype: Any = "float32",
         n_jobs: int | None = None,
         progress: bool | None = None,
     ) -> None:
         self._index = checked_index(index)
-        self._parameters = checked_parameters(index.fields, weights, b, k1, variant, delta)
+        self._parameters = checked_parameters(index.fields, weights, b, k1, variant, delta, piece_weight)
         thread_count(n_jobs)
         self._dtype, self._n_jobs, self._progress = float_type(dtype), n_jobs, progress
 
@@ -225,7 +228,7 @@ class BM25F:
         return BM25F(index, **self.params | options | changes)
 
     def _analyse(self, texts: Texts, name: Any) -> AnalysedQueries:
-        return AnalysedQueries(texts, name, self._index, self._dtype, self._n_jobs)
+        return AnalysedQueries(texts, name, self._index, self._parameters.piece_weight, self._dtype, self._n_jobs)
 
     def _analyse_rows(self, queries: pd.Series) -> tuple[Array, AnalysedQueries]:
         """Analyse each distinct query once, and give each row's place among them."""
@@ -254,3 +257,9 @@ class BM25F:
     def _search(self, vectors: Rows, limits: Array, filters: Filters, matching: Matching, ranked: bool) -> Hits:
         options: dict[str, Any] = {"ranked": ranked, "n_jobs": self._n_jobs, "progress": self._progress}
         return search(vectors, self._weights, self._postings, limits, filters, matching, **options)
+
+
+def checked_bm25f(bm25: Any) -> BM25F:
+    if not isinstance(bm25, BM25F):
+        raise TypeError(f"bm25 must be an fts_batch.BM25F, as from BM25F(index); got {type(bm25).__name__}.")
+    return bm25

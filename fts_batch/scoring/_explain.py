@@ -20,7 +20,7 @@ def explain(index: Index, parameters: Parameters, vectors: Rows, queries: Array,
     docs, terms = docs[pairs], vectors.indices[entries]
     tf, norms = np.zeros((2, len(pairs), len(fields)))
     for number, field in enumerate(fields if len(pairs) else ()):
-        tf[:, number] = index.counts(field)[docs, terms]
+        tf[:, number] = index._discounted(field, parameters.piece_weight)[docs, terms]
         norms[:, number] = length_norm(index.lengths(field)[docs], averages[field], parameters.b[field])
     weights = np.array([parameters.weights[field] for field in fields])
     norm_tf = np.divide(tf, norms, out=np.zeros_like(tf), where=tf > 0)
@@ -32,7 +32,7 @@ def explain(index: Index, parameters: Parameters, vectors: Rows, queries: Array,
     table = {
         "term": index.terms.take(terms[rows]),
         "field": pd.Index(fields).take(columns),
-        "tf": tf[rows, columns].astype(index.counts(fields[0]).dtype),
+        "tf": tf[rows, columns].astype(index.counts(fields[0]).dtype if parameters.piece_weight == 1 else float),
         "norm_tf": norm_tf[rows, columns],
         "weight": weights[columns],
         "idf": idf,

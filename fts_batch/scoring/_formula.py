@@ -53,6 +53,7 @@ class Parameters(NamedTuple):
     k1: float
     variant: str
     delta: float | None
+    piece_weight: float
 
     @property
     def curve(self) -> Curve:
@@ -60,7 +61,9 @@ class Parameters(NamedTuple):
         return Curve(self.k1, shift=delta) if self.variant == "bm25l" else Curve(self.k1, bonus=delta)
 
 
-def checked_parameters(fields: list[str], weights: Any, b: Any, k1: Any, variant: Any, delta: Any) -> Parameters:
+def checked_parameters(
+    fields: list[str], weights: Any, b: Any, k1: Any, variant: Any, delta: Any, piece_weight: Any
+) -> Parameters:
     variant = one_of("variant", variant, IDF)
     if delta is not None and variant not in _DEFAULT_DELTA:
         raise ValueError(f"delta applies only to the variants 'bm25l' and 'bm25+', not {variant!r}. Leave it out.")
@@ -73,6 +76,7 @@ def checked_parameters(fields: list[str], weights: Any, b: Any, k1: Any, variant
         k1=number("k1", k1),
         variant=variant,
         delta=_DEFAULT_DELTA.get(variant) if delta is None else number("delta", delta),
+        piece_weight=number("piece_weight", piece_weight, 0.001, 1),
     )
 
 

@@ -21,7 +21,11 @@ def term_idf(index: Index, variant: str) -> Array:
 
 def weigh(index: Index, parameters: Parameters, dtype: np.dtype[Any], n_jobs: int | None) -> Rows:
     """Documents x terms, with an entry wherever tf~ is above 0. It shares the index's own pattern if it can."""
-    fields = {field: index.counts(field) for field, weight in parameters.weights.items() if weight > 0}
+    fields = {
+        field: index._discounted(field, parameters.piece_weight)
+        for field, weight in parameters.weights.items()
+        if weight > 0
+    }
     if not fields:
         return Rows(np.zeros(len(index) + 1, np.int32), np.empty(0, np.int32), np.empty(0, dtype))
     pattern = index.counts() if len(fields) == len(index.fields) else summed(fields.values())

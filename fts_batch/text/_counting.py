@@ -13,6 +13,7 @@ from fts_batch._sparse import Rows, rows_of, stack
 from fts_batch._strings import buffers, intern, renumber, unify
 from fts_batch._threads import fenceposts, in_threads, weighted_chunks
 from fts_batch.text._analyzer import Analyzer
+from fts_batch.text._compounds import WHOLE
 from fts_batch.text._lexicon import Lexicon
 from fts_batch.text._words import find_words
 
@@ -82,6 +83,16 @@ def count_terms(
 
     chunks = weighted_chunks(bags.indptr, _CHUNK_ENTRIES, max_rows=1 << (63 - term_bits - count_bits))
     return stack(in_threads(count, chunks, n_jobs), n_terms), lengths
+
+
+def discount_pieces(
+    counts: sparse.csr_array, bags: sparse.csr_array, lexicon: Lexicon, piece_weight: float, n_jobs: int | None
+) -> sparse.csr_array:
+    """What `count_terms` gave, with the pieces of compounds counting `piece_weight` each. The pattern stays."""
+    if piece_weight == 1:
+        return counts
+    pieces, _ = count_terms(bags, lexicon.where(lexicon.roles != WHOLE), counts.shape[1], n_jobs)
+    return counts - (1 - piece_weight) * pieces
 
 
 @kernel

@@ -141,6 +141,11 @@ def test_no_rows_still_give_columns(run):
 def test_a_beir_folder(run, beir):
     run("index beir --out index")
     assert table(run("search index beir"))[["qid", "docno"]].to_numpy().tolist() == [["5", "1"]]
+    run("search index beir --out run.trec")
+    assert run("evaluate run.trec beir -m RR -m P@2").stdout == "measure,mean\nRR,1.0\nP@2,0.5\n"
+    Path("other.csv").write_text("qid,docno,score\n5,2,9\n5,1,3\n")
+    assert run("evaluate other.csv beir -m RR --per-query").stdout == "qid,RR\n5,0.5\n"
+    assert run("evaluate run.trec beir --baseline other.csv").stdout.splitlines()[2].startswith("run,1.0,1,0,0,1.0,5")
 
 
 def test_a_markdown_folder_with_spelling_topics_and_info(run):

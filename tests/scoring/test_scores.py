@@ -18,6 +18,7 @@ options = st.fixed_dictionaries(
     {
         "weights": st.dictionaries(st.sampled_from(["title", "body"]), st.sampled_from([0, 0.5, 5])),
         "b": st.dictionaries(st.sampled_from(["title", "body"]), st.sampled_from([0, 0.3, 1])),
+        "piece_weight": st.sampled_from([1, 0.25]),
         "k1": st.sampled_from([0, 1.2, 9]),
         "variant": st.sampled_from(["lucene", "robertson", "atire", "bm25l", "bm25+"]),
     }

@@ -1,0 +1,58 @@
+"""``fts-batch evaluate``."""
+
+import click
+import pandas as pd
+import pyarrow as pa
+
+import fts_batch as fts
+from fts_batch.cli import _options
+from fts_batch.cli._streams import emit, ids_like
+from fts_batch.io._beir import beir_file
+from fts_batch.io._writers import output_format
+
+
+@click.command()
+@click.argument("run")
+@click.argument("qrels")
+@click.option(
+    "--measure", "-m", "measures", multiple=True, default=["nDCG@10"], show_default=True, help="May be repeated."
+)
+@click.option("--per-query", is_flag=True, help="A row for each query, in place of the means.")
+@click.option("--baseline", help="Another run to compare with, on the first measure.")
+@click.option("--qid", help="The column of query ids, in tables.")
+@click.option("--doc", help="The column of document ids, in tables.")
+@_options.out
+@_options.encoding
+def evaluate(
+    run: str,
+    qrels: str,
+    measures: tuple[str, ...],
+    per_query: bool,
+    baseline: str | None,
+    qid: str | None,
+    doc: str | None,
+    out: str | None,
+    encoding: str,
+) -> None:
+    """Measure a RUN against the judgments in QRELS: TREC files, tables, or a BEIR folder."""
+    output_format(out, is_run=False)
+    if baseline and per_query:
+        raise click.UsageError("Give either --baseline or --per-query.")
+
+    def read_run(path: str) -> pd.DataFrame:
+        return _with_text_ids(fts.io.read_run(path, qid=qid, doc=doc, encoding=encoding))
+
+    judgments = _with_text_ids(
+        fts.io.read_qrels(beir_file(qrels, "qrels") or qrels, qid=qid, doc=doc, encoding=encoding)
+    )
+    if baseline:
+        table = fts.compare({"baseline": read_run(baseline), "run": read_run(run)}, judgments, measures[0])
+        table = table.assign(won=table.won.str.join(" "), lost=table.lost.str.join(" "))
+    else:
+        table = fts.evaluate(read_run(run), judgments, measures, per_query=per_query)
+        table = table if per_query else table.rename_axis("measure").to_frame("mean")
+    emit([pa.Table.from_pandas(table.reset_index())], out)
+
+
+def _with_text_ids(frame: pd.DataFrame) -> pd.DataFrame:
+    return frame.assign(qid=ids_like(frame.qid, text=True), docno=ids_like(frame.docno, text=True))

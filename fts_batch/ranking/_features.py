@@ -1,0 +1,104 @@
+"""Named ranking features for pairs."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fts_batch._checks import require_memory
+from fts_batch._columns import column
+from fts_batch._jit import Array
+from fts_batch._runs import pair_docs
+from fts_batch.ranking._lexical import OF_EACH_FIELD, lexical_features
+from fts_batch.scoring._bm25f import BM25F, checked_bm25f
+
+
+def features(
+    pairs: pd.DataFrame,
+    bm25: BM25F,
+    *,
+    scorers: Mapping[str, Any] | None = None,
+    priors: pd.DataFrame | pd.Series | None = None,
+    query: str = "query",
+    doc: str | None = None,
+) -> pd.DataFrame:
+    """A float column for each feature of each pair. Every value depends on its row alone.
+
+    Parameters
+    ----------
+    pairs : DataFrame
+    bm25 : BM25F
+    scorers : dict, optional
+        Names for anything with ``score(pairs)``. It gets the pairs with ``query`` and the index's id column.
+    priors : DataFrame, optional
+        Numbers for each document, indexed by id. A document that it lacks gets NaN.
+    query, doc : str
+        As for `BM25F.score`.
+
+    Returns
+    -------
+    DataFrame
+        ``bm25f``; for each field, ``<field>_bm25``, ``_length``, ``_query_coverage`` (the share of the query's
+        words that it holds), ``_field_coverage`` (the share of its words that the query holds) and
+        ``_same_words`` (1 if both are whole); ``query_length`` and ``query_idf``; then the scorers and priors.
+    """
+    extractor = Extractor(bm25, scorers, priors)
+    docs = pair_docs(pairs, bm25._ids, doc, "raise", bm25._n_jobs)
+    return extractor.frame(extractor.named(pairs, query, doc), docs)
+
+
+class Extractor:
+    """A checked set of features."""
+
+    def __init__(self, bm25: BM25F, scorers: Any, priors: Any) -> None:
+        self.bm25 = checked_bm25f(bm25)
+        self._scorers = {} if scorers is None else scorers
+        if not isinstance(self._scorers, Mapping) or not all(hasattr(own, "score") for own in self._scorers.values()):
+            raise TypeError('scorers must map names to objects with score(pairs), as in {"rm3": fts.RM3(bm25)}.')
+        self._priors = {} if priors is None else _by_document(priors, bm25)
+        by_field = (f"{field}_{feature}" for field in bm25.index.fields for feature in OF_EACH_FIELD)
+        self.names = ["bm25f", *by_field, "query_length", "query_idf", *self._scorers, *self._priors]
+        if repeated := [name for place, name in enumerate(self.names) if name in self.names[:place]]:
+            raise ValueError(f"Two features would be named {repeated[0]!r}. Rename the scorer, prior or field.")
+
+    def named(self, pairs: pd.DataFrame, query: str, doc: str | None) -> pd.DataFrame:
+        """`pairs` with the usual column names, which other scorers expect."""
+        named = pairs.copy(deep=False)
+        named["query"] = column(pairs, query, "pairs", "query=")
+        if doc is not None:
+            named[self.bm25._ids.labels.name] = pairs[doc]
+        return named
+
+    def frame(self, pairs: pd.DataFrame, docs: Array, with_extras: bool = True) -> pd.DataFrame:
+        """The features of `pairs`, which has the usual column names, and whose documents are at the rows `docs`."""
+        bm25, dtype = self.bm25, self.bm25._dtype
+        size = len(docs) * len(self.names) * dtype.itemsize
+        require_memory(size, f"The features of {len(docs):,} pairs", "Pass the pairs in chunks.")
+        codes, analysed = bm25._analyse_rows(column(pairs, "query", "pairs", "query="))
+        columns = lexical_features(bm25, analysed, codes, docs)
+        for name, scorer in self._scorers.items() if with_extras else ():
+            columns[name] = np.asarray(scorer.score(pairs.copy(deep=False)) if len(docs) else (), dtype)
+            if columns[name].shape != docs.shape:
+                raise ValueError(f"scorers[{name!r}] gave shape {columns[name].shape} for {len(docs):,} pairs.")
+        columns |= {name: values[docs] for name, values in self._priors.items() if with_extras}
+        return pd.DataFrame(columns, pairs.index, copy=False)
+
+
+def _by_document(priors: Any, bm25: BM25F) -> dict[Any, Array]:
+    if isinstance(priors, pd.Series):
+        priors = priors.to_frame("prior" if priors.name is None else priors.name)
+    if not isinstance(priors, pd.DataFrame):
+        raise TypeError(f"priors must be a DataFrame of numbers, indexed by document id; got {type(priors).__name__}.")
+    if priors.index.has_duplicates:
+        raise ValueError(f"priors has the id {priors.index[priors.index.duplicated()].tolist()[0]!r} twice. Drop one.")
+    rows = bm25._ids.find(priors.index.to_series(name="the index of priors"))
+    if len(bm25.index) and not (rows >= 0).any():
+        raise ValueError("priors shares no id with the index. Give it the ids with .set_index(id_column).")
+    columns = {}
+    for name in priors.columns:
+        if not pd.api.types.is_numeric_dtype(values := column(priors, name, "priors", "priors")):
+            raise TypeError(f"priors[{name!r}] is {values.dtype}. Turn it into numbers, such as an age or a 0/1 flag.")
+        columns[name] = np.full(len(bm25.index), np.nan, bm25._dtype)
+        columns[name][rows[rows >= 0]] = values.to_numpy(np.float64, na_value=np.nan)[rows >= 0]
+    return columns

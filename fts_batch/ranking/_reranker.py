@@ -1,0 +1,242 @@
+"""Re-ordering BM25F's candidates by their features."""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from fts_batch._checks import one_of, whole_number
+from fts_batch._columns import column, texts_of
+from fts_batch._ids import Ids
+from fts_batch._jit import Array
+from fts_batch._runs import (
+    Filters,
+    Queries,
+    Selection,
+    best_of,
+    no_filters,
+    pair_docs,
+    read_filters,
+    read_queries,
+    run_frame,
+)
+from fts_batch._sparse import row_numbers
+from fts_batch._storage import PathLike, load, save
+from fts_batch._threads import even_chunks
+from fts_batch.ranking._features import Extractor
+from fts_batch.ranking._judgments import assign_folds, judgments_for
+from fts_batch.ranking._linear import Linear, fit_linear
+from fts_batch.scoring import BM25F
+
+_PAIRS_PER_CHUNK = 1 << 18
+
+
+class _Candidates(NamedTuple):
+    """Distinct pairs, sorted by query: the rows of their queries in `qids` and `texts`, and of their documents."""
+
+    qids: Ids
+    texts: pd.Series
+    queries: Array
+    docs: Array
+
+
+class Reranker:
+    """A scorer that re-orders BM25F's top candidates by their `features`.
+
+    Until `fit`, it lifts the page whose title the query covers, by a fixed rule::
+
+        score = bm25f * (1 + (title_query_coverage * title_field_coverage) ** 4)
+
+    Parameters
+    ----------
+    bm25 : BM25F
+    depth : int
+        How many candidates to take for each query.
+    scorers, priors
+        Further features to learn from, as for `features`.
+    title : str, optional
+        The field for the rule. By default ``"title"``, or else the shortest field.
+    """
+
+    def __init__(
+        self,
+        bm25: BM25F,
+        *,
+        depth: int = 50,
+        scorers: Mapping[str, Any] | None = None,
+        priors: pd.DataFrame | pd.Series | None = None,
+        title: str | None = None,
+    ) -> None:
+        self._extractor, self._bm25, self.index = Extractor(bm25, scorers, priors), bm25, bm25.index
+        lengths = self.index.stats.avg_length
+        default = min(lengths, key=lambda field: (field.lower() != "title", lengths[field] or np.inf))
+        self._depth, self._title = whole_number("depth", depth), one_of("title", title or default, lengths)
+        self._model: Linear | None = None
+
+    def fit(
+        self,
+        queries: Queries,
+        qrels: pd.DataFrame,
+        *,
+        candidates: pd.DataFrame | None = None,
+        query: str = "query",
+        qid: str = "qid",
+        doc: str | None = None,
+    ) -> "Reranker":
+        """Learn from judgments. A candidate that was not judged counts as not relevant.
+
+        `candidates` is a frame of query ids and document ids, such as a log, to learn on in place of a search.
+        """
+        pairs = self._candidates(*read_queries(queries, query, qid), candidates, doc)
+        labels = judgments_for(qrels, pairs.qids, self._bm25._ids, doc).labels_of(pairs.queries, pairs.docs)
+        if (model := fit_linear(self._inputs(self._frame(pairs), pairs.docs), labels, pairs.queries)) is None:
+            raise ValueError("No query has candidates with different labels. Raise depth, or judge more of them.")
+        self._model = model
+        return self
+
+    def cross_validate(
+        self,
+        queries: Queries,
+        qrels: pd.DataFrame,
+        *,
+        folds: int = 5,
+        candidates: pd.DataFrame | None = None,
+        random_state: int | None = 42,
+        query: str = "query",
+        qid: str = "qid",
+        doc: str | None = None,
+    ) -> pd.DataFrame:
+        """A run in which each query is ranked by a model that never saw it. This re-ranker is left as it is."""
+        pairs = self._candidates(*read_queries(queries, query, qid), candidates, doc)
+        judgments = judgments_for(qrels, pairs.qids, self._bm25._ids, doc)
+        fold_of = assign_folds(len(pairs.qids), np.unique(judgments.queries), folds, random_state)[pairs.queries]
+        inputs, labels = self._inputs(self._frame(pairs), pairs.docs), judgments.labels_of(pairs.queries, pairs.docs)
+        scores = inputs[:, 0].copy()
+        for held_out in (fold_of == fold for fold in range(folds)):
+            if model := fit_linear(inputs[~held_out], labels[~held_out], pairs.queries[~held_out]):
+                scores[held_out] = model.predict(inputs[held_out])
+        return self._run(pairs, scores.astype(self._bm25._dtype))
+
+    def score(
+        self,
+        pairs: pd.DataFrame,
+        *,
+        query: str = "query",
+        doc: str | None = None,
+        missing: Literal["raise", "nan"] = "raise",
+    ) -> pd.Series:
+        """Score each row's query against its document. The arguments are as for `BM25F.score`."""
+        docs = pair_docs(pairs, self._bm25._ids, doc, missing, self._bm25._n_jobs)
+        scores, known = np.full(len(docs), np.nan, self._bm25._dtype), docs >= 0
+        scores[known] = self._scores(self._extractor.named(pairs, query, doc)[known], docs[known])
+        return pd.Series(scores, pairs.index, name="score")
+
+    def search(
+        self,
+        queries: Queries,
+        k: int = 10,
+        *,
+        query: str = "query",
+        qid: str = "qid",
+        doc: str | None = None,
+        include: Selection = None,
+        exclude: Selection = None,
+    ) -> pd.DataFrame:
+        """The best `k` of BM25F's top ``max(depth, k)``. The arguments are as for `BM25F.search`."""
+        (qids, texts), k = read_queries(queries, query, qid), whole_number("k", k)
+        pairs = self._searched(
+            qids, texts, max(self._depth, k), read_filters(include, exclude, qids, self._bm25._ids, doc)
+        )
+        return self._run(pairs, self._scores(self._frame(pairs), pairs.docs), k)
+
+    def rerank(
+        self, run: pd.DataFrame, queries: Queries, *, query: str = "query", qid: str = "qid", doc: str | None = None
+    ) -> pd.DataFrame:
+        """Score and order all the rows of a run, from any source."""
+        pairs = self._listed(*read_queries(queries, query, qid), run, "run", doc)
+        return self._run(pairs, self._scores(self._frame(pairs), pairs.docs))
+
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+        """Write what was learned to a folder. The index, scorers and priors are not part of it."""
+        settings = {"depth": self._depth, "title": self._title, "bm25": self._bm25.params}
+        arrays = self._model._asdict() if self._model else {}
+        save(path, "Reranker", settings | {"features": self._extractor.names}, arrays, overwrite)
+
+    @classmethod
+    def load(
+        cls,
+        path: PathLike,
+        bm25: BM25F,
+        *,
+        scorers: Mapping[str, Any] | None = None,
+        priors: pd.DataFrame | pd.Series | None = None,
+    ) -> "Reranker":
+        """Open a saved re-ranker. It needs the fields, scorers and priors that it was saved with."""
+        saved, extractor = load(path, "Reranker", lambda saved: saved, mmap=False), Extractor(bm25, scorers, priors)
+        settings = saved.settings
+        if differing := set(settings["features"]) ^ set(extractor.names):
+            raise ValueError(
+                f"{path} was saved with other features: {sorted(map(str, differing))} differ. Pass the same fields, "
+                "scorers and priors."
+            )
+        reranker = cls(bm25, depth=settings["depth"], scorers=scorers, priors=priors, title=settings["title"])
+        reranker._extractor.names = settings["features"]
+        if saved.arrays:
+            reranker._model = Linear(*map(saved.numbers, Linear._fields))
+            if settings["bm25"] != bm25.params:
+                warnings.warn(f"{path} was fitted on a BM25F with other parameters: {settings['bm25']}.", stacklevel=2)
+        return reranker
+
+    def _candidates(self, qids: Ids, texts: pd.Series, listed: pd.DataFrame | None, doc: str | None) -> _Candidates:
+        if listed is None:
+            return self._searched(qids, texts, self._depth, no_filters(len(qids)))
+        asked = qids.find(column(listed, qids.labels.name, "candidates", "qid=")) >= 0
+        return self._listed(qids, texts, listed[asked], "candidates", doc)
+
+    def _searched(self, qids: Ids, texts: pd.Series, depth: int, filters: Filters) -> _Candidates:
+        hits = self._bm25._hits(self._bm25._analyse(texts_of(texts), texts.name).vectors, qids, depth, filters)
+        return _Candidates(qids, texts, row_numbers(hits.indptr), hits.docs.astype(np.int64))
+
+    def _listed(self, qids: Ids, texts: pd.Series, frame: pd.DataFrame, what: str, doc: str | None) -> _Candidates:
+        ids = self._bm25._ids
+        queries = qids.require(column(frame, qids.labels.name, what, "qid="), "Add it there.", "among the queries")
+        docs = ids.require(column(frame, ids.labels.name if doc is None else doc, what, "doc="), "Drop those rows.")
+        return _Candidates(qids, texts, *np.divmod(np.unique((queries << 32) + docs), 1 << 32))
+
+    def _frame(self, pairs: _Candidates) -> pd.DataFrame:
+        docs = self._bm25._ids.take(pairs.docs)
+        columns = {pairs.qids.labels.name: pairs.qids.take(pairs.queries), docs.name: docs}
+        return pd.DataFrame(columns | {"query": pairs.texts.iloc[pairs.queries].reset_index(drop=True)})
+
+    def _run(self, pairs: _Candidates, scores: Array, k: int | None = None) -> pd.DataFrame:
+        hits = best_of(pairs.queries, pairs.docs, scores, len(pairs.qids), k or len(scores))
+        return run_frame(hits, pairs.qids, self._bm25._ids, self._bm25._n_jobs)
+
+    def _scores(self, pairs: pd.DataFrame, docs: Array) -> Array:
+        def scored(rows: slice) -> Array:
+            if self._model is None:
+                return self._rule(self._extractor.frame(pairs.iloc[rows], docs[rows], with_extras=False))
+            return self._model.predict(self._inputs(pairs.iloc[rows], docs[rows]))
+
+        return np.concatenate(list(map(scored, even_chunks(len(docs), _PAIRS_PER_CHUNK))), dtype=self._bm25._dtype)
+
+    def _rule(self, table: pd.DataFrame) -> Array:
+        covered = table[f"{self._title}_query_coverage"] * table[f"{self._title}_field_coverage"]
+        return table["bm25f"].to_numpy() * (1 + np.square(np.square(covered.to_numpy())))
+
+    def _inputs(self, pairs: pd.DataFrame, docs: Array) -> Array:
+        """The model's inputs: the rule's score, and each feature alone and weighted by how name-like the query is.
+
+        BM25 scores are divided by the query's idf, which puts all queries on one scale. Saved models rely on this.
+        """
+        table = self._extractor.frame(pairs, docs)[self._extractor.names].astype(np.float64)
+        scale, fields = table["query_idf"].mask(table["query_idf"] == 0, 1), self.index.fields
+        for name in ("bm25f", *(f"{field}_bm25" for field in fields)):
+            table[name] /= scale
+        for name in (f"{field}_length" for field in fields):
+            table[name] = np.log1p(table[name])
+        shortness = 1 / np.maximum(table["query_length"].to_numpy(), 1)
+        values = table.drop(columns=["query_length", "query_idf"]).to_numpy()
+        return np.column_stack([self._rule(table), values, values * shortness[:, None]])

@@ -1,0 +1,112 @@
+"""Searching for BM25F's parameters."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fts_batch._checks import whole_number
+from fts_batch._columns import texts_of
+from fts_batch._runs import Hits, Queries, best_of, no_filters, ranks, read_queries, run_frame
+from fts_batch._sparse import row_numbers
+from fts_batch._threads import in_threads
+from fts_batch.ranking._judgments import Judge, assign_folds, judgments_for
+from fts_batch.scoring._bm25f import BM25F, checked_bm25f
+
+_DEPTH_WITHOUT_CUTOFF = 1000
+# The farthest that a trial goes from the given parameters: a factor for a weight and for k1, and a step for b.
+_WEIGHT_REACH, _K1_REACH, _B_REACH = 12.0, 3.0, 0.8
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """What `tune` found.
+
+    Attributes
+    ----------
+    scorer, params
+        The best setting over all the queries, as a BM25F and as its keyword arguments.
+    cv_run, cv_score
+        Each query searched with the setting that was best on the other folds, and that run's mean measure.
+    trials : DataFrame
+        Every setting, with its ``score`` over all the queries. The first is the one given.
+    """
+
+    params: dict[str, Any]
+    cv_score: float
+    scorer: BM25F = field(repr=False)
+    cv_run: pd.DataFrame = field(repr=False)
+    trials: pd.DataFrame = field(repr=False)
+
+
+def tune(
+    bm25: BM25F,
+    queries: Queries,
+    qrels: pd.DataFrame,
+    *,
+    measure: str = "nDCG@10",
+    folds: int = 5,
+    n_trials: int = 100,
+    random_state: int | None = 42,
+    query: str = "query",
+    qid: str = "qid",
+    doc: str | None = None,
+) -> Tuning:
+    """Try field weights, each b and k1 around those of `bm25`, with no re-index. Needs the ``eval`` extra.
+
+    The settings are drawn before any is measured, so cross-validation leaks nothing and costs no more searches.
+    Quote ``cv_score``: the best trial's own score is flattered by having been picked.
+    """
+    ids, (qids, texts) = checked_bm25f(bm25)._ids, read_queries(queries, query, qid)
+    judge = Judge(judgments_for(qrels, qids, ids, doc), [measure])
+    fold_of = assign_folds(len(qids), judge.queries, folds, random_state)
+    settings = _settings(bm25, whole_number("n_trials", n_trials), np.random.default_rng(random_state))
+    vectors = bm25._analyse(texts_of(texts), query).vectors
+
+    def search(setting: dict[str, Any]) -> Hits:
+        scorer = bm25._with(bm25.index, progress=False, **setting)
+        return scorer._hits(vectors, qids, judge.depth or _DEPTH_WITHOUT_CUTOFF, no_filters(len(qids)))
+
+    def measured(setting: dict[str, Any]) -> Any:
+        hits = search(setting)
+        return judge(row_numbers(hits.indptr), hits.docs, ranks(hits.indptr)).iloc[:, 0]
+
+    scores = np.array(in_threads(measured, settings, 1, bm25._progress, "Tuning"))
+    chosen = np.array([scores[:, fold_of[judge.queries] != fold].mean(axis=1).argmax() for fold in range(folds)])[
+        fold_of
+    ]
+    parts = []
+    for trial in np.unique(chosen):
+        hits = search(settings[trial])
+        owners = row_numbers(hits.indptr)
+        parts.append([values[chosen[owners] == trial] for values in (owners, hits.docs, hits.scores)])
+    owners, docs, values = map(np.concatenate, zip(*parts, strict=True))
+    scorer = bm25._with(bm25.index, **settings[scores.mean(axis=1).argmax()])
+    return Tuning(
+        params=scorer.params,
+        cv_score=float(scores[chosen[judge.queries], np.arange(len(judge.queries))].mean()),
+        scorer=scorer,
+        cv_run=run_frame(best_of(owners, docs, values, len(qids), len(docs)), qids, ids),
+        trials=pd.json_normalize(settings, sep="_").assign(score=scores.mean(axis=1)),
+    )
+
+
+def _settings(bm25: BM25F, count: int, random: np.random.Generator) -> list[dict[str, Any]]:
+    """The given setting, and others ever farther from it. Scaling all weights is what k1 does, so one stays."""
+    start, lengths = bm25.params, bm25.index.stats.avg_length
+    longest = max(lengths, key=lengths.__getitem__)
+    settings = [{name: start[name] for name in ("weights", "b", "k1")}]
+    for radius in np.linspace(1, 0.4, count - 1)[::-1]:
+        steps = iter(random.uniform(-radius, radius, 2 * len(lengths) + 1).tolist())
+        weights = {
+            field: _rounded((weight or 1) * _WEIGHT_REACH ** (next(steps) * (field != longest)))
+            for field, weight in start["weights"].items()
+        }
+        b = {field: round(min(max(own + _B_REACH * next(steps), 0), 1), 2) for field, own in start["b"].items()}
+        settings.append({"weights": weights, "b": b, "k1": _rounded((start["k1"] or 1) * _K1_REACH ** next(steps))})
+    return settings
+
+
+def _rounded(value: float) -> float:
+    return float(f"{value:.3g}")

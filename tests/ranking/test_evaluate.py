@@ -1,0 +1,55 @@
+import math
+
+import pandas as pd
+import pytest
+
+from fts_batch import compare, evaluate
+
+QRELS = pd.DataFrame({"qid": ["q1", "q1", "q2"], "docno": ["a", "b", "a"], "label": [2, 1, 1]})
+RUN = pd.DataFrame({"qid": ["q1", "q1", "q2"], "docno": ["b", "a", "a"], "score": 1.0, "rank": [1, 2, 1]})
+
+
+def test_the_order_is_that_of_rank():
+    ndcg = (1 + 2 / math.log2(3)) / (2 + 1 / math.log2(3))
+    values = evaluate(RUN[::-1], QRELS, ["nDCG@10", "P@2"], per_query=True)
+    assert values.to_dict() == {"nDCG@10": pytest.approx({"q1": ndcg, "q2": 1}), "P@2": {"q1": 1, "q2": 0.5}}
+    assert evaluate(RUN.rename(columns={"docno": "sku"}), QRELS)["nDCG@10"] == pytest.approx((ndcg + 1) / 2)
+
+
+def test_a_judged_query_without_results_counts_as_zero():
+    with pytest.warns(UserWarning, match=r"count as 0: 1\..*left out: 1\."):
+        assert evaluate(RUN.replace("q2", "q3"), QRELS, "RR@10")["RR@10"] == 0.5
+    with pytest.warns(UserWarning, match="count as 0: 2"):
+        assert evaluate(RUN[:0], QRELS, "AP")["AP"] == 0
+
+
+def test_no_shared_document_warns():
+    with pytest.warns(UserWarning, match="share no document id"):
+        evaluate(RUN.assign(docno=["x", "y", "z"]), QRELS)
+
+
+@pytest.mark.parametrize(
+    ("qrels", "measure", "message"),
+    [
+        (QRELS, "ndcg10", "unknown"),
+        (QRELS, "P@0", "unknown"),
+        (QRELS.assign(label=0.5), "AP", "whole numbers"),
+        (QRELS.assign(label=10**9), "AP", "whole numbers"),
+        (QRELS.assign(docno="a"), "AP", "again in row 1"),
+        (QRELS.assign(docno=[1, 2, 3]), "AP", "integer ids"),
+        (QRELS[:0], "AP", "empty"),
+    ],
+)
+def test_bad_input_gets_an_error_that_names_the_cause(qrels, measure, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        evaluate(RUN, qrels, [measure])
+
+
+@pytest.mark.parametrize(("n_wins", "p_value"), [(1, 1), (3, 2 / 2**3), (8, 2 / 2**8), (300, 0)])
+def test_few_wins_are_not_significant(n_wins, p_value):
+    qrels = pd.DataFrame({"qid": range(n_wins + 2), "docno": "a", "label": 1})
+    new = qrels.drop(columns="label").assign(score=1)
+    table = compare({"old": new.assign(docno=["x"] * n_wins + ["a"] * 2), "new": new}, qrels)
+    assert table.loc["new", ["mean", "wins", "ties", "losses"]].tolist() == [1, n_wins, 2, 0]
+    assert table.p_value.tolist() == pytest.approx([1, p_value], abs=1e-9)
+    assert sorted(table.won["new"]) == list(range(n_wins))

@@ -1,0 +1,83 @@
+from collections import Counter
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import pytest
+import reference
+from corpora import all_scores, analyzers, frames, scorer_of, texts
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+
+from fts_batch import BM25F, RM3, Index, features, pagerank
+
+
+@settings(max_examples=150)
+@given(frames, texts, analyzers, st.sampled_from([1, 0.5]))
+def test_lexical_features_follow_the_plain_rules(docs, query, analyzer, piece_weight):
+    index = Index.build(docs, ["title", "body"], analyzer=analyzer)
+    bm25 = BM25F(index, weights={"title": 3}, piece_weight=piece_weight)
+    table = features(pd.DataFrame({"query": query, "docno": docs.index}), bm25)
+    assert (table.bm25f == all_scores(bm25, query)).all()
+    asked = set(reference.terms(query, analyzer))
+    for field, other in (("title", "body"), ("body", "title")):
+        alone = reference.bm25f(docs, query, analyzer, {other: 0}, piece_weight=piece_weight)
+        assert_allclose(table[f"{field}_bm25"], alone, rtol=1e-5)
+        for text, row in zip(docs[field], table.filter(like=field).to_numpy(), strict=True):
+            words = reference.words(text, analyzer)
+            covered = sum(tokens[0] in asked or (bool(pieces) and asked >= set(pieces)) for tokens, pieces in words)
+            held, n_words = reference.words_held(query, text, analyzer)
+            shares = [held / max(n_words, 1), covered / max(len(words), 1)]
+            assert row[1:].tolist() == pytest.approx([len(words), *shares, shares == [1, 1]])
+            assert (table.query_length == n_words).all()
+
+
+def test_scorers_and_priors_follow_the_lexical_features():
+    pairs = pd.DataFrame({"q": ["oak elm oak", "oak"], "d": [1, 0]}, index=["x", "y"])
+    scorers = {"mine": SimpleNamespace(score=lambda pairs: pairs["query"].str.len() + pairs.docno)}
+    priors = pd.DataFrame({"is_api": [True]}, index=[1])
+    table = features(pairs, scorer_of("oak", "elm"), scorers=scorers, priors=priors, query="q", doc="d")
+    assert list(table.index) == ["x", "y"]
+    assert_allclose(table[["query_idf", "mine", "is_api"]], [[3 * np.log(2), 12, 1], [np.log(2), 3, np.nan]], rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"scorers": {"x": 1}}, "score"),
+        ({"scorers": {"x": SimpleNamespace(score=lambda pairs: [1, 2])}}, "shape"),
+        ({"priors": pd.DataFrame({"bm25f": [1]})}, "'bm25f'"),
+        ({"priors": pd.DataFrame({"kind": ["api"]})}, "numbers"),
+        ({"priors": pd.DataFrame({"age": [1]}, index=[9])}, "set_index"),
+    ],
+)
+def test_bad_extras_get_an_error_that_names_the_cause(options, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        features(pd.DataFrame({"query": ["oak"], "docno": [0]}), scorer_of("oak"), **options)
+
+
+def test_rm3_equals_a_plain_expansion(docs):
+    bm25, query = scorer_of(*docs.body, dtype="float64"), "w7 w30"
+    hits, model = bm25.search(query, 5), Counter()
+    for doc, score in zip(hits.docno, hits.score, strict=True):
+        for word in (words := docs.body[doc].split()):
+            model[word] += score / len(words)
+    df = bm25.index.stats.doc_freq
+    best = sorted(model, key=lambda word: -model[word] * np.log(1 + (400.5 - df[word]) / (df[word] + 0.5)))[:6]
+    added = sum(model[word] * all_scores(bm25, word) for word in best) / sum(model[word] for word in best)
+    rm3 = RM3(bm25, n_docs=5, n_terms=6, query_weight=0.3)
+    scores = all_scores(rm3, query)
+    assert_allclose(scores, 0.3 * all_scores(bm25, query) / 2 + 0.7 * added)
+    run = rm3.search(["", query, "zzz"], 20)
+    assert run.docno.tolist() == reference.ranking(scores, 20)
+    assert run.score.tolist() == scores[run.docno].tolist()
+    assert rm3.search([]).empty
+
+
+def test_pagerank_solves_its_equation():
+    pages = pd.DataFrame({"docno": list("abcd"), "links": [["b", "c", "b", "a"], ["c", "https://x"], ["a"], []]})
+    moves = np.array([[0, 0.5, 0.5, 0], [0, 0, 1, 0], [1, 0, 0, 0], [0.25] * 4])
+    assert_allclose(pagerank(pages, pages.docno), np.linalg.solve(np.eye(4) - 0.85 * moves.T, np.full(4, 0.15 / 4)))
+    with pytest.warns(UserWarning, match="No link"):
+        assert pagerank(pd.DataFrame({"source": ["x"], "target": ["y"]}), ["a", "b"]).tolist() == [0.5, 0.5]

@@ -1,0 +1,97 @@
+import numpy as np
+import pandas as pd
+import pytest
+from corpora import random_docs
+
+from fts_batch import BM25F, RM3, Index, Reranker, evaluate, tune
+
+
+@pytest.fixture(scope="module")
+def asked():
+    return pd.DataFrame({"qid": range(40), "query": random_docs(40, seed=3).title + " w2 w11"})
+
+
+@pytest.fixture(scope="module")
+def priors(index):
+    return pd.DataFrame({"fresh": np.random.default_rng(0).random(len(index))}, index.ids)
+
+
+@pytest.fixture(scope="module")
+def fresh_qrels(bm25, asked, priors):
+    """Of each query's top 20, the three freshest are relevant."""
+    run = bm25.search(asked, 20).join(priors, on="docno")
+    return run.sort_values("fresh").groupby("qid").tail(3)[["qid", "docno"]].assign(label=1)
+
+
+def ndcg(run, qrels):
+    return evaluate(run, qrels)["nDCG@10"]
+
+
+def test_tuning_finds_the_weight_that_made_the_judgments(index, asked):
+    qrels = BM25F(index, weights={"title": 8}).search(asked, 5)[["qid", "docno"]].assign(label=1)
+    tuned = tune(BM25F(index), asked, qrels, n_trials=40)
+    assert tuned.params["weights"]["title"] > 3
+    assert tuned.cv_score == pytest.approx(ndcg(tuned.cv_run, qrels))
+    assert tuned.trials.score[0] == pytest.approx(ndcg(BM25F(index).search(asked), qrels))
+    assert tuned.trials.score.max() == pytest.approx(ndcg(tuned.scorer.search(asked), qrels))
+    assert tuned.cv_score > tuned.trials.score[0] + 0.1
+    assert BM25F(index, **tuned.params).search(asked).equals(tuned.scorer.search(asked))
+
+
+@pytest.mark.parametrize("method", ["tune", "rerank"])
+def test_a_querys_own_judgments_do_not_reach_its_ranking(bm25, asked, priors, fresh_qrels, method):
+    def cv_run(qrels):
+        if method == "tune":
+            return tune(bm25, asked[:4], qrels, n_trials=20, folds=2).cv_run
+        return Reranker(bm25, priors=priors).cross_validate(asked, qrels)
+
+    other = pd.concat([fresh_qrels[fresh_qrels.qid > 0], bm25.search(asked[:1], 9)[["qid", "docno"]].assign(label=9)])
+    first, second = cv_run(fresh_qrels), cv_run(other)
+    assert first[first.qid == 0].equals(second[second.qid == 0])
+    assert not first.equals(second)
+
+
+@pytest.mark.parametrize("query", ["RunInstances", "run instances"])
+def test_the_rule_lifts_the_page_about_a_name(query):
+    docs = pd.DataFrame({"title": ["Launching", "RunInstances"], "body": ["RunInstances " * 20, "starts " * 20]})
+    bm25 = BM25F(Index.build(docs, ["title", "body"]), weights={"title": 5})
+    before, after = bm25.search(query), Reranker(bm25).search(query)
+    assert before.docno.tolist() == [0, 1]
+    assert after.docno.tolist() == [1, 0]
+    assert after.score.tolist() == [2 * before.score[1], before.score[0]]
+
+
+def test_a_prior_is_learned(bm25, asked, priors, fresh_qrels):
+    reranker = Reranker(bm25, depth=20, priors=priors)
+    assert ndcg(reranker.cross_validate(asked, fresh_qrels), fresh_qrels) > 0.9
+    assert ndcg(reranker.search(asked), fresh_qrels) < 0.5
+    logged = bm25.search(asked, 20)
+    assert ndcg(reranker.fit(asked[:20], fresh_qrels, candidates=logged).rerank(logged, asked), fresh_qrels) > 0.9
+
+
+def test_names_and_questions_are_told_apart(index, bm25, priors):
+    queries = pd.Series([f"w{n}" for n in range(30)] + [f"w{n} w{n + 1} w{n + 2} w{n + 3} w9" for n in range(30)])
+    run = bm25.search(queries, 15).join(priors, on="docno")
+    run["wanted"] = run.fresh.where(run.qid < 30, -run.fresh)
+    qrels = run.sort_values("wanted").groupby("qid").tail(2)[["qid", "docno"]].assign(label=1)
+    assert ndcg(Reranker(bm25, depth=15, priors=priors).cross_validate(queries, qrels), qrels) > 0.85
+
+
+def test_a_pair_has_one_score_and_keeps_it_when_saved(bm25, asked, priors, fresh_qrels, tmp_path):
+    extras = {"scorers": {"rm3": RM3(bm25)}, "priors": priors[5:]}
+    reranker = Reranker(bm25, **extras).fit(asked, fresh_qrels)
+    run = reranker.search(asked, 60)
+    some = run.merge(asked).sample(50, random_state=0)
+    assert reranker.score(some).equals(some.score)
+    assert reranker.search(["zzz"]).empty
+    reranker.save(tmp_path)
+    assert Reranker.load(tmp_path, bm25, **extras).search(asked, 60).equals(run)
+    with pytest.raises(ValueError, match="'rm3'"):
+        Reranker.load(tmp_path, bm25, priors=priors)
+
+
+def test_useless_judgments_are_refused(bm25, asked, fresh_qrels):
+    with pytest.raises(ValueError, match="no relevant document"):
+        Reranker(bm25).fit(asked, fresh_qrels.assign(docno=fresh_qrels.docno + "x"))
+    with pytest.raises(ValueError, match="folds=5"):
+        tune(bm25, asked[:3], fresh_qrels)
