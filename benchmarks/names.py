@@ -12,14 +12,20 @@ PARAMS = {
     "b": {"title": 0.3, "headers": 0.5, "code": 0.7, "body": 0.75},
     "k1": 1.2,
 }
-EXAMPLES = ["permission", "dynamodb partition key"]
+BEST_PRACTICE = "bp-partition-key-design.md"
+
+
+def examples(bm25: fts.BM25F) -> tuple[int, int]:
+    deep = bm25.search("dynamodb partition key", 1000)
+    n_api_pages = bm25.search("permission").docno.str.contains("/API_").sum()
+    return n_api_pages, deep["rank"][deep.docno.str.endswith(BEST_PRACTICE)].iloc[0]
 
 
 def api_names(pages: pd.DataFrame) -> pd.Series:
     """The CamelCase titles that only one API page has, by docno."""
     titles = pages.set_index("docno").title
     titles = titles[titles.index.str.contains(r"/API_[^/]*\.md$")].drop_duplicates(keep=False)
-    return titles[titles.str.fullmatch(r"[A-Za-z0-9]*[a-z][A-Z][A-Za-z0-9]*")]
+    return titles[titles.str.isalnum() & (titles.map(fts.Analyzer().tokenize).str.len() > 1)]
 
 
 def main() -> None:
@@ -44,16 +50,8 @@ def main() -> None:
         rows += [row(f"BM25F, {label}", bm25), row("with the unfitted `Reranker`", fts.Reranker(bm25))]
     header = ["", f"first for its name ({len(names)})", "for the name as words", "questions, nDCG@10"]
     publish("names", header, rows, options.write)
-    tops = {
-        label: bm25.search(EXAMPLES, 4).merge(pages).groupby("qid").title.agg("; ".join)
-        for label, bm25 in scorers.items()
-    }
-    publish(
-        "splitting",
-        ["top titles", *(f"`{query}`" for query in EXAMPLES)],
-        [[label, *top] for label, top in tops.items()],
-        options.write,
-    )
+    header = ["BM25F", "`permission`: API pages in the top 10", f"`dynamodb partition key`: rank of {BEST_PRACTICE}"]
+    publish("splitting", header, [[label, *examples(bm25)] for label, bm25 in scorers.items()], options.write)
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from fts_batch import datasets as datasets
+    from fts_batch import distributed as distributed
     from fts_batch import io as io
     from fts_batch import plot as plot
     from fts_batch.index import CorpusStats as CorpusStats
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 
-_MODULES = ("datasets", "plot", "io")
+_MODULES = ("datasets", "plot", "io", "distributed")
 _PARTS = {
     "Analyzer": "text",
     "CorpusStats": "index",

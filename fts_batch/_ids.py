@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from fts_batch._columns import arrow_strings, is_strings, row_label, to_arrow
 from fts_batch._jit import Array
-from fts_batch._strings import StringTable
+from fts_batch._strings import StringTable, hash_strings
 from fts_batch._threads import even_chunks, in_threads
 
 _TAKE_CHUNK = 1 << 17
@@ -59,12 +59,13 @@ class Ids:
         """The row of each value, all of which must be known."""
         rows = self.find(values, n_jobs)
         if len(rows) and rows.min() < 0:
-            unknown = values[rows < 0]
-            raise ValueError(
-                f"Column {values.name!r} has unknown ids: {unknown.iloc[:1].tolist()[0]!r} in "
-                f"{row_label(unknown, 0)} is not {where} ({len(unknown):,} in all). {remedy}"
-            )
+            raise unknown_ids(values[rows < 0], remedy, where)
         return rows
+
+    def hashes(self, values: pd.Series) -> Array:
+        """A 64-bit number for each of some ids of this kind, the same in every process and release."""
+        keys = id_keys(values)
+        return hash_strings(keys) if isinstance(keys, pa.Array) else keys.to_numpy().astype(np.int64)
 
     def take(self, rows: Array, n_jobs: int | None = 1) -> pd.Series:
         """The ids at `rows`. Copying strings is much of a deep search, so Arrow's are taken on threads."""
@@ -76,6 +77,13 @@ class Ids:
         else:
             taken = self.labels.take(rows)
         return pd.Series(taken, name=self.labels.name, dtype=self.labels.dtype, copy=False)
+
+
+def unknown_ids(unknown: pd.Series, remedy: str, where: str = "in the index") -> ValueError:
+    return ValueError(
+        f"Column {unknown.name!r} has unknown ids: {unknown.iloc[:1].tolist()[0]!r} in {row_label(unknown, 0)} "
+        f"is not {where} ({len(unknown):,} in all). {remedy}"
+    )
 
 
 def id_keys(values: pd.Series) -> Any:

@@ -17,6 +17,8 @@ from fts_batch._threads import fenceposts
 Queries: TypeAlias = pd.DataFrame | pd.Series | Iterable[Any] | str
 Selection: TypeAlias = pd.DataFrame | Iterable[Any] | None
 
+MISSING_REMEDY = 'Drop those rows, or score with missing="nan".'
+
 
 class DocLists(NamedTuple):
     """Sorted documents for each query: those of query i are ``docs[indptr[i]:indptr[i + 1]]``."""
@@ -65,7 +67,7 @@ def pair_docs(pairs: pd.DataFrame, ids: Ids, doc: str | None, missing: str, n_jo
     values = column(pairs, ids.labels.name if doc is None else doc, "pairs", "doc=")
     if one_of("missing", missing, ("raise", "nan")) == "nan":
         return ids.find(values, n_jobs)
-    return ids.require(values, 'Drop those rows, or score with missing="nan".', n_jobs=n_jobs)
+    return ids.require(values, MISSING_REMEDY, n_jobs=n_jobs)
 
 
 def no_filters(n_queries: int) -> Filters:

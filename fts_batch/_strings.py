@@ -92,6 +92,12 @@ def factorize(strings: pa.LargeStringArray, n_jobs: int | None) -> tuple[Array, 
     return codes, distinct
 
 
+def hash_strings(strings: pa.LargeStringArray) -> Array:
+    hashes = np.empty(len(strings), np.int64)
+    _hash_all(spans_of(strings), hashes)
+    return hashes
+
+
 class StringTable:
     """Finds where strings stand in a fixed array."""
 
@@ -137,13 +143,25 @@ def _eight_bytes(data: Array, at: int, end: int) -> Any:
 
 
 @step
-def _hash(data: Array, start: int, end: int) -> Any:
+def _wide_hash(data: Array, start: int, end: int) -> Any:
+    """Sharded indexes store these, so a change needs a new format version."""
     state = np.uint64(end - start) * _MIXER
     while start < end:
         state = (state ^ _eight_bytes(data, start, end)) * _MIXER
         state ^= state >> np.uint64(32)
         start += 8
-    return np.int64((state * _MIXER) >> np.uint64(32))
+    return state * _MIXER
+
+
+@step
+def _hash(data: Array, start: int, end: int) -> Any:
+    return np.int64(_wide_hash(data, start, end) >> np.uint64(32))
+
+
+@kernel
+def _hash_all(spans: Spans, out: Array) -> None:
+    for row in range(len(out)):
+        out[row] = _wide_hash(spans.data, spans.starts[row], spans.ends[row])
 
 
 @step

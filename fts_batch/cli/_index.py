@@ -10,8 +10,9 @@ import pandas as pd
 import pyarrow as pa
 
 import fts_batch as fts
-from fts_batch._storage import require_writable
+from fts_batch._storage import kind_of, require_writable
 from fts_batch.cli import _options
+from fts_batch.cli._cluster import build_shards, connect
 from fts_batch.cli._streams import ahead, as_text, counted, emit, naming
 from fts_batch.io._beir import beir_file
 from fts_batch.io._markdown import FIELDS, markdown_files
@@ -31,6 +32,8 @@ _DOCS_PER_BATCH = 1 << 16
 @_options.analyzer
 @_options.reading
 @_options.running
+@_options.cluster
+@click.option("--shard-size", type=click.IntRange(1), default=250_000, show_default=True, help="Documents, on Dask.")
 def index(
     docs: str,
     fields: str | None,
@@ -41,18 +44,23 @@ def index(
     no_quotes: bool,
     n_jobs: int | None,
     progress: bool | None,
+    scheduler: str | None,
+    workers: int | None,
+    shard_size: int,
     **analysis: Any,
 ) -> None:
     """Index DOCS: a table, a glob of tables, a BEIR folder or a folder of Markdown."""
     analyzer = fts.Analyzer(**analysis)
-    require_writable(out, "Index", overwrite)
+    require_writable(out, "ShardedIndex" if scheduler or workers else "Index", overwrite)
     names = [field.strip() for field in fields.split(",")] if fields else []
     frames, names = _documents(docs, names, id_column, TextOptions(encoding, not no_quotes), progress)
+    key = id_column or "docno"
     with naming(docs):
-        built = fts.Index.build(
-            frames, names, id_column=id_column or "docno", analyzer=analyzer, n_jobs=n_jobs, progress=False
-        )
-    built.save(out, overwrite=overwrite)
+        if n_workers := connect(scheduler, workers):
+            built = build_shards(frames, shard_size, n_workers, names, out, key, analyzer, overwrite, n_jobs or 1)
+        else:
+            built = fts.Index.build(frames, names, id_column=key, analyzer=analyzer, n_jobs=n_jobs, progress=False)
+            built.save(out, overwrite=overwrite)
     click.echo(f"Indexed {built.stats.n_docs:,} documents into {out}.", err=True)
 
 
@@ -76,11 +84,12 @@ def _documents(
 @click.argument("index")
 def info(index: str) -> None:
     """Check a saved INDEX and describe it."""
-    opened = fts.Index.load(index)
+    opened: Any = fts.distributed.open_index(index) if kind_of(index) == "ShardedIndex" else fts.Index.load(index)
+    ids = opened.ids if isinstance(opened, fts.Index) else opened._ids.labels
     stats, size = opened.stats, sum(file.stat().st_size for file in Path(index).rglob("*.arrow"))
     facts = {"documents": f"{stats.n_docs:,}", "terms": f"{len(stats.doc_freq):,}"}
     facts |= {f"field {field}": f"{length:,.1f} words on average" for field, length in stats.avg_length.items()}
-    facts |= {"ids": f"{opened.ids.name} ({opened.ids.dtype})", "analyzer": f"{opened.analyzer!r:.300}"}
+    facts |= {"ids": f"{ids.name} ({ids.dtype})", "analyzer": f"{opened.analyzer!r:.300}"}
     for name, fact in (facts | {"size": f"{size / 1e6:,.1f} MB"}).items():
         click.echo(f"{name:<{max(map(len, facts))}}  {fact}")
 

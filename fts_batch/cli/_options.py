@@ -72,3 +72,9 @@ scoring = _group(
     click.option("--piece-weight", default=1.0, show_default=True, help="What a piece of a compound counts for."),
     click.option("--spell", is_flag=True, help="Correct unknown query words, and report the changes."),
 )
+cluster = _group(
+    click.option(
+        "--scheduler", metavar="ADDRESS", help="Run on this Dask cluster, whose workers share the index's folder."
+    ),
+    click.option("--workers", type=click.IntRange(1), help="Run on this many local Dask workers."),
+)

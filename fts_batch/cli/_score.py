@@ -9,10 +9,11 @@ import pandas as pd
 import pyarrow as pa
 
 import fts_batch as fts
-from fts_batch._columns import row_label
-from fts_batch._ids import Ids
+from fts_batch._ids import Ids, unknown_ids
+from fts_batch._storage import kind_of
 from fts_batch._threads import even_chunks
 from fts_batch.cli import _options
+from fts_batch.cli._cluster import OnCluster, connect
 from fts_batch.cli._streams import Corrections, ahead, as_text, counted, emit, ids_like, naming
 from fts_batch.io._beir import beir_file
 from fts_batch.io._tables import Batch, Wanted, find_columns, read_batches
@@ -34,6 +35,7 @@ _QUERIES_PER_BATCH = 1 << 14
 @_options.scoring
 @_options.reading
 @_options.running
+@_options.cluster
 def score(index: str, pairs: str, out: str | None, doc: str | None, missing: str, name: str, **options: Any) -> None:
     """Score PAIRS of query text and document id against a saved INDEX. Writes their rows, with a score."""
     output_format(out, is_run=False)
@@ -51,8 +53,8 @@ def score(index: str, pairs: str, out: str | None, doc: str | None, missing: str
                 frame = typed.assign(query=job.corrected(typed["query"]))
                 frame[job.id_name] = ids_like(typed[job.id_name], job.ids_are_text)
                 scores = job.scorer.score(frame, missing="nan").to_numpy()
-                if missing == "raise":
-                    _require_known(typed[job.id_name][np.isnan(scores)].rename(batch.found[job.id_name]))
+                if missing == "raise" and len(unknown := typed[job.id_name][np.isnan(scores)]):
+                    raise unknown_ids(unknown.rename(batch.found[job.id_name]), "Drop them, or pass --missing nan.")
             table = _conformed(batch, schema).append_column(name, pa.array(scores, from_pandas=True))
             yield table.append_column("corrected_query", pa.array(frame["query"], pa.string())) if job.spell else table
 
@@ -71,6 +73,7 @@ def score(index: str, pairs: str, out: str | None, doc: str | None, missing: str
 @_options.scoring
 @_options.reading
 @_options.running
+@_options.cluster
 def search(
     index: str,
     queries: str | None,
@@ -114,9 +117,14 @@ class _Job:
     def __init__(self, path: str, options: dict[str, Any]) -> None:
         self.query, self.spell, self._progress = (options.pop(name) for name in ("query", "spell", "progress"))
         self._text_options = TextOptions(options.pop("encoding"), not options.pop("no_quotes"))
-        index = fts.Index.load(path)
-        self.id_name, self.ids_are_text = index.ids.name, index._contents.ids.is_text
-        self.scorer = fts.BM25F(index, progress=False, **options)
+        workers = connect(options.pop("scheduler"), options.pop("workers"))
+        if not workers and kind_of(path) == "ShardedIndex":
+            raise click.UsageError(f"{path} is in shards, so it needs --workers or --scheduler.")
+        self.scorer: Any = (
+            OnCluster(path, workers, options) if workers else fts.BM25F(fts.Index.load(path), progress=False, **options)
+        )
+        index, ids = self.scorer.index, self.scorer._ids
+        self.id_name, self.ids_are_text = ids.labels.name, ids.is_text
         self._corrections = Corrections(index, options["n_jobs"]) if self.spell else None
 
     def read(self, source: Any, wanted: dict[str, Wanted], label: str) -> Iterator[Batch]:
@@ -128,14 +136,6 @@ class _Job:
     def report(self) -> None:
         if self._corrections:
             self._corrections.report()
-
-
-def _require_known(unknown: pd.Series) -> None:
-    if len(unknown):
-        raise ValueError(
-            f"Column {unknown.name!r} has the id {unknown.iloc[:1].tolist()[0]!r} in {row_label(unknown, 0)}, which is "
-            "not in the index. Drop such rows, or pass --missing nan."
-        )
 
 
 def _conformed(batch: Batch, schema: pa.Schema) -> pa.RecordBatch:

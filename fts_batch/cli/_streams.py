@@ -83,7 +83,7 @@ def ids_like(values: pd.Series, text: bool) -> pd.Series:
 class Corrections:
     """Corrects batches of queries, and reports on standard error what it changed."""
 
-    def __init__(self, index: "fts.Index", n_jobs: int | None) -> None:
+    def __init__(self, index: Any, n_jobs: int | None) -> None:
         self._speller, self._shown = fts.Speller(index, n_jobs=n_jobs), set[str]()
         self._n_changed = 0
 

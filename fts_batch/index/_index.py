@@ -1,5 +1,6 @@
 """The index: an immutable count matrix per field, over one vocabulary."""
 
+import dataclasses
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from scipy import sparse
 
 from fts_batch._checks import one_of
@@ -22,7 +24,7 @@ from fts_batch.index._stats import CorpusStats
 from fts_batch.index._update import joined, without
 from fts_batch.text._analyzer import Analyzer, checked_analyzer
 from fts_batch.text._compounds import WHOLE
-from fts_batch.text._counting import discount_pieces
+from fts_batch.text._counting import count_terms, discount_pieces
 from fts_batch.text._lexicon import Lexicon, analyse_words, plain_lexicon
 
 
@@ -225,6 +227,14 @@ class Index:
         has_pieces = np.diff(self._lexicon.where(self._lexicon.roles != WHOLE).indptr) > 0
         numbers = np.where(has_pieces, np.arange(len(has_pieces)), -1)
         return {field: keep_columns(bags, numbers, len(numbers)) for field, bags in words.fields.items()}
+
+    def _real_words(self, n_jobs: int | None) -> tuple[pa.LargeStringArray, Array]:
+        """The sorted vocabulary as it was before stemming, and each word's number of documents."""
+        if (words := self._contents.words) is None or self.analyzer.stemmer is None:
+            return self.stats._terms, self.stats._doc_freq
+        lexicon, vocabulary = analyse_words(words.vocabulary, dataclasses.replace(self.analyzer, stemmer=None))
+        counts, _ = count_terms(summed(words.fields.values()), lexicon, len(vocabulary), n_jobs)
+        return vocabulary, column_sizes(counts.indices, len(vocabulary))
 
     def _discounted(self, field: str, piece_weight: float) -> sparse.csr_array:
         """The field's counts, with the pieces of compounds counting `piece_weight` each."""

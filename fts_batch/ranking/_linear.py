@@ -28,6 +28,9 @@ class Linear(NamedTuple):
             scores += weight * np.where(np.isfinite(values), values, filler)
         return scores
 
+    def to_save(self) -> dict[str, Array]:
+        return self._asdict()
+
 
 class _Lists(NamedTuple):
     """Rows sorted by query. `targets` sum to 1 in each."""

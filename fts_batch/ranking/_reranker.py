@@ -24,10 +24,11 @@ from fts_batch._runs import (
 )
 from fts_batch._sparse import row_numbers
 from fts_batch._storage import PathLike, load, save
-from fts_batch._threads import even_chunks
+from fts_batch._threads import even_chunks, thread_count
 from fts_batch.ranking._features import Extractor
 from fts_batch.ranking._judgments import assign_folds, judgments_for
 from fts_batch.ranking._linear import Linear, fit_linear
+from fts_batch.ranking._trees import Trees, fit_trees
 from fts_batch.scoring import BM25F
 
 _PAIRS_PER_CHUNK = 1 << 18
@@ -58,6 +59,9 @@ class Reranker:
         Further features to learn from, as for `features`.
     title : str, optional
         The field for the rule. By default ``"title"``, or else the shortest field.
+    model : {"linear", "lambdamart"}
+        What `fit` learns. The linear ranker is safe on a few dozen queries. LambdaMART needs the ``rank`` extra
+        and hundreds of queries; `cross_validate` shows which is better on yours.
     """
 
     def __init__(
@@ -68,12 +72,14 @@ class Reranker:
         scorers: Mapping[str, Any] | None = None,
         priors: pd.DataFrame | pd.Series | None = None,
         title: str | None = None,
+        model: Literal["linear", "lambdamart"] = "linear",
     ) -> None:
         self._extractor, self._bm25, self.index = Extractor(bm25, scorers, priors), bm25, bm25.index
         lengths = self.index.stats.avg_length
         default = min(lengths, key=lambda field: (field.lower() != "title", lengths[field] or np.inf))
         self._depth, self._title = whole_number("depth", depth), one_of("title", title or default, lengths)
-        self._model: Linear | None = None
+        self._kind = one_of("model", model, ("linear", "lambdamart"))
+        self._model: Linear | Trees | None = None
 
     def fit(
         self,
@@ -91,8 +97,8 @@ class Reranker:
         """
         pairs = self._candidates(*read_queries(queries, query, qid), candidates, doc)
         labels = judgments_for(qrels, pairs.qids, self._bm25._ids, doc).labels_of(pairs.queries, pairs.docs)
-        if (model := fit_linear(self._inputs(self._frame(pairs), pairs.docs), labels, pairs.queries)) is None:
-            raise ValueError("No query has candidates with different labels. Raise depth, or judge more of them.")
+        if (model := self._fitted(self._inputs(self._frame(pairs), pairs.docs), labels, pairs.queries)) is None:
+            raise ValueError("Too few candidates of one query have different labels. Raise depth, or judge more.")
         self._model = model
         return self
 
@@ -115,7 +121,7 @@ class Reranker:
         inputs, labels = self._inputs(self._frame(pairs), pairs.docs), judgments.labels_of(pairs.queries, pairs.docs)
         scores = inputs[:, 0].copy()
         for held_out in (fold_of == fold for fold in range(folds)):
-            if model := fit_linear(inputs[~held_out], labels[~held_out], pairs.queries[~held_out]):
+            if model := self._fitted(inputs[~held_out], labels[~held_out], pairs.queries[~held_out]):
                 scores[held_out] = model.predict(inputs[held_out])
         return self._run(pairs, scores.astype(self._bm25._dtype))
 
@@ -160,8 +166,8 @@ class Reranker:
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write what was learned to a folder. The index, scorers and priors are not part of it."""
-        settings = {"depth": self._depth, "title": self._title, "bm25": self._bm25.params}
-        arrays = self._model._asdict() if self._model else {}
+        settings = {"depth": self._depth, "title": self._title, "model": self._kind, "bm25": self._bm25.params}
+        arrays = self._model.to_save() if self._model else {}
         save(path, "Reranker", settings | {"features": self._extractor.names}, arrays, overwrite)
 
     @classmethod
@@ -181,13 +187,22 @@ class Reranker:
                 f"{path} was saved with other features: {sorted(map(str, differing))} differ. Pass the same fields, "
                 "scorers and priors."
             )
-        reranker = cls(bm25, depth=settings["depth"], scorers=scorers, priors=priors, title=settings["title"])
+        reranker = cls(
+            bm25, scorers=scorers, priors=priors, **{name: settings[name] for name in ("depth", "title", "model")}
+        )
         reranker._extractor.names = settings["features"]
-        if saved.arrays:
+        if "trees" in saved.arrays:
+            reranker._model = Trees(saved.arrays["trees"][0].as_py(), thread_count(bm25._n_jobs))
+        elif saved.arrays:
             reranker._model = Linear(*map(saved.numbers, Linear._fields))
-            if settings["bm25"] != bm25.params:
-                warnings.warn(f"{path} was fitted on a BM25F with other parameters: {settings['bm25']}.", stacklevel=2)
+        if saved.arrays and settings["bm25"] != bm25.params:
+            warnings.warn(f"{path} was fitted on a BM25F with other parameters: {settings['bm25']}.", stacklevel=2)
         return reranker
+
+    def _fitted(self, inputs: Array, labels: Array, queries: Array) -> Linear | Trees | None:
+        if self._kind == "linear":
+            return fit_linear(inputs, labels, queries)
+        return fit_trees(inputs, labels, queries, thread_count(self._bm25._n_jobs))
 
     def _candidates(self, qids: Ids, texts: pd.Series, listed: pd.DataFrame | None, doc: str | None) -> _Candidates:
         if listed is None:
@@ -237,6 +252,8 @@ class Reranker:
             table[name] /= scale
         for name in (f"{field}_length" for field in fields):
             table[name] = np.log1p(table[name])
+        if self._kind == "lambdamart":
+            return np.column_stack([self._rule(table), table])  # Trees find such interactions by themselves.
         shortness = 1 / np.maximum(table["query_length"].to_numpy(), 1)
         values = table.drop(columns=["query_length", "query_idf"]).to_numpy()
         return np.column_stack([self._rule(table), values, values * shortness[:, None]])

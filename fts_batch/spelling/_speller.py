@@ -17,7 +17,6 @@ from fts_batch._sparse import row_numbers
 from fts_batch._strings import Spans, intern, replace_spans
 from fts_batch._threads import even_chunks, in_threads, thread_count
 from fts_batch.index._index import Index, checked_index
-from fts_batch.index._unstemmed import real_words
 from fts_batch.spelling._trigrams import Trigrams
 from fts_batch.text._characters import word_kinds
 from fts_batch.text._compounds import PIECE, WHOLE, split_compounds
@@ -37,7 +36,7 @@ class Speller:
 
     Parameters
     ----------
-    index : Index
+    index : Index or ShardedIndex
     min_df : int
         Only words in at least this many documents are suggested, which keeps the corpus's own typos out.
     n_jobs : int, optional
@@ -51,8 +50,11 @@ class Speller:
     """
 
     def __init__(self, index: Index, *, min_df: int = 3, n_jobs: int | None = None) -> None:
-        self._index, self._n_jobs = checked_index(index), thread_count(n_jobs)
-        words, doc_freq = real_words(index, n_jobs)
+        self._index, self._n_jobs = (
+            index if hasattr(index, "_real_words") else checked_index(index),
+            thread_count(n_jobs),
+        )
+        words, doc_freq = index._real_words(n_jobs)
         kept = np.flatnonzero(doc_freq >= whole_number("min_df", min_df))
         kept = kept[np.argsort(-doc_freq[kept], kind="stable")]
         self._words, self._doc_freq = words.take(kept).to_numpy(zero_copy_only=False), doc_freq[kept]
@@ -104,7 +106,7 @@ class Speller:
         """Whether each word is indexed whole, or is a stop word."""
         lexicon, vocabulary = analyse_words(words, self._index.analyzer)
         lexicon = lexicon.where(lexicon.roles == WHOLE)
-        lacking = lexicon.where(self._index._term_table.find(vocabulary)[lexicon.terms] < 0)
+        lacking = lexicon.where(self._index.stats._table.find(vocabulary)[lexicon.terms] < 0)
         return np.diff(lacking.indptr) == 0
 
     def _nearest(self, words: pa.LargeStringArray, chosen: Array, n: int) -> Hits:

@@ -50,7 +50,15 @@ class Documents:
         self._floors = padded(np.full((1, n_topics), FLOOR), dtype)
         self._lanes = lanes_for(self._floors)
         self.doc_topic = padded_zeros(counts.shape[0], n_topics, dtype)
-        self.doc_topic[:, :n_topics] = 1 / n_topics
+        self.start_from(None)
+
+    @property
+    def mixtures(self) -> Array:
+        """`doc_topic` without its padding."""
+        return self.doc_topic[:, : self._n_topics]
+
+    def start_from(self, mixtures: Array | None) -> None:
+        self.mixtures[:] = 1 / self._n_topics if mixtures is None else mixtures
 
     def sweep(self, term_topic: Array, beta: float) -> tuple[Array, float]:
         """Update P(z|d). Returns each term's sum of ratio * P(z|d), and the log-likelihood before the step.

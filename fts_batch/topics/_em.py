@@ -3,6 +3,7 @@
 The tempered E-step is Q(z|d, w) proportional to (P(z|d) P(w|z))^beta, in fitting and in fold-in.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -95,7 +96,12 @@ def run_em(corpus: Corpus, term_topic: Array, term_totals: Array, schedule: Sche
 
 
 def choose_beta(
-    training: Corpus, held_out: Corpus, term_topic: Array, n_topics: int, n_held: float, progress: bool | None
+    training: Corpus,
+    held_out: Callable[[Array], float],
+    term_topic: Array,
+    n_topics: int,
+    n_held: float,
+    progress: bool | None,
 ) -> float:
     """Hofmann's inverse annealing: lower beta for as long as that improves the held-out likelihood.
 
@@ -106,7 +112,7 @@ def choose_beta(
         score = -np.inf
         for iteration in range(_MOST_PER_BETA):
             term_topic, _ = em_step(training, term_topic, n_topics, beta)
-            earlier, score = score, held_out.log_likelihood(term_topic)
+            earlier, score = score, held_out(term_topic)
             if abs(score - earlier) <= _SETTLED * n_held and iteration >= PLAIN_ITERATIONS:
                 break
         if score <= best:

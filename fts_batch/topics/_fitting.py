@@ -57,7 +57,12 @@ def checked_start(init: Any, shape: tuple[int, int], n_topics: int) -> tuple[Arr
             f"got {shapes or type(init).__name__}."
         )
     doc_topic, components = given if shapes == wanted else given[::-1]
-    return doc_topic.toarray(), components.toarray()
+    mixtures = np.maximum(doc_topic.toarray(), FLOOR)
+    return np.maximum(mixtures / mixtures.sum(axis=1, keepdims=True), FLOOR), components.toarray()
+
+
+def starting_topics(components: Array, dtype: np.dtype[Any]) -> Array:
+    return normalised(padded(np.maximum(components.T, FLOOR), dtype), len(components))
 
 
 def fit_once(
@@ -75,10 +80,9 @@ def fit_once(
     if start is None:
         term_topic = random_topics(totals, n_topics, dtype, random)
     else:
-        doc_topic = np.maximum(start[0], FLOOR)
-        documents.doc_topic[:, :n_topics] = np.maximum(doc_topic / doc_topic.sum(axis=1, keepdims=True), FLOOR)
-        term_topic = normalised(padded(np.maximum(start[1].T, FLOOR), dtype), n_topics)
-    return run_em(documents, term_topic, totals, schedule, progress), documents.doc_topic[:, :n_topics]
+        documents.start_from(start[0])
+        term_topic = starting_topics(start[1], dtype)
+    return run_em(documents, term_topic, totals, schedule, progress), documents.mixtures
 
 
 def held_out_beta(
@@ -96,7 +100,9 @@ def held_out_beta(
         return 1.0
     held = predictable(held, totals)
     documents, start = Documents(training, n_topics, dtype, n_jobs), random_topics(totals, n_topics, dtype, random)
-    return choose_beta(documents, documents.with_counts(held), start, n_topics, held.data.sum(), progress)
+    return choose_beta(
+        documents, documents.with_counts(held).log_likelihood, start, n_topics, held.data.sum(), progress
+    )
 
 
 def predictable(held: sparse.csr_array, training_totals: Array) -> sparse.csr_array:

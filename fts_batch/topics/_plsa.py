@@ -144,7 +144,7 @@ class PLSA(TransformerMixin, BaseEstimator):
         another Index, a frame with its fields, or texts, and gives a labelled frame.
         """
         counts, labels = self._read(X)
-        doc_topic = self._fold_in(counts, max_iter).doc_topic[:, : len(self.components_)]
+        doc_topic = self._fold_in(counts, max_iter).mixtures
         if labels is None:
             return np.ascontiguousarray(doc_topic)
         return pd.DataFrame(doc_topic, labels, self.get_feature_names_out())
@@ -241,7 +241,7 @@ class PLSA(TransformerMixin, BaseEstimator):
             return init.doc_topic_, init.components_
         documents = Documents(counts, self.n_topics, components.dtype, self.n_jobs)
         documents.fold_in(padded(components.T, components.dtype), init.beta_, PLAIN_ITERATIONS, False)
-        return documents.doc_topic[:, : self.n_topics], components
+        return documents.mixtures, components
 
     def _components_for(self, vocabulary: Vocabulary | None, n_terms: int, n_topics: int) -> Array:
         """These topics over other terms, as the start of another fit."""
@@ -268,7 +268,8 @@ class PLSA(TransformerMixin, BaseEstimator):
         self.history_.insert(0, "iteration", range(1, self.n_iter_ + 1))
         self.log_likelihood_, self.beta_ = fit.history[-1]
         self.n_features_in_, self._vocabulary = self.components_.shape[1], vocabulary
-        self.__dict__.pop("feature_names_in_", None)
+        for stale in ("feature_names_in_", "_sharded_state"):
+            self.__dict__.pop(stale, None)
 
     @staticmethod
     def _matrix(X: Any, model: "PLSA") -> sparse.csr_array:
@@ -295,14 +296,14 @@ class PLSA(TransformerMixin, BaseEstimator):
         documents = Documents(counts, n_topics, dtype, self.n_jobs)
         max_iter = whole_number("max_iter", self.max_iter if max_iter is None else max_iter)
         documents.fold_in(self._term_topic(), self.beta_, max_iter, self.progress)
-        documents.doc_topic[np.diff(counts.indptr) == 0, :n_topics] = self.topic_weights_
+        documents.mixtures[np.diff(counts.indptr) == 0] = self.topic_weights_
         return documents
 
     def _mixtures(self, counts: sparse.csr_array) -> Array:
         """P(z|d): as fitted if these are the fitted documents, or else folded in."""
         if _checksum(counts) == self._checksum:
             return self.doc_topic_
-        return self._fold_in(counts).doc_topic[:, : len(self.components_)]
+        return self._fold_in(counts).mixtures
 
     def _top_terms(self, n: int) -> Array:
         check_is_fitted(self)

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+import Stemmer
 from scipy import sparse
 
 from fts_batch._checks import number, whole_number
@@ -14,7 +15,6 @@ from fts_batch._jit import Array
 from fts_batch._sparse import keep_columns
 from fts_batch._strings import StringTable
 from fts_batch.index import Index
-from fts_batch.index._unstemmed import commonest_words, real_words
 from fts_batch.text import Analyzer
 from fts_batch.text._lexicon import fold
 from fts_batch.text._stopwords import stop_list
@@ -50,13 +50,11 @@ class TermFilter(NamedTuple):
     min_df: Any
     max_df: Any
 
-    def vocabulary(self, index: Index, n_jobs: int | None) -> Vocabulary:
-        return self.vocabulary_from(index, *real_words(index, n_jobs))
-
-    def vocabulary_from(self, index: Index, words: pa.LargeStringArray, word_doc_freq: Array) -> Vocabulary:
-        """The terms of `index.stats` that pass. A stem is a stop word if its commonest word is one."""
+    def vocabulary(self, index: Any, n_jobs: int | None) -> Vocabulary:
+        """The terms of an index, whole or in shards, that pass. A stem is a stop word if its commonest word is one."""
         stats, analyzer = index.stats, index.analyzer
-        shown = commonest_words(stats._terms, words, word_doc_freq, analyzer.stemmer)
+        words, doc_freq = index._real_words(n_jobs)
+        shown = _commonest_words(stats._terms, words, doc_freq, analyzer.stemmer)
         stopwords = stop_list(self.stopwords)
         stopwords |= {fold(word, analyzer.fold_accents) for word in stopwords}
         kept = ~pc.is_in(shown, pa.array(list(stopwords), shown.type)).to_numpy(zero_copy_only=False)
@@ -86,3 +84,14 @@ def is_text(X: Any) -> bool:
 def _documents(name: str, value: Any, n_docs: int) -> float:
     """A whole number is a number of documents, and a float is a share of them."""
     return whole_number(name, value, 0) if isinstance(value, Integral) else number(name, value, high=1) * n_docs
+
+
+def _commonest_words(
+    terms: pa.LargeStringArray, words: pa.LargeStringArray, doc_freq: Array, stemmer: str | None
+) -> pa.LargeStringArray:
+    """For each of `terms`, the word with the most documents that stems to it, or else the term itself."""
+    if stemmer is None:
+        return terms
+    ascending = words.take(np.argsort(-doc_freq, kind="stable")[::-1]).to_pylist()
+    word_of = dict(zip(Stemmer.Stemmer(stemmer, 0).stemWords(ascending), ascending, strict=True))
+    return pa.array([word_of.get(term, term) for term in terms.to_pylist()], terms.type)

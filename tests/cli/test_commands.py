@@ -105,7 +105,10 @@ def test_scored_rows_in_every_format(run):
 def test_a_failure_in_a_later_file_leaves_the_output_as_it_was(run):
     Path("pairs2.csv").write_text("NOTE,docno,query\n,007,db\n,nope,db\n")
     Path("out.csv").write_text("before")
-    assert "pairs2.csv: Column 'docno' has the id 'nope' in row 2" in run("score index pairs*.csv -o out.csv", 1).stderr
+    assert (
+        "pairs2.csv: Column 'docno' has unknown ids: 'nope' in row 2"
+        in run("score index pairs*.csv -o out.csv", 1).stderr
+    )
     assert Path("out.csv").read_text() == "before"
     assert not list(Path().glob(".fts*"))
     run("score index pairs*.csv -o out.csv --missing nan")

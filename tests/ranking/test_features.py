@@ -29,7 +29,7 @@ def test_lexical_features_follow_the_plain_rules(docs, query, analyzer, piece_we
             covered = sum(tokens[0] in asked or (bool(pieces) and asked >= set(pieces)) for tokens, pieces in words)
             held, n_words = reference.words_held(query, text, analyzer)
             shares = [held / max(n_words, 1), covered / max(len(words), 1)]
-            assert row[1:].tolist() == pytest.approx([len(words), *shares, shares == [1, 1]])
+            assert row[1:].tolist() == pytest.approx([len(words), *shares, float(shares == [1, 1])])
             assert (table.query_length == n_words).all()
 
 

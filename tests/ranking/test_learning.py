@@ -42,10 +42,11 @@ def test_tuning_finds_the_weight_that_made_the_judgments(index, asked):
 def test_a_querys_own_judgments_do_not_reach_its_ranking(bm25, asked, priors, fresh_qrels, method):
     def cv_run(qrels):
         if method == "tune":
-            return tune(bm25, asked[:4], qrels, n_trials=20, folds=2).cv_run
+            return tune(bm25, asked[:2], qrels, n_trials=20, folds=2).cv_run
         return Reranker(bm25, priors=priors).cross_validate(asked, qrels)
 
-    other = pd.concat([fresh_qrels[fresh_qrels.qid > 0], bm25.search(asked[:1], 9)[["qid", "docno"]].assign(label=9)])
+    odd = BM25F(bm25.index, weights={"title": 0.3}, b=0, k1=4).search(asked[:1], 9)[["qid", "docno"]].assign(label=9)
+    other = pd.concat([fresh_qrels[fresh_qrels.qid > 0], odd])
     first, second = cv_run(fresh_qrels), cv_run(other)
     assert first[first.qid == 0].equals(second[second.qid == 0])
     assert not first.equals(second)
@@ -61,8 +62,9 @@ def test_the_rule_lifts_the_page_about_a_name(query):
     assert after.score.tolist() == [2 * before.score[1], before.score[0]]
 
 
-def test_a_prior_is_learned(bm25, asked, priors, fresh_qrels):
-    reranker = Reranker(bm25, depth=20, priors=priors)
+@pytest.mark.parametrize("model", ["linear", "lambdamart"])
+def test_a_prior_is_learned(bm25, asked, priors, fresh_qrels, model):
+    reranker = Reranker(bm25, depth=20, priors=priors, model=model)
     assert ndcg(reranker.cross_validate(asked, fresh_qrels), fresh_qrels) > 0.9
     assert ndcg(reranker.search(asked), fresh_qrels) < 0.5
     logged = bm25.search(asked, 20)
@@ -77,9 +79,10 @@ def test_names_and_questions_are_told_apart(index, bm25, priors):
     assert ndcg(Reranker(bm25, depth=15, priors=priors).cross_validate(queries, qrels), qrels) > 0.85
 
 
-def test_a_pair_has_one_score_and_keeps_it_when_saved(bm25, asked, priors, fresh_qrels, tmp_path):
+@pytest.mark.parametrize("model", ["linear", "lambdamart"])
+def test_a_pair_has_one_score_and_keeps_it_when_saved(bm25, asked, priors, fresh_qrels, tmp_path, model):
     extras = {"scorers": {"rm3": RM3(bm25)}, "priors": priors[5:]}
-    reranker = Reranker(bm25, **extras).fit(asked, fresh_qrels)
+    reranker = Reranker(bm25, model=model, **extras).fit(asked, fresh_qrels)
     run = reranker.search(asked, 60)
     some = run.merge(asked).sample(50, random_state=0)
     assert reranker.score(some).equals(some.score)

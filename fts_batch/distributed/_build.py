@@ -1,0 +1,154 @@
+"""Writing a shard for each partition, and reducing their statistics."""
+
+import secrets
+import shutil
+from collections.abc import Callable, Iterable
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from fts_batch._columns import column
+from fts_batch._ids import labels_to_save
+from fts_batch._jit import Array
+from fts_batch._storage import Draft, PathLike, drafting
+from fts_batch._strings import unify
+from fts_batch.distributed._cluster import compute, dataframes, reduced, require_visible, task
+from fts_batch.distributed._sharded import KIND, Shard, ShardedIndex, open_index
+from fts_batch.index import Index
+from fts_batch.index._build import field_names
+from fts_batch.text import Analyzer
+from fts_batch.text._analyzer import analyzer_to_save, checked_analyzer
+from fts_batch.text._lexicon import sort_vocabulary
+
+Frequencies = tuple[pa.LargeStringArray, Array]
+
+
+class Summary(NamedTuple):
+    """What the whole needs to know of some shards, in order."""
+
+    shards: list[Shard]
+    total_length: dict[str, float]
+    terms: Frequencies
+    words: Frequencies | None
+    id_hashes: Array
+    first_id: pd.Index
+
+
+ShardWriter = Callable[[pd.DataFrame], Summary]
+
+
+def build_index(
+    docs: Any,
+    fields: str | Iterable[str],
+    path: PathLike,
+    *,
+    id_column: str,
+    analyzer: Analyzer | None = None,
+    overwrite: bool = False,
+    n_jobs: int | None = 1,
+) -> ShardedIndex:
+    """Index a Dask DataFrame, a shard for each partition, into a folder that all the workers share.
+
+    Nothing opens as an index until every shard is written. `n_jobs` is the number of threads in each task; the
+    other arguments are as for `Index.build` and `Index.save`.
+    """
+    if not isinstance(docs, dataframes().DataFrame):
+        raise TypeError(f"docs must be a Dask DataFrame; got {type(docs).__name__}. Use dask.dataframe.from_pandas.")
+    names = field_names(fields)
+    for name in [*names, id_column]:
+        column(docs._meta, name, "docs", "fields or id_column")
+    partitions = docs[list(dict.fromkeys([*names, id_column]))].to_delayed()
+
+    def write_all(write: ShardWriter) -> Summary:
+        return compute([reduced(merged, [task(write, partition) for partition in partitions])])[0]
+
+    return build_with(write_all, names, path, id_column, checked_analyzer(analyzer), overwrite, n_jobs)
+
+
+def build_with(
+    write_all: Callable[[ShardWriter], Summary],
+    fields: list[str],
+    path: PathLike,
+    id_column: str,
+    analyzer: Analyzer,
+    overwrite: bool,
+    n_jobs: int | None,
+) -> ShardedIndex:
+    """`write_all` gets the function that makes a frame a shard, and gives the `merged` results of it."""
+    with drafting(Path(path).expanduser().absolute(), KIND, overwrite) as draft:
+        _commit(draft, write_all(partial(_write_shard, draft.folder, fields, id_column, analyzer, n_jobs)), analyzer)
+    return open_index(path)
+
+
+def merged(parts: list[Summary]) -> Summary:
+    parts = [part for part in parts if len(part.first_id)] or parts[:1]
+    first, words = parts[0], [part.words for part in parts if part.words]
+    if len({labels_to_save(part.first_id)[1].type == pa.large_string() for part in parts}) > 1:
+        raise TypeError(f"Column {first.first_id.name!r} has text ids in some partitions and integers in others.")
+    return first._replace(
+        shards=[shard for part in parts for shard in part.shards],
+        total_length={field: sum(part.total_length[field] for part in parts) for field in first.total_length},
+        terms=_summed([part.terms for part in parts]),
+        words=_summed(words) if words else None,
+        id_hashes=np.concatenate([part.id_hashes for part in parts]),
+    )
+
+
+def _write_shard(
+    folder: Path, fields: list[str], id_column: str, analyzer: Analyzer, n_jobs: int | None, docs: pd.DataFrame
+) -> Summary:
+    require_visible(folder)
+    index = Index.build(docs, fields, id_column=id_column, analyzer=analyzer, n_jobs=n_jobs, progress=False)
+    # A task may run twice if a worker dies, so each attempt has a folder of its own.
+    index.save(folder / (name := f"shard-{secrets.token_hex(8)}"))
+    assert index._saved_as is not None
+    stats, ids = index.stats, index._contents.ids
+    return Summary(
+        [Shard(name, index._saved_as[1], len(index), index.counts().nnz)],
+        stats._total_length,
+        (stats._terms, stats._doc_freq),
+        index._real_words(n_jobs) if analyzer.stemmer else None,
+        ids.hashes(ids.labels.to_series()),
+        pd.Index(ids.take(np.arange(min(len(ids), 1)))),
+    )
+
+
+def _summed(parts: list[Frequencies]) -> Frequencies:
+    codes, terms = unify([terms for terms, _ in parts])
+    numbers, terms = sort_vocabulary(terms)
+    doc_freq = np.bincount(numbers[np.concatenate(codes)], np.concatenate([own for _, own in parts]), len(terms))
+    return terms, doc_freq.astype(np.int64)
+
+
+def _commit(draft: Draft, whole: Summary, analyzer: Analyzer) -> None:
+    order = np.argsort(whole.id_hashes)
+    owners = np.repeat(np.arange(len(whole.shards), dtype=np.int32), [shard.n_docs for shard in whole.shards])
+    hashes, owners = whole.id_hashes[order], owners[order]
+    _require_distinct(draft.folder, whole.shards, hashes, owners)
+    for abandoned in set(draft.folder.iterdir()) - {draft.folder / shard.folder for shard in whole.shards}:
+        shutil.rmtree(abandoned, ignore_errors=True)
+    ids, first_id = labels_to_save(whole.first_id)
+    settings = {"shards": [shard._asdict() for shard in whole.shards], "total_length": whole.total_length, "ids": ids}
+    arrays = {"terms": whole.terms[0], "doc_freq": whole.terms[1], "first_id": first_id}
+    arrays |= {"words": whole.words[0], "word_doc_freq": whole.words[1]} if whole.words else {}
+    draft.commit(
+        settings | {"analyzer": analyzer_to_save(analyzer)}, arrays | {"id_hashes": hashes, "id_shards": owners}
+    )
+
+
+def _require_distinct(folder: Path, shards: list[Shard], hashes: Array, owners: Array) -> None:
+    """Ids that share a hash are nearly always the same id, so the first of them usually settles it."""
+    for at in np.flatnonzero(hashes[1:] == hashes[:-1]):
+        suspects = []
+        for number in np.unique(owners[at : np.searchsorted(hashes, hashes[at], "right")]):
+            ids = Index.load(folder / shards[number].folder)._contents.ids
+            suspects += ids.labels[ids.hashes(ids.labels.to_series()) == hashes[at]].tolist()
+        if repeated := [label for label in suspects if suspects.count(label) > 1]:
+            raise ValueError(
+                f"Column {ids.labels.name!r} has duplicate ids: {repeated[0]!r} is in more than one partition. "
+                "Give each row its own id, or drop the repeats."
+            )

@@ -1,0 +1,208 @@
+import logging
+import os
+import signal
+from itertools import pairwise
+from pathlib import Path
+
+import dask
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+from click.testing import CliRunner
+from distributed import Client, LocalCluster
+from numpy.testing import assert_allclose
+
+import fts_batch as fts
+from fts_batch import distributed
+from fts_batch.cli import main
+
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:pLSA had not converged")]
+FIELDS = ["title", "body"]
+OPTIONS = {"weights": {"title": 3}, "b": {"title": 0.3}}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def client():
+    local = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": logging.CRITICAL}
+    with LocalCluster(n_workers=2, threads_per_worker=1, **local) as cluster, Client(cluster) as client:
+        yield client
+
+
+def partitioned(frame, *cuts):
+    """Each partition's index starts again from 0, as when it is read from files."""
+    bounds = [0, *cuts, len(frame)]
+    parts = [frame[start:end].reset_index(drop=True) for start, end in pairwise(bounds)]
+    return dd.from_delayed([dask.delayed(part) for part in parts], frame[:0])
+
+
+def same(result, expected):
+    assert result.compute().to_dict("list") == expected.to_dict("list")
+
+
+def die_once(marker):
+    if not marker.exists():
+        marker.touch()
+        os.kill(os.getpid(), signal.SIGKILL)
+
+
+def dying(frame, marker):
+    """A frame whose last partition kills the first worker that touches it."""
+
+    def touch(part, partition_info):
+        if partition_info["number"] == frame.npartitions - 1:
+            die_once(marker)
+        return part
+
+    return frame.map_partitions(touch, meta=frame._meta)
+
+
+@pytest.fixture(scope="module")
+def sharded(client, docs, tmp_path_factory):
+    path = tmp_path_factory.mktemp("sharded")
+    return distributed.build_index(partitioned(docs, 0, 90, 90, 91, 300), FIELDS, path, id_column="docno")
+
+
+@pytest.fixture(scope="module", params=["shards", "one saved index"])
+def scorer(request, sharded, index, tmp_path_factory):
+    index.save(path := tmp_path_factory.mktemp("whole"))
+    return distributed.BM25F(sharded if request.param == "shards" else path, **OPTIONS)
+
+
+@pytest.fixture(scope="module")
+def pairs(docs, queries):
+    return queries.merge(docs[["docno"]], how="cross").sample(3000, random_state=0, ignore_index=True)
+
+
+def test_the_statistics_are_the_whole_corpuss(sharded, index):
+    reopened = distributed.open_index(sharded.path)
+    assert reopened.stats.doc_freq.equals(index.stats.doc_freq)
+    assert reopened.stats.avg_length == index.stats.avg_length
+    assert (len(reopened), reopened.n_shards) == (400, 4)
+
+
+def test_scores_equal_one_machines(scorer, bm25, pairs):
+    lazy = partitioned(pairs, 0, 1000, 1001)
+    same(lazy.assign(score=scorer.score(lazy)), pairs.assign(score=bm25.score(pairs)))
+    backwards = pairs[::-1]
+    assert scorer.score(backwards).compute().equals(bm25.score(backwards))
+
+
+def test_unknown_ids(scorer):
+    pairs = pd.DataFrame({"query": "w1", "docno": ["d1", "nope", None]})
+    assert scorer.score(pairs, missing="nan").compute().isna().tolist() == [False, True, True]
+    with pytest.raises(ValueError, match="'nope' in row 1"):
+        scorer.score(pairs).compute()
+    with pytest.raises(TypeError, match="integer ids"):
+        scorer.score(pairs.assign(docno=1)).compute()
+
+
+@pytest.mark.parametrize("options", [{"k": 1}, {"k": 500}, {"min_match": 2, "exclude": ["d5", "d399"]}])
+def test_rankings_equal_one_machines(scorer, bm25, queries, options):
+    same(scorer.search(partitioned(queries, 7, 7), **options), bm25.search(queries, **options))
+
+
+def test_ties_across_many_shards_keep_index_order(tmp_path):
+    docs = pd.DataFrame({"id": range(40, 0, -1), "text": "oak"})
+    sharded = distributed.build_index(dd.from_pandas(docs, npartitions=20), "text", tmp_path, id_column="id")
+    assert distributed.BM25F(sharded).search("oak", 35).compute().id.tolist() == list(range(40, 5, -1))
+
+
+def test_each_worker_opens_a_saved_index_once(client, index, pairs, tmp_path):
+    def opened():
+        return fts.distributed._bm25f._whole_scorer.cache_info().misses
+
+    index.save(tmp_path)
+    before = client.run(opened)
+    distributed.BM25F(index).score(dd.from_pandas(pairs, npartitions=30)).compute()
+    assert max(count - before[worker] for worker, count in client.run(opened).items()) == 1
+
+
+def test_a_failed_build_never_opens(docs, tmp_path):
+    with pytest.raises(ValueError, match="duplicate ids: 'd3'"):
+        distributed.build_index(partitioned(pd.concat([docs, docs[3:4]]), 200), FIELDS, tmp_path, id_column="docno")
+    with pytest.raises(FileNotFoundError, match="never finished"):
+        distributed.open_index(tmp_path)
+
+
+def test_a_build_in_progress_does_not_open(docs, tmp_path):
+    def look(part):
+        with pytest.raises(FileNotFoundError, match="never finished"):
+            distributed.open_index(tmp_path)
+        return part
+
+    lazy = partitioned(docs, 100, 200, 300)
+    assert len(distributed.build_index(lazy.map_partitions(look, meta=lazy._meta), FIELDS, tmp_path, id_column="docno"))
+
+
+def test_a_worker_that_cannot_see_the_folder_says_so(docs, pairs, tmp_path):
+    scorer = distributed.BM25F(distributed.build_index(partitioned(docs), FIELDS, tmp_path / "a", id_column="docno"))
+    (tmp_path / "a").rename(tmp_path / "b")
+    with pytest.raises(FileNotFoundError, match=r"worker .* cannot see"):
+        scorer.score(pairs).compute()
+
+
+@pytest.mark.parametrize("options", [{"min_df": 3, "n_init": 2}, {"beta": 0.8}])
+def test_plsa_reaches_the_same_likelihood(sharded, index, options):
+    options |= {"max_iter": 6, "tol": 0}
+    local, spread = fts.PLSA(4, **options).fit(index), distributed.fit_plsa(sharded, 4, **options)
+    assert_allclose(spread.history_, local.history_, rtol=1e-6)
+    assert_allclose(spread.components_, local.components_, atol=1e-5)
+    assert not hasattr(spread, "doc_topic_")
+    table = distributed.doc_topic(spread).compute()
+    assert list(table.index) == list(index.ids)
+    assert_allclose(table, local.doc_topic_, atol=1e-4)
+
+
+def test_plsa_warm_starts_and_chooses_beta(sharded, index):
+    first = fts.PLSA(4, max_iter=5).fit(index)
+    start = first.doc_topic_, first.components_
+    spread = distributed.fit_plsa(sharded, 4, init=start, max_iter=2, gather=True)
+    assert_allclose(spread.doc_topic_, fts.PLSA(4, max_iter=2).fit(index, init=start).doc_topic_, atol=1e-4)
+    assert distributed.fit_plsa(sharded, 4, init=first, max_iter=2).log_likelihood_ > first.log_likelihood_
+
+
+def test_the_command_line_on_a_cluster(client, docs, queries, pairs, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name, frame in {"docs": docs, "queries": queries, "pairs": pairs}.items():
+        frame.to_csv(f"{name}.csv", index=False)
+
+    def run(line):
+        result = CliRunner().invoke(main, line.split(), catch_exceptions=False)
+        assert result.exit_code == 0, result.output
+        return result.stdout
+
+    remote = f"--scheduler {client.scheduler.address}"
+    run("index docs.csv --fields title,body --stemmer english --out whole")
+    run("index docs.csv --fields title,body --stemmer english --out shards --shard-size 150 --workers 1")
+    assert len(list(Path("shards").glob("*/shard-*"))) == 3
+    assert "400" in run("info shards")
+    for command in ("score {} pairs.csv", "search {} queries.csv --spell"):
+        expected = run(command.format("whole"))
+        assert run(f"{command.format('shards')} {remote}") == run(f"{command.format('whole')} {remote}") == expected
+
+
+def test_a_killed_worker_changes_no_result(client, docs, bm25, index, queries, pairs, tmp_path, monkeypatch):
+    lazy = dying(partitioned(docs, 100, 200, 300), tmp_path / "build")
+    sharded = distributed.build_index(lazy, FIELDS, tmp_path / "index", id_column="docno")
+    scorer = distributed.BM25F(sharded, **OPTIONS)
+    same(scorer.search(dying(partitioned(queries, 5, 10), tmp_path / "search")), bm25.search(queries))
+    assert np.array_equal(scorer.score(dying(partitioned(pairs, 900), tmp_path / "score")).compute(), bm25.score(pairs))
+
+    calm, sweep = distributed.fit_plsa(sharded, 3, max_iter=4), distributed._plsa_tasks.sweep
+
+    def fatal_sweep(*args):
+        result = sweep(*args)
+        if len(list(tmp_path.glob("swept-*"))) == 6:
+            die_once(tmp_path / "plsa")
+        (tmp_path / f"swept-{args[-1].name}-{args[1].name}").touch()
+        return result
+
+    monkeypatch.setattr("fts_batch.distributed._plsa_tasks.sweep", fatal_sweep)
+    assert np.array_equal(distributed.fit_plsa(sharded, 3, max_iter=4).components_, calm.components_)
+    assert all((tmp_path / job).exists() for job in ("build", "search", "score", "plsa"))
+
+
+def test_shards_also_work_on_dasks_own_threads(sharded, bm25, pairs):
+    with dask.config.set(scheduler="threads"):
+        assert np.array_equal(distributed.BM25F(sharded, **OPTIONS).score(pairs).compute(), bm25.score(pairs))
