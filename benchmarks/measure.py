@@ -32,7 +32,7 @@ def once(job: Callable[[], Any]) -> float:
     return elapsed
 
 
-def race(jobs: Mapping[str, Callable[[], Any]], rounds: int = 5, patience: float = 8) -> dict[str, float]:
+def race(jobs: Mapping[str, Callable[[], Any]], rounds: int = 7, patience: float = 4) -> dict[str, float]:
     """Each job's median seconds. Jobs take turns; one that has used `patience` seconds gets no more."""
     times: dict[str, list[float]] = {name: [] for name in jobs}
     for _ in range(rounds):

@@ -14,7 +14,7 @@ import pandas as pd
 
 import fts_batch as fts
 from benchmarks.engines import K1, Bm25s, ByHand, Ours, Pisa, Tantivy, count_vectorizer
-from benchmarks.measure import arguments, in_new_process, once, peak_megabytes, publish, race
+from benchmarks.measure import DOCS, arguments, in_new_process, once, peak_megabytes, publish, race
 from benchmarks.workloads import Workload, random_pairs, workload
 
 HEADER = ["job", "fts_batch", "on two weighted fields", "peers", "lead over the fastest"]
@@ -108,26 +108,47 @@ def memory_rows(work: Workload, folder: Path) -> list[list[str]]:
     return [[name, f"{in_new_process(_build_peak, engine, path):,.0f}"] for name, engine in engines.items()]
 
 
-def start_rows(folder: Path) -> list[list[str]]:
-    def launch(code: str) -> None:
-        environment = os.environ | {"NUMBA_CACHE_DIR": str(folder / "kernels")}
-        subprocess.run([sys.executable, "-c", f"import fts_batch as fts, pandas; {code}"], env=environment, check=True)
+def start_rows(work: Workload, folder: Path) -> list[list[str]]:
+    Ours(work.docs, RAW_FIELDS).bm25.index.save(folder / "index")
+    code = "import fts_batch as fts; fts.BM25F(fts.Index.load('index')).search('run instances')"
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(folder / "kernels"), "PYTHONPATH": fts.__path__[0] + "/.."}
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)
 
-    build = partial(launch, "fts.BM25F(fts.Index.build(pandas.DataFrame({'t': ['a b']}), 't')).search('a')")
-    seconds = {"index one document and search, cold kernel cache": once(build)}
-    seconds |= race({"the same, warm cache": build})
+    def launch(code: str) -> None:
+        subprocess.run([sys.executable, "-c", code], cwd=folder, env=environment, check=True)
+
+    seconds = {"import, load the index and search, with no kernel cached": once(partial(launch, code))}
+    floor = "import pandas, scipy.sparse, numba; numba.core.registry.cpu_target.target_context.refresh()"
+    seconds |= race({"the same, warm": partial(launch, code), "pandas, scipy and numba alone": partial(launch, floor)})
     return [[name, f"{value:.2f}"] for name, value in seconds.items()]
+
+
+def chart(rows: list[list[str]], path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    leads = {row[0].split(",")[0] + (" " + row[0].split()[1] if "top" in row[0] else ""): row[-1] for row in rows}
+    leads = {job: float(lead.strip("*x")) for job, lead in leads.items() if lead}
+    figure = Figure((7, 3), layout="constrained")
+    axes = figure.add_subplot()
+    axes.bar_label(axes.barh(list(leads), list(leads.values())), fmt="{:.1f}x", padding=3)
+    axes.axvline(1, color="black", linestyle=":")
+    axes.set(xlabel="times as fast as the fastest peer (dotted)")
+    axes.invert_yaxis()
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.savefig(path, dpi=110, metadata={"Software": None})
 
 
 def main() -> None:
     options = arguments(__doc__).parse_args()
     work = workload(fts.datasets.aws_api())
-    publish("speed", HEADER, compare(work), options.write)
+    publish("speed", HEADER, rows := compare(work), options.write)
+    if options.write:
+        chart(rows, DOCS / "speed.png")
     with tempfile.TemporaryDirectory() as folder:
         publish(
             "memory", ["a process that builds an index", "peak, MB"], memory_rows(work, Path(folder)), options.write
         )
-        publish("start", ["a new process", "seconds"], start_rows(Path(folder)), options.write)
+        publish("start", ["a new process", "seconds"], start_rows(work, Path(folder)), options.write)
 
 
 if __name__ == "__main__":

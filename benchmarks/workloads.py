@@ -1,9 +1,14 @@
 """The documents, queries and pairs that the speed benchmarks run on."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fts_batch._columns import to_arrow
 
 N_QUERIES = 2000
 N_PAIRS = 2_000_000
@@ -52,3 +57,27 @@ def random_pairs(work: Workload, count: int = N_PAIRS, seed: int = 0) -> pd.Data
             "docno": work.docs.docno.array.take(random.integers(len(work.docs), size=count)),
         }
     )
+
+
+def grown_parts(work: Workload, count: int) -> Iterator[pd.DataFrame]:
+    """Parts that are each the size of the corpus, resampled from it.
+
+    A twentieth of the words are swapped for others, so that copies differ, and a hundredth for new words from a
+    long tail, so that the vocabulary grows.
+    """
+    lists = pc.split_pattern(to_arrow(work.docs.text).cast(pa.large_string()), " ")
+    words = lists.flatten().dictionary_encode()
+    known, lists = words.indices.to_numpy(), pa.LargeListArray.from_arrays(lists.offsets, words.indices)
+    for part in range(count):
+        random = np.random.default_rng(part)
+        drawn = lists.take(random.integers(len(lists), size=len(lists)))
+        codes = drawn.flatten().to_numpy().copy()
+        chance = random.random(len(codes))
+        codes[chance < 0.05] = random.choice(known, np.count_nonzero(chance < 0.05))
+        fresh = pa.array(
+            [f"new{rank}" for rank in random.zipf(1.1, np.count_nonzero(chance > 0.99))], pa.large_string()
+        )
+        codes[chance > 0.99] = len(words.dictionary) + np.arange(len(fresh))
+        tokens = pa.LargeListArray.from_arrays(drawn.offsets, pa.concat_arrays([words.dictionary, fresh]).take(codes))
+        text = pc.binary_join(tokens, pa.scalar(" ", pa.large_string()))
+        yield pd.DataFrame({"docno": f"{part}/" + work.docs.docno, "text": text.to_pandas()})

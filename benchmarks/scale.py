@@ -1,0 +1,119 @@
+"""The AWS API corpus and ten times it, on one machine and on two Dask workers with less memory."""
+
+import logging
+import os
+import tempfile
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+import fts_batch as fts
+from benchmarks.measure import THREADS, arguments, in_new_process, once, peak_megabytes, publish, race
+from benchmarks.workloads import N_PAIRS, Workload, grown_parts, random_pairs, workload
+
+SCALES = (1, 10)
+PAIRS_PER_FILE = N_PAIRS // 2
+LIMIT_SHARE = 0.75
+
+
+def write_inputs(work: Workload, scale: int, folder: Path) -> None:
+    for name in ("docs", "pairs"):
+        (folder / name).mkdir(parents=True)
+    ids = []
+    for number, part in enumerate(grown_parts(work, scale)):
+        part.to_parquet(folder / f"docs/{number}.parquet")
+        ids.append(part[["docno"]])
+    grown = work._replace(docs=pd.concat(ids))
+    for number in range(scale * N_PAIRS // PAIRS_PER_FILE):
+        random_pairs(grown, PAIRS_PER_FILE, number).to_parquet(folder / f"pairs/{number}.parquet")
+    queries = pd.concat(work.queries.values(), ignore_index=True)
+    queries.assign(qid=queries.index).to_parquet(folder / "queries.parquet")
+
+
+def timings(build: Callable[[], Any], score: Callable[[Any], float], search: Callable[[Any], Any]) -> dict[str, Any]:
+    """Making the scorer and its first search count as part of the build."""
+    made, totals = [], []
+
+    def prepare() -> None:
+        made.append(build())
+        search(made[0])
+
+    seconds = {"build": once(prepare), "score": once(lambda: totals.append(score(made[0])))}
+    seconds |= race({"search": partial(search, made[0])}, 3)
+    return seconds | {"total": totals[0], "hits": search(made[0]).docno.tolist()}
+
+
+def on_one_machine(folder: Path) -> dict[str, Any]:
+    def parts(name: str) -> Any:
+        return map(pd.read_parquet, sorted((folder / name).iterdir()))
+
+    def build() -> fts.BM25F:
+        index = fts.Index.build(parts("docs"), ["text"], id_column="docno", n_jobs=THREADS, progress=False)
+        index.save(folder / "whole")
+        return fts.BM25F(index, n_jobs=THREADS, progress=False)
+
+    queries = pd.read_parquet(folder / "queries.parquet")
+    result = timings(
+        build,
+        lambda bm25: sum(bm25.score(pairs).astype(float).sum() for pairs in parts("pairs")),
+        lambda bm25: bm25.search(queries),
+    )
+    return result | {"peak": peak_megabytes()}
+
+
+def on_two_workers(folder: Path, limit: float) -> dict[str, Any]:
+    import dask.dataframe as dd
+    from distributed import Client, LocalCluster
+
+    def parts(name: str) -> Any:
+        return dd.from_map(pd.read_parquet, sorted((folder / name).iterdir()))
+
+    def build() -> Any:
+        sharded = fts.distributed.build_index(parts("docs"), ["text"], folder / "shards", id_column="docno")
+        return fts.distributed.BM25F(sharded)
+
+    queries = dd.from_pandas(pd.read_parquet(folder / "queries.parquet"), npartitions=2)
+    local = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": logging.ERROR}
+    with LocalCluster(n_workers=2, threads_per_worker=1, memory_limit=int(limit * 1e6), **local) as cluster:
+        client = Client(cluster)
+        processes = client.run(os.getpid)
+        result = timings(
+            build,
+            lambda bm25: bm25.score(parts("pairs")).astype(float).sum().compute(),
+            lambda bm25: bm25.search(queries).compute(),
+        )
+        assert client.run(os.getpid) == processes, "A worker was restarted."
+        result["peak"] = max(map(peak_megabytes, processes.values()))
+        client.close()
+    return result
+
+
+def main() -> None:
+    options = arguments(__doc__).parse_args()
+    work, rows = workload(fts.datasets.aws_api()), []
+    with tempfile.TemporaryDirectory() as name:
+        folders = {scale: Path(name, str(scale)) for scale in SCALES}
+        for scale, folder in folders.items():
+            write_inputs(work, scale, folder)
+        alone = {scale: in_new_process(on_one_machine, folder) for scale, folder in folders.items()}
+        limit = LIMIT_SHARE * alone[SCALES[-1]]["peak"]
+        spread = {scale: on_two_workers(folder, limit) for scale, folder in folders.items()}
+    for scale in SCALES:
+        assert spread[scale]["hits"] == alone[scale]["hits"]
+        assert abs(spread[scale]["total"] / alone[scale]["total"] - 1) < 1e-9
+    for label, results in (("one process, two threads", alone), (f"two workers of {limit:,.0f} MB", spread)):
+        small, large = (results[scale] for scale in SCALES)
+        digits = {"build": 1, "score": 1, "search": 2, "peak": 0}
+        cells = [
+            f"{small[key]:,.{n}f} / {large[key]:,.{n}f} ({large[key] / small[key]:.1f}x)" for key, n in digits.items()
+        ]
+        rows.append([label, *cells])
+    header = ["1x / 10x", "build and save, s", "2 / 20 million pairs, s", "4,000 queries, s", "peak of a process, MB"]
+    publish("scale", header, rows, options.write)
+
+
+if __name__ == "__main__":
+    main()
