@@ -1,5 +1,7 @@
 """On awsdocs: finding an API page by its name, and what splitting compounds does to questions."""
 
+from dataclasses import replace
+
 import pandas as pd
 
 import fts_batch as fts
@@ -50,6 +52,11 @@ def main() -> None:
         rows += [row(f"BM25F, {label}", bm25), row("with the unfitted `Reranker`", fts.Reranker(bm25))]
     header = ["", f"first for its name ({len(names)})", "for the name as words", "questions, nDCG@10"]
     publish("names", header, rows, options.write)
+    for label, bm25 in list(scorers.items()):
+        stemmed = fts.Index.build(
+            pages, bm25.index.fields, id_column="docno", analyzer=replace(bm25.index.analyzer, stemmer="english")
+        )
+        scorers[f"stemmed, {label}"] = fts.BM25F(stemmed, **bm25.params)
     header = ["BM25F", "`permission`: API pages in the top 10", f"`dynamodb partition key`: rank of {BEST_PRACTICE}"]
     publish("splitting", header, [[label, *examples(bm25)] for label, bm25 in scorers.items()], options.write)
 

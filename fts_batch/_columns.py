@@ -18,14 +18,14 @@ _TEXT = pa.large_string()
 _TEXT_LIST = pa.large_list(_TEXT)
 
 
-def column(frame: Any, name: Hashable, what: str, parameter: str) -> pd.Series:
+def column(frame: Any, name: Hashable, what: str, parameter: str | None) -> pd.Series:
     """One column of the frame that the caller knows as `what`, chosen through `parameter`."""
     if not isinstance(frame, pd.DataFrame):
         raise TypeError(f"{what} must be a pandas DataFrame; got {type(frame).__name__}.")
     if name not in frame.columns:
         raise ValueError(
             f"{what} has no column {name!r}; its columns are {list(frame.columns)}. "
-            f"Rename one, or name it in {parameter}."
+            + (f"Rename one, or name it in {parameter}." if parameter else "Rename one.")
         )
     if isinstance(values := frame[name], pd.DataFrame):
         raise ValueError(f"{what} has {values.shape[1]} columns named {name!r}; rename or drop all but one.")

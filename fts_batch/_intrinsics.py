@@ -7,7 +7,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-LANES = 64
+LANES, WINDOW = 64, 32
 _INT32, _INT64 = ir.IntType(32), ir.IntType(64)
 
 
@@ -53,6 +53,18 @@ def lanes_above(typing: Any, values: Any, at: Any, limit: Any) -> Any:
         limits = splat(builder, args[2], LANES)
         lanes = builder.load(pointer(context, builder, values, args[0], args[1], limits.type), align=1)
         return builder.bitcast(builder.fcmp_ordered(">", lanes, limits), _INT64)
+
+    return types.int64(values, types.int64, values.dtype), generate
+
+
+@intrinsic
+def lanes_equal(typing: Any, values: Any, at: Any, wanted: Any) -> Any:
+    """A mask whose bit i is set where ``values[at + i] == wanted``, for `WINDOW` integers."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        copies = splat(builder, args[2], WINDOW)
+        lanes = builder.load(pointer(context, builder, values, args[0], args[1], copies.type), align=1)
+        return builder.zext(builder.bitcast(builder.icmp_signed("==", lanes, copies), ir.IntType(WINDOW)), _INT64)
 
     return types.int64(values, types.int64, values.dtype), generate
 

@@ -49,6 +49,7 @@ def query_texts(queries: Queries, query: str) -> pd.Series:
         return column(queries, query, "queries", "query=")
     if isinstance(queries, pd.Series | dict):
         return pd.Series(queries, name=query)
+    _refuse_lazy(queries, "queries")
     if not isinstance(queries, Iterable) or isinstance(queries, bytes | set | frozenset):
         raise TypeError(f"queries must be a frame, a Series, a list or a string; got {type(queries).__name__}.")
     return pd.Series([queries] if isinstance(queries, str) else list(queries), name=query, dtype=object)
@@ -152,9 +153,17 @@ def run_frame(hits: Hits, qids: Ids, ids: Ids, n_jobs: int | None = 1) -> pd.Dat
 
 def id_series(values: Any, name: str) -> pd.Series:
     """A collection of ids as a Series."""
+    _refuse_lazy(values, name)
     if isinstance(values, str | bytes | pd.DataFrame) or not isinstance(values, Iterable):
         raise TypeError(f"{name} must be a collection of ids, such as a list; got {type(values).__name__}.")
     return pd.Series(values if hasattr(values, "dtype") else list(values), name=name)
+
+
+def _refuse_lazy(values: Any, name: str) -> None:
+    """Iterating over another library's frame or a Dask object would lose its index, or give its column names."""
+    if hasattr(values, "__dask_graph__") or hasattr(values, "columns"):
+        kind = f"{type(values).__module__.partition('.')[0]} {type(values).__name__}"
+        raise TypeError(f"{name} cannot be a {kind}. Pass a pandas object or a list, as from .compute().")
 
 
 def _mask(values: Any, name: str, ids: Ids) -> Array:

@@ -6,11 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from fts_batch._intrinsics import choose
+from fts_batch._intrinsics import WINDOW, choose, lanes_equal, lowest_bit
 from fts_batch._jit import Array, kernel, step
 from fts_batch._strings import offsets_of
+from fts_batch._threads import in_threads, weighted_chunks
 
 _INT32_LIMIT = 2**31 - 1
+_ENTRIES_PER_COPY = 1 << 20
 
 
 class Rows(NamedTuple):
@@ -33,13 +35,19 @@ def csr(rows: Rows, n_columns: int) -> sparse.csr_array:
     return sparse.csr_array((rows.data, indices, indptr), shape=shape)
 
 
-def stack(parts: Sequence[Rows], n_columns: int) -> sparse.csr_array:
-    """Blocks of rows, one below the other."""
-    indptr = np.concatenate([[0], *(np.diff(part.indptr) for part in parts)]).cumsum()
-    indices, data = (
-        np.concatenate([part.indices for part in parts]),
-        np.concatenate([part.data for part in parts]),
-    )
+def stack(parts: Sequence[Rows], n_columns: int, n_jobs: int | None = 1) -> sparse.csr_array:
+    """Blocks of rows, one below the other. Touching new memory is slow, so they are copied on threads."""
+    starts = offsets_of(np.array([len(part.indices) for part in parts]))
+    indices = np.empty(starts[-1], np.result_type(*{part.indices.dtype for part in parts}))
+    data = np.empty(starts[-1], np.result_type(*{part.data.dtype for part in parts}))
+
+    def copy(group: slice) -> None:
+        entries = slice(starts[group.start], starts[group.stop])
+        np.concatenate([part.indices for part in parts[group]], out=indices[entries])
+        np.concatenate([part.data for part in parts[group]], out=data[entries])
+
+    in_threads(copy, weighted_chunks(starts, _ENTRIES_PER_COPY), n_jobs)
+    indptr = np.concatenate([[0], *(part.indptr[1:] + start for part, start in zip(parts, starts, strict=False))])
     return csr(Rows(indptr, indices, data), n_columns)
 
 
@@ -47,9 +55,14 @@ def keep_columns(matrix: sparse.csr_array, numbers: Array, n_columns: int) -> sp
     """Move each column to its place in `numbers`, or drop it where that is -1."""
     if n_columns == len(numbers) and np.array_equal(numbers, np.arange(n_columns)):
         return matrix
-    indices = numbers.astype(np.int32)[matrix.indices]
-    kept = indices >= 0
-    return csr(Rows(offsets_of(kept)[matrix.indptr], indices[kept], matrix.data[kept]), n_columns)
+    return csr(renumbered(rows_of(matrix), numbers.astype(np.int32)), n_columns)
+
+
+def renumbered(rows: Rows, numbers: Array) -> Rows:
+    """As `keep_columns`."""
+    out = Rows(np.zeros(len(rows.indptr), np.int64), np.empty_like(rows.indices), np.empty_like(rows.data))
+    size = _renumber(rows, numbers, out)
+    return Rows(out.indptr, out.indices[:size].copy(), out.data[:size].copy())
 
 
 def row_numbers(indptr: Array) -> Array:
@@ -106,6 +119,19 @@ def _verified_copy(matrix: Any) -> Any:
 
 
 @kernel
+def _renumber(rows: Rows, numbers: Array, out: Rows) -> int:
+    size = 0
+    for row in range(len(rows.indptr) - 1):
+        for entry in range(np.uint64(rows.indptr[row]), np.uint64(rows.indptr[row + 1])):
+            number = numbers[np.uint64(rows.indices[entry])]
+            if number >= 0:
+                out.indices[np.uint64(size)], out.data[np.uint64(size)] = number, rows.data[entry]
+                size += 1
+        out.indptr[row + 1] = size
+    return size
+
+
+@kernel
 def _tally(indices: Array, out: Array) -> None:
     for index in indices:
         out[np.uint64(index)] += 1
@@ -124,20 +150,15 @@ def lower_bound(values: Array, start: int, end: int, wanted: int) -> int:
 
 @step
 def position_of(values: Array, start: int, end: int, wanted: int) -> int:
-    """Where `wanted` stands in sorted ``values[start:end]``, or -1."""
-    if start == end:
-        return -1
-    at = last_up_to(values, start, end, wanted)
-    return choose(values[np.uint64(at)] == wanted, at, -1)
-
-
-@step
-def last_up_to(values: Array, start: int, end: int, wanted: int) -> int:
-    """The last position in sorted, non-empty ``values[start:end]`` not above `wanted`, or else `start`."""
-    start = np.int64(start)  # type: ignore[assignment]
-    size = end - start
-    while size > 1:
+    """Where `wanted` stands in sorted ``values[start:end]``, or -1. Halving leaves a window for one SIMD comparison."""
+    first: Any = np.int64(start)
+    size = end - first
+    while size > WINDOW:
         half = size >> 1
-        start = choose(values[np.uint64(start + half)] <= wanted, start + half, start)
+        first = choose(values[np.uint64(first + half)] <= wanted, first + half, first)
         size -= half
-    return start
+    if first + WINDOW > len(values):
+        at = lower_bound(values, first, first + size, wanted)
+        return at if at < first + size and values[at] == wanted else -1
+    mask = lanes_equal(values, first, wanted) & ((1 << size) - 1)
+    return choose(mask != 0, first + lowest_bit(mask), -1)

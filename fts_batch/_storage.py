@@ -90,7 +90,9 @@ def require_writable(path: PathLike, kind: str, overwrite: bool) -> Path:
     path = Path(path).expanduser()
     if kind_of(path) == kind:
         if not overwrite:
-            raise FileExistsError(f"{path} holds a saved {kind} already. Choose another path, or ask to overwrite it.")
+            raise FileExistsError(
+                f"{path} holds a saved {kind} already. Choose another path, or pass overwrite=True (--overwrite)."
+            )
     elif path.exists() and not (
         path.is_dir() and all(entry.name == _LOCK or _DATA_FOLDER.fullmatch(entry.name) for entry in path.iterdir())
     ):

@@ -9,14 +9,17 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from fts_batch._intrinsics import load_uint64, prefetch
+from fts_batch._intrinsics import choose, load_uint64, prefetch
 from fts_batch._jit import Array, kernel, step
 from fts_batch._threads import even_chunks, in_threads
 
 _CHUNK = 1 << 16
 _PREFETCH_BATCH = 32
 _LOWER_HALF = 0xFFFFFFFF
-_MIXER = np.uint64(0x9E3779B97F4A7C15)
+_MIXER, _OTHER_MIXER = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xC2B2AE3D27D4EB4F)
+# Row n keeps the first n of sixteen bytes.
+_MASKS = (255 * np.tri(17, 16, -1, np.uint8)).view(np.uint64)
+_RECENT = 1 << 12
 
 
 class Spans(NamedTuple):
@@ -122,34 +125,42 @@ def _build(spans: Spans, expected: int) -> tuple[Array, Array, Array]:
         raise ValueError(f"{count:,} ids or terms are past the limit of 2^31 - 1. Split the corpus into shards.")
     codes, firsts = np.empty(count, np.int32), np.empty(count, np.int64)
     slots = np.zeros(2 << expected.bit_length(), np.int64)
-    done, n_distinct = _insert(spans, 0, 0, slots, codes, firsts)
+    recent = np.zeros((min(_RECENT, len(slots)), 4), np.uint64)
+    done, n_distinct = _insert(spans, 0, 0, recent, slots, codes, firsts)
     while done < count:
         full, slots = slots, np.zeros(4 * len(slots), np.int64)
         _rehash(full, slots)
-        done, n_distinct = _insert(spans, done, n_distinct, slots, codes, firsts)
+        done, n_distinct = _insert(spans, done, n_distinct, recent, slots, codes, firsts)
     return codes, firsts[:n_distinct], slots
 
 
 @step
-def _eight_bytes(data: Array, at: int, end: int) -> Any:
-    """The bytes from `at`, as a number, with zeros in place of those from `end` on."""
-    size = min(end - at, 8)
-    if at + 8 <= len(data):
-        return load_uint64(data, at) & (~np.uint64(0) >> np.uint64(64 - 8 * size))
-    value = np.uint64(0)
+def _head(data: Array, start: int, end: int) -> tuple[Any, Any]:
+    """The first sixteen bytes as two numbers, with zeros in place of those from `end` on."""
+    size = min(end - start, 16)
+    if start + 16 <= len(data):
+        return load_uint64(data, start) & _MASKS[size, 0], load_uint64(data, start + 8) & _MASKS[size, 1]
+    low = high = np.uint64(0)
     for byte in range(size):
-        value |= np.uint64(data[at + byte]) << np.uint64(8 * byte)
-    return value
+        value = np.uint64(data[start + byte]) << np.uint64(8 * (byte & 7))
+        low, high = (low | value, high) if byte < 8 else (low, high | value)
+    return low, high
+
+
+@step
+def _mix(state: Any, low: Any, high: Any) -> Any:
+    state = (state ^ low) * _MIXER + (high ^ (high >> np.uint64(29))) * _OTHER_MIXER
+    return state ^ (state >> np.uint64(32))
 
 
 @step
 def _wide_hash(data: Array, start: int, end: int) -> Any:
-    """Sharded indexes store these, so a change needs a new format version."""
-    state = np.uint64(end - start) * _MIXER
-    while start < end:
-        state = (state ^ _eight_bytes(data, start, end)) * _MIXER
-        state ^= state >> np.uint64(32)
-        start += 8
+    """Sixteen bytes at a time; the last step overlaps the one before. Sharded indexes store these hashes."""
+    low, high = _head(data, start, end)
+    state = _mix(np.uint64(end - start) * _OTHER_MIXER, low, high)
+    while start + 16 < end:
+        start = min(start + 16, end - 16)
+        state = _mix(state, load_uint64(data, start), load_uint64(data, start + 8))
     return state * _MIXER
 
 
@@ -169,12 +180,13 @@ def _equal(known: Spans, position: int, data: Array, start: int, end: int) -> bo
     at, stop = known.starts[np.uint64(position)], known.ends[np.uint64(position)]
     if stop - at != end - start:
         return False
-    while start < end:
-        if _eight_bytes(known.data, at, stop) != _eight_bytes(data, start, end):
-            return False
-        at += 8
-        start += 8
-    return True
+    (low, high), (own_low, own_high) = _head(data, start, end), _head(known.data, at, stop)
+    difference, shift = (low ^ own_low) | (high ^ own_high), at - start
+    while start + 16 < end:
+        start = min(start + 16, end - 16)
+        difference |= load_uint64(data, start) ^ load_uint64(known.data, start + shift)
+        difference |= load_uint64(data, start + 8) ^ load_uint64(known.data, start + shift + 8)
+    return difference == 0
 
 
 @step
@@ -191,22 +203,37 @@ def _probe(slots: Array, known: Spans, hashed: int, data: Array, start: int, end
 
 @kernel
 def _insert(
-    spans: Spans, done: int, n_distinct: int, out_slots: Array, out_codes: Array, out_firsts: Array
+    spans: Spans,
+    done: int,
+    n_distinct: int,
+    scratch_recent: Array,
+    out_slots: Array,
+    out_codes: Array,
+    out_firsts: Array,
 ) -> tuple[int, int]:
-    """Number the strings from `done` on, until the table is half full. Returns both counts, updated."""
+    """Number the strings from `done` on, until the table is half full. Returns both counts, updated.
+
+    `scratch_recent` holds short strings whole, with their sizes and codes. Most words are found there in one read.
+    """
     while done < len(spans.starts) and 2 * n_distinct < len(out_slots):
         at = np.uint64(done)
-        start, end = spans.starts[at], spans.ends[at]
+        start, end, done = spans.starts[at], spans.ends[at], done + 1
+        (low, high), size = _head(spans.data, start, end), np.uint64(end - start + 1)
+        recent = scratch_recent[
+            ((low + high * _OTHER_MIXER) * _MIXER >> np.uint64(48)) & np.uint64(len(scratch_recent) - 1)
+        ]
+        if (recent[0] ^ low) | (recent[1] ^ high) | (recent[2] ^ size) == 0:
+            out_codes[at] = recent[3]
+            continue
         hashed = _hash(spans.data, start, end)
         slot, first = _probe(out_slots, spans, hashed, spans.data, start, end)
         if first >= 0:
             out_codes[at] = out_codes[np.uint64(first)]
         else:
-            out_slots[slot] = (hashed << 32) | (done + 1)
-            out_codes[at] = n_distinct
-            out_firsts[n_distinct] = done
+            out_slots[slot], out_codes[at], out_firsts[n_distinct] = (hashed << 32) | done, n_distinct, at
             n_distinct += 1
-        done += 1
+        if end - start <= 16:
+            recent[0], recent[1], recent[2], recent[3] = low, high, size, out_codes[at]
     return done, n_distinct
 
 
@@ -220,20 +247,29 @@ def _rehash(slots: Array, out: Array) -> None:
             out[slot] = entry
 
 
+@step
+def _likely(slots: Array, hashed: int) -> int:
+    """The position in the string's first slot or, if that is another's, in the next."""
+    first, second = slots[np.uint64(hashed & (len(slots) - 1))], slots[np.uint64((hashed + 1) & (len(slots) - 1))]
+    return (choose((first >> 32) & _LOWER_HALF == hashed, first, second) & _LOWER_HALF) - 1
+
+
 @kernel
 def _look_up(slots: Array, known: Spans, wanted: Spans, out: Array) -> None:
     """A look-up misses the cache for the slot, the offsets and the bytes, so a batch takes each step together."""
     for first in range(0, len(out), _PREFETCH_BATCH):
         last = min(first + _PREFETCH_BATCH, len(out))
-        for row in range(first, last):
+        for row in range(np.uint64(first), np.uint64(last)):
             out[row] = _hash(wanted.data, wanted.starts[row], wanted.ends[row])
             prefetch(slots, out[row] & (len(slots) - 1))
-        for row in range(first, last):
-            likely = (slots[out[row] & (len(slots) - 1)] & _LOWER_HALF) - 1
+        for row in range(np.uint64(first), np.uint64(last)):
+            prefetch(known.starts, _likely(slots, out[row]))
+        for row in range(np.uint64(first), np.uint64(last)):
+            likely = _likely(slots, out[row])
             if likely >= 0:
                 prefetch(known.data, known.starts[likely])
                 prefetch(known.data, known.ends[likely] - 1)
-        for row in range(first, last):
+        for row in range(np.uint64(first), np.uint64(last)):
             out[row] = _probe(slots, known, out[row], wanted.data, wanted.starts[row], wanted.ends[row])[1]
 
 

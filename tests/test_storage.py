@@ -14,7 +14,7 @@ import pytest
 from corpora import all_scores
 from numpy.testing import assert_allclose, assert_array_equal
 
-from fts_batch import BM25F, PLSA, Analyzer, Index, Speller, _storage
+from fts_batch import BM25F, PLSA, Analyzer, Index, Reranker, Speller, _storage, distributed
 from fts_batch.index._files import to_save
 
 SAVED = Path(__file__).parent / "saved"
@@ -176,3 +176,12 @@ def test_a_full_disk_leaves_the_previous_index(index, tmp_path):
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert len(list(tmp_path.glob("data-*"))) == len(Index.load(tmp_path)) == 1
+
+
+@pytest.mark.filterwarnings("ignore:.*PyStemmer")
+def test_format_1_of_shards_and_rerankers_opens():
+    pairs = pd.DataFrame({"query": "rust", "docno": ["a", "b" * 20, "c"]})
+    scores = distributed.BM25F(SAVED / "shards-1").score(pairs).compute()
+    assert_allclose(scores, [math.log(1.6) * 5 / 3.5, math.log(1.6), 0], rtol=1e-6)
+    reranker = Reranker.load(SAVED / "reranker-1", BM25F(Index.load(SAVED / "index-1")))
+    assert_allclose(reranker.search("rust").score, [8.492698, 5.025901], rtol=1e-5)  # As when it was saved.

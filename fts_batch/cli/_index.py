@@ -75,7 +75,7 @@ def _documents(
         raise click.UsageError("Name the text columns with --fields, such as --fields title,body.")
     wanted = {field: Wanted([field], "--fields") for field in fields}
     wanted[key] = Wanted([key, "_id"] if key == "docno" else [key], "--id")
-    batches = read_batches(corpus or source, wanted, options, _DOCS_PER_BATCH, whole=False)
+    batches = read_batches(corpus or source, wanted, options, _DOCS_PER_BATCH)
     frames = (batch.frame() for batch in counted(ahead(batches), "Indexing", progress))
     return (frame.assign(**{field: as_text(frame[field]) for field in fields}) for frame in frames), fields
 

@@ -14,7 +14,7 @@ from fts_batch._checks import one_of, whole_number
 from fts_batch._columns import column, texts_of
 from fts_batch._ids import unknown_ids
 from fts_batch._jit import Array
-from fts_batch._runs import MISSING_REMEDY, Selection, best_of, ranks, read_filters, read_queries
+from fts_batch._runs import MISSING_REMEDY, Selection, best_of, id_series, ranks, read_filters, read_queries
 from fts_batch._sparse import row_numbers
 from fts_batch._storage import PathLike, kind_of
 from fts_batch.distributed._cluster import (
@@ -102,7 +102,9 @@ class BM25F:
 
         `include` and `exclude` are pandas objects or lists, which go to every task.
         """
-        if not isinstance(queries, dataframes().DataFrame):
+        if isinstance(queries, dataframes().Series):
+            queries = queries.to_frame(query).assign(**{qid: queries.index.to_series()})
+        elif not isinstance(queries, dataframes().DataFrame):
             qids, texts = read_queries(queries, query, qid)
             queries = _as_dask(pd.DataFrame({qid: qids.labels, query: texts.array}))
         options: dict[str, Any] = {
@@ -114,7 +116,8 @@ class BM25F:
         }
         meta = self._empty.search(queries._meta, **options)
         meta[qid] = queries._meta[qid]
-        options |= {"include": include, "exclude": exclude}
+        for name, ids in (("include", include), ("exclude", exclude)):
+            options[name] = ids if ids is None or isinstance(ids, pd.DataFrame) else id_series(ids, name)
         partitions, options_task = queries[[qid, query]].to_delayed(), task(functools.partial(dict, options))
         if isinstance(self.index, ShardedIndex):
             scorers, runs = self._residents.handles(), []

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from fts_batch._columns import column
+from fts_batch._columns import column, is_strings
 from fts_batch._ids import labels_to_save
 from fts_batch._jit import Array
 from fts_batch._storage import Draft, PathLike, drafting
@@ -58,6 +58,8 @@ def build_index(
     """
     if not isinstance(docs, dataframes().DataFrame):
         raise TypeError(f"docs must be a Dask DataFrame; got {type(docs).__name__}. Use dask.dataframe.from_pandas.")
+    if id_column is None:
+        raise ValueError("id_column must name a column. If the ids are the index, call docs.reset_index().")
     names = field_names(fields)
     for name in [*names, id_column]:
         column(docs._meta, name, "docs", "fields or id_column")
@@ -102,6 +104,12 @@ def _write_shard(
     folder: Path, fields: list[str], id_column: str, analyzer: Analyzer, n_jobs: int | None, docs: pd.DataFrame
 ) -> Summary:
     require_visible(folder)
+    for field in fields if analyzer.pretokenized else ():
+        if is_strings(docs[field]) and docs[field].str.fullmatch(r"\['.*', '.*'\]", na=False).any():
+            raise ValueError(
+                f"Column {field!r} holds lists that Dask has turned into strings. "
+                'Call dask.config.set({"dataframe.convert-string": False}) before making the frame.'
+            )
     index = Index.build(docs, fields, id_column=id_column, analyzer=analyzer, n_jobs=n_jobs, progress=False)
     # A task may run twice if a worker dies, so each attempt has a folder of its own.
     index.save(folder / (name := f"shard-{secrets.token_hex(8)}"))

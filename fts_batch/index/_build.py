@@ -1,25 +1,28 @@
 """Making an index's contents from frames of text, or from ready-made counts."""
 
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from fts_batch._columns import arrow_strings, column, is_strings, texts_of
 from fts_batch._ids import Ids
 from fts_batch._jit import Array
 from fts_batch._runs import id_series
-from fts_batch._sparse import checked_counts, column_sizes, csr, rows_of
+from fts_batch._sparse import Rows, checked_counts, column_sizes, csr, renumbered, rows_of, stack
 from fts_batch._strings import StringTable
-from fts_batch._threads import tracked
+from fts_batch._threads import in_threads, tracked
 from fts_batch.index._contents import Contents, Counts
 from fts_batch.text import Analyzer
 from fts_batch.text._counting import Bags, count_terms, count_words, merge_bags
-from fts_batch.text._lexicon import analyse_words, sort_vocabulary
+from fts_batch.text._lexicon import Lexicon, analyse_words, sort_vocabulary
 
 _LARGEST_COUNT = 2**31 - 1
+_ENTRIES_WORTH_RELEASING = 1 << 20
 
 
 def field_names(fields: Any) -> list[str]:
@@ -55,8 +58,21 @@ def from_frames(
     counts, lengths = {}, {}
     for field, bag in zip(fields, bags, strict=True):
         counts[field], lengths[field] = count_terms(bag, lexicon, len(vocabulary), n_jobs)
-    word_counts = Counts(words, dict(zip(fields, bags, strict=True)))
+    word_counts = _telling_words(words, dict(zip(fields, bags, strict=True)), lexicon, analyzer, n_jobs)
+    if sum(matrix.nnz for matrix in counts.values()) > _ENTRIES_WORTH_RELEASING:
+        del bags, bag
+        pa.system_memory_pool().release_unused()  # Or the C library keeps what the threads have freed.
     return Contents(ids, analyzer, Counts(vocabulary, counts), word_counts, lengths, id_column is not None)
+
+
+def _telling_words(
+    words: pa.LargeStringArray, bags: dict[str, list[Rows]], lexicon: Lexicon, analyzer: Analyzer, n_jobs: int | None
+) -> Counts:
+    """The counts of the words that their terms say too little of: compounds, or under a stemmer, all."""
+    kept = np.diff(lexicon.indptr) > 0 if analyzer.stemmer else lexicon.has_pieces
+    numbers, words = np.where(kept, kept.cumsum() - 1, -1).astype(np.int32), words.filter(kept)
+    blocks = {field: in_threads(lambda rows: renumbered(rows, numbers), own, n_jobs) for field, own in bags.items()}
+    return Counts(words, {field: stack(own, len(words), n_jobs) for field, own in blocks.items()})
 
 
 def from_matrices(counts: Any, terms: Any, ids: Any, lengths: Any, analyzer: Analyzer) -> Contents:
@@ -81,6 +97,14 @@ def from_matrices(counts: Any, terms: Any, ids: Any, lengths: Any, analyzer: Ana
     used = sum(column_sizes(matrix.indices, len(vocabulary)) for matrix in matrices.values()) > 0
     numbers = np.zeros(len(vocabulary), np.int32)
     numbers[used], vocabulary = sort_vocabulary(vocabulary.filter(used))
+    if not analyzer.pretokenized and len(
+        capitalised := vocabulary.filter(pc.match_substring_regex(vocabulary, "[A-Z]"))
+    ):
+        warnings.warn(
+            f"Queries are lower-cased, so they cannot match terms such as {capitalised[0].as_py()!r}. "
+            "To take queries as they are, pass analyzer=Analyzer(pretokenized=True).",
+            stacklevel=3,
+        )
     is_whole = all(_is_whole(matrix.data, _LARGEST_COUNT // len(matrices)) for matrix in matrices.values())
     for field, matrix in matrices.items():
         data = matrix.data.astype(np.int32) if is_whole else matrix.data

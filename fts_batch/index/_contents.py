@@ -23,8 +23,8 @@ class Counts(NamedTuple):
 class Contents(NamedTuple):
     """Everything that an index stores.
 
-    `terms` has a sorted vocabulary and sorted rows. `words` counts the words as they were written, which
-    is where unstemmed words and the make-up of compounds come from. It is None if there never was a text.
+    `terms` has a sorted vocabulary and sorted rows. `words` counts words as they were written:
+    compounds and, under a stemmer, all others too. It is None if there never was a text.
     """
 
     ids: Ids

@@ -23,7 +23,6 @@ from fts_batch.index._files import from_saved, to_save
 from fts_batch.index._stats import CorpusStats
 from fts_batch.index._update import joined, without
 from fts_batch.text._analyzer import Analyzer, checked_analyzer
-from fts_batch.text._compounds import WHOLE
 from fts_batch.text._counting import count_terms, discount_pieces
 from fts_batch.text._lexicon import Lexicon, analyse_words, plain_lexicon
 
@@ -159,7 +158,7 @@ class Index:
             if not replace:
                 raise ValueError(
                     f"The id {new.ids.labels[known].tolist()[0]!r} is in the index already ({known.sum():,} in all). "
-                    "Pass replace=True, or give the documents new ids."
+                    "Give the documents new ids or, if they are new versions, pass replace=True."
                 )
             old = without(old, rows[known])
         return Index(joined([old, new]))
@@ -224,7 +223,7 @@ class Index:
         """For each field, the counts of those words as written that have pieces."""
         if (words := self._contents.words) is None:
             return dict.fromkeys(self.fields, sparse.csr_array((len(self), 0), dtype=np.int32))
-        has_pieces = np.diff(self._lexicon.where(self._lexicon.roles != WHOLE).indptr) > 0
+        has_pieces = self._lexicon.has_pieces
         numbers = np.where(has_pieces, np.arange(len(has_pieces)), -1)
         return {field: keep_columns(bags, numbers, len(numbers)) for field, bags in words.fields.items()}
 
@@ -233,7 +232,7 @@ class Index:
         if (words := self._contents.words) is None or self.analyzer.stemmer is None:
             return self.stats._terms, self.stats._doc_freq
         lexicon, vocabulary = analyse_words(words.vocabulary, dataclasses.replace(self.analyzer, stemmer=None))
-        counts, _ = count_terms(summed(words.fields.values()), lexicon, len(vocabulary), n_jobs)
+        counts, _ = count_terms([rows_of(summed(words.fields.values()))], lexicon, len(vocabulary), n_jobs)
         return vocabulary, column_sizes(counts.indices, len(vocabulary))
 
     def _discounted(self, field: str, piece_weight: float) -> sparse.csr_array:

@@ -3,11 +3,13 @@
 import glob
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 from fts_batch._storage import PathLike
 
 _FORMATS = {".parquet": "parquet", ".pq": "parquet", ".csv": "csv", ".tsv": "tsv", ".tab": "tsv"}
 _FORMATS |= dict.fromkeys((".jsonl", ".ndjson", ".json"), "jsonl") | dict.fromkeys((".trec", ".run", ".txt"), "trec")
+_MISSING_PART = "__HIVE_DEFAULT_PARTITION__"
 
 
 def format_of(path: Path) -> str | None:
@@ -29,6 +31,12 @@ def files_of(source: PathLike) -> list[Path]:
     if not files:
         raise FileNotFoundError(f"{source}: no such file, or no Parquet, CSV, TSV or JSON Lines file there.")
     return sorted(files)
+
+
+def folder_columns(path: Path, source: PathLike) -> dict[str, str | None]:
+    """The columns that a partitioned table keeps in its folders' names, such as ``day=2024-01-31``."""
+    parts = (part.partition("=") for part in path.parent.parts if part not in Path(source).parts)
+    return {name: None if value == _MISSING_PART else unquote(value) for name, sign, value in parts if name and sign}
 
 
 def connect() -> Any:

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from fts_batch._storage import PathLike
-from fts_batch.io._formats import files_of, format_of
+from fts_batch.io._formats import files_of, folder_columns, format_of
 from fts_batch.io._text_files import TextOptions, blank_rows, delimited_batches, find_header, json_batches
 
 BATCH_ROWS = 1 << 18
@@ -38,18 +38,21 @@ class Batch(NamedTuple):
 
 
 def read_batches(
-    source: PathLike, wanted: Mapping[str, Wanted], options: TextOptions, size: int = BATCH_ROWS, whole: bool = True
+    source: PathLike, wanted: Mapping[str, Wanted], options: TextOptions, size: int = BATCH_ROWS
 ) -> Iterator[Batch]:
-    """At least one batch for each file, without empty rows. Unless `whole`, other columns may be left out."""
+    """At least one batch for each file, without empty rows."""
     for path in files_of(source):
         done = 0
-        for table in _file_batches(path, wanted, options, size, whole):
+        for table in _file_batches(path, wanted, options, size):
             rows = pd.RangeIndex(done + 1, done + 1 + len(table))
             done += len(table)
             if format_of(path) != "parquet" and (blank := blank_rows(table)).true_count:
                 kept = ~blank.to_numpy(zero_copy_only=False)
                 table, rows = table.filter(kept), rows[kept]
             table = _named(table, path)
+            for name, value in folder_columns(path, source).items():
+                if name not in table.schema.names:
+                    table = table.append_column(name, pa.repeat(pa.scalar(value, pa.string()), len(table)))
             yield Batch(path, table, rows, find_columns(table.schema.names, wanted, path))
 
 
@@ -98,10 +101,10 @@ def _named(table: pa.RecordBatch, path: Path) -> pa.RecordBatch:
 
 
 def _file_batches(
-    path: Path, wanted: Mapping[str, Wanted], options: TextOptions, size: int, whole: bool
+    path: Path, wanted: Mapping[str, Wanted], options: TextOptions, size: int
 ) -> Iterator[pa.RecordBatch]:
     if format_of(path) == "parquet":
-        return _parquet_batches(path, wanted, size, whole)
+        return _parquet_batches(path, size)
     if format_of(path) == "jsonl":
         return json_batches(path, options, lambda name: count_found([name], wanted) > 0, size)
     if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".zip", ".pkl", ".feather", ".arrow"):
@@ -111,13 +114,19 @@ def _file_batches(
     return delimited_batches(path, options, header, size)
 
 
-def _parquet_batches(path: Path, wanted: Mapping[str, Wanted], size: int, whole: bool) -> Iterator[pa.RecordBatch]:
+def _parquet_batches(path: Path, size: int) -> Iterator[pa.RecordBatch]:
     try:
         with pq.ParquetFile(path, pre_buffer=False, buffer_size=1 << 20) as file:
-            found = find_columns(file.schema_arrow.names, wanted, path)
-            if not file.metadata.num_rows:
-                yield pa.RecordBatch.from_pylist([], file.schema_arrow)
-            columns = None if whole else list(np.unique(list(found.values())))
-            yield from file.iter_batches(size, columns=columns, use_threads=False)
+            # pandas keeps an evenly spaced index only in the metadata.
+            indexes = (file.schema_arrow.pandas_metadata or {}).get("index_columns", ())
+            ranges, done = [own for own in indexes if isinstance(own, dict) and own["name"]], 0
+            empty = [] if file.metadata.num_rows else [pa.RecordBatch.from_pylist([], file.schema_arrow)]
+            for batch in empty or file.iter_batches(size, use_threads=False):
+                for own in ranges:
+                    if own["name"] not in batch.schema.names:
+                        values = own["start"] + own["step"] * np.arange(done, done + len(batch))
+                        batch = batch.append_column(own["name"], pa.array(values)).replace_schema_metadata()
+                done += len(batch)
+                yield batch
     except (pa.ArrowException, OSError) as error:
         raise ValueError(f"{path} is not a whole Parquet file: {error}") from error

@@ -7,6 +7,7 @@ import io
 import re
 import shutil
 import tempfile
+import warnings
 from collections.abc import Callable, Iterator
 from itertools import islice
 from pathlib import Path
@@ -27,6 +28,7 @@ _GUESSED = re.compile(r"\b(DATE|TIME\w*( WITH TIME ZONE)?|UUID|U?HUGEINT)(?=$|[,
 _ADVICE = {
     "quote": "If quotation marks are plain text in this file, pass --no-quotes.",
     "invalid state": "The file may mix kinds of line ending; save it again with one.",
+    "only in case": "Spell each key the same way in every row.",
     "GZIP": "The file is cut short or damaged.",
     "non-record": "The file must hold one JSON object on each line.",
 }
@@ -101,6 +103,8 @@ def delimited_batches(
         )
         is_spaced = len(names) > 1 and all(name.startswith(" ") for name in names[1:])  # As in "a, b, c".
         for batch in _batches(rows, size):
+            if separator == "\t":
+                _warn_of_swallowed_rows(path, batch)
             yield pa.record_batch([pc.utf8_ltrim(own, " ") if is_spaced else own for own in batch.columns], names)
         rejects = connection.sql("SELECT line, csv_line, error_type, error_message FROM reject_errors ORDER BY line")
         for count, (line, text, kind, message) in enumerate(rejects.fetchall(), 1):
@@ -136,6 +140,17 @@ def blank_rows(batch: pa.RecordBatch) -> pa.BooleanArray:
         if not (blank := pc.and_(blank, empty)).true_count:
             break
     return blank
+
+
+def _warn_of_swallowed_rows(path: Path, batch: pa.RecordBatch) -> None:
+    """In a TSV file that was written without quoting, two stray quotation marks make one cell of the rows between."""
+    for cells in batch.columns:
+        if len(suspects := cells.filter(pc.match_substring_regex(cells, r"\n[^\t\n]+\t"))):
+            warnings.warn(
+                f"{path} has a quoted cell that looks like several rows: {suspects[0].as_py()!r:.80}. "
+                "If quotation marks are plain text in this file, pass --no-quotes.",
+                stacklevel=1,
+            )
 
 
 def _batches(rows: Any, size: int) -> Iterator[pa.RecordBatch]:

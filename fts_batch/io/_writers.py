@@ -22,7 +22,11 @@ def output_format(path: PathLike | None, is_run: bool = True) -> str:
     if path is None:
         return "csv"
     path = Path(path).expanduser()
-    if (kind := format_of(path)) is None or (kind == "parquet" and compression_of(path)):
+    if (
+        (kind := format_of(path)) is None
+        or ".json" in path.suffixes[-2:]
+        or (kind == "parquet" and compression_of(path))
+    ):
         raise ValueError(f"{path} must end in .parquet, or in .csv, .tsv, .jsonl or .trec with an optional .gz.")
     if kind == "trec" and not is_run:
         raise ValueError(f"{path} names a TREC run, which only a search writes. Use .parquet, .csv, .tsv or .jsonl.")

@@ -78,7 +78,8 @@ class Extractor:
         codes, analysed = bm25._analyse_rows(column(pairs, "query", "pairs", "query="))
         columns = lexical_features(bm25, analysed, codes, docs)
         for name, scorer in self._scorers.items() if with_extras else ():
-            columns[name] = np.asarray(scorer.score(pairs.copy(deep=False)) if len(docs) else (), dtype)
+            scores = scorer.score(pairs.reset_index(drop=True)) if len(docs) else ()
+            columns[name] = np.asarray(scores.sort_index() if isinstance(scores, pd.Series) else scores, dtype)
             if columns[name].shape != docs.shape:
                 raise ValueError(f"scorers[{name!r}] gave shape {columns[name].shape} for {len(docs):,} pairs.")
         columns |= {name: values[docs] for name, values in self._priors.items() if with_extras}
@@ -92,7 +93,7 @@ def _by_document(priors: Any, bm25: BM25F) -> dict[Any, Array]:
         raise TypeError(f"priors must be a DataFrame of numbers, indexed by document id; got {type(priors).__name__}.")
     if priors.index.has_duplicates:
         raise ValueError(f"priors has the id {priors.index[priors.index.duplicated()].tolist()[0]!r} twice. Drop one.")
-    rows = bm25._ids.find(priors.index.to_series(name="the index of priors"))
+    rows = bm25._ids.find(priors.index.to_series(name="priors.index"))
     if len(bm25.index) and not (rows >= 0).any():
         raise ValueError("priors shares no id with the index. Give it the ids with .set_index(id_column).")
     columns = {}

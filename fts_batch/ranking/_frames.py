@@ -45,9 +45,9 @@ def require_distinct(frame: pd.DataFrame, what: str, queries: Array, docs: Array
         raise ValueError(f"{what} has the same query and document again in {row}. Drop the repeats.")
 
 
-def numbers(frame: pd.DataFrame, name: Any, what: str, parameter: str = "a column of that name") -> Array:
+def numbers(frame: pd.DataFrame, name: Any, what: str) -> Array:
     """A column of finite numbers."""
-    values = column(frame, name, what, parameter)
+    values = column(frame, name, what, None)
     if len(values) and not pd.api.types.is_numeric_dtype(values.infer_objects()):
         raise TypeError(f"Column {name!r} of {what} must hold numbers, not {values.dtype}. Use pd.to_numeric.")
     result = values.to_numpy(np.float64, na_value=np.nan)

@@ -58,7 +58,9 @@ def fuse(
     for (what, run), own_queries, own_docs, factor in zip(frames.items(), queries, docs, factors, strict=True):
         require_distinct(run, what, own_queries, own_docs)
         if method == "rrf":
-            shares.append(factor / (_RRF_OFFSET + places(run, what, own_queries)))
+            given = numbers(run, "rank", what) if "rank" in run.columns else 0
+            # Some tools count from 0, so a rank is never less than the row's place.
+            shares.append(factor / (_RRF_OFFSET + np.maximum(given, places(run, what, own_queries))))
         else:
             shares.append(factor * min_max(numbers(run, "score", what), own_queries))
 

@@ -77,6 +77,10 @@ class Judge:
         self.measures = {str(name): _parse(library, name) for name in names}
         if not names:
             raise ValueError('measures must name at least one measure, such as "nDCG@10".')
+        if judgments.labels.max() > 4 and any(own.NAME == "ERR" for own in self.measures.values()):
+            raise ValueError(
+                f"ERR takes labels up to 4; qrels has {judgments.labels.max()}. Regrade them, or use nDCG."
+            )
         self.queries = np.unique(judgments.queries)
         self._evaluator = library.evaluator(list(self.measures.values()), _nested(*judgments))
         cutoffs = [measure.params.get("cutoff") for measure in self.measures.values()]
@@ -95,8 +99,8 @@ def warn_of_mismatch(what: str, queries: Array, docs: Array, judgments: Judgment
     asked, judged = np.unique(queries), np.unique(judgments.queries)
     if not np.array_equal(asked, judged):
         warnings.warn(
-            f"Judged queries that {what} lacks count as 0: {len(np.setdiff1d(judged, asked)):,}. "
-            f"Queries without judgments are left out: {len(np.setdiff1d(asked, judged)):,}.",
+            f"{len(np.setdiff1d(judged, asked)):,} judged queries have no results in {what}, and count as zero; "
+            f"{len(np.setdiff1d(asked, judged)):,} queries have no judgments, and are left out.",
             stacklevel=4,
         )
     if len(docs) and not np.isin(judgments.docs, docs).any():
@@ -111,7 +115,9 @@ def _parse(library: Any, name: Any) -> Any:
     except (NameError, ValueError, TypeError, AssertionError, KeyError):
         is_valid = False
     if not is_valid:
-        raise ValueError(f"The measure {name!r} is unknown. Use ir-measures' names: nDCG@10, AP, RR@10, P@5, R@100.")
+        raise ValueError(
+            f"The measure {name!r} is unknown or lacks its cutoff. Try nDCG@10, AP, RR@10, P@5, R@100."
+        )
     return measure
 
 

@@ -31,9 +31,7 @@ def pagerank(links: pd.DataFrame, ids: Iterable[Any], *, damping: float = 0.85) 
     pages = Ids(id_series(ids, "ids").rename(getattr(ids, "name", None) or "docno"))
     if isinstance(links, pd.DataFrame) and "source" not in links and {"docno", "links"} <= set(links):
         links = links[["docno", "links"]].explode("links").dropna().set_axis(["source", "target"], axis=1)
-    sources, targets = (
-        pages.find(column(links, end, "links", "a column of that name")) for end in ("source", "target")
-    )
+    sources, targets = (pages.find(column(links, end, "links", None)) for end in ("source", "target"))
     known, size = (sources >= 0) & (targets >= 0), max(len(pages), 1)
     if len(links) and not known.any():
         warnings.warn(

@@ -32,7 +32,7 @@ from fts_batch._sparse import Rows, csr
 from fts_batch._threads import thread_count
 from fts_batch.index._index import Index, checked_index
 from fts_batch.scoring._explain import explain
-from fts_batch.scoring._formula import DEFAULT_B, checked_parameters
+from fts_batch.scoring._formula import DEFAULT_B, Parameters, checked_parameters
 from fts_batch.scoring._matching import ANY_MATCH, Matching, match_pairs, read_min_match
 from fts_batch.scoring._pairs import score_pairs
 from fts_batch.scoring._postings import Postings, invert
@@ -202,10 +202,17 @@ class BM25F:
         codes, analysed = self._analyse_rows(column(pairs, query, "pairs", "query="))
         table = explain(self._index, self._parameters, analysed.vectors, codes, docs)
         named = pairs[[query, self._ids.labels.name if doc is None else doc]].iloc[table.index]
+        if clash := set(named.columns) & set(table.columns):
+            raise ValueError(f"An explanation has its own column {clash.pop()!r}. Rename that column of pairs.")
         return pd.concat([named, table.set_axis(named.index)], axis=1)
 
     def __repr__(self) -> str:
         return f"BM25F({self._index!r}, {', '.join(f'{name}={value!r}' for name, value in self.params.items())})"
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in Parameters._fields:
+            raise AttributeError(f"A scorer cannot be changed. Make another: BM25F(index, {name}=...).")
+        super().__setattr__(name, value)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name not in ("_weights", "_postings")}
@@ -261,5 +268,5 @@ class BM25F:
 
 def checked_bm25f(bm25: Any) -> BM25F:
     if not isinstance(bm25, BM25F):
-        raise TypeError(f"bm25 must be an fts_batch.BM25F, as from BM25F(index); got {type(bm25).__name__}.")
+        raise TypeError(f"bm25 must be an fts_batch.BM25F, as from BM25F(index); got {type(bm25)}.")
     return bm25

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from fts_batch._intrinsics import prefetch
+from fts_batch._intrinsics import choose, prefetch
 from fts_batch._jit import Array, kernel, step
-from fts_batch._sparse import Rows, last_up_to
+from fts_batch._sparse import Rows, position_of
 from fts_batch._threads import even_chunks, in_threads
 
 PAIRS_PER_CHUNK = 1 << 15
@@ -39,9 +39,9 @@ def prefetch_rows(matrix: Rows, docs: Array, pair: int) -> None:
         prefetch(matrix.indptr, docs[pair + 2 * _LOOK_AHEAD])
         doc = max(docs[pair + _LOOK_AHEAD], 0)
         start = np.int64(matrix.indptr[doc])
-        for entry in (start, start + 16):
+        for entry in (start, start + 16, start + 31):
             prefetch(matrix.indices, entry)
-            prefetch(matrix.data, entry)
+        prefetch(matrix.data, start)
 
 
 @kernel
@@ -57,8 +57,9 @@ def _score(vectors: Rows, weights: Rows, queries: Array, docs: Array, out: Array
         if doc < 0:
             out[pair] = np.nan
         elif weights.indptr[doc] < weights.indptr[doc + 1]:
+            start, end = weights.indptr[doc], weights.indptr[doc + 1]
             for entry in range(np.uint64(vectors.indptr[query]), np.uint64(vectors.indptr[query + 1])):
-                term = vectors.indices[entry]
-                at = np.uint64(last_up_to(weights.indices, weights.indptr[doc], weights.indptr[doc + 1], term))
-                score += vectors.data[entry] * weights.data[at] * np.float32(weights.indices[at] == term)
+                at = position_of(weights.indices, start, end, vectors.indices[entry])
+                weight = weights.data[np.uint64(choose(at >= 0, at, start))]
+                score += vectors.data[entry] * weight * np.float32(at >= 0)
             out[pair] = score

@@ -86,15 +86,17 @@ def _summarise(first_term: int, last_term: int, scratch_histogram: Array, out: P
             row = out.dense[out.dense_row[term]]
             for at in range(len(docs)):
                 row[docs[at]] = weights[at]
-        largest = out.ranked[term, 0]
         for weight in weights:
-            largest = max(largest, weight)
-        out.ranked[term, 0] = largest
-        if len(weights) < RANKS[1] or largest == 0:
+            if weight > out.ranked[term, 0]:
+                out.ranked[term, 0] = weight
+        largest = out.ranked[term, 0]
+        if len(weights) < RANKS[1] or largest < 1e-30:
             continue
         scratch_histogram[:] = 0
-        for weight in weights:
-            scratch_histogram[np.uint64(weight / largest * np.float32(_BUCKETS - 1))] += 1
+        scale = (_BUCKETS - 1) / np.float64(largest)
+        # A term this common seldom sets a threshold, and any part of its weights gives a bound that holds.
+        for weight in weights[: len(weights) >> 3] if out.dense_row[term] >= 0 else weights:
+            scratch_histogram[np.uint64(min(int(weight * scale), _BUCKETS - 1))] += 1
         seen, column = 0, 1
         for bucket in range(_BUCKETS - 1, 0, -1):
             seen += scratch_histogram[bucket]

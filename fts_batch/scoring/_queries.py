@@ -7,7 +7,7 @@ import numpy as np
 
 from fts_batch._columns import Texts
 from fts_batch._jit import Array
-from fts_batch._sparse import Rows, row_numbers
+from fts_batch._sparse import Rows, row_numbers, stack
 from fts_batch._strings import offsets_of
 from fts_batch.index import Index
 from fts_batch.text._counting import count_terms, count_words, discount_pieces, merge_bags
@@ -33,13 +33,14 @@ class AnalysedQueries:
     def __init__(
         self, texts: Texts, name: str, index: Index, piece_weight: float, dtype: np.dtype[Any], n_jobs: int | None
     ) -> None:
-        words, (self._bags,) = merge_bags([count_words(texts, name, index.analyzer, n_jobs)])
+        words, (blocks,) = merge_bags([count_words(texts, name, index.analyzer, n_jobs)])
+        self._bags = stack(blocks, len(words))
         self._lexicon, vocabulary = analyse_words(words, index.analyzer)
         self._indexed = index._term_table.find(vocabulary)
         order = np.argsort(index.stats._doc_freq_of(vocabulary), kind="stable")
         known = self._lexicon.where(self._indexed[self._lexicon.terms] >= 0)
         known = known.renumbered(np.argsort(order))
-        counts, _ = count_terms(self._bags, known, len(vocabulary), n_jobs)
+        counts, _ = count_terms(blocks, known, len(vocabulary), n_jobs)
         counts = discount_pieces(counts, self._bags, known, piece_weight, n_jobs)
         terms = self._indexed[order].astype(np.int32)[counts.indices]
         self.vectors = Rows(counts.indptr.astype(np.int64), terms, counts.data.astype(dtype))

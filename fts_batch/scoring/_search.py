@@ -49,6 +49,7 @@ class _Walk(NamedTuple):
     """The state of one query. `rest[i]` is the most that terms i and later can add to a score."""
 
     tile: Array
+    touched: Array  # 1 for each group of `LANES` documents in the tile that something was added to.
     cursors: Array
     rest: Array
 
@@ -80,7 +81,12 @@ def search(
     longest = int(np.diff(vectors.indptr).max(initial=0))
 
     def search_chunk(queries: slice) -> None:
-        walk = _Walk(np.zeros(_TILE, dtype), np.empty(longest, np.int64), np.empty(longest + 1))
+        walk = _Walk(
+            np.zeros(_TILE, dtype),
+            np.zeros(_TILE // LANES, np.float32),
+            np.empty(longest, np.int64),
+            np.empty(longest + 1),
+        )
         buffer = new_buffer(4 * int(limits[queries].max(initial=0)) + 2 * _TILE, dtype)
         _search(vectors, postings, rules, queries.start, ranked, walk, buffer, out, sizes[queries])
 
@@ -148,7 +154,7 @@ def _walk(
         stop = min(start + len(walk.tile), n_docs)
 
         added = _add_leading_terms(terms, boosts, postings, essential, bar, start, stop, walk)
-        end = _collect(walk.tile, start, stop, max(bar - rest[added], 0.0), buffer, size)
+        end = _collect(walk, start, max(bar - rest[added], 0.0), buffer, size)
         for place in range(added, n_terms):
             if end > size:
                 _look_up(terms[place], boosts[place], postings, walk.cursors, place, buffer, size, end)
@@ -210,19 +216,20 @@ def _add_leading_terms(
     walk: _Walk,
 ) -> int:
     """Add the essential terms to the tile, and more while that costs less than looking them up."""
-    tile, n_docs, touched = walk.tile, postings.dense.shape[1], 0.0
+    tile, n_docs, n_added = walk.tile, postings.dense.shape[1], 0.0
     for place in range(len(terms)):
         term, boost, end = terms[place], boosts[place], postings.indptr[terms[place] + 1]
         expected = (end - postings.indptr[term]) * (stop - start) / n_docs
         is_dense = postings.dense_row[term] >= 0
         cost = (stop - start) * _DENSE_COST if is_dense else expected
-        if place >= essential and (walk.rest[place] < _SMALL_REST * bar or cost > _LOOK_UP_COST * touched):
+        if place >= essential and (walk.rest[place] < _SMALL_REST * bar or cost > _LOOK_UP_COST * n_added):
             return place
         if is_dense:
             row = postings.dense[postings.dense_row[term], start:stop]
             for at in range(len(row)):
                 tile[at] += boost * row[at]
-            touched += expected
+            walk.touched[:] = 1
+            n_added += expected
         else:
             cursor = walk.cursors[place]
             if place >= essential:
@@ -231,24 +238,30 @@ def _add_leading_terms(
             while cursor < end and postings.docs[np.uint64(cursor)] < stop:
                 offset = np.uint64(postings.docs[np.uint64(cursor)] - start)
                 tile[offset] += boost * postings.weights[np.uint64(cursor)]
+                walk.touched[offset // np.uint64(LANES)] = 1
                 cursor += 1
             walk.cursors[place] = cursor
-            touched += cursor - first
+            n_added += cursor - first
     return len(terms)
 
 
 @step
-def _collect(tile: Array, start: int, stop: int, limit: float, buffer: Buffer, size: int) -> int:
+def _collect(walk: _Walk, start: int, limit: float, buffer: Buffer, size: int) -> int:
     """Append the tile's documents that score over `limit`, and clear it. Returns the buffer's new size."""
-    for group in range(0, stop - start, LANES):
-        mask = lanes_above(tile, group, limit)
-        while mask:
-            at = group + lowest_bit(mask)
-            buffer.docs[np.uint64(size)], buffer.scores[np.uint64(size)] = start + at, tile[np.uint64(at)]
-            size += 1
-            mask &= mask - 1
-    for at in range(stop - start):
-        tile[at] = 0
+    for first_group in range(0, len(walk.touched), LANES):
+        groups = lanes_above(walk.touched, first_group, 0)
+        while groups:
+            first = (first_group + lowest_bit(groups)) * LANES
+            hits = lanes_above(walk.tile, first, limit)
+            while hits:
+                at = first + lowest_bit(hits)
+                buffer.docs[np.uint64(size)], buffer.scores[np.uint64(size)] = start + at, walk.tile[np.uint64(at)]
+                size += 1
+                hits &= hits - 1
+            for lane in range(LANES):
+                walk.tile[np.uint64(first + lane)] = 0
+            groups &= groups - 1
+    walk.touched[:] = 0
     return size
 
 

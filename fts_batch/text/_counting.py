@@ -18,7 +18,7 @@ from fts_batch.text._lexicon import Lexicon
 from fts_batch.text._words import find_words
 
 _CHUNK_BYTES = 1 << 20
-_CHUNK_ENTRIES = 1 << 16
+_CHUNK_ENTRIES = 1 << 17
 _LARGEST_CELL = 1 << 30
 
 
@@ -45,7 +45,7 @@ def count_words(
         codes, words = intern(spans)
         bags = Rows(np.zeros_like(indptr), np.empty_like(codes), np.empty_like(codes))
         size = _bag(indptr, codes, np.full(len(words), -1, np.int32), bags)
-        return Bags(words, Rows(bags.indptr, bags.indices[:size], bags.data[:size]))
+        return Bags(words, Rows(bags.indptr, bags.indices[:size].copy(), bags.data[:size].copy()))
 
     try:
         return in_threads(count, weighted_chunks(offsets, _CHUNK_BYTES), n_jobs, progress, f"Reading {name}")
@@ -53,36 +53,40 @@ def count_words(
         raise ValueError(f"Column {name!r} is not valid UTF-8. Read the text in its right encoding.") from None
 
 
-def merge_bags(columns: Sequence[list[Bags]]) -> tuple[pa.LargeStringArray, list[sparse.csr_array]]:
-    """One vocabulary of words for all the chunks, which are used up, and a rows x words matrix per column."""
+def merge_bags(columns: Sequence[list[Bags]]) -> tuple[pa.LargeStringArray, list[list[Rows]]]:
+    """One vocabulary of words for all the chunks, and each column's blocks of rows, renumbered in place."""
     chunks = [chunk for column in columns for chunk in column]
     renumberings, words = unify([chunk.words for chunk in chunks])
     for chunk, renumbering in zip(chunks, renumberings, strict=True):
         renumber(chunk.rows.indices, renumbering, chunk.rows.indices)
-    return words, [stack([chunk.rows for chunk in column], len(words)) for column in columns]
+    return words, [[chunk.rows for chunk in column] for column in columns]
 
 
 def count_terms(
-    bags: sparse.csr_array, lexicon: Lexicon, n_terms: int, n_jobs: int | None
+    bags: Sequence[Rows], lexicon: Lexicon, n_terms: int, n_jobs: int | None
 ) -> tuple[sparse.csr_array, Array]:
-    """The product of word counts and the lexicon, with sorted rows, and each row's length in words.
+    """The product of blocks of word counts and the lexicon, with sorted rows, and each row's length in words.
 
     Row, term and count are packed into one integer per token, so that NumPy's SIMD sort does the grouping.
     """
-    count_bits, term_bits = int(bags.data.max(initial=0)).bit_length(), n_terms.bit_length()
-    lengths = np.empty(bags.shape[0], np.int64)
+    count_bits, term_bits = max(int(block.data.max(initial=0)) for block in bags).bit_length(), n_terms.bit_length()
 
-    def count(rows: slice) -> Rows:
-        chunk = rows_of(bags)._replace(indptr=fenceposts(bags.indptr, rows))
-        keys = np.empty(_measure(chunk, lexicon, lengths[rows]), np.int64)
+    def count(chunk: Rows) -> tuple[Rows, Array]:
+        lengths = np.empty(len(chunk.indptr) - 1, np.int64)
+        keys = np.empty(_measure(chunk, lexicon, lengths), np.int64)
         _pack(chunk, lexicon, term_bits, count_bits, keys)
         keys.sort()
         out = Rows(np.zeros(len(chunk.indptr), np.int64), *np.empty((2, len(keys)), np.int32))
         size = _unpack(keys, term_bits, count_bits, out)
-        return Rows(out.indptr, out.indices[:size], out.data[:size])
+        return Rows(out.indptr, out.indices[:size], out.data[:size]), lengths
 
-    chunks = weighted_chunks(bags.indptr, _CHUNK_ENTRIES, max_rows=1 << (63 - term_bits - count_bits))
-    return stack(in_threads(count, chunks, n_jobs), n_terms), lengths
+    chunks = [
+        block._replace(indptr=fenceposts(block.indptr, rows).astype(np.int64, copy=False))
+        for block in bags
+        for rows in weighted_chunks(block.indptr, _CHUNK_ENTRIES, max_rows=1 << (63 - term_bits - count_bits))
+    ]
+    blocks, lengths = zip(*in_threads(count, chunks, n_jobs), strict=True)
+    return stack(blocks, n_terms, n_jobs), np.concatenate(lengths)
 
 
 def discount_pieces(
@@ -91,7 +95,7 @@ def discount_pieces(
     """What `count_terms` gave, with the pieces of compounds counting `piece_weight` each. The pattern stays."""
     if piece_weight == 1:
         return counts
-    pieces, _ = count_terms(bags, lexicon.where(lexicon.roles != WHOLE), counts.shape[1], n_jobs)
+    pieces, _ = count_terms([rows_of(bags)], lexicon.where(lexicon.roles != WHOLE), counts.shape[1], n_jobs)
     return counts - (1 - piece_weight) * pieces
 
 

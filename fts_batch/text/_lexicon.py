@@ -27,6 +27,10 @@ class Lexicon(NamedTuple):
     terms: Array
     roles: Array
 
+    @property
+    def has_pieces(self) -> Array:
+        return np.diff(self.where(self.roles != WHOLE).indptr) > 0
+
     def where(self, kept: Array) -> "Lexicon":
         """Only the tokens in the mask `kept`."""
         return Lexicon(offsets_of(kept)[self.indptr], self.terms[kept], self.roles[kept])

@@ -12,6 +12,7 @@ from fts_batch.text._characters import (
     IDEOGRAPH,
     LOWER,
     MARK,
+    SEPARATOR,
     read_character,
     read_letter,
     token_kinds,
@@ -43,7 +44,9 @@ def find_words(texts: Texts, analyzer: "Analyzer") -> tuple[Spans, Array]:
         np.empty(room, np.int64),
         np.zeros(len(offsets), np.int64),
     )
-    count = _scan(data, offsets, kinds, longest, starts, ends, indptr)
+    in_run = np.append(kinds[:0x80] != SEPARATOR, [True] * 0x80).view(np.uint8)
+    edges = np.empty(np.diff(offsets).max(initial=0) + 1, np.uint32)
+    count = _scan(data, offsets, kinds, longest, in_run, edges, starts, ends, indptr)
     return Spans(data, starts[:count], ends[:count]), indptr[rows] if is_list else indptr
 
 
@@ -53,24 +56,66 @@ def _scan(
     offsets: Array,
     kinds: Array,
     longest: int,
+    in_run: Array,
+    scratch_edges: Array,
     out_starts: Array,
     out_ends: Array,
     out_indptr: Array,
 ) -> int:
-    """Walk each row's bytes once, and note where its words start and end. Returns how many there are."""
+    """Note where each row's words start and end. Returns how many there are.
+
+    A pass without branches cuts the row at ASCII separators. Nearly every run between them is one word as it
+    stands; only the others are read by character.
+    """
     count = 0
     for row in range(len(offsets) - 1):
-        at, end = offsets[row], offsets[row + 1]
-        while at < end:
-            start = at
-            kind, at = read_character(data, at, kinds)
-            if kind >= LOWER:
-                word_end, at = _finish_word(data, at, end, kinds)
-                out_starts[np.uint64(count)], out_ends[np.uint64(count)] = start, word_end
-                count += word_end - start <= longest or _characters_in(data, start, word_end) <= longest
-            elif kind == IDEOGRAPH:
-                count, at = _add_bigrams(data, start, end, kinds, count, out_starts, out_ends)
+        first, text = offsets[row], data[offsets[row] : offsets[row + 1]]
+        n_edges, seen = _find_edges(text, in_run, scratch_edges)
+        for edge in range(np.uint64(n_edges >> 1)):
+            start, end = first + scratch_edges[edge + edge], first + scratch_edges[edge + edge + np.uint64(1)]
+            is_word = min(kinds[data[np.uint64(start)]], kinds[data[np.uint64(end - 1)]]) >= LOWER
+            if is_word and end - start <= longest and (seen < 0x80 or _is_ascii(data[start:end])):
+                out_starts[np.uint64(count)], out_ends[np.uint64(count)] = start, end
+                count += 1
+            else:
+                count = _add_words(data, start, end, kinds, longest, count, out_starts, out_ends)
         out_indptr[row + 1] = count
+    return count
+
+
+@step
+def _find_edges(text: Array, in_run: Array, out: Array) -> tuple[int, int]:
+    """Where runs start and end, in turn. Returns the number of edges, and all the bytes or-ed together."""
+    n_edges = inside = seen = 0
+    for at in range(len(text)):
+        out[np.uint64(n_edges)] = at
+        n_edges += in_run[text[at]] ^ inside
+        inside, seen = in_run[text[at]] & 1, seen | text[at]
+    out[n_edges] = len(text)
+    return n_edges + inside, seen
+
+
+@step
+def _is_ascii(text: Array) -> bool:
+    at = 0
+    while at < len(text) and text[np.uint64(at)] < 0x80:
+        at += 1
+    return at == len(text)
+
+
+@step
+def _add_words(
+    data: Array, at: int, end: int, kinds: Array, longest: int, count: int, out_starts: Array, out_ends: Array
+) -> int:
+    while at < end:
+        start = at
+        kind, at = read_character(data, at, kinds)
+        if kind >= LOWER:
+            word_end, at = _finish_word(data, at, end, kinds)
+            out_starts[np.uint64(count)], out_ends[np.uint64(count)] = start, word_end
+            count += word_end - start <= longest or _characters_in(data, start, word_end) <= longest
+        elif kind == IDEOGRAPH:
+            count, at = _add_bigrams(data, start, end, kinds, count, out_starts, out_ends)
     return count
 
 

@@ -212,6 +212,12 @@ class PLSA(TransformerMixin, BaseEstimator):
             return pd.Index(self._vocabulary.terms.to_pandas(), name="term")
         return pd.Index(getattr(self, "feature_names_in_", range(self.n_features_in_)), name="term")
 
+    def __getattr__(self, name: str) -> Any:
+        hint = ""
+        if name in ("doc_topic_", "ids_") and "components_" in self.__dict__:
+            hint = " It stayed with the shards: use distributed.doc_topic(model), or fit with gather=True."
+        raise AttributeError(f"This PLSA has no attribute {name!r}.{hint}")
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = tags.input_tags.positive_only = True

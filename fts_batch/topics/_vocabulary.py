@@ -1,5 +1,6 @@
 """The terms that a model keeps from an index, and how other text is matched to them."""
 
+import warnings
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ import Stemmer
 from scipy import sparse
 
 from fts_batch._checks import number, whole_number
+from fts_batch._columns import column
 from fts_batch._jit import Array
 from fts_batch._sparse import keep_columns
 from fts_batch._strings import StringTable
@@ -30,6 +32,12 @@ class Vocabulary(NamedTuple):
 
     def counts_in(self, index: Index) -> sparse.csr_array:
         """The index's counts of these terms, of shape (n_docs, n_terms)."""
+        if index.analyzer.stemmer != self.analyzer.stemmer:
+            warnings.warn(
+                f"The model's terms come from stemmer={self.analyzer.stemmer!r}, but the index's from "
+                f"stemmer={index.analyzer.stemmer!r}, so many will not match. Pass the text instead.",
+                stacklevel=2,
+            )
         numbers = StringTable(self.terms).find(index._contents.terms.vocabulary)
         return keep_columns(index.counts(), numbers, len(self.terms))
 
@@ -41,6 +49,8 @@ class Vocabulary(NamedTuple):
         if not isinstance(texts, pd.DataFrame):
             values = [texts] if isinstance(texts, str) else texts
             texts, fields = pd.Series(values, dtype=getattr(values, "dtype", object)).to_frame("text"), ["text"]
+        for field in fields:
+            column(texts, field, "X", None)
         index = Index.build(texts.reset_index(drop=True), fields, analyzer=self.analyzer, n_jobs=n_jobs, progress=False)
         return self.counts_in(index), texts.index
 

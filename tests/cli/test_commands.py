@@ -184,3 +184,20 @@ def test_a_markdown_folder_with_spelling_topics_and_info(run):
 )
 def test_bad_commands(run, line, code, message):
     assert message in run(line, code).stderr
+
+
+def test_columns_that_parquet_keeps_outside_its_pages(run):
+    pd.DataFrame({"text": ["oak", "elm"]}, pd.RangeIndex(10, 30, 10, name="sku")).to_parquet("docs.parquet")
+    run(f"index docs.parquet --id sku {INDEX}")
+    pd.DataFrame({"query": "elm", "sku": [10, 20], "day": ["a/b", "c"]}).to_parquet("log", partition_cols=["day"])
+    scored = table(run("score index log"))
+    assert scored[["sku", "day"]].to_numpy().tolist() == [["10", "a/b"], ["20", "c"]]
+    assert scored.score.gt(0).tolist() == [False, True]
+
+
+@pytest.mark.usefixtures("indexed")
+@pytest.mark.filterwarnings("always")
+def test_stray_quotation_marks_in_a_tsv_file_get_a_warning(run):
+    Path("q.tsv").write_text('qid\tquery\n1\t"rust\n2\tdb\n3\ttool 5"\n')
+    assert "--no-quotes" in run("search index q.tsv").stderr
+    assert table(run("search index q.tsv -k 1 --no-quotes")).qid.tolist() == ["1", "2", "3"]

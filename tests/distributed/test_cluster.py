@@ -206,3 +206,16 @@ def test_a_killed_worker_changes_no_result(client, docs, bm25, index, queries, p
 def test_shards_also_work_on_dasks_own_threads(sharded, bm25, pairs):
     with dask.config.set(scheduler="threads"):
         assert np.array_equal(distributed.BM25F(sharded, **OPTIONS).score(pairs).compute(), bm25.score(pairs))
+
+
+def test_dask_series_keep_their_qids_and_dask_filters_are_refused(scorer, bm25, queries):
+    series = pd.Series(["w1", "w2 w9", "w5"], [101, 205, 309])
+    same(scorer.search(dd.from_pandas(series, npartitions=2)), bm25.search(series))
+    with pytest.raises(TypeError, match="exclude cannot be a dask DataFrame"):
+        scorer.search(queries, exclude=partitioned(bm25.search(queries)))
+
+
+def test_lists_that_dask_made_strings_are_refused(tmp_path):
+    docs = dd.from_pandas(pd.DataFrame({"id": [1], "text": [["Red", "oak"]]}), npartitions=1)
+    with pytest.raises(ValueError, match="convert-string"):
+        distributed.build_index(docs, "text", tmp_path, id_column="id", analyzer=fts.Analyzer(pretokenized=True))

@@ -151,3 +151,8 @@ def test_repeated_narrow_counts_do_not_wrap():
 def test_bad_counts_get_an_error_that_names_the_cause(matrix, terms, message):
     with pytest.raises(ValueError, match=message):
         Index.from_counts({"text": matrix}, list(terms))
+
+
+def test_terms_that_no_query_can_reach_get_a_warning():
+    with pytest.warns(UserWarning, match="pretokenized"):
+        Index.from_counts({"text": [[1]]}, ["Oak"])

@@ -17,9 +17,9 @@ def test_the_order_is_that_of_rank():
 
 
 def test_a_judged_query_without_results_counts_as_zero():
-    with pytest.warns(UserWarning, match=r"count as 0: 1\..*left out: 1\."):
+    with pytest.warns(UserWarning, match=r"1 judged queries have no results.*; 1 queries have no judgments"):
         assert evaluate(RUN.replace("q2", "q3"), QRELS, "RR@10")["RR@10"] == 0.5
-    with pytest.warns(UserWarning, match="count as 0: 2"):
+    with pytest.warns(UserWarning, match="2 judged queries"):
         assert evaluate(RUN[:0], QRELS, "AP")["AP"] == 0
 
 

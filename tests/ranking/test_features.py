@@ -35,7 +35,7 @@ def test_lexical_features_follow_the_plain_rules(docs, query, analyzer, piece_we
 
 def test_scorers_and_priors_follow_the_lexical_features():
     pairs = pd.DataFrame({"q": ["oak elm oak", "oak"], "d": [1, 0]}, index=["x", "y"])
-    scorers = {"mine": SimpleNamespace(score=lambda pairs: pairs["query"].str.len() + pairs.docno)}
+    scorers = {"mine": SimpleNamespace(score=lambda pairs: (pairs["query"].str.len() + pairs.docno)[::-1])}
     priors = pd.DataFrame({"is_api": [True]}, index=[1])
     table = features(pairs, scorer_of("oak", "elm"), scorers=scorers, priors=priors, query="q", doc="d")
     assert list(table.index) == ["x", "y"]

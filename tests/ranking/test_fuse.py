@@ -16,6 +16,11 @@ def test_reciprocal_ranks_add_up():
     assert rows(fuse([FIRST, SECOND], k=3)) == expected
 
 
+def test_given_ranks_count_but_never_from_zero():
+    assert fuse([SECOND[:1]]).score.tolist() == [1 / 62]
+    assert fuse([SECOND.assign(rank=[1, 0])]).score.tolist() == [1 / 61, 1 / 62]
+
+
 def test_scaled_scores_add_up_and_ties_go_by_first_appearance():
     fused = fuse({"a": FIRST, "b": SECOND}, weights={"b": 2}, method="linear")
     assert rows(fused) == [("q2", 8, 2.5, 1), ("q2", 7, 1, 2), ("q2", 9, 0, 3), ("q2", 6, 0, 4), ("q1", 7, 1, 1)]

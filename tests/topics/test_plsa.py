@@ -210,3 +210,8 @@ def test_the_sweep_multiplies_whole_vectors(model):
 def test_plots(model):
     assert [len(axes.patches) for axes in fts.plot.top_words(model, 4).axes] == [4, 4, 4]
     assert_array_equal(fts.plot.convergence(model).axes[0].lines[0].get_ydata(), model.history_.log_likelihood)
+
+
+def test_an_index_with_another_stemmer_gets_a_warning(model):
+    with pytest.warns(UserWarning, match="stemmer"):
+        model.transform(fts.Index.build(three_blocks(), ["text"], analyzer=fts.Analyzer(stemmer="english")))
