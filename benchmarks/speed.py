@@ -115,11 +115,15 @@ def start_rows(work: Workload, folder: Path) -> list[list[str]]:
     environment.pop("PYTHONDONTWRITEBYTECODE", None)
 
     def launch(code: str) -> None:
-        subprocess.run([sys.executable, "-c", code], cwd=folder, env=environment, check=True)
+        """The process ends as soon as it has its result, so that Python's clean-up is not timed."""
+        command = [sys.executable, "-c", f"{code}; import os; os._exit(0)"]
+        subprocess.run(command, cwd=folder, env=environment, check=True)
 
     seconds = {"import, load the index and search, with no kernel cached": once(partial(launch, code))}
-    floor = "import pandas, scipy.sparse, numba; numba.core.registry.cpu_target.target_context.refresh()"
-    seconds |= race({"the same, warm": partial(launch, code), "pandas, scipy and numba alone": partial(launch, floor)})
+    floor = "import pandas, scipy.sparse, numba"
+    seconds |= race(
+        {"the same, warm": partial(launch, code), "importing pandas, scipy and numba alone": partial(launch, floor)}
+    )
     return [[name, f"{value:.2f}"] for name, value in seconds.items()]
 
 

@@ -2,6 +2,7 @@
 
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
@@ -9,8 +10,12 @@ import pyarrow.parquet as pq
 
 import fts_batch as fts
 from benchmarks.engines import Ours
-from benchmarks.measure import THREADS, arguments, in_new_process, peak_megabytes, publish, race
+from benchmarks.measure import THREADS, arguments, in_new_process, once, peak_megabytes, publish, race
 from benchmarks.workloads import Workload, random_pairs, workload
+from fts_batch.cli._streams import ahead
+from fts_batch.io._tables import read_batches
+from fts_batch.io._text_files import TextOptions
+from fts_batch.io._writers import write_batches
 
 MILLION = 1_000_000
 
@@ -32,6 +37,12 @@ def score_file(folder: Path) -> float:
     return peak_megabytes()
 
 
+def copy_file(folder: Path) -> None:
+    """What the files cost by themselves, on the same two threads."""
+    batches = ahead(read_batches(folder / "pairs.parquet", {}, TextOptions()))
+    write_batches((batch.table for batch in batches), folder / "scored.parquet", "parquet")
+
+
 def main() -> None:
     options = arguments(__doc__).parse_args()
     work = workload(fts.datasets.aws_api())
@@ -49,6 +60,8 @@ def main() -> None:
             rows.append(
                 [f"{millions} million, streamed", f"{seconds:.1f}", f"{millions / seconds:.2f}", f"{peak:,.0f}"]
             )
+        seconds = once(partial(copy_file, folder))
+        rows.append(["50 million, only read and written", f"{seconds:.1f}", f"{50 / seconds:.2f}", ""])
     publish("streaming", ["pairs", "seconds", "million/s", "peak, MB"], rows, options.write)
 
 

@@ -42,8 +42,9 @@ def write_batches(batches: Iterable[pa.Table | pa.RecordBatch], path: PathLike |
         first = next(remaining)
         batches = itertools.chain([first], remaining)
         if kind == "parquet":
-            # Dictionaries and statistics of long random ids would cost more time than scoring does.
-            with pq.ParquetWriter(sink, first.schema, use_dictionary=False, write_statistics=False) as writer:
+            # Statistics of random ids, and dictionaries of scores, cost time and help no reader.
+            text = [field.name for field in first.schema if not pa.types.is_primitive(field.type)]
+            with pq.ParquetWriter(sink, first.schema, use_dictionary=text, write_statistics=False) as writer:
                 for batch in batches:
                     writer.write(batch)
         else:

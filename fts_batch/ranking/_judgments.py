@@ -115,9 +115,7 @@ def _parse(library: Any, name: Any) -> Any:
     except (NameError, ValueError, TypeError, AssertionError, KeyError):
         is_valid = False
     if not is_valid:
-        raise ValueError(
-            f"The measure {name!r} is unknown or lacks its cutoff. Try nDCG@10, AP, RR@10, P@5, R@100."
-        )
+        raise ValueError(f"The measure {name!r} is unknown or lacks its cutoff. Try nDCG@10, AP, RR@10, P@5, R@100.")
     return measure
 
 

@@ -28,10 +28,10 @@ from fts_batch.scoring._selection import (
 
 _TILE = 1 << 14
 _QUERIES_PER_CHUNK = 128
-# Costs, in postings added to a tile: looking one document up, and one document of a dense row.
-_LOOK_UP_COST, _DENSE_COST = 16, 1 / 16
+# Costs, in postings added to a tile: adding one document of a dense row, and looking one up in a sparse or dense row.
+_DENSE_COST, _LOOK_UP_COST = 1 / 16, (16, 2)
 # Once the remaining terms can give less than this share of the threshold, few documents are left to look up.
-_SMALL_REST = 0.3
+_SMALL_REST = (0.15, 0.5)
 # Four roundings of a float32, for each term: bounds are loosened by this, so pruning never changes a result.
 _ROUNDING = 2.0**-22
 
@@ -220,9 +220,11 @@ def _add_leading_terms(
     for place in range(len(terms)):
         term, boost, end = terms[place], boosts[place], postings.indptr[terms[place] + 1]
         expected = (end - postings.indptr[term]) * (stop - start) / n_docs
-        is_dense = postings.dense_row[term] >= 0
+        is_dense = int(postings.dense_row[term] >= 0)
         cost = (stop - start) * _DENSE_COST if is_dense else expected
-        if place >= essential and (walk.rest[place] < _SMALL_REST * bar or cost > _LOOK_UP_COST * n_added):
+        if place >= essential and (
+            walk.rest[place] < _SMALL_REST[is_dense] * bar or cost > _LOOK_UP_COST[is_dense] * n_added
+        ):
             return place
         if is_dense:
             row = postings.dense[postings.dense_row[term], start:stop]

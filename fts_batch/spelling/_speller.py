@@ -18,7 +18,6 @@ from fts_batch._strings import Spans, intern, replace_spans
 from fts_batch._threads import even_chunks, in_threads, thread_count
 from fts_batch.index._index import Index, checked_index
 from fts_batch.spelling._trigrams import Trigrams
-from fts_batch.text._characters import word_kinds
 from fts_batch.text._compounds import PIECE, WHOLE, split_compounds
 from fts_batch.text._lexicon import analyse_words, folded
 from fts_batch.text._words import find_words
@@ -98,7 +97,7 @@ class Speller:
         words = Spans(words.data, words.starts[unknown], words.ends[unknown])
         if analyzer.pretokenized or not analyzer.split_compounds:
             return words
-        tokens, roles, indptr = split_compounds(words, word_kinds(analyzer.connectors))
+        tokens, roles, indptr = split_compounds(words, analyzer.connectors)
         smallest = (roles == PIECE) | (np.diff(indptr) == 1)[row_numbers(indptr)]
         return Spans(tokens.data, tokens.starts[smallest], tokens.ends[smallest])
 

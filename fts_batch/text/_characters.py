@@ -25,12 +25,15 @@ _CJK_PLANES = slice(0x20000, 0x40000)
 _TRAILING_BLOCKS = ((0x1160, 0x11FF), (0xD7B0, 0xD7FF), (0xFF9E, 0xFF9F), (0xE0100, 0xE01EF))
 
 
+def word_kinds(connectors: str, text: Array) -> Array:
+    """The kind of every code point, under the analyzer's rules. Most of the table is not filled in for ASCII `text`."""
+    return _word_kinds(connectors, 0x80 if text.max(initial=0) < 0x80 else _CJK_PLANES.start)
+
+
 @functools.lru_cache(maxsize=8)
-def word_kinds(connectors: str) -> Array:
-    """The kind of every code point, under the analyzer's rules."""
+def _word_kinds(connectors: str, n_points: int) -> Array:
     kinds = np.zeros(sys.maxunicode + 1, np.uint8)
-    categories = map(unicodedata.category, map(chr, range(_CJK_PLANES.start)))
-    kinds[: _CJK_PLANES.start] = [_KINDS.get(category, SEPARATOR) for category in categories]
+    kinds[:n_points] = [_KINDS.get(unicodedata.category(chr(point)), SEPARATOR) for point in range(n_points)]
     kinds[_CJK_PLANES] = IDEOGRAPH
     for first, last in _CJK_BLOCKS:
         block = kinds[first : last + 1]

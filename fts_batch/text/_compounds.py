@@ -6,7 +6,7 @@ import numpy as np
 
 from fts_batch._jit import Array, kernel, step
 from fts_batch._strings import Spans
-from fts_batch.text._characters import CONNECTOR, DIGIT, LOWER, UNDERSCORE, UPPER, read_letter
+from fts_batch.text._characters import CONNECTOR, DIGIT, LOWER, UNDERSCORE, UPPER, read_letter, word_kinds
 
 # A token is the whole word, one of the smallest pieces that together make it up, or a part between the two.
 WHOLE, PART, PIECE = range(3)
@@ -20,12 +20,12 @@ class _Tokens(NamedTuple):
     roles: Array
 
 
-def split_compounds(words: Spans, kinds: Array) -> tuple[Spans, Array, Array]:
+def split_compounds(words: Spans, connectors: str) -> tuple[Spans, Array, Array]:
     """Each word followed by its parts and pieces; the role of each; and the offsets of each word's tokens."""
-    room = len(words.starts) + 2 * len(words.data)
+    room = len(words.starts) + 2 * int((words.ends - words.starts).sum())
     tokens = _Tokens(np.empty(room, np.int64), np.empty(room, np.int64), np.empty(room, np.uint8))
     indptr = np.zeros(len(words.starts) + 1, np.int64)
-    count = _split(words, kinds, tokens, indptr)
+    count = _split(words, word_kinds(connectors, words.data), tokens, indptr)
     return Spans(words.data, tokens.starts[:count], tokens.ends[:count]), tokens.roles[:count], indptr
 
 

@@ -10,7 +10,6 @@ import Stemmer
 
 from fts_batch._jit import Array
 from fts_batch._strings import gather, intern, offsets_of, spans_of
-from fts_batch.text._characters import word_kinds
 from fts_batch.text._compounds import WHOLE, split_compounds
 
 if TYPE_CHECKING:
@@ -49,7 +48,7 @@ def analyse_words(words: pa.LargeStringArray, analyzer: "Analyzer") -> tuple[Lex
     lexicon, terms = plain_lexicon(len(words)), words
     if not analyzer.pretokenized:
         if analyzer.split_compounds:
-            tokens, roles, indptr = split_compounds(spans_of(words), word_kinds(analyzer.connectors))
+            tokens, roles, indptr = split_compounds(spans_of(words), analyzer.connectors)
             lexicon, terms = Lexicon(indptr, np.arange(len(roles)), roles), gather(tokens)
         terms = folded(terms, analyzer.fold_accents)
         if analyzer.stopwords:

@@ -35,7 +35,7 @@ def find_words(texts: Texts, analyzer: "Analyzer") -> tuple[Spans, Array]:
     if is_list and analyzer.pretokenized:
         filled = offsets[1:] > offsets[:-1]
         return Spans(data, offsets[:-1][filled], offsets[1:][filled]), offsets_of(filled)[rows]
-    kinds = token_kinds() if analyzer.pretokenized else word_kinds(analyzer.connectors)
+    kinds = token_kinds() if analyzer.pretokenized else word_kinds(analyzer.connectors, data[offsets[0] : offsets[-1]])
     longest = len(data) if analyzer.pretokenized else _LONGEST_WORD
     # A word and its separator take two bytes or more, and so does a bigram's first character.
     room = (offsets[-1] - offsets[0] + len(texts)) // 2 + 1
