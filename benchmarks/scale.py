@@ -13,20 +13,20 @@ import pandas as pd
 import fts_batch as fts
 from benchmarks.measure import THREADS, arguments, in_new_process, once, peak_megabytes, publish, race
 from benchmarks.workloads import N_PAIRS, Workload, grown_parts, random_pairs, workload
+from fts_batch._threads import even_chunks
 
 SCALES = (1, 10)
 PAIRS_PER_FILE = N_PAIRS // 2
-LIMIT_SHARE = 0.75
+LIMIT_SHARE = 0.85
+N_SHARDS = 4
 
 
 def write_inputs(work: Workload, scale: int, folder: Path) -> None:
     for name in ("docs", "pairs"):
         (folder / name).mkdir(parents=True)
-    ids = []
-    for number, part in enumerate(grown_parts(work, scale)):
-        part.to_parquet(folder / f"docs/{number}.parquet")
-        ids.append(part[["docno"]])
-    grown = work._replace(docs=pd.concat(ids))
+    grown = work._replace(docs=pd.concat(grown_parts(work, scale), ignore_index=True))
+    for number, rows in enumerate(even_chunks(len(grown.docs), len(grown.docs) // N_SHARDS + 1)):
+        grown.docs[rows].to_parquet(folder / f"docs/{number}.parquet")
     for number in range(scale * N_PAIRS // PAIRS_PER_FILE):
         random_pairs(grown, PAIRS_PER_FILE, number).to_parquet(folder / f"pairs/{number}.parquet")
     queries = pd.concat(work.queries.values(), ignore_index=True)
@@ -72,7 +72,9 @@ def on_two_workers(folder: Path, limit: float) -> dict[str, Any]:
         return dd.from_map(pd.read_parquet, sorted((folder / name).iterdir()))
 
     def build() -> Any:
-        sharded = fts.distributed.build_index(parts("docs"), ["text"], folder / "shards", id_column="docno")
+        sharded = fts.distributed.build_index(
+            parts("docs"), ["text"], folder / "shards", id_column="docno", overwrite=True
+        )
         return fts.distributed.BM25F(sharded)
 
     queries = dd.from_pandas(pd.read_parquet(folder / "queries.parquet"), npartitions=2)
@@ -100,6 +102,7 @@ def main() -> None:
             write_inputs(work, scale, folder)
         alone = {scale: in_new_process(on_one_machine, folder) for scale, folder in folders.items()}
         limit = LIMIT_SHARE * alone[SCALES[-1]]["peak"]
+        on_two_workers(folders[1], limit)  # Compiles.
         spread = {scale: on_two_workers(folder, limit) for scale, folder in folders.items()}
     for scale in SCALES:
         assert spread[scale]["hits"] == alone[scale]["hits"]

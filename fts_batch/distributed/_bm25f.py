@@ -29,8 +29,8 @@ from fts_batch.distributed._sharded import KIND, Reference, ShardedIndex, open_i
 from fts_batch.index._index import Index, checked_index, reopen
 from fts_batch.scoring._matching import read_min_match
 
-# A weight, a posting and a share of the dense rows.
-_BYTES_PER_ENTRY = 16
+# The mapped count, its weight and posting, and a share of the dense rows and the ids.
+_BYTES_PER_ENTRY = 40
 _OPENING = threading.Lock()
 
 

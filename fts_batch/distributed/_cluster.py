@@ -90,7 +90,22 @@ class Residents:
         except ValueError:
             return list(map(function, self._local, items))
         with library.worker_client() as client:
-            return client.gather(client.map(function, self.handles(), client.scatter(items, hash=False), pure=False))
+            handles = self.handles()
+            library.wait(handles)
+            holders = client.who_has(handles)
+            return client.gather(
+                [
+                    client.submit(
+                        function,
+                        handle,
+                        item,
+                        workers=holders[handle.key] or None,
+                        allow_other_workers=True,
+                        pure=False,
+                    )
+                    for handle, item in zip(handles, client.scatter(items, hash=False), strict=True)
+                ]
+            )
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_futures": []}

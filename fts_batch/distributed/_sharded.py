@@ -86,7 +86,12 @@ class ShardedIndex:
             self._saved.numbers("id_hashes"),
         )
         order = np.argsort(hashes)  # Sorted look-ups stay in the cache.
-        bounds = np.column_stack([np.searchsorted(known, hashes[order], side) for side in ("left", "right")])
+        hashes = hashes[order]
+        bounds = np.repeat(np.searchsorted(known, hashes)[:, None], 2, axis=1)
+        growing = np.arange(len(hashes))
+        while len(growing := growing[bounds[growing, 1] < len(known)]):
+            growing = growing[known[bounds[growing, 1]] == hashes[growing]]
+            bounds[growing, 1] += 1
         owners, entries = entries_of(bounds.ravel(), 2 * np.arange(len(bounds)))
         return rows[order[owners]], self._saved.numbers("id_shards")[entries]
 
