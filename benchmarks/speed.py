@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 import fts_batch as fts
 from benchmarks.engines import K1, Bm25s, ByHand, Ours, Pisa, Tantivy, count_vectorizer
@@ -98,7 +99,9 @@ def compare(work: Workload) -> list[list[str]]:
 
 
 def _build_peak(engine: Callable[[pd.DataFrame], Any], path: Path) -> float:
-    engine(pd.read_parquet(path))
+    docs = pd.read_parquet(path)
+    pa.default_memory_pool().release_unused()  # What reading left behind is no engine's.
+    engine(docs)
     return peak_megabytes()
 
 

@@ -1,5 +1,6 @@
 """Unique labels, text or integer, and the way from a label to its row and back."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -17,21 +18,24 @@ _TAKE_CHUNK = 1 << 17
 class Ids:
     """The ids of documents or queries. `labels` has the name and type that the user gave them."""
 
-    def __init__(self, values: pd.Series) -> None:
+    def __init__(self, values: pd.Series, known_unique: bool = False) -> None:
         if values.hasnans:
             row = row_label(values, int(values.isna().to_numpy().argmax()))
             raise ValueError(f"Column {values.name!r} has no id in {row}. Fill it in, or drop the row.")
-        keys = id_keys(values)
+        self._keys = keys = id_keys(values)
         self.labels = pd.Index(values.array, name=values.name, dtype=values.dtype, copy=True)
         self.is_text = isinstance(keys, pa.Array)
         self.bytes_each = 8 + (keys.nbytes // max(len(keys), 1) if self.is_text else 0)
-        self._table: Any = StringTable(keys) if self.is_text else keys
-        if not self._table.is_unique:
+        if not known_unique and not self._table.is_unique:
             repeats = values[values.duplicated().to_numpy()]
             raise ValueError(
                 f"Column {values.name!r} has duplicate ids: {repeats.tolist()[0]!r} stands again in "
                 f"{row_label(repeats, 0)} ({len(repeats):,} in all). Give each row its own id, or drop the repeats."
             )
+
+    @cached_property
+    def _table(self) -> Any:
+        return StringTable(self._keys) if self.is_text else self._keys
 
     def __len__(self) -> int:
         return len(self.labels)

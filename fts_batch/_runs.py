@@ -10,8 +10,8 @@ from fts_batch._checks import one_of, require_memory
 from fts_batch._columns import column
 from fts_batch._ids import Ids
 from fts_batch._jit import Array
+from fts_batch._spans import offsets_of
 from fts_batch._sparse import row_numbers
-from fts_batch._strings import offsets_of
 from fts_batch._threads import fenceposts
 
 Queries: TypeAlias = pd.DataFrame | pd.Series | Iterable[Any] | str

@@ -8,7 +8,7 @@ from scipy import sparse
 
 from fts_batch._intrinsics import WINDOW, choose, lanes_equal, lowest_bit
 from fts_batch._jit import Array, kernel, step
-from fts_batch._strings import offsets_of
+from fts_batch._spans import offsets_of
 from fts_batch._threads import in_threads, weighted_chunks
 
 _INT32_LIMIT = 2**31 - 1

@@ -73,7 +73,7 @@ def drafting(path: PathLike, kind: str, overwrite: bool) -> Iterator[Draft]:
             yield draft
         except BaseException:
             if not draft.is_committed:
-                shutil.rmtree(path if is_new else draft.folder, ignore_errors=True)
+                shutil.rmtree(path if is_new and not kind_of(path) else draft.folder, ignore_errors=True)
             raise
         for entry in path.iterdir():
             if _DATA_FOLDER.fullmatch(entry.name) and entry != draft.folder:

@@ -4,13 +4,14 @@ A slot holds a string's 32-bit hash in its upper half and the string's position 
 Collisions go to the next slot, and the table is never more than half full.
 """
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from fts_batch._intrinsics import choose, load_uint64, prefetch
 from fts_batch._jit import Array, kernel, step
+from fts_batch._spans import Spans, gather, spans_of
 from fts_batch._threads import even_chunks, in_threads
 
 _CHUNK = 1 << 16
@@ -20,56 +21,6 @@ _MIXER, _OTHER_MIXER = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xC2B2AE3D27D4EB
 # Row n keeps the first n of sixteen bytes.
 _MASKS = (255 * np.tri(17, 16, -1, np.uint8)).view(np.uint64)
 _RECENT = 1 << 12
-
-
-class Spans(NamedTuple):
-    """Strings in one buffer: string i is ``data[starts[i]:ends[i]]``."""
-
-    data: Array
-    starts: Array
-    ends: Array
-
-
-def buffers(strings: pa.LargeStringArray) -> tuple[Array, Array]:
-    """The bytes and the n + 1 offsets of an Arrow array without nulls, not copied."""
-    _, offsets, data = strings.buffers()
-    if not len(strings):
-        return np.empty(0, np.uint8), np.zeros(1, np.int64)
-    offsets = np.frombuffer(offsets, np.int64, len(strings) + 1, 8 * strings.offset)
-    return np.frombuffer(data or b"", np.uint8), offsets
-
-
-def spans_of(strings: pa.LargeStringArray) -> Spans:
-    data, offsets = buffers(strings)
-    return Spans(data, offsets[:-1], offsets[1:])
-
-
-def gather(spans: Spans, rows: Array | slice = slice(None)) -> pa.LargeStringArray:
-    """Copy some of the strings into an Arrow array."""
-    starts = spans.starts[rows]
-    offsets = offsets_of(spans.ends[rows] - starts)
-    data = np.empty(offsets[-1], np.uint8)
-    _copy(spans.data, starts, offsets, data)
-    return pa.LargeStringArray.from_buffers(len(starts), pa.py_buffer(offsets), pa.py_buffer(data))
-
-
-def replace_spans(strings: pa.LargeStringArray, spans: Spans, new: pa.LargeStringArray) -> pa.LargeStringArray:
-    """`strings` with each of `spans`, which lie in their buffer in order, replaced by that row of `new`."""
-    (data, offsets), (new_data, new_offsets) = buffers(strings), buffers(new)
-    starts, ends = np.empty((2, 2 * len(new) + 1), np.int64)
-    starts[::2], ends[::2] = np.append(offsets[0], spans.ends), np.append(spans.starts, offsets[-1])
-    starts[1::2], ends[1::2] = len(data) + new_offsets[:-1], len(data) + new_offsets[1:]
-    joined, _ = buffers(gather(Spans(np.concatenate([data, new_data]), starts, ends)))
-    growth = offsets_of(np.diff(new_offsets) - (spans.ends - spans.starts))
-    offsets = offsets - offsets[0] + growth[np.searchsorted(spans.starts, offsets)]
-    return pa.LargeStringArray.from_buffers(len(strings), pa.py_buffer(offsets), pa.py_buffer(joined))
-
-
-def offsets_of(sizes: Array) -> Array:
-    """Where each of consecutive runs of `sizes` starts, and where the last ends."""
-    offsets = np.zeros(len(sizes) + 1, np.int64)
-    np.cumsum(sizes, out=offsets[1:])
-    return offsets
 
 
 def intern(spans: Spans) -> tuple[Array, pa.LargeStringArray]:
@@ -271,14 +222,6 @@ def _look_up(slots: Array, known: Spans, wanted: Spans, out: Array) -> None:
                 prefetch(known.data, known.ends[likely] - 1)
         for row in range(np.uint64(first), np.uint64(last)):
             out[row] = _probe(slots, known, out[row], wanted.data, wanted.starts[row], wanted.ends[row])[1]
-
-
-@kernel
-def _copy(data: Array, starts: Array, offsets: Array, out: Array) -> None:
-    for row in range(len(starts)):
-        source, target = data[starts[row] :], out[offsets[row] : offsets[row + 1]]
-        for at in range(len(target)):
-            target[at] = source[at]
 
 
 @kernel

@@ -2,8 +2,6 @@
 
 import functools
 import json
-import threading
-from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -11,27 +9,21 @@ import pandas as pd
 
 from fts_batch import scoring
 from fts_batch._checks import one_of, whole_number
-from fts_batch._columns import column, texts_of
-from fts_batch._ids import unknown_ids
-from fts_batch._jit import Array
-from fts_batch._runs import MISSING_REMEDY, Selection, best_of, id_series, ranks, read_filters, read_queries
-from fts_batch._sparse import row_numbers
+from fts_batch._columns import column
+from fts_batch._runs import Selection, id_series, read_queries
 from fts_batch._storage import PathLike, kind_of
+from fts_batch.distributed import _bm25f_tasks as tasks
 from fts_batch.distributed._cluster import (
-    Resident,
     Residents,
     dataframes,
     reduced,
-    require_visible,
     task,
 )
-from fts_batch.distributed._sharded import KIND, Reference, ShardedIndex, open_index
-from fts_batch.index._index import Index, checked_index, reopen
-from fts_batch.scoring._matching import read_min_match
+from fts_batch.distributed._sharded import KIND, ShardedIndex, open_index
+from fts_batch.index._index import Index, checked_index
 
 # The mapped count, its weight and posting, and a share of the dense rows and the ids.
 _BYTES_PER_ENTRY = 40
-_OPENING = threading.Lock()
 
 
 class BM25F:
@@ -49,7 +41,7 @@ class BM25F:
 
     def __init__(self, index: ShardedIndex | Index | PathLike, *, n_jobs: int | None = 1, **bm25f_options: Any) -> None:
         dataframes()
-        self.index = open_any(index) if isinstance(index, str) or hasattr(index, "__fspath__") else index
+        self.index = _open(index) if isinstance(index, str) or hasattr(index, "__fspath__") else index
         if isinstance(self.index, ShardedIndex):
             self._ids = self.index._ids
         elif checked_index(self.index)._saved_as is None:
@@ -67,7 +59,9 @@ class BM25F:
         )
         if isinstance(self.index, ShardedIndex):
             sizes = [shard.n_entries * _BYTES_PER_ENTRY for shard in self.index._shards]
-            self._residents = Residents(functools.partial(_shard_scorer, self.index._reference, self._options), sizes)
+            self._residents = Residents(
+                functools.partial(tasks.shard_scorer, self.index._reference, self._options), sizes
+            )
 
     def score(
         self, pairs: Any, *, query: str = "query", doc: str | None = None, missing: Literal["raise", "nan"] = "raise"
@@ -81,7 +75,7 @@ class BM25F:
         # One blockwise step, or Dask would shuffle by index when the scores are assigned to the pairs.
         if isinstance(self.index, ShardedIndex):
             self._residents.handles()
-            work = functools.partial(_score_on_shards, self.index._reference, self._residents, missing)
+            work = functools.partial(tasks.score_on_shards, self.index._reference, self._residents, missing)
         else:
             work = self._on_whole_index("score", options)
         return needed.map_partitions(work, meta=meta, enforce_metadata=False)
@@ -122,18 +116,20 @@ class BM25F:
         if isinstance(self.index, ShardedIndex):
             scorers, runs = self._residents.handles(), []
             for partition in partitions:
-                parts = [task(_search_shard, scorer, partition, options_task) for scorer in scorers]
-                runs.append(task(_as_run, reduced(_best_rows, parts, k), partition, qid, self._ids.labels.name))
+                parts = [task(tasks.search_shard, scorer, partition, options_task) for scorer in scorers]
+                runs.append(
+                    task(tasks.as_run, reduced(tasks.best_rows, parts, k), partition, qid, self._ids.labels.name)
+                )
         else:
             runs = [task(self._on_whole_index("search", {}), partition, options_task) for partition in partitions]
         return dataframes().from_delayed(runs, meta, verify_meta=False)
 
     def _on_whole_index(self, method: str, options: dict[str, Any]) -> Any:
         assert isinstance(self.index, Index)
-        return functools.partial(_call, self.index._saved_as, self._options, method, options)
+        return functools.partial(tasks.call, self.index._saved_as, self._options, method, options)
 
 
-def open_any(path: Any) -> Any:
+def _open(path: Any) -> Any:
     """A saved index, whole or in shards."""
     return open_index(path) if kind_of(path) == KIND else Index.load(path)
 
@@ -144,60 +140,3 @@ def _as_dask(frame: Any) -> Any:
     if not isinstance(frame, dataframes().DataFrame):
         raise TypeError(f"pairs must be a Dask or pandas DataFrame; got {type(frame).__name__}.")
     return frame
-
-
-def _call(
-    saved_as: Any, options: str, method: str, fixed: dict[str, Any], frame: pd.DataFrame, more: Any = None
-) -> Any:
-    with _OPENING:
-        scorer = _whole_scorer(*saved_as, options)
-    return getattr(scorer, method)(frame, **fixed, **more or {})
-
-
-@functools.lru_cache(maxsize=2)
-def _whole_scorer(path: Path, fingerprint: str, options: str) -> scoring.BM25F:
-    require_visible(path / fingerprint)
-    return scoring.BM25F(reopen(path, fingerprint), progress=False, **json.loads(options))
-
-
-def _shard_scorer(reference: Reference, options: str, number: int) -> scoring.BM25F:
-    return scoring.BM25F(reference.open()._shard(number), progress=False, **json.loads(options))
-
-
-def _score_on_shards(reference: Reference, residents: Residents, missing: str, pairs: pd.DataFrame) -> pd.Series:
-    index = reference.open()
-    rows, shards = index._locate(pairs.iloc[:, 1])
-    keys = np.sort(shards.astype(np.int64) << 32 | rows)
-    groups = np.split(keys & 0xFFFFFFFF, np.searchsorted(keys, np.arange(1, index.n_shards) << 32))
-    parts = residents.visit(_score_piece, [pairs.iloc[group] for group in groups])
-    scores = np.full(len(pairs), np.nan, parts[0].dtype)
-    for group, values in zip(groups, parts, strict=True):
-        scores[group] = np.fmax(scores[group], values)
-    if missing == "raise" and (unknown := np.isnan(scores)).any():
-        raise unknown_ids(pairs.iloc[unknown, 1], MISSING_REMEDY)
-    return pd.Series(scores, pairs.index, name="score")
-
-
-def _score_piece(resident: Resident, pairs: pd.DataFrame) -> Array:
-    return resident.get().score(pairs, query=pairs.columns[0], doc=pairs.columns[1], missing="nan").to_numpy()
-
-
-def _search_shard(resident: Resident, queries: pd.DataFrame, options: dict[str, Any]) -> pd.DataFrame:
-    """The shard's hits: the query's position, the document's id and the score."""
-    bm25, (qids, texts) = resident.get(), read_queries(queries, options["query"], options["qid"])
-    filters = read_filters(options["include"], options["exclude"], qids, bm25._ids, options["doc"])
-    analysed = bm25._analyse(texts_of(texts), options["query"])
-    hits = bm25._hits(analysed.vectors, qids, options["k"], filters, read_min_match(options["min_match"], analysed))
-    return pd.DataFrame({"query": row_numbers(hits.indptr), "id": bm25._ids.take(hits.docs), "score": hits.scores})
-
-
-def _best_rows(parts: list[pd.DataFrame], k: int) -> pd.DataFrame:
-    """Shards are in the order of their documents, so ties that go by row go by document."""
-    rows = pd.concat(parts, ignore_index=True)
-    hits = best_of(rows["query"].to_numpy(), np.arange(len(rows)), rows["score"].to_numpy(), 0, k)
-    return rows.iloc[hits.docs].reset_index(drop=True).assign(rank=ranks(hits.indptr))
-
-
-def _as_run(rows: pd.DataFrame, queries: pd.DataFrame, qid: str, id_name: Any) -> pd.DataFrame:
-    qids = queries[qid].iloc[rows["query"]].reset_index(drop=True)
-    return pd.DataFrame({qid: qids, id_name: rows["id"], "score": rows["score"], "rank": rows["rank"]})

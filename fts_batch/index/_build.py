@@ -61,7 +61,7 @@ def from_frames(
     word_counts = _telling_words(words, dict(zip(fields, bags, strict=True)), lexicon, analyzer, n_jobs)
     if sum(matrix.nnz for matrix in counts.values()) > _ENTRIES_WORTH_RELEASING:
         del bags, bag
-        pa.system_memory_pool().release_unused()  # Or the C library keeps what the threads have freed.
+        pa.default_memory_pool().release_unused()
     return Contents(ids, analyzer, Counts(vocabulary, counts), word_counts, lengths, id_column is not None)
 
 

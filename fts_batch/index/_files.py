@@ -28,7 +28,7 @@ def to_save(contents: Contents) -> tuple[dict[str, Any], dict[str, Any]]:
 
 def from_saved(saved: Saved) -> Contents:
     fields = saved.settings["fields"]
-    ids = Ids(labels_from_saved(saved.settings["ids"], saved.arrays["ids"]))
+    ids = Ids(labels_from_saved(saved.settings["ids"], saved.arrays["ids"]), known_unique=True)
     lengths = {field: saved.numbers(f"{number}-lengths") for number, field in enumerate(fields)}
     if any(len(own) != len(ids) for own in lengths.values()):
         raise ValueError("the lengths do not fit the ids")

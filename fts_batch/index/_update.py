@@ -37,7 +37,7 @@ def joined(parts: Sequence[Contents]) -> Contents:
 def without(contents: Contents, rows: Array) -> Contents:
     kept = np.delete(np.arange(len(contents.ids)), rows)
     return contents._replace(
-        ids=Ids(contents.ids.take(kept)),
+        ids=Ids(contents.ids.take(kept), known_unique=True),
         terms=_some_rows(contents.terms, kept),
         words=contents.words and _some_rows(contents.words, kept),
         lengths={field: lengths[kept] for field, lengths in contents.lengths.items()},

@@ -45,7 +45,7 @@ def features(
     """
     extractor = Extractor(bm25, scorers, priors)
     docs = pair_docs(pairs, bm25._ids, doc, "raise", bm25._n_jobs)
-    return extractor.frame(extractor.named(pairs, query, doc), docs)
+    return extractor.frame(extractor.named(pairs, column(pairs, query, "pairs", "query="), docs), docs)
 
 
 class Extractor:
@@ -62,12 +62,12 @@ class Extractor:
         if repeated := [name for place, name in enumerate(self.names) if name in self.names[:place]]:
             raise ValueError(f"Two features would be named {repeated[0]!r}. Rename the scorer, prior or field.")
 
-    def named(self, pairs: pd.DataFrame, query: str, doc: str | None) -> pd.DataFrame:
+    def named(self, pairs: pd.DataFrame, queries: pd.Series, docs: Array) -> pd.DataFrame:
         """`pairs` with the usual column names, which other scorers expect."""
         named = pairs.copy(deep=False)
-        named["query"] = column(pairs, query, "pairs", "query=")
-        if doc is not None:
-            named[self.bm25._ids.labels.name] = pairs[doc]
+        named["query"] = queries.array
+        if self._scorers:
+            named[self.bm25._ids.labels.name] = self.bm25._ids.take(docs).array
         return named
 
     def frame(self, pairs: pd.DataFrame, docs: Array, with_extras: bool = True) -> pd.DataFrame:

@@ -8,20 +8,19 @@ import numpy as np
 import pandas as pd
 
 from fts_batch._checks import one_of, whole_number
-from fts_batch._columns import column, texts_of
+from fts_batch._columns import column
 from fts_batch._ids import Ids
 from fts_batch._jit import Array
 from fts_batch._runs import (
     Filters,
+    Hits,
     Queries,
-    Selection,
     best_of,
     no_filters,
-    pair_docs,
-    read_filters,
     read_queries,
     run_frame,
 )
+from fts_batch._scorer import Scorer
 from fts_batch._sparse import row_numbers
 from fts_batch._storage import PathLike, load, save
 from fts_batch._threads import even_chunks, thread_count
@@ -43,7 +42,7 @@ class _Candidates(NamedTuple):
     docs: Array
 
 
-class Reranker:
+class Reranker(Scorer):
     """A scorer that re-orders BM25F's top candidates by their `features`.
 
     Until `fit`, it lifts the page whose title the query covers, by a fixed rule::
@@ -54,7 +53,7 @@ class Reranker:
     ----------
     bm25 : BM25F
     depth : int
-        How many candidates to take for each query.
+        How many candidates to take for each query. `search` takes `k` if that is more.
     scorers, priors
         Further features to learn from, as for `features`.
     title : str, optional
@@ -75,7 +74,7 @@ class Reranker:
         model: Literal["linear", "lambdamart"] = "linear",
     ) -> None:
         self._extractor, self._bm25, self.index = Extractor(bm25, scorers, priors), bm25, bm25.index
-        lengths = self.index.stats.avg_length
+        self._n_jobs, lengths = bm25._n_jobs, self.index.stats.avg_length
         default = min(lengths, key=lambda field: (field.lower() != "title", lengths[field] or np.inf))
         self._depth, self._title = whole_number("depth", depth), one_of("title", title or default, lengths)
         self._kind = one_of("model", model, ("linear", "lambdamart"))
@@ -96,7 +95,7 @@ class Reranker:
         `candidates` is a frame of query ids and document ids, such as a log, to learn on in place of a search.
         """
         pairs = self._candidates(*read_queries(queries, query, qid), candidates, doc)
-        labels = judgments_for(qrels, pairs.qids, self._bm25._ids, doc).labels_of(pairs.queries, pairs.docs)
+        labels = judgments_for(qrels, pairs.qids, self._ids, doc).labels_of(pairs.queries, pairs.docs)
         if (model := self._fitted(self._inputs(self._frame(pairs), pairs.docs), labels, pairs.queries)) is None:
             raise ValueError("Too few candidates of one query have different labels. Raise depth, or judge more.")
         self._model = model
@@ -116,7 +115,7 @@ class Reranker:
     ) -> pd.DataFrame:
         """A run in which each query is ranked by a model that never saw it. This re-ranker is left as it is."""
         pairs = self._candidates(*read_queries(queries, query, qid), candidates, doc)
-        judgments = judgments_for(qrels, pairs.qids, self._bm25._ids, doc)
+        judgments = judgments_for(qrels, pairs.qids, self._ids, doc)
         fold_of = assign_folds(len(pairs.qids), np.unique(judgments.queries), folds, random_state)[pairs.queries]
         inputs, labels = self._inputs(self._frame(pairs), pairs.docs), judgments.labels_of(pairs.queries, pairs.docs)
         scores = inputs[:, 0].copy()
@@ -125,44 +124,12 @@ class Reranker:
                 scores[held_out] = model.predict(inputs[held_out])
         return self._run(pairs, scores.astype(self._bm25._dtype))
 
-    def score(
-        self,
-        pairs: pd.DataFrame,
-        *,
-        query: str = "query",
-        doc: str | None = None,
-        missing: Literal["raise", "nan"] = "raise",
-    ) -> pd.Series:
-        """Score each row's query against its document. The arguments are as for `BM25F.score`."""
-        docs = pair_docs(pairs, self._bm25._ids, doc, missing, self._bm25._n_jobs)
-        scores, known = np.full(len(docs), np.nan, self._bm25._dtype), docs >= 0
-        scores[known] = self._scores(self._extractor.named(pairs, query, doc)[known], docs[known])
-        return pd.Series(scores, pairs.index, name="score")
-
-    def search(
-        self,
-        queries: Queries,
-        k: int = 10,
-        *,
-        query: str = "query",
-        qid: str = "qid",
-        doc: str | None = None,
-        include: Selection = None,
-        exclude: Selection = None,
-    ) -> pd.DataFrame:
-        """The best `k` of BM25F's top ``max(depth, k)``. The arguments are as for `BM25F.search`."""
-        (qids, texts), k = read_queries(queries, query, qid), whole_number("k", k)
-        pairs = self._searched(
-            qids, texts, max(self._depth, k), read_filters(include, exclude, qids, self._bm25._ids, doc)
-        )
-        return self._run(pairs, self._scores(self._frame(pairs), pairs.docs), k)
-
     def rerank(
         self, run: pd.DataFrame, queries: Queries, *, query: str = "query", qid: str = "qid", doc: str | None = None
     ) -> pd.DataFrame:
         """Score and order all the rows of a run, from any source."""
         pairs = self._listed(*read_queries(queries, query, qid), run, "run", doc)
-        return self._run(pairs, self._scores(self._frame(pairs), pairs.docs))
+        return self._run(pairs, self._predicted(self._frame(pairs), pairs.docs))
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write what was learned to a folder. The index, scorers and priors are not part of it."""
@@ -199,10 +166,19 @@ class Reranker:
             warnings.warn(f"{path} was fitted on a BM25F with other parameters: {settings['bm25']}.", stacklevel=2)
         return reranker
 
+    def _scores(self, queries: pd.Series, docs: Array, pairs: pd.DataFrame) -> Array:
+        scores, known = np.full(len(docs), np.nan, self._bm25._dtype), docs >= 0
+        scores[known] = self._predicted(self._extractor.named(pairs[known], queries[known], docs[known]), docs[known])
+        return scores
+
+    def _best(self, qids: Ids, texts: pd.Series, k: int, filters: Filters) -> Hits:
+        pairs = self._searched(qids, texts, max(self._depth, k), filters)
+        return best_of(pairs.queries, pairs.docs, self._predicted(self._frame(pairs), pairs.docs), len(qids), k)
+
     def _fitted(self, inputs: Array, labels: Array, queries: Array) -> Linear | Trees | None:
         if self._kind == "linear":
             return fit_linear(inputs, labels, queries)
-        return fit_trees(inputs, labels, queries, thread_count(self._bm25._n_jobs))
+        return fit_trees(inputs, labels, queries, thread_count(self._n_jobs))
 
     def _candidates(self, qids: Ids, texts: pd.Series, listed: pd.DataFrame | None, doc: str | None) -> _Candidates:
         if listed is None:
@@ -211,25 +187,25 @@ class Reranker:
         return self._listed(qids, texts, listed[asked], "candidates", doc)
 
     def _searched(self, qids: Ids, texts: pd.Series, depth: int, filters: Filters) -> _Candidates:
-        hits = self._bm25._hits(self._bm25._analyse(texts_of(texts), texts.name).vectors, qids, depth, filters)
+        hits = self._bm25._best(qids, texts, depth, filters)
         return _Candidates(qids, texts, row_numbers(hits.indptr), hits.docs.astype(np.int64))
 
     def _listed(self, qids: Ids, texts: pd.Series, frame: pd.DataFrame, what: str, doc: str | None) -> _Candidates:
-        ids = self._bm25._ids
+        ids = self._ids
         queries = qids.require(column(frame, qids.labels.name, what, "qid="), "Add it there.", "among the queries")
         docs = ids.require(column(frame, ids.labels.name if doc is None else doc, what, "doc="), "Drop those rows.")
         return _Candidates(qids, texts, *np.divmod(np.unique((queries << 32) + docs), 1 << 32))
 
     def _frame(self, pairs: _Candidates) -> pd.DataFrame:
-        docs = self._bm25._ids.take(pairs.docs)
+        docs = self._ids.take(pairs.docs)
         columns = {pairs.qids.labels.name: pairs.qids.take(pairs.queries), docs.name: docs}
         return pd.DataFrame(columns | {"query": pairs.texts.iloc[pairs.queries].reset_index(drop=True)})
 
-    def _run(self, pairs: _Candidates, scores: Array, k: int | None = None) -> pd.DataFrame:
-        hits = best_of(pairs.queries, pairs.docs, scores, len(pairs.qids), k or len(scores))
-        return run_frame(hits, pairs.qids, self._bm25._ids, self._bm25._n_jobs)
+    def _run(self, pairs: _Candidates, scores: Array) -> pd.DataFrame:
+        hits = best_of(pairs.queries, pairs.docs, scores, len(pairs.qids), len(scores))
+        return run_frame(hits, pairs.qids, self._ids, self._n_jobs)
 
-    def _scores(self, pairs: pd.DataFrame, docs: Array) -> Array:
+    def _predicted(self, pairs: pd.DataFrame, docs: Array) -> Array:
         def scored(rows: slice) -> Array:
             if self._model is None:
                 return self._rule(self._extractor.frame(pairs.iloc[rows], docs[rows], with_extras=False))

@@ -1,24 +1,15 @@
 """Pseudo-relevance feedback by RM3 (Abdul-Jaleel et al., TREC 2004)."""
 
-from typing import Literal
-
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
 from fts_batch._checks import number, whole_number
-from fts_batch._columns import column, texts_of
+from fts_batch._columns import texts_of
+from fts_batch._ids import Ids
 from fts_batch._jit import Array
-from fts_batch._runs import (
-    Queries,
-    Selection,
-    best_of,
-    no_filters,
-    pair_docs,
-    read_filters,
-    read_queries,
-    run_frame,
-)
+from fts_batch._runs import Filters, Hits, best_of, no_filters
+from fts_batch._scorer import Scorer
 from fts_batch._sparse import Rows, csr, row_numbers
 from fts_batch._threads import even_chunks
 from fts_batch.index._contents import summed
@@ -31,8 +22,10 @@ from fts_batch.scoring._weights import term_idf
 _FEEDBACK_DOCS_PER_CHUNK = 1 << 14
 
 
-class RM3:
+class RM3(Scorer):
     """A scorer that adds to each query the words of its best documents.
+
+    In `search`, the filters apply to the results, and not to the documents that it learns from.
 
     Parameters
     ----------
@@ -47,41 +40,17 @@ class RM3:
     """
 
     def __init__(self, bm25: BM25F, *, n_docs: int = 10, n_terms: int = 10, query_weight: float = 0.5) -> None:
-        self._bm25, self.index = checked_bm25f(bm25), bm25.index
+        self._bm25, self.index, self._n_jobs = checked_bm25f(bm25), bm25.index, bm25._n_jobs
         self._n_docs, self._n_terms = whole_number("n_docs", n_docs), whole_number("n_terms", n_terms)
         self._query_weight = number("query_weight", query_weight, high=1)
 
-    def score(
-        self,
-        pairs: pd.DataFrame,
-        *,
-        query: str = "query",
-        doc: str | None = None,
-        missing: Literal["raise", "nan"] = "raise",
-    ) -> pd.Series:
-        """Score each row's expanded query against its document. The arguments are as for `BM25F.score`."""
-        bm25 = self._bm25
-        docs = pair_docs(pairs, bm25._ids, doc, missing, bm25._n_jobs)
-        codes, analysed = bm25._analyse_rows(column(pairs, query, "pairs", "query="))
-        scores = score_pairs(self._expanded(analysed.vectors), bm25._weights, codes, docs, bm25._n_jobs, bm25._progress)
-        return pd.Series(scores, pairs.index, name="score", copy=False)
+    def _scores(self, queries: pd.Series, docs: Array, pairs: pd.DataFrame) -> Array:
+        bm25, (codes, analysed) = self._bm25, self._bm25._analyse_rows(queries)
+        return score_pairs(self._expanded(analysed.vectors), bm25._weights, codes, docs, self._n_jobs, bm25._progress)
 
-    def search(
-        self,
-        queries: Queries,
-        k: int = 10,
-        *,
-        query: str = "query",
-        qid: str = "qid",
-        doc: str | None = None,
-        include: Selection = None,
-        exclude: Selection = None,
-    ) -> pd.DataFrame:
-        """As `BM25F.search`, with expanded queries. The filters apply to the results, not to the feedback."""
-        bm25, (qids, texts) = self._bm25, read_queries(queries, query, qid)
-        filters = read_filters(include, exclude, qids, bm25._ids, doc)
-        vectors = self._expanded(bm25._analyse(texts_of(texts), query).vectors)
-        return run_frame(bm25._hits(vectors, qids, k, filters), qids, bm25._ids, bm25._n_jobs)
+    def _best(self, qids: Ids, texts: pd.Series, k: int, filters: Filters) -> Hits:
+        vectors = self._bm25._analyse(texts_of(texts), texts.name).vectors
+        return self._bm25._hits(self._expanded(vectors), qids, k, filters)
 
     def _expanded(self, vectors: Rows) -> Rows:
         """The new query vectors, with their terms in the order that the kernels need."""

@@ -28,6 +28,7 @@ from fts_batch._runs import (
     require_room_for_run,
     run_frame,
 )
+from fts_batch._scorer import Scorer
 from fts_batch._sparse import Rows, csr
 from fts_batch._threads import thread_count
 from fts_batch.index._index import Index, checked_index
@@ -41,7 +42,7 @@ from fts_batch.scoring._search import most_hits, search
 from fts_batch.scoring._weights import weigh
 
 
-class BM25F:
+class BM25F(Scorer):
     """Scores queries against an index's documents. With one field, this is plain BM25.
 
     Parameters
@@ -74,6 +75,8 @@ class BM25F:
     1    0      1  0.470004     2
     """
 
+    index: Index
+
     def __init__(
         self,
         index: Index,
@@ -88,47 +91,15 @@ class BM25F:
         n_jobs: int | None = None,
         progress: bool | None = None,
     ) -> None:
-        self._index = checked_index(index)
+        self.index = checked_index(index)
         self._parameters = checked_parameters(index.fields, weights, b, k1, variant, delta, piece_weight)
         thread_count(n_jobs)
         self._dtype, self._n_jobs, self._progress = float_type(dtype), n_jobs, progress
 
     @property
-    def index(self) -> Index:
-        """The index that is scored."""
-        return self._index
-
-    @property
     def params(self) -> dict[str, Any]:
         """The formula's parameters, such that ``BM25F(index, **params)`` scores alike."""
         return copy.deepcopy(self._parameters._asdict())
-
-    def score(
-        self,
-        pairs: pd.DataFrame,
-        *,
-        query: str = "query",
-        doc: str | None = None,
-        missing: Literal["raise", "nan"] = "raise",
-    ) -> pd.Series:
-        """Score each row's query against its document.
-
-        Parameters
-        ----------
-        pairs : DataFrame
-            In any order, with any repeats.
-        query, doc : str
-            The columns of query text and document ids. `doc` defaults to the index's id column.
-        missing : {"raise", "nan"}
-            What an id that is not in the index gives.
-
-        Returns
-        -------
-        Series
-            With the index and order of `pairs`.
-        """
-        docs = pair_docs(pairs, self._ids, doc, missing, self._n_jobs)
-        return self._score_rows(column(pairs, query, "pairs", "query="), docs)
 
     def search(
         self,
@@ -161,32 +132,33 @@ class BM25F:
             Query id, document id, ``score`` and ``rank``. Equal scores come in index order.
         """
         qids, texts = read_queries(queries, query, qid)
-        filters = read_filters(include, exclude, qids, self._ids, doc)
-        analysed = self._analyse(texts_of(texts), query)
-        hits = self._hits(analysed.vectors, qids, k, filters, read_min_match(min_match, analysed))
+        hits = self._best(
+            qids, texts, whole_number("k", k), read_filters(include, exclude, qids, self._ids, doc), min_match
+        )
         return run_frame(hits, qids, self._ids, self._n_jobs)
 
     def score_texts(self, frame: pd.DataFrame, *, query: str = "query") -> pd.Series:
         """Score each row's query against the text in that row's field columns, by the index's statistics."""
-        queries, fields = column(frame, query, "frame", "query="), self._index.fields
+        queries, fields = column(frame, query, "frame", "query="), self.index.fields
         docs, firsts = distinct_rows([column(frame, field, "frame", "fields") for field in fields], self._n_jobs)
         texts = Index.build(
             frame[fields].iloc[firsts].reset_index(drop=True),
             fields,
-            analyzer=self._index.analyzer,
+            analyzer=self.index.analyzer,
             n_jobs=self._n_jobs,
             progress=self._progress,
         )
-        return self._with(texts._scored_as(self._index.stats))._score_rows(queries, docs)
+        scores = self._with(texts._scored_as(self.index.stats))._scores(queries, docs, frame)
+        return pd.Series(scores, frame.index, name="score", copy=False)
 
     def score_matrix(self, queries: Queries, *, query: str = "query") -> sparse.csr_array:
         """Every score above 0, as a matrix of shape (n_queries, n_docs)."""
         vectors = self._analyse(texts_of(query_texts(queries, query)), query).vectors
-        limits = most_hits(vectors, self._postings, len(self._index))
+        limits = most_hits(vectors, self._postings, len(self.index))
         n_scores = int(limits.sum())
         require_memory(n_scores * 20, f"A matrix of up to {n_scores:,} scores", "Pass the queries in chunks.")
         hits = self._search(vectors, limits, no_filters(len(limits)), ANY_MATCH, ranked=False)
-        return csr(Rows(*hits), len(self._index))
+        return csr(Rows(*hits), len(self.index))
 
     def explain(self, pairs: pd.DataFrame, *, query: str = "query", doc: str | None = None) -> pd.DataFrame:
         """Show where each pair's score comes from.
@@ -200,34 +172,30 @@ class BM25F:
         """
         docs = pair_docs(pairs, self._ids, doc, "raise", self._n_jobs)
         codes, analysed = self._analyse_rows(column(pairs, query, "pairs", "query="))
-        table = explain(self._index, self._parameters, analysed.vectors, codes, docs)
+        table = explain(self.index, self._parameters, analysed.vectors, codes, docs)
         named = pairs[[query, self._ids.labels.name if doc is None else doc]].iloc[table.index]
         if clash := set(named.columns) & set(table.columns):
             raise ValueError(f"An explanation has its own column {clash.pop()!r}. Rename that column of pairs.")
         return pd.concat([named, table.set_axis(named.index)], axis=1)
 
     def __repr__(self) -> str:
-        return f"BM25F({self._index!r}, {', '.join(f'{name}={value!r}' for name, value in self.params.items())})"
+        return f"BM25F({self.index!r}, {', '.join(f'{name}={value!r}' for name, value in self.params.items())})"
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in Parameters._fields:
-            raise AttributeError(f"A scorer cannot be changed. Make another: BM25F(index, {name}=...).")
+        if name in Parameters._fields or (name == "index" and hasattr(self, name)):
+            raise AttributeError(f"A scorer cannot be changed. Make another: BM25F(..., {name}=...).")
         super().__setattr__(name, value)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name not in ("_weights", "_postings")}
 
-    @property
-    def _ids(self) -> Ids:
-        return self._index._contents.ids
-
     @cached_property
     def _weights(self) -> Rows:
-        return weigh(self._index, self._parameters, self._dtype, self._n_jobs)
+        return weigh(self.index, self._parameters, self._dtype, self._n_jobs)
 
     @cached_property
     def _postings(self) -> Postings:
-        return invert(self._weights, len(self._index._contents.terms.vocabulary), self._n_jobs)
+        return invert(self._weights, len(self.index._contents.terms.vocabulary), self._n_jobs)
 
     def _with(self, index: Index, **changes: Any) -> "BM25F":
         """This scorer on another index, or with other parameters."""
@@ -235,26 +203,28 @@ class BM25F:
         return BM25F(index, **self.params | options | changes)
 
     def _analyse(self, texts: Texts, name: Any) -> AnalysedQueries:
-        return AnalysedQueries(texts, name, self._index, self._parameters.piece_weight, self._dtype, self._n_jobs)
+        return AnalysedQueries(texts, name, self.index, self._parameters.piece_weight, self._dtype, self._n_jobs)
 
     def _analyse_rows(self, queries: pd.Series) -> tuple[Array, AnalysedQueries]:
         """Analyse each distinct query once, and give each row's place among them."""
         codes, texts = distinct_texts(queries, self._n_jobs)
         return codes, self._analyse(texts, queries.name)
 
-    def _score_rows(self, queries: pd.Series, docs: Array) -> pd.Series:
+    def _scores(self, queries: pd.Series, docs: Array, pairs: pd.DataFrame) -> Array:
         codes, analysed = self._analyse_rows(queries)
-        scores = score_pairs(analysed.vectors, self._weights, codes, docs, self._n_jobs, self._progress)
-        return pd.Series(scores, queries.index, name="score", copy=False)
+        return score_pairs(analysed.vectors, self._weights, codes, docs, self._n_jobs, self._progress)
+
+    def _best(self, qids: Ids, texts: pd.Series, k: int, filters: Filters, min_match: Any = 1) -> Hits:
+        analysed = self._analyse(texts_of(texts), texts.name)
+        return self._hits(analysed.vectors, qids, k, filters, read_min_match(min_match, analysed))
 
     def _hits(self, vectors: Rows, qids: Ids, k: int, filters: Filters, matching: Matching = ANY_MATCH) -> Hits:
-        k = whole_number("k", k)
         if filters.included is None:
             limits = most_hits(vectors, self._postings, k)
             require_room_for_run(int(limits.sum()), qids, self._ids)
             return self._search(vectors, limits, filters, matching, ranked=True)
         # Listed candidates are scored as pairs, so that time follows their number and not the corpus's.
-        queries, docs = included_pairs(filters, len(self._index))
+        queries, docs = included_pairs(filters, len(self.index))
         scores = score_pairs(vectors, self._weights, queries, docs, self._n_jobs, self._progress)
         kept = np.empty(len(docs), bool)
         match_pairs(matching, self._weights, queries, docs, kept)

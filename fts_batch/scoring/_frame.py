@@ -56,7 +56,7 @@ def score_frame(
         docs, firsts = _by_id(column(frame, id_column, "frame", "id_column"), docs)
     corpus = frame[names].iloc[firsts].reset_index(drop=True)
     index = Index.build(corpus, names, analyzer=analyzer, n_jobs=n_jobs, progress=bm25f_options.get("progress"))
-    return BM25F(index, **bm25f_options)._score_rows(queries, docs)
+    return pd.Series(BM25F(index, **bm25f_options)._scores(queries, docs, frame), frame.index, name="score", copy=False)
 
 
 def _by_id(ids: pd.Series, texts: Any) -> tuple[Any, Any]:

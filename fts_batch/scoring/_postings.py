@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fts_batch._jit import Array, kernel
+from fts_batch._spans import offsets_of
 from fts_batch._sparse import Rows, column_sizes
-from fts_batch._strings import offsets_of
 from fts_batch._threads import fenceposts, in_threads, thread_count, weighted_chunks
 
 RANKS = (1, 10, 100, 1000, 10000)

@@ -7,8 +7,8 @@ import numpy as np
 
 from fts_batch._columns import Texts
 from fts_batch._jit import Array
+from fts_batch._spans import offsets_of
 from fts_batch._sparse import Rows, row_numbers, stack
-from fts_batch._strings import offsets_of
 from fts_batch.index import Index
 from fts_batch.text._counting import count_terms, count_words, discount_pieces, merge_bags
 from fts_batch.text._lexicon import Lexicon, analyse_words

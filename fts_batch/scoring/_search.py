@@ -12,8 +12,8 @@ import numpy as np
 from fts_batch._intrinsics import LANES, lanes_above, lowest_bit
 from fts_batch._jit import Array, kernel, step
 from fts_batch._runs import DocLists, Filters, Hits
+from fts_batch._spans import offsets_of
 from fts_batch._sparse import Rows, lower_bound, position_of
-from fts_batch._strings import offsets_of
 from fts_batch._threads import even_chunks, in_threads, thread_count
 from fts_batch.scoring._matching import Matching, matches
 from fts_batch.scoring._postings import RANKS, Postings

@@ -13,8 +13,9 @@ from fts_batch._checks import whole_number
 from fts_batch._columns import distinct_texts, texts_of
 from fts_batch._jit import Array
 from fts_batch._runs import Hits, Queries, best_of, join_hits, query_texts
+from fts_batch._spans import Spans, replace_spans
 from fts_batch._sparse import row_numbers
-from fts_batch._strings import Spans, intern, replace_spans
+from fts_batch._strings import intern
 from fts_batch._threads import even_chunks, in_threads, thread_count
 from fts_batch.index._index import Index, checked_index
 from fts_batch.spelling._trigrams import Trigrams

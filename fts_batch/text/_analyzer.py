@@ -12,7 +12,7 @@ import Stemmer
 
 from fts_batch._checks import one_of
 from fts_batch._columns import texts_of
-from fts_batch._strings import gather
+from fts_batch._spans import gather
 from fts_batch.text._lexicon import analyse_words
 from fts_batch.text._stopwords import ENGLISH, stop_list
 from fts_batch.text._words import find_words

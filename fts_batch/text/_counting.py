@@ -9,8 +9,9 @@ from scipy import sparse
 
 from fts_batch._columns import Texts
 from fts_batch._jit import Array, kernel
+from fts_batch._spans import buffers
 from fts_batch._sparse import Rows, rows_of, stack
-from fts_batch._strings import buffers, intern, renumber, unify
+from fts_batch._strings import intern, renumber, unify
 from fts_batch._threads import fenceposts, in_threads, weighted_chunks
 from fts_batch.text._analyzer import Analyzer
 from fts_batch.text._compounds import WHOLE
@@ -45,7 +46,7 @@ def count_words(
         codes, words = intern(spans)
         bags = Rows(np.zeros_like(indptr), np.empty_like(codes), np.empty_like(codes))
         size = _bag(indptr, codes, np.full(len(words), -1, np.int32), bags)
-        return Bags(words, Rows(bags.indptr, bags.indices[:size].copy(), bags.data[:size].copy()))
+        return Bags(words, _compact(bags, size))
 
     try:
         return in_threads(count, weighted_chunks(offsets, _CHUNK_BYTES), n_jobs, progress, f"Reading {name}")
@@ -78,7 +79,7 @@ def count_terms(
         keys.sort()
         out = Rows(np.zeros(len(chunk.indptr), np.int64), *np.empty((2, len(keys)), np.int32))
         size = _unpack(keys, term_bits, count_bits, out)
-        return Rows(out.indptr, out.indices[:size], out.data[:size]), lengths
+        return _compact(out, size), lengths
 
     chunks = [
         block._replace(indptr=fenceposts(block.indptr, rows).astype(np.int64, copy=False))
@@ -97,6 +98,13 @@ def discount_pieces(
         return counts
     pieces, _ = count_terms([rows_of(bags)], lexicon.where(lexicon.roles != WHOLE), counts.shape[1], n_jobs)
     return counts - (1 - piece_weight) * pieces
+
+
+def _compact(rows: Rows, size: int) -> Rows:
+    """The first `size` entries, in Arrow's pool. That can hand memory back, whereas C keeps what threads free."""
+    indices, data = np.frombuffer(pa.allocate_buffer(8 * size), np.int32).reshape(2, size)
+    indices[:], data[:] = rows.indices[:size], rows.data[:size]
+    return Rows(rows.indptr, indices, data)
 
 
 @kernel

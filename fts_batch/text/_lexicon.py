@@ -9,7 +9,8 @@ import pyarrow.compute as pc
 import Stemmer
 
 from fts_batch._jit import Array
-from fts_batch._strings import gather, intern, offsets_of, spans_of
+from fts_batch._spans import gather, offsets_of, spans_of
+from fts_batch._strings import intern
 from fts_batch.text._compounds import WHOLE, split_compounds
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from fts_batch._columns import Texts
 from fts_batch._jit import Array, kernel, step
-from fts_batch._strings import Spans, buffers, offsets_of
+from fts_batch._spans import Spans, buffers, offsets_of
 from fts_batch.text._characters import (
     IDEOGRAPH,
     LOWER,

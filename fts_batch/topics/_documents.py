@@ -13,8 +13,8 @@ import numpy as np
 from scipy import sparse
 
 from fts_batch._jit import Array
+from fts_batch._spans import offsets_of
 from fts_batch._sparse import Rows
-from fts_batch._strings import offsets_of
 from fts_batch._threads import even_chunks, fenceposts, in_threads, thread_count, thread_pool, weighted_chunks
 from fts_batch._vectors import lanes_for, padded, padded_zeros
 from fts_batch.topics import _kernels

@@ -105,7 +105,7 @@ class PLSA(TransformerMixin, BaseEstimator):
         numbers. `y` is ignored.
         """
         if isinstance(y, PLSA) or (isinstance(y, tuple) and len(y) == 2 and np.ndim(y[0]) == 2):
-            y, init = None, y
+            init = y  # scikit-learn needs `y` second, but fit(X, start) can mean only this.
         schedule, dtype, vocabulary = self._schedule(is_warm=init is not None), float_type(self.dtype), None
         if isinstance(X, Index):
             require_room((len(X), 0), 0, schedule.n_topics, dtype)

@@ -5,6 +5,7 @@ So no documents x terms matrix is ever made.
 """
 
 from collections.abc import Iterable
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -12,22 +13,11 @@ import pandas as pd
 from scipy import sparse
 
 from fts_batch._checks import one_of, require_memory, whole_number
-from fts_batch._columns import column, distinct_rows
+from fts_batch._columns import distinct_rows
+from fts_batch._ids import Ids
 from fts_batch._jit import Array, kernel
-from fts_batch._runs import (
-    Filters,
-    Hits,
-    Queries,
-    Selection,
-    best_of,
-    join_hits,
-    pair_docs,
-    permitted,
-    read_filters,
-    read_queries,
-    require_room_for_run,
-    run_frame,
-)
+from fts_batch._runs import Filters, Hits, best_of, join_hits, permitted, require_room_for_run
+from fts_batch._scorer import Scorer
 from fts_batch._sparse import column_sizes
 from fts_batch._threads import even_chunks, in_threads
 from fts_batch._vectors import Lanes, lanes_for, padded, padded_zeros
@@ -39,7 +29,7 @@ _ROWS_PER_CHUNK = 1 << 14
 _QUERIES_PER_CHUNK = 16
 
 
-class TopicScorer:
+class TopicScorer(Scorer):
     """Scores queries by an average of pLSA models, and so finds documents that share no word with the query.
 
     Parameters
@@ -92,53 +82,6 @@ class TopicScorer:
         self._topics = np.vstack([model.components_ for model in self.models], dtype=np.float32) * self._idf
         self._docs = self._doc_vectors(counts)
 
-    def score(
-        self,
-        pairs: pd.DataFrame,
-        *,
-        query: str = "query",
-        doc: str | None = None,
-        missing: Literal["raise", "nan"] = "raise",
-    ) -> pd.Series:
-        """Score each row's query against its document, from 0 to 1. The arguments are as for `BM25F.score`."""
-        docs = pair_docs(pairs, self.index._contents.ids, doc, missing, self._n_jobs)
-        texts = column(pairs, query, "pairs", "query=")
-        codes, firsts = distinct_rows([texts], self._n_jobs)
-        vectors, scores = self._query_vectors(texts.iloc[firsts]), np.empty(len(docs), np.float32)
-        in_threads(
-            lambda rows: _pair_dots(vectors, self._docs, codes[rows], docs[rows], lanes_for(vectors), scores[rows]),
-            even_chunks(len(docs), _ROWS_PER_CHUNK),
-            self._n_jobs,
-            self._progress,
-            "Scoring pairs",
-        )
-        return pd.Series(scores, pairs.index, name="score", copy=False)
-
-    def search(
-        self,
-        queries: Queries,
-        k: int = 10,
-        *,
-        query: str = "query",
-        qid: str = "qid",
-        doc: str | None = None,
-        include: Selection = None,
-        exclude: Selection = None,
-    ) -> pd.DataFrame:
-        """Find each query's best `k` documents by scoring them all. The arguments are as for `BM25F.search`."""
-        ids, (qids, texts) = self.index._contents.ids, read_queries(queries, query, qid)
-        k, filters = min(whole_number("k", k), len(ids)), read_filters(include, exclude, qids, ids, doc)
-        require_room_for_run(k * len(qids), qids, ids)
-        vectors = self._query_vectors(texts)
-        parts = in_threads(
-            lambda rows: self._best(vectors[rows], rows, k, filters),
-            even_chunks(len(qids), _QUERIES_PER_CHUNK),
-            self._n_jobs,
-            self._progress,
-            "Searching",
-        )
-        return run_frame(join_hits(parts), qids, ids, self._n_jobs)
-
     def __repr__(self) -> str:
         sizes = tuple(len(model.components_) for model in self.models)
         return f"TopicScorer({self.index!r}, n_topics={sizes}, method={self._method!r})"
@@ -147,7 +90,25 @@ class TopicScorer:
         what = f"{width:,} topics for {len(self.index):,} documents"
         require_memory(12 * width * len(self.index), what, "Use fewer or smaller models.")
 
-    def _best(self, vectors: Array, rows: slice, k: int, filters: Filters) -> Hits:
+    def _scores(self, queries: pd.Series, docs: Array, pairs: pd.DataFrame) -> Array:
+        codes, firsts = distinct_rows([queries], self._n_jobs)
+        vectors, scores = self._query_vectors(queries.iloc[firsts]), np.empty(len(docs), np.float32)
+
+        def score(rows: slice) -> None:
+            _pair_dots(vectors, self._docs, codes[rows], docs[rows], lanes_for(vectors), scores[rows])
+
+        in_threads(score, even_chunks(len(docs), _ROWS_PER_CHUNK), self._n_jobs, self._progress, "Scoring pairs")
+        return scores
+
+    def _best(self, qids: Ids, texts: pd.Series, k: int, filters: Filters) -> Hits:
+        k = min(k, len(self.index))
+        require_room_for_run(k * len(qids), qids, self._ids)
+        search = partial(self._best_of_all, self._query_vectors(texts), k, filters)
+        chunks = even_chunks(len(qids), _QUERIES_PER_CHUNK)
+        return join_hits(in_threads(search, chunks, self._n_jobs, self._progress, "Searching"))
+
+    def _best_of_all(self, vectors: Array, k: int, filters: Filters, rows: slice) -> Hits:
+        vectors = vectors[rows]
         scores = np.empty((len(vectors), len(self._docs)), np.float32)
         _all_dots(vectors, self._docs, lanes_for(vectors), scores)
         scores *= permitted(filters, rows, len(self._docs))

@@ -110,7 +110,7 @@ def test_ties_across_many_shards_keep_index_order(tmp_path):
 
 def test_each_worker_opens_a_saved_index_once(client, index, pairs, tmp_path):
     def opened():
-        return fts.distributed._bm25f._whole_scorer.cache_info().misses
+        return fts.distributed._bm25f_tasks._whole_scorer.cache_info().misses
 
     index.save(tmp_path)
     before = client.run(opened)
