@@ -22,6 +22,7 @@ class Ids:
         if values.hasnans:
             row = row_label(values, int(values.isna().to_numpy().argmax()))
             raise ValueError(f"Column {values.name!r} has no id in {row}. Fill it in, or drop the row.")
+        values = _in_one_piece(values)
         self._keys = keys = id_keys(values)
         self.labels = pd.Index(values.array, name=values.name, dtype=values.dtype, copy=True)
         self.is_text = isinstance(keys, pa.Array)
@@ -81,6 +82,15 @@ class Ids:
         else:
             taken = self.labels.take(rows)
         return pd.Series(taken, name=self.labels.name, dtype=self.labels.dtype, copy=False)
+
+
+def _in_one_piece(values: pd.Series) -> pd.Series:
+    """To take even one row of a column in chunks, Arrow first joins them all. This does so once."""
+    if not isinstance(values.array, pd.arrays.ArrowExtensionArray):
+        return values
+    joined = pa.table({"ids": pa.array(values.array)}).combine_chunks().column(0)
+    dtype: Any = values.dtype
+    return pd.Series(dtype.__from_arrow__(joined), values.index, name=values.name, copy=False)
 
 
 def unknown_ids(unknown: pd.Series, remedy: str, where: str = "in the index") -> ValueError:

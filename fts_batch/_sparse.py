@@ -61,7 +61,7 @@ def keep_columns(matrix: sparse.csr_array, numbers: Array, n_columns: int) -> sp
 def renumbered(rows: Rows, numbers: Array) -> Rows:
     """As `keep_columns`."""
     out = Rows(np.zeros(len(rows.indptr), np.int64), np.empty_like(rows.indices), np.empty_like(rows.data))
-    size = _renumber(rows, numbers, out)
+    size = _renumber(rows, numbers, out) if numbers.max(initial=-1) >= 0 else 0
     return Rows(out.indptr, out.indices[:size].copy(), out.data[:size].copy())
 
 

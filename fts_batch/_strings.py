@@ -14,7 +14,7 @@ from fts_batch._jit import Array, kernel, step
 from fts_batch._spans import Spans, gather, spans_of
 from fts_batch._threads import even_chunks, in_threads
 
-_CHUNK = 1 << 16
+_CHUNK = 1 << 17
 _PREFETCH_BATCH = 32
 _LOWER_HALF = 0xFFFFFFFF
 _MIXER, _OTHER_MIXER = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xC2B2AE3D27D4EB4F)
@@ -214,7 +214,9 @@ def _look_up(slots: Array, known: Spans, wanted: Spans, out: Array) -> None:
             out[row] = _hash(wanted.data, wanted.starts[row], wanted.ends[row])
             prefetch(slots, out[row] & (len(slots) - 1))
         for row in range(np.uint64(first), np.uint64(last)):
-            prefetch(known.starts, _likely(slots, out[row]))
+            likely = _likely(slots, out[row])
+            prefetch(known.starts, likely)
+            prefetch(known.ends, likely)
         for row in range(np.uint64(first), np.uint64(last)):
             likely = _likely(slots, out[row])
             if likely >= 0:

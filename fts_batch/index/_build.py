@@ -15,7 +15,7 @@ from fts_batch._jit import Array
 from fts_batch._runs import id_series
 from fts_batch._sparse import Rows, checked_counts, column_sizes, csr, renumbered, rows_of, stack
 from fts_batch._strings import StringTable
-from fts_batch._threads import in_threads, tracked
+from fts_batch._threads import in_threads, thread_pool, tracked
 from fts_batch.index._contents import Contents, Counts
 from fts_batch.text import Analyzer
 from fts_batch.text._counting import Bags, count_terms, count_words, merge_bags
@@ -52,9 +52,12 @@ def from_frames(
             chunks[field] += count_words(texts_of(values), field, analyzer, n_jobs, is_one_frame and progress)
     if not id_parts:
         raise ValueError("docs yielded no frames. If it is a generator, it may have been used up already.")
-    ids = Ids(pd.concat([part for part in id_parts if len(part)] or id_parts[:1]))
-    words, bags = merge_bags([chunks.pop(field) for field in fields])
-    lexicon, vocabulary = analyse_words(words, analyzer)
+    labels = pd.concat([part for part in id_parts if len(part)] or id_parts[:1])
+    with thread_pool(n_jobs, 2) as run:
+        coming = run(Ids, [labels])  # Neither job has threads of its own, so they run side by side.
+        words, bags = merge_bags([chunks.pop(field) for field in fields])
+        lexicon, vocabulary = analyse_words(words, analyzer)
+        (ids,) = coming
     counts, lengths = {}, {}
     for field, bag in zip(fields, bags, strict=True):
         counts[field], lengths[field] = count_terms(bag, lexicon, len(vocabulary), n_jobs)

@@ -2,13 +2,14 @@
 
 import numpy as np
 
-from fts_batch._intrinsics import choose, prefetch
+from fts_batch._intrinsics import WINDOW, choose, prefetch
 from fts_batch._jit import Array, kernel, step
 from fts_batch._sparse import Rows, position_of
 from fts_batch._threads import even_chunks, in_threads
 
 PAIRS_PER_CHUNK = 1 << 15
 _LOOK_AHEAD = 8
+_MOST_PREFETCHED = 128
 
 
 def score_pairs(
@@ -38,10 +39,16 @@ def prefetch_rows(matrix: Rows, docs: Array, pair: int) -> None:
     if pair + 2 * _LOOK_AHEAD < len(docs):
         prefetch(matrix.indptr, docs[pair + 2 * _LOOK_AHEAD])
         doc = max(docs[pair + _LOOK_AHEAD], 0)
-        start = np.int64(matrix.indptr[doc])
-        for entry in (start, start + 16, start + 31):
-            prefetch(matrix.indices, entry)
+        start, end = np.int64(matrix.indptr[np.uint64(doc)]), np.int64(matrix.indptr[np.uint64(doc + 1)])
+        prefetch(matrix.indices, start)
+        prefetch(matrix.indices, start + 16)
+        prefetch(matrix.indices, start + WINDOW - 1)
         prefetch(matrix.data, start)
+        prefetch(matrix.data, end - 1)
+        if end - start > WINDOW:
+            for entry in range(start + 16, min(end, start + _MOST_PREFETCHED), 16):
+                prefetch(matrix.indices, entry + WINDOW - 1)
+                prefetch(matrix.data, entry)
 
 
 @kernel

@@ -1,6 +1,7 @@
 """From columns of text to sparse counts: first of words as written, and from those, of terms."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -9,8 +10,8 @@ from scipy import sparse
 
 from fts_batch._columns import Texts
 from fts_batch._jit import Array, kernel
-from fts_batch._spans import buffers
-from fts_batch._sparse import Rows, rows_of, stack
+from fts_batch._spans import buffers, offsets_of
+from fts_batch._sparse import Rows, csr, rows_of
 from fts_batch._strings import intern, renumber, unify
 from fts_batch._threads import fenceposts, in_threads, weighted_chunks
 from fts_batch.text._analyzer import Analyzer
@@ -18,7 +19,7 @@ from fts_batch.text._compounds import WHOLE
 from fts_batch.text._lexicon import Lexicon
 from fts_batch.text._words import find_words
 
-_CHUNK_BYTES = 1 << 20
+_CHUNK_BYTES = 1 << 19
 _CHUNK_ENTRIES = 1 << 17
 _LARGEST_CELL = 1 << 30
 
@@ -71,23 +72,30 @@ def count_terms(
     Row, term and count are packed into one integer per token, so that NumPy's SIMD sort does the grouping.
     """
     count_bits, term_bits = max(int(block.data.max(initial=0)) for block in bags).bit_length(), n_terms.bit_length()
-
-    def count(chunk: Rows) -> tuple[Rows, Array]:
-        lengths = np.empty(len(chunk.indptr) - 1, np.int64)
-        keys = np.empty(_measure(chunk, lexicon, lengths), np.int64)
-        _pack(chunk, lexicon, term_bits, count_bits, keys)
-        keys.sort()
-        out = Rows(np.zeros(len(chunk.indptr), np.int64), *np.empty((2, len(keys)), np.int32))
-        size = _unpack(keys, term_bits, count_bits, out)
-        return _compact(out, size), lengths
-
     chunks = [
         block._replace(indptr=fenceposts(block.indptr, rows).astype(np.int64, copy=False))
         for block in bags
         for rows in weighted_chunks(block.indptr, _CHUNK_ENTRIES, max_rows=1 << (63 - term_bits - count_bits))
     ]
-    blocks, lengths = zip(*in_threads(count, chunks, n_jobs), strict=True)
-    return stack(blocks, n_terms, n_jobs), np.concatenate(lengths)
+    n_tokens = np.diff(lexicon.indptr).astype(np.int32)
+    words = [chunk.indices[chunk.indptr[0] : chunk.indptr[-1]] for chunk in chunks]
+    starts = offsets_of(np.array(in_threads(lambda own: _sum_at(n_tokens, own), words, n_jobs)))
+    indices, data = np.empty(starts[-1], np.int32), np.empty(starts[-1], np.int32)
+
+    def count(number: int) -> tuple[Array, Array]:
+        """Touching new memory is slow, so a chunk writes straight to the result, where it has room for every token."""
+        chunk, room = chunks[number], slice(starts[number], starts[number + 1])
+        keys, lengths = np.empty(room.stop - room.start, np.int64), np.empty(len(chunk.indptr) - 1, np.int64)
+        _pack(chunk, lexicon, term_bits, count_bits, keys, lengths)
+        keys.sort()
+        indptr = np.zeros(len(chunk.indptr), np.int64)
+        _unpack(keys, term_bits, count_bits, Rows(indptr, indices[room], data[room]))
+        return np.diff(indptr), lengths
+
+    sizes, lengths = zip(*in_threads(count, range(len(chunks)), n_jobs), strict=True)
+    for entries in (indices, data):
+        _close_gaps(entries, starts, offsets_of(np.array([own.sum() for own in sizes])))
+    return csr(Rows(offsets_of(np.concatenate(sizes)), indices, data), n_terms), np.concatenate(lengths)
 
 
 def discount_pieces(
@@ -98,6 +106,13 @@ def discount_pieces(
         return counts
     pieces, _ = count_terms([rows_of(bags)], lexicon.where(lexicon.roles != WHOLE), counts.shape[1], n_jobs)
     return counts - (1 - piece_weight) * pieces
+
+
+def _close_gaps(entries: Array, starts: Array, new_starts: Array) -> None:
+    """Move each chunk down to its new start, and give back the memory after the last. `entries` has no views."""
+    for start, (first, last) in zip(starts, pairwise(new_starts), strict=False):
+        entries[first:last] = entries[start : start + last - first]
+    entries.resize(new_starts[-1], refcheck=False)
 
 
 def _compact(rows: Rows, size: int) -> Rows:
@@ -126,36 +141,32 @@ def _bag(indptr: Array, codes: Array, scratch_place: Array, out: Rows) -> int:
 
 
 @kernel
-def _measure(bags: Rows, lexicon: Lexicon, out_lengths: Array) -> int:
-    """Each row's number of words that have a term. Returns the number of tokens to pack."""
-    n_tokens = 0
+def _sum_at(values: Array, places: Array) -> int:
+    total = 0
+    for at in range(len(places)):
+        total += values[np.uint64(places[at])]
+    return total
+
+
+@kernel
+def _pack(bags: Rows, lexicon: Lexicon, term_bits: int, count_bits: int, out: Array, out_lengths: Array) -> None:
+    """Also notes each row's number of words that have a term."""
+    size = 0
     for row in range(len(out_lengths)):
         length = 0
         for entry in range(np.uint64(bags.indptr[row]), np.uint64(bags.indptr[row + 1])):
-            word = bags.indices[entry]
-            size = lexicon.indptr[np.uint64(word + 1)] - lexicon.indptr[np.uint64(word)]
-            n_tokens += size
-            length += bags.data[entry] * (size > 0)
-        out_lengths[row] = length
-    return n_tokens
-
-
-@kernel
-def _pack(bags: Rows, lexicon: Lexicon, term_bits: int, count_bits: int, out: Array) -> None:
-    size = 0
-    for row in range(len(bags.indptr) - 1):
-        for entry in range(np.uint64(bags.indptr[row]), np.uint64(bags.indptr[row + 1])):
-            word = bags.indices[entry]
+            word, count = bags.indices[entry], bags.data[entry]
             token, end = lexicon.indptr[np.uint64(word)], lexicon.indptr[np.uint64(word + 1)]
+            length += count * (token < end)
             while token < end:
-                cell = row << term_bits | lexicon.terms[np.uint64(token)]
-                out[np.uint64(size)] = cell << count_bits | bags.data[entry]
+                out[np.uint64(size)] = (row << term_bits | lexicon.terms[np.uint64(token)]) << count_bits | count
                 size += 1
                 token += 1
+        out_lengths[row] = length
 
 
 @kernel
-def _unpack(keys: Array, term_bits: int, count_bits: int, out: Rows) -> int:
+def _unpack(keys: Array, term_bits: int, count_bits: int, out: Rows) -> None:
     """Sum the counts of sorted keys that share a row and a term."""
     size, total, previous = 0, 0, -1
     for key in keys:
@@ -167,4 +178,3 @@ def _unpack(keys: Array, term_bits: int, count_bits: int, out: Rows) -> int:
         previous = cell
     for row in range(1, len(out.indptr)):
         out.indptr[row] = max(out.indptr[row], out.indptr[row - 1])
-    return size

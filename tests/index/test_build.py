@@ -156,3 +156,13 @@ def test_bad_counts_get_an_error_that_names_the_cause(matrix, terms, message):
 def test_terms_that_no_query_can_reach_get_a_warning():
     with pytest.warns(UserWarning, match="pretokenized"):
         Index.from_counts({"text": [[1]]}, ["Oak"])
+
+
+@pytest.mark.parametrize("dtype", ["string[pyarrow]", pd.ArrowDtype(pa.string()), "int32[pyarrow]"])
+def test_ids_in_chunks_are_joined_once(dtype):
+    """Or else every search would copy them all."""
+    docs = pd.concat([pd.DataFrame({"id": pd.array([own]).astype(dtype), "text": "oak"}) for own in (1, 2)])
+    ids = Index.build(docs, ["text"], id_column="id").ids
+    assert ids.dtype == docs.id.dtype
+    assert ids.tolist() == docs.id.tolist()
+    assert ids.array.__arrow_array__().num_chunks == 1
