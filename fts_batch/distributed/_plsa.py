@@ -66,12 +66,12 @@ def fit_plsa(
         splitter, *starters = model._generators(is_warm=init is not None)
         if model.beta == "auto":
             split = _Shards(sharded, home, n_terms, model, seed=int(splitter.integers(2**31)))
-            start = split.restart(None, vocabulary, splitter)
+            start = split.restart(None, vocabulary, splitter, will_temper=True)
             beta = choose_beta(split, split.held_out_likelihood, start, n_topics, split.n_held, model.progress)
             schedule = schedule._replace(beta=beta)
         shards, runs = _Shards(sharded, home, n_terms, model), []
         for random in starters:
-            start = shards.restart(init, vocabulary, random)
+            start = shards.restart(init, vocabulary, random, will_temper=schedule.beta < 1)
             runs.append((run_em(shards, start, shards.totals, schedule, model.progress), shards.state))
             runs = [max(runs, key=lambda run: run[0].history[-1][0])]
         fit, shards.state = runs[0]
@@ -120,13 +120,13 @@ class _Shards:
                 [task(tasks.on_part, function, self._parts[n], self.state / f"{n}.npy", *args) for n in numbers]
             )
 
-    def restart(self, init: Any, vocabulary: Any, random: np.random.Generator) -> Array:
+    def restart(self, init: Any, vocabulary: Any, random: np.random.Generator, will_temper: bool) -> Array:
         """Set every shard's P(z|d) to its start, and give P(w|z)'s."""
         n_topics, dtype = self._model.n_topics, float_type(self._model.dtype)
         self.state = self._new_state()
         if init is None:
             list(self.each(tasks.start, None, 1.0))
-            return random_topics(self.totals, n_topics, dtype, random)
+            return random_topics(self.totals, n_topics, dtype, random, will_temper)
         if isinstance(init, PLSA):
             term_topic = starting_topics(init._components_for(vocabulary, self._n_terms, n_topics), dtype)
             list(self.each(tasks.start, self._shared(term_topic), init.beta_))

@@ -19,6 +19,7 @@ from fts_batch.topics._kernels import FLOOR
 PLAIN_ITERATIONS = 10
 # While the topics have gained less than this per token over a single topic, small steps are not convergence.
 _FLAT_GAIN, _FLAT_PATIENCE = 0.01, 50
+_FAINT_NOISE = 0.03
 HELD_OUT_SHARE = 0.1
 _MOST_PER_BETA, _SETTLED = 40, 5e-4
 _BETAS = [percent / 100 for percent in range(100, 25, -5)]
@@ -48,9 +49,16 @@ class Fit(NamedTuple):
     converged: bool
 
 
-def random_topics(term_totals: Array, n_topics: int, dtype: Any, random: np.random.Generator) -> Array:
-    """The corpus's word distribution, with noise. Documents start uniform, so their order plays no part."""
+def random_topics(
+    term_totals: Array, n_topics: int, dtype: Any, random: np.random.Generator, will_temper: bool
+) -> Array:
+    """The corpus's word distribution, with noise. Documents start uniform, so their order plays no part.
+
+    Faint noise lets the data part the topics, which leads to likelier models in fewer iterations. Tempering needs
+    topics that are apart sooner.
+    """
     noise = random.standard_exponential((len(term_totals), n_topics), np.float32)
+    noise += 0 if will_temper else 1 / _FAINT_NOISE
     noise *= (term_totals / term_totals.max()).astype(np.float32)[:, None]
     return normalised(padded(noise, dtype), n_topics)
 
@@ -79,7 +87,8 @@ def run_em(corpus: Corpus, term_topic: Array, term_totals: Array, schedule: Sche
     """Iterate until the log-likelihood per token changes by less than `tol`, and the change is not growing."""
     n_tokens, used = term_totals.sum(), term_totals[term_totals > 0]
     flat_below = (used * np.log(used / n_tokens)).sum() + _FLAT_GAIN * n_tokens if schedule.n_topics > 1 else -np.inf
-    earliest = 2 + (schedule.n_plain if schedule.beta < 1 else 0)
+    # From a faint random start, similar topics part well after unlike ones have settled.
+    earliest = 2 + schedule.n_plain * (1 if schedule.beta < 1 else 3)
     before, betas, converged = [], [], False
     for iteration in tracked(range(schedule.max_iter), schedule.max_iter, progress, "Fitting topics"):
         betas.append(1.0 if iteration < schedule.n_plain else schedule.beta)
@@ -105,7 +114,8 @@ def choose_beta(
 ) -> float:
     """Hofmann's inverse annealing: lower beta for as long as that improves the held-out likelihood.
 
-    Each beta runs until that likelihood settles, so that it is judged by where it leads.
+    Each beta runs until that likelihood settles, so that it is judged by where it leads. Plain EM runs its
+    full course: its held-out likelihood also stands still at the peak, just before it overfits.
     """
     chosen, best = 1.0, -np.inf
     for beta in tracked(_BETAS, None, progress, "Choosing beta"):
@@ -113,7 +123,7 @@ def choose_beta(
         for iteration in range(_MOST_PER_BETA):
             term_topic, _ = em_step(training, term_topic, n_topics, beta)
             earlier, score = score, held_out(term_topic)
-            if abs(score - earlier) <= _SETTLED * n_held and iteration >= PLAIN_ITERATIONS:
+            if beta < 1 and iteration >= PLAIN_ITERATIONS and abs(score - earlier) <= _SETTLED * n_held:
                 break
         if score <= best:
             break

@@ -78,7 +78,7 @@ def fit_once(
     n_topics, totals = schedule.n_topics, term_totals(counts)
     documents = Documents(counts, n_topics, dtype, n_jobs)
     if start is None:
-        term_topic = random_topics(totals, n_topics, dtype, random)
+        term_topic = random_topics(totals, n_topics, dtype, random, will_temper=schedule.beta < 1)
     else:
         documents.start_from(start[0])
         term_topic = starting_topics(start[1], dtype)
@@ -99,7 +99,8 @@ def held_out_beta(
     if not training.nnz:
         return 1.0
     held = predictable(held, totals)
-    documents, start = Documents(training, n_topics, dtype, n_jobs), random_topics(totals, n_topics, dtype, random)
+    documents = Documents(training, n_topics, dtype, n_jobs)
+    start = random_topics(totals, n_topics, dtype, random, will_temper=True)
     return choose_beta(
         documents, documents.with_counts(held).log_likelihood, start, n_topics, held.data.sum(), progress
     )

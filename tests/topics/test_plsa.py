@@ -16,7 +16,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import fts_batch as fts
 from fts_batch import PLSA
-from fts_batch.topics import _kernels
+from fts_batch.topics import _em, _kernels
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -91,6 +91,24 @@ def test_a_near_uniform_start_is_not_taken_for_convergence(blocks, model):
     noise = np.random.default_rng(0).uniform(1, 1.001, (3, len(blocks.terms)))
     fitted = PLSA(3).fit(blocks, init=(np.ones((len(blocks), 3)), noise))
     assert fitted.log_likelihood_ == pytest.approx(model.log_likelihood_, rel=1e-3)
+
+
+def test_the_pause_before_similar_topics_part_is_not_taken_for_convergence():
+    random = np.random.default_rng(0)
+    topics = np.kron(np.eye(2), [[0.65, 0.35], [0.35, 0.65]]).repeat(100, axis=1) / 100
+    counts = np.vstack([random.multinomial(100, topics[doc % 4]) for doc in range(2000)])
+    two = PLSA(2).fit(counts).log_likelihood_
+    assert all(PLSA(4, random_state=seed).fit(counts).log_likelihood_ > two + 0.02 * counts.sum() for seed in range(6))
+
+
+def test_auto_does_not_judge_plain_em_at_its_peak(monkeypatch):
+    steps = []
+    monkeypatch.setattr(_em, "em_step", lambda corpus, topics, n_topics, beta: (steps.append(beta), 0))
+
+    def held_out(topics):
+        return -abs(len(steps) - 12.5) if steps[-1] == 1 else -5 - abs(steps[-1] - 0.8)
+
+    assert _em.choose_beta(None, held_out, None, 4, 1, False) == 0.8
 
 
 def test_auto_tempers_a_model_that_would_overfit(index):
