@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fts_batch._intrinsics import prefetch
 from fts_batch._jit import Array, kernel, step
 from fts_batch._sparse import Rows, position_of, row_numbers, rows_of
 from fts_batch._threads import even_chunks, in_threads
@@ -72,7 +73,7 @@ def _measure(
     """Fill the columns of `out`, of shape (len(OF_EACH_FIELD), n_pairs), from `first` on."""
     counts, vectors, words = field.counts, queries.vectors, queries.words
     for pair in range(len(docs)):
-        prefetch_rows(counts, docs, pair)
+        _prefetch(field, lexicon, docs, pair)
         query, doc = codes[pair], docs[pair]
         start, end = counts.indptr[doc], counts.indptr[doc + 1]
         score = matched = query_coverage = field_coverage = 0.0
@@ -93,6 +94,24 @@ def _measure(
         out[0, column], out[1, column] = score, field.lengths[doc]
         out[2, column], out[3, column] = query_coverage, field_coverage
         out[4, column] = query_coverage == 1 and field_coverage == 1
+
+
+@step
+def _prefetch(field: _Field, lexicon: Lexicon, docs: Array, pair: int) -> None:
+    """Start loading what later pairs need. Each link from a document to its compounds' tokens is a cache miss."""
+    prefetch_rows(field.counts, docs, pair)
+    compounds = field.compounds
+    if pair + 16 < len(docs):
+        prefetch(field.norms, docs[pair + 16])
+        prefetch(field.lengths, docs[pair + 16])
+        prefetch(compounds.indptr, docs[pair + 16])
+        prefetch(compounds.indices, compounds.indptr[docs[pair + 8]])
+        prefetch(compounds.data, compounds.indptr[docs[pair + 8]])
+        for entry in range(compounds.indptr[docs[pair + 4]], compounds.indptr[docs[pair + 4] + 1]):
+            prefetch(lexicon.indptr, compounds.indices[entry])
+        for entry in range(compounds.indptr[docs[pair + 2]], compounds.indptr[docs[pair + 2] + 1]):
+            prefetch(lexicon.terms, lexicon.indptr[compounds.indices[entry]])
+            prefetch(lexicon.roles, lexicon.indptr[compounds.indices[entry]])
 
 
 @step
