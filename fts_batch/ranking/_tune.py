@@ -1,6 +1,7 @@
 """Searching for BM25F's parameters."""
 
 from dataclasses import dataclass, field
+from threading import Lock
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,8 @@ from fts_batch.ranking._judgments import Judge, assign_folds, judgments_for
 from fts_batch.scoring._bm25f import BM25F, checked_bm25f
 
 _DEPTH_WITHOUT_CUTOFF = 1000
+# An index with fewer nonzeros cannot keep threads busy, so trials run side by side, each with its own weights.
+_SMALL_INDEX = 1 << 21
 # The farthest that a trial goes from the given parameters: a factor for a weight and for k1, and a step for b.
 _WEIGHT_REACH, _K1_REACH, _B_REACH = 12.0, 3.0, 0.8
 
@@ -63,19 +66,21 @@ def tune(
     fold_of = assign_folds(len(qids), judge.queries, folds, random_state)
     settings = _settings(bm25, whole_number("n_trials", n_trials), np.random.default_rng(random_state))
     vectors = bm25._analyse(texts_of(texts), query).vectors
+    across, within = (bm25._n_jobs, 1) if bm25.index.counts().nnz < _SMALL_INDEX else (1, bm25._n_jobs)
+    judging = Lock()  # ir-measures does not promise to be thread-safe.
 
     def search(setting: dict[str, Any]) -> Hits:
-        scorer = bm25._with(bm25.index, progress=False, **setting)
+        scorer = bm25._with(bm25.index, n_jobs=within, progress=False, **setting)
         return scorer._hits(vectors, qids, judge.depth or _DEPTH_WITHOUT_CUTOFF, no_filters(len(qids)))
 
     def measured(setting: dict[str, Any]) -> Any:
         hits = search(setting)
-        return judge(row_numbers(hits.indptr), hits.docs, ranks(hits.indptr)).iloc[:, 0]
+        with judging:
+            return judge(row_numbers(hits.indptr), hits.docs, ranks(hits.indptr)).iloc[:, 0]
 
-    scores = np.array(in_threads(measured, settings, 1, bm25._progress, "Tuning"))
-    chosen = np.array([scores[:, fold_of[judge.queries] != fold].mean(axis=1).argmax() for fold in range(folds)])[
-        fold_of
-    ]
+    scores = np.array(in_threads(measured, settings, across, bm25._progress, "Tuning"))
+    best_without = [scores[:, fold_of[judge.queries] != fold].mean(axis=1).argmax() for fold in range(folds)]
+    chosen = np.array(best_without)[fold_of]
     parts = []
     for trial in np.unique(chosen):
         hits = search(settings[trial])
