@@ -154,12 +154,19 @@ def test_plsa_reaches_the_same_likelihood(sharded, index, options):
     assert_allclose(table, local.doc_topic_, atol=1e-4)
 
 
-def test_plsa_warm_starts_and_chooses_beta(sharded, index):
+def test_plsa_warm_starts(sharded, index):
     first = fts.PLSA(4, max_iter=5).fit(index)
     start = first.doc_topic_, first.components_
     spread = distributed.fit_plsa(sharded, 4, init=start, max_iter=2, gather=True)
     assert_allclose(spread.doc_topic_, fts.PLSA(4, max_iter=2).fit(index, init=start).doc_topic_, atol=1e-4)
     assert distributed.fit_plsa(sharded, 4, init=first, max_iter=2).log_likelihood_ > first.log_likelihood_
+
+
+def test_plsa_chooses_about_the_same_beta(sharded, index):
+    local = fts.PLSA(16, beta="auto", max_iter=2).fit(index)
+    spread = distributed.fit_plsa(sharded, 16, beta="auto", max_iter=2)
+    assert spread.beta_ < 1
+    assert spread.beta_ == pytest.approx(local.beta_, abs=0.051)
 
 
 def test_the_command_line_on_a_cluster(client, docs, queries, pairs, tmp_path, monkeypatch):

@@ -36,6 +36,12 @@ def test_both_methods_equal_their_dense_cosines(index, models):
 
 
 @pytest.mark.parametrize("method", ["u", "q"])
+def test_threads_change_no_result(index, models, queries, method):
+    one, many = (TopicScorer(index, models=models, method=method, n_jobs=n_jobs) for n_jobs in (1, 8))
+    assert many.search(queries, 20).equals(one.search(queries, 20))
+
+
+@pytest.mark.parametrize("method", ["u", "q"])
 def test_search_agrees_with_score(index, models, queries, method):
     scorer = TopicScorer(index, models=models, method=method)
     banned = scorer.search(queries, 2)
