@@ -29,7 +29,6 @@ _ADVICE = {
     "quote": "If quotation marks are plain text in this file, pass --no-quotes.",
     "invalid state": "The file may mix kinds of line ending; save it again with one.",
     "only in case": "Spell each key the same way in every row.",
-    "GZIP": "The file is cut short or damaged.",
     "non-record": "The file must hold one JSON object on each line.",
 }
 
@@ -54,6 +53,10 @@ def decoding(path: Path, encoding: str) -> Iterator[None]:
             f"{path} is not {encoding} text. Give its encoding with --encoding (encoding= in Python), "
             "such as cp1252 or utf-16."
         ) from error
+    except OSError as error:
+        if error.errno or not compression_of(path):
+            raise
+        raise ValueError(f"{path} is cut short or damaged ({error}). Copy or compress it again.") from error
     except LookupError as error:
         if type(error) is not LookupError:
             raise
@@ -118,7 +121,7 @@ def json_batches(
     path: Path, options: TextOptions, is_key: Callable[[str], bool], size: int
 ) -> Iterator[pa.RecordBatch]:
     """Types come from the whole file. A key column is text, lists of text, or integers."""
-    with _utf8(path, options.encoding, has_bom=_has_bom(path)) as (connection, source):
+    with _utf8(path, options.encoding, refuses_bom=True) as (connection, source):
         settings = {"records": "true", "hive_partitioning": False, "maximum_object_size": _LONGEST_ROW}
         guess = connection.read_json(source, sample_size=-1, map_inference_threshold=-1, **settings)
         types = {
@@ -166,7 +169,7 @@ def _has_bom(path: Path) -> bool:
 
 
 @contextlib.contextmanager
-def _utf8(path: Path, encoding: str, has_bom: bool = False, titles: int = 0) -> Iterator[tuple[Any, str]]:
+def _utf8(path: Path, encoding: str, refuses_bom: bool = False, titles: int = 0) -> Iterator[tuple[Any, str]]:
     """A connection and a UTF-8 file for it to read. DuckDB's errors become one line that names `path`.
 
     The first `titles` lines are blanked, since a quotation mark in one would swallow rows.
@@ -175,11 +178,15 @@ def _utf8(path: Path, encoding: str, has_bom: bool = False, titles: int = 0) -> 
 
     with connect() as connection, tempfile.TemporaryDirectory() as scratch, decoding(path, encoding):
         source = path
-        if encoding != "utf-8" or has_bom or titles or path.suffix != path.suffix.lower():
+        if encoding != "utf-8" or titles or path.suffix != path.suffix.lower() or (refuses_bom and _has_bom(path)):
             source = Path(scratch, "decoded")
             with open_text(path, encoding) as text, source.open("w", encoding="utf-8", newline="") as copy:
                 copy.writelines(line[len(line.rstrip("\r\n")) :] for line in islice(text, titles))
                 shutil.copyfileobj(text, copy)
+        elif compression_of(path):  # Arrow checks the stream's end and its checksum, and DuckDB does not.
+            with pa.input_stream(str(path), compression_of(path)) as stream:
+                while stream.read(1 << 20):
+                    pass
         try:
             yield connection, glob.escape(str(source.absolute()))
         except (duckdb.Error, OSError) as error:

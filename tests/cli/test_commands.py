@@ -9,6 +9,7 @@ import pytest
 import fts_batch as fts
 
 DOCS = 'docno,text\n007,rust rust db\nNA,"rust, db\ncafé"\n#3,python db tool\n'
+GZIPPED = gzip.compress(b"docno,text\n" + b"".join(b"%d,x\n" % n for n in range(90_000)))
 PAIRS = "query,docno,note\nrust,NA,01\nrust,007,\nrust,#3,x\n"
 SCORES = pytest.approx([math.log(1.6), math.log(1.6) * 5 / 3.5, 0])
 INDEX = "--fields text --out index"
@@ -73,11 +74,11 @@ def test_files_as_people_save_them(run, name, content, options):
         ("a.csv", b"docno,text\n1,x\n1,y\n", "duplicate ids"),
         ("a.csv", b"docno,text,text\n1,x,y\n", "2 columns named"),
         ("a.csv", b"", "empty"),
-        (
-            "a.csv.gz",
-            gzip.compress(b"docno,text\n" + b"".join(b"%d,x\n" % n for n in range(90_000)))[:-999],
-            "cut short",
-        ),
+        ("a.csv.gz", GZIPPED[:-999], "cut short"),
+        ("a.csv.gz", GZIPPED[:30], "cut short"),
+        ("a.csv.gz", GZIPPED[:-8] + b"0000" + GZIPPED[-4:], "damaged"),
+        ("a.csv.gz", b"docno,text\n1,not compressed\n", "damaged"),
+        ("a.jsonl.gz", gzip.compress(b'{"docno": 1, "text": "x"}\n')[:-4], "cut short"),
         ("a.jsonl", b'{"docno": 1, "text": "x"}\n{"docno": 2, "te', "could not be read"),
         ("a.parquet", b"PAR1", "not a whole Parquet file"),
     ],
