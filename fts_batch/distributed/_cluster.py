@@ -93,19 +93,12 @@ class Residents:
             handles = self.handles()
             library.wait(handles)
             holders = client.who_has(handles)
-            return client.gather(
-                [
-                    client.submit(
-                        function,
-                        handle,
-                        item,
-                        workers=holders[handle.key] or None,
-                        allow_other_workers=True,
-                        pure=False,
-                    )
-                    for handle, item in zip(handles, client.scatter(items, hash=False), strict=True)
-                ]
-            )
+            futures = []
+            for handle, item in zip(handles, client.scatter(items, hash=False), strict=True):
+                # A shard has no holder if its worker has just died.
+                place = {"workers": holders[handle.key], "allow_other_workers": True} if holders[handle.key] else {}
+                futures.append(client.submit(function, handle, item, pure=False, **place))
+            return client.gather(futures)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_futures": []}

@@ -3,6 +3,7 @@ import os
 import signal
 from itertools import pairwise
 from pathlib import Path
+from unittest import mock
 
 import dask
 import dask.dataframe as dd
@@ -16,6 +17,7 @@ from numpy.testing import assert_allclose
 import fts_batch as fts
 from fts_batch import distributed
 from fts_batch.cli import main
+from fts_batch.distributed._cluster import Residents
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:pLSA had not converged")]
 FIELDS = ["title", "body"]
@@ -208,6 +210,15 @@ def test_a_killed_worker_changes_no_result(client, docs, bm25, index, queries, p
     monkeypatch.setattr("fts_batch.distributed._plsa_tasks.sweep", fatal_sweep)
     assert np.array_equal(distributed.fit_plsa(sharded, 3, max_iter=4).components_, calm.components_)
     assert all((tmp_path / job).exists() for job in ("build", "search", "score", "plsa"))
+
+
+def test_a_shard_whose_holder_has_just_died_is_still_visited():
+    def without_holders():
+        with mock.patch.object(Client, "who_has", lambda client, futures: {future.key: [] for future in futures}):
+            return residents.visit(lambda resident, item: resident.get() + item, [10, 20])
+
+    residents = Residents(int, [1, 1])
+    assert dask.delayed(without_holders)().compute() == [10, 21]
 
 
 def test_shards_also_work_on_dasks_own_threads(sharded, bm25, pairs):
