@@ -61,7 +61,7 @@ def is_strings(values: pd.Series | pd.Index) -> bool:
 def texts_of(values: pd.Series) -> Texts:
     """The column's text, with missing cells empty."""
     try:
-        if isinstance(values.dtype, pd.CategoricalDtype):
+        if isinstance(values.dtype, pd.CategoricalDtype) and values.notna().any():
             used = values.cat.remove_unused_categories()
             if is_strings(used.cat.categories):
                 codes = used.cat.codes.to_numpy()

@@ -97,6 +97,11 @@ def test_pairs_of_any_column_type_score_alike(bm25, dtype):
     assert bm25.score(pairs[:0], query="q", doc="d").dtype == np.float32
 
 
+def test_a_categorical_with_only_missing_queries_scores_0(bm25):
+    queries = pd.Categorical([None, None], pd.Index(["w1"], dtype=object))
+    assert bm25.score(pd.DataFrame({"query": queries, "docno": ["d3", "d1"]})).tolist() == [0, 0]
+
+
 def test_whole_floats_match_integer_ids():
     scores = scorer_of("oak", "elm").score(pd.DataFrame({"query": "elm", "docno": [1.0, None, 7]}), missing="nan")
     assert_allclose(scores, [math.log(2), np.nan, np.nan], rtol=1e-6)
