@@ -26,6 +26,8 @@ def stop_list(stopwords: Any) -> frozenset[str]:
     if isinstance(stopwords, str):
         if stopwords == "english":
             return ENGLISH
+    elif hasattr(stopwords, "columns"):
+        raise ValueError("stopwords cannot be a frame. Pass the column that holds the words.")
     elif isinstance(stopwords, Iterable):
         words = list(stopwords)
         if all(isinstance(word, str) for word in words):

@@ -29,6 +29,8 @@ from fts_batch.topics._vocabulary import TermFilter, Vocabulary, is_text
 
 # A start from another corpus's fit gets this much of a uniform topic, or EM could never move what is zero there.
 _FRESH_SHARE = 1e-3
+# Topics have collapsed into one if the standard deviations of P(w|z) sum to less than this over the terms.
+_ALIKE = 0.05
 
 
 class PLSA(TransformerMixin, BaseEstimator):
@@ -111,7 +113,7 @@ class PLSA(TransformerMixin, BaseEstimator):
             require_room((len(X), 0), 0, schedule.n_topics, dtype)
             vocabulary = self._term_filter().vocabulary(X, self.n_jobs)
             counts, ids = check_scale(vocabulary.counts_in(X)), X.ids
-        elif is_text(X) and not isinstance(X, pd.DataFrame):
+        elif is_text(X):
             raise TypeError("fit takes an Index or a matrix of counts, not text. Use fts.Index.build(docs, fields).")
         elif self._term_filter() != (None, 1, 1.0):
             raise ValueError("stopwords, min_df and max_df apply to an Index. For a matrix, set them where it is made.")
@@ -265,6 +267,12 @@ class PLSA(TransformerMixin, BaseEstimator):
         if not fit.converged:
             message = f"pLSA had not converged after max_iter={self.max_iter} iterations. Raise max_iter or tol."
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        elif len(self.components_) > 1 and self.components_.std(axis=0).sum() < _ALIKE:
+            message = (
+                f"pLSA's topics are all alike at beta={self.beta_:g}, so they cannot tell documents apart. "
+                "Give it more text, or a higher beta."
+            )
+            warnings.warn(message, ConvergenceWarning, stacklevel=3)
 
     def _adopt(self, fit: Fit, topic_weights: Array, vocabulary: Vocabulary | None) -> None:
         """Take on everything of a fit that is not by document."""
@@ -289,6 +297,8 @@ class PLSA(TransformerMixin, BaseEstimator):
         check_is_fitted(self)
         if self._vocabulary is not None and is_text(X):
             return self._vocabulary.read(X, self.n_jobs)
+        if hasattr(X, "n_shards"):
+            raise TypeError("X cannot be a sharded index. Pass a sample of its documents as a pandas DataFrame.")
         if isinstance(X, Index | str):
             raise TypeError("This model was fitted on a matrix, so it knows no terms. Pass a matrix of its width.")
         return self._matrix(X, self), None

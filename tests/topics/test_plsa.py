@@ -233,3 +233,18 @@ def test_plots(model):
 def test_an_index_with_another_stemmer_gets_a_warning(model):
     with pytest.warns(UserWarning, match="stemmer"):
         model.transform(fts.Index.build(three_blocks(), ["text"], analyzer=fts.Analyzer(stemmer="english")))
+
+
+def test_topics_that_collapse_into_one_get_a_warning(index):
+    with pytest.warns(ConvergenceWarning, match="all alike"):
+        PLSA(4, beta=0.2).fit(index)
+
+
+def test_a_frame_of_text_is_sent_to_index_build(docs):
+    with pytest.raises(TypeError, match=r"Index\.build"):
+        PLSA(3).fit(docs)
+
+
+def test_a_frame_is_no_stop_list(index):
+    with pytest.raises(ValueError, match="Pass the column"):
+        PLSA(3, stopwords=pd.DataFrame({"word": ["w1"]})).fit(index)
