@@ -1,5 +1,6 @@
 """Runs and judgments as users give them, with no index at hand."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -60,4 +61,11 @@ def numbers(frame: pd.DataFrame, name: Any, what: str) -> Array:
 def places(run: pd.DataFrame, what: str, queries: Array) -> Array:
     """Each row's place in its query from 1: by `rank` if the run has one, or else by score. Ties keep their order."""
     keys = numbers(run, "rank", what) if "rank" in run.columns else -numbers(run, "score", what)
-    return pd.Series(keys).groupby(queries).rank(method="first").to_numpy(np.int64)
+    result = pd.Series(keys).groupby(queries).rank(method="first").to_numpy(np.int64)
+    if "rank" in run.columns and "score" in run.columns and pd.api.types.is_numeric_dtype(run["score"]):
+        order = np.lexsort((result, queries))
+        rises = np.diff(run["score"].to_numpy(np.float64, na_value=np.nan)[order]) > 0
+        if (rises & (np.diff(keys[order]) > 0) & (result[order][1:] > 1)).any():
+            message = f"rank and score disagree in {what}, and rank is used. If you re-scored it, drop the rank column."
+            warnings.warn(message, stacklevel=4)
+    return result

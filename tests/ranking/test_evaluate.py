@@ -53,3 +53,10 @@ def test_few_wins_are_not_significant(n_wins, p_value):
     assert table.loc["new", ["mean", "wins", "ties", "losses"]].tolist() == [1, n_wins, 2, 0]
     assert table.p_value.tolist() == pytest.approx([1, p_value], abs=1e-9)
     assert sorted(table.won["new"]) == list(range(n_wins))
+
+
+def test_a_rescored_run_with_its_old_ranks_gets_a_warning(recwarn):
+    evaluate(RUN.assign(score=[2, 1, 3]), QRELS)
+    assert not recwarn
+    with pytest.warns(UserWarning, match="drop the rank column"):
+        evaluate(RUN.assign(score=[1, 2, 3]), QRELS)
