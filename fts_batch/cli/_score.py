@@ -43,7 +43,7 @@ def score(index: str, pairs: str, out: str | None, doc: str | None, missing: str
     wanted = {"query": Wanted([job.query or "query"], "--query"), job.id_name: Wanted([doc or job.id_name], "--doc")}
 
     def scored() -> Iterator[pa.RecordBatch]:
-        schema = None
+        schema, n_unknown, example = None, 0, None
         for batch in job.read(pairs, wanted, "Scoring"):
             schema = schema or batch.table.schema
             if name in schema.names:
@@ -53,10 +53,16 @@ def score(index: str, pairs: str, out: str | None, doc: str | None, missing: str
                 frame = typed.assign(query=job.corrected(typed["query"]))
                 frame[job.id_name] = ids_like(typed[job.id_name], job.ids_are_text)
                 scores = job.scorer.score(frame, missing="nan").to_numpy()
-                if missing == "raise" and len(unknown := typed[job.id_name][np.isnan(scores)]):
-                    raise unknown_ids(unknown.rename(batch.found[job.id_name]), "Drop them, or pass --missing nan.")
+                if len(unknown := typed[job.id_name][np.isnan(scores)]):
+                    if missing == "raise":
+                        raise unknown_ids(unknown.rename(batch.found[job.id_name]), "Drop them, or pass --missing nan.")
+                    n_unknown, example = n_unknown + len(unknown), unknown.iloc[:1].tolist()[0]
             table = _conformed(batch, schema).append_column(name, pa.array(scores, from_pandas=True))
             yield table.append_column("corrected_query", pa.array(frame["query"], pa.string())) if job.spell else table
+        if n_unknown:
+            click.echo(
+                f"{n_unknown:,} rows have no score, for unknown ids such as {example!r}.", err=True
+            )
 
     emit(scored(), out)
     job.report()

@@ -112,7 +112,7 @@ def test_a_failure_in_a_later_file_leaves_the_output_as_it_was(run):
     )
     assert Path("out.csv").read_text() == "before"
     assert not list(Path().glob(".fts*"))
-    run("score index pairs*.csv -o out.csv --missing nan")
+    assert "1 rows have no score" in run("score index pairs*.csv -o out.csv --missing nan").stderr
     assert pd.read_csv("out.csv").score.isna().tolist() == [False] * 4 + [True]
 
 
