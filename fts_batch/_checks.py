@@ -42,6 +42,12 @@ def float_type(dtype: Any) -> np.dtype[Any]:
     return np.dtype(one_of("dtype", "float64" if dtype is float else name, ("float32", "float64")))
 
 
+def type_name(value: Any) -> str:
+    """How an error names a type. Several libraries have a DataFrame, so the library comes first."""
+    library = type(value).__module__.partition(".")[0]
+    return type(value).__name__ if library == "builtins" else f"{library} {type(value).__name__}"
+
+
 def require_memory(n_bytes: float, what: str, remedy: str) -> None:
     """Refuse a job before it allocates more memory than is free."""
     if n_bytes < 1 << 26:

@@ -8,6 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fts_batch._checks import type_name
 from fts_batch._jit import Array
 from fts_batch._strings import factorize
 
@@ -21,7 +22,8 @@ _TEXT_LIST = pa.large_list(_TEXT)
 def column(frame: Any, name: Hashable, what: str, parameter: str | None) -> pd.Series:
     """One column of the frame that the caller knows as `what`, chosen through `parameter`."""
     if not isinstance(frame, pd.DataFrame):
-        raise TypeError(f"{what} must be a pandas DataFrame; got {type(frame).__name__}.")
+        remedy = " Call .compute() on it." if hasattr(frame, "__dask_graph__") else ""
+        raise TypeError(f"{what} must be a pandas DataFrame; got {type_name(frame)}.{remedy}")
     if name not in frame.columns:
         raise ValueError(
             f"{what} has no column {name!r}; its columns are {list(frame.columns)}. "

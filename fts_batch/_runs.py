@@ -1,12 +1,12 @@
 """Queries going into a search, the filters on it, and the run that comes out."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
 
-from fts_batch._checks import one_of, require_memory
+from fts_batch._checks import one_of, require_memory, type_name
 from fts_batch._columns import column
 from fts_batch._ids import Ids
 from fts_batch._jit import Array
@@ -60,6 +60,8 @@ def read_queries(queries: Queries, query: str, qid: str) -> tuple[Ids, pd.Series
     texts = query_texts(queries, query)
     if isinstance(queries, pd.DataFrame):
         return Ids(column(queries, qid, "queries", "qid=")), texts
+    if texts.index.has_duplicates:
+        raise ValueError("queries has duplicate ids in its index. Call .reset_index(drop=True) on it.")
     return Ids(texts.index.to_series(name=qid)), texts
 
 
@@ -153,17 +155,20 @@ def run_frame(hits: Hits, qids: Ids, ids: Ids, n_jobs: int | None = 1) -> pd.Dat
 
 def id_series(values: Any, name: str) -> pd.Series:
     """A collection of ids as a Series."""
+    if isinstance(values, str | bytes | pd.DataFrame | Mapping) or not isinstance(values, Iterable):
+        also = ", or a frame of (qid, id) rows" if name in ("include", "exclude") else ""
+        raise TypeError(f"{name} must be a collection of ids, such as a list{also}; got {type_name(values)}.")
     _refuse_lazy(values, name)
-    if isinstance(values, str | bytes | pd.DataFrame) or not isinstance(values, Iterable):
-        raise TypeError(f"{name} must be a collection of ids, such as a list; got {type(values).__name__}.")
-    return pd.Series(values if hasattr(values, "dtype") else list(values), name=name)
+    ids = pd.Series(values if hasattr(values, "dtype") else list(values), name=name)
+    if pd.api.types.is_bool_dtype(ids):
+        raise TypeError(f"{name} takes ids, not a mask. Pass index.ids[mask].")
+    return ids
 
 
 def _refuse_lazy(values: Any, name: str) -> None:
     """Iterating over another library's frame or a Dask object would lose its index, or give its column names."""
     if hasattr(values, "__dask_graph__") or hasattr(values, "columns"):
-        kind = f"{type(values).__module__.partition('.')[0]} {type(values).__name__}"
-        raise TypeError(f"{name} cannot be a {kind}. Pass a pandas object or a list, as from .compute().")
+        raise TypeError(f"{name} cannot be a {type_name(values)}. Pass a pandas object or a list, as from .compute().")
 
 
 def _mask(values: Any, name: str, ids: Ids) -> Array:

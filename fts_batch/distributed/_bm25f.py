@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from fts_batch import scoring
-from fts_batch._checks import one_of, whole_number
+from fts_batch._checks import one_of, type_name, whole_number
 from fts_batch._columns import column
 from fts_batch._runs import Selection, id_series, read_queries
 from fts_batch._storage import PathLike, kind_of
@@ -138,5 +138,5 @@ def _as_dask(frame: Any) -> Any:
     if isinstance(frame, pd.DataFrame):
         return dataframes().from_pandas(frame, npartitions=1, sort=False)
     if not isinstance(frame, dataframes().DataFrame):
-        raise TypeError(f"pairs must be a Dask or pandas DataFrame; got {type(frame).__name__}.")
+        raise TypeError(f"pairs must be a Dask or pandas DataFrame; got {type_name(frame)}.")
     return frame

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from fts_batch._checks import type_name
 from fts_batch._columns import column, is_strings
 from fts_batch._ids import labels_to_save
 from fts_batch._jit import Array
@@ -57,7 +58,7 @@ def build_index(
     other arguments are as for `Index.build` and `Index.save`.
     """
     if not isinstance(docs, dataframes().DataFrame):
-        raise TypeError(f"docs must be a Dask DataFrame; got {type(docs).__name__}. Use dask.dataframe.from_pandas.")
+        raise TypeError(f"docs must be a Dask DataFrame; got {type_name(docs)}. Use dask.dataframe.from_pandas.")
     if id_column is None:
         raise ValueError("id_column must name a column. If the ids are the index, call docs.reset_index().")
     names = field_names(fields)

@@ -9,6 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fts_batch._checks import type_name
 from fts_batch._columns import arrow_strings, column, is_strings, texts_of
 from fts_batch._ids import Ids
 from fts_batch._jit import Array
@@ -121,7 +122,7 @@ def _frames(docs: Any) -> Iterator[pd.DataFrame]:
     for frame in docs if isinstance(docs, Iterable) and not isinstance(docs, str | bytes) else [docs]:
         if not isinstance(frame, pd.DataFrame):
             raise TypeError(
-                f"docs must be a pandas DataFrame or an iterable of them; got {type(frame).__name__}. "
+                f"docs must be a pandas DataFrame or an iterable of them; got {type_name(frame)}. "
                 'Put texts in a frame: Index.build(pd.DataFrame({"text": texts}), ["text"]).'
             )
         yield frame

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fts_batch._checks import require_memory
+from fts_batch._checks import require_memory, type_name
 from fts_batch._columns import column
 from fts_batch._jit import Array
 from fts_batch._runs import pair_docs
@@ -90,7 +90,9 @@ def _by_document(priors: Any, bm25: BM25F) -> dict[Any, Array]:
     if isinstance(priors, pd.Series):
         priors = priors.to_frame("prior" if priors.name is None else priors.name)
     if not isinstance(priors, pd.DataFrame):
-        raise TypeError(f"priors must be a DataFrame of numbers, indexed by document id; got {type(priors).__name__}.")
+        raise TypeError(f"priors must be a DataFrame of numbers, indexed by document id; got {type_name(priors)}.")
+    if (id_name := bm25._ids.labels.name) in priors.columns:
+        raise ValueError(f"priors must be indexed by id, but has a column {id_name!r}. Use .set_index({id_name!r}).")
     if priors.index.has_duplicates:
         raise ValueError(f"priors has the id {priors.index[priors.index.duplicated()].tolist()[0]!r} twice. Drop one.")
     rows = bm25._ids.find(priors.index.to_series(name="priors.index"))

@@ -229,6 +229,8 @@ def test_shards_also_work_on_dasks_own_threads(sharded, bm25, pairs):
 def test_dask_series_keep_their_qids_and_dask_filters_are_refused(scorer, bm25, queries):
     series = pd.Series(["w1", "w2 w9", "w5"], [101, 205, 309])
     same(scorer.search(dd.from_pandas(series, npartitions=2)), bm25.search(series))
+    with pytest.raises(TypeError, match=r"got dask DataFrame. Call .compute"):
+        fts.evaluate(partitioned(queries), queries)
     with pytest.raises(TypeError, match="exclude cannot be a dask DataFrame"):
         scorer.search(queries, exclude=partitioned(bm25.search(queries)))
 

@@ -81,3 +81,10 @@ def test_pagerank_solves_its_equation():
     assert_allclose(pagerank(pages, pages.docno), np.linalg.solve(np.eye(4) - 0.85 * moves.T, np.full(4, 0.15 / 4)))
     with pytest.warns(UserWarning, match="No link"):
         assert pagerank(pd.DataFrame({"source": ["x"], "target": ["y"]}), ["a", "b"]).tolist() == [0.5, 0.5]
+
+
+def test_priors_with_ids_in_a_column_are_refused():
+    pairs, priors = pd.DataFrame({"query": ["oak"], "docno": [1]}), pd.DataFrame({"docno": [1, 0], "age": [3, 4]})
+    with pytest.raises(ValueError, match="set_index"):
+        features(pairs, scorer_of("oak", "elm"), priors=priors)
+    assert features(pairs, scorer_of("oak", "elm"), priors=priors.set_index("docno")).age.tolist() == [3]

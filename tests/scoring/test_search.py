@@ -117,3 +117,15 @@ def test_queries_come_in_any_form(bm25):
 def test_a_bad_search_gets_an_error_that_names_the_cause(bm25, options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         bm25.search(**{"queries": "w1"} | options)
+
+
+@pytest.mark.parametrize("name", ["include", "exclude"])
+@pytest.mark.parametrize(("value", "message"), [({0: [1]}, "frame of .*got dict"), ([True, False], "not a mask")])
+def test_a_filter_that_is_not_ids_is_refused(name, value, message):
+    with pytest.raises(TypeError, match=message):
+        scorer_of("oak", "oak elm").search("oak", **{name: value})
+
+
+def test_a_series_of_queries_needs_distinct_labels(bm25):
+    with pytest.raises(ValueError, match="reset_index"):
+        bm25.search(pd.Series(["w1", "w2"], [5, 5]))
