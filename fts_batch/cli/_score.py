@@ -60,9 +60,7 @@ def score(index: str, pairs: str, out: str | None, doc: str | None, missing: str
             table = _conformed(batch, schema).append_column(name, pa.array(scores, from_pandas=True))
             yield table.append_column("corrected_query", pa.array(frame["query"], pa.string())) if job.spell else table
         if n_unknown:
-            click.echo(
-                f"{n_unknown:,} rows have no score, for unknown ids such as {example!r}.", err=True
-            )
+            click.echo(f"{n_unknown:,} rows have no score, for unknown ids such as {example!r}.", err=True)
 
     emit(scored(), out)
     job.report()
