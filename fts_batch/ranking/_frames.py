@@ -9,6 +9,7 @@ import pandas as pd
 from fts_batch._columns import column, row_label
 from fts_batch._ids import id_keys
 from fts_batch._jit import Array
+from fts_batch._spans import offsets_of
 
 
 def doc_column(run: pd.DataFrame, what: str, qid: str, doc: str | None) -> Any:
@@ -63,7 +64,8 @@ def places(run: pd.DataFrame, what: str, queries: Array) -> Array:
     keys = numbers(run, "rank", what) if "rank" in run.columns else -numbers(run, "score", what)
     result = pd.Series(keys).groupby(queries).rank(method="first").to_numpy(np.int64)
     if "rank" in run.columns and "score" in run.columns and pd.api.types.is_numeric_dtype(run["score"]):
-        order = np.lexsort((result, queries))
+        order = np.empty_like(result)  # By query and place. The places are known, so this needs no sort.
+        order[offsets_of(np.bincount(queries))[queries] + result - 1] = np.arange(len(result))
         rises = np.diff(run["score"].to_numpy(np.float64, na_value=np.nan)[order]) > 0
         if (rises & (np.diff(keys[order]) > 0) & (result[order][1:] > 1)).any():
             message = f"rank and score disagree in {what}, and rank is used. If you re-scored it, drop the rank column."
