@@ -121,7 +121,7 @@ def json_batches(
     path: Path, options: TextOptions, is_key: Callable[[str], bool], size: int
 ) -> Iterator[pa.RecordBatch]:
     """Types come from the whole file. A key column is text, lists of text, or integers."""
-    with _utf8(path, options.encoding, refuses_bom=True) as (connection, source):
+    with _utf8(path, options.encoding, strip_bom=True) as (connection, source):
         settings = {"records": "true", "hive_partitioning": False, "maximum_object_size": _LONGEST_ROW}
         guess = connection.read_json(source, sample_size=-1, map_inference_threshold=-1, **settings)
         types = {
@@ -169,7 +169,7 @@ def _has_bom(path: Path) -> bool:
 
 
 @contextlib.contextmanager
-def _utf8(path: Path, encoding: str, refuses_bom: bool = False, titles: int = 0) -> Iterator[tuple[Any, str]]:
+def _utf8(path: Path, encoding: str, strip_bom: bool = False, titles: int = 0) -> Iterator[tuple[Any, str]]:
     """A connection and a UTF-8 file for it to read. DuckDB's errors become one line that names `path`.
 
     The first `titles` lines are blanked, since a quotation mark in one would swallow rows.
@@ -178,7 +178,7 @@ def _utf8(path: Path, encoding: str, refuses_bom: bool = False, titles: int = 0)
 
     with connect() as connection, tempfile.TemporaryDirectory() as scratch, decoding(path, encoding):
         source = path
-        if encoding != "utf-8" or titles or path.suffix != path.suffix.lower() or (refuses_bom and _has_bom(path)):
+        if encoding != "utf-8" or titles or path.suffix != path.suffix.lower() or (strip_bom and _has_bom(path)):
             source = Path(scratch, "decoded")
             with open_text(path, encoding) as text, source.open("w", encoding="utf-8", newline="") as copy:
                 copy.writelines(line[len(line.rstrip("\r\n")) :] for line in islice(text, titles))
