@@ -1,7 +1,7 @@
 # Each target makes its own virtual environment, named after the extra that it installs.
 PYTHON ?= python3
 
-.PHONY: demo test lint test-bounds bench clean
+.PHONY: demo test lint test-bounds test-oldest bench clean
 .PRECIOUS: .venv-%/ready
 
 demo: .venv-demo/ready
@@ -13,9 +13,17 @@ test: .venv-dev/ready
 test-bounds: .venv-dev/ready
 	NUMBA_BOUNDSCHECK=1 .venv-dev/bin/pytest -m "not slow"
 
+# uv can resolve every direct dependency to the lowest version that pyproject.toml allows.
+test-oldest:
+	$(PYTHON) -m venv .venv-oldest
+	.venv-oldest/bin/python -m pip install --quiet --disable-pip-version-check uv
+	.venv-oldest/bin/uv pip install --quiet --python .venv-oldest --resolution lowest-direct --editable ".[dev]"
+	.venv-oldest/bin/pytest
+
 lint: .venv-dev/ready
 	.venv-dev/bin/ruff check .
 	.venv-dev/bin/ruff format --check .
+	.venv-dev/bin/lint-imports
 	.venv-dev/bin/mypy
 
 bench: .venv-bench/ready

@@ -12,7 +12,7 @@ import fts_batch as fts
 from benchmarks.engines import Ours
 from benchmarks.measure import THREADS, arguments, publish, race
 from benchmarks.workloads import random_pairs, workload
-from fts_batch._threads import in_threads
+from fts_batch._runtime import in_threads
 
 # A line each of the id table, the id's offsets and bytes, and the row's offsets, terms and weights.
 LINES_PER_PAIR = 6

@@ -13,7 +13,7 @@ import pandas as pd
 import fts_batch as fts
 from benchmarks.measure import THREADS, arguments, in_new_process, once, peak_megabytes, publish, race
 from benchmarks.workloads import N_PAIRS, Workload, grown_parts, random_pairs, workload
-from fts_batch._threads import even_chunks
+from fts_batch._runtime import even_chunks
 
 SCALES = (1, 10)
 PAIRS_PER_FILE = N_PAIRS // 2

@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fts_batch._columns import to_arrow
+from fts_batch._tables import to_arrow
 
 N_QUERIES = 2000
 N_PAIRS = 2_000_000

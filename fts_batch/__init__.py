@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from fts_batch.ranking import pagerank as pagerank
     from fts_batch.ranking import tune as tune
     from fts_batch.scoring import BM25F as BM25F
+    from fts_batch.scoring import QueryLikelihood as QueryLikelihood
+    from fts_batch.scoring import TfIdf as TfIdf
     from fts_batch.scoring import bm25_score as bm25_score
     from fts_batch.scoring import score_frame as score_frame
     from fts_batch.spelling import Speller as Speller
@@ -26,7 +28,7 @@ if TYPE_CHECKING:
     from fts_batch.topics import PLSA as PLSA
     from fts_batch.topics import TopicScorer as TopicScorer
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _MODULES = ("datasets", "plot", "io", "distributed")
 _PARTS = {
@@ -34,6 +36,8 @@ _PARTS = {
     "CorpusStats": "index",
     "Index": "index",
     "BM25F": "scoring",
+    "TfIdf": "scoring",
+    "QueryLikelihood": "scoring",
     "bm25_score": "scoring",
     "score_frame": "scoring",
     "PLSA": "topics",

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from fts_batch._checks import import_extra
+from fts_batch._runtime import import_extra
 
 __all__ = ["aws_api"]
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from fts_batch._checks import import_extra, whole_number
+from fts_batch._runtime import import_extra, whole_number
 
 if TYPE_CHECKING:
     from fts_batch.topics import PLSA

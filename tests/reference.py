@@ -46,7 +46,7 @@ def words_held(query, text, analyzer):
     return sum(found.values()), len(found)
 
 
-def bm25f(docs, query, analyzer, weights=None, b=None, k1=1.5, variant="lucene", piece_weight=1):
+def bm25f(docs, query, analyzer, weights=None, b=None, k1=1.5, variant="lucene", piece_weight=1, delta=None):
     """The query's score for each row of `docs`, all of whose columns are fields."""
     n = len(docs)
     counts = {field: [_counts(text, analyzer, piece_weight) for text in docs[field]] for field in docs}
@@ -62,7 +62,7 @@ def bm25f(docs, query, analyzer, weights=None, b=None, k1=1.5, variant="lucene",
                     norm = 1 - own_b + own_b * lengths[field][doc] * n / sum(lengths[field])
                     tf += (weights or {}).get(field, 1) * counts[field][doc][term] / norm
             if tf > 0:
-                scores[doc] += repeats * _term_score(tf, df, n, k1, variant)
+                scores[doc] += repeats * _term_score(tf, df, n, k1, variant, delta)
     return scores
 
 
@@ -74,14 +74,15 @@ def _counts(text, analyzer, piece_weight):
     return counts
 
 
-def _term_score(tf, df, n, k1, variant):
+def _term_score(tf, df, n, k1, variant, delta):
+    delta = {"bm25l": 0.5}.get(variant, 1) if delta is None else delta
     part = tf * (k1 + 1) / (tf + k1)
     return {
         "lucene": math.log(1 + (n - df + 0.5) / (df + 0.5)) * part,
         "robertson": max(0, math.log((n - df + 0.5) / (df + 0.5))) * part,
         "atire": math.log(n / df) * part,
-        "bm25l": math.log((n + 1) / (df + 0.5)) * (k1 + 1) * (tf + 0.5) / (k1 + tf + 0.5),
-        "bm25+": math.log((n + 1) / df) * (part + 1),
+        "bm25l": math.log((n + 1) / (df + 0.5)) * (k1 + 1) * (tf + delta) / (k1 + tf + delta),
+        "bm25+": math.log((n + 1) / df) * (part + delta),
     }[variant]
 
 

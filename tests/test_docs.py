@@ -45,4 +45,5 @@ def test_the_reference_has_every_public_name():
     names = [name for module in modules for name in module.__all__]
     classes = [value for name in fts.__all__ if isinstance(value := getattr(fts, name), type)]
     names += [name for kind in classes for name in vars(kind) if not name.startswith(("_", "set_", "get_"))]
+    reference += (ROOT / "docs/architecture.md").read_text()  # It names the seams.
     assert [name for name in names if not re.search(rf"[`. ]{name}[`(=]", reference)] == []

@@ -9,7 +9,7 @@ import click
 import pandas as pd
 
 import fts_batch as fts
-from fts_batch._checks import import_extra
+from fts_batch._runtime import import_extra
 
 
 def connect(scheduler: str | None, workers: int | None) -> int:
@@ -30,9 +30,9 @@ def connect(scheduler: str | None, workers: int | None) -> int:
 class OnCluster:
     """A distributed scorer that takes and gives pandas frames."""
 
-    def __init__(self, path: str, n_workers: int, options: dict[str, Any]) -> None:
-        self._scorer = fts.distributed.BM25F(path, **options | {"n_jobs": options["n_jobs"] or 1})
-        self.index, self._ids, self._n_workers = self._scorer.index, self._scorer._ids, n_workers
+    def __init__(self, model: str, path: str, n_workers: int, options: dict[str, Any]) -> None:
+        self._scorer = getattr(fts.distributed, model)(path, **options)
+        self.index, self.ids, self._n_workers = self._scorer.index, self._scorer.ids, n_workers
 
     def score(self, pairs: pd.DataFrame, **options: Any) -> pd.Series:
         return self._scorer.score(self._spread(pairs), **options).compute()
@@ -46,8 +46,7 @@ class OnCluster:
 
 def build_shards(frames: Iterable[pd.DataFrame], shard_size: int, n_workers: int, *settings: Any) -> Any:
     """`settings` are those of `build_with`. Only a few shards' text is on its way at one time."""
-    from fts_batch.distributed._build import ShardWriter, Summary, build_with, merged
-    from fts_batch.distributed._cluster import current_client
+    from fts_batch.distributed import ShardWriter, Summary, build_with, current_client, merged
 
     def write_all(write: ShardWriter) -> Summary:
         waiting, done = deque[Any](), []

@@ -7,8 +7,7 @@ import pyarrow as pa
 import fts_batch as fts
 from fts_batch.cli import _options
 from fts_batch.cli._streams import emit, ids_like
-from fts_batch.io._beir import beir_file
-from fts_batch.io._writers import output_format
+from fts_batch.io import beir_file, output_format
 
 
 @click.command()

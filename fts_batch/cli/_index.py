@@ -14,11 +14,7 @@ from fts_batch._storage import kind_of, require_writable
 from fts_batch.cli import _options
 from fts_batch.cli._cluster import build_shards, connect
 from fts_batch.cli._streams import ahead, as_text, counted, emit, naming
-from fts_batch.io._beir import beir_file
-from fts_batch.io._markdown import FIELDS, markdown_files
-from fts_batch.io._tables import Wanted, read_batches
-from fts_batch.io._text_files import TextOptions
-from fts_batch.io._writers import output_format
+from fts_batch.io import MARKDOWN_FIELDS, TextOptions, Wanted, beir_file, markdown_files, output_format, read_batches
 
 _DOCS_PER_BATCH = 1 << 16
 
@@ -68,9 +64,9 @@ def _documents(
     source: str, fields: list[str], id_column: str | None, options: TextOptions, progress: bool | None
 ) -> tuple[Iterator[pd.DataFrame], list[str]]:
     corpus, key = beir_file(source, "corpus"), id_column or "docno"
-    if corpus is None and set(fields) <= set(FIELDS) and markdown_files(Path(source)):
+    if corpus is None and set(fields) <= set(MARKDOWN_FIELDS) and markdown_files(Path(source)):
         pages = fts.io.read_markdown(source, encoding=options.encoding, progress=progress)
-        return iter([pages.rename(columns={"docno": key})]), fields or list(FIELDS)
+        return iter([pages.rename(columns={"docno": key})]), fields or list(MARKDOWN_FIELDS)
     if not (fields := fields or (["title", "text"] if corpus else [])):
         raise click.UsageError("Name the text columns with --fields, such as --fields title,body.")
     wanted = {field: Wanted([field], "--fields") for field in fields}
@@ -84,8 +80,8 @@ def _documents(
 @click.argument("index")
 def info(index: str) -> None:
     """Check a saved INDEX and describe it."""
-    opened: Any = fts.distributed.open_index(index) if kind_of(index) == "ShardedIndex" else fts.Index.load(index)
-    ids = opened.ids if isinstance(opened, fts.Index) else opened._ids.labels
+    opened = fts.distributed.open_index(index) if kind_of(index) == "ShardedIndex" else fts.Index.load(index)
+    ids = opened.reader.ids.labels
     stats, size = opened.stats, sum(file.stat().st_size for file in Path(index).rglob("*.arrow"))
     facts = {"documents": f"{stats.n_docs:,}", "terms": f"{len(stats.doc_freq):,}"}
     facts |= {f"field {field}": f"{length:,.1f} words on average" for field, length in stats.avg_length.items()}

@@ -1,12 +1,24 @@
 """Options that several commands share, and how they become the library's arguments."""
 
+import inspect
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import click
 
+import fts_batch as fts
+
 Command = Callable[..., Any]
+
+_MODELS = {
+    "bm25f": "BM25F",
+    "bm25": "BM25F",
+    "tfidf": "TfIdf",
+    "querylikelihood": "QueryLikelihood",
+    "ql": "QueryLikelihood",
+}
 
 
 def _group(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
@@ -26,6 +38,22 @@ def _by_field(context: click.Context, parameter: click.Parameter, text: str | No
         return {field.strip(): float(value) for field, value in (item.rsplit("=", 1) for item in text.split(","))}
     except ValueError:
         raise click.BadParameter(f"expected numbers by field, such as title=0.5,body=1; got {text!r}.") from None
+
+
+def _model(context: click.Context, parameter: click.Parameter, text: str) -> str:
+    if (model := _MODELS.get(re.sub("[-_]", "", text.lower()))) is None:
+        raise click.BadParameter(f"expected bm25f, tfidf or query-likelihood; got {text!r}.")
+    return model
+
+
+def model_arguments(model: str, options: dict[str, Any]) -> dict[str, Any]:
+    """The scoring options that were given, all of which must be the model's."""
+    given = {name: value for name, value in options.items() if value is not None}
+    if foreign := [name for name in given if name not in inspect.signature(getattr(fts, model)).parameters]:
+        raise click.UsageError(
+            f"--{foreign[0].replace('_', '-')} does not apply to {model}. Drop it, or change --model."
+        )
+    return given
 
 
 def _stop_list(context: click.Context, parameter: click.Parameter, text: str | None) -> Any:
@@ -64,12 +92,15 @@ analyzer = _group(
 )
 scoring = _group(
     click.option("--query", help="The column of query text.  [default: query]"),
+    click.option("--model", default="bm25f", show_default=True, callback=_model, help="Or tfidf, query-likelihood."),
     click.option("--weights", callback=_by_field, help="Field weights, such as title=5,body=1."),
-    click.option("--b", default="0.75", show_default=True, callback=_by_field, help="One number, or as for weights."),
-    click.option("--k1", default=1.5, show_default=True),
-    click.option("--variant", default="lucene", show_default=True, help="Or robertson, atire, bm25l, bm25+."),
+    click.option("--b", callback=_by_field, help="One number, or as for weights.  [default: 0.75]"),
+    click.option("--k1", type=float, help="[default: 1.5]"),
+    click.option("--variant", help="lucene, robertson, atire, bm25l or bm25+.  [default: lucene]"),
     click.option("--delta", type=float, help="For bm25l and bm25+."),
-    click.option("--piece-weight", default=1.0, show_default=True, help="What a piece of a compound counts for."),
+    click.option("--piece-weight", type=float, help="What a piece of a compound counts for.  [default: 1]"),
+    click.option("--sublinear", is_flag=True, default=None, help="For tfidf: take 1 + ln(tf)."),
+    click.option("--mu", type=float, help="For query-likelihood: the smoothing.  [default: 1000]"),
     click.option("--spell", is_flag=True, help="Correct unknown query words, and report the changes."),
 )
 cluster = _group(

@@ -9,17 +9,23 @@ import pandas as pd
 import pyarrow as pa
 
 import fts_batch as fts
-from fts_batch._ids import Ids, unknown_ids
+from fts_batch._runtime import even_chunks
 from fts_batch._storage import kind_of
-from fts_batch._threads import even_chunks
+from fts_batch._tables import Ids, is_weighted, read_queries, unknown_ids
 from fts_batch.cli import _options
 from fts_batch.cli._cluster import OnCluster, connect
 from fts_batch.cli._streams import Corrections, ahead, as_text, counted, emit, ids_like, naming
-from fts_batch.io._beir import beir_file
-from fts_batch.io._tables import Batch, Wanted, find_columns, read_batches
-from fts_batch.io._text_files import TextOptions
-from fts_batch.io._trec import QID
-from fts_batch.io._writers import output_format
+from fts_batch.io import (
+    QID,
+    Batch,
+    TextOptions,
+    Wanted,
+    as_numbers,
+    beir_file,
+    find_columns,
+    output_format,
+    read_batches,
+)
 
 _RUN_ROWS_PER_BATCH = 1 << 20
 _QUERIES_PER_BATCH = 1 << 14
@@ -88,23 +94,24 @@ def search(
     min_match: str,
     **options: Any,
 ) -> None:
-    """Search a saved INDEX for QUERIES: a table with qid and query, or a BEIR folder. Writes a run."""
+    """Search a saved INDEX for QUERIES: a table of qid and query, or of qid, term and weight; or a BEIR folder."""
     if bool(queries) == bool(texts):
         raise click.UsageError("Give either a file of QUERIES or --text.")
     output_format(out)
     job = _Job(index, options)
     wanted = {"qid": Wanted([qid] if qid else QID, "--qid")}
-    wanted["query"] = Wanted([job.query] if job.query else ["query", "text"], "--query")
+    wanted["query"] = Wanted([job.query] if job.query else ["query", "text", "term"], "--query")
     frames: Iterable[pd.DataFrame] = [pd.DataFrame({"qid": range(1, len(texts) + 1), "query": texts})]
     if queries:
-        frames = map(Batch.frame, job.read(beir_file(queries, "queries") or queries, wanted, "Searching"))
+        frames = _query_frames(job.read(beir_file(queries, "queries") or queries, wanted, "Searching"), job.query)
 
     def runs() -> Iterator[pa.Table]:
         needed: Any = int(min_match) if min_match.isdigit() else min_match
         seen, size = [], min(max(_RUN_ROWS_PER_BATCH // k, 16), _QUERIES_PER_BATCH)
         for frame in frames:
             seen.append(frame.qid)
-            frame = frame.assign(query=job.corrected(frame["query"]))
+            if not is_weighted(frame["query"]):
+                frame = frame.assign(query=job.corrected(frame["query"]))
             for rows in even_chunks(len(frame), size):
                 run = job.scorer.search(frame[rows], k, min_match=needed)
                 yield _run_table(run, [seen[0].dtype.kind not in "iuf", job.ids_are_text])
@@ -124,10 +131,13 @@ class _Job:
         workers = connect(options.pop("scheduler"), options.pop("workers"))
         if not workers and kind_of(path) == "ShardedIndex":
             raise click.UsageError(f"{path} is in shards, so it needs --workers or --scheduler.")
-        self.scorer: Any = (
-            OnCluster(path, workers, options) if workers else fts.BM25F(fts.Index.load(path), progress=False, **options)
-        )
-        index, ids = self.scorer.index, self.scorer._ids
+        model = options.pop("model")
+        given = _options.model_arguments(model, options)
+        if workers:
+            self.scorer: Any = OnCluster(model, path, workers, given)
+        else:
+            self.scorer = getattr(fts, model)(fts.Index.load(path), progress=False, **given)
+        index, ids = self.scorer.index, self.scorer.ids
         self.id_name, self.ids_are_text = ids.labels.name, ids.is_text
         self._corrections = Corrections(index, options["n_jobs"]) if self.spell else None
 
@@ -140,6 +150,22 @@ class _Job:
     def report(self) -> None:
         if self._corrections:
             self._corrections.report()
+
+
+def _query_frames(batches: Iterable[Batch], query: str | None) -> Iterator[pd.DataFrame]:
+    """Frames of qid and query. Weighted terms are gathered first, since a query's may lie in any batch."""
+    terms = []
+    for batch in batches:
+        if query is None and batch.found["query"].lower() == "term":
+            found = find_columns(batch.table.schema.names, {"weight": Wanted(["weight"])}, batch.path)
+            frame = batch._replace(found=batch.found | found).frame()
+            words = as_text(frame.pop("query"))
+            terms.append(frame.assign(term=words, weight=as_numbers(frame.weight, batch.path)))
+        else:
+            yield batch.frame()
+    if terms:
+        qids, cells = read_queries(pd.concat(terms), "query", "qid")
+        yield pd.DataFrame({"qid": qids.labels, "query": cells.array})
 
 
 def _conformed(batch: Batch, schema: pa.Schema) -> pa.RecordBatch:

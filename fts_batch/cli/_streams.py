@@ -12,9 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 import fts_batch as fts
-from fts_batch._columns import is_strings
-from fts_batch.io._tables import Batch
-from fts_batch.io._writers import output_format, write_batches
+from fts_batch._tables import is_strings
+from fts_batch.io import Batch, output_format, write_batches
 
 Item = TypeVar("Item")
 

@@ -11,21 +11,17 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from fts_batch._checks import type_name
-from fts_batch._columns import column, is_strings
-from fts_batch._ids import labels_to_save
-from fts_batch._jit import Array
+from fts_batch._arrays import unify
+from fts_batch._runtime import Array, type_name
 from fts_batch._storage import Draft, PathLike, drafting
-from fts_batch._strings import unify
-from fts_batch.distributed._cluster import compute, dataframes, reduced, require_visible, task
-from fts_batch.distributed._sharded import KIND, Shard, ShardedIndex, open_index
-from fts_batch.index import Index
-from fts_batch.index._build import field_names
-from fts_batch.text import Analyzer
-from fts_batch.text._analyzer import analyzer_to_save, checked_analyzer
-from fts_batch.text._lexicon import sort_vocabulary
+from fts_batch._tables import column, is_strings, labels_to_save
+from fts_batch.distributed._cluster import compute, dataframes, meta_of, reduced, require_visible, task
+from fts_batch.distributed._sharded import SHARDED, Shard, ShardedIndex, open_index
+from fts_batch.index import Index, field_names
+from fts_batch.text import Analyzer, analyzer_to_save, checked_analyzer, sort_vocabulary
 
-Frequencies = tuple[pa.LargeStringArray, Array]
+# A vocabulary, and figures for its entries that add up over shards: first, their numbers of documents.
+Frequencies = tuple[pa.LargeStringArray, list[Array]]
 
 
 class Summary(NamedTuple):
@@ -63,7 +59,7 @@ def build_index(
         raise ValueError("id_column must name a column. If the ids are the index, call docs.reset_index().")
     names = field_names(fields)
     for name in [*names, id_column]:
-        column(docs._meta, name, "docs", "fields or id_column")
+        column(meta_of(docs), name, "docs", "fields or id_column")
     partitions = docs[list(dict.fromkeys([*names, id_column]))].to_delayed()
 
     def write_all(write: ShardWriter) -> Summary:
@@ -82,7 +78,7 @@ def build_with(
     n_jobs: int | None,
 ) -> ShardedIndex:
     """`write_all` gets the function that makes a frame a shard, and gives the `merged` results of it."""
-    with drafting(Path(path).expanduser().absolute(), KIND, overwrite) as draft:
+    with drafting(Path(path).expanduser().absolute(), SHARDED, overwrite) as draft:
         _commit(draft, write_all(partial(_write_shard, draft.folder, fields, id_column, analyzer, n_jobs)), analyzer)
     return open_index(path)
 
@@ -114,13 +110,14 @@ def _write_shard(
     index = Index.build(docs, fields, id_column=id_column, analyzer=analyzer, n_jobs=n_jobs, progress=False)
     # A task may run twice if a worker dies, so each attempt has a folder of its own.
     index.save(folder / (name := f"shard-{secrets.token_hex(8)}"))
-    assert index._saved_as is not None
-    stats, ids = index.stats, index._contents.ids
+    assert index.saved_as is not None
+    stats, ids = index.stats, index.reader.ids
+    words, word_doc_freq = index.reader.real_words(n_jobs)
     return Summary(
-        [Shard(name, index._saved_as[1], len(index), index.counts().nnz)],
-        stats._total_length,
-        (stats._terms, stats._doc_freq),
-        index._real_words(n_jobs) if analyzer.stemmer else None,
+        [Shard(name, index.saved_as[1], len(index), index.counts().nnz)],
+        stats.total_length,
+        (stats.terms.vocabulary, [stats.terms.doc_freq, *map(stats.terms.totals, fields)]),
+        (words, [word_doc_freq]) if analyzer.stemmer else None,
         ids.hashes(ids.labels.to_series()),
         pd.Index(ids.take(np.arange(min(len(ids), 1)))),
     )
@@ -129,8 +126,8 @@ def _write_shard(
 def _summed(parts: list[Frequencies]) -> Frequencies:
     codes, terms = unify([terms for terms, _ in parts])
     numbers, terms = sort_vocabulary(terms)
-    doc_freq = np.bincount(numbers[np.concatenate(codes)], np.concatenate([own for _, own in parts]), len(terms))
-    return terms, doc_freq.astype(np.int64)
+    places, figures = numbers[np.concatenate(codes)], zip(*(own for _, own in parts), strict=True)
+    return terms, [np.bincount(places, np.concatenate(own), len(terms)).astype(own[0].dtype) for own in figures]
 
 
 def _commit(draft: Draft, whole: Summary, analyzer: Analyzer) -> None:
@@ -142,8 +139,10 @@ def _commit(draft: Draft, whole: Summary, analyzer: Analyzer) -> None:
         shutil.rmtree(abandoned, ignore_errors=True)
     ids, first_id = labels_to_save(whole.first_id)
     settings = {"shards": [shard._asdict() for shard in whole.shards], "total_length": whole.total_length, "ids": ids}
-    arrays = {"terms": whole.terms[0], "doc_freq": whole.terms[1], "first_id": first_id}
-    arrays |= {"words": whole.words[0], "word_doc_freq": whole.words[1]} if whole.words else {}
+    terms, (doc_freq, *totals) = whole.terms
+    arrays = {"terms": terms, "doc_freq": doc_freq, "first_id": first_id}
+    arrays |= {f"{number}-totals": own for number, own in enumerate(totals)}
+    arrays |= {"words": whole.words[0], "word_doc_freq": whole.words[1][0]} if whole.words else {}
     draft.commit(
         settings | {"analyzer": analyzer_to_save(analyzer)}, arrays | {"id_hashes": hashes, "id_shards": owners}
     )
@@ -154,7 +153,7 @@ def _require_distinct(folder: Path, shards: list[Shard], hashes: Array, owners: 
     for at in np.flatnonzero(hashes[1:] == hashes[:-1]):
         suspects = []
         for number in np.unique(owners[at : np.searchsorted(hashes, hashes[at], "right")]):
-            ids = Index.load(folder / shards[number].folder)._contents.ids
+            ids = Index.load(folder / shards[number].folder).reader.ids
             suspects += ids.labels[ids.hashes(ids.labels.to_series()) == hashes[at]].tolist()
         if repeated := [label for label in suspects if suspects.count(label) > 1]:
             raise ValueError(

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from fts_batch._checks import import_extra
+from fts_batch._runtime import import_extra
 
 _FAN_IN = 16
 
@@ -105,3 +105,8 @@ class Residents:
 
     def __dask_tokenize__(self) -> str:
         return self._token
+
+
+def meta_of(frame: Any) -> Any:
+    """An empty pandas object with a Dask frame's columns and types."""
+    return import_extra("dask.dataframe.utils", "dask").make_meta(frame)

@@ -13,14 +13,11 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from fts_batch._jit import Array
-from fts_batch._sparse import keep_columns
-from fts_batch._vectors import padded
+from fts_batch._arrays import keep_columns
+from fts_batch._runtime import Array, padded
 from fts_batch.distributed._cluster import Resident, require_visible
 from fts_batch.distributed._sharded import Reference
-from fts_batch.topics._documents import Documents
-from fts_batch.topics._em import HELD_OUT_SHARE, PLAIN_ITERATIONS, hold_out
-from fts_batch.topics._fitting import predictable, term_totals
+from fts_batch.topics import HELD_OUT_SHARE, PLAIN_ITERATIONS, Documents, hold_out, predictable, term_totals
 
 
 class Part(NamedTuple):
@@ -35,8 +32,8 @@ class Part(NamedTuple):
 def read_part(reference: Reference, home: Path, settings: tuple[int, Any, Any], seed: int | None, number: int) -> Part:
     """`settings` are those of `Documents`. With a `seed`, some tokens are held out."""
     require_visible(home)
-    shard = reference.open()._shard(number)
-    numbers = np.load(home / "numbers.npy")[shard.stats._table.find(shard._contents.terms.vocabulary)]
+    shard = reference.open().reader.shard(number)
+    numbers = np.load(home / "numbers.npy")[shard.stats.terms.table.find(shard.reader.vocabulary)]
     kept = numbers >= 0
     counts = keep_columns(shard.counts(), np.where(kept, kept.cumsum() - 1, -1), int(kept.sum()))
     held = counts[:0]
@@ -89,7 +86,7 @@ def fill_empty(part: Part, state: Path, topic_weights: Array) -> None:
 
 def labelled(reference: Reference, folder: Path, columns: Array, number: int) -> pd.DataFrame:
     require_visible(folder)
-    return pd.DataFrame(np.load(folder / f"{number}.npy"), reference.open()._shard(number).ids, columns)
+    return pd.DataFrame(np.load(folder / f"{number}.npy"), reference.open().reader.shard(number).ids, columns)
 
 
 def write(path: Path, values: Array) -> None:

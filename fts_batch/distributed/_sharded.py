@@ -9,16 +9,15 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from fts_batch._ids import Ids, labels_from_saved
-from fts_batch._jit import Array
-from fts_batch._sparse import entries_of
-from fts_batch._storage import PathLike, Saved, load
+from fts_batch._arrays import entries_of
+from fts_batch._runtime import Array
+from fts_batch._storage import PathLike, Saved, kind_of, load
+from fts_batch._tables import Ids, labels_from_saved
 from fts_batch.distributed._cluster import require_visible
-from fts_batch.index import CorpusStats, Index
-from fts_batch.index._index import reopen
-from fts_batch.text._analyzer import analyzer_from_saved
+from fts_batch.index import CorpusStats, Index, reopen
+from fts_batch.text import analyzer_from_saved
 
-KIND = "ShardedIndex"
+SHARDED = "ShardedIndex"
 _OPENING = threading.Lock()
 
 
@@ -41,14 +40,9 @@ class ShardedIndex:
     """
 
     def __init__(self, saved: Saved) -> None:
-        settings = saved.settings
-        self.path, self.fields, self._saved = saved.path, list(settings["total_length"]), saved
-        self.analyzer = analyzer_from_saved(settings["analyzer"], saved.path)
-        self._shards = [Shard(**shard) for shard in settings["shards"]]
-        self.n_shards, n_docs = len(self._shards), sum(shard.n_docs for shard in self._shards)
-        self.stats = CorpusStats(n_docs, saved.arrays["terms"], saved.numbers("doc_freq"), settings["total_length"])
-        # One id stands for the name and type of them all.
-        self._ids = Ids(labels_from_saved(settings["ids"], saved.arrays["first_id"]))
+        self.reader = reader = ShardReader(saved)
+        self.path, self.fields, self.n_shards = saved.path, list(reader.stats.total_length), len(reader.shards)
+        self.analyzer, self.stats = reader.analyzer, reader.stats
 
     def __len__(self) -> int:
         return self.stats.n_docs
@@ -57,32 +51,37 @@ class ShardedIndex:
         return f"<ShardedIndex of {len(self):,} documents in {self.n_shards} shards, with fields {self.fields}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Reference.open, (self._reference,)
+        return Reference.open, (self.reader.reference,)
 
-    @property
-    def _reference(self) -> "Reference":
-        return Reference(self.path, self._saved.fingerprint)
 
-    @property
-    def _folder(self) -> Path:
-        return self.path / self._saved.fingerprint
+class ShardReader:
+    """What other modules may know of a sharded index. In `ids`, one id stands for the name and type of them all."""
 
-    def _shard(self, number: int) -> Index:
+    def __init__(self, saved: Saved) -> None:
+        settings, self._saved = saved.settings, saved
+        self.reference, self.folder = Reference(saved.path, saved.fingerprint), saved.path / saved.fingerprint
+        self.analyzer = analyzer_from_saved(settings["analyzer"], saved.path)
+        self.shards = [Shard(**shard) for shard in settings["shards"]]
+        self.ids = Ids(labels_from_saved(settings["ids"], saved.arrays["first_id"]))
+        n_docs, terms = sum(shard.n_docs for shard in self.shards), saved.arrays["terms"]
+        self.stats = CorpusStats(n_docs, terms, saved.numbers("doc_freq"), settings["total_length"], self._totals)
+
+    def shard(self, number: int) -> Index:
         """One shard, which scores as a part of the whole."""
-        shard = self._shards[number]
-        return reopen(self._folder / shard.folder, shard.fingerprint)._scored_as(self.stats)
+        shard = self.shards[number]
+        return Index(reopen(self.folder / shard.folder, shard.fingerprint).reader.contents, self.stats)
 
-    def _real_words(self, n_jobs: int | None) -> tuple[pa.LargeStringArray, Array]:
+    def real_words(self, n_jobs: int | None) -> tuple[pa.LargeStringArray, Array]:
         if "words" not in self._saved.arrays:
-            return self.stats._terms, self.stats._doc_freq
+            return self.stats.terms.vocabulary, self.stats.terms.doc_freq
         return self._saved.arrays["words"], self._saved.numbers("word_doc_freq")
 
-    def _locate(self, ids: pd.Series) -> tuple[Array, Array]:
+    def locate(self, ids: pd.Series) -> tuple[Array, Array]:
         """Pairs of a row of `ids` and a shard that may hold it. Ids that share a hash lead to more than one."""
-        self._ids.find(ids.dropna().iloc[:1])  # Raises if the ids are of the wrong kind.
+        self.ids.find(ids.dropna().iloc[:1])  # Raises if the ids are of the wrong kind.
         rows = np.flatnonzero(ids.notna())
         hashes, known = (
-            self._ids.hashes(ids.iloc[rows] if len(rows) < len(ids) else ids),
+            self.ids.hashes(ids.iloc[rows] if len(rows) < len(ids) else ids),
             self._saved.numbers("id_hashes"),
         )
         order = np.argsort(hashes)  # Sorted look-ups stay in the cache.
@@ -95,10 +94,23 @@ class ShardedIndex:
         owners, entries = entries_of(bounds.ravel(), 2 * np.arange(len(bounds)))
         return rows[order[owners]], self._saved.numbers("id_shards")[entries]
 
+    def _totals(self, field: str) -> Array:
+        if (name := f"{list(self.stats.total_length).index(field)}-totals") in self._saved.arrays:
+            return self._saved.numbers(name)
+        totals = np.zeros(len(self.stats.terms.vocabulary))  # Format 1 did not store them.
+        for reader in (self.shard(number).reader for number in range(len(self.shards))):
+            totals[self.stats.terms.table.find(reader.vocabulary)] += reader.counts[field].sum(axis=0, dtype=float)
+        return totals
+
 
 def open_index(path: PathLike) -> ShardedIndex:
     """Open what `build_index` wrote. Each shard is checked by the worker that first uses it."""
-    return load(path, KIND, ShardedIndex)
+    return load(path, SHARDED, ShardedIndex)
+
+
+def open_any(path: PathLike) -> Index | ShardedIndex:
+    """A saved index, whole or in shards."""
+    return open_index(path) if kind_of(path) == SHARDED else Index.load(path)
 
 
 class Reference(NamedTuple):

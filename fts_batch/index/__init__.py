@@ -1,6 +1,8 @@
-"""How often does each term stand in each field of each document, and how is that kept on disk?"""
+"""What is known of each document, and how is it kept?"""
 
-from fts_batch.index._index import Index
+from fts_batch.index._build import field_names
+from fts_batch.index._index import Index, checked_index, corpus_of, reopen
+from fts_batch.index._reader import IndexReader
 from fts_batch.index._stats import CorpusStats
 
-__all__ = ["CorpusStats", "Index"]
+__all__ = ["CorpusStats", "Index", "IndexReader", "checked_index", "corpus_of", "field_names", "reopen"]

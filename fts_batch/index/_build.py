@@ -9,18 +9,11 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fts_batch._checks import type_name
-from fts_batch._columns import arrow_strings, column, is_strings, texts_of
-from fts_batch._ids import Ids
-from fts_batch._jit import Array
-from fts_batch._runs import id_series
-from fts_batch._sparse import Rows, checked_counts, column_sizes, csr, renumbered, rows_of, stack
-from fts_batch._strings import StringTable
-from fts_batch._threads import in_threads, thread_pool, tracked
+from fts_batch._arrays import Rows, StringTable, checked_counts, column_sizes, csr, renumbered, rows_of, stack
+from fts_batch._runtime import Array, in_threads, thread_pool, tracked, type_name
+from fts_batch._tables import Ids, arrow_strings, column, id_series, is_strings, texts_of
 from fts_batch.index._contents import Contents, Counts
-from fts_batch.text import Analyzer
-from fts_batch.text._counting import Bags, count_terms, count_words, merge_bags
-from fts_batch.text._lexicon import Lexicon, analyse_words, sort_vocabulary
+from fts_batch.text import Analyzer, Bags, Lexicon, analyse_words, count_terms, count_words, merge_bags, sort_vocabulary
 
 _LARGEST_COUNT = 2**31 - 1
 _ENTRIES_WORTH_RELEASING = 1 << 20

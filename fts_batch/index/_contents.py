@@ -1,15 +1,12 @@
 """The data that an index is made of."""
 
-from collections.abc import Iterable
-from functools import reduce
-from operator import add
 from typing import NamedTuple
 
 import pyarrow as pa
 from scipy import sparse
 
-from fts_batch._ids import Ids
-from fts_batch._jit import Array
+from fts_batch._runtime import Array
+from fts_batch._tables import Ids
 from fts_batch.text import Analyzer
 
 
@@ -33,8 +30,3 @@ class Contents(NamedTuple):
     words: Counts | None
     lengths: dict[str, Array]
     ids_are_a_column: bool  # Or else the frames' index gives them.
-
-
-def summed(matrices: Iterable[sparse.csr_array]) -> sparse.csr_array:
-    """The sum of one or more matrices. A lone one is not copied."""
-    return reduce(add, matrices)

@@ -6,14 +6,14 @@ import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
-from fts_batch._ids import Ids, labels_from_saved, labels_to_save
-from fts_batch._sparse import Rows, csr
+from fts_batch._arrays import Rows, csr
 from fts_batch._storage import Saved
+from fts_batch._tables import Ids, labels_from_saved, labels_to_save
 from fts_batch.index._contents import Contents, Counts
-from fts_batch.text._analyzer import analyzer_from_saved, analyzer_to_save
+from fts_batch.text import analyzer_from_saved, analyzer_to_save
 
 
-def to_save(contents: Contents) -> tuple[dict[str, Any], dict[str, Any]]:
+def contents_to_save(contents: Contents) -> tuple[dict[str, Any], dict[str, Any]]:
     ids, keys = labels_to_save(contents.ids.labels)
     settings = {"fields": list(contents.lengths), "ids": ids, "ids_are_a_column": contents.ids_are_a_column}
     arrays = {"ids": keys}
@@ -26,7 +26,7 @@ def to_save(contents: Contents) -> tuple[dict[str, Any], dict[str, Any]]:
     return settings | {"analyzer": analyzer_to_save(contents.analyzer)}, arrays
 
 
-def from_saved(saved: Saved) -> Contents:
+def contents_from_saved(saved: Saved) -> Contents:
     fields = saved.settings["fields"]
     ids = Ids(labels_from_saved(saved.settings["ids"], saved.arrays["ids"]), known_unique=True)
     lengths = {field: saved.numbers(f"{number}-lengths") for number, field in enumerate(fields)}

@@ -1,13 +1,14 @@
 """The corpus-wide figures that a score depends on."""
 
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from fts_batch._jit import Array, read_only
-from fts_batch._strings import StringTable
+from fts_batch._arrays import StringTable
+from fts_batch._runtime import Array, read_only
 
 
 class CorpusStats:
@@ -24,31 +25,54 @@ class CorpusStats:
     """
 
     def __init__(
-        self, n_docs: int, terms: pa.LargeStringArray, doc_freq: Array, total_length: dict[str, float]
+        self,
+        n_docs: int,
+        terms: pa.LargeStringArray,
+        doc_freq: Array,
+        total_length: dict[str, float],
+        count_field: Callable[[str], Array] | None = None,
     ) -> None:
-        self.n_docs = n_docs
-        self._terms, self._doc_freq, self._total_length = terms, read_only(doc_freq), total_length
+        self.n_docs, self.total_length = n_docs, total_length
+        self.terms = TermStats(terms, read_only(doc_freq), count_field)
 
     @property
     def doc_freq(self) -> pd.Series:
-        return pd.Series(self._doc_freq, pd.Index(self._terms.to_pandas(), name="term"), name="df", copy=True)
+        labels = pd.Index(self.terms.vocabulary.to_pandas(), name="term")
+        return pd.Series(self.terms.doc_freq, labels, name="df", copy=True)
 
     @property
     def avg_length(self) -> dict[str, float]:
-        return {field: total / max(self.n_docs, 1) for field, total in self._total_length.items()}
+        return {field: total / max(self.n_docs, 1) for field, total in self.total_length.items()}
 
     def __repr__(self) -> str:
-        return f"CorpusStats(n_docs={self.n_docs}, n_terms={len(self._terms)}, avg_length={self.avg_length})"
+        return f"CorpusStats(n_docs={self.n_docs}, n_terms={len(self.terms.doc_freq)}, avg_length={self.avg_length})"
+
+
+class TermStats:
+    """The corpus's sorted `vocabulary`, and figures in its order. Few models need `totals`, so they are lazy."""
+
+    def __init__(
+        self, vocabulary: pa.LargeStringArray, doc_freq: Array, count_field: Callable[[str], Array] | None
+    ) -> None:
+        self.vocabulary, self.doc_freq, self._count_field = vocabulary, doc_freq, count_field
+        self._totals: dict[str, Array] = {}
 
     @cached_property
-    def _table(self) -> StringTable:
-        return StringTable(self._terms)
+    def table(self) -> StringTable:
+        return StringTable(self.vocabulary)
 
-    def _doc_freq_of(self, terms: pa.LargeStringArray) -> Array:
-        """The document frequency of any terms: 0 for those that the corpus lacks."""
-        if terms is self._terms:
-            return self._doc_freq
-        found = self._table.find(terms)
-        doc_freq = np.zeros(len(terms), np.int64)
-        doc_freq[found >= 0] = self._doc_freq[found[found >= 0]]
-        return doc_freq
+    def totals(self, field: str) -> Array:
+        """How often each term stands in `field`, over all documents."""
+        if field not in self._totals:
+            assert self._count_field is not None
+            self._totals[field] = self._count_field(field)
+        return self._totals[field]
+
+    def of(self, terms: pa.LargeStringArray, figures: Array) -> Array:
+        """`figures`, which follow the vocabulary, for any terms: 0 for those that the corpus lacks."""
+        if terms is self.vocabulary:
+            return figures
+        found = self.table.find(terms)
+        result = np.zeros(len(terms), figures.dtype)
+        result[found >= 0] = figures[found[found >= 0]]
+        return result

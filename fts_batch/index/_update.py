@@ -5,12 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from fts_batch._ids import Ids
-from fts_batch._jit import Array
-from fts_batch._sparse import column_sizes, keep_columns, rows_of, stack
-from fts_batch._strings import unify
+from fts_batch._arrays import column_sizes, keep_columns, rows_of, stack, unify
+from fts_batch._runtime import Array
+from fts_batch._tables import Ids
 from fts_batch.index._contents import Contents, Counts
-from fts_batch.text._lexicon import sort_vocabulary
+from fts_batch.text import sort_vocabulary
 
 
 def joined(parts: Sequence[Contents]) -> Contents:

@@ -1,7 +1,19 @@
 """Files in and out."""
 
+from fts_batch.io._beir import beir_file as beir_file
 from fts_batch.io._beir import read_beir
+from fts_batch.io._markdown import MARKDOWN_FIELDS as MARKDOWN_FIELDS
+from fts_batch.io._markdown import markdown_files as markdown_files
 from fts_batch.io._markdown import read_markdown
+from fts_batch.io._tables import Batch as Batch
+from fts_batch.io._tables import Wanted as Wanted
+from fts_batch.io._tables import as_numbers as as_numbers
+from fts_batch.io._tables import find_columns as find_columns
+from fts_batch.io._tables import read_batches as read_batches
+from fts_batch.io._text_files import TextOptions as TextOptions
+from fts_batch.io._trec import QID as QID
 from fts_batch.io._trec import read_qrels, read_run, write_run
+from fts_batch.io._writers import output_format as output_format
+from fts_batch.io._writers import write_batches as write_batches
 
 __all__ = ["read_beir", "read_markdown", "read_qrels", "read_run", "write_run"]

@@ -12,12 +12,12 @@ import pandas as pd
 from markdown_it import MarkdownIt
 from mdit_py_plugins.front_matter import front_matter_plugin
 
-from fts_batch._columns import texts_of
+from fts_batch._runtime import tracked
 from fts_batch._storage import PathLike
-from fts_batch._threads import tracked
+from fts_batch._tables import texts_of
 from fts_batch.io._text_files import decoding
 
-FIELDS = ("title", "headers", "code", "body")
+MARKDOWN_FIELDS = ("title", "headers", "code", "body")
 
 _TOML_FRONT_MATTER = re.compile(r"\A\+\+\+(\s*\n.*?\n)\+\+\+(?=\s|$)", re.DOTALL)
 _DECLARED_TITLE = re.compile(r"""^title *[:=] *(["']?)(.+?)\1\s*$""", re.MULTILINE)
@@ -54,7 +54,7 @@ def read_markdown(
         ids, texts = pd.Index([path.relative_to(folder).as_posix() for path in paths]), _read(paths, encoding)
     parser = MarkdownIt("commonmark").enable(["table", "strikethrough"]).use(front_matter_plugin)
     pages = tracked(zip(ids, texts, strict=True), len(ids), progress, "Parsing Markdown")
-    frame = pd.DataFrame([_parse(parser, docno, text) for docno, text in pages], columns=[*FIELDS, "links"])
+    frame = pd.DataFrame([_parse(parser, docno, text) for docno, text in pages], columns=[*MARKDOWN_FIELDS, "links"])
     frame.insert(0, "docno", ids)
     return frame
 
@@ -84,7 +84,7 @@ def _parse(parser: MarkdownIt, docno: Any, text: Any) -> list[Any]:
     if tokens and tokens[0].type == "front_matter" and (declared := _DECLARED_TITLE.search(tokens[0].content)):
         fields["title"] = fields["title"] or declared[2]
     links = dict.fromkeys(filter(None, (_resolve(link, str(docno)) for link in page.links)))
-    return [*(fields[field] for field in FIELDS), list(links)]
+    return [*(fields[field] for field in MARKDOWN_FIELDS), list(links)]
 
 
 def _resolve(link: str, docno: str) -> str:
@@ -99,7 +99,7 @@ class _Page(HTMLParser):
 
     def __init__(self) -> None:
         super().__init__()
-        self.parts: dict[str, list[str]] = {field: [] for field in (*FIELDS, "")}
+        self.parts: dict[str, list[str]] = {field: [] for field in (*MARKDOWN_FIELDS, "")}
         self.links: list[str] = []
         self._field, self._opened_by = "body", ""
 
@@ -121,4 +121,4 @@ class _Page(HTMLParser):
             self._field, self._opened_by = "body", ""
 
     def handle_data(self, data: str) -> None:
-        self.parts[self._field].append(_HEADING_ANCHOR.sub("", data) if self._field in FIELDS[:2] else data)
+        self.parts[self._field].append(_HEADING_ANCHOR.sub("", data) if self._field in MARKDOWN_FIELDS[:2] else data)

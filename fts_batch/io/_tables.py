@@ -130,3 +130,12 @@ def _parquet_batches(path: Path, size: int) -> Iterator[pa.RecordBatch]:
                 yield batch
     except (pa.ArrowException, OSError) as error:
         raise ValueError(f"{path} is not a whole Parquet file: {error}") from error
+
+
+def as_numbers(values: pd.Series, path: Path) -> pd.Series:
+    converted = pd.to_numeric(values, errors="coerce")
+    if converted.hasnans:
+        row = converted.isna().idxmax()
+        raise ValueError(f"{path}, row {row}: the {values.name} {values[row]!r} is not a number such as 1 or 0.5.")
+    # pandas's own parser is off by a bit now and then.
+    return values.astype(float) if converted.dtype.kind == "f" else converted

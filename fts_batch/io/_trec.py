@@ -7,11 +7,12 @@ import pandas as pd
 import pyarrow as pa
 
 from fts_batch._storage import PathLike
+from fts_batch._tables import finite_numbers
 from fts_batch.io._formats import files_of, format_of
-from fts_batch.io._tables import Wanted, count_found, find_columns, read_frame
+from fts_batch.io._tables import Wanted, as_numbers, count_found, find_columns, read_frame
 from fts_batch.io._text_files import TextOptions, decoding, find_header, open_text
 from fts_batch.io._writers import output_format, write_batches
-from fts_batch.ranking._frames import doc_column, numbers, places, shared_codes
+from fts_batch.ranking import doc_column, places, shared_codes
 
 QID = ("qid", "query-id", "_id")
 _DOC = ("docno", "corpus-id", "doc_id", "docid", "_id")
@@ -42,7 +43,7 @@ def write_run(run: pd.DataFrame, path: PathLike, *, qid: str = "qid", doc: str |
     output_format(path if format_of(Path(path)) else Path(path).with_name("run.trec"))
     doc, frames = doc_column(run, "run", qid, doc), {"run": run}
     shared_codes(frames, doc, "doc=")
-    numbers(run, "score", "run")
+    finite_numbers(run, "score", "run")
     ranked = run[[qid, doc, "score"]].assign(rank=places(run, "run", shared_codes(frames, qid, "qid=")[1]))
     write_batches([pa.Table.from_pandas(ranked, preserve_index=False)], path, kind)
 
@@ -58,7 +59,7 @@ def _read(
         else:
             frame = _read_trec(path, trec_names, encoding)
         for name in frame.columns.intersection(["label", "score", "rank"]):
-            frame[name] = _numeric(frame[name], path)
+            frame[name] = as_numbers(frame[name], path)
         if (lacking := frame.qid.isna() | frame.docno.isna()).any():
             raise ValueError(f"{path}, row {lacking.idxmax()} lacks a query id or a document id. Mend or remove it.")
         frames.append(frame)
@@ -99,12 +100,3 @@ def _read_trec(path: Path, names: list[str], encoding: str) -> pd.DataFrame:
     if (wrong := frame[names[-1]].isna() | frame.pop("extra").notna()).any():
         raise ValueError(f"{path}, row {wrong.idxmax()} has too few or too many fields. {remedy}")
     return frame
-
-
-def _numeric(values: pd.Series, path: Path) -> pd.Series:
-    converted = pd.to_numeric(values, errors="coerce")
-    if converted.hasnans:
-        row = converted.isna().idxmax()
-        raise ValueError(f"{path}, row {row}: the {values.name} {values[row]!r} is not a number such as 1 or 0.5.")
-    # pandas's own parser is off by a bit now and then.
-    return values.astype(float) if converted.dtype.kind == "f" else converted

@@ -2,10 +2,23 @@
 
 from fts_batch.ranking._evaluate import compare, evaluate
 from fts_batch.ranking._features import features
+from fts_batch.ranking._frames import doc_column, places, shared_codes
 from fts_batch.ranking._fuse import fuse
 from fts_batch.ranking._pagerank import pagerank
 from fts_batch.ranking._reranker import Reranker
 from fts_batch.ranking._rm3 import RM3
 from fts_batch.ranking._tune import tune
 
-__all__ = ["RM3", "Reranker", "compare", "evaluate", "features", "fuse", "pagerank", "tune"]
+__all__ = [
+    "RM3",
+    "Reranker",
+    "compare",
+    "doc_column",
+    "evaluate",
+    "features",
+    "fuse",
+    "pagerank",
+    "places",
+    "shared_codes",
+    "tune",
+]

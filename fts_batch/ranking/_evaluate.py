@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fts_batch._columns import first_rows
-from fts_batch._jit import Array
+from fts_batch._runtime import Array
+from fts_batch._tables import first_rows
 from fts_batch.ranking._frames import doc_column, places, require_distinct, shared_codes
 from fts_batch.ranking._judgments import Judge, Judgments, standard_qrels, warn_of_mismatch
 

@@ -6,12 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fts_batch._checks import require_memory, type_name
-from fts_batch._columns import column
-from fts_batch._jit import Array
-from fts_batch._runs import pair_docs
+from fts_batch._runtime import Array, require_memory, type_name
+from fts_batch._tables import column, pair_docs, rows_by_id
 from fts_batch.ranking._lexical import OF_EACH_FIELD, lexical_features
-from fts_batch.scoring._bm25f import BM25F, checked_bm25f
+from fts_batch.scoring import BM25F, checked_bm25f
 
 
 def features(
@@ -44,7 +42,7 @@ def features(
         ``_same_words`` (1 if both are whole); ``query_length`` and ``query_idf``; then the scorers and priors.
     """
     extractor = Extractor(bm25, scorers, priors)
-    docs = pair_docs(pairs, bm25._ids, doc, "raise", bm25._n_jobs)
+    docs = pair_docs(pairs, bm25.ids, doc, "raise", bm25.n_jobs)
     return extractor.frame(extractor.named(pairs, column(pairs, query, "pairs", "query="), docs), docs)
 
 
@@ -67,16 +65,16 @@ class Extractor:
         named = pairs.copy(deep=False)
         named["query"] = queries.array
         if self._scorers:
-            named[self.bm25._ids.labels.name] = self.bm25._ids.take(docs).array
+            named[self.bm25.ids.labels.name] = self.bm25.ids.take(docs).array
         return named
 
     def frame(self, pairs: pd.DataFrame, docs: Array, with_extras: bool = True) -> pd.DataFrame:
         """The features of `pairs`, which has the usual column names, and whose documents are at the rows `docs`."""
-        bm25, dtype = self.bm25, self.bm25._dtype
+        bm25, dtype = self.bm25, self.bm25.dtype
         size = len(docs) * len(self.names) * dtype.itemsize
         require_memory(size, f"The features of {len(docs):,} pairs", "Pass the pairs in chunks.")
-        codes, analysed = bm25._analyse_rows(column(pairs, "query", "pairs", "query="))
-        columns = lexical_features(bm25, analysed, codes, docs)
+        codes, batch = bm25.batch_of_rows(column(pairs, "query", "pairs", "query="))
+        columns = lexical_features(bm25, batch, codes, docs)
         for name, scorer in self._scorers.items() if with_extras else ():
             scores = scorer.score(pairs.reset_index(drop=True)) if len(docs) else ()
             columns[name] = np.asarray(scores.sort_index() if isinstance(scores, pd.Series) else scores, dtype)
@@ -91,17 +89,15 @@ def _by_document(priors: Any, bm25: BM25F) -> dict[Any, Array]:
         priors = priors.to_frame("prior" if priors.name is None else priors.name)
     if not isinstance(priors, pd.DataFrame):
         raise TypeError(f"priors must be a DataFrame of numbers, indexed by document id; got {type_name(priors)}.")
-    if (id_name := bm25._ids.labels.name) in priors.columns:
+    if (id_name := bm25.ids.labels.name) in priors.columns:
         raise ValueError(f"priors must be indexed by id, but has a column {id_name!r}. Use .set_index({id_name!r}).")
-    if priors.index.has_duplicates:
-        raise ValueError(f"priors has the id {priors.index[priors.index.duplicated()].tolist()[0]!r} twice. Drop one.")
-    rows = bm25._ids.find(priors.index.to_series(name="priors.index"))
+    rows = rows_by_id(priors, "priors", bm25.ids)
     if len(bm25.index) and not (rows >= 0).any():
         raise ValueError("priors shares no id with the index. Give it the ids with .set_index(id_column).")
     columns = {}
     for name in priors.columns:
         if not pd.api.types.is_numeric_dtype(values := column(priors, name, "priors", "priors")):
             raise TypeError(f"priors[{name!r}] is {values.dtype}. Turn it into numbers, such as an age or a 0/1 flag.")
-        columns[name] = np.full(len(bm25.index), np.nan, bm25._dtype)
+        columns[name] = np.full(len(bm25.index), np.nan, bm25.dtype)
         columns[name][rows[rows >= 0]] = values.to_numpy(np.float64, na_value=np.nan)[rows >= 0]
     return columns

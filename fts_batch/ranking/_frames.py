@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fts_batch._columns import column, row_label
-from fts_batch._ids import id_keys
-from fts_batch._jit import Array
-from fts_batch._spans import offsets_of
+from fts_batch._arrays import offsets_of, pair_keys
+from fts_batch._runtime import Array
+from fts_batch._tables import column, finite_numbers, id_keys, row_label
 
 
 def doc_column(run: pd.DataFrame, what: str, qid: str, doc: str | None) -> Any:
@@ -42,26 +41,14 @@ def shared_codes(frames: dict[str, pd.DataFrame], name: Any, parameter: str) -> 
 
 
 def require_distinct(frame: pd.DataFrame, what: str, queries: Array, docs: Array) -> None:
-    if (repeated := pd.Index((queries << 32) + docs).duplicated()).any():
+    if (repeated := pd.Index(pair_keys(queries, docs)).duplicated()).any():
         row = row_label(frame.iloc[:, 0], int(repeated.argmax()))
         raise ValueError(f"{what} has the same query and document again in {row}. Drop the repeats.")
 
 
-def numbers(frame: pd.DataFrame, name: Any, what: str) -> Array:
-    """A column of finite numbers."""
-    values = column(frame, name, what, None)
-    if len(values) and not pd.api.types.is_numeric_dtype(values.infer_objects()):
-        raise TypeError(f"Column {name!r} of {what} must hold numbers, not {values.dtype}. Use pd.to_numeric.")
-    result = values.to_numpy(np.float64, na_value=np.nan)
-    if not (finite := np.isfinite(result)).all():
-        row = int(finite.argmin())
-        raise ValueError(f"Column {name!r} of {what} has {result[row]} in {row_label(values, row)}. Fill it in.")
-    return result
-
-
 def places(run: pd.DataFrame, what: str, queries: Array) -> Array:
     """Each row's place in its query from 1: by `rank` if the run has one, or else by score. Ties keep their order."""
-    keys = numbers(run, "rank", what) if "rank" in run.columns else -numbers(run, "score", what)
+    keys = finite_numbers(run, "rank", what) if "rank" in run.columns else -finite_numbers(run, "score", what)
     result = pd.Series(keys).groupby(queries).rank(method="first").to_numpy(np.int64)
     if "rank" in run.columns and "score" in run.columns and pd.api.types.is_numeric_dtype(run["score"]):
         order = np.empty_like(result)  # By query and place. The places are known, so this needs no sort.

@@ -6,11 +6,10 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from fts_batch._checks import number, one_of, whole_number
-from fts_batch._columns import first_rows
-from fts_batch._jit import Array
-from fts_batch._runs import best_of, ranks
-from fts_batch.ranking._frames import doc_column, numbers, places, require_distinct, shared_codes
+from fts_batch._arrays import best_of, pair_keys, ranks
+from fts_batch._runtime import Array, number, one_of, whole_number
+from fts_batch._tables import finite_numbers, first_rows
+from fts_batch.ranking._frames import doc_column, places, require_distinct, shared_codes
 
 # From Cormack, Clarke and Buettcher, SIGIR 2009.
 _RRF_OFFSET = 60
@@ -58,13 +57,13 @@ def fuse(
     for (what, run), own_queries, own_docs, factor in zip(frames.items(), queries, docs, factors, strict=True):
         require_distinct(run, what, own_queries, own_docs)
         if method == "rrf":
-            given = numbers(run, "rank", what) if "rank" in run.columns else 0
+            given = finite_numbers(run, "rank", what) if "rank" in run.columns else 0
             # Some tools count from 0, so a rank is never less than the row's place.
             shares.append(factor / (_RRF_OFFSET + np.maximum(given, places(run, what, own_queries))))
         else:
-            shares.append(factor * min_max(numbers(run, "score", what), own_queries))
+            shares.append(factor * min_max(finite_numbers(run, "score", what), own_queries))
 
-    pairs, _ = pd.factorize((all_queries << 32) + all_docs)
+    pairs, _ = pd.factorize(pair_keys(all_queries, all_docs))
     rows, scores = first_rows(pairs), np.bincount(pairs, np.concatenate(shares)).astype(np.float64)
     hits = best_of(all_queries[rows], rows, scores, 0, len(rows) if k is None else whole_number("k", k))
     labels = [run[[qid, doc]] for run in frames.values()]

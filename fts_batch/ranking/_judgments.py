@@ -6,11 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from fts_batch._checks import import_extra, whole_number
-from fts_batch._columns import column, row_label
-from fts_batch._ids import Ids
-from fts_batch._jit import Array
-from fts_batch.ranking._frames import doc_column, numbers, require_distinct, shared_codes
+from fts_batch._arrays import pair_keys, places_in
+from fts_batch._runtime import Array, import_extra, whole_number
+from fts_batch._tables import Ids, column, finite_numbers, row_label
+from fts_batch.ranking._frames import doc_column, require_distinct, shared_codes
 
 # trec_eval keeps a counter for every level up to the highest label.
 _HIGHEST_LABEL = 10_000
@@ -25,13 +24,13 @@ class Judgments(NamedTuple):
 
     def labels_of(self, queries: Array, docs: Array) -> Array:
         """A pair that was not judged gets 0."""
-        found = pd.Index((self.queries << 32) + self.docs).get_indexer((queries << 32) + docs)
+        found = places_in(pair_keys(self.queries, self.docs), pair_keys(queries, docs))
         return np.append(self.labels, 0)[found]
 
 
 def standard_qrels(qrels: pd.DataFrame, qid: str, doc: Any) -> pd.DataFrame:
     """The columns `qid`, `doc` and ``label``, with whole labels from 0, and no row twice."""
-    labels = numbers(qrels, "label", "qrels")
+    labels = finite_numbers(qrels, "label", "qrels")
     if not len(labels):
         raise ValueError("qrels is empty. It needs a row for each judged query and document.")
     if (wrong := (labels % 1 != 0) | (labels > _HIGHEST_LABEL)).any():

@@ -1,20 +1,15 @@
 """The lexical features of pairs, in one kernel."""
 
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from fts_batch._intrinsics import prefetch
-from fts_batch._jit import Array, kernel, step
-from fts_batch._sparse import Rows, position_of, row_numbers, rows_of
-from fts_batch._threads import even_chunks, in_threads
-from fts_batch.scoring import BM25F
-from fts_batch.scoring._formula import Curve, length_norm, saturate
-from fts_batch.scoring._matching import holds_word
-from fts_batch.scoring._pairs import prefetch_rows, score_pairs
-from fts_batch.scoring._queries import AnalysedQueries, QueryWords
-from fts_batch.scoring._weights import term_idf
-from fts_batch.text._lexicon import Lexicon
+from fts_batch._arrays import Rows, position_of, row_numbers, row_sums, rows_of
+from fts_batch._engine import QueryBatch, QueryWords, holds_word, prefetch_rows, score_pairs
+from fts_batch._runtime import Array, even_chunks, in_threads, kernel, prefetch, step
+from fts_batch.scoring import BM25F, Curve, saturate
+from fts_batch.text import Lexicon
 
 OF_EACH_FIELD = ("bm25", "length", "query_coverage", "field_coverage", "same_words")
 _PAIRS_PER_CHUNK = 1 << 13
@@ -35,35 +30,47 @@ class _Field(NamedTuple):
     norms: Array
 
 
-def lexical_features(bm25: BM25F, analysed: AnalysedQueries, codes: Array, docs: Array) -> dict[str, Array]:
-    index, parameters, vectors = bm25.index, bm25._parameters, analysed.vectors
+# These are the size of the corpus, so they are worked out once for a scorer, and kept while it lives.
+_FIELDS = WeakKeyDictionary[BM25F, list[_Field]]()
+
+
+def lexical_features(bm25: BM25F, batch: QueryBatch, codes: Array, docs: Array) -> dict[str, Array]:
+    reader, vectors = bm25.index.reader, bm25.vectors(batch).terms
     owners, codes, docs = row_numbers(vectors.indptr), codes.astype(np.int32), docs.astype(np.int64, copy=False)
-    idf = term_idf(index, parameters.variant)[vectors.indices] * vectors.data
-    queries = _Queries(vectors, idf, vectors.indices[np.lexsort((vectors.indices, owners))], analysed.words)
-    fields = [_field(bm25, name) for name in index.fields]
-    scores = np.empty(len(docs), bm25._dtype)
-    values = np.empty((len(fields), len(OF_EACH_FIELD), len(docs)), bm25._dtype)
-    weights, lexicon = bm25._weights, index._lexicon
+    idf = bm25.rarity[vectors.indices] * vectors.data
+    queries = _Queries(vectors, idf, vectors.indices[np.lexsort((vectors.indices, owners))], batch.words)
+    fields, weights, curve = _fields(bm25), bm25.matrix.rows, bm25.weighting.curve
+    scores = np.empty(len(docs), bm25.dtype)
+    values = np.empty((len(fields), len(OF_EACH_FIELD), len(docs)), bm25.dtype)
 
     def measure(pairs: slice) -> None:
         scores[pairs] = score_pairs(vectors, weights, codes[pairs], docs[pairs], 1)
         for field, out in zip(fields, values, strict=True):
-            _measure(queries, field, lexicon, parameters.curve, codes[pairs], docs[pairs], pairs.start, out)
+            _measure(queries, field, reader.lexicon, curve, codes[pairs], docs[pairs], pairs.start, out)
 
-    in_threads(measure, even_chunks(len(docs), _PAIRS_PER_CHUNK), bm25._n_jobs, bm25._progress, "Features")
+    in_threads(measure, even_chunks(len(docs), _PAIRS_PER_CHUNK), bm25.n_jobs, bm25.progress, "Features")
     columns = {"bm25f": scores}
-    for name, own in zip(index.fields, values, strict=True):
+    for name, own in zip(reader.counts, values, strict=True):
         columns |= {f"{name}_{feature}": row for feature, row in zip(OF_EACH_FIELD, own, strict=True)}
-    columns["query_length"] = np.diff(analysed.words.indptr).astype(bm25._dtype)[codes]
-    columns["query_idf"] = np.bincount(owners, idf, len(vectors.indptr) - 1).astype(bm25._dtype)[codes]
+    columns["query_length"] = np.diff(batch.words.indptr).astype(bm25.dtype)[codes]
+    columns["query_idf"] = row_sums(vectors._replace(data=idf)).astype(bm25.dtype)[codes]
     return columns
 
 
-def _field(bm25: BM25F, name: str) -> _Field:
-    index, parameters = bm25.index, bm25._parameters
-    lengths, discounted = index.lengths(name), index._discounted(name, parameters.piece_weight).data
-    norms = length_norm(lengths, index.stats.avg_length[name], parameters.b[name])
-    return _Field(rows_of(index.counts(name)), discounted, rows_of(index._compounds[name]), lengths, norms)
+def _fields(bm25: BM25F) -> list[_Field]:
+    if bm25 not in _FIELDS:
+        reader, weighting = bm25.index.reader, bm25.weighting
+        _FIELDS[bm25] = [
+            _Field(
+                rows_of(reader.counts[name]),
+                reader.discounted(name, weighting.piece_weight).data,
+                rows_of(reader.compounds[name]),
+                lengths,
+                weighting.field_norm(name, lengths, reader.stats),
+            )
+            for name, lengths in reader.lengths.items()
+        ]
+    return _FIELDS[bm25]
 
 
 @kernel

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fts_batch._jit import Array
+from fts_batch._runtime import Array
 
 _PENALTIES = (1000.0, 100.0, 10.0, 1.0)
 _INNER_FOLDS = 5

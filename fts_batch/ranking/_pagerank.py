@@ -8,10 +8,9 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from fts_batch._checks import number
-from fts_batch._columns import column
-from fts_batch._ids import Ids
-from fts_batch._runs import id_series
+from fts_batch._arrays import pair_keys, sorted_distinct, split_keys
+from fts_batch._runtime import number
+from fts_batch._tables import Ids, column, id_series
 
 _TOLERANCE = 1e-12
 
@@ -37,7 +36,7 @@ def pagerank(links: pd.DataFrame, ids: Iterable[Any], *, damping: float = 0.85) 
         warnings.warn(
             "No link joins two of the ids, so all ranks are equal. Check that they are the same ids.", stacklevel=2
         )
-    sources, targets = np.divmod(np.unique((sources * size + targets)[known & (sources != targets)]), size)
+    sources, targets = split_keys(sorted_distinct(pair_keys(sources, targets)[known & (sources != targets)]))
     passed = sparse.csr_array((damping / np.bincount(sources)[sources], (targets, sources)), (size, size))
     rank, change = np.full(size, 1 / size), 1.0
     while change > _TOLERANCE:

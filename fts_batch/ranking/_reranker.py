@@ -2,28 +2,15 @@
 
 import warnings
 from collections.abc import Mapping
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
-from fts_batch._checks import one_of, whole_number
-from fts_batch._columns import column
-from fts_batch._ids import Ids
-from fts_batch._jit import Array
-from fts_batch._runs import (
-    Filters,
-    Hits,
-    Queries,
-    best_of,
-    no_filters,
-    read_queries,
-    run_frame,
-)
-from fts_batch._scorer import Scorer
-from fts_batch._sparse import row_numbers
-from fts_batch._storage import PathLike, load, save
-from fts_batch._threads import even_chunks, thread_count
+from fts_batch._arrays import Hits, best_of, pair_keys, row_numbers, sorted_distinct, split_keys
+from fts_batch._runtime import Array, even_chunks, one_of, thread_count, whole_number
+from fts_batch._storage import PathLike, Saved, load, save
+from fts_batch._tables import Ids, Queries, Scorer, Search, column, doc_ids, read_queries, run_frame
 from fts_batch.ranking._features import Extractor
 from fts_batch.ranking._judgments import assign_folds, judgments_for
 from fts_batch.ranking._linear import Linear, fit_linear
@@ -74,7 +61,7 @@ class Reranker(Scorer):
         model: Literal["linear", "lambdamart"] = "linear",
     ) -> None:
         self._extractor, self._bm25, self.index = Extractor(bm25, scorers, priors), bm25, bm25.index
-        self._n_jobs, lengths = bm25._n_jobs, self.index.stats.avg_length
+        self.n_jobs, lengths = bm25.n_jobs, self.index.stats.avg_length
         default = min(lengths, key=lambda field: (field.lower() != "title", lengths[field] or np.inf))
         self._depth, self._title = whole_number("depth", depth), one_of("title", title or default, lengths)
         self._kind = one_of("model", model, ("linear", "lambdamart"))
@@ -95,7 +82,7 @@ class Reranker(Scorer):
         `candidates` is a frame of query ids and document ids, such as a log, to learn on in place of a search.
         """
         pairs = self._candidates(*read_queries(queries, query, qid), candidates, doc)
-        labels = judgments_for(qrels, pairs.qids, self._ids, doc).labels_of(pairs.queries, pairs.docs)
+        labels = judgments_for(qrels, pairs.qids, self.ids, doc).labels_of(pairs.queries, pairs.docs)
         if (model := self._fitted(self._inputs(self._frame(pairs), pairs.docs), labels, pairs.queries)) is None:
             raise ValueError("Too few candidates of one query have different labels. Raise depth, or judge more.")
         self._model = model
@@ -115,14 +102,14 @@ class Reranker(Scorer):
     ) -> pd.DataFrame:
         """A run in which each query is ranked by a model that never saw it. This re-ranker is left as it is."""
         pairs = self._candidates(*read_queries(queries, query, qid), candidates, doc)
-        judgments = judgments_for(qrels, pairs.qids, self._ids, doc)
+        judgments = judgments_for(qrels, pairs.qids, self.ids, doc)
         fold_of = assign_folds(len(pairs.qids), np.unique(judgments.queries), folds, random_state)[pairs.queries]
         inputs, labels = self._inputs(self._frame(pairs), pairs.docs), judgments.labels_of(pairs.queries, pairs.docs)
         scores = inputs[:, 0].copy()
         for held_out in (fold_of == fold for fold in range(folds)):
             if model := self._fitted(inputs[~held_out], labels[~held_out], pairs.queries[~held_out]):
                 scores[held_out] = model.predict(inputs[held_out])
-        return self._run(pairs, scores.astype(self._bm25._dtype))
+        return self._run(pairs, scores.astype(self._bm25.dtype))
 
     def rerank(
         self, run: pd.DataFrame, queries: Queries, *, query: str = "query", qid: str = "qid", doc: str | None = None
@@ -133,7 +120,7 @@ class Reranker(Scorer):
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write what was learned to a folder. The index, scorers and priors are not part of it."""
-        settings = {"depth": self._depth, "title": self._title, "model": self._kind, "bm25": self._bm25.params}
+        settings = {"depth": self._depth, "title": self._title, "model": self._kind, "bm25": _plain(self._bm25)}
         arrays = self._model.to_save() if self._model else {}
         save(path, "Reranker", settings | {"features": self._extractor.names}, arrays, overwrite)
 
@@ -147,9 +134,9 @@ class Reranker(Scorer):
         priors: pd.DataFrame | pd.Series | None = None,
     ) -> "Reranker":
         """Open a saved re-ranker. It needs the fields, scorers and priors that it was saved with."""
-        saved, extractor = load(path, "Reranker", lambda saved: saved, mmap=False), Extractor(bm25, scorers, priors)
-        settings = saved.settings
-        if differing := set(settings["features"]) ^ set(extractor.names):
+        saved = load(path, "Reranker", lambda saved: saved, mmap=False)
+        settings, names = saved.settings, Extractor(bm25, scorers, priors).names
+        if differing := set(settings["features"]) ^ set(names):
             raise ValueError(
                 f"{path} was saved with other features: {sorted(map(str, differing))} differ. Pass the same fields, "
                 "scorers and priors."
@@ -157,53 +144,57 @@ class Reranker(Scorer):
         reranker = cls(
             bm25, scorers=scorers, priors=priors, **{name: settings[name] for name in ("depth", "title", "model")}
         )
-        reranker._extractor.names = settings["features"]
-        if "trees" in saved.arrays:
-            reranker._model = Trees(saved.arrays["trees"][0].as_py(), thread_count(bm25._n_jobs))
-        elif saved.arrays:
-            reranker._model = Linear(*map(saved.numbers, Linear._fields))
-        if saved.arrays and settings["bm25"] != bm25.params:
+        if saved.arrays and settings["bm25"] != _plain(bm25):
             warnings.warn(f"{path} was fitted on a BM25F with other parameters: {settings['bm25']}.", stacklevel=2)
-        return reranker
+        return cls._restore(reranker, saved)
 
-    def _scores(self, queries: pd.Series, docs: Array, pairs: pd.DataFrame) -> Array:
-        scores, known = np.full(len(docs), np.nan, self._bm25._dtype), docs >= 0
+    def _restore(self, saved: Saved) -> Self:
+        self._extractor.names = saved.settings["features"]
+        if "trees" in saved.arrays:
+            self._model = Trees(saved.arrays["trees"][0].as_py(), thread_count(self.n_jobs))
+        elif saved.arrays:
+            self._model = Linear(*map(saved.numbers, Linear._fields))
+        return self
+
+    def score_rows(self, queries: pd.Series, docs: Array, pairs: pd.DataFrame) -> Array:
+        scores, known = np.full(len(docs), np.nan, self._bm25.dtype), docs >= 0
         scores[known] = self._predicted(self._extractor.named(pairs[known], queries[known], docs[known]), docs[known])
         return scores
 
-    def _best(self, qids: Ids, texts: pd.Series, k: int, filters: Filters) -> Hits:
-        pairs = self._searched(qids, texts, max(self._depth, k), filters)
-        return best_of(pairs.queries, pairs.docs, self._predicted(self._frame(pairs), pairs.docs), len(qids), k)
+    def top_rows(self, search: Search) -> Hits:
+        pairs = self._searched(search._replace(k=max(self._depth, search.k)))
+        scores = self._predicted(self._frame(pairs), pairs.docs)
+        return best_of(pairs.queries, pairs.docs, scores, len(search.qids), search.k)
 
     def _fitted(self, inputs: Array, labels: Array, queries: Array) -> Linear | Trees | None:
         if self._kind == "linear":
             return fit_linear(inputs, labels, queries)
-        return fit_trees(inputs, labels, queries, thread_count(self._n_jobs))
+        return fit_trees(inputs, labels, queries, thread_count(self.n_jobs))
 
     def _candidates(self, qids: Ids, texts: pd.Series, listed: pd.DataFrame | None, doc: str | None) -> _Candidates:
         if listed is None:
-            return self._searched(qids, texts, self._depth, no_filters(len(qids)))
+            return self._searched(Search(qids, texts, self._depth))
         asked = qids.find(column(listed, qids.labels.name, "candidates", "qid=")) >= 0
         return self._listed(qids, texts, listed[asked], "candidates", doc)
 
-    def _searched(self, qids: Ids, texts: pd.Series, depth: int, filters: Filters) -> _Candidates:
-        hits = self._bm25._best(qids, texts, depth, filters)
-        return _Candidates(qids, texts, row_numbers(hits.indptr), hits.docs.astype(np.int64))
+    def _searched(self, search: Search) -> _Candidates:
+        hits = self._bm25.top_rows(search)
+        return _Candidates(search.qids, search.queries, row_numbers(hits.indptr), hits.docs.astype(np.int64))
 
     def _listed(self, qids: Ids, texts: pd.Series, frame: pd.DataFrame, what: str, doc: str | None) -> _Candidates:
-        ids = self._ids
+        ids = self.ids
         queries = qids.require(column(frame, qids.labels.name, what, "qid="), "Add it there.", "among the queries")
-        docs = ids.require(column(frame, ids.labels.name if doc is None else doc, what, "doc="), "Drop those rows.")
-        return _Candidates(qids, texts, *np.divmod(np.unique((queries << 32) + docs), 1 << 32))
+        docs = ids.require(doc_ids(frame, what, ids, doc), "Drop those rows.")
+        return _Candidates(qids, texts, *split_keys(sorted_distinct(pair_keys(queries, docs))))
 
     def _frame(self, pairs: _Candidates) -> pd.DataFrame:
-        docs = self._ids.take(pairs.docs)
+        docs = self.ids.take(pairs.docs)
         columns = {pairs.qids.labels.name: pairs.qids.take(pairs.queries), docs.name: docs}
         return pd.DataFrame(columns | {"query": pairs.texts.iloc[pairs.queries].reset_index(drop=True)})
 
     def _run(self, pairs: _Candidates, scores: Array) -> pd.DataFrame:
         hits = best_of(pairs.queries, pairs.docs, scores, len(pairs.qids), len(scores))
-        return run_frame(hits, pairs.qids, self._ids, self._n_jobs)
+        return run_frame(hits, pairs.qids, self.ids, self.n_jobs)
 
     def _predicted(self, pairs: pd.DataFrame, docs: Array) -> Array:
         def scored(rows: slice) -> Array:
@@ -211,7 +202,7 @@ class Reranker(Scorer):
                 return self._rule(self._extractor.frame(pairs.iloc[rows], docs[rows], with_extras=False))
             return self._model.predict(self._inputs(pairs.iloc[rows], docs[rows]))
 
-        return np.concatenate(list(map(scored, even_chunks(len(docs), _PAIRS_PER_CHUNK))), dtype=self._bm25._dtype)
+        return np.concatenate(list(map(scored, even_chunks(len(docs), _PAIRS_PER_CHUNK))), dtype=self._bm25.dtype)
 
     def _rule(self, table: pd.DataFrame) -> Array:
         covered = table[f"{self._title}_query_coverage"] * table[f"{self._title}_field_coverage"]
@@ -233,3 +224,8 @@ class Reranker(Scorer):
         shortness = 1 / np.maximum(table["query_length"].to_numpy(), 1)
         values = table.drop(columns=["query_length", "query_idf"]).to_numpy()
         return np.column_stack([self._rule(table), values, values * shortness[:, None]])
+
+
+def _plain(bm25: BM25F) -> dict[str, Any]:
+    """The parameters as they are saved. Of a boost, that is only that there was one."""
+    return {name: True if isinstance(value, pd.Series) else value for name, value in bm25.params.items()}

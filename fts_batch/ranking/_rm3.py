@@ -4,20 +4,11 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from fts_batch._checks import number, whole_number
-from fts_batch._columns import texts_of
-from fts_batch._ids import Ids
-from fts_batch._jit import Array
-from fts_batch._runs import Filters, Hits, best_of, no_filters
-from fts_batch._scorer import Scorer
-from fts_batch._sparse import Rows, csr, row_numbers
-from fts_batch._threads import even_chunks
-from fts_batch.index._contents import summed
-from fts_batch.scoring._bm25f import BM25F, checked_bm25f
-from fts_batch.scoring._matching import ANY_MATCH
-from fts_batch.scoring._pairs import score_pairs
-from fts_batch.scoring._search import most_hits
-from fts_batch.scoring._weights import term_idf
+from fts_batch._arrays import Hits, Rows, best_of, csr, row_numbers, row_sums, rows_of, summed
+from fts_batch._engine import QueryBatch, Vectors, matching_for
+from fts_batch._runtime import Array, even_chunks, number, whole_number
+from fts_batch._tables import Queries, Scorer, Search, query_array, read_queries, weighted_terms
+from fts_batch.scoring import BM25F, IDF, checked_bm25f
 
 _FEEDBACK_DOCS_PER_CHUNK = 1 << 14
 
@@ -25,7 +16,8 @@ _FEEDBACK_DOCS_PER_CHUNK = 1 << 14
 class RM3(Scorer):
     """A scorer that adds to each query the words of its best documents.
 
-    In `search`, the filters apply to the results, and not to the documents that it learns from.
+    In `search`, the filters apply to the results, and not to the documents that it learns from. `min_match` counts
+    the query's own words.
 
     Parameters
     ----------
@@ -40,46 +32,58 @@ class RM3(Scorer):
     """
 
     def __init__(self, bm25: BM25F, *, n_docs: int = 10, n_terms: int = 10, query_weight: float = 0.5) -> None:
-        self._bm25, self.index, self._n_jobs = checked_bm25f(bm25), bm25.index, bm25._n_jobs
+        self._bm25, self.index, self.n_jobs = checked_bm25f(bm25), bm25.index, bm25.n_jobs
         self._n_docs, self._n_terms = whole_number("n_docs", n_docs), whole_number("n_terms", n_terms)
         self._query_weight = number("query_weight", query_weight, high=1)
 
-    def _scores(self, queries: pd.Series, docs: Array, pairs: pd.DataFrame) -> Array:
-        bm25, (codes, analysed) = self._bm25, self._bm25._analyse_rows(queries)
-        return score_pairs(self._expanded(analysed.vectors), bm25._weights, codes, docs, self._n_jobs, bm25._progress)
+    def expand(self, queries: Queries, *, query: str = "query", qid: str = "qid") -> pd.DataFrame:
+        """Each query's new terms, heaviest first: query id, ``term`` and ``weight``.
 
-    def _best(self, qids: Ids, texts: pd.Series, k: int, filters: Filters) -> Hits:
-        vectors = self._bm25._analyse(texts_of(texts), texts.name).vectors
-        return self._bm25._hits(self._expanded(vectors), qids, k, filters)
+        ``bm25.search`` takes this frame as its queries, and then gives what this scorer's `search` gives.
+        """
+        qids, cells = read_queries(queries, query, qid)
+        if qid in ("term", "weight"):
+            raise ValueError(f"An expansion has its own column {qid!r}. Give the query ids another name.")
+        mixed = self._mixed(self._bm25.batch(query_array(cells), query))
+        heaviest = best_of(row_numbers(mixed.indptr), mixed.indices, mixed.data, len(qids), mixed.nnz)
+        terms = self.index.reader.vocabulary.take(heaviest.docs).to_pandas()
+        return pd.DataFrame({qid: qids.take(row_numbers(heaviest.indptr)), "term": terms, "weight": heaviest.scores})
 
-    def _expanded(self, vectors: Rows) -> Rows:
-        """The new query vectors, with their terms in the order that the kernels need."""
-        doc_freq, share = self.index.stats._doc_freq, self._query_weight
-        original = csr(vectors, len(doc_freq))
-        chunks = even_chunks(original.shape[0], max(_FEEDBACK_DOCS_PER_CHUNK // self._n_docs, 1))
-        feedback = [self._feedback(original[rows]) for rows in chunks]
-        mixed = (share * _shares(original) + (1 - share) * sparse.vstack(feedback, "csr")).astype(original.dtype)
+    def score_rows(self, queries: pd.Series, docs: Array, pairs: pd.DataFrame) -> Array:
+        codes, batch = self._bm25.batch_of_rows(queries)
+        return self._bm25.matrix.score(self._expanded(batch), codes, docs)
+
+    def top_rows(self, search: Search) -> Hits:
+        batch = self._bm25.batch(query_array(search.queries), search.queries.name)
+        return self._bm25.top_of(self._expanded(batch), search, matching_for(search.min_match, batch))
+
+    def _expanded(self, batch: QueryBatch) -> Vectors:
+        mixed = self._mixed(batch)
+        terms = weighted_terms(mixed.indptr, self.index.reader.vocabulary.take(mixed.indices), mixed.data)
+        return self._bm25.vectors(self._bm25.batch(terms, "term"))
+
+    def _mixed(self, batch: QueryBatch) -> sparse.csr_array:
+        """Queries x the index's terms: the new weights."""
+        vectors, share = self._bm25.vectors(batch), self._query_weight
+        original = csr(vectors.terms, len(self.index.reader.vocabulary))
+        chunks = even_chunks(len(batch), max(_FEEDBACK_DOCS_PER_CHUNK // self._n_docs, 1))
+        feedback = sparse.vstack([self._feedback(vectors.part(queries)) for queries in chunks], "csr")
+        mixed = (share * _shares(original) + (1 - share) * feedback).astype(original.dtype)
         mixed.eliminate_zeros()
-        order = np.lexsort((mixed.indices, doc_freq[mixed.indices], row_numbers(mixed.indptr)))
-        return Rows(mixed.indptr.astype(np.int64), mixed.indices[order].astype(np.int32), mixed.data[order])
+        return mixed
 
-    def _feedback(self, queries: sparse.csr_array) -> sparse.csr_array:
-        bm25, (n_queries, n_terms) = self._bm25, queries.shape
-        vectors = Rows(queries.indptr.astype(np.int64), queries.indices, queries.data)
-        limits = most_hits(vectors, bm25._postings, self._n_docs)
-        hits = bm25._search(vectors, limits, no_filters(n_queries), ANY_MATCH, ranked=True)
-        counts = summed(self.index.counts(field)[hits.docs] * own for field, own in bm25._parameters.weights.items())
+    def _feedback(self, vectors: Vectors) -> sparse.csr_array:
+        reader, hits = self.index.reader, self._bm25.matrix.top(vectors, self._n_docs)
+        counts = summed(reader.counts[field][hits.docs] * own for field, own in self._bm25.weighting.weights.items())
         doc_weights = csr(Rows(hits.indptr, np.arange(len(hits.docs)), hits.scores), len(hits.docs))
         model = _shares(doc_weights) @ _shares(counts)
-        idf = term_idf(self.index, "lucene")
-        best = best_of(
-            row_numbers(model.indptr), model.indices, model.data * idf[model.indices], n_queries, self._n_terms
-        )
-        return _shares(csr(Rows(best.indptr, best.docs, best.scores / idf[best.docs]), n_terms))
+        idf = IDF["lucene"](reader.stats.terms.doc_freq, reader.stats.n_docs)
+        telling = model.data * idf[model.indices]
+        best = best_of(row_numbers(model.indptr), model.indices, telling, model.shape[0], self._n_terms)
+        return _shares(csr(Rows(best.indptr, best.docs, best.scores / idf[best.docs]), model.shape[1]))
 
 
 def _shares(matrix: sparse.csr_array) -> sparse.csr_array:
     """Each row divided by its sum."""
-    rows: Array = row_numbers(matrix.indptr)
-    totals = np.bincount(rows, matrix.data, matrix.shape[0])
-    return csr(Rows(matrix.indptr, matrix.indices, matrix.data / totals[rows]), matrix.shape[1])
+    rows = rows_of(matrix)
+    return csr(rows._replace(data=rows.data / row_sums(rows)[row_numbers(rows.indptr)]), matrix.shape[1])

@@ -4,8 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fts_batch._checks import import_extra
-from fts_batch._jit import Array
+from fts_batch._runtime import Array, import_extra
 
 _N_TREES = 300
 _SETTINGS = {"learning_rate": 0.03, "num_leaves": 7, "feature_fraction": 0.5}

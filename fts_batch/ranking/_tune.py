@@ -7,13 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fts_batch._checks import whole_number
-from fts_batch._columns import texts_of
-from fts_batch._runs import Hits, Queries, best_of, no_filters, ranks, read_queries, run_frame
-from fts_batch._sparse import row_numbers
-from fts_batch._threads import in_threads
+from fts_batch._arrays import Hits, best_of, ranks, row_numbers
+from fts_batch._runtime import in_threads, whole_number
+from fts_batch._tables import Queries, Search, query_array, read_queries, run_frame
 from fts_batch.ranking._judgments import Judge, assign_folds, judgments_for
-from fts_batch.scoring._bm25f import BM25F, checked_bm25f
+from fts_batch.scoring import BM25F, checked_bm25f
 
 _DEPTH_WITHOUT_CUTOFF = 1000
 # An index with fewer nonzeros cannot keep threads busy, so trials run side by side, each with its own weights.
@@ -61,24 +59,24 @@ def tune(
     The settings are drawn before any is measured, so cross-validation leaks nothing and costs no more searches.
     Quote ``cv_score``: the best trial's own score is flattered by having been picked.
     """
-    ids, (qids, texts) = checked_bm25f(bm25)._ids, read_queries(queries, query, qid)
+    ids, (qids, texts) = checked_bm25f(bm25).ids, read_queries(queries, query, qid)
     judge = Judge(judgments_for(qrels, qids, ids, doc), [measure])
     fold_of = assign_folds(len(qids), judge.queries, folds, random_state)
     settings = _settings(bm25, whole_number("n_trials", n_trials), np.random.default_rng(random_state))
-    vectors = bm25._analyse(texts_of(texts), query).vectors
-    across, within = (bm25._n_jobs, 1) if bm25.index.counts().nnz < _SMALL_INDEX else (1, bm25._n_jobs)
+    vectors = bm25.vectors(bm25.batch(query_array(texts), query))
+    across, within = (bm25.n_jobs, 1) if bm25.index.counts().nnz < _SMALL_INDEX else (1, bm25.n_jobs)
     judging = Lock()  # ir-measures does not promise to be thread-safe.
 
     def search(setting: dict[str, Any]) -> Hits:
-        scorer = bm25._with(bm25.index, n_jobs=within, progress=False, **setting)
-        return scorer._hits(vectors, qids, judge.depth or _DEPTH_WITHOUT_CUTOFF, no_filters(len(qids)))
+        scorer = bm25.changed(bm25.index, n_jobs=within, progress=False, **setting)
+        return scorer.top_of(vectors, Search(qids, texts, judge.depth or _DEPTH_WITHOUT_CUTOFF))
 
     def measured(setting: dict[str, Any]) -> Any:
         hits = search(setting)
         with judging:
             return judge(row_numbers(hits.indptr), hits.docs, ranks(hits.indptr)).iloc[:, 0]
 
-    scores = np.array(in_threads(measured, settings, across, bm25._progress, "Tuning"))
+    scores = np.array(in_threads(measured, settings, across, bm25.progress, "Tuning"))
     best_without = [scores[:, fold_of[judge.queries] != fold].mean(axis=1).argmax() for fold in range(folds)]
     chosen = np.array(best_without)[fold_of]
     parts = []
@@ -87,7 +85,7 @@ def tune(
         owners = row_numbers(hits.indptr)
         parts.append([values[chosen[owners] == trial] for values in (owners, hits.docs, hits.scores)])
     owners, docs, values = map(np.concatenate, zip(*parts, strict=True))
-    scorer = bm25._with(bm25.index, **settings[scores.mean(axis=1).argmax()])
+    scorer = bm25.changed(bm25.index, **settings[scores.mean(axis=1).argmax()])
     return Tuning(
         params=scorer.params,
         cv_score=float(scores[chosen[judge.queries], np.arange(len(judge.queries))].mean()),

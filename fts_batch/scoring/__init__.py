@@ -1,7 +1,21 @@
 """How well does this query match this document?"""
 
-from fts_batch.scoring._bm25f import BM25F
-from fts_batch.scoring._formula import bm25_score
+from fts_batch.scoring._bm25f import BM25F, IDF, Curve, checked_bm25f, saturate
 from fts_batch.scoring._frame import score_frame
+from fts_batch.scoring._lexical import LexicalScorer
+from fts_batch.scoring._likelihood import QueryLikelihood
+from fts_batch.scoring._one_pair import bm25_score
+from fts_batch.scoring._tfidf import TfIdf
 
-__all__ = ["BM25F", "bm25_score", "score_frame"]
+__all__ = [
+    "BM25F",
+    "IDF",
+    "Curve",
+    "LexicalScorer",
+    "QueryLikelihood",
+    "TfIdf",
+    "bm25_score",
+    "checked_bm25f",
+    "saturate",
+    "score_frame",
+]

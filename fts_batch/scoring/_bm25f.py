@@ -1,48 +1,91 @@
-"""The BM25F scorer: frames in, frames out."""
+"""BM25F. For term t, document d and fields f::
 
-import copy
-from collections.abc import Mapping
-from functools import cached_property
-from typing import Any, Literal
+tf~   = sum over f of  weight[f] * tf(t, d, f) / length_norm(d, f)
+score = sum over the query's terms with tf~ > 0 of  idf(t) * saturate(tf~)
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
-from scipy import sparse
+import pyarrow as pa
 
-from fts_batch._checks import float_type, require_memory, whole_number
-from fts_batch._columns import Texts, column, distinct_rows, distinct_texts, texts_of
-from fts_batch._ids import Ids
-from fts_batch._jit import Array
-from fts_batch._runs import (
-    Filters,
-    Hits,
-    Queries,
-    Selection,
-    best_of,
-    included_pairs,
-    no_filters,
-    pair_docs,
-    query_texts,
-    read_filters,
-    read_queries,
-    require_room_for_run,
-    run_frame,
-)
-from fts_batch._scorer import Scorer
-from fts_batch._sparse import Rows, csr
-from fts_batch._threads import thread_count
-from fts_batch.index._index import Index, checked_index
-from fts_batch.scoring._explain import explain
-from fts_batch.scoring._formula import DEFAULT_B, Parameters, checked_parameters
-from fts_batch.scoring._matching import ANY_MATCH, Matching, match_pairs, read_min_match
-from fts_batch.scoring._pairs import score_pairs
-from fts_batch.scoring._postings import Postings, invert
-from fts_batch.scoring._queries import AnalysedQueries
-from fts_batch.scoring._search import most_hits, search
-from fts_batch.scoring._weights import weigh
+from fts_batch._arrays import Rows
+from fts_batch._runtime import Array, kernel, number, one_of, step, type_name
+from fts_batch.index import CorpusStats, Index, checked_index
+from fts_batch.scoring._lexical import LexicalScorer
+from fts_batch.scoring._weighting import Weighting, by_field
+
+DEFAULT_B = 0.75
+
+# The variants are those compared by Kamphuis et al., "Which BM25 Do You Mean?", ECIR 2020.
+IDF: dict[str, Callable[[Any, int], Any]] = {
+    "lucene": lambda df, n: np.log1p((n - df + 0.5) / (df + 0.5)),
+    "robertson": lambda df, n: np.maximum(0, np.log((n - df + 0.5) / (df + 0.5))),
+    "atire": lambda df, n: np.log(max(n, 1) / np.maximum(df, 1)),
+    "bm25l": lambda df, n: np.log((n + 1) / (df + 0.5)),
+    "bm25+": lambda df, n: np.log((n + 1) / np.maximum(df, 1)),
+}
+
+_DEFAULT_DELTA = {"bm25l": 0.5, "bm25+": 1.0}
 
 
-class BM25F(Scorer):
+class Curve(NamedTuple):
+    """The shape of the saturation. BM25L's delta is a `shift` before it, and BM25+'s a `bonus` after it."""
+
+    k1: float
+    shift: float = 0.0
+    bonus: float = 0.0
+
+
+def length_norm(length: Any, average: float, b: float) -> Any:
+    """What a field's counts are divided by. A field whose average length is 0 is not normalised."""
+    return 1 - b + b * length / average if average > 0 else np.ones_like(length, np.float64)
+
+
+@step
+def saturate(tf: Any, curve: Curve) -> Any:
+    """The term's part of the score, for tf~ above 0."""
+    tf = tf + curve.shift
+    return tf * (curve.k1 + 1) / (tf + curve.k1) + curve.bonus
+
+
+@dataclass(frozen=True)
+class BM25FWeighting(Weighting):
+    b: dict[str, float]
+    k1: float
+    variant: str
+    delta: float | None
+    piece_weight: float
+
+    @property
+    def piece_count(self) -> float:
+        return self.piece_weight
+
+    @property
+    def curve(self) -> Curve:
+        delta = self.delta or 0.0
+        return Curve(self.k1, shift=delta) if self.variant == "bm25l" else Curve(self.k1, bonus=delta)
+
+    def field_norm(self, field: str, lengths: Array, stats: CorpusStats) -> Array:
+        return length_norm(lengths, stats.avg_length[field], self.b[field])
+
+    def rarity(self, terms: pa.LargeStringArray, stats: CorpusStats) -> Array:
+        return IDF[self.variant](stats.terms.of(terms, stats.terms.doc_freq), stats.n_docs)
+
+    def document_weights(self, tf: Rows, rarity: Array, out: Array) -> None:
+        _weigh(tf, rarity, self.curve, out)
+
+
+@kernel
+def _weigh(tf: Rows, idf: Array, curve: Curve, out: Array) -> None:
+    for entry in range(len(out)):
+        value = idf[np.uint64(tf.indices[entry])] * saturate(tf.data[entry], curve)
+        out[entry] = value if tf.data[entry] > 0 else 0
+
+
+class BM25F(LexicalScorer):
     """Scores queries against an index's documents. With one field, this is plain BM25.
 
     Parameters
@@ -59,6 +102,8 @@ class BM25F(Scorer):
         For ``"bm25l"`` (default 0.5) and ``"bm25+"`` (default 1).
     piece_weight : float
         What a piece of a compound counts for beside a whole word, up to 1, in documents and in queries.
+    boost : Series, optional
+        A factor, 0 or more, for every document's score, by id. It applies before the top k is cut.
     dtype : {"float32", "float64"}
         The type of the scores.
     n_jobs : int, optional
@@ -75,7 +120,7 @@ class BM25F(Scorer):
     1    0      1  0.470004     2
     """
 
-    index: Index
+    weighting: BM25FWeighting
 
     def __init__(
         self,
@@ -87,156 +132,28 @@ class BM25F(Scorer):
         variant: str = "lucene",
         delta: float | None = None,
         piece_weight: float = 1.0,
+        boost: Any = None,
         dtype: Any = "float32",
         n_jobs: int | None = None,
         progress: bool | None = None,
     ) -> None:
-        self.index = checked_index(index)
-        self._parameters = checked_parameters(index.fields, weights, b, k1, variant, delta, piece_weight)
-        thread_count(n_jobs)
-        self._dtype, self._n_jobs, self._progress = float_type(dtype), n_jobs, progress
-
-    @property
-    def params(self) -> dict[str, Any]:
-        """The formula's parameters, such that ``BM25F(index, **params)`` scores alike."""
-        return copy.deepcopy(self._parameters._asdict())
-
-    def search(
-        self,
-        queries: Queries,
-        k: int = 10,
-        *,
-        query: str = "query",
-        qid: str = "qid",
-        doc: str | None = None,
-        min_match: int | Literal["all"] = 1,
-        include: Selection = None,
-        exclude: Selection = None,
-    ) -> pd.DataFrame:
-        """Find each query's best `k` documents, exactly, among those that score above 0.
-
-        Parameters
-        ----------
-        queries : DataFrame, Series, list or str
-            A Series's index, or a list's positions, give the query ids.
-        query, qid, doc : str
-            The columns of query text, query ids and, in `include` and `exclude`, document ids.
-        min_match : int or "all"
-            How many distinct query words a document must hold. At 1, any term will do, even one piece.
-        include, exclude : collection of ids, or DataFrame of query ids and document ids
-            The only documents to return, or those never to return: for all queries, or for each.
-
-        Returns
-        -------
-        DataFrame
-            Query id, document id, ``score`` and ``rank``. Equal scores come in index order.
-        """
-        qids, texts = read_queries(queries, query, qid)
-        hits = self._best(
-            qids, texts, whole_number("k", k), read_filters(include, exclude, qids, self._ids, doc), min_match
+        fields, variant = checked_index(index).fields, one_of("variant", variant, IDF)
+        if delta is not None and variant not in _DEFAULT_DELTA:
+            raise ValueError(f"delta applies only to the variants 'bm25l' and 'bm25+', not {variant!r}. Leave it out.")
+        if not hasattr(b, "items"):
+            b = dict.fromkeys(fields, number("b", b, high=1))
+        weighting = BM25FWeighting(
+            weights=by_field("weights", weights, fields, 1.0),
+            b=by_field("b", b, fields, DEFAULT_B, high=1),
+            k1=number("k1", k1),
+            variant=variant,
+            delta=_DEFAULT_DELTA.get(variant) if delta is None else number("delta", delta),
+            piece_weight=number("piece_weight", piece_weight, 0.001, 1),
         )
-        return run_frame(hits, qids, self._ids, self._n_jobs)
-
-    def score_texts(self, frame: pd.DataFrame, *, query: str = "query") -> pd.Series:
-        """Score each row's query against the text in that row's field columns, by the index's statistics."""
-        queries, fields = column(frame, query, "frame", "query="), self.index.fields
-        docs, firsts = distinct_rows([column(frame, field, "frame", "fields") for field in fields], self._n_jobs)
-        texts = Index.build(
-            frame[fields].iloc[firsts].reset_index(drop=True),
-            fields,
-            analyzer=self.index.analyzer,
-            n_jobs=self._n_jobs,
-            progress=self._progress,
-        )
-        scores = self._with(texts._scored_as(self.index.stats))._scores(queries, docs, frame)
-        return pd.Series(scores, frame.index, name="score", copy=False)
-
-    def score_matrix(self, queries: Queries, *, query: str = "query") -> sparse.csr_array:
-        """Every score above 0, as a matrix of shape (n_queries, n_docs)."""
-        vectors = self._analyse(texts_of(query_texts(queries, query)), query).vectors
-        limits = most_hits(vectors, self._postings, len(self.index))
-        n_scores = int(limits.sum())
-        require_memory(n_scores * 20, f"A matrix of up to {n_scores:,} scores", "Pass the queries in chunks.")
-        hits = self._search(vectors, limits, no_filters(len(limits)), ANY_MATCH, ranked=False)
-        return csr(Rows(*hits), len(self.index))
-
-    def explain(self, pairs: pd.DataFrame, *, query: str = "query", doc: str | None = None) -> pd.DataFrame:
-        """Show where each pair's score comes from.
-
-        Returns
-        -------
-        DataFrame
-            A row for each matching term and field, labelled as its pair is: query, document id, ``term``,
-            ``field``, ``tf``, ``norm_tf`` (after length normalisation, before the weight), ``weight``,
-            ``idf`` and ``contribution``. A pair's contributions sum to its score.
-        """
-        docs = pair_docs(pairs, self._ids, doc, "raise", self._n_jobs)
-        codes, analysed = self._analyse_rows(column(pairs, query, "pairs", "query="))
-        table = explain(self.index, self._parameters, analysed.vectors, codes, docs)
-        named = pairs[[query, self._ids.labels.name if doc is None else doc]].iloc[table.index]
-        if clash := set(named.columns) & set(table.columns):
-            raise ValueError(f"An explanation has its own column {clash.pop()!r}. Rename that column of pairs.")
-        return pd.concat([named, table.set_axis(named.index)], axis=1)
-
-    def __repr__(self) -> str:
-        return f"BM25F({self.index!r}, {', '.join(f'{name}={value!r}' for name, value in self.params.items())})"
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        if name in Parameters._fields or (name == "index" and hasattr(self, name)):
-            raise AttributeError(f"A scorer cannot be changed. Make another: BM25F(..., {name}=...).")
-        super().__setattr__(name, value)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in ("_weights", "_postings")}
-
-    @cached_property
-    def _weights(self) -> Rows:
-        return weigh(self.index, self._parameters, self._dtype, self._n_jobs)
-
-    @cached_property
-    def _postings(self) -> Postings:
-        return invert(self._weights, len(self.index._contents.terms.vocabulary), self._n_jobs)
-
-    def _with(self, index: Index, **changes: Any) -> "BM25F":
-        """This scorer on another index, or with other parameters."""
-        options: dict[str, Any] = {"dtype": self._dtype, "n_jobs": self._n_jobs, "progress": self._progress}
-        return BM25F(index, **self.params | options | changes)
-
-    def _analyse(self, texts: Texts, name: Any) -> AnalysedQueries:
-        return AnalysedQueries(texts, name, self.index, self._parameters.piece_weight, self._dtype, self._n_jobs)
-
-    def _analyse_rows(self, queries: pd.Series) -> tuple[Array, AnalysedQueries]:
-        """Analyse each distinct query once, and give each row's place among them."""
-        codes, texts = distinct_texts(queries, self._n_jobs)
-        return codes, self._analyse(texts, queries.name)
-
-    def _scores(self, queries: pd.Series, docs: Array, pairs: pd.DataFrame) -> Array:
-        codes, analysed = self._analyse_rows(queries)
-        return score_pairs(analysed.vectors, self._weights, codes, docs, self._n_jobs, self._progress)
-
-    def _best(self, qids: Ids, texts: pd.Series, k: int, filters: Filters, min_match: Any = 1) -> Hits:
-        analysed = self._analyse(texts_of(texts), texts.name)
-        return self._hits(analysed.vectors, qids, k, filters, read_min_match(min_match, analysed))
-
-    def _hits(self, vectors: Rows, qids: Ids, k: int, filters: Filters, matching: Matching = ANY_MATCH) -> Hits:
-        if filters.included is None:
-            limits = most_hits(vectors, self._postings, k)
-            require_room_for_run(int(limits.sum()), qids, self._ids)
-            return self._search(vectors, limits, filters, matching, ranked=True)
-        # Listed candidates are scored as pairs, so that time follows their number and not the corpus's.
-        queries, docs = included_pairs(filters, len(self.index))
-        scores = score_pairs(vectors, self._weights, queries, docs, self._n_jobs, self._progress)
-        kept = np.empty(len(docs), bool)
-        match_pairs(matching, self._weights, queries, docs, kept)
-        kept &= scores > 0
-        return best_of(queries[kept], docs[kept], scores[kept], len(qids), k)
-
-    def _search(self, vectors: Rows, limits: Array, filters: Filters, matching: Matching, ranked: bool) -> Hits:
-        options: dict[str, Any] = {"ranked": ranked, "n_jobs": self._n_jobs, "progress": self._progress}
-        return search(vectors, self._weights, self._postings, limits, filters, matching, **options)
+        super().__init__(index, weighting, dtype, n_jobs, progress, boost)
 
 
 def checked_bm25f(bm25: Any) -> BM25F:
     if not isinstance(bm25, BM25F):
-        raise TypeError(f"bm25 must be an fts_batch.BM25F, as from BM25F(index); got {type(bm25)}.")
+        raise TypeError(f"bm25 must be an fts_batch.BM25F, as from BM25F(index); got {type_name(bm25)}.")
     return bm25

@@ -2,41 +2,63 @@
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
-from fts_batch._checks import require_memory
-from fts_batch._jit import Array
-from fts_batch._sparse import Rows, entries_of
-from fts_batch.index import Index
-from fts_batch.scoring._formula import Parameters, length_norm, saturate
-from fts_batch.scoring._weights import term_idf
+from fts_batch._arrays import csr, entries_of, row_numbers, rows_of, summed
+from fts_batch._engine import Vectors
+from fts_batch._runtime import Array, require_memory
+from fts_batch.index import IndexReader
+from fts_batch.scoring._weighting import Weighting
 
 
-def explain(index: Index, parameters: Parameters, vectors: Rows, queries: Array, docs: Array) -> pd.DataFrame:
-    """A row for each field that holds a term of a pair's query, indexed by the pair's position."""
-    fields, averages = index.fields, index.stats.avg_length
-    n_rows = int(np.diff(vectors.indptr)[queries].sum()) * len(fields)
+def explain(
+    reader: IndexReader, weighting: Weighting, rarity: Array, vectors: Vectors, queries: Array, docs: Array
+) -> pd.DataFrame:
+    """A row for each field that holds a term of a pair's query, indexed by the pair's position.
+
+    Only the pairs' own documents are weighed, so the cost does not follow the corpus.
+    """
+    fields, weights = list(weighting.weights), np.array(list(weighting.weights.values()))
+    n_rows = int(np.diff(vectors.terms.indptr)[queries].sum()) * len(fields)
     require_memory(n_rows * 250, f"Explaining {len(docs):,} pairs", "Explain them in chunks.")
-    pairs, entries = entries_of(vectors.indptr, queries)
-    docs, terms = docs[pairs], vectors.indices[entries]
-    tf, norms = np.zeros((2, len(pairs), len(fields)))
-    for number, field in enumerate(fields if len(pairs) else ()):
-        tf[:, number] = index._discounted(field, parameters.piece_weight)[docs, terms]
-        norms[:, number] = length_norm(index.lengths(field)[docs], averages[field], parameters.b[field])
-    weights = np.array([parameters.weights[field] for field in fields])
-    norm_tf = np.divide(tf, norms, out=np.zeros_like(tf), where=tf > 0)
-    total = norm_tf @ weights
+    distinct, docs = np.unique(docs, return_inverse=True)
+    lengths = {field: reader.lengths[field][distinct] for field in fields}
+    counts = [reader.discounted(field, weighting.piece_count, distinct) for field in fields]
+    normed = [
+        _divided(own, weighting.field_norm(field, lengths[field], reader.stats))
+        for field, own in zip(fields, counts, strict=True)
+    ]
+    total = summed(own * weight for own, weight in zip(normed, weights, strict=True))
+    total.eliminate_zeros()
+    weighed = total.copy()
+    weighting.document_weights(rows_of(total), rarity, weighed.data)
 
+    pairs, entries = entries_of(vectors.terms.indptr, queries)
+    cells = docs[pairs], vectors.terms.indices[entries]
+    tf, norm_tf = (np.column_stack([_at(own, *cells) for own in matrices]) for matrices in (counts, normed))
     rows, columns = np.nonzero(norm_tf * weights)
-    idf = term_idf(index, parameters.variant)[terms[rows]]
-    term_score = vectors.data[entries[rows]] * idf * saturate(total[rows], parameters.curve)
-    table = {
-        "term": index.terms.take(terms[rows]),
-        "field": pd.Index(fields).take(columns),
-        "tf": tf[rows, columns].astype(index.counts(fields[0]).dtype if parameters.piece_weight == 1 else float),
-        "norm_tf": norm_tf[rows, columns],
-        "weight": weights[columns],
-        "idf": idf,
-        # Saturation comes after the fields are summed, so each field gets its share of the term's score.
-        "contribution": term_score * norm_tf[rows, columns] * weights[columns] / total[rows],
-    }
-    return pd.DataFrame(table).set_axis(pairs[rows])
+    term_score = (vectors.terms.data[entries] * _at(weighed, *cells))[rows]
+    table = pd.DataFrame(
+        {
+            "term": reader.vocabulary.take(cells[1][rows]).to_pandas(),
+            "field": pd.Index(fields).take(columns),
+            "tf": tf[rows, columns],
+            "norm_tf": norm_tf[rows, columns],
+            "weight": weights[columns],
+            "idf": rarity[cells[1][rows]],
+            # A term is weighed after the fields are summed, so each field gets its share of the term's score.
+            "contribution": term_score * norm_tf[rows, columns] * weights[columns] / _at(total, *cells)[rows],
+        }
+    ).set_axis(pairs[rows])
+    if (doc_terms := weighting.document_terms(lengths)) is None:
+        return table
+    own = pd.DataFrame({"tf": 0, "contribution": vectors.scales[queries] * doc_terms[docs]})
+    return pd.concat([table, own[own.contribution != 0]]).sort_index(kind="stable")
+
+
+def _divided(counts: sparse.csr_array, norms: Array) -> sparse.csr_array:
+    return csr(rows_of(counts)._replace(data=counts.data / norms[row_numbers(counts.indptr)]), counts.shape[1])
+
+
+def _at(matrix: sparse.csr_array, rows: Array, columns: Array) -> Array:
+    return matrix[rows, columns] if len(rows) else matrix.data[:0]

@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fts_batch._columns import column, distinct_rows, first_rows, row_label
-from fts_batch.index import Index
-from fts_batch.index._build import field_names
+from fts_batch._tables import column, distinct_rows, first_rows, row_label
+from fts_batch.index import Index, field_names
 from fts_batch.scoring._bm25f import BM25F
 from fts_batch.text import Analyzer
 
@@ -56,7 +55,9 @@ def score_frame(
         docs, firsts = _by_id(column(frame, id_column, "frame", "id_column"), docs)
     corpus = frame[names].iloc[firsts].reset_index(drop=True)
     index = Index.build(corpus, names, analyzer=analyzer, n_jobs=n_jobs, progress=bm25f_options.get("progress"))
-    return pd.Series(BM25F(index, **bm25f_options)._scores(queries, docs, frame), frame.index, name="score", copy=False)
+    return pd.Series(
+        BM25F(index, **bm25f_options).score_rows(queries, docs, frame), frame.index, name="score", copy=False
+    )
 
 
 def _by_id(ids: pd.Series, texts: Any) -> tuple[Any, Any]:

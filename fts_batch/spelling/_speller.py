@@ -9,19 +9,12 @@ import pyarrow.compute as pc
 from rapidfuzz.distance import OSA
 from rapidfuzz.process import cpdist
 
-from fts_batch._checks import whole_number
-from fts_batch._columns import distinct_texts, texts_of
-from fts_batch._jit import Array
-from fts_batch._runs import Hits, Queries, best_of, join_hits, query_texts
-from fts_batch._spans import Spans, replace_spans
-from fts_batch._sparse import row_numbers
-from fts_batch._strings import intern
-from fts_batch._threads import even_chunks, in_threads, thread_count
-from fts_batch.index._index import Index, checked_index
+from fts_batch._arrays import Hits, Spans, best_of, intern, join_hits, replace_spans, row_numbers
+from fts_batch._runtime import Array, even_chunks, in_threads, thread_count, whole_number
+from fts_batch._tables import Queries, distinct_texts, query_texts, texts_of
+from fts_batch.index import Index, corpus_of
 from fts_batch.spelling._trigrams import Trigrams
-from fts_batch.text._compounds import PIECE, WHOLE, split_compounds
-from fts_batch.text._lexicon import analyse_words, folded
-from fts_batch.text._words import find_words
+from fts_batch.text import PIECE, WHOLE, analyse_words, find_words, folded, split_compounds
 
 # A word of at least this many characters may be one, two and three edits from its correction.
 _LENGTH_FOR_EDITS = (3, 5, 8)
@@ -50,11 +43,8 @@ class Speller:
     """
 
     def __init__(self, index: Index, *, min_df: int = 3, n_jobs: int | None = None) -> None:
-        self._index, self._n_jobs = (
-            index if hasattr(index, "_real_words") else checked_index(index),
-            thread_count(n_jobs),
-        )
-        words, doc_freq = index._real_words(n_jobs)
+        self._corpus, self._n_jobs = corpus_of(index), thread_count(n_jobs)
+        words, doc_freq = self._corpus.real_words(n_jobs)
         kept = np.flatnonzero(doc_freq >= whole_number("min_df", min_df))
         kept = kept[np.argsort(-doc_freq[kept], kind="stable")]
         self._words, self._doc_freq = words.take(kept).to_numpy(zero_copy_only=False), doc_freq[kept]
@@ -73,7 +63,7 @@ class Speller:
         span_codes, typed = intern(spans)
         hits = self._nearest(typed, np.flatnonzero(~self._is_known(typed) & ~_flags(typed, r"\p{N}")), 1)
         fixes = pa.array(self._words[hits.docs], typed.type)
-        if not self._index.analyzer.pretokenized:
+        if not self._corpus.analyzer.pretokenized:
             fixes = _in_the_case_of(typed.take(row_numbers(hits.indptr)), fixes)
         changed = np.diff(hits.indptr)[span_codes] > 0
         spans = Spans(spans.data, spans.starts[changed], spans.ends[changed])
@@ -91,7 +81,7 @@ class Speller:
 
     def _unknown_spans(self, texts: pa.LargeStringArray) -> Spans:
         """The words that the index lacks or, where they have any, their pieces."""
-        analyzer = self._index.analyzer
+        analyzer = self._corpus.analyzer
         words, _ = find_words(texts, analyzer)
         codes, distinct = intern(words)
         unknown = ~self._is_known(distinct)[codes]
@@ -104,14 +94,14 @@ class Speller:
 
     def _is_known(self, words: pa.LargeStringArray) -> Array:
         """Whether each word is indexed whole, or is a stop word."""
-        lexicon, vocabulary = analyse_words(words, self._index.analyzer)
+        lexicon, vocabulary = analyse_words(words, self._corpus.analyzer)
         lexicon = lexicon.where(lexicon.roles == WHOLE)
-        lacking = lexicon.where(self._index.stats._table.find(vocabulary)[lexicon.terms] < 0)
+        lacking = lexicon.where(self._corpus.stats.terms.table.find(vocabulary)[lexicon.terms] < 0)
         return np.diff(lacking.indptr) == 0
 
     def _nearest(self, words: pa.LargeStringArray, chosen: Array, n: int) -> Hits:
         """For the `chosen` of the words, their `n` nearest. The scores are minus the distances."""
-        analyzer, plain = self._index.analyzer, words
+        analyzer, plain = self._corpus.analyzer, words
         if not analyzer.pretokenized:
             plain = folded(words, analyzer.fold_accents)
         limits = np.zeros(len(words), np.int64) - 1

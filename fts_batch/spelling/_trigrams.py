@@ -5,9 +5,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from fts_batch._jit import Array, kernel, step
-from fts_batch._spans import offsets_of
-from fts_batch._sparse import lower_bound, row_numbers
+from fts_batch._arrays import lower_bound, offsets_of, row_numbers
+from fts_batch._runtime import Array, kernel, step
 
 # Swapping two letters spoils four trigrams, and any other edit three or fewer.
 _SPOILED_BY_AN_EDIT = 4

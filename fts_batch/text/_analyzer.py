@@ -1,8 +1,7 @@
 """The analyzer: the settings that decide which terms a text holds."""
 
-import unicodedata
 import warnings
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any
@@ -10,16 +9,16 @@ from typing import Any
 import pandas as pd
 import Stemmer
 
-from fts_batch._checks import one_of
-from fts_batch._columns import texts_of
-from fts_batch._spans import gather
+from fts_batch._arrays import gather
+from fts_batch._tables import texts_of
 from fts_batch.text._lexicon import analyse_words
-from fts_batch.text._stopwords import ENGLISH, stop_list
+from fts_batch.text._options import Options
+from fts_batch.text._stopwords import ENGLISH
 from fts_batch.text._words import find_words
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Analyzer:
+class Analyzer(Options):
     """Turns text into terms. Documents and queries go through the same analyzer.
 
     Parameters
@@ -42,29 +41,6 @@ class Analyzer:
     >>> Analyzer().tokenize("getXMLData at the Café")
     ['getxmldata', 'get', 'xml', 'data', 'at', 'the', 'cafe']
     """
-
-    split_compounds: bool = True
-    connectors: str = ""
-    stopwords: str | Collection[str] | None = None
-    stemmer: str | None = None
-    fold_accents: bool = True
-    pretokenized: bool = False
-
-    def __post_init__(self) -> None:
-        for name in ("split_compounds", "fold_accents", "pretokenized"):
-            if getattr(self, name) not in (True, False):
-                raise TypeError(f"{name} must be True or False; got {getattr(self, name)!r}.")
-            object.__setattr__(self, name, bool(getattr(self, name)))
-        if not isinstance(self.connectors, str) or any(
-            unicodedata.category(connector)[0] not in "PS" for connector in self.connectors
-        ):
-            raise ValueError(f'connectors must be a string of punctuation, such as ":-."; got {self.connectors!r}.')
-        if self.stemmer is not None:
-            one_of("stemmer", self.stemmer, Stemmer.algorithms())
-        object.__setattr__(self, "stopwords", stop_list(self.stopwords) or None)
-        if self.pretokenized:
-            object.__setattr__(self, "stopwords", None)
-            object.__setattr__(self, "stemmer", None)
 
     def tokenize(self, text: str | Sequence[str] | None) -> list[str]:
         """The terms of one text, or of a list of texts, in order."""

@@ -6,7 +6,7 @@ import unicodedata
 
 import numpy as np
 
-from fts_batch._jit import Array, step
+from fts_batch._runtime import Array, step
 
 # The order matters: kernels test ranges. From LOWER on, a character can start a word.
 SEPARATOR, IDEOGRAPH, UNDERSCORE, CONNECTOR, MARK, LOWER, UPPER, DIGIT, CASELESS = range(9)

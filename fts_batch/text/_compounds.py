@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fts_batch._jit import Array, kernel, step
-from fts_batch._spans import Spans
+from fts_batch._arrays import Spans
+from fts_batch._runtime import Array, kernel, step
 from fts_batch.text._characters import CONNECTOR, DIGIT, LOWER, UNDERSCORE, UPPER, read_letter, word_kinds
 
 # A token is the whole word, one of the smallest pieces that together make it up, or a part between the two.

@@ -8,14 +8,10 @@ import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
-from fts_batch._columns import Texts
-from fts_batch._jit import Array, kernel
-from fts_batch._spans import buffers, offsets_of
-from fts_batch._sparse import Rows, csr, rows_of
-from fts_batch._strings import intern, renumber, unify
-from fts_batch._threads import fenceposts, in_threads, weighted_chunks
+from fts_batch._arrays import Rows, buffers, csr, intern, offsets_of, renumber, rows_of, unify
+from fts_batch._runtime import Array, fenceposts, in_threads, kernel, weighted_chunks
+from fts_batch._tables import Texts
 from fts_batch.text._analyzer import Analyzer
-from fts_batch.text._compounds import WHOLE
 from fts_batch.text._lexicon import Lexicon
 from fts_batch.text._words import find_words
 
@@ -99,13 +95,10 @@ def count_terms(
 
 
 def discount_pieces(
-    counts: sparse.csr_array, bags: sparse.csr_array, lexicon: Lexicon, piece_weight: float, n_jobs: int | None
+    counts: sparse.csr_array, bags: sparse.csr_array, pieces: Lexicon, piece_weight: float, n_jobs: int | None
 ) -> sparse.csr_array:
-    """What `count_terms` gave, with the pieces of compounds counting `piece_weight` each. The pattern stays."""
-    if piece_weight == 1:
-        return counts
-    pieces, _ = count_terms([rows_of(bags)], lexicon.where(lexicon.roles != WHOLE), counts.shape[1], n_jobs)
-    return counts - (1 - piece_weight) * pieces
+    """What `count_terms` gave, with the `pieces` of compounds counting `piece_weight` each. The pattern stays."""
+    return counts - (1 - piece_weight) * count_terms([rows_of(bags)], pieces, counts.shape[1], n_jobs)[0]
 
 
 def _close_gaps(entries: Array, starts: Array, new_starts: Array) -> None:

@@ -1,20 +1,17 @@
 """From distinct words to their terms. The analyzer's rules run here, once for each word."""
 
 import unicodedata
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import Stemmer
 
-from fts_batch._jit import Array
-from fts_batch._spans import gather, offsets_of, spans_of
-from fts_batch._strings import intern
+from fts_batch._arrays import gather, intern, offsets_of, spans_of
+from fts_batch._runtime import Array
 from fts_batch.text._compounds import WHOLE, split_compounds
-
-if TYPE_CHECKING:
-    from fts_batch.text._analyzer import Analyzer
+from fts_batch.text._options import Options
 
 # Unicode gives these letters no decomposition, but users type them without the stroke.
 _STROKED = str.maketrans("øłđħŧ\N{LATIN SMALL LETTER DOTLESS I}", "oldhti")
@@ -28,8 +25,13 @@ class Lexicon(NamedTuple):
     roles: Array
 
     @property
+    def pieces(self) -> "Lexicon":
+        """Without the whole words."""
+        return self.where(self.roles != WHOLE)
+
+    @property
     def has_pieces(self) -> Array:
-        return np.diff(self.where(self.roles != WHOLE).indptr) > 0
+        return np.diff(self.pieces.indptr) > 0
 
     def where(self, kept: Array) -> "Lexicon":
         """Only the tokens in the mask `kept`."""
@@ -44,7 +46,7 @@ def plain_lexicon(n_words: int) -> Lexicon:
     return Lexicon(np.arange(n_words + 1), np.arange(n_words, dtype=np.int32), np.full(n_words, WHOLE, np.uint8))
 
 
-def analyse_words(words: pa.LargeStringArray, analyzer: "Analyzer") -> tuple[Lexicon, pa.LargeStringArray]:
+def analyse_words(words: pa.LargeStringArray, analyzer: Options) -> tuple[Lexicon, pa.LargeStringArray]:
     """The words' lexicon, and the sorted vocabulary that its terms are numbered in."""
     lexicon, terms = plain_lexicon(len(words)), words
     if not analyzer.pretokenized:

@@ -1,13 +1,11 @@
 """Finding the words of a text, as written."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 import pyarrow as pa
 
-from fts_batch._columns import Texts
-from fts_batch._jit import Array, kernel, step
-from fts_batch._spans import Spans, buffers, offsets_of
+from fts_batch._arrays import Spans, buffers, offsets_of
+from fts_batch._runtime import Array, kernel, step
+from fts_batch._tables import Texts
 from fts_batch.text._characters import (
     IDEOGRAPH,
     LOWER,
@@ -18,14 +16,12 @@ from fts_batch.text._characters import (
     token_kinds,
     word_kinds,
 )
-
-if TYPE_CHECKING:
-    from fts_batch.text._analyzer import Analyzer
+from fts_batch.text._options import Options
 
 _LONGEST_WORD = 255
 
 
-def find_words(texts: Texts, analyzer: "Analyzer") -> tuple[Spans, Array]:
+def find_words(texts: Texts, analyzer: Options) -> tuple[Spans, Array]:
     """Every word of `texts` in order, and the offsets of each row's words among them."""
     if is_list := isinstance(texts, pa.LargeListArray):
         rows = texts.offsets.to_numpy()

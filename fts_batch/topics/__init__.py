@@ -1,6 +1,31 @@
 """What is the corpus about?"""
 
+from fts_batch.topics._documents import Documents, require_room
+from fts_batch.topics._em import PLAIN_ITERATIONS
+from fts_batch.topics._fitting import Trial, fit_topics
 from fts_batch.topics._plsa import PLSA
 from fts_batch.topics._scorer import TopicScorer
+from fts_batch.topics._settings import FitSettings, fit_settings
+from fts_batch.topics._starts import WarmStart
+from fts_batch.topics._state import TopicState
+from fts_batch.topics._tokens import HELD_OUT_SHARE, hold_out, predictable, term_totals
+from fts_batch.topics._vocabulary import Vocabulary
 
-__all__ = ["PLSA", "TopicScorer"]
+__all__ = [
+    "HELD_OUT_SHARE",
+    "PLAIN_ITERATIONS",
+    "PLSA",
+    "Documents",
+    "FitSettings",
+    "TopicScorer",
+    "TopicState",
+    "Trial",
+    "Vocabulary",
+    "WarmStart",
+    "fit_settings",
+    "fit_topics",
+    "hold_out",
+    "predictable",
+    "require_room",
+    "term_totals",
+]

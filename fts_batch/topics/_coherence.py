@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import sparse
 
-from fts_batch._jit import Array
+from fts_batch._runtime import Array
 
 
 def mean_npmi(counts: sparse.csr_array, top_terms: Array) -> Array:

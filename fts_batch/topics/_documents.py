@@ -12,11 +12,21 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from fts_batch._jit import Array
-from fts_batch._spans import offsets_of
-from fts_batch._sparse import Rows
-from fts_batch._threads import even_chunks, fenceposts, in_threads, thread_count, thread_pool, weighted_chunks
-from fts_batch._vectors import lanes_for, padded, padded_zeros
+from fts_batch._arrays import Rows, offsets_of
+from fts_batch._runtime import (
+    GROUP,
+    Array,
+    even_chunks,
+    fenceposts,
+    in_threads,
+    lanes_for,
+    padded,
+    padded_zeros,
+    require_memory,
+    thread_count,
+    thread_pool,
+    weighted_chunks,
+)
 from fts_batch.topics import _kernels
 from fts_batch.topics._em import tempered
 from fts_batch.topics._kernels import FLOOR
@@ -43,14 +53,17 @@ class _Wave(NamedTuple):
 
 
 class Documents:
-    """Counts of shape (n_docs, n_terms), with a mixture of topics for each document. It starts uniform."""
+    """Counts of shape (n_docs, n_terms), with a mixture of topics for each document. It is uniform unless given."""
 
-    def __init__(self, counts: sparse.csr_array, n_topics: int, dtype: Any, n_jobs: int | None) -> None:
+    def __init__(
+        self, counts: sparse.csr_array, n_topics: int, dtype: Any, n_jobs: int | None, doc_topic: Array | None = None
+    ) -> None:
         self._counts, self._n_topics, self._dtype, self._n_jobs = counts, n_topics, dtype, n_jobs
         self._floors = padded(np.full((1, n_topics), FLOOR), dtype)
         self._lanes = lanes_for(self._floors)
-        self.doc_topic = padded_zeros(counts.shape[0], n_topics, dtype)
-        self.start_from(None)
+        self.doc_topic = padded_zeros(counts.shape[0], n_topics, dtype) if doc_topic is None else doc_topic
+        if doc_topic is None:
+            self.start_from(None)
 
     @property
     def mixtures(self) -> Array:
@@ -95,9 +108,7 @@ class Documents:
 
     def with_counts(self, counts: sparse.csr_array) -> "Documents":
         """Other counts for the same documents. The two share P(z|d)."""
-        other = Documents(counts[:0], self._n_topics, self._dtype, self._n_jobs)
-        other._counts, other.doc_topic = counts, self.doc_topic
-        return other
+        return Documents(counts, self._n_topics, self._dtype, self._n_jobs, self.doc_topic)
 
     def _block(self, docs: slice) -> _Block:
         indptr = fenceposts(self._counts.indptr, docs).astype(np.int64)
@@ -131,6 +142,15 @@ class Documents:
 
     def _drain(self, sums: Array, wave: _Wave, cuts: tuple[Array, Array]) -> None:
         _kernels.drain(wave.terms, *cuts, self._lanes, self._scratch, sums)
+
+
+def require_room(shape: tuple[int, ...], n_entries: int, n_topics: int, dtype: np.dtype[Any]) -> None:
+    n_docs, n_terms = shape
+    require_memory(
+        (2 * n_docs + 5 * n_terms) * (n_topics + GROUP) * dtype.itemsize + 16 * n_entries,
+        f"{n_topics:,} topics for {n_docs:,} documents and {n_terms:,} terms",
+        "Use fewer topics, a higher min_df, or a sample of the documents.",
+    )
 
 
 def _wave(blocks: list[_Block], n_threads: int) -> _Wave:

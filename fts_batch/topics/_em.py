@@ -7,12 +7,8 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-from scipy import sparse
 
-from fts_batch._jit import Array
-from fts_batch._sparse import csr, rows_of
-from fts_batch._threads import tracked
-from fts_batch._vectors import padded
+from fts_batch._runtime import Array, padded, tracked
 from fts_batch.topics._kernels import FLOOR
 
 # Tempering a start that is still near uniform would collapse the topics into one.
@@ -20,13 +16,16 @@ PLAIN_ITERATIONS = 10
 # While the topics have gained less than this per token over a single topic, small steps are not convergence.
 _FLAT_GAIN, _FLAT_PATIENCE = 0.01, 50
 _FAINT_NOISE = 0.03
-HELD_OUT_SHARE = 0.1
 _MOST_PER_BETA, _SETTLED = 40, 5e-4
 _BETAS = [percent / 100 for percent in range(100, 25, -5)]
 
 
-class Corpus(Protocol):
-    """Documents, here or on other machines. See `Documents`."""
+class Sweeper(Protocol):
+    """The documents' side of one run, here or on other machines. See `Documents`."""
+
+    @property
+    def mixtures(self) -> Any:
+        """P(z|d), or where it is kept."""
 
     def sweep(self, term_topic: Array, beta: float) -> tuple[Array, float]: ...
 
@@ -42,10 +41,11 @@ class Schedule(NamedTuple):
 
 
 class Fit(NamedTuple):
-    """`history` holds the log-likelihood after each iteration, and that iteration's beta."""
+    """A solver's result, with the log-likelihood after each iteration and that iteration's beta."""
 
     term_topic: Array
-    history: list[tuple[float, float]]
+    log_likelihoods: list[float]
+    betas: list[float]
     converged: bool
 
 
@@ -75,15 +75,15 @@ def tempered(term_topic: Array, beta: float) -> Array:
     return term_topic if beta == 1 else padded(term_topic**beta, term_topic.dtype)
 
 
-def em_step(corpus: Corpus, term_topic: Array, n_topics: int, beta: float) -> tuple[Array, float]:
+def em_step(documents: Sweeper, term_topic: Array, n_topics: int, beta: float) -> tuple[Array, float]:
     """The next P(w|z), and the log-likelihood under the weights that the E-step used."""
     weights = tempered(term_topic, beta)
-    sums, log_likelihood = corpus.sweep(weights, beta)
+    sums, log_likelihood = documents.sweep(weights, beta)
     sums *= weights
     return normalised(sums, n_topics), log_likelihood
 
 
-def run_em(corpus: Corpus, term_topic: Array, term_totals: Array, schedule: Schedule, progress: bool | None) -> Fit:
+def run_em(documents: Sweeper, term_topic: Array, term_totals: Array, schedule: Schedule, progress: bool | None) -> Fit:
     """Iterate until the log-likelihood per token changes by less than `tol`, and the change is not growing."""
     n_tokens, used = term_totals.sum(), term_totals[term_totals > 0]
     flat_below = (used * np.log(used / n_tokens)).sum() + _FLAT_GAIN * n_tokens if schedule.n_topics > 1 else -np.inf
@@ -93,19 +93,19 @@ def run_em(corpus: Corpus, term_topic: Array, term_totals: Array, schedule: Sche
     for iteration in tracked(range(schedule.max_iter), schedule.max_iter, progress, "Fitting topics"):
         betas.append(1.0 if iteration < schedule.n_plain else schedule.beta)
         # A plain step gives the likelihood of the parameters that it started from for free.
-        exact = corpus.log_likelihood(term_topic) if betas[-1] < 1 else None
-        term_topic, estimate = em_step(corpus, term_topic, schedule.n_topics, betas[-1])
+        exact = documents.log_likelihood(term_topic) if betas[-1] < 1 else None
+        term_topic, estimate = em_step(documents, term_topic, schedule.n_topics, betas[-1])
         before.append(estimate if exact is None else exact)
         if iteration >= earliest and (before[-1] > flat_below or iteration >= _FLAT_PATIENCE):
             earlier, latest = np.abs(np.diff(before[-3:])) / n_tokens
             if converged := bool(latest <= earlier < schedule.tol):
                 break
-    after = [*before[1:], corpus.log_likelihood(term_topic)]
-    return Fit(term_topic, list(zip(after, betas, strict=True)), converged)
+    after = [*before[1:], documents.log_likelihood(term_topic)]
+    return Fit(term_topic, after, betas, converged)
 
 
 def choose_beta(
-    training: Corpus,
+    training: Sweeper,
     held_out: Callable[[Array], float],
     term_topic: Array,
     n_topics: int,
@@ -129,18 +129,3 @@ def choose_beta(
             break
         chosen, best = beta, score
     return chosen
-
-
-def hold_out(
-    counts: sparse.csr_array, share: float, random: np.random.Generator
-) -> tuple[sparse.csr_array, sparse.csr_array]:
-    """Split the tokens at random into the rest and about `share` of them. A fractional count is cut evenly."""
-    pieces = np.ceil(counts.data).astype(np.int64)
-    held = counts.data * (random.binomial(pieces, share) / pieces)
-    return _with_data(counts, counts.data - held), _with_data(counts, held)
-
-
-def _with_data(counts: sparse.csr_array, data: Array) -> sparse.csr_array:
-    result = csr(rows_of(counts)._replace(data=data), counts.shape[1]).copy()
-    result.eliminate_zeros()
-    return result

@@ -1,59 +1,54 @@
-"""A fitted model as the settings and arrays of a saved folder."""
+"""A model's parameters and state as the settings and arrays of a saved folder."""
 
 from collections.abc import Collection
 from numbers import Integral
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from fts_batch._checks import float_type
-from fts_batch._ids import labels_from_saved, labels_to_save
+from fts_batch._runtime import float_type
 from fts_batch._storage import Saved
-from fts_batch.text._analyzer import analyzer_from_saved, analyzer_to_save
-from fts_batch.topics._em import Fit
+from fts_batch._tables import labels_from_saved, labels_to_save
+from fts_batch.text import analyzer_from_saved, analyzer_to_save
+from fts_batch.topics._state import TopicState, history_table
 from fts_batch.topics._vocabulary import Vocabulary
 
-if TYPE_CHECKING:
-    from fts_batch.topics._plsa import PLSA
 
-
-def to_save(model: "PLSA") -> tuple[dict[str, Any], dict[str, Any]]:
-    params = {name: _plain(value) for name, value in model.get_params().items()}
-    params["dtype"] = float_type(model.dtype).name
-    params["random_state"] = params["random_state"] if isinstance(model.random_state, Integral) else None
-    settings = {"params": params, "converged": model.converged_, "checksum": model._checksum}
-    arrays = {"components": model.components_.ravel(), "topic_weights": model.topic_weights_}
-    arrays |= {name: model.history_[name].to_numpy() for name in ("log_likelihood", "beta")}
-    if hasattr(model, "doc_topic_"):
-        settings["ids"], arrays["ids"] = labels_to_save(model.ids_)
-        arrays["doc_topic"] = model.doc_topic_.ravel()
-    if (vocabulary := model._vocabulary) is not None:
+def model_to_save(params: dict[str, Any], state: TopicState) -> tuple[dict[str, Any], dict[str, Any]]:
+    seed = params["random_state"] if isinstance(params["random_state"], Integral) else None
+    params = params | {"dtype": float_type(params["dtype"]).name, "random_state": seed}
+    settings: dict[str, Any] = {"params": {name: _plain(value) for name, value in params.items()}}
+    settings |= {"converged": state.converged, "checksum": state.checksum}
+    arrays: dict[str, Any] = {"components": state.components.ravel(), "topic_weights": state.topic_weights}
+    arrays |= {name: state.history[name].to_numpy() for name in ("log_likelihood", "beta")}
+    if state.doc_topic is not None:
+        settings["ids"], arrays["ids"] = labels_to_save(state.ids)
+        arrays["doc_topic"] = state.doc_topic.ravel()
+    if (vocabulary := state.vocabulary) is not None:
         settings |= {"analyzer": analyzer_to_save(vocabulary.analyzer), "fields": vocabulary.fields}
         arrays |= {"terms": vocabulary.terms, "words": vocabulary.words}
-    if hasattr(model, "feature_names_in_"):
-        arrays["columns"] = model.feature_names_in_
+    if state.columns is not None:
+        arrays["columns"] = state.columns
     return settings, arrays
 
 
-def from_saved(kind: "type[PLSA]", saved: Saved) -> "PLSA":
-    settings, arrays, vocabulary = saved.settings, saved.arrays, None
-    model, weights = kind(**settings["params"]), saved.numbers("topic_weights")
-    components = saved.numbers("components").reshape(len(weights), -1)
+def model_from_saved(saved: Saved) -> tuple[dict[str, Any], TopicState]:
+    settings, arrays, weights = saved.settings, saved.arrays, saved.numbers("topic_weights")
+    components, betas = saved.numbers("components").reshape(len(weights), -1), arrays["beta"].to_pylist()
+    history = history_table(arrays["log_likelihood"].to_pylist(), betas)
+    state = TopicState(components, weights, betas[-1], history, settings["converged"], settings["checksum"])
     if "terms" in arrays:
-        analyzer = analyzer_from_saved(settings["analyzer"], saved.path)
-        vocabulary = Vocabulary(arrays["terms"], arrays["words"], analyzer, settings["fields"])
-        if len(vocabulary.terms) != components.shape[1]:
+        if len(arrays["terms"]) != components.shape[1]:
             raise ValueError("the terms do not fit the components")
-    history = list(zip(arrays["log_likelihood"].to_pylist(), arrays["beta"].to_pylist(), strict=True))
-    model._adopt(Fit(components.T, history, settings["converged"]), weights, vocabulary)
-    model._checksum = settings["checksum"]
+        analyzer = analyzer_from_saved(settings["analyzer"], saved.path)
+        state = state._replace(vocabulary=Vocabulary(arrays["terms"], arrays["words"], analyzer, settings["fields"]))
     if "doc_topic" in arrays:
-        model.ids_ = pd.Index(labels_from_saved(settings["ids"], arrays["ids"]))
-        model.doc_topic_ = saved.numbers("doc_topic").reshape(len(model.ids_), len(weights))
+        ids = pd.Index(labels_from_saved(settings["ids"], arrays["ids"]))
+        state = state._replace(ids=ids, doc_topic=saved.numbers("doc_topic").reshape(len(ids), len(weights)))
     if "columns" in arrays:
-        model.feature_names_in_ = np.array(arrays["columns"].to_pylist(), object)
-    return model
+        state = state._replace(columns=np.array(arrays["columns"].to_pylist(), object))
+    return settings["params"], state
 
 
 def _plain(value: Any) -> Any:

@@ -1,112 +1,107 @@
-"""A whole fit on one machine: checks, restarts, warm starts and the choice of beta."""
+"""A whole fit, wherever the documents are: the warm start, the choice of beta, restarts and the result.
 
-from typing import Any
+A `Corpus` knows where its counts and P(z|d) are kept, and a solver (`run_em`) knows only a `Sweeper`.
+"""
+
+import warnings
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-from scipy import sparse
+from sklearn.exceptions import ConvergenceWarning
 
-from fts_batch._checks import require_memory
-from fts_batch._jit import Array
-from fts_batch._sparse import checked_counts, keep_columns
-from fts_batch._vectors import GROUP, padded
-from fts_batch.topics._documents import Documents
-from fts_batch.topics._em import (
-    HELD_OUT_SHARE,
-    Fit,
-    Schedule,
-    choose_beta,
-    hold_out,
-    normalised,
-    random_topics,
-    run_em,
-)
-from fts_batch.topics._kernels import FLOOR
+from fts_batch._runtime import Array
+from fts_batch.topics._em import Fit, Sweeper, choose_beta, random_topics, run_em
+from fts_batch.topics._settings import FitSettings
+from fts_batch.topics._starts import WarmStart, start_from_pair, start_from_state
+from fts_batch.topics._state import TopicState, history_table
+from fts_batch.topics._vocabulary import Vocabulary
 
-# Within this range, no ratio in the kernels overflows a float32 or sinks under their floor.
-_WEIGHT_RANGE = (1e-6, 2.0**31)
+# Topics have collapsed into one if the standard deviations of P(w|z) sum to less than this over the terms.
+_ALIKE = 0.05
 
 
-def require_room(shape: tuple[int, ...], n_entries: int, n_topics: int, dtype: np.dtype[Any]) -> None:
-    n_docs, n_terms = shape
-    require_memory(
-        (2 * n_docs + 5 * n_terms) * (n_topics + GROUP) * dtype.itemsize + 16 * n_entries,
-        f"{n_topics:,} topics for {n_docs:,} documents and {n_terms:,} terms",
-        "Use fewer topics, a higher min_df, or a sample of the documents.",
+class Trial(NamedTuple):
+    """Uniform documents with some tokens held out, the totals of the others, and the held ones' log-likelihood."""
+
+    training: Sweeper
+    term_totals: Array
+    held_out: Callable[[Array], float]
+    n_held: float
+
+
+class Corpus(Protocol):
+    """Counts of shape (n_docs, n_terms), in this process or in shards. `mixtures` are those of its own sweepers."""
+
+    shape: tuple[int, int]
+    vocabulary: Vocabulary | None
+    checksum: list[int]
+    term_totals: Array
+
+    def trial(self, random: np.random.Generator) -> Trial: ...
+
+    def start(self, warm: WarmStart | None) -> Sweeper:
+        """The documents with a P(z|d) of their own, which is uniform unless `warm`."""
+
+    def topic_totals(self, mixtures: Any) -> Array:
+        """The number of tokens that each topic accounts for."""
+
+    def finish(self, mixtures: Any, state: TopicState) -> TopicState:
+        """Give empty documents the topics' weights, and add P(z|d), or its whereabouts, to `state`."""
+
+
+def fit_topics(corpus: Corpus, settings: FitSettings, init: Any) -> TopicState:
+    """The likeliest of the runs that `settings` ask for. `init` is None, a `TopicState` or a user's two matrices."""
+    warm, schedule = _warm_start(corpus, settings.n_topics, init), settings.schedule
+    if settings.chooses_beta:
+        schedule = schedule._replace(beta=_held_out_beta(corpus, settings))
+
+    def run(seed: int) -> tuple[Fit, Any]:
+        documents = corpus.start(warm)
+        if warm is None:
+            random, will_temper = np.random.default_rng(seed), schedule.beta < 1
+            term_topic = random_topics(corpus.term_totals, settings.n_topics, settings.dtype, random, will_temper)
+        else:
+            term_topic = warm.term_topic(settings.dtype)
+        return run_em(documents, term_topic, corpus.term_totals, schedule, settings.progress), documents.mixtures
+
+    fit, mixtures = max(map(run, settings.start_seeds), key=lambda result: result[0].log_likelihoods[-1])
+    totals = corpus.topic_totals(mixtures)
+    state = TopicState(
+        components=np.ascontiguousarray(fit.term_topic[:, : settings.n_topics].T),
+        topic_weights=(totals / totals.sum()).astype(settings.dtype),
+        beta=fit.betas[-1],
+        history=history_table(fit.log_likelihoods, fit.betas),
+        converged=fit.converged,
+        checksum=corpus.checksum,
+        vocabulary=corpus.vocabulary,
     )
+    if problem := _problem(state):
+        warnings.warn(problem, ConvergenceWarning, stacklevel=3)
+    return corpus.finish(mixtures, state)
 
 
-def check_scale(counts: sparse.csr_array) -> sparse.csr_array:
-    low, high = _WEIGHT_RANGE
-    if counts.nnz and not low <= counts.data.max() <= high:
-        raise ValueError(f"X's largest weight is {counts.data.max():g}; it must be from {low:g} to {high:g}. Scale X.")
-    return counts
+def _warm_start(corpus: Corpus, n_topics: int, init: Any) -> WarmStart | None:
+    if isinstance(init, TopicState):
+        return start_from_state(init, corpus.vocabulary, corpus.checksum, corpus.shape[1], n_topics)
+    return None if init is None else start_from_pair(init, corpus.shape, n_topics)
 
 
-def term_totals(counts: sparse.csr_array) -> Array:
-    return np.bincount(counts.indices, counts.data, counts.shape[1])
-
-
-def checked_start(init: Any, shape: tuple[int, int], n_topics: int) -> tuple[Array, Array]:
-    """A user's two matrices as P(z|d) and P(w|z), in that order."""
-    wanted = ((shape[0], n_topics), (n_topics, shape[1]))
-    given = [checked_counts(part, "init") for part in init] if isinstance(init, list | tuple) else []
-    shapes = tuple(part.shape for part in given)
-    if shapes not in (wanted, wanted[::-1]):
-        raise ValueError(
-            f"init must be a fitted PLSA, or the pair (doc_topic, components) with shapes {wanted}; "
-            f"got {shapes or type(init).__name__}."
-        )
-    doc_topic, components = given if shapes == wanted else given[::-1]
-    mixtures = np.maximum(doc_topic.toarray(), FLOOR)
-    return np.maximum(mixtures / mixtures.sum(axis=1, keepdims=True), FLOOR), components.toarray()
-
-
-def starting_topics(components: Array, dtype: np.dtype[Any]) -> Array:
-    return normalised(padded(np.maximum(components.T, FLOOR), dtype), len(components))
-
-
-def fit_once(
-    counts: sparse.csr_array,
-    schedule: Schedule,
-    start: tuple[Array, Array] | None,
-    dtype: np.dtype[Any],
-    random: np.random.Generator,
-    n_jobs: int | None,
-    progress: bool | None,
-) -> tuple[Fit, Array]:
-    """One run of EM, and its P(z|d)."""
-    n_topics, totals = schedule.n_topics, term_totals(counts)
-    documents = Documents(counts, n_topics, dtype, n_jobs)
-    if start is None:
-        term_topic = random_topics(totals, n_topics, dtype, random, will_temper=schedule.beta < 1)
-    else:
-        documents.start_from(start[0])
-        term_topic = starting_topics(start[1], dtype)
-    return run_em(documents, term_topic, totals, schedule, progress), documents.mixtures
-
-
-def held_out_beta(
-    counts: sparse.csr_array,
-    n_topics: int,
-    dtype: np.dtype[Any],
-    random: np.random.Generator,
-    n_jobs: int | None,
-    progress: bool | None,
-) -> float:
+def _held_out_beta(corpus: Corpus, settings: FitSettings) -> float:
     """What ``beta="auto"`` stands for."""
-    training, held = hold_out(counts, HELD_OUT_SHARE, random)
-    totals = term_totals(training)
-    if not training.nnz:
+    trial = corpus.trial(random := np.random.default_rng(settings.split_seed))
+    if not trial.term_totals.any():
         return 1.0
-    held = predictable(held, totals)
-    documents = Documents(training, n_topics, dtype, n_jobs)
-    start = random_topics(totals, n_topics, dtype, random, will_temper=True)
-    return choose_beta(
-        documents, documents.with_counts(held).log_likelihood, start, n_topics, held.data.sum(), progress
-    )
+    start = random_topics(trial.term_totals, settings.n_topics, settings.dtype, random, will_temper=True)
+    return choose_beta(trial.training, trial.held_out, start, settings.n_topics, trial.n_held, settings.progress)
 
 
-def predictable(held: sparse.csr_array, training_totals: Array) -> sparse.csr_array:
-    """Held-out counts without the terms that training never saw, which would say nothing of beta."""
-    n_terms = len(training_totals)
-    return keep_columns(held, np.where(training_totals > 0, np.arange(n_terms), -1), n_terms)
+def _problem(state: TopicState) -> str | None:
+    if not state.converged:
+        return f"pLSA had not converged after max_iter={len(state.history)} iterations. Raise max_iter or tol."
+    if len(state.components) > 1 and state.components.std(axis=0).sum() < _ALIKE:
+        return (
+            f"pLSA's topics are all alike at beta={state.beta:g}, so they cannot tell documents apart. "
+            "Give it more text, or a higher beta."
+        )
+    return None

@@ -11,24 +11,25 @@ from typing import Any
 
 import numpy as np
 
-from fts_batch._jit import Array, kernel, step
-from fts_batch._sparse import Rows
-from fts_batch._vectors import GROUP, Lanes, at_least, load, store, total, zeros
+from fts_batch._arrays import Rows
+from fts_batch._runtime import (
+    GROUP,
+    Array,
+    Lanes,
+    at_least,
+    dot,
+    kernel,
+    load_vector,
+    step,
+    store_vector,
+    vector_sum,
+    zero_vector,
+)
 
 # No probability falls below this, so no product of two is a denormal number, which is slow.
 FLOOR = 1e-15
 # Fold-in stops once a step gains about this much log-likelihood per token.
 _FOLD_IN_GAIN = 1e-6
-
-
-@step
-def dot(left: Array, left_row: int, right: Array, right_row: int, lanes: Lanes) -> Any:
-    """The dot product of two rows."""
-    size = GROUP * len(lanes)
-    products = load(left, left_row, 0, lanes) * load(right, right_row, 0, lanes)
-    for column in range(size, left.shape[1], size):
-        products += load(left, left_row, column, lanes) * load(right, right_row, column, lanes)
-    return total(products)
 
 
 @step
@@ -41,8 +42,8 @@ def _predict(counts: Rows, doc: int, doc_topic: Array, term_topic: Array, lanes:
 @step
 def _normalise(matrix: Array, row: int, mass: Any, floors: Array, lanes: Lanes) -> None:
     for column in range(0, matrix.shape[1], GROUP * len(lanes)):
-        scaled = load(matrix, row, column, lanes) * (np.float32(1) / mass)
-        store(matrix, row, column, at_least(scaled, load(floors, 0, column, lanes)))
+        scaled = load_vector(matrix, row, column, lanes) * (np.float32(1) / mass)
+        store_vector(matrix, row, column, at_least(scaled, load_vector(floors, 0, column, lanes)))
 
 
 @kernel
@@ -71,16 +72,16 @@ def sweep(
         if start == end:
             continue
         _predict(counts, doc, out_doc_topic, term_topic, lanes, out_predicted)
-        mass = zeros(term_topic, lanes)
+        mass = zero_vector(term_topic, lanes)
         for column in range(0, term_topic.shape[1], GROUP * len(lanes)):
-            topics, pull = load(out_doc_topic, doc, column, lanes), zeros(term_topic, lanes)
+            topics, pull = load_vector(out_doc_topic, doc, column, lanes), zero_vector(term_topic, lanes)
             for entry in range(start, end):
                 ratio, slot = counts.data[entry] / out_predicted[entry], slots[entry]
-                pull += load(term_topic, counts.indices[entry], column, lanes) * ratio
-                store(out_sums, slot, column, load(out_sums, slot, column, lanes) + topics * ratio)
-            store(out_doc_topic, doc, column, topics * pull)
+                pull += load_vector(term_topic, counts.indices[entry], column, lanes) * ratio
+                store_vector(out_sums, slot, column, load_vector(out_sums, slot, column, lanes) + topics * ratio)
+            store_vector(out_doc_topic, doc, column, topics * pull)
             mass += topics * pull
-        _normalise(out_doc_topic, doc, total(mass), floors, lanes)
+        _normalise(out_doc_topic, doc, vector_sum(mass), floors, lanes)
 
 
 @kernel
@@ -89,9 +90,9 @@ def drain(terms: Array, starts: Array, ends: Array, lanes: Lanes, scratch_sums: 
     for block in range(len(starts)):
         for slot in range(starts[block], ends[block]):
             for column in range(0, out.shape[1], GROUP * len(lanes)):
-                summed = load(out, terms[slot], column, lanes) + load(scratch_sums, slot, column, lanes)
-                store(out, terms[slot], column, summed)
-                store(scratch_sums, slot, column, zeros(out, lanes))
+                summed = load_vector(out, terms[slot], column, lanes) + load_vector(scratch_sums, slot, column, lanes)
+                store_vector(out, terms[slot], column, summed)
+                store_vector(scratch_sums, slot, column, zero_vector(out, lanes))
 
 
 @kernel
@@ -116,16 +117,19 @@ def fold_in(
                 weights[row, topic] = out[doc, topic] ** beta
             for entry in range(start, end):
                 scratch_predicted[entry] = dot(weights, row, term_topic, counts.indices[entry], lanes)
-            mass, movement = zeros(out, lanes), zeros(out, lanes)
+            mass, movement = zero_vector(out, lanes), zero_vector(out, lanes)
             for column in range(0, out.shape[1], GROUP * len(lanes)):
-                pull = zeros(out, lanes)
+                pull = zero_vector(out, lanes)
                 for entry in range(start, end):
                     ratio = counts.data[entry] / scratch_predicted[entry]
-                    pull += load(term_topic, counts.indices[entry], column, lanes) * ratio
-                old, new = load(out, doc, column, lanes), load(weights, row, column, lanes) * pull * (1 / length)
-                store(out, doc, column, new)
+                    pull += load_vector(term_topic, counts.indices[entry], column, lanes) * ratio
+                old, new = (
+                    load_vector(out, doc, column, lanes),
+                    load_vector(weights, row, column, lanes) * pull * (1 / length),
+                )
+                store_vector(out, doc, column, new)
                 mass += new
                 movement += (new - old) * (new - old) / (old + FLOOR)
-            _normalise(out, doc, total(mass), floors, lanes)
-            if total(movement) < _FOLD_IN_GAIN:
+            _normalise(out, doc, vector_sum(mass), floors, lanes)
+            if vector_sum(movement) < _FOLD_IN_GAIN:
                 break

@@ -5,28 +5,22 @@ So no documents x terms matrix is ever made.
 """
 
 from collections.abc import Iterable
-from functools import partial
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from fts_batch._checks import one_of, require_memory, whole_number
-from fts_batch._columns import distinct_rows
-from fts_batch._ids import Ids
-from fts_batch._jit import Array, kernel
-from fts_batch._runs import Filters, Hits, best_of, join_hits, permitted, require_room_for_run
-from fts_batch._scorer import Scorer
-from fts_batch._sparse import column_sizes
-from fts_batch._threads import even_chunks, in_threads
-from fts_batch._vectors import Lanes, lanes_for, padded, padded_zeros
-from fts_batch.index._index import Index, checked_index
-from fts_batch.topics._kernels import dot
+from fts_batch._arrays import Hits, column_sizes, rows_of
+from fts_batch._engine import DenseMatrix, QueryBatch, matching_for
+from fts_batch._runtime import Array, even_chunks, one_of, padded, padded_zeros, require_memory, whole_number
+from fts_batch._tables import Scorer, Search, Texts, distinct_queries, query_array, require_room_for_run
+from fts_batch.index import Index, checked_index
+from fts_batch.topics._folding import folded_in
 from fts_batch.topics._plsa import PLSA
+from fts_batch.topics._state import checksum_of
 
 _ROWS_PER_CHUNK = 1 << 14
-_QUERIES_PER_CHUNK = 16
 
 
 class TopicScorer(Scorer):
@@ -61,7 +55,7 @@ class TopicScorer(Scorer):
         **plsa_options: Any,
     ) -> None:
         self.index, self._method = checked_index(index), one_of("method", method, ("u", "q"))
-        self._n_jobs, self._progress = plsa_options.get("n_jobs"), plsa_options.get("progress")
+        self.n_jobs, progress = plsa_options.get("n_jobs"), plsa_options.get("progress")
         if models is None:
             sizes = [whole_number("n_topics", n) for n in (n_topics if isinstance(n_topics, Iterable) else [n_topics])]
             self._require_room(sum(sizes))
@@ -70,7 +64,9 @@ class TopicScorer(Scorer):
         elif unused := set(plsa_options) - {"n_jobs", "progress"}:
             raise ValueError(f"models are fitted already, so {min(unused)} would have no effect. Leave it out.")
         self.models = list(models) if isinstance(models, Iterable) else [models]
-        vocabularies: list[Any] = [getattr(model, "_vocabulary", None) for model in self.models]
+        vocabularies: list[Any] = [
+            model.state_.vocabulary if hasattr(model, "state_") else None for model in self.models
+        ]
         if not vocabularies or not all(own and own.terms == vocabularies[0].terms for own in vocabularies):
             raise ValueError("models must be one or more PLSA models, fitted on an Index with the same term filters.")
         self._vocabulary = vocabularies[0]
@@ -80,7 +76,7 @@ class TopicScorer(Scorer):
         doc_freq = column_sizes(counts.indices, counts.shape[1])
         self._idf = np.log((len(index) + 1) / (doc_freq + 0.5)).astype(np.float32)
         self._topics = np.vstack([model.components_ for model in self.models], dtype=np.float32) * self._idf
-        self._docs = self._doc_vectors(counts)
+        self._docs = DenseMatrix(self._doc_vectors(counts), self.n_jobs, progress)
 
     def __repr__(self) -> str:
         sizes = tuple(len(model.components_) for model in self.models)
@@ -90,47 +86,36 @@ class TopicScorer(Scorer):
         what = f"{width:,} topics for {len(self.index):,} documents"
         require_memory(12 * width * len(self.index), what, "Use fewer or smaller models.")
 
-    def _scores(self, queries: pd.Series, docs: Array, pairs: pd.DataFrame) -> Array:
-        codes, firsts = distinct_rows([queries], self._n_jobs)
-        vectors, scores = self._query_vectors(queries.iloc[firsts]), np.empty(len(docs), np.float32)
+    def score_rows(self, queries: pd.Series, docs: Array, pairs: pd.DataFrame) -> Array:
+        codes, distinct = distinct_queries(queries, self.n_jobs)
+        return self._docs.score(self._query_vectors(distinct, queries.name), codes, docs)
 
-        def score(rows: slice) -> None:
-            _pair_dots(vectors, self._docs, codes[rows], docs[rows], lanes_for(vectors), scores[rows])
-
-        in_threads(score, even_chunks(len(docs), _ROWS_PER_CHUNK), self._n_jobs, self._progress, "Scoring pairs")
-        return scores
-
-    def _best(self, qids: Ids, texts: pd.Series, k: int, filters: Filters) -> Hits:
-        k = min(k, len(self.index))
-        require_room_for_run(k * len(qids), qids, self._ids)
-        search = partial(self._best_of_all, self._query_vectors(texts), k, filters)
-        chunks = even_chunks(len(qids), _QUERIES_PER_CHUNK)
-        return join_hits(in_threads(search, chunks, self._n_jobs, self._progress, "Searching"))
-
-    def _best_of_all(self, vectors: Array, k: int, filters: Filters, rows: slice) -> Hits:
-        vectors = vectors[rows]
-        scores = np.empty((len(vectors), len(self._docs)), np.float32)
-        _all_dots(vectors, self._docs, lanes_for(vectors), scores)
-        scores *= permitted(filters, rows, len(self._docs))
-        kth = np.partition(scores, -k, axis=1)[:, -k, None] if k else 0
-        queries, docs = np.nonzero((scores >= kth) & (scores > 0))
-        return best_of(queries, docs, scores[queries, docs], len(vectors), k)
+    def top_rows(self, search: Search) -> Hits:
+        require_room_for_run(min(search.k, len(self.index)) * len(search.qids), search.qids, self.ids)
+        queries, name, reader = query_array(search.queries), search.queries.name, self.index.reader
+        matching = matching_for(search.min_match, QueryBatch(queries, name, reader))
+        vectors = self._query_vectors(queries, name)
+        return self._docs.top(vectors, search.k, search.filters, matching, rows_of(reader.all_fields))
 
     def _doc_vectors(self, counts: sparse.csr_array) -> Array:
+        checksum = checksum_of(counts)
+        by_model = [_mixtures(model, counts, checksum) for model in self.models]
         if self._method == "q":
-            return self._unit_mixtures(counts, [model._mixtures(counts) for model in self.models])
+            return self._unit_mixtures(counts, by_model)
         vectors = padded_zeros(counts.shape[0], len(self._topics), np.float32)
         mixtures = vectors[:, : len(self._topics)]
-        np.concatenate([model._mixtures(counts) for model in self.models], axis=1, out=mixtures)
+        np.concatenate(by_model, axis=1, out=mixtures)
         overlap = self._topics @ self._topics.T
         for rows in even_chunks(len(vectors), _ROWS_PER_CHUNK):
             mixtures[rows] /= np.sqrt(((mixtures[rows] @ overlap) * mixtures[rows]).sum(axis=1, keepdims=True))
         vectors[np.diff(counts.indptr) == 0] = 0
         return vectors
 
-    def _query_vectors(self, texts: pd.Series) -> Array:
+    def _query_vectors(self, texts: Texts, name: Any) -> Array:
         require_memory(12 * len(texts) * len(self._topics), f"{len(texts):,} queries", "Pass them in chunks.")
-        counts, _ = self._vocabulary.read(texts, self._n_jobs)
+        counts = self._vocabulary.counts_of_queries(
+            QueryBatch(texts, name, self.index.reader, 1, self.n_jobs, self._vocabulary.analyzer)
+        )
         if self._method == "q":
             return self._unit_mixtures(counts, [model.transform(counts) for model in self.models] if len(texts) else [])
         weighted = (counts * self._idf).tocsr().astype(np.float32)
@@ -149,15 +134,8 @@ class TopicScorer(Scorer):
         return vectors
 
 
-@kernel
-def _pair_dots(vectors: Array, doc_vectors: Array, queries: Array, docs: Array, lanes: Lanes, out: Array) -> None:
-    for pair in range(len(out)):
-        out[pair] = dot(vectors, queries[pair], doc_vectors, docs[pair], lanes) if docs[pair] >= 0 else np.nan
-
-
-@kernel
-def _all_dots(vectors: Array, doc_vectors: Array, lanes: Lanes, out: Array) -> None:
-    """Not BLAS, whose sums depend on the batch. Each document is read once for all the queries."""
-    for doc in range(len(doc_vectors)):
-        for query in range(len(vectors)):
-            out[query, doc] = dot(vectors, query, doc_vectors, doc, lanes)
+def _mixtures(model: PLSA, counts: sparse.csr_array, checksum: list[int]) -> Array:
+    """P(z|d): as fitted if these are the fitted documents, or else folded in."""
+    if (fitted := model.state_.fitted_mixtures(checksum)) is not None:
+        return fitted
+    return folded_in(model.state_, counts, model.max_iter, model.n_jobs, model.progress).mixtures

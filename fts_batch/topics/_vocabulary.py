@@ -11,15 +11,12 @@ import pyarrow.compute as pc
 import Stemmer
 from scipy import sparse
 
-from fts_batch._checks import number, whole_number
-from fts_batch._columns import column
-from fts_batch._jit import Array
-from fts_batch._sparse import keep_columns
-from fts_batch._strings import StringTable
+from fts_batch._arrays import StringTable, csr, keep_columns
+from fts_batch._engine import QueryBatch
+from fts_batch._runtime import Array, number, whole_number
+from fts_batch._tables import column
 from fts_batch.index import Index
-from fts_batch.text import Analyzer
-from fts_batch.text._lexicon import fold
-from fts_batch.text._stopwords import stop_list
+from fts_batch.text import Analyzer, fold, stop_list
 
 
 class Vocabulary(NamedTuple):
@@ -38,8 +35,12 @@ class Vocabulary(NamedTuple):
                 f"stemmer={index.analyzer.stemmer!r}, so many will not match. Pass the text instead.",
                 stacklevel=2,
             )
-        numbers = StringTable(self.terms).find(index._contents.terms.vocabulary)
+        numbers = StringTable(self.terms).find(index.reader.vocabulary)
         return keep_columns(index.counts(), numbers, len(self.terms))
+
+    def counts_of_queries(self, batch: QueryBatch) -> sparse.csr_array:
+        numbers = StringTable(self.terms).find(batch.terms)
+        return keep_columns(csr(batch.counts, len(numbers)), numbers, len(self.terms)).sorted_indices()
 
     def read(self, texts: Any, n_jobs: int | None) -> tuple[sparse.csr_array, pd.Index]:
         """The counts and row labels of an Index, a frame with the fields, a Series, a list or a string."""
@@ -62,33 +63,20 @@ class TermFilter(NamedTuple):
 
     def vocabulary(self, index: Any, n_jobs: int | None) -> Vocabulary:
         """The terms of an index, whole or in shards, that pass. A stem is a stop word if its commonest word is one."""
-        stats, analyzer = index.stats, index.analyzer
-        words, doc_freq = index._real_words(n_jobs)
-        shown = _commonest_words(stats._terms, words, doc_freq, analyzer.stemmer)
+        n_docs, terms, analyzer = index.stats.n_docs, index.stats.terms, index.analyzer
+        words, doc_freq = index.reader.real_words(n_jobs)
+        shown = _commonest_words(terms.vocabulary, words, doc_freq, analyzer.stemmer)
         stopwords = stop_list(self.stopwords)
         stopwords |= {fold(word, analyzer.fold_accents) for word in stopwords}
         kept = ~pc.is_in(shown, pa.array(list(stopwords), shown.type)).to_numpy(zero_copy_only=False)
-        kept &= stats._doc_freq >= _documents("min_df", self.min_df, stats.n_docs)
-        kept &= stats._doc_freq <= _documents("max_df", self.max_df, stats.n_docs)
+        kept &= terms.doc_freq >= _documents("min_df", self.min_df, n_docs)
+        kept &= terms.doc_freq <= _documents("max_df", self.max_df, n_docs)
         if len(kept) and not kept.any():
             raise ValueError(
                 f"No term is left after stopwords, min_df={self.min_df} and max_df={self.max_df}, "
-                f"among {stats.n_docs:,} documents. Loosen them."
+                f"among {n_docs:,} documents. Loosen them."
             )
-        return Vocabulary(stats._terms.filter(kept), shown.filter(kept), analyzer, index.fields)
-
-
-def is_text(X: Any) -> bool:
-    """Whether `X` is an Index or text, and not a matrix of numbers."""
-    if isinstance(X, pd.DataFrame):
-        return not all(map(pd.api.types.is_numeric_dtype, X.dtypes))
-    if isinstance(X, list | tuple):
-        first = next((cell for cell in X if not isinstance(cell, list | tuple) or cell), None)
-        first = first[0] if isinstance(first, list | tuple) else first
-        return isinstance(first, str) or (pd.api.types.is_scalar(first) and pd.isna(first))
-    if isinstance(X, np.ndarray):
-        return X.ndim == 1 and X.dtype.kind in "OUT"
-    return isinstance(X, Index | str | pd.Series | pd.Index | pd.api.extensions.ExtensionArray)
+        return Vocabulary(terms.vocabulary.filter(kept), shown.filter(kept), analyzer, index.fields)
 
 
 def _documents(name: str, value: Any, n_docs: int) -> float:

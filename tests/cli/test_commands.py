@@ -135,6 +135,21 @@ def test_search_gives_the_librarys_run(run, docs, queries, bm25):
     assert found.to_dict("list") == bm25.search(queries, 5, min_match=2).to_dict("list")
 
 
+@pytest.mark.parametrize(
+    ("flags", "model", "options"),
+    [("tfidf --sublinear", "TfIdf", {"sublinear": True}), ("query-likelihood --mu 7", "QueryLikelihood", {"mu": 7})],
+)
+def test_other_models_and_weighted_terms(run, index, bm25, queries, flags, model, options):
+    index.save("index")
+    scorer = getattr(fts, model)(index, **options)
+    for name, asked in (("queries.csv", queries), ("terms.csv", fts.RM3(bm25).expand(queries))):
+        asked.to_csv(name, index=False)
+        found, expected = table(run(f"search index {name} --model {flags}")), scorer.search(asked)
+        assert found.docno.tolist() == expected.docno.tolist()
+        assert found.score.tolist() == pytest.approx(expected.score.tolist(), abs=1e-6)
+    assert "--k1 does not apply" in run(f"search index queries.csv --model {flags} --k1 2", 2).stderr
+
+
 @pytest.mark.usefixtures("indexed")
 def test_no_rows_still_give_columns(run):
     Path("none.csv").write_text("qid,query,docno\n")

@@ -1,6 +1,7 @@
 import logging
 import os
 import signal
+import warnings
 from itertools import pairwise
 from pathlib import Path
 from unittest import mock
@@ -104,6 +105,24 @@ def test_rankings_equal_one_machines(scorer, bm25, queries, options):
     same(scorer.search(partitioned(queries, 7, 7), **options), bm25.search(queries, **options))
 
 
+@pytest.mark.parametrize("model", ["TfIdf", "QueryLikelihood", "BM25F"])
+def test_every_model_equals_one_machines(scorer, index, queries, pairs, model):
+    options = {"weights": {"title": 2.5}} | ({"boost": pd.Series(range(400), index.ids)} if model == "BM25F" else {})
+    local, spread = getattr(fts, model)(index, **options), getattr(distributed, model)(scorer.index, **options)
+    assert np.array_equal(spread.score(pairs).compute(), local.score(pairs))
+    same(spread.search(queries, 30), local.search(queries, 30))
+    terms = fts.RM3(fts.BM25F(index)).expand(queries).sample(frac=1, random_state=0)
+    for given in (terms, partitioned(terms, 50, 100)):
+        same(spread.search(given), local.search(terms))
+
+
+def test_shards_of_format_1_give_the_statistics_that_they_did_not_store():
+    saved = Path(__file__).parents[1] / "saved/shards-1"
+    with warnings.catch_warnings(action="ignore"):
+        run = distributed.QueryLikelihood(saved, mu=9).search("rust").compute()
+    assert_allclose(run.score, np.log([(1 + 2 / 3) * 9 / 12, (1 + 1 / 3) * 9 / 12]), atol=1e-6)
+
+
 def test_ties_across_many_shards_keep_index_order(tmp_path):
     docs = pd.DataFrame({"id": range(40, 0, -1), "text": "oak"})
     sharded = distributed.build_index(dd.from_pandas(docs, npartitions=20), "text", tmp_path, id_column="id")
@@ -112,7 +131,7 @@ def test_ties_across_many_shards_keep_index_order(tmp_path):
 
 def test_each_worker_opens_a_saved_index_once(client, index, pairs, tmp_path):
     def opened():
-        return fts.distributed._bm25f_tasks._whole_scorer.cache_info().misses
+        return fts.distributed._scorer_tasks._opened_scorer.cache_info().misses
 
     index.save(tmp_path)
     before = client.run(opened)

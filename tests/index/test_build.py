@@ -79,15 +79,15 @@ def test_the_frames_index_gives_default_ids():
     assert Index.build(docs.rename_axis("sku"), "text").ids.name == "sku"
 
 
-def test_a_used_analyzer_is_as_good_as_a_fresh_one():
-    used = Analyzer(stemmer="english")
-    build(["oaks and elms"], analyzer=used)
-    assert bags(build(["ashes elms"], analyzer=used), "text") == [{"ash": 1, "elm": 1}]
+def test_tables_that_are_cached_for_one_text_do_not_spoil_the_next():
+    """ASCII text fills in only part of the table of characters, and each set of connectors has its own."""
+    for connectors, text, terms in [("~", "a~b", ["a~b"]), ("~", "é~б", ["e~б"]), ("^", "é~б", ["e", "б"])]:
+        assert list(build([text], analyzer=Analyzer(connectors=connectors)).terms) == terms
 
 
 def test_large_matrices_get_wide_offsets(monkeypatch, docs, bm25, queries):
     expected = bm25.search(queries)
-    monkeypatch.setattr("fts_batch._sparse._INT32_LIMIT", 100)
+    monkeypatch.setattr("fts_batch._arrays._sparse._INT32_LIMIT", 100)
     index = Index.build(docs, ["title", "body"], id_column="docno")
     assert index.counts().indptr.dtype == index.counts("title").indptr.dtype == np.int64
     pd.testing.assert_frame_equal(BM25F(index, **bm25.params).search(queries), expected)

@@ -75,6 +75,15 @@ def test_rm3_equals_a_plain_expansion(docs):
     assert rm3.search([]).empty
 
 
+def test_an_expansion_searches_as_rm3_does(bm25, queries):
+    rm3 = RM3(bm25, n_terms=4)
+    terms = rm3.expand(queries)
+    assert list(terms) == ["qid", "term", "weight"]
+    assert_allclose(terms.groupby("qid").weight.sum(), 1, rtol=1e-6)
+    assert terms.groupby("qid").weight.is_monotonic_decreasing.all()
+    pd.testing.assert_frame_equal(bm25.search(terms), rm3.search(queries), check_exact=True)
+
+
 def test_pagerank_solves_its_equation():
     pages = pd.DataFrame({"docno": list("abcd"), "links": [["b", "c", "b", "a"], ["c", "https://x"], ["a"], []]})
     moves = np.array([[0, 0.5, 0.5, 0], [0, 0, 1, 0], [1, 0, 0, 0], [0.25] * 4])

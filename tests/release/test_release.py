@@ -47,6 +47,8 @@ def test_results_are_those_of_the_release(name, tmp_path):
 def test_parameters_keep_their_place_kind_and_default(name):
     now = {parameter: (place, *rest) for place, (parameter, *rest) in enumerate(program.parameters(name))}
     for place, (parameter, kind, *default) in enumerate(RECORDED[f"signature {name}"]):
+        if kind == "VAR_KEYWORD":  # No caller can name it.
+            parameter = list(now)[-1]
         assert parameter in now
         place_now, kind_now, *default_now = now.pop(parameter)
         assert kind_now == kind, parameter

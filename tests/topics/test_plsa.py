@@ -1,6 +1,5 @@
-import re
+import pickle
 
-import numba
 import numpy as np
 import pandas as pd
 import pytest
@@ -16,7 +15,6 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import fts_batch as fts
 from fts_batch import PLSA
-from fts_batch.topics import _em, _kernels
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -46,7 +44,7 @@ def model(blocks):
 
 
 @settings(max_examples=30)
-@given(st.integers(0, 99), st.sampled_from([1, 3, 17, 100]), st.sampled_from([1, 0.8]), st.integers(1, 4))
+@given(st.integers(0, 99), st.sampled_from([1, 3, 17, 64, 100]), st.sampled_from([1, 0.8]), st.integers(1, 4))
 def test_each_step_equals_a_dense_one(seed, n_topics, beta, n_steps):
     counts, *state = problem(seed, n_topics)
     model = PLSA(n_topics, max_iter=n_steps, tol=0, beta=beta).fit(sparse.csr_array(counts), init=tuple(state))
@@ -101,14 +99,14 @@ def test_the_pause_before_similar_topics_part_is_not_taken_for_convergence():
     assert all(PLSA(4, random_state=seed).fit(counts).log_likelihood_ > two + 0.02 * counts.sum() for seed in range(6))
 
 
-def test_auto_does_not_judge_plain_em_at_its_peak(monkeypatch):
-    steps = []
-    monkeypatch.setattr(_em, "em_step", lambda corpus, topics, n_topics, beta: (steps.append(beta), 0))
-
-    def held_out(topics):
-        return -abs(len(steps) - 12.5) if steps[-1] == 1 else -5 - abs(steps[-1] - 0.8)
-
-    assert _em.choose_beta(None, held_out, None, 4, 1, False) == 0.8
+@pytest.mark.parametrize("seed", range(6))
+def test_auto_does_not_judge_plain_em_at_its_peak(seed):
+    """With four times too many topics, plain EM predicts held-out tokens well for a moment, and then overfits."""
+    random = np.random.default_rng(0)
+    chances = random.dirichlet([0.3] * 8, 400) @ random.dirichlet([0.1] * 300, 8)
+    counts, new = np.split(random.multinomial(100, chances), [300])
+    plain, auto = (PLSA(32, beta=beta, random_state=seed).fit(counts) for beta in (1, "auto"))
+    assert auto.perplexity(new) < plain.perplexity(new)
 
 
 def test_auto_tempers_a_model_that_would_overfit(index):
@@ -145,6 +143,41 @@ def test_a_warm_start_keeps_the_topics_numbers(model):
     assert refit.components_[:, refit.terms_.get_loc("fresh")].min() > 0.01
 
 
+def test_a_start_may_come_second_but_labels_are_ignored():
+    counts, *start = problem(0, 3)
+    earlier = PLSA(3, random_state=1).fit(counts)
+    for y, init in [(tuple(start), start), (earlier, earlier), (tuple(range(9)), None)]:
+        assert_array_equal(PLSA(3).fit(counts, y).components_, PLSA(3).fit(counts, init=init).components_)
+
+
+def test_a_refit_keeps_nothing_of_the_last_fit_and_a_failed_one_keeps_all(blocks):
+    frame = pd.DataFrame({"oak": [1, 2], "elm": [3, 0]})
+    model = PLSA(1).fit(blocks).fit(frame)
+    with pytest.raises(ValueError, match="all zeros"):
+        model.fit(pd.DataFrame({"ash": [0]}))
+    assert list(model.terms_) == ["oak", "elm"]
+    assert list(model.fit(frame.to_numpy()).terms_) == [0, 1]
+
+
+def test_topics_that_a_user_reorders_are_the_ones_used(model):
+    reordered = pickle.loads(pickle.dumps(model))
+    reordered.components_ = model.components_[::-1]
+    assert_allclose(reordered.transform("a1 b1 b2"), model.transform("a1 b1 b2").iloc[:, ::-1], atol=1e-6)
+
+
+def test_a_model_without_its_documents_says_where_they_are(model, tmp_path):
+    bare = PLSA(3)
+    bare.state_ = model.state_._replace(doc_topic=None, ids=None, checksum=[])
+    bare.save(tmp_path)
+    for each in (bare, PLSA.load(tmp_path), pickle.loads(pickle.dumps(bare))):
+        assert each.transform("a1").equals(model.transform("a1"))
+        for name in ("doc_topic_", "ids_"):
+            with pytest.raises(AttributeError, match="gather=True"):
+                getattr(each, name)
+    with pytest.raises(AttributeError, match=r"'doc_topic_'\.$"):
+        _ = PLSA().doc_topic_
+
+
 def test_perplexities(blocks, model):
     counts = blocks.counts().toarray()
     background = np.exp(-(counts * np.log(model.components_.mean(axis=0))).sum() / counts.sum())
@@ -169,8 +202,9 @@ def test_coherence_by_hand_and_with_an_absent_word():
 
 
 def test_running_out_of_iterations_warns(index):
-    with pytest.warns(ConvergenceWarning, match="max_iter=3"):
+    with pytest.warns(ConvergenceWarning, match="max_iter=3") as caught:
         assert not PLSA(4, max_iter=3).fit(index).converged_
+    assert caught[0].filename == __file__
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
@@ -217,12 +251,6 @@ def test_a_matrix_of_another_width_is_refused(model, method):
 def test_a_fit_too_large_for_memory_is_refused_with_its_size(index):
     with pytest.raises(MemoryError, match=r"would need [\d,.]+ GB"):
         PLSA(10**10).fit(index)
-
-
-def test_the_sweep_multiplies_whole_vectors(model):
-    cached = _kernels.sweep.compiled
-    fresh = numba.njit(cached.signatures[0], _nrt=False, error_model="numpy")(cached.py_func)
-    assert re.search(r"fmul contract <\d\d x (float|double)>", fresh.inspect_llvm(fresh.signatures[0]))
 
 
 def test_plots(model):

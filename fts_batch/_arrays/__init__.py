@@ -1,0 +1,66 @@
+"""Spans, string tables, sparse matrices and ranked lists, with no pandas."""
+
+from fts_batch._arrays._filters import NO_FILTERS, DocLists, Filters, doc_lists
+from fts_batch._arrays._hits import Hits, best_of, join_hits, ranks
+from fts_batch._arrays._keys import pair_keys, places_in, sorted_distinct, split_keys
+from fts_batch._arrays._spans import Spans, buffers, gather, offsets_of, replace_spans, spans_of
+from fts_batch._arrays._sparse import (
+    Rows,
+    checked_counts,
+    column_sizes,
+    csr,
+    entries_of,
+    keep_columns,
+    lower_bound,
+    position_of,
+    renumbered,
+    row_numbers,
+    row_sums,
+    rows_of,
+    some_rows,
+    stack,
+    summed,
+)
+from fts_batch._arrays._strings import StringTable, factorize, hash_strings, intern, renumber, unify
+
+__all__ = [
+    "NO_FILTERS",
+    "DocLists",
+    "Filters",
+    "Hits",
+    "Rows",
+    "Spans",
+    "StringTable",
+    "best_of",
+    "buffers",
+    "checked_counts",
+    "column_sizes",
+    "csr",
+    "doc_lists",
+    "entries_of",
+    "factorize",
+    "gather",
+    "hash_strings",
+    "intern",
+    "join_hits",
+    "keep_columns",
+    "lower_bound",
+    "offsets_of",
+    "pair_keys",
+    "places_in",
+    "position_of",
+    "ranks",
+    "renumber",
+    "renumbered",
+    "replace_spans",
+    "row_numbers",
+    "row_sums",
+    "rows_of",
+    "some_rows",
+    "sorted_distinct",
+    "spans_of",
+    "split_keys",
+    "stack",
+    "summed",
+    "unify",
+]

@@ -1,0 +1,38 @@
+"""Ranked documents for each query, as flat arrays."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fts_batch._arrays._spans import offsets_of
+from fts_batch._runtime import Array
+
+
+class Hits(NamedTuple):
+    """Ranked documents for each query: those of query i are ``indptr[i]:indptr[i + 1]``."""
+
+    indptr: Array
+    docs: Array
+    scores: Array
+
+
+def join_hits(parts: list[Hits]) -> Hits:
+    """The hits of consecutive batches of queries."""
+    sizes, docs, scores = zip(*((np.diff(part.indptr), part.docs, part.scores) for part in parts), strict=True)
+    return Hits(offsets_of(np.concatenate(sizes)), np.concatenate(docs), np.concatenate(scores))
+
+
+def best_of(queries: Array, docs: Array, scores: Array, n_queries: int, k: int) -> Hits:
+    """Each query's best `k` of scored pairs: by score, and then by document."""
+    order = np.lexsort((docs, -scores, queries))
+    sizes = np.bincount(queries, minlength=n_queries)
+    k = min(k, len(order))
+    order = order[ranks(offsets_of(sizes)) <= k]
+    return Hits(offsets_of(np.minimum(sizes, k)), docs[order], scores[order])
+
+
+def ranks(indptr: Array) -> Array:
+    """1, 2, 3 and so on within each row."""
+    result = np.arange(1, indptr[-1] + 1)
+    result -= np.repeat(indptr[:-1], np.diff(indptr))
+    return result

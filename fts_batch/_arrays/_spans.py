@@ -1,0 +1,66 @@
+"""Strings as stretches of one buffer of UTF-8, which is how kernels see Arrow arrays."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from fts_batch._runtime import Array, kernel
+
+
+class Spans(NamedTuple):
+    """Strings in one buffer: string i is ``data[starts[i]:ends[i]]``."""
+
+    data: Array
+    starts: Array
+    ends: Array
+
+
+def buffers(strings: pa.LargeStringArray) -> tuple[Array, Array]:
+    """The bytes and the n + 1 offsets of an Arrow array without nulls, not copied."""
+    _, offsets, data = strings.buffers()
+    if not len(strings):
+        return np.empty(0, np.uint8), np.zeros(1, np.int64)
+    offsets = np.frombuffer(offsets, np.int64, len(strings) + 1, 8 * strings.offset)
+    return np.frombuffer(data or b"", np.uint8), offsets
+
+
+def spans_of(strings: pa.LargeStringArray) -> Spans:
+    data, offsets = buffers(strings)
+    return Spans(data, offsets[:-1], offsets[1:])
+
+
+def gather(spans: Spans, rows: Array | slice = slice(None)) -> pa.LargeStringArray:
+    """Copy some of the strings into an Arrow array."""
+    starts = spans.starts[rows]
+    offsets = offsets_of(spans.ends[rows] - starts)
+    data = np.empty(offsets[-1], np.uint8)
+    _copy(spans.data, starts, offsets, data)
+    return pa.LargeStringArray.from_buffers(len(starts), pa.py_buffer(offsets), pa.py_buffer(data))
+
+
+def replace_spans(strings: pa.LargeStringArray, spans: Spans, new: pa.LargeStringArray) -> pa.LargeStringArray:
+    """`strings` with each of `spans`, which lie in their buffer in order, replaced by that row of `new`."""
+    (data, offsets), (new_data, new_offsets) = buffers(strings), buffers(new)
+    starts, ends = np.empty((2, 2 * len(new) + 1), np.int64)
+    starts[::2], ends[::2] = np.append(offsets[0], spans.ends), np.append(spans.starts, offsets[-1])
+    starts[1::2], ends[1::2] = len(data) + new_offsets[:-1], len(data) + new_offsets[1:]
+    joined, _ = buffers(gather(Spans(np.concatenate([data, new_data]), starts, ends)))
+    growth = offsets_of(np.diff(new_offsets) - (spans.ends - spans.starts))
+    offsets = offsets - offsets[0] + growth[np.searchsorted(spans.starts, offsets)]
+    return pa.LargeStringArray.from_buffers(len(strings), pa.py_buffer(offsets), pa.py_buffer(joined))
+
+
+def offsets_of(sizes: Array) -> Array:
+    """Where each of consecutive runs of `sizes` starts, and where the last ends."""
+    offsets = np.zeros(len(sizes) + 1, np.int64)
+    np.cumsum(sizes, out=offsets[1:])
+    return offsets
+
+
+@kernel
+def _copy(data: Array, starts: Array, offsets: Array, out: Array) -> None:
+    for row in range(len(starts)):
+        source, target = data[starts[row] :], out[offsets[row] : offsets[row + 1]]
+        for at in range(len(target)):
+            target[at] = source[at]

@@ -1,0 +1,22 @@
+"""What is this weight matrix times these query vectors, for pairs or for the top k?
+
+It knows no formula and no frame."""
+
+from fts_batch._engine._batch import QueryBatch, QueryWords, Vectors
+from fts_batch._engine._dense import DenseMatrix
+from fts_batch._engine._matching import Matching, holds_word, matching_for
+from fts_batch._engine._matrix import WeightMatrix
+from fts_batch._engine._pairs import prefetch_rows, score_pairs
+
+__all__ = [
+    "DenseMatrix",
+    "Matching",
+    "QueryBatch",
+    "QueryWords",
+    "Vectors",
+    "WeightMatrix",
+    "holds_word",
+    "matching_for",
+    "prefetch_rows",
+    "score_pairs",
+]

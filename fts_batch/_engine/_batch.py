@@ -1,0 +1,131 @@
+"""A batch of queries, as counts of terms in the one order in which every kernel adds them.
+
+That order is rarest first, with ties in vocabulary order. It depends only on the corpus's statistics, so a pair
+has one score to the last bit, in any batch and on any shard. It also lets a search meet last the terms that it
+can skip.
+"""
+
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from scipy import sparse
+
+from fts_batch._arrays import (
+    Rows,
+    csr,
+    intern,
+    keep_columns,
+    offsets_of,
+    pair_keys,
+    row_numbers,
+    rows_of,
+    some_rows,
+    spans_of,
+    stack,
+)
+from fts_batch._runtime import Array
+from fts_batch._tables import WEIGHTED_TERMS, Texts
+from fts_batch.index import IndexReader
+from fts_batch.text import (
+    Analyzer,
+    Lexicon,
+    analyse_words,
+    count_terms,
+    count_words,
+    discount_pieces,
+    merge_bags,
+    plain_lexicon,
+    sort_vocabulary,
+)
+
+
+class Vectors(NamedTuple):
+    """Queries as the engine takes them: weights of an index's terms, and a factor for each document's own term."""
+
+    terms: Rows
+    scales: Array
+
+    def part(self, queries: slice) -> "Vectors":
+        return Vectors(some_rows(self.terms, queries), self.scales[queries])
+
+
+class QueryWords(NamedTuple):
+    """Each query's distinct words, ``words[indptr[i]:indptr[i + 1]]``, and their terms (-1 if not indexed)."""
+
+    indptr: Array
+    words: Array
+    lexicon: Lexicon
+
+
+class QueryBatch:
+    """Queries that are analysed for one index.
+
+    Attributes
+    ----------
+    terms : Arrow strings
+        All the batch's terms, indexed or not, in the order of summation.
+    counts : Rows
+        Queries x `terms`, with sorted rows.
+    """
+
+    def __init__(
+        self,
+        queries: Texts,
+        name: Any,
+        reader: IndexReader,
+        piece_weight: float = 1,
+        n_jobs: int | None = 1,
+        analyzer: Analyzer | None = None,
+    ) -> None:
+        analyzer = analyzer or reader.analyzer
+        if is_listed := queries.type == WEIGHTED_TERMS:
+            self._bags, lexicon, vocabulary = _listed(queries)
+        else:
+            words, (blocks,) = merge_bags([count_words(queries, name, analyzer, n_jobs)])
+            self._bags, (lexicon, vocabulary) = stack(blocks, len(words)), analyse_words(words, analyzer)
+
+        corpus = reader.stats.terms
+        rarest_first = np.argsort(corpus.of(vocabulary, corpus.doc_freq), kind="stable")
+        self.terms, self._lexicon = vocabulary.take(rarest_first), lexicon.renumbered(np.argsort(rarest_first))
+        self._columns = reader.term_table.find(self.terms).astype(np.int32)
+
+        if is_listed:
+            counts = keep_columns(self._bags, self._lexicon.terms, len(self.terms)).sorted_indices()
+        else:
+            counts, _ = count_terms(blocks, self._lexicon, len(self.terms), n_jobs)
+            if piece_weight != 1:
+                counts = discount_pieces(counts, self._bags, self._lexicon.pieces, piece_weight, n_jobs)
+        self.counts = rows_of(counts)
+
+    def __len__(self) -> int:
+        return len(self.counts.indptr) - 1
+
+    def indexed(self, weights: Array) -> Rows:
+        """`weights`, one for each entry of `counts`, over the index's own terms. Each row keeps its order."""
+        columns = self._columns[self.counts.indices]
+        kept = (columns >= 0) & (weights > 0)
+        return Rows(offsets_of(kept)[self.counts.indptr], columns[kept], weights[kept])
+
+    @cached_property
+    def words(self) -> QueryWords:
+        """The words that `min_match` and coverage count: no stop words, and one for all that share a term."""
+        lexicon, bags = self._lexicon, self._bags
+        has_terms = np.diff(lexicon.indptr)[bags.indices] > 0
+        queries, words = row_numbers(bags.indptr)[has_terms], bags.indices[has_terms]
+        _, firsts = np.unique(pair_keys(queries, lexicon.terms[lexicon.indptr[words]]), return_index=True)
+        indptr = offsets_of(np.bincount(queries[firsts], minlength=len(self)))
+        return QueryWords(indptr, words[firsts].astype(np.int32), lexicon.renumbered(self._columns))
+
+
+def _listed(queries: pa.LargeListArray) -> tuple[sparse.csr_array, Lexicon, pa.LargeStringArray]:
+    """Weighted terms as words that are each their own term, with the sorted vocabulary of those terms."""
+    terms, weights = queries.flatten().flatten()
+    codes, words = intern(spans_of(terms))
+    indptr = offsets_of(np.diff(queries.offsets))
+    bags = csr(Rows(indptr, codes, weights.to_numpy().copy()), len(words))
+    bags.sum_duplicates()
+    bags.eliminate_zeros()
+    numbers, vocabulary = sort_vocabulary(words)
+    return bags, plain_lexicon(len(words)).renumbered(numbers), vocabulary

@@ -1,0 +1,179 @@
+"""Exact top-k search: MaxScore (Turtle and Flood, 1995), a tile of documents at a time.
+
+A query's terms come rarest first. In each tile the leading terms are added into an array that fits the
+cache. A SIMD scan picks the documents that the remaining terms could still lift over the threshold, and
+only for those are the remaining terms looked up.
+"""
+
+import numpy as np
+
+from fts_batch._arrays import Hits, Rows, offsets_of
+from fts_batch._engine._postings import RANKS, Postings
+from fts_batch._engine._rules import Rules, add_doc_terms, keep_permitted, spoils_bounds
+from fts_batch._engine._selection import (
+    Buffer,
+    begin_histogram,
+    below_kth,
+    keep_above,
+    new_buffer,
+    sort_best_first,
+    tally,
+)
+from fts_batch._engine._tiles import Walk, add_leading_terms, begin, collect, look_up, new_walk, next_doc
+from fts_batch._runtime import Array, even_chunks, in_threads, kernel, step, thread_count
+
+_QUERIES_PER_CHUNK = 128
+# Four roundings of a float32, for each term: bounds are loosened by this, so pruning never changes a result.
+_ROUNDING = 2.0**-22
+
+
+def search(
+    vectors: Rows,
+    postings: Postings,
+    rules: Rules | None,
+    limits: Array,
+    ranked: bool,
+    n_jobs: int | None,
+    progress: bool | None,
+) -> Hits:
+    """Each query's best `limits` documents: best first if `ranked`, or else all its matches in index order."""
+    n_queries, dtype, room = len(limits), postings.weights.dtype, offsets_of(limits)
+    out = Hits(room, np.empty(room[-1], np.uint32), np.empty(room[-1], dtype))
+    sizes = np.empty(n_queries, np.int64)
+    longest = int(np.diff(vectors.indptr).max(initial=0))
+
+    def search_chunk(queries: slice) -> None:
+        walk = new_walk(longest, dtype)
+        buffer = new_buffer(4 * int(limits[queries].max(initial=0)) + 2 * len(walk.tile), dtype)
+        _search(vectors, postings, rules, queries.start, ranked, walk, buffer, out, sizes[queries])
+
+    size = min(_QUERIES_PER_CHUNK, max(8, n_queries // (4 * thread_count(n_jobs))))
+    in_threads(search_chunk, even_chunks(n_queries, size), n_jobs, progress, "Searching")
+    size = _close_gaps(sizes, out)
+    return Hits(offsets_of(sizes), out.docs[:size], out.scores[:size])
+
+
+@kernel
+def _search(
+    vectors: Rows,
+    postings: Postings,
+    rules: Rules | None,
+    first_query: int,
+    ranked: bool,
+    scratch_walk: Walk,
+    scratch_buffer: Buffer,
+    out: Hits,
+    out_sizes: Array,
+) -> None:
+    for number in range(len(out_sizes)):
+        query = first_query + number
+        start, end = vectors.indptr[query], vectors.indptr[query + 1]
+        terms, weights = vectors.indices[start:end], vectors.data[start:end]
+        first, k = out.indptr[query], out.indptr[query + 1] - out.indptr[query]
+        size = _prune(terms, weights, postings, rules, query, k, scratch_walk, scratch_buffer) if k else 0
+        if ranked:
+            sort_best_first(scratch_buffer, size)
+        out_sizes[number] = min(size, k)
+        for at in range(min(size, k)):
+            out.docs[first + at], out.scores[first + at] = scratch_buffer.docs[at], scratch_buffer.scores[at]
+
+
+@step
+def _prune(
+    terms: Array,
+    weights: Array,
+    postings: Postings,
+    rules: Rules | None,
+    query: int,
+    k: int,
+    walk: Walk,
+    buffer: Buffer,
+) -> int:
+    """Fill `buffer` with documents that include the best k, and return their number.
+
+    The invariant, at the top of the loop: every document before `start` that belongs to the best k is among the
+    buffer's first `size`, with its full score, and no document from `start` on belongs unless it scores over
+    `threshold`. A document is dropped only when its partial score and all that its remaining terms can add come to
+    no more than that, so the result is the exhaustive one.
+    """
+    n_docs, essential, floor, threshold = postings.dense.shape[1], len(terms), 0.0, 0.0
+    slack = max(0.0, 1 - (len(terms) + 4) * _ROUNDING)
+    begin(terms, weights, postings, walk)
+    if rules is None:
+        threshold = slack * _reached_by_one_term(terms, weights, postings, k)
+    else:
+        essential, floor, threshold = rules.essential[query], rules.floors[query], -np.inf
+        if not spoils_bounds(rules):
+            n_excluded = rules.excluded.indptr[query + 1] - rules.excluded.indptr[query]
+            threshold = slack * _reached_by_one_term(terms, weights, postings, k + n_excluded)
+    histogram = begin_histogram(buffer, floor, walk.rest[0])
+    size = start = 0
+    while True:
+        bar = max(threshold, 0.0) * slack  # What a sum over terms must pass. A document's own term only lowers it.
+        while essential > 0 and walk.rest[essential - 1] <= bar:
+            essential -= 1  # A document that holds none of the first `essential` terms cannot pass.
+        start = next_doc(terms[:essential], postings, walk.cursors, start)
+        if start >= n_docs:
+            return keep_above(buffer, 0, size, below_kth(histogram))
+        stop = min(start + len(walk.tile), n_docs)
+
+        end = _sum_tile(terms, weights, postings, essential, bar, start, stop, walk, buffer, size)
+        if rules is not None:
+            add_doc_terms(rules, query, buffer, size, end)
+        end = keep_above(buffer, size, end, threshold)
+        if rules is not None:
+            end = keep_permitted(rules, query, buffer, size, end)
+
+        histogram = tally(buffer, size, end, histogram, k)
+        threshold, size, start = max(threshold, below_kth(histogram)), end, stop
+        if size + len(walk.tile) > len(buffer.docs):  # Only a flood of ties fills the buffer, and the first k win.
+            sort_best_first(buffer, size)
+            threshold, size = max(threshold, buffer.scores[k - 1]), k
+
+
+@step
+def _sum_tile(
+    terms: Array,
+    weights: Array,
+    postings: Postings,
+    essential: int,
+    bar: float,
+    start: int,
+    stop: int,
+    walk: Walk,
+    buffer: Buffer,
+    size: int,
+) -> int:
+    """Append the documents from `start` to `stop` whose sums may pass `bar`. Returns the buffer's new size."""
+    added = add_leading_terms(terms, weights, postings, essential, bar, start, stop, walk)
+    end = collect(walk, start, max(bar - walk.rest[added], 0.0), buffer, size)
+    for place in range(added, len(terms)):
+        if end > size:
+            look_up(terms[place], weights[place], postings, walk.cursors, place, buffer, size, end)
+            end = keep_above(buffer, size, end, bar - walk.rest[place + 1])
+    return end
+
+
+@step
+def _reached_by_one_term(terms: Array, weights: Array, postings: Postings, rank: int) -> float:
+    """A score that `rank` documents reach through one term alone."""
+    threshold = 0.0
+    for column in range(len(RANKS)):
+        if RANKS[column] >= rank:
+            for place in range(len(terms)):
+                threshold = max(threshold, weights[place] * postings.ranked[terms[place], column])
+            break
+    return threshold
+
+
+@kernel
+def _close_gaps(sizes: Array, out: Hits) -> int:
+    """Move each query's hits up against those before them. Returns their total."""
+    size = 0
+    for query in range(len(sizes)):
+        first = out.indptr[query]
+        if first > size:
+            for at in range(sizes[query]):
+                out.docs[size + at], out.scores[size + at] = out.docs[first + at], out.scores[first + at]
+        size += sizes[query]
+    return size

@@ -1,0 +1,87 @@
+"""How work is cut into chunks and run on threads, with a progress bar."""
+
+import os
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from itertools import pairwise
+from typing import Any, TypeVar
+
+import numpy as np
+
+from fts_batch._runtime._checks import whole_number
+from fts_batch._runtime._jit import Array
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_QUIET_SECONDS = 1.0
+
+
+def thread_count(n_jobs: int | None) -> int:
+    """The number of threads that `n_jobs` stands for: None and -1 mean every usable core."""
+    if n_jobs is None or n_jobs == -1:
+        return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return whole_number("n_jobs", n_jobs, also=", or None for all cores")
+
+
+def even_chunks(count: int, size: int) -> list[slice]:
+    """Cut ``range(count)`` into slices of `size`. There is always one, so results can be concatenated."""
+    return [slice(start, min(start + size, count)) for start in range(0, max(count, 1), size)]
+
+
+def weighted_chunks(offsets: Array, size: int, max_rows: int = 1 << 16) -> list[slice]:
+    """Cut rows into slices of about `size` units, where row i spans ``offsets[i:i + 2]``."""
+    count = len(offsets) - 1
+    by_size = np.searchsorted(offsets, np.arange(offsets[0], offsets[-1], size, dtype=offsets.dtype))
+    cuts = sorted({*by_size.tolist(), *range(0, count, max_rows), count})
+    return [slice(start, stop) for start, stop in pairwise(cuts)] or [slice(0, 0)]
+
+
+def fenceposts(offsets: Array, rows: slice) -> Array:
+    """The offsets that bound `rows`: one more than there are rows."""
+    return offsets[rows.start : rows.stop + 1]
+
+
+def in_threads(
+    work: Callable[[Item], Result],
+    items: Sequence[Item],
+    n_jobs: int | None,
+    progress: bool | None = False,
+    label: str = "",
+) -> list[Result]:
+    """Map `work` over `items`, in order."""
+    with thread_pool(n_jobs, len(items)) as run:
+        return list(tracked(run(work, items), len(items), progress, label))
+
+
+@contextmanager
+def thread_pool(n_jobs: int | None, n_items: int) -> Iterator[Callable[..., Iterator[Any]]]:
+    """A `map` on threads. It lives for one job, which keeps forks and concurrent callers safe; numba's do not."""
+    if (n_threads := min(thread_count(n_jobs), n_items)) <= 1:
+        yield map
+        return
+    pool = ThreadPoolExecutor(n_threads)
+    try:
+        yield pool.map
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def tracked(items: Iterable[Item], total: int | None, progress: bool | None, label: str) -> Iterator[Item]:
+    """Yield `items` behind a bar. With ``progress=None`` it appears only if someone is left waiting."""
+    remaining, done = iter(items), 0
+    if progress is None and ("ipykernel" in sys.modules or (sys.stderr and sys.stderr.isatty())):
+        deadline = time.monotonic() + _QUIET_SECONDS
+        for item in remaining:
+            yield item
+            done += 1
+            if progress := time.monotonic() > deadline and done != total:
+                break
+    if progress:
+        from tqdm import tqdm
+
+        remaining = iter(tqdm(remaining, desc=label, total=total, initial=done, leave=False))
+    yield from remaining

@@ -1,0 +1,83 @@
+"""How does a user's table become checked arrays, and back?"""
+
+from fts_batch._tables._columns import (
+    Texts,
+    arrow_strings,
+    column,
+    distinct_rows,
+    distinct_texts,
+    first_rows,
+    is_strings,
+    row_label,
+    texts_of,
+    to_arrow,
+)
+from fts_batch._tables._ids import (
+    MISSING_REMEDY,
+    Ids,
+    doc_ids,
+    id_keys,
+    id_series,
+    labels_from_saved,
+    labels_to_save,
+    pair_docs,
+    unknown_ids,
+)
+from fts_batch._tables._numbers import factors_by_id, finite_numbers, rows_by_id
+from fts_batch._tables._queries import (
+    WEIGHTED_TERMS,
+    Queries,
+    distinct_queries,
+    is_weighted,
+    lists_terms,
+    query_array,
+    query_cells,
+    query_texts,
+    read_queries,
+    weighted_terms,
+)
+from fts_batch._tables._request import MinMatch, Request, Search, Searcher
+from fts_batch._tables._runs import require_room_for_run, run_frame
+from fts_batch._tables._scorer import Scorer
+
+__all__ = [
+    "MISSING_REMEDY",
+    "WEIGHTED_TERMS",
+    "Ids",
+    "MinMatch",
+    "Queries",
+    "Request",
+    "Scorer",
+    "Search",
+    "Searcher",
+    "Texts",
+    "arrow_strings",
+    "column",
+    "distinct_queries",
+    "distinct_rows",
+    "distinct_texts",
+    "doc_ids",
+    "factors_by_id",
+    "finite_numbers",
+    "first_rows",
+    "id_keys",
+    "id_series",
+    "is_strings",
+    "is_weighted",
+    "labels_from_saved",
+    "labels_to_save",
+    "lists_terms",
+    "pair_docs",
+    "query_array",
+    "query_cells",
+    "query_texts",
+    "read_queries",
+    "require_room_for_run",
+    "row_label",
+    "rows_by_id",
+    "run_frame",
+    "texts_of",
+    "to_arrow",
+    "unknown_ids",
+    "weighted_terms",
+]

@@ -1,0 +1,156 @@
+"""How a frame's column of text becomes a checked Arrow array."""
+
+from collections.abc import Hashable
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fts_batch._arrays import factorize
+from fts_batch._runtime import Array, type_name
+
+# A string per row, or a list of strings per row. Neither has nulls.
+Texts: TypeAlias = pa.LargeStringArray | pa.LargeListArray
+
+_TEXT = pa.large_string()
+_TEXT_LIST = pa.large_list(_TEXT)
+
+
+def column(frame: Any, name: Hashable, what: str, parameter: str | None) -> pd.Series:
+    """One column of the frame that the caller knows as `what`, chosen through `parameter`."""
+    if not isinstance(frame, pd.DataFrame):
+        remedy = " Call .compute() on it." if hasattr(frame, "__dask_graph__") else ""
+        raise TypeError(f"{what} must be a pandas DataFrame; got {type_name(frame)}.{remedy}")
+    if name not in frame.columns:
+        raise ValueError(
+            f"{what} has no column {name!r}; its columns are {list(frame.columns)}. "
+            + (f"Rename one, or name it in {parameter}." if parameter else "Rename one.")
+        )
+    if isinstance(values := frame[name], pd.DataFrame):
+        raise ValueError(f"{what} has {values.shape[1]} columns named {name!r}; rename or drop all but one.")
+    return values
+
+
+def row_label(values: pd.Series, position: int) -> str:
+    """How an error names a row: by its label in the frame's index."""
+    return f"row {values.index[position : position + 1].tolist()[0]!r}"
+
+
+def to_arrow(values: Any, kind: pa.DataType | None = None) -> pa.Array:
+    """One Arrow array, not copied if `values` is one already. NaN counts as missing."""
+    array = pa.array(values, kind, from_pandas=True)
+    if isinstance(array, pa.ChunkedArray):
+        return array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
+    return array
+
+
+def arrow_strings(values: pd.Series | pd.Index) -> pa.LargeStringArray:
+    """A column known to hold only strings and missing values, with the missing ones empty."""
+    array = to_arrow(values, _TEXT) if values.dtype == object else to_arrow(values.astype(_wide(values.dtype)))
+    return _filled(array.cast(_TEXT), "")
+
+
+def is_strings(values: pd.Series | pd.Index) -> bool:
+    """Whether every value that is not missing is a string."""
+    if isinstance(values.dtype, pd.ArrowDtype):
+        return values.dtype.pyarrow_dtype in (pa.string(), _TEXT, pa.string_view())
+    return pd.api.types.infer_dtype(values, skipna=True) == "string"
+
+
+def texts_of(values: pd.Series) -> Texts:
+    """The column's text, with missing cells empty."""
+    try:
+        if isinstance(values.dtype, pd.CategoricalDtype) and values.notna().any():
+            used = values.cat.remove_unused_categories()
+            if is_strings(used.cat.categories):
+                codes = used.cat.codes.to_numpy()
+                return _filled(arrow_strings(used.cat.categories).take(pa.array(codes, mask=codes < 0)), "")
+        elif is_strings(values):
+            return arrow_strings(values)
+        elif values.isna().all():
+            return pa.repeat(pa.scalar("", _TEXT), len(values))
+        elif isinstance(values.dtype, pd.ArrowDtype) and _is_text_list(values.dtype.pyarrow_dtype):
+            return _without_nulls(to_arrow(values).cast(_TEXT_LIST))
+    except UnicodeError:
+        pass  # The cell-by-cell reading below finds the row to name.
+    return _cell_by_cell(values)
+
+
+def distinct_texts(values: pd.Series, n_jobs: int | None) -> tuple[Array, Texts]:
+    """A code for each row, and the texts that the codes stand for, so that repeats are analysed once."""
+    if isinstance(values.dtype, pd.CategoricalDtype) and is_strings(values.cat.categories):
+        codes, used = pd.factorize(values, use_na_sentinel=False)
+        merged, texts = factorize(texts_of(pd.Series(used, name=values.name)), n_jobs)  # Missing equals "".
+        return merged[codes], texts
+    texts = texts_of(values)
+    if texts.type == _TEXT:
+        return factorize(texts, n_jobs)
+    # No UTF-8 text holds the byte 0xff, so joining on it keeps different lists apart.
+    joined = pc.binary_join(texts.cast(pa.large_list(pa.large_binary())), pa.scalar(b"\xff", pa.large_binary()))
+    codes, _ = factorize(joined, n_jobs)
+    return codes, texts.take(first_rows(codes))
+
+
+def distinct_rows(columns: list[pd.Series], n_jobs: int | None) -> tuple[Array, Array]:
+    """A code for each row's combination of texts, and the first row that has each code."""
+    combined = np.zeros(len(columns[0]), np.int64)
+    for values in columns:
+        codes, distinct = distinct_texts(values, n_jobs)
+        combined, _ = pd.factorize(combined * len(distinct) + codes)
+    return combined, first_rows(combined)
+
+
+def first_rows(codes: Array) -> Array:
+    """Where each code first stands, given codes that are numbered in order of appearance."""
+    return np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))
+
+
+def _wide(dtype: Any) -> Any:
+    """Chunks with 32-bit offsets cannot be joined past 2 GB, so they are widened first."""
+    return pd.ArrowDtype(_TEXT) if isinstance(dtype, pd.ArrowDtype) else dtype
+
+
+def _filled(array: pa.Array, empty: Any) -> pa.Array:
+    return array.fill_null(pa.scalar(empty, array.type)) if array.null_count else array
+
+
+def _is_text_list(kind: pa.DataType) -> bool:
+    return getattr(kind, "value_type", None) in (pa.string(), _TEXT) and not pa.types.is_dictionary(kind)
+
+
+def _without_nulls(lists: pa.LargeListArray) -> pa.LargeListArray:
+    lists = _filled(lists, [])
+    return pa.LargeListArray.from_arrays(lists.offsets, _filled(lists.values, ""))
+
+
+def _cell_by_cell(values: pd.Series) -> Texts:
+    """Read a column of Python objects: lists of strings, perhaps mixed with strings, or something wrong."""
+    cells = []
+    for position, cell in enumerate(values.tolist()):
+        if isinstance(cell, str):
+            cell = cell.split()
+        items = cell if isinstance(cell, list | tuple | set | frozenset | np.ndarray) else [cell]
+        try:
+            "".join(items).encode()
+        except (TypeError, UnicodeError):
+            items = [item for item in items if _is_text(item, values, position)]
+        cells.append(items)
+    return pa.array(cells, _TEXT_LIST)
+
+
+def _is_text(item: Any, values: pd.Series, position: int) -> bool:
+    """True for text and False for a missing value. Anything else is an error."""
+    if pd.api.types.is_scalar(item) and pd.isna(item):
+        return False
+    if isinstance(item, str) and item == item.encode(errors="replace").decode():
+        return True
+    where = f"Column {values.name!r}, {row_label(values, position)}"
+    if isinstance(item, str):
+        raise ValueError(f"{where}: {item!r:.60} is not valid Unicode. Read the text in its right encoding.")
+    remedy = '.str.decode("utf-8")' if isinstance(item, bytes) else '.astype("string")'
+    raise TypeError(
+        f"{where}: {item!r:.60} is {type(item).__name__}, not text. "
+        f"Cells must be strings or lists of strings; convert the column with {remedy}."
+    )

@@ -1,0 +1,114 @@
+"""A search request: k and every filter, first as the user gave them and then by row number."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from fts_batch._arrays import NO_FILTERS, DocLists, Filters, doc_lists
+from fts_batch._runtime import Array, whole_number
+from fts_batch._tables._columns import column
+from fts_batch._tables._ids import Ids, doc_ids, id_series
+from fts_batch._tables._queries import Queries, read_queries
+
+Selection: TypeAlias = pd.DataFrame | Iterable[Any] | None
+MinMatch: TypeAlias = int | Literal["all"]
+
+
+class Search(NamedTuple):
+    """A request for one index."""
+
+    qids: Ids
+    queries: pd.Series
+    k: int
+    filters: Filters = NO_FILTERS
+    min_match: MinMatch = 1
+
+
+class Request(NamedTuple):
+    """The arguments of `Searcher.search`. They know no index, so they can be sent to any shard."""
+
+    k: int
+    query: str
+    qid: str
+    doc: str | None
+    min_match: MinMatch
+    include: Any
+    exclude: Any
+
+    def resolved(self, queries: Queries, ids: Ids) -> Search:
+        """Ids that the index lacks are passed over: they could not be found."""
+        qids, cells = read_queries(queries, self.query, self.qid)
+        allowed = excluded = included = None
+        if isinstance(self.include, pd.DataFrame):
+            included = self._doc_lists(self.include, "include", qids, ids)
+        elif self.include is not None:
+            allowed = _mask(self.include, ids)
+        if isinstance(self.exclude, pd.DataFrame):
+            excluded = self._doc_lists(self.exclude, "exclude", qids, ids)
+        elif self.exclude is not None:
+            allowed = ~_mask(self.exclude, ids) & (True if allowed is None else allowed)
+        return Search(qids, cells, self.k, Filters(allowed, excluded, included), self.min_match)
+
+    def _doc_lists(self, frame: pd.DataFrame, name: str, qids: Ids, ids: Ids) -> DocLists:
+        queries = qids.find(column(frame, self.qid, name, "qid="))
+        docs = ids.find(doc_ids(frame, name, ids, self.doc))
+        known = (queries >= 0) & (docs >= 0)
+        return doc_lists(queries[known], docs[known], len(qids))
+
+
+class Searcher(ABC):
+    """Gives every scorer, on one machine or on Dask, the same `search`."""
+
+    def search(
+        self,
+        queries: Queries,
+        k: int = 10,
+        *,
+        query: str = "query",
+        qid: str = "qid",
+        doc: str | None = None,
+        min_match: MinMatch = 1,
+        include: Selection = None,
+        exclude: Selection = None,
+    ) -> Any:
+        """Find each query's best `k` documents.
+
+        Parameters
+        ----------
+        queries : DataFrame, Series, list or str
+            A Series's index, or a list's positions, give the query ids. A frame of query id, ``term`` and
+            ``weight`` gives terms that are not analysed, with weights in place of their counts.
+        query, qid, doc : str
+            The columns of query text, query ids and, in `include` and `exclude`, document ids.
+        min_match : int or "all"
+            How many distinct query words a document must hold. At 1, any match will do, even of one piece.
+        include, exclude : collection of ids, or DataFrame of query ids and document ids
+            The only documents to return, or those never to return: for all queries, or for each.
+
+        Returns
+        -------
+        DataFrame
+            Query id, document id, ``score`` and ``rank``. Equal scores come in index order.
+        """
+        if not (isinstance(min_match, str) and min_match == "all"):
+            min_match = whole_number("min_match", min_match, also=', or "all"')
+        selections = _selection(include, "include"), _selection(exclude, "exclude")
+        return self.answer(queries, Request(whole_number("k", k), query, qid, doc, min_match, *selections))
+
+    @abstractmethod
+    def answer(self, queries: Queries, request: Request) -> Any:
+        """`search`, with its arguments checked."""
+
+
+def _selection(ids: Selection, name: str) -> pd.DataFrame | pd.Series | None:
+    return ids if ids is None or isinstance(ids, pd.DataFrame) else id_series(ids, name)
+
+
+def _mask(values: pd.Series, ids: Ids) -> Array:
+    rows = ids.find(values)
+    mask = np.zeros(len(ids), bool)
+    mask[rows[rows >= 0]] = True
+    return mask

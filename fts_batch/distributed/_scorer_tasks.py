@@ -1,0 +1,94 @@
+"""What a worker does to score or search a partition."""
+
+import functools
+import threading
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fts_batch._arrays import best_of, pair_keys, ranks, row_numbers, split_keys
+from fts_batch._runtime import Array, import_extra
+from fts_batch._tables import MISSING_REMEDY, Request, read_queries, unknown_ids
+from fts_batch.distributed._cluster import Resident, Residents, require_visible
+from fts_batch.distributed._sharded import Reference
+from fts_batch.index import reopen
+from fts_batch.scoring import LexicalScorer
+
+_OPENING = threading.Lock()
+
+
+class Recipe:
+    """A scorer without its index. Equal recipes are one key, so a worker makes each scorer once."""
+
+    def __init__(self, model: Any, options: dict[str, Any]) -> None:
+        self.make = partial(model, **options)
+        self.token = import_extra("dask.base", "dask").tokenize(model.__name__, options)
+
+    def __hash__(self) -> int:
+        return hash(self.token)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Recipe) and other.token == self.token
+
+
+def score_on_whole(saved_as: Any, recipe: Recipe, missing: Any, pairs: pd.DataFrame) -> pd.Series:
+    return _whole_scorer(saved_as, recipe).score(pairs, query=pairs.columns[0], doc=pairs.columns[1], missing=missing)
+
+
+def search_whole(saved_as: Any, recipe: Recipe, queries: pd.DataFrame, request: Request) -> pd.DataFrame:
+    return _whole_scorer(saved_as, recipe).answer(queries, request)
+
+
+def _whole_scorer(saved_as: tuple[Path, str], recipe: Recipe) -> LexicalScorer:
+    with _OPENING:
+        return _opened_scorer(*saved_as, recipe)
+
+
+@functools.lru_cache(maxsize=2)
+def _opened_scorer(path: Path, fingerprint: str, recipe: Recipe) -> LexicalScorer:
+    require_visible(path / fingerprint)
+    return recipe.make(reopen(path, fingerprint))
+
+
+def shard_scorer(reference: Reference, recipe: Recipe, number: int) -> LexicalScorer:
+    return recipe.make(reference.open().reader.shard(number))
+
+
+def score_on_shards(reference: Reference, residents: Residents, missing: str, pairs: pd.DataFrame) -> pd.Series:
+    index = reference.open()
+    rows, shards = index.reader.locate(pairs.iloc[:, 1])
+    shards, rows = split_keys(np.sort(pair_keys(shards, rows)))
+    groups = np.split(rows, np.searchsorted(shards, np.arange(1, index.n_shards)))
+    parts = residents.visit(_score_piece, [pairs.iloc[group] for group in groups])
+    scores = np.full(len(pairs), np.nan, parts[0].dtype)
+    for group, values in zip(groups, parts, strict=True):
+        scores[group] = np.fmax(scores[group], values)
+    if missing == "raise" and (unknown := np.isnan(scores)).any():
+        raise unknown_ids(pairs.iloc[unknown, 1], MISSING_REMEDY)
+    return pd.Series(scores, pairs.index, name="score")
+
+
+def _score_piece(resident: Resident, pairs: pd.DataFrame) -> Array:
+    return resident.get().score(pairs, query=pairs.columns[0], doc=pairs.columns[1], missing="nan").to_numpy()
+
+
+def search_shard(resident: Resident, queries: pd.DataFrame, request: Request) -> pd.DataFrame:
+    """The shard's hits: the query's position, the document's id and the score."""
+    scorer = resident.get()
+    hits = scorer.top_rows(request.resolved(queries, scorer.ids))
+    return pd.DataFrame({"query": row_numbers(hits.indptr), "id": scorer.ids.take(hits.docs), "score": hits.scores})
+
+
+def best_rows(parts: list[pd.DataFrame], k: int) -> pd.DataFrame:
+    """Shards are in the order of their documents, so ties that go by row go by document."""
+    rows = pd.concat(parts, ignore_index=True)
+    hits = best_of(rows["query"].to_numpy(), np.arange(len(rows)), rows["score"].to_numpy(), 0, k)
+    return rows.iloc[hits.docs].reset_index(drop=True).assign(rank=ranks(hits.indptr))
+
+
+def as_run(rows: pd.DataFrame, queries: pd.DataFrame, request: Request, id_name: Any) -> pd.DataFrame:
+    qids = read_queries(queries, request.query, request.qid)[0].take(rows["query"].to_numpy())
+    return pd.DataFrame({request.qid: qids, id_name: rows["id"], "score": rows["score"], "rank": rows["rank"]})

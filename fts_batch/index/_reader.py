@@ -1,0 +1,97 @@
+"""What other parts may know of an index."""
+
+import dataclasses
+from functools import cached_property, partial
+from typing import Protocol
+
+import numpy as np
+import pyarrow as pa
+from scipy import sparse
+
+from fts_batch._arrays import StringTable, column_sizes, keep_columns, rows_of, summed
+from fts_batch._runtime import Array
+from fts_batch._tables import Ids
+from fts_batch.index._contents import Contents
+from fts_batch.index._stats import CorpusStats
+from fts_batch.text import Analyzer, Lexicon, analyse_words, count_terms, discount_pieces, plain_lexicon
+
+
+class CorpusReader(Protocol):
+    """The part of a reader that a sharded index has too."""
+
+    analyzer: Analyzer
+    ids: Ids
+
+    @property
+    def stats(self) -> CorpusStats: ...
+
+    def real_words(self, n_jobs: int | None) -> tuple[pa.LargeStringArray, Array]: ...
+
+
+class IndexReader:
+    """An index's contents, and the statistics to score them under: their own, or those of a larger corpus."""
+
+    def __init__(self, contents: Contents, stats: CorpusStats | None = None) -> None:
+        self.contents, self._corpus = contents, stats
+        self.ids, self.analyzer, self.lengths = contents.ids, contents.analyzer, contents.lengths
+        self.vocabulary, self.counts = contents.terms
+
+    @cached_property
+    def stats(self) -> CorpusStats:
+        if self._corpus is not None:
+            return self._corpus
+        doc_freq = column_sizes(self.all_fields.indices, len(self.vocabulary))
+        total_length = {field: float(lengths.sum()) for field, lengths in self.lengths.items()}
+        return CorpusStats(len(self.ids), self.vocabulary, doc_freq, total_length, partial(_totals, self.counts))
+
+    @cached_property
+    def all_fields(self) -> sparse.csr_array:
+        """The sum of `counts`."""
+        return summed(self.counts.values())
+
+    @cached_property
+    def term_table(self) -> StringTable:
+        """Finds terms in this index's own vocabulary."""
+        return self.stats.terms.table if self._corpus is None else StringTable(self.vocabulary)
+
+    @cached_property
+    def lexicon(self) -> Lexicon:
+        """The terms of each word as written."""
+        if (words := self.contents.words) is None:
+            return plain_lexicon(0)
+        lexicon, vocabulary = analyse_words(words.vocabulary, self.analyzer)
+        lexicon = lexicon.renumbered(self.term_table.find(vocabulary))
+        return lexicon.where(lexicon.terms >= 0)  # Another version of the stemmer may give terms that are not here.
+
+    @cached_property
+    def compounds(self) -> dict[str, sparse.csr_array]:
+        """For each field, the counts of those words as written that have pieces."""
+        if (words := self.contents.words) is None:
+            return dict.fromkeys(self.counts, sparse.csr_array((len(self.ids), 0), dtype=np.int32))
+        has_pieces = self.lexicon.has_pieces
+        numbers = np.where(has_pieces, np.arange(len(has_pieces)), -1)
+        return {field: keep_columns(bags, numbers, len(numbers)) for field, bags in words.fields.items()}
+
+    def discounted(self, field: str, piece_weight: float, docs: Array | None = None) -> sparse.csr_array:
+        """The field's counts in `docs` or in all, with the pieces of compounds counting `piece_weight` each."""
+        counts = self.counts[field] if docs is None else self.counts[field][docs]
+        if piece_weight == 1:
+            return counts
+        compounds = self.compounds[field] if docs is None else self.compounds[field][docs]
+        return discount_pieces(counts, compounds, self._pieces, piece_weight, 1)
+
+    def real_words(self, n_jobs: int | None) -> tuple[pa.LargeStringArray, Array]:
+        """The sorted vocabulary as it was before stemming, and each word's number of documents."""
+        if (words := self.contents.words) is None or self.analyzer.stemmer is None:
+            return self.stats.terms.vocabulary, self.stats.terms.doc_freq
+        lexicon, vocabulary = analyse_words(words.vocabulary, dataclasses.replace(self.analyzer, stemmer=None))
+        counts, _ = count_terms([rows_of(summed(words.fields.values()))], lexicon, len(vocabulary), n_jobs)
+        return vocabulary, column_sizes(counts.indices, len(vocabulary))
+
+    @cached_property
+    def _pieces(self) -> Lexicon:
+        return self.lexicon.pieces
+
+
+def _totals(counts: dict[str, sparse.csr_array], field: str) -> Array:
+    return counts[field].sum(axis=0, dtype=np.float64)

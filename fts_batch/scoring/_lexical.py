@@ -1,0 +1,156 @@
+"""What every model of words shares: the engine, put behind tables."""
+
+import copy
+import dataclasses
+from functools import cached_property
+from typing import Any, Self
+
+import pandas as pd
+from scipy import sparse
+
+from fts_batch._arrays import Hits, Rows, csr, row_sums
+from fts_batch._engine import Matching, QueryBatch, Vectors, WeightMatrix, matching_for
+from fts_batch._runtime import Array, float_type, require_memory, thread_count
+from fts_batch._tables import (
+    Queries,
+    Scorer,
+    Search,
+    Texts,
+    column,
+    distinct_queries,
+    distinct_rows,
+    factors_by_id,
+    pair_docs,
+    query_array,
+    query_cells,
+    require_room_for_run,
+)
+from fts_batch.index import Index
+from fts_batch.scoring._explain import explain
+from fts_batch.scoring._weighting import Weighting
+from fts_batch.scoring._weights import weigh
+
+
+class LexicalScorer(Scorer):
+    """Scores by a `Weighting`. A subclass only checks its parameters, and makes one."""
+
+    index: Index
+
+    def __init__(
+        self,
+        index: Index,
+        weighting: Weighting,
+        dtype: Any,
+        n_jobs: int | None,
+        progress: bool | None,
+        boost: Any = None,
+    ) -> None:
+        thread_count(n_jobs)
+        self.index, self.weighting, self._given_boost = index, weighting, copy.copy(boost)
+        self.dtype, self.n_jobs, self.progress = float_type(dtype), n_jobs, progress
+        self._boost = None if boost is None else factors_by_id(boost, "boost", self.ids)
+
+    @property
+    def params(self) -> dict[str, Any]:
+        """The model's parameters, such that ``type(scorer)(index, **params)`` scores alike."""
+        boost = {} if self._boost is None else {"boost": copy.copy(self._given_boost)}
+        return dataclasses.asdict(self.weighting) | boost
+
+    def score_texts(self, frame: pd.DataFrame, *, query: str = "query") -> pd.Series:
+        """Score each row's query against the text in that row's field columns, by the index's statistics.
+
+        Such text has no id, and so no boost.
+        """
+        queries, fields = column(frame, query, "frame", "query="), self.index.fields
+        docs, firsts = distinct_rows([column(frame, field, "frame", "fields") for field in fields], self.n_jobs)
+        texts = frame[fields].iloc[firsts].reset_index(drop=True)
+        built = Index.build(texts, fields, analyzer=self.index.analyzer, n_jobs=self.n_jobs, progress=self.progress)
+        scorer = self.changed(Index(built.reader.contents, self.index.stats), boost=None)
+        return pd.Series(scorer.score_rows(queries, docs, frame), frame.index, name="score", copy=False)
+
+    def score_matrix(self, queries: Queries, *, query: str = "query", qid: str = "qid") -> sparse.csr_array:
+        """The score of every document that `search` could return, as a matrix of shape (n_queries, n_docs)."""
+        vectors = self.vectors(self.batch(query_array(query_cells(queries, query, qid)), query))
+        n_scores = int(self.matrix.most_hits(vectors, len(self.index)).sum())
+        require_memory(n_scores * 20, f"A matrix of up to {n_scores:,} scores", "Pass the queries in chunks.")
+        return csr(Rows(*self.matrix.all_hits(vectors)), len(self.index))
+
+    def explain(self, pairs: pd.DataFrame, *, query: str = "query", doc: str | None = None) -> pd.DataFrame:
+        """Show where each pair's score comes from.
+
+        Returns
+        -------
+        DataFrame
+            A row for each matching term and field, labelled as its pair is: query, document id, ``term``,
+            ``field``, ``tf``, ``norm_tf`` (after length normalisation, before the weight), ``weight``,
+            ``idf`` and ``contribution``. A model's term for the document itself has a row with no ``term``.
+            A pair's contributions sum to its score.
+        """
+        docs = pair_docs(pairs, self.ids, doc, "raise", self.n_jobs)
+        codes, batch = self.batch_of_rows(column(pairs, query, "pairs", "query="))
+        table = explain(self.index.reader, self.weighting, self.rarity, self.vectors(batch), codes, docs)
+        if self._boost is not None:
+            table["contribution"] *= self._boost[docs[table.index]]
+        named = pairs[[query, self.ids.labels.name if doc is None else doc]].iloc[table.index]
+        if clash := set(named.columns) & set(table.columns):
+            raise ValueError(f"An explanation has its own column {clash.pop()!r}. Rename that column of pairs.")
+        return pd.concat([named, table.set_axis(named.index)], axis=1)
+
+    def __repr__(self) -> str:
+        shown = (f"{name}={'...' if isinstance(own, pd.Series) else repr(own)}" for name, own in self.params.items())
+        return f"{type(self).__name__}({self.index!r}, {', '.join(shown)})"
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if "_boost" in vars(self) and name in ("index", "boost", *vars(self.weighting)):
+            raise AttributeError(f"A scorer cannot be changed. Make another: {type(self).__name__}(..., {name}=...).")
+        super().__setattr__(name, value)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in ("matrix", "rarity")}
+
+    # The rest works on row numbers. It is the seam for scorers that build on this one.
+
+    def score_rows(self, queries: pd.Series, docs: Array, pairs: pd.DataFrame) -> Array:
+        codes, batch = self.batch_of_rows(queries)
+        return self.matrix.score(self.vectors(batch), codes, docs)
+
+    def top_rows(self, search: Search) -> Hits:
+        batch = self.batch(query_array(search.queries), search.queries.name)
+        return self.top_of(self.vectors(batch), search, matching_for(search.min_match, batch))
+
+    def top_of(self, vectors: Vectors, search: Search, matching: Matching | None = None) -> Hits:
+        """`top_rows`, with the queries' vectors given."""
+        if search.filters.included is None:
+            require_room_for_run(int(self.matrix.most_hits(vectors, search.k).sum()), search.qids, self.ids)
+        return self.matrix.top(vectors, search.k, search.filters, matching)
+
+    def batch(self, queries: Texts, name: Any) -> QueryBatch:
+        return QueryBatch(queries, name, self.index.reader, self.weighting.piece_count, self.n_jobs)
+
+    def batch_of_rows(self, queries: pd.Series) -> tuple[Array, QueryBatch]:
+        """Each row's place among the distinct queries, and a batch of those."""
+        codes, distinct = distinct_queries(queries, self.n_jobs)
+        return codes, self.batch(distinct, queries.name)
+
+    def vectors(self, batch: QueryBatch) -> Vectors:
+        weights = self.weighting.query_weights(batch.counts, self.weighting.rarity(batch.terms, self.index.stats))
+        sizes = row_sums(batch.counts._replace(data=weights))
+        return Vectors(batch.indexed(weights.astype(self.dtype)), sizes.astype(self.dtype))
+
+    def changed(self, index: Index, **changes: Any) -> Self:
+        """This scorer on another index, or with other arguments. None stands for an argument's default."""
+        options = self.params | {"dtype": self.dtype, "n_jobs": self.n_jobs, "progress": self.progress} | changes
+        given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
+        return type(self)(index, **given)
+
+    @cached_property
+    def rarity(self) -> Array:
+        return self.weighting.rarity(self.index.reader.vocabulary, self.index.stats)
+
+    @cached_property
+    def matrix(self) -> WeightMatrix:
+        reader = self.index.reader
+        rows = weigh(reader, self.weighting, self.rarity, self._boost, self.dtype, self.n_jobs)
+        doc_terms = self.weighting.document_terms(reader.lengths)
+        doc_terms = None if doc_terms is None else doc_terms.astype(self.dtype)
+        return WeightMatrix(rows, len(reader.vocabulary), doc_terms, self.n_jobs, self.progress)

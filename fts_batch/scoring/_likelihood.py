@@ -1,0 +1,75 @@
+"""Query likelihood with Dirichlet smoothing. With p(t) the term's share of the corpus::
+
+score = sum over the query's indexed terms of  ln(1 + tf(t, d) / (mu p(t))) + ln(mu / (length(d) + mu))
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from fts_batch._arrays import Rows
+from fts_batch._runtime import Array, number
+from fts_batch.index import CorpusStats, Index, checked_index
+from fts_batch.scoring._lexical import LexicalScorer
+from fts_batch.scoring._weighting import Weighting, by_field
+
+
+@dataclass(frozen=True)
+class DirichletWeighting(Weighting):
+    mu: float
+
+    def rarity(self, terms: pa.LargeStringArray, stats: CorpusStats) -> Array:
+        """1 / p(t), or 0 for a term that the corpus lacks."""
+        totals = {field: stats.terms.totals(field) for field in self.weights}
+        own = sum(weight * stats.terms.of(terms, totals[field]) for field, weight in self.weights.items())
+        everything = sum(weight * totals[field].sum() for field, weight in self.weights.items())
+        return np.divide(everything, own, out=np.zeros(len(terms)), where=own > 0)
+
+    def document_weights(self, tf: Rows, rarity: Array, out: Array) -> None:
+        out[:] = np.log1p(tf.data * rarity[tf.indices] / self.mu)
+
+    def query_weights(self, counts: Rows, rarity: Array) -> Array:
+        return counts.data * (rarity[counts.indices] > 0)
+
+    def document_terms(self, lengths: dict[str, Array]) -> Array:
+        length = sum(weight * lengths[field] for field, weight in self.weights.items())
+        return np.log(self.mu / (length + self.mu))
+
+
+class QueryLikelihood(LexicalScorer):
+    """Scores by how likely a document's smoothed words make the query. A score may be negative.
+
+    `search` returns the documents that hold a query term.
+
+    Parameters
+    ----------
+    index : Index
+    weights : dict, optional
+        What each field's counts and length are multiplied by. A field left out gets 1.
+    mu : float
+        How many words of the whole corpus are mixed into each document.
+    dtype, n_jobs, progress
+        As for `BM25F`.
+
+    Examples
+    --------
+    >>> index = Index.build(pd.DataFrame({"text": ["oak elm elm", "oak oak", "ash"]}), ["text"])
+    >>> QueryLikelihood(index, mu=10).search("oak").docno.tolist()
+    [1, 0]
+    """
+
+    def __init__(
+        self,
+        index: Index,
+        *,
+        weights: Mapping[str, float] | None = None,
+        mu: float = 1000,
+        dtype: Any = "float32",
+        n_jobs: int | None = None,
+        progress: bool | None = None,
+    ) -> None:
+        weights = by_field("weights", weights, checked_index(index).fields, 1.0)
+        super().__init__(index, DirichletWeighting(weights, number("mu", mu, low=1e-9)), dtype, n_jobs, progress)

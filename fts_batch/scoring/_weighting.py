@@ -1,0 +1,63 @@
+"""What a ranking model must say. For term t, document d, query q and fields f::
+
+    tf(t, d) = sum over f of  weights[f] * count(t, d, f) / field_norm(d, f)
+    score    = sum over t of  query_weights(q, t) * document_weights(d, t)  +  size(q) * document_terms(d)
+
+where size(q) is the sum of the query's weights.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from fts_batch._arrays import Rows
+from fts_batch._runtime import LARGEST_PARAMETER, Array, number
+from fts_batch.index import CorpusStats
+
+
+@dataclass(frozen=True)
+class Weighting(ABC):
+    """A subclass's fields are its scorer's checked parameters. No result of it may depend on another row."""
+
+    weights: dict[str, float]
+
+    @property
+    def piece_count(self) -> float:
+        """What a piece of a compound counts for."""
+        return 1.0
+
+    def field_norm(self, field: str, lengths: Array, stats: CorpusStats) -> Array:
+        """What a field's counts are divided by, in documents of these `lengths`."""
+        return np.ones(len(lengths))
+
+    @abstractmethod
+    def rarity(self, terms: pa.LargeStringArray, stats: CorpusStats) -> Array:
+        """What the corpus says of each term, such as its idf. It may be asked of terms that the corpus lacks."""
+
+    @abstractmethod
+    def document_weights(self, tf: Rows, rarity: Array, out: Array) -> None:
+        """Write a weight, 0 or more, for each entry of `tf`."""
+
+    def query_weights(self, counts: Rows, rarity: Array) -> Array:
+        """A weight, 0 or more, for each entry of `counts`."""
+        return counts.data
+
+    def document_terms(self, lengths: dict[str, Array]) -> Array | None:
+        """A number, 0 or less, for each document, if the model has one."""
+        return None
+
+
+def by_field(
+    name: str, values: Any, fields: list[str], default: float, high: float = LARGEST_PARAMETER
+) -> dict[str, float]:
+    """A checked number for every field, from a map of some of them."""
+    if values is not None and not hasattr(values, "items"):
+        raise TypeError(f"{name} must map fields to numbers, as in {{{fields[0]!r}: 2}}; got {values!r}.")
+    given = {} if values is None else dict(values.items())
+    for field in given:
+        if field not in fields:
+            raise ValueError(f"{name} names the unknown field {field!r}. Use the index's fields: {fields}.")
+    return {field: number(f"{name}[{field!r}]", given.get(field, default), high=high) for field in fields}
