@@ -1,6 +1,5 @@
 """A real corpus to try things on."""
 
-import gzip
 import html
 import json
 import os
@@ -10,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import pandas as pd
+import pyarrow as pa
 
 from fts_batch._runtime import import_extra
 
@@ -34,11 +34,13 @@ def aws_api() -> pd.DataFrame:
     folder = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "fts_batch")
     try:
         cache = folder.expanduser() / f"aws_api-botocore-{botocore.__version__}.parquet"
-        return pd.read_parquet(cache)
+        if len(docs := pd.read_parquet(cache)):
+            return docs
     except RuntimeError:  # There is no home folder.
         return _extract(Path(botocore.__path__[0], "data"))
     except (OSError, ValueError):
-        docs = _extract(Path(botocore.__path__[0], "data"))
+        pass
+    docs = _extract(Path(botocore.__path__[0], "data"))
     try:
         cache.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=cache.parent) as scratch:
@@ -51,19 +53,21 @@ def aws_api() -> pd.DataFrame:
 
 def _extract(data: Path) -> pd.DataFrame:
     # Versions are dates, so the last path of each service is its newest.
-    newest = {path.parts[-3]: path for path in sorted(data.glob("*/*/service-2.json.gz"))}
+    newest = {path.parts[-3]: path for path in sorted(data.glob("*/*/service-2.json*"))}
     rows = [
         (f"{service}/{kind}/{name}", kind, service, name.rpartition(".")[2], body)
         for service, path in newest.items()
         for kind, name, markup in _entries(path)
         if (body := " ".join(html.unescape(_TAG.sub("", _BLOCK_TAG.sub(" ", markup))).split()))
     ]
+    if not rows:
+        raise FileNotFoundError(f"{data} holds no documented service-2.json. Install botocore again with pip.")
     return pd.DataFrame(rows, columns=["docno", "kind", "service", "title", "body"])
 
 
 def _entries(path: Path) -> Iterator[tuple[str, str, str]]:
     """The kind, name and HTML description of everything in a service's model."""
-    model = json.loads(gzip.decompress(path.read_bytes()))
+    model = json.loads(pa.input_stream(str(path)).read())
     for name, operation in model.get("operations", {}).items():
         yield "operation", name, operation.get("documentation", "")
     for name, shape in model.get("shapes", {}).items():

@@ -2,13 +2,15 @@
 
 from fts_batch._runtime._checks import (
     LARGEST_PARAMETER,
+    brief,
     flag,
     float_type,
     import_extra,
+    machine_count,
     number,
     one_of,
-    require_memory,
     type_name,
+    warn,
     whole_number,
 )
 from fts_batch._runtime._intrinsics import (
@@ -22,15 +24,8 @@ from fts_batch._runtime._intrinsics import (
     prefetch,
 )
 from fts_batch._runtime._jit import Array, kernel, read_only, step
-from fts_batch._runtime._threads import (
-    even_chunks,
-    fenceposts,
-    in_threads,
-    thread_count,
-    thread_pool,
-    tracked,
-    weighted_chunks,
-)
+from fts_batch._runtime._machine import require_memory, thread_count
+from fts_batch._runtime._threads import even_chunks, fenceposts, in_threads, thread_pool, tracked, weighted_chunks
 from fts_batch._runtime._vectors import (
     GROUP,
     Lanes,
@@ -53,6 +48,7 @@ __all__ = [
     "Array",
     "Lanes",
     "at_least",
+    "brief",
     "choose",
     "dot",
     "even_chunks",
@@ -68,6 +64,7 @@ __all__ = [
     "load_uint64",
     "load_vector",
     "lowest_bit",
+    "machine_count",
     "number",
     "one_of",
     "padded",
@@ -82,6 +79,7 @@ __all__ = [
     "tracked",
     "type_name",
     "vector_sum",
+    "warn",
     "weighted_chunks",
     "whole_number",
     "zero_vector",

@@ -1,6 +1,9 @@
 """Checks of parameters, memory and optional dependencies, with errors that give the remedy."""
 
 import importlib
+import inspect
+import sys
+import warnings
 from collections.abc import Collection
 from numbers import Integral, Real
 from types import ModuleType
@@ -10,36 +13,52 @@ import numpy as np
 
 # Parameters stay below this so that no product of them overflows a float32.
 LARGEST_PARAMETER = 1e9
+_LONGEST_SHOWN = 100
+
+
+def brief(value: Any) -> str:
+    """How an error shows a user's value, which may be of any size."""
+    try:
+        text = repr(value[:_LONGEST_SHOWN] if isinstance(value, str | bytes) else value)
+    except ValueError:  # Python refuses to print a huge integer.
+        text = f"a huge {type(value).__name__}"
+    return text if len(text) <= _LONGEST_SHOWN else f"{text[:_LONGEST_SHOWN]}..."
 
 
 def number(name: str, value: Any, low: float = 0, high: float = LARGEST_PARAMETER) -> float:
     """`value` as a float from `low` to `high`. NaN is in no range."""
-    message = f"{name} must be a number from {low:g} to {high:g}; got {value!r}."
-    if isinstance(value, bool) or not isinstance(value, Real):
-        raise TypeError(message)
-    if not low <= float(value) <= high:
-        raise ValueError(message)
+    is_number: Any = isinstance(value, Real) and not isinstance(value, bool)
+    if not (is_number and low <= value <= high):
+        error = ValueError if is_number else TypeError
+        raise error(f"{name} must be a number from {low:g} to {high:g}; got {brief(value)}.")
     return float(value)
 
 
 def whole_number(name: str, value: Any, low: int = 1, also: str = "") -> int:
     """`value` as an int of at least `low`. `also` names the other values that the caller accepts."""
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < low:
-        raise ValueError(f"{name} must be a whole number of at least {low}{also}; got {value!r}.")
+        raise ValueError(f"{name} must be a whole number of at least {low}{also}; got {brief(value)}.")
+    return int(value)
+
+
+def machine_count(name: str, value: Any, low: int = 1) -> int:
+    """A `whole_number` of things to make or do, which unlike a cut-off cannot be endless."""
+    if whole_number(name, value, low) > sys.maxsize:
+        raise ValueError(f"{name} must be a whole number from {low} to {sys.maxsize:,}; got {brief(value)}.")
     return int(value)
 
 
 def one_of(name: str, value: Any, choices: Collection[str]) -> str:
     """`value`, if it is among `choices`."""
     if not isinstance(value, str) or value not in choices:
-        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}.")
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}; got {brief(value)}.")
     return value
 
 
 def flag(name: str, value: Any) -> bool:
     """`value` as True or False."""
     if not isinstance(value, Integral | np.bool_) or value not in (True, False):
-        raise TypeError(f"{name} must be True or False; got {value!r}.")
+        raise TypeError(f"{name} must be True or False; got {brief(value)}.")
     return bool(value)
 
 
@@ -55,17 +74,6 @@ def type_name(value: Any) -> str:
     return type(value).__name__ if library == "builtins" else f"{library} {type(value).__name__}"
 
 
-def require_memory(n_bytes: float, what: str, remedy: str) -> None:
-    """Refuse a job before it allocates more memory than is free."""
-    if n_bytes < 1 << 26:
-        return
-    import psutil
-
-    free = psutil.virtual_memory().available
-    if n_bytes > free:
-        raise MemoryError(f"{what} would need {n_bytes / 1e9:,.1f} GB, but {free / 1e9:,.1f} GB is free. {remedy}")
-
-
 def import_extra(module: str, extra: str) -> ModuleType:
     """Import an optional dependency, or name the extra that brings it."""
     try:
@@ -75,3 +83,11 @@ def import_extra(module: str, extra: str) -> ModuleType:
             f"This needs {module}, from the {extra!r} extra: install fts-batch[{extra}] "
             f'(in a clone, pip install ".[{extra}]").'
         ) from error
+
+
+def warn(message: str) -> None:
+    """Warn at the line of the user's own code, however deep the call."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").startswith("fts_batch."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)

@@ -1,18 +1,15 @@
 """All numba policy: how kernels and their steps are compiled, cached and called."""
 
-import contextlib
 import functools
 import inspect
-import sys
 import threading
-import zlib
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, TypeAlias, TypeVar, cast
 
-import numba
 import numpy as np
 from numba.extending import register_jitable
+
+from fts_batch._runtime._cache import CachingDispatcher, cache_tag
 
 Array: TypeAlias = np.ndarray[Any, Any]
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -40,10 +37,9 @@ def kernel(function: Function) -> Function:
     def compiled() -> Any:
         with _MAKING:
             if not made:
-                function.__qualname__ += _cache_tag(function)
-                dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
-                with contextlib.suppress(RuntimeError):
-                    dispatcher.enable_caching()
+                function.__qualname__ += cache_tag(__name__, function.__module__)
+                dispatcher = CachingDispatcher(function, targetoptions={"nopython": True, "nogil": True} | _OPTIONS)
+                dispatcher.enable_caching()
                 made.append(dispatcher)
         return made[0]
 
@@ -64,22 +60,3 @@ def read_only(value: Any) -> Any:
     elif hasattr(value, "_make"):
         value = value._make(map(read_only, value))
     return value
-
-
-def _cache_tag(function: Callable[..., Any]) -> str:
-    """Name what numba's cache key leaves out: this policy, what the kernel imports at any depth, and bounds checks."""
-    seen, waiting = set[str](), {__name__, function.__module__}
-    while waiting:
-        seen.add(name := waiting.pop())
-        waiting |= _fingerprint(name)[1] - seen
-    return f"_{sum(_fingerprint(name)[0] for name in seen):x}" + ("_checked" if numba.config.BOUNDSCHECK else "")
-
-
-@functools.cache
-def _fingerprint(module: str) -> tuple[int, frozenset[str]]:
-    """A checksum of a module's source and the numbers that it imports, and our modules that it takes code from."""
-    values = list(vars(sys.modules[module]).values())
-    numbers = repr([value for value in values if isinstance(value, int | float)]).encode()
-    homes = {str(getattr(value, "__module__", "")) for value in values if callable(value)}
-    source = Path(inspect.getfile(sys.modules[module])).read_bytes()
-    return zlib.crc32(source + numbers), frozenset(home for home in homes if home.startswith("fts_batch."))

@@ -1,6 +1,5 @@
 """How work is cut into chunks and run on threads, with a progress bar."""
 
-import os
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -11,20 +10,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from fts_batch._runtime._checks import whole_number
 from fts_batch._runtime._jit import Array
+from fts_batch._runtime._machine import thread_count
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _QUIET_SECONDS = 1.0
-
-
-def thread_count(n_jobs: int | None) -> int:
-    """The number of threads that `n_jobs` stands for: None and -1 mean every usable core."""
-    if n_jobs is None or n_jobs == -1:
-        return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return whole_number("n_jobs", n_jobs, also=", or None for all cores")
 
 
 def even_chunks(count: int, size: int) -> list[slice]:

@@ -21,6 +21,7 @@ Loaded = TypeVar("Loaded")
 FORMAT_VERSION = 2
 _MANIFEST, _LOCK = "manifest.json", "save.lock"
 _DATA_FOLDER = re.compile(r"data-[0-9a-f]{16}")
+_ANY_LENGTH = pa.ipc.IpcWriteOptions(allow_64bit=True)
 _REMEDY = "Restore it from a copy, or make and save it again."
 
 
@@ -66,6 +67,8 @@ def drafting(path: PathLike, kind: str, overwrite: bool) -> Iterator[Draft]:
     path.mkdir(parents=True, exist_ok=True)
     with FileLock(path / _LOCK):
         require_writable(path, kind, overwrite)
+        if not _is_damaged(path):
+            _remove_data(path, but=_current_folder(path))  # What killed saves left.
         draft = Draft(path / f"data-{secrets.token_hex(8)}", kind)
         try:
             draft.folder.mkdir()
@@ -74,9 +77,28 @@ def drafting(path: PathLike, kind: str, overwrite: bool) -> Iterator[Draft]:
             if not draft.is_committed:
                 shutil.rmtree(path if is_new and not kind_of(path) else draft.folder, ignore_errors=True)
             raise
-        for entry in path.iterdir():
-            if _DATA_FOLDER.fullmatch(entry.name) and entry != draft.folder:
-                shutil.rmtree(entry, ignore_errors=True)  # Those who have its files mapped keep them.
+        _remove_data(path, but=draft.folder.name)
+
+
+def _remove_data(path: Path, but: str | None) -> None:
+    for entry in path.iterdir():
+        if _DATA_FOLDER.fullmatch(entry.name) and entry.name != but:
+            shutil.rmtree(entry, ignore_errors=True)  # Those who have its files mapped keep them.
+
+
+def _current_folder(path: Path) -> str | None:
+    kind = kind_of(path)
+    return None if kind is None else _read_manifest(path, kind)["folder"]
+
+
+def _is_damaged(path: Path) -> bool:
+    """Whether this is one of our folders, with a manifest that cannot be read."""
+    if not (path / _MANIFEST).is_file() or not any(_DATA_FOLDER.fullmatch(entry.name) for entry in path.iterdir()):
+        return False
+    try:
+        return _current_folder(path) is None
+    except ValueError:
+        return True
 
 
 def save(path: PathLike, kind: str, settings: Mapping[str, Any], arrays: Mapping[str, Any], overwrite: bool) -> str:
@@ -87,10 +109,10 @@ def save(path: PathLike, kind: str, settings: Mapping[str, Any], arrays: Mapping
 def require_writable(path: PathLike, kind: str, overwrite: bool) -> Path:
     """Only a new or empty folder may be saved to, or with `overwrite`, one that holds the same kind of thing."""
     path = Path(path).expanduser()
-    if kind_of(path) == kind:
+    if (found := kind_of(path)) == kind or (found is None and _is_damaged(path)):
         if not overwrite:
             raise FileExistsError(
-                f"{path} holds a saved {kind} already. Choose another path, or pass overwrite=True (--overwrite)."
+                f"{path} holds a {'saved' if found else 'damaged'} {kind} already. Choose another path, or pass overwrite=True (--overwrite)."
             )
     elif path.exists() and not (
         path.is_dir() and all(entry.name == _LOCK or _DATA_FOLDER.fullmatch(entry.name) for entry in path.iterdir())
@@ -147,7 +169,7 @@ def _manifest_checksum(manifest: Mapping[str, Any]) -> int:
 
 def _write_array(path: Path, values: Any) -> dict[str, int]:
     batch = pa.record_batch({"values": values})
-    with _synced(path) as file, pa.ipc.new_file(file, batch.schema) as writer:
+    with _synced(path) as file, pa.ipc.new_file(file, batch.schema, options=_ANY_LENGTH) as writer:
         writer.write(batch)
     with pa.memory_map(str(path)) as written:
         return {"size": written.size(), "crc32": zlib.crc32(written.read_buffer())}

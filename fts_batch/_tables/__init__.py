@@ -1,16 +1,15 @@
 """How does a user's table become checked arrays, and back?"""
 
+from fts_batch._tables._arrow import decoded, to_arrow, without_views
 from fts_batch._tables._columns import (
     Texts,
-    arrow_strings,
     column,
-    distinct_rows,
+    distinct_documents,
     distinct_texts,
     first_rows,
     is_strings,
     row_label,
     texts_of,
-    to_arrow,
 )
 from fts_batch._tables._ids import (
     MISSING_REMEDY,
@@ -18,12 +17,13 @@ from fts_batch._tables._ids import (
     doc_ids,
     id_keys,
     id_series,
+    joined_ids,
     labels_from_saved,
     labels_to_save,
     pair_docs,
     unknown_ids,
 )
-from fts_batch._tables._numbers import factors_by_id, finite_numbers, rows_by_id
+from fts_batch._tables._numbers import by_id_remedy, factors_by_id, finite_numbers, rows_by_id
 from fts_batch._tables._queries import (
     WEIGHTED_TERMS,
     Queries,
@@ -51,10 +51,11 @@ __all__ = [
     "Search",
     "Searcher",
     "Texts",
-    "arrow_strings",
+    "by_id_remedy",
     "column",
+    "decoded",
+    "distinct_documents",
     "distinct_queries",
-    "distinct_rows",
     "distinct_texts",
     "doc_ids",
     "factors_by_id",
@@ -64,6 +65,7 @@ __all__ = [
     "id_series",
     "is_strings",
     "is_weighted",
+    "joined_ids",
     "labels_from_saved",
     "labels_to_save",
     "lists_terms",
@@ -80,4 +82,5 @@ __all__ = [
     "to_arrow",
     "unknown_ids",
     "weighted_terms",
+    "without_views",
 ]

@@ -9,7 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fts_batch._arrays import factorize
-from fts_batch._runtime import Array, type_name
+from fts_batch._runtime import Array, brief, type_name
+from fts_batch._tables._arrow import decoded, encoded, is_list, to_arrow, without_views
 
 # A string per row, or a list of strings per row. Neither has nulls.
 Texts: TypeAlias = pa.LargeStringArray | pa.LargeListArray
@@ -25,25 +26,17 @@ def column(frame: Any, name: Hashable, what: str, parameter: str | None) -> pd.S
         raise TypeError(f"{what} must be a pandas DataFrame; got {type_name(frame)}.{remedy}")
     if name not in frame.columns:
         raise ValueError(
-            f"{what} has no column {name!r}; its columns are {list(frame.columns)}. "
+            f"{what} has no column {name!r}; its columns are {list(frame.columns)!r:.500}. "
             + (f"Rename one, or name it in {parameter}." if parameter else "Rename one.")
         )
     if isinstance(values := frame[name], pd.DataFrame):
         raise ValueError(f"{what} has {values.shape[1]} columns named {name!r}; rename or drop all but one.")
-    return values
+    return without_views(values)
 
 
 def row_label(values: pd.Series, position: int) -> str:
     """How an error names a row: by its label in the frame's index."""
-    return f"row {values.index[position : position + 1].tolist()[0]!r}"
-
-
-def to_arrow(values: Any, kind: pa.DataType | None = None) -> pa.Array:
-    """One Arrow array, not copied if `values` is one already. NaN counts as missing."""
-    array = pa.array(values, kind, from_pandas=True)
-    if isinstance(array, pa.ChunkedArray):
-        return array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
-    return array
+    return f"row {brief(values.index[position : position + 1].tolist()[0])}"
 
 
 def arrow_strings(values: pd.Series | pd.Index) -> pa.LargeStringArray:
@@ -55,12 +48,13 @@ def arrow_strings(values: pd.Series | pd.Index) -> pa.LargeStringArray:
 def is_strings(values: pd.Series | pd.Index) -> bool:
     """Whether every value that is not missing is a string."""
     if isinstance(values.dtype, pd.ArrowDtype):
-        return values.dtype.pyarrow_dtype in (pa.string(), _TEXT, pa.string_view())
+        return values.dtype.pyarrow_dtype in (pa.string(), _TEXT)
     return pd.api.types.infer_dtype(values, skipna=True) == "string"
 
 
 def texts_of(values: pd.Series) -> Texts:
     """The column's text, with missing cells empty."""
+    values = decoded(without_views(values))
     try:
         if isinstance(values.dtype, pd.CategoricalDtype) and values.notna().any():
             used = values.cat.remove_unused_categories()
@@ -80,9 +74,10 @@ def texts_of(values: pd.Series) -> Texts:
 
 def distinct_texts(values: pd.Series, n_jobs: int | None) -> tuple[Array, Texts]:
     """A code for each row, and the texts that the codes stand for, so that repeats are analysed once."""
-    if isinstance(values.dtype, pd.CategoricalDtype) and is_strings(values.cat.categories):
-        codes, used = pd.factorize(values, use_na_sentinel=False)
-        merged, texts = factorize(texts_of(pd.Series(used, name=values.name)), n_jobs)  # Missing equals "".
+    if (parts := encoded(values)) is not None and is_strings(parts[1]):
+        codes, used = pd.factorize(parts[0])
+        given = parts[1].array.take(used, allow_fill=True)
+        merged, texts = factorize(texts_of(pd.Series(given, name=values.name)), n_jobs)  # Missing equals "".
         return merged[codes], texts
     texts = texts_of(values)
     if texts.type == _TEXT:
@@ -102,6 +97,13 @@ def distinct_rows(columns: list[pd.Series], n_jobs: int | None) -> tuple[Array, 
     return combined, first_rows(combined)
 
 
+def distinct_documents(frame: pd.DataFrame, fields: list[str], n_jobs: int | None) -> tuple[Array, pd.DataFrame]:
+    """A code for each row's combination of texts in `fields`, and a frame with a row for each code."""
+    columns = {field: column(frame, field, "frame", "fields") for field in fields}
+    codes, firsts = distinct_rows(list(columns.values()), n_jobs)
+    return codes, pd.DataFrame({field: own.iloc[firsts].reset_index(drop=True) for field, own in columns.items()})
+
+
 def first_rows(codes: Array) -> Array:
     """Where each code first stands, given codes that are numbered in order of appearance."""
     return np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))
@@ -117,7 +119,7 @@ def _filled(array: pa.Array, empty: Any) -> pa.Array:
 
 
 def _is_text_list(kind: pa.DataType) -> bool:
-    return getattr(kind, "value_type", None) in (pa.string(), _TEXT) and not pa.types.is_dictionary(kind)
+    return is_list(kind) and kind.value_type in (pa.string(), _TEXT)
 
 
 def _without_nulls(lists: pa.LargeListArray) -> pa.LargeListArray:
@@ -148,9 +150,9 @@ def _is_text(item: Any, values: pd.Series, position: int) -> bool:
         return True
     where = f"Column {values.name!r}, {row_label(values, position)}"
     if isinstance(item, str):
-        raise ValueError(f"{where}: {item!r:.60} is not valid Unicode. Read the text in its right encoding.")
+        raise ValueError(f"{where}: {brief(item)} is not valid Unicode. Read the text in its right encoding.")
     remedy = '.str.decode("utf-8")' if isinstance(item, bytes) else '.astype("string")'
     raise TypeError(
-        f"{where}: {item!r:.60} is {type(item).__name__}, not text. "
+        f"{where}: {brief(item)} is {type(item).__name__}, not text. "
         f"Cells must be strings or lists of strings; convert the column with {remedy}."
     )

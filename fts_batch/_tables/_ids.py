@@ -9,8 +9,9 @@ import pandas as pd
 import pyarrow as pa
 
 from fts_batch._arrays import StringTable, hash_strings
-from fts_batch._runtime import Array, even_chunks, in_threads, one_of, type_name
-from fts_batch._tables._columns import arrow_strings, column, is_strings, row_label, to_arrow
+from fts_batch._runtime import Array, brief, even_chunks, in_threads, one_of, type_name
+from fts_batch._tables._arrow import decoded, encoded, to_arrow, without_views
+from fts_batch._tables._columns import column, is_strings, row_label, texts_of
 
 MISSING_REMEDY = 'Drop those rows, or score with missing="nan".'
 _TAKE_CHUNK = 1 << 17
@@ -20,7 +21,7 @@ class Ids:
     """The ids of documents or queries. `labels` has the name and type that the user gave them."""
 
     def __init__(self, values: pd.Series, known_unique: bool = False) -> None:
-        if values.hasnans:
+        if (values := decoded(without_views(values))).hasnans:
             row = row_label(values, int(values.isna().to_numpy().argmax()))
             raise ValueError(f"Column {values.name!r} has no id in {row}. Fill it in, or drop the row.")
         values = _in_one_piece(values)
@@ -31,7 +32,7 @@ class Ids:
         if not known_unique and not self._table.is_unique:
             repeats = values[values.duplicated().to_numpy()]
             raise ValueError(
-                f"Column {values.name!r} has duplicate ids: {repeats.tolist()[0]!r} stands again in "
+                f"Column {values.name!r} has duplicate ids: {brief(repeats.iloc[:1].tolist()[0])} stands again in "
                 f"{row_label(repeats, 0)} ({len(repeats):,} in all). Give each row its own id, or drop the repeats."
             )
 
@@ -44,10 +45,10 @@ class Ids:
 
     def find(self, values: pd.Series, n_jobs: int | None = 1) -> Array:
         """The row of each value, or -1 if it is unknown or missing."""
-        if isinstance(values.dtype, pd.CategoricalDtype) and len(values.cat.categories) <= len(values):
-            rows = self.find(pd.Series(values.cat.categories, name=values.name), n_jobs)
-            return np.append(rows, -1)[values.cat.codes.to_numpy()]
-        if values.hasnans or not len(values) or not len(self):
+        values = without_views(values)
+        if (parts := encoded(values)) is not None and len(parts[1]) <= len(values):
+            return np.append(self.find(parts[1], n_jobs), -1)[parts[0]]
+        if (values := decoded(values)).hasnans or not len(values) or not len(self):
             rows, given = np.full(len(values), -1), values.notna().to_numpy()
             if given.any() and len(self):
                 rows[given] = self.find(values[given], n_jobs)
@@ -96,20 +97,48 @@ def _in_one_piece(values: pd.Series) -> pd.Series:
 
 def unknown_ids(unknown: pd.Series, remedy: str, where: str = "in the index") -> ValueError:
     return ValueError(
-        f"Column {unknown.name!r} has unknown ids: {unknown.iloc[:1].tolist()[0]!r} in {row_label(unknown, 0)} "
+        f"Column {unknown.name!r} has unknown ids: {brief(unknown.iloc[:1].tolist()[0])} in {row_label(unknown, 0)} "
         f"is not {where} ({len(unknown):,} in all). {remedy}"
     )
+
+
+def joined_ids(parts: list[pd.Series]) -> pd.Series:
+    """Columns of ids end to end. Integers of different types stay integers, where pandas would make floats."""
+    parts = [decoded(part) for part in parts if len(part)] or parts[:1]
+    if len({part.dtype for part in parts}) == 1 or any(part.hasnans for part in parts):
+        return pd.concat(parts)
+    keys = [id_keys(part) for part in parts]
+    if not all(isinstance(own, pd.Index) for own in keys):
+        return pd.concat(parts)
+    is_unsigned = any(own.dtype == np.uint64 for own in keys)
+    if is_unsigned and min(own.min() for own in keys) < 0:
+        raise ValueError(f"Column {parts[0].name!r} has negative ids and ids of 2^63 or more. Use .astype(str).")
+    kind = np.uint64 if is_unsigned else np.int64
+    return pd.concat(
+        [pd.Series(own.to_numpy(kind), part.index, name=part.name) for own, part in zip(keys, parts, strict=True)]
+    )
+
+
+def series_of(values: Iterable[Any], name: str) -> pd.Series:
+    """Python's values stay objects, so that a bad one is named later and a big integer beside None stays exact."""
+    if hasattr(values, "dtype"):
+        return pd.Series(values, name=name)
+    given = pd.Series(list(values), name=name, dtype=object)
+    try:
+        return given if given.hasnans or given.empty else given.infer_objects()
+    except UnicodeError:
+        return given
 
 
 def id_keys(values: pd.Series) -> Any:
     """Ids without missing values, as Arrow strings or as a pandas Index of integers."""
     if isinstance(values.dtype, pd.CategoricalDtype):
-        values = pd.Series(values.cat.categories.take(values.cat.codes), name=values.name)
-    if is_strings(values):
-        return arrow_strings(values)
+        values = pd.Series(values.cat.categories.take(values.cat.codes), values.index, name=values.name)
+    if is_strings(values := decoded(values)):
+        return texts_of(values)
     numbers: Any = values.infer_objects().to_numpy() if len(values) else np.empty(0, np.int64)
-    if numbers.dtype.kind in "iu":
-        return pd.Index(numbers, copy=True)
+    if numbers.dtype.kind in "iu":  # One type where it can be, since NumPy joins signed and unsigned as floats.
+        return pd.Index(numbers.astype(np.int64 if numbers.max(initial=0) < 2**63 else np.uint64))
     if numbers.dtype.kind == "f":
         # Past the mantissa, a float has already lost the id's last digits.
         exact = (numbers == np.floor(numbers)) & (np.abs(numbers) < 2.0 ** (np.finfo(numbers.dtype).nmant + 1))
@@ -117,10 +146,11 @@ def id_keys(values: pd.Series) -> Any:
             return pd.Index(numbers.astype(np.int64))
         position = int(exact.argmin())
     else:
-        position = int(np.argmin([isinstance(value, type(values.iloc[0])) for value in values]))
+        kind = type(values.iloc[0])
+        position = int(np.argmin([isinstance(own, kind) and not (kind is int and abs(own) >= 2**63) for own in values]))
     raise TypeError(
-        f"Column {values.name!r} has the id {values.iloc[position]!r} in {row_label(values, position)}. "
-        "Ids must be all text or all exact integers; convert them with .astype(str)."
+        f"Column {values.name!r} has the id {brief(values.iloc[position])} in {row_label(values, position)}. "
+        "Ids must be all text or all exact integers of 64 bits; convert them with .astype(str)."
     )
 
 
@@ -137,6 +167,8 @@ def labels_to_save(labels: pd.Index) -> tuple[dict[str, Any], pa.Array]:
 
 def labels_from_saved(settings: dict[str, Any], keys: pa.Array) -> pd.Series:
     dtype = pd.ArrowDtype(pa.type_for_alias(settings["dtype"])) if settings["is_arrow"] else settings["dtype"]
+    if dtype == "string[pyarrow_numpy]":  # Only pandas 2 has this name, for what became its default for text.
+        return keys.to_pandas().rename(settings["name"])
     return keys.to_pandas().astype(dtype).rename(settings["name"])
 
 
@@ -146,7 +178,7 @@ def id_series(values: Any, name: str) -> pd.Series:
         also = ", or a frame of (qid, id) rows" if name in ("include", "exclude") else ""
         raise TypeError(f"{name} must be a collection of ids, such as a list{also}; got {type_name(values)}.")
     refuse_lazy(values, name)
-    ids = pd.Series(values if hasattr(values, "dtype") else list(values), name=name)
+    ids = without_views(series_of(values, name))
     if pd.api.types.is_bool_dtype(ids):
         raise TypeError(f"{name} takes ids, not a mask. Pass index.ids[mask].")
     return ids

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fts_batch._runtime import LARGEST_PARAMETER, Array, type_name
+from fts_batch._runtime import LARGEST_PARAMETER, Array, brief, type_name
 from fts_batch._tables._columns import column, row_label
 from fts_batch._tables._ids import Ids
 
@@ -43,7 +43,7 @@ def factors_by_id(values: Any, name: str, ids: Ids) -> Array:
     result[rows[rows >= 0]] = factors(values[rows >= 0], name)
     if len(lacking := np.flatnonzero(np.isnan(result))):
         raise ValueError(
-            f"{name} has no value for the id {ids.take(lacking[:1]).tolist()[0]!r:.60} ({len(lacking):,} in all). "
+            f"{name} has no value for the id {brief(ids.take(lacking[:1]).tolist()[0])} ({len(lacking):,} in all). "
             f"{by_id_remedy(ids)} Fill any gaps with .reindex(index.ids, fill_value=1)."
         )
     return result
@@ -53,7 +53,7 @@ def rows_by_id(values: pd.Series | pd.DataFrame, name: str, ids: Ids) -> Array:
     """The document of each row of `values`, or -1."""
     if values.index.has_duplicates:
         repeated = values.index[values.index.duplicated()].tolist()[0]
-        raise ValueError(f"{name} has the id {repeated!r:.60} twice. Drop one.")
+        raise ValueError(f"{name} has the id {brief(repeated)} twice. Drop one.")
     if ids.is_text and len(ids) and len(values) and has_default_index(values):
         raise TypeError(f"{name} has a default index, which is not the documents' ids. {by_id_remedy(ids)}")
     return ids.find(values.index.to_series(name=f"{name}.index"))

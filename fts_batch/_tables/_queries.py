@@ -9,16 +9,8 @@ import pyarrow as pa
 
 from fts_batch._arrays import offsets_of
 from fts_batch._runtime import Array, type_name
-from fts_batch._tables._columns import (
-    Texts,
-    column,
-    distinct_rows,
-    distinct_texts,
-    first_rows,
-    row_label,
-    texts_of,
-    to_arrow,
-)
+from fts_batch._tables._arrow import arrow_series, decoded, to_arrow, without_views
+from fts_batch._tables._columns import Texts, column, distinct_rows, distinct_texts, first_rows, row_label, texts_of
 from fts_batch._tables._ids import Ids, refuse_lazy
 from fts_batch._tables._numbers import factors
 
@@ -33,7 +25,7 @@ def query_texts(queries: Queries, query: str) -> pd.Series:
     if isinstance(queries, pd.DataFrame):
         return column(queries, query, "queries", "query=")
     if isinstance(queries, pd.Series | dict):
-        return pd.Series(queries, name=query)
+        return without_views(pd.Series(queries, name=query))
     refuse_lazy(queries, "queries")
     if not isinstance(queries, Iterable) or isinstance(queries, bytes | set | frozenset):
         raise TypeError(f"queries must be a frame, a Series, a list or a string; got {type_name(queries)}.")
@@ -80,7 +72,7 @@ def distinct_queries(cells: pd.Series, n_jobs: int | None) -> tuple[Array, Texts
     parts = (
         pa.LargeListArray.from_arrays(lists.offsets, own.cast(pa.large_string())) for own in lists.values.flatten()
     )
-    codes, firsts = distinct_rows([pd.Series(pd.arrays.ArrowExtensionArray(part)) for part in parts], n_jobs)
+    codes, firsts = distinct_rows([arrow_series(part) for part in parts], n_jobs)
     return codes, lists.take(firsts)
 
 
@@ -90,7 +82,7 @@ def weighted_terms(indptr: Array, terms: pa.LargeStringArray, weights: Array) ->
 
 
 def _read_terms(frame: Any, query: str, qid: str) -> tuple[Ids, pd.Series]:
-    labels, given = column(frame, qid, "queries", "qid="), column(frame, "term", "queries", None)
+    labels, given = decoded(column(frame, qid, "queries", "qid=")), decoded(column(frame, "term", "queries", None))
     weights = factors(column(frame, "weight", "queries", None), "Column 'weight' of queries")
     if not isinstance(terms := texts_of(given), pa.LargeStringArray):
         raise TypeError("Column 'term' of queries holds lists. Give each term a row of its own, as with .explode().")
@@ -99,4 +91,4 @@ def _read_terms(frame: Any, query: str, qid: str) -> tuple[Ids, pd.Series]:
     owners, _ = pd.factorize(labels, use_na_sentinel=False)
     order = np.argsort(owners, kind="stable")
     cells = weighted_terms(offsets_of(np.bincount(owners)), terms.take(order), weights[order])
-    return Ids(labels.iloc[first_rows(owners)]), pd.Series(pd.arrays.ArrowExtensionArray(cells), name=query)
+    return Ids(labels.iloc[first_rows(owners)]), arrow_series(cells).rename(query)

@@ -1,14 +1,15 @@
 """A search request: k and every filter, first as the user gave them and then by row number."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from fts_batch._arrays import NO_FILTERS, DocLists, Filters, doc_lists
-from fts_batch._runtime import Array, whole_number
+from fts_batch._runtime import Array, brief, warn, whole_number
+from fts_batch._tables._arrow import without_views
 from fts_batch._tables._columns import column
 from fts_batch._tables._ids import Ids, doc_ids, id_series
 from fts_batch._tables._queries import Queries, read_queries
@@ -37,6 +38,7 @@ class Request(NamedTuple):
     min_match: MinMatch
     include: Any
     exclude: Any
+    is_whole: bool = True  # Or else it meets only some of the queries or documents, and misses mean nothing.
 
     def resolved(self, queries: Queries, ids: Ids) -> Search:
         """Ids that the index lacks are passed over: they could not be found."""
@@ -45,18 +47,36 @@ class Request(NamedTuple):
         if isinstance(self.include, pd.DataFrame):
             included = self._doc_lists(self.include, "include", qids, ids)
         elif self.include is not None:
-            allowed = _mask(self.include, ids)
+            allowed = self._mask(self.include, "include", ids)
         if isinstance(self.exclude, pd.DataFrame):
             excluded = self._doc_lists(self.exclude, "exclude", qids, ids)
         elif self.exclude is not None:
-            allowed = ~_mask(self.exclude, ids) & (True if allowed is None else allowed)
+            allowed = ~self._mask(self.exclude, "exclude", ids) & (True if allowed is None else allowed)
         return Search(qids, cells, self.k, Filters(allowed, excluded, included), self.min_match)
 
     def _doc_lists(self, frame: pd.DataFrame, name: str, qids: Ids, ids: Ids) -> DocLists:
         queries = qids.find(column(frame, self.qid, name, "qid="))
-        docs = ids.find(doc_ids(frame, name, ids, self.doc))
+        docs = ids.find(given := doc_ids(frame, name, ids, self.doc))
+        if self.is_whole:
+            _warn_if_none_meets(name, frame[self.qid], queries >= 0, "among the queries" if len(qids) else "")
+            _warn_if_none_meets(name, given, docs >= 0)
         known = (queries >= 0) & (docs >= 0)
         return doc_lists(queries[known], docs[known], len(qids))
+
+    def _mask(self, given: pd.Series, name: str, ids: Ids) -> Array:
+        rows, mask = ids.find(given), np.zeros(len(ids), bool)
+        if self.is_whole:
+            _warn_if_none_meets(name, given, rows >= 0)
+        mask[rows[rows >= 0]] = True
+        return mask
+
+    def for_parts(self, ids: Ids, are_indexed: Callable[[pd.Series], Array]) -> "Request":
+        """This request for partitions and shards, once its documents have been checked against the whole index."""
+        for name, given in (("include", self.include), ("exclude", self.exclude)):
+            if given is not None:
+                given = doc_ids(given, name, ids, self.doc) if isinstance(given, pd.DataFrame) else given
+                _warn_if_none_meets(name, given, are_indexed(given))
+        return self._replace(is_whole=False)
 
 
 class Searcher(ABC):
@@ -107,8 +127,9 @@ def _selection(ids: Selection, name: str) -> pd.DataFrame | pd.Series | None:
     return ids if ids is None or isinstance(ids, pd.DataFrame) else id_series(ids, name)
 
 
-def _mask(values: pd.Series, ids: Ids) -> Array:
-    rows = ids.find(values)
-    mask = np.zeros(len(ids), bool)
-    mask[rows[rows >= 0]] = True
-    return mask
+def _warn_if_none_meets(name: str, given: pd.Series, meets: Array, where: str = "in the index") -> None:
+    if where and len(given) and not meets.any():
+        warn(
+            f"No id of {name} is {where}, so it {name}s nothing. Its first is "
+            f"{brief(without_views(given).iloc[:1].tolist()[0])}: check that both sides use the same ids."
+        )

@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 
 from fts_batch._arrays import unify
-from fts_batch._runtime import Array, type_name
+from fts_batch._runtime import Array, brief, type_name
 from fts_batch._storage import Draft, PathLike, drafting
 from fts_batch._tables import column, is_strings, labels_to_save
 from fts_batch.distributed._cluster import compute, dataframes, meta_of, reduced, require_visible, task
@@ -157,6 +157,6 @@ def _require_distinct(folder: Path, shards: list[Shard], hashes: Array, owners: 
             suspects += ids.labels[ids.hashes(ids.labels.to_series()) == hashes[at]].tolist()
         if repeated := [label for label in suspects if suspects.count(label) > 1]:
             raise ValueError(
-                f"Column {ids.labels.name!r} has duplicate ids: {repeated[0]!r} is in more than one partition. "
+                f"Column {ids.labels.name!r} has duplicate ids: {brief(repeated[0])} is in more than one partition. "
                 "Give each row its own id, or drop the repeats."
             )

@@ -11,7 +11,7 @@ import pandas as pd
 
 from fts_batch._arrays import best_of, pair_keys, ranks, row_numbers, split_keys
 from fts_batch._runtime import Array, import_extra
-from fts_batch._tables import MISSING_REMEDY, Request, read_queries, unknown_ids
+from fts_batch._tables import MISSING_REMEDY, Request, joined_ids, read_queries, unknown_ids
 from fts_batch.distributed._cluster import Resident, Residents, require_visible
 from fts_batch.distributed._sharded import Reference
 from fts_batch.index import reopen
@@ -84,7 +84,7 @@ def search_shard(resident: Resident, queries: pd.DataFrame, request: Request) ->
 
 def best_rows(parts: list[pd.DataFrame], k: int) -> pd.DataFrame:
     """Shards are in the order of their documents, so ties that go by row go by document."""
-    rows = pd.concat(parts, ignore_index=True)
+    rows = pd.concat(parts, ignore_index=True).assign(id=joined_ids([part["id"] for part in parts]).array)
     hits = best_of(rows["query"].to_numpy(), np.arange(len(rows)), rows["score"].to_numpy(), 0, k)
     return rows.iloc[hits.docs].reset_index(drop=True).assign(rank=ranks(hits.indptr))
 

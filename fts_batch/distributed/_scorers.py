@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from fts_batch import scoring
-from fts_batch._runtime import one_of, type_name
+from fts_batch._runtime import Array, one_of, type_name
 from fts_batch._storage import PathLike
 from fts_batch._tables import Request, Searcher, column, lists_terms, read_queries
 from fts_batch.distributed._cluster import Residents, dataframes, meta_of, reduced, task
@@ -85,9 +85,14 @@ class OnDask(Searcher):
         queries = _query_frame(queries, request.query, request.qid)
         meta = self._empty.answer(meta_of(queries), request._replace(include=None, exclude=None))
         meta[request.qid] = meta_of(queries)[request.qid]
-        shared = task(partial(copy.copy, request))
+        shared = task(partial(copy.copy, request.for_parts(self.ids, self._are_indexed)))
         runs = [self._search(partition, shared, request.k) for partition in queries.to_delayed()]
         return dataframes().from_delayed(runs, meta, verify_meta=False)
+
+    def _are_indexed(self, ids: pd.Series) -> Array:
+        if isinstance(self.index, ShardedIndex):
+            return np.bincount(self.index.reader.locate(ids)[0], minlength=len(ids)) > 0
+        return self.ids.find(ids) >= 0
 
     def _search(self, queries: Any, request: Any, k: int) -> Any:
         if not isinstance(self.index, ShardedIndex):

@@ -60,7 +60,9 @@ class ShardReader:
     def __init__(self, saved: Saved) -> None:
         settings, self._saved = saved.settings, saved
         self.reference, self.folder = Reference(saved.path, saved.fingerprint), saved.path / saved.fingerprint
-        self.analyzer = analyzer_from_saved(settings["analyzer"], saved.path)
+        self.analyzer = analyzer_from_saved(
+            settings["analyzer"], saved.path, saved.arrays.get("words"), saved.arrays["terms"]
+        )
         self.shards = [Shard(**shard) for shard in settings["shards"]]
         self.ids = Ids(labels_from_saved(settings["ids"], saved.arrays["first_id"]))
         n_docs, terms = sum(shard.n_docs for shard in self.shards), saved.arrays["terms"]

@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fts_batch._arrays import Rows, StringTable, checked_counts, column_sizes, csr, renumbered, rows_of, stack
-from fts_batch._runtime import Array, in_threads, thread_pool, tracked, type_name
-from fts_batch._tables import Ids, arrow_strings, column, id_series, is_strings, texts_of
+from fts_batch._runtime import Array, brief, in_threads, thread_pool, tracked, type_name
+from fts_batch._tables import Ids, column, id_series, is_strings, joined_ids, texts_of, without_views
 from fts_batch.index._contents import Contents, Counts
 from fts_batch.text import Analyzer, Bags, Lexicon, analyse_words, count_terms, count_words, merge_bags, sort_vocabulary
 
@@ -46,7 +46,7 @@ def from_frames(
             chunks[field] += count_words(texts_of(values), field, analyzer, n_jobs, is_one_frame and progress)
     if not id_parts:
         raise ValueError("docs yielded no frames. If it is a generator, it may have been used up already.")
-    labels = pd.concat([part for part in id_parts if len(part)] or id_parts[:1])
+    labels = joined_ids(id_parts)
     with thread_pool(n_jobs, 2) as run:
         coming = run(Ids, [labels])  # Neither job has threads of its own, so they run side by side.
         words, bags = merge_bags([chunks.pop(field) for field in fields])
@@ -98,7 +98,7 @@ def from_matrices(counts: Any, terms: Any, ids: Any, lengths: Any, analyzer: Ana
         capitalised := vocabulary.filter(pc.match_substring_regex(vocabulary, "[A-Z]"))
     ):
         warnings.warn(
-            f"Queries are lower-cased, so they cannot match terms such as {capitalised[0].as_py()!r}. "
+            f"Queries are lower-cased, so they cannot match terms such as {brief(capitalised[0].as_py())}. "
             "To take queries as they are, pass analyzer=Analyzer(pretokenized=True).",
             stacklevel=3,
         )
@@ -125,7 +125,7 @@ def _id_values(frame: pd.DataFrame, id_column: str | None) -> pd.Series:
     """A copy of the ids, so that they do not keep the rest of a streamed frame alive."""
     if id_column is not None:
         return column(frame, id_column, "docs", "id_column").copy()
-    return frame.index.to_series(name="docno" if frame.index.name is None else frame.index.name)
+    return without_views(pd.Series(frame.index, name="docno" if frame.index.name is None else frame.index.name))
 
 
 def _vocabulary(terms: Any) -> pa.LargeStringArray:
@@ -134,8 +134,8 @@ def _vocabulary(terms: Any) -> pa.LargeStringArray:
     values = pd.Series(list(terms), dtype=object)
     if len(values) and (values.hasnans or not is_strings(values)):
         raise TypeError("terms must all be strings.")
-    if not StringTable(vocabulary := arrow_strings(values)).is_unique:
-        raise ValueError(f"terms has {values[values.duplicated()].iloc[0]!r} twice. Sum those columns into one.")
+    if not StringTable(vocabulary := texts_of(values.rename("terms"))).is_unique:
+        raise ValueError(f"terms has {brief(values[values.duplicated()].iloc[0])} twice. Sum those columns into one.")
     return vocabulary
 
 

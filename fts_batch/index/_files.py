@@ -38,7 +38,9 @@ def contents_from_saved(saved: Saved) -> Contents:
         return Counts(saved.arrays[kind].cast(pa.large_string()), matrices)
 
     words = counts("words") if "words" in saved.arrays else None
-    analyzer = analyzer_from_saved(saved.settings["analyzer"], saved.path)
+    analyzer = analyzer_from_saved(
+        saved.settings["analyzer"], saved.path, saved.arrays.get("words"), saved.arrays["terms"]
+    )
     return Contents(ids, analyzer, counts("terms"), words, lengths, saved.settings["ids_are_a_column"])
 
 

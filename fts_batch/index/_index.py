@@ -8,7 +8,7 @@ import pandas as pd
 from scipy import sparse
 
 from fts_batch._arrays import csr, rows_of
-from fts_batch._runtime import Array, one_of, read_only
+from fts_batch._runtime import Array, brief, one_of, read_only
 from fts_batch._storage import PathLike, Saved, load, save
 from fts_batch._tables import id_series
 from fts_batch.index._build import field_names, from_frames, from_matrices
@@ -17,10 +17,7 @@ from fts_batch.index._files import contents_from_saved, contents_to_save
 from fts_batch.index._reader import CorpusReader, IndexReader
 from fts_batch.index._stats import CorpusStats
 from fts_batch.index._update import joined, without
-from fts_batch.text import (
-    Analyzer,
-    checked_analyzer,
-)
+from fts_batch.text import Analyzer, checked_analyzer
 
 
 class Index:
@@ -151,7 +148,7 @@ class Index:
         if (known := rows >= 0).any():
             if not replace:
                 raise ValueError(
-                    f"The id {new.ids.labels[known].tolist()[0]!r} is in the index already ({known.sum():,} in all). "
+                    f"The id {brief(new.ids.labels[known][:1].tolist()[0])} is in the index already ({known.sum():,} in all). "
                     "Give the documents new ids or, if they are new versions, pass replace=True."
                 )
             old = without(old, rows[known])

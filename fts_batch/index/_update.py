@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 
 import numpy as np
-import pandas as pd
 
 from fts_batch._arrays import column_sizes, keep_columns, rows_of, stack, unify
 from fts_batch._runtime import Array
-from fts_batch._tables import Ids
+from fts_batch._tables import Ids, joined_ids
 from fts_batch.index._contents import Contents, Counts
 from fts_batch.text import sort_vocabulary
 
@@ -23,7 +22,7 @@ def joined(parts: Sequence[Contents]) -> Contents:
     filled = [part.ids for part in parts if len(part.ids)] or [first.ids]
     if len({ids.is_text for ids in filled}) > 1:
         raise TypeError("Text ids and integer ids cannot be joined. Convert the integers with .astype(str).")
-    labels = pd.concat([ids.labels.to_series() for ids in filled], ignore_index=True)
+    labels = joined_ids([pd.Series(ids.labels) for ids in filled]).reset_index(drop=True)
     words = [part.words for part in parts if part.words is not None]
     return first._replace(
         ids=Ids(labels.rename(first.ids.labels.name)),

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fts_batch._tables import column, distinct_rows, first_rows, row_label
+from fts_batch._runtime import brief
+from fts_batch._tables import column, decoded, distinct_documents, first_rows, row_label
 from fts_batch.index import Index, field_names
 from fts_batch.scoring._bm25f import BM25F
 from fts_batch.text import Analyzer
@@ -50,10 +51,10 @@ def score_frame(
             raise ValueError("The weights are given twice. Leave weights= out, or make fields a list.")
         bm25f_options["weights"] = fields
     queries = column(frame, query, "frame", "query=")
-    docs, firsts = distinct_rows([column(frame, name, "frame", "fields") for name in names], n_jobs)
+    docs, corpus = distinct_documents(frame, names, n_jobs)
     if id_column is not None:
-        docs, firsts = _by_id(column(frame, id_column, "frame", "id_column"), docs)
-    corpus = frame[names].iloc[firsts].reset_index(drop=True)
+        docs, texts = _by_id(decoded(column(frame, id_column, "frame", "id_column")), docs)
+        corpus = corpus.iloc[texts].reset_index(drop=True)
     index = Index.build(corpus, names, analyzer=analyzer, n_jobs=n_jobs, progress=bm25f_options.get("progress"))
     return pd.Series(
         BM25F(index, **bm25f_options).score_rows(queries, docs, frame), frame.index, name="score", copy=False
@@ -61,7 +62,7 @@ def score_frame(
 
 
 def _by_id(ids: pd.Series, texts: Any) -> tuple[Any, Any]:
-    """Each row's document and each document's first row, given a code for each row's text."""
+    """Each row's document and each document's text, given a code for each row's text."""
     docs, _ = pd.factorize(ids)
     if (docs < 0).any():
         row = row_label(ids, int(docs.argmin()))
@@ -70,8 +71,8 @@ def _by_id(ids: pd.Series, texts: Any) -> tuple[Any, Any]:
     if len(differing := np.flatnonzero(texts != texts[firsts][docs])):
         row = differing[0]
         raise ValueError(
-            f"Column {ids.name!r} has the id {ids.iloc[[row]].tolist()[0]!r} with different text in "
+            f"Column {ids.name!r} has the id {brief(ids.iloc[[row]].tolist()[0])} with different text in "
             f"{row_label(ids, firsts[docs[row]])} and {row_label(ids, row)}. "
             "Give each version its own id, or leave id_column out."
         )
-    return docs, firsts
+    return docs, texts[firsts]

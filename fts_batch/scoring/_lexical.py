@@ -17,8 +17,9 @@ from fts_batch._tables import (
     Search,
     Texts,
     column,
+    distinct_documents,
     distinct_queries,
-    distinct_rows,
+    doc_ids,
     factors_by_id,
     pair_docs,
     query_array,
@@ -62,8 +63,7 @@ class LexicalScorer(Scorer):
         Such text has no id, and so no boost.
         """
         queries, fields = column(frame, query, "frame", "query="), self.index.fields
-        docs, firsts = distinct_rows([column(frame, field, "frame", "fields") for field in fields], self.n_jobs)
-        texts = frame[fields].iloc[firsts].reset_index(drop=True)
+        docs, texts = distinct_documents(frame, fields, self.n_jobs)
         built = Index.build(texts, fields, analyzer=self.index.analyzer, n_jobs=self.n_jobs, progress=self.progress)
         scorer = self.changed(Index(built.reader.contents, self.index.stats), boost=None)
         return pd.Series(scorer.score_rows(queries, docs, frame), frame.index, name="score", copy=False)
@@ -87,11 +87,11 @@ class LexicalScorer(Scorer):
             A pair's contributions sum to its score.
         """
         docs = pair_docs(pairs, self.ids, doc, "raise", self.n_jobs)
-        codes, batch = self.batch_of_rows(column(pairs, query, "pairs", "query="))
+        codes, batch = self.batch_of_rows(queries := column(pairs, query, "pairs", "query="))
         table = explain(self.index.reader, self.weighting, self.rarity, self.vectors(batch), codes, docs)
         if self._boost is not None:
             table["contribution"] *= self._boost[docs[table.index]]
-        named = pairs[[query, self.ids.labels.name if doc is None else doc]].iloc[table.index]
+        named = pd.concat([queries, doc_ids(pairs, "pairs", self.ids, doc)], axis=1).iloc[table.index]
         if clash := set(named.columns) & set(table.columns):
             raise ValueError(f"An explanation has its own column {clash.pop()!r}. Rename that column of pairs.")
         return pd.concat([named, table.set_axis(named.index)], axis=1)

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from rapidfuzz.distance import OSA
 from rapidfuzz.process import cpdist
 
-from fts_batch._arrays import Hits, Spans, best_of, intern, join_hits, replace_spans, row_numbers
+from fts_batch._arrays import Hits, Spans, best_of, buffers, gather, intern, join_hits, replace_spans, row_numbers
 from fts_batch._runtime import Array, even_chunks, in_threads, thread_count, whole_number
 from fts_batch._tables import Queries, distinct_texts, query_texts, texts_of
 from fts_batch.index import Index, corpus_of
@@ -19,6 +19,11 @@ from fts_batch.text import PIECE, WHOLE, analyse_words, find_words, folded, spli
 # A word of at least this many characters may be one, two and three edits from its correction.
 _LENGTH_FOR_EDITS = (3, 5, 8)
 _WORDS_PER_CHUNK = 2048
+# With all its accents. A word with more than this for each letter of the longest known one is near nothing.
+_MOST_BYTES_A_LETTER = 16
+# A word that these join to other letters is a fragment, as in "doesn't". The owner in "oak's" is still a word.
+_JOINER = r"['\x{2019}\x{2018}`\x{B4}\p{Cf}]"
+_JOINED_BEFORE, _JOINED_AFTER = rf"[\pL\pM]{_JOINER}$", rf"^{_JOINER}([^\PLsS]|[sS]\pL)"
 
 
 class Speller:
@@ -50,11 +55,12 @@ class Speller:
         self._words, self._doc_freq = words.take(kept).to_numpy(zero_copy_only=False), doc_freq[kept]
         self._by_length = np.argsort(pc.utf8_length(words).to_numpy()[kept], kind="stable")
         self._trigrams = Trigrams(self._words[self._by_length])
+        self._most_bytes = _MOST_BYTES_A_LETTER * (max(map(len, self._words[self._by_length[-1:]]), default=0) + 3)
 
     def correct(self, queries: Queries, *, query: str = "query") -> pd.Series:
         """Each query with its unknown words replaced. Of an unknown compound, the pieces are corrected.
 
-        Known words, stop words, words with digits, and words with nothing near stay as typed.
+        Known words, stop words, words with digits, contractions, and words with nothing near stay as typed.
         """
         given = query_texts(queries, query)
         codes, texts = distinct_texts(given, self._n_jobs)
@@ -86,6 +92,8 @@ class Speller:
         codes, distinct = intern(words)
         unknown = ~self._is_known(distinct)[codes]
         words = Spans(words.data, words.starts[unknown], words.ends[unknown])
+        if not analyzer.pretokenized:
+            words = _whole_words(words, buffers(texts)[1])
         if analyzer.pretokenized or not analyzer.split_compounds:
             return words
         tokens, roles, indptr = split_compounds(words, analyzer.connectors)
@@ -101,9 +109,11 @@ class Speller:
 
     def _nearest(self, words: pa.LargeStringArray, chosen: Array, n: int) -> Hits:
         """For the `chosen` of the words, their `n` nearest. The scores are minus the distances."""
-        analyzer, plain = self._corpus.analyzer, words
+        is_short = pc.less_equal(pc.binary_length(words), self._most_bytes)
+        analyzer, plain = self._corpus.analyzer, pc.if_else(is_short, words, pa.scalar("", words.type))
+        chosen = chosen[is_short.to_numpy(zero_copy_only=False)[chosen]]
         if not analyzer.pretokenized:
-            plain = folded(words, analyzer.fold_accents)
+            plain = folded(plain, analyzer.fold_accents)
         limits = np.zeros(len(words), np.int64) - 1
         limits[chosen] = np.searchsorted(_LENGTH_FOR_EDITS, pc.utf8_length(plain).to_numpy()[chosen], side="right")
         strings = plain.to_numpy(zero_copy_only=False)
@@ -112,16 +122,17 @@ class Speller:
 
     def _search(self, words: Array, limits: Array, n: int) -> Hits:
         """Widen the search an edit at a time, since most words need only the first and narrowest."""
-        parts, counts = [], np.zeros(len(words), np.int64)
+        parts, counts = [np.empty((3, 0), np.int64)], np.zeros(len(words), np.int64)
         for edits in range(1, len(_LENGTH_FOR_EDITS) + 1):
             waiting = np.flatnonzero((counts < n) & (limits >= (edits if edits > 1 else 0)))
             reach = np.minimum(limits[waiting], edits)
-            asked, found = self._trigrams.candidates(words[waiting], reach)
-            found = self._by_length[found]
-            distances = cpdist(words[waiting[asked]], self._words[found], scorer=OSA.distance).astype(np.int64)
-            new = (distances <= reach[asked]) & ((distances == edits) | (edits == 1))
-            parts.append([waiting[asked[new]], found[new], -distances[new]])
-            counts += np.bincount(parts[-1][0], minlength=len(words))
+            for asked, found in self._trigrams.candidates(words[waiting], reach):
+                found = self._by_length[found]
+                distances = cpdist(words[waiting[asked]], self._words[found], scorer=OSA.distance).astype(np.int64)
+                new = (distances <= reach[asked]) & ((distances == edits) | (edits == 1))
+                best = best_of(waiting[asked[new]], found[new], -distances[new], len(words), n)
+                parts.append(np.array([row_numbers(best.indptr), best.docs, best.scores]))
+                counts += np.diff(best.indptr)
         asked, found, scores = np.hstack(parts)
         return best_of(asked, found, scores, len(words), n)
 
@@ -130,6 +141,22 @@ def _strings(texts: pa.Array, given: pd.Series) -> pa.LargeStringArray:
     if not isinstance(texts, pa.LargeStringArray):
         raise TypeError(f"Column {given.name!r} holds lists. Spelling needs strings: join them with .str.join(' ').")
     return texts
+
+
+def _whole_words(words: Spans, offsets: Array) -> Spans:
+    """Those that are not fragments, in texts that start at `offsets`."""
+    rows = np.searchsorted(offsets, words.starts, side="right")
+    before = Spans(words.data, _character_at(words.data, np.maximum(words.starts - 8, offsets[rows - 1])), words.starts)
+    after = Spans(words.data, words.ends, _character_at(words.data, np.minimum(words.ends + 8, offsets[rows])))
+    kept = ~(_flags(gather(before), _JOINED_BEFORE) | _flags(gather(after), _JOINED_AFTER))
+    return Spans(words.data, words.starts[kept], words.ends[kept])
+
+
+def _character_at(data: Array, places: Array) -> Array:
+    """Where the UTF-8 character that holds each byte starts."""
+    for _ in range(3):
+        places = places - ((places < len(data)) & (data.take(places, mode="clip") >> 6 == 2))
+    return places
 
 
 def _flags(words: pa.LargeStringArray, pattern: str) -> Array:

@@ -1,5 +1,6 @@
 """Finding the words that may lie within a few edits of another, through a sparse trigram matrix."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -40,18 +41,18 @@ class Trigrams:
         self._known = pd.Index(distinct)
         self._matrix = _Matrix(offsets_of(np.bincount(codes)), owners, np.diff(profiles.indptr), profiles.letters)
 
-    def candidates(self, words: Array, edits: Array) -> tuple[Array, Array]:
-        """Pairs of a word and an indexed one. They include all that share a trigram and are within its `edits`."""
+    def candidates(self, words: Array, edits: Array) -> Iterator[tuple[Array, Array]]:
+        """Pairs of a word and an indexed one, in batches of bounded size that each have all of a word's pairs.
+
+        They include all that share a trigram and are within its `edits`.
+        """
         profiles = _profiles(words)
         profiles = profiles._replace(trigrams=self._known.get_indexer(profiles.trigrams))
-        n_indexed, done, parts = len(self._matrix.sizes), 0, [np.empty((2, 0), np.int32)]
-        shared = np.zeros(n_indexed, np.int32)
+        n_indexed, done = len(self._matrix.sizes), 0
+        shared, (asked, found) = np.zeros(n_indexed, np.int32), np.empty((2, n_indexed + _BUFFER), np.int32)
         while done < len(words):
-            pairs = np.empty((2, n_indexed + _BUFFER), np.int32)
-            done, size = _candidates(self._matrix, profiles, edits, done, shared, pairs[0], pairs[1])
-            parts.append(pairs[:, :size].copy())
-        asked, found = np.hstack(parts)
-        return asked, found
+            done, size = _candidates(self._matrix, profiles, edits, done, shared, asked, found)
+            yield asked[:size], found[:size]
 
 
 def _profiles(words: Array) -> _Profiles:

@@ -1,13 +1,10 @@
 """The analyzer: the settings that decide which terms a text holds."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, fields
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
-import Stemmer
 
 from fts_batch._arrays import gather
 from fts_batch._tables import texts_of
@@ -62,19 +59,3 @@ def checked_analyzer(analyzer: Any) -> Analyzer:
             "tokenizer, put its lists of tokens in the frame and pass Analyzer(pretokenized=True)."
         )
     return analyzer or Analyzer()
-
-
-def analyzer_to_save(analyzer: Analyzer) -> dict[str, Any]:
-    """The settings as plain data. The stop words are listed, so that a later list cannot change an index."""
-    settings = asdict(analyzer) | {"stopwords": sorted(analyzer.stopwords or ())}
-    return {"settings": settings, "stemmer_version": Stemmer.version() if analyzer.stemmer else None}
-
-
-def analyzer_from_saved(saved: dict[str, Any], path: Path) -> Analyzer:
-    if saved["stemmer_version"] not in (None, Stemmer.version()):
-        warnings.warn(
-            f"{path} was stemmed by PyStemmer {saved['stemmer_version']}, but this is {Stemmer.version()}, so a few "
-            "query words may miss their terms. Install that version, or index the text again.",
-            stacklevel=2,
-        )
-    return Analyzer(**saved["settings"])

@@ -41,7 +41,7 @@ def model_from_saved(saved: Saved) -> tuple[dict[str, Any], TopicState]:
     if "terms" in arrays:
         if len(arrays["terms"]) != components.shape[1]:
             raise ValueError("the terms do not fit the components")
-        analyzer = analyzer_from_saved(settings["analyzer"], saved.path)
+        analyzer = analyzer_from_saved(settings["analyzer"], saved.path, arrays["words"], arrays["terms"])
         state = state._replace(vocabulary=Vocabulary(arrays["terms"], arrays["words"], analyzer, settings["fields"]))
     if "doc_topic" in arrays:
         ids = pd.Index(labels_from_saved(settings["ids"], arrays["ids"]))

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import sparse
 
-from fts_batch._runtime import one_of, padded, whole_number
+from fts_batch._runtime import machine_count, one_of, padded
 from fts_batch.topics._documents import Documents, require_room
 from fts_batch.topics._state import TopicState
 from fts_batch.topics._tokens import hold_out
@@ -16,7 +16,7 @@ def folded_in(
     n_topics, dtype = len(state.components), state.components.dtype
     require_room(counts.shape, counts.nnz, n_topics, dtype)
     documents = Documents(counts, n_topics, dtype, n_jobs)
-    documents.fold_in(padded(state.components.T, dtype), state.beta, whole_number("max_iter", max_iter), progress)
+    documents.fold_in(padded(state.components.T, dtype), state.beta, machine_count("max_iter", max_iter), progress)
     documents.mixtures[np.diff(counts.indptr) == 0] = state.topic_weights
     return documents
 

@@ -13,7 +13,15 @@ from scipy import sparse
 
 from fts_batch._arrays import Hits, column_sizes, rows_of
 from fts_batch._engine import DenseMatrix, QueryBatch, matching_for
-from fts_batch._runtime import Array, even_chunks, one_of, padded, padded_zeros, require_memory, whole_number
+from fts_batch._runtime import (
+    Array,
+    even_chunks,
+    machine_count,
+    one_of,
+    padded,
+    padded_zeros,
+    require_memory,
+)
 from fts_batch._tables import Scorer, Search, Texts, distinct_queries, query_array, require_room_for_run
 from fts_batch.index import Index, checked_index
 from fts_batch.topics._folding import folded_in
@@ -57,7 +65,7 @@ class TopicScorer(Scorer):
         self.index, self._method = checked_index(index), one_of("method", method, ("u", "q"))
         self.n_jobs, progress = plsa_options.get("n_jobs"), plsa_options.get("progress")
         if models is None:
-            sizes = [whole_number("n_topics", n) for n in (n_topics if isinstance(n_topics, Iterable) else [n_topics])]
+            sizes = [machine_count("n_topics", n) for n in (n_topics if isinstance(n_topics, Iterable) else [n_topics])]
             self._require_room(sum(sizes))
             options: dict[str, Any] = {"beta": "auto", "stopwords": "english"} | plsa_options
             models = [PLSA(size, **options).fit(index) for size in sizes]
@@ -84,7 +92,8 @@ class TopicScorer(Scorer):
 
     def _require_room(self, width: int) -> None:
         what = f"{width:,} topics for {len(self.index):,} documents"
-        require_memory(12 * width * len(self.index), what, "Use fewer or smaller models.")
+        overlaps = width if self._method == "u" else 0  # Of every topic with every other.
+        require_memory(4 * width * (3 * len(self.index) + overlaps), what, "Use fewer or smaller models.")
 
     def score_rows(self, queries: pd.Series, docs: Array, pairs: pd.DataFrame) -> Array:
         codes, distinct = distinct_queries(queries, self.n_jobs)

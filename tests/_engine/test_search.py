@@ -14,6 +14,7 @@ def large():
     return Index.build(random_docs(70_000, n_words=5000), ["title", "body"])
 
 
+@pytest.mark.filterwarnings("ignore:No id of")
 @settings(max_examples=150)
 @given(
     frames,

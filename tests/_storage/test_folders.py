@@ -2,6 +2,7 @@ import json
 import math
 import os
 import pickle
+import shutil
 import signal
 import subprocess
 import sys
@@ -126,11 +127,51 @@ def test_a_newer_format_asks_for_an_upgrade(folder):
         Index.load(folder)
 
 
-def test_another_stemmer_version_warns(tmp_path, monkeypatch):
+def test_another_stemmer_version_warns_also_after_saving_again(tmp_path, monkeypatch):
     Index.build(OAK, ["text"], analyzer=Analyzer(stemmer="english")).save(tmp_path)
-    monkeypatch.setattr("Stemmer.version", lambda: "0.1")
+    monkeypatch.setattr("importlib.metadata.version", lambda name: "99.0")
+    for number in (1, 2):
+        with pytest.warns(UserWarning, match="PyStemmer"):
+            Index.load(tmp_path).add(OAK.set_axis([number])).save(tmp_path, overwrite=True)
+
+
+def test_in_format_1_the_words_show_whether_the_stemmer_has_changed(tmp_path):
+    index = Index.build(pd.DataFrame({"text": ["running"]}), ["text"], analyzer=Analyzer(stemmer="english"))
+    settings, arrays = contents_to_save(index.reader.contents)
+    del settings["analyzer"]["stemmer_package"]
+    _storage.save(tmp_path / "same", "Index", settings, arrays, False)
+    _storage.save(
+        tmp_path / "other", "Index", settings, arrays | {"terms": pa.array(["runn"], pa.large_string())}, False
+    )
+    assert list(Index.load(tmp_path / "same").terms) == ["run"]
     with pytest.warns(UserWarning, match="PyStemmer"):
-        assert len(Index.load(tmp_path)) == 1
+        Index.load(tmp_path / "other")
+
+
+@pytest.mark.parametrize("harm", [lambda text: text[:99], lambda text: "", lambda text: text.replace("title", "x")])
+def test_a_damaged_index_is_overwritten_on_request(folder, harm):
+    (folder / "manifest.json").write_text(harm((folder / "manifest.json").read_text()))
+    with pytest.raises(FileExistsError, match="overwrite=True"):
+        Index.build(OAK, ["text"]).save(folder)
+    Index.build(OAK, ["text"]).save(folder, overwrite=True)
+    assert len(Index.load(folder)) == len(list(folder.glob("data-*"))) == 1
+
+
+def test_a_save_first_clears_what_killed_saves_left(folder):
+    (dead := folder / f"data-{'0' * 16}").mkdir()
+    with _storage.drafting(folder, "Index", overwrite=True) as draft:
+        assert not dead.exists()
+        assert len(Index.load(folder)) == 400
+        draft.commit({}, {})
+
+
+@pytest.mark.slow
+def test_an_array_of_2_to_the_31_entries_is_saved(tmp_path):
+    (values := np.zeros(2**31 + 1, np.int8))[-1] = 7
+    _storage.save(tmp_path / "big", "Array", {}, {"values": values}, False)
+    loaded = _storage.load(tmp_path / "big", "Array", lambda saved: saved.numbers("values"))
+    assert (len(loaded), loaded[-1]) == (2**31 + 1, 7)
+    shutil.rmtree(tmp_path / "big")
 
 
 # A child is forked for each step of a save, and kills itself just before it.

@@ -100,6 +100,14 @@ def test_unknown_ids(scorer):
         scorer.score(pairs.assign(docno=1)).compute()
 
 
+def test_a_filter_warns_only_if_it_meets_no_shard(scorer, recwarn):
+    with dask.config.set(scheduler="sync"):
+        scorer.search("w1", exclude=["d1"]).compute()
+    assert not [warning for warning in recwarn if "No id" in str(warning.message)]
+    with pytest.warns(UserWarning, match="No id of exclude"):
+        scorer.search("w1", exclude=["D1"])
+
+
 @pytest.mark.parametrize("options", [{"k": 1}, {"k": 500}, {"min_match": 2, "exclude": ["d5", "d399"]}])
 def test_rankings_equal_one_machines(scorer, bm25, queries, options):
     same(scorer.search(partitioned(queries, 7, 7), **options), bm25.search(queries, **options))

@@ -1,3 +1,4 @@
+import itertools
 from collections import Counter
 
 import pandas as pd
@@ -56,3 +57,32 @@ def test_suggestions_are_those_of_a_full_scan(corpus, asked, n):
     found = speller_of(corpus, min_df=1, fold_accents=False).suggest(asked, n)
     assert list(found) == ["word", "suggestion", "distance", "df"]
     assert found.to_numpy().tolist() == expected
+
+
+@pytest.mark.parametrize("text", ["it doesn't work", "it DOESN’T", "o'clocs", "bucke\xadtees", "é doesn't é"])
+def test_fragments_of_a_word_are_not_corrected(text):
+    assert speller_of(["it does work clock bucket trees"] * 3).correct(text)[0] == text
+
+
+def test_a_quoted_word_or_an_owner_is_still_corrected():
+    assert speller_of(TEXT).correct(["'bukcet'", "bukcet's", "a'", "bukcet"]).tolist() == [
+        "'bucket'",
+        "bucket's",
+        "a'",
+        "bucket",
+    ]
+
+
+def test_candidates_in_small_batches_give_the_same_suggestions(monkeypatch):
+    corpus = ["".join(letters) for letters in itertools.product("eta", repeat=5)]
+    expected = speller_of(corpus, 1).suggest(["etaxa", "tttte", "aaxaa"], 9)
+    monkeypatch.setattr("fts_batch.spelling._trigrams._BUFFER", 1)
+    assert speller_of(corpus, 1).suggest(["etaxa", "tttte", "aaxaa"], 9).equals(expected)
+    assert len(expected) == 27
+
+
+def test_a_huge_word_is_near_nothing_without_being_read(monkeypatch):
+    speller, folded = speller_of(TEXT), []
+    monkeypatch.setattr("fts_batch.text._lexicon.fold", lambda word, *_: folded.append(word) or word)
+    assert speller.suggest(["é" * 10**6, "bukcet"]).suggestion.tolist() == ["bucket"]
+    assert folded == []

@@ -67,3 +67,16 @@ def test_it_finds_documents_that_share_no_word():
 def test_models_must_come_from_an_index(index):
     with pytest.raises(ValueError, match="fitted on an Index"):
         TopicScorer(index, models=[PLSA(1).fit([[1, 2]])])
+
+
+def test_topics_too_many_to_compare_are_refused_before_any_fit(monkeypatch):
+    monkeypatch.setattr(PLSA, "fit", None)
+    with pytest.raises(MemoryError, match="1,000,000 topics for 4 documents"):
+        TopicScorer(Index.build(three_blocks()[:4], ["text"]), 10**6)
+
+
+@pytest.mark.parametrize("name", ["n_topics", "max_iter", "n_init", "tol", "beta"])
+@pytest.mark.parametrize("digits", [30, 5000])
+def test_an_endless_number_gets_a_short_error_that_names_it(index, name, digits):
+    with pytest.raises(ValueError, match=f"^{name}.{{,200}}$"):
+        PLSA(**{name: 10**digits}).fit(index)

@@ -1,0 +1,69 @@
+"""Arrow's many layouts of one kind of value, as the few that pandas and the kernels can work on."""
+
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fts_batch._arrays import offsets_of
+from fts_batch._runtime import Array
+
+
+def to_arrow(values: Any, kind: pa.DataType | None = None) -> pa.Array:
+    """One Arrow array, not copied if `values` is one already. NaN counts as missing."""
+    array = pa.array(values, kind, from_pandas=True)
+    if isinstance(array, pa.ChunkedArray):
+        return array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
+    return array
+
+
+def arrow_series(array: Any, like: pd.Series | None = None) -> pd.Series:
+    """Wrap an array without copying it, with the index and name of `like`."""
+    index, name = (None, None) if like is None else (like.index, like.name)
+    return pd.Series(pd.arrays.ArrowExtensionArray(array), index, name=name, copy=False)
+
+
+def without_views(values: pd.Series) -> pd.Series:
+    """Few of Arrow's functions take string or list views, and its casts of list views lose values."""
+    if isinstance(values.dtype, pd.ArrowDtype) and _has_views(kind := values.dtype.pyarrow_dtype):
+        chunks = values.array.__arrow_array__().chunks or [pa.nulls(0, kind)]
+        return arrow_series(pa.chunked_array(map(_laid_out, chunks)), values)
+    return values
+
+
+def encoded(values: pd.Series) -> tuple[Array, pd.Series] | None:
+    """For a categorical or dictionary column, each row's code (-1 if missing) and the values, which may repeat."""
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        return values.cat.codes.to_numpy(), pd.Series(values.cat.categories, name=values.name)
+    if not (isinstance(values.dtype, pd.ArrowDtype) and pa.types.is_dictionary(values.dtype.pyarrow_dtype)):
+        return None
+    array = to_arrow(values.astype(pd.ArrowDtype(pa.dictionary(pa.int32(), values.dtype.pyarrow_dtype.value_type))))
+    codes = array.indices.fill_null(-1) if array.indices.null_count else array.indices
+    return codes.to_numpy(), arrow_series(array.dictionary).rename(values.name)
+
+
+def decoded(values: pd.Series) -> pd.Series:
+    """A dictionary column as its values."""
+    if isinstance(values.dtype, pd.ArrowDtype) and pa.types.is_dictionary(kind := values.dtype.pyarrow_dtype):
+        wide = pa.large_string() if kind.value_type == pa.string() else kind.value_type
+        return values.astype(pd.ArrowDtype(wide))
+    return values
+
+
+def is_list(kind: pa.DataType) -> bool:
+    return hasattr(kind, "value_field")
+
+
+def _has_views(kind: pa.DataType) -> bool:
+    is_view = pa.types.is_string_view(kind) or pa.types.is_list_view(kind) or pa.types.is_large_list_view(kind)
+    return is_view or (hasattr(kind, "value_type") and _has_views(kind.value_type))
+
+
+def _laid_out(array: pa.Array) -> pa.Array:
+    if pa.types.is_dictionary(array.type):
+        return pa.DictionaryArray.from_arrays(array.indices, _laid_out(array.dictionary))
+    if is_list(array.type):
+        offsets = offsets_of(pc.list_value_length(array).fill_null(0).to_numpy())
+        return pa.LargeListArray.from_arrays(offsets, _laid_out(array.flatten()), mask=array.is_null())
+    return array.cast(pa.large_string()) if pa.types.is_string_view(array.type) else array

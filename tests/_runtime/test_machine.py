@@ -1,0 +1,19 @@
+import joblib
+import psutil
+import pytest
+
+from fts_batch._runtime import _machine, require_memory, thread_count
+
+
+def test_all_cores_means_the_quota(monkeypatch):
+    monkeypatch.setattr(joblib, "cpu_count", lambda: 37)
+    monkeypatch.setattr(_machine, "_usable_cores", _machine._usable_cores.__wrapped__)
+    assert [thread_count(n_jobs) for n_jobs in (None, -1, 3)] == [37, 37, 3]
+
+
+def test_a_job_past_the_memory_quota_is_refused(monkeypatch):
+    assert psutil.Process().memory_info().rss < _machine._memory_quota() < 1.01 * psutil.virtual_memory().total
+    require_memory(2e8, "A job", "")
+    monkeypatch.setattr(_machine, "_memory_quota", lambda: 1e8)
+    with pytest.raises(MemoryError, match=r"A job would need 0\.2 GB"):
+        require_memory(2e8, "A job", "")
