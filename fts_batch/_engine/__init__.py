@@ -1,6 +1,6 @@
 """What is this weight matrix times these query vectors, for pairs or for the top k?
 
-It knows no formula and no frame."""
+It takes queries as Arrow arrays, and knows no formula and no frame."""
 
 from fts_batch._engine._batch import QueryBatch, QueryWords, Vectors
 from fts_batch._engine._dense import DenseMatrix

@@ -42,7 +42,7 @@ from fts_batch.text import (
 
 
 class Vectors(NamedTuple):
-    """Queries as the engine takes them: weights of an index's terms, and a factor for each document's own term."""
+    """Queries as the engine takes them: weights of an index's terms, and a factor for the documents' offsets."""
 
     terms: Rows
     scales: Array

@@ -15,16 +15,16 @@ from fts_batch._runtime import Array
 
 
 class WeightMatrix:
-    """``score(q, d) = sum over terms t of vectors.terms[q, t] * rows[d, t]  +  vectors.scales[q] * doc_terms[d]``
+    """``score(q, d) = sum over terms t of vectors.terms[q, t] * rows[d, t]  +  vectors.scales[q] * doc_offsets[d]``
 
-    `rows` are sorted. No weight or scale is negative and no document's term is positive: pruning relies on both.
+    `rows` are sorted. No weight or scale is negative and no offset is positive: pruning relies on both.
     A search returns only documents for which the sum over terms is above 0.
     """
 
     def __init__(
-        self, rows: Rows, n_terms: int, doc_terms: Array | None, n_jobs: int | None, progress: bool | None
+        self, rows: Rows, n_terms: int, doc_offsets: Array | None, n_jobs: int | None, progress: bool | None
     ) -> None:
-        self.rows, self._n_terms, self._doc_terms = rows, n_terms, doc_terms
+        self.rows, self._n_terms, self._doc_offsets = rows, n_terms, doc_offsets
         self._n_jobs, self._progress = n_jobs, progress
 
     @cached_property
@@ -34,7 +34,7 @@ class WeightMatrix:
     def score(self, vectors: Vectors, queries: Array, docs: Array) -> Array:
         """The score of each pair: NaN where the document is -1."""
         sums = score_pairs(vectors.terms, self.rows, queries, docs, self._n_jobs, self._progress)
-        return self._with_doc_terms(sums, vectors, queries, docs)
+        return self._with_doc_offsets(sums, vectors, queries, docs)
 
     def most_hits(self, vectors: Vectors, k: int) -> Array:
         """For each query, a number that its hits cannot exceed."""
@@ -50,18 +50,20 @@ class WeightMatrix:
         sums = score_pairs(vectors.terms, self.rows, *pairs, self._n_jobs, self._progress)
         kept = (sums > 0) & match_pairs(matching, self.rows, *pairs)
         queries, docs = (values[kept] for values in pairs)
-        return best_of(queries, docs, self._with_doc_terms(sums[kept], vectors, queries, docs), len(vectors.scales), k)
+        return best_of(
+            queries, docs, self._with_doc_offsets(sums[kept], vectors, queries, docs), len(vectors.scales), k
+        )
 
     def all_hits(self, vectors: Vectors) -> Hits:
         """Every document that a search could return, in index order."""
         return self._search(vectors, len(self.rows.indptr), NO_FILTERS, None, ranked=False)
 
     def _search(self, vectors: Vectors, k: int, filters: Filters, matching: Matching | None, ranked: bool) -> Hits:
-        rules = rules_for(vectors, self.rows, self._doc_terms, filters, matching)
+        rules = rules_for(vectors, self.rows, self._doc_offsets, filters, matching)
         limits = self.most_hits(vectors, k)
         return search(vectors.terms, self.postings, rules, limits, ranked, self._n_jobs, self._progress)
 
-    def _with_doc_terms(self, sums: Array, vectors: Vectors, queries: Array, docs: Array) -> Array:
-        if self._doc_terms is not None and len(self._doc_terms):
-            sums += vectors.scales[queries] * self._doc_terms[docs]
+    def _with_doc_offsets(self, sums: Array, vectors: Vectors, queries: Array, docs: Array) -> Array:
+        if self._doc_offsets is not None and len(self._doc_offsets):
+            sums += vectors.scales[queries] * self._doc_offsets[docs]
         return sums

@@ -1,4 +1,4 @@
-"""What a search applies to a document once its terms are summed: its own term, the filters and `min_match`."""
+"""What a search applies to a document once its terms are summed: its offset, the filters and `min_match`."""
 
 from typing import NamedTuple
 
@@ -18,8 +18,8 @@ class Rules(NamedTuple):
     allowed: Array
     excluded: DocLists
     matching: Matching
-    weights: Rows
-    doc_terms: Array
+    matrix: Rows
+    doc_offsets: Array
     scales: Array
     # For each query: how many of its leading terms a hit must hold one of, and what no hit's score is below.
     essential: Array
@@ -30,34 +30,35 @@ _NO_WORDS = QueryWords(np.zeros(1, np.int64), np.empty(0, np.int32), plain_lexic
 
 
 def rules_for(
-    vectors: Vectors, weights: Rows, doc_terms: Array | None, filters: Filters, matching: Matching | None
+    vectors: Vectors, matrix: Rows, doc_offsets: Array | None, filters: Filters, matching: Matching | None
 ) -> Rules | None:
     """None for a plain search, which then compiles without them."""
-    if doc_terms is None and matching is None and filters.allowed is None and filters.excluded is None:
+    if doc_offsets is None and matching is None and filters.allowed is None and filters.excluded is None:
         return None
-    nothing, doc_terms = np.empty(0, np.int64), weights.data[:0] if doc_terms is None else doc_terms
+    nothing, doc_offsets = np.empty(0, np.int64), matrix.data[:0] if doc_offsets is None else doc_offsets
     return Rules(
         np.empty(0, bool) if filters.allowed is None else filters.allowed,
         filters.excluded or doc_lists(nothing, nothing, len(vectors.scales)),
         matching or Matching(nothing, _NO_WORDS),
-        weights,
-        doc_terms,
+        matrix,
+        doc_offsets,
         vectors.scales,
         np.diff(vectors.terms.indptr) if matching is None else essential_terms(vectors.terms, matching),
-        (vectors.scales * doc_terms.min(initial=0)).astype(np.float64),
+        (vectors.scales * doc_offsets.min(initial=0)).astype(np.float64),
     )
 
 
 @step
 def spoils_bounds(rules: Rules) -> bool:
     """Whether any number of a term's best documents may be ruled out or marked down."""
-    return len(rules.allowed) + len(rules.matching.needed) + len(rules.doc_terms) > 0
+    return len(rules.allowed) + len(rules.matching.needed) + len(rules.doc_offsets) > 0
 
 
 @step
-def add_doc_terms(rules: Rules, query: int, buffer: Buffer, start: int, end: int) -> None:
-    for at in range(start, end if len(rules.doc_terms) else start):
-        buffer.scores[at] += rules.scales[query] * rules.doc_terms[buffer.docs[at]]
+def add_doc_offsets(rules: Rules, query: int, buffer: Buffer, start: int, end: int) -> None:
+    if len(rules.doc_offsets):
+        for at in range(start, end):
+            buffer.scores[at] += rules.scales[query] * rules.doc_offsets[buffer.docs[at]]
 
 
 @step
@@ -70,6 +71,6 @@ def keep_permitted(rules: Rules, query: int, buffer: Buffer, start: int, end: in
         start += (
             (len(rules.allowed) == 0 or rules.allowed[doc])
             and position_of(rules.excluded.docs, first, last, doc) < 0
-            and (len(rules.matching.needed) == 0 or matches(rules.matching, query, rules.weights, doc))
+            and (len(rules.matching.needed) == 0 or matches(rules.matching, query, rules.matrix, doc))
         )
     return start

@@ -9,7 +9,7 @@ import numpy as np
 
 from fts_batch._arrays import Hits, Rows, offsets_of
 from fts_batch._engine._postings import RANKS, Postings
-from fts_batch._engine._rules import Rules, add_doc_terms, keep_permitted, spoils_bounds
+from fts_batch._engine._rules import Rules, add_doc_offsets, keep_permitted, spoils_bounds
 from fts_batch._engine._selection import (
     Buffer,
     begin_histogram,
@@ -70,7 +70,7 @@ def _search(
         start, end = vectors.indptr[query], vectors.indptr[query + 1]
         terms, weights = vectors.indices[start:end], vectors.data[start:end]
         first, k = out.indptr[query], out.indptr[query + 1] - out.indptr[query]
-        size = _prune(terms, weights, postings, rules, query, k, scratch_walk, scratch_buffer) if k else 0
+        size = _prune(terms, query_weights, postings, rules, query, k, scratch_walk, scratch_buffer) if k else 0
         if ranked:
             sort_best_first(scratch_buffer, size)
         out_sizes[number] = min(size, k)
@@ -81,7 +81,7 @@ def _search(
 @step
 def _prune(
     terms: Array,
-    weights: Array,
+    query_weights: Array,
     postings: Postings,
     rules: Rules | None,
     query: int,
@@ -98,18 +98,18 @@ def _prune(
     """
     n_docs, essential, floor, threshold = postings.dense.shape[1], len(terms), 0.0, 0.0
     slack = max(0.0, 1 - (len(terms) + 4) * _ROUNDING)
-    begin(terms, weights, postings, walk)
+    begin(terms, query_weights, postings, walk)
     if rules is None:
-        threshold = slack * _reached_by_one_term(terms, weights, postings, k)
+        threshold = slack * _reached_by_one_term(terms, query_weights, postings, k)
     else:
         essential, floor, threshold = rules.essential[query], rules.floors[query], -np.inf
         if not spoils_bounds(rules):
             n_excluded = rules.excluded.indptr[query + 1] - rules.excluded.indptr[query]
-            threshold = slack * _reached_by_one_term(terms, weights, postings, k + n_excluded)
+            threshold = slack * _reached_by_one_term(terms, query_weights, postings, k + n_excluded)
     histogram = begin_histogram(buffer, floor, walk.rest[0])
     size = start = 0
     while True:
-        bar = max(threshold, 0.0) * slack  # What a sum over terms must pass. A document's own term only lowers it.
+        bar = max(threshold, 0.0) * slack  # What a sum over terms must pass. An offset only lowers it.
         while essential > 0 and walk.rest[essential - 1] <= bar:
             essential -= 1  # A document that holds none of the first `essential` terms cannot pass.
         start = next_doc(terms[:essential], postings, walk.cursors, start)
@@ -117,9 +117,9 @@ def _prune(
             return keep_above(buffer, 0, size, below_kth(histogram))
         stop = min(start + len(walk.tile), n_docs)
 
-        end = _sum_tile(terms, weights, postings, essential, bar, start, stop, walk, buffer, size)
+        end = _sum_tile(terms, query_weights, postings, essential, bar, start, stop, walk, buffer, size)
         if rules is not None:
-            add_doc_terms(rules, query, buffer, size, end)
+            add_doc_offsets(rules, query, buffer, size, end)
         end = keep_above(buffer, size, end, threshold)
         if rules is not None:
             end = keep_permitted(rules, query, buffer, size, end)
@@ -134,7 +134,7 @@ def _prune(
 @step
 def _sum_tile(
     terms: Array,
-    weights: Array,
+    query_weights: Array,
     postings: Postings,
     essential: int,
     bar: float,
@@ -145,23 +145,23 @@ def _sum_tile(
     size: int,
 ) -> int:
     """Append the documents from `start` to `stop` whose sums may pass `bar`. Returns the buffer's new size."""
-    added = add_leading_terms(terms, weights, postings, essential, bar, start, stop, walk)
+    added = add_leading_terms(terms, query_weights, postings, essential, bar, start, stop, walk)
     end = collect(walk, start, max(bar - walk.rest[added], 0.0), buffer, size)
     for place in range(added, len(terms)):
         if end > size:
-            look_up(terms[place], weights[place], postings, walk.cursors, place, buffer, size, end)
+            look_up(terms[place], query_weights[place], postings, walk.cursors, place, buffer, size, end)
             end = keep_above(buffer, size, end, bar - walk.rest[place + 1])
     return end
 
 
 @step
-def _reached_by_one_term(terms: Array, weights: Array, postings: Postings, rank: int) -> float:
+def _reached_by_one_term(terms: Array, query_weights: Array, postings: Postings, rank: int) -> float:
     """A score that `rank` documents reach through one term alone."""
     threshold = 0.0
     for column in range(len(RANKS)):
         if RANKS[column] >= rank:
             for place in range(len(terms)):
-                threshold = max(threshold, weights[place] * postings.ranked[terms[place], column])
+                threshold = max(threshold, query_weights[place] * postings.ranked[terms[place], column])
             break
     return threshold
 

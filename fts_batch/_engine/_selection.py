@@ -11,6 +11,7 @@ import numpy as np
 from fts_batch._runtime import Array, step
 
 _BUCKETS = 1024
+_NARROWEST = 1e-300  # A bucket width whose inverse is still finite.
 _DIGITS = 256
 
 
@@ -40,7 +41,7 @@ class Histogram(NamedTuple):
 @step
 def begin_histogram(buffer: Buffer, floor: float, ceiling: float) -> Histogram:
     buffer.histogram[:] = 0
-    return Histogram(floor, (ceiling - floor) / (_BUCKETS - 1), 0, 0)
+    return Histogram(floor, max((ceiling - floor) / (_BUCKETS - 1), _NARROWEST), 0, 0)
 
 
 @step

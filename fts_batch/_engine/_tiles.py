@@ -31,11 +31,11 @@ def new_walk(n_terms: int, dtype: np.dtype[Any]) -> Walk:
 
 
 @step
-def begin(terms: Array, weights: Array, postings: Postings, walk: Walk) -> None:
+def begin(terms: Array, query_weights: Array, postings: Postings, walk: Walk) -> None:
     walk.rest[len(terms)] = 0
     for place in range(len(terms) - 1, -1, -1):
         walk.cursors[place] = postings.indptr[terms[place]]
-        walk.rest[place] = walk.rest[place + 1] + weights[place] * postings.ranked[terms[place], 0]
+        walk.rest[place] = walk.rest[place + 1] + query_weights[place] * postings.ranked[terms[place], 0]
 
 
 @step
@@ -63,7 +63,7 @@ def next_doc(terms: Array, postings: Postings, cursors: Array, start: int) -> in
 @step
 def add_leading_terms(
     terms: Array,
-    weights: Array,
+    query_weights: Array,
     postings: Postings,
     essential: int,
     bar: float,
@@ -74,7 +74,7 @@ def add_leading_terms(
     """Add the essential terms to the tile, and more while that costs less than looking them up."""
     tile, n_docs, n_added = walk.tile, postings.dense.shape[1], 0.0
     for place in range(len(terms)):
-        term, weight, end = terms[place], weights[place], postings.indptr[terms[place] + 1]
+        term, weight, end = terms[place], query_weights[place], postings.indptr[terms[place] + 1]
         expected = (end - postings.indptr[term]) * (stop - start) / n_docs
         is_dense = int(postings.dense_row[term] >= 0)
         cost = (stop - start) * _DENSE_COST if is_dense else expected

@@ -112,7 +112,8 @@ def require_writable(path: PathLike, kind: str, overwrite: bool) -> Path:
     if (found := kind_of(path)) == kind or (found is None and _is_damaged(path)):
         if not overwrite:
             raise FileExistsError(
-                f"{path} holds a {'saved' if found else 'damaged'} {kind} already. Choose another path, or pass overwrite=True (--overwrite)."
+                f"{path} holds a {'saved' if found else 'damaged'} {kind} already. "
+                "Choose another path, or pass overwrite=True (--overwrite)."
             )
     elif path.exists() and not (
         path.is_dir() and all(entry.name == _LOCK or _DATA_FOLDER.fullmatch(entry.name) for entry in path.iterdir())

@@ -10,7 +10,7 @@ import pandas as pd
 from fts_batch import scoring
 from fts_batch._runtime import Array, one_of, type_name
 from fts_batch._storage import PathLike
-from fts_batch._tables import Request, Searcher, column, lists_terms, read_queries
+from fts_batch._tables import Request, Searcher, column, factors_by_id, lists_terms, read_queries
 from fts_batch.distributed._cluster import Residents, dataframes, meta_of, reduced, task
 from fts_batch.distributed._scorer_tasks import (
     Recipe,
@@ -56,6 +56,8 @@ class OnDask(Searcher):
         self._empty = self.model(empty, **options)
         self._recipe = Recipe(self.model, options | self._empty.params)
         if isinstance(self.index, ShardedIndex):
+            if options.get("boost") is not None:  # No one shard can tell whether it covers them all.
+                factors_by_id(options["boost"], "boost", self.index.reader.all_ids())
             sizes = [shard.n_entries * _BYTES_PER_ENTRY for shard in self.index.reader.shards]
             self._residents = Residents(partial(shard_scorer, self.index.reader.reference, self._recipe), sizes)
         elif self.index.saved_as is None:

@@ -12,7 +12,7 @@ import pyarrow as pa
 from fts_batch._arrays import entries_of
 from fts_batch._runtime import Array
 from fts_batch._storage import PathLike, Saved, kind_of, load
-from fts_batch._tables import Ids, labels_from_saved
+from fts_batch._tables import Ids, joined_ids, labels_from_saved
 from fts_batch.distributed._cluster import require_visible
 from fts_batch.index import CorpusStats, Index, reopen
 from fts_batch.text import analyzer_from_saved
@@ -72,6 +72,10 @@ class ShardReader:
         """One shard, which scores as a part of the whole."""
         shard = self.shards[number]
         return Index(reopen(self.folder / shard.folder, shard.fingerprint).reader.contents, self.stats)
+
+    def all_ids(self) -> Ids:
+        parts = [pd.Series(self.shard(number).ids) for number in range(len(self.shards))]
+        return Ids(joined_ids(parts), known_unique=True)
 
     def real_words(self, n_jobs: int | None) -> tuple[pa.LargeStringArray, Array]:
         if "words" not in self._saved.arrays:

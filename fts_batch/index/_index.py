@@ -148,8 +148,8 @@ class Index:
         if (known := rows >= 0).any():
             if not replace:
                 raise ValueError(
-                    f"The id {brief(new.ids.labels[known][:1].tolist()[0])} is in the index already ({known.sum():,} in all). "
-                    "Give the documents new ids or, if they are new versions, pass replace=True."
+                    f"The id {brief(new.ids.labels[known][:1].tolist()[0])} is in the index already ({known.sum():,} "
+                    "in all). Give the documents new ids or, if they are new versions, pass replace=True."
                 )
             old = without(old, rows[known])
         return Index(joined([old, new]))

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+import pandas as pd
 
 from fts_batch._arrays import column_sizes, keep_columns, rows_of, stack, unify
 from fts_batch._runtime import Array

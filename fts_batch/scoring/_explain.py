@@ -50,9 +50,9 @@ def explain(
             "contribution": term_score * norm_tf[rows, columns] * weights[columns] / _at(total, *cells)[rows],
         }
     ).set_axis(pairs[rows])
-    if (doc_terms := weighting.document_terms(lengths)) is None:
+    if (doc_offsets := weighting.document_offsets(lengths)) is None:
         return table
-    own = pd.DataFrame({"tf": 0, "contribution": vectors.scales[queries] * doc_terms[docs]})
+    own = pd.DataFrame({"tf": 0, "contribution": vectors.scales[queries] * doc_offsets[docs]})
     return pd.concat([table, own[own.contribution != 0]]).sort_index(kind="stable")
 
 

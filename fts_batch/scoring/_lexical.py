@@ -28,8 +28,8 @@ from fts_batch._tables import (
 )
 from fts_batch.index import Index
 from fts_batch.scoring._explain import explain
+from fts_batch.scoring._weigh_counts import weigh
 from fts_batch.scoring._weighting import Weighting
-from fts_batch.scoring._weights import weigh
 
 
 class LexicalScorer(Scorer):
@@ -83,7 +83,7 @@ class LexicalScorer(Scorer):
         DataFrame
             A row for each matching term and field, labelled as its pair is: query, document id, ``term``,
             ``field``, ``tf``, ``norm_tf`` (after length normalisation, before the weight), ``weight``,
-            ``idf`` and ``contribution``. A model's term for the document itself has a row with no ``term``.
+            ``idf`` and ``contribution``. A model's offset for the document itself has a row with no ``term``.
             A pair's contributions sum to its score.
         """
         docs = pair_docs(pairs, self.ids, doc, "raise", self.n_jobs)
@@ -151,6 +151,6 @@ class LexicalScorer(Scorer):
     def matrix(self) -> WeightMatrix:
         reader = self.index.reader
         rows = weigh(reader, self.weighting, self.rarity, self._boost, self.dtype, self.n_jobs)
-        doc_terms = self.weighting.document_terms(reader.lengths)
-        doc_terms = None if doc_terms is None else doc_terms.astype(self.dtype)
-        return WeightMatrix(rows, len(reader.vocabulary), doc_terms, self.n_jobs, self.progress)
+        doc_offsets = self.weighting.document_offsets(reader.lengths)
+        doc_offsets = None if doc_offsets is None else doc_offsets.astype(self.dtype)
+        return WeightMatrix(rows, len(reader.vocabulary), doc_offsets, self.n_jobs, self.progress)

@@ -1,7 +1,7 @@
 """What a ranking model must say. For term t, document d, query q and fields f::
 
     tf(t, d) = sum over f of  weights[f] * count(t, d, f) / field_norm(d, f)
-    score    = sum over t of  query_weights(q, t) * document_weights(d, t)  +  size(q) * document_terms(d)
+    score    = sum over t of  query_weights(q, t) * document_weights(d, t)  +  size(q) * document_offsets(d)
 
 where size(q) is the sum of the query's weights.
 """
@@ -45,8 +45,8 @@ class Weighting(ABC):
         """A weight, 0 or more, for each entry of `counts`."""
         return counts.data
 
-    def document_terms(self, lengths: dict[str, Array]) -> Array | None:
-        """A number, 0 or less, for each document, if the model has one."""
+    def document_offsets(self, lengths: dict[str, Array]) -> Array | None:
+        """A number to add, 0 or less, for each document, if the model has one."""
         return None
 
 

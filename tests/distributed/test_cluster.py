@@ -99,6 +99,10 @@ def test_unknown_ids(scorer):
     with pytest.raises(TypeError, match="integer ids"):
         scorer.score(pairs.assign(docno=1)).compute()
 
+def test_a_boost_is_checked_against_all_the_shards_at_once(scorer, index):
+    with pytest.raises(ValueError, match=r"no value for the id 'd5' \(395 in all"):
+        distributed.BM25F(scorer.index, boost=pd.Series(1, index.ids[:5]))
+
 
 def test_a_filter_warns_only_if_it_meets_no_shard(scorer, recwarn):
     with dask.config.set(scheduler="sync"):
