@@ -68,7 +68,7 @@ def _search(
     for number in range(len(out_sizes)):
         query = first_query + number
         start, end = vectors.indptr[query], vectors.indptr[query + 1]
-        terms, weights = vectors.indices[start:end], vectors.data[start:end]
+        terms, query_weights = vectors.indices[start:end], vectors.data[start:end]
         first, k = out.indptr[query], out.indptr[query + 1] - out.indptr[query]
         size = _prune(terms, query_weights, postings, rules, query, k, scratch_walk, scratch_buffer) if k else 0
         if ranked:
