@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import Any
 
 THREADS = 2
-DOCS = Path(__file__).parent.parent / "docs"
+CHECKOUT = Path(__file__).parent.parent
+README = CHECKOUT / "README.md"
 
 
 def arguments(description: str | None, collections: bool = False) -> argparse.ArgumentParser:
@@ -53,12 +54,34 @@ def in_new_process(function: Callable[..., Any], *args: Any) -> Any:
         return pool.submit(function, *args).result()
 
 
+def _line(cells: Iterable[Any]) -> str:
+    return "| " + " | ".join(map(str, cells)) + " |"
+
+
+def _around(name: str, page: Path) -> list[str]:
+    """The page's text before, between and after the markers for `name`, or all of it if it has none."""
+    return re.split(rf"(?s)(?<=<!-- {name} -->\n)(.*?)(?=<!-- end -->)", page.read_text(), maxsplit=1)
+
+
 def publish(name: str, header: list[str], rows: Iterable[Iterable[Any]], write: bool) -> None:
     """Print a Markdown table and, if `write`, put it between the docs' markers for `name`."""
-    lines = [header, ["---"] * len(header), *rows]
-    table = "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
+    table = "\n".join(map(_line, [header, ["---"] * len(header), *rows]))
     print(f"\n{name}\n{table}", flush=True)
-    for page in DOCS.glob("*.md") if write else ():
-        before, *rest = re.split(rf"(?s)<!-- {name} -->.*?<!-- end -->", page.read_text())
+    for page in CHECKOUT.glob("docs/*.md") if write else ():
+        before, *rest = _around(name, page)
         if rest:
-            page.write_text(f"{before}<!-- {name} -->\n{table}\n<!-- end -->{rest[0]}")
+            page.write_text(f"{before}{table}\n{rest[1]}")
+
+
+def headline(job: str, leads_by_corpus: Mapping[str, float], peer: str, write: bool) -> None:
+    """Print a job's range of leads and, if `write`, replace or add its row in the README's table.
+
+    A lead is the peer's time over ours, so one below 1 is a loss.
+    """
+    ends = dict.fromkeys(f"{end(leads_by_corpus.values()):.1f}x" for end in (min, max))
+    row = _line([job, " to ".join(ends), peer, len(leads_by_corpus)])
+    print(row, flush=True)
+    if write:
+        before, table, after = _around("headline", README)
+        rows = {line.split("|")[1].strip(): line for line in table.splitlines()} | {job: row}
+        README.write_text(before + "\n".join(rows.values()) + "\n" + after)

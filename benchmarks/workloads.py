@@ -1,6 +1,10 @@
 """The documents, queries and pairs that the speed benchmarks run on."""
 
-from collections.abc import Iterator
+import base64
+import gzip
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -8,10 +12,11 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fts_batch._tables import to_arrow
+import fts_batch as fts
 
 N_QUERIES = 2000
 N_PAIRS = 2_000_000
+DICTIONARIES = Path("/usr/share/dictd")
 
 
 class Workload(NamedTuple):
@@ -19,6 +24,32 @@ class Workload(NamedTuple):
 
     docs: pd.DataFrame
     queries: dict[str, pd.DataFrame]
+
+
+def gcide(folder: Path = DICTIONARIES) -> pd.DataFrame:
+    """The GCIDE dictionary's distinct entries, each under the first headword that points to it."""
+    entries, headwords = folder / "gcide.dict.dz", folder / "gcide.index"
+    if not (entries.exists() and headwords.exists()):
+        raise SystemExit(f"The GCIDE dictionary is not in {folder}. Install Debian's package dict-gcide.")
+    text, titles = gzip.decompress(entries.read_bytes()), {}
+    for line in headwords.read_text(errors="replace").splitlines():
+        title, *numbers = line.split("\t")
+        if not title.startswith("00-"):  # These describe the database.
+            start, size = (int.from_bytes(base64.b64decode(digits.rjust(8, "A"))) for digits in numbers)
+            titles.setdefault((start, size), title)
+    bodies = [text[start : start + size].decode(errors="replace") for start, size in titles]
+    ids = [f"gcide/{start}" for start, _ in titles]
+    return pd.DataFrame({"docno": ids, "title": list(titles.values()), "body": bodies}, dtype="string[pyarrow]")
+
+
+def awsdocs(collections: Path) -> pd.DataFrame:
+    return fts.io.read_beir(collections / "awsdocs")[0].rename(columns={"text": "body"})
+
+
+def corpora(collections: Path | None = None) -> dict[str, Callable[[], pd.DataFrame]]:
+    """Loaders of ``docno``, ``title`` and ``body``: short documents, a large vocabulary, and long documents."""
+    loaders = {"aws-api": fts.datasets.aws_api, "gcide": gcide}
+    return loaders | ({"awsdocs": partial(awsdocs, collections)} if collections else {})
 
 
 def plain_words(texts: pd.Series) -> pd.Series:
@@ -65,7 +96,7 @@ def grown_parts(work: Workload, count: int) -> Iterator[pd.DataFrame]:
     A twentieth of the words are swapped for others, so that copies differ, and a hundredth for new words from a
     long tail, so that the vocabulary grows.
     """
-    lists = pc.split_pattern(to_arrow(work.docs.text).cast(pa.large_string()), " ")
+    lists = pc.split_pattern(pa.table(work.docs[["text"]])["text"].cast(pa.large_string()).combine_chunks(), " ")
     words = lists.flatten().dictionary_encode()
     known, lists = words.indices.to_numpy(), pa.LargeListArray.from_arrays(lists.offsets, words.indices)
     for part in range(count):
