@@ -1,7 +1,5 @@
 """On awsdocs: finding an API page by its name, and what splitting compounds does to questions."""
 
-from dataclasses import replace
-
 import pandas as pd
 
 import fts_batch as fts
@@ -14,13 +12,6 @@ PARAMS = {
     "b": {"title": 0.3, "headers": 0.5, "code": 0.7, "body": 0.75},
     "k1": 1.2,
 }
-BEST_PRACTICE = "bp-partition-key-design.md"
-
-
-def examples(bm25: fts.BM25F) -> tuple[int, int]:
-    deep = bm25.search("dynamodb partition key", 1000)
-    n_api_pages = bm25.search("permission").docno.str.contains("/API_").sum()
-    return n_api_pages, deep["rank"][deep.docno.str.endswith(BEST_PRACTICE)].iloc[0]
 
 
 def api_names(pages: pd.DataFrame) -> pd.Series:
@@ -52,13 +43,6 @@ def main() -> None:
         rows += [row(f"BM25F, {label}", bm25), row("with the unfitted `Reranker`", fts.Reranker(bm25))]
     header = ["", f"first for its name ({len(names)})", "for the name as words", "questions, nDCG@10"]
     publish("names", header, rows, options.write)
-    for label, bm25 in list(scorers.items()):
-        stemmed = fts.Index.build(
-            pages, bm25.index.fields, id_column="docno", analyzer=replace(bm25.index.analyzer, stemmer="english")
-        )
-        scorers[f"stemmed, {label}"] = fts.BM25F(stemmed, **bm25.params)
-    header = ["BM25F", "`permission`: API pages in the top 10", f"`dynamodb partition key`: rank of {BEST_PRACTICE}"]
-    publish("splitting", header, [[label, *examples(bm25)] for label, bm25 in scorers.items()], options.write)
 
 
 if __name__ == "__main__":

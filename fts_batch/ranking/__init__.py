@@ -2,8 +2,9 @@
 
 from fts_batch.ranking._evaluate import compare, evaluate
 from fts_batch.ranking._features import features
-from fts_batch.ranking._frames import doc_column, places, shared_codes
+from fts_batch.ranking._frames import doc_column, shared_codes
 from fts_batch.ranking._fuse import fuse
+from fts_batch.ranking._order import places
 from fts_batch.ranking._pagerank import pagerank
 from fts_batch.ranking._reranker import Reranker
 from fts_batch.ranking._rm3 import RM3

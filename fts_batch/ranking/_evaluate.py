@@ -6,10 +6,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fts_batch._runtime import Array
+from fts_batch._arrays import pair_keys, places_in, sorted_distinct
+from fts_batch._runtime import Array, warn
 from fts_batch._tables import first_rows
-from fts_batch.ranking._frames import doc_column, places, require_distinct, shared_codes
-from fts_batch.ranking._judgments import Judge, Judgments, standard_qrels, warn_of_mismatch
+from fts_batch.ranking._frames import doc_column, require_distinct, shared_codes
+from fts_batch.ranking._judgments import Judgments, standard_qrels
+from fts_batch.ranking._measures import Judge, measure_names
+from fts_batch.ranking._order import places, query_numbers
 
 _TIE = 1e-9
 _MOST_TO_PERMUTE = 200
@@ -31,15 +34,15 @@ def evaluate(
     Parameters
     ----------
     run : DataFrame
-        Its order is that of ``rank``, or else of ``score`` with ties as they stand.
+        Ordered by ``rank`` if it has one, then by ``score``, then by document id as text, descending.
     qrels : DataFrame
         Query id, document id and a whole-number ``label``. Above 0 is relevant.
     measures : list of str
         Such as ``"nDCG@10"``, ``"AP"``, ``"RR@10"`` and ``"R@100"``.
     per_query : bool
-        Give a frame with a row for each query, in place of a Series of means.
+        Give a frame with a row for each query, in place of a Series of means (sums, for counts such as ``NumRet``).
     qid, doc : str
-        The id columns. `doc` defaults to the one column that has no other meaning.
+        The id columns. `doc` defaults to ``docno``, or to the column that `run` shares with `qrels`.
 
     Examples
     --------
@@ -47,8 +50,8 @@ def evaluate(
     >>> evaluate(run, pd.DataFrame({"qid": [1], "docno": ["b"], "label": [1]}), ["RR"]).to_dict()
     {'RR': 0.5}
     """
-    values = _by_query("the run", run, qrels, measures, qid, doc)
-    return values if per_query else values.mean()
+    values, overall = _measured("the run", run, qrels, measure_names(measures), qid, doc)
+    return values if per_query else overall
 
 
 def compare(
@@ -64,26 +67,29 @@ def compare(
     Returns
     -------
     DataFrame
-        A row for each run: its ``mean``; its numbers of ``wins``, ``ties`` and ``losses``; the ``p_value`` of a
-        two-sided paired test; and the query ids that it ``won`` and ``lost``, largest change first.
+        A row for each run: its ``mean`` (for a count, its sum); its numbers of ``wins``, ``ties`` and ``losses``; the
+        ``p_value`` of a two-sided paired test; and the query ids that it ``won`` and ``lost``, largest change first.
     """
     if not isinstance(runs, Mapping) or not runs:
         raise ValueError('runs must map names to runs, as in {"baseline": run, "new": other}.')
-    values = [_by_query(f"run {name!r}", runs[name], qrels, [measure], qid, doc).iloc[:, 0] for name in runs]
-    rows = []
-    for own in values:
-        change = own - values[0]
-        won, lost = change[change > _TIE].sort_values(ascending=False), change[change < -_TIE].sort_values()
-        counts = len(won), len(own) - len(won) - len(lost), len(lost)
-        rows.append([own.mean(), *counts, _p_value(change.to_numpy()), won.index.tolist(), lost.index.tolist()])
+    results = [_measured(f"run {name!r}", runs[name], qrels, [measure], qid, doc) for name in runs]
+    baseline, rows = results[0][0].iloc[:, 0], []
+    by_id = np.argsort(query_numbers(baseline.index.to_series()))
+    for values, overall in results:
+        change = (values.iloc[:, 0] - baseline).iloc[by_id].fillna(0)
+        won = change[change > _TIE].sort_values(ascending=False, kind="stable").index.tolist()
+        lost = change[change < -_TIE].sort_values(kind="stable").index.tolist()
+        counts = len(won), len(change) - len(won) - len(lost), len(lost)
+        rows.append([overall.iloc[0], *counts, _p_value(change.to_numpy()), won, lost])
     columns = ["mean", "wins", "ties", "losses", "p_value", "won", "lost"]
     return pd.DataFrame(rows, pd.Index(list(runs), name="run"), columns)
 
 
-def _by_query(
-    what: str, run: pd.DataFrame, qrels: pd.DataFrame, measures: Any, qid: str, doc: str | None
-) -> pd.DataFrame:
-    doc = doc_column(run, what, qid, doc)
+def _measured(
+    what: str, run: pd.DataFrame, qrels: pd.DataFrame, measures: list[Any], qid: str, doc: str | None
+) -> tuple[pd.DataFrame, pd.Series]:
+    """Each measure for each judged query, and over all of them."""
+    doc = doc_column(run, what, qid, doc, qrels)
     qrels = standard_qrels(qrels, qid, doc)
     frames = {"qrels": qrels, what: run}
     (judged_queries, queries), _ = shared_codes(frames, qid, "qid=")
@@ -91,9 +97,25 @@ def _by_query(
     require_distinct(qrels, "qrels", judged_queries, judged_docs)
     require_distinct(run, what, queries, docs)
     judgments = Judgments(judged_queries, judged_docs, qrels["label"].to_numpy())
-    values = Judge(judgments, measures)(queries, docs, places(run, what, queries))
-    warn_of_mismatch(what, queries, docs, judgments)
-    return values.set_axis(pd.Index(qrels[qid].iloc[first_rows(judged_queries)]))
+    ranking, values, overall = (queries, docs, places(run, what, queries, doc)), {}, {}
+    for measure in measures:
+        judge, name = Judge(judgments, measure), str(measure)
+        values[name] = judge(*ranking)
+        overall[name] = judge.overall(values[name])
+    _warn_of_mismatch(what, queries, docs, judgments)
+    return pd.DataFrame(values, pd.Index(qrels[qid].iloc[first_rows(judged_queries)])), pd.Series(overall)
+
+
+def _warn_of_mismatch(what: str, queries: Array, docs: Array, judgments: Judgments) -> None:
+    asked, judged = sorted_distinct(queries), sorted_distinct(judgments.queries)
+    if not np.array_equal(asked, judged):
+        n_both = np.isin(asked, judged).sum()
+        warn(
+            f"{len(judged) - n_both:,} judged queries have no results in {what}, and count as zero; "
+            f"{len(asked) - n_both:,} queries have no judgments, and are left out."
+        )
+    if len(docs) and places_in(pair_keys(judgments.queries, judgments.docs), pair_keys(queries, docs)).max() < 0:
+        warn(f"The judgments and {what} share no document id in any query. Check that both use the same ids.")
 
 
 def _p_value(changes: Array) -> float:

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fts_batch._runtime import Array, require_memory, type_name
-from fts_batch._tables import column, pair_docs, rows_by_id
+from fts_batch._runtime import Array, require_memory, type_name, warn
+from fts_batch._tables import Ids, by_id_remedy, column, pair_docs, rows_by_id
+from fts_batch.ranking._frames import some_ids
 from fts_batch.ranking._lexical import OF_EACH_FIELD, lexical_features
 from fts_batch.scoring import BM25F, checked_bm25f
 
@@ -91,9 +92,7 @@ def _by_document(priors: Any, bm25: BM25F) -> dict[Any, Array]:
         raise TypeError(f"priors must be a DataFrame of numbers, indexed by document id; got {type_name(priors)}.")
     if (id_name := bm25.ids.labels.name) in priors.columns:
         raise ValueError(f"priors must be indexed by id, but has a column {id_name!r}. Use .set_index({id_name!r}).")
-    rows = rows_by_id(priors, "priors", bm25.ids)
-    if len(bm25.index) and not (rows >= 0).any():
-        raise ValueError("priors shares no id with the index. Give it the ids with .set_index(id_column).")
+    rows = _prior_rows(priors, bm25.ids)
     columns = {}
     for name in priors.columns:
         if not pd.api.types.is_numeric_dtype(values := column(priors, name, "priors", "priors")):
@@ -101,3 +100,30 @@ def _by_document(priors: Any, bm25: BM25F) -> dict[Any, Array]:
         columns[name] = np.full(len(bm25.index), np.nan, bm25.dtype)
         columns[name][rows[rows >= 0]] = values.to_numpy(np.float64, na_value=np.nan)[rows >= 0]
     return columns
+
+
+def _prior_rows(priors: pd.DataFrame, ids: Ids) -> Array:
+    """The document of each row, or -1, with a warning wherever the index may not be the ids."""
+    labels, positions = priors.index, np.arange(len(ids))
+    may_be_row_numbers = labels.name is None and labels.dtype.kind in "iu" and len(labels) > 0 and len(ids) > 0
+    if may_be_row_numbers and ids.is_text:
+        raise TypeError(f"priors is indexed by row numbers, which are not the documents' ids. {by_id_remedy(ids)}")
+    rows = rows_by_id(priors, "priors", ids)
+    n_met = int((rows >= 0).sum())
+    if len(ids) and not n_met:
+        raise ValueError(f"priors shares no id with the index. {by_id_remedy(ids)}")
+    # Row numbers are harmless if the ids are row numbers too, and labels that are just the ids are no accident.
+    are_the_ids = n_met == len(rows) == len(ids) and (
+        np.array_equal(rows, positions) or not np.array_equal(np.sort(labels), positions)
+    )
+    if may_be_row_numbers and not are_the_ids and not np.array_equal(ids.labels, positions):
+        warn(
+            "priors has an unnamed integer index, which is read as document ids but may be row numbers. "
+            f"{by_id_remedy(ids)} If those are the ids, name them with .rename_axis({ids.labels.name!r})."
+        )
+    elif n_met < min(len(rows), len(ids)):
+        warn(
+            f"Some ids of priors are not in the index: {some_ids(labels[rows < 0])}, and {len(ids) - n_met:,} "
+            f"documents get NaN. {by_id_remedy(ids)}"
+        )
+    return rows

@@ -1,23 +1,32 @@
 """Runs and judgments as users give them, with no index at hand."""
 
-import warnings
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from fts_batch._arrays import offsets_of, pair_keys
+from fts_batch._arrays import pair_keys
 from fts_batch._runtime import Array
-from fts_batch._tables import column, finite_numbers, id_keys, row_label
+from fts_batch._tables import column, id_keys, row_label
 
 
-def doc_column(run: pd.DataFrame, what: str, qid: str, doc: str | None) -> Any:
-    """`doc`, or else the frame's one column that has no other meaning."""
+def doc_column(run: pd.DataFrame, what: str, qid: str, doc: str | None, *beside: pd.DataFrame) -> Any:
+    """`doc`, or else the column of document ids: ``docno``, or the only one that the frames `beside` it allow."""
     column(run, qid, what, "qid=")
-    others = [name for name in run.columns if name not in (qid, "query", "score", "rank", "label")]
-    if doc is None and len(others) != 1:
+    if doc is not None:
+        return doc
+    own, others = unclaimed_columns(run, qid), [unclaimed_columns(frame, qid) for frame in beside]
+    shared = [name for name in own if all(name in names for names in others)]
+    # A shared column beats a docno that is not shared only if it is all that another frame has.
+    if "docno" in own and not (len(shared) == 1 and shared in others):
+        return "docno"
+    if len(choices := shared or own) != 1:
         raise ValueError(f"{what} has the columns {list(run.columns)}. Name the document id's column in doc=.")
-    return others[0] if doc is None else doc
+    return choices[0]
+
+
+def unclaimed_columns(frame: pd.DataFrame, qid: str) -> list[Any]:
+    return [name for name in getattr(frame, "columns", ()) if name not in (qid, "query", "score", "rank", "label")]
 
 
 def shared_codes(frames: dict[str, pd.DataFrame], name: Any, parameter: str) -> tuple[list[Array], Array]:
@@ -46,15 +55,6 @@ def require_distinct(frame: pd.DataFrame, what: str, queries: Array, docs: Array
         raise ValueError(f"{what} has the same query and document again in {row}. Drop the repeats.")
 
 
-def places(run: pd.DataFrame, what: str, queries: Array) -> Array:
-    """Each row's place in its query from 1: by `rank` if the run has one, or else by score. Ties keep their order."""
-    keys = finite_numbers(run, "rank", what) if "rank" in run.columns else -finite_numbers(run, "score", what)
-    result = pd.Series(keys).groupby(queries).rank(method="first").to_numpy(np.int64)
-    if "rank" in run.columns and "score" in run.columns and pd.api.types.is_numeric_dtype(run["score"]):
-        order = np.empty_like(result)  # By query and place. The places are known, so this needs no sort.
-        order[offsets_of(np.bincount(queries))[queries] + result - 1] = np.arange(len(result))
-        rises = np.diff(run["score"].to_numpy(np.float64, na_value=np.nan)[order]) > 0
-        if (rises & (np.diff(keys[order]) > 0) & (result[order][1:] > 1)).any():
-            message = f"rank and score disagree in {what}, and rank is used. If you re-scored it, drop the rank column."
-            warnings.warn(message, stacklevel=4)
-    return result
+def some_ids(ids: pd.Series | pd.Index) -> str:
+    """How a warning names them."""
+    return f"{ids.take([0]).tolist()[0]!r:.60} ({len(ids):,} in all)"

@@ -9,7 +9,8 @@ import pandas as pd
 from fts_batch._arrays import best_of, pair_keys, ranks
 from fts_batch._runtime import Array, number, one_of, whole_number
 from fts_batch._tables import finite_numbers, first_rows
-from fts_batch.ranking._frames import doc_column, places, require_distinct, shared_codes
+from fts_batch.ranking._frames import doc_column, require_distinct, shared_codes
+from fts_batch.ranking._order import numbers_if_any, places, places_by
 
 # From Cormack, Clarke and Buettcher, SIGIR 2009.
 _RRF_OFFSET = 60
@@ -24,7 +25,9 @@ def fuse(
     qid: str = "qid",
     doc: str | None = None,
 ) -> pd.DataFrame:
-    """Combine runs into one. A document that a run lacks gets 0 from it, and ties go by first appearance.
+    """Combine runs into one. A document that a run lacks gets 0 from it.
+
+    Equal sums go by the first run that holds each document, and then by its place there.
 
     Parameters
     ----------
@@ -37,7 +40,7 @@ def fuse(
     k : int, optional
         How many documents to keep for each query. By default, all.
     qid, doc : str
-        The id columns. `doc` defaults to the one column that has no other meaning.
+        The id columns. `doc` defaults to ``docno``, or to the column that the runs share.
 
     Examples
     --------
@@ -51,23 +54,31 @@ def fuse(
         raise ValueError("runs must be a list or a dict of one or more runs.")
     factors = _weights(weights, list(runs))
     frames = {f"runs[{name!r}]": run for name, run in runs.items()}
-    doc = doc_column(next(iter(frames.values())), next(iter(frames)), qid, doc)
+    first, *others = frames.values()
+    doc = doc_column(first, next(iter(frames)), qid, doc, *others)
     (queries, all_queries), (docs, all_docs) = shared_codes(frames, qid, "qid="), shared_codes(frames, doc, "doc=")
-    shares = []
+    shares: list[Array] = []
+    turns: list[Array] = []
     for (what, run), own_queries, own_docs, factor in zip(frames.items(), queries, docs, factors, strict=True):
         require_distinct(run, what, own_queries, own_docs)
         if method == "rrf":
             given = finite_numbers(run, "rank", what) if "rank" in run.columns else 0
+            own_places = places(run, what, own_queries, doc)
             # Some tools count from 0, so a rank is never less than the row's place.
-            shares.append(factor / (_RRF_OFFSET + np.maximum(given, places(run, what, own_queries))))
+            shares.append(factor / (_RRF_OFFSET + np.maximum(given, own_places)))
         else:
-            shares.append(factor * min_max(finite_numbers(run, "score", what), own_queries))
+            scores = finite_numbers(run, "score", what)
+            own_places = places_by(own_queries, [-scores, numbers_if_any(run, "rank")], run[doc])
+            shares.append(factor * min_max(scores, own_queries))
+        turns.append(pair_keys(np.full(len(run), len(turns)), own_places))
 
     pairs, _ = pd.factorize(pair_keys(all_queries, all_docs))
     rows, scores = first_rows(pairs), np.bincount(pairs, np.concatenate(shares)).astype(np.float64)
-    hits = best_of(all_queries[rows], rows, scores, 0, len(rows) if k is None else whole_number("k", k))
+    order = np.argsort(np.concatenate(turns)[rows], kind="stable")
+    rows, depth = rows[order], len(rows) if k is None else whole_number("k", k)
+    hits = best_of(all_queries[rows], np.arange(len(rows)), scores[order], 0, depth)
     labels = [run[[qid, doc]] for run in frames.values()]
-    fused = pd.concat([part for part in labels if len(part)] or labels[:1]).iloc[hits.docs]
+    fused = pd.concat([part for part in labels if len(part)] or labels[:1]).iloc[rows[hits.docs]]
     return fused.reset_index(drop=True).assign(score=hits.scores, rank=ranks(hits.indptr))
 
 

@@ -7,6 +7,7 @@ al., 2007). Every weight but the first is penalised, by an amount that is chosen
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from fts_batch._runtime import Array
 
@@ -40,7 +41,7 @@ class _Lists(NamedTuple):
     queries: Array
 
     def where(self, kept: Array) -> "_Lists":
-        return _Lists(self.inputs[kept], self.targets[kept], np.unique(self.queries[kept], return_inverse=True)[1])
+        return _Lists(self.inputs[kept], self.targets[kept], pd.factorize(self.queries[kept])[0])
 
     def sums(self, values: Array) -> Array:
         return np.add.reduceat(values, self.starts)

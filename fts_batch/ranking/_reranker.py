@@ -1,6 +1,5 @@
 """Re-ordering BM25F's candidates by their features."""
 
-import warnings
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple, Self
 
@@ -8,25 +7,36 @@ import numpy as np
 import pandas as pd
 
 from fts_batch._arrays import Hits, best_of, pair_keys, row_numbers, sorted_distinct, split_keys
-from fts_batch._runtime import Array, even_chunks, one_of, thread_count, whole_number
+from fts_batch._runtime import Array, even_chunks, one_of, thread_count, warn, whole_number
 from fts_batch._storage import PathLike, Saved, load, save
 from fts_batch._tables import Ids, Queries, Scorer, Search, column, doc_ids, read_queries, run_frame
 from fts_batch.ranking._features import Extractor
+from fts_batch.ranking._frames import some_ids
 from fts_batch.ranking._judgments import assign_folds, judgments_for
 from fts_batch.ranking._linear import Linear, fit_linear
+from fts_batch.ranking._order import query_numbers, tie_order
 from fts_batch.ranking._trees import Trees, fit_trees
 from fts_batch.scoring import BM25F
+from fts_batch.text import analyzer_from_saved, analyzer_to_save
 
 _PAIRS_PER_CHUNK = 1 << 18
 
 
 class _Candidates(NamedTuple):
-    """Distinct pairs, sorted by query: the rows of their queries in `qids` and `texts`, and of their documents."""
+    """Distinct pairs, grouped by query: the rows of their queries in `qids` and `texts`, and of their documents."""
 
     qids: Ids
     texts: pd.Series
     queries: Array
     docs: Array
+
+
+class _Lessons(NamedTuple):
+    """What a model learns from, sorted by `queries`, which are numbered in the order of their ids."""
+
+    inputs: Array
+    labels: Array
+    queries: Array
 
 
 class Reranker(Scorer):
@@ -81,9 +91,8 @@ class Reranker(Scorer):
 
         `candidates` is a frame of query ids and document ids, such as a log, to learn on in place of a search.
         """
-        pairs = self._candidates(*read_queries(queries, query, qid), candidates, doc)
-        labels = judgments_for(qrels, pairs.qids, self.ids, doc).labels_of(pairs.queries, pairs.docs)
-        if (model := self._fitted(self._inputs(self._frame(pairs), pairs.docs), labels, pairs.queries)) is None:
+        _, lessons, _ = self._lessons(*read_queries(queries, query, qid), qrels, candidates, doc)
+        if (model := self._fitted(*lessons)) is None:
             raise ValueError("Too few candidates of one query have different labels. Raise depth, or judge more.")
         self._model = model
         return self
@@ -100,15 +109,18 @@ class Reranker(Scorer):
         qid: str = "qid",
         doc: str | None = None,
     ) -> pd.DataFrame:
-        """A run in which each query is ranked by a model that never saw it. This re-ranker is left as it is."""
-        pairs = self._candidates(*read_queries(queries, query, qid), candidates, doc)
-        judgments = judgments_for(qrels, pairs.qids, self.ids, doc)
-        fold_of = assign_folds(len(pairs.qids), np.unique(judgments.queries), folds, random_state)[pairs.queries]
-        inputs, labels = self._inputs(self._frame(pairs), pairs.docs), judgments.labels_of(pairs.queries, pairs.docs)
-        scores = inputs[:, 0].copy()
+        """A run in which each query is ranked by a model that never saw it. This re-ranker is left as it is.
+
+        Equal scores go by id, as in `evaluate`, so that an index built in the order of the labels gives nothing away.
+        """
+        pairs, lessons, judged = self._lessons(*read_queries(queries, query, qid), qrels, candidates, doc)
+        fold_of = assign_folds(pairs.qids, judged, folds, random_state)[pairs.queries]
+        if not lessons.labels.any():
+            warn("No candidate is judged relevant, so nothing is learned. Check the ids, or raise depth.")
+        scores = lessons.inputs[:, 0].copy()
         for held_out in (fold_of == fold for fold in range(folds)):
-            if model := self._fitted(inputs[~held_out], labels[~held_out], pairs.queries[~held_out]):
-                scores[held_out] = model.predict(inputs[held_out])
+            if model := self._fitted(*(values[~held_out] for values in lessons)):
+                scores[held_out] = model.predict(lessons.inputs[held_out])
         return self._run(pairs, scores.astype(self._bm25.dtype))
 
     def rerank(
@@ -121,8 +133,8 @@ class Reranker(Scorer):
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write what was learned to a folder. The index, scorers and priors are not part of it."""
         settings = {"depth": self._depth, "title": self._title, "model": self._kind, "bm25": _plain(self._bm25)}
-        arrays = self._model.to_save() if self._model else {}
-        save(path, "Reranker", settings | {"features": self._extractor.names}, arrays, overwrite)
+        settings |= {"features": self._extractor.names, "analyzer": analyzer_to_save(self.index.analyzer)}
+        save(path, "Reranker", settings, self._model.to_save() if self._model else {}, overwrite)
 
     @classmethod
     def load(
@@ -145,7 +157,10 @@ class Reranker(Scorer):
             bm25, scorers=scorers, priors=priors, **{name: settings[name] for name in ("depth", "title", "model")}
         )
         if saved.arrays and settings["bm25"] != _plain(bm25):
-            warnings.warn(f"{path} was fitted on a BM25F with other parameters: {settings['bm25']}.", stacklevel=2)
+            warn(f"{path} was fitted on a BM25F with other parameters: {settings['bm25']}.")
+        # Format 1 does not record the analyzer.
+        if "analyzer" in settings and analyzer_from_saved(settings["analyzer"], saved.path) != bm25.index.analyzer:
+            warn(f"{path} was saved on an index with another analyzer, so its scores will differ. Fit it again.")
         return cls._restore(reranker, saved)
 
     def _restore(self, saved: Saved) -> Self:
@@ -171,11 +186,27 @@ class Reranker(Scorer):
             return fit_linear(inputs, labels, queries)
         return fit_trees(inputs, labels, queries, thread_count(self.n_jobs))
 
+    def _lessons(
+        self, qids: Ids, texts: pd.Series, qrels: pd.DataFrame, listed: pd.DataFrame | None, doc: str | None
+    ) -> tuple[_Candidates, _Lessons, Array]:
+        """The candidates in the order of their ids, which no table's order can change, and the judged queries."""
+        judgments, pairs = judgments_for(qrels, qids, self.ids, doc), self._candidates(qids, texts, listed, doc)
+        numbers = query_numbers(qids.labels.to_series())[pairs.queries]
+        order = np.lexsort((tie_order(self.ids.take(pairs.docs)), numbers))
+        pairs = pairs._replace(queries=pairs.queries[order], docs=pairs.docs[order])
+        inputs, labels = self._inputs(self._frame(pairs), pairs.docs), judgments.labels_of(pairs.queries, pairs.docs)
+        return pairs, _Lessons(inputs, labels, numbers[order]), sorted_distinct(judgments.queries)
+
     def _candidates(self, qids: Ids, texts: pd.Series, listed: pd.DataFrame | None, doc: str | None) -> _Candidates:
         if listed is None:
             return self._searched(Search(qids, texts, self._depth))
-        asked = qids.find(column(listed, qids.labels.name, "candidates", "qid=")) >= 0
-        return self._listed(qids, texts, listed[asked], "candidates", doc)
+        owners = column(listed, qids.labels.name, "candidates", "qid=")
+        if owners.hasnans:
+            warn(f"Some candidates have no query id, and are left out: {owners.isna().sum():,} in all.")
+        pairs = self._listed(qids, texts, listed[qids.find(owners) >= 0], "candidates", doc)
+        if len(lacking := np.flatnonzero(np.bincount(pairs.queries, minlength=len(qids)) == 0)):
+            warn(f"Some queries have no row in candidates: {some_ids(qids.take(lacking))}.")
+        return pairs
 
     def _searched(self, search: Search) -> _Candidates:
         hits = self._bm25.top_rows(search)
@@ -193,8 +224,9 @@ class Reranker(Scorer):
         return pd.DataFrame(columns | {"query": pairs.texts.iloc[pairs.queries].reset_index(drop=True)})
 
     def _run(self, pairs: _Candidates, scores: Array) -> pd.DataFrame:
-        hits = best_of(pairs.queries, pairs.docs, scores, len(pairs.qids), len(scores))
-        return run_frame(hits, pairs.qids, self.ids, self.n_jobs)
+        """Equal scores keep the order of `pairs`."""
+        hits = best_of(pairs.queries, np.arange(len(scores)), scores, len(pairs.qids), len(scores))
+        return run_frame(hits._replace(docs=pairs.docs[hits.docs]), pairs.qids, self.ids, self.n_jobs)
 
     def _predicted(self, pairs: pd.DataFrame, docs: Array) -> Array:
         def scored(rows: slice) -> Array:

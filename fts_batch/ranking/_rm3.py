@@ -39,7 +39,8 @@ class RM3(Scorer):
     def expand(self, queries: Queries, *, query: str = "query", qid: str = "qid") -> pd.DataFrame:
         """Each query's new terms, heaviest first: query id, ``term`` and ``weight``.
 
-        ``bm25.search`` takes this frame as its queries, and then gives what this scorer's `search` gives.
+        ``bm25.search`` takes this frame as its queries, and then gives what this scorer's `search` gives, except that
+        `min_match` counts the added terms too. A query with no indexed term has no row.
         """
         qids, cells = read_queries(queries, query, qid)
         if qid in ("term", "weight"):

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fts_batch._arrays import Hits, best_of, ranks, row_numbers
-from fts_batch._runtime import in_threads, whole_number
+from fts_batch._arrays import Hits, best_of, ranks, row_numbers, sorted_distinct
+from fts_batch._runtime import Array, in_threads, whole_number
 from fts_batch._tables import Queries, Search, query_array, read_queries, run_frame
-from fts_batch.ranking._judgments import Judge, assign_folds, judgments_for
+from fts_batch.ranking._judgments import assign_folds, judgments_for
+from fts_batch.ranking._measures import Judge
 from fts_batch.scoring import BM25F, checked_bm25f
 
 _DEPTH_WITHOUT_CUTOFF = 1000
@@ -29,7 +30,7 @@ class Tuning:
     scorer, params
         The best setting over all the queries, as a BM25F and as its keyword arguments.
     cv_run, cv_score
-        Each query searched with the setting that was best on the other folds, and that run's mean measure.
+        Each query searched with the setting that was best on the other folds, and that run's measure.
     trials : DataFrame
         Every setting, with its ``score`` over all the queries. The first is the one given.
     """
@@ -60,8 +61,8 @@ def tune(
     Quote ``cv_score``: the best trial's own score is flattered by having been picked.
     """
     ids, (qids, texts) = checked_bm25f(bm25).ids, read_queries(queries, query, qid)
-    judge = Judge(judgments_for(qrels, qids, ids, doc), [measure])
-    fold_of = assign_folds(len(qids), judge.queries, folds, random_state)
+    judge = Judge(judgments_for(qrels, qids, ids, doc), measure)
+    fold_of = assign_folds(qids, judge.queries, folds, random_state)
     settings = _settings(bm25, whole_number("n_trials", n_trials), np.random.default_rng(random_state))
     vectors = bm25.vectors(bm25.batch(query_array(texts), query))
     across, within = (bm25.n_jobs, 1) if bm25.index.counts().nnz < _SMALL_INDEX else (1, bm25.n_jobs)
@@ -71,27 +72,33 @@ def tune(
         scorer = bm25.changed(bm25.index, n_jobs=within, progress=False, **setting)
         return scorer.top_of(vectors, Search(qids, texts, judge.depth or _DEPTH_WITHOUT_CUTOFF))
 
-    def measured(setting: dict[str, Any]) -> Any:
+    def measured(setting: dict[str, Any]) -> Array:
         hits = search(setting)
         with judging:
-            return judge(row_numbers(hits.indptr), hits.docs, ranks(hits.indptr)).iloc[:, 0]
+            return judge(row_numbers(hits.indptr), hits.docs, ranks(hits.indptr))
+
+    def overall(values: Array) -> pd.Series:
+        return pd.Series(map(judge.overall, values))
+
+    def best(values: Array) -> int:
+        return int(overall(values).fillna(-np.inf).argmax())
 
     scores = np.array(in_threads(measured, settings, across, bm25.progress, "Tuning"))
-    best_without = [scores[:, fold_of[judge.queries] != fold].mean(axis=1).argmax() for fold in range(folds)]
+    best_without = [best(scores[:, fold_of[judge.queries] != fold]) for fold in range(folds)]
     chosen = np.array(best_without)[fold_of]
     parts = []
-    for trial in np.unique(chosen):
+    for trial in sorted_distinct(chosen):
         hits = search(settings[trial])
         owners = row_numbers(hits.indptr)
         parts.append([values[chosen[owners] == trial] for values in (owners, hits.docs, hits.scores)])
     owners, docs, values = map(np.concatenate, zip(*parts, strict=True))
-    scorer = bm25.changed(bm25.index, **settings[scores.mean(axis=1).argmax()])
+    scorer = bm25.changed(bm25.index, **settings[best(scores)])
     return Tuning(
         params=scorer.params,
-        cv_score=float(scores[chosen[judge.queries], np.arange(len(judge.queries))].mean()),
+        cv_score=judge.overall(scores[chosen[judge.queries], np.arange(len(judge.queries))]),
         scorer=scorer,
         cv_run=run_frame(best_of(owners, docs, values, len(qids), len(docs)), qids, ids),
-        trials=pd.json_normalize(settings, sep="_").assign(score=scores.mean(axis=1)),
+        trials=pd.json_normalize(settings, sep="_").assign(score=overall(scores)),
     )
 
 

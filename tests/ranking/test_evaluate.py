@@ -3,7 +3,7 @@ import math
 import pandas as pd
 import pytest
 
-from fts_batch import compare, evaluate
+from fts_batch import compare, evaluate, fuse, io
 
 QRELS = pd.DataFrame({"qid": ["q1", "q1", "q2"], "docno": ["a", "b", "a"], "label": [2, 1, 1]})
 RUN = pd.DataFrame({"qid": ["q1", "q1", "q2"], "docno": ["b", "a", "a"], "score": 1.0, "rank": [1, 2, 1]})
@@ -33,6 +33,9 @@ def test_no_shared_document_warns():
     [
         (QRELS, "ndcg10", "unknown"),
         (QRELS, "P@0", "unknown"),
+        (QRELS, f"P@{10**30}", "cutoff"),
+        (QRELS, "nDCG(gains={1:2000000000})", "gains"),
+        (QRELS.assign(label=5), "nDCG(dcg='exp-log2')@5", "up to 4"),
         (QRELS.assign(label=0.5), "AP", "whole numbers"),
         (QRELS.assign(label=10**9), "AP", "whole numbers"),
         (QRELS.assign(docno="a"), "AP", "again in row 1"),
@@ -60,3 +63,16 @@ def test_a_rescored_run_with_its_old_ranks_gets_a_warning(recwarn):
     assert not recwarn
     with pytest.warns(UserWarning, match="drop the rank column"):
         evaluate(RUN.assign(score=[1, 2, 3]), QRELS)
+
+
+def test_an_extra_column_is_not_taken_for_the_ids(tmp_path):
+    wide, as_sku = RUN.assign(title="x"), {"docno": "sku"}
+    expected, skus = evaluate(RUN, QRELS), wide.rename(columns=as_sku)
+    assert evaluate(wide, QRELS.assign(title="y")).equals(expected)
+    assert evaluate(wide, QRELS.rename(columns=as_sku)).equals(expected)
+    assert evaluate(skus.assign(docno="z"), QRELS.rename(columns=as_sku)).equals(expected)
+    assert compare({"run": skus}, QRELS.rename(columns=as_sku).assign(judge="me"))["mean"].tolist() == expected.tolist()
+    assert fuse([wide, wide]).equals(fuse([RUN, RUN]))
+    assert fuse([skus, skus.drop(columns="title")]).sku.tolist() == RUN.docno.tolist()
+    io.write_run(wide, tmp_path / "run.trec")
+    assert io.read_run(tmp_path / "run.trec").docno.tolist() == RUN.docno.tolist()

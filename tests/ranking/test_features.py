@@ -97,3 +97,31 @@ def test_priors_with_ids_in_a_column_are_refused():
     with pytest.raises(ValueError, match="set_index"):
         features(pairs, scorer_of("oak", "elm"), priors=priors)
     assert features(pairs, scorer_of("oak", "elm"), priors=priors.set_index("docno")).age.tolist() == [3]
+
+
+def prices(ids, choose):
+    docs = pd.DataFrame({"sku": ids, "body": "oak", "price": [10, 20, 30]})
+    bm25 = BM25F(Index.build(docs, ["body"], id_column="sku"))
+    return features(docs.assign(query="oak"), bm25, priors=choose(docs)[["price"]]).price.tolist()
+
+
+@pytest.mark.parametrize("ids", [[1, 2, 3], [2, 0, 1]])
+@pytest.mark.parametrize("rows", [[0, 1, 2], [2, 1, 0], [1, 2]])
+def test_priors_by_row_number_get_a_warning(ids, rows):
+    with pytest.warns(UserWarning, match=r"set_index\('sku'\)") as caught:
+        prices(ids, lambda docs: docs.iloc[rows])
+    assert caught[0].filename == __file__
+    with pytest.raises(TypeError, match="set_index"):
+        prices(list(map(str, ids)), lambda docs: docs.iloc[rows])
+
+
+def test_priors_whose_ids_meet_in_part_get_a_warning():
+    with pytest.warns(UserWarning, match="'B' .1 in all., and 1 documents get NaN"):
+        prices(list("abc"), lambda docs: docs.replace("b", "B").set_index("sku"))
+
+
+@pytest.mark.filterwarnings("error")
+def test_priors_by_id_get_no_warning():
+    assert prices([0, 1, 2], lambda docs: docs[::-1]) == [10, 20, 30]
+    assert prices([2, 0, 1], lambda docs: docs.set_index("sku").sort_index()) == [10, 20, 30]
+    assert prices([1, 2, 3], lambda docs: docs.set_axis([1, 2, 3])[::-1]) == [10, 20, 30]

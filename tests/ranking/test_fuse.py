@@ -21,7 +21,7 @@ def test_given_ranks_count_but_never_from_zero():
     assert fuse([SECOND.assign(rank=[1, 0])]).score.tolist() == [1 / 61, 1 / 62]
 
 
-def test_scaled_scores_add_up_and_ties_go_by_first_appearance():
+def test_scaled_scores_add_up_and_ties_go_by_the_earlier_run():
     fused = fuse({"a": FIRST, "b": SECOND}, weights={"b": 2}, method="linear")
     assert rows(fused) == [("q2", 8, 2.5, 1), ("q2", 7, 1, 2), ("q2", 9, 0, 3), ("q2", 6, 0, 4), ("q1", 7, 1, 1)]
 
@@ -35,7 +35,7 @@ def test_empty_runs_keep_their_columns():
     [
         ([], {}, "one or more"),
         ([FIRST], {"weights": [1, 2]}, "each of the 1 runs"),
-        ([FIRST.assign(extra=1)], {}, "doc="),
+        ([FIRST.assign(extra=1), SECOND.assign(extra=1)], {}, "doc="),
         ([FIRST, SECOND.astype({"sku": str})], {}, "integer ids.*text ids"),
         ([FIRST.assign(sku=1)], {}, "again in row 1"),
         ([FIRST.assign(score=float("nan"))], {}, "nan in row 0"),

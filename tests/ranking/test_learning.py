@@ -1,9 +1,13 @@
+import re
+import warnings
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
 from corpora import random_docs
 
-from fts_batch import BM25F, RM3, Index, Reranker, evaluate, tune
+from fts_batch import BM25F, RM3, Analyzer, Index, Reranker, evaluate, tune
 
 
 @pytest.fixture(scope="module")
@@ -98,3 +102,36 @@ def test_useless_judgments_are_refused(bm25, asked, fresh_qrels):
         Reranker(bm25).fit(asked, fresh_qrels.assign(docno=fresh_qrels.docno + "x"))
     with pytest.raises(ValueError, match="folds=5"):
         tune(bm25, asked[:3], fresh_qrels)
+
+
+def test_ids_that_do_not_meet_get_a_warning(bm25, asked, fresh_qrels):
+    reranker, logged = Reranker(bm25), bm25.search(asked, 20)
+    with pytest.warns(UserWarning, match=r"no judgments.*: 0 \(1 in all"):
+        tune(bm25, asked, fresh_qrels.replace({"qid": {0: 100}}), n_trials=1)
+    with pytest.warns(UserWarning, match="not in the index: 'lost'"):
+        reranker.fit(asked, pd.concat([fresh_qrels, fresh_qrels[:1].assign(docno="lost")]))
+    with pytest.warns(UserWarning, match=r"no row in candidates: 0 \(5 in all"):
+        reranker.fit(asked, fresh_qrels, candidates=logged.assign(qid=logged.qid + 5))
+    with pytest.warns(UserWarning, match="No candidate is judged relevant"):
+        reranker.cross_validate(asked, fresh_qrels, candidates=logged.merge(fresh_qrels, "left").query("label != 1"))
+
+
+def test_loading_on_another_analyzer_gets_a_warning(docs, asked, fresh_qrels, tmp_path):
+    def scorer(**options):
+        return BM25F(Index.build(docs, ["title", "body"], id_column="docno", analyzer=Analyzer(**options)))
+
+    Reranker(scorer(stopwords="english")).fit(asked, fresh_qrels).save(tmp_path)
+    with warnings.catch_warnings(action="error"):
+        Reranker.load(tmp_path, scorer(stopwords="english"))
+    with pytest.warns(UserWarning, match="another analyzer"):
+        Reranker.load(tmp_path, scorer(stopwords="english", stemmer="english"))
+
+
+def test_the_manuals_hard_negatives_have_only_relevant_positives(bm25, asked):
+    manual = (Path(__file__).parents[2] / "docs/ranking.md").read_text()
+    recipe = re.search(r"## Mine hard negatives.*?```python(.*?)```", manual, re.DOTALL)[1]
+    first, second, third = (run := bm25.search(asked[:1], 3)).docno
+    names = {"bm25": bm25, "queries": asked[:1], "qrels": run[["qid", "docno"]].assign(label=[0, 2, -1])}
+    exec(recipe, names)
+    assert set(names["triples"].docno_positive) == {second}
+    assert set(names["triples"].docno_negative) & {first, second, third} == {first, third}

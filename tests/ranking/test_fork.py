@@ -1,0 +1,38 @@
+import os
+import subprocess
+import sys
+
+import pytest
+
+PROGRAM = """
+import os, pickle, signal, sys
+import lightgbm, numpy as np, pandas as pd
+import fts_batch as fts
+
+random = np.random.default_rng(0)
+docs = pd.DataFrame({"body": ["oak " * (1 + n % 7) + "elm " * (n % 5) for n in range(60)]})
+bm25, queries = fts.BM25F(fts.Index.build(docs, ["body"]), n_jobs=2), ["oak", "elm", "oak elm"] * 5
+qrels = bm25.search(queries, 60).assign(label=lambda run: run.docno % 5 // 3)
+
+def fitted():
+    return fts.Reranker(bm25, model="lambdamart").fit(queries, qrels)
+
+if sys.argv[1] == "lightgbm":
+    lightgbm.train({"num_threads": 2, "verbosity": -1}, lightgbm.Dataset(random.random((99, 3)), random.random(99)), 2)
+parents = fitted()
+expected = parents.search(queries)
+parents.save("model")
+if not os.fork():
+    signal.alarm(120)
+    rerankers = parents, fitted(), fts.Reranker.load("model", bm25), pickle.loads(pickle.dumps(parents))
+    os._exit(not all(reranker.search(queries).equals(expected) for reranker in rerankers))
+sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="Needs fork.")
+@pytest.mark.parametrize("used_first", ["reranker", "lightgbm"])
+def test_lambdamart_works_after_a_fork(tmp_path, used_first):
+    done = subprocess.run([sys.executable, "-c", PROGRAM, used_first], cwd=tmp_path, capture_output=True, check=False)
+    assert done.returncode == 0, done.stderr.decode()
