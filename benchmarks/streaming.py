@@ -13,9 +13,7 @@ from benchmarks.engines import Ours
 from benchmarks.measure import THREADS, arguments, in_new_process, once, peak_megabytes, publish, race
 from benchmarks.workloads import Workload, random_pairs, workload
 from fts_batch.cli._streams import ahead
-from fts_batch.io._tables import read_batches
-from fts_batch.io._text_files import TextOptions
-from fts_batch.io._writers import write_batches
+from fts_batch.io import ReadOptions, read_batches, write_batches
 
 MILLION = 1_000_000
 
@@ -39,7 +37,7 @@ def score_file(folder: Path) -> float:
 
 def copy_file(folder: Path) -> None:
     """What the files cost by themselves, on the same two threads."""
-    batches = ahead(read_batches(folder / "pairs.parquet", {}, TextOptions()))
+    batches = ahead(read_batches(folder / "pairs.parquet", {}, ReadOptions()))
     write_batches((batch.table for batch in batches), folder / "scored.parquet", "parquet")
 
 

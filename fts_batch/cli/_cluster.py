@@ -10,6 +10,8 @@ import pandas as pd
 
 import fts_batch as fts
 from fts_batch._runtime import import_extra
+from fts_batch._storage import kind_of
+from fts_batch.io import stacked
 
 
 def connect(scheduler: str | None, workers: int | None) -> int:
@@ -25,6 +27,11 @@ def connect(scheduler: str | None, workers: int | None) -> int:
         local = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": logging.CRITICAL}
         scheduler = keep(library.LocalCluster(n_workers=workers, threads_per_worker=1, **local))
     return max(len(keep(library.Client(scheduler)).nthreads()), 1)
+
+
+def open_saved(path: str) -> Any:
+    """A saved index, whole or in shards."""
+    return fts.distributed.open_index(path) if kind_of(path) == "ShardedIndex" else fts.Index.load(path)
 
 
 class OnCluster:
@@ -62,7 +69,7 @@ def build_shards(frames: Iterable[pd.DataFrame], shard_size: int, n_workers: int
 def _regrouped(frames: Iterable[pd.DataFrame], size: int) -> Iterator[pd.DataFrame]:
     rest = None
     for frame in frames:
-        rest = frame if rest is None or rest.empty else pd.concat([rest, frame])
+        rest = frame if rest is None or rest.empty else stacked([rest, frame])
         while len(rest) > size:
             yield rest.iloc[:size].copy()
             rest = rest.iloc[size:]

@@ -7,7 +7,7 @@ import pyarrow as pa
 import fts_batch as fts
 from fts_batch.cli import _options
 from fts_batch.cli._streams import emit, ids_like
-from fts_batch.io import beir_file, output_format
+from fts_batch.io import ReadOptions, beir_file, output_format, read_judged
 
 
 @click.command()
@@ -20,8 +20,9 @@ from fts_batch.io import beir_file, output_format
 @click.option("--baseline", help="Another run to compare with, on the first measure.")
 @click.option("--qid", help="The column of query ids, in tables.")
 @click.option("--doc", help="The column of document ids, in tables.")
+@click.option("--qrels-columns", callback=_options.name_list, help="As --columns, which is for the runs.")
 @_options.out
-@_options.encoding
+@_options.reading
 def evaluate(
     run: str,
     qrels: str,
@@ -31,24 +32,22 @@ def evaluate(
     qid: str | None,
     doc: str | None,
     out: str | None,
-    encoding: str,
+    qrels_columns: list[str] | None,
+    reading: ReadOptions,
 ) -> None:
     """Measure a RUN against the judgments in QRELS: TREC files, tables, or a BEIR folder."""
     output_format(out, is_run=False)
     if baseline and per_query:
         raise click.UsageError("Give either --baseline or --per-query.")
 
-    def read_run(path: str) -> pd.DataFrame:
-        return _with_text_ids(fts.io.read_run(path, qid=qid, doc=doc, encoding=encoding))
-
-    judgments = _with_text_ids(
-        fts.io.read_qrels(beir_file(qrels, "qrels") or qrels, qid=qid, doc=doc, encoding=encoding)
-    )
+    judged = beir_file(qrels, "qrels") or qrels, reading._replace(columns=qrels_columns)
+    runs, judgments = read_judged([(path, reading) for path in (run, baseline) if path], judged, qid, doc)
+    runs, judgments = [_with_text_ids(own) for own in runs], _with_text_ids(judgments)
     if baseline:
-        table = fts.compare({"baseline": read_run(baseline), "run": read_run(run)}, judgments, measures[0])
+        table = fts.compare({"baseline": runs[1], "run": runs[0]}, judgments, measures[0])
         table = table.assign(won=table.won.str.join(" "), lost=table.lost.str.join(" "))
     else:
-        table = fts.evaluate(read_run(run), judgments, measures, per_query=per_query)
+        table = fts.evaluate(runs[0], judgments, measures, per_query=per_query)
         table = table if per_query else table.rename_axis("measure").to_frame("mean")
     emit([pa.Table.from_pandas(table.reset_index())], out)
 

@@ -10,11 +10,11 @@ import pandas as pd
 import pyarrow as pa
 
 import fts_batch as fts
-from fts_batch._storage import kind_of, require_writable
+from fts_batch._storage import require_writable
 from fts_batch.cli import _options
-from fts_batch.cli._cluster import build_shards, connect
+from fts_batch.cli._cluster import build_shards, connect, open_saved
 from fts_batch.cli._streams import ahead, as_text, counted, emit, naming
-from fts_batch.io import MARKDOWN_FIELDS, TextOptions, Wanted, beir_file, markdown_files, output_format, read_batches
+from fts_batch.io import MARKDOWN_FIELDS, ReadOptions, Wanted, beir_file, markdown_files, output_format, read_batches
 
 _DOCS_PER_BATCH = 1 << 16
 
@@ -36,8 +36,7 @@ def index(
     id_column: str | None,
     out: str,
     overwrite: bool,
-    encoding: str,
-    no_quotes: bool,
+    reading: ReadOptions,
     n_jobs: int | None,
     progress: bool | None,
     scheduler: str | None,
@@ -49,7 +48,7 @@ def index(
     analyzer = fts.Analyzer(**analysis)
     require_writable(out, "ShardedIndex" if scheduler or workers else "Index", overwrite)
     names = [field.strip() for field in fields.split(",")] if fields else []
-    frames, names = _documents(docs, names, id_column, TextOptions(encoding, not no_quotes), progress)
+    frames, names = _documents(docs, names, id_column, reading, progress)
     key = id_column or "docno"
     with naming(docs):
         if n_workers := connect(scheduler, workers):
@@ -61,26 +60,29 @@ def index(
 
 
 def _documents(
-    source: str, fields: list[str], id_column: str | None, options: TextOptions, progress: bool | None
+    source: str, fields: list[str], id_column: str | None, options: ReadOptions, progress: bool | None
 ) -> tuple[Iterator[pd.DataFrame], list[str]]:
     corpus, key = beir_file(source, "corpus"), id_column or "docno"
     if corpus is None and set(fields) <= set(MARKDOWN_FIELDS) and markdown_files(Path(source)):
         pages = fts.io.read_markdown(source, encoding=options.encoding, progress=progress)
         return iter([pages.rename(columns={"docno": key})]), fields or list(MARKDOWN_FIELDS)
+    optional = ["title"] if corpus and not fields else []
     if not (fields := fields or (["title", "text"] if corpus else [])):
         raise click.UsageError("Name the text columns with --fields, such as --fields title,body.")
-    wanted = {field: Wanted([field], "--fields") for field in fields}
+    wanted = {field: Wanted([field], "--fields", field not in optional) for field in fields}
     wanted[key] = Wanted([key, "_id"] if key == "docno" else [key], "--id")
     batches = read_batches(corpus or source, wanted, options, _DOCS_PER_BATCH)
     frames = (batch.frame() for batch in counted(ahead(batches), "Indexing", progress))
-    return (frame.assign(**{field: as_text(frame[field]) for field in fields}) for frame in frames), fields
+    return (
+        frame.assign(**{field: as_text(frame[field]) if field in frame else "" for field in fields}) for frame in frames
+    ), fields
 
 
 @click.command()
 @click.argument("index")
 def info(index: str) -> None:
     """Check a saved INDEX and describe it."""
-    opened = fts.distributed.open_index(index) if kind_of(index) == "ShardedIndex" else fts.Index.load(index)
+    opened = open_saved(index)
     ids = opened.reader.ids.labels
     stats, size = opened.stats, sum(file.stat().st_size for file in Path(index).rglob("*.arrow"))
     facts = {"documents": f"{stats.n_docs:,}", "terms": f"{len(stats.doc_freq):,}"}

@@ -1,6 +1,12 @@
 """The command group, and how a failure or a warning becomes one line and an exit code."""
 
+import contextlib
+import os
+import signal
+import sys
+import threading
 import warnings
+from collections.abc import Iterator
 from importlib import import_module
 from typing import Any
 
@@ -18,7 +24,29 @@ _MODULES = {
     "evaluate": "_evaluate",
     "info": "_index",
 }
-_INTERRUPTED = 130
+
+
+class _Terminated(BaseException):
+    """SIGTERM, raised where the work is so that it cleans up as it does for Ctrl-C."""
+
+
+@contextlib.contextmanager
+def _ending_cleanly() -> Iterator[None]:
+    def stop(*_: Any) -> None:
+        raise _Terminated
+
+    with contextlib.ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread() and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+            stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, stop))
+        yield
+
+
+def _drop_unwritable_output() -> None:
+    """Or Python would try again as it ends, and add a message and an exit code of its own."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 class _Commands(click.Group):
@@ -30,14 +58,19 @@ class _Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            with warnings.catch_warnings():
+            with warnings.catch_warnings(), _ending_cleanly():
                 warnings.showwarning = lambda message, *_, **__: click.echo(f"Warning: {message}", err=True)
                 return super().invoke(ctx)
         except BrokenPipeError:
             raise  # click ends quietly when the reader of a pipe has left.
         except KeyboardInterrupt:
-            ctx.exit(_INTERRUPTED)
+            click.echo("Interrupted.", err=True)
+            ctx.exit(128 + signal.SIGINT)
+        except _Terminated:
+            click.echo("Terminated.", err=True)
+            ctx.exit(128 + signal.SIGTERM)
         except (ValueError, TypeError, OSError, MemoryError, ImportError) as error:
+            _drop_unwritable_output()
             raise click.ClickException(" ".join(str(error).split())) from error
 
 

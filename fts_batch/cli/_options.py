@@ -1,14 +1,16 @@
 """Options that several commands share, and how they become the library's arguments."""
 
+import functools
 import inspect
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import click
 
 import fts_batch as fts
+from fts_batch.io import ReadOptions, matching_names
 
 Command = Callable[..., Any]
 
@@ -46,9 +48,15 @@ def _model(context: click.Context, parameter: click.Parameter, text: str) -> str
     return model
 
 
-def model_arguments(model: str, options: dict[str, Any]) -> dict[str, Any]:
-    """The scoring options that were given, all of which must be the model's."""
+def model_arguments(model: str, options: dict[str, Any], fields: Sequence[str]) -> dict[str, Any]:
+    """The scoring options that were given, all of which must be the model's. Fields match as columns do."""
     given = {name: value for name, value in options.items() if value is not None}
+    for name, value in given.items():
+        if isinstance(value, dict):
+            matches = {key: matching_names([own for own in fields if isinstance(own, str)], key) for key in value}
+            given[name] = {own[0] if len(own) == 1 else key: value[key] for key, own in matches.items()}
+            if len(given[name]) < len(value):
+                raise click.UsageError(f"--{name} names a field twice, in {list(value)}.")
     if foreign := [name for name in given if name not in inspect.signature(getattr(fts, model)).parameters]:
         raise click.UsageError(
             f"--{foreign[0].replace('_', '-')} does not apply to {model}. Drop it, or change --model."
@@ -75,13 +83,31 @@ def stopwords(default: str) -> Callable[[Command], Command]:
     )
 
 
-out = click.option("--out", "-o", help="A .parquet, .csv, .tsv, .jsonl or .trec file. By default, standard output.")
-encoding = click.option("--encoding", default="utf-8", show_default=True, help="Of text files, such as cp1252.")
+def name_list(context: click.Context, parameter: click.Parameter, text: str | None) -> list[str] | None:
+    return [name.strip() for name in text.split(",")] if text else None
+
+
+def reading(command: Command) -> Command:
+    """The options of every command that reads a table. It gets them as one argument, `reading`."""
+
+    @click.option("--encoding", default="utf-8", show_default=True, help="Of text files, such as cp1252.")
+    @click.option("--no-quotes", is_flag=True, help="Quotation marks in CSV or TSV are text.")
+    @click.option("--columns", callback=name_list, help="Names for a table with no header, such as docno,text.")
+    @click.option("--sheet", help="Of an xlsx file. By default, the one that has the columns.")
+    @functools.wraps(command)
+    def gathered(encoding: str, no_quotes: bool, columns: list[str] | None, sheet: str | None, **rest: Any) -> Any:
+        return command(reading=ReadOptions(encoding, not no_quotes, columns, sheet), **rest)
+
+    return gathered
+
+
+out = click.option(
+    "--out", "-o", help="A .parquet, .feather, .csv, .tsv, .jsonl, .json or .trec file. By default, standard output."
+)
 running = _group(
     click.option("--jobs", "-j", "n_jobs", type=click.IntRange(1), help="Threads. By default, all cores."),
     click.option("--progress/--no-progress", default=None, help="By default, shown for long work on a terminal."),
 )
-reading = _group(encoding, click.option("--no-quotes", is_flag=True, help="Quotation marks in CSV or TSV are text."))
 analyzer = _group(
     click.option("--split/--no-split", "split_compounds", default=True, help="Split CamelCase and under_scores."),
     click.option("--connectors", default="", help="Punctuation that stays inside words, such as ':-./@'."),

@@ -13,18 +13,19 @@ from fts_batch._runtime import even_chunks
 from fts_batch._storage import kind_of
 from fts_batch._tables import Ids, is_weighted, read_queries, unknown_ids
 from fts_batch.cli import _options
-from fts_batch.cli._cluster import OnCluster, connect
+from fts_batch.cli._cluster import OnCluster, connect, open_saved
 from fts_batch.cli._streams import Corrections, ahead, as_text, counted, emit, ids_like, naming
 from fts_batch.io import (
     QID,
     Batch,
-    TextOptions,
     Wanted,
     as_numbers,
     beir_file,
     find_columns,
+    is_unnamed_index,
     output_format,
     read_batches,
+    stacked,
 )
 
 _RUN_ROWS_PER_BATCH = 1 << 20
@@ -57,14 +58,18 @@ def score(index: str, pairs: str, out: str | None, doc: str | None, missing: str
             with naming(batch.path):
                 typed = batch.frame()
                 frame = typed.assign(query=job.corrected(typed["query"]))
-                frame[job.id_name] = ids_like(typed[job.id_name], job.ids_are_text)
+                frame[job.id_name] = ids_like(typed[job.id_name], job.ids_are_text, job.ids_are_unsigned)
                 scores = job.scorer.score(frame, missing="nan").to_numpy()
                 if len(unknown := typed[job.id_name][np.isnan(scores)]):
                     if missing == "raise":
                         raise unknown_ids(unknown.rename(batch.found[job.id_name]), "Drop them, or pass --missing nan.")
                     n_unknown, example = n_unknown + len(unknown), unknown.iloc[:1].tolist()[0]
             table = _conformed(batch, schema).append_column(name, pa.array(scores, from_pandas=True))
-            yield table.append_column("corrected_query", pa.array(frame["query"], pa.string())) if job.spell else table
+            yield (
+                table.append_column("corrected_query", pa.array(frame["query"], pa.large_string()))
+                if job.spell
+                else table
+            )
         if n_unknown:
             click.echo(f"{n_unknown:,} rows have no score, for unknown ids such as {example!r}.", err=True)
 
@@ -109,13 +114,13 @@ def search(
         needed: Any = int(min_match) if min_match.isdigit() else min_match
         seen, size = [], min(max(_RUN_ROWS_PER_BATCH // k, 16), _QUERIES_PER_BATCH)
         for frame in frames:
-            seen.append(frame.qid)
+            seen.append(frame[["qid"]])
             if not is_weighted(frame["query"]):
                 frame = frame.assign(query=job.corrected(frame["query"]))
             for rows in even_chunks(len(frame), size):
                 run = job.scorer.search(frame[rows], k, min_match=needed)
-                yield _run_table(run, [seen[0].dtype.kind not in "iuf", job.ids_are_text])
-        Ids(pd.concat(seen))  # An id may be repeated across batches.
+                yield _run_table(run, [seen[0].qid.dtype.kind not in "iuf", job.ids_are_text])
+        Ids(stacked(seen).qid)  # An id may be repeated across batches.
 
     with naming(queries):
         emit(runs(), out)
@@ -127,22 +132,23 @@ class _Job:
 
     def __init__(self, path: str, options: dict[str, Any]) -> None:
         self.query, self.spell, self._progress = (options.pop(name) for name in ("query", "spell", "progress"))
-        self._text_options = TextOptions(options.pop("encoding"), not options.pop("no_quotes"))
+        self._reading = options.pop("reading")
         workers = connect(options.pop("scheduler"), options.pop("workers"))
         if not workers and kind_of(path) == "ShardedIndex":
             raise click.UsageError(f"{path} is in shards, so it needs --workers or --scheduler.")
-        model = options.pop("model")
-        given = _options.model_arguments(model, options)
+        model, opened = options.pop("model"), open_saved(path)
+        given = _options.model_arguments(model, options, opened.fields)
         if workers:
             self.scorer: Any = OnCluster(model, path, workers, given)
         else:
-            self.scorer = getattr(fts, model)(fts.Index.load(path), progress=False, **given)
+            self.scorer = getattr(fts, model)(opened, progress=False, **given)
         index, ids = self.scorer.index, self.scorer.ids
         self.id_name, self.ids_are_text = ids.labels.name, ids.is_text
+        self.ids_are_unsigned = ids.labels.dtype.kind == "u"
         self._corrections = Corrections(index, options["n_jobs"]) if self.spell else None
 
     def read(self, source: Any, wanted: dict[str, Wanted], label: str) -> Iterator[Batch]:
-        return counted(ahead(read_batches(source, wanted, self._text_options)), label, self._progress)
+        return counted(ahead(read_batches(source, wanted, self._reading)), label, self._progress)
 
     def corrected(self, queries: pd.Series) -> pd.Series:
         return self._corrections.apply(as_text(queries)) if self._corrections else as_text(queries)
@@ -164,7 +170,7 @@ def _query_frames(batches: Iterable[Batch], query: str | None) -> Iterator[pd.Da
         else:
             yield batch.frame()
     if terms:
-        qids, cells = read_queries(pd.concat(terms), "query", "qid")
+        qids, cells = read_queries(stacked(terms), "query", "qid")
         yield pd.DataFrame({"qid": qids.labels, "query": cells.array})
 
 
@@ -172,11 +178,13 @@ def _conformed(batch: Batch, schema: pa.Schema) -> pa.RecordBatch:
     """A later file's rows, with the first file's columns."""
     if batch.table.schema == schema:
         return batch.table
-    found = find_columns(batch.table.schema.names, {name: Wanted([name]) for name in schema.names}, batch.path)
-    if len(found) < batch.table.num_columns:
+    wanted = {name: Wanted([name], required=not is_unnamed_index(name)) for name in schema.names}
+    found = find_columns(batch.table.schema.names, wanted, batch.path)
+    if any(name not in found.values() and not is_unnamed_index(name) for name in batch.table.schema.names):
         raise ValueError(f"{batch.path} has more columns than the first file, {schema.names}. Score it on its own.")
     try:
-        return batch.table.select(list(found.values())).rename_columns(schema.names).cast(schema)
+        columns = [batch.table[found[name]] if name in found else pa.nulls(len(batch.table)) for name in schema.names]
+        return pa.record_batch(columns, schema.names).cast(schema)
     except pa.ArrowException as error:
         raise ValueError(f"{batch.path} has other types than the first file ({error}). Score it on its own.") from None
 

@@ -7,13 +7,14 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import click
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 import fts_batch as fts
 from fts_batch._tables import is_strings
-from fts_batch.io import Batch, output_format, write_batches
+from fts_batch.io import Batch, exact_frame, is_unnamed_index, output_format, write_batches
 
 Item = TypeVar("Item")
 
@@ -21,13 +22,14 @@ _CHANGES_SHOWN = 20
 
 
 def ahead(items: Iterable[Item]) -> Iterator[Item]:
-    """Make the next item on a thread while the caller uses this one, so that reading and writing overlap work."""
+    """Make the next item on a thread while the caller uses this one, so that reading overlaps work."""
     remaining = iter(items)
     with ThreadPoolExecutor(1) as pool:
-        coming = pool.submit(next, remaining, None)
-        while (item := coming.result()) is not None:
+        item = next(remaining, None)  # The first may take a pass over the file, which Ctrl-C can stop on this thread.
+        while item is not None:
             coming = pool.submit(next, remaining, None)
             yield item
+            item = coming.result()
 
 
 def counted(batches: Iterable[Batch], label: str, progress: bool | None) -> Iterator[Batch]:
@@ -56,27 +58,55 @@ def emit(tables: Iterable[Any], out: str | None) -> None:
     """Write to `out`, or to standard output: aligned for a terminal, and as CSV for a pipe."""
     if out is None and sys.stdout.isatty():
         for table in tables:
-            click.echo(table.to_pandas(ignore_metadata=True).to_string(index=False) if len(table) else "No rows.")
+            click.echo(_aligned(table) if len(table) else "No rows.")
     else:
-        write_batches(ahead(tables), out, output_format(out))
+        write_batches(tables, out, output_format(out))
+
+
+def _aligned(table: Any) -> str:
+    names = [name for name in table.schema.names if not is_unnamed_index(name)]
+    return exact_frame(table.select(names)).to_string(index=False)
 
 
 def as_text(values: pd.Series) -> pd.Series:
     """JSON may give a number where text was meant."""
-    return values.astype("Int64").astype("string") if values.dtype.kind in "iu" else values
+    return _like(values, _decoded(values).cast(pa.large_string())) if _kind(values) in "iu" else values
 
 
-def ids_like(values: pd.Series, text: bool) -> pd.Series:
-    """Ids from a file as text or as integers. Text that is no integer becomes missing."""
-    if values.dtype.kind == "f" and text and (values.dropna() % 1 == 0).all():
-        values = values.astype("Int64")
-    if isinstance(values.dtype, pd.CategoricalDtype) and is_strings(values.cat.categories) != text:
-        values = values.astype(object).infer_objects()
-    if text or not is_strings(values):
-        return values.astype("string") if text and values.dtype.kind in "iu" else values
-    digits = pc.extract_regex(pa.array(values, pa.string()), r"^\s*\+?(?P<digits>-?\d{1,19})(?:\.0*)?\s*$")
-    numbers = pc.struct_field(digits, "digits").cast(pa.int64())
-    return pd.Series(pd.arrays.ArrowExtensionArray(numbers), values.index, name=values.name)
+def ids_like(values: pd.Series, text: bool, unsigned: bool = False) -> pd.Series:
+    """Ids from a file as text or as integers, never by way of floats. Text that is no such integer becomes missing."""
+    if text:
+        if (
+            _kind(values) == "f"
+            and ((given := values.dropna().astype(float)) % 1 == 0).all()
+            and (given.abs() < 2**53).all()
+        ):
+            values = _like(values, _decoded(values).cast(pa.int64()))
+        return as_text(values)
+    if not is_strings(values.cat.categories if isinstance(values.dtype, pd.CategoricalDtype) else values):
+        return values
+    digits = pc.extract_regex(_decoded(values).cast(pa.large_string()), r"^\s*\+?(?P<digits>-?\d{1,20})(?:\.0*)?\s*$")
+    digits, kind = pc.struct_field(digits, "digits"), pa.uint64() if unsigned else pa.int64()
+    try:
+        return _like(values, digits.cast(kind))
+    except pa.ArrowInvalid:  # Some are out of range, so they are no document's.
+        limits, wide = np.iinfo(kind.to_pandas_dtype()), digits.cast(pa.decimal128(21))
+        low, high = (pa.scalar(limit, wide.type) for limit in (limits.min, limits.max))
+        fits = pc.and_(pc.greater_equal(wide, low), pc.less_equal(wide, high))
+        return _like(values, pc.if_else(fits, wide, None).cast(kind))
+
+
+def _kind(values: pd.Series) -> str:
+    return (values.cat.categories if isinstance(values.dtype, pd.CategoricalDtype) else values).dtype.kind
+
+
+def _decoded(values: pd.Series) -> pa.Array:
+    array = pa.array(values, from_pandas=True)
+    return array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
+
+
+def _like(values: pd.Series, array: pa.Array) -> pd.Series:
+    return pd.Series(pd.arrays.ArrowExtensionArray(array), values.index, name=values.name)
 
 
 class Corrections:

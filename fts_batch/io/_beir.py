@@ -5,8 +5,8 @@ from pathlib import Path
 import pandas as pd
 
 from fts_batch._storage import PathLike
-from fts_batch.io._tables import Wanted, read_frame
-from fts_batch.io._text_files import TextOptions
+from fts_batch.io._names import ReadOptions, Wanted
+from fts_batch.io._tables import read_frame
 from fts_batch.io._trec import read_qrels
 
 
@@ -17,8 +17,8 @@ def read_beir(folder: PathLike, *, split: str = "test") -> tuple[pd.DataFrame, p
     if corpus is None or asked is None or judged is None:
         lacking = next(_names(part, split)[0] for part, path in paths.items() if path is None)
         raise FileNotFoundError(f"{Path(folder, lacking)} is missing, so {folder} is not in the BEIR layout.")
-    docs = read_frame(corpus, {"docno": Wanted(["_id"]), "text": Wanted(["text"])}, TextOptions())
-    queries = read_frame(asked, {"qid": Wanted(["_id"]), "query": Wanted(["text"])}, TextOptions())
+    docs = read_frame(corpus, {"docno": Wanted(["_id"]), "text": Wanted(["text"])}, ReadOptions())
+    queries = read_frame(asked, {"qid": Wanted(["_id"]), "query": Wanted(["text"])}, ReadOptions())
     docs, queries = docs.astype({"docno": str}), queries[["qid", "query"]].astype({"qid": str})
     return docs.reset_index(drop=True), queries.reset_index(drop=True), read_qrels(judged)
 

@@ -1,14 +1,24 @@
-"""What a file's name says about it, and the DuckDB connection that reads and writes text formats."""
+"""Which files a source names, and what each one's name says about it."""
 
 import glob
+import warnings
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 from urllib.parse import unquote
 
 from fts_batch._storage import PathLike
 
-_FORMATS = {".parquet": "parquet", ".pq": "parquet", ".csv": "csv", ".tsv": "tsv", ".tab": "tsv"}
-_FORMATS |= dict.fromkeys((".jsonl", ".ndjson", ".json"), "jsonl") | dict.fromkeys((".trec", ".run", ".txt"), "trec")
+_SUFFIXES = {
+    "parquet": ".parquet .pq",
+    "feather": ".feather .arrow .ipc",
+    "xlsx": ".xlsx .xlsm",
+    "csv": ".csv",
+    "tsv": ".tsv .tab",
+    "jsonl": ".jsonl .ndjson",
+    "json": ".json",
+    "trec": ".trec .run .txt",
+}
+_FORMATS = {suffix: kind for kind, suffixes in _SUFFIXES.items() for suffix in suffixes.split()}
 _MISSING_PART = "__HIVE_DEFAULT_PARTITION__"
 
 
@@ -24,24 +34,33 @@ def files_of(source: PathLike) -> list[Path]:
     """A file, the tables in a folder, or the matches of a glob, in order of name."""
     path = Path(source).expanduser()
     if path.is_dir():
-        names = (file for file in path.rglob("*") if not file.name.startswith((".", "_")))
-        files = [file for file in names if format_of(file) not in (None, "trec") and file.is_file()]
+        files = _parts_in(path)
+    elif path.exists():
+        files = [path]
     else:
-        files = [path] if path.exists() else [Path(name) for name in glob.glob(str(path), recursive=True)]  # noqa: PTH207
+        matches = filter(Path.is_file, map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
+        files = [file for file in matches if not _is_work(file.parent.parts if format_of(file) else file.parts, path)]
     if not files:
-        raise FileNotFoundError(f"{source}: no such file, or no Parquet, CSV, TSV or JSON Lines file there.")
+        raise FileNotFoundError(f"{source}: no such file, or no Parquet, Feather, CSV, TSV, JSON or xlsx file there.")
     return sorted(files)
+
+
+def _parts_in(folder: Path) -> list[Path]:
+    names = (file for file in folder.rglob("*") if not _is_work(file.relative_to(folder).parts, Path()))
+    tables = [file for file in names if format_of(file) not in (None, "trec") and file.is_file()]
+    # Beside parts in another format, a workbook or a Feather file is most often a copy of them.
+    parts = [file for file in tables if format_of(file) not in ("xlsx", "feather")] or tables
+    if others := set(tables) - set(parts):
+        warnings.warn(f"{min(others)} is passed over. To read it with the rest, use a glob.", stacklevel=1)
+    return parts
+
+
+def _is_work(names: Sequence[str], asked: Path) -> bool:
+    """Whether a name is hidden or a writer's own, as ``_temporary`` is, and the user did not spell it out."""
+    return any(name.startswith((".", "_", "~$")) and "=" not in name for name in names if name not in asked.parts)
 
 
 def folder_columns(path: Path, source: PathLike) -> dict[str, str | None]:
     """The columns that a partitioned table keeps in its folders' names, such as ``day=2024-01-31``."""
     parts = (part.partition("=") for part in path.parent.parts if part not in Path(source).parts)
     return {name: None if value == _MISSING_PART else unquote(value) for name, sign, value in parts if name and sign}
-
-
-def connect() -> Any:
-    import duckdb
-
-    connection = duckdb.connect(config={"autoinstall_known_extensions": False, "autoload_known_extensions": False})
-    connection.execute("SET enable_progress_bar = false")
-    return connection

@@ -9,13 +9,11 @@ from typing import Any
 from urllib.parse import unquote
 
 import pandas as pd
-from markdown_it import MarkdownIt
-from mdit_py_plugins.front_matter import front_matter_plugin
 
 from fts_batch._runtime import tracked
 from fts_batch._storage import PathLike
 from fts_batch._tables import texts_of
-from fts_batch.io._text_files import decoding
+from fts_batch.io._decoding import decoding
 
 MARKDOWN_FIELDS = ("title", "headers", "code", "body")
 
@@ -23,7 +21,14 @@ _TOML_FRONT_MATTER = re.compile(r"\A\+\+\+(\s*\n.*?\n)\+\+\+(?=\s|$)", re.DOTALL
 _DECLARED_TITLE = re.compile(r"""^title *[:=] *(["']?)(.+?)\1\s*$""", re.MULTILINE)
 _HEADING_ANCHOR = re.compile(r"\{#[^{}]*\}")
 _EXTERNAL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*:|//")
-_FIELD_OF_TAG = {"pre": "code", "code": "code", "script": "", "style": ""} | {f"h{n}": "headers" for n in range(1, 7)}
+_FIELD_OF_TAG = {"pre": "code", "code": "code"} | {f"h{n}": "headers" for n in range(1, 7)}
+_DEEPEST = 200
+# Python's parser takes all that follows one of these tags as its content.
+_RAW_TAGS = ("script", "style", "textarea", "title", "xmp", "iframe", "noembed", "noframes", "noscript", "plaintext")
+_UNSEEN = re.compile(
+    r"<!--(?:(?!<!--).)*?-->|<(script|style)\b(?:(?!<\1\b).)*?</\1\s*>|<(?:!doctype|\?xml)[^<>]*>", re.I | re.DOTALL
+)
+_NO_TAG = re.compile(r"""<(?!/?[A-Za-z](?:=\s*"[^"<]*"|=\s*'[^'<]*'|=(?!\s*["'])|[^<>=])*+>)""")
 # These tags may stand inside a word. Any other parts words.
 _INLINE_TAGS = frozenset(("a", "b", "em", "i", "s", "span", "strong", "sub", "sup", "u"))
 
@@ -45,6 +50,9 @@ def read_markdown(
     >>> read_markdown(pd.Series({"s3/a.md": "# Buckets\\nSee [keys](../kms/b.md#top)."})).iloc[0].tolist()
     ['s3/a.md', 'Buckets', '', '', 'See keys.', ['kms/b.md']]
     """
+    from markdown_it import MarkdownIt
+    from mdit_py_plugins.front_matter import front_matter_plugin
+
     if isinstance(source, pd.Series):
         ids, texts = source.index, iter(texts_of(source.rename(source.name or "source")).to_pylist())
     else:
@@ -52,7 +60,8 @@ def read_markdown(
         if not (paths := markdown_files(folder)):
             raise FileNotFoundError(f"{folder} is not a folder with .md files. For Markdown text, pass a Series.")
         ids, texts = pd.Index([path.relative_to(folder).as_posix() for path in paths]), _read(paths, encoding)
-    parser = MarkdownIt("commonmark").enable(["table", "strikethrough"]).use(front_matter_plugin)
+    parser = MarkdownIt("commonmark", {"maxNesting": _DEEPEST}).enable(["table", "strikethrough"])
+    parser.use(front_matter_plugin)
     pages = tracked(zip(ids, texts, strict=True), len(ids), progress, "Parsing Markdown")
     frame = pd.DataFrame([_parse(parser, docno, text) for docno, text in pages], columns=[*MARKDOWN_FIELDS, "links"])
     frame.insert(0, "docno", ids)
@@ -72,19 +81,35 @@ def _read(paths: list[Path], encoding: str) -> Iterator[str]:
         yield text
 
 
-def _parse(parser: MarkdownIt, docno: Any, text: Any) -> list[Any]:
+def _parse(parser: Any, docno: Any, text: Any) -> list[Any]:
     """Markdown may hold HTML, so the page is rendered and its fields are read from the one result."""
     if not isinstance(text, str):
         raise TypeError(f"Row {docno!r} holds a list. Each page must be one string of Markdown.")
     text = _TOML_FRONT_MATTER.sub(r"---\1---", text.removeprefix("\N{ZERO WIDTH NO-BREAK SPACE}"))
     tokens, page = parser.parse(text), _Page()
-    page.feed(parser.renderer.render(tokens, parser.options, {}))
+    if any(token.nesting > 0 and token.level >= _DEEPEST - 1 for token in tokens):
+        raise ValueError(f"Page {docno!r} nests lists or quotes about {_DEEPEST // 2} deep or more. Flatten it.")
+    for token in tokens:
+        _open_tags_as_text(token.children or [])
+    markup = _UNSEEN.sub(lambda unseen: " " if unseen[1] else "", parser.renderer.render(tokens, parser.options, {}))
+    page.feed(_NO_TAG.sub("&lt;", markup))
     page.close()
     fields = {field: " ".join("".join(parts).split()) for field, parts in page.parts.items()}
     if tokens and tokens[0].type == "front_matter" and (declared := _DECLARED_TITLE.search(tokens[0].content)):
         fields["title"] = fields["title"] or declared[2]
     links = dict.fromkeys(filter(None, (_resolve(link, str(docno)) for link in page.links)))
     return [*(fields[field] for field in MARKDOWN_FIELDS), list(links)]
+
+
+def _open_tags_as_text(tokens: list[Any]) -> None:
+    """In "Run python <script> now", a tag that its paragraph never closes is a word, and takes nothing with it."""
+    closed = set()
+    for token in reversed(tokens):
+        if token.type == "html_inline" and (tag := re.match(r"<(/?)([\w-]+)", token.content.lower())):
+            if tag[1]:
+                closed.add(tag[2])
+            elif tag[2] in (*_FIELD_OF_TAG, *_RAW_TAGS) and tag[2] not in closed:
+                token.type = "text"
 
 
 def _resolve(link: str, docno: str) -> str:
@@ -99,9 +124,12 @@ class _Page(HTMLParser):
 
     def __init__(self) -> None:
         super().__init__()
-        self.parts: dict[str, list[str]] = {field: [] for field in (*MARKDOWN_FIELDS, "")}
+        self.parts: dict[str, list[str]] = {field: [] for field in MARKDOWN_FIELDS}
         self.links: list[str] = []
         self._field, self._opened_by = "body", ""
+
+    def set_cdata_mode(self, *_: Any, **__: Any) -> None:
+        """Scripts and styles are gone by now, so no tag may hide the markup after it."""
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
         if tag not in _INLINE_TAGS:

@@ -1,16 +1,23 @@
 """Runs and judgments, in TREC's formats or as tables."""
 
 import csv
+import io
+import re
+import warnings
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import pandas as pd
 import pyarrow as pa
 
 from fts_batch._storage import PathLike
 from fts_batch._tables import finite_numbers
+from fts_batch.io._decoding import utf8_blocks
+from fts_batch.io._delimited import find_header
 from fts_batch.io._formats import files_of, format_of
-from fts_batch.io._tables import Wanted, as_numbers, count_found, find_columns, read_frame
-from fts_batch.io._text_files import TextOptions, decoding, find_header, open_text
+from fts_batch.io._names import ReadOptions, Wanted, count_found, find_columns, matching_names
+from fts_batch.io._tables import as_numbers, read_frame, stacked
 from fts_batch.io._writers import output_format, write_batches
 from fts_batch.ranking import doc_column, places, shared_codes
 
@@ -18,23 +25,67 @@ QID = ("qid", "query-id", "_id")
 _DOC = ("docno", "corpus-id", "doc_id", "docid", "_id")
 _LABEL = ("label", "relevance", "score")
 
+# A source's files, each with its rows.
+_Parts = dict[Path, pd.DataFrame]
+
+
+class _Kind(NamedTuple):
+    """The numbers that a table of this kind holds, and the fields of each form that has no header."""
+
+    numbers: dict[str, Wanted]
+    forms: list[list[str]]
+
+
+_QRELS = _Kind({"label": Wanted(_LABEL)}, [["qid", "iteration", "docno", "label"]])
+_RUN = _Kind(
+    {"score": Wanted(["score"], required=False), "rank": Wanted(["rank"], required=False)},
+    [["qid", "q0", "docno", "rank", "score", "tag"], ["qid", "docno", "rank"]],
+)
+
 
 def read_qrels(
-    path: PathLike, *, qid: str | None = None, doc: str | None = None, encoding: str = "utf-8"
+    path: PathLike,
+    *,
+    qid: str | None = None,
+    doc: str | None = None,
+    encoding: str = "utf-8",
+    columns: Sequence[str] | None = None,
+    sheet: str | None = None,
 ) -> pd.DataFrame:
-    """Judgments as ``qid``, ``docno`` and ``label``, from a TREC or BEIR file or any table with such columns."""
-    frame = _read(path, {"label": Wanted(_LABEL)}, ["qid", "iteration", "docno", "label"], qid, doc, encoding)
-    return frame[["qid", "docno", "label"]]
+    """Judgments as ``qid``, ``docno`` and ``label``, from a TREC or BEIR file or any table with such columns.
+
+    `columns` names those of a table that has no header, and `sheet` picks one of a workbook's.
+    """
+    return _joined(_read(path, _QRELS, qid, doc, ReadOptions(encoding, True, columns, sheet)), _QRELS, doc)
 
 
 def read_run(
-    path: PathLike, *, qid: str | None = None, doc: str | None = None, encoding: str = "utf-8"
+    path: PathLike,
+    *,
+    qid: str | None = None,
+    doc: str | None = None,
+    encoding: str = "utf-8",
+    columns: Sequence[str] | None = None,
+    sheet: str | None = None,
 ) -> pd.DataFrame:
-    """A run as ``qid``, ``docno``, ``score`` and, if the file has it, ``rank``, from a TREC file or a table."""
-    frame = _read(
-        path, {"score": Wanted(["score"])}, ["qid", "q0", "docno", "rank", "score", "tag"], qid, doc, encoding
+    """A run as ``qid``, ``docno``, ``score`` and, if the file has it, ``rank``, from a TREC file or a table.
+
+    A run with only ranks, as MS MARCO's are, gets minus the rank as its score. The options are `read_qrels`'s.
+    """
+    return _joined(_read(path, _RUN, qid, doc, ReadOptions(encoding, True, columns, sheet)), _RUN, doc)
+
+
+def read_judged(
+    runs: Sequence[tuple[PathLike, ReadOptions]], qrels: tuple[PathLike, ReadOptions], qid: str | None, doc: str | None
+) -> tuple[list[pd.DataFrame], pd.DataFrame]:
+    """Runs and their judgments. Where a table has several columns that could be the id, it is the one that all have."""
+    judged, ranked = (
+        _read(qrels[0], _QRELS, qid, doc, qrels[1]),
+        [_read(path, _RUN, qid, doc, own) for path, own in runs],
     )
-    return frame.filter(["qid", "docno", "score", "rank"]).astype({"score": float})
+    others = [_other_columns(frame) for parts in (judged, *ranked) for frame in parts.values()]
+    shared = [name for name in others[0] if all(matching_names(names, name) for names in others)]
+    return [_joined(parts, _RUN, doc, shared) for parts in ranked], _joined(judged, _QRELS, doc, shared)
 
 
 def write_run(run: pd.DataFrame, path: PathLike, *, qid: str = "qid", doc: str | None = None) -> None:
@@ -48,55 +99,86 @@ def write_run(run: pd.DataFrame, path: PathLike, *, qid: str = "qid", doc: str |
     write_batches([pa.Table.from_pandas(ranked, preserve_index=False)], path, kind)
 
 
-def _read(
-    source: PathLike, value: dict[str, Wanted], trec_names: list[str], qid: str | None, doc: str | None, encoding: str
-) -> pd.DataFrame:
-    wanted, options = {"qid": Wanted([qid] if qid else QID[:2], "--qid")} | value, TextOptions(encoding)
+def _read(source: PathLike, kind: _Kind, qid: str | None, doc: str | None, options: ReadOptions) -> _Parts:
+    if isinstance(options.columns, str):
+        raise TypeError(f"columns must be a list of names, such as ['qid', 'docno', 'score']; got {options.columns!r}.")
+    wanted = {"qid": Wanted([qid] if qid else QID[:2], "--qid")} | kind.numbers
+    return {
+        path: read_frame(path, wanted, options)
+        if _is_table(path, wanted, options)
+        else _read_trec(path, kind, options).rename(columns={"docno": doc or "docno"})
+        for path in files_of(source)
+    }
+
+
+def _is_table(path: Path, wanted: dict[str, Wanted], options: ReadOptions) -> bool:
+    if options.columns or format_of(path) not in (None, "trec", "tsv"):
+        return True
+    if not path.is_file():  # A pipe can be read only once.
+        return False
+    with utf8_blocks(path, options.encoding) as blocks:
+        start = next(blocks)
+        return bool(start.strip()) and count_found(find_header(start, path, wanted, options).names, wanted) > 0
+
+
+def _joined(parts: _Parts, kind: _Kind, doc: str | None, shared: Sequence[str] = ()) -> pd.DataFrame:
     frames = []
-    for path in files_of(source):
-        if format_of(path) in ("parquet", "jsonl", "csv") or _has_header(path, options, wanted):
-            frame = _with_docno(read_frame(path, wanted, options), doc, path)
-        else:
-            frame = _read_trec(path, trec_names, encoding)
-        for name in frame.columns.intersection(["label", "score", "rank"]):
-            frame[name] = as_numbers(frame[name], path)
+    for path, frame in parts.items():
+        if not (numbers := {name: as_numbers(frame[name], path) for name in kind.numbers if name in frame}):
+            raise ValueError(
+                f"{path} has no column 'score' or 'rank'; its columns are {list(frame)!r:.300}. Rename one."
+            )
+        if kind is _RUN:
+            numbers["score"] = numbers["score"].astype(float) if "score" in numbers else -numbers["rank"].astype(float)
+        frame = pd.DataFrame({"qid": frame.qid, "docno": frame[_id_column(frame, doc, shared, path)]} | numbers)
         if (lacking := frame.qid.isna() | frame.docno.isna()).any():
             raise ValueError(f"{path}, row {lacking.idxmax()} lacks a query id or a document id. Mend or remove it.")
-        frames.append(frame)
-    return pd.concat(frames, ignore_index=True)
+        frames.append(frame.filter(["qid", "docno", *kind.numbers]))
+    return stacked(frames).reset_index(drop=True)
 
 
-def _has_header(path: Path, options: TextOptions, wanted: dict[str, Wanted]) -> bool:
-    if not path.stat().st_size:
-        return False
-    return count_found(find_header(path, options, lambda cells: count_found(cells, wanted))[2], wanted) > 0
+def _id_column(frame: pd.DataFrame, doc: str | None, shared: Sequence[str], path: Path) -> str:
+    """The document id's column has a usual name, or is the only one left, or the only one shared."""
+    alone = [names[0] for names in (_other_columns(frame), shared) if len(names) == 1]
+    return find_columns(list(frame.columns), {"docno": Wanted([doc] if doc else [*_DOC, *alone], "--doc")}, path)[
+        "docno"
+    ]
 
 
-def _with_docno(frame: pd.DataFrame, doc: str | None, path: Path) -> pd.DataFrame:
-    """The document id's column has a usual name, or is the only one left."""
-    frame = frame.rename(columns=lambda name: "rank" if name.strip().casefold() == "rank" else name)
-    others = [name for name in frame.columns if name.strip().casefold() not in ("qid", "query", "rank", *_LABEL)]
-    names = [doc] if doc else [*_DOC, *(others if len(others) == 1 else ())]
-    name = find_columns(list(frame.columns), {"docno": Wanted(names, "--doc")}, path)["docno"]
-    return frame.assign(docno=frame[name])
+def _other_columns(frame: pd.DataFrame) -> list[str]:
+    return [name for name in frame.columns if name.casefold() not in ("qid", "query", "rank", *_LABEL)]
 
 
-def _read_trec(path: Path, names: list[str], encoding: str) -> pd.DataFrame:
-    remedy = f"Each line needs the {len(names)} fields {' '.join(names)}, or else the file needs a header."
-    try:
-        with decoding(path, encoding), open_text(path, encoding) as text:
-            options = {
-                "keep_default_na": False,
-                "na_values": [""],
-                "quoting": csv.QUOTE_NONE,
-                "skip_blank_lines": False,
-            }
-            frame = pd.read_csv(text, sep=r"\s+", names=[*names, "extra"], dtype=str, **options)
-    except pd.errors.ParserError as error:
-        raise ValueError(f"{path} could not be read: {error} {remedy}") from error
+def _read_trec(path: Path, kind: _Kind, options: ReadOptions) -> pd.DataFrame:
+    with utf8_blocks(path, options.encoding) as blocks:
+        data = b"".join(blocks)
+        width = len(first[0].decode().split()) if (first := re.search(rb"\S[^\r\n]*", data)) else 0
+        names = next((form for form in kind.forms if len(form) == width), kind.forms[0])
+        remedy = (
+            f"Each line needs the {len(names)} fields {' '.join(names)}, or else a header or --columns to name them."
+        )
+        settings = {"keep_default_na": False, "na_values": [""], "quoting": csv.QUOTE_NONE, "skip_blank_lines": False}
+        try:
+            frame = pd.read_csv(io.BytesIO(data), sep=r"\s+", names=[*names, "extra"], dtype=str, **settings)
+        except pd.errors.ParserError as error:
+            raise ValueError(f"{path} could not be read: {error} {remedy}") from error
     if not isinstance(frame.index, pd.RangeIndex) and len(frame):
         raise ValueError(f"{path}, row 1 has too many fields. {remedy}")
     frame = frame.set_axis(range(1, len(frame) + 1)).dropna(how="all")
     if (wrong := frame[names[-1]].isna() | frame.pop("extra").notna()).any():
         raise ValueError(f"{path}, row {wrong.idxmax()} has too few or too many fields. {remedy}")
+    if not len(frame):
+        warnings.warn(f"{path} has no rows.", stacklevel=1)
+    elif names[-1] == "rank":
+        _require_ranks(as_numbers(frame["rank"], path), frame.qid, path)
     return frame
+
+
+def _require_ranks(values: pd.Series, qids: pd.Series, path: Path) -> None:
+    """A third field might as well be a score, and to take that for a rank would turn the run upside down."""
+    steps = values.groupby(qids).diff().dropna()
+    if (values % 1 != 0).any() or (values < 0).any() or (len(steps) and (steps <= 0).all()):
+        raise ValueError(
+            f"{path} has three fields, and the last does not look like a rank. "
+            "Say which it is: --columns qid,docno,score or --columns qid,docno,rank."
+        )

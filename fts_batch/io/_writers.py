@@ -1,20 +1,24 @@
-"""Writing a stream of batches to a file that appears whole or not at all, or to standard output."""
+"""Writing a stream of batches to a file or to standard output."""
 
 import contextlib
+import io
 import itertools
-import shutil
 import sys
-import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from fts_batch._storage import PathLike
-from fts_batch.io._formats import compression_of, connect, format_of
+from fts_batch.io._formats import compression_of, format_of
+from fts_batch.io._lines import delimited_lines, json_lines, trec_lines
+from fts_batch.io._names import is_unnamed_index
+from fts_batch.io._replacing import replacing
+
+_Write = Callable[[pa.RecordBatch], Any]
 
 
 def output_format(path: PathLike | None, is_run: bool = True) -> str:
@@ -22,12 +26,10 @@ def output_format(path: PathLike | None, is_run: bool = True) -> str:
     if path is None:
         return "csv"
     path = Path(path).expanduser()
-    if (
-        (kind := format_of(path)) is None
-        or ".json" in path.suffixes[-2:]
-        or (kind == "parquet" and compression_of(path))
-    ):
-        raise ValueError(f"{path} must end in .parquet, or in .csv, .tsv, .jsonl or .trec with an optional .gz.")
+    if (kind := format_of(path)) is None or kind == "xlsx" or (kind in ("parquet", "feather") and compression_of(path)):
+        raise ValueError(
+            f"{path} must end in .parquet or .feather, or in .csv, .tsv, .jsonl, .json or .trec with an optional .gz."
+        )
     if kind == "trec" and not is_run:
         raise ValueError(f"{path} names a TREC run, which only a search writes. Use .parquet, .csv, .tsv or .jsonl.")
     if not path.parent.is_dir() or path.is_dir():
@@ -36,53 +38,81 @@ def output_format(path: PathLike | None, is_run: bool = True) -> str:
 
 
 def write_batches(batches: Iterable[pa.Table | pa.RecordBatch], path: PathLike | None, kind: str) -> None:
-    """Write one or more batches with one schema. For a TREC run, its columns are qid, id, score and rank."""
-    with _whole_or_nothing(path) as sink:
-        remaining = iter(batches)
+    """Write one or more batches with one schema. For a TREC run, its columns are qid, id, score and rank.
+
+    Each is written on a thread while the next is made on the caller's, where Ctrl-C can stop the work.
+    """
+    remaining = iter(batches)
+    with contextlib.ExitStack() as stack:
+        sink = stack.enter_context(_sink(path))
         first = next(remaining)
-        batches = itertools.chain([first], remaining)
-        if kind == "parquet":
-            # Statistics of random ids, and dictionaries of scores, cost time and help no reader.
-            text = [field.name for field in first.schema if not pa.types.is_primitive(field.type)]
-            with pq.ParquetWriter(sink, first.schema, use_dictionary=text, write_statistics=False) as writer:
-                for batch in batches:
-                    writer.write(batch)
-        else:
-            _write_text(batches, sink, kind)
+        write = stack.enter_context(_writer(sink, first.schema, kind))
+        pool, pending = stack.enter_context(ThreadPoolExecutor(1)), None
+        for table in itertools.chain([first], remaining):
+            for batch in filter(len, pa.table(table).combine_chunks().to_batches(1 << 20)):
+                if pending:
+                    pending.result()
+                pending = pool.submit(write, batch)
+        if pending:
+            pending.result()
 
 
 @contextlib.contextmanager
-def _whole_or_nothing(path: PathLike | None) -> Iterator[Any]:
-    if path is None:
-        yield sys.stdout.buffer
-        sys.stdout.buffer.flush()
-        return
-    path = Path(path).expanduser().resolve()
-    with tempfile.TemporaryDirectory(prefix=".fts-batch-", dir=path.parent) as scratch:
-        with pa.output_stream(draft := f"{scratch}/partial", compression_of(path)) as sink:
-            yield sink
-        Path(draft).replace(path)
+def _sink(path: PathLike | None) -> Iterator[Any]:
+    try:
+        if path is None and isinstance(sys.stdout.buffer, io.FileIO):  # Under -u, a write may silently be partial.
+            with open(sys.stdout.fileno(), "wb", closefd=False) as buffered:
+                yield buffered
+        elif path is None:
+            yield sys.stdout.buffer
+            sys.stdout.buffer.flush()
+        else:
+            target = Path(path).expanduser().resolve()
+            with replacing(target) as file, pa.output_stream(file, compression_of(Path(path))) as sink:
+                yield sink
+    except OSError as error:
+        is_about_input = error.filename and not str(error.filename).endswith(".partial")
+        if is_about_input or not error.errno or isinstance(error, BrokenPipeError):
+            raise
+        outcome = f"{path} is left as it was" if path else "the output is cut short"
+        raise OSError(error.errno, f"{error.strerror}; {outcome}.") from error
 
 
-def _write_text(batches: Iterable[Any], sink: Any, kind: str) -> None:
-    """DuckDB writes only whole files, so each batch goes through a small one."""
-    with connect() as connection, tempfile.TemporaryDirectory() as scratch:
-        part = Path(scratch, "part")
-        for number, batch in enumerate(batches):
-            rows = connection.from_arrow(pa.table(_trec_columns(batch) if kind == "trec" else batch))
-            if kind == "jsonl":
-                rows = rows.set_alias("__row").select("to_json(__row)")
-            bare = {"header": False, "sep": " ", "quotechar": ""}
-            tabular = {"header": number == 0, "sep": "," if kind == "csv" else "\t"}
-            rows.write_csv(str(part), **tabular if kind in ("csv", "tsv") else bare)
-            with part.open("rb") as text:
-                shutil.copyfileobj(text, sink)
+def _writer(sink: Any, schema: pa.Schema, kind: str) -> contextlib.AbstractContextManager[_Write]:
+    if kind == "parquet":
+        return _parquet_writer(sink, schema)
+    return _feather_writer(sink, schema) if kind == "feather" else _text_writer(sink, schema, kind)
 
 
-def _trec_columns(run: Any) -> dict[str, Any]:
-    qids, docs = (run.column(place).cast(pa.large_string()) for place in (0, 1))
-    for ids in (qids, docs):
-        if len(spaced := ids.filter(pc.match_substring_regex(ids, r"[\s\p{Z}]|^$"))):
-            raise ValueError(f"A TREC run cannot hold the id {spaced[0].as_py()!r}. Write Parquet, CSV or TSV instead.")
-    iteration, tag = (pa.repeat(text, len(run)) for text in ("Q0", "fts_batch"))
-    return {"qid": qids, "q0": iteration, "doc": docs, "rank": run["rank"], "score": run["score"], "tag": tag}
+@contextlib.contextmanager
+def _parquet_writer(sink: Any, schema: pa.Schema) -> Iterator[_Write]:
+    # Statistics of random ids, and dictionaries of scores, cost time and help no reader.
+    text = [field.name for field in schema if not pa.types.is_primitive(field.type)]
+    with pq.ParquetWriter(sink, schema, use_dictionary=text, write_statistics=False) as writer:
+        yield writer.write
+
+
+@contextlib.contextmanager
+def _feather_writer(sink: Any, schema: pa.Schema) -> Iterator[_Write]:
+    """The format allows one dictionary for a whole column, and batches each have their own."""
+    fields = [own.with_type(own.type.value_type) if pa.types.is_dictionary(own.type) else own for own in schema]
+    plain = pa.schema(fields, schema.metadata)
+    with pa.ipc.new_file(sink, plain, options=pa.ipc.IpcWriteOptions(compression="lz4")) as writer:
+        yield lambda batch: writer.write(batch.cast(plain))
+
+
+@contextlib.contextmanager
+def _text_writer(sink: Any, schema: pa.Schema, kind: str) -> Iterator[_Write]:
+    names, separator = [name for name in schema.names if not is_unnamed_index(name)], "\t" if kind == "tsv" else ","
+    if kind in ("csv", "tsv"):
+        sink.write(delimited_lines([pa.array([name]) for name in names], separator))
+        yield lambda batch: sink.write(delimited_lines(batch.select(names).columns, separator))
+    elif kind == "jsonl":
+        yield lambda batch: sink.write(json_lines(batch.select(names), "", "\n"))
+    elif kind == "json":
+        skipped = itertools.chain([1], itertools.repeat(0))  # No comma stands before the first row.
+        sink.write(b"[")
+        yield lambda batch: sink.write(json_lines(batch.select(names), ",\n", "")[next(skipped) :])
+        sink.write(b"\n]\n")
+    else:
+        yield lambda batch: sink.write(trec_lines(batch))

@@ -39,6 +39,10 @@ def indexed(run):
             "",
         ),
         ("a.csv", DOCS.replace("\nNA", "\n\n,\n  \nNA").encode(), ""),
+        ("a.csv", DOCS.replace("db\nNA", "db\r\nNA").encode(), ""),
+        ("a.csv", DOCS.replace("db\nNA,", "db,,\nNA, ").encode(), ""),
+        ("a.csv", DOCS.partition("\n")[2].encode(), "--columns docno,text"),
+        ("a.csv", DOCS.encode(), "--columns docno,text"),
         ("a.tsv", b'docno\ttext\n007\t"rust rust db\nNA\t"rust" db x\n#3\tpython db tool"\n', "--no-quotes"),
         (
             "a.jsonl",
@@ -68,7 +72,12 @@ def test_files_as_people_save_them(run, name, content, options):
         ("a.csv", b"docno,text\n1,x\n2,y,z\n", "2,y,z"),
         ("a.csv", b"docno,text\n1,x\n2\n", "line 3"),
         ("a.csv", b'docno,text\n0,a\n"1,x\n2,y\n', "quote"),
-        ("a.csv", b"docno,text\r\n0,a\n1,b\r\n", "line ending"),
+        ("a.csv", b'docno,text\n1,"x\n2,"y"\n', "line 2"),
+        ("a.csv", b'docno,text\n1,x\n2,"y', "line 3"),
+        ("a.tsv", b"0\toak tree\n1\telm tree\n", "--columns"),
+        ("a.xlsx", b"docno,text\n1,x\n", "not a whole xlsx file"),
+        ("a.feather", b"ARROW1", "not a whole Feather file"),
+        ("a.json", b'[{"docno": 1, "text": "x"},', "could not be read"),
         ("a.csv", b'docno,text\n1,"x\n2,y\n', "quote"),
         ("a.csv", b"docno,text\n1,x\n,y\n", "no id in row 2"),
         ("a.csv", b"docno,text\n1,x\n1,y\n", "duplicate ids"),
@@ -94,7 +103,7 @@ def test_bad_files_get_one_line_that_names_the_file_and_the_cause(run, name, con
 
 @pytest.mark.usefixtures("indexed")
 def test_scored_rows_in_every_format(run):
-    for name in ("out.parquet", "out.tsv.gz", "out.jsonl"):
+    for name in ("out.parquet", "out.tsv.gz", "out.jsonl", "out.json", "out.feather"):
         run(f"score index pairs.csv --name first --out {name}")
         scored = table(run(f"score index {name}"))
         assert scored["first"].astype(float).tolist() == SCORES
@@ -151,9 +160,12 @@ def test_other_models_and_weighted_terms(run, index, bm25, queries, flags, model
 
 
 @pytest.mark.usefixtures("indexed")
-def test_no_rows_still_give_columns(run):
+@pytest.mark.filterwarnings("always")
+def test_no_rows_still_give_columns_and_say_so(run):
     Path("none.csv").write_text("qid,query,docno\n")
     assert run("score index none.csv").stdout == "qid,query,docno,score\n"
+    assert run("score index none.csv -o none.json").stderr == "Warning: none.csv has no rows.\n"
+    assert run("score index none.json").stderr == "Warning: none.json has no rows.\n"
     assert run("search index none.csv --spell").stdout == "qid,docno,score,rank\n"
 
 

@@ -57,3 +57,24 @@ def test_bad_folders_get_an_error_that_names_the_cause(tmp_path):
     with pytest.raises(ValueError, match=r"a\.md.*--encoding"):
         read_markdown(tmp_path)
     assert read_markdown(tmp_path, encoding="cp1252").body[0] == "café"
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        *(f"Run python <{tag}> now" for tag in ("script", "style", "code", "title", "textarea", "plaintext")),
+        *(f"<div>\n{markup} now" for markup in ("<![foo]>", "<!-- open", "<script>", '<a href="x', "<?php")),
+        "".join(f"{'  ' * depth}- now\n" for depth in range(98)),
+        "> " * 40 + "now",
+    ],
+    ids=lambda start: start[:24],
+)
+def test_odd_markup_takes_no_text_with_it(start):
+    page = read_markdown(pd.Series([f"{start}\n\nMore text.\n\n<script>hidden()</script>"])).iloc[0]
+    assert "now More text." in page.body
+    assert "hidden" not in page.body
+
+
+def test_nesting_past_the_limit_is_refused():
+    with pytest.raises(ValueError, match=r"'a\.md' nests"):
+        read_markdown(pd.Series({"a.md": "- " * 101 + "deep"}))

@@ -58,3 +58,30 @@ def test_the_beir_layout(beir):
     assert qrels.to_numpy().tolist() == [["5", "1", 1]]
     with pytest.raises(FileNotFoundError, match=r"dev\.tsv"):
         io.read_beir(beir, split="dev")
+
+
+@pytest.mark.parametrize(
+    ("text", "columns"),
+    [
+        ("1\ta\t1\n1\tb\t2\n", None),
+        ("1 a 1\n1 b 2\n", None),
+        ("Rank,qid,docno\n1,1,a\n2,1,b\n", None),
+        ("a 1 1\nb 1 2\n", ["docno", "qid", "rank"]),
+    ],
+)
+def test_a_run_with_only_ranks(tmp_path, text, columns):
+    (path := tmp_path / "run.tsv").write_text(text)
+    assert io.read_run(path, columns=columns).to_numpy().tolist() == [["1", "a", -1, 1], ["1", "b", -2, 2]]
+
+
+@pytest.mark.parametrize("text", ["1 a 0.5\n1 b 0.7\n", "1 a 9\n1 b 3\n"])
+def test_scores_are_not_taken_for_ranks(tmp_path, text):
+    (path := tmp_path / "run.txt").write_text(text)
+    with pytest.raises(ValueError, match="--columns qid,docno,score"):
+        io.read_run(path)
+
+
+def test_signed_and_unsigned_parts_keep_their_ids(tmp_path):
+    for part, docno in enumerate([2**53 + 1, 2**63 + 1]):
+        pd.DataFrame({"qid": [1], "docno": [docno], "score": 1.0}).to_parquet(tmp_path / f"{part}.parquet")
+    assert io.read_run(tmp_path).docno.tolist() == [2**53 + 1, 2**63 + 1]

@@ -1,0 +1,94 @@
+"""JSON Lines and JSON arrays as Arrow batches."""
+
+import codecs
+import contextlib
+import glob
+import re
+import tempfile
+from collections.abc import Iterator, Mapping
+from functools import partial
+from pathlib import Path
+
+import pyarrow as pa
+
+from fts_batch.io._decoding import utf8_blocks
+from fts_batch.io._duckdb import duckdb_connection
+from fts_batch.io._formats import compression_of
+from fts_batch.io._names import LONGEST_ROW, Wanted, count_found
+
+# Types that DuckDB guesses from the look of a string, a long number or mixed values, and that would not stay as typed.
+_GUESSED = re.compile(r"\b(DATE|TIME\w*( WITH TIME ZONE)?|UUID|U?HUGEINT|JSON)(?=$|[,)\[])")
+_ADVICE = {
+    "only in case": "Spell each key the same way in every row.",
+    "non-record": "The file must hold one JSON object on each line, or one array of objects.",
+    "maximum_object_size": "A row may have 16 MiB. Use Parquet.",
+}
+
+
+def json_batches(path: Path, wanted: Mapping[str, Wanted], encoding: str, size: int) -> Iterator[pa.RecordBatch]:
+    """Types come from the whole file. A wanted column is text, lists of text, or integers."""
+    import duckdb
+
+    with _as_utf8(path, encoding) as (source, is_empty), duckdb_connection() as connection:
+        if is_empty:
+            yield pa.record_batch({own.names[0]: pa.array([], pa.string()) for own in wanted.values()})
+            return
+        settings = {"records": "true", "hive_partitioning": False, "maximum_object_size": LONGEST_ROW}
+        read = partial(connection.read_json, glob.escape(str(source.absolute())), **settings)
+        try:
+            guess = read(sample_size=-1, map_inference_threshold=-1)
+            columns = {
+                name: _reading(name, str(kind), count_found([name], wanted) > 0)
+                for name, kind in zip(guess.columns, guess.types, strict=True)
+            }
+            rows = read(columns={name: kind for name, (kind, _) in columns.items()})
+            for batch in rows.select(", ".join(value for _, value in columns.values())).arrow(size):
+                yield batch.rename_columns(list(columns))
+        except (duckdb.Error, OSError) as error:
+            if re.search(r"(?i)invalid (unicode|utf-?8)|not utf-8|utf-(16|32)", str(error)):
+                raise UnicodeError from error
+            raise ValueError(f"{path} could not be read: {_reason(str(error))}") from error
+
+
+def _reading(name: str, guessed: str, is_wanted: bool) -> tuple[str, str]:
+    """The type to read a column as, and the SQL for its values."""
+    cell = '"' + name.replace('"', '""') + '"'
+    if is_wanted and guessed == "JSON":  # Text in some rows, and perhaps lists of text in others.
+        return "JSON", f"if(json_type({cell}) = 'ARRAY', array_to_string({cell} ->> '$[*]', ' '), {cell} ->> '$')"
+    if is_wanted and guessed != "BIGINT" and not guessed.startswith("STRUCT"):
+        return "VARCHAR[]" if guessed.endswith("[]") else "VARCHAR", cell
+    return _GUESSED.sub("VARCHAR", guessed), cell
+
+
+@contextlib.contextmanager
+def _as_utf8(path: Path, encoding: str) -> Iterator[tuple[Path, bool]]:
+    """A file that DuckDB can read twice, and whether it has no rows."""
+    with utf8_blocks(path, encoding) as blocks, contextlib.ExitStack() as stack:
+        source, copy = path, None
+        if not path.is_file() or codecs.lookup(encoding).name != "utf-8" or not path.suffix.islower() or _has_bom(path):
+            source = Path(stack.enter_context(tempfile.TemporaryDirectory()), "rows")
+            copy = stack.enter_context(source.open("wb"))
+        # DuckDB notices neither a compressed stream nor an array that is cut short, so the file is read through.
+        first = last = b""
+        for block in blocks:
+            first, last = first or block.lstrip(), block.rstrip() or last
+            if copy:
+                copy.write(block)
+                copy.flush()
+        if first.startswith(b"[") and not last.endswith(b"]"):
+            raise ValueError(f"{path} could not be read: its array does not end with ']', so it may be cut short.")
+        yield source, not first or bool(re.fullmatch(rb"\[\s*\]\s*", first))
+
+
+def _has_bom(path: Path) -> bool:
+    with pa.input_stream(str(path), compression_of(path)) as file:
+        return file.read(3) == codecs.BOM_UTF8
+
+
+def _reason(message: str) -> str:
+    """DuckDB's message without its advice, which is about options that our users do not have."""
+    reason = re.split(r"Possible (?:fixes|Solution)|, and the reader|Try (?:auto|setting|increasing)|\n\s*\n", message)[
+        0
+    ]
+    reason = " ".join(re.sub(r' in file "[^"]*",?', "", reason).split())[:300].rstrip(".")
+    return f"{reason}. {next((advice for sign, advice in _ADVICE.items() if sign in message), 'Mend that row.')}"
