@@ -30,11 +30,11 @@ from fts_batch.io._names import (
     is_header,
     require_header,
 )
+from fts_batch.io._quoting import leading_rows
 
 _BLOCK_BYTES = 1 << 23
 _SEPARATORS = ",\t;|"
 _LINE = re.compile(rb"[^\r\n]*+(?:\r\n?|\n)|[^\r\n]++")
-_QUOTED = rb'"[^"]*+(?:""[^"]*+)*+"'
 _NO_QUOTES = "If quotation marks are plain text in this file, pass --no-quotes."
 
 
@@ -91,24 +91,10 @@ def _whole_rows(
     blocks: Iterable[bytes], path: Path, header: Header, options: ReadOptions
 ) -> Iterator[tuple[int, bytes]]:
     """Blocks that end where a row ends and whose quotes all close, each with the number of its first line."""
-    separator = re.escape(header.separator).encode()
-    edge = rb"%b\r\n" % separator
-    exact = rb"(?<![^%b])%b(?=[%b])" % (edge, _QUOTED, edge)
-    padded = rb"(?:(?<![^%b])|(?<=%b ))%b *+(?=[%b])" % (edge, separator, _QUOTED, edge)
-    inside = rb'(?<=[^%b])(?<!%b )"' % (edge, separator)  # As in 5" pipe.
-    # Either many rows with no quote, or one row with some.
-    rows = rb'(?:[^"]*[\r\n]|(?:[^"\r\n]*+(?:%b|%b))++[^"\r\n]*+[\r\n])*+'
     line, rest = header.n_lines + 1, b""
     for block in itertools.chain(blocks, [None]):
         data = rest + (b"\n" if block is None else block)
-        if options.quotes and b'"' in data:
-            end = _end_of(rows % (exact, inside), data)
-            whole, further = data[:end], _end_of(rows % (padded, inside), data, end)
-            if further > end:  # Arrow would take a quote beside a space as text.
-                pattern = rb"(?:(?<![^%b])|(?<=%b) )(%b) *+" % (edge, separator, _QUOTED)
-                whole, end = whole + re.sub(pattern, rb"\1", data[end:further]), further
-        else:
-            whole = data[: (end := max(data.rfind(b"\n"), data.rfind(b"\r")) + 1)]
+        whole, end = leading_rows(data, header.separator.encode(), options.quotes)
         if whole:
             yield line, whole
         line, rest = line + _n_lines(whole), data[end:]
@@ -118,10 +104,6 @@ def _whole_rows(
                 raise ValueError(f"{where} is longer than 16 MiB. Use Parquet.")
             too_long = "" if block is None else ", or the row is longer than 16 MiB"
             raise ValueError(f"{where}: a quote does not close at the end of its cell{too_long}. {_NO_QUOTES}")
-
-
-def _end_of(pattern: bytes, data: bytes, start: int = 0) -> int:
-    return match.end() if (match := re.compile(pattern).match(data, start)) else start
 
 
 def _n_lines(data: bytes) -> int:

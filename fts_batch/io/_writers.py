@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from fts_batch._storage import PathLike
+from fts_batch.io._duckdb import duckdb_connection
 from fts_batch.io._formats import compression_of, format_of
 from fts_batch.io._lines import delimited_lines, json_lines, trec_lines
 from fts_batch.io._names import is_unnamed_index
@@ -104,15 +105,16 @@ def _feather_writer(sink: Any, schema: pa.Schema) -> Iterator[_Write]:
 @contextlib.contextmanager
 def _text_writer(sink: Any, schema: pa.Schema, kind: str) -> Iterator[_Write]:
     names, separator = [name for name in schema.names if not is_unnamed_index(name)], "\t" if kind == "tsv" else ","
-    if kind in ("csv", "tsv"):
-        sink.write(delimited_lines([pa.array([name]) for name in names], separator))
-        yield lambda batch: sink.write(delimited_lines(batch.select(names).columns, separator))
-    elif kind == "jsonl":
-        yield lambda batch: sink.write(json_lines(batch.select(names), "", "\n"))
-    elif kind == "json":
-        skipped = itertools.chain([1], itertools.repeat(0))  # No comma stands before the first row.
-        sink.write(b"[")
-        yield lambda batch: sink.write(json_lines(batch.select(names), ",\n", "")[next(skipped) :])
-        sink.write(b"\n]\n")
-    else:
-        yield lambda batch: sink.write(trec_lines(batch))
+    with duckdb_connection() as duck:
+        if kind in ("csv", "tsv"):
+            sink.write(delimited_lines(duck, [pa.array([name]) for name in names], separator))
+            yield lambda batch: sink.write(delimited_lines(duck, batch.select(names).columns, separator))
+        elif kind == "jsonl":
+            yield lambda batch: sink.write(json_lines(duck, batch.select(names), "", "\n"))
+        elif kind == "json":
+            skipped = itertools.chain([1], itertools.repeat(0))  # No comma stands before the first row.
+            sink.write(b"[")
+            yield lambda batch: sink.write(json_lines(duck, batch.select(names), ",\n", "")[next(skipped) :])
+            sink.write(b"\n]\n")
+        else:
+            yield lambda batch: sink.write(trec_lines(duck, batch))
