@@ -42,6 +42,16 @@ def json_batches(path: Path, wanted: Mapping[str, Wanted], encoding: str, size: 
                 for name, kind in zip(guess.columns, guess.types, strict=True)
             }
             rows = read(columns={name: kind for name, (kind, _) in columns.items()})
+            for name, (_, value) in columns.items():  # DuckDB 1 makes such a key an empty column "key_1".
+                key = re.sub(r"_\d+$", "", name)
+                if (
+                    key not in columns
+                    and key.lower() in map(str.lower, columns)
+                    and not rows.aggregate(f"count({value})").fetchone()[0]
+                ):
+                    raise ValueError(
+                        f"{path} has keys like {key!r} that differ only in case. {_ADVICE['only in case']}"
+                    )
             for batch in rows.select(", ".join(value for _, value in columns.values())).arrow(size):
                 yield batch.rename_columns(list(columns))
         except (duckdb.Error, OSError) as error:

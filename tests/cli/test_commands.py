@@ -89,6 +89,7 @@ def test_files_as_people_save_them(run, name, content, options):
         ("a.csv.gz", b"docno,text\n1,not compressed\n", "damaged"),
         ("a.jsonl.gz", gzip.compress(b'{"docno": 1, "text": "x"}\n')[:-4], "cut short"),
         ("a.jsonl", b'{"docno": 1, "text": "x"}\n{"docno": 2, "te', "could not be read"),
+        ("a.jsonl", b'{"docno": 1, "text": "x"}\n{"docno": 2, "Text": "y"}\n', "only in case"),
         ("a.parquet", b"PAR1", "not a whole Parquet file"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
