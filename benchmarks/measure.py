@@ -3,8 +3,11 @@
 import argparse
 import gc
 import multiprocessing
+import os
 import re
 import statistics
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ProcessPoolExecutor
@@ -52,6 +55,25 @@ def peak_megabytes(pid: int | str = "self") -> float:
 def in_new_process(function: Callable[..., Any], *args: Any) -> Any:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(function, *args).result()
+
+
+def python(code: str, *args: Any, checkout: Path = CHECKOUT, kernels: Path | None = None, **options: Any) -> str:
+    """What `code` prints in a new interpreter, with `checkout`'s package and `kernels` as its kernel cache."""
+    environment = os.environ | ({"NUMBA_CACHE_DIR": str(kernels)} if kernels else {})
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)
+    command = [sys.executable, "-c", code, *map(str, args)]
+    return subprocess.run(
+        command, cwd=checkout, env=environment, check=True, stdout=subprocess.PIPE, text=True, **options
+    ).stdout
+
+
+def at_least(ratio: float, target: float) -> list[str]:
+    """Two cells: a ratio, and how it stands to its target."""
+    return [f"**{ratio:.2f}x**", f"{target:g}x or more: {'met' if ratio >= target else 'missed'}"]
+
+
+def at_most(ratio: float, target: float) -> list[str]:
+    return [f"**{ratio:.2f}x**", f"{target:g}x or less: {'met' if ratio <= target else 'missed'}"]
 
 
 def _line(cells: Iterable[Any]) -> str:

@@ -13,22 +13,23 @@ import pandas as pd
 import fts_batch as fts
 from benchmarks.measure import THREADS, arguments, in_new_process, once, peak_megabytes, publish, race
 from benchmarks.workloads import N_PAIRS, Workload, grown_parts, random_pairs, workload
-from fts_batch._runtime import even_chunks
 
 SCALES = (1, 10)
 PAIRS_PER_FILE = N_PAIRS // 2
 LIMIT_SHARE = 0.85
 N_SHARDS = 4
+WARM_UP = "warm-up"
 
 
-def write_inputs(work: Workload, scale: int, folder: Path) -> None:
+def write_inputs(work: Workload, scale: int, folder: Path, pairs_per_file: int = PAIRS_PER_FILE) -> None:
     for name in ("docs", "pairs"):
         (folder / name).mkdir(parents=True)
     grown = work._replace(docs=pd.concat(grown_parts(work, scale), ignore_index=True))
-    for number, rows in enumerate(even_chunks(len(grown.docs), len(grown.docs) // N_SHARDS + 1)):
-        grown.docs[rows].to_parquet(folder / f"docs/{number}.parquet")
+    size = len(grown.docs) // N_SHARDS + 1
+    for number in range(N_SHARDS):
+        grown.docs.iloc[number * size : (number + 1) * size].to_parquet(folder / f"docs/{number}.parquet")
     for number in range(scale * N_PAIRS // PAIRS_PER_FILE):
-        random_pairs(grown, PAIRS_PER_FILE, number).to_parquet(folder / f"pairs/{number}.parquet")
+        random_pairs(grown, pairs_per_file, number).to_parquet(folder / f"pairs/{number}.parquet")
     queries = pd.concat(work.queries.values(), ignore_index=True)
     queries.assign(qid=queries.index).to_parquet(folder / "queries.parquet")
 
@@ -46,27 +47,25 @@ def timings(build: Callable[[], Any], score: Callable[[Any], float], search: Cal
     return seconds | {"total": totals[0], "hits": search(made[0]).docno.tolist()}
 
 
-def on_one_machine(folder: Path) -> dict[str, Any]:
+def with_threads(folder: Path) -> dict[str, Any]:
     def parts(name: str) -> Any:
         return map(pd.read_parquet, sorted((folder / name).iterdir()))
 
     def build() -> fts.BM25F:
         index = fts.Index.build(parts("docs"), ["text"], id_column="docno", n_jobs=THREADS, progress=False)
-        index.save(folder / "whole")
+        index.save(folder / "whole", overwrite=True)
         return fts.BM25F(index, n_jobs=THREADS, progress=False)
 
     queries = pd.read_parquet(folder / "queries.parquet")
-    result = timings(
+    return timings(
         build,
         lambda bm25: sum(bm25.score(pairs).astype(float).sum() for pairs in parts("pairs")),
         lambda bm25: bm25.search(queries),
     )
-    return result | {"peak": peak_megabytes()}
 
 
-def on_two_workers(folder: Path, limit: float) -> dict[str, Any]:
+def with_dask(folder: Path) -> dict[str, Any]:
     import dask.dataframe as dd
-    from distributed import Client, LocalCluster
 
     def parts(name: str) -> Any:
         return dd.from_map(pd.read_parquet, sorted((folder / name).iterdir()))
@@ -78,15 +77,31 @@ def on_two_workers(folder: Path, limit: float) -> dict[str, Any]:
         return fts.distributed.BM25F(sharded)
 
     queries = dd.from_pandas(pd.read_parquet(folder / "queries.parquet"), npartitions=2)
+    return timings(
+        build,
+        lambda bm25: bm25.score(parts("pairs")).astype(float).sum().compute(),
+        lambda bm25: bm25.search(queries).compute(),
+    )
+
+
+def warmed(run: Callable[[Path], dict[str, Any]], folder: Path) -> dict[str, Any]:
+    """A small run goes first. Imports and loading kernels are a fixed cost, which would flatter the growth."""
+    run(folder.with_name(WARM_UP))
+    return run(folder)
+
+
+def on_one_machine(folder: Path) -> dict[str, Any]:
+    return warmed(with_threads, folder) | {"peak": peak_megabytes()}
+
+
+def on_two_workers(folder: Path, limit: float) -> dict[str, Any]:
+    from distributed import Client, LocalCluster
+
     local = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": logging.ERROR}
     with LocalCluster(n_workers=2, threads_per_worker=1, memory_limit=int(limit * 1e6), **local) as cluster:
         client = Client(cluster)
         processes = client.run(os.getpid)
-        result = timings(
-            build,
-            lambda bm25: bm25.score(parts("pairs")).astype(float).sum().compute(),
-            lambda bm25: bm25.search(queries).compute(),
-        )
+        result = warmed(with_dask, folder)
         assert client.run(os.getpid) == processes, "A worker was restarted."
         result["peak"] = max(map(peak_megabytes, processes.values()))
         client.close()
@@ -100,9 +115,11 @@ def main() -> None:
         folders = {scale: Path(name, str(scale)) for scale in SCALES}
         for scale, folder in folders.items():
             write_inputs(work, scale, folder)
+        write_inputs(work._replace(docs=work.docs.head(20_000)), 1, Path(name, WARM_UP), 50_000)
+        with_threads(Path(name, WARM_UP))  # Compiling would raise a measured process's peak.
         alone = {scale: in_new_process(on_one_machine, folder) for scale, folder in folders.items()}
         limit = LIMIT_SHARE * alone[SCALES[-1]]["peak"]
-        on_two_workers(folders[1], limit)  # Compiles.
+        on_two_workers(Path(name, WARM_UP), limit)  # Compiles.
         spread = {scale: on_two_workers(folder, limit) for scale, folder in folders.items()}
     for scale in SCALES:
         assert spread[scale]["hits"] == alone[scale]["hits"]

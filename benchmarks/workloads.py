@@ -64,17 +64,20 @@ def plain_words(texts: pd.Series) -> pd.Series:
 def workload(docs: pd.DataFrame, seed: int = 0) -> Workload:
     """Short queries are titles (of operations, if there are any); long ones are ten words of a body."""
     docs = docs.assign(title_words=plain_words(docs.title), body_words=plain_words(docs.body))
+    docs["docno"] = docs.docno.astype("string[pyarrow]")
     docs["text"] = (docs.title_words + " " + docs.body_words).str.strip()
     random = np.random.default_rng(seed)
     titles = docs.title_words[docs.kind == "operation"] if "kind" in docs else docs.title_words
-    short = titles[titles != ""].sample(N_QUERIES, random_state=random).tolist()
-    bodies = docs.body_words[docs.body_words.str.count(" ") >= 9].sample(N_QUERIES, random_state=random)
+    short, bodies = (
+        texts.sample(N_QUERIES, replace=len(texts) < N_QUERIES, random_state=random)
+        for texts in (titles[titles != ""], docs.body_words[docs.body_words.str.count(" ") >= 9])
+    )
     long = []
     for words in bodies.str.split():
         start = random.integers(len(words) - 9)
         long.append(" ".join(words[start : start + 10]))
     qids = [f"q{number}" for number in range(N_QUERIES)]
-    texts = {"short": short, "long": long}
+    texts = {"short": short.tolist(), "long": long}
     return Workload(docs, {kind: pd.DataFrame({"qid": qids, "query": texts[kind]}) for kind in texts})
 
 

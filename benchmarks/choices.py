@@ -1,0 +1,35 @@
+"""The options that say which corpora a benchmark runs on."""
+
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
+from pathlib import Path
+
+import pandas as pd
+
+from benchmarks.measure import arguments
+from benchmarks.workloads import Workload, corpora, workload
+
+
+def corpus_arguments(description: str | None, only: str | None = None) -> ArgumentParser:
+    """`only` is the default corpus of a benchmark that runs on one."""
+    parser = arguments(description)
+    parser.add_argument("collections", type=Path, nargs="?", help="a folder of collections, for the corpus awsdocs")
+    parser.add_argument("--only", choices=list(corpora(Path())), default=only, help="run on this corpus alone")
+    parser.add_argument("--sample", type=int, metavar="N", help="try the benchmark out on N documents")
+    return parser
+
+
+def chosen_corpora(parser: ArgumentParser, options: Namespace) -> Iterator[tuple[str, Workload]]:
+    """Each corpus is loaded when its turn comes."""
+    loaders = corpora(options.collections)
+    if options.only and options.only not in loaders:
+        parser.error(f"{options.only} needs the folder of collections")
+    if options.write and (options.sample or options.only != parser.get_default("only")):
+        parser.error("--write records a whole run, so it cannot go with --sample or --only")
+
+    def sampled(docs: pd.DataFrame) -> pd.DataFrame:
+        return (
+            docs.sample(min(options.sample, len(docs)), random_state=0, ignore_index=True) if options.sample else docs
+        )
+
+    return ((name, workload(sampled(load()))) for name, load in loaders.items() if options.only in (None, name))
