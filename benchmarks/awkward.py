@@ -60,7 +60,7 @@ def filters(work: Workload, bm25: fts.BM25F) -> Iterator[list[str]]:
     search, five = partial(bm25.search, queries), ids.sample(5, random_state=0)
     yield timed("`exclude` of 2 million rows", partial(search, exclude=exclude), "no filter", search)
     yield timed("`include` of 5 ids", partial(search, include=five), "no filter", search)
-    topics = fts.TopicScorer(bm25.index, n_topics=(16,), max_iter=3)
+    topics = fts.TopicScorer(bm25.index, n_topics=(16,), tol=0.1)  # The fit does not matter here.
     search = partial(topics.search, queries.head(200), include=five)
     pairs = queries.head(200).merge(five, how="cross")
     yield timed("the same with `TopicScorer`", search, "`score` on those pairs", partial(topics.score, pairs))
