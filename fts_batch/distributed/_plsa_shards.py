@@ -88,10 +88,11 @@ class _ShardSweeper:
         topics = None if term_topic is None else self._shared(term_topic)
         list(_each(tasks.start, self._parts, self.mixtures, topics, beta))
 
-    def sweep(self, term_topic: Array, beta: float) -> tuple[Array, float]:
+    def sweep(self, term_topic: Array, beta: float, reach: float = 0) -> tuple[Array, float]:
         sums, total = np.zeros_like(term_topic), 0.0
         topics, following = self._shared(term_topic), self._new_folder()
-        for terms, own, log_likelihood in _each(tasks.sweep, self._parts, self.mixtures, topics, beta, following):
+        swept = _each(tasks.sweep, self._parts, self.mixtures, topics, beta, reach, following)
+        for terms, own, log_likelihood in swept:
             sums[terms] += own
             total += log_likelihood
         shutil.rmtree(self.mixtures)

@@ -65,8 +65,10 @@ def start(part: Part, state: Path, topics: Path | None, beta: float) -> None:
     write(state, part.documents.mixtures)
 
 
-def sweep(part: Part, state: Path, topics: Path, beta: float, following: Path) -> tuple[Array, Array, float]:
-    sums, log_likelihood = part.documents.sweep(_own_rows(part, topics), beta)
+def sweep(
+    part: Part, state: Path, topics: Path, beta: float, reach: float, following: Path
+) -> tuple[Array, Array, float]:
+    sums, log_likelihood = part.documents.sweep(_own_rows(part, topics), beta, reach)
     write(following / state.name, part.documents.mixtures)
     return part.terms, sums, log_likelihood
 

@@ -28,8 +28,8 @@ from fts_batch._runtime import (
     weighted_chunks,
 )
 from fts_batch.topics import _kernels
-from fts_batch.topics._em import tempered
 from fts_batch.topics._kernels import FLOOR
+from fts_batch.topics._steps import tempered
 
 _BLOCK_ENTRIES = 1 << 17
 _MOST_BLOCKS = 1024
@@ -73,16 +73,19 @@ class Documents:
     def start_from(self, mixtures: Array | None) -> None:
         self.mixtures[:] = 1 / self._n_topics if mixtures is None else mixtures
 
-    def sweep(self, term_topic: Array, beta: float) -> tuple[Array, float]:
+    def sweep(self, term_topic: Array, beta: float, reach: float = 0) -> tuple[Array, float]:
         """Update P(z|d). Returns each term's sum of ratio * P(z|d), and the log-likelihood before the step.
 
-        `term_topic` is tempered already. Under tempering, the likelihood has no meaning.
+        `term_topic` is tempered already. Under tempering, the likelihood is the tempered one that EM raises.
+        With a `reach`, each document first takes a step of its own, which is longer than EM's by that share.
         """
         sums = padded_zeros(len(term_topic), self._n_topics, self._dtype)
         parts: list[float] = []
         with thread_pool(self._n_jobs, len(self._blocks)) as run:
             for wave in self._waves:
-                parts += run(partial(self._sweep, term_topic, beta, self._scratch, wave), range(len(wave.blocks)))
+                parts += run(
+                    partial(self._sweep, term_topic, beta, reach, self._scratch, wave), range(len(wave.blocks))
+                )
                 list(run(partial(self._drain, sums, wave), pairwise(wave.cuts)))
         return sums, sum(parts)
 
@@ -131,13 +134,20 @@ class Documents:
     def _scratch(self) -> Array:
         return padded_zeros(max(len(wave.terms) for wave in self._waves), self._n_topics, self._dtype)
 
-    def _sweep(self, term_topic: Array, beta: float, scratch: Array, wave: _Wave, number: int) -> float:
+    def _sweep(self, term_topic: Array, beta: float, reach: float, scratch: Array, wave: _Wave, number: int) -> float:
         block, sums = wave.blocks[number], scratch[wave.offsets[number] : wave.offsets[number + 1]]
         predicted = np.empty_like(block.counts.data)
+        before = self._leap(block, term_topic, beta, reach, predicted) if reach else None
         if beta < 1:
             self.doc_topic[block.docs] **= beta
         options = (term_topic, self._floors, self._lanes)
         _kernels.sweep(block.counts, wave.slots[number], *options, self.doc_topic[block.docs], sums, predicted)
+        return _log_likelihood(block, predicted) if before is None else before
+
+    def _leap(self, block: _Block, term_topic: Array, beta: float, reach: float, predicted: Array) -> float:
+        doc_topic = self.doc_topic[block.docs]
+        weights = tempered(doc_topic, beta)
+        _kernels.leap(block.counts, weights, term_topic, self._floors, reach, self._lanes, doc_topic, predicted)
         return _log_likelihood(block, predicted)
 
     def _drain(self, sums: Array, wave: _Wave, cuts: tuple[Array, Array]) -> None:

@@ -1,15 +1,12 @@
-"""The topics' side of EM: the start, the M-step for P(w|z), tempering, and when to stop.
-
-The tempered E-step is Q(z|d, w) proportional to (P(z|d) P(w|z))^beta, in fitting and in fold-in.
-"""
+"""The course of a run of EM: its start, when it is tempered and how much, and when it stops."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fts_batch._runtime import Array, padded, tracked
-from fts_batch.topics._kernels import FLOOR
+from fts_batch.topics._steps import SOLVERS, PlainSteps, Sweeper, normalised
 
 # Tempering a start that is still near uniform would collapse the topics into one.
 PLAIN_ITERATIONS = 10
@@ -20,24 +17,13 @@ _MOST_PER_BETA, _SETTLED = 40, 5e-4
 _BETAS = [percent / 100 for percent in range(100, 25, -5)]
 
 
-class Sweeper(Protocol):
-    """The documents' side of one run, here or on other machines. See `Documents`."""
-
-    @property
-    def mixtures(self) -> Any:
-        """P(z|d), or where it is kept."""
-
-    def sweep(self, term_topic: Array, beta: float) -> tuple[Array, float]: ...
-
-    def log_likelihood(self, term_topic: Array) -> float: ...
-
-
 class Schedule(NamedTuple):
     n_topics: int
     max_iter: int
     tol: float
     beta: float
     n_plain: int
+    solver: str
 
 
 class Fit(NamedTuple):
@@ -63,38 +49,26 @@ def random_topics(
     return normalised(padded(noise, dtype), n_topics)
 
 
-def normalised(term_topic: Array, n_topics: int) -> Array:
-    """Make each topic sum to 1, in place."""
-    topics = term_topic[:, :n_topics]
-    topics *= (1 / np.maximum(topics.sum(axis=0, dtype=np.float64), 1e-35)).astype(topics.dtype)
-    np.maximum(topics, FLOOR, out=topics)
-    return term_topic
-
-
-def tempered(term_topic: Array, beta: float) -> Array:
-    return term_topic if beta == 1 else padded(term_topic**beta, term_topic.dtype)
-
-
-def em_step(documents: Sweeper, term_topic: Array, n_topics: int, beta: float) -> tuple[Array, float]:
-    """The next P(w|z), and the log-likelihood under the weights that the E-step used."""
-    weights = tempered(term_topic, beta)
-    sums, log_likelihood = documents.sweep(weights, beta)
-    sums *= weights
-    return normalised(sums, n_topics), log_likelihood
-
-
-def run_em(documents: Sweeper, term_topic: Array, term_totals: Array, schedule: Schedule, progress: bool | None) -> Fit:
+def run_em(
+    documents: Sweeper,
+    term_topic: Array,
+    term_totals: Array,
+    schedule: Schedule,
+    n_jobs: int | None,
+    progress: bool | None,
+) -> Fit:
     """Iterate until the log-likelihood per token changes by less than `tol`, and the change is not growing."""
     n_tokens, used = term_totals.sum(), term_totals[term_totals > 0]
     flat_below = (used * np.log(used / n_tokens)).sum() + _FLAT_GAIN * n_tokens if schedule.n_topics > 1 else -np.inf
     # From a faint random start, similar topics part well after unlike ones have settled.
     earliest = 2 + schedule.n_plain * (1 if schedule.beta < 1 else 3)
+    solver = SOLVERS[schedule.solver](documents, schedule.n_topics, n_jobs)
     before, betas, converged = [], [], False
     for iteration in tracked(range(schedule.max_iter), schedule.max_iter, progress, "Fitting topics"):
         betas.append(1.0 if iteration < schedule.n_plain else schedule.beta)
-        # A plain step gives the likelihood of the parameters that it started from for free.
+        # An untempered step gives the likelihood of the parameters that it started from for free.
         exact = documents.log_likelihood(term_topic) if betas[-1] < 1 else None
-        term_topic, estimate = em_step(documents, term_topic, schedule.n_topics, betas[-1])
+        term_topic, estimate = solver.step(term_topic, betas[-1])
         before.append(estimate if exact is None else exact)
         if iteration >= earliest and (before[-1] > flat_below or iteration >= _FLAT_PATIENCE):
             earlier, latest = np.abs(np.diff(before[-3:])) / n_tokens
@@ -105,10 +79,9 @@ def run_em(documents: Sweeper, term_topic: Array, term_totals: Array, schedule: 
 
 
 def choose_beta(
-    training: Sweeper,
+    training: PlainSteps,
     held_out: Callable[[Array], float],
     term_topic: Array,
-    n_topics: int,
     n_held: float,
     progress: bool | None,
 ) -> float:
@@ -121,7 +94,7 @@ def choose_beta(
     for beta in tracked(_BETAS, None, progress, "Choosing beta"):
         score = -np.inf
         for iteration in range(_MOST_PER_BETA):
-            term_topic, _ = em_step(training, term_topic, n_topics, beta)
+            term_topic, _ = training.step(term_topic, beta)
             earlier, score = score, held_out(term_topic)
             if beta < 1 and iteration >= PLAIN_ITERATIONS and abs(score - earlier) <= _SETTLED * n_held:
                 break

@@ -11,10 +11,11 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from fts_batch._runtime import Array
-from fts_batch.topics._em import Fit, Sweeper, choose_beta, random_topics, run_em
+from fts_batch.topics._em import Fit, choose_beta, random_topics, run_em
 from fts_batch.topics._settings import FitSettings
 from fts_batch.topics._starts import WarmStart, start_from_pair, start_from_state
 from fts_batch.topics._state import TopicState, history_table
+from fts_batch.topics._steps import PlainSteps, Sweeper
 from fts_batch.topics._vocabulary import Vocabulary
 
 # Topics have collapsed into one if the standard deviations of P(w|z) sum to less than this over the terms.
@@ -63,7 +64,9 @@ def fit_topics(corpus: Corpus, settings: FitSettings, init: Any) -> TopicState:
             term_topic = random_topics(corpus.term_totals, settings.n_topics, settings.dtype, random, will_temper)
         else:
             term_topic = warm.term_topic(settings.dtype)
-        return run_em(documents, term_topic, corpus.term_totals, schedule, settings.progress), documents.mixtures
+        return run_em(
+            documents, term_topic, corpus.term_totals, schedule, settings.n_jobs, settings.progress
+        ), documents.mixtures
 
     fit, mixtures = max(map(run, settings.start_seeds), key=lambda result: result[0].log_likelihoods[-1])
     totals = corpus.topic_totals(mixtures)
@@ -88,12 +91,13 @@ def _warm_start(corpus: Corpus, n_topics: int, init: Any) -> WarmStart | None:
 
 
 def _held_out_beta(corpus: Corpus, settings: FitSettings) -> float:
-    """What ``beta="auto"`` stands for."""
+    """What ``beta="auto"`` stands for. It is found by EM's own steps, so that it does not depend on the solver."""
     trial = corpus.trial(random := np.random.default_rng(settings.split_seed))
     if not trial.term_totals.any():
         return 1.0
     start = random_topics(trial.term_totals, settings.n_topics, settings.dtype, random, will_temper=True)
-    return choose_beta(trial.training, trial.held_out, start, settings.n_topics, trial.n_held, settings.progress)
+    training = PlainSteps(trial.training, settings.n_topics, settings.n_jobs)
+    return choose_beta(training, trial.held_out, start, trial.n_held, settings.progress)
 
 
 def _problem(state: TopicState) -> str | None:

@@ -40,10 +40,26 @@ def _predict(counts: Rows, doc: int, doc_topic: Array, term_topic: Array, lanes:
 
 
 @step
+def _pull(counts: Rows, start: Any, end: Any, predicted: Array, term_topic: Array, column: int, lanes: Lanes) -> Any:
+    """The sum of ratio * P(w|z) over a document's entries, for the topics from `column` on."""
+    pull = zero_vector(term_topic, lanes)
+    for entry in range(start, end):
+        pull += load_vector(term_topic, counts.indices[entry], column, lanes) * (counts.data[entry] / predicted[entry])
+    return pull
+
+
+@step
 def _normalise(matrix: Array, row: int, mass: Any, floors: Array, lanes: Lanes) -> None:
     for column in range(0, matrix.shape[1], GROUP * len(lanes)):
         scaled = load_vector(matrix, row, column, lanes) * (np.float32(1) / mass)
         store_vector(matrix, row, column, at_least(scaled, load_vector(floors, 0, column, lanes)))
+
+
+@step
+def _beyond(new: Any, old: Any, reach: float) -> Any:
+    """About ``new * (new / old) ** reach``, by Padé's approximant: it needs no power, and its factor is bounded."""
+    low, high = 1 - reach, 1 + reach
+    return new * ((old * low + new * high + FLOOR**2) / (old * high + new * low + FLOOR**2))
 
 
 @kernel
@@ -85,6 +101,53 @@ def sweep(
 
 
 @kernel
+def leap(
+    counts: Rows,
+    weights: Array,
+    term_topic: Array,
+    floors: Array,
+    reach: float,
+    lanes: Lanes,
+    out_doc_topic: Array,
+    out_predicted: Array,
+) -> None:
+    """A step on P(z|d) alone that goes beyond EM's. `weights` are P(z|d), tempered."""
+    for doc in range(len(out_doc_topic)):
+        start, end = np.uint64(counts.indptr[doc]), np.uint64(counts.indptr[doc + 1])
+        if start == end:
+            continue
+        _predict(counts, doc, weights, term_topic, lanes, out_predicted)
+        per_token, mass = 1 / counts.data[start:end].sum(), zero_vector(term_topic, lanes)
+        for column in range(0, term_topic.shape[1], GROUP * len(lanes)):
+            pull = _pull(counts, start, end, out_predicted, term_topic, column, lanes) * per_token
+            new = load_vector(weights, doc, column, lanes) * pull
+            new = _beyond(new, load_vector(out_doc_topic, doc, column, lanes), reach)
+            store_vector(out_doc_topic, doc, column, new)
+            mass += new
+        _normalise(out_doc_topic, doc, vector_sum(mass), floors, lanes)
+
+
+@kernel
+def carry_on(weights: Array, reach: float, lanes: Lanes, out_sums: Array, out_earlier: Array) -> None:
+    """Make `out_sums` the expected counts, and replace the last step's, `out_earlier`, by a point beyond them."""
+    for term in range(len(weights)):
+        for column in range(0, weights.shape[1], GROUP * len(lanes)):
+            expected = load_vector(out_sums, term, column, lanes) * load_vector(weights, term, column, lanes)
+            store_vector(out_sums, term, column, expected)
+            ahead = _beyond(expected, load_vector(out_earlier, term, column, lanes), reach)
+            store_vector(out_earlier, term, column, ahead)
+
+
+@kernel
+def rescale(scales: Array, out: Array) -> None:
+    """Multiply the leading columns by `scales`, and keep them at the floor or above."""
+    floor = out.dtype.type(FLOOR)
+    for term in range(len(out)):
+        for topic in range(len(scales)):
+            out[term, topic] = max(out[term, topic] * scales[topic], floor)
+
+
+@kernel
 def drain(terms: Array, starts: Array, ends: Array, lanes: Lanes, scratch_sums: Array, out: Array) -> None:
     """Move the rows ``starts[i]:ends[i]`` of the blocks' sums, in order, onto their `terms` in `out`."""
     for block in range(len(starts)):
@@ -119,10 +182,7 @@ def fold_in(
                 scratch_predicted[entry] = dot(weights, row, term_topic, counts.indices[entry], lanes)
             mass, movement = zero_vector(out, lanes), zero_vector(out, lanes)
             for column in range(0, out.shape[1], GROUP * len(lanes)):
-                pull = zero_vector(out, lanes)
-                for entry in range(start, end):
-                    ratio = counts.data[entry] / scratch_predicted[entry]
-                    pull += load_vector(term_topic, counts.indices[entry], column, lanes) * ratio
+                pull = _pull(counts, start, end, scratch_predicted, term_topic, column, lanes)
                 old, new = (
                     load_vector(out, doc, column, lanes),
                     load_vector(weights, row, column, lanes) * pull * (1 / length),

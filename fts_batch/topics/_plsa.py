@@ -47,6 +47,8 @@ class PLSA(TransformerMixin, BaseEstimator):
     Parameters
     ----------
     n_topics : int
+    solver : {"em", "fast"}
+        ``"fast"`` goes beyond EM's steps, and reaches a given likelihood in far fewer iterations.
     max_iter : int
         The most EM iterations. A fit that ends on this gives a ``ConvergenceWarning``.
     tol : float
@@ -98,6 +100,7 @@ class PLSA(TransformerMixin, BaseEstimator):
         self,
         n_topics: int = 10,
         *,
+        solver: Literal["em", "fast"] = "em",
         max_iter: int = 200,
         tol: float = 1e-4,
         beta: float | Literal["auto"] = 1.0,
@@ -111,7 +114,7 @@ class PLSA(TransformerMixin, BaseEstimator):
         progress: bool | None = None,
     ) -> None:
         self.n_topics, self.max_iter, self.tol, self.beta, self.n_init = n_topics, max_iter, tol, beta, n_init
-        self.stopwords, self.min_df, self.max_df = stopwords, min_df, max_df
+        self.solver, self.stopwords, self.min_df, self.max_df = solver, stopwords, min_df, max_df
         self.random_state, self.dtype, self.n_jobs, self.progress = random_state, dtype, n_jobs, progress
 
     def fit(self, X: Any, y: Any = None, *, init: Any = None) -> "PLSA":

@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.utils import check_random_state
 
-from fts_batch._runtime import float_type, machine_count, number, whole_number
+from fts_batch._runtime import float_type, machine_count, number, one_of, whole_number
 from fts_batch.topics._em import PLAIN_ITERATIONS, Schedule
+from fts_batch.topics._steps import SOLVERS
 from fts_batch.topics._vocabulary import TermFilter
 
 _MOST_STARTS = 1e6
@@ -33,7 +34,9 @@ def fit_settings(model: Any, is_warm: bool) -> FitSettings:
     chooses_beta = model.beta == "auto"
     beta = 1.0 if chooses_beta else number('beta, unless "auto",', model.beta, 0.01, 1)
     n_plain = 0 if is_warm else min(PLAIN_ITERATIONS, max_iter // 2)
-    schedule = Schedule(n_topics, max_iter, number("tol", model.tol), beta, n_plain)
+    schedule = Schedule(
+        n_topics, max_iter, number("tol", model.tol), beta, n_plain, one_of("solver", model.solver, tuple(SOLVERS))
+    )
     dtype, term_filter = float_type(model.dtype), TermFilter(model.stopwords, model.min_df, model.max_df)
     n_starts = int(number("n_init", whole_number("n_init", model.n_init), 1, _MOST_STARTS))
     split_seed, *seeds = check_random_state(model.random_state).randint(2**31, size=2 if is_warm else n_starts + 1)

@@ -6,9 +6,9 @@ import numpy as np
 
 from fts_batch._arrays import checked_counts
 from fts_batch._runtime import Array, padded
-from fts_batch.topics._em import normalised
 from fts_batch.topics._kernels import FLOOR
 from fts_batch.topics._state import TopicState
+from fts_batch.topics._steps import normalised
 from fts_batch.topics._vocabulary import Vocabulary
 
 # A start from another corpus's fit gets this much of a uniform topic, or EM could never move what is zero there.

@@ -1,8 +1,4 @@
-import logging
-import os
-import signal
 import warnings
-from itertools import pairwise
 from pathlib import Path
 from unittest import mock
 
@@ -12,7 +8,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from click.testing import CliRunner
-from distributed import Client, LocalCluster
+from clusters import die_once, partitioned
+from distributed import Client
 from numpy.testing import assert_allclose
 
 import fts_batch as fts
@@ -20,33 +17,13 @@ from fts_batch import distributed
 from fts_batch.cli import main
 from fts_batch.distributed._cluster import Residents
 
-pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:pLSA had not converged")]
+pytestmark = pytest.mark.slow
 FIELDS = ["title", "body"]
 OPTIONS = {"weights": {"title": 3}, "b": {"title": 0.3}}
 
 
-@pytest.fixture(scope="module", autouse=True)
-def client():
-    local = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": logging.CRITICAL}
-    with LocalCluster(n_workers=2, threads_per_worker=1, **local) as cluster, Client(cluster) as client:
-        yield client
-
-
-def partitioned(frame, *cuts):
-    """Each partition's index starts again from 0, as when it is read from files."""
-    bounds = [0, *cuts, len(frame)]
-    parts = [frame[start:end].reset_index(drop=True) for start, end in pairwise(bounds)]
-    return dd.from_delayed([dask.delayed(part) for part in parts], frame[:0])
-
-
 def same(result, expected):
     assert result.compute().to_dict("list") == expected.to_dict("list")
-
-
-def die_once(marker):
-    if not marker.exists():
-        marker.touch()
-        os.kill(os.getpid(), signal.SIGKILL)
 
 
 def dying(frame, marker):
@@ -58,12 +35,6 @@ def dying(frame, marker):
         return part
 
     return frame.map_partitions(touch, meta=frame._meta)
-
-
-@pytest.fixture(scope="module")
-def sharded(client, docs, tmp_path_factory):
-    path = tmp_path_factory.mktemp("sharded")
-    return distributed.build_index(partitioned(docs, 0, 90, 90, 91, 300), FIELDS, path, id_column="docno")
 
 
 @pytest.fixture(scope="module", params=["shards", "one saved index"])
@@ -98,6 +69,7 @@ def test_unknown_ids(scorer):
         scorer.score(pairs).compute()
     with pytest.raises(TypeError, match="integer ids"):
         scorer.score(pairs.assign(docno=1)).compute()
+
 
 def test_a_boost_is_checked_against_all_the_shards_at_once(scorer, index):
     with pytest.raises(ValueError, match=r"no value for the id 'd5' \(395 in all"):
@@ -175,33 +147,6 @@ def test_a_worker_that_cannot_see_the_folder_says_so(docs, pairs, tmp_path):
         scorer.score(pairs).compute()
 
 
-@pytest.mark.parametrize("options", [{"min_df": 3, "n_init": 2}, {"beta": 0.8}])
-def test_plsa_reaches_the_same_likelihood(sharded, index, options):
-    options |= {"max_iter": 6, "tol": 0}
-    local, spread = fts.PLSA(4, **options).fit(index), distributed.fit_plsa(sharded, 4, **options)
-    assert_allclose(spread.history_, local.history_, rtol=1e-6)
-    assert_allclose(spread.components_, local.components_, atol=1e-5)
-    assert not hasattr(spread, "doc_topic_")
-    table = distributed.doc_topic(spread).compute()
-    assert list(table.index) == list(index.ids)
-    assert_allclose(table, local.doc_topic_, atol=1e-4)
-
-
-def test_plsa_warm_starts(sharded, index):
-    first = fts.PLSA(4, max_iter=5).fit(index)
-    start = first.doc_topic_, first.components_
-    spread = distributed.fit_plsa(sharded, 4, init=start, max_iter=2, gather=True)
-    assert_allclose(spread.doc_topic_, fts.PLSA(4, max_iter=2).fit(index, init=start).doc_topic_, atol=1e-4)
-    assert distributed.fit_plsa(sharded, 4, init=first, max_iter=2).log_likelihood_ > first.log_likelihood_
-
-
-def test_plsa_chooses_about_the_same_beta(sharded, index):
-    local = fts.PLSA(16, beta="auto", max_iter=2).fit(index)
-    spread = distributed.fit_plsa(sharded, 16, beta="auto", max_iter=2)
-    assert spread.beta_ < 1
-    assert spread.beta_ == pytest.approx(local.beta_, abs=0.051)
-
-
 def test_the_command_line_on_a_cluster(client, docs, queries, pairs, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name, frame in {"docs": docs, "queries": queries, "pairs": pairs}.items():
@@ -222,25 +167,13 @@ def test_the_command_line_on_a_cluster(client, docs, queries, pairs, tmp_path, m
         assert run(f"{command.format('shards')} {remote}") == run(f"{command.format('whole')} {remote}") == expected
 
 
-def test_a_killed_worker_changes_no_result(client, docs, bm25, index, queries, pairs, tmp_path, monkeypatch):
+def test_a_killed_worker_changes_no_result(client, docs, bm25, queries, pairs, tmp_path):
     lazy = dying(partitioned(docs, 100, 200, 300), tmp_path / "build")
     sharded = distributed.build_index(lazy, FIELDS, tmp_path / "index", id_column="docno")
     scorer = distributed.BM25F(sharded, **OPTIONS)
     same(scorer.search(dying(partitioned(queries, 5, 10), tmp_path / "search")), bm25.search(queries))
     assert np.array_equal(scorer.score(dying(partitioned(pairs, 900), tmp_path / "score")).compute(), bm25.score(pairs))
-
-    calm, sweep = distributed.fit_plsa(sharded, 3, max_iter=4), distributed._plsa_tasks.sweep
-
-    def fatal_sweep(*args):
-        result = sweep(*args)
-        if len(list(tmp_path.glob("swept-*"))) == 6:
-            die_once(tmp_path / "plsa")
-        (tmp_path / f"swept-{args[-1].name}-{args[1].name}").touch()
-        return result
-
-    monkeypatch.setattr("fts_batch.distributed._plsa_tasks.sweep", fatal_sweep)
-    assert np.array_equal(distributed.fit_plsa(sharded, 3, max_iter=4).components_, calm.components_)
-    assert all((tmp_path / job).exists() for job in ("build", "search", "score", "plsa"))
+    assert all((tmp_path / job).exists() for job in ("build", "search", "score"))
 
 
 def test_a_shard_whose_holder_has_just_died_is_still_visited():

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from corpora import random_docs, three_blocks
+from dense_topics import dense_step, problem
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
@@ -17,20 +18,6 @@ import fts_batch as fts
 from fts_batch import PLSA
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-
-
-def dense_step(counts, doc_topic, components, beta=1.0):
-    posterior = (doc_topic[:, :, None] * components[None]) ** beta
-    expected = counts[:, None, :] * posterior / posterior.sum(axis=1, keepdims=True)
-    by_doc, by_term = expected.sum(axis=2), expected.sum(axis=0)
-    return by_doc / by_doc.sum(axis=1, keepdims=True), by_term / by_term.sum(axis=1, keepdims=True)
-
-
-def problem(seed, n_topics, shape=(9, 13)):
-    random = np.random.default_rng(seed)
-    counts = random.poisson(0.7, shape) + np.eye(*shape)
-    counts[0] += 0.5
-    return counts, random.dirichlet(np.ones(n_topics), shape[0]), random.dirichlet(np.ones(shape[1]), n_topics)
 
 
 @pytest.fixture(scope="module")
@@ -78,8 +65,9 @@ def test_the_likelihood_never_falls(index):
 
 
 @pytest.mark.parametrize("beta", [1, 0.8, "auto"])
-def test_three_blocks_of_words_come_back(blocks, beta):
-    model = PLSA(3, beta=beta, n_init=3).fit(blocks)
+@pytest.mark.parametrize("solver", ["em", "fast"])
+def test_three_blocks_of_words_come_back(blocks, beta, solver):
+    model = PLSA(3, solver=solver, beta=beta, n_init=3).fit(blocks)
     assert model.converged_
     assert sorted(model.top_words(8).groupby("topic").term.agg(lambda terms: "".join(set(terms.str[0])))) == list("abc")
     assert (model.coherence(blocks, 5) > 0.5).all()
@@ -116,9 +104,11 @@ def test_auto_tempers_a_model_that_would_overfit(index):
     assert auto.perplexity(new) < plain.perplexity(new)
 
 
-def test_the_seed_fixes_every_bit_at_any_thread_count(index, monkeypatch):
+@pytest.mark.parametrize("options", [{}, {"solver": "fast"}, {"solver": "fast", "beta": 0.9, "dtype": "float64"}])
+def test_the_seed_fixes_every_bit_at_any_thread_count(index, monkeypatch, options):
+    monkeypatch.setattr("fts_batch.topics._steps._CHUNK_CELLS", 5000)
     monkeypatch.setattr("fts_batch.topics._documents._BLOCK_ENTRIES", 100)
-    first, *others = (PLSA(6, max_iter=15, n_jobs=n_jobs).fit(index) for n_jobs in (1, 2, 64))
+    first, *others = (PLSA(97, max_iter=8, n_jobs=n_jobs, **options).fit(index) for n_jobs in (1, 2, 64))
     for other in others:
         assert_array_equal(other.components_, first.components_)
         assert_array_equal(other.doc_topic_, first.doc_topic_)
@@ -208,8 +198,9 @@ def test_running_out_of_iterations_warns(index):
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
-def test_it_is_a_scikit_learn_estimator():
-    results = check_estimator(PLSA(3))
+@pytest.mark.parametrize("solver", ["em", "fast"])
+def test_it_is_a_scikit_learn_estimator(solver):
+    results = check_estimator(PLSA(3, solver=solver))
     assert sum(result["status"] == "passed" for result in results) > 30
 
 
@@ -233,6 +224,7 @@ def test_it_works_in_a_pipeline():
         (sparse.csr_array(([1], [9], [0, 1]), shape=(1, 2)), {}, "well-formed"),
         (["red oak"], {}, "not text"),
         ([[1]], {"n_topics": 0}, "n_topics"),
+        ([[1]], {"solver": "quick"}, "solver.*fast"),
         ([[1]], {"beta": 2}, "beta"),
         ([[1]], {"min_df": 2}, "apply to an Index"),
     ],

@@ -1,0 +1,21 @@
+"""Dask frames and dying workers, for the tests on a cluster."""
+
+import os
+import signal
+from itertools import pairwise
+
+import dask
+import dask.dataframe as dd
+
+
+def partitioned(frame, *cuts):
+    """Each partition's index starts again from 0, as when it is read from files."""
+    bounds = [0, *cuts, len(frame)]
+    parts = [frame[start:end].reset_index(drop=True) for start, end in pairwise(bounds)]
+    return dd.from_delayed([dask.delayed(part) for part in parts], frame[:0])
+
+
+def die_once(marker):
+    if not marker.exists():
+        marker.touch()
+        os.kill(os.getpid(), signal.SIGKILL)

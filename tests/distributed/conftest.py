@@ -1,0 +1,20 @@
+import logging
+
+import pytest
+from clusters import partitioned
+from distributed import Client, LocalCluster
+
+from fts_batch import distributed
+
+
+@pytest.fixture(scope="module", autouse=True)
+def client():
+    local = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": logging.CRITICAL}
+    with LocalCluster(n_workers=2, threads_per_worker=1, **local) as cluster, Client(cluster) as client:
+        yield client
+
+
+@pytest.fixture(scope="module")
+def sharded(client, docs, tmp_path_factory):
+    path = tmp_path_factory.mktemp("sharded")
+    return distributed.build_index(partitioned(docs, 0, 90, 90, 91, 300), ["title", "body"], path, id_column="docno")

@@ -1,0 +1,93 @@
+import numpy as np
+import pytest
+from dense_topics import dense_step, problem
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+
+from fts_batch import PLSA
+
+pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+
+
+def beyond(new, old, reach):
+    factor = new / old
+    ahead = new * (1 - reach + (1 + reach) * factor) / (1 + reach + (1 - reach) * factor)
+    return np.maximum(ahead / ahead.sum(axis=1, keepdims=True), 1e-15)
+
+
+def dense_fast_steps(counts, doc_topic, components, beta, n_steps):
+    earlier, before, fell = None, -np.inf, False
+    for _ in range(n_steps):
+        objective = (counts * np.log(doc_topic**beta @ components**beta)).sum()
+        if not fell:
+            doc_topic = beyond(dense_step(counts, doc_topic, components, beta)[0], doc_topic, 0.9)
+        posterior = (doc_topic[:, :, None] * components[None]) ** beta
+        expected = np.einsum("dw,dzw->zw", counts, posterior / posterior.sum(axis=1, keepdims=True))
+        doc_topic, fell = dense_step(counts, doc_topic, components, beta)[0], objective < before
+        components = beyond(expected, expected if fell or earlier is None else earlier, 0.8)
+        earlier, before = expected, objective
+        yield doc_topic, components
+
+
+def log_likelihood(counts, doc_topic, components):
+    return (counts * np.log(doc_topic.astype(float) @ components)).sum()
+
+
+@settings(max_examples=30)
+@given(st.integers(0, 99), st.sampled_from([2, 17, 64]), st.sampled_from([1, 0.8]), st.integers(1, 6))
+def test_each_step_equals_a_dense_one(seed, n_topics, beta, n_steps):
+    counts, *start = problem(seed, n_topics)
+    model = PLSA(n_topics, solver="fast", max_iter=n_steps, tol=0, beta=beta).fit(counts, init=start)
+    states = list(dense_fast_steps(counts, *start, beta, n_steps))
+    assert_allclose(model.history_.log_likelihood, [log_likelihood(counts, *state) for state in states], rtol=1e-5)
+    assert_allclose(model.doc_topic_, states[-1][0], rtol=1e-3, atol=1e-7)
+    assert_allclose(model.components_, states[-1][1], rtol=1e-3, atol=1e-7)
+
+
+@pytest.mark.parametrize("seed", [2, 3, 11])
+def test_a_fall_is_recorded_and_drops_the_momentum(seed):
+    counts, *start = problem(seed, 2)
+    model = PLSA(2, solver="fast", max_iter=30, tol=0, dtype="float64").fit(counts, init=start)
+    expected = [log_likelihood(counts, *state) for state in dense_fast_steps(counts, *start, 1, 30)]
+    assert np.diff(expected).min() < -1e-4
+    assert_allclose(model.history_.log_likelihood, expected, rtol=1e-9)
+
+
+@pytest.mark.parametrize("beta", [1, 0.8])
+def test_it_ends_where_em_stands_still(beta):
+    counts, *start = problem(0, 3)
+    model = PLSA(3, solver="fast", max_iter=500, tol=0, beta=beta, dtype="float64").fit(counts, init=start)
+    doc_topic, components = dense_step(counts, model.doc_topic_, model.components_, beta)
+    assert_allclose(model.doc_topic_, doc_topic, atol=1e-7)
+    assert_allclose(model.components_, components, atol=1e-7)
+
+
+def test_it_needs_a_third_of_the_iterations_on_a_corpus_sorted_by_topic():
+    random = np.random.default_rng(0)
+    mixtures = random.dirichlet([0.2] * 12, 600)
+    counts = random.multinomial(40, mixtures[mixtures.argmax(axis=1).argsort()] @ random.dirichlet([0.1] * 400, 12))
+    fast, shuffled = (PLSA(24, solver="fast", max_iter=30, tol=0).fit(X) for X in (counts, random.permutation(counts)))
+    assert fast.log_likelihood_ > PLSA(24, max_iter=90, tol=0).fit(counts).log_likelihood_
+    assert shuffled.log_likelihood_ == pytest.approx(fast.log_likelihood_, rel=1e-4)
+
+
+@settings(max_examples=100)
+@given(st.integers(0, 999), st.sampled_from([1, 2, 40]), st.sampled_from([1, 0.5]), st.sampled_from([1e-6, 1, 2e9]))
+def test_tiny_uneven_and_empty_documents_give_distributions_and_their_likelihood(seed, n_topics, beta, scale):
+    random = np.random.default_rng(seed)
+    shape = random.integers(1, 6, 2)
+    counts = scale * random.choice([0, 0, 1e-20, 1e-6, 1], shape)
+    counts[0, 0] = scale
+    start = (random.random((shape[0], n_topics)) ** 50, random.random((n_topics, shape[1])) ** 50) if seed % 2 else None
+    model = PLSA(n_topics, solver="fast", beta=beta, max_iter=40).fit(counts, init=start)
+    assert_allclose([*model.doc_topic_.sum(axis=1), *model.components_.sum(axis=1)], 1, rtol=1e-5)
+    assert (model.doc_topic_[~counts.any(axis=1)] == model.topic_weights_).all()
+    expected = log_likelihood(counts, model.doc_topic_, model.components_)
+    assert model.log_likelihood_ == pytest.approx(expected, abs=1e-5 * counts.sum())
+
+
+def test_the_solver_is_saved(index, tmp_path):
+    model = PLSA(4, solver="fast", max_iter=5).fit(index)
+    model.save(tmp_path)
+    assert_array_equal(PLSA.load(tmp_path).fit(index).components_, model.components_)
