@@ -106,6 +106,7 @@ def _count_or_share(text: str) -> float:
     "--max-df", type=_count_or_share, metavar="NUMBER", default="1.0", help="A count, or a share such as 0.1."
 )
 @click.option("--beta", type=lambda text: text if text == "auto" else float(text), metavar="NUMBER|auto", default="1")
+@click.option("--solver", type=click.Choice(["em", "fast"]), default="em", show_default=True)
 @click.option("--max-iter", type=click.IntRange(1), default=200, show_default=True)
 @click.option("--seed", "random_state", type=click.IntRange(0), default=42, show_default=True)
 @click.option("--save", help="A folder to save the model in.")
