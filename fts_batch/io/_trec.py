@@ -95,7 +95,7 @@ def write_run(run: pd.DataFrame, path: PathLike, *, qid: str = "qid", doc: str |
     doc, frames = doc_column(run, "run", qid, doc), {"run": run}
     shared_codes(frames, doc, "doc=")
     finite_numbers(run, "score", "run")
-    ranked = run[[qid, doc, "score"]].assign(rank=places(run, "run", shared_codes(frames, qid, "qid=")[1]))
+    ranked = run[[qid, doc, "score"]].assign(rank=places(run, "run", shared_codes(frames, qid, "qid=")[1], doc))
     write_batches([pa.Table.from_pandas(ranked, preserve_index=False)], path, kind)
 
 

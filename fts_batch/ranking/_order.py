@@ -10,12 +10,11 @@ import pyarrow.compute as pc
 from fts_batch._arrays import offsets_of, ranks
 from fts_batch._runtime import Array, warn
 from fts_batch._tables import finite_numbers, id_keys
-from fts_batch.ranking._frames import unclaimed_columns
 
 
-def places(run: pd.DataFrame, what: str, queries: Array, doc: Any = None) -> Array:
+def places(run: pd.DataFrame, what: str, queries: Array, doc: Any) -> Array:
     """Each row's place in its query from 1: by `rank` if the run has one, then by score, then by the column `doc`."""
-    ids = run[_id_column(run, queries) if doc is None else doc]
+    ids = run[doc]
     if "rank" not in run.columns:
         return places_by(queries, [-finite_numbers(run, "score", what)], ids)
     given, scores = finite_numbers(run, "rank", what), numbers_if_any(run, "score")
@@ -68,9 +67,3 @@ def _places(queries: Array, order: Array) -> Array:
 def _as_text(ids: pd.Series) -> pa.Array:
     keys = id_keys(ids)
     return keys if isinstance(keys, pa.Array) else pa.array(keys.to_numpy()).cast(pa.large_string())
-
-
-def _id_column(run: pd.DataFrame, queries: Array) -> Any:
-    """``docno``, or else the column that best tells a query's rows apart."""
-    names = unclaimed_columns(run, "qid")
-    return "docno" if "docno" in names else run[names].groupby(queries).nunique().sum().idxmax()
