@@ -1,9 +1,10 @@
 """Spans, string tables, sparse matrices and ranked lists, with no pandas."""
 
 from fts_batch._arrays._filters import NO_FILTERS, DocLists, Filters, doc_lists
+from fts_batch._arrays._hashing import hash_strings
 from fts_batch._arrays._hits import Hits, best_of, join_hits, ranks
 from fts_batch._arrays._keys import pair_keys, places_in, sorted_distinct, split_keys
-from fts_batch._arrays._spans import Spans, buffers, gather, offsets_of, replace_spans, spans_of
+from fts_batch._arrays._spans import Spans, buffers, gather, offsets_of, pooled, replace_spans, spans_of
 from fts_batch._arrays._sparse import (
     Rows,
     checked_counts,
@@ -21,13 +22,14 @@ from fts_batch._arrays._sparse import (
     stack,
     summed,
 )
-from fts_batch._arrays._strings import StringTable, factorize, hash_strings, intern, renumber, unify
+from fts_batch._arrays._strings import Interner, StringTable, factorize, intern, renumber, sort_order, unify
 
 __all__ = [
     "NO_FILTERS",
     "DocLists",
     "Filters",
     "Hits",
+    "Interner",
     "Rows",
     "Spans",
     "StringTable",
@@ -48,6 +50,7 @@ __all__ = [
     "offsets_of",
     "pair_keys",
     "places_in",
+    "pooled",
     "position_of",
     "ranks",
     "renumber",
@@ -57,6 +60,7 @@ __all__ = [
     "row_sums",
     "rows_of",
     "some_rows",
+    "sort_order",
     "sorted_distinct",
     "spans_of",
     "split_keys",

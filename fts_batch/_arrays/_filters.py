@@ -1,13 +1,17 @@
 """Which documents a search may return, by row number."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
+from fts_batch._arrays._hits import Hits, best_of, join_hits
 from fts_batch._arrays._keys import pair_keys, places_in, sorted_distinct, split_keys
 from fts_batch._arrays._spans import offsets_of
 from fts_batch._arrays._sparse import row_numbers
-from fts_batch._runtime import Array, fenceposts
+from fts_batch._runtime import Array, fenceposts, weighted_chunks
+
+_PAIRS_PER_CHUNK = 1 << 20
 
 
 class DocLists(NamedTuple):
@@ -15,6 +19,11 @@ class DocLists(NamedTuple):
 
     indptr: Array
     docs: Array
+
+    def pairs(self, queries: slice) -> tuple[Array, Array]:
+        """Those of a run of queries, which are numbered from its start."""
+        indptr = fenceposts(self.indptr, queries)
+        return row_numbers(indptr), self.docs[indptr[0] : indptr[-1]]
 
 
 def doc_lists(queries: Array, docs: Array, n_queries: int) -> DocLists:
@@ -30,29 +39,40 @@ class Filters(NamedTuple):
     excluded: DocLists | None = None
     included: DocLists | None = None
 
-    def permit(self, queries: Array, docs: Array) -> Array:
-        """Which of these pairs `allowed` and `excluded` let through."""
-        kept = np.ones(len(docs), bool) if self.allowed is None else self.allowed[docs]
-        if self.excluded is not None:
-            banned = pair_keys(row_numbers(self.excluded.indptr), self.excluded.docs)
-            kept &= places_in(banned, pair_keys(queries, docs)) < 0
-        return kept
-
     def mask(self, queries: slice, n_docs: int) -> Array:
-        """`permit` for some queries and every document, of shape (n_queries, n_docs)."""
+        """What `allowed` and `excluded` let through for some queries, of shape (n_queries, n_docs)."""
         mask = np.full((queries.stop - queries.start, n_docs), True if self.allowed is None else self.allowed)
         if self.excluded is not None:
-            indptr = fenceposts(self.excluded.indptr, queries)
-            mask[row_numbers(indptr), self.excluded.docs[indptr[0] : indptr[-1]]] = False
+            mask[self.excluded.pairs(queries)] = False
         return mask
 
-    def listed_pairs(self) -> tuple[Array, Array] | None:
-        """The query and document of every permitted pair, if they are few enough to score one by one."""
-        if self.included is None:
-            return None
-        queries, docs = row_numbers(self.included.indptr), self.included.docs
-        kept = self.permit(queries, docs)
-        return queries[kept], docs[kept]
+    def lists_few(self, share: float) -> bool:
+        """Whether the candidates are listed, or at most `share` of the documents, and so best scored as pairs."""
+        if self.included is not None:
+            return True
+        return self.allowed is not None and bool(np.count_nonzero(self.allowed) <= share * len(self.allowed))
+
+    def best_listed(self, score: Callable[[Array, Array], tuple[Array, Array]], n_queries: int, k: int) -> Hits:
+        """The top `k` where `lists_few`. `score` gives pairs' scores, and a mask of those that may be returned."""
+        for_all = np.flatnonzero([] if self.allowed is None else self.allowed)
+        indptr = np.arange(n_queries + 1) * len(for_all) if self.included is None else self.included.indptr
+
+        def best(chunk: slice) -> Hits:
+            own, n_own = fenceposts(indptr, chunk), chunk.stop - chunk.start
+            queries = row_numbers(own)
+            docs = np.tile(for_all, n_own) if self.included is None else self.included.docs[own[0] : own[-1]]
+            scores, kept = score(queries + chunk.start, docs)
+            kept[kept] = self._permit(chunk, queries[kept], docs[kept])
+            return best_of(queries[kept], docs[kept], scores[kept], n_own, k)
+
+        return join_hits(list(map(best, weighted_chunks(indptr, _PAIRS_PER_CHUNK))))
+
+    def _permit(self, chunk: slice, queries: Array, docs: Array) -> Array:
+        """Which pairs `allowed` and `excluded` let through. `queries` count from the start of `chunk`."""
+        kept = np.ones(len(docs), bool) if self.allowed is None else self.allowed[docs]
+        if self.excluded is not None:
+            kept &= places_in(pair_keys(*self.excluded.pairs(chunk)), pair_keys(queries, docs)) < 0
+        return kept
 
 
 NO_FILTERS = Filters()

@@ -33,6 +33,6 @@ def best_of(queries: Array, docs: Array, scores: Array, n_queries: int, k: int) 
 
 def ranks(indptr: Array) -> Array:
     """1, 2, 3 and so on within each row."""
-    result = np.arange(1, indptr[-1] + 1)
-    result -= np.repeat(indptr[:-1], np.diff(indptr))
-    return result
+    steps, filled = np.ones(indptr[-1], np.int64), np.flatnonzero(np.diff(indptr))
+    steps[indptr[filled[1:]]] -= np.diff(indptr[filled])
+    return np.cumsum(steps, out=steps)

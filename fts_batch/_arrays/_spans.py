@@ -1,11 +1,13 @@
 """Strings as stretches of one buffer of UTF-8, which is how kernels see Arrow arrays."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from fts_batch._runtime import Array, kernel
+from fts_batch._runtime import BLOCK, Array, copy_block, kernel, prefetch
+
+_LOOK_AHEAD = 16
 
 
 class Spans(NamedTuple):
@@ -30,13 +32,20 @@ def spans_of(strings: pa.LargeStringArray) -> Spans:
     return Spans(data, offsets[:-1], offsets[1:])
 
 
-def gather(spans: Spans, rows: Array | slice = slice(None)) -> pa.LargeStringArray:
-    """Copy some of the strings into an Arrow array."""
-    starts = spans.starts[rows]
-    offsets = offsets_of(spans.ends[rows] - starts)
-    data = np.empty(offsets[-1], np.uint8)
+def gather(spans: Spans, rows: Array | None = None) -> pa.LargeStringArray:
+    """Copy the strings, or those at `rows`, into an Arrow array."""
+    starts, ends = spans[1:] if rows is None else (spans.starts.take(rows), spans.ends.take(rows))
+    offsets = pooled(len(starts) + 1, np.int64)
+    offsets[0] = 0
+    np.cumsum(ends - starts, out=offsets[1:])
+    data = pooled(offsets[-1], np.uint8)
     _copy(spans.data, starts, offsets, data)
     return pa.LargeStringArray.from_buffers(len(starts), pa.py_buffer(offsets), pa.py_buffer(data))
+
+
+def pooled(size: int, dtype: Any) -> Array:
+    """`np.empty` in Arrow's pool. That reuses memory and can hand it back, whereas C keeps what threads free."""
+    return np.frombuffer(pa.allocate_buffer(int(size) * np.dtype(dtype).itemsize), dtype)
 
 
 def replace_spans(strings: pa.LargeStringArray, spans: Spans, new: pa.LargeStringArray) -> pa.LargeStringArray:
@@ -60,7 +69,13 @@ def offsets_of(sizes: Array) -> Array:
 
 @kernel
 def _copy(data: Array, starts: Array, offsets: Array, out: Array) -> None:
+    """Whole blocks where there is room. What runs past a string's end is overwritten by the next."""
     for row in range(len(starts)):
-        source, target = data[starts[row] :], out[offsets[row] : offsets[row + 1]]
-        for at in range(len(target)):
-            target[at] = source[at]
+        prefetch(data, starts[min(row + _LOOK_AHEAD, len(starts) - 1)])
+        start, at, end = starts[row], offsets[row], offsets[row + 1]
+        while at < end and at + BLOCK <= len(out) and start + BLOCK <= len(data):
+            copy_block(data, start, out, at)
+            start, at = start + BLOCK, at + BLOCK
+        while at < end:
+            out[at] = data[start]
+            start, at = start + 1, at + 1

@@ -13,12 +13,14 @@ from fts_batch._runtime import (
     WINDOW,
     Array,
     choose,
+    even_chunks,
     fenceposts,
     in_threads,
     kernel,
     lanes_equal,
     lowest_bit,
     step,
+    thread_count,
     weighted_chunks,
 )
 
@@ -76,9 +78,9 @@ def keep_columns(matrix: sparse.csr_array, numbers: Array, n_columns: int) -> sp
 
 
 def renumbered(rows: Rows, numbers: Array) -> Rows:
-    """As `keep_columns`."""
+    """As `keep_columns`. No `numbers` at all drop every column."""
     out = Rows(np.zeros(len(rows.indptr), np.int64), np.empty_like(rows.indices), np.empty_like(rows.data))
-    size = _renumber(rows, numbers, out) if numbers.max(initial=-1) >= 0 else 0
+    size = _renumber(rows, numbers, out) if len(numbers) else 0
     return Rows(out.indptr, out.indices[:size].copy(), out.data[:size].copy())
 
 
@@ -95,11 +97,15 @@ def entries_of(indptr: Array, rows: Array) -> tuple[Array, Array]:
     return owners, np.arange(len(owners)) + (starts - (np.cumsum(sizes) - sizes))[owners]
 
 
-def column_sizes(indices: Array, n_columns: int) -> Array:
+def column_sizes(indices: Array, n_columns: int, n_jobs: int | None = 1) -> Array:
     """How many entries each column has."""
-    sizes = np.zeros(n_columns, np.int64)
-    _tally(indices, sizes)
-    return sizes
+
+    def count(entries: slice) -> Array:
+        _tally(indices[entries], sizes := np.zeros(n_columns, np.int64))
+        return sizes
+
+    size = max(len(indices) // thread_count(n_jobs) + 1, _ENTRIES_PER_COPY, n_columns)
+    return reduce(operator.iadd, in_threads(count, even_chunks(len(indices), size), n_jobs))
 
 
 def checked_counts(matrix: Any, what: str) -> sparse.csr_array:
@@ -186,6 +192,17 @@ def row_sums(rows: Rows) -> Array:
     return np.bincount(row_numbers(rows.indptr), rows.data, len(rows.indptr) - 1).astype(np.float64, copy=False)
 
 
-def summed(matrices: Iterable[sparse.csr_array]) -> sparse.csr_array:
-    """The sum of one or more matrices. A lone one is not copied."""
-    return reduce(operator.add, matrices)
+def summed(matrices: Iterable[sparse.csr_array], n_jobs: int | None = 1) -> sparse.csr_array:
+    """The sum of one or more matrices, a run of rows at a time so that it stays in the cache. A lone one is kept."""
+    first, *others = matrices
+    if not others:
+        return first
+
+    def add(chunk: slice) -> Rows:
+        parts = [csr(some_rows(rows_of(matrix), chunk), first.shape[1]) for matrix in (first, *others)]
+        while len(parts) > 1:
+            parts = [*parts[2:], parts[0] + parts[1]]
+        return rows_of(parts[0])
+
+    offsets = sum((matrix.indptr for matrix in others), first.indptr.astype(np.int64))
+    return stack(in_threads(add, weighted_chunks(offsets, _ENTRIES_PER_COPY // 2), n_jobs), first.shape[1], n_jobs)

@@ -1,231 +1,197 @@
 """A hash table over UTF-8 bytes, which numbers words, queries and ids without making Python strings.
 
-A slot holds a string's 32-bit hash in its upper half and the string's position plus one in its lower half.
-Collisions go to the next slot, and the table is never more than half full.
+A slot is two numbers. They hold a short string whole, with its size, or else a long one's hash; and in the lower
+half of the second, its code plus one. So most words are found in one read. Collisions go to the next slot, and the
+table is never more than half full.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from fts_batch._arrays._spans import Spans, gather, spans_of
-from fts_batch._runtime import Array, choose, even_chunks, in_threads, kernel, load_uint64, prefetch, step
+from fts_batch._arrays._hashing import head, same_bytes, wide_hash
+from fts_batch._arrays._spans import Spans, buffers, gather, spans_of
+from fts_batch._runtime import Array, choose, even_chunks, in_threads, kernel, prefetch, step
 
 _CHUNK = 1 << 17
-_PREFETCH_BATCH = 32
-_LOWER_HALF = 0xFFFFFFFF
-_MIXER, _OTHER_MIXER = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xC2B2AE3D27D4EB4F)
-# Row n keeps the first n of sixteen bytes.
-_MASKS = (255 * np.tri(17, 16, -1, np.uint8)).view(np.uint64)
-_RECENT = 1 << 12
+_BATCH = 32
+_LONGEST_INLINE = 11
+_IS_LONG = np.uint64(0xFF << 56)
+_HALF, _CODE = np.uint64(32), np.uint64(0xFFFFFFFF)
+_SPREADER = np.uint64(0x9E3779B97F4A7C15)
 
 
-def intern(spans: Spans) -> tuple[Array, pa.LargeStringArray]:
+class _Table(NamedTuple):
+    """`slots` has shape (n_slots, 2), and `places` has each code's start and end in the strings' buffer."""
+
+    slots: Array
+    places: Array
+
+
+class Interner:
+    """Numbers strings that lie in the buffer `data`, in order of first appearance."""
+
+    def __init__(self, data: Array, expected: int) -> None:
+        self._data, self.size = data, 0
+        self._table = _empty_table(expected + _BATCH)
+
+    def add(self, spans: Spans) -> Array:
+        """The code of each string."""
+        codes, done = np.empty(len(spans.starts), np.int32), 0
+        while (done := self._resolve(spans, done, True, codes)) < len(codes):
+            known, self._table, self.size = (
+                self._known(),
+                _empty_table(max(min(4 * self.size, 2**31 - 1), self.size + 2 * _BATCH)),
+                0,
+            )
+            self.add(known)  # In their order, so that early and common words keep the first pick of slots.
+        return codes
+
+    def strings(self) -> pa.LargeStringArray:
+        return gather(self._known())
+
+    def find(self, strings: pa.LargeStringArray, n_jobs: int | None = 1) -> Array:
+        """The code of each string, or -1."""
+        found = np.empty(len(strings), np.int32)
+        in_threads(
+            lambda rows: self._resolve(spans_of(strings[rows]), 0, False, found[rows]),
+            even_chunks(len(strings), _CHUNK),
+            n_jobs,
+        )
+        return found.astype(np.int64)
+
+    def _known(self) -> Spans:
+        return Spans(self._data, *np.ascontiguousarray(self._table.places[: self.size].T))
+
+    def _resolve(self, spans: Spans, done: int, adds: bool, out: Array) -> int:
+        keys = np.empty((_BATCH, 3), np.uint64)
+        done, self.size = _resolve(spans, done, adds, self._data, self.size, keys, self._table, out)
+        return done
+
+
+class StringTable(Interner):
+    """Finds where strings stand in a fixed array, which must be `is_unique`."""
+
+    def __init__(self, strings: pa.LargeStringArray) -> None:
+        super().__init__((spans := spans_of(strings)).data, len(strings))
+        self.add(spans)
+        self.is_unique = self.size == len(strings)
+
+
+def intern(spans: Spans, expected: int = 1 << 13) -> tuple[Array, pa.LargeStringArray]:
     """A code for each string, and the distinct strings in order of first appearance."""
-    codes, firsts, _ = _build(spans, min(len(spans.starts), 1 << 14))
-    return codes, gather(spans, firsts)
+    interner = Interner(spans.data, min(len(spans.starts), expected))
+    return interner.add(spans), interner.strings()
 
 
 def unify(parts: list[pa.LargeStringArray]) -> tuple[list[Array], pa.LargeStringArray]:
-    """One vocabulary for several, and each part's codes in it."""
-    codes, distinct = intern(spans_of(pa.concat_arrays(parts)))
+    """One vocabulary for several that each have no repeats, and each part's codes in it."""
+    if len(parts) == 1:
+        return [np.arange(len(parts[0]), dtype=np.int32)], parts[0]
+    codes, distinct = intern(spans_of(pa.concat_arrays(parts)), 2 * max(map(len, parts)))
     return np.split(codes, np.cumsum([len(part) for part in parts[:-1]], dtype=np.int64)), distinct
 
 
 def factorize(strings: pa.LargeStringArray, n_jobs: int | None) -> tuple[Array, pa.LargeStringArray]:
     """`intern` on threads: each chunk is numbered alone, and then only the distinct strings meet."""
-    chunks = even_chunks(len(strings), _CHUNK)
+    chunks, codes = even_chunks(len(strings), 2 * _CHUNK), np.empty(len(strings), np.int32)
     parts = in_threads(lambda rows: intern(spans_of(strings[rows])), chunks, n_jobs)
     renumberings, distinct = unify([part for _, part in parts])
-    codes = np.empty(len(strings), np.int32)
-    for rows, (local, _), renumbering in zip(chunks, parts, renumberings, strict=True):
-        renumber(local, renumbering, codes[rows])
+    in_threads(lambda n: renumber(parts[n][0], renumberings[n], codes[chunks[n]]), range(len(chunks)), n_jobs)
     return codes, distinct
 
 
-def hash_strings(strings: pa.LargeStringArray) -> Array:
-    hashes = np.empty(len(strings), np.int64)
-    _hash_all(spans_of(strings), hashes)
-    return hashes
-
-
-class StringTable:
-    """Finds where strings stand in a fixed array."""
-
-    def __init__(self, strings: pa.LargeStringArray) -> None:
-        self._known = spans_of(strings)
-        _, firsts, self._slots = _build(self._known, len(strings))
-        self.is_unique = len(firsts) == len(strings)
-
-    def find(self, strings: pa.LargeStringArray, n_jobs: int | None = 1) -> Array:
-        """The position of each string, or -1."""
-        found = np.empty(len(strings), np.int64)
-        in_threads(
-            lambda rows: _look_up(self._slots, self._known, spans_of(strings[rows]), found[rows]),
-            even_chunks(len(strings), _CHUNK),
-            n_jobs,
-        )
-        return found
-
-
-def _build(spans: Spans, expected: int) -> tuple[Array, Array, Array]:
-    if (count := len(spans.starts)) >= 2**31:
-        raise ValueError(f"{count:,} ids or terms are past the limit of 2^31 - 1. Split the corpus into shards.")
-    codes, firsts = np.empty(count, np.int32), np.empty(count, np.int64)
-    slots = np.zeros(2 << expected.bit_length(), np.int64)
-    recent = np.zeros((min(_RECENT, len(slots)), 4), np.uint64)
-    done, n_distinct = _insert(spans, 0, 0, recent, slots, codes, firsts)
-    while done < count:
-        full, slots = slots, np.zeros(4 * len(slots), np.int64)
-        _rehash(full, slots)
-        done, n_distinct = _insert(spans, done, n_distinct, recent, slots, codes, firsts)
-    return codes, firsts[:n_distinct], slots
-
-
-@step
-def _head(data: Array, start: int, end: int) -> tuple[Any, Any]:
-    """The first sixteen bytes as two numbers, with zeros in place of those from `end` on."""
-    size = min(end - start, 16)
-    if start + 16 <= len(data):
-        return load_uint64(data, start) & _MASKS[size, 0], load_uint64(data, start + 8) & _MASKS[size, 1]
-    low = high = np.uint64(0)
-    for byte in range(size):
-        value = np.uint64(data[start + byte]) << np.uint64(8 * (byte & 7))
-        low, high = (low | value, high) if byte < 8 else (low, high | value)
-    return low, high
-
-
-@step
-def _mix(state: Any, low: Any, high: Any) -> Any:
-    state = (state ^ low) * _MIXER + (high ^ (high >> np.uint64(29))) * _OTHER_MIXER
-    return state ^ (state >> np.uint64(32))
-
-
-@step
-def _wide_hash(data: Array, start: int, end: int) -> Any:
-    """Sixteen bytes at a time; the last step overlaps the one before. Sharded indexes store these hashes."""
-    low, high = _head(data, start, end)
-    state = _mix(np.uint64(end - start) * _OTHER_MIXER, low, high)
-    while start + 16 < end:
-        start = min(start + 16, end - 16)
-        state = _mix(state, load_uint64(data, start), load_uint64(data, start + 8))
-    return state * _MIXER
-
-
-@step
-def _hash(data: Array, start: int, end: int) -> Any:
-    return np.int64(_wide_hash(data, start, end) >> np.uint64(32))
-
-
-@kernel
-def _hash_all(spans: Spans, out: Array) -> None:
-    for row in range(len(out)):
-        out[row] = _wide_hash(spans.data, spans.starts[row], spans.ends[row])
-
-
-@step
-def _equal(known: Spans, position: int, data: Array, start: int, end: int) -> bool:
-    at, stop = known.starts[np.uint64(position)], known.ends[np.uint64(position)]
-    if stop - at != end - start:
-        return False
-    (low, high), (own_low, own_high) = _head(data, start, end), _head(known.data, at, stop)
-    difference, shift = (low ^ own_low) | (high ^ own_high), at - start
-    while start + 16 < end:
-        start = min(start + 16, end - 16)
-        difference |= load_uint64(data, start) ^ load_uint64(known.data, start + shift)
-        difference |= load_uint64(data, start + 8) ^ load_uint64(known.data, start + shift + 8)
-    return difference == 0
-
-
-@step
-def _probe(slots: Array, known: Spans, hashed: int, data: Array, start: int, end: int) -> tuple[int, int]:
-    """The string's slot and position, or else the free slot where it belongs and -1."""
-    slot = hashed & (len(slots) - 1)
-    while True:
-        entry = slots[np.uint64(slot)]
-        position = (entry & _LOWER_HALF) - 1
-        if entry == 0 or ((entry >> 32) & _LOWER_HALF == hashed and _equal(known, position, data, start, end)):
-            return slot, position
-        slot = (slot + 1) & (len(slots) - 1)
-
-
-@kernel
-def _insert(
-    spans: Spans,
-    done: int,
-    n_distinct: int,
-    scratch_recent: Array,
-    out_slots: Array,
-    out_codes: Array,
-    out_firsts: Array,
-) -> tuple[int, int]:
-    """Number the strings from `done` on, until the table is half full. Returns both counts, updated.
-
-    `scratch_recent` holds short strings whole, with their sizes and codes. Most words are found there in one read.
-    """
-    while done < len(spans.starts) and 2 * n_distinct < len(out_slots):
-        at = np.uint64(done)
-        start, end, done = spans.starts[at], spans.ends[at], done + 1
-        (low, high), size = _head(spans.data, start, end), np.uint64(end - start + 1)
-        recent = scratch_recent[
-            ((low + high * _OTHER_MIXER) * _MIXER >> np.uint64(48)) & np.uint64(len(scratch_recent) - 1)
-        ]
-        if (recent[0] ^ low) | (recent[1] ^ high) | (recent[2] ^ size) == 0:
-            out_codes[at] = recent[3]
-            continue
-        hashed = _hash(spans.data, start, end)
-        slot, first = _probe(out_slots, spans, hashed, spans.data, start, end)
-        if first >= 0:
-            out_codes[at] = out_codes[np.uint64(first)]
-        else:
-            out_slots[slot], out_codes[at], out_firsts[n_distinct] = (hashed << 32) | done, n_distinct, at
-            n_distinct += 1
-        if end - start <= 16:
-            recent[0], recent[1], recent[2], recent[3] = low, high, size, out_codes[at]
-    return done, n_distinct
-
-
-@kernel
-def _rehash(slots: Array, out: Array) -> None:
-    for entry in slots:
-        if entry != 0:
-            slot = (entry >> 32) & (len(out) - 1)
-            while out[slot] != 0:
-                slot = (slot + 1) & (len(out) - 1)
-            out[slot] = entry
-
-
-@step
-def _likely(slots: Array, hashed: int) -> int:
-    """The position in the string's first slot or, if that is another's, in the next."""
-    first, second = slots[np.uint64(hashed & (len(slots) - 1))], slots[np.uint64((hashed + 1) & (len(slots) - 1))]
-    return (choose((first >> 32) & _LOWER_HALF == hashed, first, second) & _LOWER_HALF) - 1
-
-
-@kernel
-def _look_up(slots: Array, known: Spans, wanted: Spans, out: Array) -> None:
-    """A look-up misses the cache for the slot, the offsets and the bytes, so a batch takes each step together."""
-    for first in range(0, len(out), _PREFETCH_BATCH):
-        last = min(first + _PREFETCH_BATCH, len(out))
-        for row in range(np.uint64(first), np.uint64(last)):
-            out[row] = _hash(wanted.data, wanted.starts[row], wanted.ends[row])
-            prefetch(slots, out[row] & (len(slots) - 1))
-        for row in range(np.uint64(first), np.uint64(last)):
-            likely = _likely(slots, out[row])
-            prefetch(known.starts, likely)
-            prefetch(known.ends, likely)
-        for row in range(np.uint64(first), np.uint64(last)):
-            likely = _likely(slots, out[row])
-            if likely >= 0:
-                prefetch(known.data, known.starts[likely])
-                prefetch(known.data, known.ends[likely] - 1)
-        for row in range(np.uint64(first), np.uint64(last)):
-            out[row] = _probe(slots, known, out[row], wanted.data, wanted.starts[row], wanted.ends[row])[1]
-
-
-@kernel
 def renumber(codes: Array, new_codes: Array, out: Array) -> None:
-    """``out[:] = new_codes[codes]``, without NumPy's 64-bit copy of `codes`."""
-    for at in range(len(codes)):
-        out[at] = new_codes[np.uint64(codes[at])]
+    """``out[:] = new_codes[codes]``, where `out` may be `codes`."""
+    new_codes.take(codes, out=out, mode="clip")
+
+
+def sort_order(strings: pa.LargeStringArray) -> Array:
+    """The order of distinct strings by code point. Their first eight bytes, as numbers, settle most of it."""
+    data, starts, ends = spans_of(strings)
+    heads, _ = buffers(gather(Spans(np.append(data, np.zeros(8, np.uint8)), starts, starts + 8)))
+    past_end = (8 * (8 - np.minimum(ends - starts, 8))).astype(np.uint64)
+    keys = heads.view(">u8").astype(np.uint64) >> past_end << past_end
+    order = np.argsort(keys)
+    ties = np.diff(keys[order]) == 0
+    tied = np.flatnonzero(np.append(ties, False) | np.append(False, ties)) if len(order) else order
+    order[tied] = order[tied][pc.sort_indices(gather(Spans(data, starts, ends), order[tied])).to_numpy()]
+    return order
+
+
+def _empty_table(room: int) -> _Table:
+    if room >= 2**31:
+        raise ValueError("There are too many ids or terms: the limit is about 2^31. Split the corpus into shards.")
+    return _Table(np.zeros((2 * room, 2), np.uint64), np.empty((room, 2), np.int64))
+
+
+@kernel
+def _resolve(
+    spans: Spans, done: int, adds: bool, known: Array, size: int, scratch_keys: Array, out: _Table, out_codes: Array
+) -> tuple[int, int]:
+    """Give the strings from `done` on their codes, until the table is full. Returns `done` and `size`, updated.
+
+    A look-up misses the cache for the slot and, if the string is long, for its place and its bytes. So a batch
+    takes each of those steps together.
+    """
+    while done < len(out_codes) and not (adds and size + _BATCH > len(out.places)):
+        count, n_long = min(_BATCH, len(out_codes) - done), 0
+        for at in range(np.uint64(count)):
+            row = np.uint64(done) + at
+            key, tag = _key(spans.data, spans.starts[row], spans.ends[row])
+            slot = ((key ^ (key >> _HALF) ^ tag) * _SPREADER >> _HALF) * np.uint64(len(out.slots)) >> _HALF
+            scratch_keys[at, 0], scratch_keys[at, 1], scratch_keys[at, 2] = key, tag, slot
+            prefetch(out.slots, slot + slot)
+            n_long += tag == _IS_LONG
+        if 4 * n_long > count and len(out.slots) > _CHUNK:
+            _prefetch_long(scratch_keys, count, known, out)
+        for at in range(np.uint64(count)):
+            row, key, tag = np.uint64(done) + at, scratch_keys[at, 0], scratch_keys[at, 1]
+            slot, code = _probe(out, known, key, tag, scratch_keys[at, 2], spans, row)
+            if code < 0 and adds:
+                out.slots[slot, 0], out.slots[slot, 1] = key, tag | np.uint64(size + 1)
+                out.places[size, 0], out.places[size, 1] = spans.starts[row], spans.ends[row]
+                code, size = size, size + 1
+            out_codes[row] = code
+        done += count
+    return done, size
+
+
+@step
+def _key(data: Array, start: int, end: int) -> tuple[Any, Any]:
+    """A slot's first number, and the upper half of its second."""
+    if end - start > _LONGEST_INLINE:
+        return wide_hash(data, start, end), _IS_LONG
+    low, high = head(data, start, end)
+    return low, (high | np.uint64(end - start) << np.uint64(24)) << _HALF
+
+
+@step
+def _prefetch_long(keys: Array, count: int, known: Array, table: _Table) -> None:
+    for stage in range(2):
+        for at in range(count):
+            slot = np.int64(keys[at, 2])
+            slot = choose(table.slots[slot, 0] == keys[at, 0], slot, min(slot + 1, len(table.slots) - 1))
+            code = np.int64(table.slots[slot, 1] & _CODE) - 1
+            if stage == 0:
+                prefetch(table.places, 2 * code)
+            elif code >= 0:
+                prefetch(known, table.places[code, 0])
+                prefetch(known, table.places[code, 1] - 1)
+
+
+@step
+def _probe(table: _Table, known: Array, key: Any, tag: Any, slot: Any, spans: Spans, row: Any) -> tuple[Any, Any]:
+    """The string's slot and code, or else the free slot where it belongs and -1."""
+    while table.slots[slot, 1] != 0:
+        code = (table.slots[slot, 1] & _CODE) - np.uint64(1)
+        if (table.slots[slot, 0] ^ key) | (table.slots[slot, 1] ^ tag) >> _HALF == 0:
+            if tag != _IS_LONG:
+                return slot, np.int64(code)
+            at, size = table.places[code, 0], spans.ends[row] - spans.starts[row]
+            if table.places[code, 1] - at == size and same_bytes(known, at, spans.data, spans.starts[row], size):
+                return slot, np.int64(code)
+        slot = slot + np.uint64(1) if np.int64(slot) + 1 < len(table.slots) else np.uint64(0)
+    return slot, -1

@@ -8,6 +8,7 @@ from fts_batch._runtime import Array, Lanes, dot, even_chunks, in_threads, kerne
 
 _PAIRS_PER_CHUNK = 1 << 14
 _QUERIES_PER_CHUNK = 16
+_FEW = 1 / 32
 
 
 class DenseMatrix:
@@ -28,10 +29,13 @@ class DenseMatrix:
 
     def top(self, vectors: Array, k: int, filters: Filters, matching: Matching | None, terms: Rows) -> Hits:
         """Each query's best `k` documents, with ties in index order. `matching` looks for words in `terms`."""
-        if (pairs := filters.listed_pairs()) is not None:
-            scores = self.score(vectors, *pairs)
-            kept = (scores > 0) & match_pairs(matching, terms, *pairs)
-            return best_of(pairs[0][kept], pairs[1][kept], scores[kept], len(vectors), k)
+
+        def score(queries: Array, docs: Array) -> tuple[Array, Array]:
+            scores = self.score(vectors, queries, docs)
+            return scores, (scores > 0) & match_pairs(matching, terms, queries, docs)
+
+        if filters.lists_few(_FEW):
+            return filters.best_listed(score, len(vectors), k)
         k = min(k, len(self.rows))
 
         def search(chunk: slice) -> Hits:

@@ -1,69 +1,106 @@
 """The engine's face: a weight matrix, and its products with query vectors."""
 
+from collections.abc import Callable
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from fts_batch._arrays import NO_FILTERS, Filters, Hits, Rows, best_of, offsets_of
+from fts_batch._arrays import NO_FILTERS, Filters, Hits, Rows, offsets_of
 from fts_batch._engine._batch import Vectors
 from fts_batch._engine._matching import Matching, match_pairs
 from fts_batch._engine._pairs import score_pairs
-from fts_batch._engine._postings import Postings, invert
+from fts_batch._engine._postings import Postings, Weights, invert
 from fts_batch._engine._rules import rules_for
 from fts_batch._engine._search import search
-from fts_batch._runtime import Array
+from fts_batch._runtime import Array, in_threads
+
+# With no more than this share of the documents allowed, scoring them all as pairs beats a search.
+_FEW = 1 / 128
 
 
 class WeightMatrix:
-    """``score(q, d) = sum over terms t of vectors.terms[q, t] * rows[d, t]  +  vectors.scales[q] * doc_offsets[d]``
+    """``score(q, d) = sum over terms t of vectors.terms[q, t] * rows[d, t]  +  vectors.scales[q] * offsets[d]``
 
-    `rows` are sorted. No weight or scale is negative and no offset is positive: pruning relies on both.
-    A search returns only documents for which the sum over terms is above 0.
+    No weight or scale is negative and no offset is positive: pruning relies on both. A search returns only
+    documents for which the sum over terms is above 0. Pairs need `rows` and searches `postings`, so each is made
+    when it is first used.
     """
 
     def __init__(
-        self, rows: Rows, n_terms: int, doc_offsets: Array | None, n_jobs: int | None, progress: bool | None
+        self,
+        weights: Callable[[], Weights],
+        offsets: Array | None,
+        shape: tuple[int, int],
+        dtype: np.dtype[Any],
+        n_jobs: int | None,
+        progress: bool | None,
     ) -> None:
-        self.rows, self._n_terms, self._doc_offsets = rows, n_terms, doc_offsets
+        self._weights, self._offsets, self.shape, self.dtype = weights, offsets, shape, dtype
         self._n_jobs, self._progress = n_jobs, progress
 
     @cached_property
+    def rows(self) -> Rows:
+        weights = self._weights()
+        data = np.empty(len(weights.indices), self.dtype)
+
+        def fill(docs: slice) -> None:
+            data[weights.indptr[docs.start] : weights.indptr[docs.stop]] = weights.values_of(docs)
+
+        in_threads(fill, weights.chunks(slice(0, self.shape[0])), self._n_jobs)
+        return Rows(weights.indptr, weights.indices, data)
+
+    @cached_property
     def postings(self) -> Postings:
-        return invert(self.rows, self._n_terms, self._n_jobs)
+        return invert(self._weights(), self.shape[1], self.dtype, self._n_jobs)
 
     def score(self, vectors: Vectors, queries: Array, docs: Array) -> Array:
         """The score of each pair: NaN where the document is -1."""
         sums = score_pairs(vectors.terms, self.rows, queries, docs, self._n_jobs, self._progress)
-        return self._with_doc_offsets(sums, vectors, queries, docs)
+        return self._with_offsets(sums, vectors, queries, docs)
 
-    def most_hits(self, vectors: Vectors, k: int) -> Array:
+    def most_hits(self, vectors: Vectors, k: int, filters: Filters = NO_FILTERS) -> Array:
         """For each query, a number that its hits cannot exceed."""
-        indptr, terms = self.postings.indptr, vectors.terms
-        sizes = indptr[terms.indices + 1] - indptr[terms.indices]
-        return np.minimum(np.diff(offsets_of(sizes)[terms.indptr]), min(k, len(self.rows.indptr) - 1))
+        if not filters.lists_few(_FEW):
+            return np.minimum(self._work(vectors), min(k, self.shape[0]))
+        if filters.included is not None:
+            return np.minimum(np.diff(filters.included.indptr), min(k, self.shape[0]))
+        return np.full(len(vectors.scales), min(k, int(_FEW * self.shape[0])))
 
     def top(self, vectors: Vectors, k: int, filters: Filters = NO_FILTERS, matching: Matching | None = None) -> Hits:
         """Each query's best `k` documents, with ties in index order."""
-        if (pairs := filters.listed_pairs()) is None:
+        if not filters.lists_few(_FEW):
             return self._search(vectors, k, filters, matching, ranked=True)
-        # Listed candidates are scored as pairs, so that time follows their number and not the corpus's.
-        sums = score_pairs(vectors.terms, self.rows, *pairs, self._n_jobs, self._progress)
-        kept = (sums > 0) & match_pairs(matching, self.rows, *pairs)
-        queries, docs = (values[kept] for values in pairs)
-        return best_of(
-            queries, docs, self._with_doc_offsets(sums[kept], vectors, queries, docs), len(vectors.scales), k
-        )
+
+        def score(queries: Array, docs: Array) -> tuple[Array, Array]:
+            sums = score_pairs(vectors.terms, self.rows, queries, docs, self._n_jobs, self._progress)
+            kept = sums > 0
+            kept[kept] = match_pairs(matching, self.rows, queries[kept], docs[kept])
+            return self._with_offsets(sums, vectors, queries, docs), kept
+
+        return filters.best_listed(score, len(vectors.scales), k)
 
     def all_hits(self, vectors: Vectors) -> Hits:
         """Every document that a search could return, in index order."""
-        return self._search(vectors, len(self.rows.indptr), NO_FILTERS, None, ranked=False)
+        return self._search(vectors, self.shape[0], NO_FILTERS, None, ranked=False)
+
+    def _postings_of(self, terms: Array) -> Postings:
+        """Postings that are ready for these terms."""
+        return self.postings
+
+    def _work(self, vectors: Vectors) -> Array:
+        """How many postings each query's terms have."""
+        return np.diff(offsets_of(self.postings.sizes[vectors.terms.indices])[vectors.terms.indptr])
 
     def _search(self, vectors: Vectors, k: int, filters: Filters, matching: Matching | None, ranked: bool) -> Hits:
-        rules = rules_for(vectors, self.rows, self._doc_offsets, filters, matching)
-        limits = self.most_hits(vectors, k)
-        return search(vectors.terms, self.postings, rules, limits, ranked, self._n_jobs, self._progress)
+        postings, work = self._postings_of(vectors.terms.indices), self._work(vectors)
+        if matching is not None:
+            self._postings_of(matching.words.lexicon.terms[matching.words.lexicon.terms >= 0])
+        rules = rules_for(vectors, self._offsets, filters, matching, None if matching is None else self.rows)
+        limits = np.minimum(work, min(k, self.shape[0]))
+        return search(vectors.terms, postings, rules, limits, work, ranked, self._n_jobs, self._progress)
 
-    def _with_doc_offsets(self, sums: Array, vectors: Vectors, queries: Array, docs: Array) -> Array:
-        if self._doc_offsets is not None and len(self._doc_offsets):
-            sums += vectors.scales[queries] * self._doc_offsets[docs]
+    def _with_offsets(self, sums: Array, vectors: Vectors, queries: Array, docs: Array) -> Array:
+        if self._offsets is not None and len(self._offsets):
+            sums += vectors.scales[queries] * self._offsets[docs]
         return sums

@@ -7,8 +7,10 @@ import numpy as np
 from fts_batch._arrays import DocLists, Filters, Rows, doc_lists, position_of
 from fts_batch._engine._batch import QueryWords, Vectors
 from fts_batch._engine._matching import Matching, essential_terms, matches
+from fts_batch._engine._postings import Postings
 from fts_batch._engine._selection import Buffer
-from fts_batch._runtime import Array, step
+from fts_batch._engine._tiles import seek
+from fts_batch._runtime import Array, float_bits, step
 from fts_batch.text import plain_lexicon
 
 
@@ -30,17 +32,18 @@ _NO_WORDS = QueryWords(np.zeros(1, np.int64), np.empty(0, np.int32), plain_lexic
 
 
 def rules_for(
-    vectors: Vectors, matrix: Rows, doc_offsets: Array | None, filters: Filters, matching: Matching | None
+    vectors: Vectors, doc_offsets: Array | None, filters: Filters, matching: Matching | None, matrix: Rows | None
 ) -> Rules | None:
-    """None for a plain search, which then compiles without them."""
+    """None for a plain search, which then compiles without them. `matrix` is needed for `matching`."""
     if doc_offsets is None and matching is None and filters.allowed is None and filters.excluded is None:
         return None
-    nothing, doc_offsets = np.empty(0, np.int64), matrix.data[:0] if doc_offsets is None else doc_offsets
+    nothing, no_terms, no_weights = np.empty(0, np.int64), np.empty(0, np.int32), vectors.scales[:0]
+    doc_offsets = no_weights if doc_offsets is None else doc_offsets
     return Rules(
         np.empty(0, bool) if filters.allowed is None else filters.allowed,
         filters.excluded or doc_lists(nothing, nothing, len(vectors.scales)),
         matching or Matching(nothing, _NO_WORDS),
-        matrix,
+        matrix or Rows(no_terms, no_terms, no_weights),
         doc_offsets,
         vectors.scales,
         np.diff(vectors.terms.indptr) if matching is None else essential_terms(vectors.terms, matching),
@@ -59,6 +62,41 @@ def add_doc_offsets(rules: Rules, query: int, buffer: Buffer, start: int, end: i
     if len(rules.doc_offsets):
         for at in range(start, end):
             buffer.scores[at] += rules.scales[query] * rules.doc_offsets[buffer.docs[at]]
+
+
+@step
+def keep_likely_matches(
+    matching: Matching,
+    query: int,
+    postings: Postings,
+    first: int,
+    stop: int,
+    tile: Array,
+    buffer: Buffer,
+    start: int,
+    end: int,
+) -> int:
+    """Drop the documents that hold too few of the words' terms, counted in the empty `tile`. Returns the new end.
+
+    This reads all those terms' postings from `first` to `stop`, which for many candidates beats checking each.
+    """
+    words = matching.words
+    for word in words.words[words.indptr[query] : words.indptr[query + 1]]:
+        for term in words.lexicon.terms[words.lexicon.indptr[word] : words.lexicon.indptr[word + 1]]:
+            if term >= 0 and postings.dense_row[term] >= 0:
+                row = postings.dense[postings.dense_row[term], first:stop]
+                for at in range(len(row)):
+                    tile[at] += np.float32(float_bits(row[at]) != 0)
+            elif term >= 0:
+                cursor = seek(postings, term, postings.indptr[term], first)
+                for doc in postings.docs[cursor : seek(postings, term, cursor, stop)]:
+                    tile[np.uint64(doc - first)] += 1
+    for at in range(start, end):
+        buffer.docs[start], buffer.scores[start] = buffer.docs[at], buffer.scores[at]
+        start += tile[buffer.docs[at] - first] >= min(matching.needed[query], 2**24)
+    for at in range(len(tile)):
+        tile[at] = 0
+    return start
 
 
 @step

@@ -9,7 +9,7 @@ import numpy as np
 
 from fts_batch._arrays import Hits, Rows, offsets_of
 from fts_batch._engine._postings import RANKS, Postings
-from fts_batch._engine._rules import Rules, add_doc_offsets, keep_permitted, spoils_bounds
+from fts_batch._engine._rules import Rules, add_doc_offsets, keep_likely_matches, keep_permitted, spoils_bounds
 from fts_batch._engine._selection import (
     Buffer,
     begin_histogram,
@@ -20,9 +20,12 @@ from fts_batch._engine._selection import (
     tally,
 )
 from fts_batch._engine._tiles import Walk, add_leading_terms, begin, collect, look_up, new_walk, next_doc
-from fts_batch._runtime import Array, even_chunks, in_threads, kernel, step, thread_count
+from fts_batch._runtime import Array, in_threads, kernel, step, thread_count, weighted_chunks
 
-_QUERIES_PER_CHUNK = 128
+# A kernel cannot be interrupted, so a chunk is a fraction of a second even if nothing can be pruned.
+_QUERIES_PER_CHUNK, _POSTINGS_PER_CHUNK = 128, 1 << 26
+# With more than this share of a tile to check for `min_match`, it pays to count first.
+_MANY_CANDIDATES = 1 / 32
 # Four roundings of a float32, for each term: bounds are loosened by this, so pruning never changes a result.
 _ROUNDING = 2.0**-22
 
@@ -32,25 +35,32 @@ def search(
     postings: Postings,
     rules: Rules | None,
     limits: Array,
+    work: Array,
     ranked: bool,
     n_jobs: int | None,
     progress: bool | None,
 ) -> Hits:
-    """Each query's best `limits` documents: best first if `ranked`, or else all its matches in index order."""
+    """Each query's best `limits` documents: best first if `ranked`, or else all its matches in index order.
+
+    `work` is each query's number of postings.
+    """
     n_queries, dtype, room = len(limits), postings.weights.dtype, offsets_of(limits)
-    out = Hits(room, np.empty(room[-1], np.uint32), np.empty(room[-1], dtype))
-    sizes = np.empty(n_queries, np.int64)
+    docs, scores, sizes = np.empty(room[-1], np.uint32), np.empty(room[-1], dtype), np.empty(n_queries, np.int64)
     longest = int(np.diff(vectors.indptr).max(initial=0))
 
     def search_chunk(queries: slice) -> None:
         walk = new_walk(longest, dtype)
         buffer = new_buffer(4 * int(limits[queries].max(initial=0)) + 2 * len(walk.tile), dtype)
-        _search(vectors, postings, rules, queries.start, ranked, walk, buffer, out, sizes[queries])
+        _search(vectors, postings, rules, queries.start, ranked, walk, buffer, Hits(room, docs, scores), sizes[queries])
 
-    size = min(_QUERIES_PER_CHUNK, max(8, n_queries // (4 * thread_count(n_jobs))))
-    in_threads(search_chunk, even_chunks(n_queries, size), n_jobs, progress, "Searching")
-    size = _close_gaps(sizes, out)
-    return Hits(offsets_of(sizes), out.docs[:size], out.scores[:size])
+    most = min(_QUERIES_PER_CHUNK, max(8, n_queries // (4 * thread_count(n_jobs))))
+    in_threads(
+        search_chunk, weighted_chunks(offsets_of(work), _POSTINGS_PER_CHUNK, most), n_jobs, progress, "Searching"
+    )
+    if sizes.sum() < room[-1]:
+        filled = np.repeat(np.tile([True, False], n_queries), np.column_stack([sizes, limits - sizes]).ravel())
+        docs, scores = docs[filled], scores[filled]
+    return Hits(offsets_of(sizes), docs, scores)
 
 
 @kernel
@@ -70,9 +80,7 @@ def _search(
         start, end = vectors.indptr[query], vectors.indptr[query + 1]
         terms, query_weights = vectors.indices[start:end], vectors.data[start:end]
         first, k = out.indptr[query], out.indptr[query + 1] - out.indptr[query]
-        size = _prune(terms, query_weights, postings, rules, query, k, scratch_walk, scratch_buffer) if k else 0
-        if ranked:
-            sort_best_first(scratch_buffer, size)
+        size = _prune(terms, query_weights, postings, rules, query, k, ranked, scratch_walk, scratch_buffer) if k else 0
         out_sizes[number] = min(size, k)
         for at in range(min(size, k)):
             out.docs[first + at], out.scores[first + at] = scratch_buffer.docs[at], scratch_buffer.scores[at]
@@ -86,26 +94,25 @@ def _prune(
     rules: Rules | None,
     query: int,
     k: int,
+    ranked: bool,
     walk: Walk,
     buffer: Buffer,
 ) -> int:
-    """Fill `buffer` with documents that include the best k, and return their number.
+    """Fill `buffer` with documents that include the best k, best first if `ranked`, and return their number.
 
     The invariant, at the top of the loop: every document before `start` that belongs to the best k is among the
     buffer's first `size`, with its full score, and no document from `start` on belongs unless it scores over
     `threshold`. A document is dropped only when its partial score and all that its remaining terms can add come to
     no more than that, so the result is the exhaustive one.
     """
-    n_docs, essential, floor, threshold = postings.dense.shape[1], len(terms), 0.0, 0.0
+    n_docs, essential, floor = postings.dense.shape[1], len(terms), 0.0
     slack = max(0.0, 1 - (len(terms) + 4) * _ROUNDING)
     begin(terms, query_weights, postings, walk)
-    if rules is None:
-        threshold = slack * _reached_by_one_term(terms, query_weights, postings, k)
-    else:
-        essential, floor, threshold = rules.essential[query], rules.floors[query], -np.inf
-        if not spoils_bounds(rules):
-            n_excluded = rules.excluded.indptr[query + 1] - rules.excluded.indptr[query]
-            threshold = slack * _reached_by_one_term(terms, query_weights, postings, k + n_excluded)
+    rank = k
+    if rules is not None:
+        essential, floor = rules.essential[query], rules.floors[query]
+        rank += RANKS[-1] if spoils_bounds(rules) else rules.excluded.indptr[query + 1] - rules.excluded.indptr[query]
+    threshold = slack * _reached_by_one_term(terms, query_weights, postings, rank) or -np.inf
     histogram = begin_histogram(buffer, floor, walk.rest[0])
     size = start = 0
     while True:
@@ -113,8 +120,14 @@ def _prune(
         while essential > 0 and walk.rest[essential - 1] <= bar:
             essential -= 1  # A document that holds none of the first `essential` terms cannot pass.
         start = next_doc(terms[:essential], postings, walk.cursors, start)
-        if start >= n_docs:
-            return keep_above(buffer, 0, size, below_kth(histogram))
+        # Before the end, only a flood of ties fills the buffer, and the first k of them win.
+        if start >= n_docs or size + len(walk.tile) > len(buffer.docs):
+            size = keep_above(buffer, 0, size, below_kth(histogram))
+            if ranked and size:
+                sort_best_first(buffer, size)
+            if start >= n_docs:
+                return size
+            threshold, size = max(threshold, buffer.scores[k - 1]), k
         stop = min(start + len(walk.tile), n_docs)
 
         end = _sum_tile(terms, query_weights, postings, essential, bar, start, stop, walk, buffer, size)
@@ -122,13 +135,12 @@ def _prune(
             add_doc_offsets(rules, query, buffer, size, end)
         end = keep_above(buffer, size, end, threshold)
         if rules is not None:
+            if len(rules.matching.needed) and end - size > _MANY_CANDIDATES * (stop - start):
+                end = keep_likely_matches(rules.matching, query, postings, start, stop, walk.tile, buffer, size, end)
             end = keep_permitted(rules, query, buffer, size, end)
 
         histogram = tally(buffer, size, end, histogram, k)
         threshold, size, start = max(threshold, below_kth(histogram)), end, stop
-        if size + len(walk.tile) > len(buffer.docs):  # Only a flood of ties fills the buffer, and the first k win.
-            sort_best_first(buffer, size)
-            threshold, size = max(threshold, buffer.scores[k - 1]), k
 
 
 @step
@@ -156,7 +168,7 @@ def _sum_tile(
 
 @step
 def _reached_by_one_term(terms: Array, query_weights: Array, postings: Postings, rank: int) -> float:
-    """A score that `rank` documents reach through one term alone."""
+    """A score that `rank` documents reach through one term alone, or 0 if none is known."""
     threshold = 0.0
     for column in range(len(RANKS)):
         if RANKS[column] >= rank:
@@ -164,16 +176,3 @@ def _reached_by_one_term(terms: Array, query_weights: Array, postings: Postings,
                 threshold = max(threshold, query_weights[place] * postings.ranked[terms[place], column])
             break
     return threshold
-
-
-@kernel
-def _close_gaps(sizes: Array, out: Hits) -> int:
-    """Move each query's hits up against those before them. Returns their total."""
-    size = 0
-    for query in range(len(sizes)):
-        first = out.indptr[query]
-        if first > size:
-            for at in range(sizes[query]):
-                out.docs[size + at], out.scores[size + at] = out.docs[first + at], out.scores[first + at]
-        size += sizes[query]
-    return size

@@ -8,11 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fts_batch._runtime import Array, step
+from fts_batch._runtime import Array, bit_length, float_bits, step
 
 _BUCKETS = 1024
 _NARROWEST = 1e-300  # A bucket width whose inverse is still finite.
 _DIGITS = 256
+_FEW, _MANY = 24, 4096
+_ONE = np.uint64(1)
 
 
 class Buffer(NamedTuple):
@@ -40,7 +42,8 @@ class Histogram(NamedTuple):
 
 @step
 def begin_histogram(buffer: Buffer, floor: float, ceiling: float) -> Histogram:
-    buffer.histogram[:] = 0
+    for bucket in range(_BUCKETS):
+        buffer.histogram[bucket] = 0
     return Histogram(floor, max((ceiling - floor) / (_BUCKETS - 1), _NARROWEST), 0, 0)
 
 
@@ -49,8 +52,8 @@ def tally(buffer: Buffer, start: int, end: int, histogram: Histogram, k: int) ->
     """Count the buffer's scores from `start` to `end`."""
     floor, width, bucket, above = histogram
     scale = 1 / width
-    for score in buffer.scores[start:end]:
-        own = min(int((score - floor) * scale), _BUCKETS - 1)
+    for at in range(np.uint64(start), np.uint64(end)):
+        own = min(int((buffer.scores[at] - floor) * scale), _BUCKETS - 1)
         buffer.histogram[np.uint64(own)] += 1
         above += own >= bucket
     while above - buffer.histogram[bucket] >= k:
@@ -77,38 +80,31 @@ def keep_above(buffer: Buffer, start: int, end: int, limit: float) -> int:
 
 @step
 def sort_best_first(buffer: Buffer, size: int) -> None:
-    """A stable radix sort on the scores' bytes."""
+    """A stable sort. Radix passes over the leading bits in which the scores differ leave little for insertion."""
     docs, scores, spare_docs, spare_scores = buffer.docs, buffer.scores, buffer.spare_docs, buffer.spare_scores
-    width, places = scores.itemsize, buffer.digits
-    for byte in range(width):  # An even number of passes, so the result ends where it began.
-        digits = scores.view(np.uint8)
-        places[:] = 0
+    best = worst = float_bits(scores[0])
+    for at in range(size):
+        best, worst = max(best, float_bits(scores[at])), min(worst, float_bits(scores[at]))
+    # An even number of passes, so the result ends where it began.
+    n_passes = 0 if size <= _FEW else 2 if size <= _MANY else scores.itemsize
+    lowest = max(bit_length(best - worst) - 8 * n_passes, 0)
+    for shift in range(lowest, lowest + 8 * n_passes, 8):
+        places = buffer.digits
+        for digit in range(_DIGITS):
+            places[digit] = 0
         for at in range(size):
-            places[digits[np.uint64(at * width + byte)]] += 1
+            places[np.uint8((best - float_bits(scores[at])) >> shift)] += 1
         total = 0
-        for digit in range(_DIGITS - 1, -1, -1):
+        for digit in range(_DIGITS):
             places[digit], total = total, total + places[digit]
         for at in range(size):
-            digit = digits[np.uint64(at * width + byte)]
-            spare_docs[places[digit]], spare_scores[places[digit]] = docs[at], scores[at]
-            places[digit] += 1
+            own = np.uint8((best - float_bits(scores[at])) >> shift)
+            spare_docs[places[own]], spare_scores[places[own]] = docs[at], scores[at]
+            places[own] += 1
         docs, scores, spare_docs, spare_scores = spare_docs, spare_scores, docs, scores
-    if size and scores[0] < 0:
-        _move_negatives_last(buffer, size)
-
-
-@step
-def _move_negatives_last(buffer: Buffer, size: int) -> None:
-    """By their bytes, negative scores come first and lowest first. Turn them round, keeping each tie's order."""
-    n_negative = 0
-    for at in range(size):
-        buffer.spare_docs[at], buffer.spare_scores[at] = buffer.docs[at], buffer.scores[at]
-        n_negative += buffer.scores[at] < 0
-    tie = tie_end = 0
-    for at in range(size):
-        if at == tie_end:
-            tie = at
-            while tie_end < n_negative and buffer.spare_scores[tie_end] == buffer.spare_scores[tie]:
-                tie_end += 1
-        place = size - tie_end + at - tie if at < n_negative else at - n_negative
-        buffer.docs[place], buffer.scores[place] = buffer.spare_docs[at], buffer.spare_scores[at]
+    for at in range(1, size):
+        doc, score, place = docs[at], scores[at], np.uint64(at)
+        while place > 0 and scores[place - _ONE] < score:
+            docs[place], scores[place] = docs[place - _ONE], scores[place - _ONE]
+            place -= _ONE
+        docs[place], scores[place] = doc, score

@@ -7,26 +7,27 @@ import numpy as np
 from fts_batch._arrays import lower_bound
 from fts_batch._engine._postings import Postings
 from fts_batch._engine._selection import Buffer
-from fts_batch._runtime import LANES, Array, lanes_above, lowest_bit, step
+from fts_batch._runtime import LANES, Array, lanes_above, lowest_bit, padded_zeros, prefetch, step
 
 _TILE = 1 << 14
-# Costs, in postings added to a tile: adding one document of a dense row, and looking one up in a sparse or dense row.
-_DENSE_COST, _LOOK_UP_COST = 1 / 16, (16, 2)
+_BATCH = 16
+# Costs, in postings added to a tile: adding one document of a dense row, and looking one up in a list or such a row.
+_DENSE_COST, _LOOK_UP_COST, _DENSE_LOOK_UP_COST = 1 / 8, 24, 2
 # Once the remaining terms can give less than this share of the threshold, few documents are left to look up.
-_SMALL_REST = (0.15, 0.5)
+_SMALL_REST, _SMALL_DENSE_REST = 0.15, 0.5
 
 
 class Walk(NamedTuple):
     """The state of one query. `rest[i]` is the most that terms i and later can add to a score."""
 
     tile: Array
-    touched: Array  # 1 for each group of `LANES` documents in the tile that something was added to.
+    touched: Array  # 1 for each group of `LANES` documents in the tile that something may have been added to.
     cursors: Array  # For each term, a posting that is not past the tile's first document.
     rest: Array
 
 
 def new_walk(n_terms: int, dtype: np.dtype[Any]) -> Walk:
-    tile, touched = np.zeros(_TILE, dtype), np.zeros(_TILE // LANES, np.float32)
+    tile, touched = padded_zeros(1, _TILE, dtype)[0], np.zeros(_TILE // LANES, np.float32)
     return Walk(tile, touched, np.empty(n_terms, np.int64), np.empty(n_terms + 1))
 
 
@@ -39,7 +40,7 @@ def begin(terms: Array, query_weights: Array, postings: Postings, walk: Walk) ->
 
 
 @step
-def _seek(postings: Postings, term: int, cursor: int, doc: int) -> int:
+def seek(postings: Postings, term: int, cursor: int, doc: int) -> int:
     """The term's first posting from `cursor` on that is not before `doc`, found by galloping."""
     end, reach = postings.indptr[term + 1], 16
     while cursor + reach < end and postings.docs[np.uint64(cursor + reach)] < doc:
@@ -72,35 +73,54 @@ def add_leading_terms(
     walk: Walk,
 ) -> int:
     """Add the essential terms to the tile, and more while that costs less than looking them up."""
-    tile, n_docs, n_added = walk.tile, postings.dense.shape[1], 0.0
+    tile, share, n_added = walk.tile, (stop - start) / postings.dense.shape[1], 0.0
     for place in range(len(terms)):
-        term, weight, end = terms[place], query_weights[place], postings.indptr[terms[place] + 1]
-        expected = (end - postings.indptr[term]) * (stop - start) / n_docs
-        is_dense = int(postings.dense_row[term] >= 0)
-        cost = (stop - start) * _DENSE_COST if is_dense else expected
+        term, weight = terms[place], query_weights[place]
+        expected, is_dense = postings.sizes[term] * share, postings.dense_row[term] >= 0
+        cost = (stop - start) * _DENSE_COST / _DENSE_LOOK_UP_COST if is_dense else expected / _LOOK_UP_COST
         if place >= essential and (
-            walk.rest[place] < _SMALL_REST[is_dense] * bar or cost > _LOOK_UP_COST[is_dense] * n_added
+            walk.rest[place] < (_SMALL_DENSE_REST if is_dense else _SMALL_REST) * bar or cost > n_added
         ):
             return place
         if is_dense:
             row = postings.dense[postings.dense_row[term], start:stop]
             for at in range(len(row)):
                 tile[at] += weight * row[at]
-            walk.touched[:] = 1
             n_added += expected
+            _touch_all(walk, stop - start)
         else:
-            cursor = walk.cursors[place]
-            if place >= essential:
-                cursor = _seek(postings, term, cursor, start)
-            first = cursor
-            while cursor < end and postings.docs[np.uint64(cursor)] < stop:
-                offset = np.uint64(postings.docs[np.uint64(cursor)] - start)
-                tile[offset] += weight * postings.weights[np.uint64(cursor)]
-                walk.touched[offset // np.uint64(LANES)] = 1
-                cursor += 1
-            walk.cursors[place] = cursor
-            n_added += cursor - first
+            cursor = walk.cursors[place] if place < essential else seek(postings, term, walk.cursors[place], start)
+            walk.cursors[place] = _add_postings(postings, term, weight, cursor, start, stop, walk)
+            n_added += walk.cursors[place] - cursor
     return len(terms)
+
+
+@step
+def _add_postings(postings: Postings, term: int, weight: float, cursor: int, start: int, stop: int, walk: Walk) -> int:
+    """Add a term's list up to `stop`, and return its new cursor. Most of it goes in batches, with one test each."""
+    end, first = postings.indptr[term + 1], cursor
+    while cursor + _BATCH <= end and postings.docs[np.uint64(cursor + _BATCH - 1)] < stop:
+        prefetch(postings.docs, cursor + 8 * _BATCH)
+        prefetch(postings.weights, cursor + 8 * _BATCH)
+        for lane in range(_BATCH):
+            at = np.uint64(cursor + lane)
+            walk.tile[np.uint64(postings.docs[at] - start)] += weight * postings.weights[at]
+        cursor += _BATCH
+    while cursor < end and postings.docs[np.uint64(cursor)] < stop:
+        walk.tile[np.uint64(postings.docs[np.uint64(cursor)] - start)] += weight * postings.weights[np.uint64(cursor)]
+        cursor += 1
+    if cursor - first > len(walk.touched):
+        _touch_all(walk, stop - start)
+    else:
+        for posting in range(np.uint64(first), np.uint64(cursor)):
+            walk.touched[np.uint64(postings.docs[posting] - start) // np.uint64(LANES)] = 1
+    return cursor
+
+
+@step
+def _touch_all(walk: Walk, n_docs: int) -> None:
+    for group in range((n_docs + LANES - 1) // LANES):
+        walk.touched[group] = 1
 
 
 @step
@@ -119,7 +139,8 @@ def collect(walk: Walk, start: int, limit: float, buffer: Buffer, size: int) -> 
             for lane in range(LANES):
                 walk.tile[np.uint64(first + lane)] = 0
             groups &= groups - 1
-    walk.touched[:] = 0
+    for group in range(len(walk.touched)):
+        walk.touched[group] = 0
     return size
 
 
@@ -135,15 +156,14 @@ def look_up(
     end: int,
 ) -> None:
     """Add one term to the scores of the buffer's documents from `start` to `end`."""
-    docs, scores = buffer.docs[start:end], buffer.scores[start:end]
-    if postings.dense_row[term] >= 0:
-        row = postings.dense[postings.dense_row[term]]
-        for at in range(len(docs)):
-            scores[at] += weight * row[docs[at]]
+    docs, scores, row = buffer.docs, buffer.scores, postings.dense_row[term]
+    if row >= 0:
+        for at in range(np.uint64(start), np.uint64(end)):
+            scores[at] += weight * postings.dense[np.uint64(row), docs[at]]
         return
     cursor = cursors[place]
-    for at in range(len(docs)):
-        cursor = _seek(postings, term, cursor, docs[at])
+    for at in range(np.uint64(start), np.uint64(end)):
+        cursor = seek(postings, term, cursor, docs[at])
         if cursor == postings.indptr[term + 1]:
             break
         found = postings.docs[np.uint64(cursor)] == docs[at]

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 import inspect
 import sys
 import zlib
@@ -19,12 +20,33 @@ class CachingDispatcher(CPUDispatcher):
             self._cache = _Cache(self.py_func)
 
 
+class Compiler(numba.core.compiler.Compiler):
+    """Runs only when the cache has nothing."""
+
+    def compile_extra(self, function: Any) -> Any:
+        _announce()
+        was_collecting = gc.isenabled()
+        gc.disable()  # The compiler makes millions of objects, and looking for cycles among them is slow.
+        try:
+            return super().compile_extra(function)
+        finally:
+            if was_collecting:
+                gc.enable()
+
+
+@functools.cache
+def _announce() -> None:
+    if sys.stderr and sys.stderr.isatty():
+        print("fts_batch is compiling its kernels, once. `fts-batch compile` does this ahead.", file=sys.stderr)
+
+
 class _Cache(FunctionCache):
     """A cache only saves time, so a file that cannot be read or written means compiling afresh."""
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         try:
-            return super().load_overload(signature, context)
+            # numba would first import all its implementations, which is slow. A kernel with no runtime needs none.
+            return self._load_overload(signature, context)
         except Exception:  # A cut file can fail in any way.
             with contextlib.suppress(OSError):
                 self.flush()

@@ -7,7 +7,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-LANES, WINDOW = 64, 32
+LANES, WINDOW, BLOCK = 64, 32, 64
 _INT32, _INT64 = ir.IntType(32), ir.IntType(64)
 
 
@@ -89,3 +89,60 @@ def choose(typing: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
         return chosen
 
     return types.int64(types.boolean, types.int64, types.int64), generate
+
+
+@intrinsic
+def lanes_between(typing: Any, data: Any, at: Any, low: Any, high: Any) -> Any:
+    """A mask whose bit i is set where ``low <= data[at + i] <= high``, for `LANES` bytes."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        lows, spans = splat(builder, args[2], LANES), splat(builder, builder.sub(args[3], args[2]), LANES)
+        lanes = builder.load(pointer(context, builder, data, args[0], args[1], lows.type), align=1)
+        return builder.bitcast(builder.icmp_unsigned("<=", builder.sub(lanes, lows), spans), _INT64)
+
+    return types.uint64(data, types.int64, types.uint8, types.uint8), generate
+
+
+@intrinsic
+def bit_length(typing: Any, value: Any) -> Any:
+    """As Python's, of a number taken as unsigned."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.sub(_INT64(64), builder.ctlz(args[0], ir.IntType(1)(0)))
+
+    return types.int64(types.int64), generate
+
+
+@intrinsic
+def float_bits(typing: Any, value: Any) -> Any:
+    """An integer that orders floats as their values do, except that -0.0 is below 0.0, which is 0."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        bits = builder.bitcast(args[0], ir.IntType(value.bitwidth))
+        sign = builder.ashr(bits, bits.type(value.bitwidth - 1))
+        return builder.sext(builder.xor(bits, builder.lshr(sign, bits.type(1))), _INT64)
+
+    return types.int64(value), generate
+
+
+@intrinsic
+def copy_block(typing: Any, source: Any, start: Any, target: Any, at: Any) -> Any:
+    """Copy `BLOCK` bytes."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        kind = ir.VectorType(ir.IntType(8), BLOCK)
+        block = builder.load(pointer(context, builder, source, args[0], args[1], kind), align=1)
+        builder.store(block, pointer(context, builder, target, args[2], args[3], kind), align=1)
+
+    return types.void(source, types.int64, target, types.int64), generate
+
+
+@intrinsic
+def from_bits(typing: Any, bits: Any, like: Any) -> Any:
+    """The reverse of `float_bits`, for a number that is 0 or more, of the type of the array `like`."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        narrow = builder.trunc(args[0], ir.IntType(like.dtype.bitwidth))
+        return builder.bitcast(narrow, context.get_value_type(like.dtype))
+
+    return like.dtype(types.int64, like), generate

@@ -7,22 +7,23 @@ from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
-from numba.extending import register_jitable
 
-from fts_batch._runtime._cache import CachingDispatcher, cache_tag
+from fts_batch._runtime._cache import CachingDispatcher, Compiler, cache_tag
+from fts_batch._runtime._steps import register_step
 
 Array: TypeAlias = np.ndarray[Any, Any]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Without numba's runtime, arrays are not reference-counted, so slices and tuples of arrays are free in hot
 # loops. The price is that a kernel cannot allocate: Python passes in its outputs and scratch space.
-_OPTIONS = {"_nrt": False, "error_model": "numpy"}
+_OPTIONS = {"_nrt": False, "nopython": True, "nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 _MAKING = threading.Lock()
 
 
 def step(function: Function) -> Function:
     """Let kernels call `function`, inlined. Called from Python, it is still plain Python."""
-    return cast(Function, register_jitable(forceinline=True, **_OPTIONS)(function))
+    register_step(function)
+    return function
 
 
 def kernel(function: Function) -> Function:
@@ -38,7 +39,7 @@ def kernel(function: Function) -> Function:
         with _MAKING:
             if not made:
                 function.__qualname__ += cache_tag(__name__, function.__module__)
-                dispatcher = CachingDispatcher(function, targetoptions={"nopython": True, "nogil": True} | _OPTIONS)
+                dispatcher = CachingDispatcher(function, targetoptions=_OPTIONS, pipeline_class=Compiler)
                 dispatcher.enable_caching()
                 made.append(dispatcher)
         return made[0]

@@ -1,5 +1,6 @@
 """How is a folder saved safely?"""
 
 from fts_batch._storage._folders import Draft, PathLike, Saved, drafting, kind_of, load, require_writable, save
+from fts_batch._storage._lazy import Lazy
 
-__all__ = ["Draft", "PathLike", "Saved", "drafting", "kind_of", "load", "require_writable", "save"]
+__all__ = ["Draft", "Lazy", "PathLike", "Saved", "drafting", "kind_of", "load", "require_writable", "save"]

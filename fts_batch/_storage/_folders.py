@@ -14,27 +14,44 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 import pyarrow as pa
 
 from fts_batch._runtime import Array, in_threads
+from fts_batch._storage._files import REMEDY, SavedFile, synced, write_array
+from fts_batch._storage._lazy import Lazy
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Loaded = TypeVar("Loaded")
 
 FORMAT_VERSION = 2
+_CHECKED_AT_ONCE = 1 << 24  # Bytes, which take a few milliseconds.
 _MANIFEST, _LOCK = "manifest.json", "save.lock"
 _DATA_FOLDER = re.compile(r"data-[0-9a-f]{16}")
-_ANY_LENGTH = pa.ipc.IpcWriteOptions(allow_64bit=True)
-_REMEDY = "Restore it from a copy, or make and save it again."
 
 
 class Saved(NamedTuple):
-    """What a folder holds, checked. `fingerprint` differs for every save."""
+    """What a folder holds. `fingerprint` differs for every save."""
 
     path: Path
     fingerprint: str
     settings: dict[str, Any]
-    arrays: dict[str, pa.Array]
+    files: dict[str, SavedFile]
+    is_lazy: bool  # Whether to leave each file's check until it is read.
+
+    @property
+    def arrays(self) -> Mapping[str, pa.Array]:
+        return Lazy(self.files, lambda name: self.files[name].whole)
 
     def numbers(self, name: str) -> Array:
-        return self.arrays[name].to_numpy()
+        return self.files[name].whole.to_numpy()
+
+    def part(self, prefix: str) -> "Saved":
+        """The files whose names start with `prefix`, without it."""
+        return self._replace(
+            files={name[len(prefix) :]: own for name, own in self.files.items() if name.startswith(prefix)}
+        )
+
+    def require(self, is_sound: Any, name: str) -> None:
+        """Kernels trust their arrays, and checksums do not show that another program wrote sound ones."""
+        if not is_sound:
+            raise ValueError(f"{self.files[name].path} and the files beside it are not well-formed. {REMEDY}")
 
 
 class Draft:
@@ -45,10 +62,10 @@ class Draft:
 
     def commit(self, settings: Mapping[str, Any], arrays: Mapping[str, Any]) -> str:
         """Write the arrays and make them current. Returns the fingerprint."""
-        files = {f"{name}.arrow": _write_array(self.folder / f"{name}.arrow", arrays[name]) for name in arrays}
+        files = {f"{name}.arrow": write_array(self.folder / f"{name}.arrow", arrays[name]) for name in arrays}
         manifest = {"format": f"fts_batch.{self._kind}", "version": FORMAT_VERSION, "folder": self.folder.name}
         manifest |= {"settings": settings, "files": files}
-        with _synced(self.folder / _MANIFEST) as file:
+        with synced(self.folder / _MANIFEST) as file:
             file.write(json.dumps(manifest | {"crc32": _manifest_checksum(manifest)}, indent=1).encode() + b"\n")
         _sync_folder(self.folder)
         self.is_committed = True
@@ -131,22 +148,28 @@ def kind_of(path: PathLike) -> str | None:
     return kind if owner == "fts_batch" else None
 
 
-def load(path: PathLike, kind: str, restore: Callable[[Saved], Loaded], mmap: bool = True) -> Loaded:
-    """Check every file against the manifest, and pass them to `restore`."""
+def load(
+    path: PathLike, kind: str, restore: Callable[[Saved], Loaded], mmap: bool = True, check: bool = True
+) -> Loaded:
+    """Open every file, and pass them to `restore`. Without `check`, a large map is checked as it is read."""
     path = Path(path).expanduser().absolute()
     manifest = _read_manifest(path, kind)
-    folder, files = path / manifest["folder"], manifest["files"]
+    folder, entries = path / manifest["folder"], manifest["files"]
     try:
-        arrays = in_threads(lambda name: _read_array(folder / name, files[name], mmap), list(files), None)
+        files = {name.removesuffix(".arrow"): SavedFile(folder / name, own, mmap) for name, own in entries.items()}
     except FileNotFoundError:
         if _read_manifest(path, kind) == manifest:
             raise
-        return load(path, kind, restore, mmap)  # Another process has just saved over it.
-    named = {name.removesuffix(".arrow"): array for name, array in zip(files, arrays, strict=True)}
+        return load(path, kind, restore, mmap, check)  # Another process has just saved over it.
+    is_large = manifest["version"] > 1 and sum(entry["size"] for entry in entries.values()) > _CHECKED_AT_ONCE
+    if not (is_lazy := mmap and is_large and not check):
+        in_threads(lambda file: file.whole, list(files.values()), None)
     try:
-        return restore(Saved(path, folder.name, manifest["settings"], named))
+        return restore(Saved(path, folder.name, manifest["settings"], files, is_lazy))
     except (LookupError, TypeError, ValueError) as error:
-        raise ValueError(f"{path / _MANIFEST} does not describe a valid {kind} ({error}). {_REMEDY}") from error
+        if REMEDY in str(error):
+            raise
+        raise ValueError(f"{path / _MANIFEST} does not describe a valid {kind} ({error}). {REMEDY}") from error
 
 
 def _read_manifest(path: Path, kind: str) -> dict[str, Any]:
@@ -160,45 +183,12 @@ def _read_manifest(path: Path, kind: str) -> dict[str, Any]:
     if isinstance(version := manifest.get("version"), int) and version > FORMAT_VERSION:
         raise ValueError(f"{file} has format version {version}, newer than {FORMAT_VERSION}. Upgrade fts_batch.")
     if manifest.pop("crc32", None) != _manifest_checksum(manifest):
-        raise ValueError(f"{file} has been altered: its checksum does not match. {_REMEDY}")
+        raise ValueError(f"{file} has been altered: its checksum does not match. {REMEDY}")
     return manifest
 
 
 def _manifest_checksum(manifest: Mapping[str, Any]) -> int:
     return zlib.crc32(json.dumps(manifest, sort_keys=True).encode())
-
-
-def _write_array(path: Path, values: Any) -> dict[str, int]:
-    batch = pa.record_batch({"values": values})
-    with _synced(path) as file, pa.ipc.new_file(file, batch.schema, options=_ANY_LENGTH) as writer:
-        writer.write(batch)
-    with pa.memory_map(str(path)) as written:
-        return {"size": written.size(), "crc32": zlib.crc32(written.read_buffer())}
-
-
-def _read_array(path: Path, expected: Mapping[str, int], mmap: bool) -> pa.Array:
-    if not path.is_file():
-        raise FileNotFoundError(f"{path} is missing. {_REMEDY}")
-    with (pa.memory_map if mmap else pa.OSFile)(str(path)) as file:
-        content = file.read_buffer()
-    if len(content) != expected["size"]:
-        raise ValueError(f"{path} has {len(content):,} bytes, not the {expected['size']:,} saved. {_REMEDY}")
-    if zlib.crc32(content) != expected["crc32"]:
-        raise ValueError(f"{path} has been altered: its checksum does not match. {_REMEDY}")
-    array = pa.ipc.open_file(content).get_batch(0).column(0)
-    array.validate(full=True)
-    return array
-
-
-@contextlib.contextmanager
-def _synced(path: Path) -> Iterator[Any]:
-    try:
-        with path.open("wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-    except OSError as error:
-        raise OSError(error.errno, f"{error.strerror or error}; nothing was saved", str(path)) from error
 
 
 def _sync_folder(path: Path) -> None:

@@ -1,6 +1,6 @@
 """How does a user's table become checked arrays, and back?"""
 
-from fts_batch._tables._arrow import decoded, to_arrow, without_views
+from fts_batch._tables._arrow import decoded, without_views
 from fts_batch._tables._columns import (
     Texts,
     column,
@@ -79,7 +79,6 @@ __all__ = [
     "rows_by_id",
     "run_frame",
     "texts_of",
-    "to_arrow",
     "unknown_ids",
     "weighted_terms",
     "without_views",

@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from fts_batch._arrays import StringTable, hash_strings
+from fts_batch._arrays import StringTable, gather, hash_strings, spans_of
 from fts_batch._runtime import Array, brief, even_chunks, in_threads, one_of, type_name
 from fts_batch._tables._arrow import decoded, encoded, to_arrow, without_views
 from fts_batch._tables._columns import column, is_strings, row_label, texts_of
 
 MISSING_REMEDY = 'Drop those rows, or score with missing="nan".'
-_TAKE_CHUNK = 1 << 17
+_TAKE_CHUNK = 1 << 16
 
 
 class Ids:
@@ -27,7 +27,7 @@ class Ids:
         values = _in_one_piece(values)
         self._keys = keys = id_keys(values)
         self.labels = pd.Index(values.array, name=values.name, dtype=values.dtype, copy=True)
-        self.is_text = isinstance(keys, pa.Array)
+        self.name, self.is_text = values.name, isinstance(keys, pa.Array)
         self.bytes_each = 8 + (keys.nbytes // max(len(keys), 1) if self.is_text else 0)
         if not known_unique and not self._table.is_unique:
             repeats = values[values.duplicated().to_numpy()]
@@ -77,9 +77,11 @@ class Ids:
     def take(self, rows: Array, n_jobs: int | None = 1) -> pd.Series:
         """The ids at `rows`. Copying strings is much of a deep search, so Arrow's are taken on threads."""
         values = self.labels.array
-        if isinstance(values, pd.arrays.ArrowExtensionArray) and len(rows) > _TAKE_CHUNK:
-            array = to_arrow(values)
-            parts = in_threads(lambda part: array.take(rows[part]), even_chunks(len(rows), _TAKE_CHUNK), n_jobs)
+        if self.is_text and isinstance(values, pd.arrays.ArrowExtensionArray) and len(rows) > _TAKE_CHUNK:
+            spans, kind = spans_of(self._keys), to_arrow(values).type
+            parts = in_threads(
+                lambda part: gather(spans, rows[part]).cast(kind), even_chunks(len(rows), _TAKE_CHUNK), n_jobs
+            )
             taken = values.dtype.__from_arrow__(pa.chunked_array(parts))
         else:
             taken = self.labels.take(rows)
@@ -192,7 +194,7 @@ def refuse_lazy(values: Any, name: str) -> None:
 
 def doc_ids(frame: pd.DataFrame, what: str, ids: Ids, doc: str | None) -> pd.Series:
     """The frame's column `doc`, or by default the one that is named as `ids` are."""
-    return column(frame, ids.labels.name if doc is None else doc, what, "doc=")
+    return column(frame, ids.name if doc is None else doc, what, "doc=")
 
 
 def pair_docs(pairs: pd.DataFrame, ids: Ids, doc: str | None, missing: str, n_jobs: int | None) -> Array:

@@ -64,7 +64,7 @@ def has_default_index(values: pd.Series | pd.DataFrame) -> bool:
 
 
 def by_id_remedy(ids: Ids) -> str:
-    return f"Index it by id, with .set_index({ids.labels.name!r})."
+    return f"Index it by id, with .set_index({ids.name!r})."
 
 
 def _floats(values: pd.Series, what: str) -> Array:

@@ -1,11 +1,12 @@
 """The run that comes out of a search."""
 
-import numpy as np
 import pandas as pd
 
-from fts_batch._arrays import Hits, ranks
-from fts_batch._runtime import require_memory
+from fts_batch._arrays import Hits, ranks, row_numbers
+from fts_batch._runtime import in_threads, require_memory
 from fts_batch._tables._ids import Ids
+
+_MANY = 1 << 18
 
 
 def require_room_for_run(n_rows: int, qids: Ids, ids: Ids) -> None:
@@ -15,9 +16,11 @@ def require_room_for_run(n_rows: int, qids: Ids, ids: Ids) -> None:
 
 def run_frame(hits: Hits, qids: Ids, ids: Ids, n_jobs: int | None = 1) -> pd.DataFrame:
     """The frame that users get: query id, document id, score and rank."""
-    names = [qids.labels.name, ids.labels.name, "score", "rank"]
+    names = [qids.name, ids.name, "score", "rank"]
     if len(set(names)) < len(names):
         raise ValueError(f"A run would have the columns {names}. Give the id column or the qid another name.")
-    owners = pd.Series(qids.labels.repeat(np.diff(hits.indptr)), dtype=qids.labels.dtype, copy=False)
-    values = [owners, ids.take(hits.docs, n_jobs), hits.scores, ranks(hits.indptr)]
+    owners, places = in_threads(
+        lambda job: job(hits.indptr), [row_numbers, ranks], n_jobs if len(hits.docs) > _MANY else 1
+    )
+    values = [qids.take(owners, n_jobs), ids.take(hits.docs, n_jobs), hits.scores, places]
     return pd.DataFrame(dict(zip(names, values, strict=True)), copy=False)

@@ -23,6 +23,7 @@ _MODULES = {
     "topics": "_index",
     "evaluate": "_evaluate",
     "info": "_index",
+    "compile": "_compile",
 }
 
 

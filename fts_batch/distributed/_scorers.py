@@ -49,10 +49,8 @@ class OnDask(Searcher):
         self.index = open_any(index) if isinstance(index, str) or hasattr(index, "__fspath__") else index
         self.ids, options = corpus_of(self.index).ids, options | {"n_jobs": n_jobs, "progress": False}
         # A scorer with no documents checks the options here, and gives the results' types.
-        nothing = pd.DataFrame(
-            {self.ids.labels.name: self.ids.take(np.arange(0))} | dict.fromkeys(self.index.fields, "")
-        )
-        empty = Index.build(nothing, self.index.fields, id_column=self.ids.labels.name, analyzer=self.index.analyzer)
+        nothing = pd.DataFrame({self.ids.name: self.ids.take(np.arange(0))} | dict.fromkeys(self.index.fields, ""))
+        empty = Index.build(nothing, self.index.fields, id_column=self.ids.name, analyzer=self.index.analyzer)
         self._empty = self.model(empty, **options)
         self._recipe = Recipe(self.model, options | self._empty.params)
         if isinstance(self.index, ShardedIndex):
@@ -69,7 +67,7 @@ class OnDask(Searcher):
         self, pairs: Any, *, query: str = "query", doc: str | None = None, missing: Literal["raise", "nan"] = "raise"
     ) -> Any:
         """A Dask Series with the index and order of `pairs`. The arguments are as on one machine."""
-        pairs, doc = _as_dask(pairs), self.ids.labels.name if doc is None else doc
+        pairs, doc = _as_dask(pairs), self.ids.name if doc is None else doc
         for name, parameter in ((query, "query="), (doc, "doc=")):
             column(meta_of(pairs), name, "pairs", parameter)
         one_of("missing", missing, ("raise", "nan"))
@@ -100,7 +98,7 @@ class OnDask(Searcher):
         if not isinstance(self.index, ShardedIndex):
             return task(partial(search_whole, self.index.saved_as, self._recipe), queries, request)
         parts = [task(search_shard, scorer, queries, request) for scorer in self._residents.handles()]
-        return task(as_run, reduced(best_rows, parts, k), queries, request, self.ids.labels.name)
+        return task(as_run, reduced(best_rows, parts, k), queries, request, self.ids.name)
 
 
 class BM25F(OnDask):

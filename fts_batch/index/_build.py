@@ -49,7 +49,7 @@ def from_frames(
     labels = joined_ids(id_parts)
     with thread_pool(n_jobs, 2) as run:
         coming = run(Ids, [labels])  # Neither job has threads of its own, so they run side by side.
-        words, bags = merge_bags([chunks.pop(field) for field in fields])
+        words, bags = merge_bags([chunks.pop(field) for field in fields], n_jobs)
         lexicon, vocabulary = analyse_words(words, analyzer)
         (ids,) = coming
     counts, lengths = {}, {}
@@ -68,6 +68,7 @@ def _telling_words(
     """The counts of the words that their terms say too little of: compounds, or under a stemmer, all."""
     kept = np.diff(lexicon.indptr) > 0 if analyzer.stemmer else lexicon.has_pieces
     numbers, words = np.where(kept, kept.cumsum() - 1, -1).astype(np.int32), words.filter(kept)
+    numbers = numbers if len(words) else numbers[:0]
     blocks = {field: in_threads(lambda rows: renumbered(rows, numbers), own, n_jobs) for field, own in bags.items()}
     return Counts(words, {field: stack(own, len(words), n_jobs) for field, own in blocks.items()})
 

@@ -1,55 +1,123 @@
 """An index's contents as the settings and arrays of a saved folder."""
 
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 from scipy import sparse
 
 from fts_batch._arrays import Rows, csr
-from fts_batch._storage import Saved
-from fts_batch._tables import Ids, labels_from_saved, labels_to_save
+from fts_batch._runtime import Array
+from fts_batch._storage import Lazy, Saved
+from fts_batch._tables import Ids, id_keys, labels_from_saved, labels_to_save
 from fts_batch.index._contents import Contents, Counts
+from fts_batch.index._reader import IndexReader
+from fts_batch.index._stats import CorpusStats
 from fts_batch.text import analyzer_from_saved, analyzer_to_save
 
+_FEW_IDS = 1 << 12
 
-def contents_to_save(contents: Contents) -> tuple[dict[str, Any], dict[str, Any]]:
+
+def contents_to_save(reader: IndexReader) -> tuple[dict[str, Any], dict[str, Any]]:
+    contents = reader.contents
     ids, keys = labels_to_save(contents.ids.labels)
     settings = {"fields": list(contents.lengths), "ids": ids, "ids_are_a_column": contents.ids_are_a_column}
-    arrays = {"ids": keys}
+    settings |= {"analyzer": analyzer_to_save(contents.analyzer), "total_length": reader.stats.total_length}
+    arrays = {"ids": keys, "doc_freq": reader.stats.terms.doc_freq}
     for kind, counts in (("terms", contents.terms), ("words", contents.words)):
         if counts is not None:
             arrays[kind] = counts.vocabulary
             for number, matrix in enumerate(counts.fields.values()):
                 arrays |= {f"{number}-{kind}-{part}": getattr(matrix, part) for part in Rows._fields}
-    arrays |= {f"{number}-lengths": lengths for number, lengths in enumerate(contents.lengths.values())}
-    return settings | {"analyzer": analyzer_to_save(contents.analyzer)}, arrays
+    for number, (field, lengths) in enumerate(contents.lengths.items()):
+        arrays |= {f"{number}-lengths": lengths, f"{number}-totals": reader.stats.terms.totals(field)}
+    return settings, arrays
 
 
-def contents_from_saved(saved: Saved) -> Contents:
-    fields = saved.settings["fields"]
-    ids = Ids(labels_from_saved(saved.settings["ids"], saved.arrays["ids"]), known_unique=True)
-    lengths = {field: saved.numbers(f"{number}-lengths") for number, field in enumerate(fields)}
-    if any(len(own) != len(ids) for own in lengths.values()):
-        raise ValueError("the lengths do not fit the ids")
+class SavedContents(Contents):
+    """Each part is checked when it is first used, and all at once unless `saved` is lazy."""
 
-    def counts(kind: str) -> Counts:
-        matrices = {field: _matrix(saved, number, kind, len(ids)) for number, field in enumerate(fields)}
-        return Counts(saved.arrays[kind].cast(pa.large_string()), matrices)
+    def __init__(self, saved: Saved) -> None:
+        self.saved, settings = saved, saved.settings
+        self.ids, self.ids_are_a_column = _SavedIds(saved), settings["ids_are_a_column"]
+        self.lengths, self.terms = Lazy(settings["fields"], self._lengths), self._counts("terms")
+        words = None if saved.is_lazy else saved.arrays.get("words")
+        self.analyzer = analyzer_from_saved(settings["analyzer"], saved.path, words, self.terms.vocabulary)
+        if not saved.is_lazy:
+            for part in (self.lengths, self.terms.fields, self.words.fields if self.words else {}):
+                dict(part)
 
-    words = counts("words") if "words" in saved.arrays else None
-    analyzer = analyzer_from_saved(
-        saved.settings["analyzer"], saved.path, saved.arrays.get("words"), saved.arrays["terms"]
-    )
-    return Contents(ids, analyzer, counts("terms"), words, lengths, saved.settings["ids_are_a_column"])
+    @cached_property
+    def words(self) -> Counts | None:  # type: ignore[override]
+        return self._counts("words") if "words" in self.saved.files else None
+
+    def own_stats(self) -> CorpusStats | None:
+        if "doc_freq" not in self.saved.files:  # Format 1 did not store them.
+            return None
+        doc_freq, terms = self.saved.numbers("doc_freq"), self.terms.vocabulary
+        self.saved.require(
+            len(doc_freq) == len(terms) and ((doc_freq >= 0) & (doc_freq <= len(self.ids))).all(), "doc_freq"
+        )
+        return CorpusStats(len(self.ids), terms, doc_freq, self.saved.settings["total_length"], self._totals)
+
+    def saved_scorer(self, key: str) -> Saved | None:
+        keys = self.saved.settings.get("scorers", [])
+        return self.saved.part(f"scorer{keys.index(key)}-") if key in keys else None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        ids = Ids(pd.Series(self.ids.labels), known_unique=True)
+        return Contents, (ids, self.analyzer, self.terms, self.words, self.lengths, self.ids_are_a_column)
+
+    def _name(self, field: str, part: str) -> str:
+        return f"{self.saved.settings['fields'].index(field)}-{part}"
+
+    def _totals(self, field: str) -> Array:
+        return self.saved.numbers(self._name(field, "totals"))
+
+    def _lengths(self, field: str) -> Array:
+        lengths = self.saved.numbers(name := self._name(field, "lengths"))
+        self.saved.require(len(lengths) == len(self.ids), name)
+        return lengths
+
+    def _counts(self, kind: str) -> Counts:
+        vocabulary = self.saved.arrays[kind].cast(pa.large_string())
+        return Counts(vocabulary, Lazy(self.saved.settings["fields"], partial(self._matrix, kind, len(vocabulary))))
+
+    def _matrix(self, kind: str, width: int, field: str) -> sparse.csr_array:
+        name = self._name(field, kind)
+        indptr, indices, data = (self.saved.numbers(f"{name}-{part}") for part in Rows._fields)
+        fits = len(indptr) == len(self.ids) + 1 and indptr[0] == 0 and indptr[-1] == len(indices) == len(data)
+        in_range = not len(indices) or indices.view(f"u{indices.itemsize}").max() < width
+        self.saved.require(fits and in_range and (np.diff(indptr) >= 0).all(), f"{name}-indices")
+        matrix = csr(Rows(indptr, indices, data), width)
+        self.saved.require(kind == "words" or matrix.has_canonical_format, f"{name}-indices")
+        return matrix
 
 
-def _matrix(saved: Saved, number: int, kind: str, n_docs: int) -> sparse.csr_array:
-    """Kernels trust a matrix, and checksums do not show that another program wrote a sound one."""
-    rows, width = Rows(*(saved.numbers(f"{number}-{kind}-{part}") for part in Rows._fields)), len(saved.arrays[kind])
-    matrix = csr(rows, width)
-    columns = matrix.indices.view(f"u{matrix.indices.itemsize}")
-    in_range = (np.diff(matrix.indptr) >= 0).all() and not (len(columns) and columns.max() >= width)
-    if matrix.shape[0] != n_docs or not in_range or (kind == "terms" and not matrix.has_canonical_format):
-        raise ValueError(f"the {number}-{kind} files are not a well-formed matrix")
-    return matrix
+class _SavedIds(Ids):
+    """A search needs only the ids of its hits, so all of them are read only for more than that."""
+
+    def __init__(self, saved: Saved) -> None:
+        self._settings, self._file = saved.settings["ids"], saved.files["ids"]
+        self.name, self.is_text = self._settings["name"], self._file.type == pa.large_string()
+        self.bytes_each = 8 + self._file.path.stat().st_size // max(len(self), 1) * self.is_text
+        self._is_read = not saved.is_lazy or self._settings["dtype"] == "category"
+
+    def __len__(self) -> int:
+        return len(self._file)
+
+    @cached_property
+    def labels(self) -> pd.Index:
+        self._is_read, values = True, labels_from_saved(self._settings, self._file.whole)
+        return pd.Index(values.array, name=values.name, dtype=values.dtype)
+
+    @cached_property
+    def _keys(self) -> Any:
+        return self._file.whole if self.is_text else id_keys(self._file.whole.to_pandas())
+
+    def take(self, rows: Array, n_jobs: int | None = 1) -> pd.Series:
+        if self._is_read or len(rows) > _FEW_IDS:
+            return super().take(rows, n_jobs)
+        return labels_from_saved(self._settings, self._file.take(rows))

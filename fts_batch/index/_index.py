@@ -9,11 +9,11 @@ from scipy import sparse
 
 from fts_batch._arrays import csr, rows_of
 from fts_batch._runtime import Array, brief, one_of, read_only
-from fts_batch._storage import PathLike, Saved, load, save
+from fts_batch._storage import PathLike, Saved, load, require_writable, save
 from fts_batch._tables import id_series
 from fts_batch.index._build import field_names, from_frames, from_matrices
 from fts_batch.index._contents import Contents
-from fts_batch.index._files import contents_from_saved, contents_to_save
+from fts_batch.index._files import SavedContents, contents_to_save
 from fts_batch.index._reader import CorpusReader, IndexReader
 from fts_batch.index._stats import CorpusStats
 from fts_batch.index._update import joined, without
@@ -142,7 +142,7 @@ class Index:
     ) -> "Index":
         """A new index with `docs` at the end. An id that is there already is an error, unless `replace`."""
         old, ids = self.reader.contents, self.reader.ids
-        id_column = ids.labels.name if old.ids_are_a_column else None
+        id_column = ids.name if old.ids_are_a_column else None
         new = from_frames(docs, self.fields, id_column, self.analyzer, n_jobs, progress)
         rows = ids.find(new.ids.labels.to_series())
         if (known := rows >= 0).any():
@@ -165,21 +165,35 @@ class Index:
             raise ValueError("indexes must be a list of one or more indexes.")
         return cls(joined(parts))
 
-    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
-        """Write the index to a folder. If this is cut short, an index that was there stays whole."""
-        fingerprint = save(path, "Index", *contents_to_save(self.reader.contents), overwrite)
+    def save(self, path: PathLike, *, overwrite: bool = False, scorers: Iterable[Any] = ()) -> None:
+        """Write the index to a folder. If this is cut short, an index that was there stays whole.
+
+        The weights and postings of `scorers` are stored too. After `load`, an equal scorer maps them, and so
+        starts at once and shares its memory with other processes.
+        """
+        listed = list(scorers) if isinstance(scorers, Iterable) else [scorers]
+        if not all(hasattr(scorer, "weighting") and scorer.index.reader is self.reader for scorer in listed):
+            raise ValueError("scorers must list BM25F, TfIdf or QueryLikelihood scorers that were made on this index.")
+        require_writable(path, "Index", overwrite)
+        (settings, arrays), by_key = contents_to_save(self.reader), {scorer.key: scorer for scorer in listed}
+        for number, scorer in enumerate(by_key.values()):
+            arrays |= {f"scorer{number}-{name}": values for name, values in scorer.to_save().items()}
+        fingerprint = save(path, "Index", settings | {"scorers": list(by_key)}, arrays, overwrite)
         self.saved_as = Path(path).expanduser().absolute(), fingerprint
 
     @classmethod
-    def load(cls, path: PathLike, *, mmap: bool = True) -> "Index":
-        """Open a saved index, after checking its files. A mapped index pickles as its path."""
+    def load(cls, path: PathLike, *, mmap: bool = True, check: bool = False) -> "Index":
+        """Open a saved index. A mapped index pickles as its path.
+
+        Nothing in it is used unchecked. A large map is checked as it is read, or with `check`, all at once.
+        """
 
         def restore(saved: Saved) -> Index:
-            index = cls(contents_from_saved(saved))
+            index = cls(SavedContents(saved))
             index.saved_as, index.is_mapped = (saved.path, saved.fingerprint), mmap
             return index
 
-        return load(path, "Index", restore, mmap)
+        return load(path, "Index", restore, mmap, check)
 
     def __len__(self) -> int:
         return len(self.reader.ids)

@@ -1,6 +1,7 @@
 """What other parts may know of an index."""
 
 import dataclasses
+from collections.abc import Mapping
 from functools import cached_property, partial
 from typing import Protocol
 
@@ -10,6 +11,7 @@ from scipy import sparse
 
 from fts_batch._arrays import StringTable, column_sizes, keep_columns, rows_of, summed
 from fts_batch._runtime import Array
+from fts_batch._storage import Saved
 from fts_batch._tables import Ids
 from fts_batch.index._contents import Contents
 from fts_batch.index._stats import CorpusStats
@@ -35,19 +37,27 @@ class IndexReader:
         self.contents, self._corpus = contents, stats
         self.ids, self.analyzer, self.lengths = contents.ids, contents.analyzer, contents.lengths
         self.vocabulary, self.counts = contents.terms
+        self._n_jobs: int | None = 1
+
+    def prepare(self, n_jobs: int | None) -> None:
+        """Let what is worked out on first use take this many threads."""
+        self._n_jobs = n_jobs
+
+    def saved_scorer(self, key: str) -> Saved | None:
+        return self.contents.saved_scorer(key) if self._corpus is None else None
 
     @cached_property
     def stats(self) -> CorpusStats:
-        if self._corpus is not None:
-            return self._corpus
-        doc_freq = column_sizes(self.all_fields.indices, len(self.vocabulary))
+        if (known := self._corpus or self.contents.own_stats()) is not None:
+            return known
+        doc_freq = column_sizes(self.all_fields.indices, len(self.vocabulary), self._n_jobs)
         total_length = {field: float(lengths.sum()) for field, lengths in self.lengths.items()}
         return CorpusStats(len(self.ids), self.vocabulary, doc_freq, total_length, partial(_totals, self.counts))
 
     @cached_property
     def all_fields(self) -> sparse.csr_array:
         """The sum of `counts`."""
-        return summed(self.counts.values())
+        return summed(self.counts.values(), self._n_jobs)
 
     @cached_property
     def term_table(self) -> StringTable:
@@ -93,5 +103,5 @@ class IndexReader:
         return self.lexicon.pieces
 
 
-def _totals(counts: dict[str, sparse.csr_array], field: str) -> Array:
-    return counts[field].sum(axis=0, dtype=np.float64)
+def _totals(counts: Mapping[str, sparse.csr_array], field: str) -> Array:
+    return np.ones(counts[field].shape[0]) @ counts[field]

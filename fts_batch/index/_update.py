@@ -25,7 +25,9 @@ def joined(parts: Sequence[Contents]) -> Contents:
         raise TypeError("Text ids and integer ids cannot be joined. Convert the integers with .astype(str).")
     labels = joined_ids([pd.Series(ids.labels) for ids in filled]).reset_index(drop=True)
     words = [part.words for part in parts if part.words is not None]
-    return first._replace(
+    return Contents(
+        analyzer=first.analyzer,
+        ids_are_a_column=first.ids_are_a_column,
         ids=Ids(labels.rename(first.ids.labels.name)),
         terms=_joined_counts([part.terms for part in parts]),
         words=_joined_counts(words) if len(words) == len(parts) else None,
@@ -35,7 +37,9 @@ def joined(parts: Sequence[Contents]) -> Contents:
 
 def without(contents: Contents, rows: Array) -> Contents:
     kept = np.delete(np.arange(len(contents.ids)), rows)
-    return contents._replace(
+    return Contents(
+        analyzer=contents.analyzer,
+        ids_are_a_column=contents.ids_are_a_column,
         ids=Ids(contents.ids.take(kept), known_unique=True),
         terms=_some_rows(contents.terms, kept),
         words=contents.words and _some_rows(contents.words, kept),

@@ -2,14 +2,16 @@
 
 import copy
 import dataclasses
-from functools import cached_property
+import hashlib
+import json
+from functools import cached_property, partial
 from typing import Any, Self
 
 import pandas as pd
 from scipy import sparse
 
 from fts_batch._arrays import Hits, Rows, csr, row_sums
-from fts_batch._engine import Matching, QueryBatch, Vectors, WeightMatrix, matching_for
+from fts_batch._engine import Matching, QueryBatch, SavedMatrix, Vectors, WeightMatrix, matching_for, matrix_to_save
 from fts_batch._runtime import Array, float_type, require_memory, thread_count
 from fts_batch._tables import (
     Queries,
@@ -120,11 +122,11 @@ class LexicalScorer(Scorer):
 
     def top_of(self, vectors: Vectors, search: Search, matching: Matching | None = None) -> Hits:
         """`top_rows`, with the queries' vectors given."""
-        if search.filters.included is None:
-            require_room_for_run(int(self.matrix.most_hits(vectors, search.k).sum()), search.qids, self.ids)
+        require_room_for_run(int(self.matrix.most_hits(vectors, search.k, search.filters).sum()), search.qids, self.ids)
         return self.matrix.top(vectors, search.k, search.filters, matching)
 
     def batch(self, queries: Texts, name: Any) -> QueryBatch:
+        self.index.reader.prepare(self.n_jobs)
         return QueryBatch(queries, name, self.index.reader, self.weighting.piece_count, self.n_jobs)
 
     def batch_of_rows(self, queries: pd.Series) -> tuple[Array, QueryBatch]:
@@ -150,7 +152,19 @@ class LexicalScorer(Scorer):
     @cached_property
     def matrix(self) -> WeightMatrix:
         reader = self.index.reader
-        rows = weigh(reader, self.weighting, self.rarity, self._boost, self.dtype, self.n_jobs)
-        doc_offsets = self.weighting.document_offsets(reader.lengths)
-        doc_offsets = None if doc_offsets is None else doc_offsets.astype(self.dtype)
-        return WeightMatrix(rows, len(reader.vocabulary), doc_offsets, self.n_jobs, self.progress)
+        options = (len(reader.ids), len(reader.vocabulary)), self.dtype, self.n_jobs, self.progress
+        weights = partial(weigh, reader, self.weighting, self._boost, self.dtype, self.n_jobs)
+        offsets = self.weighting.document_offsets(reader.lengths)
+        offsets = None if offsets is None else offsets.astype(self.dtype)
+        if (saved := reader.saved_scorer(self.key)) is not None:
+            return SavedMatrix(saved, weights, offsets, *options)
+        return WeightMatrix(weights, offsets, *options)
+
+    @property
+    def key(self) -> str:
+        """Equal for scorers that give an index the same matrix."""
+        boost = None if self._boost is None else hashlib.sha256(self._boost.data).hexdigest()
+        return json.dumps([type(self).__name__, dataclasses.asdict(self.weighting), boost, self.dtype.name])
+
+    def to_save(self) -> dict[str, Array]:
+        return matrix_to_save(self.matrix)

@@ -34,7 +34,7 @@ class DirichletWeighting(Weighting):
     def query_weights(self, counts: Rows, rarity: Array) -> Array:
         return counts.data * (rarity[counts.indices] > 0)
 
-    def document_offsets(self, lengths: dict[str, Array]) -> Array:
+    def document_offsets(self, lengths: Mapping[str, Array]) -> Array:
         length = sum(weight * lengths[field] for field, weight in self.weights.items())
         return np.log(self.mu / (length + self.mu))
 

@@ -4,43 +4,37 @@ from typing import Any
 
 import numpy as np
 
-from fts_batch._arrays import Rows, rows_of, summed
-from fts_batch._runtime import Array, fenceposts, in_threads, kernel, weighted_chunks
+from fts_batch._arrays import Rows, pooled, rows_of, some_rows, summed
+from fts_batch._engine import Weights
+from fts_batch._runtime import Array, fenceposts, kernel
 from fts_batch.index import IndexReader
 from fts_batch.scoring._weighting import Weighting
 
-_CHUNK_ENTRIES = 1 << 17
-
 
 def weigh(
-    reader: IndexReader,
-    weighting: Weighting,
-    rarity: Array,
-    boost: Array | None,
-    dtype: np.dtype[Any],
-    n_jobs: int | None,
-) -> Rows:
+    reader: IndexReader, weighting: Weighting, boost: Array | None, dtype: np.dtype[Any], n_jobs: int | None
+) -> Weights:
     """Documents x terms, with an entry wherever tf is above 0. It shares the index's own pattern if it can."""
     fields = {name: reader.discounted(name, weighting.piece_count) for name, own in weighting.weights.items() if own}
     if not fields:
-        return Rows(np.zeros(len(reader.ids) + 1, np.int32), np.empty(0, np.int32), np.empty(0, dtype))
-    pattern = reader.all_fields if len(fields) == len(reader.counts) else summed(fields.values())
-    weights, stats = np.empty(pattern.nnz, dtype), reader.stats
+        return Weights(np.zeros(len(reader.ids) + 1, np.int32), np.empty(0, np.int32), lambda _: np.empty(0, dtype))
+    pattern = reader.all_fields if len(fields) == len(reader.counts) else summed(fields.values(), n_jobs)
+    stats, rarity = reader.stats, weighting.rarity(reader.vocabulary, reader.stats)
 
-    def weigh_chunk(docs: slice) -> None:
-        indptr = fenceposts(pattern.indptr, docs)
-        entries = slice(indptr[0], indptr[-1])
-        tf = Rows(indptr - indptr[0], pattern.indices[entries], np.zeros(indptr[-1] - indptr[0]))
+    def values_of(docs: slice) -> Array:
+        indptr, indices, _ = some_rows(rows_of(pattern), docs)
+        tf, values = Rows(indptr, indices, pooled(len(indices), np.float64)), pooled(len(indices), dtype)
+        tf.data[:] = 0
         for field, counts in fields.items():
             norms = weighting.field_norm(field, reader.lengths[field][docs], stats)
             chunk = rows_of(counts)._replace(indptr=fenceposts(counts.indptr, docs))
             _add_field(chunk, weighting.weights[field], norms, tf.indptr, tf.indices, tf.data)
-        weighting.document_weights(tf, rarity, weights[entries])
+        weighting.document_weights(tf, rarity, values)
         if boost is not None:
-            weights[entries] *= np.repeat(boost[docs], np.diff(indptr))
+            values *= np.repeat(boost[docs], np.diff(indptr))
+        return values
 
-    in_threads(weigh_chunk, weighted_chunks(pattern.indptr, _CHUNK_ENTRIES), n_jobs)
-    return Rows(pattern.indptr, pattern.indices, weights)
+    return Weights(pattern.indptr, pattern.indices, values_of)
 
 
 @kernel

@@ -7,6 +7,7 @@ where size(q) is the sum of the query's weights.
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -45,7 +46,7 @@ class Weighting(ABC):
         """A weight, 0 or more, for each entry of `counts`."""
         return counts.data
 
-    def document_offsets(self, lengths: dict[str, Array]) -> Array | None:
+    def document_offsets(self, lengths: Mapping[str, Array]) -> Array | None:
         """A number to add, 0 or less, for each document, if the model has one."""
         return None
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fts_batch._arrays import Spans
-from fts_batch._runtime import Array, kernel, step
+from fts_batch._runtime import LANES, Array, kernel, lanes_between, step
 from fts_batch.text._characters import CONNECTOR, DIGIT, LOWER, UNDERSCORE, UPPER, read_letter, word_kinds
 
 # A token is the whole word, one of the smallest pieces that together make it up, or a part between the two.
@@ -35,6 +35,7 @@ def _split(words: Spans, kinds: Array, out: _Tokens, out_indptr: Array) -> int:
     for word in range(len(words.starts)):
         at, end = words.starts[word], words.ends[word]
         count = _add(out, count, at, end, WHOLE)
+        at = end if _is_lower(words.data, at, end) else at
         while at < end:
             start, stop, at = _next_run(words.data, at, end, kinds, UNDERSCORE)
             is_part = start < stop and stop - start < end - words.starts[word]
@@ -48,6 +49,14 @@ def _split(words: Spans, kinds: Array, out: _Tokens, out_indptr: Array) -> int:
                 out.roles[before - 1] = PART
         out_indptr[word + 1] = count
     return count
+
+
+@step
+def _is_lower(data: Array, start: int, end: int) -> bool:
+    """A quick test that passes most words, which have only small ASCII letters after the first."""
+    if not end - start < LANES <= len(data) - start:
+        return False
+    return ~lanes_between(data, start, 0x61, 0x7A) >> np.uint64(1) & np.uint64((1 << end - start - 1) - 1) == 0
 
 
 @step

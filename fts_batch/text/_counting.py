@@ -8,29 +8,31 @@ import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
-from fts_batch._arrays import Rows, buffers, csr, intern, offsets_of, renumber, rows_of, unify
-from fts_batch._runtime import Array, fenceposts, in_threads, kernel, weighted_chunks
+from fts_batch._arrays import Interner, Rows, buffers, csr, offsets_of, pooled, renumber, rows_of, unify
+from fts_batch._runtime import Array, fenceposts, in_threads, kernel, thread_count, weighted_chunks
 from fts_batch._tables import Texts
 from fts_batch.text._analyzer import Analyzer
 from fts_batch.text._lexicon import Lexicon
 from fts_batch.text._words import find_words
 
-_CHUNK_BYTES = 1 << 19
+# A stripe is one thread's job. It is read in chunks, whose words stay in the cache.
+_STRIPE_BYTES, _CHUNK_BYTES = 1 << 25, 1 << 20
+_BYTES_PER_NEW_WORD = 256
 _CHUNK_ENTRIES = 1 << 17
 _LARGEST_CELL = 1 << 30
 
 
 class Bags(NamedTuple):
-    """How often each of `words` stands in each row of one chunk. A row's words come in no set order."""
+    """How often each of `words` stands in each row of some blocks. A row's words come in no set order."""
 
     words: pa.LargeStringArray
-    rows: Rows
+    blocks: list[Rows]
 
 
 def count_words(
     texts: Texts, name: str, analyzer: Analyzer, n_jobs: int | None, progress: bool | None = False
 ) -> list[Bags]:
-    """The words of the column `name`, in chunks that each have a vocabulary of their own."""
+    """The words of the column `name`, in stripes of rows that each have a vocabulary of their own."""
     if isinstance(texts, pa.LargeListArray):
         offsets = buffers(texts.values)[1][texts.offsets.to_numpy()]
     else:
@@ -38,26 +40,33 @@ def count_words(
     if len(texts) and (sizes := np.diff(offsets)).max() > _LARGEST_CELL:
         raise ValueError(f"Column {name!r} has over 1 GiB of text at position {sizes.argmax()}. Split that row.")
 
-    def count(rows: slice) -> Bags:
-        spans, indptr = find_words(texts[rows], analyzer)
-        codes, words = intern(spans)
-        bags = Rows(np.zeros_like(indptr), np.empty_like(codes), np.empty_like(codes))
-        size = _bag(indptr, codes, np.full(len(words), -1, np.int32), bags)
-        return Bags(words, _compact(bags, size))
+    def count(stripe: slice) -> Bags:
+        own, bounds, blocks, words = texts[stripe], fenceposts(offsets, stripe), [], None
+        for rows in weighted_chunks(bounds, _CHUNK_BYTES):
+            spans, indptr = find_words(own[rows], analyzer)
+            words = words or Interner(spans.data, int(bounds[-1] - bounds[0]) // _BYTES_PER_NEW_WORD)
+            codes = words.add(spans)
+            bags = Rows(np.zeros_like(indptr), pooled(len(codes), np.int32), pooled(len(codes), np.int32))
+            blocks.append(_compact(bags, _bag(indptr, codes, np.full(words.size, -1, np.int32), bags)))
+        assert words is not None
+        return Bags(words.strings(), blocks)
 
+    n_bytes, n_threads = int(offsets[-1] - offsets[0]), thread_count(n_jobs)
+    n_stripes = n_threads * (n_bytes // (n_threads * _STRIPE_BYTES) + 1)
+    stripes = weighted_chunks(offsets, max(n_bytes // n_stripes + 1, _CHUNK_BYTES), max_rows=len(offsets))
     try:
-        return in_threads(count, weighted_chunks(offsets, _CHUNK_BYTES), n_jobs, progress, f"Reading {name}")
+        return in_threads(count, stripes, n_jobs, progress, f"Reading {name}")
     except pa.ArrowInvalid:
         raise ValueError(f"Column {name!r} is not valid UTF-8. Read the text in its right encoding.") from None
 
 
-def merge_bags(columns: Sequence[list[Bags]]) -> tuple[pa.LargeStringArray, list[list[Rows]]]:
-    """One vocabulary of words for all the chunks, and each column's blocks of rows, renumbered in place."""
-    chunks = [chunk for column in columns for chunk in column]
-    renumberings, words = unify([chunk.words for chunk in chunks])
-    for chunk, renumbering in zip(chunks, renumberings, strict=True):
-        renumber(chunk.rows.indices, renumbering, chunk.rows.indices)
-    return words, [[chunk.rows for chunk in column] for column in columns]
+def merge_bags(columns: Sequence[list[Bags]], n_jobs: int | None) -> tuple[pa.LargeStringArray, list[list[Rows]]]:
+    """One vocabulary of words for all the stripes, and each column's blocks of rows, renumbered in place."""
+    stripes = [stripe for column in columns for stripe in column]
+    renumberings, words = unify([stripe.words for stripe in stripes])
+    later = [(rows.indices, new) for own, new in zip(stripes[1:], renumberings[1:], strict=True) for rows in own.blocks]
+    in_threads(lambda job: renumber(*job, job[0]), later, n_jobs)
+    return words, [[rows for stripe in column for rows in stripe.blocks] for column in columns]
 
 
 def count_terms(
@@ -67,7 +76,8 @@ def count_terms(
 
     Row, term and count are packed into one integer per token, so that NumPy's SIMD sort does the grouping.
     """
-    count_bits, term_bits = max(int(block.data.max(initial=0)) for block in bags).bit_length(), n_terms.bit_length()
+    count_bits = int(max(in_threads(lambda block: block.data.max(initial=0), bags, n_jobs))).bit_length()
+    term_bits = n_terms.bit_length()
     chunks = [
         block._replace(indptr=fenceposts(block.indptr, rows).astype(np.int64, copy=False))
         for block in bags
@@ -75,13 +85,13 @@ def count_terms(
     ]
     n_tokens = np.diff(lexicon.indptr).astype(np.int32)
     words = [chunk.indices[chunk.indptr[0] : chunk.indptr[-1]] for chunk in chunks]
-    starts = offsets_of(np.array(in_threads(lambda own: _sum_at(n_tokens, own), words, n_jobs)))
+    starts = offsets_of(np.array(in_threads(lambda own: n_tokens.take(own, mode="clip").sum(), words, n_jobs)))
     indices, data = np.empty(starts[-1], np.int32), np.empty(starts[-1], np.int32)
 
     def count(number: int) -> tuple[Array, Array]:
         """Touching new memory is slow, so a chunk writes straight to the result, where it has room for every token."""
         chunk, room = chunks[number], slice(starts[number], starts[number + 1])
-        keys, lengths = np.empty(room.stop - room.start, np.int64), np.empty(len(chunk.indptr) - 1, np.int64)
+        keys, lengths = pooled(room.stop - room.start, np.int64), np.empty(len(chunk.indptr) - 1, np.int64)
         _pack(chunk, lexicon, term_bits, count_bits, keys, lengths)
         keys.sort()
         indptr = np.zeros(len(chunk.indptr), np.int64)
@@ -89,8 +99,8 @@ def count_terms(
         return np.diff(indptr), lengths
 
     sizes, lengths = zip(*in_threads(count, range(len(chunks)), n_jobs), strict=True)
-    for entries in (indices, data):
-        _close_gaps(entries, starts, offsets_of(np.array([own.sum() for own in sizes])))
+    new_starts = offsets_of(np.array([own.sum() for own in sizes]))
+    in_threads(lambda entries: _close_gaps(entries, starts, new_starts), (indices, data), n_jobs)
     return csr(Rows(offsets_of(np.concatenate(sizes)), indices, data), n_terms), np.concatenate(lengths)
 
 
@@ -104,13 +114,14 @@ def discount_pieces(
 def _close_gaps(entries: Array, starts: Array, new_starts: Array) -> None:
     """Move each chunk down to its new start, and give back the memory after the last. `entries` has no views."""
     for start, (first, last) in zip(starts, pairwise(new_starts), strict=False):
-        entries[first:last] = entries[start : start + last - first]
+        if first < start:
+            entries[first:last] = entries[start : start + last - first]
     entries.resize(new_starts[-1], refcheck=False)
 
 
 def _compact(rows: Rows, size: int) -> Rows:
-    """The first `size` entries, in Arrow's pool. That can hand memory back, whereas C keeps what threads free."""
-    indices, data = np.frombuffer(pa.allocate_buffer(8 * size), np.int32).reshape(2, size)
+    """A copy of the first `size` entries."""
+    indices, data = pooled(2 * size, np.int32).reshape(2, size)
     indices[:], data[:] = rows.indices[:size], rows.data[:size]
     return Rows(rows.indptr, indices, data)
 
@@ -131,14 +142,6 @@ def _bag(indptr: Array, codes: Array, scratch_place: Array, out: Rows) -> int:
             size += is_new
         out.indptr[row + 1] = size
     return size
-
-
-@kernel
-def _sum_at(values: Array, places: Array) -> int:
-    total = 0
-    for at in range(len(places)):
-        total += values[np.uint64(places[at])]
-    return total
 
 
 @kernel

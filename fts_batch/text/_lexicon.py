@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import Stemmer
 
-from fts_batch._arrays import gather, intern, offsets_of, spans_of
+from fts_batch._arrays import gather, intern, offsets_of, sort_order, spans_of
 from fts_batch._runtime import Array
 from fts_batch.text._compounds import WHOLE, split_compounds
 from fts_batch.text._options import Options
@@ -58,10 +58,10 @@ def analyse_words(words: pa.LargeStringArray, analyzer: Options) -> tuple[Lexico
             stopwords = [fold(word, analyzer.fold_accents) for word in analyzer.stopwords]
             kept = pc.invert(pc.is_in(terms, pa.array(stopwords, terms.type)))
             lexicon, terms = lexicon.where(kept.to_numpy(zero_copy_only=False)), terms.filter(kept)
-    codes, terms = intern(spans_of(terms))
+    codes, terms = intern(spans_of(terms), len(words))
     if analyzer.stemmer:
         stems = Stemmer.Stemmer(analyzer.stemmer, 0).stemWords(terms.to_pylist())
-        stem_codes, terms = intern(spans_of(pa.array(stems, terms.type)))
+        stem_codes, terms = intern(spans_of(pa.array(stems, terms.type)), len(stems))
         codes = stem_codes[codes]
     numbers, vocabulary = sort_vocabulary(terms)
     return lexicon._replace(terms=numbers[codes]), vocabulary
@@ -69,10 +69,10 @@ def analyse_words(words: pa.LargeStringArray, analyzer: Options) -> tuple[Lexico
 
 def sort_vocabulary(terms: pa.LargeStringArray) -> tuple[Array, pa.LargeStringArray]:
     """The place of each term in code point order, and the terms in that order."""
-    order = pc.sort_indices(terms).to_numpy()
+    order = sort_order(terms)
     numbers = np.empty(len(terms), np.int32)
     numbers[order] = np.arange(len(terms))
-    return numbers, terms.take(order)
+    return numbers, gather(spans_of(terms), order)
 
 
 def fold(token: str, accents: bool) -> str:

@@ -1,10 +1,12 @@
 """Finding the words of a text, as written."""
 
+from typing import Any
+
 import numpy as np
 import pyarrow as pa
 
-from fts_batch._arrays import Spans, buffers, offsets_of
-from fts_batch._runtime import Array, kernel, step
+from fts_batch._arrays import Spans, buffers, offsets_of, pooled
+from fts_batch._runtime import LANES, Array, kernel, lanes_between, lowest_bit, step
 from fts_batch._tables import Texts
 from fts_batch.text._characters import (
     IDEOGRAPH,
@@ -19,6 +21,8 @@ from fts_batch.text._characters import (
 from fts_batch.text._options import Options
 
 _LONGEST_WORD = 255
+_IS_PLAIN = np.array([chr(point).isalnum() for point in range(0x80)])
+_ONE, _ALL = np.uint64(1), np.uint64(2**64 - 1)
 
 
 def find_words(texts: Texts, analyzer: Options) -> tuple[Spans, Array]:
@@ -35,14 +39,11 @@ def find_words(texts: Texts, analyzer: Options) -> tuple[Spans, Array]:
     longest = len(data) if analyzer.pretokenized else _LONGEST_WORD
     # A word and its separator take two bytes or more, and so does a bigram's first character.
     room = (offsets[-1] - offsets[0] + len(texts)) // 2 + 1
-    starts, ends, indptr = (
-        np.empty(room, np.int64),
-        np.empty(room, np.int64),
-        np.zeros(len(offsets), np.int64),
-    )
-    in_run = np.append(kinds[:0x80] != SEPARATOR, [True] * 0x80).view(np.uint8)
-    edges = np.empty(np.diff(offsets).max(initial=0) + 1, np.uint32)
-    count = _scan(data, offsets, kinds, longest, in_run, edges, starts, ends, indptr)
+    starts, ends, indptr = pooled(room, np.int64), pooled(room, np.int64), np.zeros(len(offsets), np.int64)
+    runs = pooled(2 * (np.diff(offsets).max(initial=0) // 2 + 1), np.int64).reshape(-1, 2)
+    others = np.flatnonzero(np.diff((kinds[:0x80] != SEPARATOR) & ~_IS_PLAIN, prepend=0, append=0)).astype(np.uint8)
+    padded = data if len(data) >= LANES else np.append(data, np.zeros(LANES, np.uint8))
+    count = _scan(padded, offsets, kinds, longest, others, runs, starts, ends, indptr)
     return Spans(data, starts[:count], ends[:count]), indptr[rows] if is_list else indptr
 
 
@@ -52,51 +53,73 @@ def _scan(
     offsets: Array,
     kinds: Array,
     longest: int,
-    in_run: Array,
-    scratch_edges: Array,
+    others: Array,
+    scratch_runs: Array,
     out_starts: Array,
     out_ends: Array,
     out_indptr: Array,
 ) -> int:
     """Note where each row's words start and end. Returns how many there are.
 
-    A pass without branches cuts the row at ASCII separators. Nearly every run between them is one word as it
-    stands; only the others are read by character.
+    SIMD masks cut the row into runs at ASCII separators. A run of ASCII letters and digits is a word as it stands.
+    Only a row that has other runs is gone over again, and only those runs are read by character.
     """
     count = 0
     for row in range(len(offsets) - 1):
-        first, text = offsets[row], data[offsets[row] : offsets[row + 1]]
-        n_edges, seen = _find_edges(text, in_run, scratch_edges)
-        for edge in range(np.uint64(n_edges >> 1)):
-            start, end = first + scratch_edges[edge + edge], first + scratch_edges[edge + edge + np.uint64(1)]
-            is_word = min(kinds[data[np.uint64(start)]], kinds[data[np.uint64(end - 1)]]) >= LOWER
-            if is_word and end - start <= longest and (seen < 0x80 or _is_ascii(data[start:end])):
-                out_starts[np.uint64(count)], out_ends[np.uint64(count)] = start, end
-                count += 1
-            else:
-                count = _add_words(data, start, end, kinds, longest, count, out_starts, out_ends)
+        first = count
+        count, is_plain = _add_runs(data, offsets[row], offsets[row + 1], others, count, out_starts, out_ends)
+        if not is_plain:
+            n_runs, count = count - first, first
+            for run in range(n_runs):
+                scratch_runs[run, 0], scratch_runs[run, 1] = out_starts[first + run], out_ends[first + run]
+            for run in range(np.uint64(n_runs)):
+                start, end = scratch_runs[run, 0], scratch_runs[run, 1]
+                is_word = min(kinds[data[np.uint64(start)]], kinds[data[np.uint64(end - 1)]]) >= LOWER
+                if is_word and end - start <= longest and _is_ascii(data, start, end):
+                    out_starts[np.uint64(count)], out_ends[np.uint64(count)] = start, end
+                    count += 1
+                else:
+                    count = _add_words(data, start, end, kinds, longest, count, out_starts, out_ends)
         out_indptr[row + 1] = count
     return count
 
 
 @step
-def _find_edges(text: Array, in_run: Array, out: Array) -> tuple[int, int]:
-    """Where runs start and end, in turn. Returns the number of edges, and all the bytes or-ed together."""
-    n_edges = inside = seen = 0
-    for at in range(len(text)):
-        out[np.uint64(n_edges)] = at
-        n_edges += in_run[text[at]] ^ inside
-        inside, seen = in_run[text[at]] & 1, seen | text[at]
-    out[n_edges] = len(text)
-    return n_edges + inside, seen
+def _add_runs(
+    data: Array, start: int, end: int, others: Array, count: int, out_starts: Array, out_ends: Array
+) -> tuple[int, bool]:
+    """Add one row's runs, and tell whether all are short and plain. `others` bounds the other ASCII that may join."""
+    n_ends, carry, odd = count, np.uint64(0), np.uint64(0)
+    for block in range(start, end + 1, LANES):
+        at = min(block, len(data) - LANES)
+        plain = lanes_between(data, at, 0x30, 0x39) | lanes_between(data, at, 0x41, 0x5A)
+        plain |= lanes_between(data, at, 0x61, 0x7A)
+        other = lanes_between(data, at, 0x80, 0xFF)
+        for bound in range(0, len(others), 2):
+            other |= lanes_between(data, at, others[bound], others[bound + 1] - 1)
+        in_row = _ALL if end - block >= LANES else (_ONE << np.uint64(end - block)) - _ONE
+        shift = np.uint64((block - at) & (LANES - 1))
+        inside = (plain | other) >> shift & in_row
+        odd |= (other >> shift & in_row) | np.uint64(inside == _ALL)
+        after_inside, carry = inside << _ONE | carry, inside >> np.uint64(LANES - 1)
+        count = _add_places(inside & ~after_inside, block, count, out_starts)
+        n_ends = _add_places(~inside & after_inside, block, n_ends, out_ends)
+    return count, odd == 0
 
 
 @step
-def _is_ascii(text: Array) -> bool:
-    at = 0
-    while at < len(text) and text[np.uint64(at)] < 0x80:
-        at += 1
-    return at == len(text)
+def _add_places(mask: Any, first: int, count: int, out: Array) -> int:
+    while mask:
+        out[np.uint64(count)] = first + lowest_bit(np.int64(mask))
+        mask, count = mask & (mask - _ONE), count + 1
+    return count
+
+
+@step
+def _is_ascii(data: Array, start: int, end: int) -> bool:
+    if end - start < LANES <= len(data) - start:
+        return lanes_between(data, start, 0x80, 0xFF) << np.uint64(LANES - (end - start)) == 0
+    return _characters_in(data, start, end) == end - start
 
 
 @step

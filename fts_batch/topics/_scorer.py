@@ -13,15 +13,7 @@ from scipy import sparse
 
 from fts_batch._arrays import Hits, column_sizes, rows_of
 from fts_batch._engine import DenseMatrix, QueryBatch, matching_for
-from fts_batch._runtime import (
-    Array,
-    even_chunks,
-    machine_count,
-    one_of,
-    padded,
-    padded_zeros,
-    require_memory,
-)
+from fts_batch._runtime import Array, even_chunks, machine_count, one_of, padded, padded_zeros, require_memory
 from fts_batch._tables import Scorer, Search, Texts, distinct_queries, query_array, require_room_for_run
 from fts_batch.index import Index, checked_index
 from fts_batch.topics._folding import folded_in

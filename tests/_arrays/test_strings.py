@@ -1,10 +1,11 @@
+import struct
+
 import numpy as np
 import pyarrow as pa
-import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fts_batch._arrays import StringTable, factorize, hash_strings
+from fts_batch._arrays import StringTable, _hashing, factorize, gather, hash_strings, sort_order, spans_of
 
 
 def arrow(strings):
@@ -22,14 +23,29 @@ def test_strings_are_numbered_as_a_dict_numbers_them(strings, others):
     ]
 
 
-@pytest.mark.parametrize("prefix", ["", "a prefix of more than sixteen bytes "])
-def test_strings_with_one_hash_stay_apart(prefix):
-    strings = arrow([f"{prefix}{number * 7919:x}" for number in range(600_000)])
-    hashes = hash_strings(strings) >> 32  # The half that a table keeps.
-    order = np.argsort(hashes)
-    twins = np.flatnonzero(np.diff(hashes[order]) == 0)
-    first, second = strings.take(order[twins]), strings.take(order[twins + 1])
-    assert len(twins) > 5
-    assert (StringTable(first).find(second) == -1).all()
-    both = pa.concat_arrays([first, second])
-    assert StringTable(both).find(both).tolist() == factorize(both, 1)[0].tolist() == list(range(len(both)))
+def test_strings_with_one_hash_stay_apart():
+    """The hash of sixteen bytes is a sum of two products, so any second half has a first that collides."""
+    mixer, other, wrap = int(_hashing._MIXER), int(_hashing._OTHER_MIXER), 2**64
+    lows = [(-high * other * pow(mixer, -1, wrap) % wrap) ^ (16 * other % wrap) for high in range(200)]
+    strings = pa.array([struct.pack("<QQ", low, high) for high, low in enumerate(lows)], pa.large_binary())
+    assert len(set(hash_strings(strings))) == 1
+    assert StringTable(strings[:100]).find(strings).tolist() == [*range(100), *[-1] * 100]
+    assert factorize(pa.concat_arrays([strings, strings]), 1)[0].tolist() == [*range(200)] * 2
+
+
+def test_a_table_that_grows_and_outgrows_the_cache_keeps_its_codes():
+    strings = arrow([f"{number * 7919:x}" * (1 + number % 4) for number in range(300_000)])
+    assert factorize(pa.concat_arrays([strings, strings]), 2)[0].tolist() == [*range(300_000)] * 2
+    assert StringTable(strings[::2]).find(strings, 2).tolist() == [-1 if n % 2 else n // 2 for n in range(300_000)]
+
+
+@given(st.sets(st.text("aé\0z", max_size=12)))
+def test_strings_sort_by_code_point(strings):
+    strings = list(strings)
+    assert [strings[at] for at in sort_order(arrow(strings))] == sorted(strings)
+
+
+@given(st.lists(st.text("aé", max_size=90), min_size=1), st.lists(st.integers(0, 99)))
+def test_gathering_strings_is_indexing_them(strings, rows):
+    rows = np.array(rows, int) % len(strings)
+    assert gather(spans_of(arrow(strings)), rows).to_pylist() == [strings[row] for row in rows]

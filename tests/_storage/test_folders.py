@@ -114,9 +114,9 @@ def test_any_damaged_file_is_named(folder, harm):
 
 
 def test_an_unsound_matrix_with_right_checksums_is_refused(index, tmp_path):
-    settings, arrays = contents_to_save(index.reader.contents)
+    settings, arrays = contents_to_save(index.reader)
     _storage.save(tmp_path, "Index", settings, arrays | {"0-terms-indices": arrays["0-terms-indices"] + 9999}, False)
-    with pytest.raises(ValueError, match="0-terms files"):
+    with pytest.raises(ValueError, match="0-terms-indices"):
         Index.load(tmp_path)
 
 
@@ -137,7 +137,7 @@ def test_another_stemmer_version_warns_also_after_saving_again(tmp_path, monkeyp
 
 def test_in_format_1_the_words_show_whether_the_stemmer_has_changed(tmp_path):
     index = Index.build(pd.DataFrame({"text": ["running"]}), ["text"], analyzer=Analyzer(stemmer="english"))
-    settings, arrays = contents_to_save(index.reader.contents)
+    settings, arrays = contents_to_save(index.reader)
     del settings["analyzer"]["stemmer_package"]
     _storage.save(tmp_path / "same", "Index", settings, arrays, False)
     _storage.save(

@@ -67,6 +67,13 @@ def test_tokens_follow_the_plain_rules(text, analyzer):
     assert analyzer.tokenize(text) == reference.terms(text, analyzer)
 
 
+@given(st.lists(st.lists(st.sampled_from(["a", "Bc", "_", " ", "-", "é", "x" * 63, "y" * 130, " " * 61]), max_size=9)))
+def test_words_are_cut_alike_wherever_they_fall_in_a_block_of_bytes(rows):
+    texts, analyzer = ["".join(row) for row in rows], Analyzer(split_compounds=False, connectors="-")
+    expected = [term for text in texts for term in reference.terms(text.replace("é", "e"), analyzer) if len(term) < 256]
+    assert analyzer.tokenize(texts) == expected
+
+
 @given(st.text("éÉüaB한국어がパ中 _", max_size=12))
 def test_decomposed_text_gives_the_same_tokens(text):
     assert Analyzer().tokenize(unicodedata.normalize("NFD", text)) == Analyzer().tokenize(text)

@@ -1,0 +1,53 @@
+"""Compiling a kernel's steps to bare LLVM IR.
+
+numba's own `register_jitable` optimises each step and turns it into machine code, and does so again at every level
+that calls it. Steps are always inlined, so here that work is left to the kernel, where it is done once.
+"""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from numba import types
+from numba.core import compiler
+from numba.core.codegen import JITCodeLibrary
+from numba.core.registry import cpu_target
+from numba.extending import lower_builtin, type_callable
+
+
+class _BareLibrary(JITCodeLibrary):
+    def _optimize_functions(self, module: Any) -> None:
+        pass
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
+def register_step(function: Callable[..., Any]) -> None:
+    """Let compiled code call `function`, with positional arguments."""
+
+    @functools.cache
+    def compiled(argument_types: tuple[Any, ...]) -> Any:
+        flags, target = compiler.Flags(), cpu_target.target_context
+        flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = flags.forceinline = True
+        flags.nrt, flags.error_model = False, "numpy"
+        library = _BareLibrary(target.codegen(), function.__qualname__)
+        return compiler.compile_extra(
+            cpu_target.typing_context, target, function, argument_types, None, flags, {}, library
+        )
+
+    def return_type(*argument_types: Any) -> Any:
+        return compiled(tuple(map(types.unliteral, argument_types))).signature
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        result = compiled(signature.args)
+        context.add_linking_libs([result.library])
+        return context.call_internal(builder, result.fndesc, signature, arguments)
+
+    return_type.__signature__ = inspect.signature(function)  # type: ignore[attr-defined]
+    type_callable(function)(lambda context: return_type)
+    lower_builtin(function, types.VarArg(types.Any))(generate)

@@ -1,0 +1,131 @@
+"""One saved array: an Arrow file with a checksum for each block, so that a reader need check only what it reads."""
+
+import contextlib
+import os
+import zlib
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from fts_batch._arrays import buffers, entries_of, sorted_distinct
+from fts_batch._runtime import Array, even_chunks, in_threads
+
+REMEDY = "Restore it from a copy, or make and save it again."
+_BLOCK = 1 << 16
+_BLOCKS_PER_CHUNK = 256
+_ANY_LENGTH = pa.ipc.IpcWriteOptions(allow_64bit=True)
+
+
+def write_array(path: Path, values: Any) -> dict[str, Any]:
+    """Returns the file's entry in the manifest."""
+    batch = pa.record_batch({"values": values})
+    with synced(path) as file, pa.ipc.new_file(file, batch.schema, options=_ANY_LENGTH) as writer:
+        writer.write(batch)
+    with pa.memory_map(str(path)) as written:
+        content = memoryview(written.read_buffer())
+    sums = _checksums(content, np.arange(-(-len(content) // _BLOCK)), _BLOCK)
+    return {"size": len(content), "blocks": sums.astype(">u4").tobytes().hex()}
+
+
+class SavedFile:
+    """A file that is open and of the right size. Nothing in it is used before its blocks have been checked."""
+
+    def __init__(self, path: Path, entry: Mapping[str, Any], mmap: bool) -> None:
+        if not path.is_file():
+            raise FileNotFoundError(f"{path} is missing. {REMEDY}")
+        with (pa.memory_map if mmap else pa.OSFile)(str(path)) as file:
+            self.path, self._content = path, file.read_buffer()
+        if (size := len(self._content)) != entry["size"]:
+            raise ValueError(f"{path} has {size:,} bytes, not the {entry['size']:,} saved. {REMEDY}")
+        if "blocks" in entry:
+            self._block, self._sums = _BLOCK, np.frombuffer(bytes.fromhex(entry["blocks"]), ">u4")
+        else:  # Format 1 has one checksum for the file.
+            self._block, self._sums = size, np.array([entry["crc32"]])
+        self._is_checked = np.zeros(len(self._sums), bool)
+
+    def __len__(self) -> int:
+        return len(self._array)
+
+    @property
+    def type(self) -> pa.DataType:
+        return self._array.type
+
+    @cached_property
+    def whole(self) -> pa.Array:
+        self._check_bytes(np.array([0]), np.array([len(self._content)]))
+        return self._validated(self._array)
+
+    def unchecked(self) -> Array:
+        """The numbers, for a caller that will `check` those that it reads."""
+        return self._array.to_numpy()
+
+    def check(self, starts: Array, ends: Array) -> None:
+        """Check the numbers from each start to its end."""
+        self._check_buffer(1, starts * self.type.byte_width, ends * self.type.byte_width)
+
+    def take(self, rows: Array) -> pa.Array:
+        """Some of the values. If they are few numbers or strings, only their own blocks are read."""
+        is_text, rows = self.type == pa.large_string(), rows.astype(np.int64)
+        if len(rows) > len(self._sums) or not (
+            is_text or pa.types.is_integer(self.type) or pa.types.is_floating(self.type)
+        ):
+            return self.whole.take(rows)
+        self._check_buffer(0, rows // 8, rows // 8 + 1)
+        if is_text:
+            self._check_buffer(1, 8 * rows, 8 * rows + 16)
+            data, offsets = buffers(self._array)
+            starts, ends = offsets[rows], offsets[rows + 1]
+            if ((starts < 0) | (starts > ends) | (ends > len(data))).any():
+                return self.whole  # That raises.
+            self._check_buffer(2, starts, ends)
+        else:
+            self.check(rows, rows + 1)
+        return self._validated(self._array.take(rows))
+
+    @cached_property
+    def _array(self) -> pa.Array:
+        """Arrow describes the array at both ends of the file."""
+        size = len(self._content)
+        self._check_bytes(np.array([0, max(size - _BLOCK, 0)]), np.array([min(_BLOCK, size), size]))
+        return self._validated(pa.ipc.open_file(self._content).get_batch(0).column(0), full=False)
+
+    def _validated(self, array: pa.Array, full: bool = True) -> pa.Array:
+        try:
+            array.validate(full=full)
+        except pa.ArrowException as error:
+            raise ValueError(f"{self.path} is not well-formed ({error}). {REMEDY}") from error
+        return array
+
+    def _check_buffer(self, number: int, starts: Array, ends: Array) -> None:
+        if buffer := self._array.buffers()[number]:
+            self._check_bytes(*(own + (buffer.address - self._content.address) for own in (starts, ends)))
+
+    def _check_bytes(self, starts: Array, ends: Array) -> None:
+        bounds = np.column_stack([starts // self._block, -(-ends // self._block)])[starts < ends]
+        blocks = entries_of(bounds.ravel(), 2 * np.arange(len(bounds)))[1]
+        blocks = sorted_distinct(blocks[~self._is_checked[blocks]])
+        if (_checksums(memoryview(self._content), blocks, self._block) != self._sums[blocks]).any():
+            raise ValueError(f"{self.path} has been altered: its checksum does not match. {REMEDY}")
+        self._is_checked[blocks] = True
+
+
+def _checksums(content: memoryview, blocks: Array, size: int) -> Array:
+    def some(chunk: slice) -> Array:
+        return np.array([zlib.crc32(content[block * size : (block + 1) * size]) for block in blocks[chunk].tolist()])
+
+    return np.concatenate(in_threads(some, even_chunks(len(blocks), _BLOCKS_PER_CHUNK), None))
+
+
+@contextlib.contextmanager
+def synced(path: Path) -> Iterator[Any]:
+    try:
+        with path.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+    except OSError as error:
+        raise OSError(error.errno, f"{error.strerror or error}; nothing was saved", str(path)) from error

@@ -1,0 +1,48 @@
+"""``fts-batch compile``: filling the kernel cache ahead, for an image or a cluster."""
+
+import tempfile
+import time
+import warnings
+from pathlib import Path
+from typing import Any
+
+import click
+
+import fts_batch as fts
+from fts_batch.index import corpus_of
+
+_TEXTS = ["RunInstances starts an instance", "Stop the instances", "Delete a bucket", "A bucket of tools"]
+
+
+@click.command()
+@click.option("--dtype", "dtypes", multiple=True, default=["float32"], type=click.Choice(["float32", "float64"]))
+def compile(dtypes: tuple[str, ...]) -> None:
+    """Compile the kernels now, so that no later job waits for them."""
+    start = time.perf_counter()
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
+        for dtype in dtypes:
+            _run_every_job(Path(folder, dtype), dtype)
+    click.echo(f"The kernels are compiled, in {time.perf_counter() - start:.0f} s.", err=True)
+
+
+def _run_every_job(path: Path, dtype: str) -> None:
+    import pandas as pd
+
+    docs = pd.DataFrame({"docno": list("abcd"), "title": _TEXTS, "body": _TEXTS[::-1], "query": "run instances"})
+    index = fts.Index.build(docs, ["title", "body"], id_column="docno")
+    index.save(path, scorers=[fts.BM25F(index, dtype=dtype)])
+    index = fts.Index.load(path)
+    for piece_weight in (1, 0.5):
+        bm25 = fts.BM25F(index, piece_weight=piece_weight, dtype=dtype)
+        bm25.explain(docs)
+        fts.features(docs, bm25)
+    scorers: list[Any] = [fts.BM25F(index, dtype=dtype), fts.RM3(bm25), fts.QueryLikelihood(index, dtype=dtype)]
+    for n_topics in (8, 32):  # Rows of topics come in two widths.
+        scorers += [fts.TopicScorer(index, n_topics, method="q", beta=1, max_iter=2, dtype=dtype)]
+    for scorer in scorers:
+        scorer.score(docs)
+        for options in ({}, {"min_match": 2}, {"min_match": 2, "include": docs.assign(qid=0)}):
+            scorer.search("run instances", **options)
+    fts.Speller(index, min_df=1).correct("bukcet")
+    index.drop(["a"]).add(docs[:1])
+    corpus_of(index).ids.hashes(docs.docno)
