@@ -1,93 +1,101 @@
-"""pLSA beside enstop and scikit-learn's NMF."""
+"""The time that each pLSA solver takes to reach the likelihood that enstop has after 100 iterations."""
 
-import tempfile
-import time
 import warnings
-from pathlib import Path
+from functools import partial
 from typing import Any
 
+import numba
 import numpy as np
 from scipy import sparse
+from threadpoolctl import threadpool_limits
 
 import fts_batch as fts
-from benchmarks.measure import THREADS, arguments, in_new_process, peak_megabytes, publish
-from benchmarks.workloads import workload
+from benchmarks.choices import chosen_corpora, corpus_arguments
+from benchmarks.measure import THREADS, at_least, headline, once, publish, race
+from benchmarks.workloads import Workload
 
-N_TOPICS = 64
-OURS, ENSTOP = "fts_batch", "enstop PLSA"
-
-
-def model_of(name: str, n_iter: int) -> Any:
-    if name == OURS:
-        return fts.PLSA(N_TOPICS, max_iter=n_iter, tol=0, n_jobs=THREADS, progress=False)
-    if name == "NMF":
-        from sklearn.decomposition import NMF
-
-        options = {"beta_loss": "kullback-leibler", "solver": "mu", "init": "random"}
-        return NMF(N_TOPICS, max_iter=n_iter, tol=0, random_state=42, **options)
-    import enstop
-    import numba
-
-    np.float = float  # enstop uses this alias, which NumPy has dropped.
-    numba.set_num_threads(THREADS)
-    kind = getattr(enstop, name.split()[1])
-    return kind(n_components=N_TOPICS, n_iter=n_iter, n_iter_per_test=1000, tolerance=0, random_state=42)
+N_TOPICS, N_ENTRIES, PEER_ITERATIONS, TARGET = 64, 500_000, 100, 25
+MOST_ITERATIONS = {"em": 100, "fast": 35}
+SEEDS = (0, 1, 2)
 
 
-def timed_fit(name: str, counts: sparse.csr_matrix, n_iter: int) -> tuple[float, Any]:
-    from threadpoolctl import threadpool_limits
-
-    with warnings.catch_warnings(action="ignore"), threadpool_limits(THREADS):
-        model_of(name, 1).fit(counts[:2000])  # Compiles.
-        model, start = model_of(name, n_iter), time.perf_counter()
-        model.fit(counts)
-        return time.perf_counter() - start, model
-
-
-def cost(name: str, path: Path) -> tuple[float, float]:
-    """Seconds for an iteration, and peak megabytes."""
-    counts, extra = sparse.load_npz(path), 50 if name == OURS else 5
-    short, long = (timed_fit(name, counts, n_iter)[0] for n_iter in (2, 2 + extra))
-    return (long - short) / extra, peak_megabytes()
+def sampled_counts(work: Workload) -> sparse.csr_matrix:
+    """Random documents with `N_ENTRIES` nonzeros in all, over their own terms. enstop would rescale floats."""
+    counts = fts.Index.build(work.docs, ["text"], progress=False).counts()
+    order = np.random.default_rng(0).permutation(counts.shape[0])
+    sizes = np.diff(counts.indptr)[order]
+    counts = counts[np.sort(order[(sizes > 0) & (sizes.cumsum() <= N_ENTRIES)])]
+    return sparse.csr_matrix(counts[:, np.flatnonzero(counts.sum(axis=0))])
 
 
 def log_likelihood(counts: sparse.csr_matrix, doc_topic: np.ndarray, components: np.ndarray) -> float:
-    total, term_topic = 0.0, np.ascontiguousarray(components.T)
-    for start in range(0, counts.shape[0], 10_000):
-        block = counts[start : start + 10_000].tocoo()
-        predicted = np.einsum("nz,nz->n", doc_topic[start + block.row], term_topic[block.col])
-        total += float(block.data @ np.log(predicted, dtype=np.float64))
-    return total
+    entries = counts.tocoo()
+    predicted = np.einsum("nz,nz->n", doc_topic[entries.row], components.T[entries.col])
+    return float(entries.data @ np.log(predicted, dtype=np.float64))
 
 
-def time_to_likelihood(counts: sparse.csr_matrix) -> dict[str, str]:
-    theirs, peer = timed_fit(ENSTOP, counts, 100)
-    target = log_likelihood(counts, peer.embedding_, peer.components_)
-    history = timed_fit(OURS, counts, 300)[1].history_
-    if history.log_likelihood.max() < target:
-        return {ENSTOP: f"{theirs:.1f}", OURS: "not in 300 iterations"}
-    n_iter = int(history.iteration[history.log_likelihood >= target].iloc[0])
-    ours, model = timed_fit(OURS, counts, n_iter)
+def peers() -> dict[str, Any]:
+    import enstop
+
+    np.float = float  # enstop uses this alias, which NumPy has dropped.
+    numba.set_num_threads(THREADS)
+    # Its default threshold lets products become denormal numbers, which slow its later iterations.
+    options = {"n_iter_per_test": 1000, "tolerance": 0.0, "e_step_thresh": 1e-20, "random_state": 42}
+    models = {"plain": enstop.PLSA(N_TOPICS, **options)}
+    for rows, columns in ((2, 1), (2, 2), (8, 8)):
+        model = enstop.BlockParallelPLSA(N_TOPICS, n_row_blocks=rows, n_col_blocks=columns, **options)
+        models[f"{rows} x {columns} blocks"] = model
+    return models
+
+
+def best_peer(models: dict[str, Any], counts: sparse.csr_matrix) -> str:
+    """The quickest in a short trial, by what further iterations add."""
+    seconds = {}
+    for name, model in models.items():
+        model.set_params(n_iter=1).fit(counts[:100, :100])  # Compiles.
+        short, long = (once(partial(model.set_params(n_iter=n_iter).fit, counts)) for n_iter in (1, 7))
+        seconds[name] = short + (long - short) / 6 * (PEER_ITERATIONS - 1)
+    return min(seconds, key=seconds.get)
+
+
+def time_to_reach(target: float, counts: sparse.csr_matrix, solver: str, seed: int) -> tuple[float, int]:
+    """The seconds and iterations of a whole fit that ends at or above `target`."""
+    options = {"solver": solver, "random_state": seed, "n_jobs": THREADS, "progress": False}
+    model = fts.PLSA(N_TOPICS, max_iter=MOST_ITERATIONS[solver], tol=0, **options)
+    enough = model.fit(counts).history_.query("log_likelihood >= @target").iteration
+    if enough.empty:
+        return np.inf, model.n_iter_
+    seconds = race({solver: partial(model.set_params(max_iter=int(enough.iloc[0])).fit, counts)}, 3, 1)[solver]
     np.testing.assert_allclose(log_likelihood(counts, model.doc_topic_, model.components_), model.log_likelihood_, 1e-6)
-    return {ENSTOP: f"{theirs:.1f}", OURS: f"{ours:.1f}, in {n_iter} iterations (**{theirs / ours:.0f}x**)"}
+    return seconds, model.n_iter_
+
+
+def compare(models: dict[str, Any], counts: sparse.csr_matrix) -> tuple[list[str], float]:
+    """A row's cells, and the fast solver's lead."""
+    peer = models[name := best_peer(models, counts)].set_params(n_iter=PEER_ITERATIONS)
+    theirs = once(partial(peer.fit, counts))
+    target = log_likelihood(counts, peer.embedding_, peer.components_)
+    cells, leads = ["{:,} x {:,}".format(*counts.shape), f"{theirs:.1f} ({name})"], {}
+    for solver in MOST_ITERATIONS:
+        seconds, n_iter = sorted(time_to_reach(target, counts, solver, seed) for seed in SEEDS)[len(SEEDS) // 2]
+        cells.append(f"{seconds:.2f} ({n_iter})" if seconds < np.inf else f"not in {n_iter} iterations")
+        leads[solver] = theirs / seconds
+    return [*cells, f"{leads['em']:.1f}x", *at_least(leads["fast"], TARGET)], leads["fast"]
 
 
 def main() -> None:
-    options = arguments(__doc__).parse_args()
-    counts = sparse.csr_matrix(fts.Index.build(workload(fts.datasets.aws_api()).docs, ["text"]).counts(), copy=True)
-    with tempfile.TemporaryDirectory() as folder:
-        costs = {}
-        for name in (OURS, ENSTOP, "enstop StreamedPLSA", "NMF"):
-            # enstop would normalise the rows of a float matrix, and NMF would widen an integer one.
-            sparse.save_npz(path := Path(folder, "counts.npz"), counts.astype(np.float32) if name == "NMF" else counts)
-            costs[name] = in_new_process(cost, name, path)
-    reached = time_to_likelihood(counts)
-    rows = [
-        [name, f"{seconds * 1e3:,.0f}", f"{seconds / costs[OURS][0]:.0f}x", f"{peak:,.0f}", reached.get(name, "")]
-        for name, (seconds, peak) in costs.items()
-    ]
-    header = ["library", "ms an iteration", "against ours", "peak, MB", "seconds to the target likelihood"]
-    publish("topics", header, rows, options.write)
+    options = (parser := corpus_arguments(__doc__)).parse_args()
+    works, rows, leads = chosen_corpora(parser, options), [], {}
+    models = peers()
+    with warnings.catch_warnings(action="ignore"), threadpool_limits(THREADS):
+        for corpus, work in works:
+            cells, leads[corpus] = compare(models, sampled_counts(work))
+            rows.append([corpus, *cells])
+    times = ["enstop, s", "`em`, s (iterations)", "`fast`, s (iterations)"]
+    publish(
+        "topics", ["corpus", "documents x terms", *times, "`em`'s lead", "`fast`'s lead", "target"], rows, options.write
+    )
+    headline('pLSA to a given likelihood, `solver="fast"`', leads, "enstop", options.write)
 
 
 if __name__ == "__main__":
