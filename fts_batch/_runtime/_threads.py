@@ -1,5 +1,8 @@
 """How work is cut into chunks and run on threads, with a progress bar."""
 
+import contextlib
+import itertools
+import os
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -17,6 +20,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _QUIET_SECONDS = 1.0
+_TURNS = itertools.count(os.getpid())
 
 
 def even_chunks(count: int, size: int) -> list[slice]:
@@ -55,11 +59,20 @@ def thread_pool(n_jobs: int | None, n_items: int) -> Iterator[Callable[..., Iter
     if (n_threads := min(thread_count(n_jobs), n_items)) <= 1:
         yield map
         return
-    pool = ThreadPoolExecutor(n_threads)
+    pool = ThreadPoolExecutor(n_threads, initializer=_move_to_next_core)
     try:
         yield pool.map
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def _move_to_next_core() -> None:
+    """Linux may leave new threads on their parent's core for longer than a job lasts. They stay free to move on."""
+    if hasattr(os, "sched_setaffinity"):
+        with contextlib.suppress(OSError):
+            cores = sorted(os.sched_getaffinity(0))
+            os.sched_setaffinity(0, [cores[next(_TURNS) % len(cores)]])
+            os.sched_setaffinity(0, cores)
 
 
 def tracked(items: Iterable[Item], total: int | None, progress: bool | None, label: str) -> Iterator[Item]:
