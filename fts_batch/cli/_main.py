@@ -20,7 +20,7 @@ _MODULES = {
     "index": "_index",
     "score": "_score",
     "search": "_score",
-    "topics": "_index",
+    "topics": "_topics",
     "evaluate": "_evaluate",
     "info": "_index",
     "compile": "_compile",
