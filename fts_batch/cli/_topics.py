@@ -1,16 +1,26 @@
-"""``fts-batch topics``."""
+"""``fts-batch topics``: fitting topics or opening them, and writing their words, a report or labelled documents."""
 
+import itertools
+import os
 import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
 import click
+import numpy as np
 import pyarrow as pa
+from click.core import ParameterSource
 
 import fts_batch as fts
-from fts_batch._storage import require_writable
+from fts_batch._storage import kind_of, require_writable
 from fts_batch.cli import _options
-from fts_batch.cli._streams import emit
-from fts_batch.io import output_format
+from fts_batch.cli._score import _conformed
+from fts_batch.cli._streams import ahead, as_text, counted, emit, naming
+from fts_batch.io import Batch, ReadOptions, Wanted, beir_file, output_format, read_batches
+
+_DOCS_PER_BATCH = 1 << 15
+_LABEL_WORDS = 3
 
 
 def _count_or_share(text: str) -> float:
@@ -18,7 +28,7 @@ def _count_or_share(text: str) -> float:
 
 
 @click.command()
-@click.argument("index")
+@click.argument("source", metavar="INDEX|MODEL")
 @click.option("--topics", "n_topics", type=click.IntRange(1), default=10, show_default=True)
 @click.option("--words", "n_words", type=click.IntRange(1), default=10, show_default=True, help="For each topic.")
 @_options.stopwords("english")
@@ -32,19 +42,135 @@ def _count_or_share(text: str) -> float:
 @click.option("--seed", "random_state", type=click.IntRange(0), default=42, show_default=True)
 @click.option("--save", help="A folder to save the model in.")
 @click.option("--overwrite", is_flag=True, help="Replace a model that is there.")
-@_options.out
+@click.option("--report", metavar="FILE.html", help="Write a page that shows the topics.")
+@click.option("--index", "texts", metavar="INDEX", help="For a MODEL's report: the index with the stored text.")
+@click.option("--apply", "docs", metavar="DOCS", help="Write this table's rows with their topics, not the top words.")
+@click.option("--fields", callback=_options.name_list, help="The text columns of DOCS. By default, the index's.")
+@click.option("--name", default="topic", show_default=True, help="What the new columns' names start with.")
+@click.option(
+    "--out",
+    "-o",
+    help="A table file, such as .csv or .parquet; by default, standard output. "
+    "Or an .html file, as for --report. Or a folder, as for --save.",
+)
+@_options.reading
 @_options.running
-def topics(index: str, n_words: int, save: str | None, overwrite: bool, out: str | None, **options: Any) -> None:
-    """Find the topics of a saved INDEX, and list their top words."""
-    output_format(out, is_run=False)
-    if save:
-        require_writable(save, "PLSA", overwrite)
-    model = fts.PLSA(**options).fit(fts.Index.load(index))
+def topics(
+    source: str,
+    n_words: int,
+    save: str | None,
+    overwrite: bool,
+    report: str | None,
+    texts: str | None,
+    docs: str | None,
+    fields: list[str] | None,
+    name: str,
+    out: str | None,
+    reading: ReadOptions,
+    n_jobs: int | None,
+    progress: bool | None,
+    **fitting: Any,
+) -> None:
+    """Find the topics of a saved INDEX, or open a saved MODEL. List their top words, or label new documents."""
+    out, report, save = _destinations(out, report, save, overwrite)
+    if is_saved := kind_of(source) == "PLSA":
+        _refuse(fitting, f"is for fitting, and {source} is a fitted model. Drop it, or give an index.")
+        model, index = fts.PLSA.load(source), fts.Index.load(texts) if texts else None
+    else:
+        _refuse(["texts"], f"is for a saved model, and {source} is none. Drop it.")
+        model, index = fts.PLSA(**fitting), fts.Index.load(source)
+    model.set_params(n_jobs=n_jobs, progress=progress)
+    batches = None
+    if docs is None:
+        _refuse(["fields", "name"], "describes the table to label. Name that with --apply.")
+    else:
+        if is_saved and model.state_.vocabulary is None:
+            raise ValueError(f"{source} was fitted on a matrix, so it cannot read text. Fit topics to an index.")
+        fitted: Any = model.state_.vocabulary if is_saved else index
+        batches = _read(docs, fields or fitted.fields, reading, _new_columns(name, model.n_topics))
+    if not is_saved:
+        model.fit(index)
     if save:
         model.save(save, overwrite=overwrite)
+    if report:
+        model.report(report, index, n_words=n_words)
+    if batches is None:
+        _list_words(model, n_words, out)
+    else:
+        emit(_labelled(model.set_params(progress=False), counted(batches, "Labelling", progress), name), out)
+
+
+def _destinations(
+    out: str | None, report: str | None, save: str | None, overwrite: bool
+) -> tuple[str | None, str | None, str | None]:
+    """Where the table, the report and the model go. All are checked before any work."""
+    from fts_batch.topics import report_path
+
+    suffix = Path(out or "").suffix.lower()
+    if out and (out.endswith(("/", os.sep)) or not suffix or kind_of(out) == "PLSA"):
+        if save:
+            raise click.UsageError("--out and --save both name a folder for the model. Give one.")
+        out, save = None, out
+    elif suffix in (".html", ".htm"):
+        if report:
+            raise click.UsageError("--out and --report both name a report. Give one.")
+        out, report = None, out
+    try:
+        output_format(out, is_run=False)
+    except ValueError as error:
+        raise ValueError(f"{error} For a report, end it in .html; for the model's folder, in a slash.") from None
+    if report and report_path(report).suffix.lower() not in (".html", ".htm"):
+        raise click.UsageError(f"--report must end in .html; got {report}.")
+    if save:
+        require_writable(save, "PLSA", overwrite)
+    return out, report, save
+
+
+def _refuse(names: Iterable[str], reason: str) -> None:
+    """An option that would have no effect is an error."""
+    context = click.get_current_context()
+    for option in context.command.params:
+        if option.name in names and context.get_parameter_source(str(option.name)) is ParameterSource.COMMANDLINE:
+            raise click.UsageError(f"{option.opts[0]} {reason}")
+
+
+def _list_words(model: "fts.PLSA", n_words: int, out: str | None) -> None:
     words = model.top_words(n_words)
     if out is None and sys.stdout.isatty():
         for topic, own in words.groupby("topic").term:
-            click.echo(f"{topic:>3} {model.topic_weights_[topic]:>4.0%}  {' '.join(own)}")
+            click.echo(f"{topic:>3} {model.topic_weights_[topic]:>4.0%}  {' '.join(map(str, own))}")
     else:
         emit([pa.Table.from_pandas(words)], out)
+
+
+def _new_columns(name: str, n_topics: int) -> Iterator[str]:
+    return itertools.chain([name, f"{name}_label"], (f"{name}_{topic}" for topic in range(n_topics)))
+
+
+def _read(docs: str, fields: list[str], reading: ReadOptions, new_columns: Iterable[str]) -> Iterator[Batch]:
+    """The first batch is read at once, so that no fit is lost to a wrong file or column."""
+    wanted = {str(field): Wanted([str(field)], "--fields") for field in fields}
+    batches = read_batches(beir_file(docs, "corpus") or docs, wanted, reading, _DOCS_PER_BATCH)
+    first = next(batches)
+    if taken := set(first.table.schema.names).intersection(new_columns):
+        raise ValueError(f"{first.path} has a column {min(taken)!r} already. Call the new ones otherwise with --name.")
+    return ahead(itertools.chain([first], batches))
+
+
+def _labelled(model: Any, batches: Iterable[Batch], name: str) -> Iterator[pa.RecordBatch]:
+    """Each row with its likeliest topic, that topic's top words, and its mixture."""
+    labels = pa.array(model.top_words(_LABEL_WORDS).groupby("topic").term.agg(" ".join).tolist())
+    schema, n_unknown = None, 0
+    for batch in batches:
+        schema = schema or batch.table.schema
+        with naming(batch.path):
+            frame = batch.frame()
+            frame = frame.assign(**{field: as_text(frame[field]) for field in batch.found})
+            counts, _ = model.state_.vocabulary._replace(fields=list(batch.found)).read(frame, model.n_jobs)
+        mixtures = model.transform(counts) if len(frame) else np.empty((0, len(labels)), model.components_.dtype)
+        likeliest = pa.array(mixtures.argmax(axis=1), mask=np.diff(counts.indptr) == 0)
+        n_unknown += likeliest.null_count
+        columns = [*_conformed(batch, schema).columns, likeliest, labels.take(likeliest), *mixtures.T]
+        yield pa.record_batch(columns, [*schema.names, *_new_columns(name, len(labels))])
+    if n_unknown:
+        click.echo(f"{n_unknown:,} rows have no {name}, for they hold none of the model's words.", err=True)

@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 
 from fts_batch._storage import PathLike
@@ -60,7 +61,8 @@ def fit_plsa(
         shutil.rmtree(home, ignore_errors=True)
     if gather:
         table = doc_topic(model).compute()
-        model.doc_topic_, model.ids_ = table.to_numpy(), table.index
+        lengths = np.concatenate([part.lengths for part in model.state_.shards.parts()])
+        model.state_ = model.state_._replace(doc_topic=table.to_numpy(), ids=table.index, lengths=lengths)
     return model
 
 

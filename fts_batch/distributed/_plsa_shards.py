@@ -59,7 +59,7 @@ class ShardedCorpus:
     def finish(self, mixtures: Path, state: TopicState) -> TopicState:
         list(_each(tasks.fill_empty, self._parts, mixtures, state.topic_weights))
         folder = mixtures.replace(self._home.with_name(f"doc-{self._home.name}"))
-        return state._replace(shards=(self._reader.reference, folder))
+        return state._replace(shards=tasks.ShardMixtures(self._reader.reference, folder))
 
     def _read_parts(self, seed: int | None) -> list[Any]:
         n_topics = self._settings.n_topics

@@ -5,7 +5,7 @@ run again if its worker dies.
 """
 
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,7 +17,7 @@ from fts_batch._arrays import keep_columns
 from fts_batch._runtime import Array, padded
 from fts_batch.distributed._cluster import Resident, require_visible
 from fts_batch.distributed._sharded import Reference
-from fts_batch.topics import HELD_OUT_SHARE, PLAIN_ITERATIONS, Documents, hold_out, predictable, term_totals
+from fts_batch.topics import HELD_OUT_SHARE, PLAIN_ITERATIONS, Documents, Fitted, hold_out, predictable, term_totals
 
 
 class Part(NamedTuple):
@@ -84,6 +84,21 @@ def log_likelihood(part: Part, state: Path, topics: Path, training_totals: Path 
 def fill_empty(part: Part, state: Path, topic_weights: Array) -> None:
     part.documents.mixtures[np.diff(part.counts.indptr) == 0] = topic_weights
     write(state, part.documents.mixtures)
+    write(state.with_suffix(".lengths.npy"), part.counts.sum(axis=1))
+
+
+class ShardMixtures(NamedTuple):
+    """Where a finished fit left P(z|d)."""
+
+    reference: Reference
+    folder: Path
+
+    def parts(self) -> Iterator[Fitted]:
+        require_visible(self.folder)
+        sharded = self.reference.open()
+        for number in range(sharded.n_shards):
+            doc_topic, lengths = (np.load(self.folder / f"{number}{end}.npy") for end in ("", ".lengths"))
+            yield Fitted(sharded.reader.shard(number).ids, doc_topic, lengths)
 
 
 def labelled(reference: Reference, folder: Path, columns: Array, number: int) -> pd.DataFrame:

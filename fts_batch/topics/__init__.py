@@ -4,10 +4,11 @@ from fts_batch.topics._documents import Documents, require_room
 from fts_batch.topics._em import PLAIN_ITERATIONS
 from fts_batch.topics._fitting import Trial, fit_topics
 from fts_batch.topics._plsa import PLSA
+from fts_batch.topics._report import report_path
 from fts_batch.topics._scorer import TopicScorer
 from fts_batch.topics._settings import FitSettings, fit_settings
 from fts_batch.topics._starts import WarmStart
-from fts_batch.topics._state import TopicState
+from fts_batch.topics._state import Fitted, TopicState
 from fts_batch.topics._tokens import HELD_OUT_SHARE, hold_out, predictable, term_totals
 from fts_batch.topics._vocabulary import Vocabulary
 
@@ -17,6 +18,7 @@ __all__ = [
     "PLSA",
     "Documents",
     "FitSettings",
+    "Fitted",
     "TopicScorer",
     "TopicState",
     "Trial",
@@ -26,6 +28,7 @@ __all__ = [
     "fit_topics",
     "hold_out",
     "predictable",
+    "report_path",
     "require_room",
     "term_totals",
 ]

@@ -25,6 +25,8 @@ def model_to_save(params: dict[str, Any], state: TopicState) -> tuple[dict[str, 
     if state.doc_topic is not None:
         settings["ids"], arrays["ids"] = labels_to_save(state.ids)
         arrays["doc_topic"] = state.doc_topic.ravel()
+        if state.lengths is not None:
+            arrays["lengths"] = state.lengths
     if (vocabulary := state.vocabulary) is not None:
         settings |= {"analyzer": analyzer_to_save(vocabulary.analyzer), "fields": vocabulary.fields}
         arrays |= {"terms": vocabulary.terms, "words": vocabulary.words}
@@ -46,6 +48,8 @@ def model_from_saved(saved: Saved) -> tuple[dict[str, Any], TopicState]:
     if "doc_topic" in arrays:
         ids = pd.Index(labels_from_saved(settings["ids"], arrays["ids"]))
         state = state._replace(ids=ids, doc_topic=saved.numbers("doc_topic").reshape(len(ids), len(weights)))
+    if "lengths" in arrays:
+        state = state._replace(lengths=saved.numbers("lengths").reshape(len(ids)))
     if "columns" in arrays:
         state = state._replace(columns=np.array(arrays["columns"].to_pylist(), object))
     return settings["params"], state

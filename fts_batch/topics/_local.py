@@ -53,7 +53,9 @@ class LocalCorpus:
 
     def finish(self, mixtures: Array, state: TopicState) -> TopicState:
         mixtures[np.diff(self._counts.indptr) == 0] = state.topic_weights
-        return state._replace(doc_topic=mixtures, ids=self._ids, columns=self._columns)
+        return state._replace(
+            doc_topic=mixtures, ids=self._ids, columns=self._columns, lengths=self._counts.sum(axis=1)
+        )
 
     def _documents(self, counts: sparse.csr_array, dtype: np.dtype[Any]) -> Documents:
         return Documents(counts, self._settings.n_topics, dtype, self._settings.n_jobs)

@@ -11,10 +11,12 @@ from sklearn.utils.validation import check_is_fitted
 from fts_batch._runtime import Array, whole_number
 from fts_batch._storage import PathLike, Saved, load, save
 from fts_batch.topics._coherence import mean_npmi
+from fts_batch.topics._exemplars import top_documents_of
 from fts_batch.topics._files import model_from_saved, model_to_save
 from fts_batch.topics._fitting import fit_topics
 from fts_batch.topics._folding import folded_in, perplexity_of
 from fts_batch.topics._inputs import corpus_to_fit, counts_for
+from fts_batch.topics._report import report_path, write_report
 from fts_batch.topics._settings import fit_settings
 from fts_batch.topics._state import TopicState
 
@@ -25,6 +27,7 @@ _OPTIONAL = {
     "doc_topic": "doc_topic_",
     "ids": "ids_",
     "shards": "_sharded_state",
+    "lengths": "_lengths",
 }
 
 
@@ -150,6 +153,13 @@ class PLSA(TransformerMixin, BaseEstimator):
         """
         return perplexity_of(self.state_, counts_for(self, X)[0], method, self.max_iter, self.n_jobs, self.progress)
 
+    def score(self, X: Any, y: Any = None) -> float:
+        """The log-likelihood per held-out token of `X`, which is ``-ln(perplexity(X))``. Higher is better.
+
+        scikit-learn's model selection uses this. Half of each document is held out, so too many topics lose.
+        """
+        return -float(np.log(self.perplexity(X)))
+
     def top_words(self, n: int = 10, *, terms: Sequence[str] | None = None) -> pd.DataFrame:
         """Each topic's `n` likeliest words: ``topic``, ``rank``, ``term`` and ``probability``.
 
@@ -164,6 +174,31 @@ class PLSA(TransformerMixin, BaseEstimator):
         topics, ranks = np.indices(top.shape).reshape(2, -1)
         words, probabilities = pd.Index(terms).take(top.ravel()), self.components_[topics, top.ravel()]
         return pd.DataFrame({"topic": topics, "rank": ranks + 1, "term": words, "probability": probabilities})
+
+    def top_documents(self, n: int = 5) -> pd.DataFrame:
+        """Each topic's `n` fitted documents of highest P(z|d): ``topic``, ``rank``, the id and ``probability``.
+
+        Of equals, the longer comes first, and then the earlier. Documents with none of the terms are left out.
+        """
+        return top_documents_of(self.state_, whole_number("n", n))
+
+    def report(
+        self,
+        path: PathLike,
+        index: Any = None,
+        *,
+        n_words: int = 10,
+        n_documents: int = 5,
+        terms: Sequence[str] | None = None,
+    ) -> None:
+        """Write one HTML file that shows the topics by weight, with their top words and documents.
+
+        Documents are shown by id, and by the start of each column that `index` stores. `terms` is as in `top_words`.
+        """
+        if index is not None and not hasattr(index, "reader"):
+            raise TypeError(f"index must be the Index that the model was fitted on; got {type(index).__name__}.")
+        words = self.top_words(whole_number("n_words", n_words), terms=terms)
+        write_report(report_path(path), self.state_, words, whole_number("n_documents", n_documents), index)
 
     def coherence(self, X: Any, n: int = 10) -> pd.Series:
         """The mean NPMI of each topic's top `n` words, from -1 to 1, by the documents of `X` that they share."""

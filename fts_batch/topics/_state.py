@@ -10,6 +10,14 @@ from fts_batch._runtime import Array
 from fts_batch.topics._vocabulary import Vocabulary
 
 
+class Fitted(NamedTuple):
+    """Some of the fitted documents: their ids, P(z|d) and numbers of tokens."""
+
+    ids: pd.Index
+    doc_topic: Array
+    lengths: Array
+
+
 class TopicState(NamedTuple):
     """A fitted model as plain values. Those that `PLSA` has as attributes are described there."""
 
@@ -23,7 +31,8 @@ class TopicState(NamedTuple):
     columns: Array | None = None  # Of a fit on a frame of numbers.
     doc_topic: Array | None = None
     ids: pd.Index | None = None
-    shards: Any = None  # Where a fit on Dask left P(z|d).
+    shards: Any = None  # Where a fit on Dask left P(z|d). Its `parts()` gives a `Fitted` for each shard.
+    lengths: Array | None = None  # Each document's number of fitted tokens.
 
     @property
     def terms(self) -> pd.Index:

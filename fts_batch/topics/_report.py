@@ -1,0 +1,120 @@
+"""A model as one HTML page. It has no scripts and fetches nothing, and all of a user's text passes through `_text`."""
+
+import html
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fts_batch._storage import PathLike, replacing
+from fts_batch.topics._exemplars import top_documents_of
+from fts_batch.topics._state import TopicState
+
+_LONGEST_TEXT = 240
+_LONGEST_WORD = 60
+_LABEL_WORDS = 4
+
+_PAGE = """<!doctype html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<title>{title}</title>
+<style>
+{style}</style>
+</head>
+<body>
+<header id="top"><h1>{title}</h1><p>{summary}</p></header>
+<nav>{overview}</nav>
+<main>
+{sections}
+</main>
+</body>
+</html>
+"""
+
+
+def report_path(path: PathLike) -> Path:
+    """Where a report would go, checked so that no work is lost to it."""
+    target = Path(path).expanduser().resolve()
+    if not target.parent.is_dir() or target.is_dir():
+        raise FileNotFoundError(f"{path} cannot be written: it must be a file in a folder that exists.")
+    return target
+
+
+def write_report(path: Path, state: TopicState, words: pd.DataFrame, n_documents: int, index: Any) -> None:
+    """`words` is a table from `PLSA.top_words`."""
+    weights, documents = state.topic_weights, _documents(state, n_documents, index)
+    words_of, overview, sections = words.groupby("topic"), [], []
+    for topic in np.argsort(-weights, kind="stable"):
+        own, share = words_of.get_group(topic), f"{weights[topic]:.1%}"
+        label = ", ".join(_text(word, _LONGEST_WORD) for word in own.term[:_LABEL_WORDS])
+        heading = f'<span class="number">{topic}</span><span class="label">{label}</span>'
+        overview.append(f'<a href="#topic-{topic}">{heading}{_bar(weights[topic] / weights.max(), share)}</a>')
+        sections.append(
+            f'<section id="topic-{topic}"><h2>{heading}<a href="#top">{share} of the text &uarr;</a></h2>'
+            f"{_words(own)}{documents.get(topic, '')}</section>"
+        )
+    title = f"{len(weights):,} topic{'s' * (len(weights) > 1)}"
+    style = files(__package__).joinpath("_report.css").read_text("utf-8")
+    parts = {"overview": "\n".join(overview), "sections": "\n".join(sections)}
+    page = _PAGE.format(title=title, style=style, summary=_summary(state), **parts)
+    with replacing(path) as file:
+        file.write(page.encode("utf-8", "replace"))
+
+
+def _summary(state: TopicState) -> str:
+    documents = "" if state.ids is None else f"{len(state.ids):,} documents and "
+    caution = "" if state.converged else " The fit was stopped before it had converged."
+    return (
+        f"Found by pLSA in {documents}{state.components.shape[1]:,} terms. A topic is a group of words that occur "
+        f"together, and each document is a mixture of topics. The largest come first.{caution}"
+    )
+
+
+def _words(words: pd.DataFrame) -> str:
+    largest = words.probability.max()
+    items = (
+        f"<li>{_text(word, _LONGEST_WORD)}{_bar(probability / largest, f'{probability:.1%}')}</li>"
+        for word, probability in zip(words.term, words.probability, strict=True)
+    )
+    return f'<div><h3>Words, by share of the topic</h3><ol class="words">{"".join(items)}</ol></div>'
+
+
+def _documents(state: TopicState, n: int, index: Any) -> dict[int, str]:
+    """Each topic's list of documents, if the model knows its documents."""
+    if state.doc_topic is None and state.shards is None:
+        return {}
+    top = top_documents_of(state, n)
+    ids = top.iloc[:, 2]
+    cells = [""] * len(top)
+    if stored := getattr(index, "stored", None):
+        cells = [_cells(row) for row in index.documents(ids, stored).iloc[:, 1:].astype(object).to_dict("records")]
+    items = [
+        f'<li><span class="share">{share:.0%}</span><div>{own}<code>{_text(docno)}</code></div></li>'
+        for docno, share, own in zip(ids, top.probability, cells, strict=True)
+    ]
+    lists = pd.Series(items, dtype=object).groupby(top.topic).agg("".join)
+    heading = "<h3>Documents, by the topic's share of each</h3>"
+    return {topic: f'<div>{heading}<ol class="documents">{own}</ol></div>' for topic, own in lists.items()}
+
+
+def _cells(row: dict[Any, Any]) -> str:
+    shown = {name: value for name, value in row.items() if pd.isna(value) is not True and str(value).strip()}
+    return "".join(
+        f'<p>{_text(value)} <span class="column">{_text(name, _LONGEST_WORD)}</span></p>'
+        for name, value in shown.items()
+    )
+
+
+def _bar(fraction: float, figure: str) -> str:
+    return f'<span class="bar"><i style="width:{fraction:.1%}"></i></span><span class="share">{figure}</span>'
+
+
+def _text(value: Any, longest: int = _LONGEST_TEXT) -> str:
+    """Any value as text of a bounded length. ``bdi`` keeps its writing direction from affecting its neighbours."""
+    text = str(value)
+    return f"<bdi>{html.escape(text[:longest])}{'&hellip;' * (len(text) > longest)}</bdi>"

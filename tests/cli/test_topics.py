@@ -1,0 +1,95 @@
+import io
+import re
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import fts_batch as fts
+
+SUBJECTS = [
+    [f"{stem}{letter}" for letter in "abcdef"] for stem in ["oak", "cod", "owl", "tin", "rye", "gin", "elk", "ant"]
+]
+
+
+@pytest.fixture(autouse=True)
+def tables(run):
+    random = np.random.default_rng(0)
+    bodies = [" ".join(random.choice(SUBJECTS[number % 8], 20)) for number in range(80)]
+    docs = pd.DataFrame({"docno": range(80), "title": [f"Of {body[:4]}" for body in bodies], "body": bodies})
+    docs.to_csv("docs.csv", index=False)
+    Path("new.csv").write_text("ticket,title,body\n007,oaka,oakb oakc\n008,,coda codb\n009,unheard,\n")
+
+
+@pytest.fixture
+def model(run, tables):
+    run("index docs.csv --fields title,body --out index")
+    run("topics index --topics 8 --out model")
+    return fts.PLSA.load("model")
+
+
+def test_the_manuals_recipe_labels_documents_and_writes_a_report(run):
+    (recipe,) = re.findall(r"(?ms)^```sh\n(.*?)^```", (Path(__file__).parents[2] / "docs/topics.md").read_text())
+    for line in recipe.splitlines():
+        assert line.startswith("fts-batch ")
+        result = run(line.removeprefix("fts-batch "))
+    labelled = pd.read_csv("labelled.csv", dtype={"ticket": str})
+    assert list(labelled) == ["ticket", "title", "body", "topic", "topic_label", *(f"topic_{n}" for n in range(8))]
+    assert labelled.ticket.tolist() == ["007", "008", "009"]
+    assert "oak" in labelled.topic_label[0]
+    assert "cod" in labelled.topic_label[1]
+    assert labelled.loc[2, ["topic", "topic_label"]].isna().all()
+    assert "1 rows have no topic" in result.stderr
+    assert "Of oak" in Path("report.html").read_text("utf-8")
+    run("topics model --index index --out again.html")
+    assert Path("again.html").read_bytes() == Path("report.html").read_bytes()
+
+
+def test_applying_in_batches_equals_transform(run, model, monkeypatch):
+    monkeypatch.setattr("fts_batch.cli._topics._DOCS_PER_BATCH", 7)
+    expected = model.transform(pd.read_csv("docs.csv"))
+    for source in ("model", "index --topics 8"):
+        labelled = pd.read_csv(io.StringIO(run(f"topics {source} --apply docs.csv").stdout))
+        np.testing.assert_allclose(labelled[expected.columns], expected, atol=1e-6)
+        assert labelled.topic.tolist() == expected.to_numpy().argmax(axis=1).tolist()
+
+
+def test_other_columns_can_be_read_and_written(run, model):
+    Path("notes.csv").write_text("topic,note\nmine,oaka oakb\n")
+    assert "--fields" in run("topics model --apply notes.csv", 1).stderr
+    assert "--name" in run("topics model --apply notes.csv --fields note", 1).stderr
+    run("topics model --apply notes.csv --fields note --name theme --out notes.parquet")
+    (row,) = pd.read_parquet("notes.parquet").itertuples()
+    assert (row.topic, row.theme) == ("mine", model.transform("oaka oakb").to_numpy().argmax())
+
+
+@pytest.mark.filterwarnings("default:none.csv has no rows")
+def test_a_table_without_rows_gives_a_header(run, model):
+    Path("none.csv").write_text("title,body\n")
+    assert run("topics model --apply none.csv").stdout.startswith("title,body,topic,topic_label,topic_0,")
+
+
+def test_out_still_writes_the_top_words(run, model):
+    run("topics index --topics 8 --words 2 --out words.csv")
+    assert pd.read_csv("words.csv").term.tolist() == model.top_words(2).term.tolist()
+
+
+@pytest.mark.parametrize(
+    ("line", "code", "message"),
+    [
+        ("model --topics 3", 2, "--topics is for fitting"),
+        ("index --index index", 2, "--index is for a saved model"),
+        ("index --fields body", 2, "--apply"),
+        ("index --out model", 1, "--overwrite"),
+        ("index --out one --save two", 2, "Give one"),
+        ("index --out a.html --report b.html", 2, "Give one"),
+        ("index --report docs.csv", 2, "must end in .html"),
+        ("index --save fresh --out words.xls", 1, "in a slash"),
+        ("index --save fresh --out absent/report.html", 1, "folder that exists"),
+        ("index --save fresh --apply absent.csv", 1, "no such file"),
+    ],
+)
+def test_a_mistake_is_refused_before_any_work(run, model, line, code, message):
+    assert message in run(f"topics {line}", code).stderr
+    assert sorted(path.name for path in Path().iterdir()) == ["docs.csv", "index", "model", "new.csv"]

@@ -1,0 +1,155 @@
+import errno
+import os
+import shutil
+import subprocess
+from html.parser import HTMLParser
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.model_selection import GridSearchCV
+
+import fts_batch as fts
+from fts_batch import PLSA
+
+pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+
+WORDS = ["<b>oak</b>", "&amp;", "<!--", "</style>{title}"]
+IDS = ['"><hr>', "</section>", "<textarea>"]
+COLUMN, TEXT = "<u>note</u>", "<script>document.title = 'ran'</script><img src=x> 猫"
+
+
+class Page(HTMLParser):
+    def __init__(self, source):
+        super().__init__()
+        self.texts, self.tags, self.attributes = [], set(), []
+        self.feed(source)
+
+    def handle_starttag(self, tag, attrs):
+        self.tags.add(tag)
+        self.attributes += attrs
+
+    def handle_data(self, data):
+        self.texts.append(data)
+
+
+def planted(n_docs=150):
+    """Counts from three topics of twenty words each."""
+    random = np.random.default_rng(0)
+    words = random.dirichlet([0.1] * 3, n_docs) @ np.kron(np.eye(3), np.full(20, 1 / 20))
+    return random.multinomial(40, words)
+
+
+@pytest.fixture
+def marked_up(tmp_path):
+    docs = pd.DataFrame(
+        {"<i>id": IDS, "text": [" ".join(WORDS[n:]) for n in range(3)], COLUMN: [TEXT, None, "x" * 999]}
+    )
+    index = fts.Index.build(docs, ["text"], id_column="<i>id", analyzer=fts.Analyzer(pretokenized=True), store=[COLUMN])
+    PLSA(2).fit(index).report(tmp_path / "report.html", index)
+    return tmp_path / "report.html"
+
+
+def assert_only_text(page):
+    assert {*WORDS, *IDS, COLUMN, TEXT, "x" * 240 + "…", "2 topics"} <= set(page.texts)
+    assert not page.tags & {"script", "img", "b", "u", "hr", "textarea", "link"}
+    assert not {"None", "nan", "<NA>"} & set(page.texts)
+    assert all(value.startswith("#") for name, value in page.attributes if name in ("href", "src"))
+
+
+@pytest.mark.parametrize("n_topics", [1, 3])
+@pytest.mark.parametrize("n", [1, 4, 1000])
+def test_top_documents_equal_a_plain_sort_without_the_empty_ones(n_topics, n, tmp_path):
+    counts = planted(30) * np.arange(30)[:, None].clip(0, 3)
+    counts[7], counts[9] = 0, counts[8]
+    model = PLSA(n_topics).fit(pd.DataFrame(counts, pd.Index(range(100, 130), name="page")))
+    expected = [
+        (topic, rank, 100 + row, shares[row])
+        for topic, shares in enumerate(model.doc_topic_.T)
+        for rank, row in enumerate(sorted({*range(30)} - {0, 7}, key=lambda d: (-shares[d], -counts[d].sum(), d)), 1)
+        if rank <= n
+    ]
+    model.save(tmp_path / "model")
+    for table in (model.top_documents(n), PLSA.load(tmp_path / "model").top_documents(n)):
+        assert list(table) == ["topic", "rank", "page", "probability"]
+        assert list(table.itertuples(index=False, name=None)) == expected
+
+
+def test_a_model_saved_without_lengths_leaves_out_empty_documents():
+    model = PLSA(2).fit(np.array([[0, 0], [3, 0], [0, 2]]))
+    model.state_ = model.state_._replace(lengths=None)
+    assert set(model.top_documents().docno) == {1, 2}
+
+
+@pytest.mark.slow
+def test_top_documents_are_merged_from_shards(tmp_path):
+    import dask
+    import dask.dataframe as dd
+
+    texts = ["", "", "oak elm oak", "cod eel", "oak cod cod", "", "elm oak eel", "eel eel cod elm"]
+    docs = pd.DataFrame({"docno": list("abcdefgh"), "text": texts})
+    with dask.config.set(scheduler="synchronous"):
+        sharded = fts.distributed.build_index(dd.from_pandas(docs, 4), ["text"], tmp_path / "index", id_column="docno")
+        model = fts.distributed.fit_plsa(sharded, 2, max_iter=20)
+        mixtures = fts.distributed.doc_topic(model).compute().drop(list("abf"))
+        gathered = fts.distributed.fit_plsa(sharded, 2, max_iter=20, gather=True)
+    pd.testing.assert_frame_equal(gathered.top_documents(4), model.top_documents(4))
+    expected = [docno for topic in mixtures for docno in mixtures[topic].nlargest(4).index]
+    assert model.top_documents(4).docno.tolist() == expected
+    model.report(tmp_path / "report.html", sharded)
+    assert set(expected) <= set(Page((tmp_path / "report.html").read_text("utf-8")).texts)
+    model.save(tmp_path / "model")
+    with pytest.raises(ValueError, match="gather=True"):
+        PLSA.load(tmp_path / "model").top_documents()
+
+
+def test_a_grid_search_finds_the_planted_number_of_topics():
+    search = GridSearchCV(PLSA(), {"n_topics": [1, 3, 24]}, cv=2).fit(planted())
+    assert search.best_params_ == {"n_topics": 3}
+
+
+def test_the_score_of_equally_likely_words_is_their_log_probability():
+    assert PLSA(1).fit(np.ones((4, 8))).score(np.full((2, 8), 5)) == pytest.approx(np.log(1 / 8))
+
+
+def test_a_report_lists_topics_by_weight(tmp_path):
+    model = PLSA(5).fit(planted())
+    model.report(tmp_path / "report.html", terms=[f"w{number}" for number in range(60)])
+    page = Page((tmp_path / "report.html").read_text("utf-8"))
+    shown = [int(value[6:]) for name, value in page.attributes if name == "id" and value.startswith("topic-")]
+    assert shown == sorted(range(5), key=lambda topic: -model.topic_weights_[topic])
+    assert f"w{model.components_[0].argmax()}" in page.texts
+
+
+def test_a_failed_report_leaves_the_old_one(tmp_path, monkeypatch):
+    def full(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    model, path = PLSA(2).fit(planted()), tmp_path / "report.html"
+    path.write_text("old")
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(OSError, match="No space"):
+        model.report(path)
+    with pytest.raises(FileNotFoundError, match="folder that exists"):
+        model.report(tmp_path / "absent" / "report.html")
+    with pytest.raises(TypeError, match="index must be"):
+        model.report(path, "index")
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
+
+
+def test_markup_stays_text(marked_up):
+    assert_only_text(Page(marked_up.read_text("utf-8")))
+
+
+@pytest.mark.slow
+def test_markup_stays_text_in_a_browser(marked_up, tmp_path):
+    browser = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome", "chrome"])), None)
+    if browser is None:
+        pytest.skip("No browser is on PATH.")
+    flags = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
+    flags += ["--disable-component-update", "--disable-sync", f"--user-data-dir={tmp_path / 'profile'}"]
+    flags += ["--no-sandbox"] if os.name == "posix" and os.geteuid() == 0 else []
+    command = [browser, *flags, "--dump-dom", marked_up.as_uri()]
+    assert_only_text(
+        Page(subprocess.run(command, capture_output=True, encoding="utf-8", check=True, timeout=120).stdout)
+    )
