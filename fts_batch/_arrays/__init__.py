@@ -1,8 +1,8 @@
 """Spans, string tables, sparse matrices and ranked lists, with no pandas."""
 
-from fts_batch._arrays._filters import NO_FILTERS, DocLists, Filters, doc_lists
+from fts_batch._arrays._filters import NO_FILTERS, DocLists, Filters, Groups, Within, doc_lists
 from fts_batch._arrays._hashing import hash_strings
-from fts_batch._arrays._hits import Hits, best_of, join_hits, ranks
+from fts_batch._arrays._hits import Hits, at_least_score, best_of, join_hits, ranks
 from fts_batch._arrays._keys import pair_keys, places_in, sorted_distinct, split_keys
 from fts_batch._arrays._spans import Spans, buffers, gather, offsets_of, pooled, replace_spans, spans_of
 from fts_batch._arrays._sparse import (
@@ -28,11 +28,14 @@ __all__ = [
     "NO_FILTERS",
     "DocLists",
     "Filters",
+    "Groups",
     "Hits",
     "Interner",
     "Rows",
     "Spans",
     "StringTable",
+    "Within",
+    "at_least_score",
     "best_of",
     "buffers",
     "checked_counts",

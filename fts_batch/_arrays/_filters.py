@@ -32,18 +32,43 @@ def doc_lists(queries: Array, docs: Array, n_queries: int) -> DocLists:
     return DocLists(offsets_of(np.bincount(queries, minlength=n_queries)), docs)
 
 
+class Groups:
+    """Documents in groups, with a code for each, or -1. Group g's are ``order[bounds[g]:bounds[g + 1]]``, sorted."""
+
+    def __init__(self, codes: Array, n_groups: int) -> None:
+        self.codes, self.bounds = codes, offsets_of(np.bincount(codes[codes >= 0], minlength=n_groups))
+        self.order = np.argsort(codes, kind="stable")[len(codes) - self.bounds[-1] :]
+
+
+class Within(NamedTuple):
+    """The one group that each query meets, or -1 for none."""
+
+    groups: Groups
+    queries: Array
+
+    def ranges(self) -> Array:
+        """Each query's start and end in the groups' order, of shape (n_queries, 2)."""
+        return self.groups.bounds[(self.queries[:, None] + [0, 1]) * (self.queries[:, None] >= 0)]
+
+    def meet(self, queries: Array, docs: Array | slice) -> Array:
+        return (self.queries[queries] == self.groups.codes[docs]) & (self.queries[queries] >= 0)
+
+
 class Filters(NamedTuple):
     """What a search may return. None rules nothing out."""
 
     allowed: Array | None = None  # A mask over the documents.
     excluded: DocLists | None = None
     included: DocLists | None = None
+    within: Within | None = None
 
     def mask(self, queries: slice, n_docs: int) -> Array:
-        """What `allowed` and `excluded` let through for some queries, of shape (n_queries, n_docs)."""
+        """What all but `included` let through for some queries, of shape (n_queries, n_docs)."""
         mask = np.full((queries.stop - queries.start, n_docs), True if self.allowed is None else self.allowed)
         if self.excluded is not None:
             mask[self.excluded.pairs(queries)] = False
+        if self.within is not None:
+            mask &= self.within.meet(np.arange(queries.start, queries.stop)[:, None], slice(None))
         return mask
 
     def lists_few(self, share: float) -> bool:
@@ -68,10 +93,12 @@ class Filters(NamedTuple):
         return join_hits(list(map(best, weighted_chunks(indptr, _PAIRS_PER_CHUNK))))
 
     def _permit(self, chunk: slice, queries: Array, docs: Array) -> Array:
-        """Which pairs `allowed` and `excluded` let through. `queries` count from the start of `chunk`."""
+        """Which pairs the other filters let through. `queries` count from the start of `chunk`."""
         kept = np.ones(len(docs), bool) if self.allowed is None else self.allowed[docs]
         if self.excluded is not None:
             kept &= places_in(pair_keys(*self.excluded.pairs(chunk)), pair_keys(queries, docs)) < 0
+        if self.within is not None:
+            kept &= self.within.meet(queries + chunk.start, docs)
         return kept
 
 

@@ -36,3 +36,11 @@ def ranks(indptr: Array) -> Array:
     steps, filled = np.ones(indptr[-1], np.int64), np.flatnonzero(np.diff(indptr))
     steps[indptr[filled[1:]]] -= np.diff(indptr[filled])
     return np.cumsum(steps, out=steps)
+
+
+def at_least_score(hits: Hits, min_score: float | None) -> Hits:
+    """Compared in the scores' own type, as ``run.score >= min_score`` would be."""
+    if min_score is None:
+        return hits
+    kept = hits.scores >= min_score
+    return Hits(offsets_of(kept)[hits.indptr], hits.docs[kept], hits.scores[kept])

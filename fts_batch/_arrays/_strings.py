@@ -5,7 +5,7 @@ half of the second, its code plus one. So most words are found in one read. Coll
 table is never more than half full.
 """
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +14,8 @@ import pyarrow.compute as pc
 from fts_batch._arrays._hashing import head, same_bytes, wide_hash
 from fts_batch._arrays._spans import Spans, buffers, gather, spans_of
 from fts_batch._runtime import Array, choose, even_chunks, in_threads, kernel, prefetch, step
+
+Strings: TypeAlias = pa.Array | pa.ChunkedArray  # In any layout, with none missing.
 
 _CHUNK = 1 << 17
 _BATCH = 32
@@ -52,15 +54,16 @@ class Interner:
     def strings(self) -> pa.LargeStringArray:
         return gather(self._known())
 
-    def find(self, strings: pa.LargeStringArray, n_jobs: int | None = 1) -> Array:
+    def find(self, strings: Strings, n_jobs: int | None = 1) -> Array:
         """The code of each string, or -1."""
-        found = np.empty(len(strings), np.int32)
-        in_threads(
-            lambda rows: self._resolve(spans_of(strings[rows]), 0, False, found[rows]),
-            even_chunks(len(strings), _CHUNK),
-            n_jobs,
-        )
-        return found.astype(np.int64)
+        found = np.empty(len(strings), np.int64)
+
+        def find(rows: slice) -> None:
+            self._resolve(_spans_in(strings, rows), 0, False, codes := np.empty(rows.stop - rows.start, np.int32))
+            found[rows] = codes
+
+        in_threads(find, even_chunks(len(strings), _CHUNK // 4), n_jobs)
+        return found
 
     def _known(self) -> Spans:
         return Spans(self._data, *np.ascontiguousarray(self._table.places[: self.size].T))
@@ -94,10 +97,10 @@ def unify(parts: list[pa.LargeStringArray]) -> tuple[list[Array], pa.LargeString
     return np.split(codes, np.cumsum([len(part) for part in parts[:-1]], dtype=np.int64)), distinct
 
 
-def factorize(strings: pa.LargeStringArray, n_jobs: int | None) -> tuple[Array, pa.LargeStringArray]:
+def factorize(strings: Strings, n_jobs: int | None) -> tuple[Array, pa.LargeStringArray]:
     """`intern` on threads: each chunk is numbered alone, and then only the distinct strings meet."""
-    chunks, codes = even_chunks(len(strings), 2 * _CHUNK), np.empty(len(strings), np.int32)
-    parts = in_threads(lambda rows: intern(spans_of(strings[rows])), chunks, n_jobs)
+    chunks, codes = even_chunks(len(strings), _CHUNK), np.empty(len(strings), np.int32)
+    parts = in_threads(lambda rows: intern(_spans_in(strings, rows)), chunks, n_jobs)
     renumberings, distinct = unify([part for _, part in parts])
     in_threads(lambda n: renumber(parts[n][0], renumberings[n], codes[chunks[n]]), range(len(chunks)), n_jobs)
     return codes, distinct
@@ -119,6 +122,15 @@ def sort_order(strings: pa.LargeStringArray) -> Array:
     tied = np.flatnonzero(np.append(ties, False) | np.append(False, ties)) if len(order) else order
     order[tied] = order[tied][pc.sort_indices(gather(Spans(data, starts, ends), order[tied])).to_numpy()]
     return order
+
+
+def _spans_in(strings: Strings, rows: slice) -> Spans:
+    """Another layout is copied here, on a thread and just before it is read."""
+    own = strings[rows]
+    own = own if own.type == pa.large_binary() else own.cast(pa.large_string())
+    if isinstance(own, pa.ChunkedArray):
+        own = own.chunk(0) if own.num_chunks == 1 else own.combine_chunks()
+    return spans_of(own)
 
 
 def _empty_table(room: int) -> _Table:

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from fts_batch._arrays import NO_FILTERS, Filters, Hits, Rows, offsets_of
+from fts_batch._arrays import NO_FILTERS, Filters, Groups, Hits, Rows, csr, offsets_of, rows_of
 from fts_batch._engine._batch import Vectors
 from fts_batch._engine._matching import Matching, match_pairs
 from fts_batch._engine._pairs import score_pairs
 from fts_batch._engine._postings import Postings, Weights, invert
 from fts_batch._engine._rules import rules_for
-from fts_batch._engine._search import search
+from fts_batch._engine._search import Goal, search
 from fts_batch._runtime import Array, in_threads
 
 # With no more than this share of the documents allowed, scoring them all as pairs beats a search.
@@ -38,6 +38,7 @@ class WeightMatrix:
     ) -> None:
         self._weights, self._offsets, self.shape, self.dtype = weights, offsets, shape, dtype
         self._n_jobs, self._progress = n_jobs, progress
+        self._grouped: tuple[Groups, Postings] | None = None
 
     @cached_property
     def rows(self) -> Rows:
@@ -61,16 +62,27 @@ class WeightMatrix:
 
     def most_hits(self, vectors: Vectors, k: int, filters: Filters = NO_FILTERS) -> Array:
         """For each query, a number that its hits cannot exceed."""
-        if not filters.lists_few(_FEW):
-            return np.minimum(self._work(vectors), min(k, self.shape[0]))
+        most = np.full(len(vectors.scales), min(k, self.shape[0]))
         if filters.included is not None:
-            return np.minimum(np.diff(filters.included.indptr), min(k, self.shape[0]))
-        return np.full(len(vectors.scales), min(k, int(_FEW * self.shape[0])))
+            return np.minimum(most, np.diff(filters.included.indptr))
+        if filters.lists_few(_FEW):
+            return np.minimum(most, int(_FEW * self.shape[0]))
+        if filters.within is not None:
+            most = np.minimum(most, np.diff(filters.within.ranges())[:, 0])
+        return np.minimum(most, _work(vectors, self._postings_for(filters, np.empty(0, np.int64))))
 
-    def top(self, vectors: Vectors, k: int, filters: Filters = NO_FILTERS, matching: Matching | None = None) -> Hits:
-        """Each query's best `k` documents, with ties in index order."""
+    def top(
+        self,
+        vectors: Vectors,
+        k: int,
+        filters: Filters = NO_FILTERS,
+        matching: Matching | None = None,
+        min_score: float | None = None,
+    ) -> Hits:
+        """Each query's best `k` documents, with ties in index order. Those under `min_score` may be left out."""
         if not filters.lists_few(_FEW):
-            return self._search(vectors, k, filters, matching, ranked=True)
+            below = -np.inf if min_score is None else np.nextafter(self.dtype.type(min_score), self.dtype.type(-np.inf))
+            return self._search(vectors, k, filters, matching, Goal(True, float(below)))
 
         def score(queries: Array, docs: Array) -> tuple[Array, Array]:
             sums = score_pairs(vectors.terms, self.rows, queries, docs, self._n_jobs, self._progress)
@@ -82,25 +94,38 @@ class WeightMatrix:
 
     def all_hits(self, vectors: Vectors) -> Hits:
         """Every document that a search could return, in index order."""
-        return self._search(vectors, self.shape[0], NO_FILTERS, None, ranked=False)
+        return self._search(vectors, self.shape[0], NO_FILTERS, None, Goal(False, -np.inf))
 
     def _postings_of(self, terms: Array) -> Postings:
         """Postings that are ready for these terms."""
         return self.postings
 
-    def _work(self, vectors: Vectors) -> Array:
-        """How many postings each query's terms have."""
-        return np.diff(offsets_of(self.postings.sizes[vectors.terms.indices])[vectors.terms.indptr])
+    def _postings_for(self, filters: Filters, terms: Array) -> Postings:
+        """For `within`, documents are numbered by group, so that a query reads only its stretch of each list."""
+        if filters.within is None:
+            return self._postings_of(terms)
+        groups, grouped = filters.within.groups, self._grouped
+        if grouped is None or grouped[0] is not groups:
+            indptr, indices, data = rows_of(csr(self.rows, self.shape[1])[groups.order])
+            weights = Weights(indptr, indices, lambda docs: data[indptr[docs.start] : indptr[docs.stop]])
+            self._grouped = grouped = groups, invert(weights, self.shape[1], self.dtype, self._n_jobs)
+        return grouped[1]
 
-    def _search(self, vectors: Vectors, k: int, filters: Filters, matching: Matching | None, ranked: bool) -> Hits:
-        postings, work = self._postings_of(vectors.terms.indices), self._work(vectors)
+    def _search(self, vectors: Vectors, k: int, filters: Filters, matching: Matching | None, goal: Goal) -> Hits:
+        terms = vectors.terms.indices
         if matching is not None:
-            self._postings_of(matching.words.lexicon.terms[matching.words.lexicon.terms >= 0])
+            terms = np.append(terms, matching.words.lexicon.terms[matching.words.lexicon.terms >= 0])
+        postings, limits = self._postings_for(filters, terms), self.most_hits(vectors, k, filters)
         rules = rules_for(vectors, self._offsets, filters, matching, None if matching is None else self.rows)
-        limits = np.minimum(work, min(k, self.shape[0]))
-        return search(vectors.terms, postings, rules, limits, work, ranked, self._n_jobs, self._progress)
+        work = _work(vectors, postings)
+        return search(vectors.terms, postings, rules, limits, work, goal, self._n_jobs, self._progress)
 
     def _with_offsets(self, sums: Array, vectors: Vectors, queries: Array, docs: Array) -> Array:
         if self._offsets is not None and len(self._offsets):
             sums += vectors.scales[queries] * self._offsets[docs]
         return sums
+
+
+def _work(vectors: Vectors, postings: Postings) -> Array:
+    """How many postings each query's terms have."""
+    return np.diff(offsets_of(postings.sizes[vectors.terms.indices])[vectors.terms.indptr])

@@ -23,11 +23,14 @@ class Rules(NamedTuple):
     matrix: Rows
     doc_offsets: Array
     scales: Array
+    order: Array  # For postings that number the documents by group, each one's own number.
+    ranges: Array  # (n_queries, 2): the documents that each query meets, as the postings number them.
     # For each query: how many of its leading terms a hit must hold one of, and what no hit's score is below.
     essential: Array
     floors: Array
 
 
+_ANY_DOC = 2**32
 _NO_WORDS = QueryWords(np.zeros(1, np.int64), np.empty(0, np.int32), plain_lexicon(0))
 
 
@@ -35,7 +38,7 @@ def rules_for(
     vectors: Vectors, doc_offsets: Array | None, filters: Filters, matching: Matching | None, matrix: Rows | None
 ) -> Rules | None:
     """None for a plain search, which then compiles without them. `matrix` is needed for `matching`."""
-    if doc_offsets is None and matching is None and filters.allowed is None and filters.excluded is None:
+    if doc_offsets is None and matching is None and all(own is None for own in filters):
         return None
     nothing, no_terms, no_weights = np.empty(0, np.int64), np.empty(0, np.int32), vectors.scales[:0]
     doc_offsets = no_weights if doc_offsets is None else doc_offsets
@@ -46,6 +49,8 @@ def rules_for(
         matrix or Rows(no_terms, no_terms, no_weights),
         doc_offsets,
         vectors.scales,
+        nothing if filters.within is None else filters.within.groups.order,
+        np.tile([0, _ANY_DOC], (len(vectors.scales), 1)) if filters.within is None else filters.within.ranges(),
         np.diff(vectors.terms.indptr) if matching is None else essential_terms(vectors.terms, matching),
         (vectors.scales * doc_offsets.min(initial=0)).astype(np.float64),
     )
@@ -54,11 +59,15 @@ def rules_for(
 @step
 def spoils_bounds(rules: Rules) -> bool:
     """Whether any number of a term's best documents may be ruled out or marked down."""
-    return len(rules.allowed) + len(rules.matching.needed) + len(rules.doc_offsets) > 0
+    return len(rules.allowed) + len(rules.matching.needed) + len(rules.doc_offsets) + len(rules.order) > 0
 
 
 @step
-def add_doc_offsets(rules: Rules, query: int, buffer: Buffer, start: int, end: int) -> None:
+def finish_scores(rules: Rules, query: int, buffer: Buffer, start: int, end: int) -> None:
+    """Give the documents from `start` on their own numbers, and their offsets."""
+    if len(rules.order):
+        for at in range(start, end):
+            buffer.docs[at] = rules.order[buffer.docs[at]]
     if len(rules.doc_offsets):
         for at in range(start, end):
             buffer.scores[at] += rules.scales[query] * rules.doc_offsets[buffer.docs[at]]

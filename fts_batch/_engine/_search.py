@@ -5,11 +5,13 @@ cache. A SIMD scan picks the documents that the remaining terms could still lift
 only for those are the remaining terms looked up.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from fts_batch._arrays import Hits, Rows, offsets_of
 from fts_batch._engine._postings import RANKS, Postings
-from fts_batch._engine._rules import Rules, add_doc_offsets, keep_likely_matches, keep_permitted, spoils_bounds
+from fts_batch._engine._rules import Rules, finish_scores, keep_likely_matches, keep_permitted, spoils_bounds
 from fts_batch._engine._selection import (
     Buffer,
     begin_histogram,
@@ -19,7 +21,7 @@ from fts_batch._engine._selection import (
     sort_best_first,
     tally,
 )
-from fts_batch._engine._tiles import Walk, add_leading_terms, begin, collect, look_up, new_walk, next_doc
+from fts_batch._engine._tiles import Walk, add_leading_terms, begin, collect, look_up, new_walk, next_doc, seek
 from fts_batch._runtime import Array, in_threads, kernel, step, thread_count, weighted_chunks
 
 # A kernel cannot be interrupted, so a chunk is a fraction of a second even if nothing can be pruned.
@@ -30,20 +32,22 @@ _MANY_CANDIDATES = 1 / 32
 _ROUNDING = 2.0**-22
 
 
+class Goal(NamedTuple):
+    is_ranked: bool  # Or else the hits come in index order, and the limits must have room for all.
+    below: float  # Only scores over this are wanted.
+
+
 def search(
     vectors: Rows,
     postings: Postings,
     rules: Rules | None,
     limits: Array,
     work: Array,
-    ranked: bool,
+    goal: Goal,
     n_jobs: int | None,
     progress: bool | None,
 ) -> Hits:
-    """Each query's best `limits` documents: best first if `ranked`, or else all its matches in index order.
-
-    `work` is each query's number of postings.
-    """
+    """Each query's best `limits` documents. `work` is its number of postings."""
     n_queries, dtype, room = len(limits), postings.weights.dtype, offsets_of(limits)
     docs, scores, sizes = np.empty(room[-1], np.uint32), np.empty(room[-1], dtype), np.empty(n_queries, np.int64)
     longest = int(np.diff(vectors.indptr).max(initial=0))
@@ -51,7 +55,7 @@ def search(
     def search_chunk(queries: slice) -> None:
         walk = new_walk(longest, dtype)
         buffer = new_buffer(4 * int(limits[queries].max(initial=0)) + 2 * len(walk.tile), dtype)
-        _search(vectors, postings, rules, queries.start, ranked, walk, buffer, Hits(room, docs, scores), sizes[queries])
+        _search(vectors, postings, rules, queries.start, goal, walk, buffer, Hits(room, docs, scores), sizes[queries])
 
     most = min(_QUERIES_PER_CHUNK, max(8, n_queries // (4 * thread_count(n_jobs))))
     in_threads(
@@ -69,7 +73,7 @@ def _search(
     postings: Postings,
     rules: Rules | None,
     first_query: int,
-    ranked: bool,
+    goal: Goal,
     scratch_walk: Walk,
     scratch_buffer: Buffer,
     out: Hits,
@@ -80,7 +84,7 @@ def _search(
         start, end = vectors.indptr[query], vectors.indptr[query + 1]
         terms, query_weights = vectors.indices[start:end], vectors.data[start:end]
         first, k = out.indptr[query], out.indptr[query + 1] - out.indptr[query]
-        size = _prune(terms, query_weights, postings, rules, query, k, ranked, scratch_walk, scratch_buffer) if k else 0
+        size = _prune(terms, query_weights, postings, rules, query, k, goal, scratch_walk, scratch_buffer) if k else 0
         out_sizes[number] = min(size, k)
         for at in range(min(size, k)):
             out.docs[first + at], out.scores[first + at] = scratch_buffer.docs[at], scratch_buffer.scores[at]
@@ -94,11 +98,11 @@ def _prune(
     rules: Rules | None,
     query: int,
     k: int,
-    ranked: bool,
+    goal: Goal,
     walk: Walk,
     buffer: Buffer,
 ) -> int:
-    """Fill `buffer` with documents that include the best k, best first if `ranked`, and return their number.
+    """Fill `buffer` with documents that include the best k, and return their number.
 
     The invariant, at the top of the loop: every document before `start` that belongs to the best k is among the
     buffer's first `size`, with its full score, and no document from `start` on belongs unless it scores over
@@ -108,13 +112,16 @@ def _prune(
     n_docs, essential, floor = postings.dense.shape[1], len(terms), 0.0
     slack = max(0.0, 1 - (len(terms) + 4) * _ROUNDING)
     begin(terms, query_weights, postings, walk)
-    rank = k
+    rank, size, start = k, 0, 0
     if rules is not None:
         essential, floor = rules.essential[query], rules.floors[query]
+        start, n_docs = rules.ranges[query, 0], min(rules.ranges[query, 1], n_docs)
+        for place in range(len(terms)):
+            walk.cursors[place] = seek(postings, terms[place], walk.cursors[place], start)
         rank += RANKS[-1] if spoils_bounds(rules) else rules.excluded.indptr[query + 1] - rules.excluded.indptr[query]
     threshold = slack * _reached_by_one_term(terms, query_weights, postings, rank) or -np.inf
+    threshold = max(threshold, goal.below)
     histogram = begin_histogram(buffer, floor, walk.rest[0])
-    size = start = 0
     while True:
         bar = max(threshold, 0.0) * slack  # What a sum over terms must pass. An offset only lowers it.
         while essential > 0 and walk.rest[essential - 1] <= bar:
@@ -123,7 +130,7 @@ def _prune(
         # Before the end, only a flood of ties fills the buffer, and the first k of them win.
         if start >= n_docs or size + len(walk.tile) > len(buffer.docs):
             size = keep_above(buffer, 0, size, below_kth(histogram))
-            if ranked and size:
+            if goal.is_ranked and size:
                 sort_best_first(buffer, size)
             if start >= n_docs:
                 return size
@@ -132,11 +139,11 @@ def _prune(
 
         end = _sum_tile(terms, query_weights, postings, essential, bar, start, stop, walk, buffer, size)
         if rules is not None:
-            add_doc_offsets(rules, query, buffer, size, end)
-        end = keep_above(buffer, size, end, threshold)
-        if rules is not None:
             if len(rules.matching.needed) and end - size > _MANY_CANDIDATES * (stop - start):
                 end = keep_likely_matches(rules.matching, query, postings, start, stop, walk.tile, buffer, size, end)
+            finish_scores(rules, query, buffer, size, end)
+        end = keep_above(buffer, size, end, threshold)
+        if rules is not None:
             end = keep_permitted(rules, query, buffer, size, end)
 
         histogram = tally(buffer, size, end, histogram, k)

@@ -54,6 +54,10 @@ class SavedFile:
     def type(self) -> pa.DataType:
         return self._array.type
 
+    @property
+    def null_count(self) -> int:
+        return self._array.null_count
+
     @cached_property
     def whole(self) -> pa.Array:
         self._check_bytes(np.array([0]), np.array([len(self._content)]))
@@ -91,7 +95,9 @@ class SavedFile:
         """Arrow describes the array at both ends of the file."""
         size = len(self._content)
         self._check_bytes(np.array([0, max(size - _BLOCK, 0)]), np.array([min(_BLOCK, size), size]))
-        return self._validated(pa.ipc.open_file(self._content).get_batch(0).column(0), full=False)
+        if pa.types.is_nested((reader := pa.ipc.open_file(self._content)).schema.types[0]):
+            self._check_bytes(np.array([0]), np.array([size]))  # A dictionary inside would lie before the description.
+        return self._validated(reader.get_batch(0).column(0), full=False)
 
     def _validated(self, array: pa.Array, full: bool = True) -> pa.Array:
         try:

@@ -8,9 +8,11 @@ from fts_batch._tables._columns import (
     distinct_texts,
     first_rows,
     is_strings,
+    require_no_clash,
     row_label,
     texts_of,
 )
+from fts_batch._tables._edge import as_pandas, takes_tables, takes_tables_as_they_lie
 from fts_batch._tables._ids import (
     MISSING_REMEDY,
     Ids,
@@ -23,7 +25,7 @@ from fts_batch._tables._ids import (
     pair_docs,
     unknown_ids,
 )
-from fts_batch._tables._numbers import by_id_remedy, factors_by_id, finite_numbers, rows_by_id
+from fts_batch._tables._numbers import boost_by_id, by_id_remedy, factors, factors_by_id, finite_numbers, rows_by_id
 from fts_batch._tables._queries import (
     WEIGHTED_TERMS,
     Queries,
@@ -32,6 +34,7 @@ from fts_batch._tables._queries import (
     lists_terms,
     query_array,
     query_cells,
+    query_rows,
     query_texts,
     read_queries,
     weighted_terms,
@@ -39,10 +42,12 @@ from fts_batch._tables._queries import (
 from fts_batch._tables._request import MinMatch, Request, Search, Searcher
 from fts_batch._tables._runs import require_room_for_run, run_frame
 from fts_batch._tables._scorer import Scorer
+from fts_batch._tables._stored import Columns, Stored, column_names, joined_stores, to_store
 
 __all__ = [
     "MISSING_REMEDY",
     "WEIGHTED_TERMS",
+    "Columns",
     "Ids",
     "MinMatch",
     "Queries",
@@ -50,14 +55,19 @@ __all__ = [
     "Scorer",
     "Search",
     "Searcher",
+    "Stored",
     "Texts",
+    "as_pandas",
+    "boost_by_id",
     "by_id_remedy",
     "column",
+    "column_names",
     "decoded",
     "distinct_documents",
     "distinct_queries",
     "distinct_texts",
     "doc_ids",
+    "factors",
     "factors_by_id",
     "finite_numbers",
     "first_rows",
@@ -66,19 +76,25 @@ __all__ = [
     "is_strings",
     "is_weighted",
     "joined_ids",
+    "joined_stores",
     "labels_from_saved",
     "labels_to_save",
     "lists_terms",
     "pair_docs",
     "query_array",
     "query_cells",
+    "query_rows",
     "query_texts",
     "read_queries",
+    "require_no_clash",
     "require_room_for_run",
     "row_label",
     "rows_by_id",
     "run_frame",
+    "takes_tables",
+    "takes_tables_as_they_lie",
     "texts_of",
+    "to_store",
     "unknown_ids",
     "weighted_terms",
     "without_views",

@@ -1,6 +1,6 @@
 """How a frame's column of text becomes a checked Arrow array."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -19,11 +19,14 @@ _TEXT = pa.large_string()
 _TEXT_LIST = pa.large_list(_TEXT)
 
 
-def column(frame: Any, name: Hashable, what: str, parameter: str | None) -> pd.Series:
-    """One column of the frame that the caller knows as `what`, chosen through `parameter`."""
+def column(frame: Any, name: Hashable, what: str, parameter: str | None, as_it_lies: bool = False) -> pd.Series:
+    """One column of the frame that the caller knows as `what`, chosen through `parameter`.
+
+    `as_it_lies` leaves string views, for `Ids.find` and `distinct_texts` to copy a little at a time.
+    """
     if not isinstance(frame, pd.DataFrame):
         remedy = " Call .compute() on it." if hasattr(frame, "__dask_graph__") else ""
-        raise TypeError(f"{what} must be a pandas DataFrame; got {type_name(frame)}.{remedy}")
+        raise TypeError(f"{what} must be a pandas, Polars or Arrow table; got {type_name(frame)}.{remedy}")
     if name not in frame.columns:
         raise ValueError(
             f"{what} has no column {name!r}; its columns are {list(frame.columns)!r:.500}. "
@@ -31,7 +34,20 @@ def column(frame: Any, name: Hashable, what: str, parameter: str | None) -> pd.S
         )
     if isinstance(values := frame[name], pd.DataFrame):
         raise ValueError(f"{what} has {values.shape[1]} columns named {name!r}; rename or drop all but one.")
-    return without_views(values)
+    return values if as_it_lies and text_chunks(values) is not None else without_views(values)
+
+
+def require_no_clash(added: Iterable[Any], present: Iterable[Any], what: str) -> None:
+    if clash := [name for name in present if name in set(added)]:
+        raise ValueError(f"{what} has a column {brief(clash[0])}, and so has the result. Rename or drop it.")
+
+
+def text_chunks(values: pd.Series) -> pa.ChunkedArray | None:
+    """A column of Arrow strings in any layout, if it is one and none is missing."""
+    if isinstance(values.array, pd.arrays.ArrowExtensionArray):
+        chunks = values.array.__arrow_array__()
+        return chunks if chunks.type in (pa.string(), _TEXT, pa.string_view()) and not chunks.null_count else None
+    return None
 
 
 def row_label(values: pd.Series, position: int) -> str:
@@ -79,6 +95,8 @@ def distinct_texts(values: pd.Series, n_jobs: int | None) -> tuple[Array, Texts]
         given = parts[1].array.take(used, allow_fill=True)
         merged, texts = factorize(texts_of(pd.Series(given, name=values.name)), n_jobs)  # Missing equals "".
         return merged[codes], texts
+    if (chunks := text_chunks(values)) is not None:
+        return factorize(chunks, n_jobs)
     texts = texts_of(values)
     if texts.type == _TEXT:
         return factorize(texts, n_jobs)

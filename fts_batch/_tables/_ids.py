@@ -11,7 +11,7 @@ import pyarrow as pa
 from fts_batch._arrays import StringTable, gather, hash_strings, spans_of
 from fts_batch._runtime import Array, brief, even_chunks, in_threads, one_of, type_name
 from fts_batch._tables._arrow import decoded, encoded, to_arrow, without_views
-from fts_batch._tables._columns import column, is_strings, row_label, texts_of
+from fts_batch._tables._columns import column, is_strings, row_label, text_chunks, texts_of
 
 MISSING_REMEDY = 'Drop those rows, or score with missing="nan".'
 _TAKE_CHUNK = 1 << 16
@@ -45,6 +45,8 @@ class Ids:
 
     def find(self, values: pd.Series, n_jobs: int | None = 1) -> Array:
         """The row of each value, or -1 if it is unknown or missing."""
+        if self.is_text and (chunks := text_chunks(values)) is not None:
+            return self._table.find(chunks, n_jobs)
         values = without_views(values)
         if (parts := encoded(values)) is not None and len(parts[1]) <= len(values):
             return np.append(self.find(parts[1], n_jobs), -1)[parts[0]]
@@ -66,7 +68,7 @@ class Ids:
         """The row of each value, all of which must be known."""
         rows = self.find(values, n_jobs)
         if len(rows) and rows.min() < 0:
-            raise unknown_ids(values[rows < 0], remedy, where)
+            raise unknown_ids(without_views(values)[rows < 0], remedy, where)
         return rows
 
     def hashes(self, values: pd.Series) -> Array:
@@ -199,7 +201,7 @@ def doc_ids(frame: pd.DataFrame, what: str, ids: Ids, doc: str | None) -> pd.Ser
 
 def pair_docs(pairs: pd.DataFrame, ids: Ids, doc: str | None, missing: str, n_jobs: int | None) -> Array:
     """The row of each pair's document. Under ``missing="nan"``, an unknown one gets -1."""
-    values = doc_ids(pairs, "pairs", ids, doc)
+    values = column(pairs, ids.name if doc is None else doc, "pairs", "doc=", as_it_lies=True)
     if one_of("missing", missing, ("raise", "nan")) == "nan":
         return ids.find(values, n_jobs)
     return ids.require(values, MISSING_REMEDY, n_jobs=n_jobs)

@@ -7,6 +7,7 @@ import pandas as pd
 
 from fts_batch._runtime import LARGEST_PARAMETER, Array, brief, type_name
 from fts_batch._tables._columns import column, row_label
+from fts_batch._tables._edge import indexed_by_id
 from fts_batch._tables._ids import Ids
 
 
@@ -35,7 +36,9 @@ def factors(values: pd.Series, what: str) -> Array:
 def factors_by_id(values: Any, name: str, ids: Ids) -> Array:
     """The `factors` of a Series that is indexed by id, in the order of `ids`. It must cover them all."""
     if not isinstance(values, pd.Series):
-        raise TypeError(f"{name} must be a Series that is indexed by document id; got {type_name(values)}.")
+        raise TypeError(
+            f"{name} must be a Series that is indexed by id, or a stored column's name; got {type_name(values)}."
+        )
     rows = rows_by_id(values, name, ids)
     if len(values) == len(ids) and has_default_index(values) and (rows != np.arange(len(rows))).any():
         raise ValueError(f"{name} has a default index, which is not the documents' ids. {by_id_remedy(ids)}")
@@ -47,6 +50,12 @@ def factors_by_id(values: Any, name: str, ids: Ids) -> Array:
             f"{by_id_remedy(ids)} Fill any gaps with .reindex(index.ids, fill_value=1)."
         )
     return result
+
+
+def boost_by_id(boost: Any, ids: Ids) -> Any:
+    """Another library's table of ids and factors, as a Series."""
+    given, boost = boost, indexed_by_id(boost, ids.name)
+    return boost.iloc[:, 0] if boost is not given and isinstance(boost, pd.DataFrame) and boost.shape[1] == 1 else boost
 
 
 def rows_by_id(values: pd.Series | pd.DataFrame, name: str, ids: Ids) -> Array:

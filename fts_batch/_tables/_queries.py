@@ -49,6 +49,17 @@ def query_cells(queries: Queries, query: str, qid: str) -> pd.Series:
     return _read_terms(queries, query, qid)[1] if lists_terms(queries, query) else query_texts(queries, query)
 
 
+def query_rows(queries: Queries, cells: pd.Series, query: str, qid: str) -> pd.DataFrame:
+    """The user's own columns, with a row for each of `cells`. Of a query's weighted terms, that is the first's."""
+    if not isinstance(queries, pd.DataFrame):
+        return cells.to_frame()
+    return (
+        queries.drop(columns=["term", "weight"])[~queries[qid].duplicated().to_numpy()]
+        if lists_terms(queries, query)
+        else queries
+    )
+
+
 def lists_terms(queries: Any, query: str) -> bool:
     """Whether `queries` is a frame with a row for each weighted term, and not for each query."""
     names = list(getattr(queries, "columns", ()))

@@ -8,14 +8,18 @@ import numpy as np
 import pandas as pd
 
 from fts_batch._arrays import NO_FILTERS, DocLists, Filters, doc_lists
-from fts_batch._runtime import Array, brief, warn, whole_number
+from fts_batch._runtime import Array, brief, number, warn, whole_number
 from fts_batch._tables._arrow import without_views
-from fts_batch._tables._columns import column
+from fts_batch._tables._columns import column, require_no_clash
+from fts_batch._tables._edge import takes_tables
 from fts_batch._tables._ids import Ids, doc_ids, id_series
-from fts_batch._tables._queries import Queries, read_queries
+from fts_batch._tables._queries import Queries, query_rows, read_queries
+from fts_batch._tables._stored import Columns, Stored, column_names, to_store
 
 Selection: TypeAlias = pd.DataFrame | Iterable[Any] | None
 MinMatch: TypeAlias = int | Literal["all"]
+
+_LARGEST_SCORE = 1e38
 
 
 class Search(NamedTuple):
@@ -26,6 +30,8 @@ class Search(NamedTuple):
     k: int
     filters: Filters = NO_FILTERS
     min_match: MinMatch = 1
+    min_score: float | None = None  # A scorer may prune by it. `Scorer.answer` makes the cut.
+    rows: pd.DataFrame | None = None  # The user's own columns, with a row for each query.
 
 
 class Request(NamedTuple):
@@ -38,11 +44,22 @@ class Request(NamedTuple):
     min_match: MinMatch
     include: Any
     exclude: Any
+    within: Any = None
+    min_score: float | None = None
+    fetch: Any = None
+    keep: Any = False
     is_whole: bool = True  # Or else it meets only some of the queries or documents, and misses mean nothing.
 
-    def resolved(self, queries: Queries, ids: Ids) -> Search:
+    def resolved(self, queries: Queries, ids: Ids, stored: Stored) -> Search:
         """Ids that the index lacks are passed over: they could not be found."""
         qids, cells = read_queries(queries, self.query, self.qid)
+        rows, within = query_rows(queries, cells, self.query, self.qid), None
+        if names := stored.chosen(self.within, "within"):
+            within = stored.groups(names).within(to_store(rows, names, "queries", "within"))
+            if self.is_whole and len(ids) and len(qids) and within.queries.max() < 0:
+                warn(
+                    f"No document has any query's values of {names}, so within leaves nothing. Compare their spelling."
+                )
         allowed = excluded = included = None
         if isinstance(self.include, pd.DataFrame):
             included = self._doc_lists(self.include, "include", qids, ids)
@@ -52,7 +69,19 @@ class Request(NamedTuple):
             excluded = self._doc_lists(self.exclude, "exclude", qids, ids)
         elif self.exclude is not None:
             allowed = ~self._mask(self.exclude, "exclude", ids) & (True if allowed is None else allowed)
-        return Search(qids, cells, self.k, Filters(allowed, excluded, included), self.min_match)
+        return Search(
+            qids, cells, self.k, Filters(allowed, excluded, included, within), self.min_match, self.min_score, rows
+        )
+
+    def extra_columns(self, search: Search, ids: Ids, stored: Stored) -> tuple[list[str], pd.DataFrame]:
+        """The stored columns that the run gets, and the queries' own."""
+        assert search.rows is not None
+        fetched, own = stored.chosen(self.fetch, "fetch"), [self.qid, ids.name, "score", "rank"]
+        require_no_clash(own, fetched, "The index")
+        alike = {self.qid, *set(fetched) & set(stored.chosen(self.within, "within"))}
+        kept = [name for name in column_names(self.keep, search.rows.columns, "keep") if name not in alike]
+        require_no_clash([*own, *fetched], kept, "queries")
+        return fetched, pd.DataFrame({name: column(search.rows, name, "queries", "keep").array for name in kept})
 
     def _doc_lists(self, frame: pd.DataFrame, name: str, qids: Ids, ids: Ids) -> DocLists:
         queries = qids.find(column(frame, self.qid, name, "qid="))
@@ -82,6 +111,7 @@ class Request(NamedTuple):
 class Searcher(ABC):
     """Gives every scorer, on one machine or on Dask, the same `search`."""
 
+    @takes_tables
     def search(
         self,
         queries: Queries,
@@ -93,6 +123,10 @@ class Searcher(ABC):
         min_match: MinMatch = 1,
         include: Selection = None,
         exclude: Selection = None,
+        within: Columns = None,
+        min_score: float | None = None,
+        fetch: Columns = None,
+        keep: Columns = False,
     ) -> Any:
         """Find each query's best `k` documents.
 
@@ -107,6 +141,13 @@ class Searcher(ABC):
             How many distinct query words a document must hold. At 1, any match will do, even of one piece.
         include, exclude : collection of ids, or DataFrame of query ids and document ids
             The only documents to return, or those never to return: for all queries, or for each.
+        within : str or list of str
+            Stored columns that the queries also have. A query meets only documents with its values, and a
+            missing value meets none.
+        min_score : float, optional
+            The lowest score to return.
+        fetch, keep : str, list of str or True
+            Stored columns, and columns of `queries`, to add to the run.
 
         Returns
         -------
@@ -116,7 +157,14 @@ class Searcher(ABC):
         if not (isinstance(min_match, str) and min_match == "all"):
             min_match = whole_number("min_match", min_match, also=', or "all"')
         selections = _selection(include, "include"), _selection(exclude, "exclude")
-        return self.answer(queries, Request(whole_number("k", k), query, qid, doc, min_match, *selections))
+        if min_score is not None:
+            min_score = number("min_score", min_score, -_LARGEST_SCORE, _LARGEST_SCORE)
+        within, fetch, keep = (
+            own if isinstance(own, bool) else column_names(own, (), name)
+            for name, own in (("within", within), ("fetch", fetch), ("keep", keep))
+        )
+        request = Request(whole_number("k", k), query, qid, doc, min_match, *selections, within, min_score, fetch, keep)
+        return self.answer(queries, request)
 
     @abstractmethod
     def answer(self, queries: Queries, request: Request) -> Any:

@@ -5,9 +5,10 @@ from typing import Any, Literal
 
 import pandas as pd
 
-from fts_batch._arrays import Hits
-from fts_batch._runtime import Array
-from fts_batch._tables._columns import column
+from fts_batch._arrays import Hits, at_least_score, row_numbers
+from fts_batch._runtime import Array, flag
+from fts_batch._tables._columns import column, require_no_clash
+from fts_batch._tables._edge import takes_tables
 from fts_batch._tables._ids import Ids, pair_docs
 from fts_batch._tables._queries import Queries
 from fts_batch._tables._request import Request, Search, Searcher
@@ -20,6 +21,7 @@ class Scorer(Searcher):
     index: Any
     n_jobs: int | None
 
+    @takes_tables
     def score(
         self,
         pairs: pd.DataFrame,
@@ -27,7 +29,8 @@ class Scorer(Searcher):
         query: str = "query",
         doc: str | None = None,
         missing: Literal["raise", "nan"] = "raise",
-    ) -> pd.Series:
+        keep: bool = False,
+    ) -> Any:
         """Score each row's query against its document.
 
         Parameters
@@ -38,15 +41,21 @@ class Scorer(Searcher):
             The columns of query text and document ids. `doc` defaults to the index's id column.
         missing : {"raise", "nan"}
             What an id that is not in the index gives.
+        keep : bool
+            Give the pairs themselves, with a new column ``score``.
 
         Returns
         -------
         Series
             With the index and order of `pairs`.
         """
-        docs = pair_docs(pairs, self.ids, doc, missing, self.n_jobs)
-        scores = self.score_rows(column(pairs, query, "pairs", "query="), docs, pairs)
-        return pd.Series(scores, pairs.index, name="score", copy=False)
+        return self._scored(pairs, column(pairs, query, "pairs", "query="), doc, missing, keep)
+
+    def _scored(self, pairs: pd.DataFrame, queries: pd.Series, doc: str | None, missing: str, keep: bool) -> Any:
+        if flag("keep", keep):
+            require_no_clash(["score"], pairs.columns, "pairs")
+        scores = self.score_rows(queries, pair_docs(pairs, self.ids, doc, missing, self.n_jobs), pairs)
+        return pairs.assign(score=scores) if keep else pd.Series(scores, pairs.index, name="score", copy=False)
 
     @property
     def ids(self) -> Ids:
@@ -61,5 +70,10 @@ class Scorer(Searcher):
         """Each query's best documents."""
 
     def answer(self, queries: Queries, request: Request) -> pd.DataFrame:
-        search = request.resolved(queries, self.ids)
-        return run_frame(self.top_rows(search), search.qids, self.ids, self.n_jobs)
+        search = request.resolved(queries, self.ids, stored := self.index.reader.stored)
+        fetched, kept = request.extra_columns(search, self.ids, stored)
+        hits = at_least_score(self.top_rows(search), search.min_score)
+        extras = [stored.column(name, hits.docs) for name in fetched]
+        extras += [kept[name].iloc[row_numbers(hits.indptr)].reset_index(drop=True) for name in kept]
+        run = run_frame(hits, search.qids, self.ids, self.n_jobs)
+        return pd.concat([run, *extras], axis=1) if extras else run

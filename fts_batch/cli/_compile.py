@@ -29,7 +29,7 @@ def _run_every_job(path: Path, dtype: str) -> None:
     import pandas as pd
 
     docs = pd.DataFrame({"docno": list("abcd"), "title": _TEXTS, "body": _TEXTS[::-1], "query": "run instances"})
-    index = fts.Index.build(docs, ["title", "body"], id_column="docno")
+    index = fts.Index.build(docs, ["title", "body"], id_column="docno", store=True)
     index.save(path, scorers=[fts.BM25F(index, dtype=dtype)])
     index = fts.Index.load(path)
     for piece_weight in (1, 0.5):

@@ -10,14 +10,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from fts_batch._arrays import unify
 from fts_batch._runtime import Array, brief, type_name
 from fts_batch._storage import Draft, PathLike, drafting
-from fts_batch._tables import column, is_strings, labels_to_save
+from fts_batch._tables import Columns, column, column_names, is_strings, joined_stores, labels_to_save
 from fts_batch.distributed._cluster import compute, dataframes, meta_of, reduced, require_visible, task
 from fts_batch.distributed._sharded import SHARDED, Shard, ShardedIndex, open_index
-from fts_batch.index import Index, field_names
+from fts_batch.index import Index, field_names, stored_to_save
 from fts_batch.text import Analyzer, analyzer_to_save, checked_analyzer, sort_vocabulary
 
 # A vocabulary, and figures for its entries that add up over shards: first, their numbers of documents.
@@ -33,6 +34,7 @@ class Summary(NamedTuple):
     words: Frequencies | None
     id_hashes: Array
     first_id: pd.Index
+    samples: list[pa.Table]  # Of the stored columns: enough values to tell their types.
 
 
 ShardWriter = Callable[[pd.DataFrame], Summary]
@@ -45,6 +47,7 @@ def build_index(
     *,
     id_column: str,
     analyzer: Analyzer | None = None,
+    store: Columns = None,
     overwrite: bool = False,
     n_jobs: int | None = 1,
 ) -> ShardedIndex:
@@ -58,14 +61,15 @@ def build_index(
     if id_column is None:
         raise ValueError("id_column must name a column. If the ids are the index, call docs.reset_index().")
     names = field_names(fields)
-    for name in [*names, id_column]:
-        column(meta_of(docs), name, "docs", "fields or id_column")
-    partitions = docs[list(dict.fromkeys([*names, id_column]))].to_delayed()
+    store = column_names(store, docs.columns, "store")
+    for name in [*names, id_column, *store]:
+        column(meta_of(docs), name, "docs", "fields, id_column or store")
+    partitions = docs[list(dict.fromkeys([*names, id_column, *store]))].to_delayed()
 
     def write_all(write: ShardWriter) -> Summary:
         return compute([reduced(merged, [task(write, partition) for partition in partitions])])[0]
 
-    return build_with(write_all, names, path, id_column, checked_analyzer(analyzer), overwrite, n_jobs)
+    return build_with(write_all, names, path, id_column, checked_analyzer(analyzer), overwrite, n_jobs, store)
 
 
 def build_with(
@@ -76,10 +80,12 @@ def build_with(
     analyzer: Analyzer,
     overwrite: bool,
     n_jobs: int | None,
+    store: Columns = None,
 ) -> ShardedIndex:
     """`write_all` gets the function that makes a frame a shard, and gives the `merged` results of it."""
     with drafting(Path(path).expanduser().absolute(), SHARDED, overwrite) as draft:
-        _commit(draft, write_all(partial(_write_shard, draft.folder, fields, id_column, analyzer, n_jobs)), analyzer)
+        options = {"id_column": id_column, "analyzer": analyzer, "store": store, "n_jobs": n_jobs}
+        _commit(draft, write_all(partial(_write_shard, draft.folder, fields, options)), analyzer)
     return open_index(path)
 
 
@@ -93,13 +99,13 @@ def merged(parts: list[Summary]) -> Summary:
         total_length={field: sum(part.total_length[field] for part in parts) for field in first.total_length},
         terms=_summed([part.terms for part in parts]),
         words=_summed(words) if words else None,
+        samples=[sample for part in parts for sample in part.samples],
         id_hashes=np.concatenate([part.id_hashes for part in parts]),
     )
 
 
-def _write_shard(
-    folder: Path, fields: list[str], id_column: str, analyzer: Analyzer, n_jobs: int | None, docs: pd.DataFrame
-) -> Summary:
+def _write_shard(folder: Path, fields: list[str], options: dict[str, Any], docs: pd.DataFrame) -> Summary:
+    analyzer = options["analyzer"]
     require_visible(folder)
     for field in fields if analyzer.pretokenized else ():
         if is_strings(docs[field]) and docs[field].str.fullmatch(r"\['.*', '.*'\]", na=False).any():
@@ -107,12 +113,12 @@ def _write_shard(
                 f"Column {field!r} holds lists that Dask has turned into strings. "
                 'Call dask.config.set({"dataframe.convert-string": False}) before making the frame.'
             )
-    index = Index.build(docs, fields, id_column=id_column, analyzer=analyzer, n_jobs=n_jobs, progress=False)
+    index = Index.build(docs, fields, progress=False, **options)
     # A task may run twice if a worker dies, so each attempt has a folder of its own.
     index.save(folder / (name := f"shard-{secrets.token_hex(8)}"))
     assert index.saved_as is not None
     stats, ids = index.stats, index.reader.ids
-    words, word_doc_freq = index.reader.real_words(n_jobs)
+    words, word_doc_freq = index.reader.real_words(options["n_jobs"])
     return Summary(
         [Shard(name, index.saved_as[1], len(index), index.counts().nnz)],
         stats.total_length,
@@ -120,7 +126,12 @@ def _write_shard(
         (words, [word_doc_freq]) if analyzer.stemmer else None,
         ids.hashes(ids.labels.to_series()),
         pd.Index(ids.take(np.arange(min(len(ids), 1)))),
+        [pa.table({name: _sample(index.reader.stored.array(name)) for name in index.stored})],
     )
+
+
+def _sample(values: pa.Array) -> pa.Array:
+    return values.take([max(pc.index(values.is_valid(), True).as_py(), 0)]) if len(values) else values
 
 
 def _summed(parts: list[Frequencies]) -> Frequencies:
@@ -143,6 +154,8 @@ def _commit(draft: Draft, whole: Summary, analyzer: Analyzer) -> None:
     arrays = {"terms": terms, "doc_freq": doc_freq, "first_id": first_id}
     arrays |= {f"{number}-totals": own for number, own in enumerate(totals)}
     arrays |= {"words": whole.words[0], "word_doc_freq": whole.words[1][0]} if whole.words else {}
+    stored_settings, no_rows = stored_to_save(joined_stores([joined_stores(whole.samples).table(np.arange(0))]))
+    settings, arrays = settings | stored_settings, arrays | no_rows
     draft.commit(
         settings | {"analyzer": analyzer_to_save(analyzer)}, arrays | {"id_hashes": hashes, "id_shards": owners}
     )

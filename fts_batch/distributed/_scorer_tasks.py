@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fts_batch._arrays import best_of, pair_keys, ranks, row_numbers, split_keys
+from fts_batch._arrays import at_least_score, best_of, offsets_of, pair_keys, ranks, row_numbers, split_keys
 from fts_batch._runtime import Array, import_extra
-from fts_batch._tables import MISSING_REMEDY, Request, joined_ids, read_queries, unknown_ids
+from fts_batch._tables import MISSING_REMEDY, Request, joined_ids, query_rows, read_queries, unknown_ids
 from fts_batch.distributed._cluster import Resident, Residents, require_visible
 from fts_batch.distributed._sharded import Reference
 from fts_batch.index import reopen
@@ -76,19 +76,29 @@ def _score_piece(resident: Resident, pairs: pd.DataFrame) -> Array:
 
 
 def search_shard(resident: Resident, queries: pd.DataFrame, request: Request) -> pd.DataFrame:
-    """The shard's hits: the query's position, the document's id and the score."""
+    """The shard's hits, in numbered columns: the query's position, the id, the score, and what is fetched."""
     scorer = resident.get()
-    hits = scorer.top_rows(request.resolved(queries, scorer.ids))
-    return pd.DataFrame({"query": row_numbers(hits.indptr), "id": scorer.ids.take(hits.docs), "score": hits.scores})
+    search = request.resolved(queries, scorer.ids, stored := scorer.index.reader.stored)
+    hits = at_least_score(scorer.top_rows(search), search.min_score)
+    fetched = (stored.column(name, hits.docs) for name in stored.chosen(request.fetch, "fetch"))
+    return pd.DataFrame(dict(enumerate([row_numbers(hits.indptr), scorer.ids.take(hits.docs), hits.scores, *fetched])))
 
 
 def best_rows(parts: list[pd.DataFrame], k: int) -> pd.DataFrame:
     """Shards are in the order of their documents, so ties that go by row go by document."""
-    rows = pd.concat(parts, ignore_index=True).assign(id=joined_ids([part["id"] for part in parts]).array)
-    hits = best_of(rows["query"].to_numpy(), np.arange(len(rows)), rows["score"].to_numpy(), 0, k)
-    return rows.iloc[hits.docs].reset_index(drop=True).assign(rank=ranks(hits.indptr))
+    rows = pd.concat([part for part in parts if len(part)] or parts[:1], ignore_index=True)
+    rows[1] = joined_ids([part[1] for part in parts]).array
+    hits = best_of(rows[0].to_numpy(), np.arange(len(rows)), rows[2].to_numpy(), 0, k)
+    return rows.iloc[hits.docs].reset_index(drop=True)
 
 
-def as_run(rows: pd.DataFrame, queries: pd.DataFrame, request: Request, id_name: Any) -> pd.DataFrame:
-    qids = read_queries(queries, request.query, request.qid)[0].take(rows["query"].to_numpy())
-    return pd.DataFrame({request.qid: qids, id_name: rows["id"], "score": rows["score"], "rank": rows["rank"]})
+def as_run(rows: pd.DataFrame, queries: pd.DataFrame, request: Request, names: list[Any]) -> pd.DataFrame:
+    """`names` are the run's columns: its own four, those that were fetched, and then those to keep."""
+    (qids, cells), (owners, ids, scores, *fetched) = (
+        read_queries(queries, request.query, request.qid),
+        (rows[n] for n in rows),
+    )
+    own = query_rows(queries, cells, request.query, request.qid).iloc[owners].reset_index(drop=True)
+    places = ranks(offsets_of(np.bincount(owners)))
+    columns = [qids.take(owners.to_numpy()), ids, scores, places, *fetched]
+    return pd.DataFrame(dict(zip(names, [*columns, *(own[name] for name in names[len(columns) :])], strict=True)))

@@ -1,6 +1,7 @@
 """The lexical scorers over partitions of pairs or queries, against one saved index or against shards."""
 
 import copy
+import dataclasses
 from functools import partial
 from typing import Any, ClassVar, Literal
 
@@ -8,9 +9,20 @@ import numpy as np
 import pandas as pd
 
 from fts_batch import scoring
-from fts_batch._runtime import Array, one_of, type_name
+from fts_batch._runtime import Array, flag, one_of, type_name
 from fts_batch._storage import PathLike
-from fts_batch._tables import Request, Searcher, column, factors_by_id, lists_terms, read_queries
+from fts_batch._tables import (
+    Request,
+    Searcher,
+    column,
+    factors_by_id,
+    joined_stores,
+    lists_terms,
+    query_rows,
+    read_queries,
+    require_no_clash,
+    takes_tables,
+)
 from fts_batch.distributed._cluster import Residents, dataframes, meta_of, reduced, task
 from fts_batch.distributed._scorer_tasks import (
     Recipe,
@@ -51,10 +63,12 @@ class OnDask(Searcher):
         # A scorer with no documents checks the options here, and gives the results' types.
         nothing = pd.DataFrame({self.ids.name: self.ids.take(np.arange(0))} | dict.fromkeys(self.index.fields, ""))
         empty = Index.build(nothing, self.index.fields, id_column=self.ids.name, analyzer=self.index.analyzer)
-        self._empty = self.model(empty, **options)
-        self._recipe = Recipe(self.model, options | self._empty.params)
+        no_rows = joined_stores([self.index.reader.stored.table(np.arange(0))])
+        self._empty = self.model(Index(dataclasses.replace(empty.reader.contents, stored=no_rows)), **options)
+        options |= self._empty.params
+        self._recipe = Recipe(self.model, options)
         if isinstance(self.index, ShardedIndex):
-            if options.get("boost") is not None:  # No one shard can tell whether it covers them all.
+            if isinstance(options.get("boost"), pd.Series):  # No one shard can tell whether it covers them all.
                 factors_by_id(options["boost"], "boost", self.index.reader.all_ids())
             sizes = [shard.n_entries * _BYTES_PER_ENTRY for shard in self.index.reader.shards]
             self._residents = Residents(partial(shard_scorer, self.index.reader.reference, self._recipe), sizes)
@@ -63,8 +77,15 @@ class OnDask(Searcher):
         else:
             self.model(self.index, **options)  # Checks a boost against the ids.
 
+    @takes_tables
     def score(
-        self, pairs: Any, *, query: str = "query", doc: str | None = None, missing: Literal["raise", "nan"] = "raise"
+        self,
+        pairs: Any,
+        *,
+        query: str = "query",
+        doc: str | None = None,
+        missing: Literal["raise", "nan"] = "raise",
+        keep: bool = False,
     ) -> Any:
         """A Dask Series with the index and order of `pairs`. The arguments are as on one machine."""
         pairs, doc = _as_dask(pairs), self.ids.name if doc is None else doc
@@ -78,7 +99,9 @@ class OnDask(Searcher):
             work = partial(score_on_whole, self.index.saved_as, self._recipe, missing)
         # One blockwise step, or Dask would shuffle by index when the scores are assigned to the pairs.
         meta = pd.Series(index=meta_of(pairs).index, dtype=self._empty.dtype, name="score")
-        return pairs[[query, doc]].map_partitions(work, meta=meta, enforce_metadata=False)
+        scores = pairs[[query, doc]].map_partitions(work, meta=meta, enforce_metadata=False)
+        require_no_clash(["score"] if flag("keep", keep) else [], pairs.columns, "pairs")
+        return pairs.assign(score=scores) if keep else scores
 
     def answer(self, queries: Any, request: Request) -> Any:
         """A run with a partition for each of `queries`. The request goes to every task."""
@@ -86,7 +109,7 @@ class OnDask(Searcher):
         meta = self._empty.answer(meta_of(queries), request._replace(include=None, exclude=None))
         meta[request.qid] = meta_of(queries)[request.qid]
         shared = task(partial(copy.copy, request.for_parts(self.ids, self._are_indexed)))
-        runs = [self._search(partition, shared, request.k) for partition in queries.to_delayed()]
+        runs = [self._search(partition, shared, request.k, list(meta.columns)) for partition in queries.to_delayed()]
         return dataframes().from_delayed(runs, meta, verify_meta=False)
 
     def _are_indexed(self, ids: pd.Series) -> Array:
@@ -94,11 +117,11 @@ class OnDask(Searcher):
             return np.bincount(self.index.reader.locate(ids)[0], minlength=len(ids)) > 0
         return self.ids.find(ids) >= 0
 
-    def _search(self, queries: Any, request: Any, k: int) -> Any:
+    def _search(self, queries: Any, request: Any, k: int, names: list[Any]) -> Any:
         if not isinstance(self.index, ShardedIndex):
             return task(partial(search_whole, self.index.saved_as, self._recipe), queries, request)
         parts = [task(search_shard, scorer, queries, request) for scorer in self._residents.handles()]
-        return task(as_run, reduced(best_rows, parts, k), queries, request, self.ids.name)
+        return task(as_run, reduced(best_rows, parts, k), queries, request, names)
 
 
 class BM25F(OnDask):
@@ -121,7 +144,8 @@ def _query_frame(queries: Any, query: str, qid: str) -> Any:
         return queries.to_frame(query).assign(**{qid: queries.index.to_series()})
     if not isinstance(queries, dataframes().DataFrame):
         qids, cells = read_queries(queries, query, qid)
-        return _as_dask(pd.DataFrame({qid: qids.labels, query: cells.array}))
+        rows = query_rows(queries, cells, query, qid).reset_index(drop=True)
+        return _as_dask(rows.assign(**{qid: qids.labels.array, query: cells.array}))
     # A query's weighted terms may lie in any partition.
     return queries.repartition(npartitions=1) if lists_terms(queries, query) else queries
 

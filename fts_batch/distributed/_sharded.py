@@ -14,7 +14,7 @@ from fts_batch._runtime import Array
 from fts_batch._storage import PathLike, Saved, kind_of, load
 from fts_batch._tables import Ids, joined_ids, labels_from_saved
 from fts_batch.distributed._cluster import require_visible
-from fts_batch.index import CorpusStats, Index, reopen
+from fts_batch.index import CorpusStats, Index, reopen, stored_from_saved
 from fts_batch.text import analyzer_from_saved
 
 SHARDED = "ShardedIndex"
@@ -34,7 +34,7 @@ class ShardedIndex:
     Attributes
     ----------
     path : Path
-    fields, analyzer, stats
+    fields, analyzer, stats, stored
         As for `Index`, over all the shards.
     n_shards : int
     """
@@ -42,7 +42,7 @@ class ShardedIndex:
     def __init__(self, saved: Saved) -> None:
         self.reader = reader = ShardReader(saved)
         self.path, self.fields, self.n_shards = saved.path, list(reader.stats.total_length), len(reader.shards)
-        self.analyzer, self.stats = reader.analyzer, reader.stats
+        self.analyzer, self.stats, self.stored = reader.analyzer, reader.stats, reader.stored.names
 
     def __len__(self) -> int:
         return self.stats.n_docs
@@ -65,6 +65,7 @@ class ShardReader:
         )
         self.shards = [Shard(**shard) for shard in settings["shards"]]
         self.ids = Ids(labels_from_saved(settings["ids"], saved.arrays["first_id"]))
+        self.stored = stored_from_saved(saved, 0)  # Only their names and types.
         n_docs, terms = sum(shard.n_docs for shard in self.shards), saved.arrays["terms"]
         self.stats = CorpusStats(n_docs, terms, saved.numbers("doc_freq"), settings["total_length"], self._totals)
 

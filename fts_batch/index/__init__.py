@@ -1,8 +1,19 @@
 """What is known of each document, and how is it kept?"""
 
 from fts_batch.index._build import field_names
+from fts_batch.index._files import stored_from_saved, stored_to_save
 from fts_batch.index._index import Index, checked_index, corpus_of, reopen
 from fts_batch.index._reader import IndexReader
 from fts_batch.index._stats import CorpusStats
 
-__all__ = ["CorpusStats", "Index", "IndexReader", "checked_index", "corpus_of", "field_names", "reopen"]
+__all__ = [
+    "CorpusStats",
+    "Index",
+    "IndexReader",
+    "checked_index",
+    "corpus_of",
+    "field_names",
+    "reopen",
+    "stored_from_saved",
+    "stored_to_save",
+]

@@ -11,7 +11,21 @@ import pyarrow.compute as pc
 
 from fts_batch._arrays import Rows, StringTable, checked_counts, column_sizes, csr, renumbered, rows_of, stack
 from fts_batch._runtime import Array, brief, in_threads, thread_pool, tracked, type_name
-from fts_batch._tables import Ids, column, id_series, is_strings, joined_ids, texts_of, without_views
+from fts_batch._tables import (
+    Columns,
+    Ids,
+    Stored,
+    as_pandas,
+    column,
+    column_names,
+    id_series,
+    is_strings,
+    joined_ids,
+    joined_stores,
+    texts_of,
+    to_store,
+    without_views,
+)
 from fts_batch.index._contents import Contents, Counts
 from fts_batch.text import Analyzer, Bags, Lexicon, analyse_words, count_terms, count_words, merge_bags, sort_vocabulary
 
@@ -32,16 +46,19 @@ def from_frames(
     fields: list[str],
     id_column: str | None,
     analyzer: Analyzer,
+    store: Columns,
     n_jobs: int | None,
     progress: bool | None,
 ) -> Contents:
     is_one_frame = isinstance(docs, pd.DataFrame)
     frames = [docs] if is_one_frame else tracked(_frames(docs), None, progress, "Reading frames")
     chunks: dict[str, list[Bags]] = {field: [] for field in fields}
-    id_parts = []
+    id_parts, stored_parts = [], list[pa.Table]()
     for frame in frames:
         columns = [column(frame, field, "docs", "fields") for field in fields]
         id_parts.append(_id_values(frame, id_column))
+        names = stored_parts[0].column_names if stored_parts else column_names(store, frame.columns, "store")
+        stored_parts.append(to_store(frame, [name for name in names if name != id_parts[0].name]))
         for field, values in zip(fields, columns, strict=True):
             chunks[field] += count_words(texts_of(values), field, analyzer, n_jobs, is_one_frame and progress)
     if not id_parts:
@@ -59,7 +76,15 @@ def from_frames(
     if sum(matrix.nnz for matrix in counts.values()) > _ENTRIES_WORTH_RELEASING:
         del bags, bag
         pa.default_memory_pool().release_unused()
-    return Contents(ids, analyzer, Counts(vocabulary, counts), word_counts, lengths, id_column is not None)
+    return Contents(
+        ids,
+        analyzer,
+        Counts(vocabulary, counts),
+        word_counts,
+        lengths,
+        id_column is not None,
+        joined_stores(stored_parts),
+    )
 
 
 def _telling_words(
@@ -109,14 +134,16 @@ def from_matrices(counts: Any, terms: Any, ids: Any, lengths: Any, analyzer: Ana
         matrices[field] = csr(rows_of(matrix)._replace(indices=numbers[matrix.indices], data=data), len(vocabulary))
         matrices[field].sort_indices()
     name = getattr(ids, "name", None) or "docno"
-    return Contents(Ids(labels.rename(name)), analyzer, Counts(vocabulary, matrices), None, sizes, ids is not None)
+    return Contents(
+        Ids(labels.rename(name)), analyzer, Counts(vocabulary, matrices), None, sizes, ids is not None, Stored({})
+    )
 
 
 def _frames(docs: Any) -> Iterator[pd.DataFrame]:
     for frame in docs if isinstance(docs, Iterable) and not isinstance(docs, str | bytes) else [docs]:
-        if not isinstance(frame, pd.DataFrame):
+        if not isinstance(frame := as_pandas(frame, keeps_views=True), pd.DataFrame):
             raise TypeError(
-                f"docs must be a pandas DataFrame or an iterable of them; got {type_name(frame)}. "
+                f"docs must be a DataFrame (pandas, Polars or Arrow) or an iterable of them; got {type_name(frame)}. "
                 'Put texts in a frame: Index.build(pd.DataFrame({"text": texts}), ["text"]).'
             )
         yield frame

@@ -9,7 +9,7 @@ from scipy import sparse
 
 from fts_batch._runtime import Array
 from fts_batch._storage import Saved
-from fts_batch._tables import Ids
+from fts_batch._tables import Ids, Stored
 from fts_batch.index._stats import CorpusStats
 from fts_batch.text import Analyzer
 
@@ -35,6 +35,7 @@ class Contents:
     words: Counts | None
     lengths: Mapping[str, Array]
     ids_are_a_column: bool  # Or else the frames' index gives them.
+    stored: Stored
 
     def own_stats(self) -> CorpusStats | None:
         """The statistics of just these documents, if they were saved with them."""

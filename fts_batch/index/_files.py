@@ -11,7 +11,7 @@ from scipy import sparse
 from fts_batch._arrays import Rows, csr
 from fts_batch._runtime import Array
 from fts_batch._storage import Lazy, Saved
-from fts_batch._tables import Ids, id_keys, labels_from_saved, labels_to_save
+from fts_batch._tables import Ids, Stored, id_keys, labels_from_saved, labels_to_save
 from fts_batch.index._contents import Contents, Counts
 from fts_batch.index._reader import IndexReader
 from fts_batch.index._stats import CorpusStats
@@ -33,7 +33,19 @@ def contents_to_save(reader: IndexReader) -> tuple[dict[str, Any], dict[str, Any
                 arrays |= {f"{number}-{kind}-{part}": getattr(matrix, part) for part in Rows._fields}
     for number, (field, lengths) in enumerate(contents.lengths.items()):
         arrays |= {f"{number}-lengths": lengths, f"{number}-totals": reader.stats.terms.totals(field)}
-    return settings, arrays
+    stored_settings, stored_arrays = stored_to_save(contents.stored)
+    return settings | stored_settings, arrays | stored_arrays
+
+
+def stored_to_save(stored: Stored) -> tuple[dict[str, Any], dict[str, Any]]:
+    return {"stored": stored.names}, {f"stored-{n}": stored.array(name) for n, name in enumerate(stored.names)}
+
+
+def stored_from_saved(saved: Saved, n_docs: int) -> Stored:
+    files = {name: f"stored-{number}" for number, name in enumerate(saved.settings.get("stored", []))}
+    for file in files.values():
+        saved.require(len(saved.files[file]) == n_docs, file)
+    return Stored({name: saved.files[file] for name, file in files.items()})
 
 
 class SavedContents(Contents):
@@ -43,6 +55,7 @@ class SavedContents(Contents):
         self.saved, settings = saved, saved.settings
         self.ids, self.ids_are_a_column = _SavedIds(saved), settings["ids_are_a_column"]
         self.lengths, self.terms = Lazy(settings["fields"], self._lengths), self._counts("terms")
+        self.stored = stored_from_saved(saved, len(self.ids))
         words = None if saved.is_lazy else saved.arrays.get("words")
         self.analyzer = analyzer_from_saved(settings["analyzer"], saved.path, words, self.terms.vocabulary)
         if not saved.is_lazy:
@@ -68,7 +81,7 @@ class SavedContents(Contents):
 
     def __reduce__(self) -> tuple[Any, ...]:
         ids = Ids(pd.Series(self.ids.labels), known_unique=True)
-        return Contents, (ids, self.analyzer, self.terms, self.words, self.lengths, self.ids_are_a_column)
+        return Contents, (ids, self.analyzer, self.terms, self.words, self.lengths, self.ids_are_a_column, self.stored)
 
     def _name(self, field: str, part: str) -> str:
         return f"{self.saved.settings['fields'].index(field)}-{part}"

@@ -4,13 +4,14 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from scipy import sparse
 
 from fts_batch._arrays import csr, rows_of
 from fts_batch._runtime import Array, brief, one_of, read_only
 from fts_batch._storage import PathLike, Saved, load, require_writable, save
-from fts_batch._tables import id_series
+from fts_batch._tables import Columns, id_series, takes_tables, takes_tables_as_they_lie
 from fts_batch.index._build import field_names, from_frames, from_matrices
 from fts_batch.index._contents import Contents
 from fts_batch.index._files import SavedContents, contents_to_save
@@ -41,6 +42,7 @@ class Index:
         self.is_mapped = False
 
     @classmethod
+    @takes_tables_as_they_lie
     def build(
         cls,
         docs: pd.DataFrame | Iterable[pd.DataFrame],
@@ -48,6 +50,7 @@ class Index:
         *,
         id_column: str | None = None,
         analyzer: Analyzer | None = None,
+        store: Columns = None,
         n_jobs: int | None = None,
         progress: bool | None = None,
     ) -> "Index":
@@ -63,14 +66,19 @@ class Index:
             The column of unique text or integer ids. By default, the frame's index.
         analyzer : Analyzer, optional
             By default, ``Analyzer()``.
+        store : list of str or True, optional
+            Columns, or all of them, to keep as they are: for `documents`, ``fetch``, ``within``, priors and boosts.
         n_jobs : int, optional
             The number of threads. By default, all usable cores.
         progress : bool, optional
             By default, a bar appears for long work on a terminal or in a notebook.
         """
-        return cls(from_frames(docs, field_names(fields), id_column, checked_analyzer(analyzer), n_jobs, progress))
+        return cls(
+            from_frames(docs, field_names(fields), id_column, checked_analyzer(analyzer), store, n_jobs, progress)
+        )
 
     @classmethod
+    @takes_tables
     def from_counts(
         cls,
         counts: Mapping[str, Any],
@@ -118,6 +126,11 @@ class Index:
         return self.reader.analyzer
 
     @property
+    def stored(self) -> list[str]:
+        """The names of the stored columns."""
+        return list(self.reader.stored.names)
+
+    @property
     def stats(self) -> CorpusStats:
         """The number of documents, each term's document frequency, and each field's mean length."""
         return self.reader.stats
@@ -132,6 +145,15 @@ class Index:
         """Each document's number of words in `field`, without stop words."""
         return read_only(self.reader.lengths[one_of("field", field, self.fields)])
 
+    @takes_tables
+    def documents(self, ids: Iterable[Any] | None = None, columns: Columns = None) -> pd.DataFrame:
+        """The ids and stored `columns` of the documents `ids`, in that order. Both default to all."""
+        known, stored = self.reader.ids, self.reader.stored
+        names = stored.chosen(True if columns is None else columns, "columns")
+        rows = np.arange(len(self)) if ids is None else known.require(id_series(ids, "ids"), "Leave it out.")
+        return pd.concat([known.take(rows), *(stored.column(name, rows) for name in names)], axis=1)
+
+    @takes_tables_as_they_lie
     def add(
         self,
         docs: pd.DataFrame | Iterable[pd.DataFrame],
@@ -143,7 +165,7 @@ class Index:
         """A new index with `docs` at the end. An id that is there already is an error, unless `replace`."""
         old, ids = self.reader.contents, self.reader.ids
         id_column = ids.name if old.ids_are_a_column else None
-        new = from_frames(docs, self.fields, id_column, self.analyzer, n_jobs, progress)
+        new = from_frames(docs, self.fields, id_column, self.analyzer, self.stored, n_jobs, progress)
         rows = ids.find(new.ids.labels.to_series())
         if (known := rows >= 0).any():
             if not replace:
@@ -154,6 +176,7 @@ class Index:
             old = without(old, rows[known])
         return Index(joined([old, new]))
 
+    @takes_tables
     def drop(self, ids: Iterable[Any]) -> "Index":
         """A new index without these documents, all of which must be in this one."""
         return Index(without(self.reader.contents, self.reader.ids.require(id_series(ids, "ids"), "Leave it out.")))

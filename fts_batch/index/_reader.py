@@ -12,7 +12,7 @@ from scipy import sparse
 from fts_batch._arrays import StringTable, column_sizes, keep_columns, rows_of, summed
 from fts_batch._runtime import Array
 from fts_batch._storage import Saved
-from fts_batch._tables import Ids
+from fts_batch._tables import Ids, Stored
 from fts_batch.index._contents import Contents
 from fts_batch.index._stats import CorpusStats
 from fts_batch.text import Analyzer, Lexicon, analyse_words, count_terms, discount_pieces, plain_lexicon
@@ -23,6 +23,7 @@ class CorpusReader(Protocol):
 
     analyzer: Analyzer
     ids: Ids
+    stored: Stored
 
     @property
     def stats(self) -> CorpusStats: ...
@@ -37,6 +38,7 @@ class IndexReader:
         self.contents, self._corpus = contents, stats
         self.ids, self.analyzer, self.lengths = contents.ids, contents.analyzer, contents.lengths
         self.vocabulary, self.counts = contents.terms
+        self.stored = contents.stored
         self._n_jobs: int | None = 1
 
     def prepare(self, n_jobs: int | None) -> None:

@@ -7,7 +7,7 @@ import pandas as pd
 
 from fts_batch._arrays import column_sizes, keep_columns, rows_of, stack, unify
 from fts_batch._runtime import Array
-from fts_batch._tables import Ids, joined_ids
+from fts_batch._tables import Ids, joined_ids, joined_stores
 from fts_batch.index._contents import Contents, Counts
 from fts_batch.text import sort_vocabulary
 
@@ -18,6 +18,10 @@ def joined(parts: Sequence[Contents]) -> Contents:
     for part in parts:
         if set(part.lengths) != set(fields):
             raise ValueError(f"Indexes with the fields {fields} and {list(part.lengths)} cannot be joined.")
+        if set(part.stored.names) != set(first.stored.names):
+            raise ValueError(
+                f"Indexes that store {first.stored.names} and {part.stored.names} cannot be joined. Use one store=."
+            )
         if part.analyzer != first.analyzer:
             raise ValueError(f"Indexes made with {first.analyzer} and {part.analyzer} cannot be joined.")
     filled = [part.ids for part in parts if len(part.ids)] or [first.ids]
@@ -27,6 +31,7 @@ def joined(parts: Sequence[Contents]) -> Contents:
     words = [part.words for part in parts if part.words is not None]
     return Contents(
         analyzer=first.analyzer,
+        stored=joined_stores([part.stored.table() for part in parts]),
         ids_are_a_column=first.ids_are_a_column,
         ids=Ids(labels.rename(first.ids.labels.name)),
         terms=_joined_counts([part.terms for part in parts]),
@@ -39,6 +44,7 @@ def without(contents: Contents, rows: Array) -> Contents:
     kept = np.delete(np.arange(len(contents.ids)), rows)
     return Contents(
         analyzer=contents.analyzer,
+        stored=joined_stores([contents.stored.table(kept)]),
         ids_are_a_column=contents.ids_are_a_column,
         ids=Ids(contents.ids.take(kept), known_unique=True),
         terms=_some_rows(contents.terms, kept),

@@ -102,8 +102,8 @@ class BM25F(LexicalScorer):
         For ``"bm25l"`` (default 0.5) and ``"bm25+"`` (default 1).
     piece_weight : float
         What a piece of a compound counts for beside a whole word, up to 1, in documents and in queries.
-    boost : Series, optional
-        A factor, 0 or more, for every document's score, by id. It applies before the top k is cut.
+    boost : Series or str, optional
+        A factor, 0 or more, for every document's score: by id, or a stored column. It applies before the top k is cut.
     dtype : {"float32", "float64"}
         The type of the scores.
     n_jobs : int, optional

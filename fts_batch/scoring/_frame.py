@@ -7,12 +7,13 @@ import numpy as np
 import pandas as pd
 
 from fts_batch._runtime import brief
-from fts_batch._tables import column, decoded, distinct_documents, first_rows, row_label
+from fts_batch._tables import column, decoded, distinct_documents, first_rows, row_label, takes_tables_as_they_lie
 from fts_batch.index import Index, field_names
 from fts_batch.scoring._bm25f import BM25F
 from fts_batch.text import Analyzer
 
 
+@takes_tables_as_they_lie
 def score_frame(
     frame: pd.DataFrame,
     fields: Iterable[str] | Mapping[str, float],

@@ -5,7 +5,7 @@ import dataclasses
 import hashlib
 import json
 from functools import cached_property, partial
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import pandas as pd
 from scipy import sparse
@@ -18,15 +18,19 @@ from fts_batch._tables import (
     Scorer,
     Search,
     Texts,
+    boost_by_id,
     column,
     distinct_documents,
     distinct_queries,
     doc_ids,
+    factors,
     factors_by_id,
     pair_docs,
     query_array,
     query_cells,
     require_room_for_run,
+    takes_tables,
+    takes_tables_as_they_lie,
 )
 from fts_batch.index import Index
 from fts_batch.scoring._explain import explain
@@ -49,9 +53,14 @@ class LexicalScorer(Scorer):
         boost: Any = None,
     ) -> None:
         thread_count(n_jobs)
-        self.index, self.weighting, self._given_boost = index, weighting, copy.copy(boost)
+        self.index, self.weighting = index, weighting
         self.dtype, self.n_jobs, self.progress = float_type(dtype), n_jobs, progress
-        self._boost = None if boost is None else factors_by_id(boost, "boost", self.ids)
+        self._given_boost = boost = copy.copy(boost_by_id(boost, self.ids))
+        if isinstance(boost, str):
+            values = index.reader.stored.column(boost, parameter="boost").set_axis(self.ids.labels)
+            self._boost: Array | None = factors(values, f"The boost {boost!r}")
+        else:
+            self._boost = None if boost is None else factors_by_id(boost, "boost", self.ids)
 
     @property
     def params(self) -> dict[str, Any]:
@@ -59,6 +68,21 @@ class LexicalScorer(Scorer):
         boost = {} if self._boost is None else {"boost": copy.copy(self._given_boost)}
         return dataclasses.asdict(self.weighting) | boost
 
+    @takes_tables_as_they_lie
+    def score(
+        self,
+        pairs: pd.DataFrame,
+        *,
+        query: str = "query",
+        doc: str | None = None,
+        missing: Literal["raise", "nan"] = "raise",
+        keep: bool = False,
+    ) -> Any:
+        return self._scored(pairs, column(pairs, query, "pairs", "query=", as_it_lies=True), doc, missing, keep)
+
+    score.__doc__ = Scorer.score.__doc__
+
+    @takes_tables_as_they_lie
     def score_texts(self, frame: pd.DataFrame, *, query: str = "query") -> pd.Series:
         """Score each row's query against the text in that row's field columns, by the index's statistics.
 
@@ -70,6 +94,7 @@ class LexicalScorer(Scorer):
         scorer = self.changed(Index(built.reader.contents, self.index.stats), boost=None)
         return pd.Series(scorer.score_rows(queries, docs, frame), frame.index, name="score", copy=False)
 
+    @takes_tables
     def score_matrix(self, queries: Queries, *, query: str = "query", qid: str = "qid") -> sparse.csr_array:
         """The score of every document that `search` could return, as a matrix of shape (n_queries, n_docs)."""
         vectors = self.vectors(self.batch(query_array(query_cells(queries, query, qid)), query))
@@ -77,6 +102,7 @@ class LexicalScorer(Scorer):
         require_memory(n_scores * 20, f"A matrix of up to {n_scores:,} scores", "Pass the queries in chunks.")
         return csr(Rows(*self.matrix.all_hits(vectors)), len(self.index))
 
+    @takes_tables
     def explain(self, pairs: pd.DataFrame, *, query: str = "query", doc: str | None = None) -> pd.DataFrame:
         """Show where each pair's score comes from.
 
@@ -123,7 +149,7 @@ class LexicalScorer(Scorer):
     def top_of(self, vectors: Vectors, search: Search, matching: Matching | None = None) -> Hits:
         """`top_rows`, with the queries' vectors given."""
         require_room_for_run(int(self.matrix.most_hits(vectors, search.k, search.filters).sum()), search.qids, self.ids)
-        return self.matrix.top(vectors, search.k, search.filters, matching)
+        return self.matrix.top(vectors, search.k, search.filters, matching, search.min_score)
 
     def batch(self, queries: Texts, name: Any) -> QueryBatch:
         self.index.reader.prepare(self.n_jobs)

@@ -11,7 +11,7 @@ from rapidfuzz.process import cpdist
 
 from fts_batch._arrays import Hits, Spans, best_of, buffers, gather, intern, join_hits, replace_spans, row_numbers
 from fts_batch._runtime import Array, even_chunks, in_threads, thread_count, whole_number
-from fts_batch._tables import Queries, distinct_texts, query_texts, texts_of
+from fts_batch._tables import Queries, distinct_texts, query_texts, takes_tables, texts_of
 from fts_batch.index import Index, corpus_of
 from fts_batch.spelling._trigrams import Trigrams
 from fts_batch.text import PIECE, WHOLE, analyse_words, find_words, folded, split_compounds
@@ -57,6 +57,7 @@ class Speller:
         self._trigrams = Trigrams(self._words[self._by_length])
         self._most_bytes = _MOST_BYTES_A_LETTER * (max(map(len, self._words[self._by_length[-1:]]), default=0) + 3)
 
+    @takes_tables
     def correct(self, queries: Queries, *, query: str = "query") -> pd.Series:
         """Each query with its unknown words replaced. Of an unknown compound, the pieces are corrected.
 
@@ -76,6 +77,7 @@ class Speller:
         corrected = replace_spans(texts, spans, fixes.take(hits.indptr[span_codes[changed]]))
         return corrected.take(codes).to_pandas().set_axis(given.index).rename(given.name).mask(given.isna())
 
+    @takes_tables
     def suggest(self, words: Iterable[str] | str, n: int = 5) -> pd.DataFrame:
         """Up to `n` near words for each of `words`, best first: ``word``, ``suggestion``, ``distance`` and ``df``."""
         given = query_texts(words, "word")

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import Any
 
+from fts_batch._tables import as_pandas
+
 # Function words only. Nouns and verbs such as "system", "name" and "get" carry meaning in technical text.
 _ENGLISH = """
     a an the this that these those each every either neither some any no such both other another same own
@@ -21,7 +23,7 @@ ENGLISH = frozenset(_ENGLISH.split())
 
 def stop_list(stopwords: Any) -> frozenset[str]:
     """The words that a ``stopwords=`` argument stands for."""
-    if stopwords is None:
+    if (stopwords := as_pandas(stopwords)) is None:
         return frozenset()
     if isinstance(stopwords, str):
         if stopwords == "english":

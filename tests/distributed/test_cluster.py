@@ -71,14 +71,30 @@ def test_unknown_ids(scorer):
         scorer.score(pairs.assign(docno=1)).compute()
 
 
+@pytest.mark.parametrize("is_sharded", [True, False])
+def test_stored_columns_serve_as_on_one_machine(docs, queries, tmp_path, is_sharded):
+    docs = docs.assign(shop=["n", "s", "s", "w"] * 100, stars=range(400), note=[None] * 300 + ["new"] * 100)
+    index = fts.Index.build(docs, FIELDS, id_column="docno", store=True)
+    if is_sharded:
+        distributed.build_index(partitioned(docs, 0, 1, 250), FIELDS, tmp_path, id_column="docno", store=True)
+    else:
+        index.save(tmp_path)
+    asked = queries.assign(shop=["n", "s"] * 10, user=range(20))
+    options = {"within": "shop", "fetch": ["title", "shop", "note"], "keep": True, "min_score": 300}
+    expected = fts.BM25F(index, boost="stars").search(asked, 30, **options).fillna("")
+    for given in (asked, partitioned(asked, 0, 7)):
+        run = distributed.BM25F(tmp_path, boost="stars").search(given, 30, **options)
+        assert run.compute().fillna("").to_dict("list") == expected.to_dict("list")
+    assert 20 < len(expected) < 600
+
+
 def test_a_boost_is_checked_against_all_the_shards_at_once(scorer, index):
     with pytest.raises(ValueError, match=r"no value for the id 'd5' \(395 in all"):
         distributed.BM25F(scorer.index, boost=pd.Series(1, index.ids[:5]))
 
 
 def test_a_filter_warns_only_if_it_meets_no_shard(scorer, recwarn):
-    with dask.config.set(scheduler="sync"):
-        scorer.search("w1", exclude=["d1"]).compute()
+    scorer.search("w1", exclude=["d1"])
     assert not [warning for warning in recwarn if "No id" in str(warning.message)]
     with pytest.warns(UserWarning, match="No id of exclude"):
         scorer.search("w1", exclude=["D1"])

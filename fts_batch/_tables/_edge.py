@@ -1,0 +1,119 @@
+"""Other libraries' tables become pandas on the way into a public call, and their own kind again on the way out.
+
+They cross through Arrow's stream interface, so text is never made into Python objects.
+"""
+
+import functools
+import sys
+from collections.abc import Callable, Collection
+from typing import Any, TypeVar, cast
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from fts_batch._tables._arrow import arrow_series, without_views
+from fts_batch._tables._columns import column
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_HAS_NO_INDEX = "fts_batch.has_no_index"
+
+
+def takes_tables(function: Function) -> Function:
+    """Let a function that is written for pandas take Polars, pyarrow and any Arrow stream, also in a list or dict.
+
+    If its first table is not pandas, a frame or Series that it returns becomes Polars for Polars, and otherwise
+    pyarrow. A named index becomes a column then, and any other is dropped.
+    """
+    return _converting(function, keeps_views=False)
+
+
+def takes_tables_as_they_lie(function: Function) -> Function:
+    """As `takes_tables`, for a function that reads only some columns, all through `column`, which lays them out."""
+    return _converting(function, keeps_views=True)
+
+
+def as_pandas(value: Any, keeps_views: bool = False) -> Any:
+    """A foreign table or column as a frame or Series. Anything else is left as it is."""
+    if (library := _library(value)) in (None, "pandas"):
+        return value
+    if library == "polars" and hasattr(value, "collect"):
+        raise TypeError("A polars LazyFrame has no rows yet. Call .collect() on it.")
+    if isinstance(value, pa.Array | pa.ChunkedArray) or hasattr(type(value), "dtype"):
+        array = pa.chunked_array([value] if isinstance(value, pa.Array) else value)
+        return _series(array, keeps_views).rename(getattr(value, "name", None) or None)
+    table = pa.table(value)
+    frame = pd.DataFrame(dict(enumerate(_series(own, keeps_views) for own in table.columns)), copy=False)
+    frame.columns, frame.attrs[_HAS_NO_INDEX] = table.column_names, True
+    return frame
+
+
+def indexed_by_id(values: Any, id_name: Any) -> Any:
+    """Only pandas has an index, so another library's table gives values by id through its column of ids."""
+    if isinstance(values := as_pandas(values), pd.DataFrame) and values.attrs.get(_HAS_NO_INDEX):
+        column(values, id_name, "A table of values by document", None)
+        return values.set_index(id_name)
+    return values
+
+
+def _converting(function: Function, keeps_views: bool) -> Function:
+    def converted(value: Any) -> Any:
+        if not any(map(_is_foreign, _members(value))):
+            return as_pandas(value, keeps_views)
+        own = [as_pandas(member, keeps_views) for member in _members(value)]
+        return dict(zip(value, own, strict=True)) if isinstance(value, dict) else own
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        given = (own for value in (*args, *kwargs.values()) for own in (value, *_members(value)))
+        library = next(filter(None, map(_library, given)), "pandas")
+        result = function(*map(converted, args), **{name: converted(value) for name, value in kwargs.items()})
+        return result if library == "pandas" else as_library(result, library)
+
+    return cast(Function, call)
+
+
+def as_library(result: Any, library: str) -> Any:
+    if not isinstance(result, pd.DataFrame | pd.Series):
+        return result
+    if result.index.name is not None:
+        result = result.reset_index()
+    if isinstance(result, pd.Series):
+        array = pa.chunked_array([own] if isinstance(own := _array(result), pa.Array) else own)
+        return sys.modules["polars"].Series(str(result.name or ""), array) if library == "polars" else array
+    table = pa.table([_array(values) for _, values in result.items()], list(map(str, result.columns)))
+    return sys.modules["polars"].from_arrow(table, rechunk=False) if library == "polars" else table
+
+
+def _library(value: Any) -> str | None:
+    """Whose table or column this is, if it is one."""
+    kind = type(value)
+    if isinstance(value, pd.DataFrame | pd.Series):
+        return "pandas"
+    if (polars := sys.modules.get("polars")) and isinstance(value, polars.DataFrame | polars.Series | polars.LazyFrame):
+        return "polars"
+    return "arrow" if hasattr(kind, "__arrow_c_stream__") or isinstance(value, pa.Array) else None
+
+
+def _is_foreign(value: Any) -> bool:
+    return _library(value) not in (None, "pandas")
+
+
+def _members(value: Any) -> Collection[Any]:
+    """The tables of a list or dict of tables. A long list of texts is not gone through."""
+    members = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ()
+    return members if _library(next(iter(members), None)) else ()
+
+
+def _series(array: pa.ChunkedArray, keeps_views: bool) -> pd.Series:
+    kind = array.type
+    if not array.null_count and (pa.types.is_integer(kind) or pa.types.is_floating(kind) or kind == pa.bool_()):
+        return pd.Series(array.to_numpy(), copy=False)
+    return arrow_series(array) if keeps_views else without_views(arrow_series(array))
+
+
+def _array(values: pd.Series) -> Any:
+    """NaN stays NaN among floats, and among objects stands for a missing value."""
+    is_float = isinstance(values.dtype, np.dtype) and values.dtype.kind == "f"
+    return pa.array(values.to_numpy() if is_float else values, from_pandas=not is_float)

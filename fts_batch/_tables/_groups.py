@@ -1,0 +1,50 @@
+"""Documents that share their values in some columns, for ``within``."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fts_batch._arrays import Groups, Within, pair_keys, places_in, sorted_distinct
+from fts_batch._runtime import Array
+
+
+class StoredGroups:
+    def __init__(self, columns: dict[str, pa.Array]) -> None:
+        self._distinct, self._combinations = {}, []
+        codes = np.zeros(len(next(iter(columns.values()))), np.int64)
+        for name, array in columns.items():
+            if pa.types.is_nested(array.type):
+                raise TypeError(f"within cannot use {name!r}, which holds {array.type}. It needs one value a document.")
+            self._distinct[name] = pc.unique(array.filter(pc.invert(pc.is_null(array, nan_is_null=True))))
+            keys = _keys(codes, _places(array, self._distinct[name], name))
+            self._combinations.append(sorted_distinct(keys[keys >= 0]))
+            codes = places_in(self._combinations[-1], keys)
+        self._groups = Groups(codes, len(self._combinations[-1]))
+
+    def within(self, table: pa.Table) -> Within:
+        """Each query's group, by its own columns of the same names."""
+        codes = np.zeros(len(table), np.int64)
+        for (name, distinct), combinations in zip(self._distinct.items(), self._combinations, strict=True):
+            codes = places_in(combinations, _keys(codes, _places(table[name], distinct, name)))
+        return Within(self._groups, codes)
+
+
+def _keys(codes: Array, places: Array) -> Array:
+    return np.where((codes < 0) | (places < 0), -1, pair_keys(codes, places))
+
+
+def _places(values: Any, distinct: pa.Array, name: str) -> Array:
+    """Where each value stands among `distinct`, or -1."""
+    if values.null_count == len(values) or not len(distinct):
+        return np.full(len(values), -1)
+    try:
+        kinds = [pa.schema({name: own.type}) for own in (values, distinct)]
+        kind = pa.unify_schemas(kinds, promote_options="permissive").types[0]
+        return pc.index_in(values.cast(kind), distinct.cast(kind)).fill_null(-1).to_numpy()
+    except pa.ArrowException:
+        raise TypeError(
+            f"Column {name!r} holds {values.type} in the queries but {distinct.type} in the index, so within cannot "
+            "match them. Convert the queries' column to that type."
+        ) from None
