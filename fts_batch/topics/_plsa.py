@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from fts_batch._runtime import Array, whole_number
 from fts_batch._storage import PathLike, Saved, load, save
+from fts_batch._tables import as_pandas, takes_tables
 from fts_batch.topics._coherence import mean_npmi
 from fts_batch.topics._exemplars import top_documents_of
 from fts_batch.topics._files import model_from_saved, model_to_save
@@ -128,10 +129,11 @@ class PLSA(TransformerMixin, BaseEstimator):
         """
         init = y if _is_start(y) else init
         settings = fit_settings(self, is_warm=init is not None)
-        corpus = corpus_to_fit(X, settings, PLSA())
+        corpus = corpus_to_fit(as_pandas(X), settings, PLSA())
         self.state_ = fit_topics(corpus, settings, init.state_ if isinstance(init, PLSA) else init)
         return self
 
+    @takes_tables
     def transform(self, X: Any, *, max_iter: int | None = None) -> Any:
         """Fold documents in: find their P(z|d) with the topics fixed. Each row depends on its document alone.
 
@@ -145,6 +147,7 @@ class PLSA(TransformerMixin, BaseEstimator):
             return np.ascontiguousarray(doc_topic)
         return pd.DataFrame(doc_topic, labels, self.get_feature_names_out())
 
+    @takes_tables
     def perplexity(self, X: Any, *, method: Literal["completion", "fold_in", "background"] = "completion") -> float:
         """exp of minus the log-likelihood per token of `X`. Lower is better.
 
@@ -153,6 +156,7 @@ class PLSA(TransformerMixin, BaseEstimator):
         """
         return perplexity_of(self.state_, counts_for(self, X)[0], method, self.max_iter, self.n_jobs, self.progress)
 
+    @takes_tables
     def score(self, X: Any, y: Any = None) -> float:
         """The log-likelihood per held-out token of `X`, which is ``-ln(perplexity(X))``. Higher is better.
 
@@ -160,6 +164,7 @@ class PLSA(TransformerMixin, BaseEstimator):
         """
         return -float(np.log(self.perplexity(X)))
 
+    @takes_tables
     def top_words(self, n: int = 10, *, terms: Sequence[str] | None = None) -> pd.DataFrame:
         """Each topic's `n` likeliest words: ``topic``, ``rank``, ``term`` and ``probability``.
 
@@ -182,6 +187,7 @@ class PLSA(TransformerMixin, BaseEstimator):
         """
         return top_documents_of(self.state_, whole_number("n", n))
 
+    @takes_tables
     def report(
         self,
         path: PathLike,
@@ -195,11 +201,12 @@ class PLSA(TransformerMixin, BaseEstimator):
 
         Documents are shown by id, and by the start of each column that `index` stores. `terms` is as in `top_words`.
         """
-        if index is not None and not hasattr(index, "reader"):
+        if index is not None and not hasattr(index, "stored"):
             raise TypeError(f"index must be the Index that the model was fitted on; got {type(index).__name__}.")
         words = self.top_words(whole_number("n_words", n_words), terms=terms)
         write_report(report_path(path), self.state_, words, whole_number("n_documents", n_documents), index)
 
+    @takes_tables
     def coherence(self, X: Any, n: int = 10) -> pd.Series:
         """The mean NPMI of each topic's top `n` words, from -1 to 1, by the documents of `X` that they share."""
         counts, top = counts_for(self, X)[0], self._top_terms(whole_number("n", n, 2))

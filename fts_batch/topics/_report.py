@@ -9,12 +9,15 @@ import numpy as np
 import pandas as pd
 
 from fts_batch._storage import PathLike, replacing
+from fts_batch._tables import unknown_ids
+from fts_batch.index import Index
 from fts_batch.topics._exemplars import top_documents_of
 from fts_batch.topics._state import TopicState
 
 _LONGEST_TEXT = 240
 _LONGEST_WORD = 60
 _LABEL_WORDS = 4
+_SAME_INDEX = "Give the index that the model was fitted on."
 
 _PAGE = """<!doctype html>
 <html lang="en">
@@ -91,8 +94,8 @@ def _documents(state: TopicState, n: int, index: Any) -> dict[int, str]:
     top = top_documents_of(state, n)
     ids = top.iloc[:, 2]
     cells = [""] * len(top)
-    if stored := getattr(index, "stored", None):
-        cells = [_cells(row) for row in index.documents(ids, stored).iloc[:, 1:].astype(object).to_dict("records")]
+    if index is not None and index.stored and len(top):
+        cells = [_cells(row) for row in _stored(index, ids).iloc[:, 1:].astype(object).to_dict("records")]
     items = [
         f'<li><span class="share">{share:.0%}</span><div>{own}<code>{_text(docno)}</code></div></li>'
         for docno, share, own in zip(ids, top.probability, cells, strict=True)
@@ -100,6 +103,19 @@ def _documents(state: TopicState, n: int, index: Any) -> dict[int, str]:
     lists = pd.Series(items, dtype=object).groupby(top.topic).agg("".join)
     heading = "<h3>Documents, by the topic's share of each</h3>"
     return {topic: f'<div>{heading}<ol class="documents">{own}</ol></div>' for topic, own in lists.items()}
+
+
+def _stored(index: Any, ids: pd.Series) -> pd.DataFrame:
+    """The documents' stored columns, from an index that is whole or in shards."""
+    if isinstance(index, Index):
+        index.reader.ids.require(ids, _SAME_INDEX)
+        return index.documents(ids)
+    shards = map(index.reader.shard, np.unique(index.reader.locate(ids)[1]))
+    held = ((shard, ids[shard.reader.ids.find(ids) >= 0]) for shard in shards)
+    parts = [shard.documents(own).set_axis(own.index) for shard, own in held]
+    if len(lacking := ids.drop([row for part in parts for row in part.index])):
+        raise unknown_ids(lacking, _SAME_INDEX)
+    return pd.concat(parts).sort_index()
 
 
 def _cells(row: dict[Any, Any]) -> str:

@@ -89,7 +89,8 @@ def test_top_documents_are_merged_from_shards(tmp_path):
     texts = ["", "", "oak elm oak", "cod eel", "oak cod cod", "", "elm oak eel", "eel eel cod elm"]
     docs = pd.DataFrame({"docno": list("abcdefgh"), "text": texts})
     with dask.config.set(scheduler="synchronous"):
-        sharded = fts.distributed.build_index(dd.from_pandas(docs, 4), ["text"], tmp_path / "index", id_column="docno")
+        parts = dd.from_pandas(docs, 4)
+        sharded = fts.distributed.build_index(parts, ["text"], tmp_path / "index", id_column="docno", store=["text"])
         model = fts.distributed.fit_plsa(sharded, 2, max_iter=20)
         mixtures = fts.distributed.doc_topic(model).compute().drop(list("abf"))
         gathered = fts.distributed.fit_plsa(sharded, 2, max_iter=20, gather=True)
@@ -97,10 +98,23 @@ def test_top_documents_are_merged_from_shards(tmp_path):
     expected = [docno for topic in mixtures for docno in mixtures[topic].nlargest(4).index]
     assert model.top_documents(4).docno.tolist() == expected
     model.report(tmp_path / "report.html", sharded)
-    assert set(expected) <= set(Page((tmp_path / "report.html").read_text("utf-8")).texts)
+    shown = [text for text in Page((tmp_path / "report.html").read_text("utf-8")).texts if text.strip()]
+    pairs = {(shown[place], shown[place - 2]) for place in range(len(shown)) if shown[place] in expected}
+    assert pairs == {(docno, texts["abcdefgh".index(docno)]) for docno in expected}
     model.save(tmp_path / "model")
     with pytest.raises(ValueError, match="gather=True"):
         PLSA.load(tmp_path / "model").top_documents()
+
+
+def test_polars_in_gives_polars_out():
+    polars = pytest.importorskip("polars")
+    docs = pd.DataFrame({"text": ["oak elm oak elm", "cod eel cod eel", None]})
+    model, other = PLSA(2).fit(fts.Index.build(docs, ["text"])), polars.from_pandas(docs)
+    mixtures = model.transform(other)
+    assert isinstance(mixtures, polars.DataFrame)
+    np.testing.assert_array_equal(mixtures.to_numpy(), model.transform(docs))
+    assert model.score(other) == model.score(docs)
+    assert model.coherence(other).columns == ["topic", "npmi"]
 
 
 def test_a_grid_search_finds_the_planted_number_of_topics():
@@ -134,6 +148,8 @@ def test_a_failed_report_leaves_the_old_one(tmp_path, monkeypatch):
         model.report(tmp_path / "absent" / "report.html")
     with pytest.raises(TypeError, match="index must be"):
         model.report(path, "index")
+    with pytest.raises(ValueError, match="index that the model was fitted on"):
+        model.report(path, fts.Index.build(pd.DataFrame({"text": ["oak"]}), ["text"], store=True))
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
 
 
