@@ -21,6 +21,7 @@ _DOCS_PER_BATCH = 1 << 16
 @click.argument("docs")
 @click.option("--fields", help="The text columns, such as title,body. Markdown and BEIR folders have defaults.")
 @click.option("--id", "id_column", help="The column of document ids.  [default: docno]")
+@click.option("--store", callback=_options.name_list, help="Columns to keep in the index, such as title,url.")
 @click.option("--out", "-o", required=True, help="The folder to save the index in.")
 @click.option("--overwrite", is_flag=True, help="Replace an index that is there.")
 @_options.analyzer
@@ -32,6 +33,7 @@ def index(
     docs: str,
     fields: str | None,
     id_column: str | None,
+    store: list[str] | None,
     out: str,
     overwrite: bool,
     reading: ReadOptions,
@@ -46,19 +48,23 @@ def index(
     analyzer = fts.Analyzer(**analysis)
     require_writable(out, "ShardedIndex" if scheduler or workers else "Index", overwrite)
     names = [field.strip() for field in fields.split(",")] if fields else []
-    frames, names = _documents(docs, names, id_column, reading, progress)
+    frames, names = _documents(docs, names, id_column, store or [], reading, progress)
     key = id_column or "docno"
     with naming(docs):
         if n_workers := connect(scheduler, workers):
-            built = build_shards(frames, shard_size, n_workers, names, out, key, analyzer, overwrite, n_jobs or 1)
+            built = build_shards(
+                frames, shard_size, n_workers, names, out, key, analyzer, overwrite, n_jobs or 1, store
+            )
         else:
-            built = fts.Index.build(frames, names, id_column=key, analyzer=analyzer, n_jobs=n_jobs, progress=False)
+            built = fts.Index.build(
+                frames, names, id_column=key, analyzer=analyzer, store=store, n_jobs=n_jobs, progress=False
+            )
             built.save(out, overwrite=overwrite)
     click.echo(f"Indexed {built.stats.n_docs:,} documents into {out}.", err=True)
 
 
 def _documents(
-    source: str, fields: list[str], id_column: str | None, options: ReadOptions, progress: bool | None
+    source: str, fields: list[str], id_column: str | None, store: list[str], options: ReadOptions, progress: bool | None
 ) -> tuple[Iterator[pd.DataFrame], list[str]]:
     corpus, key = beir_file(source, "corpus"), id_column or "docno"
     if corpus is None and set(fields) <= set(MARKDOWN_FIELDS) and markdown_files(Path(source)):
@@ -67,7 +73,8 @@ def _documents(
     optional = ["title"] if corpus and not fields else []
     if not (fields := fields or (["title", "text"] if corpus else [])):
         raise click.UsageError("Name the text columns with --fields, such as --fields title,body.")
-    wanted = {field: Wanted([field], "--fields", field not in optional) for field in fields}
+    wanted = {name: Wanted([name], "--store") for name in store}
+    wanted |= {field: Wanted([field], "--fields", field not in optional) for field in fields}
     wanted[key] = Wanted([key, "_id"] if key == "docno" else [key], "--id")
     batches = read_batches(corpus or source, wanted, options, _DOCS_PER_BATCH)
     frames = (batch.frame() for batch in counted(ahead(batches), "Indexing", progress))
