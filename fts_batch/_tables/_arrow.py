@@ -38,7 +38,9 @@ def encoded(values: pd.Series) -> tuple[Array, pd.Series] | None:
         return values.cat.codes.to_numpy(), pd.Series(values.cat.categories, name=values.name)
     if not (isinstance(values.dtype, pd.ArrowDtype) and pa.types.is_dictionary(values.dtype.pyarrow_dtype)):
         return None
-    array = to_arrow(values.astype(pd.ArrowDtype(pa.dictionary(pa.int32(), values.dtype.pyarrow_dtype.value_type))))
+    if values.dtype.pyarrow_dtype.index_type != pa.int32():  # Chunks' dictionaries may not fit a narrower one.
+        values = values.astype(pd.ArrowDtype(pa.dictionary(pa.int32(), values.dtype.pyarrow_dtype.value_type)))
+    array = to_arrow(values)
     codes = array.indices.fill_null(-1) if array.indices.null_count else array.indices
     return codes.to_numpy(), arrow_series(array.dictionary).rename(values.name)
 

@@ -91,12 +91,13 @@ def texts_of(values: pd.Series) -> Texts:
 def distinct_texts(values: pd.Series, n_jobs: int | None) -> tuple[Array, Texts]:
     """A code for each row, and the texts that the codes stand for, so that repeats are analysed once."""
     if (parts := encoded(values)) is not None and is_strings(parts[1]):
-        codes, used = pd.factorize(parts[0])
-        given = parts[1].array.take(used, allow_fill=True)
-        merged, texts = factorize(texts_of(pd.Series(given, name=values.name)), n_jobs)  # Missing equals "".
-        return merged[codes], texts
-    if (chunks := text_chunks(values)) is not None:
-        return factorize(chunks, n_jobs)
+        codes, n_values = parts[0].astype(np.intp), len(parts[1])
+        is_used, recoded = np.zeros(n_values + 1, bool), np.zeros(n_values + 1, np.int32)  # The last is for code -1.
+        is_used[codes] = True
+        used = np.flatnonzero(is_used)
+        given = parts[1].array.take(np.where(used < n_values, used, -1), allow_fill=True)
+        recoded[used], texts = factorize(texts_of(pd.Series(given, name=values.name)), n_jobs)  # Missing equals "".
+        return recoded[codes], texts
     texts = texts_of(values)
     if texts.type == _TEXT:
         return factorize(texts, n_jobs)

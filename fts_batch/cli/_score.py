@@ -21,6 +21,7 @@ from fts_batch.io import (
     Wanted,
     as_numbers,
     beir_file,
+    declared_schema,
     find_columns,
     is_unnamed_index,
     output_format,
@@ -51,7 +52,7 @@ def score(index: str, pairs: str, out: str | None, doc: str | None, missing: str
 
     def scored() -> Iterator[pa.RecordBatch]:
         schema, n_unknown, example = None, 0, None
-        for batch in job.read(pairs, wanted, "Scoring"):
+        for batch in job.read(pairs, wanted, "Scoring", keep_encoded=job.takes_encoded):
             schema = schema or batch.table.schema
             if name in schema.names:
                 raise ValueError(f"{batch.path} has a column {name!r} already. Call the new one otherwise with --name.")
@@ -60,11 +61,14 @@ def score(index: str, pairs: str, out: str | None, doc: str | None, missing: str
                 frame = typed.assign(query=job.corrected(typed["query"]))
                 frame[job.id_name] = ids_like(typed[job.id_name], job.ids_are_text, job.ids_are_unsigned)
                 scores = job.scorer.score(frame, missing="nan").to_numpy()
-                if len(unknown := typed[job.id_name][np.isnan(scores)]):
+                if (lacking := np.isnan(scores)).any():
+                    unknown = typed[job.id_name][lacking]
                     if missing == "raise":
                         raise unknown_ids(unknown.rename(batch.found[job.id_name]), "Drop them, or pass --missing nan.")
                     n_unknown, example = n_unknown + len(unknown), unknown.iloc[:1].tolist()[0]
-            table = _conformed(batch, schema).append_column(name, pa.array(scores, from_pandas=True))
+            table = _conformed(batch, schema).append_column(
+                name, pa.array(scores, mask=lacking if lacking.any() else None)
+            )
             yield (
                 table.append_column("corrected_query", pa.array(frame["query"], pa.large_string()))
                 if job.spell
@@ -145,10 +149,12 @@ class _Job:
         index, ids = self.scorer.index, self.scorer.ids
         self.id_name, self.ids_are_text = ids.labels.name, ids.is_text
         self.ids_are_unsigned = ids.labels.dtype.kind == "u"
+        self.takes_encoded = not (workers or self.spell)
         self._corrections = Corrections(index, options["n_jobs"]) if self.spell else None
 
-    def read(self, source: Any, wanted: dict[str, Wanted], label: str) -> Iterator[Batch]:
-        return counted(ahead(read_batches(source, wanted, self._reading)), label, self._progress)
+    def read(self, source: Any, wanted: dict[str, Wanted], label: str, keep_encoded: bool = False) -> Iterator[Batch]:
+        batches = read_batches(source, wanted, self._reading._replace(keep_encoded=keep_encoded))
+        return counted(ahead(batches), label, self._progress)
 
     def corrected(self, queries: pd.Series) -> pd.Series:
         return self._corrections.apply(as_text(queries)) if self._corrections else as_text(queries)
@@ -184,7 +190,7 @@ def _conformed(batch: Batch, schema: pa.Schema) -> pa.RecordBatch:
         raise ValueError(f"{batch.path} has more columns than the first file, {schema.names}. Score it on its own.")
     try:
         columns = [batch.table[found[name]] if name in found else pa.nulls(len(batch.table)) for name in schema.names]
-        return pa.record_batch(columns, schema.names).cast(schema)
+        return pa.record_batch(columns, schema.names).cast(declared_schema(schema)).cast(schema)
     except pa.ArrowException as error:
         raise ValueError(f"{batch.path} has other types than the first file ({error}). Score it on its own.") from None
 

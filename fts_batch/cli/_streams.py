@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 import fts_batch as fts
-from fts_batch._tables import is_strings
+from fts_batch._tables import decoded, is_strings
 from fts_batch.io import Batch, exact_frame, is_unnamed_index, output_format, write_batches
 
 Item = TypeVar("Item")
@@ -34,10 +34,12 @@ def ahead(items: Iterable[Item]) -> Iterator[Item]:
 
 def counted(batches: Iterable[Batch], label: str, progress: bool | None) -> Iterator[Batch]:
     """Show how many rows have passed."""
+    if not (sys.stderr.isatty() if progress is None else progress):
+        yield from batches
+        return
     from tqdm import tqdm
 
-    quiet = None if progress is None else not progress
-    with tqdm(desc=label, unit=" rows", unit_scale=True, leave=False, disable=quiet, delay=int(not progress)) as bar:
+    with tqdm(desc=label, unit=" rows", unit_scale=True, leave=False, delay=int(not progress)) as bar:
         for batch in batches:
             yield batch
             bar.update(len(batch.rows))
@@ -83,6 +85,7 @@ def ids_like(values: pd.Series, text: bool, unsigned: bool = False) -> pd.Series
         ):
             values = _like(values, _decoded(values).cast(pa.int64()))
         return as_text(values)
+    values = decoded(values)
     if not is_strings(values.cat.categories if isinstance(values.dtype, pd.CategoricalDtype) else values):
         return values
     digits = pc.extract_regex(_decoded(values).cast(pa.large_string()), r"^\s*\+?(?P<digits>-?\d{1,20})(?:\.0*)?\s*$")

@@ -2,6 +2,7 @@
 
 from fts_batch.io._beir import beir_file as beir_file
 from fts_batch.io._beir import read_beir
+from fts_batch.io._encoded import declared_schema as declared_schema
 from fts_batch.io._markdown import MARKDOWN_FIELDS as MARKDOWN_FIELDS
 from fts_batch.io._markdown import markdown_files as markdown_files
 from fts_batch.io._markdown import read_markdown

@@ -8,12 +8,13 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
+
+from fts_batch.io._parquet import read_parquet
 
 
-def parquet_batches(path: Path, size: int) -> Iterator[pa.RecordBatch]:
-    with _opening(path, "Parquet"), pq.ParquetFile(path, pre_buffer=False, buffer_size=1 << 20) as file:
-        yield from _completed(file.schema_arrow, file.iter_batches(size, use_threads=False))
+def parquet_batches(path: Path, size: int, keep_encoded: bool) -> Iterator[pa.RecordBatch]:
+    with _opening(path, "Parquet"):
+        yield from _completed(*read_parquet(path, size, keep_encoded))
 
 
 def feather_batches(path: Path) -> Iterator[pa.RecordBatch]:

@@ -1,4 +1,4 @@
-"""A batch as lines of CSV, TSV, JSON or a TREC run. `duck` is a DuckDB connection, which spells typed values."""
+"""A batch as lines of CSV, TSV, JSON or a TREC run. `duck` gives a DuckDB connection, to spell typed values."""
 
 import json
 from typing import Any
@@ -46,12 +46,28 @@ def _quoted(texts: pa.Array, signs: str) -> pa.Array:
 
 
 def _as_texts(duck: Any, columns: list[pa.Array]) -> list[pa.Array]:
-    """Arrow spells text and integers. It has no spelling for lists, and would write 1.0 as 1."""
-    is_plain = [pa.types.is_integer(own.type) or own.type in (pa.string(), _TEXT) for own in columns]
-    spelled = iter(
-        _selected(duck, [own for own, plain in zip(columns, is_plain, strict=True) if not plain], "{}::VARCHAR")
-    )
-    return [own.cast(_TEXT) if plain else next(spelled) for own, plain in zip(columns, is_plain, strict=True)]
+    """Arrow has no spelling for lists, and its own for dates and the like."""
+    texts = [_spelled(duck, own) for own in columns]
+    rest = iter(_selected(duck, [own for own, text in zip(columns, texts, strict=True) if text is None], "{}::VARCHAR"))
+    return [next(rest) if text is None else text for text in texts]
+
+
+def _spelled(duck: Any, values: pa.Array) -> pa.Array | None:
+    """Text and numbers, for which DuckDB seldom need be loaded."""
+    kind = values.type
+    if pa.types.is_dictionary(kind) and kind.value_type in (pa.string(), _TEXT):
+        return values.dictionary.cast(_TEXT).take(values.indices)
+    if pa.types.is_integer(kind) or kind in (pa.string(), _TEXT):
+        return values.cast(_TEXT)
+    if kind not in (pa.float32(), pa.float64()):
+        return None
+    sizes = np.abs(values.fill_null(0).to_numpy())
+    ends = pa.array(["", ".0"], _TEXT).take((sizes == np.floor(sizes)).view(np.int8))  # Arrow writes 1.0 as 1.
+    texts = pc.binary_join_element_wise(values.cast(_TEXT), ends, pa.scalar("", _TEXT))
+    unusual = pa.array(~((sizes == 0) | ((sizes > 1e-4) & (sizes < 1e9))))  # Arrow writes exponents otherwise.
+    if not unusual.true_count:
+        return texts
+    return pc.replace_with_mask(texts, unusual, _selected(duck, [values.filter(unusual)], "{}::VARCHAR")[0].cast(_TEXT))
 
 
 def _selected(duck: Any, columns: list[pa.Array], expression: str) -> list[pa.Array]:
@@ -62,7 +78,7 @@ def _selected(duck: Any, columns: list[pa.Array], expression: str) -> list[pa.Ar
     names = [f"c{place}" for place in range(len(columns))]
     columns = [own.cast(pa.float32()) if own.type == pa.float16() else own for own in columns]
     try:
-        rows = duck.from_arrow(pa.table(columns, names)).select(", ".join(map(expression.format, names)))
+        rows = duck().from_arrow(pa.table(columns, names)).select(", ".join(map(expression.format, names)))
         return [own.combine_chunks() for own in pa.table(rows).columns]
     except duckdb.Error as error:
         raise ValueError(f"A column cannot be written as text ({error!s:.200}). Write Parquet instead.") from error

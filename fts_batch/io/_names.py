@@ -10,12 +10,16 @@ ROWS_ABOVE_HEADER = 50
 
 
 class ReadOptions(NamedTuple):
-    """`columns` names those of a file that has no header, and `sheet` picks one of a workbook's."""
+    """`columns` names those of a file that has no header, and `sheet` picks one of a workbook's.
+
+    With `keep_encoded`, text that Parquet holds as a dictionary stays one, and is plain text again once written.
+    """
 
     encoding: str = "utf-8"
     quotes: bool = True
     columns: Sequence[str] | None = None
     sheet: str | None = None
+    keep_encoded: bool = False
 
 
 class Wanted(NamedTuple):

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from fts_batch._storage import PathLike
 from fts_batch.io._columnar import feather_batches, parquet_batches
 from fts_batch.io._delimited import delimited_batches
+from fts_batch.io._encoded import is_encoded
 from fts_batch.io._formats import files_of, folder_columns, format_of
 from fts_batch.io._json import json_batches
 from fts_batch.io._names import ReadOptions, Wanted, find_columns, is_unnamed_index
@@ -31,14 +32,17 @@ class Batch(NamedTuple):
 
     def frame(self) -> pd.DataFrame:
         """The wanted columns, under the keys that they were asked for by."""
-        return exact_frame(pa.table({key: self.table[name] for key, name in self.found.items()})).set_axis(self.rows)
+        fields = [self.table.field(name).with_name(key) for key, name in self.found.items()]
+        columns = [self.table[name] for name in self.found.values()]
+        return exact_frame(pa.table(columns, schema=pa.schema(fields))).set_axis(self.rows)
 
 
 def exact_frame(table: pa.Table | pa.RecordBatch) -> pd.DataFrame:
     """Integers with missing values stay integers, where Arrow would make floats of them."""
     gapped = {own.type for own in table.columns if own.null_count and pa.types.is_integer(own.type)}
+    kept = gapped | {field.type for field in table.schema if is_encoded(field)}
     return table.to_pandas(
-        ignore_metadata=True, integer_object_nulls=True, types_mapper={own: pd.ArrowDtype(own) for own in gapped}.get
+        ignore_metadata=True, integer_object_nulls=True, types_mapper={own: pd.ArrowDtype(own) for own in kept}.get
     )
 
 
@@ -56,7 +60,7 @@ def stacked(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
 def read_batches(
     source: PathLike, wanted: Mapping[str, Wanted], options: ReadOptions, size: int = BATCH_ROWS
 ) -> Iterator[Batch]:
-    """At least one batch for each file, of at most `size` rows, without empty rows."""
+    """At least one batch for each file, of at most `size` rows unless it is kept encoded, without empty rows."""
     for path in files_of(source):
         done = n_kept = 0
         for table in _sized(_file_batches(path, wanted, options, size), size):
@@ -95,7 +99,7 @@ def _file_batches(
     if path.suffix.lower() in (".xls", ".ods", ".zip", ".pkl"):
         raise ValueError(f"{path} is in a format that is not read. Save it as Parquet, CSV, JSON Lines or xlsx.")
     if kind == "parquet":
-        return parquet_batches(path, size)
+        return parquet_batches(path, size, options.keep_encoded)
     if kind == "feather":
         return feather_batches(path)
     if kind in ("json", "jsonl"):
@@ -108,7 +112,8 @@ def _sized(batches: Iterable[pa.RecordBatch], size: int) -> Iterator[pa.RecordBa
     empty, has_rows = [], False
     for batch in batches:
         empty, has_rows = [batch.slice(0, 0)], has_rows or len(batch) > 0
-        yield from (batch.slice(start, size) for start in range(0, len(batch), size))
+        step = max(len(batch), 1) if any(map(is_encoded, batch.schema)) else size
+        yield from (batch.slice(start, step) for start in range(0, len(batch), step))
     if not has_rows:
         yield from empty
 

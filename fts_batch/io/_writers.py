@@ -1,6 +1,7 @@
 """Writing a stream of batches to a file or to standard output."""
 
 import contextlib
+import functools
 import io
 import itertools
 import sys
@@ -10,15 +11,17 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
-from fts_batch._storage import PathLike
+from fts_batch._storage import PathLike, replacing
 from fts_batch.io._duckdb import duckdb_connection
+from fts_batch.io._encoded import declared_schema
 from fts_batch.io._formats import compression_of, format_of
 from fts_batch.io._lines import delimited_lines, json_lines, trec_lines
 from fts_batch.io._names import is_unnamed_index
-from fts_batch.io._replacing import replacing
+from fts_batch.io._parquet import ROWS_PER_GROUP, parquet_writer
+from fts_batch.io._syncing import syncing
 
+_ROWS_PER_WRITE = 1 << 18
 _Write = Callable[[pa.RecordBatch], Any]
 
 
@@ -43,14 +46,14 @@ def write_batches(batches: Iterable[pa.Table | pa.RecordBatch], path: PathLike |
 
     Each is written on a thread while the next is made on the caller's, where Ctrl-C can stop the work.
     """
-    remaining = iter(batches)
+    remaining, size = iter(batches), ROWS_PER_GROUP if kind == "parquet" else _ROWS_PER_WRITE
     with contextlib.ExitStack() as stack:
         sink = stack.enter_context(_sink(path))
         first = next(remaining)
         write = stack.enter_context(_writer(sink, first.schema, kind))
         pool, pending = stack.enter_context(ThreadPoolExecutor(1)), None
         for table in itertools.chain([first], remaining):
-            for batch in filter(len, pa.table(table).combine_chunks().to_batches(1 << 20)):
+            for batch in filter(len, pa.table(table).combine_chunks().to_batches(size)):
                 if pending:
                     pending.result()
                 pending = pool.submit(write, batch)
@@ -69,7 +72,11 @@ def _sink(path: PathLike | None) -> Iterator[Any]:
             sys.stdout.buffer.flush()
         else:
             target = Path(path).expanduser().resolve()
-            with replacing(target) as file, pa.output_stream(file, compression_of(Path(path))) as sink:
+            with (
+                replacing(target) as file,
+                syncing(file.fileno()),
+                pa.output_stream(file, compression_of(Path(path))) as sink,
+            ):
                 yield sink
     except OSError as error:
         is_about_input = error.filename and not str(error.filename).endswith(".partial")
@@ -81,22 +88,17 @@ def _sink(path: PathLike | None) -> Iterator[Any]:
 
 def _writer(sink: Any, schema: pa.Schema, kind: str) -> contextlib.AbstractContextManager[_Write]:
     if kind == "parquet":
-        return _parquet_writer(sink, schema)
+        return parquet_writer(sink, schema)
     return _feather_writer(sink, schema) if kind == "feather" else _text_writer(sink, schema, kind)
-
-
-@contextlib.contextmanager
-def _parquet_writer(sink: Any, schema: pa.Schema) -> Iterator[_Write]:
-    # Statistics of random ids, and dictionaries of scores, cost time and help no reader.
-    text = [field.name for field in schema if not pa.types.is_primitive(field.type)]
-    with pq.ParquetWriter(sink, schema, use_dictionary=text, write_statistics=False) as writer:
-        yield writer.write
 
 
 @contextlib.contextmanager
 def _feather_writer(sink: Any, schema: pa.Schema) -> Iterator[_Write]:
     """The format allows one dictionary for a whole column, and batches each have their own."""
-    fields = [own.with_type(own.type.value_type) if pa.types.is_dictionary(own.type) else own for own in schema]
+    fields = [
+        own.with_type(own.type.value_type) if pa.types.is_dictionary(own.type) else own
+        for own in declared_schema(schema)
+    ]
     plain = pa.schema(fields, schema.metadata)
     with pa.ipc.new_file(sink, plain, options=pa.ipc.IpcWriteOptions(compression="lz4")) as writer:
         yield lambda batch: writer.write(batch.cast(plain))
@@ -105,7 +107,8 @@ def _feather_writer(sink: Any, schema: pa.Schema) -> Iterator[_Write]:
 @contextlib.contextmanager
 def _text_writer(sink: Any, schema: pa.Schema, kind: str) -> Iterator[_Write]:
     names, separator = [name for name in schema.names if not is_unnamed_index(name)], "\t" if kind == "tsv" else ","
-    with duckdb_connection() as duck:
+    with contextlib.ExitStack() as stack:
+        duck = functools.cache(lambda: stack.enter_context(duckdb_connection()))
         if kind in ("csv", "tsv"):
             sink.write(delimited_lines(duck, [pa.array([name]) for name in names], separator))
             yield lambda batch: sink.write(delimited_lines(duck, batch.select(names).columns, separator))

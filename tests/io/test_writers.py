@@ -1,7 +1,9 @@
 import datetime
+import errno
 import json
 import os
 import stat
+import threading
 
 import pyarrow as pa
 import pytest
@@ -42,3 +44,29 @@ def test_a_living_writers_draft_is_left_alone(tmp_path):
 
     write_batches(batches(), tmp_path / "a.csv", "csv")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["a\nx\nx\n"]
+
+
+def test_floats_are_spelled_as_python_does(tmp_path):
+    values = [0.0, -0.0, 3.0, 0.1, -2.5, 1e-4, 1.5e-5, 123456789.25, 1e9, 1e15, 1e22, float("inf"), float("nan"), None]
+    write_batches([pa.table({"x": values})], tmp_path / "a.csv", "csv")
+    assert (tmp_path / "a.csv").read_text().splitlines() == ["x", *map(repr, values[:-1]), ""]
+
+
+def test_a_sync_that_fails_along_the_way_keeps_the_old_file(tmp_path, monkeypatch):
+    failed = threading.Event()
+
+    def sync(descriptor):
+        if not failed.is_set():
+            failed.set()
+            raise OSError(errno.EIO, "Input/output error")
+
+    def batches():
+        yield TABLE
+        assert failed.wait(30)
+
+    monkeypatch.setattr("fts_batch.io._syncing._SYNC_BYTES", -1)
+    monkeypatch.setattr(os, "fsync", sync)
+    (path := tmp_path / "a.csv").write_text("old")
+    with pytest.raises(OSError, match="left as it was"):
+        write_batches(batches(), path, "csv")
+    assert [own.read_text() for own in tmp_path.iterdir()] == ["old"]

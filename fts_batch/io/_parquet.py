@@ -1,0 +1,98 @@
+"""Parquet in and out, without decoding the text that it holds as dictionaries."""
+
+import base64
+import contextlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from fts_batch.io._encoded import declared_schema, encoded_field, is_encoded
+
+ROWS_PER_GROUP = 1 << 20
+_BATCH_BYTES = 1 << 25
+_READING = {"pre_buffer": False, "buffer_size": 1 << 20}
+_TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view())
+_LENGTH_BYTES = 4  # A plain page has these before each text. A dictionary's codes take fewer.
+
+
+def read_parquet(path: Path, size: int, keep_encoded: bool) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
+    with pq.ParquetFile(path) as file:
+        schema, metadata = file.schema_arrow, file.metadata
+    texts = [field.name for field in schema if keep_encoded and field.type in _TEXT_TYPES]
+    names = [name for name in texts if schema.names.count(name) == 1 and _repeats(path, metadata, name)]
+    schema = pa.schema([encoded_field(own) if own.name in names else own for own in schema], schema.metadata)
+
+    if names:
+        size = _longer(metadata, size)
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        with pq.ParquetFile(path, metadata=metadata, read_dictionary=names, **_READING) as file:
+            for groups, n_rows in _runs(metadata, size):
+                if n_rows > size:
+                    parts = file.iter_batches(size, groups, use_threads=False)
+                else:  # One dictionary for several small groups, so that each value is resolved less often.
+                    parts = file.read_row_groups(groups, use_threads=False).combine_chunks().to_batches()
+                yield from (pa.record_batch(part.columns, schema=schema) if names else part for part in parts)
+
+    return schema, batches()
+
+
+def _longer(metadata: pq.FileMetaData, size: int) -> int:
+    """A dictionary is resolved once in each batch, so narrow rows go in longer ones."""
+    n_bytes = sum(metadata.row_group(group).total_byte_size for group in range(metadata.num_row_groups))
+    while size < ROWS_PER_GROUP and 2 * size * n_bytes <= _BATCH_BYTES * metadata.num_rows:
+        size *= 2
+    return size
+
+
+def _repeats(path: Path, metadata: pq.FileMetaData, name: str) -> bool:
+    """Whether a column's pages are codes into a short dictionary. Writers turn to plain pages when theirs is full."""
+    places = [place for place in range(metadata.num_columns) if metadata.schema.column(place).path == name]
+    if len(places) != 1 or not metadata.num_rows:
+        return False
+    chunks = (metadata.row_group(group).column(places[0]) for group in range(metadata.num_row_groups))
+    group, chunk = max(enumerate(chunks), key=lambda own: own[1].total_uncompressed_size)
+    if not (chunk.has_dictionary_page and chunk.num_values):
+        return False
+    with pq.ParquetFile(path, metadata=metadata, read_dictionary=[name], **_READING) as file:
+        values = next(file.iter_batches(1, [group], [name], use_threads=False)).column(0).dictionary
+    page_bytes = chunk.total_uncompressed_size - values.nbytes
+    return page_bytes < _LENGTH_BYTES * chunk.num_values and 2 * len(values) <= chunk.num_values
+
+
+def _runs(metadata: pq.FileMetaData, size: int) -> Iterator[tuple[list[int], int]]:
+    """Row groups that have at most `size` rows together, or one that has more, and their number of rows."""
+    groups, n_rows = list[int](), 0
+    for group in range(metadata.num_row_groups):
+        own = metadata.row_group(group).num_rows
+        if groups and n_rows + own > size:
+            yield groups, n_rows
+            groups, n_rows = [], 0
+        groups.append(group)
+        n_rows += own
+    if groups:
+        yield groups, n_rows
+
+
+@contextlib.contextmanager
+def parquet_writer(sink: Any, schema: pa.Schema) -> Iterator[Callable[[pa.RecordBatch], Any]]:
+    """Statistics of random ids, and dictionaries of scores, cost time and help no reader."""
+    coded = [field.name for field in schema if not pa.types.is_primitive(field.type)]
+    if is_known := any(map(is_encoded, schema)):  # The reader has found which columns repeat.
+        coded = [field.name for field in schema if pa.types.is_dictionary(field.type)]
+    with pq.ParquetWriter(
+        sink,
+        schema,
+        use_dictionary=coded,
+        dictionary_pagesize_limit=1 << 30 if is_known else None,
+        write_statistics=False,
+        write_batch_size=1 << 13,
+        store_schema=False,
+    ) as writer:
+        # What `store_schema` would write, but with the declared types.
+        stored = base64.b64encode(declared_schema(schema).serialize())
+        writer.add_key_value_metadata((schema.metadata or {}) | {b"ARROW:schema": stored})
+        yield writer.write
