@@ -29,9 +29,9 @@ def connect(scheduler: str | None, workers: int | None) -> int:
     return max(len(keep(library.Client(scheduler)).nthreads()), 1)
 
 
-def open_saved(path: str) -> Any:
+def open_saved(path: str, check: bool = False) -> Any:
     """A saved index, whole or in shards."""
-    return fts.distributed.open_index(path) if kind_of(path) == "ShardedIndex" else fts.Index.load(path)
+    return fts.distributed.open_index(path) if kind_of(path) == "ShardedIndex" else fts.Index.load(path, check=check)
 
 
 class OnCluster:

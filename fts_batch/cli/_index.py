@@ -25,6 +25,7 @@ _DOCS_PER_BATCH = 1 << 16
 @click.option("--out", "-o", required=True, help="The folder to save the index in.")
 @click.option("--overwrite", is_flag=True, help="Replace an index that is there.")
 @_options.analyzer
+@_options.model
 @_options.reading
 @_options.running
 @_options.cluster
@@ -42,14 +43,27 @@ def index(
     scheduler: str | None,
     workers: int | None,
     shard_size: int,
+    model: str,
     **analysis: Any,
 ) -> None:
-    """Index DOCS: a table, a glob of tables, a BEIR folder or a folder of Markdown."""
+    """Index DOCS: a table, a glob of tables, a BEIR folder or a folder of Markdown.
+
+    The weights for the scoring options are stored too, so that score and search with the same ones start at once.
+    """
+    scoring = {name: analysis.pop(name) for name in _options.MODEL_OPTIONS}
     analyzer = fts.Analyzer(**analysis)
     require_writable(out, "ShardedIndex" if scheduler or workers else "Index", overwrite)
     names = [field.strip() for field in fields.split(",")] if fields else []
     frames, names = _documents(docs, names, id_column, store or [], reading, progress)
-    key = id_column or "docno"
+    key, scoring = id_column or "docno", _options.model_arguments(model, scoring, names)
+    if (scheduler or workers) and (scoring or model != "BM25F"):
+        raise click.UsageError("Shards store no weights. Give the scoring options to score or search instead.")
+
+    def scorer(own: fts.Index) -> Any:
+        return getattr(fts, model)(own, n_jobs=n_jobs, progress=False, **scoring)
+
+    if scoring:  # A wrong value is refused before the documents are indexed.
+        scorer(fts.Index.build(pd.DataFrame(dict.fromkeys(names, "a"), [0]), names, progress=False))
     with naming(docs):
         if n_workers := connect(scheduler, workers):
             built = build_shards(
@@ -59,7 +73,7 @@ def index(
             built = fts.Index.build(
                 frames, names, id_column=key, analyzer=analyzer, store=store, n_jobs=n_jobs, progress=False
             )
-            built.save(out, overwrite=overwrite)
+            built.save(out, overwrite=overwrite, scorers=[scorer(built)])
     click.echo(f"Indexed {built.stats.n_docs:,} documents into {out}.", err=True)
 
 
@@ -87,7 +101,7 @@ def _documents(
 @click.argument("index")
 def info(index: str) -> None:
     """Check a saved INDEX and describe it."""
-    opened = open_saved(index)
+    opened = open_saved(index, check=True)
     ids = opened.reader.ids.labels
     stats, size = opened.stats, sum(file.stat().st_size for file in Path(index).rglob("*.arrow"))
     facts = {"documents": f"{stats.n_docs:,}", "terms": f"{len(stats.doc_freq):,}"}

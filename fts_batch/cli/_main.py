@@ -1,6 +1,7 @@
 """The command group, and how a failure or a warning becomes one line and an exit code."""
 
 import contextlib
+import gc
 import os
 import signal
 import sys
@@ -50,12 +51,24 @@ def _drop_unwritable_output() -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
+def _imported(name: str) -> Any:
+    """Libraries' objects never become garbage, and looking through them takes a fifth of a short command's time."""
+    if "pandas" in sys.modules or not gc.isenabled():  # Within another program, the collector is not ours to set.
+        return import_module(name)
+    gc.disable()
+    try:
+        return import_module(name)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_MODULES)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return getattr(import_module(f"fts_batch.cli.{_MODULES[cmd_name]}"), cmd_name) if cmd_name in _MODULES else None
+        return getattr(_imported(f"fts_batch.cli.{_MODULES[cmd_name]}"), cmd_name) if cmd_name in _MODULES else None
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

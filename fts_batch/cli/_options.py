@@ -21,6 +21,7 @@ _MODELS = {
     "querylikelihood": "QueryLikelihood",
     "ql": "QueryLikelihood",
 }
+MODEL_OPTIONS = ("weights", "b", "k1", "variant", "delta", "piece_weight", "sublinear", "mu")
 
 
 def _group(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
@@ -116,8 +117,7 @@ analyzer = _group(
     click.option("--fold-accents/--keep-accents", default=True, help="Take accents off Latin letters."),
     click.option("--pretokenized", is_flag=True, help="Only split on white space."),
 )
-scoring = _group(
-    click.option("--query", help="The column of query text.  [default: query]"),
+model = _group(
     click.option("--model", default="bm25f", show_default=True, callback=_model, help="Or tfidf, query-likelihood."),
     click.option("--weights", callback=_by_field, help="Field weights, such as title=5,body=1."),
     click.option("--b", callback=_by_field, help="One number, or as for weights.  [default: 0.75]"),
@@ -127,6 +127,10 @@ scoring = _group(
     click.option("--piece-weight", type=float, help="What a piece of a compound counts for.  [default: 1]"),
     click.option("--sublinear", is_flag=True, default=None, help="For tfidf: take 1 + ln(tf)."),
     click.option("--mu", type=float, help="For query-likelihood: the smoothing.  [default: 1000]"),
+)
+scoring = _group(
+    click.option("--query", help="The column of query text.  [default: query]"),
+    model,
     click.option("--spell", is_flag=True, help="Correct unknown query words, and report the changes."),
 )
 cluster = _group(
