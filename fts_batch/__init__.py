@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from fts_batch import distributed as distributed
     from fts_batch import io as io
     from fts_batch import plot as plot
+    from fts_batch import pyterrier as pyterrier
     from fts_batch.index import CorpusStats as CorpusStats
     from fts_batch.index import Index as Index
     from fts_batch.ranking import RM3 as RM3
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from fts_batch.ranking import evaluate as evaluate
     from fts_batch.ranking import features as features
     from fts_batch.ranking import fuse as fuse
+    from fts_batch.ranking import negatives as negatives
     from fts_batch.ranking import pagerank as pagerank
     from fts_batch.ranking import tune as tune
     from fts_batch.scoring import BM25F as BM25F
@@ -30,7 +32,7 @@ if TYPE_CHECKING:
 
 __version__ = "0.2.0"
 
-_MODULES = ("datasets", "plot", "io", "distributed")
+_MODULES = ("datasets", "plot", "pyterrier", "io", "distributed")
 _PARTS = {
     "Analyzer": "text",
     "CorpusStats": "index",
@@ -49,6 +51,7 @@ _PARTS = {
     "compare": "ranking",
     "evaluate": "ranking",
     "features": "ranking",
+    "negatives": "ranking",
     "pagerank": "ranking",
     "tune": "ranking",
 }

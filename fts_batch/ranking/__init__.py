@@ -4,6 +4,7 @@ from fts_batch.ranking._evaluate import compare, evaluate
 from fts_batch.ranking._features import features
 from fts_batch.ranking._frames import doc_column, shared_codes
 from fts_batch.ranking._fuse import fuse
+from fts_batch.ranking._negatives import negatives
 from fts_batch.ranking._order import places
 from fts_batch.ranking._pagerank import pagerank
 from fts_batch.ranking._reranker import Reranker
@@ -18,6 +19,7 @@ __all__ = [
     "evaluate",
     "features",
     "fuse",
+    "negatives",
     "pagerank",
     "places",
     "shared_codes",

@@ -8,11 +8,11 @@ import pandas as pd
 
 from fts_batch._arrays import pair_keys, places_in, sorted_distinct
 from fts_batch._runtime import Array, warn
-from fts_batch._tables import first_rows
-from fts_batch.ranking._frames import doc_column, require_distinct, shared_codes
-from fts_batch.ranking._judgments import Judgments, standard_qrels
+from fts_batch._tables import column, finite_numbers, first_rows
+from fts_batch.ranking._frames import doc_column, query_groups, require_distinct, shared_codes
+from fts_batch.ranking._judgments import Judgments, standard_qrels, whole_labels
 from fts_batch.ranking._measures import Judge, measure_names
-from fts_batch.ranking._order import places, query_numbers
+from fts_batch.ranking._order import places, query_numbers, tie_order
 
 _TIE = 1e-9
 _MOST_TO_PERMUTE = 200
@@ -20,10 +20,13 @@ _MOST_TO_PERMUTE = 200
 
 def evaluate(
     run: pd.DataFrame,
-    qrels: pd.DataFrame,
+    qrels: pd.DataFrame | None = None,
     measures: str | Iterable[str] = ("nDCG@10",),
     *,
     per_query: bool = False,
+    score: str = "score",
+    label: str = "label",
+    query: str = "query",
     qid: str = "qid",
     doc: str | None = None,
 ) -> Any:
@@ -35,14 +38,18 @@ def evaluate(
     ----------
     run : DataFrame
         Ordered by ``rank`` if it has one, then by ``score``, then by document id as text, descending.
-    qrels : DataFrame
-        Query id, document id and a whole-number ``label``. Above 0 is relevant.
+    qrels : DataFrame, optional
+        Query id, document id and a whole-number ``label``. Above 0 is relevant. Without it, `run` holds the labels
+        too. Each row is then a result of its own, ordered by `score` alone, then by id, then lowest label first.
     measures : list of str
         Such as ``"nDCG@10"``, ``"AP"``, ``"RR@10"`` and ``"R@100"``.
     per_query : bool
         Give a frame with a row for each query, in place of a Series of means (sums, for counts such as ``NumRet``).
-    qid, doc : str
-        The id columns. `doc` defaults to ``docno``, or to the column that `run` shares with `qrels`.
+    score, label : str
+        The columns of scores and labels. With another column than ``score``, ``rank`` is passed over.
+    query, qid, doc : str
+        The id columns. `doc` defaults to ``docno``, or to the column that `run` shares with `qrels`. One table with no
+        ``qid`` is grouped by `query`.
 
     Examples
     --------
@@ -50,6 +57,16 @@ def evaluate(
     >>> evaluate(run, pd.DataFrame({"qid": [1], "docno": ["b"], "label": [1]}), ["RR"]).to_dict()
     {'RR': 0.5}
     """
+    if isinstance(qrels, str | list | tuple):
+        raise TypeError(f"qrels must be a table. To measure one table, name the measures: measures={qrels!r:.80}.")
+    if qrels is None:
+        run, qrels, qid, doc = _split(run, score, label, query, qid, doc)
+    else:
+        if score != "score":
+            run = run.assign(score=finite_numbers(run, score, "the run"))
+            run = run.drop(columns=[score, "rank"], errors="ignore")
+        if label != "label":
+            qrels = qrels.assign(label=whole_labels(qrels, label, "qrels")).drop(columns=label)
     values, overall = _measured("the run", run, qrels, measure_names(measures), qid, doc)
     return values if per_query else overall
 
@@ -83,6 +100,21 @@ def compare(
         rows.append([overall.iloc[0], *counts, _p_value(change.to_numpy()), won, lost])
     columns = ["mean", "wins", "ties", "losses", "p_value", "won", "lost"]
     return pd.DataFrame(rows, pd.Index(list(runs), name="run"), columns)
+
+
+def _split(
+    rows: pd.DataFrame, score: str, label: str, query: str, qid: str, doc: str | None
+) -> tuple[pd.DataFrame, pd.DataFrame, Any, str]:
+    """One table as a run and its judgments, in which each row is a document of its own, and their id columns."""
+    (qids, queries), labels = query_groups(rows, query, qid), whole_labels(rows, label, "rows")
+    column(rows, score, "rows", "score=")
+    keys = [labels, -finite_numbers(rows, score, "rows"), queries]
+    if doc is not None or "docno" in rows.columns:
+        shared_codes({"rows": rows}, name := "docno" if doc is None else doc, "doc=")
+        keys.insert(1, tie_order(column(rows, name, "rows", "doc=")))
+    order = np.lexsort(keys)
+    pairs = pd.DataFrame({qids.name: qids.take(queries[order]), "row": np.arange(len(rows))})
+    return pairs.assign(rank=pairs["row"]), pairs.assign(label=labels[order]), qids.name, "row"
 
 
 def _measured(

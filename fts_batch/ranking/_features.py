@@ -1,15 +1,17 @@
 """Named ranking features for pairs."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from fts_batch._runtime import Array, require_memory, type_name, warn
-from fts_batch._tables import Ids, by_id_remedy, column, pair_docs, rows_by_id
-from fts_batch.ranking._frames import some_ids
-from fts_batch.ranking._lexical import OF_EACH_FIELD, lexical_features
+from fts_batch._runtime import Array, require_memory
+from fts_batch._tables import Scorer, column, distinct_documents, pair_docs
+from fts_batch.index import Index
+from fts_batch.ranking._frames import Names, name_list, numbers
+from fts_batch.ranking._lexical import OF_EACH_FIELD, lexical_features, query_idf
+from fts_batch.ranking._priors import Priors, priors_by_document, stored_names
 from fts_batch.scoring import BM25F, checked_bm25f
 
 
@@ -18,7 +20,8 @@ def features(
     bm25: BM25F,
     *,
     scorers: Mapping[str, Any] | None = None,
-    priors: pd.DataFrame | pd.Series | None = None,
+    priors: Priors = None,
+    columns: Names = None,
     query: str = "query",
     doc: str | None = None,
 ) -> pd.DataFrame:
@@ -29,9 +32,11 @@ def features(
     pairs : DataFrame
     bm25 : BM25F
     scorers : dict, optional
-        Names for anything with ``score(pairs)``. It gets the pairs with ``query`` and the index's id column.
-    priors : DataFrame, optional
-        Numbers for each document, indexed by id. A document that it lacks gets NaN.
+        Names for anything with ``score(pairs)``. It gets all the pairs' columns, ``query`` and the index's id column.
+    priors : DataFrame, str or list of str, optional
+        Numbers for each document: indexed by id, or stored columns by name. A document that has none gets NaN.
+    columns : list of str, optional
+        Columns of numbers in `pairs`, such as a click-through rate. They may have missing values.
     query, doc : str
         As for `BM25F.score`.
 
@@ -40,90 +45,89 @@ def features(
     DataFrame
         ``bm25f``; for each field, ``<field>_bm25``, ``_length``, ``_query_coverage`` (the share of the query's
         words that it holds), ``_field_coverage`` (the share of its words that the query holds) and
-        ``_same_words`` (1 if both are whole); ``query_length`` and ``query_idf``; then the scorers and priors.
+        ``_same_words`` (1 if both are whole); ``query_length`` and ``query_idf``; then the scorers, priors and
+        columns.
     """
-    extractor = Extractor(bm25, scorers, priors)
+    extractor = Extractor(bm25, scorers, priors, columns)
     docs = pair_docs(pairs, bm25.ids, doc, "raise", bm25.n_jobs)
     return extractor.frame(extractor.named(pairs, column(pairs, query, "pairs", "query="), docs), docs)
 
 
 class Extractor:
-    """A checked set of features."""
+    """A checked set of features. Each source of features is named in `__init__`, and read in `frame` and `of_texts`."""
 
-    def __init__(self, bm25: BM25F, scorers: Any, priors: Any) -> None:
+    def __init__(self, bm25: BM25F, scorers: Any, priors: Any, columns: Names) -> None:
         self.bm25 = checked_bm25f(bm25)
-        self._scorers = {} if scorers is None else scorers
-        if not isinstance(self._scorers, Mapping) or not all(hasattr(own, "score") for own in self._scorers.values()):
+        self.scorers = {} if scorers is None else scorers
+        if not isinstance(self.scorers, Mapping) or not all(hasattr(own, "score") for own in self.scorers.values()):
             raise TypeError('scorers must map names to objects with score(pairs), as in {"rm3": fts.RM3(bm25)}.')
-        self._priors = {} if priors is None else _by_document(priors, bm25)
+        self._priors, self.stored_priors = priors_by_document(priors, bm25), stored_names(priors)
+        self.columns = name_list(columns, "columns")
         by_field = (f"{field}_{feature}" for field in bm25.index.fields for feature in OF_EACH_FIELD)
-        self.names = ["bm25f", *by_field, "query_length", "query_idf", *self._scorers, *self._priors]
+        self.names = ["bm25f", *by_field, "query_length", "query_idf", *self.scorers, *self._priors, *self.columns]
         if repeated := [name for place, name in enumerate(self.names) if name in self.names[:place]]:
-            raise ValueError(f"Two features would be named {repeated[0]!r}. Rename the scorer, prior or field.")
+            raise ValueError(f"Two features would be named {repeated[0]!r}. Rename the scorer, prior, column or field.")
 
-    def named(self, pairs: pd.DataFrame, queries: pd.Series, docs: Array) -> pd.DataFrame:
+    def named(self, pairs: pd.DataFrame, queries: pd.Series, docs: Array | None) -> pd.DataFrame:
         """`pairs` with the usual column names, which other scorers expect."""
         named = pairs.copy(deep=False)
         named["query"] = queries.array
-        if self._scorers:
+        if self.scorers and docs is not None:
             named[self.bm25.ids.labels.name] = self.bm25.ids.take(docs).array
         return named
 
     def frame(self, pairs: pd.DataFrame, docs: Array, with_extras: bool = True) -> pd.DataFrame:
         """The features of `pairs`, which has the usual column names, and whose documents are at the rows `docs`."""
-        bm25, dtype = self.bm25, self.bm25.dtype
-        size = len(docs) * len(self.names) * dtype.itemsize
+        values = self._lexical(self.bm25, pairs, docs)
+        if with_extras:
+            values |= self._own(pairs, self.columns, "The re-ranker's columns= are read from each row.")
+            values |= {name: self._scores(name, scorer.score, pairs) for name, scorer in self.scorers.items()}
+            values |= {name: prior[docs] for name, prior in self._priors.items()}
+        return self._table(values, pairs)
+
+    def of_texts(self, rows: pd.DataFrame, with_extras: bool = True) -> pd.DataFrame:
+        """`frame` for rows that hold their document's text and priors, by the index's statistics."""
+        bm25, index = self.bm25, self.bm25.index
+        docs, texts = distinct_documents(rows, index.fields, bm25.n_jobs)
+        built = Index.build(texts, index.fields, analyzer=index.analyzer, n_jobs=bm25.n_jobs, progress=bm25.progress)
+        values = self._lexical(bm25.changed(Index(built.reader.contents, index.stats), boost=None), rows, docs)
+        # Which of a query's terms count is up to the corpus, and not to the texts that happen to be in the batch.
+        codes, batch = bm25.batch_of_rows(rows["query"])
+        values["query_idf"] = query_idf(bm25, bm25.vectors(batch).terms)[codes]
+        if with_extras:
+            values |= self._own(rows, [*self._priors, *self.columns], "Unindexed text brings its priors and columns.")
+            values |= {name: self._scores(name, _text_method(name, own), rows) for name, own in self.scorers.items()}
+        return self._table(values, rows)
+
+    def _lexical(self, bm25: BM25F, pairs: pd.DataFrame, docs: Array) -> dict[Any, Array]:
+        size = len(docs) * len(self.names) * bm25.dtype.itemsize
         require_memory(size, f"The features of {len(docs):,} pairs", "Pass the pairs in chunks.")
         codes, batch = bm25.batch_of_rows(column(pairs, "query", "pairs", "query="))
-        columns = lexical_features(bm25, batch, codes, docs)
-        for name, scorer in self._scorers.items() if with_extras else ():
-            scores = scorer.score(pairs.reset_index(drop=True)) if len(docs) else ()
-            columns[name] = np.asarray(scores.sort_index() if isinstance(scores, pd.Series) else scores, dtype)
-            if columns[name].shape != docs.shape:
-                raise ValueError(f"scorers[{name!r}] gave shape {columns[name].shape} for {len(docs):,} pairs.")
-        columns |= {name: values[docs] for name, values in self._priors.items() if with_extras}
-        return pd.DataFrame(columns, pairs.index, copy=False)
+        return lexical_features(bm25, batch, codes, docs)
+
+    def _own(self, rows: pd.DataFrame, names: list[Any], why: str) -> dict[Any, Array]:
+        if lacking := [name for name in names if name not in rows.columns]:
+            raise ValueError(f"The rows have no column {lacking[0]!r}. {why} Add it, with NaN where it is unknown.")
+        return {
+            name: numbers(column(rows, name, "rows", None), f"Column {name!r}").astype(self.bm25.dtype)
+            for name in names
+        }
+
+    def _scores(self, name: str, score: Callable[[pd.DataFrame], Any], pairs: pd.DataFrame) -> Array:
+        scores = score(pairs.reset_index(drop=True)) if len(pairs) else ()
+        if isinstance(scores, pd.Series):
+            scores = scores.sort_index().to_numpy(np.float64, na_value=np.nan)
+        if (scores := np.asarray(scores, self.bm25.dtype)).shape != (len(pairs),):
+            raise ValueError(f"scorers[{name!r}] gave shape {scores.shape} for {len(pairs):,} pairs.")
+        return scores
+
+    def _table(self, values: dict[Any, Array], pairs: pd.DataFrame) -> pd.DataFrame:
+        return pd.DataFrame({name: values[name] for name in self.names if name in values}, pairs.index, copy=False)
 
 
-def _by_document(priors: Any, bm25: BM25F) -> dict[Any, Array]:
-    if isinstance(priors, pd.Series):
-        priors = priors.to_frame("prior" if priors.name is None else priors.name)
-    if not isinstance(priors, pd.DataFrame):
-        raise TypeError(f"priors must be a DataFrame of numbers, indexed by document id; got {type_name(priors)}.")
-    if (id_name := bm25.ids.labels.name) in priors.columns:
-        raise ValueError(f"priors must be indexed by id, but has a column {id_name!r}. Use .set_index({id_name!r}).")
-    rows = _prior_rows(priors, bm25.ids)
-    columns = {}
-    for name in priors.columns:
-        if not pd.api.types.is_numeric_dtype(values := column(priors, name, "priors", "priors")):
-            raise TypeError(f"priors[{name!r}] is {values.dtype}. Turn it into numbers, such as an age or a 0/1 flag.")
-        columns[name] = np.full(len(bm25.index), np.nan, bm25.dtype)
-        columns[name][rows[rows >= 0]] = values.to_numpy(np.float64, na_value=np.nan)[rows >= 0]
-    return columns
-
-
-def _prior_rows(priors: pd.DataFrame, ids: Ids) -> Array:
-    """The document of each row, or -1, with a warning wherever the index may not be the ids."""
-    labels, positions = priors.index, np.arange(len(ids))
-    may_be_row_numbers = labels.name is None and labels.dtype.kind in "iu" and len(labels) > 0 and len(ids) > 0
-    if may_be_row_numbers and ids.is_text:
-        raise TypeError(f"priors is indexed by row numbers, which are not the documents' ids. {by_id_remedy(ids)}")
-    rows = rows_by_id(priors, "priors", ids)
-    n_met = int((rows >= 0).sum())
-    if len(ids) and not n_met:
-        raise ValueError(f"priors shares no id with the index. {by_id_remedy(ids)}")
-    # Row numbers are harmless if the ids are row numbers too, and labels that are just the ids are no accident.
-    are_the_ids = n_met == len(rows) == len(ids) and (
-        np.array_equal(rows, positions) or not np.array_equal(np.sort(labels), positions)
-    )
-    if may_be_row_numbers and not are_the_ids and not np.array_equal(ids.labels, positions):
-        warn(
-            "priors has an unnamed integer index, which is read as document ids but may be row numbers. "
-            f"{by_id_remedy(ids)} If those are the ids, name them with .rename_axis({ids.labels.name!r})."
-        )
-    elif n_met < min(len(rows), len(ids)):
-        warn(
-            f"Some ids of priors are not in the index: {some_ids(labels[rows < 0])}, and {len(ids) - n_met:,} "
-            f"documents get NaN. {by_id_remedy(ids)}"
-        )
-    return rows
+def _text_method(name: str, scorer: Any) -> Callable[[pd.DataFrame], Any]:
+    if hasattr(scorer, "score_texts"):
+        return scorer.score_texts
+    if isinstance(scorer, Scorer):
+        raise TypeError(f"scorers[{name!r}] scores only indexed documents. Add the text to the index, and use score.")
+    return scorer.score

@@ -1,13 +1,18 @@
 """Runs and judgments as users give them, with no index at hand."""
 
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from fts_batch._arrays import pair_keys
-from fts_batch._runtime import Array
-from fts_batch._tables import column, id_keys, row_label
+from fts_batch._runtime import Array, type_name
+from fts_batch._tables import Ids, column, decoded, distinct_texts, first_rows, id_keys, row_label
+
+Names: TypeAlias = str | Iterable[Any] | None
 
 
 def doc_column(run: pd.DataFrame, what: str, qid: str, doc: str | None, *beside: pd.DataFrame) -> Any:
@@ -58,3 +63,32 @@ def require_distinct(frame: pd.DataFrame, what: str, queries: Array, docs: Array
 def some_ids(ids: pd.Series | pd.Index) -> str:
     """How a warning names them."""
     return f"{ids.take([0]).tolist()[0]!r:.60} ({len(ids):,} in all)"
+
+
+def name_list(names: Names, parameter: str) -> list[Any]:
+    if names is None or isinstance(names, str):
+        return [] if names is None else [names]
+    if not isinstance(names, Iterable) or isinstance(names, pd.DataFrame | pd.Series | Mapping):
+        raise TypeError(f"{parameter} must be a column's name or a list of names; got {type_name(names)}.")
+    return list(names)
+
+
+def numbers(values: pd.Series, what: str) -> Array:
+    """Numbers or flags as floats, with NaN for the missing ones."""
+    if values.isna().all():
+        return np.full(len(values), np.nan)
+    values = decoded(values).convert_dtypes() if values.dtype == object else decoded(values)
+    if not (pd.api.types.is_numeric_dtype(values) or pd.api.types.is_bool_dtype(values)):
+        raise TypeError(f"{what} is {values.dtype}. Turn it into numbers, such as an age or a 0/1 flag.")
+    return values.to_numpy(np.float64, na_value=np.nan)
+
+
+def query_groups(rows: pd.DataFrame, query: str, qid: str) -> tuple[Ids, Array]:
+    """One table's distinct queries, and each row's place among them: by `qid`, or if there is none by their text."""
+    if qid != "qid" or qid in getattr(rows, "columns", ()):
+        _, codes = shared_codes({"rows": rows}, qid, "qid=")
+        return Ids(column(rows, qid, "rows", "qid=").iloc[first_rows(codes)]), codes
+    codes, texts = distinct_texts(column(rows, query, "rows", "query= or qid="), 1)
+    if isinstance(texts, pa.LargeListArray):
+        texts = pc.binary_join(texts, pa.scalar("\x1f", pa.large_string()))
+    return Ids(texts.to_pandas().rename(query), known_unique=True), codes

@@ -8,7 +8,7 @@ import pandas as pd
 from fts_batch._arrays import pair_keys, places_in
 from fts_batch._runtime import Array, warn, whole_number
 from fts_batch._tables import Ids, column, finite_numbers, row_label
-from fts_batch.ranking._frames import doc_column, require_distinct, shared_codes, some_ids
+from fts_batch.ranking._frames import doc_column, numbers, require_distinct, shared_codes, some_ids
 from fts_batch.ranking._order import query_numbers
 
 # trec_eval keeps a counter for every level up to the highest label.
@@ -28,26 +28,39 @@ class Judgments(NamedTuple):
         return np.append(self.labels, 0)[found].clip(0)
 
 
-def standard_qrels(qrels: pd.DataFrame, qid: str, doc: Any) -> pd.DataFrame:
-    """The columns `qid`, `doc` and ``label``, with whole labels, and no row twice."""
-    labels = finite_numbers(qrels, "label", "qrels")
-    if not len(labels):
-        raise ValueError("qrels is empty. It needs a row for each judged query and document.")
+def read_labels(frame: pd.DataFrame, label: str, what: str) -> Array:
+    values = column(frame, label, what, "label=")
+    if not len(values):
+        raise ValueError(f"{what} is empty. It needs a row for each judged query and document.")
+    if pd.api.types.is_bool_dtype(values):
+        frame = pd.DataFrame({label: numbers(values, label)}, frame.index)
+    return finite_numbers(frame, label, what)
+
+
+def whole_labels(frame: pd.DataFrame, label: str, what: str) -> Array:
+    labels = read_labels(frame, label, what)
     if (wrong := (labels % 1 != 0) | (labels > HIGHEST_LABEL)).any():
         row = int(wrong.argmax())
         raise ValueError(
-            f"qrels has the label {labels[row]:g} in {row_label(qrels['label'], row)}. Labels must be whole numbers "
+            f"{what} has the label {labels[row]:g} in {row_label(frame[label], row)}. Labels must be whole numbers "
             f"up to {HIGHEST_LABEL:,}: round them into grades."
         )
+    return labels.clip(-HIGHEST_LABEL).astype(np.int64)
+
+
+def standard_qrels(qrels: pd.DataFrame, qid: str, doc: Any, label: str = "label") -> pd.DataFrame:
+    """The columns `qid`, `doc` and ``label``, with whole labels, and no row twice."""
+    labels = whole_labels(qrels, label, "qrels")
+    qrels = qrels.drop(columns=label)
     own = doc if doc in qrels.columns else doc_column(qrels, "qrels", qid, None)
     columns = {qid: column(qrels, qid, "qrels", "qid="), doc: qrels[own]}
-    return pd.DataFrame(columns).assign(label=labels.clip(-HIGHEST_LABEL).astype(np.int64)).drop_duplicates()
+    return pd.DataFrame(columns).assign(label=labels).drop_duplicates()
 
 
-def judgments_for(qrels: pd.DataFrame, qids: Ids, ids: Ids, doc: str | None) -> Judgments:
+def judgments_for(qrels: pd.DataFrame, qids: Ids, ids: Ids, doc: str | None, label: str = "label") -> Judgments:
     """The judgments of these queries, numbered by row. Documents that the index lacks get numbers past its end."""
     qid, doc = qids.labels.name, ids.labels.name if doc is None else doc
-    qrels = standard_qrels(qrels, qid, doc)
+    qrels = standard_qrels(qrels, qid, doc, label)
     codes = [shared_codes({"qrels": qrels}, name, "qid= or doc=")[1] for name in (qid, doc)]
     require_distinct(qrels, "qrels", *codes)
     queries, docs = qids.find(qrels[qid]), ids.find(qrels[doc])

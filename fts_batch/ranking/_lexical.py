@@ -53,8 +53,13 @@ def lexical_features(bm25: BM25F, batch: QueryBatch, codes: Array, docs: Array) 
     for name, own in zip(reader.counts, values, strict=True):
         columns |= {f"{name}_{feature}": row for feature, row in zip(OF_EACH_FIELD, own, strict=True)}
     columns["query_length"] = np.diff(batch.words.indptr).astype(bm25.dtype)[codes]
-    columns["query_idf"] = row_sums(vectors._replace(data=idf)).astype(bm25.dtype)[codes]
+    columns["query_idf"] = query_idf(bm25, vectors)[codes]
     return columns
+
+
+def query_idf(bm25: BM25F, vectors: Rows) -> Array:
+    """The sum over each query's indexed terms."""
+    return row_sums(vectors._replace(data=bm25.rarity[vectors.indices] * vectors.data)).astype(bm25.dtype)
 
 
 def _fields(bm25: BM25F) -> list[_Field]:

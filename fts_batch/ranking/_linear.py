@@ -4,6 +4,7 @@ It minimises the cross-entropy between each query's softmax of scores and its sh
 al., 2007). Every weight but the first is penalised, by an amount that is chosen by cross-validation over queries.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -24,10 +25,15 @@ class Linear(NamedTuple):
 
     def predict(self, inputs: Array) -> Array:
         """Column by column, since BLAS would make a row's score depend on the batch."""
-        scores = np.zeros(len(inputs))
+        return sum(self._terms(inputs), np.zeros(len(inputs)))
+
+    def contributions(self, inputs: Array) -> Array:
+        """A column for each input, and a last one for the constant, which is 0."""
+        return np.column_stack([*self._terms(inputs), np.zeros(len(inputs))])
+
+    def _terms(self, inputs: Array) -> Iterator[Array]:
         for values, weight, filler in zip(inputs.T, self.weights, self.fillers, strict=True):
-            scores += weight * np.where(np.isfinite(values), values, filler)
-        return scores
+            yield weight * np.where(np.isfinite(values), values, filler)
 
     def to_save(self) -> dict[str, Array]:
         return self._asdict()

@@ -1,13 +1,16 @@
 """Pseudo-relevance feedback by RM3 (Abdul-Jaleel et al., TREC 2004)."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from scipy import sparse
 
 from fts_batch._arrays import Hits, Rows, best_of, csr, row_numbers, row_sums, rows_of, summed
 from fts_batch._engine import QueryBatch, Vectors, matching_for
 from fts_batch._runtime import Array, even_chunks, number, whole_number
-from fts_batch._tables import Queries, Scorer, Search, query_array, read_queries, weighted_terms
+from fts_batch._tables import Queries, Scorer, Search, arrow_series, column, query_array, read_queries, weighted_terms
 from fts_batch.scoring import BM25F, IDF, checked_bm25f
 
 _FEEDBACK_DOCS_PER_CHUNK = 1 << 14
@@ -36,6 +39,23 @@ class RM3(Scorer):
         self._n_docs, self._n_terms = whole_number("n_docs", n_docs), whole_number("n_terms", n_terms)
         self._query_weight = number("query_weight", query_weight, high=1)
 
+    @property
+    def params(self) -> dict[str, Any]:
+        """The arguments, such that ``RM3(**params)`` scores alike."""
+        return {
+            "bm25": self._bm25,
+            "n_docs": self._n_docs,
+            "n_terms": self._n_terms,
+            "query_weight": self._query_weight,
+        }
+
+    def score_texts(self, frame: pd.DataFrame, *, query: str = "query") -> pd.Series:
+        """As `BM25F.score_texts`, with each query expanded from the index."""
+        codes, batch = self._bm25.batch_of_rows(column(frame, query, "frame", "query="))
+        expanded = frame.copy(deep=False)
+        expanded[query] = arrow_series(self._terms(batch).take(codes)).array
+        return self._bm25.score_texts(expanded, query=query)
+
     def expand(self, queries: Queries, *, query: str = "query", qid: str = "qid") -> pd.DataFrame:
         """Each query's new terms, heaviest first: query id, ``term`` and ``weight``.
 
@@ -59,9 +79,11 @@ class RM3(Scorer):
         return self._bm25.top_of(self._expanded(batch), search, matching_for(search.min_match, batch))
 
     def _expanded(self, batch: QueryBatch) -> Vectors:
+        return self._bm25.vectors(self._bm25.batch(self._terms(batch), "term"))
+
+    def _terms(self, batch: QueryBatch) -> pa.LargeListArray:
         mixed = self._mixed(batch)
-        terms = weighted_terms(mixed.indptr, self.index.reader.vocabulary.take(mixed.indices), mixed.data)
-        return self._bm25.vectors(self._bm25.batch(terms, "term"))
+        return weighted_terms(mixed.indptr, self.index.reader.vocabulary.take(mixed.indices), mixed.data)
 
     def _mixed(self, batch: QueryBatch) -> sparse.csr_array:
         """Queries x the index's terms: the new weights."""

@@ -31,6 +31,12 @@ class Trees:
             return np.empty(0)
         return _on_new_thread(self._booster.predict, inputs, num_threads=self._n_threads)
 
+    def contributions(self, inputs: Array) -> Array:
+        """SHAP values: a column for each input, and a last one for the mean score."""
+        if not len(inputs):
+            return np.empty((0, inputs.shape[1] + 1))
+        return _on_new_thread(self._booster.predict, inputs, pred_contrib=True, num_threads=self._n_threads)
+
     def to_save(self) -> dict[str, Any]:
         return {"trees": [self._text]}
 

@@ -1,5 +1,6 @@
 """Searching for BM25F's parameters."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from threading import Lock
 from typing import Any
@@ -10,8 +11,10 @@ import pandas as pd
 from fts_batch._arrays import Hits, best_of, ranks, row_numbers, sorted_distinct
 from fts_batch._runtime import Array, in_threads, whole_number
 from fts_batch._tables import Queries, Search, query_array, read_queries, run_frame
+from fts_batch.ranking._judged import Judged, judged_candidates, judged_rows, one_table
 from fts_batch.ranking._judgments import assign_folds, judgments_for
 from fts_batch.ranking._measures import Judge
+from fts_batch.ranking._pairs import Columns
 from fts_batch.scoring import BM25F, checked_bm25f
 
 _DEPTH_WITHOUT_CUTOFF = 1000
@@ -44,9 +47,11 @@ class Tuning:
 
 def tune(
     bm25: BM25F,
-    queries: Queries,
-    qrels: pd.DataFrame,
+    queries: Queries | None = None,
+    qrels: pd.DataFrame | None = None,
     *,
+    candidates: pd.DataFrame | None = None,
+    label: str = "label",
     measure: str = "nDCG@10",
     folds: int = 5,
     n_trials: int = 100,
@@ -59,18 +64,34 @@ def tune(
 
     The settings are drawn before any is measured, so cross-validation leaks nothing and costs no more searches.
     Quote ``cv_score``: the best trial's own score is flattered by having been picked.
+
+    With `candidates`, a frame of query ids and document ids, each setting ranks those rows in place of a search.
+    Given alone, it holds the queries' text and the `label` too, as for `Reranker.fit`.
     """
-    ids, (qids, texts) = checked_bm25f(bm25).ids, read_queries(queries, query, qid)
-    judge = Judge(judgments_for(qrels, qids, ids, doc), measure)
+    ids, names = checked_bm25f(bm25).ids, Columns(query, qid, doc, label)
+    if qrels is None:
+        judged = judged_rows(one_table(queries, candidates), ids, names)
+    elif queries is None:
+        raise TypeError("qrels needs queries. Pass both, or one table with queries and labels as candidates=.")
+    elif candidates is not None:
+        judged = judged_candidates(queries, qrels, candidates, ids, names)
+    else:
+        judged = None
+    if judged is None:
+        qids, texts = read_queries(queries, query, qid)
+        judge = Judge(judgments_for(qrels, qids, ids, doc, label), measure)
+        rank, as_run = _searching(bm25, Search(qids, texts, judge.depth or _DEPTH_WITHOUT_CUTOFF))
+    else:
+        judged = judged.take(judged.order(None, repeats=qrels is None))
+        qids, judge = judged.pairs.qids, Judge(judged.judgments(), measure)
+        rank, as_run = _scoring(bm25, judged)
     fold_of = assign_folds(qids, judge.queries, folds, random_state)
     settings = _settings(bm25, whole_number("n_trials", n_trials), np.random.default_rng(random_state))
-    vectors = bm25.vectors(bm25.batch(query_array(texts), query))
     across, within = (bm25.n_jobs, 1) if bm25.index.counts().nnz < _SMALL_INDEX else (1, bm25.n_jobs)
     judging = Lock()  # ir-measures does not promise to be thread-safe.
 
     def search(setting: dict[str, Any]) -> Hits:
-        scorer = bm25.changed(bm25.index, n_jobs=within, progress=False, **setting)
-        return scorer.top_of(vectors, Search(qids, texts, judge.depth or _DEPTH_WITHOUT_CUTOFF))
+        return rank(bm25.changed(bm25.index, n_jobs=within, progress=False, **setting))
 
     def measured(setting: dict[str, Any]) -> Array:
         hits = search(setting)
@@ -97,8 +118,25 @@ def tune(
         params=scorer.params,
         cv_score=judge.overall(scores[chosen[judge.queries], np.arange(len(judge.queries))]),
         scorer=scorer,
-        cv_run=run_frame(best_of(owners, docs, values, len(qids), len(docs)), qids, ids),
+        cv_run=as_run(best_of(owners, docs, values, len(qids), len(docs))),
         trials=pd.json_normalize(settings, sep="_").assign(score=overall(scores)),
+    )
+
+
+def _searching(bm25: BM25F, search: Search) -> tuple[Callable[[BM25F], Hits], Callable[[Hits], pd.DataFrame]]:
+    """How a trial ranks, and how its hits become a run."""
+    vectors = bm25.vectors(bm25.batch(query_array(search.queries), search.queries.name))
+    return lambda scorer: scorer.top_of(vectors, search), lambda hits: run_frame(hits, search.qids, bm25.ids)
+
+
+def _scoring(bm25: BM25F, judged: Judged) -> tuple[Callable[[BM25F], Hits], Callable[[Hits], pd.DataFrame]]:
+    """The same for given pairs. The hits number the pairs, and not the documents."""
+    pairs = judged.pairs
+    codes, batch = bm25.batch_of_rows(pairs.texts)
+    vectors = bm25.vectors(batch)
+    return (
+        lambda scorer: pairs.ranked(scorer.matrix.score(vectors, codes, pairs.docs)),
+        lambda hits: pairs.run(hits, bm25.ids, keep=judged.qrels is None),
     )
 
 

@@ -1,6 +1,4 @@
-import re
 import warnings
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -93,8 +91,8 @@ def test_a_pair_has_one_score_and_keeps_it_when_saved(bm25, asked, priors, fresh
     assert reranker.search(["zzz"]).empty
     reranker.save(tmp_path)
     assert Reranker.load(tmp_path, bm25, **extras).search(asked, 60).equals(run)
-    with pytest.raises(ValueError, match="'rm3'"):
-        Reranker.load(tmp_path, bm25, priors=priors)
+    with pytest.raises(ValueError, match="'fresh'.*priors="):
+        Reranker.load(tmp_path, bm25)
 
 
 def test_useless_judgments_are_refused(bm25, asked, fresh_qrels):
@@ -125,13 +123,3 @@ def test_loading_on_another_analyzer_gets_a_warning(docs, asked, fresh_qrels, tm
         Reranker.load(tmp_path, scorer(stopwords="english"))
     with pytest.warns(UserWarning, match="another analyzer"):
         Reranker.load(tmp_path, scorer(stopwords="english", stemmer="english"))
-
-
-def test_the_manuals_hard_negatives_have_only_relevant_positives(bm25, asked):
-    manual = (Path(__file__).parents[2] / "docs/ranking.md").read_text()
-    recipe = re.search(r"## Mine hard negatives.*?```python(.*?)```", manual, re.DOTALL)[1]
-    first, second, third = (run := bm25.search(asked[:1], 3)).docno
-    names = {"bm25": bm25, "queries": asked[:1], "qrels": run[["qid", "docno"]].assign(label=[0, 2, -1])}
-    exec(recipe, names)
-    assert set(names["triples"].docno_positive) == {second}
-    assert set(names["triples"].docno_negative) & {first, second, third} == {first, third}
