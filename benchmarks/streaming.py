@@ -1,25 +1,42 @@
-"""The command line's memory and speed from Parquet to Parquet, beside scoring in memory."""
+"""`fts-batch score` from Parquet to Parquet, beside Polars copying the file, and its memory at two sizes."""
 
+import os
 import tempfile
-import time
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 import fts_batch as fts
-from benchmarks.engines import Ours
-from benchmarks.measure import THREADS, arguments, in_new_process, once, peak_megabytes, publish, race
-from benchmarks.workloads import Workload, random_pairs, workload
-from fts_batch.cli._streams import ahead
-from fts_batch.io import ReadOptions, read_batches, write_batches
+from benchmarks.choices import chosen_corpora, corpus_arguments
+from benchmarks.measure import THREADS, at_most, headline, once, publish, python, race
+from benchmarks.workloads import Workload, random_pairs
 
-MILLION = 1_000_000
+TARGET = 1.4
+GROUP_ROWS = 1 << 20  # pyarrow's default.
+SCORE = """
+import sys
+from fts_batch.cli import main
+main(sys.argv[1:], standalone_mode=False)
+from benchmarks.measure import peak_megabytes
+print(peak_megabytes())
+"""
+COPY = """
+import sys, time
+import polars as pl
+start = time.perf_counter()
+rows = pl.scan_parquet(sys.argv[1]).with_row_index("score").with_columns(pl.col("score").cast(pl.Float32).sqrt())
+rows.sink_parquet(sys.argv[2], compression=sys.argv[3], statistics=False)
+print(time.perf_counter() - start)
+"""
+REWRITE = "import sys, polars; polars.scan_parquet(sys.argv[1]).sink_parquet(sys.argv[2])"
 
 
-def write_pairs(work: Workload, millions: int, path: Path) -> None:
-    tables = (pa.Table.from_pandas(random_pairs(work, MILLION, seed)) for seed in range(millions))
+def write_pairs(work: Workload, count: int, path: Path) -> None:
+    sizes = np.diff([*range(0, count, GROUP_ROWS), count])
+    tables = (pa.Table.from_pandas(random_pairs(work, size, seed)) for seed, size in enumerate(sizes))
     first = next(tables)
     with pq.ParquetWriter(path, first.schema) as writer:
         writer.write(first)
@@ -27,40 +44,57 @@ def write_pairs(work: Workload, millions: int, path: Path) -> None:
             writer.write(table)
 
 
-def score_file(folder: Path) -> float:
-    from fts_batch.cli import main
+def scored(pairs: Path, bm25: fts.BM25F) -> tuple[float, float]:
+    """The command's seconds and peak megabytes, once its output has been checked."""
+    out, printed = pairs.with_name("scored.parquet"), []
+    command = "score", pairs.with_name("index"), pairs, "--out", out, "--jobs", THREADS
+    os.sync()  # Or we would wait for the disk to take the benchmark's own files.
+    seconds = once(lambda: printed.append(python(SCORE, *command)))
+    with pq.ParquetFile(out) as file:
+        assert file.metadata.num_rows == pq.read_metadata(pairs).num_rows
+        last = file.read_row_group(file.num_row_groups - 1).to_pandas()
+    np.testing.assert_array_equal(last.score, bm25.score(last))
+    out.unlink()
+    return seconds, float(printed[0])
 
-    paths = [str(folder / name) for name in ("index", "pairs.parquet", "scored.parquet")]
-    main(["score", paths[0], paths[1], "--out", paths[2], "--jobs", str(THREADS)], standalone_mode=False)
-    return peak_megabytes()
 
-
-def copy_file(folder: Path) -> None:
-    """What the files cost by themselves, on the same two threads."""
-    batches = ahead(read_batches(folder / "pairs.parquet", {}, ReadOptions()))
-    write_batches((batch.table for batch in batches), folder / "scored.parquet", "parquet")
+def copied(pairs: Path, codec: str) -> float:
+    os.sync()
+    seconds = float(python(COPY, pairs, out := pairs.with_name("copy.parquet"), codec))
+    out.unlink()
+    return seconds
 
 
 def main() -> None:
-    options = arguments(__doc__).parse_args()
-    work = workload(fts.datasets.aws_api())
-    ours, pairs = Ours(work.docs), random_pairs(work, 5 * MILLION)
-    seconds = race({"memory": lambda: ours.score(pairs)})["memory"]
-    rows = [["5 million, in memory", f"{seconds:.1f}", f"{5 / seconds:.2f}", ""]]
-    with tempfile.TemporaryDirectory() as name:
-        ours.bm25.index.save((folder := Path(name)) / "index")
-        for millions in (5, 50):
-            write_pairs(work, millions, folder / "pairs.parquet")
-            start = time.perf_counter()
-            peak = in_new_process(score_file, folder)
-            seconds = time.perf_counter() - start
-            assert pq.read_metadata(folder / "scored.parquet").num_rows == millions * MILLION
-            rows.append(
-                [f"{millions} million, streamed", f"{seconds:.1f}", f"{millions / seconds:.2f}", f"{peak:,.0f}"]
-            )
-        seconds = once(partial(copy_file, folder))
-        rows.append(["50 million, only read and written", f"{seconds:.1f}", f"{50 / seconds:.2f}", ""])
-    publish("streaming", ["pairs", "seconds", "million/s", "peak, MB"], rows, options.write)
+    parser = corpus_arguments(__doc__)
+    parser.add_argument("--pairs", type=int, default=20_000_000, help="try the benchmark out on fewer")
+    options = parser.parse_args()
+    if options.write and options.pairs != parser.get_default("pairs"):
+        parser.error("--write records a whole run, so it cannot go with --pairs")
+    os.environ["POLARS_MAX_THREADS"] = str(THREADS)
+    imports = race({"imports": partial(python, "import pandas, scipy.sparse, numba")}, rounds=3)["imports"]
+    rows, leads = [], {}
+    for corpus, work in chosen_corpora(parser, options):
+        with tempfile.TemporaryDirectory() as folder:
+            files = {name: Path(folder, f"{name}.parquet") for name in ("few", "pyarrow", "Polars")}
+            index = fts.Index.build(work.docs, ["text"], id_column="docno", progress=False)
+            index.save(Path(folder, "index"), scorers=[bm25 := fts.BM25F(index, progress=False)])
+            write_pairs(work, options.pairs // 4, files["few"])
+            write_pairs(work, options.pairs, files["pyarrow"])
+            python(REWRITE, files["pyarrow"], files["Polars"])
+            if not rows:
+                scored(files["few"], bm25)  # Fills the kernel cache.
+            _, small_peak = scored(files.pop("few"), bm25)
+            for writer, pairs in files.items():
+                copy = min(copied(pairs, codec) for codec in ("snappy", "lz4"))
+                seconds, peak = scored(pairs, bm25)
+                ratio = seconds / (copy + imports)
+                leads[corpus] = min(leads.get(corpus, np.inf), 1 / ratio)
+                times = f"{seconds:.1f}", f"{copy:.1f} + {imports:.1f}", *at_most(ratio, TARGET)
+                rows.append([corpus, writer, *times, f"{peak:,.0f}", f"{small_peak:,.0f}" * (writer == "pyarrow")])
+    header = ["corpus", "written by", "seconds", "Polars + imports", "ratio", "target", "peak, MB"]
+    publish("streaming", [*header, "on a quarter of the pairs"], rows, options.write)
+    headline("pairs, Parquet to Parquet", leads, "Polars only copying the file, plus imports", options.write)
 
 
 if __name__ == "__main__":
