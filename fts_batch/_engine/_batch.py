@@ -114,7 +114,7 @@ class QueryBatch:
         lexicon, bags = self._lexicon, self._bags
         has_terms = np.diff(lexicon.indptr)[bags.indices] > 0
         queries, words = row_numbers(bags.indptr)[has_terms], bags.indices[has_terms]
-        _, firsts = np.unique(pair_keys(queries, lexicon.terms[lexicon.indptr[words]]), return_index=True)
+        _, firsts = np.unique(pair_keys(queries, lexicon.identities[words]), return_index=True)
         indptr = offsets_of(np.bincount(queries[firsts], minlength=len(self)))
         return QueryWords(indptr, words[firsts].astype(np.int32), lexicon.renumbered(self._columns))
 

@@ -112,9 +112,14 @@ running = _group(
 analyzer = _group(
     click.option("--split/--no-split", "split_compounds", default=True, help="Split CamelCase and under_scores."),
     click.option("--connectors", default="", help="Punctuation that stays inside words, such as ':-./@'."),
+    click.option("--split-connectors", is_flag=True, help="Also index the parts between connectors."),
     stopwords("none"),
     click.option("--stemmer", help="A Snowball language, such as english."),
-    click.option("--fold-accents/--keep-accents", default=True, help="Take accents off Latin letters."),
+    click.option("--fold-accents/--keep-accents", default=True, help="Take off accents and optional vowel marks."),
+    click.option("--ngrams", type=int, help="Index runs of this many characters, such as 4, in place of words."),
+    click.option("--strip-html", is_flag=True, help="Drop tags, scripts and styles, and decode entities."),
+    click.option("--min-length", default=1, show_default=True, help="Leave out shorter words."),
+    click.option("--numbers/--no-numbers", default=True, help="Keep words that have no letter."),
     click.option("--pretokenized", is_flag=True, help="Only split on white space."),
 )
 model = _group(

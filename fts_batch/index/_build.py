@@ -90,8 +90,8 @@ def from_frames(
 def _telling_words(
     words: pa.LargeStringArray, bags: dict[str, list[Rows]], lexicon: Lexicon, analyzer: Analyzer, n_jobs: int | None
 ) -> Counts:
-    """The counts of the words that their terms say too little of: compounds, or under a stemmer, all."""
-    kept = np.diff(lexicon.indptr) > 0 if analyzer.stemmer else lexicon.has_pieces
+    """The counts of the words that their terms say too little of: compounds, or under stems or n-grams, all."""
+    kept = np.diff(lexicon.indptr) > 0 if analyzer.hides_words else lexicon.has_pieces
     numbers, words = np.where(kept, kept.cumsum() - 1, -1).astype(np.int32), words.filter(kept)
     numbers = numbers if len(words) else numbers[:0]
     blocks = {field: in_threads(lambda rows: renumbered(rows, numbers), own, n_jobs) for field, own in bags.items()}

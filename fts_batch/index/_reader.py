@@ -1,6 +1,5 @@
 """What other parts may know of an index."""
 
-import dataclasses
 from collections.abc import Mapping
 from functools import cached_property, partial
 from typing import Protocol
@@ -15,7 +14,7 @@ from fts_batch._storage import Saved
 from fts_batch._tables import Ids, Stored
 from fts_batch.index._contents import Contents
 from fts_batch.index._stats import CorpusStats
-from fts_batch.text import Analyzer, Lexicon, analyse_words, count_terms, discount_pieces, plain_lexicon
+from fts_batch.text import Analyzer, Lexicon, analyse_words, count_terms, discount_pieces, for_real_words, plain_lexicon
 
 
 class CorpusReader(Protocol):
@@ -93,10 +92,10 @@ class IndexReader:
         return discount_pieces(counts, compounds, self._pieces, piece_weight, 1)
 
     def real_words(self, n_jobs: int | None) -> tuple[pa.LargeStringArray, Array]:
-        """The sorted vocabulary as it was before stemming, and each word's number of documents."""
-        if (words := self.contents.words) is None or self.analyzer.stemmer is None:
+        """The sorted vocabulary as it was before stems or n-grams, and each word's number of documents."""
+        if (words := self.contents.words) is None or not self.analyzer.hides_words:
             return self.stats.terms.vocabulary, self.stats.terms.doc_freq
-        lexicon, vocabulary = analyse_words(words.vocabulary, dataclasses.replace(self.analyzer, stemmer=None))
+        lexicon, vocabulary = analyse_words(words.vocabulary, for_real_words(self.analyzer))
         counts, _ = count_terms([rows_of(summed(words.fields.values()))], lexicon, len(vocabulary), n_jobs)
         return vocabulary, column_sizes(counts.indices, len(vocabulary))
 

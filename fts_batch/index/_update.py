@@ -22,6 +22,11 @@ def joined(parts: Sequence[Contents]) -> Contents:
             raise ValueError(
                 f"Indexes that store {first.stored.names} and {part.stored.names} cannot be joined. Use one store=."
             )
+        if part.analyzer.rules != first.analyzer.rules:
+            raise ValueError(
+                "These indexes cannot be joined: one was made under an earlier version of the analyzer's rules, which "
+                "gives some words other terms. Index its text again, or build the other with analyzer=older.analyzer."
+            )
         if part.analyzer != first.analyzer:
             raise ValueError(f"Indexes made with {first.analyzer} and {part.analyzer} cannot be joined.")
     filled = [part.ids for part in parts if len(part.ids)] or [first.ids]

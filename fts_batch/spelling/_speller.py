@@ -9,12 +9,35 @@ import pyarrow.compute as pc
 from rapidfuzz.distance import OSA
 from rapidfuzz.process import cpdist
 
-from fts_batch._arrays import Hits, Spans, best_of, buffers, gather, intern, join_hits, replace_spans, row_numbers
+from fts_batch._arrays import (
+    Hits,
+    Spans,
+    StringTable,
+    best_of,
+    buffers,
+    gather,
+    intern,
+    join_hits,
+    replace_spans,
+    row_numbers,
+    spans_of,
+)
 from fts_batch._runtime import Array, even_chunks, in_threads, thread_count, whole_number
 from fts_batch._tables import Queries, distinct_texts, query_texts, takes_tables, texts_of
 from fts_batch.index import Index, corpus_of
 from fts_batch.spelling._trigrams import Trigrams
-from fts_batch.text import PIECE, WHOLE, analyse_words, find_words, folded, split_compounds
+from fts_batch.text import (
+    APOSTROPHES,
+    PIECE,
+    WHOLE,
+    analyse_words,
+    find_words,
+    folded,
+    for_real_words,
+    is_unspaced,
+    sort_vocabulary,
+    split_compounds,
+)
 
 # A word of at least this many characters may be one, two and three edits from its correction.
 _LENGTH_FOR_EDITS = (3, 5, 8)
@@ -24,6 +47,7 @@ _MOST_BYTES_A_LETTER = 16
 # A word that these join to other letters is a fragment, as in "doesn't". The owner in "oak's" is still a word.
 _JOINER = r"['\x{2019}\x{2018}`\x{B4}\p{Cf}]"
 _JOINED_BEFORE, _JOINED_AFTER = rf"[\pL\pM]{_JOINER}$", rf"^{_JOINER}([^\PLsS]|[sS]\pL)"
+_JOINED_INSIDE = rf"[{APOSTROPHES}]([dDmMtT]|(?i:ll|re|ve))$"
 
 
 class Speller:
@@ -50,6 +74,14 @@ class Speller:
     def __init__(self, index: Index, *, min_df: int = 3, n_jobs: int | None = None) -> None:
         self._corpus, self._n_jobs = corpus_of(index), thread_count(n_jobs)
         words, doc_freq = self._corpus.real_words(n_jobs)
+        analyzer = self._corpus.analyzer
+        # No term of n-grams is a word, so there the real words tell what is known.
+        self._analyzer = for_real_words(analyzer) if analyzer.ngrams else analyzer
+        self._known = StringTable(words) if analyzer.ngrams else self._corpus.stats.terms.table
+        if analyzer.stems_accents:
+            codes, words = intern(spans_of(folded(words, analyzer)))
+            numbers, words = sort_vocabulary(words)
+            doc_freq = np.bincount(numbers[codes], doc_freq).astype(doc_freq.dtype)
         kept = np.flatnonzero(doc_freq >= whole_number("min_df", min_df))
         kept = kept[np.argsort(-doc_freq[kept], kind="stable")]
         self._words, self._doc_freq = words.take(kept).to_numpy(zero_copy_only=False), doc_freq[kept]
@@ -61,14 +93,18 @@ class Speller:
     def correct(self, queries: Queries, *, query: str = "query") -> pd.Series:
         """Each query with its unknown words replaced. Of an unknown compound, the pieces are corrected.
 
-        Known words, stop words, words with digits, contractions, and words with nothing near stay as typed.
+        Known words, stop words, words with digits, contractions, scripts without spaces, and words with nothing near
+        stay as typed.
         """
         given = query_texts(queries, query)
         codes, texts = distinct_texts(given, self._n_jobs)
         texts = _strings(texts, given)
         spans = self._unknown_spans(texts)
         span_codes, typed = intern(spans)
-        hits = self._nearest(typed, np.flatnonzero(~self._is_known(typed) & ~_flags(typed, r"\p{N}")), 1)
+        stays = self._is_known(typed) | _flags(typed, r"\p{N}")
+        if not self._analyzer.pretokenized:
+            stays |= _flags(typed, _JOINED_INSIDE) | is_unspaced(spans_of(typed), self._analyzer)
+        hits = self._nearest(typed, np.flatnonzero(~stays), 1)
         fixes = pa.array(self._words[hits.docs], typed.type)
         if not self._corpus.analyzer.pretokenized:
             fixes = _in_the_case_of(typed.take(row_numbers(hits.indptr)), fixes)
@@ -89,24 +125,24 @@ class Speller:
 
     def _unknown_spans(self, texts: pa.LargeStringArray) -> Spans:
         """The words that the index lacks or, where they have any, their pieces."""
-        analyzer = self._corpus.analyzer
+        analyzer = self._analyzer
         words, _ = find_words(texts, analyzer)
         codes, distinct = intern(words)
         unknown = ~self._is_known(distinct)[codes]
         words = Spans(words.data, words.starts[unknown], words.ends[unknown])
         if not analyzer.pretokenized:
             words = _whole_words(words, buffers(texts)[1])
-        if analyzer.pretokenized or not analyzer.split_compounds:
+        if analyzer.pretokenized or not (analyzer.split_compounds or analyzer.split_connectors):
             return words
-        tokens, roles, indptr = split_compounds(words, analyzer.connectors)
+        tokens, roles, indptr = split_compounds(words, analyzer)
         smallest = (roles == PIECE) | (np.diff(indptr) == 1)[row_numbers(indptr)]
         return Spans(tokens.data, tokens.starts[smallest], tokens.ends[smallest])
 
     def _is_known(self, words: pa.LargeStringArray) -> Array:
         """Whether each word is indexed whole, or is a stop word."""
-        lexicon, vocabulary = analyse_words(words, self._corpus.analyzer)
+        lexicon, vocabulary = analyse_words(words, self._analyzer)
         lexicon = lexicon.where(lexicon.roles == WHOLE)
-        lacking = lexicon.where(self._corpus.stats.terms.table.find(vocabulary)[lexicon.terms] < 0)
+        lacking = lexicon.where(self._known.find(vocabulary)[lexicon.terms] < 0)
         return np.diff(lacking.indptr) == 0
 
     def _nearest(self, words: pa.LargeStringArray, chosen: Array, n: int) -> Hits:
@@ -115,7 +151,7 @@ class Speller:
         analyzer, plain = self._corpus.analyzer, pc.if_else(is_short, words, pa.scalar("", words.type))
         chosen = chosen[is_short.to_numpy(zero_copy_only=False)[chosen]]
         if not analyzer.pretokenized:
-            plain = folded(plain, analyzer.fold_accents)
+            plain = folded(plain, analyzer)
         limits = np.zeros(len(words), np.int64) - 1
         limits[chosen] = np.searchsorted(_LENGTH_FOR_EDITS, pc.utf8_length(plain).to_numpy()[chosen], side="right")
         strings = plain.to_numpy(zero_copy_only=False)

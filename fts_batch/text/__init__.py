@@ -1,14 +1,25 @@
 """Which terms does this text hold?"""
 
-from fts_batch.text._analyzer import Analyzer, checked_analyzer
+from fts_batch.text._analyzer import Analyzer, checked_analyzer, for_real_words
+from fts_batch.text._characters import APOSTROPHES
 from fts_batch.text._compounds import PIECE, WHOLE, split_compounds
 from fts_batch.text._counting import Bags, count_terms, count_words, discount_pieces, merge_bags
-from fts_batch.text._lexicon import Lexicon, analyse_words, fold, folded, plain_lexicon, sort_vocabulary
+from fts_batch.text._folding import folded
+from fts_batch.text._lexicon import (
+    Lexicon,
+    analyse_words,
+    is_stopword,
+    is_unspaced,
+    plain_lexicon,
+    sort_vocabulary,
+    stems_of,
+)
 from fts_batch.text._saving import analyzer_from_saved, analyzer_to_save
 from fts_batch.text._stopwords import stop_list
 from fts_batch.text._words import find_words
 
 __all__ = [
+    "APOSTROPHES",
     "PIECE",
     "WHOLE",
     "Analyzer",
@@ -22,11 +33,14 @@ __all__ = [
     "count_words",
     "discount_pieces",
     "find_words",
-    "fold",
     "folded",
+    "for_real_words",
+    "is_stopword",
+    "is_unspaced",
     "merge_bags",
     "plain_lexicon",
     "sort_vocabulary",
     "split_compounds",
+    "stems_of",
     "stop_list",
 ]

@@ -1,13 +1,14 @@
 """The analyzer: the settings that decide which terms a text holds."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from typing import Any
 
 import pandas as pd
 
 from fts_batch._arrays import gather
 from fts_batch._tables import texts_of
+from fts_batch.text._html import plain_text
 from fts_batch.text._lexicon import analyse_words
 from fts_batch.text._options import Options
 from fts_batch.text._stopwords import ENGLISH
@@ -29,9 +30,21 @@ class Analyzer(Options):
     stemmer : str, optional
         A Snowball language, such as ``"english"``.
     fold_accents : bool
-        Take accents off Latin letters.
+        Take off the marks that writers often leave out, such as Latin accents and Arabic vowels.
     pretokenized : bool
         Apply no rules: a list holds the tokens, and a string is split on white space.
+    split_connectors : bool
+        After a word such as ``server-side``, also emit the parts between its connectors.
+    ngrams : int, optional
+        Emit each word's runs of this many characters, with ``_`` at its ends, in place of the word.
+    strip_html : bool
+        Drop tags, comments, scripts and styles, and decode entities.
+    min_length : int
+        Leave out tokens of fewer characters.
+    numbers : bool
+        Keep tokens that have no letter.
+    rules : int
+        The version of the rules. An index keeps the one that it was built with.
 
     Examples
     --------
@@ -41,7 +54,7 @@ class Analyzer(Options):
 
     def tokenize(self, text: str | Sequence[str] | None) -> list[str]:
         """The terms of one text, or of a list of texts, in order."""
-        words, _ = find_words(texts_of(pd.Series([text], name="text", dtype=object)), self)
+        words, _ = find_words(plain_text(texts_of(pd.Series([text], name="text", dtype=object)), self), self)
         lexicon, vocabulary = analyse_words(gather(words), self)
         return vocabulary.take(lexicon.terms).to_pylist()
 
@@ -49,6 +62,13 @@ class Analyzer(Options):
         settings = asdict(self) | ({"stopwords": "english"} if self.stopwords == ENGLISH else {})
         changed = [field.name for field in fields(self) if settings[field.name] != field.default]
         return f"Analyzer({', '.join(f'{name}={settings[name]!r}' for name in changed)})"
+
+
+def for_real_words(analyzer: Analyzer) -> Analyzer:
+    """The analyzer whose terms are the words that this one stems or cuts into n-grams."""
+    if analyzer.ngrams:
+        return replace(analyzer, stemmer=None, ngrams=None, split_compounds=False, split_connectors=False)
+    return replace(analyzer, stemmer=None, fold_accents=analyzer.fold_accents and not analyzer.stems_accents)
 
 
 def checked_analyzer(analyzer: Any) -> Analyzer:

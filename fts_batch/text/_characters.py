@@ -6,10 +6,23 @@ import unicodedata
 
 import numpy as np
 
+from fts_batch._arrays import Spans
 from fts_batch._runtime import Array, step
+from fts_batch.text._options import Options
 
 # The order matters: kernels test ranges. From LOWER on, a character can start a word.
-SEPARATOR, IDEOGRAPH, UNDERSCORE, CONNECTOR, MARK, LOWER, UPPER, DIGIT, CASELESS = range(9)
+SEPARATOR, APOSTROPHE, IDEOGRAPH, UNSPACED, UNDERSCORE, CONNECTOR, SIGN, INVISIBLE, MARK = range(9)
+LOWER, UPPER, DIGIT, CASELESS = range(9, 13)
+
+APOSTROPHES = "'\u2018\u2019\u00b4\uff07"
+# What is not drawn, and the strokes that only stretch a word.
+INVISIBLES = r"[\p{Default_Ignorable_Code_Point}\p{Joining_Type=Join_Causing}]"
+# Complex context is Unicode's name for Thai, Lao, Khmer, Myanmar and the like, whose words only a dictionary can find.
+_BY_PROPERTY = {
+    r"[\p{Line_Break=Complex_Context}&&\p{L}]": UNSPACED,
+    r"\p{Grapheme_Cluster_Break=SpacingMark}": MARK,
+    INVISIBLES: INVISIBLE,
+}
 
 _KINDS = {"Ll": LOWER, "Lu": UPPER, "Lt": UPPER, "Lm": CASELESS, "Lo": CASELESS}
 _KINDS |= dict.fromkeys(("Nd", "Nl", "No"), DIGIT) | dict.fromkeys(("Mn", "Mc", "Me"), MARK)
@@ -25,13 +38,38 @@ _CJK_PLANES = slice(0x20000, 0x40000)
 _TRAILING_BLOCKS = ((0x1160, 0x11FF), (0xD7B0, 0xD7FF), (0xFF9E, 0xFF9F), (0xE0100, 0xE01EF))
 
 
-def word_kinds(connectors: str, text: Array) -> Array:
+def word_kinds(analyzer: Options, text: Array) -> Array:
     """The kind of every code point, under the analyzer's rules. Most of the table is not filled in for ASCII `text`."""
-    return _word_kinds(connectors, 0x80 if text.max(initial=0) < 0x80 else _CJK_PLANES.start)
+    return _word_kinds(analyzer.connectors, analyzer.rules, _points_for(text))
+
+
+def piece_kinds(analyzer: Options, text: Array) -> Array:
+    """As `word_kinds`, but whatever divides a word into parts is an UNDERSCORE."""
+    splits = analyzer.split_compounds, analyzer.split_connectors
+    return _piece_kinds(analyzer.connectors, analyzer.rules, _points_for(text), *splits)
+
+
+def is_sign(connector: str) -> bool:
+    """Whether it stays at the end of a word, as in ``C++`` and ``C#``. Unicode files some signs as punctuation."""
+    return unicodedata.category(connector) in ("Sm", "Sc", "So") or unicodedata.name(connector, "").endswith(" SIGN")
+
+
+def first_kinds(words: Spans, analyzer: Options) -> Array:
+    """The kind of each word's first character, where that takes three bytes or more, or else SEPARATOR."""
+    found = np.zeros(len(words.starts), np.uint8)
+    if len(wide := np.flatnonzero(words.data[words.starts] >= 0xE0)):
+        lead, *rest = words.data.take(words.starts[wide] + np.arange(4)[:, None], mode="clip").astype(np.int32)
+        points = (lead & 0xF) << 12 | (rest[0] & 0x3F) << 6 | rest[1] & 0x3F
+        found[wide] = word_kinds(analyzer, lead)[np.where(lead < 0xF0, points, points << 6 | rest[2] & 0x3F)]
+    return found
+
+
+def _points_for(text: Array) -> int:
+    return 0x80 if text.max(initial=0) < 0x80 else _CJK_PLANES.start
 
 
 @functools.lru_cache(maxsize=8)
-def _word_kinds(connectors: str, n_points: int) -> Array:
+def _word_kinds(connectors: str, rules: int, n_points: int) -> Array:
     kinds = np.zeros(sys.maxunicode + 1, np.uint8)
     kinds[:n_points] = [_KINDS.get(unicodedata.category(chr(point)), SEPARATOR) for point in range(n_points)]
     kinds[_CJK_PLANES] = IDEOGRAPH
@@ -40,9 +78,38 @@ def _word_kinds(connectors: str, n_points: int) -> Array:
         block[block >= LOWER] = IDEOGRAPH
     for first, last in _TRAILING_BLOCKS:
         kinds[first : last + 1] = MARK
-    kinds[[ord(connector) for connector in connectors]] = CONNECTOR
+    if rules > 1:
+        for points, kind in _ranges_by_property() if n_points > 0x80 else ():
+            kinds[points] = kind
+        kinds[list(map(ord, APOSTROPHES))] = APOSTROPHE
+    for connector in connectors:
+        kinds[ord(connector)] = SIGN if rules > 1 and is_sign(connector) else CONNECTOR
     kinds[ord("_")] = UNDERSCORE
     return kinds
+
+
+@functools.lru_cache(maxsize=8)
+def _piece_kinds(connectors: str, rules: int, n_points: int, at_compounds: bool, at_connectors: bool) -> Array:
+    kinds = _word_kinds(connectors, rules, n_points).copy()
+    if not at_compounds:
+        kinds[(kinds == UPPER) | (kinds == UNDERSCORE)] = CASELESS
+    elif rules > 1:
+        kinds[ord("\N{ZERO WIDTH SPACE}")] = UNDERSCORE  # Some put it between words, and some inside long ones.
+    if at_connectors:
+        kinds[kinds == CONNECTOR] = UNDERSCORE
+    return kinds
+
+
+@functools.cache
+def _ranges_by_property() -> list[tuple[slice, int]]:
+    import regex
+
+    everything = np.arange(sys.maxunicode + 1, dtype="<u4").tobytes().decode("utf-32-le", "surrogatepass")
+    return [
+        (slice(*found.span()), kind)
+        for pattern, kind in _BY_PROPERTY.items()
+        for found in regex.finditer(f"(?V1){pattern}+", everything)
+    ]
 
 
 @functools.cache
@@ -68,13 +135,13 @@ def read_character(data: Array, at: int, kinds: Array) -> tuple[int, int]:
 
 @step
 def read_letter(data: Array, at: int, end: int, kinds: Array) -> tuple[int, int]:
-    """As `read_character`, but with any marks that follow. At `end` there is a separator."""
+    """As `read_character`, but with any marks and invisibles that follow. At `end` there is a separator."""
     if at >= end:
         return SEPARATOR, at
     kind, at = read_character(data, at, kinds)
     while at < end:
         following, after = read_character(data, at, kinds)
-        if following != MARK:
+        if not INVISIBLE <= following <= MARK:
             break
         at = after
     return kind, at

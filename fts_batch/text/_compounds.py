@@ -6,9 +6,19 @@ import numpy as np
 
 from fts_batch._arrays import Spans
 from fts_batch._runtime import LANES, Array, kernel, lanes_between, step
-from fts_batch.text._characters import CONNECTOR, DIGIT, LOWER, UNDERSCORE, UPPER, read_letter, word_kinds
+from fts_batch.text._characters import (
+    CONNECTOR,
+    DIGIT,
+    LOWER,
+    SIGN,
+    UNDERSCORE,
+    UPPER,
+    piece_kinds,
+    read_letter,
+)
+from fts_batch.text._options import Options
 
-# A token is the whole word, one of the smallest pieces that together make it up, or a part between the two.
+# A token is the whole word, one of the smallest pieces that together make it up, or a part that does neither.
 WHOLE, PART, PIECE = range(3)
 
 _PLURAL = ord("s")
@@ -20,30 +30,32 @@ class _Tokens(NamedTuple):
     roles: Array
 
 
-def split_compounds(words: Spans, connectors: str) -> tuple[Spans, Array, Array]:
+def split_compounds(words: Spans, analyzer: Options) -> tuple[Spans, Array, Array]:
     """Each word followed by its parts and pieces; the role of each; and the offsets of each word's tokens."""
     room = len(words.starts) + 2 * int((words.ends - words.starts).sum())
     tokens = _Tokens(np.empty(room, np.int64), np.empty(room, np.int64), np.empty(room, np.uint8))
     indptr = np.zeros(len(words.starts) + 1, np.int64)
-    count = _split(words, word_kinds(connectors, words.data), tokens, indptr)
+    count = _split(
+        words, piece_kinds(analyzer, words.data), UNDERSCORE if analyzer.split_connectors else CONNECTOR, tokens, indptr
+    )
     return Spans(words.data, tokens.starts[:count], tokens.ends[:count]), tokens.roles[:count], indptr
 
 
 @kernel
-def _split(words: Spans, kinds: Array, out: _Tokens, out_indptr: Array) -> int:
+def _split(words: Spans, kinds: Array, inner_sign: int, out: _Tokens, out_indptr: Array) -> int:
     count = 0
     for word in range(len(words.starts)):
         at, end = words.starts[word], words.ends[word]
         count = _add(out, count, at, end, WHOLE)
         at = end if _is_lower(words.data, at, end) else at
         while at < end:
-            start, stop, at = _next_run(words.data, at, end, kinds, UNDERSCORE)
+            start, stop, at = _next_run(words.data, at, end, kinds, inner_sign, UNDERSCORE)
             is_part = start < stop and stop - start < end - words.starts[word]
             if is_part:
                 count = _add(out, count, start, stop, PIECE)
             before = count
             while start < stop:
-                stretch, stretch_end, start = _next_run(words.data, start, stop, kinds, CONNECTOR)
+                stretch, stretch_end, start = _next_run(words.data, start, stop, kinds, inner_sign, CONNECTOR)
                 count = _add_camel_pieces(words.data, stretch, stretch_end, kinds, out, count)
             if is_part and count > before:
                 out.roles[before - 1] = PART
@@ -66,11 +78,20 @@ def _add(out: _Tokens, count: int, start: int, end: int, role: int) -> int:
 
 
 @step
-def _next_run(data: Array, at: int, end: int, kinds: Array, divider: int) -> tuple[int, int, int]:
-    """The text up to the next `divider`, without connectors at its ends, and where to go on from."""
+def _next_run(data: Array, at: int, end: int, kinds: Array, inner_sign: int, divider: int) -> tuple[int, int, int]:
+    """The text up to the next `divider`, without connectors at its ends, and where to go on from.
+
+    Signs between letters are of the kind `inner_sign`. Others are part of the text.
+    """
     start = stop = at
     while at < end:
         kind, at = read_letter(data, at, end, kinds)
+        if kind == SIGN:
+            following, after = read_letter(data, at, end, kinds)
+            while following == SIGN:
+                at = after
+                following, after = read_letter(data, at, end, kinds)
+            kind = inner_sign if start < stop and following >= LOWER else SIGN
         if kind == divider:
             break
         if kind != CONNECTOR:

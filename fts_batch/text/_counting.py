@@ -12,6 +12,7 @@ from fts_batch._arrays import Interner, Rows, buffers, csr, offsets_of, pooled, 
 from fts_batch._runtime import Array, fenceposts, in_threads, kernel, thread_count, weighted_chunks
 from fts_batch._tables import Texts
 from fts_batch.text._analyzer import Analyzer
+from fts_batch.text._html import plain_text
 from fts_batch.text._lexicon import Lexicon
 from fts_batch.text._words import find_words
 
@@ -33,15 +34,13 @@ def count_words(
     texts: Texts, name: str, analyzer: Analyzer, n_jobs: int | None, progress: bool | None = False
 ) -> list[Bags]:
     """The words of the column `name`, in stripes of rows that each have a vocabulary of their own."""
-    if isinstance(texts, pa.LargeListArray):
-        offsets = buffers(texts.values)[1][texts.offsets.to_numpy()]
-    else:
-        offsets = buffers(texts)[1]
+    offsets = _byte_offsets(texts)
     if len(texts) and (sizes := np.diff(offsets)).max() > _LARGEST_CELL:
         raise ValueError(f"Column {name!r} has over 1 GiB of text at position {sizes.argmax()}. Split that row.")
 
     def count(stripe: slice) -> Bags:
-        own, bounds, blocks, words = texts[stripe], fenceposts(offsets, stripe), [], None
+        own, blocks, words = plain_text(texts[stripe], analyzer), [], None
+        bounds = _byte_offsets(own)
         for rows in weighted_chunks(bounds, _CHUNK_BYTES):
             spans, indptr = find_words(own[rows], analyzer)
             words = words or Interner(spans.data, int(bounds[-1] - bounds[0]) // _BYTES_PER_NEW_WORD)
@@ -109,6 +108,12 @@ def discount_pieces(
 ) -> sparse.csr_array:
     """What `count_terms` gave, with the `pieces` of compounds counting `piece_weight` each. The pattern stays."""
     return counts - (1 - piece_weight) * count_terms([rows_of(bags)], pieces, counts.shape[1], n_jobs)[0]
+
+
+def _byte_offsets(texts: Texts) -> Array:
+    if isinstance(texts, pa.LargeListArray):
+        return buffers(texts.values)[1][texts.offsets.to_numpy()]
+    return buffers(texts)[1]
 
 
 def _close_gaps(entries: Array, starts: Array, new_starts: Array) -> None:

@@ -27,7 +27,7 @@ def analyzer_from_saved(
     terms: pa.LargeStringArray | None = None,
 ) -> Analyzer:
     """`terms` are what `words` gave when they were saved."""
-    analyzer = Analyzer(**saved["settings"])
+    analyzer = Analyzer(**{"rules": 1} | saved["settings"])
     now = _versions(analyzer)
     then = {name: saved.get(name) for name in now}
     if then["stemmer_version"] == now["stemmer_version"] and not then["stemmer_package"]:

@@ -19,6 +19,7 @@ _ENGLISH = """
     not also only just very too more most much many here there again however therefore thus hence
 """
 ENGLISH = frozenset(_ENGLISH.split())
+_IRREGULAR_NEGATIVES = {"can": "can't", "will": "won't", "shall": "shan't", "am": "ain't"}
 
 
 def stop_list(stopwords: Any) -> frozenset[str]:
@@ -35,3 +36,9 @@ def stop_list(stopwords: Any) -> frozenset[str]:
         if all(isinstance(word, str) for word in words):
             return frozenset(words)
     raise ValueError(f'stopwords must be "english", a collection of words or None; got {stopwords!r:.80}.')
+
+
+def negatives(words: set[str]) -> set[str]:
+    """The contractions in n't that are made of `words` alone."""
+    found = {f"{word}'t" for word in words if "t" in words}
+    return found | {_IRREGULAR_NEGATIVES.get(word, f"{word}n't") for word in words if "not" in words}

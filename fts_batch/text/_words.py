@@ -9,24 +9,27 @@ from fts_batch._arrays import Spans, buffers, offsets_of, pooled
 from fts_batch._runtime import LANES, Array, kernel, lanes_between, lowest_bit, step
 from fts_batch._tables import Texts
 from fts_batch.text._characters import (
+    APOSTROPHE,
     IDEOGRAPH,
     LOWER,
     MARK,
-    SEPARATOR,
+    SIGN,
+    UNSPACED,
     read_character,
     read_letter,
     token_kinds,
     word_kinds,
 )
-from fts_batch.text._options import Options
+from fts_batch.text._options import LONGEST_WORD, Options
 
-_LONGEST_WORD = 255
 _IS_PLAIN = np.array([chr(point).isalnum() for point in range(0x80)])
 _ONE, _ALL = np.uint64(1), np.uint64(2**64 - 1)
+_QUOTE, _SMALL = ord("'"), 0x20
+_D, _E, _L, _M, _N, _R, _T, _V = b"delmnrtv"
 
 
 def find_words(texts: Texts, analyzer: Options) -> tuple[Spans, Array]:
-    """Every word of `texts` in order, and the offsets of each row's words among them."""
+    """Every word of `texts`, which `plain_text` gave, in order, and the offsets of each row's words among them."""
     if is_list := isinstance(texts, pa.LargeListArray):
         rows = texts.offsets.to_numpy()
         rows, texts = rows - rows[0], texts.flatten()
@@ -35,13 +38,13 @@ def find_words(texts: Texts, analyzer: Options) -> tuple[Spans, Array]:
     if is_list and analyzer.pretokenized:
         filled = offsets[1:] > offsets[:-1]
         return Spans(data, offsets[:-1][filled], offsets[1:][filled]), offsets_of(filled)[rows]
-    kinds = token_kinds() if analyzer.pretokenized else word_kinds(analyzer.connectors, data[offsets[0] : offsets[-1]])
-    longest = len(data) if analyzer.pretokenized else _LONGEST_WORD
+    kinds = token_kinds() if analyzer.pretokenized else word_kinds(analyzer, data[offsets[0] : offsets[-1]])
+    longest = len(data) if analyzer.pretokenized else LONGEST_WORD
     # A word and its separator take two bytes or more, and so does a bigram's first character.
     room = (offsets[-1] - offsets[0] + len(texts)) // 2 + 1
     starts, ends, indptr = pooled(room, np.int64), pooled(room, np.int64), np.zeros(len(offsets), np.int64)
     runs = pooled(2 * (np.diff(offsets).max(initial=0) // 2 + 1), np.int64).reshape(-1, 2)
-    others = np.flatnonzero(np.diff((kinds[:0x80] != SEPARATOR) & ~_IS_PLAIN, prepend=0, append=0)).astype(np.uint8)
+    others = np.flatnonzero(np.diff((kinds[:0x80] > APOSTROPHE) & ~_IS_PLAIN, prepend=0, append=0)).astype(np.uint8)
     padded = data if len(data) >= LANES else np.append(data, np.zeros(LANES, np.uint8))
     count = _scan(padded, offsets, kinds, longest, others, runs, starts, ends, indptr)
     return Spans(data, starts[:count], ends[:count]), indptr[rows] if is_list else indptr
@@ -67,7 +70,7 @@ def _scan(
     count = 0
     for row in range(len(offsets) - 1):
         first = count
-        count, is_plain = _add_runs(data, offsets[row], offsets[row + 1], others, count, out_starts, out_ends)
+        count, is_plain = _add_runs(data, offsets[row], offsets[row + 1], kinds, others, count, out_starts, out_ends)
         if not is_plain:
             n_runs, count = count - first, first
             for run in range(n_runs):
@@ -86,7 +89,7 @@ def _scan(
 
 @step
 def _add_runs(
-    data: Array, start: int, end: int, others: Array, count: int, out_starts: Array, out_ends: Array
+    data: Array, start: int, end: int, kinds: Array, others: Array, count: int, out_starts: Array, out_ends: Array
 ) -> tuple[int, bool]:
     """Add one row's runs, and tell whether all are short and plain. `others` bounds the other ASCII that may join."""
     n_ends, carry, odd = count, np.uint64(0), np.uint64(0)
@@ -100,11 +103,28 @@ def _add_runs(
         in_row = _ALL if end - block >= LANES else (_ONE << np.uint64(end - block)) - _ONE
         shift = np.uint64((block - at) & (LANES - 1))
         inside = (plain | other) >> shift & in_row
+        quotes = lanes_between(data, at, _QUOTE, _QUOTE) >> shift & in_row
+        while quotes and kinds[_QUOTE] == APOSTROPHE:
+            lane = lowest_bit(np.int64(quotes))
+            quote, quotes = block + lane, quotes & (quotes - _ONE)
+            if quote > start and (data[quote - 1] >= 0x80 or kinds[data[quote - 1]] >= LOWER):
+                inside |= np.uint64(_is_contraction(data, quote, quote + 1, end, kinds)) << np.uint64(lane)
         odd |= (other >> shift & in_row) | np.uint64(inside == _ALL)
         after_inside, carry = inside << _ONE | carry, inside >> np.uint64(LANES - 1)
         count = _add_places(inside & ~after_inside, block, count, out_starts)
         n_ends = _add_places(~inside & after_inside, block, n_ends, out_ends)
     return count, odd == 0
+
+
+@step
+def _is_contraction(data: Array, apostrophe: int, at: int, end: int, kinds: Array) -> bool:
+    """Whether the apostrophe, which follows a letter and ends at `at`, is that of n't, 'd, 'm, 'll, 're or 've."""
+    first = data[at] | _SMALL if at < end else 0
+    second = data[at + 1] | _SMALL if at + 1 < end else 0
+    is_short = (first == _D) | (first == _M) | (first == _T) & (data[apostrophe - 1] | _SMALL == _N)
+    is_long = (first == _L) & (second == _L) | ((first == _R) | (first == _V)) & (second == _E)
+    after = at + 1 + is_long
+    return (is_short | is_long) and (after == end or read_character(data, after, kinds)[0] < MARK)
 
 
 @step
@@ -126,15 +146,18 @@ def _is_ascii(data: Array, start: int, end: int) -> bool:
 def _add_words(
     data: Array, at: int, end: int, kinds: Array, longest: int, count: int, out_starts: Array, out_ends: Array
 ) -> int:
+    start = at
     while at < end:
-        start = at
+        letter = at
         kind, at = read_character(data, at, kinds)
         if kind >= LOWER:
             word_end, at = _finish_word(data, at, end, kinds)
             out_starts[np.uint64(count)], out_ends[np.uint64(count)] = start, word_end
             count += word_end - start <= longest or _characters_in(data, start, word_end) <= longest
-        elif kind == IDEOGRAPH:
-            count, at = _add_bigrams(data, start, end, kinds, count, out_starts, out_ends)
+        elif IDEOGRAPH <= kind <= UNSPACED:
+            count, at = _add_bigrams(data, letter, end, kinds, count, out_starts, out_ends)
+        if kind != SIGN:
+            start = at
     return count
 
 
@@ -144,11 +167,13 @@ def _finish_word(data: Array, at: int, end: int, kinds: Array) -> tuple[int, int
     word_end = at
     while at < end:
         kind, after = read_character(data, at, kinds)
-        if kind <= IDEOGRAPH:
+        if kind <= UNSPACED and not (
+            kind == APOSTROPHE and at == word_end and _is_contraction(data, at, after, end, kinds)
+        ):
             break
+        if kind >= MARK or (kind == SIGN and at == word_end):
+            word_end = after
         at = after
-        if kind >= MARK:
-            word_end = at
     return word_end, at
 
 
@@ -164,12 +189,12 @@ def _characters_in(data: Array, start: int, end: int) -> int:
 def _add_bigrams(
     data: Array, start: int, end: int, kinds: Array, count: int, out_starts: Array, out_ends: Array
 ) -> tuple[int, int]:
-    """Add the overlapping pairs of a run of ideographs, or the ideograph itself if it stands alone."""
+    """Add the overlapping pairs of a run in a script without spaces, or a letter that stands alone."""
     first = count
-    middle = read_letter(data, start, end, kinds)[1]
+    script, middle = read_letter(data, start, end, kinds)
     while True:
         kind, after = read_letter(data, middle, end, kinds)
-        if kind != IDEOGRAPH:
+        if kind != script:
             break
         out_starts[count], out_ends[count] = start, after
         start, middle, count = middle, after, count + 1

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-import Stemmer
 from scipy import sparse
 
 from fts_batch._arrays import StringTable, csr, keep_columns
@@ -16,7 +15,7 @@ from fts_batch._engine import QueryBatch
 from fts_batch._runtime import Array, number, whole_number
 from fts_batch._tables import column
 from fts_batch.index import Index
-from fts_batch.text import Analyzer, fold, stop_list
+from fts_batch.text import Analyzer, folded, is_stopword, stems_of, stop_list
 
 
 class Vocabulary(NamedTuple):
@@ -29,12 +28,13 @@ class Vocabulary(NamedTuple):
 
     def counts_in(self, index: Index) -> sparse.csr_array:
         """The index's counts of these terms, of shape (n_docs, n_terms)."""
-        if index.analyzer.stemmer != self.analyzer.stemmer:
-            warnings.warn(
-                f"The model's terms come from stemmer={self.analyzer.stemmer!r}, but the index's from "
-                f"stemmer={index.analyzer.stemmer!r}, so many will not match. Pass the text instead.",
-                stacklevel=2,
-            )
+        for option in ("stemmer", "ngrams"):
+            if (own := getattr(self.analyzer, option)) != (other := getattr(index.analyzer, option)):
+                warnings.warn(
+                    f"The model's terms come from {option}={own!r}, but the index's from "
+                    f"{option}={other!r}, so many will not match. Pass the text instead.",
+                    stacklevel=2,
+                )
         numbers = StringTable(self.terms).find(index.reader.vocabulary)
         return keep_columns(index.counts(), numbers, len(self.terms))
 
@@ -64,11 +64,13 @@ class TermFilter(NamedTuple):
     def vocabulary(self, index: Any, n_jobs: int | None) -> Vocabulary:
         """The terms of an index, whole or in shards, that pass. A stem is a stop word if its commonest word is one."""
         n_docs, terms, analyzer = index.stats.n_docs, index.stats.terms, index.analyzer
-        words, doc_freq = index.reader.real_words(n_jobs)
-        shown = _commonest_words(terms.vocabulary, words, doc_freq, analyzer.stemmer)
-        stopwords = stop_list(self.stopwords)
-        stopwords |= {fold(word, analyzer.fold_accents) for word in stopwords}
-        kept = ~pc.is_in(shown, pa.array(list(stopwords), shown.type)).to_numpy(zero_copy_only=False)
+        shown, kept = terms.vocabulary, np.ones(len(terms.vocabulary), bool)
+        if analyzer.stemmer and not analyzer.ngrams:
+            shown, kept = _commonest_words(shown, *index.reader.real_words(n_jobs), analyzer)
+        if not analyzer.ngrams:
+            stopwords = stop_list(self.stopwords)
+            kept &= ~pc.is_in(shown, pa.array(list(stopwords), shown.type)).to_numpy(zero_copy_only=False)
+            kept &= ~is_stopword(folded(shown, analyzer) if analyzer.stems_accents else shown, stopwords, analyzer)
         kept &= terms.doc_freq >= _documents("min_df", self.min_df, n_docs)
         kept &= terms.doc_freq <= _documents("max_df", self.max_df, n_docs)
         if len(kept) and not kept.any():
@@ -85,11 +87,14 @@ def _documents(name: str, value: Any, n_docs: int) -> float:
 
 
 def _commonest_words(
-    terms: pa.LargeStringArray, words: pa.LargeStringArray, doc_freq: Array, stemmer: str | None
-) -> pa.LargeStringArray:
-    """For each of `terms`, the word with the most documents that stems to it, or else the term itself."""
-    if stemmer is None:
-        return terms
-    ascending = words.take(np.argsort(-doc_freq, kind="stable")[::-1]).to_pylist()
-    word_of = dict(zip(Stemmer.Stemmer(stemmer, 0).stemWords(ascending), ascending, strict=True))
-    return pa.array([word_of.get(term, term) for term in terms.to_pylist()], terms.type)
+    terms: pa.LargeStringArray, words: pa.LargeStringArray, doc_freq: Array, analyzer: Analyzer
+) -> tuple[pa.LargeStringArray, Array]:
+    """For each of `terms`, the word with the most documents that stems to it, or else the term itself.
+
+    Also which terms are more than a word's second stem, which would show that word twice.
+    """
+    words = words.take(np.argsort(-doc_freq, kind="stable"))
+    firsts, seconds = stems_of(words, analyzer)
+    places = pc.index_in(terms, firsts)
+    kept = pc.or_(places.is_valid(), pc.invert(pc.is_in(terms, seconds)))
+    return pc.coalesce(words.take(places), terms), np.array(kept)

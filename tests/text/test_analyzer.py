@@ -28,8 +28,8 @@ TECHNICAL = Analyzer(connectors=":-./@")
         ("Straße ΣΟΦΟΣ Ｆｕｌｌ ﬁne Øre", "strasse σοφοσ full fine ore"),
         ("йод हिन्दी", "йод हिन्दी"),
         ("ÉcoleNormale", "ecolenormale ecole normale"),
-        ("東京都 in 中", "東京 京都 in 中"),
-        ("iPhone手机", "iphone i phone 手机"),
+        ("東京都 in 中", "東京 東 京 京都 京 都 in 中"),
+        ("iPhone手机", "iphone i phone 手机 手 机"),
         ("x" * 256 + " " + "é" * 255, "e" * 255),
     ],
 )

@@ -1,0 +1,151 @@
+"""The text of HTML."""
+
+import html
+import html.entities
+
+import numpy as np
+import pyarrow as pa
+
+from fts_batch._arrays import Spans, buffers, intern, replace_spans
+from fts_batch._runtime import Array, kernel, step
+from fts_batch._tables import Texts
+from fts_batch.text._options import Options
+
+# These can stand inside a word. Any other tag leaves a space, and a comment, whose name is empty, leaves nothing.
+_INLINE_TAGS = (
+    "a abbr b bdi bdo big cite code del dfn em font i ins kbd mark s samp small span strike strong sub sup tt u var wbr"
+)
+_INLINE = frozenset(["", *_INLINE_TAGS.split()])
+_OPEN, _CLOSE, _SLASH, _BANG, _QUERY, _EQUALS, _DOUBLE, _SINGLE, _AMPERSAND, _HASH, _SEMICOLON = b"<>/!?=\"'&#;"
+_DASH, _COLON, _BRACKET, _SPACE = b"-:[ "
+_COMMENT, _COMMENT_END, _SCRIPT, _STYLE = (
+    np.frombuffer(own, np.uint8) for own in (b"<!--", b"-->", b"</script", b"</style")
+)
+_LONGEST_ENTITY = 32
+
+
+def plain_text(texts: Texts, analyzer: Options) -> Texts:
+    """The text in which words are found: under `strip_html`, without markup and with its entities decoded."""
+    if not analyzer.strip_html:
+        return texts
+    if isinstance(texts, pa.LargeListArray):
+        rows = texts.offsets.to_numpy()
+        return pa.LargeListArray.from_arrays(rows - rows[0], plain_text(texts.flatten(), analyzer))
+    data, offsets = buffers(texts)
+    own = data[offsets[0] : offsets[-1]]
+    if not (room := np.count_nonzero(own == _OPEN) + np.count_nonzero(own == _AMPERSAND)):
+        return texts
+    found = np.empty((4, room), np.int64)
+    starts, ends, name_starts, name_ends = found[:, : _find_markup(data, offsets, found)]
+    codes, names = intern(Spans(data, name_starts, name_ends))
+    meanings = pa.array([_meaning(name) for name in names.to_pylist()], texts.type)
+    return replace_spans(texts, Spans(data, starts, ends), meanings.take(codes))
+
+
+def _meaning(name: str) -> str:
+    """What stands in place of an entity, or of a tag of this name."""
+    if name.startswith("&"):
+        return html.unescape(name) if name.startswith("&#") or name[1:] in html.entities.html5 else name
+    return "" if name.lower() in _INLINE else " "
+
+
+@kernel
+def _find_markup(data: Array, offsets: Array, out: Array) -> int:
+    """Fill `out`, of shape (4, room), with each piece of markup's start and end and its name's. Returns how many."""
+    count = 0
+    for row in range(len(offsets) - 1):
+        at, end = offsets[row], offsets[row + 1]
+        unclosed_until = at  # Before here quotes are not followed again, which would take quadratic time.
+        while at < end:
+            stop = name = name_end = at
+            if data[at] == _AMPERSAND:
+                stop = name_end = _entity_end(data, at, end)
+            elif data[at] == _OPEN and _has(data, at, end, _COMMENT):
+                stop = min(_find(data, at + 2, end, _COMMENT_END) + len(_COMMENT_END), end)
+            elif data[at] == _OPEN:
+                name, name_end = _tag_name(data, at, end)
+                if name < name_end:
+                    last = _tag_end(data, name_end, end, at >= unclosed_until)
+                    if last < end and data[last] == _CLOSE:
+                        stop = _content_end(data, at, name_end, last, end)
+                    else:
+                        unclosed_until = max(unclosed_until, last)
+            if stop > at:
+                out[0, count], out[1, count], out[2, count], out[3, count] = at, stop, name, name_end
+                count += 1
+            at = max(stop, at + 1)
+    return count
+
+
+@step
+def _is_letter(byte: int) -> bool:
+    return 0x61 <= byte | 0x20 <= 0x7A
+
+
+@step
+def _is_alphanumeric(byte: int) -> bool:
+    return _is_letter(byte) or 0x30 <= byte <= 0x39
+
+
+@step
+def _has(data: Array, at: int, end: int, text: Array) -> bool:
+    """Whether `text` stands at `at`, in either case."""
+    size = 0
+    while size < min(len(text), end - at) and data[at + size] | 0x20 * _is_letter(text[size]) == text[size]:
+        size += 1
+    return size == len(text)
+
+
+@step
+def _find(data: Array, at: int, end: int, text: Array) -> int:
+    while at < end and not _has(data, at, end, text):
+        at += 1
+    return at
+
+
+@step
+def _entity_end(data: Array, start: int, end: int) -> int:
+    at = first = start + 1 + (start + 1 < end and data[start + 1] == _HASH)
+    while at < min(end, first + _LONGEST_ENTITY) and _is_alphanumeric(data[at]):
+        at += 1
+    return start if at == first else at + (at < end and data[at] == _SEMICOLON)
+
+
+@step
+def _tag_name(data: Array, at: int, end: int) -> tuple[int, int]:
+    """The name after the < at `at`. It is empty for what is no tag, such as ``a < b`` or ``<ann@example.org>``."""
+    if at + 2 >= end:
+        return at, at
+    if data[at + 1] in (_BANG, _QUERY):
+        return at + 1, at + 1 + (_is_letter(data[at + 2]) or data[at + 2] == _BRACKET)
+    start = stop = at + 1 + (data[at + 1] == _SLASH)
+    while stop < end and (_is_alphanumeric(data[stop]) or data[stop] in (_DASH, _COLON)):
+        stop += 1
+    after = stop + (stop < end and data[stop] == _SLASH)
+    is_name = _is_letter(data[start]) and after < end and (data[after] <= _SPACE or data[after] == _CLOSE)
+    return start, stop if is_name else start
+
+
+@step
+def _tag_end(data: Array, at: int, end: int, follows_quotes: bool) -> int:
+    """Where the next < or > outside an attribute's quotes is."""
+    is_value = False
+    while at < end and data[at] not in (_OPEN, _CLOSE):
+        byte = data[at]
+        at += 1
+        if is_value and byte in (_DOUBLE, _SINGLE):
+            while at < end and data[at] != byte:
+                at += 1
+            at = min(at + 1, end)
+        is_value = follows_quotes and (byte == _EQUALS or (is_value and byte <= _SPACE))
+    return at
+
+
+@step
+def _content_end(data: Array, start: int, name_end: int, last: int, end: int) -> int:
+    """Where text goes on after the tag from `start` to `last`: for a script or a style, at its closing tag."""
+    for closing in (_SCRIPT, _STYLE):
+        name = closing[2:]
+        if name_end - start - 1 == len(name) and _has(data, start + 1, end, name) and data[last - 1] != _SLASH:
+            return _find(data, last, end, closing)
+    return last + 1
