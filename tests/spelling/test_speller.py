@@ -59,7 +59,7 @@ def test_suggestions_are_those_of_a_full_scan(corpus, asked, n):
     assert found.to_numpy().tolist() == expected
 
 
-@pytest.mark.parametrize("text", ["it doesn't work", "it DOESN’T", "o'clocs", "bucke\xadtees", "é doesn't é"])
+@pytest.mark.parametrize("text", ["it doesn't work", "it DOESN’T", "o'clocs", "buc\xadket", "é doesn't é"])
 def test_fragments_of_a_word_are_not_corrected(text):
     assert speller_of(["it does work clock bucket trees"] * 3).correct(text)[0] == text
 
