@@ -8,11 +8,12 @@ import pandas as pd
 
 from fts_batch._arrays import pair_keys, places_in, sorted_distinct
 from fts_batch._runtime import Array, warn
-from fts_batch._tables import column, finite_numbers, first_rows
+from fts_batch._tables import column, finite_numbers, first_rows, takes_tables
 from fts_batch.ranking._frames import doc_column, query_groups, require_distinct, shared_codes
 from fts_batch.ranking._judgments import Judgments, standard_qrels, whole_labels
 from fts_batch.ranking._measures import Judge, measure_names
 from fts_batch.ranking._order import places, query_numbers, tie_order
+from fts_batch.ranking._pairs import ColumnNames
 
 _TIE = 1e-9
 _MOST_TO_PERMUTE = 200
@@ -59,6 +60,16 @@ def evaluate(
     """
     if isinstance(qrels, str | list | tuple):
         raise TypeError(f"qrels must be a table. To measure one table, name the measures: measures={qrels!r:.80}.")
+    result = _evaluated(run, qrels, measures, per_query, ColumnNames(query, qid, doc, label), score)
+    return result if per_query else pd.Series(result)
+
+
+@takes_tables
+def _evaluated(
+    run: pd.DataFrame, qrels: pd.DataFrame | None, measures: Any, per_query: bool, names: ColumnNames, score: str
+) -> Any:
+    """The means come as a dict, since another library's Series would lose their names."""
+    query, qid, doc, label = names
     if qrels is None:
         run, qrels, qid, doc = _split(run, score, label, query, qid, doc)
     else:
@@ -68,9 +79,10 @@ def evaluate(
         if label != "label":
             qrels = qrels.assign(label=whole_labels(qrels, label, "qrels")).drop(columns=label)
     values, overall = _measured("the run", run, qrels, measure_names(measures), qid, doc)
-    return values if per_query else overall
+    return values if per_query else overall.to_dict()
 
 
+@takes_tables
 def compare(
     runs: Mapping[Any, pd.DataFrame],
     qrels: pd.DataFrame,

@@ -7,21 +7,22 @@ import numpy as np
 import pandas as pd
 
 from fts_batch._runtime import Array, require_memory
-from fts_batch._tables import Scorer, column, distinct_documents, pair_docs
+from fts_batch._tables import Columns, Scorer, column, column_names, distinct_documents, pair_docs, takes_tables
 from fts_batch.index import Index
-from fts_batch.ranking._frames import Names, name_list, numbers
+from fts_batch.ranking._frames import numbers
 from fts_batch.ranking._lexical import OF_EACH_FIELD, lexical_features, query_idf
 from fts_batch.ranking._priors import Priors, priors_by_document, stored_names
 from fts_batch.scoring import BM25F, checked_bm25f
 
 
+@takes_tables
 def features(
     pairs: pd.DataFrame,
     bm25: BM25F,
     *,
     scorers: Mapping[str, Any] | None = None,
     priors: Priors = None,
-    columns: Names = None,
+    columns: Columns = None,
     query: str = "query",
     doc: str | None = None,
 ) -> pd.DataFrame:
@@ -56,13 +57,15 @@ def features(
 class Extractor:
     """A checked set of features. Each source of features is named in `__init__`, and read in `frame` and `of_texts`."""
 
-    def __init__(self, bm25: BM25F, scorers: Any, priors: Any, columns: Names) -> None:
+    def __init__(self, bm25: BM25F, scorers: Any, priors: Any, columns: Columns) -> None:
         self.bm25 = checked_bm25f(bm25)
         self.scorers = {} if scorers is None else scorers
         if not isinstance(self.scorers, Mapping) or not all(hasattr(own, "score") for own in self.scorers.values()):
             raise TypeError('scorers must map names to objects with score(pairs), as in {"rm3": fts.RM3(bm25)}.')
         self._priors, self.stored_priors = priors_by_document(priors, bm25), stored_names(priors)
-        self.columns = name_list(columns, "columns")
+        if columns is True:
+            raise TypeError('columns must name the columns to learn from, as in ["ctr"].')
+        self.columns = column_names(columns, (), "columns")
         by_field = (f"{field}_{feature}" for field in bm25.index.fields for feature in OF_EACH_FIELD)
         self.names = ["bm25f", *by_field, "query_length", "query_idf", *self.scorers, *self._priors, *self.columns]
         if repeated := [name for place, name in enumerate(self.names) if name in self.names[:place]]:

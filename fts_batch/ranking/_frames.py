@@ -1,7 +1,6 @@
 """Runs and judgments as users give them, with no index at hand."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,10 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fts_batch._arrays import pair_keys
-from fts_batch._runtime import Array, type_name
+from fts_batch._runtime import Array
 from fts_batch._tables import Ids, column, decoded, distinct_texts, first_rows, id_keys, row_label
-
-Names: TypeAlias = str | Iterable[Any] | None
 
 
 def doc_column(run: pd.DataFrame, what: str, qid: str, doc: str | None, *beside: pd.DataFrame) -> Any:
@@ -63,14 +60,6 @@ def require_distinct(frame: pd.DataFrame, what: str, queries: Array, docs: Array
 def some_ids(ids: pd.Series | pd.Index) -> str:
     """How a warning names them."""
     return f"{ids.take([0]).tolist()[0]!r:.60} ({len(ids):,} in all)"
-
-
-def name_list(names: Names, parameter: str) -> list[Any]:
-    if names is None or isinstance(names, str):
-        return [] if names is None else [names]
-    if not isinstance(names, Iterable) or isinstance(names, pd.DataFrame | pd.Series | Mapping):
-        raise TypeError(f"{parameter} must be a column's name or a list of names; got {type_name(names)}.")
-    return list(names)
 
 
 def numbers(values: pd.Series, what: str) -> Array:

@@ -8,7 +8,7 @@ import pandas as pd
 
 from fts_batch._arrays import best_of, pair_keys, ranks
 from fts_batch._runtime import Array, number, one_of, whole_number
-from fts_batch._tables import finite_numbers, first_rows
+from fts_batch._tables import finite_numbers, first_rows, takes_tables
 from fts_batch.ranking._frames import doc_column, require_distinct, shared_codes
 from fts_batch.ranking._order import numbers_if_any, places, places_by
 
@@ -16,6 +16,7 @@ from fts_batch.ranking._order import numbers_if_any, places, places_by
 _RRF_OFFSET = 60
 
 
+@takes_tables
 def fuse(
     runs: Iterable[pd.DataFrame] | Mapping[Any, pd.DataFrame],
     *,

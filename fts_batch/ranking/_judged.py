@@ -11,7 +11,7 @@ from fts_batch._tables import Ids, Queries, column, read_queries
 from fts_batch.ranking._frames import some_ids
 from fts_batch.ranking._judgments import Judgments, judgments_for, read_labels, whole_labels
 from fts_batch.ranking._order import tie_order
-from fts_batch.ranking._pairs import Columns, Pairs, listed_pairs, row_pairs
+from fts_batch.ranking._pairs import ColumnNames, Pairs, listed_pairs, row_pairs
 
 
 class Judged(NamedTuple):
@@ -51,18 +51,20 @@ def one_table(queries: Any, candidates: pd.DataFrame | None) -> pd.DataFrame:
     return rows
 
 
-def judged_rows(rows: pd.DataFrame, ids: Ids, names: Columns, whole: bool = True) -> Judged:
+def judged_rows(rows: pd.DataFrame, ids: Ids, names: ColumnNames, whole: bool = True) -> Judged:
     labels = (whole_labels if whole else read_labels)(rows, names.label, "rows")
     pairs = row_pairs(rows, ids, names)
     return Judged(pairs, labels, tie_order(ids.take(pairs.docs)))
 
 
-def judged_by(pairs: Pairs, qrels: pd.DataFrame, ids: Ids, names: Columns) -> Judged:
+def judged_by(pairs: Pairs, qrels: pd.DataFrame, ids: Ids, names: ColumnNames) -> Judged:
     judgments = judgments_for(qrels, pairs.qids, ids, names.doc, names.label)
     return Judged(pairs, judgments.labels_of(pairs.queries, pairs.docs), tie_order(ids.take(pairs.docs)), judgments)
 
 
-def judged_candidates(queries: Queries, qrels: pd.DataFrame, listed: pd.DataFrame, ids: Ids, names: Columns) -> Judged:
+def judged_candidates(
+    queries: Queries, qrels: pd.DataFrame, listed: pd.DataFrame, ids: Ids, names: ColumnNames
+) -> Judged:
     """Candidates of other queries are passed over."""
     qids, _ = read_queries(queries, names.query, names.qid)
     owners = column(listed, qids.name, "candidates", "qid=")

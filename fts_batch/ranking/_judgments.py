@@ -23,9 +23,9 @@ class Judgments(NamedTuple):
     labels: Array
 
     def labels_of(self, queries: Array, docs: Array) -> Array:
-        """Labels to learn from: a pair that was not judged gets 0, as does one with a negative label."""
+        """A pair that was not judged gets 0."""
         found = places_in(pair_keys(self.queries, self.docs), pair_keys(queries, docs))
-        return np.append(self.labels, 0)[found].clip(0)
+        return np.append(self.labels, 0)[found]
 
 
 def read_labels(frame: pd.DataFrame, label: str, what: str) -> Array:

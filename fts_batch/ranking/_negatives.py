@@ -7,15 +7,15 @@ import pandas as pd
 
 from fts_batch._arrays import Hits, offsets_of, pair_keys, places_in, split_keys
 from fts_batch._runtime import Array, even_chunks, number, type_name, whole_number
-from fts_batch._tables import Ids, Queries, Search, first_rows, read_queries
-from fts_batch.ranking._frames import Names, name_list
+from fts_batch._tables import Columns, Ids, Queries, Search, first_rows, query_rows, read_queries, takes_tables
 from fts_batch.ranking._judgments import judgments_for
-from fts_batch.ranking._pairs import Columns, Pairs, found_pairs
+from fts_batch.ranking._pairs import ColumnNames, Pairs, found_pairs
 
 _HITS_PER_CHUNK = 1 << 20
 _GROWTH = 4
 
 
+@takes_tables
 def negatives(
     scorer: Any,
     queries: Queries,
@@ -24,8 +24,8 @@ def negatives(
     *,
     skip: int = 0,
     margin: float | None = None,
-    fetch: Names = None,
-    within: Names = None,
+    fetch: Columns = None,
+    within: Columns = None,
     label: str = "label",
     query: str = "query",
     qid: str = "qid",
@@ -58,14 +58,14 @@ def negatives(
         raise TypeError(f"scorer must be a scorer that can search, such as BM25F(index); got {type_name(scorer)}.")
     n, skip, reader = whole_number("n", n), whole_number("skip", skip, 0), scorer.index.reader
     share = None if margin is None else number("margin", margin)
-    fetch, within, ids = name_list(fetch, "fetch"), name_list(within, "within"), reader.ids
+    fetch, within, ids = reader.stored.chosen(fetch, "fetch"), reader.stored.chosen(within, "within"), reader.ids
     own = ["positive", "negative"] + [
         f"{side}_{name}" for name in ("score", *fetch) for side in ("positive", "negative")
     ]
     if len(set(columns := [qid, query, *own])) < len(columns):
         raise ValueError(f"The result would have the columns {columns}. Rename the one that stands twice.")
 
-    pairs = _positives(queries, qrels, ids, Columns(query, qid, doc, label))
+    pairs = _positives(queries, qrels, ids, ColumnNames(query, qid, doc, label))
     asked = pairs.rows.assign(query=pairs.texts.array)
     fetched = {name: reader.stored.column(name, pairs.docs).array for name in fetch}
     of_positive = {name: reader.stored.column(name, pairs.docs).array for name in within if name not in asked.columns}
@@ -85,14 +85,14 @@ def negatives(
     return pd.DataFrame(dict(zip(columns, values, strict=True)))
 
 
-def _positives(queries: Queries, qrels: pd.DataFrame, ids: Ids, names: Columns) -> Pairs:
+def _positives(queries: Queries, qrels: pd.DataFrame, ids: Ids, names: ColumnNames) -> Pairs:
     """In the order of the queries, and then of the index."""
     qids, texts = read_queries(queries, names.query, names.qid)
     judged = judgments_for(qrels, qids, ids, names.doc, names.label)
     kept = (judged.labels > 0) & (judged.docs < len(ids))
     owners, docs = split_keys(np.sort(pair_keys(judged.queries[kept], judged.docs[kept])))
     hits = Hits(offsets_of(np.bincount(owners, minlength=len(qids))), docs, np.zeros(len(docs)))
-    return found_pairs(hits, Search(qids, texts, 1), queries, ids)
+    return found_pairs(hits, Search(qids, texts, 1, rows=query_rows(queries, texts, names.query, names.qid)), ids)
 
 
 class _Miner(NamedTuple):
@@ -109,7 +109,8 @@ class _Miner(NamedTuple):
 
     def mine(self) -> tuple[Array, Array, Array]:
         """Each negative's positive, document and score. The search goes deeper for those that have too few."""
-        waiting, k, parts = np.arange(len(self.limits)), 2 * (self.skip + self.n), []
+        waiting, k = np.arange(len(self.limits)), 2 * (self.skip + self.n)
+        parts: list[tuple[Array, Array, Array]] = []
         while len(waiting):
             chunks = even_chunks(len(waiting), max(_HITS_PER_CHUNK // k, 1))
             found, short = zip(*(self._to_depth(waiting[chunk], k) for chunk in chunks), strict=True)

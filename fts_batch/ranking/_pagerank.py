@@ -10,11 +10,12 @@ from scipy import sparse
 
 from fts_batch._arrays import pair_keys, sorted_distinct, split_keys
 from fts_batch._runtime import number
-from fts_batch._tables import Ids, column, id_series
+from fts_batch._tables import Ids, column, id_series, takes_tables
 
 _TOLERANCE = 1e-12
 
 
+@takes_tables
 def pagerank(links: pd.DataFrame, ids: Iterable[Any], *, damping: float = 0.85) -> pd.Series:
     """The PageRank of each of `ids`, summing to 1.
 

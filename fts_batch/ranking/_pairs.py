@@ -7,12 +7,12 @@ import pandas as pd
 
 from fts_batch._arrays import Hits, best_of, pair_keys, ranks, row_numbers
 from fts_batch._runtime import Array
-from fts_batch._tables import Ids, Queries, Search, column, doc_ids, lists_terms, read_queries, run_frame
+from fts_batch._tables import Ids, Queries, Search, column, doc_ids, query_rows, read_queries, run_frame
 from fts_batch.ranking._frames import query_groups
 from fts_batch.ranking._order import query_numbers
 
 
-class Columns(NamedTuple):
+class ColumnNames(NamedTuple):
     """What the user calls them."""
 
     query: str
@@ -58,32 +58,32 @@ class Pairs(NamedTuple):
         return rows.assign(score=ranked.scores, rank=ranks(ranked.indptr))
 
 
-def row_pairs(rows: pd.DataFrame, ids: Ids, names: Columns) -> Pairs:
+def row_pairs(rows: pd.DataFrame, ids: Ids, names: ColumnNames) -> Pairs:
     texts = column(rows, names.query, "rows", "query=")
     docs = ids.require(doc_ids(rows, "rows", ids, names.doc), "Drop those rows.")
     return Pairs(*query_groups(rows, names.query, names.qid), docs, texts, _takable(rows), list(rows.columns))
 
 
-def listed_pairs(asked: Queries, run: pd.DataFrame, what: str, ids: Ids, names: Columns) -> Pairs:
+def listed_pairs(asked: Queries, run: pd.DataFrame, what: str, ids: Ids, names: ColumnNames) -> Pairs:
     qids, texts = read_queries(asked, names.query, names.qid)
     queries = qids.require(column(run, qids.name, what, "qid="), "Add it there.", "among the queries")
     docs = ids.require(doc_ids(run, what, ids, names.doc), "Drop those rows.")
-    rows = _with_query_columns(_takable(run), asked, texts.name, queries)
+    rows = _with_query_columns(_takable(run), query_rows(asked, texts, names.query, names.qid), queries)
     return Pairs(qids, queries, docs, texts.iloc[queries], rows, list(run.columns))
 
 
-def found_pairs(hits: Hits, search: Search, asked: Queries | None, ids: Ids) -> Pairs:
+def found_pairs(hits: Hits, search: Search, ids: Ids) -> Pairs:
     queries, docs = row_numbers(hits.indptr), hits.docs.astype(np.int64)
     rows = pd.DataFrame({search.qids.name: search.qids.take(queries), ids.name: ids.take(docs)})
-    all_columns = _with_query_columns(rows, asked, search.queries.name, queries)
+    all_columns = _with_query_columns(rows, search.rows, queries)
     return Pairs(search.qids, queries, docs, search.queries.iloc[queries], all_columns, list(rows.columns))
 
 
-def _with_query_columns(rows: pd.DataFrame, asked: Queries | None, query: Any, queries: Array) -> pd.DataFrame:
+def _with_query_columns(rows: pd.DataFrame, asked: pd.DataFrame | None, queries: Array) -> pd.DataFrame:
     """`rows`, and those columns of their queries that they lack."""
-    if not isinstance(asked, pd.DataFrame) or lists_terms(asked, query):
+    if asked is None:
         return rows
-    others = _takable(asked.loc[:, ~asked.columns.isin([query, *rows.columns])])
+    others = _takable(asked.loc[:, ~asked.columns.isin(rows.columns)])
     return pd.concat([rows, others.iloc[queries].set_axis(rows.index)], axis=1)
 
 

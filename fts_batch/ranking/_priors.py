@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from fts_batch._runtime import Array, type_name, warn
-from fts_batch._tables import Ids, by_id_remedy, column, rows_by_id
+from fts_batch._tables import Ids, by_id_remedy, column, indexed_by_id, rows_by_id
 from fts_batch.ranking._frames import numbers, some_ids
 from fts_batch.scoring import BM25F
 
@@ -26,7 +26,7 @@ def priors_by_document(priors: Any, bm25: BM25F) -> dict[Any, Array]:
     if names := stored_names(priors):
         stored = bm25.index.reader.stored
         return {name: numbers(stored.column(name), f"The stored column {name!r}").astype(bm25.dtype) for name in names}
-    if isinstance(priors, pd.Series):
+    if isinstance(priors := indexed_by_id(priors, bm25.ids.name), pd.Series):
         priors = priors.to_frame("prior" if priors.name is None else priors.name)
     if not isinstance(priors, pd.DataFrame):
         raise TypeError(

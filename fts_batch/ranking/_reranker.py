@@ -1,6 +1,5 @@
 """Re-ordering candidates by their features."""
 
-import copy
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, Self
 
@@ -20,14 +19,24 @@ from fts_batch._runtime import (
     whole_number,
 )
 from fts_batch._storage import PathLike, Saved, load
-from fts_batch._tables import Queries, Request, Scorer, Search, column, doc_ids, pair_docs, read_queries
+from fts_batch._tables import (
+    Columns,
+    Queries,
+    Scorer,
+    Search,
+    column,
+    doc_ids,
+    pair_docs,
+    query_rows,
+    read_queries,
+    takes_tables,
+)
 from fts_batch.index import Index
 from fts_batch.ranking._features import Extractor
 from fts_batch.ranking._files import save_reranker, saved_arguments, saved_ranker
-from fts_batch.ranking._frames import Names
 from fts_batch.ranking._judged import Judged, judged_by, judged_candidates, judged_rows, one_table
 from fts_batch.ranking._judgments import assign_folds
-from fts_batch.ranking._pairs import Columns, Pairs, found_pairs, listed_pairs, row_pairs
+from fts_batch.ranking._pairs import ColumnNames, Pairs, found_pairs, listed_pairs, row_pairs
 from fts_batch.ranking._priors import Priors
 from fts_batch.ranking._ranker import Lessons, Ranker
 from fts_batch.scoring import BM25F
@@ -65,7 +74,7 @@ class Reranker(Scorer):
         depth: int = 50,
         scorers: Mapping[str, Any] | None = None,
         priors: Priors = None,
-        columns: Names = None,
+        columns: Columns = None,
         retriever: Scorer | None = None,
         title: str | None = None,
         model: Literal["linear", "lambdamart"] = "linear",
@@ -76,7 +85,6 @@ class Reranker(Scorer):
         self._depth, self._retriever = whole_number("depth", depth), _checked_retriever(retriever, bm25)
         title, kind = one_of("title", title or default, lengths), one_of("model", model, ("linear", "lambdamart"))
         self._ranker = Ranker(kind, title, self.index.fields, self._extractor.names)
-        self._asked: Queries | None = None
 
     @property
     def importances_(self) -> pd.Series:
@@ -86,6 +94,7 @@ class Reranker(Scorer):
         shares = pd.Series(self._ranker.importances, pd.Index(self._ranker.parts[:-1], name="feature"))
         return shares.rename("importance").sort_values(ascending=False, kind="stable")
 
+    @takes_tables
     def fit(
         self,
         queries: Queries,
@@ -105,12 +114,13 @@ class Reranker(Scorer):
         With `qrels`, a candidate that was not judged counts as not relevant. `candidates` is a frame of query ids and
         document ids, such as a log, to learn on in place of a search.
         """
-        _, lessons = self._lessons(queries, qrels, candidates, Columns(query, qid, doc, label))
+        _, lessons = self._lessons(queries, qrels, candidates, ColumnNames(query, qid, doc, label))
         if (ranker := self._ranker.fitted(lessons, thread_count(self.n_jobs))).model is None:
             raise ValueError("Too few candidates of one query have different labels. Raise depth, or judge more.")
         self._ranker = ranker.with_importances(lessons)
         return self
 
+    @takes_tables
     def cross_validate(
         self,
         queries: Queries,
@@ -131,7 +141,7 @@ class Reranker(Scorer):
         """
         if qrels is None:
             self._require_no_clash()
-        judged, lessons = self._lessons(queries, qrels, candidates, Columns(query, qid, doc, label))
+        judged, lessons = self._lessons(queries, qrels, candidates, ColumnNames(query, qid, doc, label))
         pairs = judged.pairs
         fold_of = assign_folds(pairs.qids, judged.queries, folds, random_state)[pairs.queries]
         if not lessons.labels.any():
@@ -142,6 +152,7 @@ class Reranker(Scorer):
                 scores[held_out] = model.predict(lessons.inputs[held_out])
         return pairs.run(pairs.ranked(scores.astype(self._bm25.dtype)), self.ids, keep=qrels is None)
 
+    @takes_tables
     def rerank(
         self,
         run: pd.DataFrame,
@@ -158,7 +169,7 @@ class Reranker(Scorer):
         """
         if flag("keep", keep):
             self._require_no_clash()
-        names = Columns(query, qid, doc)
+        names = ColumnNames(query, qid, doc)
         pairs = (
             row_pairs(run, self.ids, names) if queries is None else listed_pairs(queries, run, "run", self.ids, names)
         )
@@ -169,12 +180,14 @@ class Reranker(Scorer):
         pairs = pairs.take(order)
         return pairs.run(pairs.ranked(scores[order]), self.ids, keep)
 
+    @takes_tables
     def score_texts(self, frame: pd.DataFrame, *, query: str = "query") -> pd.Series:
         """Score each row's query against the text in that row's field columns. Any priors are columns there too."""
         rows = self._extractor.named(frame, column(frame, query, "frame", "query="), None)
         scores = self._in_chunks(len(rows), lambda part: self._extractor.of_texts(rows.iloc[part], self._is_fitted))
         return pd.Series(scores, frame.index, name="score", copy=False)
 
+    @takes_tables
     def explain(self, pairs: pd.DataFrame, *, query: str = "query", doc: str | None = None) -> pd.DataFrame:
         """Show where each pair's score comes from.
 
@@ -203,17 +216,17 @@ class Reranker(Scorer):
     def load(
         cls,
         path: PathLike,
-        index: Index | BM25F | None = None,
+        bm25: Index | BM25F | None = None,
         *,
+        index: Index | None = None,
         scorers: Mapping[str, Any] | None = None,
         priors: Priors = None,
         retriever: Scorer | None = None,
-        bm25: BM25F | None = None,
     ) -> "Reranker":
         """Open a saved re-ranker on an index, or on a BM25F in place of the one that it was saved with.
 
         Priors that are stored columns, and BM25F, TfIdf, QueryLikelihood and RM3, are made again from the index.
-        Pass any others as they were.
+        Pass any others as they were. The index may stand second, or be named.
         """
         saved = load(path, "Reranker", lambda saved: saved, mmap=False)
         reranker = cls(**saved_arguments(saved, index if bm25 is None else bm25, scorers, priors, retriever))
@@ -228,14 +241,8 @@ class Reranker(Scorer):
         scores[known] = self._predicted(pairs[known], queries[known], docs[known])
         return scores
 
-    def answer(self, queries: Queries, request: Request) -> pd.DataFrame:
-        """A `Search` has only the queries' ids and text, so a copy of this scorer holds their other columns."""
-        asked = copy.copy(self)
-        vars(asked)["_asked"] = queries
-        return Scorer.answer(asked, queries, request)
-
     def top_rows(self, search: Search) -> Hits:
-        pairs = self._retrieved(search._replace(k=max(self._depth, search.k)), self._asked)
+        pairs = self._retrieved(search._replace(k=max(self._depth, search.k), min_score=None))
         scores = self._predicted(pairs.rows, pairs.texts, pairs.docs)
         return best_of(pairs.queries, pairs.docs, scores, len(search.qids), search.k)
 
@@ -247,18 +254,16 @@ class Reranker(Scorer):
         if clash := [name for name in self._extractor.columns if name in ("score", "rank")]:
             raise ValueError(f"The result's own {clash[0]!r} would replace the column that is learned from. Rename it.")
 
-    def _retrieved(self, search: Search, asked: Queries | None) -> Pairs:
-        if lacking := [name for name in self._extractor.columns if name not in getattr(asked, "columns", ())]:
+    def _retrieved(self, search: Search) -> Pairs:
+        if lacking := [name for name in self._extractor.columns if name not in getattr(search.rows, "columns", ())]:
             raise ValueError(
                 f"This re-ranker reads the column {lacking[0]!r}, which a search cannot supply. Use rerank or fit on "
                 "rows that have it, or add it to the queries."
             )
-        if "min_score" in search._fields:
-            search = search._replace(min_score=None)
-        return found_pairs(self._retriever.top_rows(search), search, asked, self.ids)
+        return found_pairs(self._retriever.top_rows(search), search, self.ids)
 
     def _lessons(
-        self, queries: Queries, qrels: pd.DataFrame | None, candidates: pd.DataFrame | None, names: Columns
+        self, queries: Queries, qrels: pd.DataFrame | None, candidates: pd.DataFrame | None, names: ColumnNames
     ) -> tuple[Judged, Lessons]:
         """The pairs and what is learned from them, in an order that no table's order can change."""
         if names.label in self._extractor.columns:
@@ -266,7 +271,9 @@ class Reranker(Scorer):
         if qrels is None:
             judged = judged_rows(one_table(queries, candidates), self.ids, names, whole=self._ranker.kind != "linear")
         elif candidates is None:
-            pairs = self._retrieved(Search(*read_queries(queries, names.query, names.qid), self._depth), queries)
+            qids, texts = read_queries(queries, names.query, names.qid)
+            rows = query_rows(queries, texts, names.query, names.qid)
+            pairs = self._retrieved(Search(qids, texts, self._depth, rows=rows))
             judged = judged_by(pairs, qrels, self.ids, names)
         else:
             judged = judged_candidates(queries, qrels, candidates, self.ids, names)

@@ -10,7 +10,17 @@ from scipy import sparse
 from fts_batch._arrays import Hits, Rows, best_of, csr, row_numbers, row_sums, rows_of, summed
 from fts_batch._engine import QueryBatch, Vectors, matching_for
 from fts_batch._runtime import Array, even_chunks, number, whole_number
-from fts_batch._tables import Queries, Scorer, Search, arrow_series, column, query_array, read_queries, weighted_terms
+from fts_batch._tables import (
+    Queries,
+    Scorer,
+    Search,
+    arrow_series,
+    column,
+    query_array,
+    read_queries,
+    takes_tables,
+    weighted_terms,
+)
 from fts_batch.scoring import BM25F, IDF, checked_bm25f
 
 _FEEDBACK_DOCS_PER_CHUNK = 1 << 14
@@ -49,6 +59,7 @@ class RM3(Scorer):
             "query_weight": self._query_weight,
         }
 
+    @takes_tables
     def score_texts(self, frame: pd.DataFrame, *, query: str = "query") -> pd.Series:
         """As `BM25F.score_texts`, with each query expanded from the index."""
         codes, batch = self._bm25.batch_of_rows(column(frame, query, "frame", "query="))
@@ -56,6 +67,7 @@ class RM3(Scorer):
         expanded[query] = arrow_series(self._terms(batch).take(codes)).array
         return self._bm25.score_texts(expanded, query=query)
 
+    @takes_tables
     def expand(self, queries: Queries, *, query: str = "query", qid: str = "qid") -> pd.DataFrame:
         """Each query's new terms, heaviest first: query id, ``term`` and ``weight``.
 

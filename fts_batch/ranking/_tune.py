@@ -10,11 +10,11 @@ import pandas as pd
 
 from fts_batch._arrays import Hits, best_of, ranks, row_numbers, sorted_distinct
 from fts_batch._runtime import Array, in_threads, whole_number
-from fts_batch._tables import Queries, Search, query_array, read_queries, run_frame
+from fts_batch._tables import Queries, Search, query_array, read_queries, run_frame, takes_tables
 from fts_batch.ranking._judged import Judged, judged_candidates, judged_rows, one_table
 from fts_batch.ranking._judgments import assign_folds, judgments_for
 from fts_batch.ranking._measures import Judge
-from fts_batch.ranking._pairs import Columns
+from fts_batch.ranking._pairs import ColumnNames
 from fts_batch.scoring import BM25F, checked_bm25f
 
 _DEPTH_WITHOUT_CUTOFF = 1000
@@ -45,6 +45,7 @@ class Tuning:
     trials: pd.DataFrame = field(repr=False)
 
 
+@takes_tables
 def tune(
     bm25: BM25F,
     queries: Queries | None = None,
@@ -68,7 +69,7 @@ def tune(
     With `candidates`, a frame of query ids and document ids, each setting ranks those rows in place of a search.
     Given alone, it holds the queries' text and the `label` too, as for `Reranker.fit`.
     """
-    ids, names = checked_bm25f(bm25).ids, Columns(query, qid, doc, label)
+    ids, names = checked_bm25f(bm25).ids, ColumnNames(query, qid, doc, label)
     if qrels is None:
         judged = judged_rows(one_table(queries, candidates), ids, names)
     elif queries is None:

@@ -91,7 +91,7 @@ def test_a_pair_has_one_score_and_keeps_it_when_saved(bm25, asked, priors, fresh
     assert reranker.search(["zzz"]).empty
     reranker.save(tmp_path)
     assert Reranker.load(tmp_path, bm25, **extras).search(asked, 60).equals(run)
-    with pytest.raises(ValueError, match="'fresh'.*priors="):
+    with pytest.raises(ValueError, match=r"'fresh'.*priors="):
         Reranker.load(tmp_path, bm25)
 
 
