@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from fts_batch import pyterrier as pyterrier
     from fts_batch.index import CorpusStats as CorpusStats
     from fts_batch.index import Index as Index
+    from fts_batch.matching import duplicates as duplicates
+    from fts_batch.matching import match as match
     from fts_batch.ranking import RM3 as RM3
     from fts_batch.ranking import Reranker as Reranker
     from fts_batch.ranking import compare as compare
@@ -45,6 +47,8 @@ _PARTS = {
     "PLSA": "topics",
     "TopicScorer": "topics",
     "fuse": "ranking",
+    "match": "matching",
+    "duplicates": "matching",
     "Speller": "spelling",
     "RM3": "ranking",
     "Reranker": "ranking",

@@ -8,6 +8,7 @@ import pyarrow as pa
 from fts_batch._runtime import BLOCK, Array, copy_block, kernel, prefetch
 
 _LOOK_AHEAD = 16
+_LONGEST_IN_A_VIEW = 12
 
 
 class Spans(NamedTuple):
@@ -30,6 +31,18 @@ def buffers(strings: pa.LargeStringArray) -> tuple[Array, Array]:
 def spans_of(strings: pa.LargeStringArray) -> Spans:
     data, offsets = buffers(strings)
     return Spans(data, offsets[:-1], offsets[1:])
+
+
+def spans_of_views(strings: pa.Array) -> Spans | None:
+    """String views, not copied, if all point into one buffer. A short string lies in its view instead."""
+    if not len(strings):
+        return None
+    _, views, *data = strings.buffers()
+    sizes, _, homes, starts = np.frombuffer(views, np.int32, 4 * len(strings), 16 * strings.offset).reshape(-1, 4).T
+    if sizes.min() <= _LONGEST_IN_A_VIEW or (len(data) > 1 and (homes != homes[0]).any()):
+        return None
+    starts = starts.astype(np.int64)
+    return Spans(np.frombuffer(data[homes[0]], np.uint8), starts, starts + sizes)
 
 
 def gather(spans: Spans, rows: Array | None = None) -> pa.LargeStringArray:

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fts_batch._arrays._hashing import head, same_bytes, wide_hash
-from fts_batch._arrays._spans import Spans, buffers, gather, spans_of
+from fts_batch._arrays._spans import Spans, buffers, gather, spans_of, spans_of_views
 from fts_batch._runtime import Array, choose, even_chunks, in_threads, kernel, prefetch, step
 
 Strings: TypeAlias = pa.Array | pa.ChunkedArray  # In any layout, with none missing.
@@ -127,10 +127,11 @@ def sort_order(strings: pa.LargeStringArray) -> Array:
 def _spans_in(strings: Strings, rows: slice) -> Spans:
     """Another layout is copied here, on a thread and just before it is read."""
     own = strings[rows]
-    own = own if own.type == pa.large_binary() else own.cast(pa.large_string())
-    if isinstance(own, pa.ChunkedArray):
-        own = own.chunk(0) if own.num_chunks == 1 else own.combine_chunks()
-    return spans_of(own)
+    parts = own.chunks if isinstance(own, pa.ChunkedArray) else [own]
+    if len(parts) == 1 and own.type == pa.string_view() and (spans := spans_of_views(parts[0])):
+        return spans
+    parts = [part if part.type == pa.large_binary() else part.cast(pa.large_string()) for part in parts]
+    return spans_of(parts[0] if len(parts) == 1 else pa.concat_arrays([pa.array([], pa.large_string()), *parts]))
 
 
 def _empty_table(room: int) -> _Table:

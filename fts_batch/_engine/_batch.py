@@ -15,13 +15,13 @@ from scipy import sparse
 from fts_batch._arrays import (
     Rows,
     csr,
+    entries_of,
     intern,
     keep_columns,
     offsets_of,
     pair_keys,
     row_numbers,
     rows_of,
-    some_rows,
     spans_of,
     stack,
 )
@@ -47,8 +47,11 @@ class Vectors(NamedTuple):
     terms: Rows
     scales: Array
 
-    def part(self, queries: slice) -> "Vectors":
-        return Vectors(some_rows(self.terms, queries), self.scales[queries])
+    def part(self, queries: slice | Array) -> "Vectors":
+        chosen = np.arange(len(self.scales))[queries]
+        entries = entries_of(self.terms.indptr, chosen)[1]
+        indptr = offsets_of(np.diff(self.terms.indptr)[chosen])
+        return Vectors(Rows(indptr, self.terms.indices[entries], self.terms.data[entries]), self.scales[chosen])
 
 
 class QueryWords(NamedTuple):

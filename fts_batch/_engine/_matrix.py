@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fts_batch._arrays import NO_FILTERS, Filters, Groups, Hits, Rows, csr, offsets_of, rows_of
+from fts_batch._arrays import NO_FILTERS, Filters, Groups, Hits, Rows, Within, csr, offsets_of, rows_of
 from fts_batch._engine._batch import Vectors
 from fts_batch._engine._matching import Matching, match_pairs
 from fts_batch._engine._pairs import score_pairs
@@ -81,8 +81,7 @@ class WeightMatrix:
     ) -> Hits:
         """Each query's best `k` documents, with ties in index order. Those under `min_score` may be left out."""
         if not filters.lists_few(_FEW):
-            below = -np.inf if min_score is None else np.nextafter(self.dtype.type(min_score), self.dtype.type(-np.inf))
-            return self._search(vectors, k, filters, matching, Goal(True, float(below)))
+            return self._search(vectors, k, filters, matching, self._goal(min_score))
 
         def score(queries: Array, docs: Array) -> tuple[Array, Array]:
             sums = score_pairs(vectors.terms, self.rows, queries, docs, self._n_jobs, self._progress)
@@ -92,9 +91,17 @@ class WeightMatrix:
 
         return filters.best_listed(score, len(vectors.scales), k)
 
+    def top_beating(self, vectors: Vectors, k: int, within: Within | None, min_score: float, to_beat: Array) -> Hits:
+        """`top`, among the documents that score over their own entry of `to_beat`."""
+        return self._search(vectors, k, Filters(within=within), None, self._goal(min_score), to_beat)
+
     def all_hits(self, vectors: Vectors) -> Hits:
         """Every document that a search could return, in index order."""
         return self._search(vectors, self.shape[0], NO_FILTERS, None, Goal(False, -np.inf))
+
+    def _goal(self, min_score: float | None) -> Goal:
+        lowest = self.dtype.type(-np.inf)
+        return Goal(True, float(lowest if min_score is None else np.nextafter(self.dtype.type(min_score), lowest)))
 
     def _postings_of(self, terms: Array) -> Postings:
         """Postings that are ready for these terms."""
@@ -111,12 +118,20 @@ class WeightMatrix:
             self._grouped = grouped = groups, invert(weights, self.shape[1], self.dtype, self._n_jobs)
         return grouped[1]
 
-    def _search(self, vectors: Vectors, k: int, filters: Filters, matching: Matching | None, goal: Goal) -> Hits:
+    def _search(
+        self,
+        vectors: Vectors,
+        k: int,
+        filters: Filters,
+        matching: Matching | None,
+        goal: Goal,
+        to_beat: Array | None = None,
+    ) -> Hits:
         terms = vectors.terms.indices
         if matching is not None:
             terms = np.append(terms, matching.words.lexicon.terms[matching.words.lexicon.terms >= 0])
         postings, limits = self._postings_for(filters, terms), self.most_hits(vectors, k, filters)
-        rules = rules_for(vectors, self._offsets, filters, matching, None if matching is None else self.rows)
+        rules = rules_for(vectors, self._offsets, filters, matching, None if matching is None else self.rows, to_beat)
         work = _work(vectors, postings)
         return search(vectors.terms, postings, rules, limits, work, goal, self._n_jobs, self._progress)
 

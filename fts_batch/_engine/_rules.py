@@ -23,6 +23,7 @@ class Rules(NamedTuple):
     matrix: Rows
     doc_offsets: Array
     scales: Array
+    to_beat: Array
     order: Array  # For postings that number the documents by group, each one's own number.
     ranges: Array  # (n_queries, 2): the documents that each query meets, as the postings number them.
     # For each query: how many of its leading terms a hit must hold one of, and what no hit's score is below.
@@ -35,10 +36,15 @@ _NO_WORDS = QueryWords(np.zeros(1, np.int64), np.empty(0, np.int32), plain_lexic
 
 
 def rules_for(
-    vectors: Vectors, doc_offsets: Array | None, filters: Filters, matching: Matching | None, matrix: Rows | None
+    vectors: Vectors,
+    doc_offsets: Array | None,
+    filters: Filters,
+    matching: Matching | None,
+    matrix: Rows | None,
+    to_beat: Array | None,
 ) -> Rules | None:
     """None for a plain search, which then compiles without them. `matrix` is needed for `matching`."""
-    if doc_offsets is None and matching is None and all(own is None for own in filters):
+    if all(own is None for own in (doc_offsets, matching, to_beat, *filters)):
         return None
     nothing, no_terms, no_weights = np.empty(0, np.int64), np.empty(0, np.int32), vectors.scales[:0]
     doc_offsets = no_weights if doc_offsets is None else doc_offsets
@@ -49,6 +55,7 @@ def rules_for(
         matrix or Rows(no_terms, no_terms, no_weights),
         doc_offsets,
         vectors.scales,
+        no_weights if to_beat is None else to_beat,
         nothing if filters.within is None else filters.within.groups.order,
         np.tile([0, _ANY_DOC], (len(vectors.scales), 1)) if filters.within is None else filters.within.ranges(),
         np.diff(vectors.terms.indptr) if matching is None else essential_terms(vectors.terms, matching),
@@ -59,7 +66,10 @@ def rules_for(
 @step
 def spoils_bounds(rules: Rules) -> bool:
     """Whether any number of a term's best documents may be ruled out or marked down."""
-    return len(rules.allowed) + len(rules.matching.needed) + len(rules.doc_offsets) + len(rules.order) > 0
+    return (
+        len(rules.allowed) + len(rules.matching.needed) + len(rules.doc_offsets) + len(rules.order) + len(rules.to_beat)
+        > 0
+    )
 
 
 @step
@@ -117,6 +127,7 @@ def keep_permitted(rules: Rules, query: int, buffer: Buffer, start: int, end: in
         buffer.docs[start], buffer.scores[start] = doc, buffer.scores[at]
         start += (
             (len(rules.allowed) == 0 or rules.allowed[doc])
+            and (len(rules.to_beat) == 0 or buffer.scores[start] > rules.to_beat[doc])
             and position_of(rules.excluded.docs, first, last, doc) < 0
             and (len(rules.matching.needed) == 0 or matches(rules.matching, query, rules.matrix, doc))
         )

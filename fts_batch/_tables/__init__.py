@@ -1,6 +1,6 @@
 """How does a user's table become checked arrays, and back?"""
 
-from fts_batch._tables._arrow import decoded, without_views
+from fts_batch._tables._arrow import arrow_series, decoded, without_views
 from fts_batch._tables._columns import (
     Texts,
     column,
@@ -57,6 +57,7 @@ __all__ = [
     "Searcher",
     "Stored",
     "Texts",
+    "arrow_series",
     "as_pandas",
     "boost_by_id",
     "by_id_remedy",

@@ -33,11 +33,11 @@ _LARGEST_COUNT = 2**31 - 1
 _ENTRIES_WORTH_RELEASING = 1 << 20
 
 
-def field_names(fields: Any) -> list[str]:
-    """What a ``fields=`` argument stands for."""
+def field_names(fields: Any, parameter: str = "fields") -> list[str]:
+    """What an argument that names text columns stands for."""
     names = list(fields) if isinstance(fields, Iterable) and not isinstance(fields, str) else [fields]
     if not names or not all(isinstance(name, str) for name in names) or len(set(names)) < len(names):
-        raise ValueError(f"fields must name one or more different text columns; got {fields!r:.200}.")
+        raise ValueError(f"{parameter} must name one or more different text columns; got {brief(fields)}.")
     return names
 
 

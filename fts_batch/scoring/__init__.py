@@ -6,6 +6,7 @@ from fts_batch.scoring._lexical import LexicalScorer
 from fts_batch.scoring._likelihood import QueryLikelihood
 from fts_batch.scoring._one_pair import bm25_score
 from fts_batch.scoring._tfidf import TfIdf
+from fts_batch.scoring._weighting import by_field
 
 __all__ = [
     "BM25F",
@@ -15,6 +16,7 @@ __all__ = [
     "QueryLikelihood",
     "TfIdf",
     "bm25_score",
+    "by_field",
     "checked_bm25f",
     "saturate",
     "score_frame",

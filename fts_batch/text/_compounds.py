@@ -6,16 +6,7 @@ import numpy as np
 
 from fts_batch._arrays import Spans
 from fts_batch._runtime import LANES, Array, kernel, lanes_between, step
-from fts_batch.text._characters import (
-    CONNECTOR,
-    DIGIT,
-    LOWER,
-    SIGN,
-    UNDERSCORE,
-    UPPER,
-    piece_kinds,
-    read_letter,
-)
+from fts_batch.text._characters import CONNECTOR, DIGIT, LOWER, SIGN, UNDERSCORE, UPPER, piece_kinds, read_letter
 from fts_batch.text._options import Options
 
 # A token is the whole word, one of the smallest pieces that together make it up, or a part that does neither.

@@ -49,3 +49,10 @@ def test_strings_sort_by_code_point(strings):
 def test_gathering_strings_is_indexing_them(strings, rows):
     rows = np.array(rows, int) % len(strings)
     assert gather(spans_of(arrow(strings)), rows).to_pylist() == [strings[row] for row in rows]
+
+
+@given(st.lists(st.lists(st.sampled_from(["a", "thirteen long", "é" * 20]), max_size=4)), st.integers(0, 2))
+def test_views_in_any_chunks_are_numbered_as_plain_strings(chunks, start):
+    views = pa.chunked_array([pa.array(chunk, pa.string_view()) for chunk in chunks], pa.string_view())[start:]
+    known = ["é" * 20, "thirteen long"]
+    assert StringTable(arrow(known)).find(views).tolist() == [{"a": -1}.get(s, len(s) == 13) for s in views.to_pylist()]

@@ -95,6 +95,13 @@ def test_a_million_shuffled_pairs_keep_their_order(bm25, queries):
     assert scores.index.equals(pairs.index)
     assert (scores == bm25.score_matrix(queries).toarray()[asked, rows]).all()
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_pairs_that_are_sorted_by_document_get_the_bits_of_those_taken_one_by_one(index, queries, dtype):
+    scorer = BM25F(index, weights={"body": 0.7}, dtype=dtype, n_jobs=1)
+    few = queries.merge(pd.DataFrame({"docno": [*index.ids[::2], "nope"]}), how="cross")
+    many = few.sample(70_000, replace=True, random_state=0)
+    assert scorer.score(many, missing="nan").equals(scorer.score(few, missing="nan")[many.index])
+
 
 @pytest.mark.parametrize("dtype", ["object", "category", "string[pyarrow]"])
 def test_pairs_of_any_column_type_score_alike(bm25, dtype):

@@ -1,0 +1,83 @@
+"""Matching two tables: F1 on judged pairs, and speed beside scikit-learn with sparse_dot_topn."""
+
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import fts_batch as fts
+from benchmarks.measure import THREADS, arguments, at_least, in_new_process, once, peak_megabytes, publish, race
+
+JUDGED = {"abt-buy": (["name"], 0.94), "dblp-acm": (["title", "authors"], 0.98)}
+SIZES = (10_000, 100_000)
+
+
+def f1_by_threshold(found: pd.DataFrame, truth: pd.DataFrame) -> pd.Series:
+    is_right = pd.MultiIndex.from_frame(found[["left", "right"]]).isin(pd.MultiIndex.from_frame(truth))
+    by_score = pd.Series(is_right).groupby(found.score.to_numpy()).agg(["sum", "size"])[::-1].cumsum()
+    return 2 * by_score["sum"] / (by_score["size"] + len(truth))
+
+
+def quality_row(folder: Path, on: list[str], target: float) -> list[str]:
+    left, right = (pd.read_csv(folder / f"{side}.csv", index_col="id") for side in ("left", "right"))
+    found, truth = fts.match(left, right, on, one_to_one=True), pd.read_csv(folder / "matches.csv")
+    f1 = f1_by_threshold(found, truth)
+    # The threshold is picked on every second left row, and judged on the others.
+    halves = [
+        f1_by_threshold(found[found.left.isin(own)], truth[truth.iloc[:, 0].isin(own)])
+        for own in (left.index[::2], left.index[1::2])
+    ]
+    held_out = halves[1][halves[1].index >= halves[0].idxmax()].iloc[-1]
+    verdict = f"{target} or more: {'met' if f1.max() >= target else 'missed'}"
+    return [folder.name, f"**{f1.max():.3f}**", f"{f1.idxmax():.2f}", verdict, f"{held_out:.3f}"]
+
+
+def names(scale: int) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """A service and one of its names from the AWS API reference. Each left row is a right row with a letter lost."""
+    docs, random = fts.datasets.aws_api(), np.random.default_rng(0)
+    known = (docs.service + " " + docs.title.str.replace(r"([a-z])([A-Z])", r"\1 \2", regex=True)).drop_duplicates()
+    right = known.sample(SIZES[1] * scale, replace=scale > 1, random_state=0, ignore_index=True)
+    if scale > 1:  # There are too few names, so each also gets a model number.
+        right += " " + pd.Series(random.integers(10**5, size=len(right))).astype(str)
+    drawn = right.sample(SIZES[0] * scale, random_state=1)
+    left = [name[:at] + name[at + 1 :] for name, at in zip(drawn, random.integers(drawn.str.len()), strict=True)]
+    return pd.DataFrame({"name": left}), right.to_frame("name")
+
+
+def ours(left: pd.DataFrame, right: pd.DataFrame) -> np.ndarray:
+    return fts.match(left, right, "name", n_jobs=THREADS, progress=False).right.to_numpy()
+
+
+def theirs(left: pd.DataFrame, right: pd.DataFrame) -> np.ndarray:
+    from sklearn.feature_extraction.text import TfidfVectorizer
+    from sparse_dot_topn import sp_matmul_topn
+
+    vectorizer = TfidfVectorizer(analyzer="char_wb", ngram_range=(3, 3), dtype=np.float32)
+    known = vectorizer.fit_transform(right.name.tolist()).T.tocsr()
+    return sp_matmul_topn(vectorizer.transform(left.name.tolist()), known, top_n=1, n_threads=THREADS).indices
+
+
+def larger() -> list[str]:
+    left, right = names(10)
+    ours(left[:9], right[:9])
+    seconds = once(partial(ours, left, right))
+    return [f"{len(left):,} against {len(right):,}", f"{seconds:.1f} s, peak {peak_megabytes():,.0f} MB", "", "", ""]
+
+
+def main() -> None:
+    options = arguments(__doc__, collections=True).parse_args()
+    rows = [quality_row(options.collections / name, *settings) for name, settings in JUDGED.items()]
+    header = ["one to one", "best F1", "at `min_score`", "target", "F1 with the threshold picked on other rows"]
+    publish("matching", header, rows, options.write)
+    left, right = names(1)
+    agreement = np.mean(ours(left, right) == theirs(left, right))
+    assert agreement > 0.9, f"Only {agreement:.0%} of the matches agree."
+    own, peer = race({"ours": partial(ours, left, right), "theirs": partial(theirs, left, right)}).values()
+    rows = [[f"{len(left):,} against {len(right):,}", f"{own:.2f} s", f"{peer:.2f} s", *at_least(peer / own, 4)]]
+    header = ["names", "`match`", "`TfidfVectorizer` and sparse_dot_topn", "lead", "target"]
+    publish("matching-speed", header, [*rows, in_new_process(larger)], options.write)
+
+
+if __name__ == "__main__":
+    main()

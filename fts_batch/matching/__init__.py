@@ -1,0 +1,6 @@
+"""Which rows are the same thing?"""
+
+from fts_batch.matching._duplicates import duplicates
+from fts_batch.matching._match import match
+
+__all__ = ["duplicates", "match"]

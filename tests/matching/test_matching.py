@@ -1,0 +1,128 @@
+import tracemalloc
+from collections import Counter
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+from scipy.sparse.csgraph import connected_components
+
+from fts_batch import Analyzer, duplicates, match
+
+WEIGHTS = {"name": 2, "note": 0.5}
+cell = st.none() | st.text("abC- ", max_size=9)
+tables = st.lists(st.tuples(cell, cell, st.sampled_from(["x", "y", None])), max_size=25).map(
+    lambda rows: pd.DataFrame(rows, [f"r{n}" for n in range(len(rows))], ["name", "note", "shop"], dtype=object)
+)
+
+
+def trigrams(row):
+    counts = Counter()
+    for name, weight in WEIGHTS.items():
+        for word in (row[name] or "").lower().replace("-", "").split():
+            for at in range(len(word)):
+                counts[f"<{word}>"[at : at + 3]] += weight
+    return counts
+
+
+def cosines(left, right, within=None):
+    bags = [[trigrams(row) for row in frame.to_dict("records")] for frame in (left, right)]
+    terms = sorted({term for side in bags for bag in side for term in bag})
+    tf = [
+        np.array([[bag[term] for term in terms] for bag in side], float).reshape(len(side), len(terms)) for side in bags
+    ]
+    weighted = [own * (np.log((1 + len(right)) / (1 + (tf[1] > 0).sum(axis=0))) + 1) for own in tf]
+    units = [own / np.maximum(np.linalg.norm(own, axis=1, keepdims=True), 1e-9) for own in weighted]
+    shops = [[own is not None and own == other for other in right.shop] for own in left.shop]
+    return units[0] @ units[1].T * (np.reshape(shops, (len(left), len(right))) if within else 1)
+
+
+@given(tables, tables, st.integers(1, 4), st.sampled_from([0, 0.37, 1]), st.sampled_from([None, "shop"]))
+def test_matches_are_the_best_of_all_cosines(left, right, k, min_score, within):
+    found, scores = match(left, right, WEIGHTS, k=k, min_score=min_score, within=within), cosines(left, right, within)
+    rows, columns = left.index.get_indexer(found.left), right.index.get_indexer(found.right)
+    best = [np.sort(own[(own > 0) & (own >= min_score - 1e-9)])[::-1][:k] for own in scores]
+    assert rows.tolist() == [row for row, own in enumerate(best) for _ in own]
+    assert found["rank"].tolist() == [place + 1 for own in best for place in range(len(own))]
+    assert_allclose(found.score, np.concatenate([[], *best]), rtol=1e-5)
+    assert_allclose(found.score, scores[rows, columns], rtol=1e-5)
+    assert not found.duplicated(["left", "right"]).any()
+    assert found.score.between(min_score, 1).all()
+
+
+@given(tables, tables, st.sampled_from([0, 0.37]), st.sampled_from([None, "shop"]))
+def test_no_pair_is_better_for_both_its_rows_than_their_one_to_one_matches(left, right, min_score, within):
+    """That holds just when pairs were taken best first."""
+    found = match(left, right, WEIGHTS, min_score=min_score, one_to_one=True, within=within)
+    scores = cosines(left, right, within)
+    assert found.left.is_unique
+    assert found.right.is_unique
+    assert_allclose(found.score, scores[left.index.get_indexer(found.left), right.index.get_indexer(found.right)], 1e-5)
+    own, other = (
+        found.set_index(side).score.reindex(frame.index, fill_value=min_score).to_numpy()
+        for side, frame in (("left", left), ("right", right))
+    )
+    assert (scores <= np.maximum.outer(own, other) + 1e-5).all()
+
+
+def test_one_to_one_reaches_past_the_first_candidates():
+    names = pd.DataFrame({"name": ["acme"] * 300})
+    found = match(names, names[:200], "name", one_to_one=True)
+    assert found.left.tolist() == found.right.tolist() == list(range(200))
+
+
+@given(tables, st.sampled_from([0, 0.37, 0.81, 1]), st.sampled_from([None, "shop"]))
+def test_duplicates_are_the_connected_rows(frame, min_score, within):
+    scores = cosines(frame, frame, within)
+    expected = connected_components((scores > 0) & (scores >= min_score - 1e-9))[1]
+    groups = duplicates(frame, WEIGHTS, min_score=min_score, within=within)
+    assert groups.index.equals(frame.index)
+    assert groups.tolist() == pd.factorize(expected)[0].tolist()
+
+
+def test_two_large_groups_are_joined_by_a_link_that_is_not_among_their_best():
+    names = ["red oak table"] * 100 + ["red oak tables"] * 90 + ["elm"] * 80
+    assert duplicates(pd.DataFrame({"name": names}), "name", min_score=0.6).tolist() == [0] * 190 + [1] * 80
+
+
+def test_ten_thousand_equal_rows_are_one_group_and_never_all_pairs():
+    frame = pd.DataFrame({"name": ["Acme Ltd"] * 10_000 + [None, ""]})
+    duplicates(frame[:9], "name")
+    tracemalloc.start()
+    groups, peak = duplicates(frame, "name"), tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert groups.tolist() == [0] * 10_000 + [1, 2]
+    assert peak < len(frame) ** 2 / 2
+
+
+def test_polars_rows_are_numbered_and_another_analyzer_can_be_given():
+    left, right = pl.DataFrame({"name": [None, "oak table"]}), pl.DataFrame({"name": ["oaks tables", "table top"]})
+    assert match(left, right, "name").select("left", "right").rows() == [(1, 0)]
+    assert match(left, right, "name", analyzer=Analyzer()).select("left", "right").rows() == [(1, 1)]
+    assert duplicates(right, "name", min_score=0.1).to_list() == [0, 0]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"on": "title"}, "left has no column 'title'"),
+        ({"on": "extra"}, "right has no column 'extra'"),
+        ({"on": []}, "on must name"),
+        ({"on": {"name": -1}}, r"on\['name'\]"),
+        ({"on": {"name": 0}}, "weight above 0"),
+        ({"on": "shop"}, "'shop', row 0: 1 is int"),
+        ({"k": 0}, "k must"),
+        ({"k": 2, "one_to_one": True}, "Leave k out"),
+        ({"min_score": 80}, "min_score must be a number from 0 to 1"),
+        ({"within": "extra"}, "right has no column 'extra'"),
+        ({"within": "shop"}, "Convert"),
+        ({"analyzer": 3}, "Analyzer"),
+    ],
+)
+def test_a_bad_option_or_column_is_named(options, message):
+    left, right = pd.DataFrame({"name": ["a"], "extra": "b", "shop": 1}), pd.DataFrame({"name": ["a"], "shop": "1"})
+    with pytest.raises((ValueError, TypeError), match=message):
+        match(left, right, **{"on": "name"} | options)
