@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from fts_batch.ranking import pagerank as pagerank
     from fts_batch.ranking import tune as tune
     from fts_batch.scoring import BM25F as BM25F
+    from fts_batch.scoring import Proximity as Proximity
     from fts_batch.scoring import QueryLikelihood as QueryLikelihood
     from fts_batch.scoring import TfIdf as TfIdf
     from fts_batch.scoring import bm25_score as bm25_score
@@ -40,6 +41,7 @@ _PARTS = {
     "CorpusStats": "index",
     "Index": "index",
     "BM25F": "scoring",
+    "Proximity": "scoring",
     "TfIdf": "scoring",
     "QueryLikelihood": "scoring",
     "bm25_score": "scoring",

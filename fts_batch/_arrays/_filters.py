@@ -8,7 +8,7 @@ import numpy as np
 from fts_batch._arrays._hits import Hits, best_of, join_hits
 from fts_batch._arrays._keys import pair_keys, places_in, sorted_distinct, split_keys
 from fts_batch._arrays._spans import offsets_of
-from fts_batch._arrays._sparse import row_numbers
+from fts_batch._arrays._sparse import entries_of, row_numbers
 from fts_batch._runtime import Array, fenceposts, weighted_chunks
 
 _PAIRS_PER_CHUNK = 1 << 20
@@ -24,6 +24,9 @@ class DocLists(NamedTuple):
         """Those of a run of queries, which are numbered from its start."""
         indptr = fenceposts(self.indptr, queries)
         return row_numbers(indptr), self.docs[indptr[0] : indptr[-1]]
+
+    def part(self, queries: Array) -> "DocLists":
+        return DocLists(offsets_of(np.diff(self.indptr)[queries]), self.docs[entries_of(self.indptr, queries)[1]])
 
 
 def doc_lists(queries: Array, docs: Array, n_queries: int) -> DocLists:
@@ -46,6 +49,9 @@ class Within(NamedTuple):
     groups: Groups
     queries: Array
 
+    def part(self, queries: Array) -> "Within":
+        return self._replace(queries=self.queries[queries])
+
     def ranges(self) -> Array:
         """Each query's start and end in the groups' order, of shape (n_queries, 2)."""
         return self.groups.bounds[(self.queries[:, None] + [0, 1]) * (self.queries[:, None] >= 0)]
@@ -61,6 +67,10 @@ class Filters(NamedTuple):
     excluded: DocLists | None = None
     included: DocLists | None = None
     within: Within | None = None
+
+    def part(self, queries: Array) -> "Filters":
+        excluded, included = (own and own.part(queries) for own in (self.excluded, self.included))
+        return Filters(self.allowed, excluded, included, self.within and self.within.part(queries))
 
     def mask(self, queries: slice, n_docs: int) -> Array:
         """What all but `included` let through for some queries, of shape (n_queries, n_docs)."""

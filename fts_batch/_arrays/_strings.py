@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fts_batch._arrays._hashing import head, same_bytes, wide_hash
-from fts_batch._arrays._spans import Spans, buffers, gather, spans_of, spans_of_views
+from fts_batch._arrays._spans import Spans, buffers, gather, pooled, spans_of, spans_of_views
 from fts_batch._runtime import Array, choose, even_chunks, in_threads, kernel, prefetch, step
 
 Strings: TypeAlias = pa.Array | pa.ChunkedArray  # In any layout, with none missing.
@@ -41,7 +41,7 @@ class Interner:
 
     def add(self, spans: Spans) -> Array:
         """The code of each string."""
-        codes, done = np.empty(len(spans.starts), np.int32), 0
+        codes, done = pooled(len(spans.starts), np.int32), 0
         while (done := self._resolve(spans, done, True, codes)) < len(codes):
             known, self._table, self.size = (
                 self._known(),

@@ -4,24 +4,37 @@ It takes queries as Arrow arrays, and knows no formula and no frame."""
 
 from fts_batch._engine._batch import QueryBatch, QueryWords, Vectors
 from fts_batch._engine._dense import DenseMatrix
-from fts_batch._engine._matching import Matching, holds_word, matching_for
+from fts_batch._engine._matching import Matching, holds_word, read_search
 from fts_batch._engine._matrix import WeightMatrix
+from fts_batch._engine._nearness import Nearness, Slots, measure_nearness, new_nearness, prefetch_sequence, slots_of
 from fts_batch._engine._pairs import prefetch_rows, score_pairs
+from fts_batch._engine._phrases import Phrases, chains_of, holds_phrase, new_costs, phrases_from
 from fts_batch._engine._postings import Weights
 from fts_batch._engine._saved import SavedMatrix, matrix_to_save
 
 __all__ = [
     "DenseMatrix",
     "Matching",
+    "Nearness",
+    "Phrases",
     "QueryBatch",
     "QueryWords",
     "SavedMatrix",
+    "Slots",
     "Vectors",
     "WeightMatrix",
     "Weights",
+    "chains_of",
+    "holds_phrase",
     "holds_word",
-    "matching_for",
     "matrix_to_save",
+    "measure_nearness",
+    "new_costs",
+    "new_nearness",
+    "phrases_from",
     "prefetch_rows",
+    "prefetch_sequence",
+    "read_search",
     "score_pairs",
+    "slots_of",
 ]

@@ -86,7 +86,7 @@ class QueryBatch:
         if is_listed := queries.type == WEIGHTED_TERMS:
             self._bags, lexicon, vocabulary = _listed(queries)
         else:
-            words, (blocks,) = merge_bags([count_words(queries, name, analyzer, n_jobs)], n_jobs)
+            words, (blocks,), _ = merge_bags([count_words(queries, name, analyzer, n_jobs)], n_jobs)
             self._bags, (lexicon, vocabulary) = stack(blocks, len(words)), analyse_words(words, analyzer)
 
         corpus = reader.stats.terms

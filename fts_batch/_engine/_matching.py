@@ -1,28 +1,49 @@
-"""Counting the query words that a document holds, for ``min_match``."""
+"""Whether a document holds enough of a query: its words for ``min_match``, and its phrases."""
 
-from typing import NamedTuple
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fts_batch._arrays import Rows, entries_of, pair_keys, places_in, position_of, row_numbers
 from fts_batch._engine._batch import QueryBatch, QueryWords
+from fts_batch._engine._phrases import Phrases, chains_of, holds_phrases, new_costs, phrases_from
 from fts_batch._runtime import Array, kernel, step
-from fts_batch._tables import MinMatch
+from fts_batch._tables import MinMatch, Search, Texts, query_array, read_phrases
+from fts_batch.index import IndexReader
 from fts_batch.text import PIECE, WHOLE, Lexicon
 
 
 class Matching(NamedTuple):
-    """How many of its `words` each query needs."""
+    """How many of its `words` each query needs, and the phrases that it needs."""
 
     needed: Array
     words: QueryWords
+    phrases: Phrases | None = None
 
 
-def matching_for(min_match: MinMatch, batch: QueryBatch) -> Matching | None:
-    """None if any match will do."""
-    if min_match == "all":
-        return Matching(np.diff(batch.words.indptr), batch.words)
-    return None if min_match == 1 else Matching(np.full(len(batch), min(min_match, 2**31)), batch.words)
+def read_search(
+    search: Search, reader: IndexReader, analyse: Callable[[Texts, Any], QueryBatch], fields: Iterable[str]
+) -> tuple[QueryBatch, Matching | None]:
+    """The queries, and what a document must hold in `fields`, or None if any match will do."""
+    queries, name, min_match = query_array(search.queries), search.queries.name, search.min_match
+    if search.phrases is None:
+        batch = analyse(queries, name)
+        return batch, None if min_match == 1 else _enough_words(batch, min_match)
+    reader.require_positions("A phrase search")
+    queries, asked = read_phrases(queries, search.phrases.kind)
+    batch, numbers = analyse(queries, name), np.flatnonzero(np.isin(list(reader.counts), list(fields)))
+    phrases = phrases_from(chains_of(asked.texts, reader), asked.indptr, search.phrases.slop, numbers, reader)
+    if min_match != 1:
+        return batch, _enough_words(batch, min_match)._replace(phrases=phrases)
+    # Asking for all of the phrases' words lets the postings rule most documents out.
+    words = batch if asked.together is queries else analyse(asked.together, name)
+    return batch, _enough_words(words, "all")._replace(phrases=phrases)
+
+
+def _enough_words(batch: QueryBatch, min_match: MinMatch) -> Matching:
+    needed = np.diff(batch.words.indptr) if min_match == "all" else np.full(len(batch), min(min_match, 2**31))
+    return Matching(needed, batch.words)
 
 
 def essential_terms(vectors: Rows, matching: Matching) -> Array:
@@ -30,7 +51,7 @@ def essential_terms(vectors: Rows, matching: Matching) -> Array:
 
     A document that may lack m words holds one of any m + 1, so take those whose terms come first.
     """
-    (needed, words), sizes = matching, np.diff(vectors.indptr)
+    (needed, words, _), sizes = matching, np.diff(vectors.indptr)
     query_of_word = row_numbers(words.indptr)
     word_of_token, tokens = entries_of(words.lexicon.indptr, words.words)
     is_indexed = words.lexicon.terms[tokens] >= 0
@@ -46,7 +67,7 @@ def essential_terms(vectors: Rows, matching: Matching) -> Array:
 
     nearest_first = reach_of_word[np.lexsort((reach_of_word, query_of_word))]
     possible = (needed > 0) & (needed <= np.diff(words.indptr))
-    essential = np.zeros(len(needed), np.int64)
+    essential = np.where(needed == 0, sizes, 0)
     essential[possible] = nearest_first[(words.indptr[1:] - needed)[possible]]
     return essential
 
@@ -55,7 +76,14 @@ def match_pairs(matching: Matching | None, terms: Rows, queries: Array, docs: Ar
     """Whether each pair's row of `terms` holds enough of its query's words."""
     kept = np.ones(len(docs), bool)
     if matching is not None:
-        _match_pairs(matching, terms, queries.astype(np.int64, copy=False), docs.astype(np.int64, copy=False), kept)
+        _match_pairs(
+            matching,
+            terms,
+            queries.astype(np.int64, copy=False),
+            docs.astype(np.int64, copy=False),
+            new_costs(matching.phrases),
+            kept,
+        )
     return kept
 
 
@@ -74,15 +102,17 @@ def holds_word(terms: Array, start: int, end: int, lexicon: Lexicon, word: int) 
 
 
 @step
-def matches(matching: Matching, query: int, terms: Rows, doc: int) -> bool:
-    """Whether the document holds enough of the query's words."""
+def matches(matching: Matching, query: int, terms: Rows, doc: int, costs: Array) -> bool:
+    """Whether the document holds enough of the query's words, and its phrases."""
     words, count = matching.words, 0
     for word in words.words[words.indptr[query] : words.indptr[query + 1]]:
         count += holds_word(terms.indices, terms.indptr[doc], terms.indptr[doc + 1], words.lexicon, word)
-    return count >= matching.needed[query]
+    return count >= matching.needed[query] and holds_phrases(matching.phrases, query, doc, costs)
 
 
 @kernel
-def _match_pairs(matching: Matching, terms: Rows, queries: Array, docs: Array, out: Array) -> None:
+def _match_pairs(
+    matching: Matching, terms: Rows, queries: Array, docs: Array, scratch_costs: Array, out: Array
+) -> None:
     for pair in range(len(out)):
-        out[pair] = matches(matching, queries[pair], terms, docs[pair])
+        out[pair] = matches(matching, queries[pair], terms, docs[pair], scratch_costs)

@@ -113,14 +113,14 @@ def keep_likely_matches(
     for at in range(start, end):
         buffer.docs[start], buffer.scores[start] = buffer.docs[at], buffer.scores[at]
         start += tile[buffer.docs[at] - first] >= min(matching.needed[query], 2**24)
-    for at in range(len(tile)):
+    for at in range(stop - first):
         tile[at] = 0
     return start
 
 
 @step
-def keep_permitted(rules: Rules, query: int, buffer: Buffer, start: int, end: int) -> int:
-    """Drop the documents from `start` on that a filter or `min_match` rules out. Returns the new end."""
+def keep_permitted(rules: Rules, query: int, costs: Array, buffer: Buffer, start: int, end: int) -> int:
+    """Drop the documents from `start` on that a filter, `min_match` or a phrase rules out. Returns the new end."""
     first, last = rules.excluded.indptr[query], rules.excluded.indptr[query + 1]
     for at in range(start, end):
         doc = buffer.docs[at]
@@ -129,6 +129,6 @@ def keep_permitted(rules: Rules, query: int, buffer: Buffer, start: int, end: in
             (len(rules.allowed) == 0 or rules.allowed[doc])
             and (len(rules.to_beat) == 0 or buffer.scores[start] > rules.to_beat[doc])
             and position_of(rules.excluded.docs, first, last, doc) < 0
-            and (len(rules.matching.needed) == 0 or matches(rules.matching, query, rules.matrix, doc))
+            and (len(rules.matching.needed) == 0 or matches(rules.matching, query, rules.matrix, doc, costs))
         )
     return start

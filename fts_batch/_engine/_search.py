@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fts_batch._arrays import Hits, Rows, offsets_of
+from fts_batch._engine._phrases import new_costs
 from fts_batch._engine._postings import RANKS, Postings
 from fts_batch._engine._rules import Rules, finish_scores, keep_likely_matches, keep_permitted, spoils_bounds
 from fts_batch._engine._selection import (
@@ -28,6 +29,8 @@ from fts_batch._runtime import Array, in_threads, kernel, step, thread_count, we
 _QUERIES_PER_CHUNK, _POSTINGS_PER_CHUNK = 128, 1 << 26
 # With more than this share of a tile to check for `min_match`, it pays to count first.
 _MANY_CANDIDATES = 1 / 32
+# Such checks are slow, so tiles start small, and a threshold is known before many are made.
+_FIRST_TILE = 512
 # Four roundings of a float32, for each term: bounds are loosened by this, so pruning never changes a result.
 _ROUNDING = 2.0**-22
 
@@ -53,7 +56,7 @@ def search(
     longest = int(np.diff(vectors.indptr).max(initial=0))
 
     def search_chunk(queries: slice) -> None:
-        walk = new_walk(longest, dtype)
+        walk = new_walk(longest, dtype, new_costs(rules and rules.matching.phrases))
         buffer = new_buffer(4 * int(limits[queries].max(initial=0)) + 2 * len(walk.tile), dtype)
         _search(vectors, postings, rules, queries.start, goal, walk, buffer, Hits(room, docs, scores), sizes[queries])
 
@@ -112,9 +115,10 @@ def _prune(
     n_docs, essential, floor = postings.dense.shape[1], len(terms), 0.0
     slack = max(0.0, 1 - (len(terms) + 4) * _ROUNDING)
     begin(terms, query_weights, postings, walk)
-    rank, size, start = k, 0, 0
+    rank, size, start, width = k, 0, 0, len(walk.tile)
     if rules is not None:
         essential, floor = rules.essential[query], rules.floors[query]
+        width = _FIRST_TILE if len(rules.matching.needed) else width
         start, n_docs = rules.ranges[query, 0], min(rules.ranges[query, 1], n_docs)
         for place in range(len(terms)):
             walk.cursors[place] = seek(postings, terms[place], walk.cursors[place], start)
@@ -135,7 +139,7 @@ def _prune(
             if start >= n_docs:
                 return size
             threshold, size = max(threshold, buffer.scores[k - 1]), k
-        stop = min(start + len(walk.tile), n_docs)
+        stop, width = min(start + width, n_docs), min(2 * width, len(walk.tile))
 
         end = _sum_tile(terms, query_weights, postings, essential, bar, start, stop, walk, buffer, size)
         if rules is not None:
@@ -144,7 +148,7 @@ def _prune(
             finish_scores(rules, query, buffer, size, end)
         end = keep_above(buffer, size, end, threshold)
         if rules is not None:
-            end = keep_permitted(rules, query, buffer, size, end)
+            end = keep_permitted(rules, query, walk.costs, buffer, size, end)
 
         histogram = tally(buffer, size, end, histogram, k)
         threshold, size, start = max(threshold, below_kth(histogram)), end, stop

@@ -24,11 +24,12 @@ class Walk(NamedTuple):
     touched: Array  # 1 for each group of `LANES` documents in the tile that something may have been added to.
     cursors: Array  # For each term, a posting that is not past the tile's first document.
     rest: Array
+    costs: Array  # For phrases.
 
 
-def new_walk(n_terms: int, dtype: np.dtype[Any]) -> Walk:
+def new_walk(n_terms: int, dtype: np.dtype[Any], costs: Array) -> Walk:
     tile, touched = padded_zeros(1, _TILE, dtype)[0], np.zeros(_TILE // LANES, np.float32)
-    return Walk(tile, touched, np.empty(n_terms, np.int64), np.empty(n_terms + 1))
+    return Walk(tile, touched, np.empty(n_terms, np.int64), np.empty(n_terms + 1), costs)
 
 
 @step

@@ -26,6 +26,7 @@ from fts_batch._tables._ids import (
     unknown_ids,
 )
 from fts_batch._tables._numbers import boost_by_id, by_id_remedy, factors, factors_by_id, finite_numbers, rows_by_id
+from fts_batch._tables._phrases import in_order, read_phrases
 from fts_batch._tables._queries import (
     WEIGHTED_TERMS,
     Queries,
@@ -74,6 +75,7 @@ __all__ = [
     "first_rows",
     "id_keys",
     "id_series",
+    "in_order",
     "is_strings",
     "is_weighted",
     "joined_ids",
@@ -86,6 +88,7 @@ __all__ = [
     "query_cells",
     "query_rows",
     "query_texts",
+    "read_phrases",
     "read_queries",
     "require_no_clash",
     "require_room_for_run",

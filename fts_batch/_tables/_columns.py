@@ -68,8 +68,8 @@ def is_strings(values: pd.Series | pd.Index) -> bool:
     return pd.api.types.infer_dtype(values, skipna=True) == "string"
 
 
-def texts_of(values: pd.Series) -> Texts:
-    """The column's text, with missing cells empty."""
+def texts_of(values: pd.Series, lists_hold_tokens: bool = True) -> Texts:
+    """The column's text, with missing cells empty. A string among lists is one value, or else split into tokens."""
     values = decoded(without_views(values))
     try:
         if isinstance(values.dtype, pd.CategoricalDtype) and values.notna().any():
@@ -85,7 +85,7 @@ def texts_of(values: pd.Series) -> Texts:
             return _without_nulls(to_arrow(values).cast(_TEXT_LIST))
     except UnicodeError:
         pass  # The cell-by-cell reading below finds the row to name.
-    return _cell_by_cell(values)
+    return _cell_by_cell(values, lists_hold_tokens)
 
 
 def distinct_texts(values: pd.Series, n_jobs: int | None) -> tuple[Array, Texts]:
@@ -146,11 +146,11 @@ def _without_nulls(lists: pa.LargeListArray) -> pa.LargeListArray:
     return pa.LargeListArray.from_arrays(lists.offsets, _filled(lists.values, ""))
 
 
-def _cell_by_cell(values: pd.Series) -> Texts:
+def _cell_by_cell(values: pd.Series, splits: bool) -> Texts:
     """Read a column of Python objects: lists of strings, perhaps mixed with strings, or something wrong."""
     cells = []
     for position, cell in enumerate(values.tolist()):
-        if isinstance(cell, str):
+        if splits and isinstance(cell, str):
             cell = cell.split()
         items = cell if isinstance(cell, list | tuple | set | frozenset | np.ndarray) else [cell]
         try:

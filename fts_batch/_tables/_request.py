@@ -13,6 +13,7 @@ from fts_batch._tables._arrow import without_views
 from fts_batch._tables._columns import column, require_no_clash
 from fts_batch._tables._edge import takes_tables
 from fts_batch._tables._ids import Ids, doc_ids, id_series
+from fts_batch._tables._phrases import PhraseOptions, phrase_options
 from fts_batch._tables._queries import Queries, query_rows, read_queries
 from fts_batch._tables._stored import Columns, Stored, column_names, to_store
 
@@ -32,6 +33,15 @@ class Search(NamedTuple):
     min_match: MinMatch = 1
     min_score: float | None = None  # A scorer may prune by it. `Scorer.answer` makes the cut.
     rows: pd.DataFrame | None = None  # The user's own columns, with a row for each query.
+    phrases: PhraseOptions | None = None
+
+    def part(self, chosen: Array) -> "Search":
+        """The same search for some of the queries."""
+        qids, rows = (
+            Ids(self.qids.take(chosen), known_unique=True),
+            None if self.rows is None else self.rows.iloc[chosen],
+        )
+        return self._replace(qids=qids, queries=self.queries.iloc[chosen], filters=self.filters.part(chosen), rows=rows)
 
 
 class Request(NamedTuple):
@@ -48,6 +58,7 @@ class Request(NamedTuple):
     min_score: float | None = None
     fetch: Any = None
     keep: Any = False
+    phrases: PhraseOptions | None = None
     is_whole: bool = True  # Or else it meets only some of the queries or documents, and misses mean nothing.
 
     def resolved(self, queries: Queries, ids: Ids, stored: Stored) -> Search:
@@ -70,7 +81,14 @@ class Request(NamedTuple):
         elif self.exclude is not None:
             allowed = ~self._mask(self.exclude, "exclude", ids) & (True if allowed is None else allowed)
         return Search(
-            qids, cells, self.k, Filters(allowed, excluded, included, within), self.min_match, self.min_score, rows
+            qids,
+            cells,
+            self.k,
+            Filters(allowed, excluded, included, within),
+            self.min_match,
+            self.min_score,
+            rows,
+            self.phrases,
         )
 
     def extra_columns(self, search: Search, ids: Ids, stored: Stored) -> tuple[list[str], pd.DataFrame]:
@@ -127,6 +145,8 @@ class Searcher(ABC):
         min_score: float | None = None,
         fetch: Columns = None,
         keep: Columns = False,
+        phrases: Literal["quoted", "whole"] | None = None,
+        slop: int = 0,
     ) -> Any:
         """Find each query's best `k` documents.
 
@@ -148,6 +168,11 @@ class Searcher(ABC):
             The lowest score to return.
         fetch, keep : str, list of str or True
             Stored columns, and columns of `queries`, to add to the run.
+        phrases : {"quoted", "whole"}, optional
+            Return only documents that hold each quoted part of the query, or the whole of it, as a phrase. The index
+            needs ``positions=True``. By default, quotes are plain text.
+        slop : int
+            How many other words may stand inside a phrase, in all.
 
         Returns
         -------
@@ -164,7 +189,7 @@ class Searcher(ABC):
             for name, own in (("within", within), ("fetch", fetch), ("keep", keep))
         )
         request = Request(whole_number("k", k), query, qid, doc, min_match, *selections, within, min_score, fetch, keep)
-        return self.answer(queries, request)
+        return self.answer(queries, request._replace(phrases=phrase_options(phrases, slop)))
 
     @abstractmethod
     def answer(self, queries: Queries, request: Request) -> Any:

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fts_batch._arrays import unify
-from fts_batch._runtime import Array, brief, type_name
+from fts_batch._runtime import Array, brief, flag, type_name
 from fts_batch._storage import Draft, PathLike, drafting
 from fts_batch._tables import Columns, column, column_names, is_strings, joined_stores, labels_to_save
 from fts_batch.distributed._cluster import compute, dataframes, meta_of, reduced, require_visible, task
@@ -48,6 +48,7 @@ def build_index(
     id_column: str,
     analyzer: Analyzer | None = None,
     store: Columns = None,
+    positions: bool = False,
     overwrite: bool = False,
     n_jobs: int | None = 1,
 ) -> ShardedIndex:
@@ -69,7 +70,9 @@ def build_index(
     def write_all(write: ShardWriter) -> Summary:
         return compute([reduced(merged, [task(write, partition) for partition in partitions])])[0]
 
-    return build_with(write_all, names, path, id_column, checked_analyzer(analyzer), overwrite, n_jobs, store)
+    return build_with(
+        write_all, names, path, id_column, checked_analyzer(analyzer), overwrite, n_jobs, store, positions
+    )
 
 
 def build_with(
@@ -81,11 +84,18 @@ def build_with(
     overwrite: bool,
     n_jobs: int | None,
     store: Columns = None,
+    positions: bool = False,
 ) -> ShardedIndex:
     """`write_all` gets the function that makes a frame a shard, and gives the `merged` results of it."""
     with drafting(Path(path).expanduser().absolute(), SHARDED, overwrite) as draft:
-        options = {"id_column": id_column, "analyzer": analyzer, "store": store, "n_jobs": n_jobs}
-        _commit(draft, write_all(partial(_write_shard, draft.folder, fields, options)), analyzer)
+        options = {
+            "id_column": id_column,
+            "analyzer": analyzer,
+            "store": store,
+            "positions": flag("positions", positions),
+            "n_jobs": n_jobs,
+        }
+        _commit(draft, write_all(partial(_write_shard, draft.folder, fields, options)), analyzer, positions)
     return open_index(path)
 
 
@@ -141,7 +151,7 @@ def _summed(parts: list[Frequencies]) -> Frequencies:
     return terms, [np.bincount(places, np.concatenate(own), len(terms)).astype(own[0].dtype) for own in figures]
 
 
-def _commit(draft: Draft, whole: Summary, analyzer: Analyzer) -> None:
+def _commit(draft: Draft, whole: Summary, analyzer: Analyzer, positions: bool) -> None:
     order = np.argsort(whole.id_hashes)
     owners = np.repeat(np.arange(len(whole.shards), dtype=np.int32), [shard.n_docs for shard in whole.shards])
     hashes, owners = whole.id_hashes[order], owners[order]
@@ -149,13 +159,17 @@ def _commit(draft: Draft, whole: Summary, analyzer: Analyzer) -> None:
     for abandoned in set(draft.folder.iterdir()) - {draft.folder / shard.folder for shard in whole.shards}:
         shutil.rmtree(abandoned, ignore_errors=True)
     ids, first_id = labels_to_save(whole.first_id)
-    settings = {"shards": [shard._asdict() for shard in whole.shards], "total_length": whole.total_length, "ids": ids}
+    settings: dict[str, Any] = {
+        "shards": [shard._asdict() for shard in whole.shards],
+        "total_length": whole.total_length,
+        "ids": ids,
+    }
     terms, (doc_freq, *totals) = whole.terms
     arrays = {"terms": terms, "doc_freq": doc_freq, "first_id": first_id}
     arrays |= {f"{number}-totals": own for number, own in enumerate(totals)}
     arrays |= {"words": whole.words[0], "word_doc_freq": whole.words[1][0]} if whole.words else {}
     stored_settings, no_rows = stored_to_save(joined_stores([joined_stores(whole.samples).table(np.arange(0))]))
-    settings, arrays = settings | stored_settings, arrays | no_rows
+    settings, arrays = settings | stored_settings | {"positions": bool(positions)}, arrays | no_rows
     draft.commit(
         settings | {"analyzer": analyzer_to_save(analyzer)}, arrays | {"id_hashes": hashes, "id_shards": owners}
     )

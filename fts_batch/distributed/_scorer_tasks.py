@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fts_batch import scoring
 from fts_batch._arrays import at_least_score, best_of, offsets_of, pair_keys, ranks, row_numbers, split_keys
 from fts_batch._runtime import Array, import_extra
-from fts_batch._tables import MISSING_REMEDY, Request, joined_ids, query_rows, read_queries, unknown_ids
+from fts_batch._tables import MISSING_REMEDY, Request, Scorer, joined_ids, query_rows, read_queries, unknown_ids
 from fts_batch.distributed._cluster import Resident, Residents, require_visible
 from fts_batch.distributed._sharded import Reference
-from fts_batch.index import reopen
-from fts_batch.scoring import LexicalScorer
+from fts_batch.index import Index, reopen
 
 _OPENING = threading.Lock()
 
@@ -34,6 +34,10 @@ class Recipe:
         return isinstance(other, Recipe) and other.token == self.token
 
 
+def proximity_scorer(index: Index, bm25: dict[str, Any], n_jobs: int | None, progress: bool, **options: Any) -> Scorer:
+    return scoring.Proximity(scoring.BM25F(index, **bm25), **options)
+
+
 def score_on_whole(saved_as: Any, recipe: Recipe, missing: Any, pairs: pd.DataFrame) -> pd.Series:
     return _whole_scorer(saved_as, recipe).score(pairs, query=pairs.columns[0], doc=pairs.columns[1], missing=missing)
 
@@ -42,18 +46,18 @@ def search_whole(saved_as: Any, recipe: Recipe, queries: pd.DataFrame, request: 
     return _whole_scorer(saved_as, recipe).answer(queries, request)
 
 
-def _whole_scorer(saved_as: tuple[Path, str], recipe: Recipe) -> LexicalScorer:
+def _whole_scorer(saved_as: tuple[Path, str], recipe: Recipe) -> Scorer:
     with _OPENING:
         return _opened_scorer(*saved_as, recipe)
 
 
 @functools.lru_cache(maxsize=2)
-def _opened_scorer(path: Path, fingerprint: str, recipe: Recipe) -> LexicalScorer:
+def _opened_scorer(path: Path, fingerprint: str, recipe: Recipe) -> Scorer:
     require_visible(path / fingerprint)
     return recipe.make(reopen(path, fingerprint))
 
 
-def shard_scorer(reference: Reference, recipe: Recipe, number: int) -> LexicalScorer:
+def shard_scorer(reference: Reference, recipe: Recipe, number: int) -> Scorer:
     return recipe.make(reference.open().reader.shard(number))
 
 

@@ -28,6 +28,7 @@ from fts_batch.distributed._scorer_tasks import (
     Recipe,
     as_run,
     best_rows,
+    proximity_scorer,
     score_on_shards,
     score_on_whole,
     search_shard,
@@ -62,10 +63,16 @@ class OnDask(Searcher):
         self.ids, options = corpus_of(self.index).ids, options | {"n_jobs": n_jobs, "progress": False}
         # A scorer with no documents checks the options here, and gives the results' types.
         nothing = pd.DataFrame({self.ids.name: self.ids.take(np.arange(0))} | dict.fromkeys(self.index.fields, ""))
-        empty = Index.build(nothing, self.index.fields, id_column=self.ids.name, analyzer=self.index.analyzer)
+        empty = Index.build(
+            nothing,
+            self.index.fields,
+            id_column=self.ids.name,
+            analyzer=self.index.analyzer,
+            positions=self.index.has_positions,
+        )
         no_rows = joined_stores([self.index.reader.stored.table(np.arange(0))])
         self._empty = self.model(Index(dataclasses.replace(empty.reader.contents, stored=no_rows)), **options)
-        options |= self._empty.params
+        self.options = options = options | self._empty.params
         self._recipe = Recipe(self.model, options)
         if isinstance(self.index, ShardedIndex):
             if isinstance(options.get("boost"), pd.Series):  # No one shard can tell whether it covers them all.
@@ -137,6 +144,17 @@ class TfIdf(OnDask):
 class QueryLikelihood(OnDask):
     __doc__ = OnDask.__doc__
     model = scoring.QueryLikelihood
+
+
+class Proximity(OnDask):
+    """`fts_batch.Proximity` over a `BM25F` on Dask, with the same arguments."""
+
+    model = staticmethod(proximity_scorer)
+
+    def __init__(self, bm25: BM25F, **options: Any) -> None:
+        if not isinstance(bm25, BM25F):
+            raise TypeError(f"bm25 must be an fts_batch.distributed.BM25F; got {type_name(bm25)}.")
+        super().__init__(bm25.index, n_jobs=bm25.options["n_jobs"], bm25=bm25.options, **options)
 
 
 def _query_frame(queries: Any, query: str, qid: str) -> Any:

@@ -34,7 +34,7 @@ class ShardedIndex:
     Attributes
     ----------
     path : Path
-    fields, analyzer, stats, stored
+    fields, analyzer, stats, stored, has_positions
         As for `Index`, over all the shards.
     n_shards : int
     """
@@ -43,6 +43,7 @@ class ShardedIndex:
         self.reader = reader = ShardReader(saved)
         self.path, self.fields, self.n_shards = saved.path, list(reader.stats.total_length), len(reader.shards)
         self.analyzer, self.stats, self.stored = reader.analyzer, reader.stats, reader.stored.names
+        self.has_positions = saved.settings.get("positions", False)
 
     def __len__(self) -> int:
         return self.stats.n_docs

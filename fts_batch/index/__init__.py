@@ -3,6 +3,7 @@
 from fts_batch.index._build import field_names
 from fts_batch.index._files import stored_from_saved, stored_to_save
 from fts_batch.index._index import Index, checked_index, corpus_of, reopen
+from fts_batch.index._positions import Sequences, key_masks
 from fts_batch.index._reader import IndexReader
 from fts_batch.index._stats import CorpusStats
 
@@ -10,9 +11,11 @@ __all__ = [
     "CorpusStats",
     "Index",
     "IndexReader",
+    "Sequences",
     "checked_index",
     "corpus_of",
     "field_names",
+    "key_masks",
     "reopen",
     "stored_from_saved",
     "stored_to_save",

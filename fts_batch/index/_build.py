@@ -27,6 +27,7 @@ from fts_batch._tables import (
     without_views,
 )
 from fts_batch.index._contents import Contents, Counts
+from fts_batch.index._positions import Run, stacked_positions
 from fts_batch.text import Analyzer, Bags, Lexicon, analyse_words, count_terms, count_words, merge_bags, sort_vocabulary
 
 _LARGEST_COUNT = 2**31 - 1
@@ -47,6 +48,7 @@ def from_frames(
     id_column: str | None,
     analyzer: Analyzer,
     store: Columns,
+    positions: bool,
     n_jobs: int | None,
     progress: bool | None,
 ) -> Contents:
@@ -60,16 +62,21 @@ def from_frames(
         names = stored_parts[0].column_names if stored_parts else column_names(store, frame.columns, "store")
         stored_parts.append(to_store(frame, [name for name in names if name != id_parts[0].name]))
         for field, values in zip(fields, columns, strict=True):
-            chunks[field] += count_words(texts_of(values), field, analyzer, n_jobs, is_one_frame and progress)
+            chunks[field] += count_words(
+                texts_of(values, analyzer.pretokenized), field, analyzer, n_jobs, is_one_frame and progress, positions
+            )
     if not id_parts:
         raise ValueError("docs yielded no frames. If it is a generator, it may have been used up already.")
     labels = joined_ids(id_parts)
     with thread_pool(n_jobs, 2) as run:
         coming = run(Ids, [labels])  # Neither job has threads of its own, so they run side by side.
-        words, bags = merge_bags([chunks.pop(field) for field in fields], n_jobs)
+        in_order = [stripe.in_order for field in fields for stripe in chunks[field]]
+        words, bags, numbers = merge_bags([chunks.pop(field) for field in fields], n_jobs)
         lexicon, vocabulary = analyse_words(words, analyzer)
         (ids,) = coming
-    counts, lengths = {}, {}
+    runs = [Run(*block, own) for blocks, own in zip(in_order, numbers, strict=True) for block in blocks]
+    placed, counts, lengths = stacked_positions(runs, words, n_jobs) if positions else None, {}, {}
+    del in_order, runs
     for field, bag in zip(fields, bags, strict=True):
         counts[field], lengths[field] = count_terms(bag, lexicon, len(vocabulary), n_jobs)
     word_counts = _telling_words(words, dict(zip(fields, bags, strict=True)), lexicon, analyzer, n_jobs)
@@ -84,6 +91,7 @@ def from_frames(
         lengths,
         id_column is not None,
         joined_stores(stored_parts),
+        placed,
     )
 
 
@@ -135,7 +143,7 @@ def from_matrices(counts: Any, terms: Any, ids: Any, lengths: Any, analyzer: Ana
         matrices[field].sort_indices()
     name = getattr(ids, "name", None) or "docno"
     return Contents(
-        Ids(labels.rename(name)), analyzer, Counts(vocabulary, matrices), None, sizes, ids is not None, Stored({})
+        Ids(labels.rename(name)), analyzer, Counts(vocabulary, matrices), None, sizes, ids is not None, Stored({}), None
     )
 
 

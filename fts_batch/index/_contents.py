@@ -10,6 +10,7 @@ from scipy import sparse
 from fts_batch._runtime import Array
 from fts_batch._storage import Saved
 from fts_batch._tables import Ids, Stored
+from fts_batch.index._positions import Positions
 from fts_batch.index._stats import CorpusStats
 from fts_batch.text import Analyzer
 
@@ -36,6 +37,11 @@ class Contents:
     lengths: Mapping[str, Array]
     ids_are_a_column: bool  # Or else the frames' index gives them.
     stored: Stored
+    positions: Positions | None
+
+    @property
+    def has_positions(self) -> bool:
+        return self.positions is not None
 
     def own_stats(self) -> CorpusStats | None:
         """The statistics of just these documents, if they were saved with them."""

@@ -13,9 +13,10 @@ from fts_batch._runtime import Array
 from fts_batch._storage import Lazy, Saved
 from fts_batch._tables import Ids, Stored, id_keys, labels_from_saved, labels_to_save
 from fts_batch.index._contents import Contents, Counts
+from fts_batch.index._positions import Positions
 from fts_batch.index._reader import IndexReader
 from fts_batch.index._stats import CorpusStats
-from fts_batch.text import analyzer_from_saved, analyzer_to_save
+from fts_batch.text import BREAK, analyzer_from_saved, analyzer_to_save
 
 _FEW_IDS = 1 << 12
 
@@ -33,6 +34,8 @@ def contents_to_save(reader: IndexReader) -> tuple[dict[str, Any], dict[str, Any
                 arrays |= {f"{number}-{kind}-{part}": getattr(matrix, part) for part in Rows._fields}
     for number, (field, lengths) in enumerate(contents.lengths.items()):
         arrays |= {f"{number}-lengths": lengths, f"{number}-totals": reader.stats.terms.totals(field)}
+    if contents.positions:
+        arrays |= {f"positions-{name}": own for name, own in contents.positions._asdict().items()}
     stored_settings, stored_arrays = stored_to_save(contents.stored)
     return settings | stored_settings, arrays | stored_arrays
 
@@ -66,6 +69,21 @@ class SavedContents(Contents):
     def words(self) -> Counts | None:  # type: ignore[override]
         return self._counts("words") if "words" in self.saved.files else None
 
+    @property
+    def has_positions(self) -> bool:
+        return "positions-codes" in self.saved.files
+
+    @cached_property
+    def positions(self) -> Positions | None:  # type: ignore[override]
+        if not self.has_positions:
+            return None
+        saved = self.saved.part("positions-")
+        words, indptr, codes = saved.arrays["vocabulary"], saved.numbers("indptr"), saved.numbers("codes")
+        fits = len(indptr) == len(self.lengths) * len(self.ids) + 1 and (indptr[0], indptr[-1]) == (0, len(codes))
+        in_range = codes.min(initial=BREAK) >= BREAK and codes.max(initial=BREAK) < len(words)
+        saved.require(fits and in_range and (np.diff(indptr) >= 0).all(), "codes")
+        return Positions(words.cast(pa.large_string()), indptr, codes)
+
     def own_stats(self) -> CorpusStats | None:
         if "doc_freq" not in self.saved.files:  # Format 1 did not store them.
             return None
@@ -81,7 +99,16 @@ class SavedContents(Contents):
 
     def __reduce__(self) -> tuple[Any, ...]:
         ids = Ids(pd.Series(self.ids.labels), known_unique=True)
-        return Contents, (ids, self.analyzer, self.terms, self.words, self.lengths, self.ids_are_a_column, self.stored)
+        return Contents, (
+            ids,
+            self.analyzer,
+            self.terms,
+            self.words,
+            self.lengths,
+            self.ids_are_a_column,
+            self.stored,
+            self.positions,
+        )
 
     def _name(self, field: str, part: str) -> str:
         return f"{self.saved.settings['fields'].index(field)}-{part}"

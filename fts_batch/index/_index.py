@@ -9,7 +9,7 @@ import pandas as pd
 from scipy import sparse
 
 from fts_batch._arrays import csr, rows_of
-from fts_batch._runtime import Array, brief, one_of, read_only
+from fts_batch._runtime import Array, brief, flag, one_of, read_only
 from fts_batch._storage import PathLike, Saved, load, require_writable, save
 from fts_batch._tables import Columns, id_series, takes_tables, takes_tables_as_they_lie
 from fts_batch.index._build import field_names, from_frames, from_matrices
@@ -51,6 +51,7 @@ class Index:
         id_column: str | None = None,
         analyzer: Analyzer | None = None,
         store: Columns = None,
+        positions: bool = False,
         n_jobs: int | None = None,
         progress: bool | None = None,
     ) -> "Index":
@@ -68,13 +69,24 @@ class Index:
             By default, ``Analyzer()``.
         store : list of str or True, optional
             Columns, or all of them, to keep as they are: for `documents`, ``fetch``, ``within``, priors and boosts.
+        positions : bool
+            Also keep the order of the words, at 4 bytes each: for phrases, `Proximity` and the positional features.
         n_jobs : int, optional
             The number of threads. By default, all usable cores.
         progress : bool, optional
             By default, a bar appears for long work on a terminal or in a notebook.
         """
         return cls(
-            from_frames(docs, field_names(fields), id_column, checked_analyzer(analyzer), store, n_jobs, progress)
+            from_frames(
+                docs,
+                field_names(fields),
+                id_column,
+                checked_analyzer(analyzer),
+                store,
+                flag("positions", positions),
+                n_jobs,
+                progress,
+            )
         )
 
     @classmethod
@@ -131,6 +143,11 @@ class Index:
         return list(self.reader.stored.names)
 
     @property
+    def has_positions(self) -> bool:
+        """Whether the index knows the order of its words."""
+        return self.reader.contents.has_positions
+
+    @property
     def stats(self) -> CorpusStats:
         """The number of documents, each term's document frequency, and each field's mean length."""
         return self.reader.stats
@@ -165,7 +182,9 @@ class Index:
         """A new index with `docs` at the end. An id that is there already is an error, unless `replace`."""
         old, ids = self.reader.contents, self.reader.ids
         id_column = ids.name if old.ids_are_a_column else None
-        new = from_frames(docs, self.fields, id_column, self.analyzer, self.stored, n_jobs, progress)
+        new = from_frames(
+            docs, self.fields, id_column, self.analyzer, self.stored, self.has_positions, n_jobs, progress
+        )
         rows = ids.find(new.ids.labels.to_series())
         if (known := rows >= 0).any():
             if not replace:

@@ -13,6 +13,7 @@ from fts_batch._runtime import Array
 from fts_batch._storage import Saved
 from fts_batch._tables import Ids, Stored
 from fts_batch.index._contents import Contents
+from fts_batch.index._positions import Sequences, sequences_of
 from fts_batch.index._stats import CorpusStats
 from fts_batch.text import Analyzer, Lexicon, analyse_words, count_terms, discount_pieces, for_real_words, plain_lexicon
 
@@ -82,6 +83,17 @@ class IndexReader:
         has_pieces = self.lexicon.has_pieces
         numbers = np.where(has_pieces, np.arange(len(has_pieces)), -1)
         return {field: keep_columns(bags, numbers, len(numbers)) for field, bags in words.fields.items()}
+
+    def require_positions(self, what: str) -> None:
+        if not self.contents.has_positions:
+            raise ValueError(f"{what} needs the words' positions. Build the index with positions=True (--positions).")
+
+    @cached_property
+    def sequences(self) -> tuple[Sequences, StringTable]:
+        """The positions for kernels, and the table that finds their keys."""
+        self.require_positions("This")
+        assert self.contents.positions is not None
+        return sequences_of(self.contents.positions, self.analyzer, len(self.ids))
 
     def discounted(self, field: str, piece_weight: float, docs: Array | None = None) -> sparse.csr_array:
         """The field's counts in `docs` or in all, with the pieces of compounds counting `piece_weight` each."""

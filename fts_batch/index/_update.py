@@ -9,6 +9,7 @@ from fts_batch._arrays import column_sizes, keep_columns, rows_of, stack, unify
 from fts_batch._runtime import Array
 from fts_batch._tables import Ids, joined_ids, joined_stores
 from fts_batch.index._contents import Contents, Counts
+from fts_batch.index._positions import joined_positions, some_positions
 from fts_batch.text import sort_vocabulary
 
 
@@ -33,9 +34,13 @@ def joined(parts: Sequence[Contents]) -> Contents:
     if len({ids.is_text for ids in filled}) > 1:
         raise TypeError("Text ids and integer ids cannot be joined. Convert the integers with .astype(str).")
     labels = joined_ids([pd.Series(ids.labels) for ids in filled]).reset_index(drop=True)
+    placed = [(part.positions, list(part.lengths)) for part in parts if part.positions]
+    if 0 < len(placed) < len(parts):
+        raise ValueError("Indexes with and without positions cannot be joined. Build them all with positions=True.")
     words = [part.words for part in parts if part.words is not None]
     return Contents(
         analyzer=first.analyzer,
+        positions=joined_positions(placed, fields) if placed else None,
         stored=joined_stores([part.stored.table() for part in parts]),
         ids_are_a_column=first.ids_are_a_column,
         ids=Ids(labels.rename(first.ids.labels.name)),
@@ -49,6 +54,8 @@ def without(contents: Contents, rows: Array) -> Contents:
     kept = np.delete(np.arange(len(contents.ids)), rows)
     return Contents(
         analyzer=contents.analyzer,
+        positions=contents.positions
+        and some_positions(contents.positions, kept, len(contents.ids), len(contents.lengths)),
         stored=joined_stores([contents.stored.table(kept)]),
         ids_are_a_column=contents.ids_are_a_column,
         ids=Ids(contents.ids.take(kept), known_unique=True),

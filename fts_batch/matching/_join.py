@@ -59,7 +59,7 @@ class Join:
     def best(self, rows: Array, k: int, to_beat: Array | None = None) -> Hits:
         """The best `k` right rows for each of some left `rows`. A pair must score over its right row's `to_beat`."""
         vectors, matrix = self._vectors.part(rows), self._scorer.matrix
-        within = self._within and self._within._replace(queries=self._within.queries[rows])
+        within = self._within and self._within.part(rows)
         if to_beat is not None:
             return matrix.top_beating(vectors, k, within, self._min_score, to_beat)
         return matrix.top(vectors, k, Filters(within=within), None, self._min_score)

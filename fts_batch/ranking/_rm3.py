@@ -8,7 +8,7 @@ import pyarrow as pa
 from scipy import sparse
 
 from fts_batch._arrays import Hits, Rows, best_of, csr, row_numbers, row_sums, rows_of, summed
-from fts_batch._engine import QueryBatch, Vectors, matching_for
+from fts_batch._engine import QueryBatch, Vectors
 from fts_batch._runtime import Array, even_chunks, number, whole_number
 from fts_batch._tables import (
     Queries,
@@ -87,8 +87,8 @@ class RM3(Scorer):
         return self._bm25.matrix.score(self._expanded(batch), codes, docs)
 
     def top_rows(self, search: Search) -> Hits:
-        batch = self._bm25.batch(query_array(search.queries), search.queries.name)
-        return self._bm25.top_of(self._expanded(batch), search, matching_for(search.min_match, batch))
+        batch, matching = self._bm25.read(search)
+        return self._bm25.top_of(self._expanded(batch), search, matching)
 
     def _expanded(self, batch: QueryBatch) -> Vectors:
         return self._bm25.vectors(self._bm25.batch(self._terms(batch), "term"))

@@ -11,7 +11,7 @@ import pandas as pd
 from scipy import sparse
 
 from fts_batch._arrays import Hits, Rows, csr, row_sums
-from fts_batch._engine import Matching, QueryBatch, SavedMatrix, Vectors, WeightMatrix, matching_for, matrix_to_save
+from fts_batch._engine import Matching, QueryBatch, SavedMatrix, Vectors, WeightMatrix, matrix_to_save, read_search
 from fts_batch._runtime import Array, float_type, require_memory, thread_count
 from fts_batch._tables import (
     Queries,
@@ -58,14 +58,14 @@ class LexicalScorer(Scorer):
         self._given_boost = boost = copy.copy(boost_by_id(boost, self.ids))
         if isinstance(boost, str):
             values = index.reader.stored.column(boost, parameter="boost").set_axis(self.ids.labels)
-            self._boost: Array | None = factors(values, f"The boost {boost!r}")
+            self.boosts: Array | None = factors(values, f"The boost {boost!r}")
         else:
-            self._boost = None if boost is None else factors_by_id(boost, "boost", self.ids)
+            self.boosts = None if boost is None else factors_by_id(boost, "boost", self.ids)
 
     @property
     def params(self) -> dict[str, Any]:
         """The model's parameters, such that ``type(scorer)(index, **params)`` scores alike."""
-        boost = {} if self._boost is None else {"boost": copy.copy(self._given_boost)}
+        boost = {} if self.boosts is None else {"boost": copy.copy(self._given_boost)}
         return dataclasses.asdict(self.weighting) | boost
 
     @takes_tables_as_they_lie
@@ -88,10 +88,7 @@ class LexicalScorer(Scorer):
 
         Such text has no id, and so no boost.
         """
-        queries, fields = column(frame, query, "frame", "query="), self.index.fields
-        docs, texts = distinct_documents(frame, fields, self.n_jobs)
-        built = Index.build(texts, fields, analyzer=self.index.analyzer, n_jobs=self.n_jobs, progress=self.progress)
-        scorer = self.changed(Index(built.reader.contents, self.index.stats), boost=None)
+        queries, (docs, scorer) = column(frame, query, "frame", "query="), self.on_texts(frame)
         return pd.Series(scorer.score_rows(queries, docs, frame), frame.index, name="score", copy=False)
 
     @takes_tables
@@ -117,8 +114,8 @@ class LexicalScorer(Scorer):
         docs = pair_docs(pairs, self.ids, doc, "raise", self.n_jobs)
         codes, batch = self.batch_of_rows(queries := column(pairs, query, "pairs", "query="))
         table = explain(self.index.reader, self.weighting, self.rarity, self.vectors(batch), codes, docs)
-        if self._boost is not None:
-            table["contribution"] *= self._boost[docs[table.index]]
+        if self.boosts is not None:
+            table["contribution"] *= self.boosts[docs[table.index]]
         named = pd.concat([queries, doc_ids(pairs, "pairs", self.ids, doc)], axis=1).iloc[table.index]
         if clash := set(named.columns) & set(table.columns):
             raise ValueError(f"An explanation has its own column {clash.pop()!r}. Rename that column of pairs.")
@@ -129,7 +126,7 @@ class LexicalScorer(Scorer):
         return f"{type(self).__name__}({self.index!r}, {', '.join(shown)})"
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if "_boost" in vars(self) and name in ("index", "boost", *vars(self.weighting)):
+        if "boosts" in vars(self) and name in ("index", "boost", *vars(self.weighting)):
             raise AttributeError(f"A scorer cannot be changed. Make another: {type(self).__name__}(..., {name}=...).")
         super().__setattr__(name, value)
 
@@ -143,8 +140,21 @@ class LexicalScorer(Scorer):
         return self.matrix.score(self.vectors(batch), codes, docs)
 
     def top_rows(self, search: Search) -> Hits:
-        batch = self.batch(query_array(search.queries), search.queries.name)
-        return self.top_of(self.vectors(batch), search, matching_for(search.min_match, batch))
+        batch, matching = self.read(search)
+        return self.top_of(self.vectors(batch), search, matching)
+
+    def read(self, search: Search) -> tuple[QueryBatch, Matching | None]:
+        return read_search(
+            search, self.index.reader, self.batch, (name for name, own in self.weighting.weights.items() if own)
+        )
+
+    def on_texts(self, frame: pd.DataFrame, positions: bool = False) -> tuple[Array, Self]:
+        """Each row's document among the frame's own, and this scorer on those, with the index's statistics."""
+        docs, texts = distinct_documents(frame, fields := self.index.fields, self.n_jobs)
+        built = Index.build(
+            texts, fields, analyzer=self.index.analyzer, positions=positions, n_jobs=self.n_jobs, progress=self.progress
+        )
+        return docs, self.changed(Index(built.reader.contents, self.index.stats), boost=None)
 
     def top_of(self, vectors: Vectors, search: Search, matching: Matching | None = None) -> Hits:
         """`top_rows`, with the queries' vectors given."""
@@ -179,7 +189,7 @@ class LexicalScorer(Scorer):
     def matrix(self) -> WeightMatrix:
         reader = self.index.reader
         options = (len(reader.ids), len(reader.vocabulary)), self.dtype, self.n_jobs, self.progress
-        weights = partial(weigh, reader, self.weighting, self._boost, self.dtype, self.n_jobs)
+        weights = partial(weigh, reader, self.weighting, self.boosts, self.dtype, self.n_jobs)
         offsets = self.weighting.document_offsets(reader.lengths)
         offsets = None if offsets is None else offsets.astype(self.dtype)
         if (saved := reader.saved_scorer(self.key)) is not None:
@@ -189,7 +199,7 @@ class LexicalScorer(Scorer):
     @property
     def key(self) -> str:
         """Equal for scorers that give an index the same matrix."""
-        boost = None if self._boost is None else hashlib.sha256(self._boost.data).hexdigest()
+        boost = None if self.boosts is None else hashlib.sha256(self.boosts.data).hexdigest()
         return json.dumps([type(self).__name__, dataclasses.asdict(self.weighting), boost, self.dtype.name])
 
     def to_save(self) -> dict[str, Array]:

@@ -3,8 +3,9 @@
 from fts_batch.text._analyzer import Analyzer, checked_analyzer, for_real_words
 from fts_batch.text._characters import APOSTROPHES
 from fts_batch.text._compounds import PIECE, WHOLE, split_compounds
-from fts_batch.text._counting import Bags, count_terms, count_words, discount_pieces, merge_bags
+from fts_batch.text._counting import BREAK, Bags, count_terms, count_words, discount_pieces, merge_bags
 from fts_batch.text._folding import folded
+from fts_batch.text._html import plain_text
 from fts_batch.text._lexicon import (
     Lexicon,
     analyse_words,
@@ -16,15 +17,18 @@ from fts_batch.text._lexicon import (
 )
 from fts_batch.text._saving import analyzer_from_saved, analyzer_to_save
 from fts_batch.text._stopwords import stop_list
+from fts_batch.text._units import Units, units_of, unsplit
 from fts_batch.text._words import find_words
 
 __all__ = [
     "APOSTROPHES",
+    "BREAK",
     "PIECE",
     "WHOLE",
     "Analyzer",
     "Bags",
     "Lexicon",
+    "Units",
     "analyse_words",
     "analyzer_from_saved",
     "analyzer_to_save",
@@ -39,8 +43,11 @@ __all__ = [
     "is_unspaced",
     "merge_bags",
     "plain_lexicon",
+    "plain_text",
     "sort_vocabulary",
     "split_compounds",
     "stems_of",
     "stop_list",
+    "units_of",
+    "unsplit",
 ]

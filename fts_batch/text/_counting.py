@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
-from fts_batch._arrays import Interner, Rows, buffers, csr, offsets_of, pooled, renumber, rows_of, unify
+from fts_batch._arrays import Interner, Rows, buffers, csr, offsets_of, pooled, ranks, renumber, rows_of, unify
 from fts_batch._runtime import Array, fenceposts, in_threads, kernel, thread_count, weighted_chunks
 from fts_batch._tables import Texts
 from fts_batch.text._analyzer import Analyzer
@@ -21,6 +21,8 @@ _STRIPE_BYTES, _CHUNK_BYTES = 1 << 25, 1 << 20
 _BYTES_PER_NEW_WORD = 256
 _CHUNK_ENTRIES = 1 << 17
 _LARGEST_CELL = 1 << 30
+# Stands between the values of a list, so that no phrase runs from one into the next.
+BREAK = -1
 
 
 class Bags(NamedTuple):
@@ -28,10 +30,16 @@ class Bags(NamedTuple):
 
     words: pa.LargeStringArray
     blocks: list[Rows]
+    in_order: list[tuple[Array, Array]]  # If asked for: each block's offsets, and its words' codes as they stand.
 
 
 def count_words(
-    texts: Texts, name: str, analyzer: Analyzer, n_jobs: int | None, progress: bool | None = False
+    texts: Texts,
+    name: str,
+    analyzer: Analyzer,
+    n_jobs: int | None,
+    progress: bool | None = False,
+    keeps_order: bool = False,
 ) -> list[Bags]:
     """The words of the column `name`, in stripes of rows that each have a vocabulary of their own."""
     offsets = _byte_offsets(texts)
@@ -40,15 +48,22 @@ def count_words(
 
     def count(stripe: slice) -> Bags:
         own, blocks, words = plain_text(texts[stripe], analyzer), [], None
-        bounds = _byte_offsets(own)
+        bounds, in_order = _byte_offsets(own), []
         for rows in weighted_chunks(bounds, _CHUNK_BYTES):
-            spans, indptr = find_words(own[rows], analyzer)
+            has_values = keeps_order and isinstance(own, pa.LargeListArray) and not analyzer.pretokenized
+            spans, indptr = find_words(own[rows].flatten() if has_values else own[rows], analyzer)
             words = words or Interner(spans.data, int(bounds[-1] - bounds[0]) // _BYTES_PER_NEW_WORD)
             codes = words.add(spans)
+            if has_values:
+                values = offsets_of(np.diff(own[rows].offsets))
+                in_order.append(_with_breaks(codes, indptr, values))
+                indptr = indptr[values]
+            elif keeps_order:
+                in_order.append((indptr, codes))
             bags = Rows(np.zeros_like(indptr), pooled(len(codes), np.int32), pooled(len(codes), np.int32))
             blocks.append(_compact(bags, _bag(indptr, codes, np.full(words.size, -1, np.int32), bags)))
         assert words is not None
-        return Bags(words.strings(), blocks)
+        return Bags(words.strings(), blocks, in_order)
 
     n_bytes, n_threads = int(offsets[-1] - offsets[0]), thread_count(n_jobs)
     n_stripes = n_threads * (n_bytes // (n_threads * _STRIPE_BYTES) + 1)
@@ -59,13 +74,18 @@ def count_words(
         raise ValueError(f"Column {name!r} is not valid UTF-8. Read the text in its right encoding.") from None
 
 
-def merge_bags(columns: Sequence[list[Bags]], n_jobs: int | None) -> tuple[pa.LargeStringArray, list[list[Rows]]]:
-    """One vocabulary of words for all the stripes, and each column's blocks of rows, renumbered in place."""
+def merge_bags(
+    columns: Sequence[list[Bags]], n_jobs: int | None
+) -> tuple[pa.LargeStringArray, list[list[Rows]], list[Array]]:
+    """One vocabulary of words for all the stripes, and each column's blocks of rows, renumbered in place.
+
+    Also gives each stripe's new numbers.
+    """
     stripes = [stripe for column in columns for stripe in column]
     renumberings, words = unify([stripe.words for stripe in stripes])
     later = [(rows.indices, new) for own, new in zip(stripes[1:], renumberings[1:], strict=True) for rows in own.blocks]
     in_threads(lambda job: renumber(*job, job[0]), later, n_jobs)
-    return words, [[rows for stripe in column for rows in stripe.blocks] for column in columns]
+    return words, [[rows for stripe in column for rows in stripe.blocks] for column in columns], renumberings
 
 
 def count_terms(
@@ -108,6 +128,12 @@ def discount_pieces(
 ) -> sparse.csr_array:
     """What `count_terms` gave, with the `pieces` of compounds counting `piece_weight` each. The pattern stays."""
     return counts - (1 - piece_weight) * count_terms([rows_of(bags)], pieces, counts.shape[1], n_jobs)[0]
+
+
+def _with_breaks(codes: Array, starts: Array, values: Array) -> tuple[Array, Array]:
+    """Row i has the values ``values[i]:values[i + 1]``, whose codes begin at `starts`. Put `BREAK` between them."""
+    follows = ranks(values) > 1
+    return starts[values] + offsets_of(follows)[values], np.insert(codes, starts[:-1][follows], BREAK)
 
 
 def _byte_offsets(texts: Texts) -> Array:

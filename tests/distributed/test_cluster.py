@@ -71,6 +71,18 @@ def test_unknown_ids(scorer):
         scorer.score(pairs.assign(docno=1)).compute()
 
 
+def test_phrases_and_proximity_equal_one_machines(docs, queries, pairs, sharded, tmp_path):
+    distributed.build_index(partitioned(docs, 1, 250), FIELDS, tmp_path, id_column="docno", positions=True)
+    local = fts.BM25F(fts.Index.build(docs, FIELDS, id_column="docno", positions=True), **OPTIONS)
+    spread = distributed.BM25F(tmp_path, **OPTIONS)
+    same(spread.search(queries, phrases="whole", slop=2), local.search(queries, phrases="whole", slop=2))
+    local, spread = fts.Proximity(local, window=5), distributed.Proximity(spread, window=5)
+    same(spread.search(queries), local.search(queries))
+    assert np.array_equal(spread.score(pairs).compute(), local.score(pairs))
+    with pytest.raises(ValueError, match="positions=True"):
+        distributed.BM25F(sharded).search("w1", phrases="whole")
+
+
 @pytest.mark.parametrize("is_sharded", [True, False])
 def test_stored_columns_serve_as_on_one_machine(docs, queries, tmp_path, is_sharded):
     docs = docs.assign(shop=["n", "s", "s", "w"] * 100, stars=range(400), note=[None] * 300 + ["new"] * 100)

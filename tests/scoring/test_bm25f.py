@@ -95,6 +95,7 @@ def test_a_million_shuffled_pairs_keep_their_order(bm25, queries):
     assert scores.index.equals(pairs.index)
     assert (scores == bm25.score_matrix(queries).toarray()[asked, rows]).all()
 
+
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_pairs_that_are_sorted_by_document_get_the_bits_of_those_taken_one_by_one(index, queries, dtype):
     scorer = BM25F(index, weights={"body": 0.7}, dtype=dtype, n_jobs=1)

@@ -1,0 +1,93 @@
+"""Each field as its sequence of words: a forward index, which is what pairs need."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from fts_batch._arrays import StringTable, column_sizes, offsets_of, row_numbers, unify
+from fts_batch._runtime import Array, fenceposts, in_threads
+from fts_batch.text import BREAK, Analyzer, Units, units_of
+
+_CODES_PER_CHUNK = 1 << 20
+
+
+class Positions(NamedTuple):
+    """Field f of document d is row ``f * n_docs + d``, which is ``codes[indptr[row]:indptr[row + 1]]``.
+
+    A code is the place of a word, as written, in `vocabulary`, or `BREAK`.
+    """
+
+    vocabulary: pa.LargeStringArray
+    indptr: Array
+    codes: Array
+
+
+class Run(NamedTuple):
+    """Some rows of codes, and what those become."""
+
+    indptr: Array
+    codes: Array
+    numbers: Array
+
+
+def stacked_positions(runs: list[Run], vocabulary: pa.LargeStringArray, n_jobs: int | None = 1) -> Positions:
+    sizes = np.concatenate([np.diff(run.indptr) for run in runs])
+    starts = offsets_of(np.array([run.indptr[-1] - run.indptr[0] for run in runs]))
+    codes, tables = np.empty(starts[-1], np.int32), {id(run.numbers): run.numbers for run in runs}
+    tables = {key: np.append(numbers, BREAK).astype(np.int32) for key, numbers in tables.items()}
+
+    def copy(number: int) -> None:
+        indptr, own, numbers = runs[number]
+        tables[id(numbers)].take(
+            own[indptr[0] : indptr[-1]], out=codes[starts[number] : starts[number + 1]], mode="wrap"
+        )
+
+    in_threads(copy, range(len(runs)), n_jobs)
+    return Positions(vocabulary, offsets_of(sizes), codes)
+
+
+def joined_positions(parts: list[tuple[Positions, list[str]]], fields: list[str]) -> Positions:
+    """Each part comes with the order of its own fields."""
+    numbers, vocabulary = unify([part.vocabulary for part, _ in parts])
+    runs = []
+    for field in fields:
+        for (part, order), own in zip(parts, numbers, strict=True):
+            n_docs = (len(part.indptr) - 1) // len(order)
+            first = order.index(field) * n_docs
+            runs.append(Run(fenceposts(part.indptr, slice(first, first + n_docs)), part.codes, own))
+    return stacked_positions(runs, vocabulary)
+
+
+def some_positions(positions: Positions, docs: Array, n_docs: int, n_fields: int) -> Positions:
+    is_kept = np.zeros((n_fields, n_docs), bool)
+    is_kept[:, docs] = True
+    sizes = np.diff(positions.indptr)
+    codes = positions.codes[np.repeat(is_kept.ravel(), sizes)]
+    is_used = column_sizes(codes + 1, len(positions.vocabulary) + 1)[1:] > 0
+    run = Run(offsets_of(sizes[is_kept.ravel()]), codes, is_used.cumsum() - 1)
+    return stacked_positions([run], positions.vocabulary.filter(is_used))
+
+
+class Sequences(NamedTuple):
+    """`Positions` as kernels take them. `masks` has, for each word and last for `BREAK`, a bit for each of its keys."""
+
+    indptr: Array
+    codes: Array
+    units: Units
+    masks: Array
+    n_docs: int
+
+
+def sequences_of(positions: Positions, analyzer: Analyzer, n_docs: int) -> tuple[Sequences, StringTable]:
+    """Also gives the table that finds keys."""
+    units, keys, _ = units_of(positions.vocabulary, analyzer, is_query=False)
+    masks = np.append(key_masks(units.key_indptr[units.indptr], units.keys), -1)
+    return Sequences(positions.indptr, positions.codes, units, masks, n_docs), StringTable(keys)
+
+
+def key_masks(indptr: Array, keys: Array) -> Array:
+    """For each row of `keys`, 64 bits. Rows whose masks share no bit share no key."""
+    masks = np.zeros(len(indptr) - 1, np.int64)
+    np.bitwise_or.at(masks, row_numbers(indptr), (keys >= 0) << (keys & 63))
+    return masks

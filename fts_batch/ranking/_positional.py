@@ -1,0 +1,66 @@
+"""The features of pairs that need the words' positions, in one kernel."""
+
+import numpy as np
+import pandas as pd
+
+from fts_batch._engine import (
+    Nearness,
+    Phrases,
+    Slots,
+    chains_of,
+    holds_phrase,
+    measure_nearness,
+    new_costs,
+    new_nearness,
+    phrases_from,
+    prefetch_sequence,
+    slots_of,
+)
+from fts_batch._runtime import Array, even_chunks, in_threads, kernel
+from fts_batch._tables import distinct_queries, in_order
+from fts_batch.scoring import BM25F
+
+POSITIONAL = ("phrase", "ordered_pairs", "window_pairs", "shortest_span", "first_match")
+_WINDOW = 8
+_PAIRS_PER_CHUNK = 1 << 13
+
+
+def positional_features(bm25: BM25F, queries: pd.Series, docs: Array) -> dict[str, Array]:
+    reader, (codes, texts) = bm25.index.reader, distinct_queries(queries, bm25.n_jobs)
+    chains = chains_of(in_order(texts, "Positional features"), reader)
+    phrases = phrases_from(chains, np.arange(len(texts) + 1), 0, np.empty(0, np.int64), reader)
+    slots, codes, docs = slots_of(chains, reader)[0], codes.astype(np.int32), docs.astype(np.int64, copy=False)
+    values = np.empty((len(reader.counts), len(POSITIONAL), len(docs)), bm25.dtype)
+
+    def measure(pairs: slice) -> None:
+        scratch = new_costs(phrases), new_nearness(slots)
+        for field, out in enumerate(values):
+            _measure(phrases, slots, field * len(reader.ids), codes[pairs], docs[pairs], pairs.start, *scratch, out)
+
+    in_threads(measure, even_chunks(len(docs), _PAIRS_PER_CHUNK), bm25.n_jobs, bm25.progress, "Positions")
+    names = (f"{field}_{feature}" for field in reader.counts for feature in POSITIONAL)
+    return dict(zip(names, values.reshape(len(values) * len(POSITIONAL), len(docs)), strict=True))
+
+
+@kernel
+def _measure(
+    phrases: Phrases,
+    slots: Slots,
+    first_row: int,
+    queries: Array,
+    docs: Array,
+    first: int,
+    scratch_costs: Array,
+    scratch: Nearness,
+    out: Array,
+) -> None:
+    """Fill the columns of `out`, of shape (len(POSITIONAL), n_pairs), from `first` on."""
+    for pair in range(len(docs)):
+        prefetch_sequence(phrases.text, first_row, docs, pair)
+        query, row, column = queries[pair], first_row + docs[pair], first + pair
+        out[3, column], out[4, column] = measure_nearness(slots, query, phrases.text, row, _WINDOW, scratch)
+        ordered = unordered = 0
+        for slot in range(slots.indptr[query + 1] - slots.indptr[query]):
+            ordered, unordered = ordered + scratch.ordered[slot], unordered + scratch.unordered[slot]
+        out[0, column] = phrases.sizes[query] > 0 and holds_phrase(phrases, query, row, scratch_costs)
+        out[1, column], out[2, column] = ordered, unordered
