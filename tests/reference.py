@@ -3,33 +3,70 @@
 import math
 import re
 from collections import Counter
+from itertools import pairwise
+from typing import NamedTuple
 
 import Stemmer
 
 _BOUNDARY = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z](?!s(?![a-z]))[a-z])")
+_HAN = "[\\u4e00-\\u9fff]"
+
+
+class _Word(NamedTuple):
+    whole: list  # One token, or none.
+    others: list
+    pieces: list  # Those of the others that together make up the word.
+
+    @property
+    def tokens(self):
+        return self.whole + self.others
+
+    def is_in(self, terms):
+        return any(tokens and terms >= set(tokens) for tokens in (self.whole, self.pieces))
 
 
 def words(text, analyzer):
-    """For each word of ASCII text, its tokens and, of those, its smallest pieces."""
-    joiners = analyzer.connectors
+    """For each word of ASCII or Han text, its tokens and, of those, its smallest pieces."""
+    return [(word.tokens, word.pieces) for word in _words(text, analyzer)]
+
+
+def _words(text, analyzer):
     found = []
-    for word in re.findall(rf"[\w{re.escape(joiners)}]+", text):
-        word = word.strip("_" + joiners)
-        tokens, pieces = [word], []
-        for part in word.split("_") if analyzer.split_compounds else []:
-            part = part.strip(joiners)
-            stretches = re.split(f"[{re.escape(joiners)}]", part) if joiners else [part]
-            camel = [piece for s in stretches if _BOUNDARY.search(s) for piece in _BOUNDARY.split(s)]
-            own = [part] if "_" in word else []
-            tokens += own + camel
-            pieces += camel or own
-        if tokens := _normalised(tokens, analyzer):
-            found.append((tokens, _normalised(pieces, analyzer)))
-    return found
+    for run in re.findall(rf"{_HAN}+|(?:(?!{_HAN})[\w{re.escape(analyzer.connectors)}])+", text):
+        if not run.isascii():
+            bigrams = [_Word([a + b], [a, b], []) for a, b in pairwise(run)]
+            found += bigrams or [_Word([run], [], [])]
+        else:
+            found.append((_in_ngrams if analyzer.ngrams else _compound)(run.strip("_" + analyzer.connectors), analyzer))
+    return [word for word in found if word.tokens]
+
+
+def _compound(word, analyzer):
+    joiners = analyzer.connectors
+    dividers = "_" * analyzer.split_compounds + joiners * analyzer.split_connectors
+    parts = re.split(f"[{re.escape(dividers)}]", word) if dividers else []
+    others, pieces = [], []
+    for part in parts:
+        part = part.strip(joiners)
+        stretches = re.split(f"[{re.escape(joiners)}]", part) if joiners else [part]
+        camel = [piece for s in stretches if _BOUNDARY.search(s) for piece in _BOUNDARY.split(s)]
+        camel, own = camel * analyzer.split_compounds, [part] * (len(parts) > 1)
+        others += own + camel
+        pieces += camel or own
+    return _Word(*(_normalised(tokens, analyzer) for tokens in ([word], others, pieces)))
+
+
+def _in_ngrams(word, analyzer):
+    marked = [f"_{token}_" for token in _normalised(["".join(filter(str.isalnum, word))], analyzer)]
+    n = analyzer.ngrams
+    grams = [token[at : at + n] for token in marked for at in range(max(len(token) - n, 0) + 1)]
+    return _Word([], grams, grams)
 
 
 def _normalised(tokens, analyzer):
-    tokens = [token.lower() for token in tokens if token and token.lower() not in (analyzer.stopwords or ())]
+    tokens = [token.lower() for token in tokens if len(token) >= analyzer.min_length]
+    tokens = [token for token in tokens if analyzer.numbers or re.search("[a-z]", token)]
+    tokens = [token for token in tokens if token not in (analyzer.stopwords or ())]
     return Stemmer.Stemmer(analyzer.stemmer).stemWords(tokens) if analyzer.stemmer else tokens
 
 
@@ -41,9 +78,15 @@ def words_held(query, text, analyzer):
     """How many of the query's distinct words the text holds, and how many there are."""
     held = set(terms(text, analyzer))
     found = {}
-    for tokens, pieces in words(query, analyzer):
-        found.setdefault(tokens[0], tokens[0] in held or (bool(pieces) and held >= set(pieces)))
+    for word in _words(query, analyzer):
+        found.setdefault(tuple(word.whole or word.others), word.is_in(held))
     return sum(found.values()), len(found)
+
+
+def words_covered(query, text, analyzer):
+    """How many of the text's words, with repeats, the query holds, and how many there are."""
+    asked, found = set(terms(query, analyzer)), _words(text, analyzer)
+    return sum(word.is_in(asked) for word in found), len(found)
 
 
 def bm25f(docs, query, analyzer, weights=None, b=None, k1=1.5, variant="lucene", piece_weight=1, delta=None):
@@ -68,9 +111,10 @@ def bm25f(docs, query, analyzer, weights=None, b=None, k1=1.5, variant="lucene",
 
 def _counts(text, analyzer, piece_weight):
     counts = Counter()
-    for tokens, _ in words(text, analyzer):
-        for place, token in enumerate(tokens):
-            counts[token] += piece_weight if place else 1
+    for word in _words(text, analyzer):
+        counts.update(word.whole)
+        for token in word.others:
+            counts[token] += piece_weight
     return counts
 
 

@@ -1,20 +1,13 @@
 """Which terms does this text hold?"""
 
+from fts_batch.text._analysis import analyse_words, is_stopword, is_unspaced, stems_of
 from fts_batch.text._analyzer import Analyzer, checked_analyzer, for_real_words
 from fts_batch.text._characters import APOSTROPHES
 from fts_batch.text._compounds import PIECE, WHOLE, split_compounds
 from fts_batch.text._counting import BREAK, Bags, count_terms, count_words, discount_pieces, merge_bags
 from fts_batch.text._folding import folded
 from fts_batch.text._html import plain_text
-from fts_batch.text._lexicon import (
-    Lexicon,
-    analyse_words,
-    is_stopword,
-    is_unspaced,
-    plain_lexicon,
-    sort_vocabulary,
-    stems_of,
-)
+from fts_batch.text._lexicon import Lexicon, plain_lexicon, sort_vocabulary
 from fts_batch.text._saving import analyzer_from_saved, analyzer_to_save
 from fts_batch.text._stopwords import stop_list
 from fts_batch.text._units import Units, units_of, unsplit

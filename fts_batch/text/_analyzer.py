@@ -8,8 +8,8 @@ import pandas as pd
 
 from fts_batch._arrays import gather
 from fts_batch._tables import texts_of
+from fts_batch.text._analysis import analyse_words
 from fts_batch.text._html import plain_text
-from fts_batch.text._lexicon import analyse_words
 from fts_batch.text._options import Options
 from fts_batch.text._stopwords import ENGLISH
 from fts_batch.text._words import find_words

@@ -39,10 +39,10 @@ def fold(token: str, analyzer: Options, keep_accents: bool = False) -> str:
     if token.isascii():
         token = token.lower()
     else:
-        token = unicodedata.normalize("NFKC", _pattern(INVISIBLES).sub("", token.translate(_ONE_APOSTROPHE)))
+        plain = unicodedata.normalize("NFKC", _pattern(INVISIBLES).sub("", token.translate(_ONE_APOSTROPHE)))
         # Case folding leaves the dot of a Turkish capital I, and NFKC puts a space under a lone mark.
-        token = token.casefold().replace("i\N{COMBINING DOT ABOVE}", "i").replace(" ", "")
-        token = unicodedata.normalize("NFC", _without_accents(token) if accents else token)
+        plain = plain.casefold().replace("i\N{COMBINING DOT ABOVE}", "i").replace(" ", "")
+        token = unicodedata.normalize("NFC", _without_accents(plain) if accents else plain) or token
     return _CONTRACTED.sub("", token) if "'" in token else token
 
 

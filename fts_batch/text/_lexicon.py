@@ -1,21 +1,13 @@
-"""From distinct words to their terms. The analyzer's rules run here, once for each word."""
+"""Which terms each distinct word gives, and in which roles."""
 
-import functools
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
-import Stemmer
 
-from fts_batch._arrays import Interner, Spans, entries_of, gather, intern, offsets_of, sort_order, spans_of
+from fts_batch._arrays import Interner, Spans, gather, offsets_of, sort_order, spans_of
 from fts_batch._runtime import Array
-from fts_batch.text._characters import IDEOGRAPH, UNSPACED, first_kinds
-from fts_batch.text._compounds import PART, PIECE, WHOLE, split_compounds
-from fts_batch.text._folding import fold, folded
-from fts_batch.text._grams import closed_up, ngrams_of, with_characters
-from fts_batch.text._options import Options
-from fts_batch.text._stopwords import negatives
+from fts_batch.text._compounds import WHOLE
 
 
 class Lexicon(NamedTuple):
@@ -57,119 +49,6 @@ class Lexicon(NamedTuple):
 def plain_lexicon(n_words: int) -> Lexicon:
     """Each word is its own term."""
     return Lexicon(np.arange(n_words + 1), np.arange(n_words, dtype=np.int32), np.full(n_words, WHOLE, np.uint8))
-
-
-def analyse_words(words: pa.LargeStringArray, analyzer: Options) -> tuple[Lexicon, pa.LargeStringArray]:
-    """The words' lexicon, and the sorted vocabulary that its terms are numbered in."""
-    if analyzer.pretokenized:
-        lexicon, terms = _numbered(plain_lexicon(len(words)), spans_of(words))
-    else:
-        lexicon, tokens, unspaced = _tokens(words, analyzer)
-        terms = folded(tokens, analyzer)
-        kept = _is_wanted(terms, unspaced, analyzer)
-        if analyzer.stems_accents:
-            terms = folded(tokens, analyzer, keep_accents=True)
-        if not kept.all():
-            lexicon, terms, unspaced = lexicon.where(kept), terms.filter(kept), unspaced[kept]
-        codes, terms = intern(spans_of(terms), len(words))
-        lexicon = lexicon._replace(terms=codes)
-        if analyzer.stemmer:
-            lexicon, terms = _stemmed(lexicon, terms, analyzer)
-        if analyzer.ngrams:
-            lexicon, terms = _cut(lexicon, terms, unspaced, analyzer.ngrams)
-    numbers, vocabulary = sort_vocabulary(terms)
-    return lexicon._replace(terms=numbers[lexicon.terms]), vocabulary
-
-
-def is_unspaced(words: Spans, analyzer: Options) -> Array:
-    """Whether each word is a bigram or a lone character, of a script without spaces."""
-    kinds = first_kinds(words, analyzer)
-    return (kinds == IDEOGRAPH) | (kinds == UNSPACED)
-
-
-def is_stopword(terms: pa.LargeStringArray, stopwords: frozenset[str], analyzer: Options) -> Array:
-    """Whether each folded term is in the list. ``don't`` is if ``do`` and ``not`` are, or ``don`` and ``t``."""
-    listed = _folded_stopwords(stopwords, analyzer.fold_accents, analyzer.rules)
-    return pc.is_in(terms, listed).to_numpy(zero_copy_only=False)
-
-
-def stems_of(words: pa.LargeStringArray, analyzer: Options) -> tuple[pa.LargeStringArray, pa.LargeStringArray]:
-    """Each word's stem, and its stem when it is typed without accents."""
-    stem = Stemmer.Stemmer(analyzer.stemmer, 0).stemWords
-    stems = pa.array(stem(words.to_pylist()), words.type)
-    if not analyzer.stems_accents:
-        return stems, stems
-    stems, bare = folded(stems, analyzer), folded(words, analyzer)
-    accented = pc.not_equal(bare, words)
-    seconds = folded(pa.array(stem(bare.filter(accented).to_pylist()), words.type), analyzer)
-    return stems, pc.replace_with_mask(stems, accented, seconds) if len(seconds) else stems
-
-
-def _tokens(words: pa.LargeStringArray, analyzer: Options) -> tuple[Lexicon, pa.LargeStringArray, Array]:
-    """The words and their pieces as written, and which of them are of scripts without spaces."""
-    lexicon = plain_lexicon(len(words))
-    tokens = spans_of(closed_up(words, analyzer.connectors) if analyzer.ngrams else words)
-    has_bigrams = analyzer.rules > 1 and is_unspaced(tokens, analyzer).any()
-    if not analyzer.ngrams and (analyzer.split_compounds or analyzer.split_connectors):
-        tokens, roles, indptr = split_compounds(tokens, analyzer)
-        lexicon = Lexicon(indptr, np.arange(len(roles)), roles)
-    if not has_bigrams:
-        return lexicon, gather(tokens), np.zeros(len(tokens.starts), bool)
-    kept = (lexicon.roles == WHOLE) | ~is_unspaced(tokens, analyzer)  # A zero-width space does not split a bigram.
-    lexicon, tokens = lexicon.where(kept), Spans(tokens.data, tokens.starts[kept], tokens.ends[kept])
-    tokens, indptr = with_characters(tokens, first_kinds(tokens, analyzer), analyzer)
-    roles = np.full(indptr[-1], PART, np.uint8)
-    roles[indptr[:-1]] = lexicon.roles
-    return Lexicon(indptr[lexicon.indptr], np.arange(len(roles)), roles), gather(tokens), is_unspaced(tokens, analyzer)
-
-
-def _is_wanted(terms: pa.LargeStringArray, unspaced: Array, analyzer: Options) -> Array:
-    kept = np.ones(len(terms), bool)
-    if analyzer.min_length > 1:
-        kept &= pc.utf8_length(terms).to_numpy() >= analyzer.min_length
-    if not analyzer.numbers:
-        kept &= pc.match_substring_regex(terms, r"\pL").to_numpy(zero_copy_only=False)
-    kept |= unspaced
-    if analyzer.stopwords:
-        kept &= ~is_stopword(terms, frozenset(analyzer.stopwords), analyzer)
-    return kept
-
-
-@functools.lru_cache(maxsize=8)
-def _folded_stopwords(stopwords: frozenset[str], fold_accents: bool, rules: int) -> pa.LargeStringArray:
-    analyzer = Options(fold_accents=fold_accents, rules=rules)
-    words = {fold(word, analyzer) for word in stopwords}
-    return pa.array(list(words | negatives(words) if rules > 1 else words), pa.large_string())
-
-
-def _stemmed(lexicon: Lexicon, terms: pa.LargeStringArray, analyzer: Options) -> tuple[Lexicon, pa.LargeStringArray]:
-    """A second stem follows the first. Only as a word's one piece can it stand for the word."""
-    firsts, seconds = stems_of(terms, analyzer)
-    has_second = pc.not_equal(firsts, seconds).to_numpy(zero_copy_only=False)[lexicon.terms]
-    if not has_second.any():
-        return _numbered(lexicon, spans_of(firsts))
-    indptr, sizes = offsets_of(1 + has_second), np.diff(lexicon.indptr)
-    codes, roles = np.repeat(lexicon.terms, 1 + has_second), np.repeat(lexicon.roles, 1 + has_second)
-    added = indptr[:-1][has_second] + 1
-    codes[added] += len(terms)
-    roles[added] = np.where(np.repeat(sizes == 1, sizes)[has_second] & (roles[added] == WHOLE), PIECE, PART)
-    return _numbered(Lexicon(indptr[lexicon.indptr], codes, roles), spans_of(pa.concat_arrays([firsts, seconds])))
-
-
-def _cut(lexicon: Lexicon, terms: pa.LargeStringArray, unspaced: Array, n: int) -> tuple[Lexicon, pa.LargeStringArray]:
-    """N-grams are the pieces of a word that has no whole term."""
-    uncut = np.zeros(len(terms), bool)
-    uncut[lexicon.terms[unspaced]] = True
-    grams, indptr = ngrams_of(terms, n, uncut)
-    tokens, codes = entries_of(indptr, lexicon.terms)
-    roles = np.where(unspaced, lexicon.roles, np.uint8(PIECE))[tokens]
-    return _numbered(Lexicon(offsets_of(np.diff(indptr)[lexicon.terms])[lexicon.indptr], codes, roles), grams)
-
-
-def _numbered(lexicon: Lexicon, terms: Spans) -> tuple[Lexicon, pa.LargeStringArray]:
-    """With one number for equal `terms`."""
-    codes, distinct = intern(terms, len(lexicon.indptr))
-    return lexicon._replace(terms=codes[lexicon.terms]), distinct
 
 
 def sort_vocabulary(terms: pa.LargeStringArray) -> tuple[Array, pa.LargeStringArray]:

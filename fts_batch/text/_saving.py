@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 import Stemmer
 
 from fts_batch._runtime import warn
+from fts_batch.text._analysis import analyse_words
 from fts_batch.text._analyzer import Analyzer
-from fts_batch.text._lexicon import analyse_words
 
 
 def analyzer_to_save(analyzer: Analyzer) -> dict[str, Any]:

@@ -9,9 +9,9 @@ import pyarrow.compute as pc
 
 from fts_batch._arrays import Rows, gather, offsets_of, row_numbers, row_sums, spans_of
 from fts_batch._runtime import Array
+from fts_batch.text._analysis import analyse_words, is_unspaced
 from fts_batch.text._analyzer import Analyzer
 from fts_batch.text._compounds import PART, PIECE, WHOLE, split_compounds
-from fts_batch.text._lexicon import analyse_words, is_unspaced
 
 
 class Units(NamedTuple):

@@ -3,7 +3,7 @@ import unicodedata
 
 import pytest
 import reference
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from fts_batch import Analyzer
@@ -60,8 +60,16 @@ def test_ready_made_tokens_are_left_alone():
 
 @settings(max_examples=400)
 @given(
-    st.text("aAbBs1_-. ", max_size=24),
-    st.builds(Analyzer, split_compounds=st.booleans(), connectors=st.sampled_from(["", "-."])),
+    st.text("aAbBs1_-. 猫很", max_size=24),
+    st.builds(
+        Analyzer,
+        split_compounds=st.booleans(),
+        connectors=st.sampled_from(["", "-."]),
+        split_connectors=st.booleans(),
+        ngrams=st.sampled_from([None, None, 2, 4]),
+        min_length=st.integers(1, 3),
+        numbers=st.booleans(),
+    ),
 )
 def test_tokens_follow_the_plain_rules(text, analyzer):
     assert analyzer.tokenize(text) == reference.terms(text, analyzer)
@@ -79,9 +87,10 @@ def test_decomposed_text_gives_the_same_tokens(text):
     assert Analyzer().tokenize(unicodedata.normalize("NFD", text)) == Analyzer().tokenize(text)
 
 
-@given(st.text())
-def test_any_text_gives_only_filled_tokens(text):
-    assert all(TECHNICAL.tokenize(text))
+@given(st.text(), st.sampled_from([TECHNICAL, Analyzer(ngrams=3, connectors="+^]\\-§…"), Analyzer(strip_html=True)]))
+@example("\ufe70 \u0640", TECHNICAL)
+def test_any_text_gives_only_filled_tokens(text, analyzer):
+    assert all(analyzer.tokenize(text))
 
 
 def test_an_analyzer_is_plain_data():
@@ -91,7 +100,13 @@ def test_an_analyzer_is_plain_data():
 
 
 @pytest.mark.parametrize(
-    "options", [{"stemmer": "klingon"}, {"stopwords": "the"}, {"connectors": "a "}, {"split_compounds": "no"}]
+    "options",
+    [
+        *({"stemmer": "klingon"}, {"stopwords": "the"}, {"connectors": "a "}, {"split_compounds": "no"}),
+        *({"ngrams": value} for value in (1, True, 2.5, (3, 5), 10**30)),
+        *({"min_length": 0}, {"numbers": "no"}, {"strip_html": None}, {"rules": 3}),
+        *({"ngrams": 3, "pretokenized": True}, {"ngrams": 3, "rules": 1}),
+    ],
 )
 def test_a_bad_option_is_named(options):
     with pytest.raises((ValueError, TypeError), match=next(iter(options))):

@@ -1,0 +1,133 @@
+import re
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from corpora import all_scores
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fts_batch import BM25F, PLSA, Analyzer, Index
+
+SAVED = Path(__file__).parent.parent / "saved"
+
+
+def found(query, texts, min_match="all", **options):
+    index = Index.build(pd.DataFrame({"text": texts}), ["text"], analyzer=Analyzer(**options))
+    return sorted(BM25F(index).search(query, min_match=min_match).docno)
+
+
+@pytest.mark.parametrize(
+    ("stemmer", "word", "other_form", "unaccented"),
+    [
+        ("portuguese", "informação", "informações", "informacao"),
+        ("spanish", "comería", "comer", "comeria"),
+        ("french", "sécurité", "sécurités", "securite"),
+        ("turkish", "kitabı", "kitapları", "kitabi"),
+        ("russian", "ёлками", "ёлка", "елками"),
+    ],
+)
+def test_a_stemmer_sees_accents_that_a_query_may_lack(stemmer, word, other_form, unaccented):
+    for query, text in ((other_form, word), (unaccented, word), (word, unaccented), (word, other_form)):
+        assert found(query, [text, "x"], stemmer=stemmer) == [0]
+
+
+@pytest.mark.parametrize("invisible", "\u00ad\u200b\u200c\u200d\u200e\u2060\ufeff\u034f\ufe0f\U000e0020")
+@pytest.mark.parametrize("word", ["Donaudampf", "کتابها", "東京都", "ภาษาไทย"])
+def test_invisible_characters_never_cut_a_word(word, invisible):
+    written = f"{invisible}{word[:2]}{invisible}{word[2:]}{invisible}"
+    whole = Analyzer(split_compounds=False)
+    assert whole.tokenize(written) == whole.tokenize(word)
+    assert found(word, [written, "x"]) == [0]
+
+
+def test_a_zero_width_space_also_divides_parts():
+    assert Analyzer().tokenize("oak\u200btable\u200b") == ["oaktable", "oak", "table"]
+
+
+@pytest.mark.parametrize(
+    "pair", ["كَتَبَ كتب", "كتـــاب كتاب", "أحمد احمد", "שָׁלוֹם שלום", "ܫܠܳܡܳܐ ܫܠܡܐ", "Αθήνα ΑΘΗΝΑ", "за́мок замок", "ёж еж"]
+)
+def test_optional_marks_are_folded(pair):
+    assert len(set(Analyzer().tokenize(pair))) == 1
+
+
+@pytest.mark.parametrize("pair", ["й и", "ї і", "ѓ г", "ў у", "が か", "कि क", "ड़ ड", "ป่ ป", "سؤل سول"])
+def test_marks_that_make_another_letter_stay(pair):
+    assert len(set(Analyzer().tokenize(pair))) == 2
+
+
+@pytest.mark.parametrize("ngrams", [None, 4])
+@pytest.mark.parametrize(
+    ("word", "run", "other"),
+    [
+        ("猫", "我家的猫很可爱", "我家的狗"),
+        ("爱", "我家的猫很可爱", "我家的狗"),
+        ("𠮷", "和𠮷野家", "野家"),
+        ("집", "우리집에", "우리"),
+        ("แมว", "ฉันรักแมวมาก", "ฉันรักหมามาก"),
+        ("น้ำ", "ฉันดื่มน้ำมาก", "ฉันดื่มนมมาก"),
+        ("ແມວ", "ຂ້ອຍຮັກແມວຫຼາຍ", "ຂ້ອຍຮັກໝາ"),
+        ("ឆ្មា", "ខ្ញុំស្រលាញ់ឆ្មាណាស់", "ខ្ញុំស្រលាញ់ឆ្កែ"),
+        ("ကြောင်", "ငါကြောင်ကိုချစ်တယ်", "ငါခွေးကိုချစ်တယ်"),
+    ],
+)
+def test_a_word_is_found_inside_a_run_of_any_length(word, run, other, ngrams):
+    assert found(word, [other, run, other * 200 + run + other], ngrams=ngrams, min_length=3) == [1, 2]
+
+
+def test_signs_stay_at_the_ends_of_a_word():
+    analyzer = Analyzer(connectors="+#$./", split_connectors=True)
+    assert " ".join(analyzer.tokenize("C++. C#, $HOME/ ++ C++/Java a+b")) == "c++ c# $home c++/java c++ java a+b a b"
+    assert Analyzer(connectors="+", ngrams=9).tokenize("C++ a+b+c") == ["_c++_", "_abc_"]
+    assert found("C++", ["C developer", "C++ developer"], 1, connectors="+#") == [1]
+
+
+def test_parts_between_connectors_match_the_whole():
+    texts, options = ["server-side encryption", "server side", "side"], {"connectors": "-", "split_connectors": True}
+    assert found("server side", texts, **options) == found("server-side", texts, **options) == [0, 1]
+
+
+@pytest.mark.parametrize("apostrophe", "'\u2019")
+def test_contractions_leave_no_fragment(apostrophe):
+    text = "I'm sure Ann'll say we DON'T, won't and shouldn't've; O'Brien's T cells".replace("'", apostrophe)
+    assert " ".join(Analyzer(stopwords="english").tokenize(text)) == "sure ann say o brien t cells"
+    assert Analyzer(stopwords=["don", "t"]).tokenize(f"don{apostrophe}t go") == ["go"]
+
+
+@given(st.lists(st.lists(st.sampled_from(["n", "t", "'", "'", "d", "ll", " ", "x" * 61]), max_size=9).map("".join)))
+def test_contractions_are_found_wherever_they_fall_in_a_block_of_bytes(texts):
+    words = re.findall(r"\w+(?:(?:(?<=n)'t|'d|'ll)\b)*", " ".join(texts))
+    assert Analyzer().tokenize(texts) == [re.sub("'d|'ll", "", word) for word in words if len(word) < 256]
+
+
+@pytest.mark.filterwarnings("ignore:.*PyStemmer")
+def test_an_older_index_keeps_its_rules(tmp_path):
+    older = Index.load(SAVED / "index-text-1")
+    same = Analyzer(connectors=":-+#", stopwords="english", stemmer="english")
+    assert older.analyzer == same
+    docs = pd.DataFrame({"docno": ["new"], "title": ["C++ 猫很"], "body": [""]})
+    older.add(docs).save(tmp_path / "again")
+    again = Index.load(tmp_path / "again")
+    assert again.analyzer.tokenize("C++ don't 猫很 a\u00adb") == ["c", "don", "t", "猫很", "b"]
+    assert all_scores(BM25F(again), "c")[-1] > 0
+    with pytest.raises(ValueError, match="earlier version"):
+        Index.concat([older, Index.build(docs, older.fields, id_column="docno", analyzer=same)])
+    joined = Index.concat([older, Index.build(docs, older.fields, id_column="docno", analyzer=older.analyzer)])
+    assert joined.terms.equals(again.terms)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize(
+    ("options", "text", "words"),
+    [
+        ({}, "we don't sail", ["sail"]),
+        ({"stemmer": "portuguese"}, "informação informação informações", ["informação"]),
+        ({"ngrams": 3}, "then", ["_th", "en_", "hen", "the"]),
+        ({}, "猫很", ["很", "猫", "猫很"]),
+    ],
+)
+def test_the_words_of_topics(options, text, words):
+    index = Index.build(pd.DataFrame({"text": [text, text.split()[0]]}), ["text"], analyzer=Analyzer(**options))
+    model = PLSA(1, stopwords="english", min_df=1, max_df=1.0, max_iter=2).fit(index)
+    assert sorted(model.top_words(9).to_numpy().ravel()) == words
