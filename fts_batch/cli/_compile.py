@@ -46,6 +46,7 @@ def _run_every_job(path: Path, dtype: str) -> None:
     scorers[0].changed(index, n_jobs=1).score(docs.sample(1 << 15, replace=True))
     fts.match(docs, docs, "title", one_to_one=True)
     fts.Analyzer(ngrams=3, strip_html=True).tokenize("<p>東京</p>")
+    fts.Analyzer(connectors="+").tokenize("C++")
     fts.Speller(index, min_df=1).correct("bukcet")
     index.drop(["a"]).add(docs[:1])
     corpus_of(index).ids.hashes(docs.docno)

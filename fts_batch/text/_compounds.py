@@ -6,7 +6,17 @@ import numpy as np
 
 from fts_batch._arrays import Spans
 from fts_batch._runtime import LANES, Array, kernel, lanes_between, step
-from fts_batch.text._characters import CONNECTOR, DIGIT, LOWER, SIGN, UNDERSCORE, UPPER, piece_kinds, read_letter
+from fts_batch.text._characters import (
+    CONNECTOR,
+    DIGIT,
+    LOWER,
+    SIGN,
+    UNDERSCORE,
+    UPPER,
+    is_sign,
+    piece_kinds,
+    read_letter,
+)
 from fts_batch.text._options import Options
 
 # A token is the whole word, one of the smallest pieces that together make it up, or a part that does neither.
@@ -26,14 +36,15 @@ def split_compounds(words: Spans, analyzer: Options) -> tuple[Spans, Array, Arra
     room = len(words.starts) + 2 * int((words.ends - words.starts).sum())
     tokens = _Tokens(np.empty(room, np.int64), np.empty(room, np.int64), np.empty(room, np.uint8))
     indptr = np.zeros(len(words.starts) + 1, np.int64)
-    count = _split(
-        words, piece_kinds(analyzer, words.data), UNDERSCORE if analyzer.split_connectors else CONNECTOR, tokens, indptr
-    )
+    inner_sign = None  # Then the code for signs is not compiled.
+    if any(map(is_sign, analyzer.connectors)):
+        inner_sign = UNDERSCORE if analyzer.split_connectors else CONNECTOR
+    count = _split(words, piece_kinds(analyzer, words.data), inner_sign, tokens, indptr)
     return Spans(words.data, tokens.starts[:count], tokens.ends[:count]), tokens.roles[:count], indptr
 
 
 @kernel
-def _split(words: Spans, kinds: Array, inner_sign: int, out: _Tokens, out_indptr: Array) -> int:
+def _split(words: Spans, kinds: Array, inner_sign: int | None, out: _Tokens, out_indptr: Array) -> int:
     count = 0
     for word in range(len(words.starts)):
         at, end = words.starts[word], words.ends[word]
@@ -69,7 +80,9 @@ def _add(out: _Tokens, count: int, start: int, end: int, role: int) -> int:
 
 
 @step
-def _next_run(data: Array, at: int, end: int, kinds: Array, inner_sign: int, divider: int) -> tuple[int, int, int]:
+def _next_run(
+    data: Array, at: int, end: int, kinds: Array, inner_sign: int | None, divider: int
+) -> tuple[int, int, int]:
     """The text up to the next `divider`, without connectors at its ends, and where to go on from.
 
     Signs between letters are of the kind `inner_sign`. Others are part of the text.
@@ -77,7 +90,7 @@ def _next_run(data: Array, at: int, end: int, kinds: Array, inner_sign: int, div
     start = stop = at
     while at < end:
         kind, at = read_letter(data, at, end, kinds)
-        if kind == SIGN:
+        if inner_sign is not None and kind == SIGN:
             following, after = read_letter(data, at, end, kinds)
             while following == SIGN:
                 at = after

@@ -66,7 +66,8 @@ class TermFilter(NamedTuple):
         n_docs, terms, analyzer = index.stats.n_docs, index.stats.terms, index.analyzer
         shown, kept = terms.vocabulary, np.ones(len(terms.vocabulary), bool)
         if analyzer.stemmer and not analyzer.ngrams:
-            shown, kept = _commonest_words(shown, *index.reader.real_words(n_jobs), analyzer)
+            words, doc_freq = index.reader.real_words(n_jobs)
+            shown, kept = _commonest_words(shown, words, doc_freq, analyzer)
         if not analyzer.ngrams:
             stopwords = stop_list(self.stopwords)
             kept &= ~pc.is_in(shown, pa.array(list(stopwords), shown.type)).to_numpy(zero_copy_only=False)
