@@ -130,4 +130,4 @@ def test_an_older_index_keeps_its_rules(tmp_path):
 def test_the_words_of_topics(options, text, words):
     index = Index.build(pd.DataFrame({"text": [text, text.split()[0]]}), ["text"], analyzer=Analyzer(**options))
     model = PLSA(1, stopwords="english", min_df=1, max_df=1.0, max_iter=2).fit(index)
-    assert sorted(model.top_words(9).to_numpy().ravel()) == words
+    assert sorted(model.top_words(9).term) == words
