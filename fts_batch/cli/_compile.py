@@ -41,12 +41,17 @@ def _run_every_job(path: Path, dtype: str) -> None:
         scorers += [fts.TopicScorer(index, n_topics, method="q", beta=1, max_iter=2, dtype=dtype)]
     for scorer in scorers:
         scorer.score(docs)
-        for options in ({}, {"min_match": 2}, {"min_match": 2, "include": docs.assign(qid=0)}):
+        for options in ({}, {"min_score": 0.1}, {"min_match": 2}, {"min_match": 2, "include": docs.assign(qid=0)}):
             scorer.search("run instances", **options)
+        scorer.search(docs.assign(qid=range(len(docs))), within="title")
     scorers[0].changed(index, n_jobs=1).score(docs.sample(1 << 15, replace=True))
-    fts.match(docs, docs, "title", one_to_one=True)
     fts.Analyzer(ngrams=3, strip_html=True).tokenize("<p>東京</p>")
     fts.Analyzer(connectors="+").tokenize("C++")
+    log = docs.assign(label=[1, 0, 1, 0])
+    fts.Reranker(bm25).fit(log).rerank(log, keep=True)
+    fts.TfIdf(index, dtype=dtype).search("run instances")
+    fts.match(docs, docs, ["title", "body"], one_to_one=True)
+    fts.duplicates(docs, "title", within="query")
     fts.Speller(index, min_df=1).correct("bukcet")
     index.drop(["a"]).add(docs[:1])
     corpus_of(index).ids.hashes(docs.docno)

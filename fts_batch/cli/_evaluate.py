@@ -6,7 +6,8 @@ import pyarrow as pa
 
 import fts_batch as fts
 from fts_batch.cli import _options
-from fts_batch.cli._streams import emit, ids_like
+from fts_batch.cli._streams import emit
+from fts_batch.cli._values import ids_like
 from fts_batch.io import ReadOptions, beir_file, output_format, read_judged
 
 

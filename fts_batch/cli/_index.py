@@ -1,4 +1,4 @@
-"""``fts-batch index`` and ``info``: making an index, and looking into one."""
+"""``fts-batch index``."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,9 +10,10 @@ import pandas as pd
 import fts_batch as fts
 from fts_batch._storage import require_writable
 from fts_batch.cli import _options
-from fts_batch.cli._cluster import build_shards, connect, open_saved
-from fts_batch.cli._streams import ahead, as_text, counted, naming
-from fts_batch.io import MARKDOWN_FIELDS, ReadOptions, Wanted, beir_file, markdown_files, read_batches
+from fts_batch.cli._cluster import build_shards, connect
+from fts_batch.cli._streams import ahead, counted, naming
+from fts_batch.cli._values import as_text
+from fts_batch.io import MARKDOWN_FIELDS, Batch, ReadOptions, Wanted, beir_file, markdown_files, read_batches
 
 _DOCS_PER_BATCH = 1 << 16
 
@@ -21,7 +22,9 @@ _DOCS_PER_BATCH = 1 << 16
 @click.argument("docs")
 @click.option("--fields", help="The text columns, such as title,body. Markdown and BEIR folders have defaults.")
 @click.option("--id", "id_column", help="The column of document ids.  [default: docno]")
-@click.option("--store", callback=_options.name_list, help="Columns to keep in the index, such as title,url.")
+@click.option(
+    "--store", callback=_options.names_or_all, help="Columns to keep in the index, such as title,url, or all."
+)
 @click.option("--out", "-o", required=True, help="The folder to save the index in.")
 @click.option("--overwrite", is_flag=True, help="Replace an index that is there.")
 @_options.analyzer
@@ -34,7 +37,7 @@ def index(
     docs: str,
     fields: str | None,
     id_column: str | None,
-    store: list[str] | None,
+    store: Any,
     out: str,
     overwrite: bool,
     reading: ReadOptions,
@@ -54,7 +57,7 @@ def index(
     analyzer = fts.Analyzer(**analysis)
     require_writable(out, "ShardedIndex" if scheduler or workers else "Index", overwrite)
     names = [field.strip() for field in fields.split(",")] if fields else []
-    frames, names = _documents(docs, names, id_column, store or [], reading, progress)
+    frames, names = _documents(docs, names, id_column, store, reading, progress)
     key, scoring = id_column or "docno", _options.model_arguments(model, scoring, names)
     if (scheduler or workers) and (scoring or model != "BM25F"):
         raise click.UsageError("Shards store no weights. Give the scoring options to score or search instead.")
@@ -78,7 +81,7 @@ def index(
 
 
 def _documents(
-    source: str, fields: list[str], id_column: str | None, store: list[str], options: ReadOptions, progress: bool | None
+    source: str, fields: list[str], id_column: str | None, store: Any, options: ReadOptions, progress: bool | None
 ) -> tuple[Iterator[pd.DataFrame], list[str]]:
     corpus, key = beir_file(source, "corpus"), id_column or "docno"
     if corpus is None and set(fields) <= set(MARKDOWN_FIELDS) and markdown_files(Path(source)):
@@ -87,25 +90,12 @@ def _documents(
     optional = ["title"] if corpus and not fields else []
     if not (fields := fields or (["title", "text"] if corpus else [])):
         raise click.UsageError("Name the text columns with --fields, such as --fields title,body.")
-    wanted = {name: Wanted([name], "--store") for name in store}
+    wanted = {name: Wanted([name], "--store") for name in ([] if store is True else store)}
     wanted |= {field: Wanted([field], "--fields", field not in optional) for field in fields}
     wanted[key] = Wanted([key, "_id"] if key == "docno" else [key], "--id")
     batches = read_batches(corpus or source, wanted, options, _DOCS_PER_BATCH)
+    batches = map(Batch.with_all, batches) if store is True else batches
     frames = (batch.frame() for batch in counted(ahead(batches), "Indexing", progress))
     return (
         frame.assign(**{field: as_text(frame[field]) if field in frame else "" for field in fields}) for frame in frames
     ), fields
-
-
-@click.command()
-@click.argument("index")
-def info(index: str) -> None:
-    """Check a saved INDEX and describe it."""
-    opened = open_saved(index, check=True)
-    ids = opened.reader.ids.labels
-    stats, size = opened.stats, sum(file.stat().st_size for file in Path(index).rglob("*.arrow"))
-    facts = {"documents": f"{stats.n_docs:,}", "terms": f"{len(stats.doc_freq):,}"}
-    facts |= {f"field {field}": f"{length:,.1f} words on average" for field, length in stats.avg_length.items()}
-    facts |= {"ids": f"{ids.name} ({ids.dtype})", "analyzer": f"{opened.analyzer!r:.300}"}
-    for name, fact in (facts | {"size": f"{size / 1e6:,.1f} MB"}).items():
-        click.echo(f"{name:<{max(map(len, facts))}}  {fact}")

@@ -3,11 +3,12 @@
 import functools
 import inspect
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 import fts_batch as fts
 from fts_batch.io import ReadOptions, matching_names
@@ -21,6 +22,9 @@ _MODELS = {
     "querylikelihood": "QueryLikelihood",
     "ql": "QueryLikelihood",
 }
+_STDIN_FORMATS = ("csv", "tsv", "jsonl", "json", "parquet", "feather")
+# The parameters that name a table to read.
+_TABLES = ("docs", "pairs", "queries", "rows", "run", "baseline", "qrels", "left", "right")
 MODEL_OPTIONS = ("weights", "b", "k1", "variant", "delta", "piece_weight", "sublinear", "mu")
 
 
@@ -88,26 +92,72 @@ def name_list(context: click.Context, parameter: click.Parameter, text: str | No
     return [name.strip() for name in text.split(",")] if text else None
 
 
-def reading(command: Command) -> Command:
+def names_or_all(context: click.Context, parameter: click.Parameter, text: str | None) -> list[str] | bool:
+    return text == "all" or name_list(context, parameter, text) or []
+
+
+def names_or_weights(context: click.Context, parameter: click.Parameter, text: str) -> Any:
+    return (_by_field if "=" in text else name_list)(context, parameter, text)
+
+
+def typed(names: Iterable[str]) -> list[click.Parameter]:
+    """Those of the running command's options that the user typed."""
+    context = click.get_current_context()
+    named = (option for option in context.command.params if option.name in names)
+    return [own for own in named if context.get_parameter_source(str(own.name)) is ParameterSource.COMMANDLINE]
+
+
+def refuse(names: Iterable[str], reason: str) -> None:
+    """An option that would have no effect is an error."""
+    for option in typed(names):
+        raise click.UsageError(f"{option.opts[0]} {reason}")
+
+
+def _reading(*header_flags: str) -> Callable[[Command], Command]:
     """The options of every command that reads a table. It gets them as one argument, `reading`."""
 
-    @click.option("--encoding", default="utf-8", show_default=True, help="Of text files, such as cp1252.")
-    @click.option("--no-quotes", is_flag=True, help="Quotation marks in CSV or TSV are text.")
-    @click.option("--columns", callback=name_list, help="Names for a table with no header, such as docno,text.")
-    @click.option("--sheet", help="Of an xlsx file. By default, the one that has the columns.")
-    @functools.wraps(command)
-    def gathered(encoding: str, no_quotes: bool, columns: list[str] | None, sheet: str | None, **rest: Any) -> Any:
-        return command(reading=ReadOptions(encoding, not no_quotes, columns, sheet), **rest)
+    def decorate(command: Command) -> Command:
+        @click.option("--encoding", default="utf-8", show_default=True, help="Of text files, such as cp1252.")
+        @click.option("--no-quotes", is_flag=True, help="Quotation marks in CSV or TSV are text.")
+        @click.option(*header_flags, "header", callback=name_list, help="For a table with no header, as docno,text.")
+        @click.option("--sheet", help="Of an xlsx file. By default, the one that has the columns.")
+        @click.option("--format", "kind", type=click.Choice(_STDIN_FORMATS), help="Of standard input, which - names.")
+        @functools.wraps(command)
+        def gathered(encoding: str, no_quotes: bool, header: Any, sheet: Any, kind: Any, **rest: Any) -> Any:
+            if (n_piped := sum(rest.get(name) == "-" for name in _TABLES)) > 1:
+                raise click.UsageError("Standard input can be read only once. Give a file for the other table.")
+            if not n_piped:
+                refuse(["kind"], "describes standard input, which - names. A file's format goes by its extension.")
+            return command(reading=ReadOptions(encoding, not no_quotes, header, sheet, stdin_format=kind), **rest)
 
-    return gathered
+        return gathered
+
+    return decorate
 
 
+reading = _reading("--columns", "--names")
+# Where --columns has its meaning in Python: the numbers to learn from.
+reading_with_features = _group(
+    click.option("--columns", callback=name_list, help="Columns of numbers in the rows to use as features, as ctr."),
+    click.option("--priors", callback=name_list, help="Stored columns of numbers to use as features."),
+    click.option("--scorers", callback=name_list, help="Scores to use as features: rm3, tfidf, query-likelihood."),
+    _reading("--names"),
+)
+pair_columns = _group(
+    click.option("--query", help="The column of query text.  [default: query]"),
+    click.option("--doc", help="The column of document ids. By default, named as in the index."),
+)
+qid = click.option("--qid", help="The column of query ids.  [default: qid]")
+label = click.option("--label", default="label", show_default=True, help="The rows' column of labels, with no QRELS.")
+seed = click.option("--seed", "random_state", type=click.IntRange(0), default=42, show_default=True)
+fetch = click.option("--fetch", callback=names_or_all, help="Stored columns to add, such as title,url, or all.")
 out = click.option(
     "--out", "-o", help="A .parquet, .feather, .csv, .tsv, .jsonl, .json or .trec file. By default, standard output."
 )
+progress = click.option("--progress/--no-progress", default=None, help="By default, shown for long work on a terminal.")
 running = _group(
     click.option("--jobs", "-j", "n_jobs", type=click.IntRange(1), help="Threads. By default, all cores."),
-    click.option("--progress/--no-progress", default=None, help="By default, shown for long work on a terminal."),
+    progress,
 )
 analyzer = _group(
     click.option("--split/--no-split", "split_compounds", default=True, help="Split CamelCase and under_scores."),
@@ -122,20 +172,24 @@ analyzer = _group(
     click.option("--numbers/--no-numbers", default=True, help="Keep words that have no letter."),
     click.option("--pretokenized", is_flag=True, help="Only split on white space."),
 )
-model = _group(
-    click.option("--model", default="bm25f", show_default=True, callback=_model, help="Or tfidf, query-likelihood."),
+bm25f = _group(
     click.option("--weights", callback=_by_field, help="Field weights, such as title=5,body=1."),
     click.option("--b", callback=_by_field, help="One number, or as for weights.  [default: 0.75]"),
     click.option("--k1", type=float, help="[default: 1.5]"),
     click.option("--variant", help="lucene, robertson, atire, bm25l or bm25+.  [default: lucene]"),
     click.option("--delta", type=float, help="For bm25l and bm25+."),
     click.option("--piece-weight", type=float, help="What a piece of a compound counts for.  [default: 1]"),
+)
+model = _group(
+    click.option("--model", default="bm25f", show_default=True, callback=_model, help="Or tfidf, query-likelihood."),
+    bm25f,
     click.option("--sublinear", is_flag=True, default=None, help="For tfidf: take 1 + ln(tf)."),
     click.option("--mu", type=float, help="For query-likelihood: the smoothing.  [default: 1000]"),
 )
 scoring = _group(
     click.option("--query", help="The column of query text.  [default: query]"),
     model,
+    click.option("--boost", help="A stored column of numbers, by which each document's score is multiplied."),
     click.option("--spell", is_flag=True, help="Correct unknown query words, and report the changes."),
 )
 cluster = _group(

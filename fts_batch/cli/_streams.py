@@ -2,23 +2,26 @@
 
 import contextlib
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import click
-import numpy as np
-import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
-import fts_batch as fts
-from fts_batch._tables import decoded, is_strings
-from fts_batch.io import Batch, exact_frame, is_unnamed_index, output_format, write_batches
+from fts_batch.io import (
+    STANDARD_INPUT,
+    Batch,
+    Wanted,
+    declared_schema,
+    exact_frame,
+    find_columns,
+    is_unnamed_index,
+    output_format,
+    write_batches,
+)
 
 Item = TypeVar("Item")
-
-_CHANGES_SHOWN = 20
 
 
 def ahead(items: Iterable[Item]) -> Iterator[Item]:
@@ -52,8 +55,39 @@ def naming(source: Any) -> Iterator[None]:
         yield
     except (ValueError, TypeError) as error:
         if str(error).startswith("Column"):
-            raise ValueError(f"{source}: {error}") from error
+            raise ValueError(f"{STANDARD_INPUT if source == '-' else source}: {error}") from error
         raise
+
+
+def conformed(batch: Batch, schema: pa.Schema) -> pa.RecordBatch:
+    """A later file's rows, with the first file's columns."""
+    if batch.table.schema == schema:
+        return batch.table
+    wanted = {name: Wanted([name], required=not is_unnamed_index(name)) for name in schema.names}
+    found = find_columns(batch.table.schema.names, wanted, batch.path)
+    if any(name not in found.values() and not is_unnamed_index(name) for name in batch.table.schema.names):
+        raise ValueError(f"{batch.path} has more columns than the first file, {schema.names}. Pass it on its own.")
+    try:
+        columns = [batch.table[found[name]] if name in found else pa.nulls(len(batch.table)) for name in schema.names]
+        return pa.record_batch(columns, schema.names).cast(declared_schema(schema)).cast(schema)
+    except pa.ArrowException as error:
+        raise ValueError(f"{batch.path} has other types than the first file ({error}). Pass it on its own.") from None
+
+
+def whole(batches: Sequence[Batch]) -> pa.Table:
+    """Text gets 64-bit offsets, or more than 2 GiB of it could not be put in another order."""
+    table = pa.Table.from_batches([conformed(batch, batches[0].table.schema) for batch in batches])
+    return table.cast(
+        pa.schema(
+            [own.with_type(pa.large_string()) if own.type == pa.string() else own for own in table.schema],
+            table.schema.metadata,
+        )
+    )
+
+
+def require_new(batch: Batch, names: Iterable[str], remedy: str) -> None:
+    for name in sorted(set(batch.table.schema.names).intersection(names)):
+        raise ValueError(f"{batch.path} has a column {name!r} already. {remedy}")
 
 
 def emit(tables: Iterable[Any], out: str | None) -> None:
@@ -68,67 +102,3 @@ def emit(tables: Iterable[Any], out: str | None) -> None:
 def _aligned(table: Any) -> str:
     names = [name for name in table.schema.names if not is_unnamed_index(name)]
     return exact_frame(table.select(names)).to_string(index=False)
-
-
-def as_text(values: pd.Series) -> pd.Series:
-    """JSON may give a number where text was meant."""
-    return _like(values, _decoded(values).cast(pa.large_string())) if _kind(values) in "iu" else values
-
-
-def ids_like(values: pd.Series, text: bool, unsigned: bool = False) -> pd.Series:
-    """Ids from a file as text or as integers, never by way of floats. Text that is no such integer becomes missing."""
-    if text:
-        if (
-            _kind(values) == "f"
-            and ((given := values.dropna().astype(float)) % 1 == 0).all()
-            and (given.abs() < 2**53).all()
-        ):
-            values = _like(values, _decoded(values).cast(pa.int64()))
-        return as_text(values)
-    values = decoded(values)
-    if not is_strings(values.cat.categories if isinstance(values.dtype, pd.CategoricalDtype) else values):
-        return values
-    digits = pc.extract_regex(_decoded(values).cast(pa.large_string()), r"^\s*\+?(?P<digits>-?\d{1,20})(?:\.0*)?\s*$")
-    digits, kind = pc.struct_field(digits, "digits"), pa.uint64() if unsigned else pa.int64()
-    try:
-        return _like(values, digits.cast(kind))
-    except pa.ArrowInvalid:  # Some are out of range, so they are no document's.
-        limits, wide = np.iinfo(kind.to_pandas_dtype()), digits.cast(pa.decimal128(21))
-        low, high = (pa.scalar(limit, wide.type) for limit in (limits.min, limits.max))
-        fits = pc.and_(pc.greater_equal(wide, low), pc.less_equal(wide, high))
-        return _like(values, pc.if_else(fits, wide, None).cast(kind))
-
-
-def _kind(values: pd.Series) -> str:
-    return (values.cat.categories if isinstance(values.dtype, pd.CategoricalDtype) else values).dtype.kind
-
-
-def _decoded(values: pd.Series) -> pa.Array:
-    array = pa.array(values, from_pandas=True)
-    return array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
-
-
-def _like(values: pd.Series, array: pa.Array) -> pd.Series:
-    return pd.Series(pd.arrays.ArrowExtensionArray(array), values.index, name=values.name)
-
-
-class Corrections:
-    """Corrects batches of queries, and reports on standard error what it changed."""
-
-    def __init__(self, index: Any, n_jobs: int | None) -> None:
-        self._speller, self._shown = fts.Speller(index, n_jobs=n_jobs), set[str]()
-        self._n_changed = 0
-
-    def apply(self, queries: pd.Series) -> pd.Series:
-        corrected = self._speller.correct(queries)
-        changes = pd.DataFrame({"typed": queries.astype("string"), "meant": corrected.astype("string")})
-        changes = changes[(changes.typed != changes.meant).fillna(False)]
-        self._n_changed += len(changes)
-        for typed, meant in changes.drop_duplicates().head(_CHANGES_SHOWN).itertuples(index=False):
-            if typed not in self._shown and len(self._shown) < _CHANGES_SHOWN:
-                self._shown.add(typed)
-                click.echo(f"Spelling: {typed!r} -> {meant!r}", err=True)
-        return corrected
-
-    def report(self) -> None:
-        click.echo(f"Spelling changed {self._n_changed:,} rows.", err=True)

@@ -10,13 +10,12 @@ from typing import Any
 import click
 import numpy as np
 import pyarrow as pa
-from click.core import ParameterSource
 
 import fts_batch as fts
 from fts_batch._storage import kind_of, require_writable
 from fts_batch.cli import _options
-from fts_batch.cli._score import _conformed
-from fts_batch.cli._streams import ahead, as_text, counted, emit, naming
+from fts_batch.cli._streams import ahead, conformed, counted, emit, naming, require_new
+from fts_batch.cli._values import as_text
 from fts_batch.io import Batch, ReadOptions, Wanted, beir_file, output_format, read_batches
 
 _DOCS_PER_BATCH = 1 << 15
@@ -39,7 +38,7 @@ def _count_or_share(text: str) -> float:
 @click.option("--beta", type=lambda text: text if text == "auto" else float(text), metavar="NUMBER|auto", default="1")
 @click.option("--solver", type=click.Choice(["em", "fast"]), default="em", show_default=True)
 @click.option("--max-iter", type=click.IntRange(1), default=200, show_default=True)
-@click.option("--seed", "random_state", type=click.IntRange(0), default=42, show_default=True)
+@_options.seed
 @click.option("--save", help="A folder to save the model in.")
 @click.option("--overwrite", is_flag=True, help="Replace a model that is there.")
 @click.option("--report", metavar="FILE.html", help="Write a page that shows the topics.")
@@ -74,15 +73,15 @@ def topics(
     """Find the topics of a saved INDEX, or open a saved MODEL. List their top words, or label new documents."""
     out, report, save = _destinations(out, report, save, overwrite)
     if is_saved := kind_of(source) == "PLSA":
-        _refuse(fitting, f"is for fitting, and {source} is a fitted model. Drop it, or give an index.")
+        _options.refuse(fitting, f"is for fitting, and {source} is a fitted model. Drop it, or give an index.")
         model, index = fts.PLSA.load(source), fts.Index.load(texts) if texts else None
     else:
-        _refuse(["texts"], f"is for a saved model, and {source} is none. Drop it.")
+        _options.refuse(["texts"], f"is for a saved model, and {source} is none. Drop it.")
         model, index = fts.PLSA(**fitting), fts.Index.load(source)
     model.set_params(n_jobs=n_jobs, progress=progress)
     batches = None
     if docs is None:
-        _refuse(["fields", "name"], "describes the table to label. Name that with --apply.")
+        _options.refuse(["fields", "name"], "describes the table to label. Name that with --apply.")
     else:
         if is_saved and model.state_.vocabulary is None:
             raise ValueError(f"{source} was fitted on a matrix, so it cannot read text. Fit topics to an index.")
@@ -126,14 +125,6 @@ def _destinations(
     return out, report, save
 
 
-def _refuse(names: Iterable[str], reason: str) -> None:
-    """An option that would have no effect is an error."""
-    context = click.get_current_context()
-    for option in context.command.params:
-        if option.name in names and context.get_parameter_source(str(option.name)) is ParameterSource.COMMANDLINE:
-            raise click.UsageError(f"{option.opts[0]} {reason}")
-
-
 def _list_words(model: "fts.PLSA", n_words: int, out: str | None) -> None:
     words = model.top_words(n_words)
     if out is None and sys.stdout.isatty():
@@ -152,8 +143,7 @@ def _read(docs: str, fields: list[str], reading: ReadOptions, new_columns: Itera
     wanted = {str(field): Wanted([str(field)], "--fields") for field in fields}
     batches = read_batches(beir_file(docs, "corpus") or docs, wanted, reading, _DOCS_PER_BATCH)
     first = next(batches)
-    if taken := set(first.table.schema.names).intersection(new_columns):
-        raise ValueError(f"{first.path} has a column {min(taken)!r} already. Call the new ones otherwise with --name.")
+    require_new(first, new_columns, "Call the new ones otherwise with --name.")
     return ahead(itertools.chain([first], batches))
 
 
@@ -170,7 +160,7 @@ def _labelled(model: Any, batches: Iterable[Batch], name: str) -> Iterator[pa.Re
         mixtures = model.transform(counts) if len(frame) else np.empty((0, len(labels)), model.components_.dtype)
         likeliest = pa.array(mixtures.argmax(axis=1), mask=np.diff(counts.indptr) == 0)
         n_unknown += likeliest.null_count
-        columns = [*_conformed(batch, schema).columns, likeliest, labels.take(likeliest), *mixtures.T]
+        columns = [*conformed(batch, schema).columns, likeliest, labels.take(likeliest), *mixtures.T]
         yield pa.record_batch(columns, [*schema.names, *_new_columns(name, len(labels))])
     if n_unknown:
         click.echo(f"{n_unknown:,} rows have no {name}, for they hold none of the model's words.", err=True)

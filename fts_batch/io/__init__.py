@@ -11,6 +11,7 @@ from fts_batch.io._names import Wanted as Wanted
 from fts_batch.io._names import find_columns as find_columns
 from fts_batch.io._names import is_unnamed_index as is_unnamed_index
 from fts_batch.io._names import matching_names as matching_names
+from fts_batch.io._stdin import STANDARD_INPUT as STANDARD_INPUT
 from fts_batch.io._tables import Batch as Batch
 from fts_batch.io._tables import as_numbers as as_numbers
 from fts_batch.io._tables import exact_frame as exact_frame

@@ -78,12 +78,14 @@ def find_header(start: bytes, path: Path, wanted: Mapping[str, Wanted], options:
     if options.columns:
         names = list(options.columns)
         fitting = (own for own in readings if own[0] == readings[0][0] and len(own[2]) == len(names))
-        _, separator, cells, end = next(fitting, (0, "\t" if format_of(path) == "tsv" else ",", [], 0))
+        _, separator, cells, end = next(
+            fitting, (0, "\t" if (format_of(path) or options.stdin_format) == "tsv" else ",", [], 0)
+        )
         end = end if is_header(cells, names) else 0
     elif readings:
         _, separator, names, end = max(readings, key=lambda own: (count_found(own[2], wanted), -own[0], len(own[2])))
     else:
-        raise ValueError(f"{path} is empty, or has no header row that names its columns. See --columns.")
+        raise ValueError(f"{path} is empty, or has no header row that names its columns. See --names.")
     return Header(names, separator, end, len(b"".join(raw[:end]).decode().encode()))
 
 

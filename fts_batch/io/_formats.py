@@ -7,6 +7,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from fts_batch._storage import PathLike
+from fts_batch.io._stdin import STANDARD_INPUT
 
 _SUFFIXES = {
     "parquet": ".parquet .pq",
@@ -31,7 +32,9 @@ def compression_of(path: Path) -> str | None:
 
 
 def files_of(source: PathLike) -> list[Path]:
-    """A file, the tables in a folder, or the matches of a glob, in order of name."""
+    """A file, the tables in a folder, or the matches of a glob, in order of name. ``-`` is standard input."""
+    if source == "-":
+        return [STANDARD_INPUT]
     path = Path(source).expanduser()
     if path.is_dir():
         files = _parts_in(path)

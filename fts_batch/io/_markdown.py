@@ -12,7 +12,7 @@ import pandas as pd
 
 from fts_batch._runtime import tracked
 from fts_batch._storage import PathLike
-from fts_batch._tables import texts_of
+from fts_batch._tables import takes_tables, texts_of
 from fts_batch.io._decoding import decoding
 
 MARKDOWN_FIELDS = ("title", "headers", "code", "body")
@@ -33,6 +33,7 @@ _NO_TAG = re.compile(r"""<(?!/?[A-Za-z](?:=\s*"[^"<]*"|=\s*'[^'<]*'|=(?!\s*["'])
 _INLINE_TAGS = frozenset(("a", "b", "em", "i", "s", "span", "strong", "sub", "sup", "u"))
 
 
+@takes_tables
 def read_markdown(
     source: PathLike | pd.Series, *, encoding: str = "utf-8", progress: bool | None = None
 ) -> pd.DataFrame:

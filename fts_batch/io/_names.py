@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from fts_batch.io._stdin import STANDARD_INPUT
+
 LONGEST_ROW = 1 << 24
 ROWS_ABOVE_HEADER = 50
 
@@ -20,6 +22,7 @@ class ReadOptions(NamedTuple):
     columns: Sequence[str] | None = None
     sheet: str | None = None
     keep_encoded: bool = False
+    stdin_format: str | None = None
 
 
 class Wanted(NamedTuple):
@@ -46,7 +49,8 @@ def find_columns(names: list[str], wanted: Mapping[str, Wanted], path: Path, hin
 
 
 def require_header(names: list[str], wanted: Mapping[str, Wanted], path: Path) -> None:
-    find_columns(names, wanted, path, " If the file has no header, name its columns in order with --columns.")
+    hint = " If the file has no header, name its columns in order with --names."
+    find_columns(names, wanted, path, hint + " If it is not CSV or TSV, give its --format." * (path is STANDARD_INPUT))
 
 
 def count_found(names: list[str], wanted: Mapping[str, Wanted]) -> int:

@@ -17,6 +17,7 @@ from fts_batch.io._encoded import is_encoded
 from fts_batch.io._formats import files_of, folder_columns, format_of
 from fts_batch.io._json import json_batches
 from fts_batch.io._names import ReadOptions, Wanted, find_columns, is_unnamed_index
+from fts_batch.io._stdin import STANDARD_INPUT, on_disk
 from fts_batch.io._xlsx import xlsx_batches
 
 BATCH_ROWS = 1 << 18
@@ -35,6 +36,15 @@ class Batch(NamedTuple):
         fields = [self.table.field(name).with_name(key) for key, name in self.found.items()]
         columns = [self.table[name] for name in self.found.values()]
         return exact_frame(pa.table(columns, schema=pa.schema(fields))).set_axis(self.rows)
+
+    def with_all(self) -> "Batch":
+        """With every other column found too, under its own name, and all in the file's order."""
+        names = self.table.schema.names
+        others = [name for name in names if name not in self.found.values() and not is_unnamed_index(name)]
+        for name in set(others) & set(self.found):
+            raise ValueError(f"{self.path} has a column {name!r}, which {self.found[name]!r} is read as. Rename it.")
+        found = self.found | dict(zip(others, others, strict=True))
+        return self._replace(found=dict(sorted(found.items(), key=lambda item: names.index(item[1]))))
 
 
 def exact_frame(table: pa.Table | pa.RecordBatch) -> pd.DataFrame:
@@ -62,11 +72,11 @@ def read_batches(
 ) -> Iterator[Batch]:
     """At least one batch for each file, of at most `size` rows unless it is kept encoded, without empty rows."""
     for path in files_of(source):
-        done = n_kept = 0
-        for table in _sized(_file_batches(path, wanted, options, size), size):
+        done, n_kept, kind = 0, 0, options.stdin_format if path is STANDARD_INPUT else format_of(path)
+        for table in _sized(_file_batches(path, kind, wanted, options, size), size):
             rows = pd.RangeIndex(done + 1, done + 1 + len(table))
             done += len(table)
-            if format_of(path) not in ("parquet", "feather") and (blank := _blank_rows(table)).true_count:
+            if kind not in ("parquet", "feather") and (blank := _blank_rows(table)).true_count:
                 kept = ~blank.to_numpy(zero_copy_only=False)
                 table, rows = table.filter(kept), rows[kept]
             table = _named(table, path)
@@ -91,20 +101,23 @@ def read_frame(source: PathLike, wanted: Mapping[str, Wanted], options: ReadOpti
 
 
 def _file_batches(
-    path: Path, wanted: Mapping[str, Wanted], options: ReadOptions, size: int
+    path: Path, kind: str | None, wanted: Mapping[str, Wanted], options: ReadOptions, size: int
 ) -> Iterator[pa.RecordBatch]:
-    kind = format_of(path)
     if options.columns and kind in ("parquet", "feather", "json", "jsonl"):
-        raise ValueError(f"{path} names its own columns. --columns is for CSV, TSV and xlsx files with no header.")
+        raise ValueError(
+            f"{path} names its own columns. --columns (--names) is for CSV, TSV and xlsx files with no header."
+        )
     if path.suffix.lower() in (".xls", ".ods", ".zip", ".pkl"):
         raise ValueError(f"{path} is in a format that is not read. Save it as Parquet, CSV, JSON Lines or xlsx.")
-    if kind == "parquet":
-        return parquet_batches(path, size, options.keep_encoded)
-    if kind == "feather":
-        return feather_batches(path)
-    if kind in ("json", "jsonl"):
-        return json_batches(path, wanted, options.encoding, size)
-    return xlsx_batches(path, wanted, options, size) if kind == "xlsx" else delimited_batches(path, wanted, options)
+    if kind in ("parquet", "feather"):
+        with on_disk(path, kind) as file:
+            yield from parquet_batches(file, size, options.keep_encoded) if kind == "parquet" else feather_batches(file)
+    elif kind in ("json", "jsonl"):
+        yield from json_batches(path, wanted, options.encoding, size)
+    elif kind == "xlsx":
+        yield from xlsx_batches(path, wanted, options, size)
+    else:
+        yield from delimited_batches(path, wanted, options)
 
 
 def _sized(batches: Iterable[pa.RecordBatch], size: int) -> Iterator[pa.RecordBatch]:

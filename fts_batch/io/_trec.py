@@ -12,11 +12,12 @@ import pandas as pd
 import pyarrow as pa
 
 from fts_batch._storage import PathLike
-from fts_batch._tables import finite_numbers
+from fts_batch._tables import finite_numbers, takes_tables
 from fts_batch.io._decoding import utf8_blocks
 from fts_batch.io._delimited import find_header
 from fts_batch.io._formats import files_of, format_of
 from fts_batch.io._names import ReadOptions, Wanted, count_found, find_columns, matching_names
+from fts_batch.io._stdin import on_disk
 from fts_batch.io._tables import as_numbers, read_frame, stacked
 from fts_batch.io._writers import output_format, write_batches
 from fts_batch.ranking import doc_column, places, shared_codes
@@ -88,6 +89,7 @@ def read_judged(
     return [_joined(parts, _RUN, doc, shared) for parts in ranked], _joined(judged, _QRELS, doc, shared)
 
 
+@takes_tables
 def write_run(run: pd.DataFrame, path: PathLike, *, qid: str = "qid", doc: str | None = None) -> None:
     """Write a run, whole or not at all: as a table if the extension names one, or else in TREC's format."""
     kind = format_of(Path(path)) or "trec"
@@ -103,12 +105,14 @@ def _read(source: PathLike, kind: _Kind, qid: str | None, doc: str | None, optio
     if isinstance(options.columns, str):
         raise TypeError(f"columns must be a list of names, such as ['qid', 'docno', 'score']; got {options.columns!r}.")
     wanted = {"qid": Wanted([qid] if qid else QID[:2], "--qid")} | kind.numbers
-    return {
-        path: read_frame(path, wanted, options)
-        if _is_table(path, wanted, options)
-        else _read_trec(path, kind, options).rename(columns={"docno": doc or "docno"})
-        for path in files_of(source)
-    }
+    parts = {}
+    for path in files_of(source):
+        with on_disk(path, options.stdin_format or "trec") as file:
+            if _is_table(file, wanted, options):
+                parts[path] = read_frame(file, wanted, options)
+            else:
+                parts[path] = _read_trec(file, kind, options).rename(columns={"docno": doc or "docno"})
+    return parts
 
 
 def _is_table(path: Path, wanted: dict[str, Wanted], options: ReadOptions) -> bool:

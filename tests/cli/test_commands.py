@@ -74,7 +74,7 @@ def test_files_as_people_save_them(run, name, content, options):
         ("a.csv", b'docno,text\n0,a\n"1,x\n2,y\n', "quote"),
         ("a.csv", b'docno,text\n1,"x\n2,"y"\n', "line 2"),
         ("a.csv", b'docno,text\n1,x\n2,"y', "line 3"),
-        ("a.tsv", b"0\toak tree\n1\telm tree\n", "--columns"),
+        ("a.tsv", b"0\toak tree\n1\telm tree\n", "--names"),
         ("a.xlsx", b"docno,text\n1,x\n", "not a whole xlsx file"),
         ("a.feather", b"ARROW1", "not a whole Feather file"),
         ("a.json", b'[{"docno": 1, "text": "x"},', "could not be read"),

@@ -1,5 +1,4 @@
 import io
-import re
 from pathlib import Path
 
 import numpy as np
@@ -29,11 +28,8 @@ def model(run, tables):
     return fts.PLSA.load("model")
 
 
-def test_the_manuals_recipe_labels_documents_and_writes_a_report(run):
-    (recipe,) = re.findall(r"(?ms)^```sh\n(.*?)^```", (Path(__file__).parents[2] / "docs/topics.md").read_text())
-    for line in recipe.splitlines():
-        assert line.startswith("fts-batch ")
-        result = run(line.removeprefix("fts-batch "))
+def test_the_manuals_recipe_labels_documents_and_writes_a_report(run, recipe):
+    result = recipe("topics.md", "Showing topics")[-1]
     labelled = pd.read_csv("labelled.csv", dtype={"ticket": str})
     assert list(labelled) == ["ticket", "title", "body", "topic", "topic_label", *(f"topic_{n}" for n in range(8))]
     assert labelled.ticket.tolist() == ["007", "008", "009"]

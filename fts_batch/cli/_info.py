@@ -1,0 +1,35 @@
+"""``fts-batch info``."""
+
+import json
+from pathlib import Path
+
+import click
+import pyarrow as pa
+
+import fts_batch as fts
+from fts_batch.cli._cluster import open_saved
+from fts_batch.cli._stored import stored_types
+
+
+@click.command()
+@click.argument("index")
+def info(index: str) -> None:
+    """Check a saved INDEX and describe it."""
+    opened = open_saved(index, check=True)
+    reader, ids = opened.reader, opened.reader.ids.labels
+    stats, size = opened.stats, sum(file.stat().st_size for file in Path(index).rglob("*.arrow"))
+    facts = {"documents": f"{stats.n_docs:,}", "terms": f"{len(stats.doc_freq):,}"}
+    facts |= {f"field {field}": f"{length:,.1f} words on average" for field, length in stats.avg_length.items()}
+    facts |= {"ids": f"{ids.name} ({ids.dtype})", "analyzer": f"{opened.analyzer!r:.300}"}
+    for name, kind in stored_types(opened, opened.stored).items():
+        facts[f"stored {name}"] = "text" if kind == pa.large_string() else str(kind)
+    if isinstance(opened, fts.Index):
+        for number, key in enumerate(reader.contents.saved.settings.get("scorers", []), 1):
+            model, params, boost, _ = json.loads(key)
+            facts[f"scorer {number}"] = f"{model} {params}" + ", boosted" * bool(boost)
+    else:
+        for shard in reader.shards:
+            fts.Index.load(reader.folder / shard.folder, check=True)
+        facts["shards"] = f"{opened.n_shards:,}"
+    for name, fact in (facts | {"size": f"{size / 1e6:,.1f} MB"}).items():
+        click.echo(f"{name:<{max(map(len, facts))}}  {fact}")

@@ -1,0 +1,54 @@
+"""What ``score`` and ``search`` share."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import click
+import pandas as pd
+
+import fts_batch as fts
+from fts_batch._storage import kind_of
+from fts_batch.cli import _options
+from fts_batch.cli._cluster import OnCluster, connect, open_saved
+from fts_batch.cli._spelling import Corrections
+from fts_batch.cli._stored import stored_names, stored_numbers
+from fts_batch.cli._streams import ahead, counted
+from fts_batch.cli._values import as_text
+from fts_batch.io import Batch, Wanted, read_batches
+
+
+class Job:
+    """The scorer and the settings that both commands take."""
+
+    def __init__(self, path: str, options: dict[str, Any]) -> None:
+        self.query, self.spell, self._progress = (options.pop(name) for name in ("query", "spell", "progress"))
+        self._reading = options.pop("reading")
+        workers = connect(options.pop("scheduler"), options.pop("workers"))
+        if not workers and kind_of(path) == "ShardedIndex":
+            raise click.UsageError(f"{path} is in shards, so it needs --workers or --scheduler.")
+        model, opened = options.pop("model"), open_saved(path)
+        for name in stored_names(opened, (boost := options.pop("boost")) and [boost], "--boost"):
+            options["boost"] = stored_numbers(opened, name)
+            if (lacking := options["boost"].isna()).any():
+                raise ValueError(
+                    f"The document {lacking.idxmax()!r} has no {name!r} for --boost. Fill it in, as with 1."
+                )
+        given = _options.model_arguments(model, options, opened.fields)
+        if workers:
+            self.scorer: Any = OnCluster(model, path, workers, given)
+        else:
+            self.scorer = getattr(fts, model)(opened, progress=False, **given)
+        self.index, self.ids = self.scorer.index, self.scorer.ids
+        self.takes_encoded = not (workers or self.spell)
+        self._corrections = Corrections(self.index, options["n_jobs"]) if self.spell else None
+
+    def read(self, source: Any, wanted: dict[str, Wanted], label: str, keep_encoded: bool = False) -> Iterator[Batch]:
+        batches = read_batches(source, wanted, self._reading._replace(keep_encoded=keep_encoded))
+        return counted(ahead(batches), label, self._progress)
+
+    def corrected(self, queries: pd.Series) -> pd.Series:
+        return self._corrections.apply(as_text(queries)) if self._corrections else as_text(queries)
+
+    def report(self) -> None:
+        if self._corrections:
+            self._corrections.report()

@@ -1,0 +1,50 @@
+"""``fts-batch negatives``."""
+
+from typing import Any
+
+import click
+import pyarrow as pa
+
+import fts_batch as fts
+from fts_batch.cli import _options
+from fts_batch.cli._ranking import open_whole, read_judged_queries, scorer_of
+from fts_batch.cli._stored import stored_names, stored_types
+from fts_batch.cli._streams import emit, naming
+from fts_batch.io import output_format
+
+
+@click.command()
+@click.argument("index")
+@click.argument("queries")
+@click.argument("qrels")
+@click.option("-n", type=click.IntRange(1), default=5, show_default=True, help="Negatives for each positive.")
+@click.option("--skip", type=click.IntRange(0), default=0, show_default=True, help="Leave out this many of the best.")
+@click.option("--margin", type=float, help="Leave out any above this share of the positive's score.")
+@_options.fetch
+@click.option("--within", callback=_options.name_list, help="Stored columns shared with the query, or the positive.")
+@_options.out
+@_options.pair_columns
+@_options.qid
+@_options.model
+@_options.reading
+@_options.running
+def negatives(index: str, queries: str, qrels: str, n: int, out: str | None, model: str, **options: Any) -> None:
+    """Mine hard negatives for each of QUERIES and each of its positives in QRELS."""
+    output_format(out, is_run=False)
+    scorer = scorer_of(open_whole(index), options, model)
+    stored = {name: stored_names(scorer.index, options[name], f"--{name}") for name in ("fetch", "within")}
+    asked, judged = read_judged_queries(
+        queries, qrels, scorer.ids, options, stored_types(scorer.index, stored["within"])
+    )
+    with naming(queries):
+        found = fts.negatives(
+            scorer,
+            asked,
+            judged,
+            n,
+            skip=options["skip"],
+            margin=options["margin"],
+            fetch=stored["fetch"],
+            within=stored["within"],
+        )
+    emit([pa.Table.from_pandas(found, preserve_index=False).replace_schema_metadata()], out)

@@ -1,0 +1,108 @@
+"""What the ranking commands share: their scorer, and their logs, queries and judgments."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import click
+import pandas as pd
+import pyarrow as pa
+
+import fts_batch as fts
+from fts_batch._storage import kind_of
+from fts_batch._tables import Ids, unknown_ids
+from fts_batch.cli import _options
+from fts_batch.cli._stored import stored_names, with_numbers
+from fts_batch.cli._streams import ahead, counted, naming
+from fts_batch.cli._values import as_floats, as_text, as_type, ids_for, ids_like
+from fts_batch.io import QID, Batch, Wanted, beir_file, matching_names, read_batches, read_judged, stacked
+
+_SCORERS = {
+    "rm3": lambda bm25: fts.RM3(bm25),
+    "tfidf": lambda bm25: fts.TfIdf(bm25.index, weights=bm25.params["weights"], n_jobs=bm25.n_jobs),
+    "query-likelihood": lambda bm25: fts.QueryLikelihood(
+        bm25.index, weights=bm25.params["weights"], n_jobs=bm25.n_jobs
+    ),
+}
+
+
+def open_whole(path: str) -> Any:
+    if kind_of(path) == "ShardedIndex":
+        raise click.UsageError(
+            f"{path} is in shards, and this command needs a whole index. Build one with no --workers."
+        )
+    return fts.Index.load(path)
+
+
+def scorer_of(index: Any, options: dict[str, Any], model: str = "BM25F") -> Any:
+    given = {name: options.get(name) for name in (*_options.MODEL_OPTIONS, "n_jobs", "progress")}
+    return getattr(fts, model)(index, **_options.model_arguments(model, given, index.fields))
+
+
+def feature_arguments(path: str, options: dict[str, Any]) -> dict[str, Any]:
+    """Those that `features` and `Reranker` share."""
+    index, columns = open_whole(path), options["columns"] or []
+    for name in (options["query"] or "query", options["doc"] or index.reader.ids.name):
+        if matching_names(columns, name):
+            raise click.UsageError(
+                f"Here --columns lists numbers to use as features, and {name!r} is none. "
+                "For a file with no header, name its columns in order with --names."
+            )
+    for name in set(options["scorers"] or ()) - set(_SCORERS):
+        raise click.UsageError(f"--scorers takes {', '.join(_SCORERS)}; got {name!r}.")
+    priors = stored_names(index, options["priors"], "--priors")
+    bm25 = scorer_of(with_numbers(index, priors), options)
+    scorers = {name: _SCORERS[name](bm25) for name in options["scorers"] or ()}
+    return {"bm25": bm25, "scorers": scorers, "priors": priors, "columns": columns}
+
+
+def read_pairs(
+    source: str, ids: Ids, options: dict[str, Any], columns: list[str], label: str | None = None
+) -> Iterator[tuple[Batch, pd.DataFrame]]:
+    """Each batch with its query, document id, `columns` and `label`, and any query id, under the library's names."""
+    wanted = {name: Wanted([name], "--columns") for name in columns} | (
+        {label: Wanted([label], "--label")} if label else {}
+    )
+    numeric = list(wanted)
+    wanted["query"] = Wanted([options["query"] or "query"], "--query")
+    wanted[ids.name] = Wanted([options["doc"] or ids.name], "--doc")
+    if "qid" in options:
+        wanted["qid"] = Wanted([options["qid"]] if options["qid"] else QID[:2], "--qid", bool(options["qid"]))
+    for batch in counted(ahead(read_batches(source, wanted, options["reading"])), "Reading", options["progress"]):
+        with naming(batch.path):
+            frame = batch.frame()
+            docs = ids_for(frame[ids.name], ids)
+            if (lacking := ids.find(docs) < 0).any():
+                raise unknown_ids(frame[ids.name][lacking].rename(batch.found[ids.name]), "Drop those rows.")
+        typed = {name: as_floats(frame[name], batch.path, gaps=name != label) for name in numeric}
+        yield batch, frame.assign(**typed | {"query": as_text(frame["query"]), ids.name: docs})
+
+
+def read_judged_queries(
+    queries: str, qrels: str, ids: Ids, options: dict[str, Any], within: Mapping[str, pa.DataType] | None = None
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Queries, with those of the `within` columns that they have, and judgments whose ids meet theirs."""
+    qid, query, reading, within = options["qid"], options["query"], options["reading"], within or {}
+    wanted = {name: Wanted([name], required=False) for name in within}
+    wanted |= {
+        "qid": Wanted([qid] if qid else QID, "--qid"),
+        "query": Wanted([query] if query else ["query", "text"], "--query"),
+    }
+    asked = stacked(
+        [batch.frame() for batch in read_batches(beir_file(queries, "queries") or queries, wanted, reading)]
+    )
+    typed = {name: as_type(asked[name], kind, queries) for name, kind in within.items() if name in asked}
+    asked = asked.assign(**typed, qid=ids_like(asked.qid, text=True), query=as_text(asked["query"]))
+    source = beir_file(qrels, "qrels") or qrels
+    _, judged = read_judged([], (source, reading._replace(columns=None)), qid, options["doc"])
+    judged = judged.assign(qid=ids_like(judged.qid, text=True), docno=ids_for(judged.docno, ids))
+    return asked, judged.rename(columns={"docno": ids.name})
+
+
+def read_lessons(
+    rows: str, qrels: str | None, ids: Ids, options: dict[str, Any], columns: list[str]
+) -> tuple[pd.DataFrame, pd.DataFrame | None]:
+    """One table with labels, or queries and judgments."""
+    if qrels is None:
+        return stacked([frame for _, frame in read_pairs(rows, ids, options, columns, options["label"])]), None
+    _options.refuse(["label", "columns"], "names a column of a log. Drop it, or give that one table and no QRELS.")
+    return read_judged_queries(rows, qrels, ids, options)

@@ -1,0 +1,75 @@
+"""``fts-batch train`` and ``rerank``."""
+
+from typing import Any
+
+import click
+import numpy as np
+import pyarrow as pa
+
+import fts_batch as fts
+from fts_batch._storage import load, require_writable
+from fts_batch.cli import _options
+from fts_batch.cli._ranking import feature_arguments, open_whole, read_lessons, read_pairs
+from fts_batch.cli._stored import with_numbers
+from fts_batch.cli._streams import emit, naming, whole
+from fts_batch.io import output_format, stacked
+
+_MEASURE = "nDCG@10"
+_PLACE = "\0place"  # No column of a user's has this name.
+
+
+@click.command()
+@click.argument("index")
+@click.argument("rows")
+@click.argument("qrels", required=False)
+@click.option("--out", "-o", required=True, help="The folder to save the model in.")
+@click.option("--overwrite", is_flag=True, help="Replace a model that is there.")
+@_options.label
+@_options.pair_columns
+@_options.qid
+@click.option("--model", type=click.Choice(["linear", "lambdamart"]), default="linear", show_default=True)
+@click.option("--depth", type=click.IntRange(1), default=50, show_default=True, help="Candidates of a search.")
+@click.option("--title", help="The field for the title rule. By default title, or else the shortest.")
+@click.option("--folds", type=click.IntRange(2), help=f"Also report {_MEASURE}, cross-validated in this many folds.")
+@_options.seed
+@_options.bm25f
+@_options.reading_with_features
+@_options.running
+def train(
+    index: str, rows: str, qrels: str | None, out: str, overwrite: bool, folds: int | None, **options: Any
+) -> None:
+    """Fit a re-ranker to ROWS of query, document id and label, or to queries and QRELS. Lists what it learned."""
+    require_writable(out, "Reranker", overwrite)
+    arguments, label = feature_arguments(index, options), options["label"]
+    reranker = fts.Reranker(**arguments, **{name: options[name] for name in ("model", "depth", "title")})
+    table, judged = read_lessons(rows, qrels, reranker.ids, options, arguments["columns"])
+    with naming(rows):
+        if folds:
+            run = reranker.cross_validate(table, judged, folds=folds, random_state=options["random_state"], label=label)
+            measured = fts.evaluate(run, judged, [_MEASURE], label=label, doc=reranker.ids.name).iloc[0]
+            click.echo(f"Cross-validated {_MEASURE}: {measured:.4f}", err=True)
+        reranker.fit(table, judged, label=label).save(out, overwrite=overwrite)
+    emit([pa.Table.from_pandas(reranker.importances_.reset_index())], None)
+
+
+@click.command()
+@click.argument("index")
+@click.argument("model")
+@click.argument("rows")
+@_options.out
+@_options.pair_columns
+@_options.qid
+@_options.reading
+@_options.progress
+def rerank(index: str, model: str, rows: str, out: str | None, **options: Any) -> None:
+    """Order ROWS of query and document id by a saved MODEL. Writes them query by query, with score and rank."""
+    output_format(out, is_run=False)
+    saved = load(model, "Reranker", lambda saved: saved.settings, mmap=False)
+    opened = with_numbers(open_whole(index), saved.get("priors") or [])
+    reranker = fts.Reranker.load(model, opened)
+    batches, frames = zip(*read_pairs(rows, reranker.ids, options, saved.get("columns") or []), strict=True)
+    table, frame = whole(batches), stacked(frames)
+    with naming(rows):
+        run = reranker.rerank(frame.assign(**{_PLACE: np.arange(len(frame))}), keep=True)
+    columns = dict(zip(table.column_names, table.take(run[_PLACE].to_numpy()).columns, strict=True))
+    emit([pa.table(columns | {name: run[name].to_numpy() for name in ("score", "rank")})], out)

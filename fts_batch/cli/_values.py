@@ -1,0 +1,88 @@
+"""A file's cells, which are often all text, as the types that the library needs."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fts_batch._tables import Ids, decoded, is_strings
+from fts_batch.io import as_numbers
+
+
+def as_floats(values: pd.Series, source: Any, gaps: bool = True) -> pd.Series:
+    """Text as numbers, where true and false are 1 and 0. With `gaps`, an empty cell is missing and no error."""
+    if not _is_text(values):
+        return values
+    cells = values.astype("string").str.strip()
+    for word, digit in (("true", "1"), ("false", "0")):
+        cells = cells.mask(cells.str.lower().eq(word).fillna(False), digit)
+    filled, floats = cells.fillna("").ne("").to_numpy(bool) | (not gaps), np.full(len(cells), np.nan)
+    floats[filled] = as_numbers(cells[filled], source).to_numpy(float)
+    return pd.Series(floats, values.index, name=values.name)
+
+
+def as_type(values: pd.Series, kind: pa.DataType, source: Any) -> pd.Series:
+    """Values to compare with others of type `kind`. Only where one side is text is there anything to convert."""
+    if kind in (pa.string(), pa.large_string()):
+        values = ids_like(values, text=True)
+    elif not _is_text(values) or pa.types.is_null(kind) or pa.types.is_nested(kind):
+        return values
+    elif pa.types.is_integer(kind):
+        as_floats(values, source)  # Names the row of what is no number.
+        return ids_like(values, text=False, unsigned=kind == pa.uint64())
+    try:
+        return _like(values, _decoded(values).cast(kind))
+    except pa.ArrowException as error:
+        raise ValueError(f"{source}: the column {values.name!r} must hold {kind} to be compared. {error}") from None
+
+
+def ids_for(values: pd.Series, ids: Ids) -> pd.Series:
+    return ids_like(values, ids.is_text, ids.labels.dtype.kind == "u")
+
+
+def as_text(values: pd.Series) -> pd.Series:
+    """JSON may give a number where text was meant."""
+    return _like(values, _decoded(values).cast(pa.large_string())) if _kind(values) in "iu" else values
+
+
+def ids_like(values: pd.Series, text: bool, unsigned: bool = False) -> pd.Series:
+    """Ids from a file as text or as integers, never by way of floats. Text that is no such integer becomes missing."""
+    if text:
+        if (
+            _kind(values) == "f"
+            and ((given := values.dropna().astype(float)) % 1 == 0).all()
+            and (given.abs() < 2**53).all()
+        ):
+            values = _like(values, _decoded(values).cast(pa.int64()))
+        return as_text(values)
+    values = decoded(values)
+    if not _is_text(values):
+        return values
+    digits = pc.extract_regex(_decoded(values).cast(pa.large_string()), r"^\s*\+?(?P<digits>-?\d{1,20})(?:\.0*)?\s*$")
+    digits, kind = pc.struct_field(digits, "digits"), pa.uint64() if unsigned else pa.int64()
+    try:
+        return _like(values, digits.cast(kind))
+    except pa.ArrowInvalid:  # Some are out of range, so they are no document's.
+        limits, wide = np.iinfo(kind.to_pandas_dtype()), digits.cast(pa.decimal128(21))
+        low, high = (pa.scalar(limit, wide.type) for limit in (limits.min, limits.max))
+        fits = pc.and_(pc.greater_equal(wide, low), pc.less_equal(wide, high))
+        return _like(values, pc.if_else(fits, wide, None).cast(kind))
+
+
+def _kind(values: pd.Series) -> str:
+    return (values.cat.categories if isinstance(values.dtype, pd.CategoricalDtype) else values).dtype.kind
+
+
+def _decoded(values: pd.Series) -> pa.Array:
+    array = pa.array(values, from_pandas=True)
+    return array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
+
+
+def _like(values: pd.Series, array: pa.Array) -> pd.Series:
+    return pd.Series(pd.arrays.ArrowExtensionArray(array), values.index, name=values.name)
+
+
+def _is_text(values: pd.Series) -> bool:
+    return is_strings(values.cat.categories if isinstance(values.dtype, pd.CategoricalDtype) else decoded(values))
