@@ -12,7 +12,7 @@ from fts_batch._tables._columns import (
     row_label,
     texts_of,
 )
-from fts_batch._tables._edge import as_pandas, takes_tables, takes_tables_as_they_lie
+from fts_batch._tables._edge import as_pandas, indexed_by_id, takes_tables, takes_tables_as_they_lie
 from fts_batch._tables._ids import (
     MISSING_REMEDY,
     Ids,
@@ -76,6 +76,7 @@ __all__ = [
     "id_keys",
     "id_series",
     "in_order",
+    "indexed_by_id",
     "is_strings",
     "is_weighted",
     "joined_ids",

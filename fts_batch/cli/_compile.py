@@ -29,19 +29,25 @@ def _run_every_job(path: Path, dtype: str) -> None:
     import pandas as pd
 
     docs = pd.DataFrame({"docno": list("abcd"), "title": _TEXTS, "body": _TEXTS[::-1], "query": "run instances"})
-    index = fts.Index.build(docs, ["title", "body"], id_column="docno", store=True)
+    index = fts.Index.build(docs, ["title", "body"], id_column="docno", store=True, positions=True)
     index.save(path, scorers=[fts.BM25F(index, dtype=dtype)])
     index = fts.Index.load(path)
     for piece_weight in (1, 0.5):
         bm25 = fts.BM25F(index, piece_weight=piece_weight, dtype=dtype)
         bm25.explain(docs)
-        fts.features(docs, bm25)
-    scorers: list[Any] = [fts.BM25F(index, dtype=dtype), fts.RM3(bm25), fts.QueryLikelihood(index, dtype=dtype)]
+        fts.features(docs, bm25, positional=True)
+    scorers: list[Any] = [
+        fts.BM25F(index, dtype=dtype),
+        fts.RM3(bm25),
+        fts.Proximity(bm25),
+        fts.QueryLikelihood(index, dtype=dtype),
+    ]
     for n_topics in (8, 32):  # Rows of topics come in two widths.
         scorers += [fts.TopicScorer(index, n_topics, method="q", beta=1, max_iter=2, dtype=dtype)]
     for scorer in scorers:
         scorer.score(docs)
-        for options in ({}, {"min_score": 0.1}, {"min_match": 2}, {"min_match": 2, "include": docs.assign(qid=0)}):
+        filters = {"min_match": 2, "include": docs.assign(qid=0)}
+        for options in ({}, {"min_score": 0.1}, {"min_match": 2}, {"phrases": "whole"}, filters):
             scorer.search("run instances", **options)
         scorer.search(docs.assign(qid=range(len(docs))), within="title")
     scorers[0].changed(index, n_jobs=1).score(docs.sample(1 << 15, replace=True))

@@ -72,7 +72,7 @@ class OnDask(Searcher):
         )
         no_rows = joined_stores([self.index.reader.stored.table(np.arange(0))])
         self._empty = self.model(Index(dataclasses.replace(empty.reader.contents, stored=no_rows)), **options)
-        self.options = options = options | self._empty.params
+        self.options = options = options | {name: own for name, own in self._empty.params.items() if name != "bm25"}
         self._recipe = Recipe(self.model, options)
         if isinstance(self.index, ShardedIndex):
             if isinstance(options.get("boost"), pd.Series):  # No one shard can tell whether it covers them all.

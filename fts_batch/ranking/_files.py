@@ -14,12 +14,12 @@ from fts_batch.ranking._linear import Linear
 from fts_batch.ranking._ranker import Ranker
 from fts_batch.ranking._rm3 import RM3
 from fts_batch.ranking._trees import Trees
-from fts_batch.scoring import BM25F, QueryLikelihood, TfIdf
+from fts_batch.scoring import BM25F, LexicalScorer, Proximity, QueryLikelihood, TfIdf
 from fts_batch.text import analyzer_from_saved, analyzer_to_save
 
 # A scorer belongs here if its `params` are plain values or other such scorers. Those that take an index get it first.
 _ON_AN_INDEX = {kind.__name__: kind for kind in (BM25F, TfIdf, QueryLikelihood)}
-_ON_SCORERS = {kind.__name__: kind for kind in (RM3,)}
+_ON_SCORERS = {kind.__name__: kind for kind in (RM3, Proximity)}
 
 
 def save_reranker(
@@ -38,6 +38,7 @@ def save_reranker(
         "scorers": [[name, _recipe(scorer, bm25)] for name, scorer in extractor.scorers.items()],
         "priors": extractor.stored_priors,
         "columns": extractor.columns,
+        "positional": extractor.positional,
         "retriever": _recipe(retriever, bm25),
     }
     save(path, "Reranker", settings, ranker.model.to_save() if ranker.model else {}, overwrite)
@@ -62,6 +63,7 @@ def saved_arguments(saved: Saved, given: Any, scorers: Any, priors: Any, retriev
         "scorers": scorers,
         "priors": settings.get("priors") if priors is None else priors,
         "columns": settings.get("columns"),
+        "positional": settings.get("positional", False),
         "retriever": retriever,
     }
 
@@ -105,7 +107,7 @@ def _recipe(scorer: Any, bm25: BM25F) -> Any:
         return "bm25"
     if type(scorer) not in (_ON_AN_INDEX | _ON_SCORERS).values() or scorer.index is not bm25.index:
         return None
-    params = scorer.params | ({"dtype": scorer.dtype.name} if hasattr(scorer, "dtype") else {})
+    params = scorer.params | ({"dtype": scorer.dtype.name} if isinstance(scorer, LexicalScorer) else {})
     inner = {name: _recipe(params.pop(name), bm25) for name in list(params) if isinstance(params[name], Scorer)}
     if None in inner.values() or any(isinstance(value, pd.Series) for value in params.values()):
         return None

@@ -1,5 +1,7 @@
 """The features of pairs that need the words' positions, in one kernel."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import pandas as pd
 
@@ -25,6 +27,10 @@ _WINDOW = 8
 _PAIRS_PER_CHUNK = 1 << 13
 
 
+def positional_names(fields: Iterable[str]) -> list[str]:
+    return [f"{field}_{feature}" for field in fields for feature in POSITIONAL]
+
+
 def positional_features(bm25: BM25F, queries: pd.Series, docs: Array) -> dict[str, Array]:
     reader, (codes, texts) = bm25.index.reader, distinct_queries(queries, bm25.n_jobs)
     chains = chains_of(in_order(texts, "Positional features"), reader)
@@ -38,7 +44,7 @@ def positional_features(bm25: BM25F, queries: pd.Series, docs: Array) -> dict[st
             _measure(phrases, slots, field * len(reader.ids), codes[pairs], docs[pairs], pairs.start, *scratch, out)
 
     in_threads(measure, even_chunks(len(docs), _PAIRS_PER_CHUNK), bm25.n_jobs, bm25.progress, "Positions")
-    names = (f"{field}_{feature}" for field in reader.counts for feature in POSITIONAL)
+    names = positional_names(reader.counts)
     return dict(zip(names, values.reshape(len(values) * len(POSITIONAL), len(docs)), strict=True))
 
 

@@ -7,6 +7,7 @@ import pandas as pd
 
 from fts_batch._runtime import Array
 from fts_batch.ranking._linear import Linear, fit_linear
+from fts_batch.ranking._positional import positional_names
 from fts_batch.ranking._trees import Trees, fit_trees
 
 RULE, BASELINE = "title_rule", "baseline"
@@ -32,6 +33,7 @@ class Ranker(NamedTuple):
     title: str
     fields: list[str]
     features: list[Any]
+    is_positional: bool
     model: Linear | Trees | None = None
     importances: list[float] | None = None  # Of `parts`, less the baseline.
 
@@ -56,7 +58,8 @@ class Ranker(NamedTuple):
         scale = table["query_idf"].mask(table["query_idf"] == 0, 1)
         for name in ("bm25f", *(f"{field}_bm25" for field in self.fields)):
             table[name] /= scale
-        for name in (f"{field}_length" for field in self.fields):
+        lengths = (f"{field}_length" for field in self.fields)
+        for name in (*lengths, *(positional_names(self.fields) if self.is_positional else ())):
             table[name] = np.log1p(table[name])
         if self.kind == "lambdamart":
             return np.column_stack([self.rule(table), table])  # Trees find such interactions by themselves.

@@ -58,6 +58,8 @@ class Reranker(Scorer):
         How many candidates to take for each query. `search` takes `k` if that is more.
     scorers, priors, columns
         Further features to learn from, as for `features`.
+    positional : bool, optional
+        Whether to learn from the positional features too. By default, if the index has positions.
     retriever : scorer, optional
         What finds the candidates, on the same index. By default, `bm25`.
     title : str, optional
@@ -75,16 +77,21 @@ class Reranker(Scorer):
         scorers: Mapping[str, Any] | None = None,
         priors: Priors = None,
         columns: Columns = None,
+        positional: bool | None = None,
         retriever: Scorer | None = None,
         title: str | None = None,
         model: Literal["linear", "lambdamart"] = "linear",
     ) -> None:
-        self._extractor, self._bm25, self.index = Extractor(bm25, scorers, priors, columns), bm25, bm25.index
+        self._extractor, self._bm25, self.index = (
+            Extractor(bm25, scorers, priors, columns, positional),
+            bm25,
+            bm25.index,
+        )
         self.n_jobs, lengths = bm25.n_jobs, self.index.stats.avg_length
         default = min(lengths, key=lambda field: (field.lower() != "title", lengths[field] or np.inf))
         self._depth, self._retriever = whole_number("depth", depth), _checked_retriever(retriever, bm25)
         title, kind = one_of("title", title or default, lengths), one_of("model", model, ("linear", "lambdamart"))
-        self._ranker = Ranker(kind, title, self.index.fields, self._extractor.names)
+        self._ranker = Ranker(kind, title, self.index.fields, self._extractor.names, self._extractor.positional)
 
     @property
     def importances_(self) -> pd.Series:
@@ -225,7 +232,7 @@ class Reranker(Scorer):
     ) -> "Reranker":
         """Open a saved re-ranker on an index, or on a BM25F in place of the one that it was saved with.
 
-        Priors that are stored columns, and BM25F, TfIdf, QueryLikelihood and RM3, are made again from the index.
+        Priors that are stored columns, and the scorers that need only an index, are made again from the index.
         Pass any others as they were. The index may stand second, or be named.
         """
         saved = load(path, "Reranker", lambda saved: saved, mmap=False)

@@ -2,6 +2,7 @@
 
 from fts_batch.scoring._bm25f import BM25F, IDF, Curve, checked_bm25f, saturate
 from fts_batch.scoring._frame import score_frame
+from fts_batch.scoring._lexical import LexicalScorer
 from fts_batch.scoring._likelihood import QueryLikelihood
 from fts_batch.scoring._one_pair import bm25_score
 from fts_batch.scoring._proximity import Proximity
@@ -12,6 +13,7 @@ __all__ = [
     "BM25F",
     "IDF",
     "Curve",
+    "LexicalScorer",
     "Proximity",
     "QueryLikelihood",
     "TfIdf",

@@ -55,14 +55,16 @@ class Proximity(Scorer):
 
     @property
     def params(self) -> dict[str, Any]:
-        """Such that ``Proximity(bm25, **params)`` scores alike."""
-        return {name: getattr(self._formula, name) for name in ("ordered", "unordered", "window")}
+        """Such that ``Proximity(**params)`` scores alike."""
+        return {"bm25": self.bm25} | {name: getattr(self._formula, name) for name in ("ordered", "unordered", "window")}
 
     @takes_tables
     def score_texts(self, frame: pd.DataFrame, *, query: str = "query") -> pd.Series:
         """As `BM25F.score_texts`."""
         docs, bm25 = self.bm25.on_texts(frame, positions=True)
-        scores = Proximity(bm25, **self.params).score_rows(column(frame, query, "frame", "query="), docs, frame)
+        scores = Proximity(**self.params | {"bm25": bm25}).score_rows(
+            column(frame, query, "frame", "query="), docs, frame
+        )
         return pd.Series(scores, frame.index, name="score", copy=False)
 
     def score_rows(self, queries: pd.Series, docs: Array, pairs: pd.DataFrame) -> Array:
