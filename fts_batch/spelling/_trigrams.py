@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from fts_batch._arrays import lower_bound, offsets_of, row_numbers
 from fts_batch._runtime import Array, kernel, step
@@ -106,3 +107,8 @@ def _letters_near(left: int, right: int, edits: int) -> bool:
     for _ in range(edits):
         removed, added = removed & (removed - 1), added & (added - 1)
     return removed | added == 0
+
+
+def letters_of(words: pa.LargeStringArray) -> Array:
+    """For each word, a bit for each of its letters."""
+    return _profiles(words.to_numpy(zero_copy_only=False)).letters
