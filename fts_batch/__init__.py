@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from fts_batch.index import Index as Index
     from fts_batch.matching import duplicates as duplicates
     from fts_batch.matching import match as match
+    from fts_batch.neural import CrossEncoder as CrossEncoder
+    from fts_batch.neural import Embeddings as Embeddings
     from fts_batch.ranking import RM3 as RM3
     from fts_batch.ranking import Reranker as Reranker
     from fts_batch.ranking import compare as compare
@@ -48,6 +50,8 @@ _PARTS = {
     "score_frame": "scoring",
     "PLSA": "topics",
     "TopicScorer": "topics",
+    "Embeddings": "neural",
+    "CrossEncoder": "neural",
     "fuse": "ranking",
     "match": "matching",
     "duplicates": "matching",

@@ -97,12 +97,12 @@ class Filters(NamedTuple):
             queries = row_numbers(own)
             docs = np.tile(for_all, n_own) if self.included is None else self.included.docs[own[0] : own[-1]]
             scores, kept = score(queries + chunk.start, docs)
-            kept[kept] = self._permit(chunk, queries[kept], docs[kept])
+            kept[kept] = self.permit(chunk, queries[kept], docs[kept])
             return best_of(queries[kept], docs[kept], scores[kept], n_own, k)
 
         return join_hits(list(map(best, weighted_chunks(indptr, _PAIRS_PER_CHUNK))))
 
-    def _permit(self, chunk: slice, queries: Array, docs: Array) -> Array:
+    def permit(self, chunk: slice, queries: Array, docs: Array) -> Array:
         """Which pairs the other filters let through. `queries` count from the start of `chunk`."""
         kept = np.ones(len(docs), bool) if self.allowed is None else self.allowed[docs]
         if self.excluded is not None:

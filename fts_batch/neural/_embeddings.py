@@ -1,0 +1,171 @@
+"""The cosine of a query's and a document's vectors, from a sentence embedding model."""
+
+import copy
+import hashlib
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from scipy import sparse
+
+from fts_batch._arrays import NO_FILTERS, Hits, factorize, hash_strings
+from fts_batch._engine import DenseMatrix
+from fts_batch._runtime import Array, even_chunks, padded_zeros, read_only, thread_count, whole_number
+from fts_batch._storage import PathLike, Saved, load, save
+from fts_batch._tables import Columns, Scorer, Search, require_room_for_run
+from fts_batch.index import Index, checked_index
+from fts_batch.neural._cache import Cache, Recent, digests, keys_of
+from fts_batch.neural._models import Model, Role, checked_numbers
+from fts_batch.neural._texts import query_strings, stored_texts, text_fields, words_asked
+
+_ROWS_PER_CHUNK = 1 << 12
+
+
+class Embeddings(Scorer):
+    """Scores by meaning, from -1 to 1, and so finds documents that share no word with the query.
+
+    Parameters
+    ----------
+    index : Index
+        It must store the text, unless `vectors` are given.
+    model : str, path, SentenceTransformer or function
+        A name on the Hugging Face hub, a folder, a loaded model, or a function from a list of texts to their vectors.
+    fields : str or list of str, optional
+        The stored columns to read, joined by spaces. By default, the indexed fields.
+    vectors : array of shape (n_documents, n_dimensions), optional
+        The documents' vectors in index order. The model then encodes only queries.
+    cache : path, optional
+        A folder that keeps each text's vector, so that a stopped job goes on and a new document costs only itself.
+    device : str, optional
+        Where a named model runs. By default, a GPU if there is one.
+    feedback : int
+        Add the mean vector of the query's best `feedback` documents in the whole index to its own.
+    """
+
+    def __init__(
+        self,
+        index: Index,
+        model: Any = "sentence-transformers/all-MiniLM-L6-v2",
+        *,
+        fields: Columns = None,
+        vectors: Any = None,
+        cache: PathLike | None = None,
+        device: str | None = None,
+        feedback: int = 0,
+        n_jobs: int | None = None,
+        progress: bool | None = None,
+    ) -> None:
+        self.index, self.feedback = checked_index(index), whole_number("feedback", feedback, 0)
+        thread_count(n_jobs)
+        self.n_jobs, self.progress = n_jobs, progress
+        self._cache = Cache(Model(model, "SentenceTransformer", device), cache, progress)
+        self._queries, self._with_feedback = Recent(), Recent()
+        self.fields = text_fields(index, fields) if vectors is None or fields is not None else None
+        if vectors is not None:
+            vectors, codes = checked_numbers(vectors, (len(index), None), "vectors", self.ids.labels), None
+        elif len(index):
+            codes, texts = factorize(stored_texts(index, self.fields or []), n_jobs)
+            vectors = self._encode("document", texts)
+        else:
+            vectors, codes = np.empty((0, 1)), None
+        self._n_dimensions = vectors.shape[1]
+        self._docs = DenseMatrix(_unit_rows(vectors, codes), n_jobs, progress, floor=-np.inf)
+
+    def __repr__(self) -> str:
+        return f"Embeddings({self.index!r}, {self._cache.model.identity!r}, feedback={self.feedback})"
+
+    @property
+    def vectors(self) -> Array:
+        """The documents' vectors, of length 1, in index order."""
+        return read_only(self._docs.rows[:, : self._n_dimensions])
+
+    def replace(self, *, feedback: int) -> Self:
+        """A scorer with another `feedback`, which shares the vectors, the model and the encoded queries."""
+        other = copy.copy(self)
+        vars(other).update(feedback=whole_number("feedback", feedback, 0), _with_feedback=Recent())
+        return other
+
+    def score_rows(self, queries: pd.Series, docs: Array, pairs: pd.DataFrame) -> Array:
+        codes, distinct = query_strings(queries, self.n_jobs)
+        return self._docs.score(self._query_vectors(distinct), codes, docs)
+
+    def top_rows(self, search: Search) -> Hits:
+        require_room_for_run(min(search.k, len(self.index)) * len(search.qids), search.qids, self.ids)
+        codes, distinct = query_strings(search.queries, self.n_jobs)
+        matching, terms = words_asked(search, self.index.reader)
+        return self._docs.top(self._query_vectors(distinct)[codes], search.k, search.filters, matching, terms)
+
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+        """Write the vectors, and what tells their documents and model from others."""
+        model = self._cache.model
+        settings = {"model": model.name, "identity": model.identity, "fields": self.fields, "feedback": self.feedback}
+        settings |= {"dimensions": self._n_dimensions, "documents": _checksum(self.index, self.fields)}
+        save(path, "Embeddings", settings, {"vectors": self.vectors.ravel()}, overwrite)
+
+    @classmethod
+    def load(cls, path: PathLike, index: Index, model: Any = None, **options: Any) -> Self:
+        """Open saved vectors. A function or a loaded model must be passed again. `options` are the constructor's."""
+
+        def restore(saved: Saved) -> tuple[dict[str, Any], Array]:
+            return saved.settings, saved.numbers("vectors").reshape(-1, saved.settings["dimensions"])
+
+        settings, vectors = load(path, "Embeddings", restore)
+        if settings["documents"] != _checksum(checked_index(index), settings["fields"]):
+            raise ValueError(f"{path} was saved for another index: the documents or their order differ. Encode again.")
+        if model is None and (model := settings["model"]) is None:
+            raise ValueError(f"{path} was saved with the model {settings['identity']}. Pass it as model=.")
+        options = {"feedback": settings["feedback"]} | options
+        loaded = cls(index, model, fields=settings["fields"], vectors=vectors, **options)
+        if (identity := Model(model, "SentenceTransformer", None).identity) != settings["identity"]:
+            raise ValueError(
+                f"{path} was saved for another model: {settings['identity']}, not {identity}. Pass that, or encode again."
+            )
+        return loaded
+
+    def _encode(self, role: Role, texts: pa.LargeStringArray) -> Array:
+        sizes = pc.binary_length(texts).to_numpy()
+        return self._cache.get(role, keys_of(digests(texts)), sizes, lambda rows: texts.take(rows).to_pylist())
+
+    def _query_vectors(self, texts: pa.LargeStringArray) -> Array:
+        if not (len(texts) and len(self.index)):
+            return np.zeros((len(texts), self._docs.rows.shape[1]), np.float32)
+        vectors = self._queries.get(texts, lambda rows: self._unit_queries(texts.take(rows)))
+        return self._with_feedback.get(texts, lambda rows: self._moved(vectors[rows])) if self.feedback else vectors
+
+    def _unit_queries(self, texts: pa.LargeStringArray) -> Array:
+        if (vectors := self._encode("query", texts)).shape[1] != self._n_dimensions:
+            raise ValueError(
+                f"The model gives queries {vectors.shape[1]} dimensions, but the documents' vectors have "
+                f"{self._n_dimensions}. Pass the model that made them."
+            )
+        return _unit_rows(vectors)
+
+    def _moved(self, vectors: Array) -> Array:
+        """Rocchio's feedback. Filters play no part, so that a pair has one score."""
+        hits = self._docs.top(vectors, self.feedback, NO_FILTERS, None, None)
+        shares = np.full(len(hits.docs), 1 / min(self.feedback, len(self.index)), np.float32)
+        means = sparse.csr_array((shares, hits.docs, hits.indptr), (len(vectors), len(self.index))) @ self._docs.rows
+        return _unit_rows(vectors + means * vectors.any(axis=1, keepdims=True))
+
+
+def _unit_rows(vectors: Array, rows: Array | None = None) -> Array:
+    """Some rows or all, `padded` and of length 1 or 0. Those of length 1 stay as they are, through any save."""
+    result = padded_zeros(len(vectors if rows is None else rows), vectors.shape[1], np.float32)
+    for chunk in even_chunks(len(result), _ROWS_PER_CHUNK):
+        own = vectors[chunk if rows is None else rows[chunk]].astype(np.float64, order="C")
+        norms = np.sqrt(np.square(own).sum(axis=1, keepdims=True))
+        result[chunk, : own.shape[1]] = own / np.where((norms == 0) | (abs(norms - 1) < 1e-7), 1, norms)
+    return result
+
+
+def _checksum(index: Index, fields: list[str] | None) -> str:
+    """Of the ids in order, and of the text that was encoded, or else of the fields' lengths."""
+    reader = index.reader
+    digest = hashlib.sha256(reader.ids.hashes(reader.ids.labels.to_series()).tobytes())
+    if fields:
+        digest.update(hash_strings(stored_texts(index, text_fields(index, fields))).tobytes())
+    else:
+        digest.update(np.array(list(reader.lengths.values()), np.float64).tobytes())
+    return digest.hexdigest()

@@ -1,0 +1,102 @@
+"""A model in any of its forms, as a function from texts to checked numbers."""
+
+import json
+import os
+from collections.abc import Callable
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from fts_batch._runtime import Array, brief, import_extra, type_name
+from fts_batch.neural._identity import identity_of
+
+Role: TypeAlias = Literal["query", "document", "pair"]
+
+
+class Model:
+    """A name or a folder is loaded when it is first asked, so cached work needs no torch."""
+
+    def __init__(self, given: Any, kind: str, device: str | None) -> None:
+        if isinstance(given, str | os.PathLike):
+            if (folder := Path(given).expanduser()).is_dir() and given:
+                given = str(folder.absolute())
+            elif not isinstance(given, str) or not given:
+                raise FileNotFoundError(f"model names the folder {brief(str(given))}, which does not exist.")
+        elif not callable(given):
+            raise TypeError(f"model must be a name, a folder, a loaded model or a function; got {type_name(given)}.")
+        self.name = given if isinstance(given, str) else None
+        self._given, self._kind, self._device = given, kind, device
+
+    @cached_property
+    def identity(self) -> str:
+        return identity_of(self._given)
+
+    def __call__(self, role: Role, inputs: list[Any]) -> Array:
+        """A row for each text or pair."""
+        method = "predict" if role == "pair" else f"encode_{role}"
+        if hasattr(self._loaded, method):
+            result = getattr(self._loaded, method)(inputs, show_progress_bar=False)
+        elif hasattr(self._loaded, "model_card_data"):
+            raise TypeError(f"model must be a {self._kind}; got {type_name(self._loaded)}.")
+        else:
+            result = self._loaded(inputs)
+        shape = (len(inputs),) if role == "pair" else (len(inputs), None)
+        return checked_numbers(result, shape, "The model's result", inputs).reshape(len(inputs), -1)
+
+    @cached_property
+    def _loaded(self) -> Any:
+        return self._given if self.name is None else _load(self.name, self._kind, self._device)
+
+
+def checked_numbers(values: Any, shape: tuple[int | None, ...], what: str, labels: Any) -> Array:
+    """Finite floats of the given shape, where None is any size but 0. `labels` name the rows."""
+    wanted = f"{what} must be numbers of shape {str(shape).replace('None', 'dimensions')}"
+    try:
+        array = np.asarray(values)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise ValueError(f"{wanted}; got {type_name(values)} ({error!s:.200}).") from None
+    if array.dtype.kind not in "fiub" or array.ndim != len(shape) or len(array) != shape[0] or 0 in array.shape[1:]:
+        raise ValueError(f"{wanted}; got {type_name(values)} of {array.dtype} and shape {array.shape}.")
+    largest = np.finfo(np.float32).max
+    others = tuple(range(1, array.ndim))
+    if not (is_finite := (array.min(others) >= -largest) & (array.max(others) <= largest)).all():
+        row = int(is_finite.argmin())
+        raise ValueError(
+            f"{what} has NaN or infinity for {brief(list(labels[row : row + 1])[0])}. Give finite numbers."
+        )
+    return array
+
+
+def _load(name: str, kind: str, device: str | None) -> Any:
+    library = import_extra("sentence_transformers", "neural")
+    try:
+        _refuse_pickles(name, library.util.load_file_path)
+        options = {"device": device, "trust_remote_code": False, "model_kwargs": {"use_safetensors": True}}
+        return getattr(library, kind)(name, **options)
+    except Exception as error:  # The hub's client, transformers and torch each have their own.
+        raise OSError(
+            f"The model {brief(name)} could not be fetched or loaded ({' '.join(str(error).split()):.300}). Check its "
+            "name, the network and device=, or pass a folder. It must have safetensors weights and no code of its own."
+        ) from error
+
+
+def _refuse_pickles(name: str, fetch: Callable[..., str | None]) -> None:
+    """``use_safetensors`` covers the transformer alone. The layers around it would fall back on a pickle."""
+
+    def read(file: str, folder: str = "") -> Any:
+        return json.loads(Path(path).read_bytes()) if (path := fetch(name, file, subfolder=folder)) else {}
+
+    layers = [(layer["path"], layer["type"]) for layer in read("modules.json")]
+    while layers:
+        folder, kind = layers.pop()
+        if kind.endswith((".Router", ".Asym")):
+            routes = (read("router_config.json", folder) or read("config.json", folder))["types"]
+            layers += [(Path(folder, route).as_posix(), routes[route]) for route in routes]
+        elif (
+            not kind.endswith((".Transformer", ".Pooling", ".Normalize"))
+            and not fetch(name, "model.safetensors", subfolder=folder)
+            and fetch(name, "pytorch_model.bin", subfolder=folder)
+        ):
+            raise ValueError(f"the weights in {folder!r} are a pickle")

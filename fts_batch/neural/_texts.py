@@ -1,0 +1,54 @@
+"""The text that a model reads: one string for each query and each document."""
+
+from functools import partial
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fts_batch._arrays import Rows, factorize, rows_of
+from fts_batch._engine import Matching, QueryBatch, read_search
+from fts_batch._runtime import Array
+from fts_batch._tables import Columns, Search, Texts, arrow_series, distinct_texts, is_weighted, texts_of
+from fts_batch.index import Index, IndexReader
+
+_SPACE = pa.scalar(" ", pa.large_string())
+
+
+def text_fields(index: Index, fields: Columns) -> list[str]:
+    """The stored columns that `fields` names. By default they are the indexed fields."""
+    names = index.reader.stored.chosen(index.fields if fields is None else fields, "fields")
+    if not names:
+        raise ValueError("fields names no column. Name the stored columns that hold the text.")
+    return names
+
+
+def stored_texts(index: Index, fields: list[str], docs: Array | None = None) -> pa.LargeStringArray:
+    """The fields of some documents or of all, joined by spaces."""
+    columns = [arrow_series(index.reader.stored.array(name, docs)).rename(name) for name in fields]
+    joined, *others = (_as_strings(texts_of(own, lists_hold_tokens=False)) for own in columns)
+    for texts in others:
+        joined = pc.utf8_trim(pc.binary_join_element_wise(joined, texts, _SPACE), " ")
+    return joined
+
+
+def query_strings(queries: pd.Series, n_jobs: int | None) -> tuple[Array, pa.LargeStringArray]:
+    """A code for each row, and the distinct queries."""
+    if is_weighted(queries):
+        raise TypeError("A neural model reads text, not weighted terms. Pass the queries' text.")
+    codes, distinct = distinct_texts(queries, n_jobs)
+    if distinct.type == _SPACE.type:
+        return codes, distinct
+    merged, strings = factorize(_as_strings(distinct), n_jobs)
+    return merged[codes], strings
+
+
+def _as_strings(texts: Texts) -> pa.LargeStringArray:
+    return texts if texts.type == _SPACE.type else pc.binary_join(texts, _SPACE)
+
+
+def words_asked(search: Search, reader: IndexReader) -> tuple[Matching | None, Rows | None]:
+    """What `min_match` and `phrases` ask of a document, and the terms to look in. Most searches ask nothing."""
+    if search.min_match == 1 and search.phrases is None:
+        return None, None
+    return read_search(search, reader, partial(QueryBatch, reader=reader), reader.counts)[1], rows_of(reader.all_fields)
