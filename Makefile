@@ -1,7 +1,7 @@
 # Each target makes its own virtual environment, named after the extra that it installs.
 PYTHON ?= python3
 
-.PHONY: demo test lint test-bounds test-oldest bench clean
+.PHONY: demo test lint test-bounds test-oldest test-neural bench clean
 .PRECIOUS: .venv-%/ready
 
 demo: .venv-demo/ready
@@ -20,6 +20,9 @@ test-oldest:
 	.venv-oldest/bin/uv pip install --quiet --python .venv-oldest --resolution lowest-direct --editable ".[dev]"
 	.venv-oldest/bin/pytest
 
+test-neural: .venv-neural/ready
+	.venv-neural/bin/pytest tests/neural -m models
+
 lint: .venv-dev/ready
 	.venv-dev/bin/ruff check .
 	.venv-dev/bin/ruff format --check .
@@ -31,6 +34,14 @@ bench: .venv-bench/ready
 
 clean:
 	rm -rf .venv-*
+
+# torch comes first, so that the extra does not choose a build. Set TORCH to pip's arguments for your CPU build.
+TORCH ?= torch==2.13.0
+.venv-neural/ready: pyproject.toml
+	$(PYTHON) -m venv .venv-neural
+	.venv-neural/bin/python -m pip install --quiet --disable-pip-version-check $(TORCH)
+	.venv-neural/bin/python -m pip install --quiet --disable-pip-version-check --editable ".[neural]" hypothesis pytest
+	@touch $@
 
 .venv-%/ready: pyproject.toml
 	$(PYTHON) -m venv .venv-$*
