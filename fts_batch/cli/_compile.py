@@ -44,6 +44,7 @@ def _run_every_job(path: Path, dtype: str) -> None:
     ]
     for n_topics in (8, 32):  # Rows of topics come in two widths.
         scorers += [fts.TopicScorer(index, n_topics, method="q", beta=1, max_iter=2, dtype=dtype)]
+    scorers += [fts.Embeddings(index, lambda texts: [[len(text), 1] for text in texts])]
     for scorer in scorers:
         scorer.score(docs)
         filters = {"min_match": 2, "include": docs.assign(qid=0)}

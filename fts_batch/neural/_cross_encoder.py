@@ -60,7 +60,7 @@ class CrossEncoder(Scorer):
         filters = search.filters
         if filters.included is None and filters.allowed is None:
             filters = filters._replace(allowed=np.ones(len(self.index), bool))
-        if filters.included is None and np.count_nonzero(filters.allowed) > _MOST_UNLISTED:
+        if filters.included is None and filters.allowed is not None and filters.allowed.sum() > _MOST_UNLISTED:
             raise ValueError(
                 f"A CrossEncoder runs its model on every pair, so it searches at most {_MOST_UNLISTED:,} documents. "
                 "List each query's candidates, as with include=bm25.search(queries, 100)."

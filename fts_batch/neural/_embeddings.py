@@ -118,9 +118,9 @@ class Embeddings(Scorer):
             raise ValueError(f"{path} was saved with the model {settings['identity']}. Pass it as model=.")
         options = {"feedback": settings["feedback"]} | options
         loaded = cls(index, model, fields=settings["fields"], vectors=vectors, **options)
-        if (identity := Model(model, "SentenceTransformer", None).identity) != settings["identity"]:
+        if (identity := loaded._cache.model.identity) != settings["identity"]:
             raise ValueError(
-                f"{path} was saved for another model: {settings['identity']}, not {identity}. Pass that, or encode again."
+                f"{path} was saved for another model: {settings['identity']}, not {identity}. Encode again."
             )
         return loaded
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-_DEPTH = 4
+_DEPTH = 8
 
 
 def identity_of(model: Any) -> str:
@@ -18,7 +18,7 @@ def identity_of(model: Any) -> str:
     if isinstance(model, str) and not Path(model).is_dir():
         return model
     digest = hashlib.sha256()
-    for part in _folder_parts(Path(model)) if isinstance(model, str) else _parts(model, _DEPTH):
+    for part in _folder_parts(Path(model)) if isinstance(model, str) else _parts(model, _DEPTH, {}):
         digest.update(part)
     kind = "a folder" if isinstance(model, str) else getattr(model, "__name__", type(model).__name__)
     return f"{kind} ({digest.hexdigest()[:16]})"
@@ -30,20 +30,21 @@ def _folder_parts(folder: Path) -> Iterator[bytes]:
             yield hashlib.file_digest(file, "sha256").digest()
 
 
-def _parts(value: Any, depth: int) -> Iterator[bytes]:
-    """Code, weights and constants. Lists, sets and dicts are left out: a function may log or memoise in them."""
+def _parts(value: Any, depth: int, seen: dict[int, Any], is_mutable: bool = False) -> Iterator[bytes]:
+    """Code, constants and arrays. In lists and dicts only arrays count, since a function may keep a log there."""
     if isinstance(value, str | bytes | int | float | Path):
-        yield repr(value).encode()
+        yield b"" if is_mutable else repr(value).encode()
     elif isinstance(value, np.ndarray) and value.dtype != object:
         yield repr(value.shape).encode() + value.tobytes()
-    elif depth:
+    elif depth and id(value) not in seen:
+        seen[id(value)] = value
         for inner in _held_by(value):
-            yield from _parts(inner, depth - 1)
+            yield from _parts(inner, depth - 1, seen, is_mutable or isinstance(value, list | dict))
 
 
 def _held_by(value: Any) -> Iterable[Any]:
-    if isinstance(value, tuple):
-        return value
+    if isinstance(value, tuple | list | dict):
+        return tuple(value.values() if isinstance(value, dict) else value)
     if isinstance(value, CodeType):
         return value.co_code, *value.co_names, *value.co_consts
     if isinstance(value, partial):

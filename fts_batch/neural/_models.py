@@ -22,16 +22,18 @@ class Model:
         if isinstance(given, str | os.PathLike):
             if (folder := Path(given).expanduser()).is_dir() and given:
                 given = str(folder.absolute())
-            elif not isinstance(given, str) or not given:
+            elif not isinstance(given, str) or not given or given.startswith((".", "/", "~")):
                 raise FileNotFoundError(f"model names the folder {brief(str(given))}, which does not exist.")
         elif not callable(given):
             raise TypeError(f"model must be a name, a folder, a loaded model or a function; got {type_name(given)}.")
         self.name = given if isinstance(given, str) else None
         self._given, self._kind, self._device = given, kind, device
+        # What a function holds may change as it runs. Weights do not, and take a while to read.
+        self._identity = None if self.name or hasattr(given, "state_dict") else identity_of(given)
 
     @cached_property
     def identity(self) -> str:
-        return identity_of(self._given)
+        return self._identity or identity_of(self._given)
 
     def __call__(self, role: Role, inputs: list[Any]) -> Array:
         """A row for each text or pair."""
@@ -63,9 +65,7 @@ def checked_numbers(values: Any, shape: tuple[int | None, ...], what: str, label
     others = tuple(range(1, array.ndim))
     if not (is_finite := (array.min(others) >= -largest) & (array.max(others) <= largest)).all():
         row = int(is_finite.argmin())
-        raise ValueError(
-            f"{what} has NaN or infinity for {brief(list(labels[row : row + 1])[0])}. Give finite numbers."
-        )
+        raise ValueError(f"{what} has NaN or infinity for {brief(next(iter(labels[row:])))}. Give finite numbers.")
     return array
 
 

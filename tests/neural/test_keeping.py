@@ -1,0 +1,101 @@
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.decomposition import TruncatedSVD
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.pipeline import make_pipeline
+from toy_models import encoder, judge, unit
+
+import fts_batch as fts
+
+TEXTS = [f"text {n}" for n in range(600)]
+
+
+def index_of(texts):
+    return fts.Index.build(pd.DataFrame({"text": texts}), ["text"], store=True)
+
+
+def test_each_distinct_text_is_encoded_once():
+    log = []
+    embeddings = fts.Embeddings(index_of(["a", "b", "a"]), encoder(log=log))
+    embeddings.search(["x", "y", "x"])
+    embeddings.replace(feedback=1).search(["y", "z"])
+    assert sorted(log) == ["a", "b", "x", "y", "z"]
+    assert embeddings.feedback == 0
+
+
+def test_each_distinct_pair_is_judged_once_even_by_a_new_scorer(tmp_path):
+    log, index = [], index_of(["a", "b", "a"])
+    first = fts.CrossEncoder(index, judge(log), cache=tmp_path).search(["x", "x"], exclude=[1])
+    assert log == [("x", "a")]
+    again = fts.CrossEncoder(index, judge(log), cache=tmp_path)
+    pd.testing.assert_frame_equal(again.search(["x", "x"], exclude=[1]), first)
+    again.search("x")
+    assert log == [("x", "a"), ("x", "b")]
+
+
+def test_a_stopped_job_goes_on_and_a_new_document_costs_only_itself(tmp_path):
+    log, limit = [], [300]
+
+    def model(texts):
+        if len(log) + len(texts) > limit[0]:
+            raise KeyboardInterrupt
+        return encoder(log=log)(texts)
+
+    with pytest.raises(KeyboardInterrupt):
+        fts.Embeddings(index_of(TEXTS), model, cache=tmp_path)
+    assert log
+    limit[0] = 1000
+    for texts in (TEXTS, ["new", *TEXTS]):
+        vectors = fts.Embeddings(index_of(texts), model, cache=tmp_path).vectors
+        assert sorted(log) == sorted(texts)
+        np.testing.assert_allclose(vectors, unit(encoder()(texts)), atol=1e-6)
+
+
+def test_models_that_share_a_cache_get_their_own_vectors(tmp_path):
+    texts = ["oak elm", "elm ash ash", "fir oak"]
+    fitted = [make_pipeline(TfidfVectorizer(), TruncatedSVD(2)).fit(own).transform for own in (texts, texts[:2])]
+    scaled = [partial(lambda texts, by: encoder()(texts) + by, by=by) for by in (1, 2)]
+    for model in (
+        encoder(),
+        encoder(seed=1),
+        lambda t: encoder()(t) ** 2,
+        lambda t: encoder()(t) ** 3,
+        *fitted,
+        *scaled,
+    ):
+        vectors = fts.Embeddings(index_of(texts), model, cache=tmp_path).vectors
+        np.testing.assert_allclose(vectors, unit(model(texts)), atol=1e-6)
+
+
+def test_a_damaged_cache_file_is_not_used(tmp_path):
+    expected = fts.Embeddings(index_of(TEXTS), encoder(), cache=tmp_path).vectors
+    file = next(tmp_path.rglob("*.arrow"))
+    file.write_bytes(file.read_bytes()[:500])
+    with pytest.warns(UserWarning, match="damaged"):
+        assert (fts.Embeddings(index_of(TEXTS), encoder(), cache=tmp_path).vectors == expected).all()
+
+
+def test_saved_vectors_give_the_same_run_but_only_for_their_index_and_model(tmp_path):
+    log, index = [], index_of(TEXTS)
+    embeddings = fts.Embeddings(index, encoder(log=[]), feedback=2)
+    embeddings.save(tmp_path)
+    loaded = fts.Embeddings.load(tmp_path, index_of(TEXTS), encoder(log=log))
+    pd.testing.assert_frame_equal(loaded.search("a", 600), embeddings.search("a", 600), check_exact=True)
+    assert log == ["a"]
+    for texts in (TEXTS[::-1], TEXTS[1:], ["text x", *TEXTS[1:]]):
+        with pytest.raises(ValueError, match="another index"):
+            fts.Embeddings.load(tmp_path, index_of(texts), encoder())
+    for model in (encoder(seed=1), "other/model"):
+        with pytest.raises(ValueError, match="another model"):
+            fts.Embeddings.load(tmp_path, index, model)
+    with pytest.raises(ValueError, match="Pass it as model="):
+        fts.Embeddings.load(tmp_path, index)
+
+
+def test_a_folder_of_format_2_opens():
+    loaded = fts.Embeddings.load(Path(__file__).parent.parent / "saved/embeddings-2", index_of(["oak", "elm"]))
+    np.testing.assert_allclose(loaded.vectors, [[0.6, 0.8], [0, -1]])

@@ -1,0 +1,81 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import fts_batch as fts
+
+pytestmark = pytest.mark.models
+EMBEDDER, JUDGE = "sentence-transformers/all-MiniLM-L6-v2", "cross-encoder/ms-marco-MiniLM-L6-v2"
+TEXTS = ["Otters eat fish and crabs.", "Shut down a virtual machine.", "Die Eiche ist ein Baum.", ""]
+QUERIES = ["how do I stop my server", "what do river mammals feed on"]
+PAIRS = pd.DataFrame([(query, doc) for query in QUERIES for doc in range(4)], columns=["query", "docno"])
+
+
+@pytest.fixture(scope="module")
+def library():
+    import sentence_transformers
+
+    return sentence_transformers
+
+
+@pytest.fixture(scope="module")
+def small():
+    return fts.Index.build(pd.DataFrame({"docno": range(4), "text": TEXTS}), ["text"], id_column="docno", store=True)
+
+
+def cosines(model, query_prompt="", document_prompt=""):
+    queries, docs = model.encode(QUERIES, prompt=query_prompt), model.encode(TEXTS, prompt=document_prompt)
+    return model.similarity(queries, docs).numpy().ravel()
+
+
+def test_the_default_embeddings_equal_the_librarys(library, small, tmp_path):
+    fts.Embeddings(small).save(tmp_path)
+    embeddings = fts.Embeddings.load(tmp_path, small)
+    np.testing.assert_allclose(embeddings.score(PAIRS), cosines(library.SentenceTransformer(EMBEDDER)), atol=1e-5)
+    assert embeddings.search(QUERIES, 1).docno.tolist() == [1, 0]
+
+
+def test_the_default_cross_encoder_equals_the_librarys(library, small):
+    model = library.CrossEncoder(JUDGE)
+    expected = model.predict([(query, text) for query in QUERIES for text in TEXTS])
+    for scorer in (fts.CrossEncoder(small), fts.CrossEncoder(small, model)):
+        np.testing.assert_allclose(scorer.score(PAIRS), expected, atol=1e-4)
+    with pytest.raises(TypeError, match="must be a SentenceTransformer"):
+        fts.Embeddings(small, model)
+
+
+def test_a_loaded_model_and_a_folder_use_their_own_prompts(library, small, tmp_path):
+    for prompt in ("passage: ", "text: "):
+        model = library.SentenceTransformer(EMBEDDER, prompts={"query": "query: ", "document": prompt})
+        model.save(str(tmp_path / "model"), create_model_card=False)
+        for given in (model, tmp_path / "model"):
+            scores = fts.Embeddings(small, given, cache=tmp_path / "cache").score(PAIRS)
+            np.testing.assert_allclose(scores, cosines(model, "query: ", prompt), atol=1e-5)
+
+
+@pytest.mark.parametrize("layer", ["", "3_Dense"])
+def test_pickled_weights_are_refused_unread(library, small, tmp_path, monkeypatch, layer):
+    import torch
+
+    model = library.SentenceTransformer(EMBEDDER)
+    model.append(library.sentence_transformer.modules.Dense(384, 8))
+    model.save(str(tmp_path), create_model_card=False)
+    assert fts.Embeddings(small, tmp_path).vectors.shape == (4, 8)
+    (tmp_path / layer / "model.safetensors").rename(tmp_path / layer / "pytorch_model.bin")
+    monkeypatch.setattr(torch, "load", lambda *args, **options: pytest.fail("unpickled"))
+    with pytest.raises(OSError, match="safetensors"):
+        fts.Embeddings(small, tmp_path)
+
+
+def test_a_folders_own_code_is_not_run(small, tmp_path):
+    (tmp_path / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w').close()\nclass Layer: pass")
+    (tmp_path / "modules.json").write_text('[{"idx": 0, "name": "0", "path": "", "type": "own.Layer"}]')
+    with pytest.raises(OSError, match="no code of its own"):
+        fts.Embeddings(small, tmp_path)
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_model_that_cannot_be_fetched_is_named(small, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    with pytest.raises(OSError, match="'nobody/nothing' could not be fetched"):
+        fts.Embeddings(small, "nobody/nothing")

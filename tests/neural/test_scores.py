@@ -1,0 +1,137 @@
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from toy_models import encoder, judge, unit
+
+import fts_batch as fts
+
+QUERIES = pd.DataFrame({"qid": [7, 8, 9], "query": ["w1 w2", "w3 w0", "w1 w2"], "shelf": [0, 1, 2]})
+
+
+@pytest.fixture(params=["plain", "feedback", "cross"])
+def case(request, stored, table):
+    """A scorer, and every pair with the score that it should get."""
+    pairs = QUERIES.merge(table, how="cross", suffixes=("", "_doc"))
+    if request.param == "cross":
+        scores = judge()(list(zip(pairs["query"], pairs.text, strict=True)))
+        return fts.CrossEncoder(stored, judge()), pairs.assign(score=scores)
+    queries, docs = unit(encoder()(QUERIES["query"])), unit(encoder()(table.text))
+    if n := 4 * (request.param == "feedback"):
+        queries = unit(queries + docs[np.argsort(-queries @ docs.T)[:, :n]].mean(axis=1))
+    scores = (queries[:, None] * docs).sum(axis=2).ravel()
+    return fts.Embeddings(stored, encoder()).replace(feedback=n), pairs.assign(score=scores)
+
+
+def test_pairs_get_the_models_scores_and_unknown_ids_nan(case):
+    scorer, pairs = case
+    pairs = pairs.sample(600, replace=True, random_state=0)
+    np.testing.assert_allclose(scorer.score(pairs), pairs.score, atol=1e-6)
+    assert scorer.score(pairs[:2].assign(docno="none"), missing="nan").isna().all()
+    assert scorer.score(pairs[:0]).empty
+    assert scorer.search([]).empty
+
+
+@pytest.mark.parametrize("k", [3, 1000])
+@pytest.mark.parametrize("name", ["none", "include", "few", "listed", "exclude", "within", "min_match", "min_score"])
+def test_search_is_the_exact_top_k_under_each_filter(case, table, name, k):
+    scorer, pairs = case
+    some, ids = pairs.sample(200, random_state=1), table.docno
+    has_all = [set(query.split()) <= set(text.split()) for query, text in pairs[["query", "text"]].to_numpy()]
+    options, kept = {
+        "none": ({}, pairs.qid > 0),
+        "include": ({"include": ids[::2]}, pairs.docno.isin(ids[::2])),
+        "few": ({"include": ids[:2]}, pairs.docno.isin(ids[:2])),
+        "listed": ({"include": some}, pairs.index.isin(some.index)),
+        "exclude": ({"exclude": some}, ~pairs.index.isin(some.index)),
+        "within": ({"within": "shelf"}, pairs.shelf == pairs.shelf_doc),
+        "min_match": ({"min_match": "all"}, has_all),
+        "min_score": ({"min_score": -0.1}, pairs.score >= -0.1),
+    }[name]
+    expected = pairs[kept].sort_values(["qid", "score"], ascending=[True, False]).groupby("qid").head(k)
+    run = scorer.search(QUERIES, k, **options)
+    assert run[["qid", "docno"]].to_numpy().tolist() == expected[["qid", "docno"]].to_numpy().tolist() != []
+    assert run.score.tolist() == scorer.score(expected).tolist()
+
+
+def test_a_reranker_learns_from_the_scorer(case, stored):
+    scorer, pairs = case
+    rows = pairs[["qid", "query", "docno"]].assign(label=(pairs.score > pairs.score.quantile(0.8)).astype(int))
+    bm25 = fts.BM25F(stored)
+    np.testing.assert_allclose(fts.features(rows, bm25, scorers={"model": scorer})["model"], pairs.score, atol=1e-6)
+    rows = pd.concat([rows.assign(qid=rows.qid + 10 * n) for n in range(10)])  # Three queries teach too little.
+    run = fts.Reranker(bm25, scorers={"model": scorer}).fit(rows).rerank(rows, keep=True)
+    assert run[run["rank"] <= 5].label.all()
+
+
+def test_weighted_terms_are_refused(case):
+    with pytest.raises(TypeError, match="not weighted terms"):
+        case[0].search(pd.DataFrame({"qid": [1], "term": "w1", "weight": 1.0}))
+
+
+@pytest.mark.parametrize("kind", [fts.Embeddings, fts.CrossEncoder])
+def test_text_that_is_not_stored_is_refused_with_the_remedy(index, kind):
+    with pytest.raises(ValueError, match="Build it with store="):
+        kind(index, encoder())
+
+
+def test_a_cross_encoder_searches_many_documents_only_if_they_are_listed():
+    index = fts.Index.build(pd.DataFrame({"text": ["a"] * 1001}), ["text"], store=True)
+    with pytest.raises(ValueError, match="include="):
+        fts.CrossEncoder(index, judge()).search("a")
+
+
+def test_lists_missing_cells_and_zero_vectors_are_read():
+    docs, log = pd.DataFrame({"a": [["x y", "z"], None, None], "b": ["p", "q", None]}), []
+    index = fts.Index.build(docs, ["b"], store=True)
+    fts.Embeddings(index, encoder(log=log), fields=["a", "b"])
+    assert sorted(log) == ["", "q", "x y z p"]
+    run = fts.Embeddings(index, lambda texts: [[1, 0]], vectors=[[-3, 0], [0, 0], [3, 4]]).search("x")
+    assert run.score.tolist() == pytest.approx([0.6, 0, -1])
+
+
+def test_an_empty_index_finds_nothing(table):
+    index = fts.Index.build(table[:0], ["title"], store=True)
+    assert fts.Embeddings(index, encoder(), feedback=2).search("a").empty
+    assert fts.CrossEncoder(index, judge()).search("a").empty
+
+
+@pytest.mark.parametrize(
+    ("model", "vectors", "message"),
+    [
+        (encoder(), np.ones((149, 20)), r"shape \(150, dimensions\)"),
+        (encoder(), np.ones(150), "shape"),
+        (encoder(), np.ones((150, 0)), "shape"),
+        (encoder(), np.full((150, 20), "1"), "must be numbers"),
+        (encoder(), np.full((150, 20), np.nan), "NaN"),
+        (encoder(), np.full((150, 20), np.inf, np.float16), "infinity"),
+        (encoder(), np.ones((150, 21)), "20 dimensions"),
+        (lambda texts: np.full((len(texts), 2), np.nan), None, "NaN"),
+        (lambda texts: [[1.0]], None, "shape"),
+        (lambda texts: [[1.0] * len(text) for text in texts], None, "shape"),
+    ],
+)
+def test_bad_vectors_are_refused(stored, model, vectors, message):
+    with pytest.raises(ValueError, match=message):
+        fts.Embeddings(stored, model, vectors=vectors).search("a")
+
+
+def test_a_missing_extra_or_folder_is_named(stored, monkeypatch, tmp_path):
+    monkeypatch.setitem(sys.modules, "sentence_transformers", None)
+    with pytest.raises(ImportError, match=r"fts-batch\[neural\]"):
+        fts.Embeddings(stored)
+    with pytest.raises(FileNotFoundError, match="does not exist"):
+        fts.Embeddings(stored, str(tmp_path / "none"))
+
+
+@pytest.mark.slow
+def test_a_function_needs_no_torch():
+    code = """
+import sys, pandas as pd, fts_batch as fts
+index = fts.Index.build(pd.DataFrame({"text": ["a"]}), ["text"])
+assert len(fts.Embeddings(index, lambda texts: [[1]], vectors=[[1]]).search("a")) == 1
+assert not {"torch", "sentence_transformers"} & set(sys.modules)
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
