@@ -12,7 +12,8 @@ from fts_batch._runtime import Array
 
 def to_arrow(values: Any, kind: pa.DataType | None = None) -> pa.Array:
     """One Arrow array, not copied if `values` is one already. NaN counts as missing."""
-    array = pa.array(values, kind, from_pandas=True)
+    is_chunked = kind is None and isinstance(values, pa.ChunkedArray)  # pa.array would read it cell by cell.
+    array = values if is_chunked else pa.array(values, kind, from_pandas=True)
     if isinstance(array, pa.ChunkedArray):
         return array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
     return array
