@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from fts_batch.neural import Embeddings as Embeddings
     from fts_batch.ranking import RM3 as RM3
     from fts_batch.ranking import Reranker as Reranker
+    from fts_batch.ranking import best_passage as best_passage
     from fts_batch.ranking import compare as compare
     from fts_batch.ranking import evaluate as evaluate
     from fts_batch.ranking import features as features
@@ -29,9 +30,11 @@ if TYPE_CHECKING:
     from fts_batch.scoring import QueryLikelihood as QueryLikelihood
     from fts_batch.scoring import TfIdf as TfIdf
     from fts_batch.scoring import bm25_score as bm25_score
+    from fts_batch.scoring import highlight as highlight
     from fts_batch.scoring import score_frame as score_frame
     from fts_batch.spelling import Speller as Speller
     from fts_batch.text import Analyzer as Analyzer
+    from fts_batch.text import passages as passages
     from fts_batch.topics import PLSA as PLSA
     from fts_batch.topics import TopicScorer as TopicScorer
 
@@ -48,6 +51,9 @@ _PARTS = {
     "QueryLikelihood": "scoring",
     "bm25_score": "scoring",
     "score_frame": "scoring",
+    "highlight": "scoring",
+    "passages": "text",
+    "best_passage": "ranking",
     "PLSA": "topics",
     "TopicScorer": "topics",
     "Embeddings": "neural",

@@ -1,6 +1,6 @@
 """How does a user's table become checked arrays, and back?"""
 
-from fts_batch._tables._arrow import arrow_series, decoded, without_views
+from fts_batch._tables._arrow import arrow_series, decoded, to_arrow, without_views
 from fts_batch._tables._columns import (
     Texts,
     column,
@@ -99,6 +99,7 @@ __all__ = [
     "takes_tables",
     "takes_tables_as_they_lie",
     "texts_of",
+    "to_arrow",
     "to_store",
     "unknown_ids",
     "weighted_terms",

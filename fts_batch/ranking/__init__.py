@@ -1,5 +1,6 @@
 """How good is a ranking, and how is it made better?"""
 
+from fts_batch.ranking._best_passage import best_passage
 from fts_batch.ranking._evaluate import compare, evaluate
 from fts_batch.ranking._features import features
 from fts_batch.ranking._frames import doc_column, shared_codes
@@ -14,6 +15,7 @@ from fts_batch.ranking._tune import tune
 __all__ = [
     "RM3",
     "Reranker",
+    "best_passage",
     "compare",
     "doc_column",
     "evaluate",

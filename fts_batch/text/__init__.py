@@ -8,6 +8,8 @@ from fts_batch.text._counting import BREAK, Bags, count_terms, count_words, disc
 from fts_batch.text._folding import folded
 from fts_batch.text._html import plain_text
 from fts_batch.text._lexicon import Lexicon, plain_lexicon, sort_vocabulary
+from fts_batch.text._passages import are_passage_ids, documents_of, passages
+from fts_batch.text._places import Places, as_lines, places_of
 from fts_batch.text._saving import analyzer_from_saved, analyzer_to_save
 from fts_batch.text._stopwords import stop_list
 from fts_batch.text._units import Units, units_of, unsplit
@@ -21,20 +23,26 @@ __all__ = [
     "Analyzer",
     "Bags",
     "Lexicon",
+    "Places",
     "Units",
     "analyse_words",
     "analyzer_from_saved",
     "analyzer_to_save",
+    "are_passage_ids",
+    "as_lines",
     "checked_analyzer",
     "count_terms",
     "count_words",
     "discount_pieces",
+    "documents_of",
     "find_words",
     "folded",
     "for_real_words",
     "is_stopword",
     "is_unspaced",
     "merge_bags",
+    "passages",
+    "places_of",
     "plain_lexicon",
     "plain_text",
     "sort_vocabulary",

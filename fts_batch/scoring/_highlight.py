@@ -1,0 +1,101 @@
+"""Showing where a document matches a query."""
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fts_batch._arrays import Rows, StringTable, offsets_of, row_numbers, row_sums, sorted_distinct
+from fts_batch._engine import QueryBatch
+from fts_batch._runtime import brief, even_chunks, fenceposts, in_threads, weighted_chunks, whole_number
+from fts_batch._tables import column, distinct_queries, doc_ids, is_weighted, takes_tables, texts_of
+from fts_batch.index import Index, IndexReader, checked_index
+from fts_batch.scoring._stretches import best_stretches, spellings
+from fts_batch.text import as_lines, places_of
+
+_DOCS_PER_BLOCK, _CHUNK_BYTES = 1 << 11, 1 << 20
+_WHOLE_WEIGHT = 1 << 40
+
+
+@takes_tables
+def highlight(
+    pairs: pd.DataFrame,
+    index: Index,
+    field: str,
+    *,
+    words: int = 30,
+    tags: tuple[str, str] = ("<b>", "</b>"),
+    query: str = "query",
+    doc: str | None = None,
+    n_jobs: int | None = None,
+    progress: bool | None = None,
+) -> pd.Series:
+    """The stretch of each row's document that best matches its query, as HTML with the matches marked.
+
+    That is the one whose distinct query terms have the largest sum of idf, then the one with the most matches, and
+    then the earliest. If nothing matches, it is the start of the text.
+
+    Parameters
+    ----------
+    pairs : DataFrame
+        In any order, with any repeats, such as a run from ``search(..., keep=True)``.
+    index : Index
+    field : str
+        A stored column of text.
+    words : int
+        The length of the stretch. In a script without spaces, a letter counts as a word.
+    tags : (str, str)
+        What stands before and after a match. Only these are not escaped.
+    query, doc : str
+        The columns of query text and document ids. `doc` defaults to the index's id column.
+
+    Returns
+    -------
+    Series
+        With the index and order of `pairs`. Missing text gives an empty string.
+
+    Examples
+    --------
+    >>> index = Index.build(pd.DataFrame({"text": ["Call RunInstances & wait."]}), ["text"], store=True)
+    >>> highlight(pd.DataFrame({"query": ["instances"], "docno": [0]}), index, "text").tolist()
+    ['Call Run<b>Instances</b> &amp; wait.']
+    """
+    reader, width = checked_index(index).reader, min(whole_number("words", words), 2**31)
+    if not isinstance(field, str):
+        raise TypeError(f"field must be the name of one stored column; got {brief(field)}.")
+    if not (isinstance(tags, tuple | list) and len(tags) == 2 and all(isinstance(tag, str) for tag in tags)):
+        raise TypeError(f'tags must be two strings, such as ("<b>", "</b>"); got {brief(tags)}.')
+    reader.stored.chosen(field, "field")
+    cells, spelled = column(pairs, query, "pairs", "query="), spellings(tags)
+    docs = reader.ids.require(doc_ids(pairs, "pairs", reader.ids, doc), "Drop those rows.", n_jobs=n_jobs)
+    codes, texts = distinct_queries(cells, n_jobs)
+    batch = QueryBatch(texts, cells.name, reader, n_jobs=n_jobs)
+    weights, table = _weights(batch, reader, is_weighted(cells)), StringTable(batch.terms)
+    order, distinct = np.argsort(docs, kind="stable"), sorted_distinct(docs)
+    indptr = np.append(np.searchsorted(docs[order], distinct), len(docs))
+
+    def mark(block: slice) -> list[pa.LargeStringArray]:
+        stored = reader.stored.column(field, distinct[block]).set_axis(reader.ids.take(distinct[block]))
+        own, parts = texts_of(stored, reader.analyzer.pretokenized), []
+        for chunk in weighted_chunks(offsets_of(pc.binary_length(as_lines(own)).to_numpy()), _CHUNK_BYTES):
+            text, vocabulary = places_of(own[chunk], reader.analyzer)
+            text = text._replace(lexicon=text.lexicon.renumbered(table.find(vocabulary) % (table.size + 1)))
+            bounds = fenceposts(fenceposts(indptr, block), chunk)
+            queries = codes[order[bounds[0] : bounds[-1]]].astype(np.int64)
+            parts.append(best_stretches(text, weights, table.size, queries, row_numbers(bounds), width, spelled))
+        return parts
+
+    blocks = in_threads(mark, even_chunks(len(distinct), _DOCS_PER_BLOCK), n_jobs, progress, "Highlighting")
+    by_document = pa.concat_arrays([part for parts in blocks for part in parts])
+    blocks.clear()
+    return by_document.take(np.argsort(order)).to_pandas().set_axis(pairs.index).rename("highlight")
+
+
+def _weights(batch: QueryBatch, reader: IndexReader, are_weighted: bool) -> Rows:
+    """Each term's share of its query's idf. A word that a query repeats counts once."""
+    counts, corpus = batch.counts, reader.stats.terms
+    idf = np.log((reader.stats.n_docs + 1) / (corpus.of(batch.terms, corpus.doc_freq) + 0.5))
+    weights = idf[counts.indices] * (counts.data if are_weighted else 1)
+    shares = weights / row_sums(counts._replace(data=weights))[row_numbers(counts.indptr)]
+    whole = np.ceil(shares * _WHOLE_WEIGHT).astype(np.int64)
+    return Rows(counts.indptr.astype(np.int64), counts.indices.astype(np.int32), whole)
