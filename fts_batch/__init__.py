@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from fts_batch.neural import CrossEncoder as CrossEncoder
     from fts_batch.neural import Embeddings as Embeddings
     from fts_batch.ranking import RM3 as RM3
+    from fts_batch.ranking import Hybrid as Hybrid
+    from fts_batch.ranking import Neighbours as Neighbours
     from fts_batch.ranking import Reranker as Reranker
     from fts_batch.ranking import best_passage as best_passage
     from fts_batch.ranking import compare as compare
@@ -63,6 +65,8 @@ _PARTS = {
     "duplicates": "matching",
     "Speller": "spelling",
     "RM3": "ranking",
+    "Neighbours": "ranking",
+    "Hybrid": "ranking",
     "Reranker": "ranking",
     "compare": "ranking",
     "evaluate": "ranking",

@@ -1,5 +1,6 @@
 """Spans, string tables, sparse matrices and ranked lists, with no pandas."""
 
+from fts_batch._arrays._deepen import deepened, last_scores
 from fts_batch._arrays._filters import NO_FILTERS, DocLists, Filters, Groups, Within, doc_lists
 from fts_batch._arrays._hashing import hash_strings
 from fts_batch._arrays._hits import Hits, at_least_score, best_of, join_hits, ranks
@@ -41,6 +42,7 @@ __all__ = [
     "checked_counts",
     "column_sizes",
     "csr",
+    "deepened",
     "doc_lists",
     "entries_of",
     "factorize",
@@ -49,6 +51,7 @@ __all__ = [
     "intern",
     "join_hits",
     "keep_columns",
+    "last_scores",
     "lower_bound",
     "offsets_of",
     "pair_keys",

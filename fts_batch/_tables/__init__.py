@@ -42,7 +42,7 @@ from fts_batch._tables._queries import (
 )
 from fts_batch._tables._request import MinMatch, Request, Search, Searcher
 from fts_batch._tables._runs import require_room_for_run, run_frame
-from fts_batch._tables._scorer import Scorer
+from fts_batch._tables._scorer import Scorer, checked_scorer
 from fts_batch._tables._stored import Columns, Stored, column_names, joined_stores, to_store
 
 __all__ = [
@@ -62,6 +62,7 @@ __all__ = [
     "as_pandas",
     "boost_by_id",
     "by_id_remedy",
+    "checked_scorer",
     "column",
     "column_names",
     "decoded",

@@ -43,6 +43,15 @@ class Search(NamedTuple):
         )
         return self._replace(qids=qids, queries=self.queries.iloc[chosen], filters=self.filters.part(chosen), rows=rows)
 
+    def unfiltered(self, k: int) -> "Search":
+        """A search for the same queries' best `k` in the whole index."""
+        return Search(self.qids, self.queries, k, rows=self.rows)
+
+    @property
+    def own_columns(self) -> pd.DataFrame:
+        """`rows`, or a frame with no columns."""
+        return pd.DataFrame(index=self.queries.index) if self.rows is None else self.rows
+
 
 class Request(NamedTuple):
     """The arguments of `Searcher.search`. They know no index, so they can be sent to any shard."""

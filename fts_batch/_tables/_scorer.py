@@ -1,12 +1,13 @@
 """What all scorers share: frames in, and frames out."""
 
 from abc import abstractmethod
+from collections.abc import Callable
 from typing import Any, Literal
 
 import pandas as pd
 
 from fts_batch._arrays import Hits, at_least_score, row_numbers
-from fts_batch._runtime import Array, flag
+from fts_batch._runtime import Array, flag, type_name
 from fts_batch._tables._columns import column, require_no_clash
 from fts_batch._tables._edge import takes_tables
 from fts_batch._tables._ids import Ids, pair_docs
@@ -65,6 +66,10 @@ class Scorer(Searcher):
     def score_rows(self, queries: pd.Series, docs: Array, pairs: pd.DataFrame) -> Array:
         """The score of each query and document, or NaN where that is -1. `pairs` is the frame that they came from."""
 
+    def prepared(self, queries: pd.Series, rows: pd.DataFrame) -> Callable[[Array, Array], Array]:
+        """`score_rows` as a function of places in `queries`, and documents, for callers that repeat each query."""
+        return lambda places, docs: self.score_rows(queries.iloc[places], docs, rows.iloc[places])
+
     @abstractmethod
     def top_rows(self, search: Search) -> Hits:
         """Each query's best documents."""
@@ -77,3 +82,15 @@ class Scorer(Searcher):
         extras += [kept[name].iloc[row_numbers(hits.indptr)].reset_index(drop=True) for name in kept]
         run = run_frame(hits, search.qids, self.ids, self.n_jobs)
         return pd.concat([run, *extras], axis=1) if extras else run
+
+
+def checked_scorer(name: str, scorer: Any, like: Scorer | None = None) -> Scorer:
+    """One of this package's scorers, on the same documents as `like`."""
+    if not isinstance(scorer, Scorer):
+        raise TypeError(
+            f"{name} must be one of this package's scorers; got {type_name(scorer)}. A run from elsewhere can go to "
+            "Reranker.rerank or fuse."
+        )
+    if like is not None and scorer.ids is not like.ids and not scorer.ids.labels.equals(like.ids.labels):
+        raise ValueError(f"{name} and the other scorers have different documents, or another order. Use one index.")
+    return scorer

@@ -5,7 +5,9 @@ from fts_batch.ranking._evaluate import compare, evaluate
 from fts_batch.ranking._features import features
 from fts_batch.ranking._frames import doc_column, shared_codes
 from fts_batch.ranking._fuse import fuse
+from fts_batch.ranking._hybrid import Hybrid
 from fts_batch.ranking._negatives import negatives
+from fts_batch.ranking._neighbours import Neighbours
 from fts_batch.ranking._order import places
 from fts_batch.ranking._pagerank import pagerank
 from fts_batch.ranking._reranker import Reranker
@@ -14,6 +16,8 @@ from fts_batch.ranking._tune import tune
 
 __all__ = [
     "RM3",
+    "Hybrid",
+    "Neighbours",
     "Reranker",
     "best_passage",
     "compare",

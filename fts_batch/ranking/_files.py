@@ -10,7 +10,9 @@ from fts_batch._storage import PathLike, Saved, save
 from fts_batch._tables import Scorer
 from fts_batch.index import Index, checked_index
 from fts_batch.ranking._features import Extractor
+from fts_batch.ranking._hybrid import Hybrid
 from fts_batch.ranking._linear import Linear
+from fts_batch.ranking._neighbours import Neighbours
 from fts_batch.ranking._ranker import Ranker
 from fts_batch.ranking._rm3 import RM3
 from fts_batch.ranking._trees import Trees
@@ -19,7 +21,7 @@ from fts_batch.text import analyzer_from_saved, analyzer_to_save
 
 # A scorer belongs here if its `params` are plain values or other such scorers. Those that take an index get it first.
 _ON_AN_INDEX = {kind.__name__: kind for kind in (BM25F, TfIdf, QueryLikelihood)}
-_ON_SCORERS = {kind.__name__: kind for kind in (RM3, Proximity)}
+_ON_SCORERS = {kind.__name__: kind for kind in (RM3, Proximity, Neighbours, Hybrid)}
 
 
 def save_reranker(
@@ -103,18 +105,22 @@ def _plain(bm25: BM25F) -> dict[str, Any]:
 
 def _recipe(scorer: Any, bm25: BM25F) -> Any:
     """Plain values from which `_made` gives the scorer again, or None if the index is not enough for that."""
+    if isinstance(scorer, list):
+        return None if None in (recipes := [_recipe(own, bm25) for own in scorer]) else recipes
     if scorer is bm25:
         return "bm25"
     if type(scorer) not in (_ON_AN_INDEX | _ON_SCORERS).values() or scorer.index is not bm25.index:
         return None
     params = scorer.params | ({"dtype": scorer.dtype.name} if isinstance(scorer, LexicalScorer) else {})
-    inner = {name: _recipe(params.pop(name), bm25) for name in list(params) if isinstance(params[name], Scorer)}
+    inner = {name: _recipe(params.pop(name), bm25) for name in ("bm25", "scorer", "scorers") if name in params}
     if None in inner.values() or any(isinstance(value, pd.Series) for value in params.values()):
         return None
     return {"kind": type(scorer).__name__, "params": params, "scorers": inner}
 
 
 def _made(recipe: Any, bm25: BM25F) -> Any:
+    if isinstance(recipe, list):
+        return [_made(own, bm25) for own in recipe]
     if not isinstance(recipe, dict):
         return recipe and bm25
     kind = one_of("A saved scorer", recipe["kind"], _ON_AN_INDEX | _ON_SCORERS)

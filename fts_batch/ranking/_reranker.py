@@ -14,7 +14,6 @@ from fts_batch._runtime import (
     one_of,
     require_memory,
     thread_count,
-    type_name,
     warn,
     whole_number,
 )
@@ -24,6 +23,7 @@ from fts_batch._tables import (
     Queries,
     Scorer,
     Search,
+    checked_scorer,
     column,
     doc_ids,
     pair_docs,
@@ -89,7 +89,8 @@ class Reranker(Scorer):
         )
         self.n_jobs, lengths = bm25.n_jobs, self.index.stats.avg_length
         default = min(lengths, key=lambda field: (field.lower() != "title", lengths[field] or np.inf))
-        self._depth, self._retriever = whole_number("depth", depth), _checked_retriever(retriever, bm25)
+        self._depth = whole_number("depth", depth)
+        self._retriever = bm25 if retriever is None else checked_scorer("retriever", retriever, bm25)
         title, kind = one_of("title", title or default, lengths), one_of("model", model, ("linear", "lambdamart"))
         self._ranker = Ranker(kind, title, self.index.fields, self._extractor.names, self._extractor.positional)
 
@@ -299,15 +300,3 @@ class Reranker(Scorer):
     def _in_chunks(self, n_pairs: int, features_of: Callable[[slice], pd.DataFrame]) -> Array:
         scores = [self._ranker.scores(features_of(part)) for part in even_chunks(n_pairs, _PAIRS_PER_CHUNK)]
         return np.concatenate(scores, dtype=self._bm25.dtype)
-
-
-def _checked_retriever(retriever: Any, bm25: BM25F) -> Scorer:
-    if retriever is None:
-        return bm25
-    if not isinstance(retriever, Scorer):
-        raise TypeError(
-            f"retriever must be one of this package's scorers; got {type_name(retriever)}. Or use rerank on its run."
-        )
-    if retriever.ids is not bm25.ids and not retriever.ids.labels.equals(bm25.ids.labels):
-        raise ValueError("retriever and bm25 have different documents, or another order. Make both on one index.")
-    return retriever

@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import hashlib
 import json
+from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any, Literal, Self
 
@@ -138,6 +139,11 @@ class LexicalScorer(Scorer):
     def score_rows(self, queries: pd.Series, docs: Array, pairs: pd.DataFrame) -> Array:
         codes, batch = self.batch_of_rows(queries)
         return self.matrix.score(self.vectors(batch), codes, docs)
+
+    def prepared(self, queries: pd.Series, rows: pd.DataFrame) -> Callable[[Array, Array], Array]:
+        codes, batch = self.batch_of_rows(queries)
+        vectors = self.vectors(batch)
+        return lambda places, docs: self.matrix.score(vectors, codes[places], docs)
 
     def top_rows(self, search: Search) -> Hits:
         batch, matching = self.read(search)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from fts_batch._arrays import Hits, Rows, best_of, ranks, row_numbers, row_sums
+from fts_batch._arrays import Hits, Rows, best_of, deepened, last_scores, ranks, row_numbers, row_sums
 from fts_batch._engine import Nearness, Slots, chains_of, measure_nearness, new_nearness, prefetch_sequence, slots_of
 from fts_batch._runtime import Array, even_chunks, in_threads, kernel, number, whole_number
 from fts_batch._tables import Scorer, Search, Texts, column, distinct_queries, in_order, query_array, takes_tables
@@ -80,27 +80,15 @@ class Proximity(Scorer):
             (ordered + unordered) * (curve.k1 + 1 + curve.bonus) * (1 if boosts is None else boosts.max(initial=0))
         )
         most_added = largest * row_sums(Rows(slots.indptr, idf, idf))
-        k, lowest = min(search.k, len(self.index)), -np.inf if search.min_score is None else search.min_score
-        waiting, depth, found = np.arange(len(search.qids)), 4 * k + 32, list[tuple[Array, ...]]()
-        while len(waiting) or not found:
-            unfinished = []
-            for chunk in even_chunks(len(waiting), max(_PAIRS_AT_ONCE // depth, 1)):
-                rows = waiting[chunk]
-                hits = self.bm25.top_rows(search.part(rows)._replace(k=depth, min_score=None))
-                owners = row_numbers(hits.indptr)
-                scores = self._with_bonus(hits.scores, slots, idf, rows[owners], hits.docs)
-                best, full = (
-                    best_of(owners, hits.docs, scores, len(rows), k),
-                    np.flatnonzero(np.diff(hits.indptr) == depth),
-                )
-                reach = (hits.scores[hits.indptr[full + 1] - 1] + most_added[rows[full]]) * (1 + 1e-6)
-                deeper = full[reach >= np.maximum(best.scores[best.indptr[full + 1] - 1], lowest)]
-                kept = ~np.isin(owners := row_numbers(best.indptr), deeper)
-                found.append((rows[owners[kept]], best.docs[kept], best.scores[kept]))
-                unfinished.append(rows[deeper])
-            waiting, depth = np.concatenate(unfinished), 8 * depth
-        queries, docs, scores = map(np.concatenate, zip(*found, strict=True))
-        return best_of(queries, docs, scores, len(search.qids), k)
+        k = min(search.k, len(self.index))
+
+        def attempt(rows: Array, depth: int) -> tuple[Hits, Array]:
+            hits = self.bm25.top_rows(search.part(rows)._replace(k=depth, min_score=None))
+            owners = row_numbers(hits.indptr)
+            scores = self._with_bonus(hits.scores, slots, idf, rows[owners], hits.docs)
+            return best_of(owners, hits.docs, scores, len(rows), k), last_scores(hits, depth) + most_added[rows]
+
+        return deepened(attempt, len(search.qids), k, search.min_score, _PAIRS_AT_ONCE)
 
     def _slots(self, texts: Texts) -> tuple[Slots, Array]:
         """The queries' slots, and the idf of each one's pair: 0 for a query's first, which has none."""

@@ -1,0 +1,130 @@
+"""`Neighbours` and `Hybrid` against dense arithmetic on every pair."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from corpora import random_docs
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import fts_batch as fts
+
+DOCS = random_docs(400, n_words=150).assign(shop=np.arange(400) % 7)
+INDEX = fts.Index.build(DOCS, ["title", "body"], id_column="docno", store=["shop"], positions=True)
+BM25 = fts.BM25F(INDEX, dtype="float64")
+QUERIES = pd.DataFrame({"qid": range(6), "query": ["w1 w2", "w90", "w3 w40 w7", "nothing", "", "w1 w2"], "shop": 3})
+FILTERS = [
+    {},
+    {"exclude": DOCS.docno[::2]},
+    {"include": DOCS.docno[:3]},
+    {"include": QUERIES[["qid"]].merge(DOCS[["docno"]][5:90], how="cross")},
+    {"within": "shop"},
+    {"min_match": 2},
+    {"phrases": "whole"},
+]
+
+
+def all_scores(scorer):
+    return scorer.score(QUERIES.merge(DOCS[["docno"]], how="cross")).to_numpy().reshape(len(QUERIES), -1)
+
+
+def assert_is_the_top(scorer, scores, k, options):
+    pairs = QUERIES.merge(DOCS[["docno", "shop"]].rename(columns={"shop": "own"}), how="cross").assign(
+        score=scores.ravel()
+    )
+    if {"min_match", "phrases"} & set(options):
+        pairs = pairs.merge(BM25.search(QUERIES, 400, **options)[["qid", "docno"]])
+    elif "within" in options:
+        pairs = pairs[pairs.own == pairs.shop]
+    elif options:
+        ((name, ids),) = options.items()
+        pairs = pairs[pairs.docno.isin(getattr(ids, "docno", ids)) == (name == "include")]
+    best = (
+        pairs[pairs.score > 0]
+        .sort_values(["qid", "score"], ascending=[True, False], kind="stable")
+        .groupby("qid")
+        .head(k)
+    )
+    columns = ["qid", "docno", "score"]
+    assert scorer.search(QUERIES, k, **options)[columns].to_numpy().tolist() == best[columns].to_numpy().tolist()
+
+
+def test_the_graph_holds_the_nearest_documents_by_cosine():
+    docs = random_docs(25, n_words=20)
+    index = fts.Index.build(docs, ["title", "body"])
+    counts = index.counts().toarray().astype(float)
+    weights = np.where(counts > 0, 1 + np.log(np.maximum(counts, 1)), 0) * (np.log(26 / (1 + (counts > 0).sum(0))) + 1)
+    weights /= np.maximum(np.linalg.norm(weights, axis=1, keepdims=True), 1e-9)
+    cosines = weights @ weights.T * (1 - np.eye(25))
+    graph = fts.Neighbours(fts.BM25F(index), n=8).graph.toarray()
+    np.testing.assert_allclose(graph[graph > 0], cosines[graph > 0], rtol=1e-5)
+    np.testing.assert_allclose(np.sort(graph)[:, -8:], np.sort(cosines)[:, -8:], rtol=1e-5)
+
+
+@settings(max_examples=25)
+@given(st.integers(1, 12), st.sampled_from([0, 0.3, 1]), st.integers(1, 30), st.sampled_from(FILTERS))
+def test_neighbours_mix_scores_and_search_exactly(n, weight, k, options):
+    scorer, own = fts.Neighbours(BM25, n=n, weight=weight), all_scores(BM25)
+    graph = scorer.graph.toarray().astype(float)
+    sums = graph.sum(axis=1)
+    mixed = np.where(sums > 0, (1 - weight) * own + weight * own @ graph.T / np.maximum(sums, 1e-30), own)
+    np.testing.assert_allclose(scores := all_scores(scorer), mixed, atol=1e-12)
+    assert_is_the_top(scorer, scores, k, options)
+
+
+@pytest.mark.parametrize("options", FILTERS)
+def test_a_hybrid_divides_by_each_best_score_whatever_the_filters(options):
+    parts = [BM25, fts.RM3(BM25)]
+    scorer = fts.Hybrid(parts, weights=[1, 2.5], depth=400)
+    shares = [own / np.maximum(own.max(axis=1, keepdims=True), 1e-30) for own in map(all_scores, parts)]
+    np.testing.assert_allclose(scores := all_scores(scorer), shares[0] + 2.5 * shares[1], atol=1e-12)
+    assert_is_the_top(scorer, scores, 7, options)
+
+
+def test_a_shallow_hybrid_scores_the_union_with_every_scorer():
+    parts = [BM25, fts.TfIdf(INDEX)]
+    scorer = fts.Hybrid(parts, depth=3)
+    union = pd.concat(own.search(QUERIES, 3)[["qid", "docno"]] for own in parts)
+    pd.testing.assert_frame_equal(
+        scorer.search(QUERIES, 3), fts.Hybrid(parts, depth=400).search(QUERIES, 3, include=union)
+    )
+
+
+def test_a_negative_best_score_keeps_its_order():
+    likelihood = fts.QueryLikelihood(INDEX)
+    assert fts.Hybrid([likelihood]).search(QUERIES).docno.equals(likelihood.search(QUERIES).docno)
+
+
+@pytest.mark.parametrize("make", [fts.Neighbours, lambda own: fts.Hybrid([own, fts.Neighbours(fts.RM3(own))])])
+def test_unknown_ids_and_empty_inputs(make):
+    scorer, pairs = make(BM25), pd.DataFrame({"query": "w1", "docno": ["absent", DOCS.docno[0]]})
+    assert scorer.score(pairs, missing="nan").isna().tolist() == [True, False]
+    assert scorer.score(pairs[:0]).empty
+    assert scorer.search(QUERIES[:0]).empty
+    assert make(fts.BM25F(INDEX.drop(DOCS.docno))).search("w1").empty
+
+
+def test_a_saved_reranker_makes_them_again(tmp_path):
+    hybrid = fts.Hybrid([BM25, fts.Neighbours(BM25, n=3)], weights=[1, 2])
+    qrels = hybrid.search(queries := QUERIES[:3], 3)[["qid", "docno"]].assign(label=1)
+    reranker = fts.Reranker(BM25, retriever=hybrid, scorers={"near": fts.Neighbours(BM25)}).fit(queries, qrels)
+    reranker.save(tmp_path / "model")
+    pd.testing.assert_frame_equal(
+        fts.Reranker.load(tmp_path / "model", INDEX).search(QUERIES), reranker.search(QUERIES)
+    )
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: fts.Neighbours(INDEX), "scorer must be one of"),
+        (lambda: fts.Neighbours(BM25, weight=2), "weight must be"),
+        (lambda: fts.Hybrid(BM25), "must be a list"),
+        (lambda: fts.Hybrid([BM25], weights=[1, 2]), "one for each scorer"),
+        (lambda: fts.Hybrid([BM25], weights=[0]), "all 0"),
+        (lambda: fts.Hybrid([BM25, fts.BM25F(INDEX.drop(DOCS.docno[:1]))]), "different documents"),
+    ],
+)
+def test_bad_arguments(make, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        make()
