@@ -62,9 +62,8 @@ class Proximity(Scorer):
     def score_texts(self, frame: pd.DataFrame, *, query: str = "query") -> pd.Series:
         """As `BM25F.score_texts`."""
         docs, bm25 = self.bm25.on_texts(frame, positions=True)
-        scores = Proximity(**self.params | {"bm25": bm25}).score_rows(
-            column(frame, query, "frame", "query="), docs, frame
-        )
+        params: dict[str, Any] = self.params | {"bm25": bm25}
+        scores = Proximity(**params).score_rows(column(frame, query, "frame", "query="), docs, frame)
         return pd.Series(scores, frame.index, name="score", copy=False)
 
     def score_rows(self, queries: pd.Series, docs: Array, pairs: pd.DataFrame) -> Array:
