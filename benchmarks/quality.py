@@ -1,6 +1,6 @@
 """Relevance on judged collections, cross-validated by query, with one recipe for all of them."""
 
-import warnings
+import math
 from pathlib import Path
 from string import ascii_lowercase, digits
 from typing import Any
@@ -15,7 +15,7 @@ from benchmarks.measure import arguments, publish
 NAMES = ("cranfield", "med", "cacm", "scifact", "awsdocs", "crowdflower")
 # Most judged products are relevant and the others are not judged, so only the judged pairs can be ranked.
 JUDGED_PAIRS_ONLY = "crowdflower"
-DEPTH, FOLDS = 50, 5
+DEPTH, FOLDS = 100, 5
 # The analysis behind published BM25 figures: Lucene's stop words, no one-character tokens, and Snowball.
 PLAIN = fts.Analyzer(split_compounds=False, stopwords=[*STOPWORDS_EN, *ascii_lowercase, *digits], stemmer="english")
 
@@ -24,12 +24,17 @@ def ndcg(run: pd.DataFrame, qrels: pd.DataFrame) -> float:
     return fts.evaluate(run, qrels)["nDCG@10"]
 
 
-def measure(collection: Collection, judged_only: bool) -> dict[str, float]:
+def on_one_scale(**scorers: Any) -> dict[str, Any]:
+    return {name: fts.Hybrid([scorer]) for name, scorer in scorers.items()}
+
+
+def measure(collection: Collection, judged_only: bool, cache: Path | None) -> dict[str, float]:
     docs, queries, qrels = collection
-    bm25 = fts.BM25F(fts.Index.build(docs, ["title", "text"], id_column="docno", analyzer=PLAIN), k1=1.2)
-    by_words = fts.TopicScorer(bm25.index)
-    by_topics = fts.TopicScorer(bm25.index, models=by_words.models, method="q")
-    scorers = {"rm3": fts.RM3(bm25), "topics_u": by_words, "topics_q": by_topics}
+    index = fts.Index.build(docs, ["title", "text"], id_column="docno", analyzer=PLAIN, store=True, positions=True)
+    bm25 = fts.BM25F(index, k1=1.2)
+    rm3, smoothed = fts.RM3(bm25), fts.Neighbours(bm25)
+    near, near_rm3 = fts.Neighbours(bm25, weight=1), fts.Neighbours(rm3, weight=1)
+    lexical = on_one_scale(bm25=bm25, rm3=rm3, near=near, near_rm3=near_rm3) | {"ql": fts.QueryLikelihood(index)}
     # In index order, so that ties say nothing of the labels.
     judged = docs[["docno"]].merge(qrels[["qid", "docno"]]).merge(queries).sort_values("qid", kind="stable")
     judged = judged.reset_index(drop=True)
@@ -37,26 +42,38 @@ def measure(collection: Collection, judged_only: bool) -> dict[str, float]:
     def run_of(scorer: Any) -> pd.DataFrame:
         return judged.assign(score=scorer.score(judged)) if judged_only else scorer.search(queries)
 
-    def learned(model: Any) -> pd.DataFrame:
-        reranker = fts.Reranker(bm25, depth=DEPTH, scorers=scorers, model=model)
+    def learned(**options: Any) -> pd.DataFrame:
+        reranker = fts.Reranker(bm25, **{"depth": DEPTH, "scorers": lexical, "retriever": smoothed} | options)
         return reranker.cross_validate(queries, qrels, folds=FOLDS, candidates=judged if judged_only else None)
 
     runs = {
         "plain BM25": run_of(fts.BM25F(collection.plain_index(PLAIN), k1=1.2)),
-        "RM3": run_of(scorers["rm3"]),
-        "Reranker": learned("linear"),
-        "with LambdaMART": learned("lambdamart"),
+        "tune": None if judged_only else fts.tune(bm25, queries, qrels, folds=FOLDS).cv_run,
+        "RM3": run_of(rm3),
+        "Neighbours": run_of(smoothed),
+        "Reranker": learned(),
+        "without positions": learned(positional=False),
+        "with LambdaMART": learned(model="lambdamart"),
     }
-    if not judged_only:
-        runs["tune"] = fts.tune(bm25, queries, qrels, folds=FOLDS).cv_run
-    return {name: ndcg(run, qrels) for name, run in runs.items()}
+    if cache:
+        embeddings = fts.Embeddings(index, cache=cache)
+        hybrid = fts.Hybrid([bm25, embeddings])
+        neural = on_one_scale(vectors=embeddings, feedback=embeddings.replace(feedback=5)) | {"hybrid": hybrid}
+        runs |= {
+            "Embeddings": run_of(embeddings),
+            "Hybrid": run_of(hybrid),
+            "Reranker over Hybrid": learned(retriever=hybrid, scorers=lexical | neural),
+        }
+    return {name: math.nan if run is None else ndcg(run, qrels) for name, run in runs.items()}
 
 
-def table(folder: Path) -> tuple[list[str], list[list[str]]]:
-    results = pd.DataFrame({name: measure(read_collection(folder / name), name == JUDGED_PAIRS_ONLY) for name in NAMES})
+def table(folder: Path, cache: Path | None) -> tuple[list[str], list[list[str]]]:
+    results = pd.DataFrame(
+        {name: measure(read_collection(folder / name), name == JUDGED_PAIRS_ONLY, cache) for name in NAMES}
+    )
     base = results.loc["plain BM25"]
     rows = [["plain BM25", *(f"{value:.3f}" for value in base), ""]]
-    for method in ("tune", "RM3", "Reranker", "with LambdaMART"):
+    for method in results.index[1:]:
         gains = results.loc[method] / base - 1
         cells = [
             f"{results.at[method, name]:.3f} ({gain:+.1%})" if gain == gain else "" for name, gain in gains.items()
@@ -66,9 +83,12 @@ def table(folder: Path) -> tuple[list[str], list[list[str]]]:
 
 
 def main() -> None:
-    options = arguments(__doc__, collections=True).parse_args()
-    warnings.filterwarnings("ignore", "pLSA had not converged")
-    publish("quality", *table(options.collections), options.write)
+    parser = arguments(__doc__, collections=True)
+    parser.add_argument("--cache", type=Path, help="a folder for vectors; it adds the rows that need the neural extra")
+    options = parser.parse_args()
+    if options.write and not options.cache:
+        parser.error("--write records every row, so it needs --cache")
+    publish("quality", *table(options.collections, options.cache), options.write)
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ score(q, d) = (1 - weight) * s(q, d)  +  weight * sum over neighbours e of cos(d
 from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
@@ -31,6 +32,8 @@ from fts_batch.ranking._graph import nearest_documents
 
 _PAIRS_PER_CHUNK = 1 << 20
 _FEW = 1 / 128
+# Scorers on one index share its graph for each n, which lives as long as the index does.
+_GRAPHS: WeakKeyDictionary[Any, dict[int, sparse.csr_array]] = WeakKeyDictionary()
 
 
 class Neighbours(Scorer):
@@ -63,10 +66,13 @@ class Neighbours(Scorer):
         """Such that ``Neighbours(**params)`` scores alike."""
         return {"scorer": self.scorer, "n": self._n, "weight": self._weight}
 
-    @cached_property
+    @property
     def graph(self) -> sparse.csr_array:
         """Documents x documents, in index order: each row's cosines with its neighbours."""
-        return csr(Rows(*nearest_documents(self.index, self._n, self.n_jobs)), len(self.index)).sorted_indices()
+        if self._n not in (graphs := _GRAPHS.setdefault(self.index, {})):
+            hits = nearest_documents(self.index, self._n, self.n_jobs)
+            graphs[self._n] = csr(Rows(*hits), len(self.index)).sorted_indices()
+        return graphs[self._n].copy()
 
     def score_rows(self, queries: pd.Series, docs: Array, pairs: pd.DataFrame) -> Array:
         return self.prepared(queries, pairs)(np.arange(len(docs)), docs)
