@@ -57,6 +57,8 @@ def _run_every_job(path: Path, dtype: str) -> None:
     log = docs.assign(label=[1, 0, 1, 0])
     fts.Reranker(bm25).fit(log).rerank(log, keep=True)
     fts.TfIdf(index, dtype=dtype).search("run instances")
+    fts.highlight(docs, index, "body")
+    fts.passages(docs, "body")
     fts.match(docs, docs, ["title", "body"], one_to_one=True)
     fts.duplicates(docs, "title", within="query")
     fts.Speller(index, min_df=1).correct("bukcet")

@@ -18,10 +18,11 @@ from fts_batch.io import output_format
 @click.argument("pairs")
 @_options.out
 @_options.pair_columns
+@click.option("--positional", is_flag=True, help="Add the features that need an index with --positions.")
 @_options.bm25f
 @_options.reading_with_features
 @_options.running
-def features(index: str, pairs: str, out: str | None, **options: Any) -> None:
+def features(index: str, pairs: str, out: str | None, positional: bool, **options: Any) -> None:
     """Write the rows of PAIRS, of query text and document id, with a column for each ranking feature."""
     output_format(out, is_run=False)
     arguments = feature_arguments(index, options | {"progress": False})
@@ -31,7 +32,7 @@ def features(index: str, pairs: str, out: str | None, **options: Any) -> None:
         for batch, frame in read_pairs(pairs, arguments["bm25"].ids, options, own):
             schema = schema or batch.table.schema
             with naming(batch.path):
-                found = fts.features(frame, **arguments)
+                found = fts.features(frame, positional=positional, **arguments)
             require_new(batch, found.columns.difference(own), "Rename it, for a feature has that name.")
             columns = dict(zip(schema.names, conformed(batch, schema).columns, strict=True))
             yield pa.record_batch(

@@ -25,6 +25,7 @@ _DOCS_PER_BATCH = 1 << 16
 @click.option(
     "--store", callback=_options.names_or_all, help="Columns to keep in the index, such as title,url, or all."
 )
+@click.option("--positions", is_flag=True, help="Keep the order of the words, for phrases and proximity.")
 @click.option("--out", "-o", required=True, help="The folder to save the index in.")
 @click.option("--overwrite", is_flag=True, help="Replace an index that is there.")
 @_options.analyzer
@@ -38,6 +39,7 @@ def index(
     fields: str | None,
     id_column: str | None,
     store: Any,
+    positions: bool,
     out: str,
     overwrite: bool,
     reading: ReadOptions,
@@ -63,18 +65,28 @@ def index(
         raise click.UsageError("Shards store no weights. Give the scoring options to score or search instead.")
 
     def scorer(own: fts.Index) -> Any:
-        return getattr(fts, model)(own, n_jobs=n_jobs, progress=False, **scoring)
+        made = _options.new_scorer(fts, model, own, n_jobs=n_jobs, progress=False, **scoring)
+        return made.bm25 if model == "Proximity" else made
 
-    if scoring:  # A wrong value is refused before the documents are indexed.
-        scorer(fts.Index.build(pd.DataFrame(dict.fromkeys(names, "a"), [0]), names, progress=False))
+    if scoring or model == "Proximity":  # A wrong value is refused before the documents are indexed.
+        scorer(
+            fts.Index.build(pd.DataFrame(dict.fromkeys(names, "a"), [0]), names, positions=positions, progress=False)
+        )
     with naming(docs):
         if n_workers := connect(scheduler, workers):
             built = build_shards(
-                frames, shard_size, n_workers, names, out, key, analyzer, overwrite, n_jobs or 1, store
+                frames, shard_size, n_workers, names, out, key, analyzer, overwrite, n_jobs or 1, store, positions
             )
         else:
             built = fts.Index.build(
-                frames, names, id_column=key, analyzer=analyzer, store=store, n_jobs=n_jobs, progress=False
+                frames,
+                names,
+                id_column=key,
+                analyzer=analyzer,
+                store=store,
+                positions=positions,
+                n_jobs=n_jobs,
+                progress=False,
             )
             built.save(out, overwrite=overwrite, scorers=[scorer(built)])
     click.echo(f"Indexed {built.stats.n_docs:,} documents into {out}.", err=True)

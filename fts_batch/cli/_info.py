@@ -21,6 +21,7 @@ def info(index: str) -> None:
     facts = {"documents": f"{stats.n_docs:,}", "terms": f"{len(stats.doc_freq):,}"}
     facts |= {f"field {field}": f"{length:,.1f} words on average" for field, length in stats.avg_length.items()}
     facts |= {"ids": f"{ids.name} ({ids.dtype})", "analyzer": f"{opened.analyzer!r:.300}"}
+    facts["positions"] = "yes" if opened.has_positions else "no"
     for name, kind in stored_types(opened, opened.stored).items():
         facts[f"stored {name}"] = "text" if kind == pa.large_string() else str(kind)
     if isinstance(opened, fts.Index):

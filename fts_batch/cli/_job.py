@@ -37,7 +37,7 @@ class Job:
         if workers:
             self.scorer: Any = OnCluster(model, path, workers, given)
         else:
-            self.scorer = getattr(fts, model)(opened, progress=False, **given)
+            self.scorer = _options.new_scorer(fts, model, opened, progress=False, **given)
         self.index, self.ids = self.scorer.index, self.scorer.ids
         self.takes_encoded = not (workers or self.spell)
         self._corrections = Corrections(self.index, options["n_jobs"]) if self.spell else None

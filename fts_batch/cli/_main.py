@@ -21,6 +21,8 @@ _MODULES = {
     "index": "_index",
     "score": "_score",
     "search": "_search",
+    "highlight": "_highlight",
+    "passages": "_passages",
     "features": "_features",
     "train": "_reranker",
     "rerank": "_reranker",

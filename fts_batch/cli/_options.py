@@ -21,11 +21,13 @@ _MODELS = {
     "tfidf": "TfIdf",
     "querylikelihood": "QueryLikelihood",
     "ql": "QueryLikelihood",
+    "proximity": "Proximity",
 }
 _STDIN_FORMATS = ("csv", "tsv", "jsonl", "json", "parquet", "feather")
 # The parameters that name a table to read.
 _TABLES = ("docs", "pairs", "queries", "rows", "run", "baseline", "qrels", "left", "right")
-MODEL_OPTIONS = ("weights", "b", "k1", "variant", "delta", "piece_weight", "sublinear", "mu")
+_PROXIMITY = ("ordered", "unordered", "window")
+MODEL_OPTIONS = ("weights", "b", "k1", "variant", "delta", "piece_weight", "sublinear", "mu", *_PROXIMITY)
 
 
 def _group(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
@@ -49,7 +51,7 @@ def _by_field(context: click.Context, parameter: click.Parameter, text: str | No
 
 def _model(context: click.Context, parameter: click.Parameter, text: str) -> str:
     if (model := _MODELS.get(re.sub("[-_]", "", text.lower()))) is None:
-        raise click.BadParameter(f"expected bm25f, tfidf or query-likelihood; got {text!r}.")
+        raise click.BadParameter(f"expected bm25f, tfidf, query-likelihood or proximity; got {text!r}.")
     return model
 
 
@@ -62,11 +64,21 @@ def model_arguments(model: str, options: dict[str, Any], fields: Sequence[str]) 
             given[name] = {own[0] if len(own) == 1 else key: value[key] for key, own in matches.items()}
             if len(given[name]) < len(value):
                 raise click.UsageError(f"--{name} names a field twice, in {list(value)}.")
-    if foreign := [name for name in given if name not in inspect.signature(getattr(fts, model)).parameters]:
+    known = [*inspect.signature(fts.BM25F).parameters] if model == "Proximity" else []
+    known += inspect.signature(getattr(fts, model)).parameters
+    if foreign := [name for name in given if name not in known]:
         raise click.UsageError(
             f"--{foreign[0].replace('_', '-')} does not apply to {model}. Drop it, or change --model."
         )
     return given
+
+
+def new_scorer(library: Any, model: str, index: Any, **given: Any) -> Any:
+    """A scorer of `library`, which is the package or its Dask part, from what `model_arguments` gave."""
+    if model != "Proximity":
+        return getattr(library, model)(index, **given)
+    own = {name: given.pop(name) for name in _PROXIMITY if name in given}
+    return library.Proximity(library.BM25F(index, **given), **own)
 
 
 def _stop_list(context: click.Context, parameter: click.Parameter, text: str | None) -> Any:
@@ -181,10 +193,19 @@ bm25f = _group(
     click.option("--piece-weight", type=float, help="What a piece of a compound counts for.  [default: 1]"),
 )
 model = _group(
-    click.option("--model", default="bm25f", show_default=True, callback=_model, help="Or tfidf, query-likelihood."),
+    click.option(
+        "--model", default="bm25f", show_default=True, callback=_model, help="Or tfidf, query-likelihood, proximity."
+    ),
     bm25f,
     click.option("--sublinear", is_flag=True, default=None, help="For tfidf: take 1 + ln(tf)."),
     click.option("--mu", type=float, help="For query-likelihood: the smoothing.  [default: 1000]"),
+    click.option("--ordered", type=float, help="For proximity: the weight of words in order.  [default: 0.1]"),
+    click.option("--unordered", type=float, help="For proximity: that of words in a window.  [default: 0.05]"),
+    click.option("--window", type=int, help="For proximity: its size in words.  [default: 8]"),
+)
+stretch = _group(
+    click.option("--words", type=click.IntRange(1), default=30, show_default=True, help="In a highlight."),
+    click.option("--tags", nargs=2, default=("<b>", "</b>"), show_default=True, help="Before and after a match."),
 )
 scoring = _group(
     click.option("--query", help="The column of query text.  [default: query]"),

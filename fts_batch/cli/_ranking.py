@@ -35,7 +35,7 @@ def open_whole(path: str) -> Any:
 
 def scorer_of(index: Any, options: dict[str, Any], model: str = "BM25F") -> Any:
     given = {name: options.get(name) for name in (*_options.MODEL_OPTIONS, "n_jobs", "progress")}
-    return getattr(fts, model)(index, **_options.model_arguments(model, given, index.fields))
+    return _options.new_scorer(fts, model, index, **_options.model_arguments(model, given, index.fields))
 
 
 def feature_arguments(path: str, options: dict[str, Any]) -> dict[str, Any]:

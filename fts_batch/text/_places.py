@@ -23,7 +23,7 @@ from fts_batch.text._words import find_words
 class Places(NamedTuple):
     """Row r is the bytes ``offsets[r]:offsets[r + 1]`` of ``words.data``, with the words ``indptr[r]:indptr[r + 1]``.
 
-    A word with the code c has the tokens ``token_indptr[c]:token_indptr[c + 1]``: itself, its pieces and its characters,
+    A word with the code c has the tokens ``token_indptr[c]:token_indptr[c + 1]``: itself, its pieces and characters,
     in the order of their starts. Those count from the word's start. `lexicon` has each token's terms.
     """
 
