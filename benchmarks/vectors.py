@@ -64,10 +64,10 @@ def main() -> None:
     docs = np.ascontiguousarray(embeddings.vectors)
 
     def pairs_row(order: str, left: np.ndarray) -> list[str]:
-        right = rng.integers(N_DOCS, size=N_PAIRS)
+        right = rng.integers(N_DOCS, size=len(left))
         pairs = pd.DataFrame({"query": texts.array.take(left), "docno": right})
         np.testing.assert_allclose(embeddings.score(pairs), numpy_pairs(queries, docs, left, right, 512), atol=1e-5)
-        job = f"{N_PAIRS:,} pairs, {order}"
+        job = f"{len(left):,} pairs, {order}"
         return row(
             job,
             lambda: embeddings.score(pairs),
@@ -78,6 +78,7 @@ def main() -> None:
 
     left = rng.integers(N_QUERIES, size=N_PAIRS)
     rows = [pairs_row("by query", np.sort(left)), pairs_row("shuffled", left)]
+    rows += [pairs_row("by query", np.sort(left[:N_DOCS]))]  # Too few for documents to come again.
     found = embeddings.search(texts, K).docno.to_numpy().reshape(-1, K)
     assert (found == numpy_search(queries, docs, 250)).mean() > 0.999  # Rounding may swap neighbours.
     job = f"top {K} of {N_DOCS:,}, {N_QUERIES:,} queries"

@@ -44,8 +44,10 @@ def _run_every_job(path: Path, dtype: str) -> None:
     ]
     for n_topics in (8, 32):  # Rows of topics come in two widths.
         scorers += [fts.TopicScorer(index, n_topics, method="q", beta=1, max_iter=2, dtype=dtype)]
-    scorers += [fts.Embeddings(index, lambda texts: [[len(text), 1] for text in texts])]
-    for scorer in scorers:
+    for width in (16, 32):
+        embeddings = fts.Embeddings(index, lambda texts, width=width: [[1] * width] * len(texts), n_jobs=1)
+        embeddings.score(docs.sample(1 << 15, replace=True))
+    for scorer in [*scorers, embeddings]:
         scorer.score(docs)
         filters = {"min_match": 2, "include": docs.assign(qid=0)}
         for options in ({}, {"min_score": 0.1}, {"min_match": 2}, {"phrases": "whole"}, filters):

@@ -22,3 +22,16 @@ def test_search_is_the_sorted_pair_scores_even_when_only_rounding_parts_them(mon
         best = [doc for doc in np.argsort(-scores, kind="stable") if scores[doc] > floor][:k]
         own = slice(*hits.indptr[query : query + 2])
         assert (hits.docs[own].tolist(), hits.scores[own].tolist()) == (best, scores[best].tolist())
+
+
+@given(st.integers(0, 99), st.integers(5, 70), st.sampled_from([1, 2]))
+def test_pairs_sorted_by_document_get_the_same_scores(monkeypatch, seed, n, n_jobs):
+    monkeypatch.setattr(_dense, "_PAIRS_PER_CHUNK", 10)
+    monkeypatch.setattr(_dense, "_MOST_SORTED", 120)
+    rng = np.random.default_rng(seed)
+    rows, vectors = (padded(rng.normal(size=(size, 70)), np.float32) for size in (n, 5))
+    queries, docs, matrix = rng.integers(5, size=300), rng.integers(-1, n, 300), DenseMatrix(rows, n_jobs, False)
+    scores = matrix.score(vectors, queries, docs)
+    expected = np.where(docs < 0, np.nan, (vectors[queries] * rows[docs]).sum(axis=1))
+    np.testing.assert_allclose(scores, expected, atol=1e-4)
+    np.testing.assert_array_equal(scores[:9], matrix.score(vectors, queries[:9], docs[:9]))
