@@ -4,9 +4,8 @@ from corpora import random_docs
 import fts_batch as fts
 
 
-@pytest.fixture(autouse=True)
-def _real_models_only_when_asked(request):
-    if request.node.get_closest_marker("models") and request.config.option.markexpr != "models":
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("models") and item.config.option.markexpr != "models":
         pytest.skip("needs torch and the models: make test-neural")
 
 
