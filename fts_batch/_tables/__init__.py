@@ -26,6 +26,7 @@ from fts_batch._tables._ids import (
     unknown_ids,
 )
 from fts_batch._tables._numbers import boost_by_id, by_id_remedy, factors, factors_by_id, finite_numbers, rows_by_id
+from fts_batch._tables._numerals import as_floats, as_numbers, holds_text
 from fts_batch._tables._phrases import in_order, read_phrases
 from fts_batch._tables._queries import (
     WEIGHTED_TERMS,
@@ -59,6 +60,8 @@ __all__ = [
     "Stored",
     "Texts",
     "arrow_series",
+    "as_floats",
+    "as_numbers",
     "as_pandas",
     "boost_by_id",
     "by_id_remedy",
@@ -74,6 +77,7 @@ __all__ = [
     "factors_by_id",
     "finite_numbers",
     "first_rows",
+    "holds_text",
     "id_keys",
     "id_series",
     "in_order",

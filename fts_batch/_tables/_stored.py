@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
@@ -10,6 +11,7 @@ from fts_batch._runtime import Array, brief
 from fts_batch._tables._arrow import arrow_series, to_arrow
 from fts_batch._tables._columns import column
 from fts_batch._tables._groups import StoredGroups
+from fts_batch._tables._numerals import as_floats
 
 Columns: TypeAlias = str | Iterable[str] | bool | None
 
@@ -43,6 +45,11 @@ class Stored:
         if (is_exact and self._columns[name].null_count) or pa.types.is_nested(array.type):
             return arrow_series(array).rename(name)
         return array.to_pandas().rename(name)
+
+    def numbers(self, name: str, ids: pd.Index, parameter: str) -> pd.Series:
+        """A column by id. Text, as from a CSV file, is read as numbers, and an empty cell is missing."""
+        values = self.column(name, parameter=parameter).set_axis(ids)
+        return pd.Series(np.nan, ids, name=name) if values.isna().all() else as_floats(values, "The index")
 
     def groups(self, names: list[str]) -> "StoredGroups":
         if (key := tuple(names)) not in self._groups:

@@ -11,7 +11,7 @@ from fts_batch._storage import kind_of
 from fts_batch.cli import _options
 from fts_batch.cli._cluster import OnCluster, connect, open_saved
 from fts_batch.cli._spelling import Corrections
-from fts_batch.cli._stored import stored_names, stored_numbers
+from fts_batch.cli._stored import stored_names
 from fts_batch.cli._streams import ahead, counted
 from fts_batch.cli._values import as_text
 from fts_batch.io import Batch, Wanted, read_batches
@@ -28,11 +28,7 @@ class Job:
             raise click.UsageError(f"{path} is in shards, so it needs --workers or --scheduler.")
         model, opened = options.pop("model"), open_saved(path)
         for name in stored_names(opened, (boost := options.pop("boost")) and [boost], "--boost"):
-            options["boost"] = stored_numbers(opened, name)
-            if (lacking := options["boost"].isna()).any():
-                raise ValueError(
-                    f"The document {lacking.idxmax()!r} has no {name!r} for --boost. Fill it in, as with 1."
-                )
+            options["boost"] = name
         given = _options.model_arguments(model, options, opened.fields)
         if workers:
             self.scorer: Any = OnCluster(model, path, workers, given)

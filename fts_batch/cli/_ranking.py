@@ -9,11 +9,11 @@ import pyarrow as pa
 
 import fts_batch as fts
 from fts_batch._storage import kind_of
-from fts_batch._tables import Ids, unknown_ids
+from fts_batch._tables import Ids, as_floats, unknown_ids
 from fts_batch.cli import _options
-from fts_batch.cli._stored import stored_names, with_numbers
+from fts_batch.cli._stored import stored_names
 from fts_batch.cli._streams import ahead, counted, naming
-from fts_batch.cli._values import as_floats, as_text, as_type, ids_for, ids_like
+from fts_batch.cli._values import as_text, as_type, ids_for, ids_like
 from fts_batch.io import QID, Batch, Wanted, beir_file, matching_names, read_batches, read_judged, stacked
 
 _SCORERS = {
@@ -50,7 +50,7 @@ def feature_arguments(path: str, options: dict[str, Any]) -> dict[str, Any]:
     for name in set(options["scorers"] or ()) - set(_SCORERS):
         raise click.UsageError(f"--scorers takes {', '.join(_SCORERS)}; got {name!r}.")
     priors = stored_names(index, options["priors"], "--priors")
-    bm25 = scorer_of(with_numbers(index, priors), options)
+    bm25 = scorer_of(index, options)
     scorers = {name: _SCORERS[name](bm25) for name in options["scorers"] or ()}
     return {"bm25": bm25, "scorers": scorers, "priors": priors, "columns": columns}
 

@@ -10,7 +10,6 @@ import fts_batch as fts
 from fts_batch._storage import load, require_writable
 from fts_batch.cli import _options
 from fts_batch.cli._ranking import feature_arguments, open_whole, read_lessons, read_pairs
-from fts_batch.cli._stored import with_numbers
 from fts_batch.cli._streams import emit, naming, whole
 from fts_batch.io import output_format, stacked
 
@@ -65,7 +64,7 @@ def rerank(index: str, model: str, rows: str, out: str | None, **options: Any) -
     """Order ROWS of query and document id by a saved MODEL. Writes them query by query, with score and rank."""
     output_format(out, is_run=False)
     saved = load(model, "Reranker", lambda saved: saved.settings, mmap=False)
-    opened = with_numbers(open_whole(index), saved.get("priors") or [])
+    opened = open_whole(index)
     reranker = fts.Reranker.load(model, opened)
     batches, frames = zip(*read_pairs(rows, reranker.ids, options, saved.get("columns") or []), strict=True)
     table, frame = whole(batches), stacked(frames)

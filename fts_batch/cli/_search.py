@@ -10,14 +10,14 @@ import pyarrow as pa
 
 import fts_batch as fts
 from fts_batch._runtime import even_chunks
-from fts_batch._tables import Ids, is_weighted, query_rows, read_queries, require_no_clash, to_arrow
+from fts_batch._tables import Ids, as_numbers, is_weighted, query_rows, read_queries, require_no_clash, to_arrow
 from fts_batch.cli import _options
 from fts_batch.cli._highlight import highlighter
 from fts_batch.cli._job import Job
 from fts_batch.cli._stored import stored_names, stored_types
 from fts_batch.cli._streams import emit, naming
 from fts_batch.cli._values import as_text, as_type
-from fts_batch.io import QID, Batch, Wanted, as_numbers, beir_file, find_columns, output_format, stacked
+from fts_batch.io import QID, Batch, Wanted, beir_file, find_columns, output_format, stacked
 
 _RUN_ROWS_PER_BATCH = 1 << 20
 _QUERIES_PER_BATCH = 1 << 14

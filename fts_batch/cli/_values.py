@@ -7,27 +7,14 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fts_batch._tables import Ids, decoded, is_strings
-from fts_batch.io import as_numbers
-
-
-def as_floats(values: pd.Series, source: Any, gaps: bool = True) -> pd.Series:
-    """Text as numbers, where true and false are 1 and 0. With `gaps`, an empty cell is missing and no error."""
-    if not _is_text(values):
-        return values
-    cells = values.astype("string").str.strip()
-    for word, digit in (("true", "1"), ("false", "0")):
-        cells = cells.mask(cells.str.lower().eq(word).fillna(False), digit)
-    filled, floats = cells.fillna("").ne("").to_numpy(bool) | (not gaps), np.full(len(cells), np.nan)
-    floats[filled] = as_numbers(cells[filled], source).to_numpy(float)
-    return pd.Series(floats, values.index, name=values.name)
+from fts_batch._tables import Ids, as_floats, decoded, holds_text
 
 
 def as_type(values: pd.Series, kind: pa.DataType, source: Any) -> pd.Series:
     """Values to compare with others of type `kind`. Only where one side is text is there anything to convert."""
     if kind in (pa.string(), pa.large_string()):
         values = ids_like(values, text=True)
-    elif not _is_text(values) or pa.types.is_null(kind) or pa.types.is_nested(kind):
+    elif not holds_text(values) or pa.types.is_null(kind) or pa.types.is_nested(kind):
         return values
     elif pa.types.is_integer(kind):
         as_floats(values, source)  # Names the row of what is no number.
@@ -58,7 +45,7 @@ def ids_like(values: pd.Series, text: bool, unsigned: bool = False) -> pd.Series
             values = _like(values, _decoded(values).cast(pa.int64()))
         return as_text(values)
     values = decoded(values)
-    if not _is_text(values):
+    if not holds_text(values):
         return values
     digits = pc.extract_regex(_decoded(values).cast(pa.large_string()), r"^\s*\+?(?P<digits>-?\d{1,20})(?:\.0*)?\s*$")
     digits, kind = pc.struct_field(digits, "digits"), pa.uint64() if unsigned else pa.int64()
@@ -82,7 +69,3 @@ def _decoded(values: pd.Series) -> pa.Array:
 
 def _like(values: pd.Series, array: pa.Array) -> pd.Series:
     return pd.Series(pd.arrays.ArrowExtensionArray(array), values.index, name=values.name)
-
-
-def _is_text(values: pd.Series) -> bool:
-    return is_strings(values.cat.categories if isinstance(values.dtype, pd.CategoricalDtype) else decoded(values))

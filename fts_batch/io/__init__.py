@@ -13,7 +13,6 @@ from fts_batch.io._names import is_unnamed_index as is_unnamed_index
 from fts_batch.io._names import matching_names as matching_names
 from fts_batch.io._stdin import STANDARD_INPUT as STANDARD_INPUT
 from fts_batch.io._tables import Batch as Batch
-from fts_batch.io._tables import as_numbers as as_numbers
 from fts_batch.io._tables import exact_frame as exact_frame
 from fts_batch.io._tables import read_batches as read_batches
 from fts_batch.io._tables import stacked as stacked

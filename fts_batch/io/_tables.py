@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -149,13 +148,3 @@ def _named(table: pa.RecordBatch, path: Path) -> pa.RecordBatch:
     if repeated := [name for place, name in enumerate(names) if name in names[:place]]:
         raise ValueError(f"{path} has more than one column named {repeated[0]!r}. Rename one.")
     return table if names == table.schema.names else table.rename_columns(names)
-
-
-def as_numbers(values: pd.Series, path: Path) -> pd.Series:
-    converted = pd.to_numeric(values, errors="coerce")
-    if converted.hasnans:
-        cell = values[row := converted.isna().idxmax()]
-        problem = "is missing. It must be" if np.all(pd.isna(cell)) else f"{cell!r:.80} is not"
-        raise ValueError(f"{path}, row {row}: the {values.name} {problem} a number such as 1 or 0.5.")
-    # pandas's own parser is off by a bit now and then.
-    return values.astype(float) if converted.dtype.kind == "f" else converted

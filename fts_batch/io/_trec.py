@@ -12,13 +12,13 @@ import pandas as pd
 import pyarrow as pa
 
 from fts_batch._storage import PathLike
-from fts_batch._tables import finite_numbers, takes_tables
+from fts_batch._tables import as_numbers, finite_numbers, takes_tables
 from fts_batch.io._decoding import utf8_blocks
 from fts_batch.io._delimited import find_header
 from fts_batch.io._formats import files_of, format_of
 from fts_batch.io._names import ReadOptions, Wanted, count_found, find_columns, matching_names
 from fts_batch.io._stdin import on_disk
-from fts_batch.io._tables import as_numbers, read_frame, stacked
+from fts_batch.io._tables import read_frame, stacked
 from fts_batch.io._writers import output_format, write_batches
 from fts_batch.ranking import doc_column, places, shared_codes
 

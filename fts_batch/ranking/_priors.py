@@ -24,8 +24,8 @@ def priors_by_document(priors: Any, bm25: BM25F) -> dict[Any, Array]:
     if priors is None or (isinstance(priors, list | tuple) and not priors):
         return {}
     if names := stored_names(priors):
-        stored = bm25.index.reader.stored
-        return {name: numbers(stored.column(name), f"The stored column {name!r}").astype(bm25.dtype) for name in names}
+        stored = {name: bm25.index.reader.stored.numbers(name, bm25.ids.labels, "priors") for name in names}
+        return {name: numbers(own, f"The stored column {name!r}").astype(bm25.dtype) for name, own in stored.items()}
     if isinstance(priors := indexed_by_id(priors, bm25.ids.name), pd.Series):
         priors = priors.to_frame("prior" if priors.name is None else priors.name)
     if not isinstance(priors, pd.DataFrame):

@@ -58,7 +58,7 @@ class LexicalScorer(Scorer):
         self.dtype, self.n_jobs, self.progress = float_type(dtype), n_jobs, progress
         self._given_boost = boost = copy.copy(boost_by_id(boost, self.ids))
         if isinstance(boost, str):
-            values = index.reader.stored.column(boost, parameter="boost").set_axis(self.ids.labels)
+            values = index.reader.stored.numbers(boost, self.ids.labels, "boost")
             self.boosts: Array | None = factors(values, f"The boost {boost!r}")
         else:
             self.boosts = None if boost is None else factors_by_id(boost, "boost", self.ids)

@@ -72,3 +72,24 @@ def test_wrong_stored_columns_are_refused(run, shop):
     assert "--store" in run("search index -t oak --fetch stars", 1).stderr
     assert "row 000: the title" in run("search index -t oak --boost title", 1).stderr
     assert "TREC" in run("search index -t oak --fetch title -o run.trec", 2).stderr
+
+
+def test_python_reads_the_numbers_that_a_csv_file_stored_as_text(run, shop):
+    run("index docs.csv --fields title,body --store stars --out index")
+    run("train index log.csv --label clicked --priors stars -o model")
+    index = fts.Index.load("index")
+    assert_frame_equal(
+        fts.BM25F(index, boost="stars").search("oak"), fts.BM25F(shop.index, boost="stars").search("oak")
+    )
+    expected = fts.Reranker(shop.bm25, priors=["stars"]).fit(shop.log, label="clicked").score(shop.new)
+    assert fts.Reranker.load("model", index).score(shop.new).tolist() == pytest.approx(expected.tolist(), abs=1e-5)
+
+
+def test_an_empty_stored_cell_is_a_missing_prior_and_a_word_is_an_error(run):
+    Path("docs.csv").write_text("docno,title,stars,age\na,oak, 4.5,1\nb,oak,,old\n")
+    run("index docs.csv --fields title --store all --out index")
+    bm25, pairs = fts.BM25F(fts.Index.load("index")), pd.DataFrame({"query": "oak", "docno": ["a", "b"]})
+    assert fts.features(pairs, bm25, priors="stars").stars.fillna(-1).tolist() == [4.5, -1]
+    with pytest.raises(ValueError, match="row b: the age 'old' is not a number"):
+        fts.features(pairs, bm25, priors="age")
+    assert "nan in row 'b'" in run("search index -t oak --boost stars", 1).stderr

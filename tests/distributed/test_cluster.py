@@ -231,3 +231,18 @@ def test_lists_that_dask_made_strings_are_refused(tmp_path):
     docs = dd.from_pandas(pd.DataFrame({"id": [1], "text": [["Red", "oak"]]}), npartitions=1)
     with pytest.raises(ValueError, match="convert-string"):
         distributed.build_index(docs, "text", tmp_path, id_column="id", analyzer=fts.Analyzer(pretokenized=True))
+
+
+def test_shards_know_the_types_of_stored_columns(docs, tmp_path):
+    docs = docs.assign(stars=range(400), note=[None] * 300 + ["new"] * 100)
+    distributed.build_index(partitioned(docs, 0, 250), FIELDS, tmp_path, id_column="docno", store=["stars", "note"])
+    types = distributed.open_index(tmp_path).reader.stored.table(np.arange(0)).schema.types
+    assert list(map(str, types)) == ["int64", "large_string"]
+
+
+def test_ngrams_on_shards_search_as_on_one_machine(docs, queries, tmp_path):
+    options = {"id_column": "docno", "analyzer": fts.Analyzer(ngrams=3)}
+    sharded = distributed.build_index(partitioned(docs, 0, 90, 300), FIELDS, tmp_path, **options)
+    expected = fts.BM25F(fts.Index.build(docs, FIELDS, **options)).search(queries)
+    assert len(expected) > 100
+    same(distributed.BM25F(sharded).search(queries), expected)

@@ -112,7 +112,8 @@ def test_within_and_min_score_equal_filtering_every_score(grouped, name):
         (lambda queries: BM25F(build()).search(queries.assign(text=1), keep=True, fetch="text"), "'text'.*Rename"),
         (lambda queries: BM25F(build()).search(queries, min_score=np.nan), "min_score"),
         (lambda queries: BM25F(build(), boost="big"), "nan in row 'b'|9007199254740992.0 in row 'a'"),
-        (lambda queries: BM25F(build(), boost="text"), "must hold numbers"),
+        (lambda queries: BM25F(build(), boost="text"), "row a: the text .* is not a number"),
+        (lambda queries: BM25F(build(), boost="tags"), "must hold numbers"),
     ],
 )
 def test_a_bad_use_of_columns_gets_a_message_with_the_remedy(job, message):
