@@ -25,7 +25,7 @@ from fts_batch.io import output_format
 def features(index: str, pairs: str, out: str | None, positional: bool, **options: Any) -> None:
     """Write the rows of PAIRS, of query text and document id, with a column for each ranking feature."""
     output_format(out, is_run=False)
-    arguments = feature_arguments(index, options | {"progress": False})
+    arguments = feature_arguments(index, options)
 
     def described() -> Iterator[pa.RecordBatch]:
         schema, own = None, arguments["columns"]

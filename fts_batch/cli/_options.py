@@ -23,6 +23,10 @@ _MODELS = {
     "ql": "QueryLikelihood",
     "proximity": "Proximity",
 }
+_NEURAL_MODELS = {
+    "score": {"embeddings": "Embeddings", "cross-encoder": "CrossEncoder"},
+    "search": {"embeddings": "Embeddings"},
+}
 _STDIN_FORMATS = ("csv", "tsv", "jsonl", "json", "parquet", "feather")
 # The parameters that name a table to read.
 _TABLES = ("docs", "pairs", "queries", "rows", "run", "baseline", "qrels", "left", "right")
@@ -50,8 +54,11 @@ def _by_field(context: click.Context, parameter: click.Parameter, text: str | No
 
 
 def _model(context: click.Context, parameter: click.Parameter, text: str) -> str:
-    if (model := _MODELS.get(re.sub("[-_]", "", text.lower()))) is None:
-        raise click.BadParameter(f"expected bm25f, tfidf, query-likelihood or proximity; got {text!r}.")
+    neural = _NEURAL_MODELS.get(str(context.command.name), {})
+    models = _MODELS | {name.replace("-", ""): kind for name, kind in neural.items()}
+    if (model := models.get(re.sub("[-_]", "", text.lower()))) is None:
+        names = ", ".join(["bm25f", "tfidf", "query-likelihood", *neural])
+        raise click.BadParameter(f"expected {names} or proximity; got {text!r}.")
     return model
 
 
@@ -147,12 +154,23 @@ def _reading(*header_flags: str) -> Callable[[Command], Command]:
     return decorate
 
 
+neural = _group(
+    click.option("--embedding-model", help="A name on the Hugging Face hub, or a folder, in place of the default."),
+    click.option("--cross-encoder", help="Likewise, for score --model cross-encoder, or --scorers cross-encoder."),
+    click.option("--cache", help="A folder that keeps a model's results for the next command."),
+    click.option("--device", help="Where a model runs, such as cpu. By default, a GPU if there is one."),
+)
 reading = _reading("--columns", "--names")
 # Where --columns has its meaning in Python: the numbers to learn from.
 reading_with_features = _group(
     click.option("--columns", callback=name_list, help="Columns of numbers in the rows to use as features, as ctr."),
     click.option("--priors", callback=name_list, help="Stored columns of numbers to use as features."),
-    click.option("--scorers", callback=name_list, help="Scores to use as features: rm3, tfidf, query-likelihood."),
+    click.option(
+        "--scorers",
+        callback=name_list,
+        help="Scores to use as features: rm3, tfidf, query-likelihood, neighbours, embeddings, hybrid, cross-encoder.",
+    ),
+    neural,
     _reading("--names"),
 )
 pair_columns = _group(
@@ -210,6 +228,9 @@ stretch = _group(
 scoring = _group(
     click.option("--query", help="The column of query text.  [default: query]"),
     model,
+    click.option("--hybrid", is_flag=True, help="Add embeddings to the model. For them alone, --model embeddings."),
+    click.option("--neighbours", is_flag=True, help="Mix in the scores of similar documents."),
+    neural,
     click.option("--boost", help="A stored column of numbers, by which each document's score is multiplied."),
     click.option("--spell", is_flag=True, help="Correct unknown query words, and report the changes."),
 )

@@ -11,18 +11,11 @@ import fts_batch as fts
 from fts_batch._storage import kind_of
 from fts_batch._tables import Ids, as_floats, unknown_ids
 from fts_batch.cli import _options
+from fts_batch.cli._scorers import named_scorers
 from fts_batch.cli._stored import stored_names
 from fts_batch.cli._streams import ahead, counted, naming
 from fts_batch.cli._values import as_text, as_type, ids_for, ids_like
 from fts_batch.io import QID, Batch, Wanted, beir_file, matching_names, read_batches, read_judged, stacked
-
-_SCORERS = {
-    "rm3": lambda bm25: fts.RM3(bm25),
-    "tfidf": lambda bm25: fts.TfIdf(bm25.index, weights=bm25.params["weights"], n_jobs=bm25.n_jobs),
-    "query-likelihood": lambda bm25: fts.QueryLikelihood(
-        bm25.index, weights=bm25.params["weights"], n_jobs=bm25.n_jobs
-    ),
-}
 
 
 def open_whole(path: str) -> Any:
@@ -38,7 +31,7 @@ def scorer_of(index: Any, options: dict[str, Any], model: str = "BM25F") -> Any:
     return _options.new_scorer(fts, model, index, **_options.model_arguments(model, given, index.fields))
 
 
-def feature_arguments(path: str, options: dict[str, Any]) -> dict[str, Any]:
+def feature_arguments(path: str, options: dict[str, Any], to_train: bool = False) -> dict[str, Any]:
     """Those that `features` and `Reranker` share."""
     index, columns = open_whole(path), options["columns"] or []
     for name in (options["query"] or "query", options["doc"] or index.reader.ids.name):
@@ -47,12 +40,9 @@ def feature_arguments(path: str, options: dict[str, Any]) -> dict[str, Any]:
                 f"Here --columns lists numbers to use as features, and {name!r} is none. "
                 "For a file with no header, name its columns in order with --names."
             )
-    for name in set(options["scorers"] or ()) - set(_SCORERS):
-        raise click.UsageError(f"--scorers takes {', '.join(_SCORERS)}; got {name!r}.")
     priors = stored_names(index, options["priors"], "--priors")
-    bm25 = scorer_of(index, options)
-    scorers = {name: _SCORERS[name](bm25) for name in options["scorers"] or ()}
-    return {"bm25": bm25, "scorers": scorers, "priors": priors, "columns": columns}
+    bm25 = scorer_of(index, options if to_train else options | {"progress": False})
+    return {"bm25": bm25, "priors": priors, "columns": columns} | named_scorers(bm25, options, to_train)
 
 
 def read_pairs(

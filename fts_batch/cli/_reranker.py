@@ -10,6 +10,7 @@ import fts_batch as fts
 from fts_batch._storage import load, require_writable
 from fts_batch.cli import _options
 from fts_batch.cli._ranking import feature_arguments, open_whole, read_lessons, read_pairs
+from fts_batch.cli._scorers import RETRIEVERS, saved_scorers
 from fts_batch.cli._streams import emit, naming, whole
 from fts_batch.io import output_format, stacked
 
@@ -28,6 +29,7 @@ _PLACE = "\0place"  # No column of a user's has this name.
 @_options.qid
 @click.option("--model", type=click.Choice(["linear", "lambdamart"]), default="linear", show_default=True)
 @click.option("--depth", type=click.IntRange(1), default=50, show_default=True, help="Candidates of a search.")
+@click.option("--retriever", type=click.Choice(RETRIEVERS), help="What finds them. By default, BM25F.")
 @click.option("--title", help="The field for the title rule. By default title, or else the shortest.")
 @click.option("--folds", type=click.IntRange(2), help=f"Also report {_MEASURE}, cross-validated in this many folds.")
 @_options.seed
@@ -39,7 +41,9 @@ def train(
 ) -> None:
     """Fit a re-ranker to ROWS of query, document id and label, or to queries and QRELS. Lists what it learned."""
     require_writable(out, "Reranker", overwrite)
-    arguments, label = feature_arguments(index, options), options["label"]
+    if qrels is None:
+        _options.refuse(["retriever"], "finds candidates, which a log already has. Drop it, or give queries and QRELS.")
+    arguments, label = feature_arguments(index, options, to_train=True), options["label"]
     reranker = fts.Reranker(**arguments, **{name: options[name] for name in ("model", "depth", "title")})
     table, judged = read_lessons(rows, qrels, reranker.ids, options, arguments["columns"])
     with naming(rows):
@@ -58,6 +62,7 @@ def train(
 @_options.out
 @_options.pair_columns
 @_options.qid
+@_options.neural
 @_options.reading
 @_options.progress
 def rerank(index: str, model: str, rows: str, out: str | None, **options: Any) -> None:
@@ -65,7 +70,7 @@ def rerank(index: str, model: str, rows: str, out: str | None, **options: Any) -
     output_format(out, is_run=False)
     saved = load(model, "Reranker", lambda saved: saved.settings, mmap=False)
     opened = open_whole(index)
-    reranker = fts.Reranker.load(model, opened)
+    reranker = fts.Reranker.load(model, opened, **saved_scorers(opened, saved, options))
     batches, frames = zip(*read_pairs(rows, reranker.ids, options, saved.get("columns") or []), strict=True)
     table, frame = whole(batches), stacked(frames)
     with naming(rows):
