@@ -40,6 +40,7 @@ def _run_every_job(path: Path, dtype: str) -> None:
         fts.BM25F(index, dtype=dtype),
         fts.RM3(bm25),
         fts.Proximity(bm25),
+        fts.Neighbours(bm25),
         fts.QueryLikelihood(index, dtype=dtype),
     ]
     for n_topics in (8, 32):  # Rows of topics come in two widths.
