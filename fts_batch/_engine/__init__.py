@@ -4,7 +4,7 @@ It takes queries as Arrow arrays, and knows no formula and no frame."""
 
 from fts_batch._engine._batch import QueryBatch, QueryWords, Vectors
 from fts_batch._engine._dense import DenseMatrix
-from fts_batch._engine._matching import Matching, holds_word, match_pairs, read_search
+from fts_batch._engine._matching import Matching, holds_word, match_pairs, read_search, words_asked
 from fts_batch._engine._matrix import WeightMatrix
 from fts_batch._engine._nearness import Nearness, Slots, measure_nearness, new_nearness, prefetch_sequence, slots_of
 from fts_batch._engine._pairs import prefetch_rows, score_pairs
@@ -38,4 +38,5 @@ __all__ = [
     "read_search",
     "score_pairs",
     "slots_of",
+    "words_asked",
 ]

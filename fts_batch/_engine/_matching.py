@@ -1,11 +1,12 @@
 """Whether a document holds enough of a query: its words for ``min_match``, and its phrases."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fts_batch._arrays import Rows, entries_of, pair_keys, places_in, position_of, row_numbers
+from fts_batch._arrays import Rows, entries_of, pair_keys, places_in, position_of, row_numbers, rows_of
 from fts_batch._engine._batch import QueryBatch, QueryWords
 from fts_batch._engine._phrases import Phrases, chains_of, holds_phrases, new_costs, phrases_from
 from fts_batch._runtime import Array, kernel, step
@@ -39,6 +40,13 @@ def read_search(
     # Asking for all of the phrases' words lets the postings rule most documents out.
     words = batch if asked.together is queries else analyse(asked.together, name)
     return batch, _enough_words(words, "all")._replace(phrases=phrases)
+
+
+def words_asked(search: Search, reader: IndexReader) -> tuple[Matching | None, Rows | None]:
+    """What `min_match` and `phrases` ask of a document, and the terms to look in. Most searches ask nothing."""
+    if search.min_match == 1 and search.phrases is None:
+        return None, None
+    return read_search(search, reader, partial(QueryBatch, reader=reader), reader.counts)[1], rows_of(reader.all_fields)
 
 
 def _enough_words(batch: QueryBatch, min_match: MinMatch) -> Matching:

@@ -10,7 +10,7 @@ from fts_batch._arrays import Hits, at_least_score, row_numbers
 from fts_batch._runtime import Array, flag, type_name
 from fts_batch._tables._columns import column, require_no_clash
 from fts_batch._tables._edge import takes_tables
-from fts_batch._tables._ids import Ids, pair_docs
+from fts_batch._tables._ids import Ids, doc_ids, pair_docs
 from fts_batch._tables._queries import Queries
 from fts_batch._tables._request import Request, Search, Searcher
 from fts_batch._tables._runs import run_frame
@@ -57,6 +57,13 @@ class Scorer(Searcher):
             require_no_clash(["score"], pairs.columns, "pairs")
         scores = self.score_rows(queries, pair_docs(pairs, self.ids, doc, missing, self.n_jobs), pairs)
         return pairs.assign(score=scores) if keep else pd.Series(scores, pairs.index, name="score", copy=False)
+
+    def _beside_pairs(self, parts: pd.DataFrame, pairs: pd.DataFrame, queries: pd.Series, doc: str | None) -> Any:
+        """An explanation, indexed by its pairs' positions, with their labels, queries and ids."""
+        named = pd.concat([queries, doc_ids(pairs, "pairs", self.ids, doc)], axis=1).iloc[parts.index]
+        if clash := set(named.columns) & set(parts.columns):
+            raise ValueError(f"An explanation has its own column {clash.pop()!r}. Rename that column of pairs.")
+        return pd.concat([named, parts.set_axis(named.index)], axis=1)
 
     @property
     def ids(self) -> Ids:

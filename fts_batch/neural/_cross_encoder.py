@@ -8,14 +8,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fts_batch._arrays import Hits, factorize, pair_keys, split_keys
-from fts_batch._engine import match_pairs
+from fts_batch._engine import match_pairs, words_asked
 from fts_batch._runtime import Array, thread_count
 from fts_batch._storage import PathLike
 from fts_batch._tables import Columns, Scorer, Search
 from fts_batch.index import Index, checked_index
 from fts_batch.neural._cache import Cache, Recent, digests, keys_of
 from fts_batch.neural._models import Model
-from fts_batch.neural._texts import query_strings, stored_texts, text_fields, words_asked
+from fts_batch.neural._texts import query_strings, stored_texts, text_fields
 
 _MOST_UNLISTED = 1000
 

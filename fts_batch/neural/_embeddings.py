@@ -11,14 +11,14 @@ import pyarrow.compute as pc
 from scipy import sparse
 
 from fts_batch._arrays import NO_FILTERS, Hits, factorize, hash_strings
-from fts_batch._engine import DenseMatrix
+from fts_batch._engine import DenseMatrix, words_asked
 from fts_batch._runtime import Array, even_chunks, padded_zeros, read_only, thread_count, whole_number
 from fts_batch._storage import PathLike, Saved, load, save
 from fts_batch._tables import Columns, Scorer, Search, require_room_for_run
 from fts_batch.index import Index, checked_index
 from fts_batch.neural._cache import Cache, Recent, digests, keys_of
 from fts_batch.neural._models import Model, Role, checked_numbers
-from fts_batch.neural._texts import query_strings, stored_texts, text_fields, words_asked
+from fts_batch.neural._texts import query_strings, stored_texts, text_fields
 
 _ROWS_PER_CHUNK = 1 << 12
 

@@ -1,16 +1,13 @@
 """The text that a model reads: one string for each query and each document."""
 
-from functools import partial
-
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fts_batch._arrays import Rows, factorize, rows_of
-from fts_batch._engine import Matching, QueryBatch, read_search
+from fts_batch._arrays import factorize
 from fts_batch._runtime import Array
-from fts_batch._tables import Columns, Search, Texts, arrow_series, distinct_texts, is_weighted, texts_of
-from fts_batch.index import Index, IndexReader
+from fts_batch._tables import Columns, Texts, arrow_series, distinct_texts, is_weighted, texts_of
+from fts_batch.index import Index
 
 _SPACE = pa.scalar(" ", pa.large_string())
 
@@ -45,10 +42,3 @@ def query_strings(queries: pd.Series, n_jobs: int | None) -> tuple[Array, pa.Lar
 
 def _as_strings(texts: Texts) -> pa.LargeStringArray:
     return texts if texts.type == _SPACE.type else pc.binary_join(texts, _SPACE)
-
-
-def words_asked(search: Search, reader: IndexReader) -> tuple[Matching | None, Rows | None]:
-    """What `min_match` and `phrases` ask of a document, and the terms to look in. Most searches ask nothing."""
-    if search.min_match == 1 and search.phrases is None:
-        return None, None
-    return read_search(search, reader, partial(QueryBatch, reader=reader), reader.counts)[1], rows_of(reader.all_fields)

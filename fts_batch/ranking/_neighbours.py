@@ -4,7 +4,7 @@ score(q, d) = (1 - weight) * s(q, d)  +  weight * sum over neighbours e of cos(d
 """
 
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -25,7 +25,7 @@ from fts_batch._arrays import (
     row_sums,
     rows_of,
 )
-from fts_batch._engine import QueryBatch, match_pairs, read_search
+from fts_batch._engine import match_pairs, words_asked
 from fts_batch._runtime import Array, even_chunks, number, whole_number
 from fts_batch._tables import Scorer, Search, checked_scorer, require_room_for_run
 from fts_batch.ranking._graph import nearest_documents
@@ -95,17 +95,15 @@ class Neighbours(Scorer):
 
     def top_rows(self, search: Search) -> Hits:
         """A mean is no more than its largest part. So `scorer`'s list is deepened until it ends under the k-th best."""
-        k, reader = min(search.k, len(self.index)), self.index.reader
+        k = min(search.k, len(self.index))
         require_room_for_run(k * len(search.qids), search.qids, self.ids)
-        matching = None
-        if search.min_match != 1 or search.phrases is not None:
-            _, matching = read_search(search, reader, partial(QueryBatch, reader=reader), reader.counts)
+        matching, terms = words_asked(search, self.index.reader)
         score = self.prepared(search.queries, search.own_columns)
 
         def best(rows: Array, filters: Filters) -> Hits:
             def scored(queries: Array, docs: Array) -> tuple[Array, Array]:
                 scores = score(rows[queries], docs)
-                held = matching is None or match_pairs(matching, rows_of(reader.all_fields), rows[queries], docs)
+                held = terms is None or match_pairs(matching, terms, rows[queries], docs)
                 return scores, (scores != 0) & held
 
             return filters.best_listed(scored, len(rows), k)

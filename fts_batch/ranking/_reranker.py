@@ -7,16 +7,7 @@ import numpy as np
 import pandas as pd
 
 from fts_batch._arrays import Hits, best_of
-from fts_batch._runtime import (
-    Array,
-    even_chunks,
-    flag,
-    one_of,
-    require_memory,
-    thread_count,
-    warn,
-    whole_number,
-)
+from fts_batch._runtime import Array, even_chunks, flag, one_of, require_memory, thread_count, warn, whole_number
 from fts_batch._storage import PathLike, Saved, load
 from fts_batch._tables import (
     Columns,
@@ -25,7 +16,6 @@ from fts_batch._tables import (
     Search,
     checked_scorer,
     column,
-    doc_ids,
     pair_docs,
     query_rows,
     read_queries,
@@ -210,11 +200,7 @@ class Reranker(Scorer):
         queries = column(pairs, query, "pairs", "query=")
         require_memory(len(docs) * len(self._ranker.parts) * 100, "This explanation", "Pass fewer pairs.")
         table = self._extractor.frame(self._extractor.named(pairs, queries, docs), docs, self._is_fitted)
-        parts = self._ranker.explained(table)
-        named = pd.concat([queries, doc_ids(pairs, "pairs", self.ids, doc)], axis=1).iloc[parts.index]
-        if clash := set(named.columns) & set(parts.columns):
-            raise ValueError(f"An explanation has its own column {clash.pop()!r}. Rename that column of pairs.")
-        return pd.concat([named, parts.set_axis(named.index)], axis=1)
+        return self._beside_pairs(self._ranker.explained(table), pairs, queries, doc)
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write what was learned, and how to make the scorers again, to a folder. The index is not part of it."""

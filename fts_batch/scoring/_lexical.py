@@ -23,7 +23,6 @@ from fts_batch._tables import (
     column,
     distinct_documents,
     distinct_queries,
-    doc_ids,
     factors,
     factors_by_id,
     pair_docs,
@@ -117,10 +116,7 @@ class LexicalScorer(Scorer):
         table = explain(self.index.reader, self.weighting, self.rarity, self.vectors(batch), codes, docs)
         if self.boosts is not None:
             table["contribution"] *= self.boosts[docs[table.index]]
-        named = pd.concat([queries, doc_ids(pairs, "pairs", self.ids, doc)], axis=1).iloc[table.index]
-        if clash := set(named.columns) & set(table.columns):
-            raise ValueError(f"An explanation has its own column {clash.pop()!r}. Rename that column of pairs.")
-        return pd.concat([named, table.set_axis(named.index)], axis=1)
+        return self._beside_pairs(table, pairs, queries, doc)
 
     def __repr__(self) -> str:
         shown = (f"{name}={'...' if isinstance(own, pd.Series) else repr(own)}" for name, own in self.params.items())
