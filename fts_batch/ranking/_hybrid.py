@@ -30,6 +30,7 @@ class Hybrid(Scorer):
 
     Examples
     --------
+    >>> from fts_batch import BM25F, Index, TfIdf
     >>> index = Index.build(pd.DataFrame({"text": ["red oak", "red elm"]}), ["text"])
     >>> Hybrid([BM25F(index), TfIdf(index)]).search("oak").score.tolist()
     [2.0]

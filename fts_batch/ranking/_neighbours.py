@@ -52,6 +52,7 @@ class Neighbours(Scorer):
 
     Examples
     --------
+    >>> from fts_batch import BM25F, Index
     >>> index = Index.build(pd.DataFrame({"text": ["red oak", "oak table", "blue sky"]}), ["text"])
     >>> Neighbours(BM25F(index)).search("red").docno.tolist()
     [0, 1]

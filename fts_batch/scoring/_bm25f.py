@@ -113,6 +113,7 @@ class BM25F(LexicalScorer):
 
     Examples
     --------
+    >>> import pandas as pd
     >>> docs = pd.DataFrame({"text": ["rust rust db", "rust db lang", "python db tool"]})
     >>> BM25F(Index.build(docs, ["text"])).search("rust")
        qid  docno     score  rank

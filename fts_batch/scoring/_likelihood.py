@@ -56,6 +56,7 @@ class QueryLikelihood(LexicalScorer):
 
     Examples
     --------
+    >>> import pandas as pd
     >>> index = Index.build(pd.DataFrame({"text": ["oak elm elm", "oak oak", "ash"]}), ["text"])
     >>> QueryLikelihood(index, mu=10).search("oak").docno.tolist()
     [1, 0]

@@ -42,6 +42,7 @@ class Proximity(Scorer):
 
     Examples
     --------
+    >>> from fts_batch import Index
     >>> docs = pd.DataFrame({"text": ["food for a dog", "a good dog food"]})
     >>> Proximity(BM25F(Index.build(docs, ["text"], positions=True))).search("dog food").docno.tolist()
     [1, 0]

@@ -52,6 +52,7 @@ class TfIdf(LexicalScorer):
 
     Examples
     --------
+    >>> import pandas as pd
     >>> index = Index.build(pd.DataFrame({"text": ["red oak", "red elm"]}), ["text"])
     >>> TfIdf(index).search("red oak").score.round(2).astype(str).tolist()
     ['1.0', '0.34']
