@@ -29,6 +29,7 @@ class Phrases(NamedTuple):
     edges: Array  # (n_edges, 3)
     sizes: Array  # Each phrase's last node.
     first_masks: Array  # Of the keys that can start each phrase.
+    second_masks: Array  # Of those of which its first two words must then hold one.
     slop: int
     fields: Array
     text: Sequences
@@ -66,9 +67,13 @@ def chains_of(texts: Texts, reader: IndexReader) -> Chains:
 
 
 def phrases_from(chains: Chains, of_queries: Array, slop: int, fields: Array, reader: IndexReader) -> Phrases:
-    masks = key_masks(chains.indptr, np.where(chains.edges[:, 1] == 0, chains.edges[:, 0], -1))
-    slop = min(slop, _NEVER - 1)
-    return Phrases(of_queries, chains.indptr, chains.edges, chains.sizes, masks, slop, fields, reader.sequences[0])
+    (keys, starts, ends), owners = chains.edges.T, row_numbers(chains.indptr)
+    first_leap = np.zeros(len(chains.sizes), np.int64)
+    np.maximum.at(first_leap, owners[starts == 0], ends[starts == 0])
+    is_second = np.where(starts == 0, ends == chains.sizes[owners], starts <= first_leap[owners])
+    first, second = (key_masks(chains.indptr, np.where(own, keys, -1)) for own in (starts == 0, is_second))
+    masks, slop = (first, np.full_like(second, -1) if slop else second), min(slop, _NEVER - 1)
+    return Phrases(of_queries, chains.indptr, chains.edges, chains.sizes, *masks, slop, fields, reader.sequences[0])
 
 
 def new_costs(phrases: Phrases | None) -> Array:
@@ -93,14 +98,15 @@ def holds_phrases(phrases: Phrases | None, query: int, doc: int, costs: Array) -
 def holds_phrase(phrases: Phrases, phrase: int, row: int, costs: Array) -> bool:
     """One pass over the row. ``costs[0, node]`` is the least slop with which a match has come to that node here.
 
-    While no match is under way, a word that cannot start one is passed over by its mask.
+    While no match is under way, a word that cannot start one is passed over by its mask and the next word's.
     """
     text, size, first_mask = phrases.text, phrases.sizes[phrase], phrases.first_masks[phrase]
     edges, is_under_way = phrases.edges[phrases.indptr[phrase] : phrases.indptr[phrase + 1]], False
-    for at in range(np.uint64(text.indptr[row]), np.uint64(text.indptr[row + 1])):
-        word = text.codes[at]
-        if not is_under_way and text.masks[word] & first_mask == 0:
-            continue
+    second_mask, at, stop = phrases.second_masks[phrase], np.int64(text.indptr[row]), np.int64(text.indptr[row + 1])
+    while at < stop:
+        if not is_under_way:
+            at = _next_start(text, at, stop, first_mask, second_mask)
+        word, at = text.codes[at], at + 1
         if word == BREAK:
             is_under_way = False
             continue
@@ -121,6 +127,18 @@ def holds_phrase(phrases: Phrases, phrase: int, row: int, costs: Array) -> bool:
         if costs[0, size] <= phrases.slop:
             return True
     return False
+
+
+@step
+def _next_start(text: Sequences, at: int, stop: int, first_mask: int, second_mask: int) -> int:
+    """The first place from `at` on where a match might start, or else the row's last."""
+    mask = text.masks[text.codes[at]]
+    for place in range(np.uint64(at + 1), np.uint64(stop)):
+        following = text.masks[text.codes[place]]
+        if min(np.uint64(mask & first_mask), np.uint64((mask | following) & second_mask)):
+            return np.int64(place) - 1
+        mask = following
+    return stop - 1
 
 
 @step

@@ -30,7 +30,7 @@ _QUERIES_PER_CHUNK, _POSTINGS_PER_CHUNK = 128, 1 << 26
 # With more than this share of a tile to check for `min_match`, it pays to count first.
 _MANY_CANDIDATES = 1 / 32
 # Such checks are slow, so tiles start small, and a threshold is known before many are made.
-_FIRST_TILE = 512
+_FIRST_TILE = 64
 # Four roundings of a float32, for each term: bounds are loosened by this, so pruning never changes a result.
 _ROUNDING = 2.0**-22
 
