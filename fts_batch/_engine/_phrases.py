@@ -130,7 +130,7 @@ def holds_phrase(phrases: Phrases, phrase: int, row: int, costs: Array) -> bool:
 
 
 @step
-def _next_start(text: Sequences, at: int, stop: int, first_mask: int, second_mask: int) -> int:
+def _next_start(text: Sequences, at: np.int64, stop: np.int64, first_mask: int, second_mask: int) -> np.int64:
     """The first place from `at` on where a match might start, or else the row's last."""
     mask = text.masks[text.codes[at]]
     for place in range(np.uint64(at + 1), np.uint64(stop)):
