@@ -8,7 +8,8 @@ from fts_batch._engine._matching import Matching, holds_word, match_pairs, read_
 from fts_batch._engine._matrix import WeightMatrix
 from fts_batch._engine._nearness import Nearness, Slots, measure_nearness, new_nearness, prefetch_sequence, slots_of
 from fts_batch._engine._pairs import prefetch_rows, score_pairs
-from fts_batch._engine._phrases import Phrases, chains_of, holds_phrase, new_costs, phrases_from
+from fts_batch._engine._phrase_scan import holds_phrase, new_costs
+from fts_batch._engine._phrases import Phrases, chains_of, phrases_from
 from fts_batch._engine._postings import Weights
 from fts_batch._engine._saved import SavedMatrix, matrix_to_save
 

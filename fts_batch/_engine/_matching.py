@@ -8,7 +8,8 @@ import numpy as np
 
 from fts_batch._arrays import Rows, entries_of, pair_keys, places_in, position_of, row_numbers, rows_of
 from fts_batch._engine._batch import QueryBatch, QueryWords
-from fts_batch._engine._phrases import Phrases, chains_of, holds_phrases, new_costs, phrases_from
+from fts_batch._engine._phrase_scan import has_signed_pairs, holds_phrases, new_costs
+from fts_batch._engine._phrases import Phrases, chains_of, phrases_from, signed
 from fts_batch._runtime import Array, kernel, step
 from fts_batch._tables import MinMatch, Search, Texts, query_array, read_phrases
 from fts_batch.index import IndexReader
@@ -34,7 +35,8 @@ def read_search(
     reader.require_positions("A phrase search")
     queries, asked = read_phrases(queries, search.phrases.kind)
     batch, numbers = analyse(queries, name), np.flatnonzero(np.isin(list(reader.counts), list(fields)))
-    phrases = phrases_from(chains_of(asked.texts, reader), asked.indptr, search.phrases.slop, numbers, reader)
+    chains = chains_of(asked.texts, reader)
+    phrases = signed(phrases_from(chains, asked.indptr, search.phrases.slop, numbers, reader), chains, reader)
     if min_match != 1:
         return batch, _enough_words(batch, min_match)._replace(phrases=phrases)
     # Asking for all of the phrases' words lets the postings rule most documents out.
@@ -54,10 +56,12 @@ def _enough_words(batch: QueryBatch, min_match: MinMatch) -> Matching:
     return Matching(needed, batch.words)
 
 
-def essential_terms(vectors: Rows, matching: Matching) -> Array:
-    """For each query, a number n such that a document with enough words holds one of the vector's first n terms.
+def essential_terms(vectors: Rows, matching: Matching) -> tuple[Array, Array]:
+    """What the words that a document needs say of its terms.
 
-    A document that may lack m words holds one of any m + 1, so take those whose terms come first.
+    For each query, a number n such that it holds one of the vector's first n terms: a document that may lack m words
+    holds one of any m + 1, so take those whose terms come first. And for each entry of `vectors`, whether it must hold
+    that term: it may lack no word, and the word has no other.
     """
     (needed, words, _), sizes = matching, np.diff(vectors.indptr)
     query_of_word = row_numbers(words.indptr)
@@ -77,7 +81,11 @@ def essential_terms(vectors: Rows, matching: Matching) -> Array:
     possible = (needed > 0) & (needed <= np.diff(words.indptr))
     essential = np.where(needed == 0, sizes, 0)
     essential[possible] = nearest_first[(words.indptr[1:] - needed)[possible]]
-    return essential
+
+    is_alone = (np.bincount(word_of_token)[word_of_token] == 1) & (needed == np.diff(words.indptr))[queries]
+    required = np.zeros(len(vectors.indices), bool)
+    required[entries[is_alone & (entries >= 0)]] = True
+    return essential, required
 
 
 def match_pairs(matching: Matching | None, terms: Rows, queries: Array, docs: Array) -> Array:
@@ -111,11 +119,21 @@ def holds_word(terms: Array, start: int, end: int, lexicon: Lexicon, word: int) 
 
 @step
 def matches(matching: Matching, query: int, terms: Rows, doc: int, costs: Array) -> bool:
-    """Whether the document holds enough of the query's words, and its phrases."""
+    """Whether the document holds enough of the query's words, and its phrases. The cheaper check comes first."""
+    words_last = has_signed_pairs(matching.phrases, query)
+    return (
+        (words_last or _holds_enough(matching, query, terms, doc))
+        and holds_phrases(matching.phrases, query, doc, costs)
+        and (not words_last or _holds_enough(matching, query, terms, doc))
+    )
+
+
+@step
+def _holds_enough(matching: Matching, query: int, terms: Rows, doc: int) -> bool:
     words, count = matching.words, 0
     for word in words.words[words.indptr[query] : words.indptr[query + 1]]:
         count += holds_word(terms.indices, terms.indptr[doc], terms.indptr[doc + 1], words.lexicon, word)
-    return count >= matching.needed[query] and holds_phrases(matching.phrases, query, doc, costs)
+    return count >= matching.needed[query]
 
 
 @kernel

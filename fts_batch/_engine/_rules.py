@@ -7,6 +7,7 @@ import numpy as np
 from fts_batch._arrays import DocLists, Filters, Rows, doc_lists, position_of
 from fts_batch._engine._batch import QueryWords, Vectors
 from fts_batch._engine._matching import Matching, essential_terms, matches
+from fts_batch._engine._phrase_scan import prefetch_signatures
 from fts_batch._engine._postings import Postings
 from fts_batch._engine._selection import Buffer
 from fts_batch._engine._tiles import seek
@@ -29,6 +30,7 @@ class Rules(NamedTuple):
     # For each query: how many of its leading terms a hit must hold one of, and what no hit's score is below.
     essential: Array
     floors: Array
+    required: Array  # For each entry of the vectors, whether a hit must hold its term.
 
 
 _ANY_DOC = 2**32
@@ -48,6 +50,9 @@ def rules_for(
         return None
     nothing, no_terms, no_weights = np.empty(0, np.int64), np.empty(0, np.int32), vectors.scales[:0]
     doc_offsets = no_weights if doc_offsets is None else doc_offsets
+    essential, required = np.diff(vectors.terms.indptr), np.zeros(len(vectors.terms.indices), bool)
+    if matching is not None:
+        essential, required = essential_terms(vectors.terms, matching)
     return Rules(
         np.empty(0, bool) if filters.allowed is None else filters.allowed,
         filters.excluded or doc_lists(nothing, nothing, len(vectors.scales)),
@@ -58,8 +63,9 @@ def rules_for(
         no_weights if to_beat is None else to_beat,
         nothing if filters.within is None else filters.within.groups.order,
         np.tile([0, _ANY_DOC], (len(vectors.scales), 1)) if filters.within is None else filters.within.ranges(),
-        np.diff(vectors.terms.indptr) if matching is None else essential_terms(vectors.terms, matching),
+        essential,
         (vectors.scales * doc_offsets.min(initial=0)).astype(np.float64),
+        required,
     )
 
 
@@ -119,16 +125,19 @@ def keep_likely_matches(
 
 
 @step
-def keep_permitted(rules: Rules, query: int, costs: Array, buffer: Buffer, start: int, end: int) -> int:
-    """Drop the documents from `start` on that a filter, `min_match` or a phrase rules out. Returns the new end."""
-    first, last = rules.excluded.indptr[query], rules.excluded.indptr[query + 1]
+def keep_permitted(rules: Rules, query: int, costs: Array, buffer: Buffer, start: int, end: int, last: int) -> int:
+    """Drop the documents from `start` on that are ruled out. Returns the new end, which stops at `last`."""
+    excluded = rules.excluded.indptr[query], rules.excluded.indptr[query + 1]
     for at in range(start, end):
+        prefetch_signatures(rules.matching.phrases, query, buffer.docs[min(at + 4, end - 1)])
         doc = buffer.docs[at]
         buffer.docs[start], buffer.scores[start] = doc, buffer.scores[at]
         start += (
             (len(rules.allowed) == 0 or rules.allowed[doc])
             and (len(rules.to_beat) == 0 or buffer.scores[start] > rules.to_beat[doc])
-            and position_of(rules.excluded.docs, first, last, doc) < 0
+            and position_of(rules.excluded.docs, excluded[0], excluded[1], doc) < 0
             and (len(rules.matching.needed) == 0 or matches(rules.matching, query, rules.matrix, doc, costs))
         )
+        if start == last:
+            break
     return start

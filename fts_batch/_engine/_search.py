@@ -2,7 +2,7 @@
 
 A query's terms come rarest first. In each tile the leading terms are added into an array that fits the
 cache. A SIMD scan picks the documents that the remaining terms could still lift over the threshold, and
-only for those are the remaining terms looked up.
+only for those are the remaining terms looked up. Where a hit must hold the first term, its list gives the candidates.
 """
 
 from typing import NamedTuple
@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fts_batch._arrays import Hits, Rows, offsets_of
-from fts_batch._engine._phrases import new_costs
+from fts_batch._engine._phrase_scan import new_costs
 from fts_batch._engine._postings import RANKS, Postings
 from fts_batch._engine._rules import Rules, finish_scores, keep_likely_matches, keep_permitted, spoils_bounds
 from fts_batch._engine._selection import (
@@ -22,7 +22,17 @@ from fts_batch._engine._selection import (
     sort_best_first,
     tally,
 )
-from fts_batch._engine._tiles import Walk, add_leading_terms, begin, collect, look_up, new_walk, next_doc, seek
+from fts_batch._engine._tiles import (
+    Walk,
+    add_leading_terms,
+    begin,
+    collect,
+    look_up,
+    new_walk,
+    next_doc,
+    seek,
+    take_postings,
+)
 from fts_batch._runtime import Array, in_threads, kernel, step, thread_count, weighted_chunks
 
 # A kernel cannot be interrupted, so a chunk is a fraction of a second even if nothing can be pruned.
@@ -30,7 +40,7 @@ _QUERIES_PER_CHUNK, _POSTINGS_PER_CHUNK = 128, 1 << 26
 # With more than this share of a tile to check for `min_match`, it pays to count first.
 _MANY_CANDIDATES = 1 / 32
 # Such checks are slow, so tiles start small, and a threshold is known before many are made.
-_FIRST_TILE = 64
+_FIRST_TILE = 1024
 # Four roundings of a float32, for each term: bounds are loosened by this, so pruning never changes a result.
 _ROUNDING = 2.0**-22
 
@@ -87,6 +97,9 @@ def _search(
         start, end = vectors.indptr[query], vectors.indptr[query + 1]
         terms, query_weights = vectors.indices[start:end], vectors.data[start:end]
         first, k = out.indptr[query], out.indptr[query + 1] - out.indptr[query]
+        if rules is not None:
+            for place in range(end - start):
+                scratch_walk.absent[place] = -np.inf if rules.required[start + place] else 0
         size = _prune(terms, query_weights, postings, rules, query, k, goal, scratch_walk, scratch_buffer) if k else 0
         out_sizes[number] = min(size, k)
         for at in range(min(size, k)):
@@ -135,7 +148,7 @@ def _prune(
         if start >= n_docs or size + len(walk.tile) > len(buffer.docs):
             size = keep_above(buffer, 0, size, below_kth(histogram))
             if goal.is_ranked and size:
-                sort_best_first(buffer, size)
+                sort_best_first(buffer, 0, size)
             if start >= n_docs:
                 return size
             threshold, size = max(threshold, buffer.scores[k - 1]), k
@@ -143,12 +156,19 @@ def _prune(
 
         end = _sum_tile(terms, query_weights, postings, essential, bar, start, stop, walk, buffer, size)
         if rules is not None:
-            if len(rules.matching.needed) and end - size > _MANY_CANDIDATES * (stop - start):
+            is_unchecked = len(rules.matching.needed) and not _is_led_by_first_term(terms, postings, walk)
+            if is_unchecked and end - size > _MANY_CANDIDATES * (stop - start):
                 end = keep_likely_matches(rules.matching, query, postings, start, stop, walk.tile, buffer, size, end)
             finish_scores(rules, query, buffer, size, end)
         end = keep_above(buffer, size, end, threshold)
-        if rules is not None:
-            end = keep_permitted(rules, query, walk.costs, buffer, size, end)
+        if rules is not None and end > size:
+            # Words and phrases are slow to check, so the best go first, and k that pass leave no room for others.
+            is_slow = len(rules.matching.needed) > 0
+            if is_slow:
+                sort_best_first(buffer, size, end)
+            end = keep_permitted(rules, query, walk.costs, buffer, size, end, size + k if is_slow else end)
+            if is_slow and end == size + k:
+                threshold = buffer.scores[end - 1]
 
         histogram = tally(buffer, size, end, histogram, k)
         threshold, size, start = max(threshold, below_kth(histogram)), end, stop
@@ -168,13 +188,23 @@ def _sum_tile(
     size: int,
 ) -> int:
     """Append the documents from `start` to `stop` whose sums may pass `bar`. Returns the buffer's new size."""
-    added = add_leading_terms(terms, query_weights, postings, essential, bar, start, stop, walk)
-    end = collect(walk, start, max(bar - walk.rest[added], 0.0), buffer, size)
+    if _is_led_by_first_term(terms, postings, walk):
+        added = 1
+        end = take_postings(terms[0], query_weights[0], postings, bar - walk.rest[1], stop, walk, buffer, size)
+    else:
+        added = add_leading_terms(terms, query_weights, postings, essential, bar, start, stop, walk)
+        end = collect(walk, start, max(bar - walk.rest[added], 0.0), buffer, size)
     for place in range(added, len(terms)):
         if end > size:
-            look_up(terms[place], query_weights[place], postings, walk.cursors, place, buffer, size, end)
+            look_up(terms[place], query_weights[place], postings, walk, place, buffer, size, end)
             end = keep_above(buffer, size, end, bar - walk.rest[place + 1])
     return end
+
+
+@step
+def _is_led_by_first_term(terms: Array, postings: Postings, walk: Walk) -> bool:
+    """Whether every hit is in the first term's list, so that the search is an intersection."""
+    return walk.absent[0] < 0 and postings.dense_row[terms[0]] < 0
 
 
 @step

@@ -79,9 +79,10 @@ def keep_above(buffer: Buffer, start: int, end: int, limit: float) -> int:
 
 
 @step
-def sort_best_first(buffer: Buffer, size: int) -> None:
+def sort_best_first(buffer: Buffer, start: int, end: int) -> None:
     """A stable sort. Radix passes over the leading bits in which the scores differ leave little for insertion."""
-    docs, scores, spare_docs, spare_scores = buffer.docs, buffer.scores, buffer.spare_docs, buffer.spare_scores
+    docs, scores, size = buffer.docs[start:], buffer.scores[start:], end - start
+    spare_docs, spare_scores = buffer.spare_docs, buffer.spare_scores
     best = worst = float_bits(scores[0])
     for at in range(size):
         best, worst = max(best, float_bits(scores[at])), min(worst, float_bits(scores[at]))

@@ -7,7 +7,7 @@ import numpy as np
 from fts_batch._arrays import lower_bound
 from fts_batch._engine._postings import Postings
 from fts_batch._engine._selection import Buffer
-from fts_batch._runtime import LANES, Array, lanes_above, lowest_bit, padded_zeros, prefetch, step
+from fts_batch._runtime import LANES, Array, float_bits, lanes_above, lowest_bit, padded_zeros, prefetch, step
 
 _TILE = 1 << 14
 _BATCH = 16
@@ -24,12 +24,13 @@ class Walk(NamedTuple):
     touched: Array  # 1 for each group of `LANES` documents in the tile that something may have been added to.
     cursors: Array  # For each term, a posting that is not past the tile's first document.
     rest: Array
+    absent: Array  # What a document gets for lacking each term: 0, or minus infinity if a hit must hold it.
     costs: Array  # For phrases.
 
 
 def new_walk(n_terms: int, dtype: np.dtype[Any], costs: Array) -> Walk:
     tile, touched = padded_zeros(1, _TILE, dtype)[0], np.zeros(_TILE // LANES, np.float32)
-    return Walk(tile, touched, np.empty(n_terms, np.int64), np.empty(n_terms + 1), costs)
+    return Walk(tile, touched, np.empty(n_terms, np.int64), np.empty(n_terms + 1), np.zeros(n_terms, dtype), costs)
 
 
 @step
@@ -146,27 +147,36 @@ def collect(walk: Walk, start: int, limit: float, buffer: Buffer, size: int) -> 
 
 
 @step
+def take_postings(
+    term: int, weight: float, postings: Postings, limit: float, stop: int, walk: Walk, buffer: Buffer, size: int
+) -> int:
+    """`collect` for the first term alone, straight from its list, which needs no tile."""
+    end = seek(postings, term, walk.cursors[0], stop)
+    for at in range(np.uint64(walk.cursors[0]), np.uint64(end)):
+        score = weight * postings.weights[at]
+        buffer.docs[np.uint64(size)], buffer.scores[np.uint64(size)] = postings.docs[at], score
+        size += score > limit
+    walk.cursors[0] = end
+    return size
+
+
+@step
 def look_up(
-    term: int,
-    weight: float,
-    postings: Postings,
-    cursors: Array,
-    place: int,
-    buffer: Buffer,
-    start: int,
-    end: int,
+    term: int, weight: float, postings: Postings, walk: Walk, place: int, buffer: Buffer, start: int, end: int
 ) -> None:
     """Add one term to the scores of the buffer's documents from `start` to `end`."""
-    docs, scores, row = buffer.docs, buffer.scores, postings.dense_row[term]
+    docs, scores, row, absent = buffer.docs, buffer.scores, postings.dense_row[term], walk.absent[place]
     if row >= 0:
         for at in range(np.uint64(start), np.uint64(end)):
-            scores[at] += weight * postings.dense[np.uint64(row), docs[at]]
+            own = postings.dense[np.uint64(row), docs[at]]
+            scores[at] += weight * own if float_bits(own) else absent
         return
-    cursor = cursors[place]
+    cursor = walk.cursors[place]
     for at in range(np.uint64(start), np.uint64(end)):
         cursor = seek(postings, term, cursor, docs[at])
         if cursor == postings.indptr[term + 1]:
-            break
-        found = postings.docs[np.uint64(cursor)] == docs[at]
-        scores[at] += weight * postings.weights[np.uint64(cursor)] * np.float32(found)
-    cursors[place] = cursor
+            scores[at] += absent
+        else:
+            own = weight * postings.weights[np.uint64(cursor)]
+            scores[at] += own if postings.docs[np.uint64(cursor)] == docs[at] else absent
+    walk.cursors[place] = cursor

@@ -5,17 +5,23 @@ from fts_batch.index._files import stored_from_saved, stored_to_save
 from fts_batch.index._index import Index, checked_index, corpus_of, reopen
 from fts_batch.index._positions import Sequences, key_masks
 from fts_batch.index._reader import IndexReader
+from fts_batch.index._signatures import WORDS_PER_BLOCK, WORDS_PER_COLUMN, blocks_with, pair_hash, prefetch_blocks
 from fts_batch.index._stats import CorpusStats
 
 __all__ = [
+    "WORDS_PER_BLOCK",
+    "WORDS_PER_COLUMN",
     "CorpusStats",
     "Index",
     "IndexReader",
     "Sequences",
+    "blocks_with",
     "checked_index",
     "corpus_of",
     "field_names",
     "key_masks",
+    "pair_hash",
+    "prefetch_blocks",
     "reopen",
     "stored_from_saved",
     "stored_to_save",

@@ -83,7 +83,9 @@ def sequences_of(positions: Positions, analyzer: Analyzer, n_docs: int) -> tuple
     """Also gives the table that finds keys."""
     units, keys, _ = units_of(positions.vocabulary, analyzer, is_query=False)
     masks = np.append(key_masks(units.key_indptr[units.indptr], units.keys), -1)
-    return Sequences(positions.indptr, positions.codes, units, masks, n_docs), StringTable(keys)
+    return Sequences(positions.indptr.astype(np.int64, copy=False), positions.codes, units, masks, n_docs), StringTable(
+        keys
+    )
 
 
 def key_masks(indptr: Array, keys: Array) -> Array:

@@ -14,6 +14,7 @@ from fts_batch._storage import Saved
 from fts_batch._tables import Ids, Stored
 from fts_batch.index._contents import Contents
 from fts_batch.index._positions import Sequences, sequences_of
+from fts_batch.index._signatures import Signatures, signatures_of
 from fts_batch.index._stats import CorpusStats
 from fts_batch.text import Analyzer, Lexicon, analyse_words, count_terms, discount_pieces, for_real_words, plain_lexicon
 
@@ -94,6 +95,10 @@ class IndexReader:
         self.require_positions("This")
         assert self.contents.positions is not None
         return sequences_of(self.contents.positions, self.analyzer, len(self.ids))
+
+    @cached_property
+    def signatures(self) -> Signatures:
+        return signatures_of(self.sequences[0], self._n_jobs)
 
     def discounted(self, field: str, piece_weight: float, docs: Array | None = None) -> sparse.csr_array:
         """The field's counts in `docs` or in all, with the pieces of compounds counting `piece_weight` each."""

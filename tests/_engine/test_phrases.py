@@ -34,6 +34,31 @@ def test_a_phrase_finds_the_documents_of_a_plain_scan(docs, query, analyzer, slo
         assert run[["docno", "score"]].to_dict("list") == expected[["docno", "score"]].to_dict("list")
 
 
+@settings(max_examples=150)
+@given(phrases.frames, phrases.queries, analyzers, st.sampled_from([32, 64, 2048]), st.integers(0, 8))
+def test_a_phrase_is_found_across_the_edge_of_a_block_of_signatures(docs, query, analyzer, edge, short_by):
+    filler = pd.DataFrame({"tags": ["zq " * (edge - short_by)], "body": [""]})
+    docs = pd.concat([filler, pd.DataFrame({"tags": [query], "body": [""]}), docs], ignore_index=True)
+    scorer = BM25F(Index.build(docs, ["tags", "body"], analyzer=analyzer, positions=True))
+    holders = [
+        doc for doc, row in docs[1:].iterrows() if any(phrases.holds_phrase(own, query, analyzer, 0) for own in row)
+    ]
+    assert found(scorer, query, phrases="whole") == sorted(set(holders) & set(found(scorer, query, phrases=None)))
+
+
+@pytest.mark.parametrize("size", [2, 3, 33, 34, 35, 70])
+def test_a_phrase_of_any_length_is_found_at_every_place_of_a_long_document(size):
+    words = [f"w{number}" for number in range(2200)]
+    scorer = placed(" ".join(reversed(words)), " ".join(words), split_compounds=False)
+    run = scorer.search([" ".join(words[at : at + size]) for at in range(2100)], phrases="whole")
+    assert run.docno.tolist() == [1] * 2100
+
+
+def test_the_first_of_many_tied_phrases_win():
+    scorer = placed(*["oak red", "red oak"] * 20_000, "red oak red oak")
+    assert scorer.search("red oak", 4, phrases="whole").docno.tolist() == [40_000, 1, 3, 5]
+
+
 @pytest.mark.parametrize("model", [BM25F, fts.QueryLikelihood, lambda index: fts.RM3(BM25F(index))])
 def test_pruned_phrases_equal_a_scan_across_many_tiles(model):
     docs = random_docs(40_000, n_words=400)
