@@ -56,10 +56,10 @@ class Recent:
 class Cache:
     """Runs a model in steps. With a `folder`, each step is a file there, named by its checksum."""
 
-    def __init__(self, model: Model, folder: PathLike | None, progress: bool | None) -> None:
+    def __init__(self, model: Model, folder: PathLike | None) -> None:
         if not isinstance(folder, str | os.PathLike | None):
             raise TypeError(f"cache must be a folder's path; got {brief(folder)}.")
-        self.model, self._progress = model, progress
+        self.model = model
         self._folder = None if folder is None else Path(folder).expanduser().absolute()
         if self._folder and self._folder.is_file():
             raise NotADirectoryError(f"cache must be a folder, but {self._folder} is a file. Choose another path.")
@@ -73,7 +73,7 @@ class Cache:
             # Texts of like size are padded least.
             todo = np.flatnonzero(~is_done)[np.argsort(-sizes[~is_done], kind="stable")]
             steps = even_chunks(len(todo), _STEP) if len(todo) else []
-            for own in tracked(steps, len(steps), self._progress, f"Encoding {len(todo):,} {role} texts"):
+            for own in tracked(steps, len(steps), self.model.progress, f"Encoding {len(todo):,} {role} texts"):
                 values = self.model(role, inputs(todo[own])).astype(np.float32)
                 yield todo[own], values
                 if folder:

@@ -47,7 +47,7 @@ class CrossEncoder(Scorer):
         self.index, self.fields = checked_index(index), text_fields(index, fields)
         thread_count(n_jobs)
         self.n_jobs, self.progress = n_jobs, progress
-        self._cache, self._recent = Cache(Model(model, "CrossEncoder", device), cache, progress), Recent()
+        self._cache, self._recent = Cache(Model(model, "CrossEncoder", device, progress), cache), Recent()
 
     def __repr__(self) -> str:
         return f"CrossEncoder({self.index!r}, {self._cache.model.identity!r})"

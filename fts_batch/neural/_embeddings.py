@@ -60,7 +60,7 @@ class Embeddings(Scorer):
         self.index, self.feedback = checked_index(index), whole_number("feedback", feedback, 0)
         thread_count(n_jobs)
         self.n_jobs, self.progress = n_jobs, progress
-        self._cache = Cache(Model(model, "SentenceTransformer", device), cache, progress)
+        self._cache = Cache(Model(model, "SentenceTransformer", device, progress), cache)
         self._queries, self._with_feedback = Recent(), Recent()
         self.fields = text_fields(index, fields) if vectors is None or fields is not None else None
         if vectors is not None:

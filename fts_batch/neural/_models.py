@@ -1,16 +1,15 @@
 """A model in any of its forms, as a function from texts to checked numbers."""
 
-import json
 import os
-from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from fts_batch._runtime import Array, brief, import_extra, type_name
+from fts_batch._runtime import Array, brief, type_name
 from fts_batch.neural._identity import identity_of
+from fts_batch.neural._loading import load_model
 
 Role: TypeAlias = Literal["query", "document", "pair"]
 
@@ -18,7 +17,7 @@ Role: TypeAlias = Literal["query", "document", "pair"]
 class Model:
     """A name or a folder is loaded when it is first asked, so cached work needs no torch."""
 
-    def __init__(self, given: Any, kind: str, device: str | None) -> None:
+    def __init__(self, given: Any, kind: str, device: str | None, progress: bool | None) -> None:
         if isinstance(given, str | os.PathLike):
             if (folder := Path(given).expanduser()).is_dir() and given:
                 given = str(folder.absolute())
@@ -27,7 +26,7 @@ class Model:
         elif not callable(given):
             raise TypeError(f"model must be a name, a folder, a loaded model or a function; got {type_name(given)}.")
         self.name = given if isinstance(given, str) else None
-        self._given, self._kind, self._device = given, kind, device
+        self._given, self._kind, self._device, self.progress = given, kind, device, progress
         # What a function holds may change as it runs. Weights do not, and take a while to read.
         self._identity = None if self.name or hasattr(given, "state_dict") else identity_of(given)
 
@@ -49,7 +48,7 @@ class Model:
 
     @cached_property
     def _loaded(self) -> Any:
-        return self._given if self.name is None else _load(self.name, self._kind, self._device)
+        return self._given if self.name is None else load_model(self.name, self._kind, self._device, self.progress)
 
 
 def checked_numbers(values: Any, shape: tuple[int | None, ...], what: str, labels: Any) -> Array:
@@ -67,36 +66,3 @@ def checked_numbers(values: Any, shape: tuple[int | None, ...], what: str, label
         row = int(is_finite.argmin())
         raise ValueError(f"{what} has NaN or infinity for {brief(next(iter(labels[row:])))}. Give finite numbers.")
     return array
-
-
-def _load(name: str, kind: str, device: str | None) -> Any:
-    library = import_extra("sentence_transformers", "neural")
-    try:
-        _refuse_pickles(name, library.util.load_file_path)
-        options = {"device": device, "trust_remote_code": False, "model_kwargs": {"use_safetensors": True}}
-        return getattr(library, kind)(name, **options)
-    except Exception as error:  # The hub's client, transformers and torch each have their own.
-        raise OSError(
-            f"The model {brief(name)} could not be fetched or loaded ({' '.join(str(error).split()):.300}). Check its "
-            "name, the network and device=, or pass a folder. It must have safetensors weights and no code of its own."
-        ) from error
-
-
-def _refuse_pickles(name: str, fetch: Callable[..., str | None]) -> None:
-    """``use_safetensors`` covers the transformer alone. The layers around it would fall back on a pickle."""
-
-    def read(file: str, folder: str = "") -> Any:
-        return json.loads(Path(path).read_bytes()) if (path := fetch(name, file, subfolder=folder)) else {}
-
-    layers = [(layer["path"], layer["type"]) for layer in read("modules.json")]
-    while layers:
-        folder, kind = layers.pop()
-        if kind.endswith((".Router", ".Asym")):
-            routes = (read("router_config.json", folder) or read("config.json", folder))["types"]
-            layers += [(Path(folder, route).as_posix(), routes[route]) for route in routes]
-        elif (
-            not kind.endswith((".Transformer", ".Pooling", ".Normalize"))
-            and not fetch(name, "model.safetensors", subfolder=folder)
-            and fetch(name, "pytorch_model.bin", subfolder=folder)
-        ):
-            raise ValueError(f"the weights in {folder!r} are a pickle")

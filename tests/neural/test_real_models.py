@@ -79,3 +79,24 @@ def test_a_model_that_cannot_be_fetched_is_named(small, monkeypatch):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     with pytest.raises(OSError, match="'nobody/nothing' could not be fetched"):
         fts.Embeddings(small, "nobody/nothing")
+
+
+@pytest.mark.parametrize("progress", [None, False, True])
+def test_loading_shows_a_bar_only_if_asked_and_leaves_the_librarys_switch(small, capsys, progress):
+    from transformers.utils.logging import is_progress_bar_enabled
+
+    fts.Embeddings(small, progress=progress)
+    assert ("Loading weights" in capsys.readouterr().err) == bool(progress)
+    assert is_progress_bar_enabled()
+
+
+def test_a_model_of_the_other_kind_is_refused(library, small, tmp_path):
+    library.SentenceTransformer(EMBEDDER).save(str(tmp_path / "embedder"), create_model_card=False)
+    library.CrossEncoder(JUDGE).save(str(tmp_path / "judge"), create_model_card=False)
+    for model in (EMBEDDER, tmp_path / "embedder"):
+        with pytest.raises(ValueError, match="Name a cross-encoder"):
+            fts.CrossEncoder(small, model).score(PAIRS)
+    for model in (JUDGE, tmp_path / "judge"):
+        with pytest.raises(ValueError, match="Name an embedding model"):
+            fts.Embeddings(small, model)
+    assert fts.CrossEncoder(small, tmp_path / "judge").search(QUERIES, 1).docno.tolist() == [1, 0]
