@@ -24,6 +24,8 @@ class Job:
     def __init__(self, path: str, options: dict[str, Any]) -> None:
         model, hybrid, neighbours = (options.pop(name) for name in ("model", "hybrid", "neighbours"))
         neural = Neural(options, [model, "Embeddings"] if hybrid else [model])
+        for_hybrid = _options.arguments_of("hybrid", options, hybrid)
+        for_neighbours = _options.arguments_of("neighbours", options, neighbours)
         if model in NEURAL:
             _options.refuse(["hybrid"], "adds embeddings to a model of words. Drop it, or change --model.")
         if (hybrid or neighbours or model in NEURAL) and (
@@ -49,9 +51,9 @@ class Job:
         else:
             self.scorer = _options.new_scorer(fts, model, opened, progress=False, **given)
         if hybrid:
-            self.scorer = neural.hybrid(self.scorer)
+            self.scorer = neural.hybrid(self.scorer, **for_hybrid)
         if neighbours:
-            self.scorer = fts.Neighbours(self.scorer)
+            self.scorer = fts.Neighbours(self.scorer, **for_neighbours)
         self.index, self.ids = self.scorer.index, self.scorer.ids
         self.takes_encoded = not (workers or self.spell)
         self._corrections = Corrections(self.index, options["n_jobs"]) if self.spell else None

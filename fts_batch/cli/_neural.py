@@ -36,8 +36,8 @@ class Neural:
             self._made[kind] = getattr(fts, kind)(index, self.models[kind], **self._settings)
         return self._made[kind]
 
-    def hybrid(self, lexical: Any) -> Any:
-        return fts.Hybrid([lexical, self.scorer("Embeddings", lexical.index)])
+    def hybrid(self, lexical: Any, **given: Any) -> Any:
+        return fts.Hybrid([lexical, self.scorer("Embeddings", lexical.index)], **given)
 
     def require(self, kind: str, trained_with: str) -> None:
         """Another name may be the same model in a new place, so only leaving the name out is an error."""

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import math
 import re
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -51,6 +52,18 @@ def _by_field(context: click.Context, parameter: click.Parameter, text: str | No
         return {field.strip(): float(value) for field, value in (item.rsplit("=", 1) for item in text.split(","))}
     except ValueError:
         raise click.BadParameter(f"expected numbers by field, such as title=0.5,body=1; got {text!r}.") from None
+
+
+def _two_weights(context: click.Context, parameter: click.Parameter, text: str | None) -> list[float] | None:
+    if text is None:
+        return None
+    try:
+        words, meaning = map(float, text.split(","))
+    except ValueError:
+        raise click.BadParameter(f"expected two numbers, such as 1,2; got {text!r}.") from None
+    if not (0 <= words < math.inf and 0 <= meaning < math.inf and words + meaning):
+        raise click.BadParameter(f"expected finite weights from 0 up, and not both 0; got {text!r}.")
+    return [words, meaning]
 
 
 def _model(context: click.Context, parameter: click.Parameter, text: str) -> str:
@@ -132,6 +145,13 @@ def refuse(names: Iterable[str], reason: str) -> None:
         raise click.UsageError(f"{option.opts[0]} {reason}")
 
 
+def arguments_of(scorer: str, options: dict[str, Any], is_used: bool) -> dict[str, Any]:
+    """Takes the options of ``hybrid`` or ``neighbours`` out of a command's, under their names in Python."""
+    names = [name for name in options if name.startswith(f"{scorer}_")]
+    refuse([] if is_used else names, f"has no effect, since no scorer here is {scorer.title()}.")
+    return {name.partition("_")[2]: value for name in names if (value := options.pop(name)) is not None}
+
+
 def _reading(*header_flags: str) -> Callable[[Command], Command]:
     """The options of every command that reads a table. It gets them as one argument, `reading`."""
 
@@ -160,6 +180,14 @@ neural = _group(
     click.option("--cache", help="A folder that keeps a model's results for the next command."),
     click.option("--device", help="Where a model runs, such as cpu. By default, a GPU if there is one."),
 )
+mixing = _group(
+    click.option(
+        "--hybrid-weights", callback=_two_weights, help="Of the words' score and the embeddings'.  [default: 1,1]"
+    ),
+    click.option("--hybrid-depth", type=click.IntRange(1), help="A search's candidates from each.  [default: 200]"),
+    click.option("--neighbours-n", type=click.IntRange(1), help="How many similar documents.  [default: 10]"),
+    click.option("--neighbours-weight", type=click.FloatRange(0, 1), help="Their share of a score.  [default: 0.3]"),
+)
 reading = _reading("--columns", "--names")
 # Where --columns has its meaning in Python: the numbers to learn from.
 reading_with_features = _group(
@@ -170,6 +198,7 @@ reading_with_features = _group(
         callback=name_list,
         help="Scores to use as features: rm3, tfidf, query-likelihood, neighbours, embeddings, hybrid, cross-encoder.",
     ),
+    mixing,
     neural,
     _reading("--names"),
 )
@@ -230,6 +259,7 @@ scoring = _group(
     model,
     click.option("--hybrid", is_flag=True, help="Add embeddings to the model. For them alone, --model embeddings."),
     click.option("--neighbours", is_flag=True, help="Mix in the scores of similar documents."),
+    mixing,
     neural,
     click.option("--boost", help="A stored column of numbers, by which each document's score is multiplied."),
     click.option("--spell", is_flag=True, help="Correct unknown query words, and report the changes."),

@@ -68,6 +68,8 @@ def train(
 def rerank(index: str, model: str, rows: str, out: str | None, **options: Any) -> None:
     """Order ROWS of query and document id by a saved MODEL. Writes them query by query, with score and rank."""
     output_format(out, is_run=False)
+    if rows.lower().removesuffix(".gz").endswith(".trec"):
+        raise click.UsageError(f"{rows} is a TREC run, which has no query text. Write a table, by search --keep query.")
     saved = load(model, "Reranker", lambda saved: saved.settings, mmap=False)
     opened = open_whole(index)
     reranker = fts.Reranker.load(model, opened, **saved_scorers(opened, saved, options))

@@ -32,6 +32,7 @@ from fts_batch.io import (
 def score(index: str, pairs: str, out: str | None, doc: str | None, missing: str, name: str, **options: Any) -> None:
     """Score PAIRS of query text and document id against a saved INDEX. Writes their rows, with a score."""
     output_format(out, is_run=False)
+    _options.refuse(["hybrid_depth"], "has no effect on given pairs. It is for a search.")
     job = Job(index, options)
     wanted = {"query": Wanted([job.query or "query"], "--query"), job.ids.name: Wanted([doc or job.ids.name], "--doc")}
 

@@ -115,7 +115,8 @@ def search(
                 run = job.scorer.search(frame[rows], depth, phrases=phrases, slop=slop, **asked).reset_index(drop=True)
                 shown = run
                 if best_passage:
-                    best = fts.best_passage(run.iloc[:, :4].assign(_row=run.index), k=k, doc=job.ids.name)
+                    with naming(index):
+                        best = fts.best_passage(run.iloc[:, :4].assign(_row=run.index), k=k, doc=job.ids.name)
                     run = run.iloc[best.pop("_row")].reset_index(drop=True)
                     shown = pd.concat([best, run.iloc[:, 4:]], axis=1)
                 table = _run_table(shown, [seen[0].qid.dtype.kind not in "iuf", job.ids.is_text], types)

@@ -29,4 +29,4 @@ class Corrections:
         return corrected
 
     def report(self) -> None:
-        click.echo(f"Spelling changed {self._n_changed:,} rows.", err=True)
+        click.echo(f"Spelling changed {self._n_changed:,} row{'s' * (self._n_changed != 1)}.", err=True)

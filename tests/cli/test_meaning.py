@@ -16,11 +16,11 @@ def loads(run, shop, monkeypatch):
     """Each model that is loaded. Its name sets its numbers."""
     loaded = []
 
-    def load(name, kind, device):
+    def load(name, kind, device, progress):
         loaded.append((name, device))
         return judge() if kind == "CrossEncoder" else encoder(seed=len(name))
 
-    monkeypatch.setattr("fts_batch.neural._models._load", load)
+    monkeypatch.setattr("fts_batch.neural._models.load_model", load)
     run("index docs.csv --fields title,body --store title,body --out index")
     return loaded
 
@@ -35,6 +35,8 @@ def table(result):
         ("--model embeddings", fts.Embeddings),
         ("--hybrid --k1 1 --embedding-model a/b", lambda i: fts.Hybrid([fts.BM25F(i, k1=1), fts.Embeddings(i, "a/b")])),
         ("--model tfidf --neighbours", lambda i: fts.Neighbours(fts.TfIdf(i))),
+        ("--neighbours --neighbours-n 3 --neighbours-weight 1", lambda i: fts.Neighbours(fts.BM25F(i), n=3, weight=1)),
+        ("--hybrid --hybrid-weights 1,3", lambda i: fts.Hybrid([fts.BM25F(i), fts.Embeddings(i)], weights=[1, 3])),
         ("--hybrid --neighbours", lambda i: fts.Neighbours(fts.Hybrid([fts.BM25F(i), fts.Embeddings(i)]))),
     ],
 )
@@ -72,6 +74,30 @@ def test_features_share_one_model(run, shop, loads):
     assert found["cross-encoder"].tolist() == fts.CrossEncoder(shop.index).score(shop.new).tolist()
 
 
+def test_the_hybrids_depth_limits_a_searchs_candidates(run, shop):
+    deep, shallow = (fts.Hybrid([shop.bm25, fts.Embeddings(shop.index)], depth=depth) for depth in (200, 1))
+    found = table(run("search index queries.csv --hybrid --hybrid-depth 1 -k 2")).docno.tolist()
+    assert found == shallow.search(shop.queries, 2).docno.tolist() != deep.search(shop.queries, 2).docno.tolist()
+
+
+def test_rerank_mixes_scores_as_train_did(run, shop):
+    run(
+        "train index queries.csv qrels.csv --scorers hybrid,neighbours --retriever hybrid --depth 9 -o model "
+        "--hybrid-weights 1,2.5 --hybrid-depth 3 --neighbours-n 2 --neighbours-weight 1"
+    )
+    hybrid = fts.Hybrid([shop.bm25, fts.Embeddings(shop.index)], weights=[1, 2.5], depth=3)
+    scorers = {"h": hybrid, "n": fts.Neighbours(shop.bm25, n=2, weight=1)}
+    reranker = fts.Reranker(shop.bm25, scorers=scorers, retriever=hybrid, depth=9).fit(shop.queries, shop.qrels)
+    ranked = table(run("rerank index model new.csv"))
+    assert ranked.score.tolist() == pytest.approx(reranker.rerank(shop.new).score.tolist(), abs=1e-4)
+
+
+@pytest.mark.parametrize("name", ["dense", "embeddings"])
+def test_rerank_names_the_scorers_that_only_python_can_pass(run, shop, name):
+    fts.Reranker(shop.bm25, scorers={name: fts.Embeddings(shop.index)}).fit(shop.log, label="clicked").save("model")
+    assert f"its scorers ['{name}']" in run("rerank index model new.csv --cache kept", 1).stderr
+
+
 def test_rerank_asks_for_the_model_that_was_trained_with(run, shop):
     Path("mine").mkdir()
     run("train index log.csv --label clicked --scorers hybrid --k1 1 --embedding-model mine -o model")
@@ -95,6 +121,13 @@ def test_rerank_asks_for_the_model_that_was_trained_with(run, shop):
         ("search index -t oak --model embeddings --k1 1", "--k1"),
         ("search index -t oak --cache kept", "--cache"),
         ("score index new.csv --hybrid --cross-encoder a/b", "--cross-encoder"),
+        ("search index -t oak --hybrid-weights 1,2", "no scorer here is Hybrid"),
+        ("search index -t oak --hybrid --hybrid-weights 2", "two numbers"),
+        ("search index -t oak --hybrid --hybrid-weights 0,0", "not both 0"),
+        ("search index -t oak --hybrid --neighbours-n 3", "no scorer here is Neighbours"),
+        ("score index new.csv --hybrid --hybrid-depth 5", "for a search"),
+        ("features index new.csv --scorers hybrid --hybrid-depth 5", "--retriever hybrid"),
+        ("rerank index model run.trec", "--keep query"),
         ("train index log.csv --retriever hybrid -o model", "--retriever"),
     ],
 )

@@ -77,3 +77,13 @@ def test_weighted_terms_are_highlighted(run, shop):
 def test_errors_give_the_remedy(run, shop, line, code, message):
     run("index docs.csv --fields body --out index")
     assert message in run(line, code).stderr
+
+
+def test_an_index_that_holds_no_passages_is_blamed_and_not_the_queries(run, shop):
+    shop.index.save("whole")
+    assert run("search whole queries.csv --best-passage", 1).stderr.startswith("Error: whole: ")
+
+
+def test_one_corrected_query_is_one_row(run, shop):
+    shop.index.save("whole")
+    assert run("search whole -t oakk --spell").stderr.endswith("Spelling changed 1 row.\n")
