@@ -1,10 +1,10 @@
 """A real corpus to try things on."""
 
+import contextlib
 import html
 import json
 import os
 import re
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -12,6 +12,7 @@ import pandas as pd
 import pyarrow as pa
 
 from fts_batch._runtime import import_extra
+from fts_batch._storage import replacing
 
 __all__ = ["aws_api"]
 
@@ -31,23 +32,19 @@ def aws_api() -> pd.DataFrame:
         (the CamelCase name) and ``body`` (the description, without tags).
     """
     botocore = import_extra("botocore", "demo")
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "fts_batch")
+    data, folder = Path(botocore.__path__[0], "data"), Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "fts_batch")
     try:
         cache = folder.expanduser() / f"aws_api-botocore-{botocore.__version__}.parquet"
+    except RuntimeError:  # There is no home folder.
+        return _extract(data)
+    with contextlib.suppress(OSError, ValueError):
         if len(docs := pd.read_parquet(cache)):
             return docs
-    except RuntimeError:  # There is no home folder.
-        return _extract(Path(botocore.__path__[0], "data"))
-    except (OSError, ValueError):
-        pass
-    docs = _extract(Path(botocore.__path__[0], "data"))
-    try:
+    docs = _extract(data)
+    with contextlib.suppress(OSError):  # A cache that cannot be written only costs time.
         cache.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=cache.parent) as scratch:
-            docs.to_parquet(Path(scratch, cache.name))
-            Path(scratch, cache.name).replace(cache)
-    except OSError:
-        pass  # A cache that cannot be written only costs time.
+        with replacing(cache) as file:
+            file.write(docs.to_parquet())
     return docs
 
 

@@ -41,10 +41,10 @@ def whole_number(name: str, value: Any, low: int = 1, also: str = "") -> int:
     return int(value)
 
 
-def machine_count(name: str, value: Any, low: int = 1) -> int:
+def machine_count(name: str, value: Any) -> int:
     """A `whole_number` of things to make or do, which unlike a cut-off cannot be endless."""
-    if whole_number(name, value, low) > sys.maxsize:
-        raise ValueError(f"{name} must be a whole number from {low} to {sys.maxsize:,}; got {brief(value)}.")
+    if whole_number(name, value) > sys.maxsize:
+        raise ValueError(f"{name} must be a whole number from 1 to {sys.maxsize:,}; got {brief(value)}.")
     return int(value)
 
 
@@ -85,9 +85,9 @@ def import_extra(module: str, extra: str) -> ModuleType:
         ) from error
 
 
-def warn(message: str) -> None:
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Warn at the line of the user's own code, however deep the call."""
     frame, level = inspect.currentframe(), 1
     while frame and frame.f_globals.get("__name__", "").startswith("fts_batch."):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, stacklevel=level)
+    warnings.warn(message, category, stacklevel=level)

@@ -16,6 +16,7 @@ import pyarrow as pa
 from fts_batch._runtime import Array, in_threads
 from fts_batch._storage._files import REMEDY, SavedFile, synced, write_array
 from fts_batch._storage._lazy import Lazy
+from fts_batch._storage._replacing import sync_folder
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Loaded = TypeVar("Loaded")
@@ -67,10 +68,10 @@ class Draft:
         manifest |= {"settings": settings, "files": files}
         with synced(self.folder / _MANIFEST) as file:
             file.write(json.dumps(manifest | {"crc32": _manifest_checksum(manifest)}, indent=1).encode() + b"\n")
-        _sync_folder(self.folder)
+        sync_folder(self.folder)
         self.is_committed = True
         (self.folder / _MANIFEST).replace(self.folder.parent / _MANIFEST)
-        _sync_folder(self.folder.parent)
+        sync_folder(self.folder.parent)
         return self.folder.name
 
 
@@ -189,12 +190,3 @@ def _read_manifest(path: Path, kind: str) -> dict[str, Any]:
 
 def _manifest_checksum(manifest: Mapping[str, Any]) -> int:
     return zlib.crc32(json.dumps(manifest, sort_keys=True).encode())
-
-
-def _sync_folder(path: Path) -> None:
-    if os.name == "posix":
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)

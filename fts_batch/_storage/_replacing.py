@@ -29,11 +29,16 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             held.close()  # An open file cannot be renamed there.
         draft.replace(path)
     with contextlib.suppress(OSError):  # Not every system can sync a folder.
-        folder = os.open(path.parent, os.O_RDONLY)
+        sync_folder(path.parent)
+
+
+def sync_folder(path: Path) -> None:
+    if os.name == "posix":
+        descriptor = os.open(path, os.O_RDONLY)
         try:
-            os.fsync(folder)
+            os.fsync(descriptor)
         finally:
-            os.close(folder)
+            os.close(descriptor)
 
 
 @contextlib.contextmanager

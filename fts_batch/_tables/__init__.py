@@ -1,6 +1,6 @@
 """How does a user's table become checked arrays, and back?"""
 
-from fts_batch._tables._arrow import arrow_series, decoded, to_arrow, without_views
+from fts_batch._tables._arrow import arrow_series, decoded, laid_out, to_arrow, without_views
 from fts_batch._tables._columns import (
     Texts,
     column,
@@ -88,6 +88,7 @@ __all__ = [
     "joined_stores",
     "labels_from_saved",
     "labels_to_save",
+    "laid_out",
     "lists_terms",
     "pair_docs",
     "query_array",

@@ -26,10 +26,10 @@ def arrow_series(array: Any, like: pd.Series | None = None) -> pd.Series:
 
 
 def without_views(values: pd.Series) -> pd.Series:
-    """Few of Arrow's functions take string or list views, and its casts of list views lose values."""
+    """A column that is `laid_out`."""
     if isinstance(values.dtype, pd.ArrowDtype) and _has_views(kind := values.dtype.pyarrow_dtype):
         chunks = values.array.__arrow_array__().chunks or [pa.nulls(0, kind)]
-        return arrow_series(pa.chunked_array(map(_laid_out, chunks)), values)
+        return arrow_series(pa.chunked_array(map(laid_out, chunks)), values)
     return values
 
 
@@ -58,15 +58,27 @@ def is_list(kind: pa.DataType) -> bool:
     return hasattr(kind, "value_field")
 
 
+def laid_out(array: pa.Array) -> pa.Array:
+    """The array without views at any depth. Polars makes them, and few of Arrow's functions take them."""
+    if not _has_views(kind := array.type):
+        return array
+    if pa.types.is_string_view(kind) or pa.types.is_binary_view(kind):
+        return array.cast(pa.large_string() if pa.types.is_string_view(kind) else pa.large_binary())
+    if pa.types.is_dictionary(kind):
+        return pa.DictionaryArray.from_arrays(array.indices.cast(pa.int32()), laid_out(array.dictionary))
+    if pa.types.is_struct(kind):
+        fields = [laid_out(own) for own in array.flatten()]
+        return pa.StructArray.from_arrays(fields, [own.name for own in kind], mask=array.is_null())
+    if pa.types.is_map(kind):
+        return array.cast(pa.map_(laid_out(array.keys[:0]).type, laid_out(array.items[:0]).type))
+    # Arrow's own cast of a list view loses values.
+    offsets = offsets_of(pc.list_value_length(array).fill_null(0).to_numpy())
+    return pa.LargeListArray.from_arrays(offsets, laid_out(array.flatten()), mask=array.is_null())
+
+
 def _has_views(kind: pa.DataType) -> bool:
-    is_view = pa.types.is_string_view(kind) or pa.types.is_list_view(kind) or pa.types.is_large_list_view(kind)
-    return is_view or (hasattr(kind, "value_type") and _has_views(kind.value_type))
-
-
-def _laid_out(array: pa.Array) -> pa.Array:
-    if pa.types.is_dictionary(array.type):
-        return pa.DictionaryArray.from_arrays(array.indices, _laid_out(array.dictionary))
-    if is_list(array.type):
-        offsets = offsets_of(pc.list_value_length(array).fill_null(0).to_numpy())
-        return pa.LargeListArray.from_arrays(offsets, _laid_out(array.flatten()), mask=array.is_null())
-    return array.cast(pa.large_string()) if pa.types.is_string_view(array.type) else array
+    if pa.types.is_struct(kind) or pa.types.is_map(kind):
+        return any(_has_views(kind.field(place).type) for place in range(kind.num_fields))
+    if pa.types.is_dictionary(kind) or is_list(kind):
+        return pa.types.is_list_view(kind) or pa.types.is_large_list_view(kind) or _has_views(kind.value_type)
+    return pa.types.is_string_view(kind) or pa.types.is_binary_view(kind)

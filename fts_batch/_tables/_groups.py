@@ -15,9 +15,10 @@ class StoredGroups:
         self._distinct, self._combinations = {}, []
         codes = np.zeros(len(next(iter(columns.values()))), np.int64)
         for name, array in columns.items():
-            if pa.types.is_nested(array.type):
+            if pa.types.is_nested((plain := _plain(array)).type):
                 raise TypeError(f"within cannot use {name!r}, which holds {array.type}. It needs one value a document.")
-            self._distinct[name] = pc.unique(array.filter(pc.invert(pc.is_null(array, nan_is_null=True))))
+            distinct = pc.unique(plain.filter(pc.invert(pc.is_null(plain, nan_is_null=True))))
+            self._distinct[name] = distinct.cast(array.type)
             keys = _keys(codes, _places(array, self._distinct[name], name))
             self._combinations.append(sorted_distinct(keys[keys >= 0]))
             codes = places_in(self._combinations[-1], keys)
@@ -31,6 +32,11 @@ class StoredGroups:
         return Within(self._groups, codes)
 
 
+def _plain(values: Any) -> Any:
+    """Arrow compares an extension type, such as a period or a UUID, only as what it is stored as."""
+    return values.cast(getattr(values.type, "storage_type", values.type))
+
+
 def _keys(codes: Array, places: Array) -> Array:
     return np.where((codes < 0) | (places < 0), -1, pair_keys(codes, places))
 
@@ -42,7 +48,7 @@ def _places(values: Any, distinct: pa.Array, name: str) -> Array:
     try:
         kinds = [pa.schema({name: own.type}) for own in (values, distinct)]
         kind = pa.unify_schemas(kinds, promote_options="permissive").types[0]
-        return pc.index_in(values.cast(kind), distinct.cast(kind)).fill_null(-1).to_numpy()
+        return pc.index_in(_plain(values.cast(kind)), _plain(distinct.cast(kind))).fill_null(-1).to_numpy()
     except pa.ArrowException:
         raise TypeError(
             f"Column {name!r} holds {values.type} in the queries but {distinct.type} in the index, so within cannot "

@@ -28,13 +28,11 @@ class Asked(NamedTuple):
 
 
 def phrase_options(phrases: Any, slop: Any) -> PhraseOptions | None:
-    if phrases is None and whole_number("slop", slop, 0):
+    if phrases is not None:
+        return PhraseOptions(one_of("phrases", phrases, ("quoted", "whole")), whole_number("slop", slop, 0))
+    if whole_number("slop", slop, 0):
         raise ValueError('slop applies to phrases. Pass phrases="quoted" or phrases="whole" too.')
-    return (
-        None
-        if phrases is None
-        else PhraseOptions(one_of("phrases", phrases, ("quoted", "whole")), whole_number("slop", slop, 0))
-    )
+    return None
 
 
 def in_order(queries: Texts, what: str) -> Texts:

@@ -37,10 +37,8 @@ class Search(NamedTuple):
 
     def part(self, chosen: Array) -> "Search":
         """The same search for some of the queries."""
-        qids, rows = (
-            Ids(self.qids.take(chosen), known_unique=True),
-            None if self.rows is None else self.rows.iloc[chosen],
-        )
+        qids = Ids(self.qids.take(chosen), known_unique=True)
+        rows = None if self.rows is None else self.rows.iloc[chosen]
         return self._replace(qids=qids, queries=self.queries.iloc[chosen], filters=self.filters.part(chosen), rows=rows)
 
     def unfiltered(self, k: int) -> "Search":
@@ -89,16 +87,8 @@ class Request(NamedTuple):
             excluded = self._doc_lists(self.exclude, "exclude", qids, ids)
         elif self.exclude is not None:
             allowed = ~self._mask(self.exclude, "exclude", ids) & (True if allowed is None else allowed)
-        return Search(
-            qids,
-            cells,
-            self.k,
-            Filters(allowed, excluded, included, within),
-            self.min_match,
-            self.min_score,
-            rows,
-            self.phrases,
-        )
+        filters = Filters(allowed, excluded, included, within)
+        return Search(qids, cells, self.k, filters, self.min_match, self.min_score, rows, self.phrases)
 
     def extra_columns(self, search: Search, ids: Ids, stored: Stored) -> tuple[list[str], pd.DataFrame]:
         """The stored columns that the run gets, and the queries' own."""

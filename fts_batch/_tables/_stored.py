@@ -26,10 +26,10 @@ class Stored:
     def chosen(self, names: Columns, parameter: str) -> list[str]:
         """What an argument that names stored columns stands for. True means them all."""
         listed = column_names(names, self.names, parameter)
-        for name in (name for name in listed if name not in self._columns):
+        if lacking := [name for name in listed if name not in self._columns]:
             raise ValueError(
-                f"{parameter} names {brief(name)}, but the index stores {self.names or 'no column'}. "
-                f"Build it with store={brief([*self.names, name])} (--store)."
+                f"{parameter} names {brief(lacking[0])}, but the index stores {self.names or 'no column'}. "
+                f"Build it with store={brief([*self.names, lacking[0]])} (--store)."
             )
         return listed
 

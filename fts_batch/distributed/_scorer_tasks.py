@@ -98,10 +98,8 @@ def best_rows(parts: list[pd.DataFrame], k: int) -> pd.DataFrame:
 
 def as_run(rows: pd.DataFrame, queries: pd.DataFrame, request: Request, names: list[Any]) -> pd.DataFrame:
     """`names` are the run's columns: its own four, those that were fetched, and then those to keep."""
-    (qids, cells), (owners, ids, scores, *fetched) = (
-        read_queries(queries, request.query, request.qid),
-        (rows[n] for n in rows),
-    )
+    qids, cells = read_queries(queries, request.query, request.qid)
+    owners, ids, scores, *fetched = (rows[n] for n in rows)
     own = query_rows(queries, cells, request.query, request.qid).iloc[owners].reset_index(drop=True)
     places = ranks(offsets_of(np.bincount(owners)))
     columns = [qids.take(owners.to_numpy()), ids, scores, places, *fetched]

@@ -88,17 +88,11 @@ class ShardReader:
         """Pairs of a row of `ids` and a shard that may hold it. Ids that share a hash lead to more than one."""
         self.ids.find(ids.dropna().iloc[:1])  # Raises if the ids are of the wrong kind.
         rows = np.flatnonzero(ids.notna())
-        hashes, known = (
-            self.ids.hashes(ids.iloc[rows] if len(rows) < len(ids) else ids),
-            self._saved.numbers("id_hashes"),
-        )
+        hashes = self.ids.hashes(ids.iloc[rows] if len(rows) < len(ids) else ids)
+        known = self._saved.numbers("id_hashes")
         order = np.argsort(hashes)  # Sorted look-ups stay in the cache.
         hashes = hashes[order]
-        bounds = np.repeat(np.searchsorted(known, hashes)[:, None], 2, axis=1)
-        growing = np.arange(len(hashes))
-        while len(growing := growing[bounds[growing, 1] < len(known)]):
-            growing = growing[known[bounds[growing, 1]] == hashes[growing]]
-            bounds[growing, 1] += 1
+        bounds = np.column_stack([np.searchsorted(known, hashes), np.searchsorted(known, hashes, "right")])
         owners, entries = entries_of(bounds.ravel(), 2 * np.arange(len(bounds)))
         return rows[order[owners]], self._saved.numbers("id_shards")[entries]
 

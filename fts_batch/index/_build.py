@@ -1,6 +1,5 @@
 """Making an index's contents from frames of text, or from ready-made counts."""
 
-import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -10,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fts_batch._arrays import Rows, StringTable, checked_counts, column_sizes, csr, renumbered, rows_of, stack
-from fts_batch._runtime import Array, brief, in_threads, thread_pool, tracked, type_name
+from fts_batch._runtime import Array, brief, in_threads, thread_pool, tracked, type_name, warn
 from fts_batch._tables import (
     Columns,
     Ids,
@@ -131,10 +130,9 @@ def from_matrices(counts: Any, terms: Any, ids: Any, lengths: Any, analyzer: Ana
     if not analyzer.pretokenized and len(
         capitalised := vocabulary.filter(pc.match_substring_regex(vocabulary, "[A-Z]"))
     ):
-        warnings.warn(
+        warn(
             f"Queries are lower-cased, so they cannot match terms such as {brief(capitalised[0].as_py())}. "
-            "To take queries as they are, pass analyzer=Analyzer(pretokenized=True).",
-            stacklevel=3,
+            "To take queries as they are, pass analyzer=Analyzer(pretokenized=True)."
         )
     is_whole = all(_is_whole(matrix.data, _LARGEST_COUNT // len(matrices)) for matrix in matrices.values())
     for field, matrix in matrices.items():

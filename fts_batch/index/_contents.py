@@ -27,7 +27,7 @@ class Contents:
     """Everything that an index stores.
 
     `terms` has a sorted vocabulary and sorted rows. `words` counts words as they were written:
-    compounds and, under a stemmer, all others too. It is None if there never was a text.
+    compounds and, under stems or n-grams, all others too. It is None if there never was a text.
     """
 
     ids: Ids

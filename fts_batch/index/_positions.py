@@ -9,8 +9,6 @@ from fts_batch._arrays import StringTable, column_sizes, offsets_of, row_numbers
 from fts_batch._runtime import Array, fenceposts, in_threads
 from fts_batch.text import BREAK, Analyzer, Units, units_of
 
-_CODES_PER_CHUNK = 1 << 20
-
 
 class Positions(NamedTuple):
     """Field f of document d is row ``f * n_docs + d``, which is ``codes[indptr[row]:indptr[row + 1]]``.
@@ -83,9 +81,8 @@ def sequences_of(positions: Positions, analyzer: Analyzer, n_docs: int) -> tuple
     """Also gives the table that finds keys."""
     units, keys, _ = units_of(positions.vocabulary, analyzer, is_query=False)
     masks = np.append(key_masks(units.key_indptr[units.indptr], units.keys), -1)
-    return Sequences(positions.indptr.astype(np.int64, copy=False), positions.codes, units, masks, n_docs), StringTable(
-        keys
-    )
+    indptr = positions.indptr.astype(np.int64, copy=False)
+    return Sequences(indptr, positions.codes, units, masks, n_docs), StringTable(keys)
 
 
 def key_masks(indptr: Array, keys: Array) -> Array:

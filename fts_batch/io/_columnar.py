@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from fts_batch._tables import laid_out
 from fts_batch.io._parquet import read_parquet
 
 
@@ -45,27 +45,11 @@ def _completed(schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> Iterator
     ranges, done = [own for own in indexes if isinstance(own, dict) and own["name"]], 0
     for batch in itertools.chain([pa.record_batch([pa.nulls(0, own.type) for own in schema], schema=schema)], batches):
         for place, field in enumerate(schema):
-            if "_view" in str(field.type):
-                batch = batch.set_column(place, field.name, _without_views(batch.column(place)))
+            if (values := laid_out(batch.column(place))).type != field.type:
+                batch = batch.set_column(place, field.name, values)
         for own in ranges:
             if own["name"] not in batch.schema.names:
                 values = own["start"] + own["step"] * np.arange(done, done + len(batch))
                 batch = batch.append_column(own["name"], pa.array(values)).replace_schema_metadata()
         done += len(batch)
         yield batch
-
-
-def _without_views(array: pa.Array) -> pa.Array:
-    """Polars writes views, which few of Arrow's functions take. Arrow's own cast of a list view loses cells."""
-    kind = array.type
-    if kind in (pa.string_view(), pa.binary_view()):
-        return array.cast(pa.large_string() if kind == pa.string_view() else pa.large_binary())
-    if pa.types.is_dictionary(kind):
-        return pa.DictionaryArray.from_arrays(array.indices.cast(pa.int32()), _without_views(array.dictionary))
-    if pa.types.is_struct(kind):
-        fields = [_without_views(own) for own in array.flatten()]
-        return pa.StructArray.from_arrays(fields, [own.name for own in kind], mask=array.is_null())
-    if hasattr(kind, "value_type") and not pa.types.is_map(kind):
-        offsets = np.r_[0, np.cumsum(pc.list_value_length(array).fill_null(0).to_numpy(), dtype=np.int64)]
-        return pa.LargeListArray.from_arrays(offsets, _without_views(array.flatten()), mask=array.is_null())
-    return array

@@ -8,7 +8,6 @@ import contextlib
 import csv
 import itertools
 import re
-import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from pathlib import Path
@@ -19,6 +18,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from fts_batch._runtime import warn
 from fts_batch.io._decoding import utf8_blocks
 from fts_batch.io._formats import format_of
 from fts_batch.io._names import (
@@ -162,4 +162,4 @@ def _warn_of_swallowed_rows(path: Path, batch: pa.RecordBatch) -> None:
     for cells in batch.columns:
         if len(suspects := cells.filter(pc.match_substring_regex(cells, r"\n[^\t\n]+\t"))):
             message = f"{path} has a quoted cell that looks like several rows: {suspects[0].as_py()!r:.80}."
-            warnings.warn(f"{message} {_NO_QUOTES}", stacklevel=1)
+            warn(f"{message} {_NO_QUOTES}")

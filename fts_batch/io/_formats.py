@@ -1,11 +1,11 @@
 """Which files a source names, and what each one's name says about it."""
 
 import glob
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import unquote
 
+from fts_batch._runtime import warn
 from fts_batch._storage import PathLike
 from fts_batch.io._stdin import STANDARD_INPUT
 
@@ -54,7 +54,7 @@ def _parts_in(folder: Path) -> list[Path]:
     # Beside parts in another format, a workbook or a Feather file is most often a copy of them.
     parts = [file for file in tables if format_of(file) not in ("xlsx", "feather")] or tables
     if others := set(tables) - set(parts):
-        warnings.warn(f"{min(others)} is passed over. To read it with the rest, use a glob.", stacklevel=1)
+        warn(f"{min(others)} is passed over. To read it with the rest, use a glob.")
     return parts
 
 

@@ -18,6 +18,7 @@ from fts_batch.io._names import LONGEST_ROW, Wanted, count_found
 
 # Types that DuckDB guesses from the look of a string, a long number or mixed values, and that would not stay as typed.
 _GUESSED = re.compile(r"\b(DATE|TIME\w*( WITH TIME ZONE)?|UUID|U?HUGEINT|JSON)(?=$|[,)\[])")
+_ITS_ADVICE = re.compile(r"Possible (?:fixes|Solution)|, and the reader|Try (?:auto|setting|increasing)|\n\s*\n")
 _ADVICE = {
     "only in case": "Spell each key the same way in every row.",
     "non-record": "The file must hold one JSON object on each line, or one array of objects.",
@@ -97,8 +98,6 @@ def _has_bom(path: Path) -> bool:
 
 def _reason(message: str) -> str:
     """DuckDB's message without its advice, which is about options that our users do not have."""
-    reason = re.split(r"Possible (?:fixes|Solution)|, and the reader|Try (?:auto|setting|increasing)|\n\s*\n", message)[
-        0
-    ]
+    reason = _ITS_ADVICE.split(message)[0]
     reason = " ".join(re.sub(r' in file "[^"]*",?', "", reason).split())[:300].rstrip(".")
     return f"{reason}. {next((advice for sign, advice in _ADVICE.items() if sign in message), 'Mend that row.')}"

@@ -7,6 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fts_batch._arrays import buffers
+
 _TEXT = pa.large_string()
 
 
@@ -36,9 +38,9 @@ def trec_lines(duck: Any, run: pa.RecordBatch) -> pa.Buffer:
 
 def _quoted(texts: pa.Array, signs: str) -> pa.Array:
     # Most columns have no such sign, and a search of all their bytes at once is many times quicker than by cell.
-    starts = np.frombuffer(texts.buffers()[1], np.int64)[texts.offset :]
-    data = texts.buffers()[2][starts[0] : starts[len(texts)]].to_pybytes()
-    has_signs = any(sign in data for sign in signs.encode())
+    data, offsets = buffers(texts)
+    content = data[offsets[0] : offsets[-1]].tobytes()
+    has_signs = any(sign in content for sign in signs.encode())
     needs = pc.match_substring_regex(texts, f"[{signs}]|^$") if has_signs else pc.equal(texts, "")
     if not needs.true_count:
         return texts

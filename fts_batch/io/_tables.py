@@ -1,6 +1,5 @@
 """Streaming a user's table from one or more files, with the wanted columns found by name."""
 
-import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -9,6 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fts_batch._runtime import warn
 from fts_batch._storage import PathLike
 from fts_batch.io._columnar import feather_batches, parquet_batches
 from fts_batch.io._delimited import delimited_batches
@@ -85,7 +85,7 @@ def read_batches(
             n_kept += len(table)
             yield Batch(path, table, rows, find_columns(table.schema.names, wanted, path))
         if not n_kept:
-            warnings.warn(f"{path} has no rows.", stacklevel=1)
+            warn(f"{path} has no rows.")
 
 
 def read_frame(source: PathLike, wanted: Mapping[str, Wanted], options: ReadOptions) -> pd.DataFrame:

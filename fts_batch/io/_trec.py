@@ -3,7 +3,6 @@
 import csv
 import io
 import re
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -11,6 +10,7 @@ from typing import NamedTuple
 import pandas as pd
 import pyarrow as pa
 
+from fts_batch._runtime import warn
 from fts_batch._storage import PathLike
 from fts_batch._tables import as_numbers, finite_numbers, takes_tables
 from fts_batch.io._decoding import utf8_blocks
@@ -80,10 +80,8 @@ def read_judged(
     runs: Sequence[tuple[PathLike, ReadOptions]], qrels: tuple[PathLike, ReadOptions], qid: str | None, doc: str | None
 ) -> tuple[list[pd.DataFrame], pd.DataFrame]:
     """Runs and their judgments. Where a table has several columns that could be the id, it is the one that all have."""
-    judged, ranked = (
-        _read(qrels[0], _QRELS, qid, doc, qrels[1]),
-        [_read(path, _RUN, qid, doc, own) for path, own in runs],
-    )
+    judged = _read(qrels[0], _QRELS, qid, doc, qrels[1])
+    ranked = [_read(path, _RUN, qid, doc, own) for path, own in runs]
     others = [_other_columns(frame) for parts in (judged, *ranked) for frame in parts.values()]
     shared = [name for name in others[0] if all(matching_names(names, name) for names in others)]
     return [_joined(parts, _RUN, doc, shared) for parts in ranked], _joined(judged, _QRELS, doc, shared)
@@ -144,9 +142,8 @@ def _joined(parts: _Parts, kind: _Kind, doc: str | None, shared: Sequence[str] =
 def _id_column(frame: pd.DataFrame, doc: str | None, shared: Sequence[str], path: Path) -> str:
     """The document id's column has a usual name, or is the only one left, or the only one shared."""
     alone = [names[0] for names in (_other_columns(frame), shared) if len(names) == 1]
-    return find_columns(list(frame.columns), {"docno": Wanted([doc] if doc else [*_DOC, *alone], "--doc")}, path)[
-        "docno"
-    ]
+    wanted = Wanted([doc] if doc else [*_DOC, *alone], "--doc")
+    return find_columns(list(frame.columns), {"docno": wanted}, path)["docno"]
 
 
 def _other_columns(frame: pd.DataFrame) -> list[str]:
@@ -172,7 +169,7 @@ def _read_trec(path: Path, kind: _Kind, options: ReadOptions) -> pd.DataFrame:
     if (wrong := frame[names[-1]].isna() | frame.pop("extra").notna()).any():
         raise ValueError(f"{path}, row {wrong.idxmax()} has too few or too many fields. {remedy}")
     if not len(frame):
-        warnings.warn(f"{path} has no rows.", stacklevel=1)
+        warn(f"{path} has no rows.")
     elif names[-1] == "rank":
         _require_ranks(as_numbers(frame["rank"], path), frame.qid, path)
     return frame

@@ -33,9 +33,8 @@ def units_of(
     if (analyzer.split_compounds or analyzer.split_connectors) and not (analyzer.pretokenized or analyzer.ngrams):
         tokens, roles, indptr = split_compounds(spans_of(words), analyzer)
         is_split = ~is_unspaced(spans_of(words), analyzer)
-        if (
-            is_query and (roles == PIECE).any()
-        ):  # The pieces of s3:GetObject must not stand for it, since they leave out the s3.
+        # The pieces of s3:GetObject must not stand for it, since they leave out the s3.
+        if is_query and (roles == PIECE).any():
             letters = pc.count_substring_regex(gather(tokens), r"[\pL\pN]").to_numpy()
             is_split &= row_sums(Rows(indptr, roles, letters * (roles == PIECE))) >= letters[indptr[:-1]]
         kept = (roles == WHOLE) | ((roles == PIECE) & is_split[row_numbers(indptr)])

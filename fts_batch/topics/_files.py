@@ -9,7 +9,7 @@ import pandas as pd
 
 from fts_batch._runtime import float_type
 from fts_batch._storage import Saved
-from fts_batch._tables import labels_from_saved, labels_to_save
+from fts_batch._tables import as_pandas, labels_from_saved, labels_to_save
 from fts_batch.text import analyzer_from_saved, analyzer_to_save
 from fts_batch.topics._state import TopicState, history_table
 from fts_batch.topics._vocabulary import Vocabulary
@@ -56,6 +56,6 @@ def model_from_saved(saved: Saved) -> tuple[dict[str, Any], TopicState]:
 
 
 def _plain(value: Any) -> Any:
-    if isinstance(value, Collection) and not isinstance(value, str):
+    if isinstance(value := as_pandas(value), Collection) and not isinstance(value, str):
         return sorted(value)
     return value.item() if isinstance(value, np.generic) else value

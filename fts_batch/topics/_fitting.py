@@ -3,14 +3,13 @@
 A `Corpus` knows where its counts and P(z|d) are kept, and a solver (`run_em`) knows only a `Sweeper`.
 """
 
-import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from fts_batch._runtime import Array
+from fts_batch._runtime import Array, warn
 from fts_batch.topics._em import Fit, choose_beta, random_topics, run_em
 from fts_batch.topics._settings import FitSettings
 from fts_batch.topics._starts import WarmStart, start_from_pair, start_from_state
@@ -64,9 +63,8 @@ def fit_topics(corpus: Corpus, settings: FitSettings, init: Any) -> TopicState:
             term_topic = random_topics(corpus.term_totals, settings.n_topics, settings.dtype, random, will_temper)
         else:
             term_topic = warm.term_topic(settings.dtype)
-        return run_em(
-            documents, term_topic, corpus.term_totals, schedule, settings.n_jobs, settings.progress
-        ), documents.mixtures
+        fit = run_em(documents, term_topic, corpus.term_totals, schedule, settings.n_jobs, settings.progress)
+        return fit, documents.mixtures
 
     fit, mixtures = max(map(run, settings.start_seeds), key=lambda result: result[0].log_likelihoods[-1])
     totals = corpus.topic_totals(mixtures)
@@ -80,7 +78,7 @@ def fit_topics(corpus: Corpus, settings: FitSettings, init: Any) -> TopicState:
         vocabulary=corpus.vocabulary,
     )
     if problem := _problem(state):
-        warnings.warn(problem, ConvergenceWarning, stacklevel=3)
+        warn(problem, ConvergenceWarning)
     return corpus.finish(mixtures, state)
 
 

@@ -5,15 +5,14 @@ So no documents x terms matrix is ever made.
 """
 
 from collections.abc import Iterable
-from functools import partial
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from fts_batch._arrays import Hits, column_sizes, rows_of
-from fts_batch._engine import DenseMatrix, QueryBatch, read_search
+from fts_batch._arrays import Hits, column_sizes
+from fts_batch._engine import DenseMatrix, QueryBatch, words_asked
 from fts_batch._runtime import Array, even_chunks, machine_count, one_of, padded, padded_zeros, require_memory
 from fts_batch._tables import Scorer, Search, Texts, distinct_queries, query_array, require_room_for_run
 from fts_batch.index import Index, checked_index
@@ -94,10 +93,9 @@ class TopicScorer(Scorer):
 
     def top_rows(self, search: Search) -> Hits:
         require_room_for_run(min(search.k, len(self.index)) * len(search.qids), search.qids, self.ids)
-        queries, name, reader = query_array(search.queries), search.queries.name, self.index.reader
-        _, matching = read_search(search, reader, partial(QueryBatch, reader=reader), reader.counts)
-        vectors = self._query_vectors(queries, name)
-        return self._docs.top(vectors, search.k, search.filters, matching, rows_of(reader.all_fields))
+        matching, terms = words_asked(search, self.index.reader)
+        vectors = self._query_vectors(query_array(search.queries), search.queries.name)
+        return self._docs.top(vectors, search.k, search.filters, matching, terms)
 
     def _doc_vectors(self, counts: sparse.csr_array) -> Array:
         checksum = checksum_of(counts)

@@ -1,6 +1,5 @@
 """The terms that a model keeps from an index, and how other text is matched to them."""
 
-import warnings
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -12,7 +11,7 @@ from scipy import sparse
 
 from fts_batch._arrays import StringTable, csr, keep_columns
 from fts_batch._engine import QueryBatch
-from fts_batch._runtime import Array, number, whole_number
+from fts_batch._runtime import Array, number, warn, whole_number
 from fts_batch._tables import column
 from fts_batch.index import Index
 from fts_batch.text import Analyzer, folded, is_stopword, stems_of, stop_list
@@ -30,10 +29,9 @@ class Vocabulary(NamedTuple):
         """The index's counts of these terms, of shape (n_docs, n_terms)."""
         for option in ("stemmer", "ngrams"):
             if (own := getattr(self.analyzer, option)) != (other := getattr(index.analyzer, option)):
-                warnings.warn(
+                warn(
                     f"The model's terms come from {option}={own!r}, but the index's from "
-                    f"{option}={other!r}, so many will not match. Pass the text instead.",
-                    stacklevel=2,
+                    f"{option}={other!r}, so many will not match. Pass the text instead."
                 )
         numbers = StringTable(self.terms).find(index.reader.vocabulary)
         return keep_columns(index.counts(), numbers, len(self.terms))

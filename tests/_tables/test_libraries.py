@@ -90,3 +90,41 @@ def test_bad_tables_get_a_message_with_the_remedy(bm25, pairs):
         bm25.score(polars(pairs.assign(score=1)), keep=True)
     with pytest.raises(ValueError, match="2 columns named 'query'"):
         bm25.score(pa.table([["a"], ["b"], ["d1"]], ["query", "query", "docno"]))
+
+
+@pytest.mark.parametrize(
+    ("values", "kind"),
+    [
+        ([b"\xff", b"longer than a view holds", None], pa.binary_view()),
+        ([{"a": "x", "b": 1}, None, {"a": None, "b": 2}], pa.struct({"a": pa.string_view(), "b": pa.int64()})),
+        ([[{"a": b"x"}], [], None], pa.large_list(pa.struct({"a": pa.binary_view()}))),
+        ([[("a", "x")], None, [("b", None), ("c", "y")]], pa.map_(pa.string(), pa.string_view())),
+    ],
+)
+def test_views_at_any_depth_are_stored_and_kept(values, kind, tmp_path):
+    docs = pa.table({"docno": [0, 1, 2], "text": ["oak", "elm", "ash"], "extra": pa.array(values, kind)})
+    fts.Index.build(docs, ["text"], id_column="docno", store=["extra"]).save(tmp_path)
+    queries = docs.rename_columns(["qid", "query", "own"])[1:]
+    run = fts.BM25F(fts.Index.load(tmp_path)).search(queries, fetch="extra", keep="own")
+    assert run["extra"].to_pylist() == run["own"].to_pylist() == values[1:]
+
+
+def test_a_model_with_stop_words_in_arrow_is_saved(tmp_path):
+    index = fts.Index.build(pd.DataFrame({"text": ["the red oak", "the elm"]}), ["text"])
+    fts.PLSA(1, stopwords=pa.array(["the", "red"])).fit(index).save(tmp_path)
+    assert fts.PLSA.load(tmp_path).stopwords == ["red", "the"]
+
+
+def test_a_warning_names_the_callers_line_through_the_conversion():
+    with pytest.warns(UserWarning, match="lower-cased") as caught:
+        fts.Index.from_counts({"text": [[1]]}, pl.Series(["Oak"]))
+    assert caught[0].filename == __file__
+
+
+def test_within_takes_periods_of_the_same_length():
+    months = pd.PeriodIndex(["2024-01", "2024-02", None, "2024-02"], freq="M")
+    bm25 = fts.BM25F(fts.Index.build(pd.DataFrame({"text": "oak", "month": months}), ["text"], store="month"))
+    queries = pd.DataFrame({"qid": [0, 1], "query": "oak", "month": months[1:3]})
+    assert bm25.search(queries, within="month")[["qid", "docno"]].to_numpy().tolist() == [[0, 1], [0, 3]]
+    with pytest.raises(TypeError, match="cannot match"):
+        bm25.search(queries.assign(month=pd.PeriodIndex.from_ordinals(months.asi8[:2], freq="D")), within="month")
