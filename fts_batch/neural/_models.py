@@ -13,6 +13,8 @@ from fts_batch.neural._loading import load_model
 
 Role: TypeAlias = Literal["query", "document", "pair"]
 
+_OWNERS = {"SentenceTransformer": "sentence-transformers", "CrossEncoder": "cross-encoder"}
+
 
 class Model:
     """A name or a folder is loaded when it is first asked, so cached work needs no torch."""
@@ -23,6 +25,8 @@ class Model:
                 given = str(folder.absolute())
             elif not isinstance(given, str) or not given or given.startswith((".", "/", "~")):
                 raise FileNotFoundError(f"model names the folder {brief(str(given))}, which does not exist.")
+            elif "/" not in given:  # The library would add the owner itself, after the files had been checked.
+                given = f"{_OWNERS[kind]}/{given}"
         elif not callable(given):
             raise TypeError(f"model must be a name, a folder, a loaded model or a function; got {type_name(given)}.")
         self.name = given if isinstance(given, str) else None

@@ -99,3 +99,12 @@ def test_saved_vectors_give_the_same_run_but_only_for_their_index_and_model(tmp_
 def test_a_folder_of_format_2_opens():
     loaded = fts.Embeddings.load(Path(__file__).parent.parent / "saved/embeddings-2", index_of(["oak", "elm"]))
     np.testing.assert_allclose(loaded.vectors, [[0.6, 0.8], [0, -1]])
+
+
+def test_a_name_without_its_owner_is_the_same_model(tmp_path, monkeypatch):
+    names, index = [], index_of(["oak", "elm"])
+    monkeypatch.setattr("fts_batch.neural._models.load_model", lambda name, *_: names.append(name) or encoder())
+    fts.Embeddings(index, "all-MiniLM-L6-v2", cache=tmp_path / "cache").save(tmp_path / "saved")
+    cached = fts.Embeddings(index, cache=tmp_path / "cache")
+    assert names == ["sentence-transformers/all-MiniLM-L6-v2"]
+    assert (fts.Embeddings.load(tmp_path / "saved", index, names[0]).vectors == cached.vectors).all()
