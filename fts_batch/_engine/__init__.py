@@ -5,7 +5,7 @@ It takes queries as Arrow arrays, and knows no formula and no frame."""
 from fts_batch._engine._batch import QueryBatch, QueryWords, Vectors
 from fts_batch._engine._dense import DenseMatrix
 from fts_batch._engine._matching import Matching, holds_word, match_pairs, read_search, words_asked
-from fts_batch._engine._matrix import WeightMatrix
+from fts_batch._engine._matrix import FEW_ALLOWED, WeightMatrix
 from fts_batch._engine._nearness import Nearness, Slots, measure_nearness, new_nearness, prefetch_sequence, slots_of
 from fts_batch._engine._pairs import prefetch_rows, score_pairs
 from fts_batch._engine._phrase_scan import holds_phrase, new_costs
@@ -14,6 +14,7 @@ from fts_batch._engine._postings import Weights
 from fts_batch._engine._saved import SavedMatrix, matrix_to_save
 
 __all__ = [
+    "FEW_ALLOWED",
     "DenseMatrix",
     "Matching",
     "Nearness",

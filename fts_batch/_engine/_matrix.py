@@ -16,7 +16,7 @@ from fts_batch._engine._search import Goal, search
 from fts_batch._runtime import Array, in_threads
 
 # With no more than this share of the documents allowed, scoring them all as pairs beats a search.
-_FEW = 1 / 128
+FEW_ALLOWED = 1 / 128
 
 
 class WeightMatrix:
@@ -65,8 +65,8 @@ class WeightMatrix:
         most = np.full(len(vectors.scales), min(k, self.shape[0]))
         if filters.included is not None:
             return np.minimum(most, np.diff(filters.included.indptr))
-        if filters.lists_few(_FEW):
-            return np.minimum(most, int(_FEW * self.shape[0]))
+        if filters.lists_few(FEW_ALLOWED):
+            return np.minimum(most, int(FEW_ALLOWED * self.shape[0]))
         if filters.within is not None:
             most = np.minimum(most, np.diff(filters.within.ranges())[:, 0])
         return np.minimum(most, _work(vectors, self._postings_for(filters, np.empty(0, np.int64))))
@@ -80,7 +80,7 @@ class WeightMatrix:
         min_score: float | None = None,
     ) -> Hits:
         """Each query's best `k` documents, with ties in index order. Those under `min_score` may be left out."""
-        if not filters.lists_few(_FEW):
+        if not filters.lists_few(FEW_ALLOWED):
             return self._search(vectors, k, filters, matching, self._goal(min_score))
 
         def score(queries: Array, docs: Array) -> tuple[Array, Array]:

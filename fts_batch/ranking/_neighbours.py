@@ -25,13 +25,12 @@ from fts_batch._arrays import (
     row_sums,
     rows_of,
 )
-from fts_batch._engine import match_pairs, words_asked
+from fts_batch._engine import FEW_ALLOWED, match_pairs, words_asked
 from fts_batch._runtime import Array, even_chunks, number, whole_number
 from fts_batch._tables import Scorer, Search, checked_scorer, require_room_for_run
 from fts_batch.ranking._graph import nearest_documents
 
 _PAIRS_PER_CHUNK = 1 << 20
-_FEW = 1 / 128
 # Scorers on one index share its graph for each n, which lives as long as the index does.
 _GRAPHS: WeakKeyDictionary[Any, dict[int, sparse.csr_array]] = WeakKeyDictionary()
 
@@ -109,7 +108,7 @@ class Neighbours(Scorer):
 
             return filters.best_listed(scored, len(rows), k)
 
-        if search.filters.lists_few(_FEW):
+        if search.filters.lists_few(FEW_ALLOWED):
             return best(np.arange(len(search.qids)), search.filters)
 
         def within_reach(rows: Array, depth: int) -> tuple[Hits, Array]:
