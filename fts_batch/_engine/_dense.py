@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from fts_batch._arrays import Filters, Hits, Rows, join_hits, offsets_of
+from fts_batch._engine._dense_pairs import dense_pairs
 from fts_batch._engine._matching import Matching, match_pairs
 from fts_batch._runtime import (
     LANES,
@@ -18,7 +19,6 @@ from fts_batch._runtime import (
     Lanes,
     dot,
     even_chunks,
-    in_threads,
     kernel,
     lanes_above,
     lanes_for,
@@ -28,9 +28,6 @@ from fts_batch._runtime import (
     tracked,
 )
 
-_PAIRS_PER_CHUNK = 1 << 14
-_MOST_SORTED = 1 << 20
-_BUCKET_BITS = 4
 _QUERIES_PER_CHUNK = 512
 _PRODUCTS_PER_BLOCK = 1 << 20
 _BYTES_PER_CHUNK = 1 << 26
@@ -45,23 +42,7 @@ class DenseMatrix:
 
     def score(self, vectors: Array, queries: Array, docs: Array) -> Array:
         """The score of each pair: NaN where the document is -1."""
-        scores, lanes = np.empty(len(docs), self.rows.dtype), lanes_for(vectors)
-
-        def one_by_one(pairs: slice) -> None:
-            _pair_dots(vectors, self.rows, queries[pairs].astype(np.int64), docs[pairs], lanes, scores[pairs])
-
-        def by_document(pairs: slice) -> None:
-            ends = np.zeros((len(self.rows) >> _BUCKET_BITS) + 2, np.int64)
-            scratch = ends, np.empty((pairs.stop - pairs.start, 3), np.uint32)
-            own = queries[pairs].astype(np.int32, copy=False)
-            _dots_by_document(vectors, self.rows, own, docs[pairs], lanes, *scratch, scores[pairs])
-
-        # Sorting pays where documents come again, unless the queries are then what misses the cache.
-        size = min(-(-len(docs) // thread_count(self._n_jobs)), _MOST_SORTED)
-        is_sorted = size >= max(len(self.rows), _PAIRS_PER_CHUNK) and len(vectors) <= len(self.rows)
-        work, size = (by_document, size) if is_sorted else (one_by_one, _PAIRS_PER_CHUNK)
-        in_threads(work, even_chunks(len(docs), size), self._n_jobs, self._progress, "Scoring pairs")
-        return scores
+        return dense_pairs(vectors, self.rows, queries, docs, self._n_jobs, self._progress)
 
     def top(self, vectors: Array, k: int, filters: Filters, matching: Matching | None, terms: Rows | None) -> Hits:
         """Each query's best `k` documents, with ties in index order. `matching` looks for words in `terms`."""
@@ -120,38 +101,6 @@ def _blas_threads(n_jobs: int | None) -> Any:
     from threadpoolctl import threadpool_limits
 
     return nullcontext() if n_jobs is None else threadpool_limits(thread_count(n_jobs), "blas")
-
-
-@kernel
-def _pair_dots(vectors: Array, doc_vectors: Array, queries: Array, docs: Array, lanes: Lanes, out: Array) -> None:
-    for pair in range(len(out)):
-        out[pair] = dot(vectors, queries[pair], doc_vectors, docs[pair], lanes) if docs[pair] >= 0 else np.nan
-
-
-@kernel
-def _dots_by_document(
-    vectors: Array,
-    rows: Array,
-    queries: Array,
-    docs: Array,
-    lanes: Lanes,
-    scratch_ends: Array,
-    scratch_pairs: Array,
-    out: Array,
-) -> None:
-    """A counting sort into buckets of neighbouring documents, so that each row comes from memory once, in order."""
-    for doc in docs:
-        scratch_ends[(doc >> _BUCKET_BITS) + 1] += doc >= 0
-    for bucket in range(1, len(scratch_ends)):
-        scratch_ends[bucket] += scratch_ends[bucket - 1]
-    for pair in range(len(docs)):
-        out[pair] = np.nan
-        if docs[pair] >= 0:
-            at = scratch_ends[docs[pair] >> _BUCKET_BITS]
-            scratch_ends[docs[pair] >> _BUCKET_BITS] += 1
-            scratch_pairs[at, 0], scratch_pairs[at, 1], scratch_pairs[at, 2] = pair, queries[pair], docs[pair]
-    for at in range(scratch_ends[-1]):
-        out[scratch_pairs[at, 0]] = dot(vectors, scratch_pairs[at, 1], rows, scratch_pairs[at, 2], lanes)
 
 
 @kernel

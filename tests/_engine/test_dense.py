@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fts_batch._arrays import NO_FILTERS
-from fts_batch._engine import DenseMatrix, _dense
+from fts_batch._engine import DenseMatrix, _dense, _dense_pairs
 from fts_batch._runtime import padded
 
 
@@ -24,14 +24,14 @@ def test_search_is_the_sorted_pair_scores_even_when_only_rounding_parts_them(mon
         assert (hits.docs[own].tolist(), hits.scores[own].tolist()) == (best, scores[best].tolist())
 
 
-@given(st.integers(0, 99), st.integers(5, 70), st.sampled_from([1, 2]))
-def test_pairs_sorted_by_document_get_the_same_scores(monkeypatch, seed, n, n_jobs):
-    monkeypatch.setattr(_dense, "_PAIRS_PER_CHUNK", 10)
-    monkeypatch.setattr(_dense, "_MOST_SORTED", 120)
+@given(st.integers(0, 99), st.integers(1, 150), st.integers(1, 150), st.sampled_from([1, 2]))
+def test_pairs_get_their_dot_products_however_they_are_sorted(monkeypatch, seed, n_docs, n_queries, n_jobs):
+    for name, value in {"_PAIRS_PER_CHUNK": 10, "_MOST_SORTED": 120, "_MOST_BUCKETS": 8}.items():
+        monkeypatch.setattr(_dense_pairs, name, value)
     rng = np.random.default_rng(seed)
-    rows, vectors = (padded(rng.normal(size=(size, 70)), np.float32) for size in (n, 5))
-    queries, docs, matrix = rng.integers(5, size=300), rng.integers(-1, n, 300), DenseMatrix(rows, n_jobs, False)
-    scores = matrix.score(vectors, queries, docs)
-    expected = np.where(docs < 0, np.nan, (vectors[queries] * rows[docs]).sum(axis=1))
-    np.testing.assert_allclose(scores, expected, atol=1e-4)
-    np.testing.assert_array_equal(scores[:9], matrix.score(vectors, queries[:9], docs[:9]))
+    rows, vectors = (padded(rng.standard_normal((size, 70)), np.float32) for size in (n_docs, n_queries))
+    queries, docs = rng.integers(n_queries, size=300), rng.integers(-1, n_docs, 300)
+    expected = np.where(docs < 0, np.nan, np.einsum("ij,ij->i", vectors[queries], rows[docs]))
+    score = DenseMatrix(rows, n_jobs, False).score
+    np.testing.assert_allclose(scores := score(vectors, queries, docs), expected, atol=1e-4)
+    np.testing.assert_array_equal(scores[:9], score(vectors, queries[:9], docs[:9]))

@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import fts_batch as fts
+from fts_batch.ranking import _graph
 
 DOCS = random_docs(400, n_words=150).assign(shop=np.arange(400) % 7)
 INDEX = fts.Index.build(DOCS, ["title", "body"], id_column="docno", store=["shop"], positions=True)
@@ -59,6 +60,13 @@ def test_the_graph_holds_the_nearest_documents_by_cosine():
     graph = fts.Neighbours(fts.BM25F(index), n=8).graph.toarray()
     np.testing.assert_allclose(graph[graph > 0], cosines[graph > 0], rtol=1e-5)
     np.testing.assert_allclose(np.sort(graph)[:, -8:], np.sort(cosines)[:, -8:], rtol=1e-5)
+
+
+def test_neighbours_are_sought_by_the_rarest_terms_first(monkeypatch):
+    monkeypatch.setattr(_graph, "_POSTINGS", 2)
+    docs = pd.DataFrame({"text": ["oak table red", "oak red", "table", "table", "table", "sky"]})
+    graph = fts.Neighbours(fts.BM25F(fts.Index.build(docs, ["text"]))).graph
+    assert [row.nonzero()[0].tolist() for row in graph.toarray()] == [[1], [0], [0, 3, 4], [0, 2, 4], [0, 2, 3], []]
 
 
 @settings(max_examples=25)
