@@ -43,10 +43,10 @@ def _sort_pairs(queries: Array, docs: Array, by_query: bool, shift: int, out_end
         out_ends[bucket] += out_ends[bucket - 1]
     for pair in range(len(docs)):
         if docs[pair] >= 0:
-            bucket = np.uint64((queries[pair] if by_query else docs[pair]) >> shift)
-            at = np.uint64(out_ends[bucket])
+            own = np.uint64((queries[pair] if by_query else docs[pair]) >> shift)
+            at = np.uint64(out_ends[own])
             out[at, 0], out[at, 1], out[at, 2] = pair, queries[pair], docs[pair]
-            out_ends[bucket] += 1
+            out_ends[own] += 1
 
 
 @kernel

@@ -3,7 +3,7 @@
 import numpy as np
 
 from fts_batch._engine._phrases import NEVER, Phrases
-from fts_batch._runtime import Array, lowest_bit, step
+from fts_batch._runtime import Array, choose, lowest_bit, step
 from fts_batch.index import WORDS_PER_BLOCK, WORDS_PER_COLUMN, blocks_with, prefetch_blocks
 from fts_batch.text import BREAK, Units
 
@@ -47,8 +47,7 @@ def holds_phrases(phrases: Phrases | None, query: int, doc: int, costs: Array) -
 def holds_phrase(phrases: Phrases, phrase: int, row: int, costs: Array) -> bool:
     """One pass over the row. ``costs[0, node]`` is the least slop with which a match has come to that node here.
 
-    While no match is under way, blocks that cannot start one are passed over by their signatures, and words by their
-    mask and the next word's.
+    While no match is under way, blocks are passed over by their signatures, and words by their masks.
     """
     text, size = phrases.text, phrases.sizes[phrase]
     edges, is_under_way = phrases.edges[phrases.indptr[phrase] : phrases.indptr[phrase + 1]], False
@@ -83,16 +82,23 @@ def holds_phrase(phrases: Phrases, phrase: int, row: int, costs: Array) -> bool:
 
 @step
 def _next_start(phrases: Phrases, phrase: int, at: int, stop: int) -> int:
-    """The first place from `at` on where a match might start, or else `stop`."""
-    text, first_mask, second_mask = phrases.text, phrases.first_masks[phrase], phrases.second_masks[phrase]
+    """The first place from `at` on where a match might start, or else `stop`.
+
+    A common word would defeat the branch predictor, so the one test is for a second word soon after a first.
+    """
+    codes, masks, reach = phrases.text.codes, phrases.text.masks, phrases.slop + 1
+    first_mask, second_mask = phrases.first_masks[phrase], phrases.second_masks[phrase]
     at = _next_block(phrases, phrase, at, stop)
     while at < stop:
-        mask, end = text.masks[text.codes[at]], min((at | WORDS_PER_BLOCK - 1) + 1, stop)
-        for place in range(at, end):
-            following = text.masks[text.codes[np.uint64(min(place + 1, stop - 1))]]
-            if min(np.uint64(mask & first_mask), np.uint64((mask | following) & second_mask)):
-                return place
-            mask = following
+        end, reached = min((at | WORDS_PER_BLOCK - 1) + 1, stop) if len(phrases.signatures) else stop, -1
+        for place in range(at, min(end + 1, stop)):
+            mask = masks[codes[np.uint64(place)]]
+            reached = choose(mask & first_mask != 0, place + reach, reached)
+            if choose(place <= reached, mask & second_mask, 0):
+                at = max(at, place - reach)
+                while not masks[codes[at]] & first_mask:
+                    at += 1
+                return at
         at = _next_block(phrases, phrase, end, stop)
     return stop
 

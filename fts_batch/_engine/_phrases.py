@@ -12,13 +12,7 @@ import pyarrow as pa
 from fts_batch._arrays import Rows, entries_of, intern, offsets_of, row_numbers
 from fts_batch._runtime import Array
 from fts_batch._tables import Texts
-from fts_batch.index import (
-    WORDS_PER_BLOCK,
-    IndexReader,
-    Sequences,
-    key_masks,
-    pair_hash,
-)
+from fts_batch.index import WORDS_PER_BLOCK, IndexReader, Sequences, key_masks, pair_hash
 from fts_batch.text import find_words, plain_text, units_of
 
 NEVER = 1 << 40
@@ -35,7 +29,7 @@ class Phrases(NamedTuple):
     edges: Array  # (n_edges, 3)
     sizes: Array  # Each phrase's last node.
     first_masks: Array  # Of the keys that can start each phrase.
-    second_masks: Array  # Of those of which its first two words must then hold one.
+    second_masks: Array  # Of those of which one must then be in that word or, slop aside, the next.
     slop: int
     fields: Array
     text: Sequences
@@ -82,10 +76,9 @@ def phrases_from(chains: Chains, of_queries: Array, slop: int, fields: Array, re
     np.maximum.at(first_leap, owners[starts == 0], ends[starts == 0])
     is_second = np.where(starts == 0, ends == chains.sizes[owners], starts <= first_leap[owners])
     first, second = (key_masks(chains.indptr, np.where(own, keys, -1)) for own in (starts == 0, is_second))
-    masks, slop = (first, np.full_like(second, -1) if slop else second), min(slop, NEVER - 1)
     unsigned = np.empty((0, 0), np.int64), Rows(np.zeros_like(chains.indptr), owners[:0], owners[:0])
-    text = reader.sequences[0]
-    return Phrases(of_queries, chains.indptr, chains.edges, chains.sizes, *masks, slop, fields, text, *unsigned)
+    text, slop = reader.sequences[0], min(slop, NEVER - 1)
+    return Phrases(of_queries, chains.indptr, chains.edges, chains.sizes, first, second, slop, fields, text, *unsigned)
 
 
 def signed(phrases: Phrases, chains: Chains, reader: IndexReader) -> Phrases:

@@ -22,7 +22,7 @@ def found(scorer, query, **options):
 
 
 @settings(max_examples=250)
-@given(phrases.frames, phrases.queries, analyzers, st.sampled_from([0, 0, 1, 3]), st.booleans())
+@given(phrases.frames, phrases.queries, analyzers, st.sampled_from([0, 0, 1, 3, 9]), st.booleans())
 def test_a_phrase_finds_the_documents_of_a_plain_scan(docs, query, analyzer, slop, is_listed):
     scorer = BM25F(Index.build(docs, ["tags", "body"], analyzer=analyzer, positions=True))
     holds = [any(phrases.holds_phrase(cell, query, analyzer, slop) for cell in row) for row in docs.to_numpy()]
