@@ -1,6 +1,5 @@
 """``fts-batch match`` and ``duplicates``."""
 
-import string
 from typing import Any
 
 import click
@@ -13,6 +12,7 @@ from fts_batch.cli import _options
 from fts_batch.cli._streams import emit, naming, require_new, whole
 from fts_batch.cli._values import as_text, as_type
 from fts_batch.io import Batch, ReadOptions, Wanted, output_format, read_batches, stacked
+from fts_batch.matching import TRIGRAMS
 
 _on = click.option("--on", required=True, callback=_options.names_or_weights, help="Such as name, or name=2,street=1.")
 _within = click.option("--within", callback=_options.name_list, help="Columns whose values a pair must share.")
@@ -90,8 +90,8 @@ def _arguments(options: dict[str, Any]) -> dict[str, Any]:
     if not arguments["on"]:
         raise click.UsageError("--on must name a column.")
     if flags := {str(option.name): options[str(option.name)] for option in _options.typed(options)}:
-        flags["ngrams"] = flags.get("ngrams", 3) or None
-        flags.setdefault("connectors", string.punctuation)
+        flags = TRIGRAMS | flags
+        flags["ngrams"] = flags["ngrams"] or None
         arguments["analyzer"] = fts.Analyzer(**flags)
     return arguments
 

@@ -7,7 +7,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fts_batch._tables import Ids, as_floats, decoded, holds_text
+from fts_batch._tables import Ids, arrow_series, as_floats, decoded, holds_text
 
 
 def as_type(values: pd.Series, kind: pa.DataType, source: Any) -> pd.Series:
@@ -20,7 +20,7 @@ def as_type(values: pd.Series, kind: pa.DataType, source: Any) -> pd.Series:
         as_floats(values, source)  # Names the row of what is no number.
         return ids_like(values, text=False, unsigned=kind == pa.uint64())
     try:
-        return _like(values, _decoded(values).cast(kind))
+        return arrow_series(_decoded(values).cast(kind), values)
     except pa.ArrowException as error:
         raise ValueError(f"{source}: the column {values.name!r} must hold {kind} to be compared. {error}") from None
 
@@ -31,7 +31,7 @@ def ids_for(values: pd.Series, ids: Ids) -> pd.Series:
 
 def as_text(values: pd.Series) -> pd.Series:
     """JSON may give a number where text was meant."""
-    return _like(values, _decoded(values).cast(pa.large_string())) if _kind(values) in "iu" else values
+    return arrow_series(_decoded(values).cast(pa.large_string()), values) if _kind(values) in "iu" else values
 
 
 def ids_like(values: pd.Series, text: bool, unsigned: bool = False) -> pd.Series:
@@ -42,7 +42,7 @@ def ids_like(values: pd.Series, text: bool, unsigned: bool = False) -> pd.Series
             and ((given := values.dropna().astype(float)) % 1 == 0).all()
             and (given.abs() < 2**53).all()
         ):
-            values = _like(values, _decoded(values).cast(pa.int64()))
+            values = arrow_series(_decoded(values).cast(pa.int64()), values)
         return as_text(values)
     values = decoded(values)
     if not holds_text(values):
@@ -50,12 +50,12 @@ def ids_like(values: pd.Series, text: bool, unsigned: bool = False) -> pd.Series
     digits = pc.extract_regex(_decoded(values).cast(pa.large_string()), r"^\s*\+?(?P<digits>-?\d{1,20})(?:\.0*)?\s*$")
     digits, kind = pc.struct_field(digits, "digits"), pa.uint64() if unsigned else pa.int64()
     try:
-        return _like(values, digits.cast(kind))
+        return arrow_series(digits.cast(kind), values)
     except pa.ArrowInvalid:  # Some are out of range, so they are no document's.
         limits, wide = np.iinfo(kind.to_pandas_dtype()), digits.cast(pa.decimal128(21))
         low, high = (pa.scalar(limit, wide.type) for limit in (limits.min, limits.max))
         fits = pc.and_(pc.greater_equal(wide, low), pc.less_equal(wide, high))
-        return _like(values, pc.if_else(fits, wide, None).cast(kind))
+        return arrow_series(pc.if_else(fits, wide, None).cast(kind), values)
 
 
 def _kind(values: pd.Series) -> str:
@@ -65,7 +65,3 @@ def _kind(values: pd.Series) -> str:
 def _decoded(values: pd.Series) -> pa.Array:
     array = pa.array(values, from_pandas=True)
     return array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
-
-
-def _like(values: pd.Series, array: pa.Array) -> pd.Series:
-    return pd.Series(pd.arrays.ArrowExtensionArray(array), values.index, name=values.name)

@@ -2,7 +2,7 @@
 
 import string
 from collections.abc import Iterable, Mapping
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -21,6 +21,7 @@ PAIRS_AT_ONCE = 1 << 20
 # Equal rows have a cosine of 1 but for rounding, so anything this near counts as 1.
 _NEARLY_ONE = 1 - 1e-5
 _INSIDE_WORDS = string.punctuation + "\N{HYPHEN}\N{NON-BREAKING HYPHEN}\N{EN DASH}\N{RIGHT SINGLE QUOTATION MARK}"
+TRIGRAMS: dict[str, Any] = {"ngrams": 3, "connectors": _INSIDE_WORDS}
 
 
 class Join:
@@ -40,7 +41,7 @@ class Join:
         weights = by_field("on", on if isinstance(on, Mapping) else None, fields, 1.0)
         if isinstance(within, bool) or not any(weights.values()):
             raise ValueError("on must give a column a weight above 0, and within must name its columns.")
-        analyzer = Analyzer(ngrams=3, connectors=_INSIDE_WORDS) if analyzer is None else analyzer
+        analyzer = Analyzer(**TRIGRAMS) if analyzer is None else analyzer
         blocks, indexes = column_names(within, (), "within"), []
         texts = [pd.DataFrame({own: column(tables[what], own, what, "on") for own in fields}) for what in tables]
         values = [to_store(frame, blocks, what, "within") for what, frame in tables.items()]

@@ -34,6 +34,11 @@ def test_analyzer_flags_keep_the_trigrams(run, flags, n_pairs):
     assert len(run(f"match - theirs.csv --on name {flags}", stdin="name\nradios\n").stdout.splitlines()) == 1 + n_pairs
 
 
+def test_analyzer_flags_keep_the_connectors(run):
+    found = run("match - theirs.csv --on name --strip-html", stdin="name\nPS\N{EN DASH}LX350H sony\n").stdout
+    assert pd.read_csv(io.StringIO(found)).score.tolist() == [1]
+
+
 def test_a_wrong_column_names_its_option(run):
     assert "--on" in run("match ours.csv theirs.csv --on title", 1).stderr
     assert "--name" in run("duplicates ours.csv --on name --name year", 1).stderr
