@@ -31,6 +31,7 @@ def column(frame: Any, name: Hashable, what: str, parameter: str | None, as_it_l
         raise ValueError(
             f"{what} has no column {name!r}; its columns are {list(frame.columns)!r:.500}. "
             + (f"Rename one, or name it in {parameter}." if parameter else "Rename one.")
+            + (" A run has its queries with keep=True." if name == "query" and "rank" in frame.columns else "")
         )
     if isinstance(values := frame[name], pd.DataFrame):
         raise ValueError(f"{what} has {values.shape[1]} columns named {name!r}; rename or drop all but one.")

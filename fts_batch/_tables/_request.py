@@ -41,6 +41,10 @@ class Search(NamedTuple):
         rows = None if self.rows is None else self.rows.iloc[chosen]
         return self._replace(qids=qids, queries=self.queries.iloc[chosen], filters=self.filters.part(chosen), rows=rows)
 
+    @property
+    def is_filtered(self) -> bool:
+        return self.min_match != 1 or any(own is not None for own in (self.phrases, *self.filters))
+
     def unfiltered(self, k: int) -> "Search":
         """A search for the same queries' best `k` in the whole index."""
         return Search(self.qids, self.queries, k, rows=self.rows)

@@ -21,6 +21,7 @@ class Scorer(Searcher):
 
     index: Any
     n_jobs: int | None
+    is_exact = False  # Whether `top_rows` is known to give the best documents of all, however few are asked for.
 
     @takes_tables
     def score(
@@ -68,6 +69,11 @@ class Scorer(Searcher):
     @property
     def ids(self) -> Ids:
         return self.index.reader.ids
+
+    @property
+    def params(self) -> dict[str, Any]:
+        """What the scores depend on, beside the index."""
+        return {}
 
     @abstractmethod
     def score_rows(self, queries: pd.Series, docs: Array, pairs: pd.DataFrame) -> Array:

@@ -52,6 +52,10 @@ class CrossEncoder(Scorer):
     def __repr__(self) -> str:
         return f"CrossEncoder({self.index!r}, {self._cache.model.identity!r})"
 
+    @property
+    def params(self) -> dict[str, Any]:
+        return {"model": self._cache.model.identity, "fields": self.fields}
+
     def score_rows(self, queries: pd.Series, docs: Array, pairs: pd.DataFrame) -> Array:
         codes, distinct = query_strings(queries, self.n_jobs)
         return self._scores(distinct, codes, docs)

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import sparse
 
-from fts_batch._arrays import NO_FILTERS, Hits, factorize, hash_strings
+from fts_batch._arrays import NO_FILTERS, Hits, factorize, hash_strings, offsets_of, row_numbers
 from fts_batch._engine import DenseMatrix, words_asked
 from fts_batch._runtime import Array, even_chunks, padded_zeros, read_only, thread_count, whole_number
 from fts_batch._storage import PathLike, Saved, load, save
@@ -43,6 +43,8 @@ class Embeddings(Scorer):
     feedback : int
         Add the mean vector of the query's best `feedback` documents in the whole index to its own.
     """
+
+    is_exact = True
 
     def __init__(
         self,
@@ -77,6 +79,10 @@ class Embeddings(Scorer):
         return f"Embeddings({self.index!r}, {self._cache.model.identity!r}, feedback={self.feedback})"
 
     @property
+    def params(self) -> dict[str, Any]:
+        return {"model": self._cache.model.identity, "fields": self.fields, "feedback": self.feedback}
+
+    @property
     def vectors(self) -> Array:
         """The documents' vectors, of length 1, in index order."""
         return read_only(self._docs.rows[:, : self._n_dimensions])
@@ -95,7 +101,11 @@ class Embeddings(Scorer):
         require_room_for_run(min(search.k, len(self.index)) * len(search.qids), search.qids, self.ids)
         codes, distinct = query_strings(search.queries, self.n_jobs)
         matching, terms = words_asked(search, self.index.reader)
-        return self._docs.top(self._query_vectors(distinct)[codes], search.k, search.filters, matching, terms)
+        hits = self._docs.top(self._query_vectors(distinct)[codes], search.k, search.filters, matching, terms)
+        # A model has a vector even for no text, whose nearest documents mean nothing.
+        is_asked = pc.binary_length(pc.utf8_trim_whitespace(distinct)).to_numpy() > 0
+        kept = is_asked[codes][row_numbers(hits.indptr)]
+        return Hits(offsets_of(kept)[hits.indptr], hits.docs[kept], hits.scores[kept])
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write the vectors, and what tells their documents and model from others."""
@@ -118,7 +128,7 @@ class Embeddings(Scorer):
             raise ValueError(f"{path} was saved with the model {settings['identity']}. Pass it as model=.")
         options = {"feedback": settings["feedback"]} | options
         loaded = cls(index, model, fields=settings["fields"], vectors=vectors, **options)
-        if (identity := loaded._cache.model.identity) != settings["identity"]:
+        if (identity := loaded.params["model"]) != settings["identity"]:
             raise ValueError(
                 f"{path} was saved for another model: {settings['identity']}, not {identity}. Encode again."
             )

@@ -38,6 +38,7 @@ def save_reranker(
         "bm25": _plain(bm25),
         "dtype": bm25.dtype.name,
         "scorers": [[name, _recipe(scorer, bm25)] for name, scorer in extractor.scorers.items()],
+        "outlines": [[name, _outline(scorer)] for name, scorer in extractor.scorers.items()],
         "priors": extractor.stored_priors,
         "columns": extractor.columns,
         "positional": extractor.positional,
@@ -54,11 +55,13 @@ def saved_arguments(saved: Saved, given: Any, scorers: Any, priors: Any, retriev
         warn(f"{saved.path} was fitted on a BM25F with other parameters: {settings['bm25']}.")
     if "analyzer" in settings and analyzer_from_saved(settings["analyzer"], saved.path) != bm25.index.analyzer:
         warn(f"{saved.path} was saved on an index with another analyzer, so its scores will differ. Fit it again.")
-    if retriever is None and not (retriever := _made(settings.get("retriever", "bm25"), bm25)):
-        raise ValueError(f"{saved.path} has a retriever that cannot be made from the index. Pass it as retriever=.")
     if scorers is None or isinstance(scorers, Mapping):
-        scorers = {name: _made(recipe, bm25) for name, recipe in settings.get("scorers", ()) if recipe} | dict(
-            scorers or {}
+        scorers = _with_saved_scorers(saved, bm25, dict(scorers or {}))
+    if retriever is None and not (retriever := _made(settings.get("retriever", "bm25"), bm25)):
+        lacking = [name for name, recipe in settings["scorers"] if not recipe]
+        also = f", and {lacking} as scorers=" if lacking else ""
+        raise ValueError(
+            f"{saved.path} has a retriever that cannot be made from the index. Pass it as retriever={also}."
         )
     return {name: settings[name] for name in ("depth", "title", "model")} | {
         "bm25": bm25,
@@ -87,6 +90,22 @@ def saved_ranker(saved: Saved, unfitted: Ranker, n_threads: int) -> Ranker:
     elif saved.arrays:
         model = Linear(*map(saved.numbers, Linear._fields))
     return unfitted._replace(features=features, model=model, importances=saved.settings.get("importances"))
+
+
+def _with_saved_scorers(saved: Saved, bm25: BM25F, given: dict[Any, Any]) -> dict[Any, Any]:
+    for name, outline in saved.settings.get("outlines", ()) if saved.arrays else ():
+        if name in given and _outline(given[name]) != outline:
+            warn(f"{saved.path} was fitted with another scorers[{name!r}], so its scores will differ: {outline}.")
+    return {name: _made(recipe, bm25) for name, recipe in saved.settings.get("scorers", ()) if recipe} | given
+
+
+def _outline(value: Any) -> str:
+    """Text that tells a scorer of this package from one with other parameters, and other scorers by their kind."""
+    if isinstance(value, Scorer):
+        return f"{type(value).__name__}({', '.join(f'{name}={_outline(own)}' for name, own in value.params.items())})"
+    if isinstance(value, list):
+        return f"[{', '.join(map(_outline, value))}]"
+    return repr(value) if isinstance(value, str | int | float | dict | None) else type(value).__name__
 
 
 def _saved_bm25(saved: Saved, index: Index) -> BM25F:

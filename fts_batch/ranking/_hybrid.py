@@ -61,21 +61,7 @@ class Hybrid(Scorer):
         return self.prepared(queries, pairs)(np.arange(len(docs)), docs)
 
     def prepared(self, queries: pd.Series, rows: pd.DataFrame) -> Callable[[Array, Array], Array]:
-        codes, distinct = pd.factorize(distinct_queries(queries, self.n_jobs)[0])
-        examples = np.empty(len(distinct), np.int64)
-        examples[codes] = np.arange(len(codes))
-        qids = Ids(pd.Series(np.arange(len(examples)), name="qid"), known_unique=True)
-        search = Search(qids, queries.iloc[examples], 1, rows=rows.iloc[examples])
-        parts = [(own.prepared(queries, rows), _factors(own.top_rows(search), weight)) for own, weight in self._parts]
-
-        def summed(places: Array, docs: Array) -> Array:
-            scores, own = [score(places, docs) for score, _ in parts], codes[places]
-            total = sum(
-                (values * factors[own] for values, (_, factors) in zip(scores, parts, strict=True)), np.zeros(len(docs))
-            )
-            return total.astype(np.result_type(*scores))
-
-        return summed
+        return self._summed(queries, rows, [None] * len(self._parts))
 
     def top_rows(self, search: Search) -> Hits:
         depth = min(max(self._depth, search.k), max(len(self.index), 1))
@@ -90,11 +76,30 @@ class Hybrid(Scorer):
         lists = [own.top_rows(search._replace(k=depth, min_score=None)) for own, _ in self._parts]
         keys = np.concatenate([pair_keys(row_numbers(hits.indptr), hits.docs) for hits in lists])
         queries, docs = split_keys(sorted_distinct(keys))
-        scores = self.prepared(search.queries, search.own_columns)(queries, docs)
+        known = [
+            last_scores(hits, 1) if own.is_exact and not search.is_filtered else None
+            for (own, _), hits in zip(self._parts, lists, strict=True)
+        ]
+        scores = self._summed(search.queries, search.own_columns, known)(queries, docs)
         return best_of(queries, docs, scores, len(search.qids), search.k)
 
+    def _summed(
+        self, queries: pd.Series, rows: pd.DataFrame, known: list[Array | None]
+    ) -> Callable[[Array, Array], Array]:
+        """`known` has each scorer's best score for each of `queries`, or None if that is still to be found."""
+        codes, distinct = pd.factorize(distinct_queries(queries, self.n_jobs)[0])
+        examples = np.empty(len(distinct), np.int64)
+        examples[codes] = np.arange(len(codes))
+        qids = Ids(pd.Series(np.arange(len(examples)), name="qid"), known_unique=True)
+        search, parts = Search(qids, queries.iloc[examples], 1, rows=rows.iloc[examples]), []
+        for (own, weight), best in zip(self._parts, known, strict=True):
+            sizes = np.abs(last_scores(own.top_rows(search), 1) if best is None else best[examples])
+            # A scorer that finds nothing for a query has no say in it.
+            parts.append((own.prepared(queries, rows), np.divide(weight, sizes, np.zeros_like(sizes), where=sizes > 0)))
 
-def _factors(best: Hits, weight: float) -> Array:
-    """A scorer that finds nothing for a query has no say in it."""
-    sizes = np.abs(last_scores(best, 1))
-    return np.divide(weight, sizes, out=np.zeros_like(sizes), where=sizes > 0)
+        def summed(places: Array, docs: Array) -> Array:
+            scores, own = [score(places, docs) for score, _ in parts], codes[places]
+            shares = (values * factors[own] for values, (_, factors) in zip(scores, parts, strict=True))
+            return sum(shares, np.zeros(len(docs))).astype(np.result_type(*scores))
+
+        return summed

@@ -42,6 +42,7 @@ class LexicalScorer(Scorer):
     """Scores by a `Weighting`. A subclass only checks its parameters, and makes one."""
 
     index: Index
+    is_exact = True
 
     def __init__(
         self,

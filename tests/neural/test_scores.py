@@ -1,5 +1,6 @@
 import subprocess
 import sys
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -135,3 +136,22 @@ assert len(fts.Embeddings(index, lambda texts: [[1]], vectors=[[1]]).search("a")
 assert not {"torch", "sentence_transformers"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_blank_query_finds_nothing(stored):
+    embeddings = fts.Embeddings(stored, encoder())
+    for scorer in (embeddings, fts.Hybrid([fts.BM25F(stored), embeddings])):
+        assert scorer.search(["", "w1", None, " "], 2).qid.tolist() == [1, 1]
+
+
+def test_a_reranker_names_the_scorers_that_are_lacking_or_not_those_that_it_was_fitted_with(stored, tmp_path):
+    bm25, embeddings = fts.BM25F(stored), fts.Embeddings(stored, encoder())
+    own = {"retriever": embeddings, "scorers": {"both": fts.Hybrid([bm25, embeddings.replace(feedback=3)])}}
+    qrels = embeddings.search(QUERIES, 3)[["qid", "docno"]].assign(label=1)
+    fts.Reranker(bm25, **own).fit(QUERIES, qrels).save(tmp_path)
+    with pytest.raises(ValueError, match=r"retriever=, and \['both'\] as scorers="):
+        fts.Reranker.load(tmp_path, stored)
+    with warnings.catch_warnings(action="error"):
+        fts.Reranker.load(tmp_path, stored, **own)
+    with pytest.warns(UserWarning, match=r"another scorers\['both'\].*feedback=3"):
+        fts.Reranker.load(tmp_path, stored, **own | {"scorers": {"both": fts.Hybrid([bm25, embeddings])}})

@@ -112,6 +112,11 @@ def test_unknown_ids_and_empty_inputs(make):
     assert make(fts.BM25F(INDEX.drop(DOCS.docno))).search("w1").empty
 
 
+def test_a_run_without_its_queries_is_told_how_to_keep_them():
+    with pytest.raises(ValueError, match="keep=True"):
+        fts.Hybrid([BM25]).score(BM25.search("w1"))
+
+
 def test_a_saved_reranker_makes_them_again(tmp_path):
     hybrid = fts.Hybrid([BM25, fts.Neighbours(BM25, n=3)], weights=[1, 2])
     qrels = hybrid.search(queries := QUERIES[:3], 3)[["qid", "docno"]].assign(label=1)
