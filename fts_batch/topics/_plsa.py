@@ -1,6 +1,6 @@
 """The pLSA estimator."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -117,6 +117,8 @@ class PLSA(TransformerMixin, BaseEstimator):
         n_jobs: int | None = None,
         progress: bool | None = None,
     ) -> None:
+        if isinstance(stopwords, Iterator):  # Each fit reads them, and so does `save`.
+            stopwords = tuple(stopwords)
         self.n_topics, self.max_iter, self.tol, self.beta, self.n_init = n_topics, max_iter, tol, beta, n_init
         self.solver, self.stopwords, self.min_df, self.max_df = solver, stopwords, min_df, max_df
         self.random_state, self.dtype, self.n_jobs, self.progress = random_state, dtype, n_jobs, progress

@@ -60,7 +60,8 @@ class TopicScorer(Scorer):
             sizes = [machine_count("n_topics", n) for n in (n_topics if isinstance(n_topics, Iterable) else [n_topics])]
             self._require_room(sum(sizes))
             options: dict[str, Any] = {"beta": "auto", "stopwords": "english"} | plsa_options
-            models = [PLSA(size, **options).fit(index) for size in sizes]
+            options = PLSA(**options).get_params()
+            models = [PLSA(**options | {"n_topics": size}).fit(index) for size in sizes]
         elif unused := set(plsa_options) - {"n_jobs", "progress"}:
             raise ValueError(f"models are fitted already, so {min(unused)} would have no effect. Leave it out.")
         self.models = list(models) if isinstance(models, Iterable) else [models]

@@ -184,6 +184,14 @@ def test_filters_and_real_words_with_a_stemmer():
     assert list(PLSA(1, min_df=2, max_df=0.9).fit(index).terms_) == ["run"]
 
 
+def test_stop_words_from_an_iterator_serve_every_fit(tmp_path):
+    index = fts.Index.build(pd.DataFrame({"text": ["oak elm", "oak ash"]}), ["text"])
+    PLSA(1, stopwords=iter(["oak"])).fit(index).fit(index).save(tmp_path / "model")
+    assert list(PLSA.load(tmp_path / "model").fit(index).terms_) == ["ash", "elm"]
+    scorer = fts.TopicScorer(index, (1, 2), stopwords=iter(["oak"]), beta=1)
+    assert [list(model.terms_) for model in scorer.models] == [["ash", "elm"]] * 2
+
+
 def test_coherence_by_hand_and_with_an_absent_word():
     model = PLSA(1).fit(np.array([[3, 2, 1]]))
     reference = np.array([[1, 1, 0], [1, 0, 0], [0, 0, 0], [0, 0, 0]])
