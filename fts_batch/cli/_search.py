@@ -96,7 +96,10 @@ def search(
         wanted["query"] = Wanted([job.query] if job.query else ["query", "text", "term"], "--query")
         batches = job.read(beir_file(queries, "queries") or queries, wanted, "Searching")
         batches = map(Batch.with_all, batches) if keep is True else batches
-        first = next(batches)
+        try:
+            first = next(batches)
+        except FileNotFoundError as error:
+            raise FileNotFoundError(f"{error} To search for these words, put --text before them.") from error
         types = {key: _plain(first.table[name].type) for key, name in first.found.items() if key != "qid"} | types
         frames = _query_frames(itertools.chain([first], batches), job.query)
 

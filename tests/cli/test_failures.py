@@ -67,3 +67,8 @@ def test_no_room_to_write(monkeypatch, name, unbuffered):
     outcome = f"out/{name} is left as it was" if name else "the output is cut short"
     assert (result.returncode, result.stderr) == (1, f"Error: [Errno 27] File too large; {outcome}.\n")
     assert left() == {name or "other": b"old"}
+
+
+def test_words_in_place_of_a_file_of_queries_get_the_option_for_them(run, shop):
+    run("index docs.csv -o i --fields title")
+    assert "put --text before them" in run("search i 'oak elm'", 1).stderr
