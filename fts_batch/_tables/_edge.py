@@ -115,5 +115,7 @@ def _series(array: pa.ChunkedArray, keeps_views: bool) -> pd.Series:
 
 def _array(values: pd.Series) -> Any:
     """NaN stays NaN among floats, and among objects stands for a missing value."""
+    if values.empty and values.dtype == object:  # Text under pandas 2, which Arrow would give no type.
+        return pa.array([], pa.string())
     is_float = isinstance(values.dtype, np.dtype) and values.dtype.kind == "f"
     return pa.array(values.to_numpy() if is_float else values, from_pandas=not is_float)
