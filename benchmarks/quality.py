@@ -55,7 +55,7 @@ def measure(collection: Collection, judged_only: bool, cache: Path | None) -> di
         "without positions": learned(positional=False),
         "with LambdaMART": learned(model="lambdamart"),
     }
-    if cache and not judged_only:
+    if cache:
         embeddings = fts.Embeddings(index, cache=cache)
         hybrid = fts.Hybrid([bm25, embeddings])
         neural = on_one_scale(vectors=embeddings, feedback=embeddings.replace(feedback=5)) | {"hybrid": hybrid}
