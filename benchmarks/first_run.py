@@ -4,6 +4,8 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+
 import fts_batch as fts
 from benchmarks.measure import CHECKOUT, THREADS, arguments, at_most, once, publish, python, race
 
@@ -20,10 +22,15 @@ os._exit(0)
 IMPORTS = "import os, pandas, scipy.sparse, numba; os._exit(0)"
 
 
-def cold_and_warm(checkout: Path, docs: Path) -> tuple[float, float]:
-    with tempfile.TemporaryDirectory() as kernels:
-        run = partial(python, FIRST_STEPS, docs, checkout=checkout, kernels=Path(kernels))
-        return once(run), race({"warm": run}, rounds=3)["warm"]
+def cold_and_warm(checkouts: list[Path], docs: Path) -> list[tuple[float, float]]:
+    """Each checkout's median seconds over three turns. The first process of a turn fills the cache for the second."""
+
+    def turn(checkout: Path) -> tuple[float, float]:
+        with tempfile.TemporaryDirectory() as kernels:
+            run = partial(python, FIRST_STEPS, docs, checkout=checkout, kernels=Path(kernels))
+            return once(run), once(run)
+
+    return np.median([[turn(checkout) for checkout in checkouts] for _ in range(3)], axis=0).tolist()
 
 
 def main() -> None:
@@ -33,11 +40,11 @@ def main() -> None:
     imports = race({"imports": partial(python, IMPORTS)}, rounds=3)["imports"]
     with tempfile.TemporaryDirectory() as folder:
         fts.datasets.aws_api().sample(20_000, random_state=0).to_parquet(docs := Path(folder, "docs.parquet"))
-        cold, warm = cold_and_warm(CHECKOUT, docs)
+        (cold, warm), *earlier = cold_and_warm([CHECKOUT, options.against] if options.against else [CHECKOUT], docs)
         rows = [["empty kernel cache", f"{cold:.1f}"], ["full kernel cache", f"{warm:.2f}"]]
         header = ["a new process", "seconds"]
-        if options.against:
-            old_cold, old_warm = cold_and_warm(options.against, docs)
+        if earlier:
+            old_cold, old_warm = earlier[0]
             header += ["earlier version", "ratio", "target"]
             rows[0] += [f"{old_cold:.1f}", *at_most(cold / old_cold, 0.5)]
             rows[1] += [f"{old_warm:.2f}", f"{warm / old_warm:.2f}x", ""]
