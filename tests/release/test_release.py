@@ -1,23 +1,25 @@
-"""A program that was written against the release still runs, and gives what it gave then."""
+"""A program that was written against a release still runs, and gives what it gave then."""
 
 import json
 
 import pytest
-from release import program
+from release import recording
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore:.*PyStemmer"),
     pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning"),
 ]
 
-RECORDED = json.loads(program.EXPECTED.read_text())
+RECORDED = {release: json.loads(recording.expected_path(release).read_text()) for release in recording.RELEASES}
+SLOW = {"demo", "command_line_on_workers"}
 # Far finer than the step between two float32 values, so those must be equal, while a float64 may lose its last bits.
 EXACT = {"rel": 1e-12, "abs": 0}
 ROUGH = {"rel": 1e-3, "abs": 1e-4}
 
 
 def recorded(kind):
-    return [key.removeprefix(f"{kind} ") for key in RECORDED if key.startswith(f"{kind} ")]
+    keys = [(release, key) for release, record in RECORDED.items() for key in record]
+    return [(release, key.removeprefix(f"{kind} ")) for release, key in keys if key.startswith(f"{kind} ")]
 
 
 def differences(got, expected, where, tolerance=EXACT):
@@ -32,36 +34,38 @@ def differences(got, expected, where, tolerance=EXACT):
 
 
 def test_every_case_is_recorded():
-    assert list(program.CASES) == recorded("case")
+    assert [(release, name) for release in RECORDED for name in recording.cases(release)] == recorded("case")
 
 
 @pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name in program.SLOW)) for name in recorded("case")]
+    ("release", "name"),
+    [pytest.param(release, name, marks=[pytest.mark.slow] * (name in SLOW)) for release, name in recorded("case")],
 )
-def test_results_are_those_of_the_release(name, tmp_path):
-    found = list(differences(program.results(name, tmp_path), RECORDED[f"case {name}"], name))
+def test_results_are_those_of_the_release(release, name, tmp_path):
+    found = list(differences(recording.results(release, name, tmp_path), RECORDED[release][f"case {name}"], name))
     assert not found, "\n".join(found[:20])
 
 
-@pytest.mark.parametrize("name", recorded("signature"))
-def test_parameters_keep_their_place_kind_and_default(name):
-    now = {parameter: (place, *rest) for place, (parameter, *rest) in enumerate(program.parameters(name))}
-    for place, (parameter, kind, *default) in enumerate(RECORDED[f"signature {name}"]):
+@pytest.mark.parametrize(("release", "name"), recorded("signature"))
+def test_parameters_keep_their_place_kind_and_default(release, name):
+    now = {parameter: (place, *rest) for place, (parameter, *rest) in enumerate(recording.parameters(name))}
+    for place, (parameter, kind, *default) in enumerate(RECORDED[release][f"signature {name}"]):
         if kind == "VAR_KEYWORD":  # No caller can name it.
             parameter = list(now)[-1]
         assert parameter in now
         place_now, kind_now, *default_now = now.pop(parameter)
         assert kind_now == kind, parameter
         assert place_now == place or kind != "POSITIONAL_OR_KEYWORD", parameter
-        assert default_now == default or not default, parameter
+        # New indexes get the newest rules for text, so that default moves.
+        assert default_now == default or not default or parameter == "rules", parameter
     for parameter, (_, kind, *default) in now.items():
         assert default or kind.startswith("VAR_"), f"{parameter} is new, so it must be optional"
 
 
-@pytest.mark.parametrize("name", recorded("command"))
-def test_commands_keep_their_arguments_and_flags(name):
+@pytest.mark.parametrize(("release", "name"), recorded("command"))
+def test_commands_keep_their_arguments_and_flags(release, name):
     """What a flag does, and what leaving it out does, is for the cases to show."""
-    now, then = program.usage(name), RECORDED[f"command {name}"]
+    now, then = recording.usage(name), RECORDED[release][f"command {name}"]
     assert len(now["arguments"]) >= len(then["arguments"])
     assert sum(item["required"] for item in now["arguments"]) <= sum(item["required"] for item in then["arguments"])
     for flag, facts in then["flags"].items():
