@@ -4,16 +4,14 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from pathlib import Path
 
-import pandas as pd
-
 from benchmarks.measure import arguments
-from benchmarks.workloads import Workload, corpora, workload
+from benchmarks.workloads import Workload, corpora, load_workload
 
 
 def corpus_arguments(description: str | None, only: str | None = None) -> ArgumentParser:
     """`only` is the default corpus of a benchmark that runs on one."""
     parser = arguments(description)
-    parser.add_argument("collections", type=Path, nargs="?", help="a folder of collections, for the corpus awsdocs")
+    parser.add_argument("collections", type=Path, nargs="?", help="a folder of collections, for simplewiki and awsdocs")
     parser.add_argument("--only", choices=list(corpora(Path())), default=only, help="run on this corpus alone")
     parser.add_argument("--sample", type=int, metavar="N", help="try the benchmark out on N documents")
     return parser
@@ -26,10 +24,5 @@ def chosen_corpora(parser: ArgumentParser, options: Namespace) -> Iterator[tuple
         parser.error(f"{options.only} needs the folder of collections")
     if options.write and (options.sample or options.only != parser.get_default("only")):
         parser.error("--write records a whole run, so it cannot go with --sample or --only")
-
-    def sampled(docs: pd.DataFrame) -> pd.DataFrame:
-        return (
-            docs.sample(min(options.sample, len(docs)), random_state=0, ignore_index=True) if options.sample else docs
-        )
-
-    return ((name, workload(sampled(load()))) for name, load in loaders.items() if options.only in (None, name))
+    names = [options.only] if options.only else loaders
+    return ((name, load_workload(name, options.collections, options.sample)) for name in names)

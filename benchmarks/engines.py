@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
 from itertools import count
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -41,15 +42,41 @@ class Ours:
         return self.bm25.score(pairs).to_numpy()
 
 
+def lucene_weights(texts: pd.Series) -> tuple[sparse.csc_array, list[str]]:
+    """The documents x terms matrix that bm25s would make, and its terms, without a Python loop over the words."""
+    lists = pc.split_pattern(_arrow(texts.mask(texts == "")), " ")
+    lengths = pc.list_value_length(lists).fill_null(0).to_numpy()
+    words = pc.list_flatten(lists).dictionary_encode().combine_chunks()
+    del lists
+    pa.default_memory_pool().release_unused()
+    starts = np.concatenate([[0], lengths.cumsum()]).astype(np.int32)
+    matrix = sparse.csr_array((np.ones(len(words), np.float32), words.indices.to_numpy(), starts)).tocsc()
+    matrix.sum_duplicates()
+    n_holding = np.diff(matrix.indptr)
+    idf = np.log1p((len(texts) - n_holding + 0.5) / (n_holding + 0.5)).astype(np.float32)
+    norms = (K1 * (1 - B + B * lengths / lengths.mean())).astype(np.float32)
+    matrix.data /= matrix.data + norms[matrix.indices]
+    matrix.data *= idf.repeat(n_holding)
+    return matrix, words.dictionary.to_pylist()
+
+
 class Bm25s:
-    def __init__(self, docs: pd.DataFrame) -> None:
+    def __init__(self, docs: pd.DataFrame, own_indexing: bool = True) -> None:
+        """Its `own_indexing` is slow. Where that is not what is timed, it is handed the same matrix ready-made."""
         import bm25s
 
-        # The words are ready, so splitting is twice as fast as the library's tokeniser.
-        codes = defaultdict(count().__next__)
-        tokens = [list(map(codes.__getitem__, text.split())) for text in docs.text.tolist()]
-        self.model = bm25s.BM25(k1=K1, b=B, backend="numba", csc_backend="scipy")
-        self.model.index((tokens, dict(codes)), show_progress=False)
+        self.model = model = bm25s.BM25(k1=K1, b=B, backend="numba", csc_backend="scipy")
+        if own_indexing:
+            # The words are ready, so splitting is twice as fast as the library's tokeniser.
+            codes = defaultdict(count().__next__)
+            tokens = [list(map(codes.__getitem__, text.split())) for text in docs.text.tolist()]
+            model.index((tokens, dict(codes)), show_progress=False)
+        else:
+            matrix, terms = lucene_weights(docs.text)
+            model.scores = {name: getattr(matrix, name) for name in ("data", "indices", "indptr")}
+            model.scores["num_docs"], model.nonoccurrence_array = len(docs), None
+            model.vocab_dict = dict(zip([*terms, ""], count()))
+            model.unique_token_ids_set = set(model.vocab_dict.values())
         self.ids, self.id_set = docs.docno.to_numpy(object), _arrow(docs.docno)
 
     def search(self, queries: pd.DataFrame, k: int) -> tuple[np.ndarray, np.ndarray]:
@@ -117,14 +144,16 @@ class ByHand:
 class Tantivy:
     """The binding has no bulk call. `feeding` is the Python loop's share of the processor time."""
 
-    def __init__(self, docs: pd.DataFrame, as_json: bool = True, heap_megabytes: int = 128) -> None:
+    def __init__(
+        self, docs: pd.DataFrame, as_json: bool = True, heap_megabytes: int = 128, folder: str | None = None
+    ) -> None:
         import tantivy
 
         process_start, loop_start = time.process_time(), time.thread_time()
         schema = tantivy.SchemaBuilder()
         schema.add_text_field("text", tokenizer_name="whitespace", index_option="freq")
         schema.add_integer_field("row", fast=True)
-        self.index = tantivy.Index(schema.build())
+        self.index = tantivy.Index(schema.build(), folder)
         writer = self.index.writer(heap_size=heap_megabytes << 20, num_threads=THREADS)
         for start in range(0, len(docs), CHUNK):
             texts = enumerate(docs.text.iloc[start : start + CHUNK].tolist(), start)
@@ -163,6 +192,13 @@ class Pisa:
     def search(self, queries: pd.DataFrame, k: int, algorithm: str, impacts: bool) -> pd.DataFrame:
         """With `impacts`, the weights are precomputed and quantized, so the scores are not exact."""
         return self.retriever(k, algorithm, impacts).transform(queries)
+
+    def megabytes(self) -> float:
+        """Of the files that an exact search reads: not the forward index, nor the postings before compression."""
+        self.retriever(10, "block_max_maxscore", False)
+        files = Path(self.folder.name, "index").iterdir()
+        needed = (file for file in files if file.suffix in (".termlex", ".doclex") or file.stem not in ("fwd", "inv"))
+        return sum(file.stat().st_size for file in needed) / 1e6
 
 
 def _arrow(column: pd.Series) -> pa.ChunkedArray:

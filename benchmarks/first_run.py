@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 import fts_batch as fts
-from benchmarks.measure import CHECKOUT, THREADS, arguments, at_most, once, publish, python, race
+from benchmarks.measure import CHECKOUT, THREADS, add_against, arguments, once, publish, python, race, times
 
 # Each process ends as soon as it has its result, so that Python's clean-up is not timed.
 FIRST_STEPS = f"""
@@ -35,7 +35,7 @@ def cold_and_warm(checkouts: list[Path], docs: Path) -> list[tuple[float, float]
 
 def main() -> None:
     parser = arguments(__doc__)
-    parser.add_argument("--against", type=Path, metavar="PATH", help="a checkout of an earlier version")
+    add_against(parser)
     options = parser.parse_args()
     imports = race({"imports": partial(python, IMPORTS)}, rounds=3)["imports"]
     with tempfile.TemporaryDirectory() as folder:
@@ -45,9 +45,9 @@ def main() -> None:
         header = ["a new process", "seconds"]
         if earlier:
             old_cold, old_warm = earlier[0]
-            header += ["earlier version", "ratio", "target"]
-            rows[0] += [f"{old_cold:.1f}", *at_most(cold / old_cold, 0.5)]
-            rows[1] += [f"{old_warm:.2f}", f"{warm / old_warm:.2f}x", ""]
+            header += ["earlier version", "ratio"]
+            rows[0] += [f"{old_cold:.1f}", times(cold / old_cold)]
+            rows[1] += [f"{old_warm:.2f}", times(warm / old_warm)]
     rows.append(["importing pandas, scipy and numba alone", f"{imports:.2f}", *[""] * (len(header) - 2)])
     publish("first-run", header, rows, options.write)
 

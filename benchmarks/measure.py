@@ -8,15 +8,18 @@ import re
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 THREADS = 2
 CHECKOUT = Path(__file__).parent.parent
 README = CHECKOUT / "README.md"
+OURS, EARLIER = "fts_batch", "earlier version"
+COMMAND = "from fts_batch.cli import main; main()"
 
 
 def arguments(description: str | None, collections: bool = False) -> argparse.ArgumentParser:
@@ -27,7 +30,33 @@ def arguments(description: str | None, collections: bool = False) -> argparse.Ar
     return parser
 
 
-def once(job: Callable[[], Any]) -> float:
+def checkout_folder(text: str) -> Path:
+    """Without this check, a wrong path would quietly give the installed package."""
+    if not Path(text, "fts_batch", "__init__.py").exists():
+        raise argparse.ArgumentTypeError(f"{text} is not a checkout of fts_batch")
+    return Path(text).resolve()
+
+
+def add_against(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--against", type=checkout_folder, metavar="CHECKOUT", help="an earlier version to run too")
+
+
+def checkouts(against: Path | None) -> dict[str, Path]:
+    return {OURS: CHECKOUT} | ({EARLIER: against} if against else {})
+
+
+class TimedElsewhere(NamedTuple):
+    """A job that another process runs and times."""
+
+    seconds: Callable[[], float]
+
+
+Job = Callable[[], Any] | TimedElsewhere
+
+
+def once(job: Job) -> float:
+    if isinstance(job, TimedElsewhere):
+        return job.seconds()
     gc.collect()
     start = time.perf_counter()
     result = job()  # Held until the clock has stopped, so that freeing it is not timed.
@@ -36,14 +65,14 @@ def once(job: Callable[[], Any]) -> float:
     return elapsed
 
 
-def race(jobs: Mapping[str, Callable[[], Any]], rounds: int = 7, patience: float = 4) -> dict[str, float]:
+def race(jobs: Mapping[str, Job], rounds: int = 7, patience: float = 4) -> dict[str, float]:
     """Each job's median seconds. Jobs take turns; one that has used `patience` seconds gets no more."""
-    times: dict[str, list[float]] = {name: [] for name in jobs}
+    taken: dict[str, list[float]] = {name: [] for name in jobs}
     for _ in range(rounds):
         for name, job in jobs.items():
-            if sum(times[name]) < patience:
-                times[name].append(once(job))
-    return {name: statistics.median(seconds) for name, seconds in times.items()}
+            if sum(taken[name]) < patience:
+                taken[name].append(once(job))
+    return {name: statistics.median(seconds) for name, seconds in taken.items()}
 
 
 def peak_megabytes(pid: int | str = "self") -> float:
@@ -59,12 +88,50 @@ def in_new_process(function: Callable[..., Any], *args: Any) -> Any:
 
 def python(code: str, *args: Any, checkout: Path = CHECKOUT, kernels: Path | None = None, **options: Any) -> str:
     """What `code` prints in a new interpreter, with `checkout`'s package and `kernels` as its kernel cache."""
-    environment = os.environ | ({"NUMBA_CACHE_DIR": str(kernels)} if kernels else {})
-    environment.pop("PYTHONDONTWRITEBYTECODE", None)
+    environment = _environment() | ({"NUMBA_CACHE_DIR": str(kernels)} if kernels else {})
     command = [sys.executable, "-c", code, *map(str, args)]
     return subprocess.run(
         command, cwd=checkout, env=environment, check=True, stdout=subprocess.PIPE, text=True, **options
     ).stdout
+
+
+class Usage(NamedTuple):
+    """A process's time and its peaks in megabytes. `private` leaves out the mapped files, which `resident` counts."""
+
+    seconds: float
+    private: float
+    resident: float
+    printed: str
+
+
+def watched(code: str, *args: Any, checkout: Path = CHECKOUT, timeout: float = float("inf")) -> Usage:
+    """Run `code` as `python` does. Linux keeps no peak of private memory, so it is read every 10 ms."""
+    command, peaks = [sys.executable, "-c", code, *map(str, args)], {"RssAnon": 0.0, "VmHWM": 0.0}
+    with tempfile.TemporaryFile("w+") as output:
+        start = time.perf_counter()
+        with subprocess.Popen(command, cwd=checkout, env=_environment(), stdout=output) as process:
+            while process.poll() is None:
+                if time.perf_counter() - start > timeout:
+                    process.kill()
+                    raise subprocess.TimeoutExpired(command, timeout)
+                status = Path(f"/proc/{process.pid}/status").read_text()
+                for name, kilobytes in re.findall(r"(RssAnon|VmHWM):\s+(\d+)", status):
+                    peaks[name] = max(peaks[name], int(kilobytes) * 1024 / 1e6)
+                time.sleep(0.01)
+        seconds = time.perf_counter() - start
+        if process.returncode:
+            raise subprocess.CalledProcessError(process.returncode, command)
+        output.seek(0)
+        return Usage(seconds, peaks["RssAnon"], peaks["VmHWM"], output.read())
+
+
+def _environment() -> dict[str, str]:
+    """A user's Python keeps its byte code, so a timed one must too."""
+    return {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
+
+
+def times(ratio: float) -> str:
+    return f"**{ratio:.2f}x**"
 
 
 def at_least(ratio: float, target: float) -> list[str]:

@@ -2,34 +2,37 @@
 
 import tempfile
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 from benchmarks.choices import chosen_corpora, corpus_arguments
-from benchmarks.measure import THREADS, at_most, publish, python, race
-from benchmarks.saved import megabytes
-from benchmarks.workloads import grown_parts
+from benchmarks.measure import COMMAND, EARLIER, OURS, THREADS, add_against, checkouts, publish, python, race, times
+from benchmarks.saved import index_files, megabytes, write_grown
 
-command = partial(python, "from fts_batch.cli import main; main()")
+SCALES = (1, 10)
 
 
 def main() -> None:
     parser = corpus_arguments(__doc__, only="gcide")
+    add_against(parser)
     options = parser.parse_args()
-    _, work = next(chosen_corpora(parser, options))
-    query, searches, rows = work.queries["long"]["query"][0], {}, []
-    with tempfile.TemporaryDirectory() as name:
-        for number, part in enumerate(grown_parts(work, 10)):
-            part.to_parquet(f"{name}/{number}.parquet")
-        for scale, parts in ((1, "0"), (10, "*")):
-            index = Path(name, f"index-{scale}")
-            command("index", f"{name}/{parts}.parquet", "--fields", "text", "--out", index, "--jobs", THREADS)
-            searches[scale] = partial(command, "search", index, "--text", query, "--jobs", THREADS)
-            assert len(searches[scale]().splitlines()) > 1, "The query found nothing."
-            rows.append([f"{scale * len(work.docs):,}", f"{megabytes(index):,.0f}"])
-        seconds = race(searches, rounds=5, patience=8)
-    rows[0] += [f"{seconds[1]:.2f}", "", ""]
-    rows[1] += [f"{seconds[10]:.2f}", *at_most(seconds[10] / seconds[1], 1.15)]
-    publish("one-query", ["documents", "index, MB", "seconds", "ratio", "target"], rows, options.write)
+    corpus, work = next(chosen_corpora(parser, options))
+    query, searches, sizes, printed = work.queries["long"]["query"][0], {}, {}, {}
+    with tempfile.TemporaryDirectory() as folder:
+        for scale, (version, checkout) in product(SCALES, checkouts(options.against).items()):
+            index, key = Path(folder, f"{version} {scale}"), (version, scale)
+            index_files(write_grown(work, corpus, scale * len(work.docs), Path(folder)), index, checkout)
+            search = partial(python, COMMAND, "search", index, "--text", query, "--jobs", THREADS, checkout=checkout)
+            searches[key], sizes[key], printed[key] = search, megabytes(index), search()
+            assert len(printed[key].splitlines()) > 1, "The query found nothing."
+            assert printed[key] == printed[OURS, scale], "The checkouts' results differ."
+        seconds = race(searches, rounds=7, patience=8)
+    header, rows = ["documents", "index, MB", "seconds"], []
+    for scale in SCALES:
+        rows.append([f"{scale * len(work.docs):,}", f"{sizes[OURS, scale]:,.0f}", f"{seconds[OURS, scale]:.2f}"])
+        if options.against:
+            rows[-1] += [f"{seconds[EARLIER, scale]:.2f}", times(seconds[OURS, scale] / seconds[EARLIER, scale])]
+    publish("one-query", header + ([EARLIER, "ratio"] if options.against else []), rows, options.write)
 
 
 if __name__ == "__main__":

@@ -1,10 +1,37 @@
-"""The saved indexes that the benchmarks of loading and sharing open."""
+"""The files of documents and the saved indexes that benchmarks open."""
 
+from argparse import ArgumentParser
 from pathlib import Path
 
 import fts_batch as fts
-from benchmarks.measure import THREADS
+from benchmarks.measure import CHECKOUT, COMMAND, THREADS, Usage, watched
 from benchmarks.workloads import Workload, grown_parts
+
+
+def add_keep(parser: ArgumentParser) -> None:
+    parser.add_argument("--keep", type=Path, metavar="FOLDER", help="keep the grown corpus here, for the next run")
+
+
+def write_grown(work: Workload, name: str, n_docs: int, parent: Path) -> Path:
+    """A folder of Parquet files, of the corpus itself or grown to `n_docs`. One that is there already is reused."""
+    size = len(work.docs)
+    folder = parent.resolve() / f"{name}-{size}-to-{n_docs}"
+    if not folder.exists():
+        (unfinished := folder.with_suffix(".unfinished")).mkdir(parents=True, exist_ok=True)
+        parts = [work.docs[["docno", "text"]]] if n_docs == size else grown_parts(work, -(-n_docs // size))
+        for number, part in enumerate(parts):
+            part.head(n_docs - number * size).to_parquet(unfinished / f"{number:04}.parquet", index=False)
+        unfinished.rename(folder)
+    return folder
+
+
+def command(*args: object, checkout: Path = CHECKOUT) -> Usage:
+    """Run `checkout`'s ``fts-batch``."""
+    return watched(COMMAND, *args, "--jobs", THREADS, checkout=checkout)
+
+
+def index_files(docs: Path, index: Path, checkout: Path = CHECKOUT) -> Usage:
+    return command("index", docs / "*.parquet", "--fields", "text", "--out", index, checkout=checkout)
 
 
 def save_grown(work: Workload, scale: int, path: Path) -> Path:

@@ -1,7 +1,7 @@
-"""Indexing, pair scoring and search beside the peers, on each corpus."""
+"""Indexing, pair scoring and search beside the peers and an earlier version, on each corpus."""
 
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cached_property, partial
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -10,150 +10,210 @@ import pandas as pd
 
 from benchmarks.choices import chosen_corpora, corpus_arguments
 from benchmarks.engines import K1, Bm25s, ByHand, Ours, Pisa, Tantivy
-from benchmarks.measure import at_least, headline, once, publish, race
-from benchmarks.workloads import N_PAIRS, N_QUERIES, Workload, grown_parts, random_pairs
+from benchmarks.measure import EARLIER, OURS, Job, add_against, headline, once, publish, race, times
+from benchmarks.workers import Held, Worker, agreed, started
+from benchmarks.workloads import N_PAIRS, N_QUERIES, Workload, grown_parts, numbered, random_pairs
 
 JOBS = ("build", "pairs", "search")
-HEADER = ["corpus", "job", "fts_batch", "on two weighted fields", "beside it", "lead", "target"]
-TWO_FIELDS = {"title_words": 5.0, "body_words": 1.0}
-timed = partial(race, rounds=5, patience=2)
+FIELDS, TWO_FIELDS = "on two weighted fields", {"title_words": 5.0, "body_words": 1.0}
+LEAD_OVER_EARLIER = "lead over it"
+COLUMNS = ("corpus", "job", OURS, FIELDS, EARLIER, LEAD_OVER_EARLIER, "beside it", "lead")
+N_LARGE_QUERIES = 500
+DOCS, ENGINE, INPUT = Held("docs"), Held("engine"), Held("input")
 
 
 class Result(NamedTuple):
-    """`seconds` has ``ours``, perhaps ``fields``, and the peers. `peer` names them in the README, if it has the job."""
+    """`seconds` has ours, perhaps on two fields and in the earlier version, and the peers, which `peer` sums up."""
 
     job: str
     seconds: dict[str, float]
     show: Callable[[float], str]
-    target: float
     peer: str | None = None
 
     def peers(self) -> list[str]:
-        return sorted(self.seconds.keys() - {"ours", "fields"}, key=self.seconds.get)
+        return sorted(self.seconds.keys() - {OURS, FIELDS, EARLIER}, key=self.seconds.get)
 
     def lead(self) -> float:
-        return self.seconds[self.peers()[0]] / self.seconds["ours"]
+        return self.seconds[self.peers()[0]] / self.seconds[OURS]
 
-    def cells(self) -> list[str]:
+    def cells(self) -> dict[str, str]:
         shown = {name: self.show(value) for name, value in self.seconds.items()}
-        peers = "; ".join(f"{name} {shown[name]}" for name in self.peers())
-        return [self.job, shown["ours"], shown.get("fields", ""), peers, *at_least(self.lead(), self.target)]
+        cells = {"job": self.job} | shown
+        if EARLIER in shown:
+            cells[LEAD_OVER_EARLIER] = times(self.seconds[EARLIER] / self.seconds[OURS])
+        if self.peers():
+            cells["beside it"] = "; ".join(f"{name} {shown[name]}" for name in self.peers())
+            cells["lead"] = times(self.lead())
+        return {column: cells[column] for column in COLUMNS if column in cells}
 
 
-def fastest(settings: dict[str, Callable[[Any], Any]], sample: Any) -> tuple[str, Callable[[Any], Any]]:
-    """The one of a peer's settings that does best on a sample of the job."""
-    seconds = race({name: partial(job, sample) for name, job in settings.items()}, rounds=5, patience=0.15)
+def fastest(settings: dict[str, Callable[[Any], Any]], sample: pd.DataFrame) -> tuple[str, Callable[[Any], Any]]:
+    """The one of a peer's settings that does best on a sample. Those far behind on a quarter of it go no further."""
+    for part in (sample.head(len(sample) // 4), sample):
+        seconds = race({name: partial(job, part) for name, job in settings.items()}, rounds=5, patience=0.15)
+        settings = {name: job for name, job in settings.items() if seconds[name] < 2 * min(seconds.values())}
     name = min(seconds, key=seconds.get)
     return name, settings[name]
 
 
-def check_agreement(work: Workload, ours: Ours, bm25s: Bm25s, pisa: Pisa) -> None:
-    """Refuse to time engines that are not doing the same job."""
-    for queries in work.queries.values():
-        sample = queries.head(200)
-        run, deep = ours.search(sample, 10), ours.search(sample, 100)
-        theirs = bm25s.search(sample, 10)[1] * (K1 + 1)
-        np.testing.assert_allclose(run.score, theirs[theirs > 0], rtol=1e-4)
-        # PISA has another idf and breaks ties in its own way, so its top 10 is looked for in our top 100.
-        for impacts in (False, True):
-            hits = pisa.search(sample, 10, "maxscore", impacts)
-            overlap = len(hits.merge(deep, on=["qid", "docno"])) / len(hits)
-            assert overlap > 0.9, f"Only {overlap:.0%} of PISA's hits are among ours."
+class Contest:
+    """The jobs on one corpus. Each checkout runs in its worker, and the peers run in this process."""
+
+    def __init__(self, work: Workload, workers: dict[str, Worker], peers: bool, large: bool) -> None:
+        self.work, self.workers, self.peers, self.large = work, workers, peers, large
+        self.extras = peers and not large  # Two fields, one thread, and bm25s where it is far from the best peer.
+        columns = ["docno", "text", *(TWO_FIELDS if self.extras else ())]
+        for worker in workers.values():
+            worker.put(DOCS.name, work.docs[columns])
+            worker.hold(ENGINE.name, Ours, work.docs[columns].head(20_000).copy())  # Loads the kernels.
+
+    @cached_property
+    def bm25s(self) -> Bm25s:
+        return Bm25s(self.work.docs, own_indexing=False)
+
+    def make_engines(self) -> None:
+        for worker in self.workers.values():
+            worker.hold(ENGINE.name, Ours, DOCS)
+        if self.extras:
+            self.workers[OURS].hold(FIELDS, Ours, DOCS, TWO_FIELDS)
+
+    def entries(self, method: Callable[..., Any], frame: pd.DataFrame, *args: Any) -> tuple[dict[str, Job], Any]:
+        """The checkouts' jobs of calling an engine's `method` on `frame`, and the result that they all give."""
+        for worker in self.workers.values():
+            worker.put(INPUT.name, frame)
+        jobs = {name: worker.job(method, ENGINE, INPUT, *args) for name, worker in self.workers.items()}
+        if self.extras:
+            jobs[FIELDS] = self.workers[OURS].job(method, Held(FIELDS), INPUT, *args)
+            once(jobs[FIELDS])
+        return jobs, agreed(self.workers, method, ENGINE, INPUT, *args)
+
+    def builds(self) -> Iterator[Result]:
+        docs, show, feeding = self.work.docs, "{:.2f} s".format, {}
+        jobs: dict[str, Job] = {name: worker.job(Ours, DOCS) for name, worker in self.workers.items()}
+
+        def tantivy(as_json: bool, heap: int) -> Tantivy:
+            engine = Tantivy(docs, as_json, heap)
+            feeding[f"heap of {heap}"] = engine.feeding
+            return engine
+
+        if self.peers:
+            feeds = {"JSON": partial(Tantivy, as_json=True), "documents": partial(Tantivy, as_json=False)}
+            as_json = fastest(feeds, docs.head(100_000))[0] == "JSON"
+            # The better heap depends on the corpus's size, so a sample cannot choose it.
+            jobs |= {f"heap of {heap}": partial(tantivy, as_json, heap) for heap in (128, 1024)}
+        if self.extras:
+            jobs[FIELDS] = self.workers[OURS].job(Ours, DOCS, TWO_FIELDS)
+            jobs["on one thread"] = self.workers[OURS].job(Ours, DOCS, None, 1)
+        seconds = race(jobs, rounds=3, patience=15) if self.large else race(jobs, rounds=5, patience=5)
+        if self.peers:
+            best, heap = min((seconds.pop(heap), heap) for heap in feeding)
+            seconds[f"tantivy ({feeding[heap]:.0%} feeding)"] = best
+        if self.extras:
+            Bm25s(docs.head(1000))  # Compiles.
+            seconds["bm25s"] = once(partial(Bm25s, docs))
+        one_thread = seconds.pop("on one thread", None)
+        yield Result("text to ready-to-search", seconds, show, "tantivy")
+        if one_thread:
+            yield Result(
+                "the same on two threads against one", {OURS: seconds[OURS], "on one thread": one_thread}, show
+            )
+
+    def pair_frames(self, n_pairs: int) -> Iterator[tuple[str, pd.DataFrame]]:
+        pairs = random_pairs(self.work, n_pairs)
+        yield "shuffled pairs", pairs
+        yield "grouped pairs", pairs.sort_values("query", ignore_index=True)
+        queries = numbered(self.work.queries).head(n_pairs // 1000)
+        run = self.workers[OURS].call(Ours.search, ENGINE, queries, 1000)
+        yield "pairs from a top-1000 run", run.merge(queries, on="qid")[["query", "docno"]].astype(pairs.dtypes)
+
+    def pair_scoring(self, n_pairs: int) -> Iterator[Result]:
+        ways = {}
+        if self.peers:
+            score = ByHand(self.bm25s).score
+            ways = {"whole rows": partial(score, whole_rows=True), "cells": partial(score, whole_rows=False)}
+        peers = ways | ({"bm25s": self.bm25s.score} if self.extras else {})
+        for name, pairs in self.pair_frames(n_pairs):
+            jobs, scores = self.entries(Ours.score, pairs)
+            for peer in peers.values():
+                np.testing.assert_allclose(scores[:2000], peer(pairs.head(2000)), rtol=1e-4)
+            seconds = race(jobs | {way: partial(peer, pairs) for way, peer in peers.items()}, rounds=5, patience=3)
+            if ways:
+                seconds["by hand"] = min(map(seconds.pop, ways))
+            show = partial(_rate, "{:.2f} M/s", len(pairs) / 1e6)
+            yield Result(f"score {name}", seconds, show, "Arrow and scipy by hand, or bm25s")
+
+    def check_agreement(self, pisa: Pisa) -> None:
+        """Refuse to time engines that are not doing the same job."""
+        for queries in self.work.queries.values():
+            sample = queries.head(100 if self.large else 200)
+            run, deep = (self.workers[OURS].call(Ours.search, ENGINE, sample, k) for k in (10, 100))
+            theirs = self.bm25s.search(sample, 10)[1] * (K1 + 1)
+            np.testing.assert_allclose(run.score, theirs[theirs > 0], rtol=1e-4)
+            # PISA has another idf and breaks ties in its own way, so its top 10 is looked for in our top 100.
+            for impacts in (False, True):
+                hits = pisa.search(sample, 10, "maxscore", impacts)
+                overlap = len(hits.merge(deep, on=["qid", "docno"])) / len(hits)
+                assert overlap > 0.9, f"Only {overlap:.0%} of PISA's hits are among ours."
+
+    def searches(self, n_queries: int) -> Iterator[Result]:
+        if self.peers:
+            self.check_agreement(pisa := Pisa(self.work.docs))
+        for (kind, queries), k in product(self.work.queries.items(), (10, 1000)):
+            jobs, _ = self.entries(Ours.search, queries.head(n_queries), k)
+            if self.peers:
+                peers = {"bm25s": partial(self.bm25s.search, k=k)}
+                settings = {
+                    f"PISA ({name}{', impacts' * impacts})": partial(pisa.search, k=k, algorithm=name, impacts=impacts)
+                    for name, impacts in product(Pisa.ALGORITHMS, (False, True))
+                }
+                for search in (peers | settings).values():
+                    search(queries.head(2))
+                peers.update([fastest(settings, queries.tail(64 if self.large else 128))])
+                jobs |= {name: partial(search, queries.head(n_queries)) for name, search in peers.items()}
+            seconds, show = race(jobs, rounds=5, patience=2), partial(_rate, "{:,.0f}/s", n_queries)
+            label = "questions" if kind == "question" else f"{kind} queries"
+            yield Result(f"exact top-{k}, {label}", seconds, show, "PISA or bm25s")
+
+    def results(self, jobs: list[str], n_pairs: int) -> Iterator[Result]:
+        if "build" in jobs:
+            yield from self.builds()  # First, while no engine takes up memory.
+        if jobs != ["build"]:
+            self.make_engines()
+        if "pairs" in jobs:
+            yield from self.pair_scoring(n_pairs)
+        if "search" in jobs:
+            yield from self.searches(N_LARGE_QUERIES if self.large else N_QUERIES)
 
 
-def builds(docs: pd.DataFrame, bm25s_seconds: float) -> Iterator[Result]:
-    settings = {str(setting): setting for setting in product((True, False), (128, 1024))}
-    trial = race({name: partial(Tantivy, docs, *setting) for name, setting in settings.items()}, rounds=1)
-    tantivy = partial(Tantivy, docs, *settings[min(trial, key=trial.get)])
-    jobs = {
-        "ours": partial(Ours, docs),
-        "fields": partial(Ours, docs, TWO_FIELDS),
-        f"tantivy ({tantivy().feeding:.0%} feeding)": tantivy,
-        "on one thread": partial(Ours, docs, threads=1),
-    }
-    seconds, show = race(jobs, rounds=5, patience=5), "{:.2f} s".format
-    threads = {"ours": seconds["ours"], "on one thread": seconds.pop("on one thread")}
-    yield Result("text to ready-to-search", seconds | {"bm25s": bm25s_seconds}, show, 3, "tantivy")
-    yield Result("the same on two threads against one", threads, show, 1.7)
-
-
-def pair_scoring(pairs: pd.DataFrame, engines: dict[str, Any]) -> Iterator[Result]:
-    by_hand, sample = ByHand(engines["bm25s"]), pairs.head(2000)
-    ways = {"by hand, rows": partial(by_hand.score, whole_rows=True)}
-    ways["by hand, cells"] = partial(by_hand.score, whole_rows=False)
-    scorers = {name: engine.score for name, engine in engines.items()} | ways
-    scores = {name: score(sample) for name, score in scorers.items()}
-    for peer in ("bm25s", *ways):
-        np.testing.assert_allclose(scores["ours"], scores[peer], rtol=1e-4)
-    for order, frame in (("shuffled", pairs), ("grouped", pairs.sort_values("query", ignore_index=True))):
-        seconds = timed({name: partial(score, frame) for name, score in scorers.items()})
-        seconds["by hand"] = min(map(seconds.pop, ways))
-        yield Result(
-            f"score {order} pairs",
-            seconds,
-            lambda value: f"{len(pairs) / value / 1e6:.2f} M/s",
-            6,
-            "Arrow and scipy by hand, or bm25s",
-        )
-
-
-def searches(work: Workload, engines: dict[str, Any], n_queries: int = N_QUERIES) -> Iterator[Result]:
-    pisa = Pisa(work.docs)
-    check_agreement(work, engines["ours"], engines["bm25s"], pisa)
-    for (kind, queries), k in product(work.queries.items(), (10, 1000)):
-        jobs = {name: partial(engine.search, k=k) for name, engine in engines.items()}
-        settings = {
-            f"PISA ({name}{', impacts' * impacts})": partial(pisa.search, k=k, algorithm=name, impacts=impacts)
-            for name, impacts in product(Pisa.ALGORITHMS, (False, True))
-        }
-        for search in (jobs | settings).values():
-            search(queries.head(4))
-        jobs.update([fastest(settings, queries.tail(n_queries // 16))])
-        seconds = timed({name: partial(search, queries.head(n_queries)) for name, search in jobs.items()})
-        yield Result(
-            f"exact top-{k}, {kind} queries", seconds, lambda value: f"{n_queries / value:,.0f}/s", 4, "PISA or bm25s"
-        )
-
-
-def compare(work: Workload, jobs: list[str], n_pairs: int) -> Iterator[Result]:
-    engines = {"ours": Ours(work.docs), "fields": Ours(work.docs, TWO_FIELDS)}
-    Bm25s(work.docs.head(1000))  # Compiles.
-    bm25s_seconds = once(lambda: engines.update(bm25s=Bm25s(work.docs)))
-    if "build" in jobs:
-        yield from builds(work.docs, bm25s_seconds)
-    if "pairs" in jobs:
-        yield from pair_scoring(random_pairs(work, n_pairs), engines)
-    if "search" in jobs:
-        yield from searches(work, engines)
-
-
-def tenfold(work: Workload) -> Iterator[Result]:
-    docs = pd.concat(grown_parts(work, 10), ignore_index=True)
-    return searches(work._replace(docs=docs), {"ours": Ours(docs), "bm25s": Bm25s(docs)}, n_queries=400)
+def _rate(form: str, count: float, seconds: float) -> str:
+    return form.format(count / seconds)
 
 
 def main() -> None:
     parser = corpus_arguments(__doc__)
+    add_against(parser)
     parser.add_argument("--jobs", default=",".join(JOBS), help="default: %(default)s")
-    parser.add_argument("--large", action="store_true", help="instead, search ten times the first corpus")
+    parser.add_argument("--large", action="store_true", help="instead, run on ten times the first corpus")
+    parser.add_argument("--no-peers", dest="peers", action="store_false", help="race only the checkouts")
     options = parser.parse_args()
     jobs = options.jobs.split(",")
-    if set(jobs) - set(JOBS) or (options.write and set(jobs) != set(JOBS)):
-        parser.error(f"--jobs takes some of {','.join(JOBS)}, and --write needs them all")
-    works = chosen_corpora(parser, options)
+    if set(jobs) - set(JOBS) or (options.write and (set(jobs) != set(JOBS) or not options.peers)):
+        parser.error(f"--jobs takes some of {','.join(JOBS)}, and --write needs them all, with the peers")
+    works, rows, leads = chosen_corpora(parser, options), [], {}
     if options.large:
         name, work = next(works)
-        rows = [[f"{name} x 10", *result.cells()] for result in tenfold(work)]
-        publish("speed-large", HEADER[:3] + HEADER[4:], [row[:3] + row[4:] for row in rows], options.write)
-        return
-    rows, leads = [], {}
+        works = [(f"{name} x 10", work._replace(docs=pd.concat(grown_parts(work, 10), ignore_index=True)))]
     for name, work in works:
-        for result in compare(work, jobs, N_PAIRS // 10 if options.sample else N_PAIRS):
-            rows.append([name, *result.cells()])
-            print(*rows[-1], sep=" | ", flush=True)
-            if result.peer:
-                leads.setdefault((result.job, result.peer), {})[name] = result.lead()
-    publish("speed", HEADER, rows, options.write)
+        with started(options.against) as workers:
+            contest = Contest(Workload(work.docs, work.best_queries(N_QUERIES)), workers, options.peers, options.large)
+            for result in contest.results(jobs, N_PAIRS // 10 if options.sample else N_PAIRS):
+                rows.append({"corpus": name} | result.cells())
+                print(*rows[-1].values(), sep=" | ", flush=True)
+                if result.peer and options.peers and not options.large:
+                    leads.setdefault((result.job, result.peer), {})[name] = result.lead()
+    header = [column for column in COLUMNS if any(column in row for row in rows)]
+    cells = [[row.get(column, "") for column in header] for row in rows]
+    publish("speed-large" if options.large else "speed", header, cells, options.write)
     print()
     for (job, peer), by_corpus in leads.items():
         headline(job, by_corpus, peer, options.write)

@@ -20,10 +20,18 @@ DICTIONARIES = Path("/usr/share/dictd")
 
 
 class Workload(NamedTuple):
-    """`docs` has the raw ``title`` and ``body``, both as plain words, and those joined as ``text``."""
+    """`docs` has the raw ``title`` and ``body``, both as plain words, and those joined as ``text``.
+
+    `queries` are made from the documents. `real_queries` are people's, by kind, if the corpus has any.
+    """
 
     docs: pd.DataFrame
     queries: dict[str, pd.DataFrame]
+    real_queries: dict[str, pd.DataFrame] | None = None
+
+    def best_queries(self, count: int) -> dict[str, pd.DataFrame]:
+        """Up to `count` of each kind, and real ones if there are any."""
+        return {kind: queries.head(count) for kind, queries in (self.real_queries or self.queries).items()}
 
 
 def gcide(folder: Path = DICTIONARIES) -> pd.DataFrame:
@@ -46,10 +54,26 @@ def awsdocs(collections: Path) -> pd.DataFrame:
     return fts.io.read_beir(collections / "awsdocs")[0].rename(columns={"text": "body"})
 
 
+def simplewiki(collections: Path) -> pd.DataFrame:
+    return pd.read_parquet(collections / "simplewiki/docs.parquet").rename(columns={"text": "body"})
+
+
+def simplewiki_queries(collections: Path) -> dict[str, pd.DataFrame]:
+    """Web queries and questions as plain words, shuffled so that the first few are a fair sample."""
+    queries = pd.read_parquet(collections / "simplewiki/queries.parquet")
+    queries = queries.assign(query=plain_words(queries["query"])).sample(frac=1, random_state=0)
+    queries = queries[queries["query"] != ""]
+    return {
+        kind: queries.loc[queries.kind == kind, ["qid", "query"]].reset_index(drop=True) for kind in ("web", "question")
+    }
+
+
 def corpora(collections: Path | None = None) -> dict[str, Callable[[], pd.DataFrame]]:
-    """Loaders of ``docno``, ``title`` and ``body``: short documents, a large vocabulary, and long documents."""
+    """Loaders of ``docno``, ``title`` and ``body``: paragraphs, short documents, a large vocabulary, and long pages."""
     loaders = {"aws-api": fts.datasets.aws_api, "gcide": gcide}
-    return loaders | ({"awsdocs": partial(awsdocs, collections)} if collections else {})
+    if not collections:
+        return loaders
+    return {"simplewiki": partial(simplewiki, collections), **loaders, "awsdocs": partial(awsdocs, collections)}
 
 
 def plain_words(texts: pd.Series) -> pd.Series:
@@ -81,8 +105,21 @@ def workload(docs: pd.DataFrame, seed: int = 0) -> Workload:
     return Workload(docs, {kind: pd.DataFrame({"qid": qids, "query": texts[kind]}) for kind in texts})
 
 
+def load_workload(name: str, collections: Path | None, sample: int | None = None) -> Workload:
+    docs = corpora(collections)[name]()
+    if sample:
+        docs = docs.sample(min(sample, len(docs)), random_state=0, ignore_index=True)
+    return workload(docs)._replace(real_queries=simplewiki_queries(collections) if name == "simplewiki" else None)
+
+
+def numbered(queries: dict[str, pd.DataFrame]) -> pd.DataFrame:
+    """The queries of all kinds in one frame, shuffled, with new ids."""
+    mixed = pd.concat(queries.values()).sample(frac=1, random_state=0, ignore_index=True)
+    return mixed.assign(qid=mixed.index)
+
+
 def random_pairs(work: Workload, count: int = N_PAIRS, seed: int = 0) -> pd.DataFrame:
-    """Short and long queries with documents drawn at random, in random order."""
+    """Queries of every kind with documents drawn at random, in random order."""
     random = np.random.default_rng(seed)
     queries = pd.concat(work.queries.values())["query"].array
     return pd.DataFrame(
