@@ -5,23 +5,31 @@ from fts_batch._arrays._filters import NO_FILTERS, DocLists, Filters, Groups, Wi
 from fts_batch._arrays._hashing import hash_strings
 from fts_batch._arrays._hits import Hits, at_least_score, best_of, join_hits, ranks
 from fts_batch._arrays._keys import pair_keys, places_in, sorted_distinct, split_keys
+from fts_batch._arrays._pile import Pile
+from fts_batch._arrays._sorted_strings import SortedStrings
 from fts_batch._arrays._spans import Spans, buffers, gather, offsets_of, pooled, replace_spans, spans_of
 from fts_batch._arrays._sparse import (
     Rows,
     checked_counts,
     column_sizes,
+    count_type,
     csr,
     entries_of,
     keep_columns,
     lower_bound,
+    narrowed,
     position_of,
     renumbered,
     row_numbers,
     row_sums,
     rows_of,
+    scaled_sum,
     some_rows,
     stack,
     summed,
+    take_rows,
+    tally,
+    widened,
 )
 from fts_batch._arrays._strings import Interner, StringTable, factorize, intern, renumber, sort_order, unify
 
@@ -32,7 +40,9 @@ __all__ = [
     "Groups",
     "Hits",
     "Interner",
+    "Pile",
     "Rows",
+    "SortedStrings",
     "Spans",
     "StringTable",
     "Within",
@@ -41,6 +51,7 @@ __all__ = [
     "buffers",
     "checked_counts",
     "column_sizes",
+    "count_type",
     "csr",
     "deepened",
     "doc_lists",
@@ -53,6 +64,7 @@ __all__ = [
     "keep_columns",
     "last_scores",
     "lower_bound",
+    "narrowed",
     "offsets_of",
     "pair_keys",
     "places_in",
@@ -65,6 +77,7 @@ __all__ = [
     "row_numbers",
     "row_sums",
     "rows_of",
+    "scaled_sum",
     "some_rows",
     "sort_order",
     "sorted_distinct",
@@ -72,5 +85,8 @@ __all__ = [
     "split_keys",
     "stack",
     "summed",
+    "take_rows",
+    "tally",
     "unify",
+    "widened",
 ]

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from fts_batch._arrays._spans import Spans, spans_of
-from fts_batch._runtime import Array, kernel, load_uint64, step
+from fts_batch._runtime import LANES, Array, kernel, lanes_differ, load_uint64, step
 
 _MIXER, _OTHER_MIXER = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xC2B2AE3D27D4EB4F)
 
@@ -50,6 +50,17 @@ def wide_hash(data: Array, start: int, end: int) -> Any:
     return state * _MIXER
 
 
+@step
+def quick_hash(data: Array, start: int, end: int) -> Any:
+    """From 17 to 48 bytes take the same steps, which overlap, so that their size needs no branch."""
+    if not 16 < end - start <= 48:
+        return wide_hash(data, start, end)
+    state = np.uint64(end - start) * _OTHER_MIXER
+    for at in (start, min(start + 16, end - 16), end - 16):
+        state = _mix(state, load_uint64(data, at), load_uint64(data, at + 8))
+    return state * _MIXER
+
+
 @kernel
 def _hash_all(spans: Spans, out: Array) -> None:
     for row in range(len(out)):
@@ -59,6 +70,8 @@ def _hash_all(spans: Spans, out: Array) -> None:
 @step
 def same_bytes(left: Array, at: int, right: Array, start: int, size: int) -> bool:
     """Compare two strings of one size, which is eight bytes or more."""
+    if size < LANES and at + LANES <= len(left) and start + LANES <= len(right):
+        return lanes_differ(left, at, right, start) << (LANES - size) == 0
     difference = load_uint64(left, at + size - 8) ^ load_uint64(right, start + size - 8)
     for offset in range(0, size - 8, 8):
         difference |= load_uint64(left, at + offset) ^ load_uint64(right, start + offset)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fts_batch._arrays._spans import offsets_of
+from fts_batch._arrays._sparse import Rows, take_rows
 from fts_batch._runtime import Array
 
 
@@ -15,9 +16,14 @@ class Hits(NamedTuple):
     docs: Array
     scores: Array
 
+    def part(self, queries: Array) -> "Hits":
+        return Hits(*take_rows(Rows(*self), queries))
+
 
 def join_hits(parts: list[Hits]) -> Hits:
     """The hits of consecutive batches of queries."""
+    if len(parts) == 1:
+        return parts[0]
     sizes, docs, scores = zip(*((np.diff(part.indptr), part.docs, part.scores) for part in parts), strict=True)
     return Hits(offsets_of(np.concatenate(sizes)), np.concatenate(docs), np.concatenate(scores))
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from fts_batch._arrays._spans import offsets_of
+from fts_batch._arrays._spans import offsets_of, pooled
 from fts_batch._runtime import (
     WINDOW,
     Array,
@@ -46,6 +46,15 @@ def some_rows(rows: Rows, chosen: slice) -> Rows:
     return Rows(indptr - indptr[0], rows.indices[indptr[0] : indptr[-1]], rows.data[indptr[0] : indptr[-1]])
 
 
+def take_rows(rows: Rows, chosen: slice | Array) -> Rows:
+    """A run of rows, or a copy of any."""
+    if isinstance(chosen, slice):
+        return some_rows(rows, chosen)
+    indptr = offsets_of(rows.indptr[chosen + 1] - rows.indptr[chosen]).astype(rows.indptr.dtype)
+    entries = np.arange(indptr[-1]) + np.repeat(rows.indptr[chosen] - indptr[:-1], np.diff(indptr))
+    return Rows(indptr, rows.indices[entries], rows.data[entries])
+
+
 def csr(rows: Rows, n_columns: int) -> sparse.csr_array:
     """Wrap trusted arrays, with 32-bit offsets where they fit."""
     shape = (len(rows.indptr) - 1, n_columns)
@@ -68,6 +77,22 @@ def stack(parts: Sequence[Rows], n_columns: int, n_jobs: int | None = 1) -> spar
     in_threads(copy, weighted_chunks(starts, _ENTRIES_PER_COPY), n_jobs)
     indptr = np.concatenate([[0], *(part.indptr[1:] + start for part, start in zip(parts, starts, strict=False))])
     return csr(Rows(indptr, indices, data), n_columns)
+
+
+def narrowed(counts: Array) -> Array:
+    """Whole counts in the narrowest type that holds them. Others stay as they are."""
+    return counts.astype(count_type(counts.max(initial=0)), copy=False) if counts.dtype.kind in "iu" else counts
+
+
+def count_type(largest: int) -> Any:
+    return np.uint8 if largest < 1 << 8 else np.uint16 if largest < 1 << 16 else np.int32
+
+
+def widened(matrix: sparse.csr_array) -> sparse.csr_array:
+    """Counts in a type in which they can be added up."""
+    if matrix.dtype.itemsize >= 4:
+        return matrix
+    return csr(rows_of(matrix)._replace(data=matrix.data.astype(np.int32)), matrix.shape[1])
 
 
 def keep_columns(matrix: sparse.csr_array, numbers: Array, n_columns: int) -> sparse.csr_array:
@@ -101,7 +126,7 @@ def column_sizes(indices: Array, n_columns: int, n_jobs: int | None = 1) -> Arra
     """How many entries each column has."""
 
     def count(entries: slice) -> Array:
-        _tally(indices[entries], sizes := np.zeros(n_columns, np.int64))
+        tally(indices[entries], sizes := np.zeros(n_columns, np.int64))
         return sizes
 
     size = max(len(indices) // thread_count(n_jobs) + 1, _ENTRIES_PER_COPY, n_columns)
@@ -155,7 +180,8 @@ def _renumber(rows: Rows, numbers: Array, out: Rows) -> int:
 
 
 @kernel
-def _tally(indices: Array, out: Array) -> None:
+def tally(indices: Array, out: Array) -> None:
+    """Add 1 to `out` at each of `indices`."""
     for index in indices:
         out[np.uint64(index)] += 1
 
@@ -199,10 +225,43 @@ def summed(matrices: Iterable[sparse.csr_array], n_jobs: int | None = 1) -> spar
         return first
 
     def add(chunk: slice) -> Rows:
-        parts = [csr(some_rows(rows_of(matrix), chunk), first.shape[1]) for matrix in (first, *others)]
+        parts = [widened(csr(some_rows(rows_of(matrix), chunk), first.shape[1])) for matrix in (first, *others)]
         while len(parts) > 1:
             parts = [*parts[2:], parts[0] + parts[1]]
         return rows_of(parts[0])
 
     offsets = sum((matrix.indptr for matrix in others), first.indptr.astype(np.int64))
     return stack(in_threads(add, weighted_chunks(offsets, _ENTRIES_PER_COPY // 2), n_jobs), first.shape[1], n_jobs)
+
+
+def scaled_sum(parts: Iterable[tuple[Rows, Array]], n_rows: int) -> Rows:
+    """The sum, in order and in float64, of sorted matrices whose rows are each multiplied by their own scale."""
+    total = Rows(np.zeros(n_rows + 1, np.int64), np.empty(0, np.int32), np.empty(0))
+    for rows, scales in parts:
+        room = len(total.indices) + len(rows.indices)
+        out = Rows(np.zeros(n_rows + 1, np.int64), pooled(room, np.int32), pooled(room, np.float64))
+        _add_scaled(total, rows, scales, out)
+        total = Rows(out.indptr, out.indices[: out.indptr[-1]], out.data[: out.indptr[-1]])
+    return total
+
+
+@kernel
+def _add_scaled(left: Rows, right: Rows, scales: Array, out: Rows) -> None:
+    size, one = np.uint64(0), np.uint64(1)
+    for row in range(len(scales)):
+        at, end, scale = np.uint64(left.indptr[row]), np.uint64(left.indptr[row + 1]), scales[row]
+        for entry in range(np.uint64(right.indptr[row]), np.uint64(right.indptr[row + 1])):
+            column, value = right.indices[entry], scale * right.data[entry]
+            while at < end and left.indices[at] <= column:
+                out.indices[size], out.data[size] = left.indices[at], left.data[at]
+                if left.indices[at] == column:
+                    value += left.data[at]
+                else:
+                    size += one
+                at += one
+            out.indices[size], out.data[size] = column, value
+            size += one
+        while at < end:
+            out.indices[size], out.data[size] = left.indices[at], left.data[at]
+            size, at = size + one, at + one
+        out.indptr[row + 1] = size

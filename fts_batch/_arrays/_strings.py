@@ -11,9 +11,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fts_batch._arrays._hashing import head, same_bytes, wide_hash
+from fts_batch._arrays._hashing import head, quick_hash, same_bytes
 from fts_batch._arrays._spans import Spans, buffers, gather, pooled, spans_of, spans_of_views
-from fts_batch._runtime import Array, choose, even_chunks, in_threads, kernel, prefetch, step
+from fts_batch._runtime import Array, choose, even_chunks, in_threads, kernel, lowest_bit, prefetch, routine, step
 
 Strings: TypeAlias = pa.Array | pa.ChunkedArray  # In any layout, with none missing.
 
@@ -22,11 +22,12 @@ _BATCH = 32
 _LONGEST_INLINE = 11
 _IS_LONG = np.uint64(0xFF << 56)
 _HALF, _CODE = np.uint64(32), np.uint64(0xFFFFFFFF)
+_ONE, _TAGS, _SLOTS = np.uint64(1), np.uint64(_BATCH), np.uint64(2 * _BATCH)  # Where a batch's keys have those.
 _SPREADER = np.uint64(0x9E3779B97F4A7C15)
 
 
 class _Table(NamedTuple):
-    """`slots` has shape (n_slots, 2), and `places` has each code's start and end in the strings' buffer."""
+    """`slots` has two numbers for each slot, and `places` two for each code: its start and end in the buffer."""
 
     slots: Array
     places: Array
@@ -66,10 +67,10 @@ class Interner:
         return found
 
     def _known(self) -> Spans:
-        return Spans(self._data, *np.ascontiguousarray(self._table.places[: self.size].T))
+        return Spans(self._data, *np.ascontiguousarray(self._table.places[: 2 * self.size].reshape(-1, 2).T))
 
     def _resolve(self, spans: Spans, done: int, adds: bool, out: Array) -> int:
-        keys = np.empty((_BATCH, 3), np.uint64)
+        keys = np.empty(3 * _BATCH, np.uint64)
         done, self.size = _resolve(spans, done, adds, self._data, self.size, keys, self._table, out)
         return done
 
@@ -137,7 +138,7 @@ def _spans_in(strings: Strings, rows: slice) -> Spans:
 def _empty_table(room: int) -> _Table:
     if room >= 2**31:
         raise ValueError("There are too many ids or terms: the limit is about 2^31. Split the corpus into shards.")
-    return _Table(np.zeros((2 * room, 2), np.uint64), np.empty((room, 2), np.int64))
+    return _Table(np.zeros(4 * room, np.uint64), np.empty(2 * room, np.int64))
 
 
 @kernel
@@ -149,34 +150,56 @@ def _resolve(
     A look-up misses the cache for the slot and, if the string is long, for its place and its bytes. So a batch
     takes each of those steps together.
     """
-    while done < len(out_codes) and not (adds and size + _BATCH > len(out.places)):
-        count, n_long = min(_BATCH, len(out_codes) - done), 0
-        for at in range(np.uint64(count)):
-            row = np.uint64(done) + at
-            key, tag = _key(spans.data, spans.starts[row], spans.ends[row])
-            slot = ((key ^ (key >> _HALF) ^ tag) * _SPREADER >> _HALF) * np.uint64(len(out.slots)) >> _HALF
-            scratch_keys[at, 0], scratch_keys[at, 1], scratch_keys[at, 2] = key, tag, slot
-            prefetch(out.slots, slot + slot)
-            n_long += tag == _IS_LONG
-        if 4 * n_long > count and len(out.slots) > _CHUNK:
-            _prefetch_long(scratch_keys, count, known, out)
-        for at in range(np.uint64(count)):
-            row, key, tag = np.uint64(done) + at, scratch_keys[at, 0], scratch_keys[at, 1]
-            slot, code = _probe(out, known, key, tag, scratch_keys[at, 2], spans, row)
+    (slots, places), (data, starts, ends) = out, spans
+    while done < len(out_codes) and not (adds and 2 * (size + _BATCH) > len(places)):
+        stop = min(done + _BATCH, len(out_codes))
+        n_long = _make_keys(data, starts[done:stop], ends[done:], slots, scratch_keys)
+        if 4 * n_long > stop - done and len(slots) > 2 * _CHUNK:
+            _prefetch_long(scratch_keys, stop - done, known, out)
+        waiting = _find_at_once(scratch_keys, slots, out_codes[done:stop]) if n_long < stop - done else ~(-1 << n_long)
+        while waiting:
+            at, waiting = np.uint64(lowest_bit(waiting)), waiting & (waiting - 1)
+            row, key, tag = np.uint64(done) + at, scratch_keys[at], scratch_keys[at + _TAGS]
+            slot, code = _probe(out, known, key, tag, scratch_keys[at + _SLOTS], spans, row)
             if code < 0 and adds:
-                out.slots[slot, 0], out.slots[slot, 1] = key, tag | np.uint64(size + 1)
-                out.places[size, 0], out.places[size, 1] = spans.starts[row], spans.ends[row]
+                slots[slot], slots[slot + _ONE] = key, tag | np.uint64(size + 1)
+                places[2 * size], places[2 * size + 1] = starts[row], ends[row]
                 code, size = size, size + 1
             out_codes[row] = code
-        done += count
+        done = stop
     return done, size
+
+
+@routine
+def _make_keys(data: Array, starts: Array, ends: Array, slots: Array, keys: Array) -> int:
+    """Note each string's key, tag and first slot, and start loading that. Returns how many of them are long."""
+    n_long = 0
+    for at in range(np.uint64(len(starts))):
+        key, tag = _key(data, starts[at], ends[at])
+        slot = ((key ^ (key >> _HALF) ^ tag) * _SPREADER >> _HALF) * np.uint64(len(slots) >> 1) >> _HALF << _ONE
+        keys[at], keys[at + _TAGS], keys[at + _SLOTS] = key, tag, slot
+        prefetch(slots, slot)
+        n_long += tag == _IS_LONG
+    return n_long
+
+
+@routine
+def _find_at_once(keys: Array, slots: Array, codes: Array) -> int:
+    """Give the short strings that are in their first slots their codes. Returns a mask of the others."""
+    waiting = 0
+    for at in range(np.uint64(len(codes))):
+        slot, tag = keys[at + _SLOTS], keys[at + _TAGS]
+        differs = (slots[slot] ^ keys[at]) | (slots[slot + _ONE] ^ tag) >> _HALF
+        codes[at] = (slots[slot + _ONE] & _CODE) - _ONE
+        waiting |= np.int64((differs != 0) | (tag - _ONE >= _IS_LONG - _ONE)) << np.int64(at)
+    return waiting
 
 
 @step
 def _key(data: Array, start: int, end: int) -> tuple[Any, Any]:
     """A slot's first number, and the upper half of its second."""
     if end - start > _LONGEST_INLINE:
-        return wide_hash(data, start, end), _IS_LONG
+        return quick_hash(data, start, end), _IS_LONG
     low, high = head(data, start, end)
     return low, (high | np.uint64(end - start) << np.uint64(24)) << _HALF
 
@@ -184,27 +207,29 @@ def _key(data: Array, start: int, end: int) -> tuple[Any, Any]:
 @step
 def _prefetch_long(keys: Array, count: int, known: Array, table: _Table) -> None:
     for stage in range(2):
-        for at in range(count):
-            slot = np.int64(keys[at, 2])
-            slot = choose(table.slots[slot, 0] == keys[at, 0], slot, min(slot + 1, len(table.slots) - 1))
-            code = np.int64(table.slots[slot, 1] & _CODE) - 1
+        for at in range(np.uint64(count)):
+            slot = np.int64(keys[at + _SLOTS])
+            slot = choose(table.slots[slot] == keys[at], slot, min(slot + 2, len(table.slots) - 2))
+            code = np.int64(table.slots[slot + 1] & _CODE) - 1
             if stage == 0:
                 prefetch(table.places, 2 * code)
             elif code >= 0:
-                prefetch(known, table.places[code, 0])
-                prefetch(known, table.places[code, 1] - 1)
+                prefetch(known, table.places[2 * code])
+                prefetch(known, table.places[2 * code + 1] - 1)
 
 
 @step
 def _probe(table: _Table, known: Array, key: Any, tag: Any, slot: Any, spans: Spans, row: Any) -> tuple[Any, Any]:
     """The string's slot and code, or else the free slot where it belongs and -1."""
-    while table.slots[slot, 1] != 0:
-        code = (table.slots[slot, 1] & _CODE) - np.uint64(1)
-        if (table.slots[slot, 0] ^ key) | (table.slots[slot, 1] ^ tag) >> _HALF == 0:
+    while table.slots[slot + _ONE] != 0:
+        code = (table.slots[slot + _ONE] & _CODE) - _ONE
+        if (table.slots[slot] ^ key) | (table.slots[slot + _ONE] ^ tag) >> _HALF == 0:
             if tag != _IS_LONG:
                 return slot, np.int64(code)
-            at, size = table.places[code, 0], spans.ends[row] - spans.starts[row]
-            if table.places[code, 1] - at == size and same_bytes(known, at, spans.data, spans.starts[row], size):
+            at, size = table.places[code + code], spans.ends[row] - spans.starts[row]
+            if table.places[code + code + _ONE] - at == size and same_bytes(
+                known, at, spans.data, spans.starts[row], size
+            ):
                 return slot, np.int64(code)
-        slot = slot + np.uint64(1) if np.int64(slot) + 1 < len(table.slots) else np.uint64(0)
+        slot = slot + np.uint64(2) if np.int64(slot) + 2 < len(table.slots) else np.uint64(0)
     return slot, -1

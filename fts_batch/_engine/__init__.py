@@ -7,15 +7,16 @@ from fts_batch._engine._dense import DenseMatrix
 from fts_batch._engine._matching import Matching, holds_word, match_pairs, read_search, words_asked
 from fts_batch._engine._matrix import FEW_ALLOWED, WeightMatrix
 from fts_batch._engine._nearness import Nearness, Slots, measure_nearness, new_nearness, prefetch_sequence, slots_of
-from fts_batch._engine._pairs import prefetch_rows, score_pairs
+from fts_batch._engine._pairs import prefetch_rows
 from fts_batch._engine._phrase_scan import holds_phrase, new_costs
 from fts_batch._engine._phrases import Phrases, chains_of, phrases_from
-from fts_batch._engine._postings import Weights
-from fts_batch._engine._saved import SavedMatrix, matrix_to_save
+from fts_batch._engine._saved import SavedMatrix
+from fts_batch._engine._weights import Docs, Weights, chunks_of
 
 __all__ = [
     "FEW_ALLOWED",
     "DenseMatrix",
+    "Docs",
     "Matching",
     "Nearness",
     "Phrases",
@@ -27,10 +28,10 @@ __all__ = [
     "WeightMatrix",
     "Weights",
     "chains_of",
+    "chunks_of",
     "holds_phrase",
     "holds_word",
     "match_pairs",
-    "matrix_to_save",
     "measure_nearness",
     "new_costs",
     "new_nearness",
@@ -38,7 +39,6 @@ __all__ = [
     "prefetch_rows",
     "prefetch_sequence",
     "read_search",
-    "score_pairs",
     "slots_of",
     "words_asked",
 ]

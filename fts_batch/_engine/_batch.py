@@ -15,7 +15,6 @@ from scipy import sparse
 from fts_batch._arrays import (
     Rows,
     csr,
-    entries_of,
     intern,
     keep_columns,
     offsets_of,
@@ -23,7 +22,8 @@ from fts_batch._arrays import (
     row_numbers,
     rows_of,
     spans_of,
-    stack,
+    take_rows,
+    widened,
 )
 from fts_batch._runtime import Array
 from fts_batch._tables import WEIGHTED_TERMS, Texts
@@ -31,12 +31,13 @@ from fts_batch.index import IndexReader
 from fts_batch.text import (
     Analyzer,
     Lexicon,
+    Run,
     analyse_words,
     count_terms,
-    count_words,
     discount_pieces,
-    merge_bags,
+    merge_words,
     plain_lexicon,
+    read_words,
     sort_vocabulary,
 )
 
@@ -48,10 +49,7 @@ class Vectors(NamedTuple):
     scales: Array
 
     def part(self, queries: slice | Array) -> "Vectors":
-        chosen = np.arange(len(self.scales))[queries]
-        entries = entries_of(self.terms.indptr, chosen)[1]
-        indptr = offsets_of(np.diff(self.terms.indptr)[chosen])
-        return Vectors(Rows(indptr, self.terms.indices[entries], self.terms.data[entries]), self.scales[chosen])
+        return Vectors(take_rows(self.terms, queries), self.scales[queries])
 
 
 class QueryWords(NamedTuple):
@@ -69,6 +67,8 @@ class QueryBatch:
     ----------
     terms : Arrow strings
         All the batch's terms, indexed or not, in the order of summation.
+    in_corpus : array
+        Their places in the vocabulary of the corpus's statistics, or -1.
     counts : Rows
         Queries x `terms`, with sorted rows.
     """
@@ -84,22 +84,26 @@ class QueryBatch:
     ) -> None:
         analyzer = analyzer or reader.analyzer
         if is_listed := queries.type == WEIGHTED_TERMS:
-            self._bags, lexicon, vocabulary = _listed(queries)
+            bags, lexicon, vocabulary = _listed(queries)
+            self._runs = [Run(bags.indptr, bags.indices, np.arange(bags.shape[1]))]
         else:
-            words, (blocks,), _ = merge_bags([count_words(queries, name, analyzer, n_jobs)], n_jobs)
-            self._bags, (lexicon, vocabulary) = stack(blocks, len(words)), analyse_words(words, analyzer)
+            words, (self._runs,) = merge_words([read_words(queries, name, analyzer, n_jobs)])
+            lexicon, vocabulary = analyse_words(words, analyzer)
 
         corpus = reader.stats.terms
-        rarest_first = np.argsort(corpus.of(vocabulary, corpus.doc_freq), kind="stable")
+        numbers = corpus.table.find(vocabulary)
+        rarest_first = np.argsort(corpus.of(numbers, corpus.doc_freq), kind="stable")
         self.terms, self._lexicon = vocabulary.take(rarest_first), lexicon.renumbered(np.argsort(rarest_first))
-        self._columns = reader.term_table.find(self.terms).astype(np.int32)
+        self.in_corpus = numbers[rarest_first]
+        is_whole = reader.term_table is corpus.table
+        self._columns = (self.in_corpus if is_whole else reader.term_table.find(self.terms)).astype(np.int32)
 
         if is_listed:
-            counts = keep_columns(self._bags, self._lexicon.terms, len(self.terms)).sorted_indices()
+            counts = keep_columns(bags, self._lexicon.terms, len(self.terms)).sorted_indices()
         else:
-            counts, _ = count_terms(blocks, self._lexicon, len(self.terms), n_jobs)
+            counts = widened(count_terms(self._runs, self._lexicon, len(self.terms), n_jobs)[0])
             if piece_weight != 1:
-                counts = discount_pieces(counts, self._bags, self._lexicon.pieces, piece_weight, n_jobs)
+                counts = discount_pieces(counts, self._runs, self._lexicon.pieces, piece_weight, n_jobs)
         self.counts = rows_of(counts)
 
     def __len__(self) -> int:
@@ -114,9 +118,10 @@ class QueryBatch:
     @cached_property
     def words(self) -> QueryWords:
         """The words that `min_match` and coverage count: no stop words, and one for all that share a term."""
-        lexicon, bags = self._lexicon, self._bags
-        has_terms = np.diff(lexicon.indptr)[bags.indices] > 0
-        queries, words = row_numbers(bags.indptr)[has_terms], bags.indices[has_terms]
+        lexicon, sizes = self._lexicon, np.concatenate([np.diff(run.indptr) for run in self._runs])
+        words = np.concatenate([run.numbers[run.codes] for run in self._runs])
+        has_terms = np.diff(lexicon.indptr)[words] > 0
+        queries, words = row_numbers(offsets_of(sizes))[has_terms], words[has_terms]
         _, firsts = np.unique(pair_keys(queries, lexicon.identities[words]), return_index=True)
         indptr = offsets_of(np.bincount(queries[firsts], minlength=len(self)))
         return QueryWords(indptr, words[firsts].astype(np.int32), lexicon.renumbered(self._columns))

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fts_batch._arrays import Rows, entries_of, pair_keys, places_in, position_of, row_numbers, rows_of
+from fts_batch._arrays import Rows, entries_of, offsets_of, pair_keys, places_in, position_of, row_numbers, rows_of
 from fts_batch._engine._batch import QueryBatch, QueryWords
-from fts_batch._engine._phrase_scan import has_signed_pairs, holds_phrases, new_costs
+from fts_batch._engine._phrase_scan import holds_phrases, new_costs
 from fts_batch._engine._phrases import Phrases, chains_of, phrases_from, signed
 from fts_batch._runtime import Array, kernel, step
 from fts_batch._tables import MinMatch, Search, Texts, query_array, read_phrases
@@ -22,6 +22,14 @@ class Matching(NamedTuple):
     needed: Array
     words: QueryWords
     phrases: Phrases | None = None
+
+    def part(self, queries: Array) -> "Matching":
+        indptr, words, _ = self.words
+        own = self.words._replace(
+            indptr=offsets_of(np.diff(indptr)[queries]), words=words[entries_of(indptr, queries)[1]]
+        )
+        phrases = self.phrases and self.phrases._replace(of_queries=self.phrases.of_queries[queries])
+        return Matching(self.needed[queries], own, phrases)
 
 
 def read_search(
@@ -56,13 +64,15 @@ def _enough_words(batch: QueryBatch, min_match: MinMatch) -> Matching:
     return Matching(needed, batch.words)
 
 
-def essential_terms(vectors: Rows, matching: Matching) -> tuple[Array, Array]:
+def essential_terms(vectors: Rows, matching: Matching | None) -> tuple[Array, Array, Matching | None]:
     """What the words that a document needs say of its terms.
 
     For each query, a number n such that it holds one of the vector's first n terms: a document that may lack m words
     holds one of any m + 1, so take those whose terms come first. And for each entry of `vectors`, whether it must hold
-    that term: it may lack no word, and the word has no other.
+    that term: it may lack no word, and the word has no other. Last, what is still to be checked beyond those.
     """
+    if matching is None:
+        return np.diff(vectors.indptr), np.zeros(len(vectors.indices), bool), None
     (needed, words, _), sizes = matching, np.diff(vectors.indptr)
     query_of_word = row_numbers(words.indptr)
     word_of_token, tokens = entries_of(words.lexicon.indptr, words.words)
@@ -85,7 +95,9 @@ def essential_terms(vectors: Rows, matching: Matching) -> tuple[Array, Array]:
     is_alone = (np.bincount(word_of_token)[word_of_token] == 1) & (needed == np.diff(words.indptr))[queries]
     required = np.zeros(len(vectors.indices), bool)
     required[entries[is_alone & (entries >= 0)]] = True
-    return essential, required
+    is_alone &= (entries >= 0) & (words.lexicon.roles[tokens[is_indexed]] == WHOLE)
+    is_settled = (np.bincount(queries[is_alone], minlength=len(needed)) == needed) & (needed == sizes)
+    return essential, required, matching._replace(needed=np.where(is_settled, 0, needed))
 
 
 def match_pairs(matching: Matching | None, terms: Rows, queries: Array, docs: Array) -> Array:
@@ -118,17 +130,6 @@ def holds_word(terms: Array, start: int, end: int, lexicon: Lexicon, word: int) 
 
 
 @step
-def matches(matching: Matching, query: int, terms: Rows, doc: int, costs: Array) -> bool:
-    """Whether the document holds enough of the query's words, and its phrases. The cheaper check comes first."""
-    words_last = has_signed_pairs(matching.phrases, query)
-    return (
-        (words_last or _holds_enough(matching, query, terms, doc))
-        and holds_phrases(matching.phrases, query, doc, costs)
-        and (not words_last or _holds_enough(matching, query, terms, doc))
-    )
-
-
-@step
 def _holds_enough(matching: Matching, query: int, terms: Rows, doc: int) -> bool:
     words, count = matching.words, 0
     for word in words.words[words.indptr[query] : words.indptr[query + 1]]:
@@ -141,4 +142,7 @@ def _match_pairs(
     matching: Matching, terms: Rows, queries: Array, docs: Array, scratch_costs: Array, out: Array
 ) -> None:
     for pair in range(len(out)):
-        out[pair] = matches(matching, queries[pair], terms, docs[pair], scratch_costs)
+        query, doc = queries[pair], docs[pair]
+        out[pair] = _holds_enough(matching, query, terms, doc) and holds_phrases(
+            matching.phrases, query, doc, scratch_costs
+        )

@@ -1,40 +1,137 @@
-"""Scoring given (query, document) pairs."""
+"""Scoring given (query, document) pairs.
+
+The pairs are sorted by document, so that the corpus is read once and in order. Only the entries that their queries
+meet are weighed, unless the caller has all the weights at hand.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import numpy as np
 
-from fts_batch._arrays import Rows, pooled, position_of
-from fts_batch._runtime import WINDOW, Array, choose, even_chunks, in_threads, kernel, prefetch, step, thread_count
+from fts_batch._arrays import Rows, offsets_of, position_of
+from fts_batch._engine._weights import Weights
+from fts_batch._runtime import (
+    WINDOW,
+    Array,
+    even_chunks,
+    kernel,
+    prefetch,
+    step,
+    thread_count,
+    thread_pool,
+    tracked,
+    weighted_chunks,
+)
 
-_PAIRS_PER_CHUNK, _MOST_SORTED = 1 << 15, 1 << 20
-# Sorting a chunk by document pays from the first of these on, and gains no more past the second.
-_PAIRS_A_DOCUMENT, _AMPLE_PAIRS_A_DOCUMENT = 2, 40
+# Pairs are first dealt into so many buckets of neighbouring documents, each of which is then sorted in the cache.
+_BUCKETS, _MOST_DEALT, _DEALT_PER_THREAD = 1 << 8, 1 << 23, 1 << 16
+# So many terms are looked for at a time, or with the weights at hand, so many pairs are scored.
+_CHUNK = 1 << 16
 _LOOK_AHEAD = 8
-_MOST_PREFETCHED = 128
+_QUERY, _DOC, _PLACE = range(3)
+_ONE = np.uint64(1)
 
 
 def score_pairs(
-    vectors: Rows, weights: Rows, queries: Array, docs: Array, n_jobs: int | None, progress: bool | None = False
+    vectors: Rows,
+    weights: Weights,
+    rows: Rows | None,
+    queries: Array,
+    docs: Array,
+    n_jobs: int | None,
+    progress: bool | None,
 ) -> Array:
     """The dot product of each pair's rows of `vectors` and `weights`: NaN where the document is -1."""
-    queries, docs = queries.astype(np.int32, copy=False), docs.astype(np.int64, copy=False)
-    scores, n_docs = np.zeros(len(docs), weights.data.dtype), len(weights.indptr) - 1
+    scores, sizes = np.empty(len(docs), weights.dtype), np.diff(vectors.indptr)
+    if not len(docs):
+        return scores
+    vectors = Rows(
+        vectors.indptr.astype(np.int64, copy=False), vectors.indices.astype(np.int32, copy=False), vectors.data
+    )
+    rarity = weights.rarity(vectors.indices) if rows is None else None
+    size = _CHUNK if rows is not None else int(_CHUNK / (sizes[queries[:: len(queries) // 1000 + 1]].mean() + 1)) + 1
+    shift = (weights.shape[0] // _BUCKETS).bit_length()
 
-    def one_by_one(pairs: slice) -> None:
-        _score(vectors, weights, queries[pairs], docs[pairs], scores[pairs])
+    def meet(pairs: Array, indptr: Array, out: Array) -> None:
+        own_docs = pairs[:, _DOC].astype(np.int64)
+        tf = Rows(indptr - indptr[0], np.zeros(indptr[-1] - indptr[0], np.int32), np.zeros(indptr[-1] - indptr[0]))
+        for counts, scales in weights.fields(own_docs):
+            _meet(vectors, counts, scales, pairs, own_docs, tf)
+        assert rarity is not None
+        _add_up(vectors.data, tf._replace(data=weights.weigh(tf, rarity, own_docs)), pairs, out)
 
-    def by_document(pairs: slice) -> None:
-        row = np.zeros(int(vectors.indices.max(initial=0)) + 2, scores.dtype)
-        sorted_pairs = pooled(2 * (pairs.stop - pairs.start), np.uint32).reshape(-1, 2)
-        scratch = np.zeros(n_docs + 2, np.uint32), sorted_pairs, row
-        _score_by_document(vectors, weights, queries[pairs], docs[pairs], *scratch, scores[pairs])
+    def score(dealt: Array, ends: Array, out: Array, buckets: slice) -> None:
+        pairs = _by_document(dealt[ends[buckets.start] : ends[buckets.stop]], buckets, shift, rows is not None)
+        if rows is not None:
+            _spread(vectors, rows, pairs, np.zeros(weights.shape[1], scores.dtype), out)
+            return
+        indptr = offsets_of(sizes.take(pairs[:, _QUERY]))
+        for some in weighted_chunks(indptr, 2 * _CHUNK):
+            meet(pairs[some], indptr[some.start : some.stop + 1], out)
 
-    size = min(-(-len(docs) // thread_count(n_jobs)), _MOST_SORTED)
-    if size >= max(_PAIRS_A_DOCUMENT * n_docs, _PAIRS_PER_CHUNK):
-        size = min(size, max(_AMPLE_PAIRS_A_DOCUMENT * n_docs, _PAIRS_PER_CHUNK))
-        in_threads(by_document, even_chunks(len(docs), size), n_jobs, progress, "Scoring pairs")
-    else:
-        in_threads(one_by_one, even_chunks(len(docs), _PAIRS_PER_CHUNK), n_jobs, progress, "Scoring pairs")
+    with thread_pool(n_jobs, len(docs) // size) as run:
+        for part in tracked(parts := even_chunks(len(docs), _MOST_DEALT), len(parts), progress, "Scoring pairs"):
+            dealt, ends = _in_buckets(queries[part], docs[part], weights.shape[0], shift, n_jobs, run)
+            scores[part][dealt[: ends[0], _PLACE]] = np.nan
+            jobs = [own for own in weighted_chunks(ends, size) if ends[own.start] < ends[own.stop]]
+            list(run(partial(score, dealt, ends, scores[part]), jobs))
     return scores
+
+
+def _in_buckets(
+    queries: Array, docs: Array, n_docs: int, shift: int, n_jobs: int | None, run: Callable[..., Any]
+) -> tuple[Array, Array]:
+    """A row of query, document and place for each pair, and where the buckets end. The first is for document -1."""
+    shares = even_chunks(len(docs), max(-(-len(docs) // thread_count(n_jobs)), _DEALT_PER_THREAD))
+    cursors, dealt = np.zeros((len(shares), (n_docs >> shift) + 2), np.int64), np.empty((len(docs), 3), np.int32)
+
+    def count(share: slice, counts: Array) -> tuple[Array, Array]:
+        columns = queries[share].astype(np.int32, copy=False), docs[share].astype(np.int32, copy=False)
+        _deal(*map(np.ascontiguousarray, columns), 0, shift, counts, dealt[:0])
+        return columns
+
+    def deal(share: slice, columns: tuple[Array, Array], places: Array) -> None:
+        _deal(*map(np.ascontiguousarray, columns), share.start, shift, places, dealt)
+
+    columns = list(run(count, shares, cursors))
+    cursors[:] = offsets_of(cursors.T.ravel())[:-1].reshape(-1, len(shares)).T
+    list(run(deal, shares, columns, cursors))
+    return dealt, cursors[-1]
+
+
+def _by_document(pairs: Array, buckets: slice, shift: int, is_exact: bool) -> Array:
+    """Where pairs are scarce, it is enough to sort them roughly."""
+    span, out = (buckets.stop - buckets.start) << shift, np.empty_like(pairs)
+    coarseness = 0 if is_exact else (span // len(pairs)).bit_length()
+    _sort(pairs, buckets.start << shift, coarseness, np.zeros((span >> coarseness) + 2, np.uint32), out)
+    return out
+
+
+@kernel
+def _deal(queries: Array, docs: Array, first: int, shift: int, scratch_cursors: Array, out: Array) -> None:
+    """With no room in `out`, this only counts."""
+    for pair in range(len(docs)):
+        query, doc = queries[pair], docs[pair]
+        at = np.uint64(scratch_cursors[np.uint64((doc >> shift) + 1)])
+        scratch_cursors[np.uint64((doc >> shift) + 1)] = at + _ONE
+        if len(out):
+            out[at, _QUERY], out[at, _DOC], out[at, _PLACE] = query, doc, first + pair
+
+
+@kernel
+def _sort(pairs: Array, first: int, shift: int, scratch_ends: Array, out: Array) -> None:
+    for pair in range(len(pairs)):
+        scratch_ends[np.uint64(((pairs[pair, _DOC] - first) >> shift) + 1)] += 1
+    total = np.uint32(0)
+    for key in range(len(scratch_ends)):
+        scratch_ends[key] = total = np.uint32(total + scratch_ends[key])
+    for pair in range(len(pairs)):
+        query, doc, place = pairs[pair, _QUERY], pairs[pair, _DOC], pairs[pair, _PLACE]
+        at = scratch_ends[np.uint64((doc - first) >> shift)]
+        scratch_ends[np.uint64((doc - first) >> shift)] = at + np.uint32(1)
+        out[at, _QUERY], out[at, _DOC], out[at, _PLACE] = query, doc, place
 
 
 @step
@@ -47,70 +144,52 @@ def prefetch_rows(matrix: Rows, docs: Array, pair: int) -> None:
         prefetch(matrix.indices, start)
         prefetch(matrix.indices, start + 16)
         prefetch(matrix.indices, start + WINDOW - 1)
+        prefetch(matrix.indices, end - 1)
         prefetch(matrix.data, start)
         prefetch(matrix.data, end - 1)
-        if end - start > WINDOW:
-            for entry in range(start + 16, min(end, start + _MOST_PREFETCHED), 16):
-                prefetch(matrix.indices, entry + WINDOW - 1)
-                prefetch(matrix.data, entry)
 
 
 @kernel
-def _score(vectors: Rows, weights: Rows, queries: Array, docs: Array, out: Array) -> None:
-    """Look each query term up in the document's sorted row.
+def _meet(vectors: Rows, counts: Rows, scales: Array, pairs: Array, docs: Array, out: Rows) -> None:
+    """Add one field to `out`, which has the tf of each pair's terms, and numbers those as entries of `vectors`.
 
-    No pair depends on another, so their order does not matter and nothing is the size of the corpus. The
-    searches have no branches to mispredict, and the rows are in the cache by the time they are needed.
+    A term is found in the document's sorted row with no branch to mispredict.
     """
-    for pair in range(len(out)):
-        prefetch_rows(weights, docs, pair)
-        query, doc, score = queries[pair], docs[pair], out[pair]
-        if doc < 0:
-            out[pair] = np.nan
-        elif weights.indptr[doc] < weights.indptr[doc + 1]:
-            start, end = weights.indptr[doc], weights.indptr[doc + 1]
-            for entry in range(np.uint64(vectors.indptr[query]), np.uint64(vectors.indptr[query + 1])):
-                at = position_of(weights.indices, start, end, vectors.indices[entry])
-                weight = weights.data[np.uint64(choose(at >= 0, at, start))]
-                score += vectors.data[entry] * weight * np.float32(at >= 0)
-            out[pair] = score
+    at = np.uint64(0)
+    for pair in range(len(pairs)):
+        prefetch_rows(counts, docs, pair)
+        query, doc = np.uint64(pairs[pair, _QUERY]), np.uint64(docs[pair])
+        start, end = counts.indptr[doc], counts.indptr[doc + _ONE]
+        scale = scales[pair] if start < end else 0.0
+        for entry in range(np.uint64(vectors.indptr[query]), np.uint64(vectors.indptr[query + _ONE])):
+            found = position_of(counts.indices, start, end, vectors.indices[entry])
+            out.data[at] += scale * (counts.data[np.uint64(max(found, 0))] * (found >= 0))
+            out.indices[at], at = entry, at + _ONE
 
 
 @kernel
-def _score_by_document(
-    vectors: Rows,
-    weights: Rows,
-    queries: Array,
-    docs: Array,
-    scratch_ends: Array,
-    scratch_pairs: Array,
-    scratch_row: Array,
-    out: Array,
-) -> None:
-    """Sort the pairs by document, and spread each row out over all terms, so that finding a term is one read.
+def _add_up(query_weights: Array, met: Rows, pairs: Array, out: Array) -> None:
+    for pair in range(len(pairs)):
+        prefetch(out, pairs[min(pair + 2 * _LOOK_AHEAD, len(pairs) - 1), _PLACE])
+        score = out.dtype.type(0)
+        for at in range(np.uint64(met.indptr[pair]), np.uint64(met.indptr[pair + 1])):
+            score += query_weights[np.uint64(met.indices[at])] * met.data[at]
+        out[np.uint64(pairs[pair, _PLACE])] = score
 
-    The last entry of `scratch_row` takes the terms that are past every query's.
-    """
-    for doc in docs:
-        scratch_ends[np.uint64(doc + 2)] += 1
-    for place in range(1, len(scratch_ends)):
-        scratch_ends[place] += scratch_ends[place - 1]
-    for pair in range(len(docs)):
-        at = scratch_ends[np.uint64(docs[pair] + 1)]
-        scratch_pairs[at, 0], scratch_pairs[at, 1] = pair, queries[pair]
-        scratch_ends[np.uint64(docs[pair] + 1)] += 1
-    for at in range(scratch_ends[0]):
-        out[scratch_pairs[at, 0]] = np.nan
-    for doc in range(len(scratch_ends) - 2):
-        if scratch_ends[doc] == scratch_ends[doc + 1]:
-            continue
-        start, end, last = np.uint64(weights.indptr[doc]), np.uint64(weights.indptr[doc + 1]), len(scratch_row) - 1
-        for entry in range(start, end):
-            scratch_row[np.uint64(min(weights.indices[entry], last))] = weights.data[entry]
-        for at in range(np.uint64(scratch_ends[doc]), np.uint64(scratch_ends[doc + 1])):
-            query, score = scratch_pairs[at, 1], out.dtype.type(0)
-            for entry in range(np.uint64(vectors.indptr[query]), np.uint64(vectors.indptr[query + 1])):
-                score += vectors.data[entry] * scratch_row[np.uint64(vectors.indices[entry])]
-            out[scratch_pairs[at, 0]] = score
-        for entry in range(start, end):
-            scratch_row[np.uint64(min(weights.indices[entry], last))] = 0
+
+@kernel
+def _spread(vectors: Rows, weights: Rows, pairs: Array, scratch_row: Array, out: Array) -> None:
+    """Spread each document's row out over all terms, so that finding a term is one read."""
+    start = end = np.uint64(0)
+    for pair in range(len(pairs)):
+        query, doc, score = np.uint64(pairs[pair, _QUERY]), np.uint64(pairs[pair, _DOC]), out.dtype.type(0)
+        prefetch(out, pairs[min(pair + 2 * _LOOK_AHEAD, len(pairs) - 1), _PLACE])
+        if pair == 0 or pairs[pair - 1, _DOC] != pairs[pair, _DOC]:
+            for entry in range(start, end):
+                scratch_row[np.uint64(weights.indices[entry])] = 0
+            start, end = np.uint64(weights.indptr[doc]), np.uint64(weights.indptr[doc + _ONE])
+            for entry in range(start, end):
+                scratch_row[np.uint64(weights.indices[entry])] = weights.data[entry]
+        for entry in range(np.uint64(vectors.indptr[query]), np.uint64(vectors.indptr[query + _ONE])):
+            score += vectors.data[entry] * scratch_row[np.uint64(vectors.indices[entry])]
+        out[np.uint64(pairs[pair, _PLACE])] = score

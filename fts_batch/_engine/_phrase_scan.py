@@ -14,19 +14,12 @@ def new_costs(phrases: Phrases | None) -> Array:
 
 
 @step
-def has_signed_pairs(phrases: Phrases | None, query: int) -> bool:
-    if phrases is not None:
-        return phrases.pairs.indptr[phrases.of_queries[query]] < phrases.pairs.indptr[phrases.of_queries[query + 1]]
-    return False
-
-
-@step
 def prefetch_signatures(phrases: Phrases | None, query: int, doc: int) -> None:
     if phrases is not None:
         pairs, text = phrases.pairs, phrases.text
         for field in phrases.fields:
             column = text.indptr[field * text.n_docs + doc] // WORDS_PER_COLUMN
-            for pair in range(pairs.indptr[phrases.of_queries[query]], pairs.indptr[phrases.of_queries[query + 1]]):
+            for pair in range(pairs.indptr[phrases.of_queries[query, 0]], pairs.indptr[phrases.of_queries[query, 1]]):
                 prefetch_blocks(phrases.signatures, pairs.indices[pair], column)
 
 
@@ -34,7 +27,7 @@ def prefetch_signatures(phrases: Phrases | None, query: int, doc: int) -> None:
 def holds_phrases(phrases: Phrases | None, query: int, doc: int, costs: Array) -> bool:
     """Whether each of the query's phrases stands in one of the document's fields."""
     if phrases is not None:
-        for phrase in range(phrases.of_queries[query], phrases.of_queries[query + 1]):
+        for phrase in range(phrases.of_queries[query, 0], phrases.of_queries[query, 1]):
             is_held = phrases.sizes[phrase] == 0
             for field in phrases.fields:
                 is_held = is_held or holds_phrase(phrases, phrase, field * phrases.text.n_docs + doc, costs)

@@ -19,7 +19,7 @@ NEVER = 1 << 40
 
 
 class Phrases(NamedTuple):
-    """Query q has the phrases ``of_queries[q]:of_queries[q + 1]``, and phrase p the edges ``indptr[p]:indptr[p + 1]``.
+    """Row q of `of_queries` is the range of query q's phrases, and phrase p has the edges ``indptr[p]:indptr[p + 1]``.
 
     An edge is a key, and the nodes that it leads from and to.
     """
@@ -77,6 +77,7 @@ def phrases_from(chains: Chains, of_queries: Array, slop: int, fields: Array, re
     is_second = np.where(starts == 0, ends == chains.sizes[owners], starts <= first_leap[owners])
     first, second = (key_masks(chains.indptr, np.where(own, keys, -1)) for own in (starts == 0, is_second))
     unsigned = np.empty((0, 0), np.int64), Rows(np.zeros_like(chains.indptr), owners[:0], owners[:0])
+    of_queries = np.column_stack([of_queries[:-1], of_queries[1:]])
     text, slop = reader.sequences[0], min(slop, NEVER - 1)
     return Phrases(of_queries, chains.indptr, chains.edges, chains.sizes, first, second, slop, fields, text, *unsigned)
 

@@ -1,129 +1,198 @@
-"""The weight matrix turned term by term for searching, with the bounds that pruning needs."""
+"""The weight matrix turned term by term, a block of documents at a time, with a byte in place of each weight.
 
-from collections.abc import Callable
+The byte stands for an upper bound. A list's bounds are evenly spaced in the bits of a float32, from its least weight
+to its largest. That is nearly a logarithmic scale, so a bound is within a percent or two of an ordinary weight, and
+one huge boost does not blur the rest of the list.
+"""
+
+from collections.abc import Callable, Iterable
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fts_batch._arrays import Rows, column_sizes, offsets_of
-from fts_batch._runtime import (
-    Array,
-    fenceposts,
-    float_bits,
-    from_bits,
-    in_threads,
-    kernel,
-    thread_count,
-    weighted_chunks,
-)
+from fts_batch._arrays import Pile, Rows, lower_bound, offsets_of, pooled
+from fts_batch._engine._weights import Weights, chunks_of
+from fts_batch._runtime import Array, as_float32, in_order, in_threads, kernel, step, thread_count, weighted_chunks
 
-RANKS = (1, 10, 100, 1000, 10000)
-_BUCKETS = 256
-_CHUNK_ENTRIES = 1 << 18
-_DENSE_SHARE = 1 / 16
-_SAMPLE = 1 << 15
-
-
-class Weights(NamedTuple):
-    """A documents x terms matrix with sorted rows, whose values are made a run of documents at a time."""
-
-    indptr: Array
-    indices: Array
-    values_of: Callable[[slice], Array]
-
-    def chunks(self, docs: slice) -> list[slice]:
-        own = weighted_chunks(fenceposts(self.indptr, docs), _CHUNK_ENTRIES)
-        return [slice(docs.start + chunk.start, docs.start + chunk.stop) for chunk in own]
+# Documents are numbered within their block, in 16 bits. Long ones make smaller blocks, which bounds a build's memory.
+BLOCK_DOCS, _BLOCK_ENTRIES = 1 << 16, 1 << 22
+_WORTH_A_THREAD = 1 << 20
+# A term in this share of a block's documents has a byte for each of them, and no list.
+_DENSE_SHARE = int(__import__("os").environ.get("DS", 16))
+# The bytes: a document lacks the term, holds it with no weight, or has its list's largest weight.
+ABSENT, WEIGHTLESS, LEAST, LARGEST = 0, 1, 2, 255
+_STEP_UNIT = 1 << 8
+_NEARLY_ONE = 1 - 2.0**-20
+_ONE, _TWO, _THREE = map(np.uint64, (1, 2, 3))
+START, SIZE, TOP, STEP = range(4)
 
 
 class Postings(NamedTuple):
-    """For each term, the documents that hold it, in order, and its weight in each.
+    """Each array is that of all the blocks, end to end. A block has its own directory, in `terms` and `entries`."""
 
-    The commonest terms have a row of `dense`, of shape (n_dense, n_docs), in place of such a list. There 0.0 means
-    that the document lacks the term, and -0.0 that it holds it with no weight.
+    blocks: Array  # (n_blocks + 1, 4): where each starts, in the documents, `terms`, `docs` and `dense`.
+    terms: Array  # Sorted within a block.
+    # Three numbers for each of `terms`: where its list starts in the block, or which of the block's dense rows is its
+    # own; the bits of its largest weight; and in two halves, its number of documents less one, and its step.
+    entries: Array
+    docs: Array
+    bounds: Array  # The byte of each of `docs`.
+    dense: Array
+
+
+TYPES = Postings(*map(np.dtype, (np.int64, np.int32, np.uint32, np.uint16, np.uint8, np.uint8)))  # type: ignore[arg-type]
+
+
+class Lists(NamedTuple):
+    """Some terms' postings in a run of blocks, which hold the documents ``firsts[b]:firsts[b + 1]``.
+
+    `table` has shape (n_blocks, n_terms, 4). It gives each list's `START` in `docs` and `bounds`, or in `dense`; its
+    `SIZE`; and the `TOP` and `STEP` with which a byte b stands for the bits ``TOP - (LARGEST - b) * STEP``.
     """
 
-    indptr: Array
+    firsts: Array
+    table: Array
     docs: Array
-    weights: Array
-    dense_row: Array  # -1 for the other terms.
+    bounds: Array
     dense: Array
-    sizes: Array  # Each term's number of documents.
-    # (n_terms, len(RANKS)). Column 0 is a term's largest weight; the others are at most its weight at that rank.
-    ranked: Array
 
 
-def invert(weights: Weights, n_terms: int, dtype: np.dtype[Any], n_jobs: int | None) -> Postings:
-    n_docs, n_entries = len(weights.indptr) - 1, len(weights.indices)
-    # Each block of documents has its own cursor for every term, so blocks stay larger than the vocabulary.
-    size = max(n_entries // thread_count(n_jobs) + 1, _CHUNK_ENTRIES, 4 * n_terms)
-    blocks = weighted_chunks(weights.indptr, size, max_rows=n_docs + 1)
-    entries = [weights.indices[weights.indptr[block.start] : weights.indptr[block.stop]] for block in blocks]
-    block_sizes = in_threads(lambda terms: column_sizes(terms, n_terms), entries, n_jobs)
-    sizes = sum(block_sizes[1:], block_sizes[0])
+@step
+def is_dense(size: Any, n_docs: Any) -> Any:
+    return size * _DENSE_SHARE >= n_docs
 
-    # Dense rows take no more memory than lists of all the terms would.
-    common = np.flatnonzero(sizes >= max(_DENSE_SHARE * n_docs, 1))
-    common = common[np.argsort(-sizes[common], kind="stable")[: 2 * n_entries // max(n_docs, 1)]]
-    dense_row = np.full(n_terms, -1, np.int32)
-    dense_row[common] = np.arange(len(common))
-    indptr = offsets_of(sizes * (dense_row < 0))
-    lists = np.empty(indptr[-1], np.uint32), np.empty(indptr[-1], dtype)
-    dense, ranked = np.zeros((len(common), n_docs), dtype), np.zeros((n_terms, len(RANKS)), dtype)
-    out = Postings(indptr, *lists, dense_row, dense, sizes, ranked)
 
-    def scatter(number: int) -> None:
-        cursors = indptr[:-1] + sum(block_sizes[:number])
-        cursors[common] = ~np.arange(len(common))
-        for docs in weights.chunks(blocks[number]):
-            own = fenceposts(weights.indptr, docs)
-            _scatter(
-                Rows(own - own[0], weights.indices[own[0] : own[-1]], weights.values_of(docs)), docs.start, cursors, out
-            )
+def invert(
+    weights: Weights, n_jobs: int | None, order: Array | None = None, pile: Callable[[Any], Pile] = Pile
+) -> Postings:
+    """With `order`, only those documents, numbered by their places in it. `pile` says where the arrays are to lie."""
+    entries = weights.entries if order is None else offsets_of(np.diff(weights.entries)[order])
+    firsts = _block_starts(entries, n_jobs)
 
-    def summarise(terms: slice) -> None:
-        _summarise(terms.start, terms.stop, np.empty(_BUCKETS, np.int64), out)
+    def one_block(docs: tuple[int, int]) -> Postings:
+        first, last = docs
+        chunks = [slice(first + own.start, first + own.stop) for own in chunks_of(entries[first : last + 1])]
+        parts = (weights.rows(own if order is None else order[own]) for own in chunks)
+        return _invert_block(
+            parts, last - first, weights.shape[1], min(weights.shape[1], entries[last] - entries[first])
+        )
 
-    in_threads(scatter, range(len(blocks)), n_jobs)
-    in_threads(summarise, weighted_chunks(offsets_of(sizes), _CHUNK_ENTRIES, max_rows=n_terms + 1), n_jobs)
-    return out
+    piles, sizes = [pile(kind) for kind in TYPES[1:]], [np.zeros(4, np.int64)]
+    for block in in_order(one_block, pairwise(firsts), n_jobs):
+        sizes.append(block.blocks)
+        for own, values in zip(piles, block[1:], strict=True):
+            own.add(values)
+    return Postings(np.cumsum(sizes, axis=0), *in_threads(lambda own: own.whole(), piles, n_jobs))
+
+
+def locate(postings: Postings, blocks: slice, terms: Array) -> tuple[Lists, Array]:
+    """The lists of sorted `terms`. Also gives the place in the directory where each was found, or would be."""
+    starts = postings.blocks[blocks.start : blocks.stop + 1]
+    table, places = np.empty((len(starts) - 1, len(terms), 4), np.int64), np.empty((len(starts) - 1, len(terms)), int)
+    _locate(starts, postings.terms, postings.entries, terms, table, places)
+    return Lists(starts[:, 0].copy(), table, postings.docs, postings.bounds, postings.dense), places
+
+
+def _block_starts(entries: Array, n_jobs: int | None) -> list[int]:
+    """Blocks of about one size, and where it pays, as many for each thread."""
+    n_docs, n_entries = len(entries) - 1, int(entries[-1])
+    n_threads = max(min(thread_count(n_jobs), n_entries // _WORTH_A_THREAD), 1)
+    n_blocks = max(-(-n_docs // (BLOCK_DOCS * n_threads)), 1) * n_threads
+    starts = [0]
+    for first, last in pairwise(np.arange(n_blocks + 1) * n_docs // n_blocks):
+        own = entries[first : last + 1]
+        size = int(own[-1] - own[0]) // (int(own[-1] - own[0]) // _BLOCK_ENTRIES + 1) + 1
+        starts += [int(first) + part.stop for part in weighted_chunks(own, size, BLOCK_DOCS) if part.stop]
+    return starts
+
+
+def _invert_block(parts: Iterable[Rows], n_docs: int, n_terms: int, most_terms: int) -> Postings:
+    """Its `blocks` holds only its own sizes. Terms get slots as they first come, so the common ones lie together."""
+    slot_of, slots = np.zeros(n_terms, np.uint32), np.empty(4 * most_terms + 4, np.uint32)
+    n_slots, chunks = 0, []
+    for rows in parts:
+        held, bits = pooled(len(rows.indices), np.uint32), _rounded_up(rows.data).view(np.uint32)
+        n_slots = _measure(rows.indices, bits, n_slots, slot_of, slots, held)
+        chunks.append(Rows(rows.indptr, held, bits))
+
+    terms = np.flatnonzero(slot_of != 0).astype(np.int32)
+    by_term, own = slots.reshape(-1, 4), slot_of[terms] >> 2
+    least, sizes, tops, _ = by_term.take(own, axis=0).T
+    steps = -(-(tops - np.minimum(least, tops)).astype(np.int64) // ((LARGEST - LEAST) * _STEP_UNIT))
+    dense = is_dense(sizes, n_docs)
+    listed, rows = offsets_of(sizes * ~dense), dense.cumsum() - 1
+    entries = np.column_stack([np.where(dense, rows, listed[:-1]), tops, (sizes - 1) | steps << 16]).astype(np.uint32)
+    n_listed, n_dense = int(listed[-1]), np.count_nonzero(dense) * n_docs
+    # The dense rows follow the lists' bytes, so that one kind of write serves both.
+    by_term[own, START], by_term[own, SIZE] = np.where(dense, n_listed + rows * n_docs, listed[:-1]), ~dense
+    by_term[own, STEP] = (np.float32(_NEARLY_ONE) / np.maximum(steps * _STEP_UNIT, 1).astype(np.float32)).view(
+        np.uint32
+    )
+    docs, marks, first = np.empty(n_listed + 1, np.uint16), np.zeros(n_listed + n_dense, np.uint8), 0
+    for chunk in chunks:
+        _scatter(chunk, first, slots, np.empty(len(chunk.data), np.uint64), docs, marks)
+        first += len(chunk.indptr) - 1
+    sizes = np.array([n_docs, len(terms), n_listed, n_dense])
+    return Postings(sizes, terms, entries.ravel(), docs[:-1], marks[:n_listed], marks[n_listed:])
+
+
+def _rounded_up(weights: Array) -> Array:
+    if weights.dtype == np.float32:
+        return weights
+    narrow = weights.astype(np.float32)
+    return (narrow.view(np.int32) + (narrow < weights)).view(np.float32)
 
 
 @kernel
-def _scatter(rows: Rows, first_doc: int, scratch_cursors: Array, out: Postings) -> None:
-    """A dense term's cursor is the complement of its row."""
+def _measure(terms: Array, weights: Array, n_slots: int, scratch_slot_of: Array, out: Array, out_held: Array) -> int:
+    """Note each entry's slot. A slot is four numbers of `out`: its least bits above 0, its size and its largest bits."""
+    for at in range(len(terms)):
+        slot = scratch_slot_of[np.uint64(terms[at])]
+        if slot == 0:
+            n_slots += 1
+            scratch_slot_of[np.uint64(terms[at])] = slot = np.uint32(4 * n_slots)
+            out[slot], out[slot + _ONE], out[slot + _TWO] = 0xFFFFFFFF, 0, 0
+        out_held[at] = slot
+    for at in range(len(terms)):
+        slot, bits = out_held[at], np.uint32(weights[at] & 0x7FFFFFFF)
+        least, size, top = out[slot], out[slot + _ONE], out[slot + _TWO]
+        out[slot], out[slot + _ONE], out[slot + _TWO] = min(least, np.uint32(bits - 1)), size + 1, max(top, bits)
+    return n_slots
+
+
+@kernel
+def _scatter(rows: Rows, first: int, scratch_slots: Array, scratch_places: Array, out_docs: Array, out: Array) -> None:
+    """Write each entry's byte, which is rounded up."""
+    slots = scratch_slots
     for row in range(len(rows.indptr) - 1):
+        doc = np.uint64(first + row)
         for entry in range(np.uint64(rows.indptr[row]), np.uint64(rows.indptr[row + 1])):
-            term, weight = np.uint64(rows.indices[entry]), rows.data[entry]
-            at = scratch_cursors[term]
-            if at < 0:
-                out.dense[np.uint64(~at), np.uint64(first_doc + row)] = weight if weight else -weight
-            else:
-                out.docs[np.uint64(at)], out.weights[np.uint64(at)] = first_doc + row, weight
-                scratch_cursors[term] = at + 1
+            slot, bits = rows.indices[entry], np.int64(rows.data[entry] & 0x7FFFFFFF)
+            at, is_listed = np.uint64(slots[slot]), np.uint64(slots[slot + _ONE])
+            steps = np.int64(np.float32(np.int64(slots[slot + _TWO]) - bits) * as_float32(slots[slot + _THREE]))
+            slots[slot] = at + is_listed
+            byte = np.uint64(LARGEST - steps if bits else WEIGHTLESS)
+            scratch_places[entry] = (at + (doc & (is_listed - _ONE))) << np.uint64(32) | doc << np.uint64(8) | byte
+    for place in scratch_places:
+        at = place >> np.uint64(32)
+        out[at], out_docs[min(at, np.uint64(len(out_docs) - 1))] = np.uint8(place), np.uint16(place >> np.uint64(8))
 
 
 @kernel
-def _summarise(first_term: int, last_term: int, scratch_histogram: Array, out: Postings) -> None:
-    """Fill in the terms' bounds, which a histogram gives without sorting."""
-    for term in range(first_term, last_term):
-        row = out.dense_row[term]
-        weights = out.weights[out.indptr[term] : out.indptr[term + 1]] if row < 0 else out.dense[row]
-        largest = 0
-        for at in range(len(weights)):
-            largest = max(largest, float_bits(weights[at]))
-        out.ranked[term, 0] = from_bits(largest, out.ranked)
-        if len(weights) < RANKS[1] or out.ranked[term, 0] < 1e-30:
-            continue
-        width = np.float64(out.ranked[term, 0]) / (_BUCKETS - 1)
-        scale, seen, column = 1 / width, 0, 1
-        for bucket in range(_BUCKETS):
-            scratch_histogram[bucket] = 0
-        # A dense term seldom sets a threshold, and any part of its weights gives a bound that holds.
-        for at in range(len(weights) if row < 0 else min(len(weights), _SAMPLE)):
-            scratch_histogram[np.uint64(min(int(weights[at] * scale), _BUCKETS - 1))] += 1
-        for bucket in range(_BUCKETS - 1, 0, -1):
-            seen += scratch_histogram[bucket]
-            while column < len(RANKS) and seen >= RANKS[column]:
-                out.ranked[term, column] = width * (bucket - 0.01)
-                column += 1
+def _locate(starts: Array, known: Array, entries: Array, terms: Array, out: Array, out_places: Array) -> None:
+    """Each term is sought from the last one's place, by galloping."""
+    for block in range(len(out)):
+        at, end, n_docs = starts[block, 1], starts[block + 1, 1], starts[block + 1, 0] - starts[block, 0]
+        for number in range(len(terms)):
+            reach = 16
+            while at + reach < end and known[at + reach] < terms[number]:
+                at, reach = at + reach, 2 * reach
+            out_places[block, number] = at = lower_bound(known, at, min(at + reach, end), terms[number])
+            start = size = top = gap = 0
+            if at < end and known[at] == terms[number]:
+                start, top, halves = np.int64(entries[3 * at]), np.int64(entries[3 * at + 1]), entries[3 * at + 2]
+                size, gap = np.int64(halves & 0xFFFF) + 1, np.int64(halves >> 16) * _STEP_UNIT
+                start = starts[block, 3] + start * n_docs if is_dense(size, n_docs) else starts[block, 2] + start
+            out[block, number, START], out[block, number, SIZE] = start, size
+            out[block, number, TOP], out[block, number, STEP] = top, gap

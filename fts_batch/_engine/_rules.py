@@ -1,143 +1,102 @@
-"""What a search applies to a document once its terms are summed: its offset, the filters and `min_match`."""
+"""The step after the sieve: the filters, `min_match`, phrases and offsets that a candidate must still get past."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from fts_batch._arrays import DocLists, Filters, Rows, doc_lists, position_of
-from fts_batch._engine._batch import QueryWords, Vectors
-from fts_batch._engine._matching import Matching, essential_terms, matches
-from fts_batch._engine._phrase_scan import prefetch_signatures
-from fts_batch._engine._postings import Postings
-from fts_batch._engine._selection import Buffer
-from fts_batch._engine._tiles import seek
-from fts_batch._runtime import Array, float_bits, step
-from fts_batch.text import plain_lexicon
+from fts_batch._arrays import DocLists, Filters, doc_lists, position_of
+from fts_batch._engine._matching import Matching
+from fts_batch._engine._postings import ABSENT, SIZE, START, Lists, is_dense
+from fts_batch._engine._sieve import Sieve, Tile, row_of
+from fts_batch._runtime import Array, step
+from fts_batch.text import PART, PIECE, WHOLE
+
+_WORDS, _WHOLES, _PIECES = range(3)
 
 
 class Rules(NamedTuple):
     """An empty array rules nothing out, and adds nothing."""
 
+    order: Array  # For postings that number the documents by group, each one's own number.
     allowed: Array
     excluded: DocLists
-    matching: Matching
-    matrix: Rows
-    doc_offsets: Array
-    scales: Array
     to_beat: Array
-    order: Array  # For postings that number the documents by group, each one's own number.
-    ranges: Array  # (n_queries, 2): the documents that each query meets, as the postings number them.
-    # For each query: how many of its leading terms a hit must hold one of, and what no hit's score is below.
-    essential: Array
-    floors: Array
-    required: Array  # For each entry of the vectors, whether a hit must hold its term.
+    offsets: Array
+    scales: Array
 
 
-_ANY_DOC = 2**32
-_NO_WORDS = QueryWords(np.zeros(1, np.int64), np.empty(0, np.int32), plain_lexicon(0))
-
-
-def rules_for(
-    vectors: Vectors,
-    doc_offsets: Array | None,
-    filters: Filters,
-    matching: Matching | None,
-    matrix: Rows | None,
-    to_beat: Array | None,
-) -> Rules | None:
-    """None for a plain search, which then compiles without them. `matrix` is needed for `matching`."""
-    if all(own is None for own in (doc_offsets, matching, to_beat, *filters)):
+def rules_for(filters: Filters, to_beat: Array | None, offsets: Array | None, scales: Array) -> Rules | None:
+    """None for a plain search, which then compiles without them."""
+    if all(rule is None for rule in (*filters, to_beat, offsets)):
         return None
-    nothing, no_terms, no_weights = np.empty(0, np.int64), np.empty(0, np.int32), vectors.scales[:0]
-    doc_offsets = no_weights if doc_offsets is None else doc_offsets
-    essential, required = np.diff(vectors.terms.indptr), np.zeros(len(vectors.terms.indices), bool)
-    if matching is not None:
-        essential, required = essential_terms(vectors.terms, matching)
+    nothing = np.empty(0, np.int64)
     return Rules(
-        np.empty(0, bool) if filters.allowed is None else filters.allowed,
-        filters.excluded or doc_lists(nothing, nothing, len(vectors.scales)),
-        matching or Matching(nothing, _NO_WORDS),
-        matrix or Rows(no_terms, no_terms, no_weights),
-        doc_offsets,
-        vectors.scales,
-        no_weights if to_beat is None else to_beat,
         nothing if filters.within is None else filters.within.groups.order,
-        np.tile([0, _ANY_DOC], (len(vectors.scales), 1)) if filters.within is None else filters.within.ranges(),
-        essential,
-        (vectors.scales * doc_offsets.min(initial=0)).astype(np.float64),
-        required,
+        np.empty(0, bool) if filters.allowed is None else filters.allowed,
+        filters.excluded or doc_lists(nothing, nothing, len(scales)),
+        scales[:0] if to_beat is None else to_beat,
+        scales[:0] if offsets is None else offsets,
+        scales,
     )
 
 
 @step
-def spoils_bounds(rules: Rules) -> bool:
-    """Whether any number of a term's best documents may be ruled out or marked down."""
+def permits(rules: Rules, query: int, doc: int, high: float) -> bool:
+    excluded = rules.excluded
     return (
-        len(rules.allowed) + len(rules.matching.needed) + len(rules.doc_offsets) + len(rules.order) + len(rules.to_beat)
-        > 0
+        (len(rules.allowed) == 0 or rules.allowed[doc])
+        and (len(rules.to_beat) == 0 or high > rules.to_beat[doc])
+        and position_of(excluded.docs, excluded.indptr[query], excluded.indptr[query + 1], doc) < 0
     )
 
 
-@step
-def finish_scores(rules: Rules, query: int, buffer: Buffer, start: int, end: int) -> None:
-    """Give the documents from `start` on their own numbers, and their offsets."""
-    if len(rules.order):
-        for at in range(start, end):
-            buffer.docs[at] = rules.order[buffer.docs[at]]
-    if len(rules.doc_offsets):
-        for at in range(start, end):
-            buffer.scores[at] += rules.scales[query] * rules.doc_offsets[buffer.docs[at]]
+def new_tallies(matching: Matching | None, width: int) -> Array:
+    """Scratch space for `keep_matches`: three counts for each document of a block."""
+    return np.empty((3, 0 if matching is None else width), np.uint32)
 
 
 @step
-def keep_likely_matches(
-    matching: Matching,
-    query: int,
-    postings: Postings,
-    first: int,
-    stop: int,
-    tile: Array,
-    buffer: Buffer,
-    start: int,
-    end: int,
+def keep_matches(
+    matching: Matching, query: int, lists: Lists, tile: Tile, sieve: Sieve, size: int, tallies: Array
 ) -> int:
-    """Drop the documents that hold too few of the words' terms, counted in the empty `tile`. Returns the new end.
-
-    This reads all those terms' postings from `first` to `stop`, which for many candidates beats checking each.
-    """
-    words = matching.words
-    for word in words.words[words.indptr[query] : words.indptr[query + 1]]:
-        for term in words.lexicon.terms[words.lexicon.indptr[word] : words.lexicon.indptr[word + 1]]:
-            if term >= 0 and postings.dense_row[term] >= 0:
-                row = postings.dense[postings.dense_row[term], first:stop]
-                for at in range(len(row)):
-                    tile[at] += np.float32(float_bits(row[at]) != 0)
-            elif term >= 0:
-                cursor = seek(postings, term, postings.indptr[term], first)
-                for doc in postings.docs[cursor : seek(postings, term, cursor, stop)]:
-                    tile[np.uint64(doc - first)] += 1
-    for at in range(start, end):
-        buffer.docs[start], buffer.scores[start] = buffer.docs[at], buffer.scores[at]
-        start += tile[buffer.docs[at] - first] >= min(matching.needed[query], 2**24)
-    for at in range(stop - first):
-        tile[at] = 0
-    return start
+    """Keep the candidates that hold enough of the query's words, each whole or in all its pieces."""
+    (indptr, words, lexicon), needed, docs = matching.words, matching.needed[query], sieve.docs
+    for at in range(size if needed else 0):
+        tallies[_WORDS, docs[at]] = 0
+    for place in range(indptr[query], indptr[query + 1] if needed and size else 0):
+        first, last, n_pieces = lexicon.indptr[words[place]], lexicon.indptr[words[place] + 1], 0
+        is_compound = last - first > 1
+        for at in range(size * is_compound):
+            tallies[_WHOLES, docs[at]] = tallies[_PIECES, docs[at]] = 0
+        for token in range(first, last):
+            term, role = lexicon.terms[token], lexicon.roles[token]
+            n_pieces += role == PIECE
+            if term >= 0 and role != PART:
+                kind = _WORDS if not is_compound else _WHOLES if role == WHOLE else _PIECES
+                _tally(lists, tile, term, sieve, size, tallies[kind])
+        for at in range(size * is_compound):
+            has_pieces = 0 < n_pieces == tallies[_PIECES, docs[at]]
+            tallies[_WORDS, docs[at]] += has_pieces or tallies[_WHOLES, docs[at]] > 0
+        least, kept = needed - (indptr[query + 1] - place - 1), 0
+        for at in range(size if least > 0 else 0):
+            if tallies[_WORDS, docs[at]] >= least:
+                docs[kept], sieve.highs[kept], kept = docs[at], sieve.highs[at], kept + 1
+        size = kept if least > 0 else size
+    return size if needed <= indptr[query + 1] - indptr[query] else 0
 
 
 @step
-def keep_permitted(rules: Rules, query: int, costs: Array, buffer: Buffer, start: int, end: int, last: int) -> int:
-    """Drop the documents from `start` on that are ruled out. Returns the new end, which stops at `last`."""
-    excluded = rules.excluded.indptr[query], rules.excluded.indptr[query + 1]
-    for at in range(start, end):
-        prefetch_signatures(rules.matching.phrases, query, buffer.docs[min(at + 4, end - 1)])
-        doc = buffer.docs[at]
-        buffer.docs[start], buffer.scores[start] = doc, buffer.scores[at]
-        start += (
-            (len(rules.allowed) == 0 or rules.allowed[doc])
-            and (len(rules.to_beat) == 0 or buffer.scores[start] > rules.to_beat[doc])
-            and position_of(rules.excluded.docs, excluded[0], excluded[1], doc) < 0
-            and (len(rules.matching.needed) == 0 or matches(rules.matching, query, rules.matrix, doc, costs))
-        )
-        if start == last:
-            break
-    return start
+def _tally(lists: Lists, tile: Tile, term: int, sieve: Sieve, size: int, counts: Array) -> None:
+    """Count one for each candidate that holds the term. Other documents' counts may change too."""
+    start, n_postings = tile.table[term, START], tile.table[term, SIZE]
+    if is_dense(n_postings, tile.width) and 8 * size > tile.stop - tile.start:
+        row = lists.dense[start:]
+        for doc in range(np.uint64(tile.start), np.uint64(tile.stop)):
+            counts[doc] += row[doc] != ABSENT
+    elif is_dense(n_postings, tile.width) or 8 * size < n_postings:
+        row, first = row_of(lists, tile, term, sieve, size)
+        for doc in sieve.docs[:size]:
+            counts[doc] += row[np.uint64(first + doc)] != ABSENT
+    else:
+        for doc in lists.docs[start : start + n_postings]:
+            counts[doc] += 1

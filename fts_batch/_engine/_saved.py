@@ -1,78 +1,85 @@
-"""A matrix's weights and postings as saved arrays, and searching them from their map."""
+"""Searching saved postings from their map."""
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from fts_batch._arrays import Rows, sorted_distinct
+from fts_batch._arrays import Pile
 from fts_batch._engine._matrix import WeightMatrix
-from fts_batch._engine._postings import RANKS, Postings
+from fts_batch._engine._postings import BLOCK_DOCS, SIZE, START, TOP, TYPES, Lists, Postings, is_dense, locate
 from fts_batch._runtime import Array, kernel
 from fts_batch._storage import Saved
 
-_CHECKED_BY_TERM = ("docs", "weights", "dense", "ranked")
-
-
-def matrix_to_save(matrix: WeightMatrix) -> dict[str, Array]:
-    """The rows' pattern is left out, since the index's counts give it."""
-    return {"rows": matrix.rows.data} | {name: own.ravel() for name, own in matrix.postings._asdict().items()}
+_INFINITY = 0x7F800000  # The bits of a float32.
 
 
 class SavedMatrix(WeightMatrix):
-    """A term's postings are checked when a query first needs them, so a search reads no more than it uses."""
+    """A list is checked when a query first needs it, so a search reads no more than it uses."""
 
     def __init__(self, saved: Saved, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self._saved, self._is_checked = saved, np.zeros(self.shape[1], bool)
-
-    @cached_property
-    def rows(self) -> Rows:
-        (indptr, indices, _), data = self._weights(), self._saved.numbers("rows")
-        self._saved.require(data.shape == indices.shape and data.dtype == self.dtype, "rows")
-        return Rows(indptr, indices, data)
+        self._saved, self._is_checked = saved, np.zeros(len(saved.files["terms"]) + 1, bool)
 
     @cached_property
     def postings(self) -> Postings:
-        (n_docs, n_terms), saved = self.shape, self._saved
-        docs, weights, dense, ranked = (saved.files[name].unchecked() for name in _CHECKED_BY_TERM)
-        indptr, dense_row, sizes = map(saved.numbers, ("indptr", "dense_row", "sizes"))
-        n_dense = int(dense_row.max(initial=-1)) + 1
+        saved = self._saved
+        blocks, *others = saved.numbers("blocks"), *(saved.files[name].unchecked() for name in Postings._fields[1:])
+        is_typed = [values.dtype for values in (blocks, *others)] == list(TYPES)
+        saved.require(is_typed and len(blocks) >= 4 and len(blocks) % 4 == 0, "blocks")
+        postings = Postings(blocks.reshape(-1, 4), *others)
+        sizes, (n_terms, n_entries, n_docs, n_bounds, n_dense) = np.diff(postings.blocks, axis=0), map(len, others)
         saved.require(
-            [len(own) for own in (indptr[1:], dense_row, sizes)] == [n_terms] * 3
-            and [own.dtype for own in (docs, weights, dense, ranked)] == [np.uint32, *[self.dtype] * 3]
-            and (len(docs), len(dense), len(ranked)) == (len(weights), n_dense * n_docs, n_terms * len(RANKS))
-            and (indptr[0], indptr[-1]) == (0, len(docs))
-            and ((np.diff(indptr) == sizes * (dense_row < 0)) & (sizes >= 0)).all(),
-            "indptr",
+            postings.blocks[[0, -1]].tolist() == [[0, 0, 0, 0], [self.shape[0], n_terms, n_docs, n_dense]]
+            and (n_entries, n_bounds) == (3 * n_terms, n_docs)
+            and (sizes >= 0).all()
+            and ((sizes[:, 0] > 0) & (sizes[:, 0] <= BLOCK_DOCS)).all(),
+            "blocks",
         )
-        return Postings(
-            indptr, docs, weights, dense_row, dense.reshape(n_dense, n_docs), sizes, ranked.reshape(-1, len(RANKS))
-        )
-
-    def _postings_of(self, terms: Array) -> Postings:
-        postings, files = self.postings, self._saved.files
-        new = sorted_distinct(terms[~self._is_checked[terms]]).astype(np.int64)
-        rows = postings.dense_row[new].astype(np.int64)
-        for name in ("docs", "weights"):
-            files[name].check(postings.indptr[new], postings.indptr[new + 1])
-        files["dense"].check(rows[rows >= 0] * self.shape[0], (rows[rows >= 0] + 1) * self.shape[0])
-        files["ranked"].check(new * len(RANKS), (new + 1) * len(RANKS))
-        self._saved.require(_are_sound(postings, new), "docs")
-        self._is_checked[new] = True
         return postings
+
+    def to_save(self, pile: Callable[[Any], Pile]) -> dict[str, Array]:
+        return {name: self._saved.numbers(name) for name in Postings._fields}
+
+    def _lists(self, terms: Array, blocks: slice) -> Lists:
+        lists, places = locate(self.postings, blocks, terms)
+        self._check_directory(terms, places, self.postings.blocks[blocks.start : blocks.stop + 1, 1])
+        is_new = (lists.table[:, :, SIZE] > 0) & ~self._is_checked[places]
+        if is_new.any():
+            self._check_lists(lists.table[is_new], np.diff(lists.firsts)[np.nonzero(is_new)[0]], places[is_new])
+        return lists
+
+    def _check_directory(self, terms: Array, places: Array, ends: Array) -> None:
+        """It was searched unchecked. Since it was saved in order, a place is right if it fits its two neighbours."""
+        file, known = self._saved.files["terms"], self.postings.terms
+        file.check(np.maximum(places.ravel() - 1, 0), np.minimum(places.ravel() + 1, len(known)))
+        if len(known):
+            after = (places == ends[:-1, None]) | (known.take(places - 1, mode="clip") < terms)
+            before = (places == ends[1:, None]) | (known.take(places, mode="clip") >= terms)
+            self._saved.require((after & before).all() or len(file.whole) < 0, "terms")
+
+    def _check_lists(self, entries: Array, widths: Array, places: Array) -> None:
+        files, postings = self._saved.files, self.postings
+        files["entries"].check(3 * places, 3 * places + 3)
+        starts, sizes = entries[:, START], entries[:, SIZE]
+        dense = is_dense(sizes, widths)
+        ends = starts + np.where(dense, widths, sizes)
+        fits = (ends <= np.where(dense, len(postings.dense), len(postings.docs))) & (entries[:, TOP] < _INFINITY)
+        self._saved.require(fits.all() and (sizes <= widths).all(), "entries")
+        files["dense"].check(starts[dense], ends[dense])
+        for name in ("docs", "bounds"):
+            files[name].check(starts[~dense], ends[~dense])
+        self._saved.require(_are_sorted(postings.docs, starts[~dense], ends[~dense], widths[~dense]), "docs")
+        self._is_checked[places] = True
 
 
 @kernel
-def _are_sound(postings: Postings, terms: Array) -> bool:
+def _are_sorted(docs: Array, starts: Array, ends: Array, widths: Array) -> bool:
     """The search trusts its postings, and checksums do not show that another program wrote sound ones."""
     is_sound = True
-    for term in terms:
-        start, end, row = postings.indptr[term], postings.indptr[term + 1], postings.dense_row[term]
-        weights, largest = postings.weights[start:end] if row < 0 else postings.dense[row], postings.ranked[term, 0]
-        is_sound &= largest < np.inf and (start == end or postings.docs[end - 1] < postings.dense.shape[1])
-        for at in range(np.uint64(start + 1), np.uint64(end)):
-            is_sound &= postings.docs[at - np.uint64(1)] < postings.docs[at]
-        for at in range(len(weights)):
-            is_sound &= (weights[at] >= 0) & (weights[at] <= largest)
+    for number in range(len(starts)):
+        is_sound &= docs[ends[number] - 1] < widths[number]
+        for at in range(np.uint64(starts[number] + 1), np.uint64(ends[number])):
+            is_sound &= docs[at - np.uint64(1)] < docs[at]
     return is_sound

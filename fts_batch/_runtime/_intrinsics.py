@@ -1,5 +1,6 @@
 """Machine operations that numba has no words for, in portable LLVM IR. None of them is bounds-checked."""
 
+import struct
 from typing import Any
 
 from llvmlite import ir
@@ -7,7 +8,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-LANES, WINDOW, BLOCK = 64, 32, 64
+LANES, WINDOW, BLOCK, PACKED = 64, 32, 64, 8
 _INT32, _INT64 = ir.IntType(32), ir.IntType(64)
 
 
@@ -67,6 +68,18 @@ def lanes_equal(typing: Any, values: Any, at: Any, wanted: Any) -> Any:
         return builder.zext(builder.bitcast(builder.icmp_signed("==", lanes, copies), ir.IntType(WINDOW)), _INT64)
 
     return types.int64(values, types.int64, values.dtype), generate
+
+
+@intrinsic
+def lanes_differ(typing: Any, left: Any, at: Any, right: Any, start: Any) -> Any:
+    """A mask whose bit i is set where ``left[at + i] != right[start + i]``, for `LANES` bytes."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = ir.VectorType(ir.IntType(8), LANES)
+        sides = (pointer(context, builder, left, *args[:2], kind), pointer(context, builder, right, *args[2:], kind))
+        return builder.bitcast(builder.icmp_unsigned("!=", *(builder.load(side, align=1) for side in sides)), _INT64)
+
+    return types.int64(left, types.int64, right, types.int64), generate
 
 
 @intrinsic
@@ -138,11 +151,68 @@ def copy_block(typing: Any, source: Any, start: Any, target: Any, at: Any) -> An
 
 
 @intrinsic
-def from_bits(typing: Any, bits: Any, like: Any) -> Any:
-    """The reverse of `float_bits`, for a number that is 0 or more, of the type of the array `like`."""
+def as_float32(typing: Any, bits: Any) -> Any:
+    """The float that has these 32 bits."""
+    return types.float32(types.int32), lambda context, builder, signature, args: builder.bitcast(
+        args[0], ir.FloatType()
+    )
+
+
+@intrinsic
+def nth_float32(typing: Any, first: Any, gap: Any, n: Any, least: Any) -> Any:
+    """The float with the bits ``first + n * gap``, or 0 where `n` is under `least`.
+
+    numba would widen all that to 64 bits, and so halve the lanes of a loop.
+    """
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        narrow = builder.trunc(args[0], ir.IntType(like.dtype.bitwidth))
-        return builder.bitcast(narrow, context.get_value_type(like.dtype))
+        bits = builder.add(args[0], builder.mul(args[1], args[2]))
+        return builder.bitcast(builder.select(builder.icmp_signed("<", *args[2:]), _INT32(0), bits), ir.FloatType())
 
-    return like.dtype(types.int64, like), generate
+    return types.float32(*[types.int32] * 4), generate
+
+
+# For each mask of `PACKED` bits, the places of those that are set, and then the others.
+_SET_BITS = b"".join(
+    struct.pack("8i", *sorted(range(PACKED), key=lambda lane: not mask >> lane & 1)) for mask in range(1 << PACKED)
+)
+
+
+@intrinsic
+def pack_above(typing: Any, values: Any, at: Any, limit: Any, size: Any, arrays: Any) -> Any:
+    """Of `PACKED` entries from `at` on, in each of `arrays`, move those whose `values` are over `limit` to `size`.
+
+    Returns the new size. It has no branch, and may overwrite all `PACKED` entries from `size` on.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        limits, places = splat(builder, args[2], PACKED), ir.VectorType(_INT32, PACKED)
+        lanes = builder.load(pointer(context, builder, values, args[0], args[1], limits.type), align=1)
+        mask = builder.zext(builder.bitcast(builder.fcmp_ordered(">", lanes, limits), ir.IntType(PACKED)), _INT64)
+        table = context.insert_unique_const(builder.module, "set_bits", cgutils.make_bytearray(_SET_BITS))
+        order, moves = builder.load(builder.gep(builder.bitcast(table, places.as_pointer()), [mask]), align=1), []
+        for kind, array in zip(arrays, cgutils.unpack_tuple(builder, args[4]), strict=True):
+            vector = ir.VectorType(ir.IntType(kind.dtype.bitwidth), PACKED)
+            old = builder.load(pointer(context, builder, kind, array, args[1], vector), align=1)
+            moves.append(
+                (_permuted(context, builder, old, order), pointer(context, builder, kind, array, args[3], vector))
+            )
+        for new, target in moves:
+            builder.store(new, target, align=1)
+        return builder.add(args[3], builder.ctpop(mask))
+
+    return types.int64(values, types.int64, values.dtype, types.int64, arrays), generate
+
+
+def _permuted(context: Any, builder: Any, vector: Any, order: Any) -> Any:
+    """LLVM has no portable word for this, and does not find AVX2's one instruction by itself."""
+    if vector.type == order.type and "+avx2" in context.codegen().magic_tuple()[2].split(","):
+        kind = ir.FunctionType(order.type, [order.type] * 2)
+        return builder.call(
+            cgutils.get_or_insert_function(builder.module, kind, "llvm.x86.avx2.permd"), [vector, order]
+        )
+    result = vector
+    for lane in map(_INT32, range(PACKED)):
+        entry = builder.extract_element(vector, builder.extract_element(order, lane))
+        result = builder.insert_element(result, entry, lane)
+    return result

@@ -22,7 +22,13 @@ _MAKING = threading.Lock()
 
 def step(function: Function) -> Function:
     """Let kernels call `function`, inlined. Called from Python, it is still plain Python."""
-    register_step(function)
+    register_step(function, is_inlined=True)
+    return function
+
+
+def routine(function: Function) -> Function:
+    """A `step` that is not inlined. In a large kernel, that leaves a hot loop all the registers."""
+    register_step(function, is_inlined=False)
     return function
 
 

@@ -27,18 +27,22 @@ class _BareLibrary(JITCodeLibrary):
         self._finalized = True
 
 
-def register_step(function: Callable[..., Any]) -> None:
+def register_step(function: Callable[..., Any], is_inlined: bool) -> None:
     """Let compiled code call `function`, with positional arguments."""
 
     @functools.cache
     def compiled(argument_types: tuple[Any, ...]) -> Any:
         flags, target = compiler.Flags(), cpu_target.target_context
-        flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = flags.forceinline = True
+        flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
+        flags.forceinline = is_inlined
         flags.nrt, flags.error_model = False, "numpy"
         library = _BareLibrary(target.codegen(), function.__qualname__)
-        return compiler.compile_extra(
+        result = compiler.compile_extra(
             cpu_target.typing_context, target, function, argument_types, None, flags, {}, library
         )
+        if not is_inlined:
+            library.get_function(result.fndesc.mangled_name).add_function_attribute("noinline")
+        return result
 
     def return_type(*argument_types: Any) -> Any:
         return compiled(tuple(map(types.unliteral, argument_types))).signature

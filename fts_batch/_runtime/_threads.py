@@ -5,6 +5,7 @@ import itertools
 import os
 import sys
 import time
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -51,6 +52,18 @@ def in_threads(
     """Map `work` over `items`, in order."""
     with thread_pool(n_jobs, len(items)) as run:
         return list(tracked(run(work, items), len(items), progress, label))
+
+
+def in_order(work: Callable[[Item], Result], items: Iterable[Item], n_jobs: int | None) -> Iterator[Result]:
+    """`in_threads` as a stream, for results that are too large to hold: only one for each thread is made ahead."""
+    items = list(items)
+    with thread_pool(n_jobs, len(items)) as run:
+        coming = deque[Iterator[Result]]()
+        for item in items:
+            coming.append(run(work, [item]))
+            if len(coming) > thread_count(n_jobs):
+                yield from coming.popleft()
+        yield from itertools.chain.from_iterable(coming)
 
 
 @contextmanager

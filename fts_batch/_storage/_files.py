@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from fts_batch._arrays import buffers, entries_of, sorted_distinct
 from fts_batch._runtime import Array, even_chunks, in_threads
+from fts_batch._storage._maps import mapped, writing
 
 REMEDY = "Restore it from a copy, or make and save it again."
 _BLOCK = 1 << 16
@@ -25,9 +26,8 @@ def write_array(path: Path, values: Any) -> dict[str, Any]:
     batch = pa.record_batch({"values": values})
     with synced(path) as file, pa.ipc.new_file(file, batch.schema, options=_ANY_LENGTH) as writer:
         writer.write(batch)
-    with pa.memory_map(str(path)) as written:
-        content = memoryview(written.read_buffer())
-    sums = _checksums(content, np.arange(-(-len(content) // _BLOCK)), _BLOCK)
+    content = mapped(path)
+    sums = _checksums(memoryview(content), np.arange(-(-len(content) // _BLOCK)), _BLOCK)
     return {"size": len(content), "blocks": sums.astype(">u4").tobytes().hex()}
 
 
@@ -37,8 +37,7 @@ class SavedFile:
     def __init__(self, path: Path, entry: Mapping[str, Any], mmap: bool) -> None:
         if not path.is_file():
             raise FileNotFoundError(f"{path} is missing. {REMEDY}")
-        with (pa.memory_map if mmap else pa.OSFile)(str(path)) as file:
-            self.path, self._content = path, file.read_buffer()
+        self.path, self._content = path, mapped(path) if mmap else _read(path)
         if (size := len(self._content)) != entry["size"]:
             raise ValueError(f"{path} has {size:,} bytes, not the {entry['size']:,} saved. {REMEDY}")
         if "blocks" in entry:
@@ -119,6 +118,11 @@ class SavedFile:
         self._is_checked[blocks] = True
 
 
+def _read(path: Path) -> pa.Buffer:
+    with pa.OSFile(str(path)) as file:
+        return file.read_buffer()
+
+
 def _checksums(content: memoryview, blocks: Array, size: int) -> Array:
     def some(chunk: slice) -> Array:
         return np.array([zlib.crc32(content[block * size : (block + 1) * size]) for block in blocks[chunk].tolist()])
@@ -128,10 +132,7 @@ def _checksums(content: memoryview, blocks: Array, size: int) -> Array:
 
 @contextlib.contextmanager
 def synced(path: Path) -> Iterator[Any]:
-    try:
-        with path.open("wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-    except OSError as error:
-        raise OSError(error.errno, f"{error.strerror or error}; nothing was saved", str(path)) from error
+    with writing(path) as file:
+        yield file
+        file.flush()
+        os.fsync(file.fileno())

@@ -16,14 +16,15 @@ import pyarrow as pa
 from fts_batch._runtime import Array, in_threads
 from fts_batch._storage._files import REMEDY, SavedFile, synced, write_array
 from fts_batch._storage._lazy import Lazy
+from fts_batch._storage._maps import DiskPile, passing_through
 from fts_batch._storage._replacing import sync_folder
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Loaded = TypeVar("Loaded")
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _CHECKED_AT_ONCE = 1 << 24  # Bytes, which take a few milliseconds.
-_MANIFEST, _LOCK = "manifest.json", "save.lock"
+_MANIFEST, _LOCK, _SCRATCH = "manifest.json", "save.lock", "scratch"
 _DATA_FOLDER = re.compile(r"data-[0-9a-f]{16}")
 
 
@@ -61,9 +62,15 @@ class Draft:
     def __init__(self, folder: Path, kind: str) -> None:
         self.folder, self._kind, self.is_committed = folder, kind, False
 
+    def pile(self, dtype: Any) -> DiskPile:
+        """Room on the disk for an array that is too large to hold."""
+        return DiskPile(self.folder / _SCRATCH, dtype)
+
     def commit(self, settings: Mapping[str, Any], arrays: Mapping[str, Any]) -> str:
         """Write the arrays and make them current. Returns the fingerprint."""
-        files = {f"{name}.arrow": write_array(self.folder / f"{name}.arrow", arrays[name]) for name in arrays}
+        entries = in_threads(lambda name: write_array(self.folder / f"{name}.arrow", arrays[name]), list(arrays), None)
+        files = {f"{name}.arrow": entry for name, entry in zip(arrays, entries, strict=True)}
+        shutil.rmtree(self.folder / _SCRATCH, ignore_errors=True)
         manifest = {"format": f"fts_batch.{self._kind}", "version": FORMAT_VERSION, "folder": self.folder.name}
         manifest |= {"settings": settings, "files": files}
         with synced(self.folder / _MANIFEST) as file:
@@ -90,7 +97,8 @@ def drafting(path: PathLike, kind: str, overwrite: bool) -> Iterator[Draft]:
         draft = Draft(path / f"data-{secrets.token_hex(8)}", kind)
         try:
             draft.folder.mkdir()
-            yield draft
+            with passing_through():
+                yield draft
         except BaseException:
             if not draft.is_committed:
                 shutil.rmtree(path if is_new and not kind_of(path) else draft.folder, ignore_errors=True)

@@ -29,12 +29,20 @@ class Ids:
         self.labels = pd.Index(values.array, name=values.name, dtype=values.dtype, copy=True)
         self.name, self.is_text = values.name, isinstance(keys, pa.Array)
         self.bytes_each = 8 + (keys.nbytes // max(len(keys), 1) if self.is_text else 0)
-        if not known_unique and not self._table.is_unique:
+        if not known_unique and not self._are_unique():
             repeats = values[values.duplicated().to_numpy()]
             raise ValueError(
                 f"Column {values.name!r} has duplicate ids: {brief(repeats.iloc[:1].tolist()[0])} stands again in "
                 f"{row_label(repeats, 0)} ({len(repeats):,} in all). Give each row its own id, or drop the repeats."
             )
+
+    def _are_unique(self) -> bool:
+        """Sorting hashes takes a sixth of the memory of the table, which a build or a search never needs."""
+        if len(self._keys) > _TAKE_CHUNK:
+            hashes = np.sort(hash_strings(self._keys) if self.is_text else self._keys.to_numpy())
+            if (hashes[1:] != hashes[:-1]).all():
+                return True
+        return bool(self._table.is_unique)
 
     @cached_property
     def _table(self) -> Any:

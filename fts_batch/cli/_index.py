@@ -51,18 +51,16 @@ def index(
     model: str,
     **analysis: Any,
 ) -> None:
-    """Index DOCS: a table, a glob of tables, a BEIR folder or a folder of Markdown.
+    """Index DOCS: a table, a glob of tables, a BEIR folder or a folder of Markdown. It may be larger than memory.
 
-    The weights for the scoring options are stored too, so that score and search with the same ones start at once.
+    The postings for the scoring options are stored too, so that score and search with the same ones start at once.
     """
     scoring = {name: analysis.pop(name) for name in _options.MODEL_OPTIONS}
     analyzer = fts.Analyzer(**analysis)
     require_writable(out, "ShardedIndex" if scheduler or workers else "Index", overwrite)
     names = [field.strip() for field in fields.split(",")] if fields else []
-    frames, names = _documents(docs, names, id_column, store, reading, progress)
+    frames, names = documents(docs, names, id_column, store, reading, progress)
     key, scoring = id_column or "docno", _options.model_arguments(model, scoring, names)
-    if (scheduler or workers) and (scoring or model != "BM25F"):
-        raise click.UsageError("Shards store no weights. Give the scoring options to score or search instead.")
 
     def scorer(own: fts.Index) -> Any:
         made = _options.new_scorer(fts, model, own, n_jobs=n_jobs, progress=False, **scoring)
@@ -74,9 +72,8 @@ def index(
         )
     with naming(docs):
         if n_workers := connect(scheduler, workers):
-            built = build_shards(
-                frames, shard_size, n_workers, names, out, key, analyzer, overwrite, n_jobs or 1, store, positions
-            )
+            settings = names, out, key, analyzer, overwrite, n_jobs or 1, store, positions, [scorer]
+            built = build_shards(frames, shard_size, n_workers, *settings)
         else:
             built = fts.Index.build(
                 frames,
@@ -85,16 +82,19 @@ def index(
                 analyzer=analyzer,
                 store=store,
                 positions=positions,
+                path=out,
+                overwrite=overwrite,
+                scorers=[scorer],
                 n_jobs=n_jobs,
                 progress=False,
             )
-            built.save(out, overwrite=overwrite, scorers=[scorer(built)])
-    click.echo(f"Indexed {built.stats.n_docs:,} documents into {out}.", err=True)
+    click.echo(f"Indexed {len(built):,} documents into {out}.", err=True)
 
 
-def _documents(
+def documents(
     source: str, fields: list[str], id_column: str | None, store: Any, options: ReadOptions, progress: bool | None
 ) -> tuple[Iterator[pd.DataFrame], list[str]]:
+    """Frames of the documents in `source`, and their text columns."""
     corpus, key = beir_file(source, "corpus"), id_column or "docno"
     if corpus is None and set(fields) <= set(MARKDOWN_FIELDS) and markdown_files(Path(source)):
         pages = fts.io.read_markdown(source, encoding=options.encoding, progress=progress)

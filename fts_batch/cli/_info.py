@@ -24,13 +24,11 @@ def info(index: str) -> None:
     facts["positions"] = "yes" if opened.has_positions else "no"
     for name, kind in stored_types(opened, opened.stored).items():
         facts[f"stored {name}"] = "text" if kind == pa.large_string() else str(kind)
-    if isinstance(opened, fts.Index):
-        for number, key in enumerate(reader.contents.saved.settings.get("scorers", []), 1):
-            model, params, boost, _ = json.loads(key)
-            facts[f"scorer {number}"] = f"{model} {params}" + ", boosted" * bool(boost)
-    else:
-        for shard in reader.shards:
-            fts.Index.load(reader.folder / shard.folder, check=True)
+    is_whole = isinstance(opened, fts.Index)
+    for number, key in enumerate(reader.contents.saved.settings.get("scorers", []) if is_whole else reader.check(), 1):
+        model, params, boost, _ = json.loads(key)
+        facts[f"scorer {number}"] = f"{model} {params}" + ", boosted" * bool(boost)
+    if not is_whole:
         facts["shards"] = f"{opened.n_shards:,}"
     for name, fact in (facts | {"size": f"{size / 1e6:,.1f} MB"}).items():
         click.echo(f"{name:<{max(map(len, facts))}}  {fact}")

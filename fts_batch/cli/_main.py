@@ -19,6 +19,7 @@ from fts_batch import __version__
 _MODULES = {
     "demo": "_demo",
     "index": "_index",
+    "update": "_update",
     "score": "_score",
     "search": "_search",
     "highlight": "_highlight",

@@ -14,13 +14,24 @@ import pyarrow.compute as pc
 
 from fts_batch._arrays import unify
 from fts_batch._runtime import Array, brief, flag, type_name
-from fts_batch._storage import Draft, PathLike, drafting
+from fts_batch._storage import Draft, PathLike, Saved, drafting, load, save
 from fts_batch._tables import Columns, column, column_names, is_strings, joined_stores, labels_to_save
 from fts_batch.distributed._cluster import compute, dataframes, meta_of, reduced, require_visible, task
-from fts_batch.distributed._sharded import SHARDED, Shard, ShardedIndex, open_index
-from fts_batch.index import Index, field_names, stored_to_save
+from fts_batch.distributed._sharded import POSTINGS, SHARDED, Shard, ShardedIndex, open_index
+from fts_batch.index import (
+    CorpusStats,
+    Index,
+    field_names,
+    reopen,
+    require_own_scorers,
+    scorer_makers,
+    scorers_to_save,
+    stored_to_save,
+)
+from fts_batch.scoring import BM25F
 from fts_batch.text import Analyzer, analyzer_to_save, checked_analyzer, sort_vocabulary
 
+_STATS = "statistics"
 # A vocabulary, and figures for its entries that add up over shards: first, their numbers of documents.
 Frequencies = tuple[pa.LargeStringArray, list[Array]]
 
@@ -38,6 +49,7 @@ class Summary(NamedTuple):
 
 
 ShardWriter = Callable[[pd.DataFrame], Summary]
+ScorerMaker = Callable[[Index], Any]
 
 
 def build_index(
@@ -50,12 +62,13 @@ def build_index(
     store: Columns = None,
     positions: bool = False,
     overwrite: bool = False,
+    scorers: Iterable[ScorerMaker] = (BM25F,),
     n_jobs: int | None = 1,
 ) -> ShardedIndex:
     """Index a Dask DataFrame, a shard for each partition, into a folder that all the workers share.
 
     Nothing opens as an index until every shard is written. `n_jobs` is the number of threads in each task; the
-    other arguments are as for `Index.build` and `Index.save`.
+    other arguments are as for `Index.build`. Each shard stores the postings of `scorers`, by default those of ``BM25F``.
     """
     if not isinstance(docs, dataframes().DataFrame):
         raise TypeError(f"docs must be a Dask DataFrame; got {type_name(docs)}. Use dask.dataframe.from_pandas.")
@@ -71,7 +84,7 @@ def build_index(
         return compute([reduced(merged, [task(write, partition) for partition in partitions])])[0]
 
     return build_with(
-        write_all, names, path, id_column, checked_analyzer(analyzer), overwrite, n_jobs, store, positions
+        write_all, names, path, id_column, checked_analyzer(analyzer), overwrite, n_jobs, store, positions, scorers
     )
 
 
@@ -85,8 +98,10 @@ def build_with(
     n_jobs: int | None,
     store: Columns = None,
     positions: bool = False,
+    scorers: Iterable[ScorerMaker] = (),
 ) -> ShardedIndex:
     """`write_all` gets the function that makes a frame a shard, and gives the `merged` results of it."""
+    makers = scorer_makers(scorers)
     with drafting(Path(path).expanduser().absolute(), SHARDED, overwrite) as draft:
         options = {
             "id_column": id_column,
@@ -95,7 +110,8 @@ def build_with(
             "positions": flag("positions", positions),
             "n_jobs": n_jobs,
         }
-        _commit(draft, write_all(partial(_write_shard, draft.folder, fields, options)), analyzer, positions)
+        whole = write_all(partial(_write_shard, draft.folder, fields, options))
+        _commit(draft, whole, analyzer, positions, makers, n_jobs)
     return open_index(path)
 
 
@@ -130,7 +146,7 @@ def _write_shard(folder: Path, fields: list[str], options: dict[str, Any], docs:
     stats, ids = index.stats, index.reader.ids
     words, word_doc_freq = index.reader.real_words(options["n_jobs"])
     return Summary(
-        [Shard(name, index.saved_as[1], len(index), index.counts().nnz)],
+        [Shard(name, index.saved_as[1], len(index), int(stats.terms.doc_freq.sum()))],
         stats.total_length,
         (stats.terms.vocabulary, [stats.terms.doc_freq, *map(stats.terms.totals, fields)]),
         (words, [word_doc_freq]) if analyzer.hides_words else None,
@@ -138,6 +154,27 @@ def _write_shard(folder: Path, fields: list[str], options: dict[str, Any], docs:
         pd.Index(ids.take(np.arange(min(len(ids), 1)))),
         [pa.table({name: _sample(index.reader.stored.array(name)) for name in index.stored})],
     )
+
+
+def _store_postings(
+    folder: Path, makers: list[ScorerMaker], n_jobs: int | None, shard: Shard
+) -> tuple[Shard, list[str]]:
+    """Weights depend on the whole corpus, so this follows the shards. Also gives the scorers' keys."""
+
+    def stats_from(saved: Saved) -> CorpusStats:
+        n_docs, total_length = saved.settings["n_docs"], saved.settings["total_length"]
+        figures = saved.arrays["terms"], saved.numbers("doc_freq"), total_length
+        return CorpusStats(n_docs, *figures, lambda field: saved.numbers(f"{list(total_length).index(field)}-totals"))
+
+    require_visible(folder)
+    contents = reopen(folder / shard.folder, shard.fingerprint).reader.contents
+    index = Index(contents, load(folder / _STATS, _STATS, stats_from, check=False))
+    require_own_scorers(index, scorers := [make(index) for make in makers])
+    with drafting(folder / (name := f"postings-{secrets.token_hex(8)}"), POSTINGS, False) as draft:
+        scorers = [scorer.changed(index, n_jobs=n_jobs, progress=False) for scorer in scorers]
+        settings, arrays = scorers_to_save(scorers, draft.pile)
+        draft.commit(settings, arrays)
+    return shard._replace(postings=name), settings["scorers"]
 
 
 def _sample(values: pa.Array) -> pa.Array:
@@ -151,22 +188,32 @@ def _summed(parts: list[Frequencies]) -> Frequencies:
     return terms, [np.bincount(places, np.concatenate(own), len(terms)).astype(own[0].dtype) for own in figures]
 
 
-def _commit(draft: Draft, whole: Summary, analyzer: Analyzer, positions: bool) -> None:
+def _commit(
+    draft: Draft, whole: Summary, analyzer: Analyzer, positions: bool, makers: list[ScorerMaker], n_jobs: int | None
+) -> None:
     order = np.argsort(whole.id_hashes)
     owners = np.repeat(np.arange(len(whole.shards), dtype=np.int32), [shard.n_docs for shard in whole.shards])
     hashes, owners = whole.id_hashes[order], owners[order]
     _require_distinct(draft.folder, whole.shards, hashes, owners)
-    for abandoned in set(draft.folder.iterdir()) - {draft.folder / shard.folder for shard in whole.shards}:
+    terms, (doc_freq, *totals) = whole.terms
+    arrays = {"terms": terms, "doc_freq": doc_freq} | {f"{number}-totals": own for number, own in enumerate(totals)}
+    shards, keys = whole.shards, []
+    if makers:
+        figures = {"n_docs": len(owners), "total_length": whole.total_length}
+        save(draft.folder / _STATS, _STATS, figures, arrays, False)
+        store = partial(_store_postings, draft.folder, makers, n_jobs)
+        shards, (keys, *_) = zip(*compute([task(partial(store, shard)) for shard in shards]), strict=True)
+    kept = {draft.folder / name for shard in shards for name in (shard.folder, shard.postings)}
+    for abandoned in set(draft.folder.iterdir()) - kept:
         shutil.rmtree(abandoned, ignore_errors=True)
     ids, first_id = labels_to_save(whole.first_id)
     settings: dict[str, Any] = {
-        "shards": [shard._asdict() for shard in whole.shards],
+        "shards": [shard._asdict() for shard in shards],
+        "scorers": keys,
         "total_length": whole.total_length,
         "ids": ids,
     }
-    terms, (doc_freq, *totals) = whole.terms
-    arrays = {"terms": terms, "doc_freq": doc_freq, "first_id": first_id}
-    arrays |= {f"{number}-totals": own for number, own in enumerate(totals)}
+    arrays |= {"first_id": first_id}
     arrays |= {"words": whole.words[0], "word_doc_freq": whole.words[1][0]} if whole.words else {}
     stored_settings, no_rows = stored_to_save(joined_stores([joined_stores(whole.samples).table(np.arange(0))]))
     settings, arrays = settings | stored_settings | {"positions": bool(positions)}, arrays | no_rows

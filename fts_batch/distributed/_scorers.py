@@ -38,8 +38,8 @@ from fts_batch.distributed._scorer_tasks import (
 from fts_batch.distributed._sharded import ShardedIndex, open_any
 from fts_batch.index import Index, corpus_of
 
-# The mapped count, its weight and posting, and a share of the dense rows and the ids.
-_BYTES_PER_ENTRY = 40
+# The count, its posting and perhaps its weight, and a share of the dense rows and the ids.
+_BYTES_PER_ENTRY = 24
 
 
 class OnDask(Searcher):

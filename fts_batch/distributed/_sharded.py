@@ -14,10 +14,10 @@ from fts_batch._runtime import Array
 from fts_batch._storage import PathLike, Saved, kind_of, load
 from fts_batch._tables import Ids, joined_ids, labels_from_saved
 from fts_batch.distributed._cluster import require_visible
-from fts_batch.index import CorpusStats, Index, reopen, stored_from_saved
+from fts_batch.index import CorpusStats, Index, reopen, scorers_from_saved, stored_from_saved
 from fts_batch.text import analyzer_from_saved
 
-SHARDED = "ShardedIndex"
+SHARDED, POSTINGS = "ShardedIndex", "Postings"
 _OPENING = threading.Lock()
 
 
@@ -26,6 +26,7 @@ class Shard(NamedTuple):
     fingerprint: str
     n_docs: int
     n_entries: int
+    postings: str = ""  # The folder of those that were stored for the statistics of all the shards.
 
 
 class ShardedIndex:
@@ -72,8 +73,18 @@ class ShardReader:
 
     def shard(self, number: int) -> Index:
         """One shard, which scores as a part of the whole."""
-        shard = self.shards[number]
-        return Index(reopen(self.folder / shard.folder, shard.fingerprint).reader.contents, self.stats)
+        shard, scorers = self.shards[number], None
+        if shard.postings:
+            scorers = load(self.folder / shard.postings, POSTINGS, scorers_from_saved, check=False)
+        return Index(reopen(self.folder / shard.folder, shard.fingerprint).reader.contents, self.stats, scorers)
+
+    def check(self) -> list[str]:
+        """Check every shard now. Gives the keys of the scorers whose postings they have."""
+        for shard in self.shards:
+            Index.load(self.folder / shard.folder, check=True)
+            if shard.postings:
+                load(self.folder / shard.postings, POSTINGS, scorers_from_saved)
+        return self._saved.settings.get("scorers", [])
 
     def all_ids(self) -> Ids:
         parts = [pd.Series(self.shard(number).ids) for number in range(len(self.shards))]

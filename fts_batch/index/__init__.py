@@ -1,8 +1,16 @@
 """What is known of each document, and how is it kept?"""
 
 from fts_batch.index._build import field_names
-from fts_batch.index._files import stored_from_saved, stored_to_save
-from fts_batch.index._index import Index, checked_index, corpus_of, reopen
+from fts_batch.index._files import scorers_from_saved, scorers_to_save, stored_from_saved, stored_to_save
+from fts_batch.index._index import (
+    Index,
+    checked_index,
+    corpus_of,
+    reopen,
+    require_own_scorers,
+    scorer_makers,
+    update_saved,
+)
 from fts_batch.index._positions import Sequences, key_masks
 from fts_batch.index._reader import IndexReader
 from fts_batch.index._signatures import WORDS_PER_BLOCK, WORDS_PER_COLUMN, blocks_with, pair_hash, prefetch_blocks
@@ -23,6 +31,11 @@ __all__ = [
     "pair_hash",
     "prefetch_blocks",
     "reopen",
+    "require_own_scorers",
+    "scorer_makers",
+    "scorers_from_saved",
+    "scorers_to_save",
     "stored_from_saved",
     "stored_to_save",
+    "update_saved",
 ]

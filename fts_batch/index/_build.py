@@ -1,17 +1,20 @@
 """Making an index's contents from frames of text, or from ready-made counts."""
 
+import sys
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from dataclasses import replace
+from itertools import chain
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+from scipy import sparse
 
-from fts_batch._arrays import Rows, StringTable, checked_counts, column_sizes, csr, renumbered, rows_of, stack
-from fts_batch._runtime import Array, brief, in_threads, thread_pool, tracked, type_name, warn
+from fts_batch._arrays import StringTable, checked_counts, column_sizes, csr, narrowed, rows_of
+from fts_batch._runtime import Array, brief, even_chunks, thread_pool, tracked, type_name, warn
 from fts_batch._tables import (
-    Columns,
     Ids,
     Stored,
     as_pandas,
@@ -26,10 +29,24 @@ from fts_batch._tables import (
     without_views,
 )
 from fts_batch.index._contents import Contents, Counts
-from fts_batch.index._positions import Run, stacked_positions
-from fts_batch.text import Analyzer, Bags, Lexicon, analyse_words, count_terms, count_words, merge_bags, sort_vocabulary
+from fts_batch.index._positions import stacked_positions
+from fts_batch.index._update import Part, Piles, joined
+from fts_batch.text import (
+    Analyzer,
+    Lexicon,
+    Run,
+    Stripe,
+    analyse_words,
+    count_terms,
+    merge_words,
+    plain_lexicon,
+    read_words,
+    sort_vocabulary,
+)
 
 _LARGEST_COUNT = 2**31 - 1
+# Indexing this much text takes about four times as much memory.
+_SEGMENT_BYTES, _SAMPLE = 1 << 26, 256
 _ENTRIES_WORTH_RELEASING = 1 << 20
 
 
@@ -41,68 +58,91 @@ def field_names(fields: Any, parameter: str = "fields") -> list[str]:
     return names
 
 
-def from_frames(
-    docs: Any,
-    fields: list[str],
-    id_column: str | None,
-    analyzer: Analyzer,
-    store: Columns,
-    positions: bool,
-    n_jobs: int | None,
-    progress: bool | None,
-) -> Contents:
-    is_one_frame = isinstance(docs, pd.DataFrame)
-    frames = [docs] if is_one_frame else tracked(_frames(docs), None, progress, "Reading frames")
-    chunks: dict[str, list[Bags]] = {field: [] for field in fields}
+class Reading(NamedTuple):
+    """How frames become an index."""
+
+    fields: list[str]
+    id_column: str | None
+    analyzer: Analyzer
+    store: Any
+    positions: bool
+    n_jobs: int | None
+    progress: bool | None
+
+
+def from_frames(docs: Any, reading: Reading, pile: Piles | None = None) -> Contents:
+    """With `pile`, the documents are indexed a segment at a time, and each is put there until all can be joined."""
+    is_at_once = isinstance(docs, pd.DataFrame) and pile is None
+    frames = iter([docs]) if is_at_once else tracked(_frames(docs), None, reading.progress, "Reading frames")
+    if (first := next(frames, None)) is None:
+        raise ValueError("docs yielded no frames. If it is a generator, it may have been used up already.")
+    store = column_names(reading.store, first.columns, "store")
+    reading, frames = reading._replace(store=store, progress=is_at_once and reading.progress), chain([first], frames)
+    del first
+    if pile is None:
+        return _segment(frames, reading, sys.maxsize)[0]
+    frames, parts, labels = chain.from_iterable(map(_slices, frames)), [], []
+    while (first := next(frames, None)) is not None:
+        contents, own = _segment(chain([first], frames), reading, _SEGMENT_BYTES)
+        no_ids = Ids(own[:0])  # A segment's own would keep their hash table.
+        parts.append(Part(joined([Part(contents)], pile, reading.n_jobs, no_ids)))
+        labels.append(own)
+        del contents, first
+    ids = Ids(joined_ids(labels))
+    del labels
+    return replace(parts[0].contents, ids=ids) if len(parts) == 1 else joined(parts, pile, reading.n_jobs, ids)
+
+
+def _segment(frames: Iterator[pd.DataFrame], reading: Reading, n_bytes: int) -> tuple[Contents, pd.Series]:
+    """The contents of the next frames, up to about so many bytes of them, and their ids with the frames' own index."""
+    fields, id_column, analyzer, store, positions, n_jobs, progress = reading
+    stripes: dict[str, list[Stripe]] = {field: [] for field in fields}
     id_parts, stored_parts = [], list[pa.Table]()
     for frame in frames:
         columns = [column(frame, field, "docs", "fields") for field in fields]
         id_parts.append(_id_values(frame, id_column))
-        names = stored_parts[0].column_names if stored_parts else column_names(store, frame.columns, "store")
-        stored_parts.append(to_store(frame, [name for name in names if name != id_parts[0].name]))
+        stored_parts.append(to_store(frame, [name for name in store if name != id_parts[0].name]))
         for field, values in zip(fields, columns, strict=True):
-            chunks[field] += count_words(
-                texts_of(values, analyzer.pretokenized), field, analyzer, n_jobs, is_one_frame and progress, positions
-            )
-    if not id_parts:
-        raise ValueError("docs yielded no frames. If it is a generator, it may have been used up already.")
+            texts = texts_of(values, analyzer.pretokenized)
+            stripes[field] += read_words(texts, field, analyzer, n_jobs, progress, positions)
+            n_bytes -= texts.nbytes * (analyzer.ngrams or 1)
+        if (n_bytes := n_bytes - stored_parts[-1].nbytes) <= 0:
+            break
     labels = joined_ids(id_parts)
+    del frame, columns, values, texts
     with thread_pool(n_jobs, 2) as run:
         coming = run(Ids, [labels])  # Neither job has threads of its own, so they run side by side.
-        in_order = [stripe.in_order for field in fields for stripe in chunks[field]]
-        words, bags, numbers = merge_bags([chunks.pop(field) for field in fields], n_jobs)
+        words, runs = merge_words([stripes.pop(field) for field in fields])
         lexicon, vocabulary = analyse_words(words, analyzer)
         (ids,) = coming
-    runs = [Run(*block, own) for blocks, own in zip(in_order, numbers, strict=True) for block in blocks]
-    placed, counts, lengths = stacked_positions(runs, words, n_jobs) if positions else None, {}, {}
-    del in_order, runs
-    for field, bag in zip(fields, bags, strict=True):
-        counts[field], lengths[field] = count_terms(bag, lexicon, len(vocabulary), n_jobs)
-    word_counts = _telling_words(words, dict(zip(fields, bags, strict=True)), lexicon, analyzer, n_jobs)
+    placed = stacked_positions([run for own in runs for run in own], words, n_jobs) if positions else None
+    word_counts = _telling_words(words, dict(zip(fields, runs, strict=True)), lexicon, analyzer, n_jobs)
+    counts, lengths = {}, {}
+    for field in fields:
+        counts[field], lengths[field] = count_terms(runs.pop(0), lexicon, len(vocabulary), n_jobs)
     if sum(matrix.nnz for matrix in counts.values()) > _ENTRIES_WORTH_RELEASING:
-        del bags, bag
         pa.default_memory_pool().release_unused()
-    return Contents(
-        ids,
-        analyzer,
-        Counts(vocabulary, counts),
-        word_counts,
-        lengths,
-        id_column is not None,
-        joined_stores(stored_parts),
-        placed,
-    )
+    terms, stored = Counts(vocabulary, counts), joined_stores(stored_parts)
+    return Contents(ids, analyzer, terms, word_counts, lengths, id_column is not None, stored, placed), labels
+
+
+def _slices(frame: pd.DataFrame) -> Iterator[pd.DataFrame]:
+    """Runs of rows of about a quarter of a segment, going by a sample of them."""
+    sample = frame.iloc[:: len(frame) // _SAMPLE + 1]
+    size = _SEGMENT_BYTES // 4 * len(sample) // max(int(sample.memory_usage(deep=True).sum()), 1)
+    return (frame.iloc[rows] for rows in even_chunks(len(frame), size + 1))
 
 
 def _telling_words(
-    words: pa.LargeStringArray, bags: dict[str, list[Rows]], lexicon: Lexicon, analyzer: Analyzer, n_jobs: int | None
+    words: pa.LargeStringArray, runs: dict[str, list[Run]], lexicon: Lexicon, analyzer: Analyzer, n_jobs: int | None
 ) -> Counts:
     """The counts of the words that their terms say too little of: compounds, or under stems or n-grams, all."""
     kept = np.diff(lexicon.indptr) > 0 if analyzer.hides_words else lexicon.has_pieces
-    numbers, words = np.where(kept, kept.cumsum() - 1, -1).astype(np.int32), words.filter(kept)
-    numbers = numbers if len(words) else numbers[:0]
-    blocks = {field: in_threads(lambda rows: renumbered(rows, numbers), own, n_jobs) for field, own in bags.items()}
-    return Counts(words, {field: stack(own, len(words), n_jobs) for field, own in blocks.items()})
+    as_words, words = plain_lexicon(len(words)).renumbered(kept.cumsum() - 1).where(kept), words.filter(kept)
+    if not len(words):
+        n_docs = sum(len(run.indptr) - 1 for run in next(iter(runs.values())))
+        return Counts(words, dict.fromkeys(runs, sparse.csr_array((n_docs, 0), dtype=np.uint8)))
+    return Counts(words, {field: count_terms(own, as_words, len(words), n_jobs)[0] for field, own in runs.items()})
 
 
 def from_matrices(counts: Any, terms: Any, ids: Any, lengths: Any, analyzer: Analyzer) -> Contents:
@@ -136,7 +176,7 @@ def from_matrices(counts: Any, terms: Any, ids: Any, lengths: Any, analyzer: Ana
         )
     is_whole = all(_is_whole(matrix.data, _LARGEST_COUNT // len(matrices)) for matrix in matrices.values())
     for field, matrix in matrices.items():
-        data = matrix.data.astype(np.int32) if is_whole else matrix.data
+        data = narrowed(matrix.data.astype(np.int32)) if is_whole else matrix.data
         matrices[field] = csr(rows_of(matrix)._replace(indices=numbers[matrix.indices], data=data), len(vocabulary))
         matrices[field].sort_indices()
     name = getattr(ids, "name", None) or "docno"

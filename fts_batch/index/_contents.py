@@ -7,6 +7,7 @@ from typing import NamedTuple
 import pyarrow as pa
 from scipy import sparse
 
+from fts_batch._arrays import Rows, rows_of
 from fts_batch._runtime import Array
 from fts_batch._storage import Saved
 from fts_batch._tables import Ids, Stored
@@ -27,7 +28,8 @@ class Contents:
     """Everything that an index stores.
 
     `terms` has a sorted vocabulary and sorted rows. `words` counts words as they were written:
-    compounds and, under stems or n-grams, all others too. It is None if there never was a text.
+    compounds and, under stems or n-grams, all others too. It is None if there never was a text. Whole
+    counts have the narrowest type that holds them, so they must be widened before they are added up.
     """
 
     ids: Ids
@@ -43,10 +45,18 @@ class Contents:
     def has_positions(self) -> bool:
         return self.positions is not None
 
+    def n_counts(self, field: str) -> int:
+        return int(self.terms.fields[field].nnz)
+
+    def field_for(self, field: str, docs: slice | Array) -> tuple[Rows, Array]:
+        """The field's counts and lengths, of which only those of `docs` may be read."""
+        return rows_of(self.terms.fields[field]), self.lengths[field]
+
     def own_stats(self) -> CorpusStats | None:
         """The statistics of just these documents, if they were saved with them."""
         return None
 
-    def saved_scorer(self, key: str) -> Saved | None:
-        """The matrix of the scorer with this key, if it was saved with them."""
-        return None
+    @property
+    def saved_scorers(self) -> Mapping[str, Saved]:
+        """The postings that were saved with them, by their scorers' keys."""
+        return {}

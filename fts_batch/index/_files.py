@@ -1,5 +1,6 @@
 """An index's contents as the settings and arrays of a saved folder."""
 
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property, partial
 from typing import Any
 
@@ -8,8 +9,8 @@ import pandas as pd
 import pyarrow as pa
 from scipy import sparse
 
-from fts_batch._arrays import Rows, csr
-from fts_batch._runtime import Array
+from fts_batch._arrays import Pile, Rows, csr, narrowed, rows_of, sorted_distinct
+from fts_batch._runtime import Array, kernel
 from fts_batch._storage import Lazy, Saved
 from fts_batch._tables import Ids, Stored, id_keys, labels_from_saved, labels_to_save
 from fts_batch.index._contents import Contents, Counts
@@ -19,6 +20,8 @@ from fts_batch.index._stats import CorpusStats
 from fts_batch.text import BREAK, analyzer_from_saved, analyzer_to_save
 
 _FEW_IDS = 1 << 12
+# The counts of a lazy map are checked for so many documents at a time.
+_PAGE = 1 << 8
 
 
 def contents_to_save(reader: IndexReader) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -31,13 +34,29 @@ def contents_to_save(reader: IndexReader) -> tuple[dict[str, Any], dict[str, Any
         if counts is not None:
             arrays[kind] = counts.vocabulary
             for number, matrix in enumerate(counts.fields.values()):
-                arrays |= {f"{number}-{kind}-{part}": getattr(matrix, part) for part in Rows._fields}
+                rows = rows_of(matrix)._replace(data=narrowed(matrix.data))
+                arrays |= {f"{number}-{kind}-{part}": values for part, values in rows._asdict().items()}
     for number, (field, lengths) in enumerate(contents.lengths.items()):
         arrays |= {f"{number}-lengths": lengths, f"{number}-totals": reader.stats.terms.totals(field)}
     if contents.positions:
         arrays |= {f"positions-{name}": own for name, own in contents.positions._asdict().items()}
     stored_settings, stored_arrays = stored_to_save(contents.stored)
     return settings | stored_settings, arrays | stored_arrays
+
+
+def scorers_to_save(scorers: Iterable[Any], pile: Callable[[Any], Pile]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """A key has only a digest of a boost, so one that is a stored column is named too, for an update."""
+    by_key, arrays = {scorer.key: scorer for scorer in scorers}, dict[str, Any]()
+    for number, scorer in enumerate(by_key.values()):
+        arrays |= {f"scorer{number}-{name}": values for name, values in scorer.to_save(pile).items()}
+    boosts = (scorer.params.get("boost") for scorer in by_key.values())
+    return {"scorers": list(by_key), "boosts": [boost if isinstance(boost, str) else None for boost in boosts]}, arrays
+
+
+def scorers_from_saved(saved: Saved) -> dict[str, Saved]:
+    """Format 2's postings have another layout, so they are passed over, and worked out afresh."""
+    parts = {key: saved.part(f"scorer{number}-") for number, key in enumerate(saved.settings.get("scorers", []))}
+    return {key: part for key, part in parts.items() if "blocks" in part.files}
 
 
 def stored_to_save(stored: Stored) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -58,6 +77,8 @@ class SavedContents(Contents):
         self.saved, settings = saved, saved.settings
         self.ids, self.ids_are_a_column = _SavedIds(saved), settings["ids_are_a_column"]
         self.lengths, self.terms = Lazy(settings["fields"], self._lengths), self._counts("terms")
+        shape = len(self.ids), len(self.terms.vocabulary)
+        self._paged = Lazy(settings["fields"], lambda field: _PagedField(saved.part(self._name(field, "")), shape))
         self.stored = stored_from_saved(saved, len(self.ids))
         words = None if saved.is_lazy else saved.arrays.get("words")
         self.analyzer = analyzer_from_saved(settings["analyzer"], saved.path, words, self.terms.vocabulary)
@@ -93,9 +114,15 @@ class SavedContents(Contents):
         )
         return CorpusStats(len(self.ids), terms, doc_freq, self.saved.settings["total_length"], self._totals)
 
-    def saved_scorer(self, key: str) -> Saved | None:
-        keys = self.saved.settings.get("scorers", [])
-        return self.saved.part(f"scorer{keys.index(key)}-") if key in keys else None
+    @property
+    def saved_scorers(self) -> Mapping[str, Saved]:
+        return scorers_from_saved(self.saved)
+
+    def n_counts(self, field: str) -> int:
+        return len(self.saved.files[self._name(field, "terms-indices")])
+
+    def field_for(self, field: str, docs: slice | Array) -> tuple[Rows, Array]:
+        return self._paged[field].for_docs(docs) if self.saved.is_lazy else super().field_for(field, docs)
 
     def __reduce__(self) -> tuple[Any, ...]:
         ids = Ids(pd.Series(self.ids.labels), known_unique=True)
@@ -134,6 +161,52 @@ class SavedContents(Contents):
         matrix = csr(Rows(indptr, indices, data), width)
         self.saved.require(kind == "words" or matrix.has_canonical_format, f"{name}-indices")
         return matrix
+
+
+class _PagedField:
+    """A field's counts and lengths, checked only where they are read."""
+
+    def __init__(self, saved: Saved, shape: tuple[int, int]) -> None:
+        self._saved, (self._n_docs, self._n_terms) = saved, shape
+        self._rows = rows = Rows(*(saved.files[f"terms-{part}"].unchecked() for part in Rows._fields))
+        self._lengths, self._is_checked = saved.files["lengths"].unchecked(), np.zeros(-(-shape[0] // _PAGE), bool)
+        sizes = len(rows.indptr) - 1, len(self._lengths), len(rows.data)
+        is_typed = rows.indptr.dtype.kind == rows.indices.dtype.kind == "i"
+        saved.require(is_typed and sizes == (self._n_docs, self._n_docs, len(rows.indices)), "terms-indices")
+
+    def for_docs(self, docs: slice | Array) -> tuple[Rows, Array]:
+        pages = np.arange(docs.start // _PAGE, -(-docs.stop // _PAGE)) if isinstance(docs, slice) else docs // _PAGE
+        if len(pages := pages[~self._is_checked[pages]]):
+            self._check(pages := sorted_distinct(pages))
+            self._is_checked[pages] = True
+        return self._rows, self._lengths
+
+    def _check(self, pages: Array) -> None:
+        files, firsts, lasts = self._saved.files, pages * _PAGE, np.minimum((pages + 1) * _PAGE, self._n_docs)
+        files["lengths"].check(firsts, lasts)
+        files["terms-indptr"].check(firsts, lasts + 1)
+        starts, ends = (self._rows.indptr[docs].astype(np.int64) for docs in (firsts, lasts))
+        self._saved.require(((starts >= 0) & (starts <= ends) & (ends <= len(self._rows.data))).all(), "terms-indptr")
+        files["terms-indices"].check(starts, ends)
+        files["terms-data"].check(starts, ends)
+        self._saved.require(_are_sound(*self._rows[:2], firsts, lasts, self._n_terms), "terms-indices")
+
+
+@kernel
+def _are_sound(indptr: Array, indices: Array, firsts: Array, lasts: Array, n_terms: int) -> bool:
+    """Whether these runs of rows are sorted and in range. Terms may fall only where a row starts."""
+    for page in range(len(firsts)):
+        start, end, falls = indptr[firsts[page]], indptr[lasts[page]], 0
+        for doc in range(firsts[page], lasts[page]):
+            first, last = indptr[doc], indptr[doc + 1]
+            if not first <= last <= end or (first < last and not 0 <= indices[first] <= indices[last - 1] < n_terms):
+                return False
+            falls -= start < first < last and indices[first] <= indices[first - 1]
+        for at in range(np.uint64(start + 1), np.uint64(end)):
+            falls += indices[at] <= indices[at - np.uint64(1)]
+        if falls:
+            return False
+    return True
 
 
 class _SavedIds(Ids):

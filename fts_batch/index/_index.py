@@ -1,6 +1,6 @@
 """The index: an immutable count matrix per field, over one vocabulary."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -8,16 +8,16 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from fts_batch._arrays import csr, rows_of
+from fts_batch._arrays import Pile, csr, rows_of, widened
 from fts_batch._runtime import Array, brief, flag, one_of, read_only
-from fts_batch._storage import PathLike, Saved, load, require_writable, save
+from fts_batch._storage import Draft, PathLike, Saved, drafting, load
 from fts_batch._tables import Columns, id_series, takes_tables, takes_tables_as_they_lie
-from fts_batch.index._build import field_names, from_frames, from_matrices
+from fts_batch.index._build import Reading, field_names, from_frames, from_matrices
 from fts_batch.index._contents import Contents
-from fts_batch.index._files import SavedContents, contents_to_save
+from fts_batch.index._files import SavedContents, contents_to_save, scorers_to_save
 from fts_batch.index._reader import CorpusReader, IndexReader
 from fts_batch.index._stats import CorpusStats
-from fts_batch.index._update import joined, without
+from fts_batch.index._update import Part, Piles, joined, without
 from fts_batch.text import Analyzer, checked_analyzer
 
 
@@ -34,10 +34,12 @@ class Index:
     [[1, 1, 1], [0, 2, 0]]
     """
 
-    def __init__(self, contents: Contents, stats: CorpusStats | None = None) -> None:
+    def __init__(
+        self, contents: Contents, stats: CorpusStats | None = None, scorers: Mapping[str, Saved] | None = None
+    ) -> None:
         if not isinstance(contents, Contents):
             raise TypeError("Make an index with Index.build(docs, fields) or Index.from_counts(counts, terms).")
-        self.reader = IndexReader(contents, stats)  # The seam for other parts; see docs/architecture.md.
+        self.reader = IndexReader(contents, stats, scorers)  # The seam for other parts; see docs/architecture.md.
         self.saved_as: tuple[Path, str] | None = None
         self.is_mapped = False
 
@@ -52,6 +54,9 @@ class Index:
         analyzer: Analyzer | None = None,
         store: Columns = None,
         positions: bool = False,
+        path: PathLike | None = None,
+        overwrite: bool = False,
+        scorers: Iterable[Callable[["Index"], Any]] = (),
         n_jobs: int | None = None,
         progress: bool | None = None,
     ) -> "Index":
@@ -71,23 +76,26 @@ class Index:
             Columns, or all of them, to keep as they are: for `documents`, ``fetch``, ``within``, priors and boosts.
         positions : bool
             Also keep the order of the words, at 4 bytes each: for phrases, `Proximity` and the positional features.
+        path : str or Path, optional
+            A folder to build the index in. Then it may be larger than memory: it is saved there, and returned mapped.
+        overwrite : bool
+            Replace an index that is in `path`.
+        scorers : list of functions
+            With `path`, each makes a scorer from the index, as ``BM25F`` does, and its postings are stored too.
         n_jobs : int, optional
             The number of threads. By default, all usable cores.
         progress : bool, optional
             By default, a bar appears for long work on a terminal or in a notebook.
         """
-        return cls(
-            from_frames(
-                docs,
-                field_names(fields),
-                id_column,
-                checked_analyzer(analyzer),
-                store,
-                flag("positions", positions),
-                n_jobs,
-                progress,
-            )
-        )
+        names, positions, makers = field_names(fields), flag("positions", positions), scorer_makers(scorers)
+        reading = Reading(names, id_column, checked_analyzer(analyzer), store, positions, n_jobs, progress)
+        if path is None:
+            if flag("overwrite", overwrite) or makers:
+                raise ValueError("overwrite and scorers are for an index that is built in a folder. Pass path too.")
+            return cls(from_frames(docs, reading))
+        with drafting(path, "Index", flag("overwrite", overwrite)) as draft:
+            _commit(draft, cls(from_frames(docs, reading, draft.pile)), makers, n_jobs)
+            return cls.load(path)
 
     @classmethod
     @takes_tables
@@ -156,7 +164,7 @@ class Index:
         """One field's counts, or the sum of all, as a read-only matrix of shape (n_docs, n_terms)."""
         fields = self.reader.counts
         matrix = self.reader.all_fields if field is None else fields[one_of("field", field, fields)]
-        return csr(read_only(rows_of(matrix)), matrix.shape[1])
+        return csr(read_only(rows_of(widened(matrix))), matrix.shape[1])
 
     def lengths(self, field: str) -> Array:
         """Each document's number of words in `field`, without stop words."""
@@ -180,47 +188,32 @@ class Index:
         progress: bool | None = None,
     ) -> "Index":
         """A new index with `docs` at the end. An id that is there already is an error, unless `replace`."""
-        old, ids = self.reader.contents, self.reader.ids
-        id_column = ids.name if old.ids_are_a_column else None
-        new = from_frames(
-            docs, self.fields, id_column, self.analyzer, self.stored, self.has_positions, n_jobs, progress
-        )
-        rows = ids.find(new.ids.labels.to_series())
-        if (known := rows >= 0).any():
-            if not replace:
-                raise ValueError(
-                    f"The id {brief(new.ids.labels[known][:1].tolist()[0])} is in the index already ({known.sum():,} "
-                    "in all). Give the documents new ids or, if they are new versions, pass replace=True."
-                )
-            old = without(old, rows[known])
-        return Index(joined([old, new]))
+        return Index(_changed(self, [docs] if docs is None else docs, replace, None, None, n_jobs, progress))
 
     @takes_tables
     def drop(self, ids: Iterable[Any]) -> "Index":
         """A new index without these documents, all of which must be in this one."""
-        return Index(without(self.reader.contents, self.reader.ids.require(id_series(ids, "ids"), "Leave it out.")))
+        return Index(_changed(self, None, False, id_series(ids, "ids"), None, None, False))
 
     @classmethod
     def concat(cls, indexes: Iterable["Index"]) -> "Index":
         """One index with the documents of several, in order. They need the same fields and analyzer."""
-        if isinstance(indexes, Index) or not (parts := [checked_index(index).reader.contents for index in indexes]):
+        if isinstance(indexes, Index) or not (
+            parts := [Part(checked_index(index).reader.contents) for index in indexes]
+        ):
             raise ValueError("indexes must be a list of one or more indexes.")
         return cls(joined(parts))
 
     def save(self, path: PathLike, *, overwrite: bool = False, scorers: Iterable[Any] = ()) -> None:
         """Write the index to a folder. If this is cut short, an index that was there stays whole.
 
-        The weights and postings of `scorers` are stored too. After `load`, an equal scorer maps them, and so
+        The postings of `scorers` are stored too, a block at a time. After `load`, an equal scorer maps them, and so
         starts at once and shares its memory with other processes.
         """
         listed = list(scorers) if isinstance(scorers, Iterable) else [scorers]
-        if not all(hasattr(scorer, "weighting") and scorer.index.reader is self.reader for scorer in listed):
-            raise ValueError("scorers must list BM25F, TfIdf or QueryLikelihood scorers that were made on this index.")
-        require_writable(path, "Index", overwrite)
-        (settings, arrays), by_key = contents_to_save(self.reader), {scorer.key: scorer for scorer in listed}
-        for number, scorer in enumerate(by_key.values()):
-            arrays |= {f"scorer{number}-{name}": values for name, values in scorer.to_save().items()}
-        fingerprint = save(path, "Index", settings | {"scorers": list(by_key)}, arrays, overwrite)
+        require_own_scorers(self, listed)
+        with drafting(path, "Index", overwrite) as draft:
+            fingerprint = _write(draft, self, listed)
         self.saved_as = Path(path).expanduser().absolute(), fingerprint
 
     @classmethod
@@ -252,6 +245,79 @@ def checked_index(index: Any) -> Index:
     if not isinstance(index, Index):
         raise TypeError(f"index must be an fts_batch.Index, as from Index.build; got {type(index).__name__}.")
     return index
+
+
+def scorer_makers(scorers: Any) -> list[Callable[[Index], Any]]:
+    """What the ``scorers=`` of a build stands for."""
+    makers = list(scorers) if isinstance(scorers, Iterable) else [scorers]
+    if not all(map(callable, makers)):
+        raise TypeError(
+            "The index does not exist yet, so scorers must list functions that make a scorer from it, such as "
+            f"[fts_batch.BM25F] or [functools.partial(fts_batch.BM25F, k1=1.2)]; got {brief(scorers)}."
+        )
+    return makers
+
+
+def require_own_scorers(index: Index, scorers: list[Any]) -> None:
+    if not all(hasattr(scorer, "weighting") and scorer.index.reader is index.reader for scorer in scorers):
+        raise ValueError("scorers must list BM25F, TfIdf or QueryLikelihood scorers that were made on this index.")
+
+
+def update_saved(
+    path: PathLike,
+    changes: Callable[[Index], tuple[Any, pd.Series | None, list[Callable[[Index], Any]]]],
+    replace: bool,
+    n_jobs: int | None,
+) -> tuple[int, Index]:
+    """Change a saved index in bounded memory. Returns its number of documents before, and what it is now.
+
+    `changes` gives the frames to add, the ids to drop and the scorers to store. It is called once the folder is locked,
+    so that of two updates at once, neither is lost.
+    """
+    Index.load(path)
+    with drafting(path, "Index", overwrite=True) as draft:
+        docs, ids, makers = changes(old := Index.load(path))
+        new, n_before = Index(_changed(old, docs, replace, ids, draft.pile, n_jobs, False)), len(old)
+        del old
+        _commit(draft, new, makers, n_jobs)
+        return n_before, Index.load(path)
+
+
+def _changed(
+    index: Index,
+    docs: Any,
+    replace: bool,
+    ids: pd.Series | None,
+    pile: Piles | None,
+    n_jobs: int | None,
+    progress: bool | None,
+) -> Contents:
+    """Without `ids`, and then with `docs` at the end."""
+    old, known, added = index.reader.contents, index.reader.ids, []
+    gone = np.empty(0, np.int64) if ids is None else known.require(ids, "Leave it out.")
+    if docs is not None:
+        id_column = known.name if old.ids_are_a_column else None
+        reading = Reading(index.fields, id_column, index.analyzer, index.stored, index.has_positions, n_jobs, progress)
+        added.append(Part(new := from_frames(docs, reading, pile)))
+        rows = known.find(new.ids.labels.to_series(), n_jobs)
+        if not replace and (is_there := (rows >= 0) & ~np.isin(rows, gone)).any():
+            raise ValueError(
+                f"The id {brief(new.ids.labels[is_there][:1].tolist()[0])} is in the index already ({is_there.sum():,} "
+                "in all). Give the documents new ids or, if they are new versions, pass replace=True (--replace)."
+            )
+        gone = np.append(gone, rows[rows >= 0])
+    return joined([without(old, gone), *added], pile or Pile, n_jobs)
+
+
+def _commit(draft: Draft, index: Index, makers: list[Callable[[Index], Any]], n_jobs: int | None) -> None:
+    index.reader.prepare(n_jobs)
+    require_own_scorers(index, scorers := [make(index) for make in makers])
+    _write(draft, index, scorers)
+
+
+def _write(draft: Draft, index: Index, scorers: list[Any]) -> str:
+    (settings, arrays), (keys, postings) = contents_to_save(index.reader), scorers_to_save(scorers, draft.pile)
+    return draft.commit(settings | keys, arrays | postings)
 
 
 def reopen(path: Path, fingerprint: str) -> Index:

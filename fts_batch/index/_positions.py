@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from fts_batch._arrays import StringTable, column_sizes, offsets_of, row_numbers, unify
-from fts_batch._runtime import Array, fenceposts, in_threads
-from fts_batch.text import BREAK, Analyzer, Units, units_of
+from fts_batch._arrays import StringTable, offsets_of, row_numbers
+from fts_batch._runtime import Array, in_threads
+from fts_batch.text import BREAK, Analyzer, Run, Units, units_of
 
 
 class Positions(NamedTuple):
@@ -19,14 +19,6 @@ class Positions(NamedTuple):
     vocabulary: pa.LargeStringArray
     indptr: Array
     codes: Array
-
-
-class Run(NamedTuple):
-    """Some rows of codes, and what those become."""
-
-    indptr: Array
-    codes: Array
-    numbers: Array
 
 
 def stacked_positions(runs: list[Run], vocabulary: pa.LargeStringArray, n_jobs: int | None = 1) -> Positions:
@@ -43,28 +35,6 @@ def stacked_positions(runs: list[Run], vocabulary: pa.LargeStringArray, n_jobs: 
 
     in_threads(copy, range(len(runs)), n_jobs)
     return Positions(vocabulary, offsets_of(sizes), codes)
-
-
-def joined_positions(parts: list[tuple[Positions, list[str]]], fields: list[str]) -> Positions:
-    """Each part comes with the order of its own fields."""
-    numbers, vocabulary = unify([part.vocabulary for part, _ in parts])
-    runs = []
-    for field in fields:
-        for (part, order), own in zip(parts, numbers, strict=True):
-            n_docs = (len(part.indptr) - 1) // len(order)
-            first = order.index(field) * n_docs
-            runs.append(Run(fenceposts(part.indptr, slice(first, first + n_docs)), part.codes, own))
-    return stacked_positions(runs, vocabulary)
-
-
-def some_positions(positions: Positions, docs: Array, n_docs: int, n_fields: int) -> Positions:
-    is_kept = np.zeros((n_fields, n_docs), bool)
-    is_kept[:, docs] = True
-    sizes = np.diff(positions.indptr)
-    codes = positions.codes[np.repeat(is_kept.ravel(), sizes)]
-    is_used = column_sizes(codes + 1, len(positions.vocabulary) + 1)[1:] > 0
-    run = Run(offsets_of(sizes[is_kept.ravel()]), codes, is_used.cumsum() - 1)
-    return stacked_positions([run], positions.vocabulary.filter(is_used))
 
 
 class Sequences(NamedTuple):

@@ -8,15 +8,36 @@ import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
-from fts_batch._arrays import StringTable, column_sizes, keep_columns, rows_of, summed
-from fts_batch._runtime import Array
+from fts_batch._arrays import (
+    SortedStrings,
+    StringTable,
+    column_sizes,
+    keep_columns,
+    rows_of,
+    scaled_sum,
+    some_rows,
+    summed,
+    tally,
+)
+from fts_batch._runtime import Array, in_threads, kernel, thread_count, weighted_chunks
 from fts_batch._storage import Saved
 from fts_batch._tables import Ids, Stored
 from fts_batch.index._contents import Contents
 from fts_batch.index._positions import Sequences, sequences_of
 from fts_batch.index._signatures import Signatures, signatures_of
 from fts_batch.index._stats import CorpusStats
-from fts_batch.text import Analyzer, Lexicon, analyse_words, count_terms, discount_pieces, for_real_words, plain_lexicon
+from fts_batch.text import (
+    Analyzer,
+    Lexicon,
+    analyse_words,
+    as_run,
+    count_terms,
+    discount_pieces,
+    for_real_words,
+    plain_lexicon,
+)
+
+_CHUNK_ENTRIES = 1 << 17
 
 
 class CorpusReader(Protocol):
@@ -33,10 +54,16 @@ class CorpusReader(Protocol):
 
 
 class IndexReader:
-    """An index's contents, and the statistics to score them under: their own, or those of a larger corpus."""
+    """An index's contents, and the statistics to score them under: their own, or those of a larger corpus.
 
-    def __init__(self, contents: Contents, stats: CorpusStats | None = None) -> None:
+    `scorers` are postings that were saved for those statistics.
+    """
+
+    def __init__(
+        self, contents: Contents, stats: CorpusStats | None = None, scorers: Mapping[str, Saved] | None = None
+    ) -> None:
         self.contents, self._corpus = contents, stats
+        self._scorers = contents.saved_scorers if stats is None else scorers or {}
         self.ids, self.analyzer, self.lengths = contents.ids, contents.analyzer, contents.lengths
         self.vocabulary, self.counts = contents.terms
         self.stored = contents.stored
@@ -47,15 +74,23 @@ class IndexReader:
         self._n_jobs = n_jobs
 
     def saved_scorer(self, key: str) -> Saved | None:
-        return self.contents.saved_scorer(key) if self._corpus is None else None
+        return self._scorers.get(key)
+
+    @property
+    def stats(self) -> CorpusStats:
+        return self._corpus or self.own_stats
 
     @cached_property
-    def stats(self) -> CorpusStats:
-        if (known := self._corpus or self.contents.own_stats()) is not None:
+    def own_stats(self) -> CorpusStats:
+        if (known := self.contents.own_stats()) is not None:
             return known
-        doc_freq = column_sizes(self.all_fields.indices, len(self.vocabulary), self._n_jobs)
+        doc_freq = _doc_freq(list(self.counts.values()), self._n_jobs)
         total_length = {field: float(lengths.sum()) for field, lengths in self.lengths.items()}
         return CorpusStats(len(self.ids), self.vocabulary, doc_freq, total_length, partial(_totals, self.counts))
+
+    def in_corpus(self, terms: Array) -> Array:
+        """The places of some of this index's terms in the vocabulary of `stats`, or -1."""
+        return terms if self._corpus is None else self.stats.terms.table.find(self.vocabulary.take(terms))
 
     @cached_property
     def all_fields(self) -> sparse.csr_array:
@@ -63,9 +98,9 @@ class IndexReader:
         return summed(self.counts.values(), self._n_jobs)
 
     @cached_property
-    def term_table(self) -> StringTable:
+    def term_table(self) -> SortedStrings:
         """Finds terms in this index's own vocabulary."""
-        return self.stats.terms.table if self._corpus is None else StringTable(self.vocabulary)
+        return self.stats.terms.table if self._corpus is None else SortedStrings(self.vocabulary)
 
     @cached_property
     def lexicon(self) -> Lexicon:
@@ -100,20 +135,20 @@ class IndexReader:
     def signatures(self) -> Signatures:
         return signatures_of(self.sequences[0], self._n_jobs)
 
-    def discounted(self, field: str, piece_weight: float, docs: Array | None = None) -> sparse.csr_array:
+    def discounted(self, field: str, piece_weight: float, docs: slice | Array | None = None) -> sparse.csr_array:
         """The field's counts in `docs` or in all, with the pieces of compounds counting `piece_weight` each."""
         counts = self.counts[field] if docs is None else self.counts[field][docs]
         if piece_weight == 1:
             return counts
         compounds = self.compounds[field] if docs is None else self.compounds[field][docs]
-        return discount_pieces(counts, compounds, self._pieces, piece_weight, 1)
+        return discount_pieces(counts, [as_run(compounds)], self._pieces, piece_weight, 1)
 
     def real_words(self, n_jobs: int | None) -> tuple[pa.LargeStringArray, Array]:
         """The sorted vocabulary as it was before stems or n-grams, and each word's number of documents."""
         if (words := self.contents.words) is None or not self.analyzer.hides_words:
             return self.stats.terms.vocabulary, self.stats.terms.doc_freq
         lexicon, vocabulary = analyse_words(words.vocabulary, for_real_words(self.analyzer))
-        counts, _ = count_terms([rows_of(summed(words.fields.values()))], lexicon, len(vocabulary), n_jobs)
+        counts, _ = count_terms([as_run(summed(words.fields.values()))], lexicon, len(vocabulary), n_jobs)
         return vocabulary, column_sizes(counts.indices, len(vocabulary))
 
     @cached_property
@@ -121,5 +156,31 @@ class IndexReader:
         return self.lexicon.pieces
 
 
+def _doc_freq(fields: list[sparse.csr_array], n_jobs: int | None) -> Array:
+    """The fields are merged a run of rows at a time, so that their sum is never held."""
+    n_terms = fields[0].shape[1]
+    if len(fields) == 1:
+        return column_sizes(fields[0].indices, n_terms, n_jobs)
+    entries = sum((field.indptr for field in fields[1:]), fields[0].indptr.astype(np.int64))
+    chunks = weighted_chunks(entries, _CHUNK_ENTRIES)
+
+    def count(first: int) -> Array:
+        sizes = np.zeros(n_terms, np.int64)
+        for docs in chunks[first :: thread_count(n_jobs)]:
+            ones = np.ones(docs.stop - docs.start)
+            tally(scaled_sum([(some_rows(rows_of(field), docs), ones) for field in fields], len(ones)).indices, sizes)
+        return sizes
+
+    return np.sum(in_threads(count, range(min(thread_count(n_jobs), len(chunks))), n_jobs), axis=0)
+
+
 def _totals(counts: Mapping[str, sparse.csr_array], field: str) -> Array:
-    return np.ones(counts[field].shape[0]) @ counts[field]
+    _, indices, data = rows_of(counts[field])
+    _add_by_column(indices, data, totals := np.zeros(counts[field].shape[1]))
+    return totals
+
+
+@kernel
+def _add_by_column(indices: Array, data: Array, out: Array) -> None:
+    for entry in range(len(indices)):
+        out[np.uint64(indices[entry])] += data[entry]

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from fts_batch._arrays import StringTable
+from fts_batch._arrays import SortedStrings
 from fts_batch._runtime import Array, read_only
 
 
@@ -58,8 +58,8 @@ class TermStats:
         self._totals: dict[str, Array] = {}
 
     @cached_property
-    def table(self) -> StringTable:
-        return StringTable(self.vocabulary)
+    def table(self) -> SortedStrings:
+        return SortedStrings(self.vocabulary)
 
     def totals(self, field: str) -> Array:
         """How often each term stands in `field`, over all documents."""
@@ -68,11 +68,6 @@ class TermStats:
             self._totals[field] = self._count_field(field)
         return self._totals[field]
 
-    def of(self, terms: pa.LargeStringArray, figures: Array) -> Array:
-        """`figures`, which follow the vocabulary, for any terms: 0 for those that the corpus lacks."""
-        if terms is self.vocabulary:
-            return figures
-        found = self.table.find(terms)
-        result = np.zeros(len(terms), figures.dtype)
-        result[found >= 0] = figures[found[found >= 0]]
-        return result
+    def of(self, terms: Array, figures: Array) -> Array:
+        """`figures` for some places in the vocabulary, and 0 for each -1."""
+        return np.where(terms < 0, 0, figures[terms]) if len(figures) else np.zeros(len(terms), figures.dtype)

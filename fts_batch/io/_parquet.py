@@ -25,8 +25,7 @@ def read_parquet(path: Path, size: int, keep_encoded: bool) -> tuple[pa.Schema, 
     names = [name for name in texts if schema.names.count(name) == 1 and _repeats(path, metadata, name)]
     schema = pa.schema([encoded_field(own) if own.name in names else own for own in schema], schema.metadata)
 
-    if names:
-        size = _longer(metadata, size)
+    size = _batch_size(metadata, size, bool(names))
 
     def batches() -> Iterator[pa.RecordBatch]:
         with pq.ParquetFile(path, metadata=metadata, read_dictionary=names, **_READING) as file:
@@ -40,12 +39,13 @@ def read_parquet(path: Path, size: int, keep_encoded: bool) -> tuple[pa.Schema, 
     return schema, batches()
 
 
-def _longer(metadata: pq.FileMetaData, size: int) -> int:
-    """A dictionary is resolved once in each batch, so narrow rows go in longer ones."""
+def _batch_size(metadata: pq.FileMetaData, size: int, keeps_codes: bool) -> int:
+    """Wide rows go in shorter batches. A dictionary is resolved once in each, so narrow encoded rows go in longer ones."""
     n_bytes = sum(metadata.row_group(group).total_byte_size for group in range(metadata.num_row_groups))
-    while size < ROWS_PER_GROUP and 2 * size * n_bytes <= _BATCH_BYTES * metadata.num_rows:
+    fitting = max(_BATCH_BYTES * metadata.num_rows // max(n_bytes, 1), 1)
+    while keeps_codes and size < ROWS_PER_GROUP and 2 * size <= fitting:
         size *= 2
-    return size
+    return min(size, 2 * fitting)
 
 
 def _repeats(path: Path, metadata: pq.FileMetaData, name: str) -> bool:

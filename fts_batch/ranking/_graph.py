@@ -17,7 +17,12 @@ _PAIRS_PER_CHUNK = 1 << 16
 def nearest_documents(index: Index, n: int, n_jobs: int | None) -> Hits:
     """Candidates come from a few short lists, which keeps the work far below all pairs. Their cosines are exact."""
     matrix, n = TfIdf(index, sublinear=True, n_jobs=1, progress=False).matrix, min(n, len(index))
-    rows, sizes, n_candidates = matrix.rows, matrix.postings.sizes, _CANDIDATES_PER_NEIGHBOUR * n + 1
+    rows, sizes, n_candidates = (
+        matrix.weights.all_rows(n_jobs),
+        matrix.weights.doc_freq,
+        _CANDIDATES_PER_NEIGHBOUR * n + 1,
+    )
+    _ = matrix.postings  # Once, before the threads need them.
 
     def nearest(chunk: slice) -> Hits:
         own, count = some_rows(rows, chunk), chunk.stop - chunk.start

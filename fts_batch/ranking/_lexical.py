@@ -6,7 +6,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from fts_batch._arrays import Rows, position_of, row_numbers, row_sums, rows_of
-from fts_batch._engine import QueryBatch, QueryWords, holds_word, prefetch_rows, score_pairs
+from fts_batch._engine import QueryBatch, QueryWords, holds_word, prefetch_rows
 from fts_batch._runtime import Array, even_chunks, in_threads, kernel, prefetch, step
 from fts_batch.scoring import BM25F, Curve, saturate
 from fts_batch.text import Lexicon
@@ -35,16 +35,15 @@ _FIELDS = WeakKeyDictionary[BM25F, list[_Field]]()
 
 
 def lexical_features(bm25: BM25F, batch: QueryBatch, codes: Array, docs: Array) -> dict[str, Array]:
-    reader, vectors = bm25.index.reader, bm25.vectors(batch).terms
+    reader, whole = bm25.index.reader, bm25.vectors(batch)
+    vectors, scores = whole.terms, bm25.matrix.score(whole, codes, docs)
     owners, codes, docs = row_numbers(vectors.indptr), codes.astype(np.int32), docs.astype(np.int64, copy=False)
     idf = bm25.rarity[vectors.indices] * vectors.data
     queries = _Queries(vectors, idf, vectors.indices[np.lexsort((vectors.indices, owners))], batch.words)
-    fields, weights, curve = _fields(bm25), bm25.matrix.rows, bm25.weighting.curve
-    scores = np.empty(len(docs), bm25.dtype)
+    fields, curve = _fields(bm25), bm25.weighting.curve
     values = np.empty((len(fields), len(OF_EACH_FIELD), len(docs)), bm25.dtype)
 
     def measure(pairs: slice) -> None:
-        scores[pairs] = score_pairs(vectors, weights, codes[pairs], docs[pairs], 1)
         for field, out in zip(fields, values, strict=True):
             _measure(queries, field, reader.lexicon, curve, codes[pairs], docs[pairs], pairs.start, out)
 

@@ -88,7 +88,7 @@ def tune(
         rank, as_run = _scoring(bm25, judged)
     fold_of = assign_folds(qids, judge.queries, folds, random_state)
     settings = _settings(bm25, whole_number("n_trials", n_trials), np.random.default_rng(random_state))
-    across, within = (bm25.n_jobs, 1) if bm25.index.counts().nnz < _SMALL_INDEX else (1, bm25.n_jobs)
+    across, within = (bm25.n_jobs, 1) if bm25.matrix.weights.n_entries < _SMALL_INDEX else (1, bm25.n_jobs)
     judging = Lock()  # ir-measures does not promise to be thread-safe.
 
     def search(setting: dict[str, Any]) -> Hits:

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from fts_batch._arrays import Rows
 from fts_batch._runtime import Array, kernel, number, one_of, step, type_name
@@ -71,18 +70,19 @@ class BM25FWeighting(Weighting):
     def field_norm(self, field: str, lengths: Array, stats: CorpusStats) -> Array:
         return length_norm(lengths, stats.avg_length[field], self.b[field])
 
-    def rarity(self, terms: pa.LargeStringArray, stats: CorpusStats) -> Array:
+    def rarity(self, terms: Array, stats: CorpusStats) -> Array:
         return IDF[self.variant](stats.terms.of(terms, stats.terms.doc_freq), stats.n_docs)
 
-    def document_weights(self, tf: Rows, rarity: Array, out: Array) -> None:
-        _weigh(tf, rarity, self.curve, out)
+    def term_weights(self, tf: Rows, rarity: Array) -> Array:
+        _weigh(tf.data, tf.indices, rarity, self.curve, weights := np.empty(len(tf.data)))
+        return weights
 
 
 @kernel
-def _weigh(tf: Rows, idf: Array, curve: Curve, out: Array) -> None:
+def _weigh(tf: Array, terms: Array, idf: Array, curve: Curve, out: Array) -> None:
     for entry in range(len(out)):
-        value = idf[np.uint64(tf.indices[entry])] * saturate(tf.data[entry], curve)
-        out[entry] = value if tf.data[entry] > 0 else 0
+        value = idf[np.uint64(terms[entry])] * saturate(tf[entry], curve)
+        out[entry] = value if tf[entry] > 0 else 0
 
 
 class BM25F(LexicalScorer):

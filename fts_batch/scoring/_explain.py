@@ -4,11 +4,11 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from fts_batch._arrays import csr, entries_of, row_numbers, rows_of, summed
+from fts_batch._arrays import csr, entries_of, row_numbers, rows_of, summed, widened
 from fts_batch._engine import Vectors
 from fts_batch._runtime import Array, require_memory
 from fts_batch.index import IndexReader
-from fts_batch.scoring._weighting import Weighting
+from fts_batch.scoring._weighting import Weighting, row_norms
 
 
 def explain(
@@ -23,15 +23,16 @@ def explain(
     require_memory(n_rows * 250, f"Explaining {len(docs):,} pairs", "Explain them in chunks.")
     distinct, docs = np.unique(docs, return_inverse=True)
     lengths = {field: reader.lengths[field][distinct] for field in fields}
-    counts = [reader.discounted(field, weighting.piece_count, distinct) for field in fields]
+    counts = [widened(reader.discounted(field, weighting.piece_count, distinct)) for field in fields]
     normed = [
         _divided(own, weighting.field_norm(field, lengths[field], reader.stats))
         for field, own in zip(fields, counts, strict=True)
     ]
     total = summed(own * weight for own, weight in zip(normed, weights, strict=True))
     total.eliminate_zeros()
-    weighed = total.copy()
-    weighting.document_weights(rows_of(total), rarity, weighed.data)
+    weighed = csr(rows_of(total)._replace(data=weighting.term_weights(rows_of(total), rarity)), total.shape[1])
+    if weighting.has_unit_rows:
+        weighed = _divided(weighed, row_norms(rows_of(weighed)))
 
     pairs, entries = entries_of(vectors.terms.indptr, queries)
     cells = docs[pairs], vectors.terms.indices[entries]

@@ -94,7 +94,7 @@ def highlight(
 def _weights(batch: QueryBatch, reader: IndexReader, are_weighted: bool) -> Rows:
     """Each term's share of its query's idf. A word that a query repeats counts once."""
     counts, corpus = batch.counts, reader.stats.terms
-    idf = np.log((reader.stats.n_docs + 1) / (corpus.of(batch.terms, corpus.doc_freq) + 0.5))
+    idf = np.log((reader.stats.n_docs + 1) / (corpus.of(batch.in_corpus, corpus.doc_freq) + 0.5))
     weights = idf[counts.indices] * (counts.data if are_weighted else 1)
     shares = weights / row_sums(counts._replace(data=weights))[row_numbers(counts.indptr)]
     whole = np.ceil(shares * _WHOLE_WEIGHT).astype(np.int64)

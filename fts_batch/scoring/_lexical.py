@@ -5,14 +5,15 @@ import dataclasses
 import hashlib
 import json
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, Literal, Self
 
+import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from fts_batch._arrays import Hits, Rows, csr, row_sums
-from fts_batch._engine import Matching, QueryBatch, SavedMatrix, Vectors, WeightMatrix, matrix_to_save, read_search
+from fts_batch._arrays import Hits, Pile, csr, row_sums
+from fts_batch._engine import Matching, QueryBatch, SavedMatrix, Vectors, WeightMatrix, read_search
 from fts_batch._runtime import Array, float_type, require_memory, thread_count
 from fts_batch._tables import (
     Queries,
@@ -34,7 +35,7 @@ from fts_batch._tables import (
 )
 from fts_batch.index import Index
 from fts_batch.scoring._explain import explain
-from fts_batch.scoring._weigh_counts import weigh
+from fts_batch.scoring._weigh_counts import WeighedCounts
 from fts_batch.scoring._weighting import Weighting
 
 
@@ -98,7 +99,7 @@ class LexicalScorer(Scorer):
         vectors = self.vectors(self.batch(query_array(query_cells(queries, query, qid)), query))
         n_scores = int(self.matrix.most_hits(vectors, len(self.index)).sum())
         require_memory(n_scores * 20, f"A matrix of up to {n_scores:,} scores", "Pass the queries in chunks.")
-        return csr(Rows(*self.matrix.all_hits(vectors)), len(self.index))
+        return csr(self.matrix.all_hits(vectors), len(self.index))
 
     @takes_tables
     def explain(self, pairs: pd.DataFrame, *, query: str = "query", doc: str | None = None) -> pd.DataFrame:
@@ -129,7 +130,7 @@ class LexicalScorer(Scorer):
         super().__setattr__(name, value)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in ("matrix", "rarity")}
+        return {name: value for name, value in vars(self).items() if name not in ("matrix", "rarity", "_weights")}
 
     # The rest works on row numbers. It is the seam for scorers that build on this one.
 
@@ -174,7 +175,7 @@ class LexicalScorer(Scorer):
         return codes, self.batch(distinct, queries.name)
 
     def vectors(self, batch: QueryBatch) -> Vectors:
-        weights = self.weighting.query_weights(batch.counts, self.weighting.rarity(batch.terms, self.index.stats))
+        weights = self.weighting.query_weights(batch.counts, self.weighting.rarity(batch.in_corpus, self.index.stats))
         sizes = row_sums(batch.counts._replace(data=weights))
         return Vectors(batch.indexed(weights.astype(self.dtype)), sizes.astype(self.dtype))
 
@@ -186,18 +187,21 @@ class LexicalScorer(Scorer):
 
     @cached_property
     def rarity(self) -> Array:
-        return self.weighting.rarity(self.index.reader.vocabulary, self.index.stats)
+        return self._weights.rarity(np.arange(len(self.index.reader.vocabulary)))
 
     @cached_property
     def matrix(self) -> WeightMatrix:
+        offsets = self.weighting.document_offsets(self.index.reader.lengths)
+        parts = self._weights, None if offsets is None else offsets.astype(self.dtype), self.n_jobs, self.progress
+        saved = self.index.reader.saved_scorer(self.key)
+        return WeightMatrix(*parts) if saved is None else SavedMatrix(saved, *parts)
+
+    @cached_property
+    def _weights(self) -> WeighedCounts:
         reader = self.index.reader
-        options = (len(reader.ids), len(reader.vocabulary)), self.dtype, self.n_jobs, self.progress
-        weights = partial(weigh, reader, self.weighting, self.boosts, self.dtype, self.n_jobs)
-        offsets = self.weighting.document_offsets(reader.lengths)
-        offsets = None if offsets is None else offsets.astype(self.dtype)
-        if (saved := reader.saved_scorer(self.key)) is not None:
-            return SavedMatrix(saved, weights, offsets, *options)
-        return WeightMatrix(weights, offsets, *options)
+        return WeighedCounts(
+            reader, self.weighting, self.boosts, self.dtype, self.n_jobs, reader.saved_scorer(self.key)
+        )
 
     @property
     def key(self) -> str:
@@ -205,5 +209,5 @@ class LexicalScorer(Scorer):
         boost = None if self.boosts is None else hashlib.sha256(self.boosts.data).hexdigest()
         return json.dumps([type(self).__name__, dataclasses.asdict(self.weighting), boost, self.dtype.name])
 
-    def to_save(self) -> dict[str, Array]:
-        return matrix_to_save(self.matrix)
+    def to_save(self, pile: Callable[[Any], Pile]) -> dict[str, Array]:
+        return self.matrix.to_save(pile) | self._weights.to_save()

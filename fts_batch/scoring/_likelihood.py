@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from fts_batch._arrays import Rows
 from fts_batch._runtime import Array, number
@@ -21,15 +20,15 @@ from fts_batch.scoring._weighting import Weighting, by_field
 class DirichletWeighting(Weighting):
     mu: float
 
-    def rarity(self, terms: pa.LargeStringArray, stats: CorpusStats) -> Array:
+    def rarity(self, terms: Array, stats: CorpusStats) -> Array:
         """1 / p(t), or 0 for a term that the corpus lacks."""
         totals = {field: stats.terms.totals(field) for field in self.weights}
         own = sum(weight * stats.terms.of(terms, totals[field]) for field, weight in self.weights.items())
         everything = sum(weight * totals[field].sum() for field, weight in self.weights.items())
         return np.divide(everything, own, out=np.zeros(len(terms)), where=own > 0)
 
-    def document_weights(self, tf: Rows, rarity: Array, out: Array) -> None:
-        out[:] = np.log1p(tf.data * rarity[tf.indices] / self.mu)
+    def term_weights(self, tf: Rows, rarity: Array) -> Array:
+        return np.log1p(tf.data * rarity.take(tf.indices) / self.mu)
 
     def query_weights(self, counts: Rows, rarity: Array) -> Array:
         return counts.data * (rarity[counts.indices] > 0)

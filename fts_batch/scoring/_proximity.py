@@ -94,9 +94,8 @@ class Proximity(Scorer):
         """The queries' slots, and the idf of each one's pair: 0 for a query's first, which has none."""
         slots, lexicon, terms = slots_of(chains_of(in_order(texts, "Proximity"), self.index.reader), self.index.reader)
         own = np.zeros(len(slots.gaps))
-        np.maximum.at(
-            own, row_numbers(lexicon.indptr), self.bm25.weighting.rarity(terms, self.index.stats)[lexicon.terms]
-        )
+        rarity = self.bm25.weighting.rarity(self.index.stats.terms.table.find(terms), self.index.stats)
+        np.maximum.at(own, row_numbers(lexicon.indptr), rarity[lexicon.terms])
         return slots, np.maximum(own, np.roll(own, 1)) * (ranks(slots.indptr) > 1)
 
     def _with_bonus(self, scores: Array, slots: Slots, idf: Array, queries: Array, docs: Array) -> Array:

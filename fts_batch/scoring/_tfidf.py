@@ -9,32 +9,31 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
-from fts_batch._arrays import Rows, row_sums
+from fts_batch._arrays import Rows
 from fts_batch._runtime import Array, flag
 from fts_batch.index import CorpusStats, Index, checked_index
 from fts_batch.scoring._lexical import LexicalScorer
-from fts_batch.scoring._weighting import Weighting, by_field
+from fts_batch.scoring._weighting import Weighting, by_field, row_norms
 
 
 @dataclass(frozen=True)
 class TfIdfWeighting(Weighting):
     sublinear: bool
+    has_unit_rows = True
 
-    def rarity(self, terms: pa.LargeStringArray, stats: CorpusStats) -> Array:
+    def rarity(self, terms: Array, stats: CorpusStats) -> Array:
         return np.log((1 + stats.n_docs) / (1 + stats.terms.of(terms, stats.terms.doc_freq))) + 1
 
-    def document_weights(self, tf: Rows, rarity: Array, out: Array) -> None:
-        out[:] = self.query_weights(tf, rarity)
+    def term_weights(self, tf: Rows, rarity: Array) -> Array:
+        counts = tf.data
+        if self.sublinear:  # Under a small field weight, 1 + ln(tf) alone would be negative.
+            counts = np.maximum(1 + np.log(np.maximum(counts, 0.1)), np.minimum(counts, 1) / 10)
+        return counts * rarity.take(tf.indices)
 
     def query_weights(self, counts: Rows, rarity: Array) -> Array:
-        tf = counts.data
-        if self.sublinear:  # Under a small field weight, 1 + ln(tf) alone would be negative.
-            tf = np.maximum(1 + np.log(tf), np.minimum(tf, 1) / 10)
-        weights = tf * rarity[counts.indices]
-        norms = np.sqrt(row_sums(counts._replace(data=weights**2)))
-        return weights / np.repeat(np.where(norms > 0, norms, 1), np.diff(counts.indptr))
+        weights = counts._replace(data=self.term_weights(counts, rarity))
+        return weights.data / np.repeat(row_norms(weights), np.diff(counts.indptr))
 
 
 class TfIdf(LexicalScorer):

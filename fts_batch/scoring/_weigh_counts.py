@@ -1,49 +1,113 @@
 """From an index's counts to a weighting's matrix."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from fts_batch._arrays import Rows, pooled, rows_of, some_rows, summed
-from fts_batch._engine import Weights
-from fts_batch._runtime import Array, fenceposts, kernel
+from fts_batch._arrays import Rows, rows_of, scaled_sum, summed, take_rows
+from fts_batch._engine import Docs, Weights, chunks_of
+from fts_batch._runtime import Array, in_threads
+from fts_batch._storage import Lazy, Saved
 from fts_batch.index import IndexReader
-from fts_batch.scoring._weighting import Weighting
+from fts_batch.scoring._weighting import Weighting, row_norms
 
 
-def weigh(
-    reader: IndexReader, weighting: Weighting, boost: Array | None, dtype: np.dtype[Any], n_jobs: int | None
-) -> Weights:
-    """Documents x terms, with an entry wherever tf is above 0. It shares the index's own pattern if it can."""
-    fields = {name: reader.discounted(name, weighting.piece_count) for name, own in weighting.weights.items() if own}
-    if not fields:
-        return Weights(np.zeros(len(reader.ids) + 1, np.int32), np.empty(0, np.int32), lambda _: np.empty(0, dtype))
-    pattern = reader.all_fields if len(fields) == len(reader.counts) else summed(fields.values(), n_jobs)
-    stats, rarity = reader.stats, weighting.rarity(reader.vocabulary, reader.stats)
+class WeighedCounts(Weights):
+    """It has an entry wherever a field with a weight has a count. `saved` is what `to_save` gave, if that was stored."""
 
-    def values_of(docs: slice) -> Array:
-        indptr, indices, _ = some_rows(rows_of(pattern), docs)
-        tf, values = Rows(indptr, indices, pooled(len(indices), np.float64)), pooled(len(indices), dtype)
-        tf.data[:] = 0
-        for field, counts in fields.items():
-            norms = weighting.field_norm(field, reader.lengths[field][docs], stats)
-            chunk = rows_of(counts)._replace(indptr=fenceposts(counts.indptr, docs))
-            _add_field(chunk, weighting.weights[field], norms, tf.indptr, tf.indices, tf.data)
-        weighting.document_weights(tf, rarity, values)
-        if boost is not None:
-            values *= np.repeat(boost[docs], np.diff(indptr))
-        return values
+    def __init__(
+        self,
+        reader: IndexReader,
+        weighting: Weighting,
+        boosts: Array | None,
+        dtype: np.dtype[Any],
+        n_jobs: int | None,
+        saved: Saved | None,
+    ) -> None:
+        self._reader, self._weighting, self._boosts, self._n_jobs, self._saved = (
+            reader,
+            weighting,
+            boosts,
+            n_jobs,
+            saved,
+        )
+        sizes = {field: reader.contents.n_counts(field) for field, weight in weighting.weights.items() if weight}
+        self._fields, self.n_entries = [field for field in sizes if sizes[field]], sum(sizes.values())
+        self.shape, self.dtype = (len(reader.ids), len(reader.vocabulary)), dtype
+        self._discounted = Lazy(self._fields, lambda field: rows_of(reader.discounted(field, weighting.piece_count)))
 
-    return Weights(pattern.indptr, pattern.indices, values_of)
+    def to_save(self) -> dict[str, Array]:
+        return {"norms": self._norms} if self._weighting.has_unit_rows else {}
 
+    @property
+    def entries(self) -> Array:
+        return sum((self._reader.counts[field].indptr for field in self._fields), np.zeros(self.shape[0] + 1, np.int64))
 
-@kernel
-def _add_field(counts: Rows, weight: float, norms: Array, indptr: Array, terms: Array, out_tf: Array) -> None:
-    """Add one field to tf. Each of its rows is a subset of that row of `terms`, and both are sorted."""
-    for doc in range(len(norms)):
-        scale, at = weight / norms[doc], indptr[doc]
-        for entry in range(np.uint64(counts.indptr[doc]), np.uint64(counts.indptr[doc + 1])):
-            while terms[np.uint64(at)] != counts.indices[entry]:
-                at += 1
-            out_tf[np.uint64(at)] += scale * counts.data[entry]
-            at += 1
+    @property
+    def doc_freq(self) -> Array:
+        return self._reader.own_stats.terms.doc_freq
+
+    @cached_property
+    def pattern(self) -> Rows:
+        if all(self._weighting.weights.values()):
+            return rows_of(self._reader.all_fields)
+        return rows_of(summed((self._reader.counts[field] for field in self._fields), self._n_jobs))
+
+    def rarity(self, terms: Array) -> Array:
+        return self._weighting.rarity(self._reader.in_corpus(terms), self._reader.stats)
+
+    def fields(self, docs: Array) -> list[tuple[Rows, Array]]:
+        fields = [self._field(field, docs) for field in self._fields]
+        if self._weighting.piece_count == 1:
+            return fields
+        return [(self._discounted[field], scales) for field, (_, scales) in zip(self._fields, fields, strict=True)]
+
+    def weigh(self, tf: Rows, rarity: Array, docs: Docs) -> Array:
+        return self._weighed(tf, rarity, docs, self._norms[docs] if self._weighting.has_unit_rows else None)
+
+    def rows(self, docs: Docs) -> Rows:
+        tf = self._tf(docs)
+        return tf._replace(data=self._weighed(tf, self._rarity, docs, None))
+
+    @cached_property
+    def _rarity(self) -> Array:
+        return self.rarity(np.arange(self.shape[1]))
+
+    @cached_property
+    def _norms(self) -> Array:
+        if self._saved is not None:
+            norms = self._saved.numbers("norms")
+            self._saved.require(len(norms) == self.shape[0] and (norms > 0).all(), "norms")
+            return norms
+
+        def norms_of(docs: slice) -> Array:
+            tf = self._tf(docs)
+            return row_norms(tf._replace(data=self._weighting.term_weights(tf, self._rarity)))
+
+        return np.concatenate(in_threads(norms_of, chunks_of(self.entries), self._n_jobs))
+
+    def _field(self, field: str, docs: Docs) -> tuple[Rows, Array]:
+        counts, lengths = self._reader.contents.field_for(field, docs)
+        with np.errstate(divide="ignore"):  # Only a field with no counts has a norm of 0.
+            norms = self._weighting.field_norm(field, lengths[docs], self._reader.stats)
+            return counts, self._weighting.weights[field] / norms
+
+    def _tf(self, docs: Docs) -> Rows:
+        parts, piece_weight = [], self._weighting.piece_count
+        for field in self._fields:
+            counts, scales = self._field(field, docs)
+            is_plain = piece_weight == 1
+            rows = take_rows(counts, docs) if is_plain else rows_of(self._reader.discounted(field, piece_weight, docs))
+            parts.append((rows, scales))
+        return scaled_sum(parts, docs.stop - docs.start if isinstance(docs, slice) else len(docs))
+
+    def _weighed(self, tf: Rows, rarity: Array, docs: Docs, norms: Array | None) -> Array:
+        """With no `norms`, the rows are whole, and give their own."""
+        weights = self._weighting.term_weights(tf, rarity)
+        if self._weighting.has_unit_rows:
+            weights /= np.repeat(row_norms(tf._replace(data=weights)) if norms is None else norms, np.diff(tf.indptr))
+        weights = weights.astype(self.dtype, copy=False)
+        if self._boosts is not None:
+            weights *= np.repeat(self._boosts[docs], np.diff(tf.indptr))
+        return weights

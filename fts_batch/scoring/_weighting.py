@@ -1,7 +1,7 @@
 """What a ranking model must say. For term t, document d, query q and fields f::
 
     tf(t, d) = sum over f of  weights[f] * count(t, d, f) / field_norm(d, f)
-    score    = sum over t of  query_weights(q, t) * document_weights(d, t)  +  size(q) * document_offsets(d)
+    score    = sum over t of  query_weights(q, t) * term_weights(tf(t, d), rarity(t))  +  size(q) * document_offsets(d)
 
 where size(q) is the sum of the query's weights.
 """
@@ -9,12 +9,11 @@ where size(q) is the sum of the query's weights.
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
-import pyarrow as pa
 
-from fts_batch._arrays import Rows
+from fts_batch._arrays import Rows, row_sums
 from fts_batch._runtime import LARGEST_PARAMETER, Array, number
 from fts_batch.index import CorpusStats
 
@@ -24,6 +23,7 @@ class Weighting(ABC):
     """A subclass's fields are its scorer's checked parameters. No result of it may depend on another row."""
 
     weights: dict[str, float]
+    has_unit_rows: ClassVar[bool] = False  # Whether each document's weights are divided by their Euclidean norm.
 
     @property
     def piece_count(self) -> float:
@@ -35,12 +35,12 @@ class Weighting(ABC):
         return np.ones(len(lengths))
 
     @abstractmethod
-    def rarity(self, terms: pa.LargeStringArray, stats: CorpusStats) -> Array:
-        """What the corpus says of each term, such as its idf. It may be asked of terms that the corpus lacks."""
+    def rarity(self, terms: Array, stats: CorpusStats) -> Array:
+        """What the corpus says of each term, such as its idf. `terms` are places in its vocabulary, or -1."""
 
     @abstractmethod
-    def document_weights(self, tf: Rows, rarity: Array, out: Array) -> None:
-        """Write a weight, 0 or more, for each entry of `tf`."""
+    def term_weights(self, tf: Rows, rarity: Array) -> Array:
+        """A weight, 0 or more, for each entry of `tf`, from that entry and its column's rarity. A tf of 0 gives 0."""
 
     def query_weights(self, counts: Rows, rarity: Array) -> Array:
         """A weight, 0 or more, for each entry of `counts`."""
@@ -49,6 +49,12 @@ class Weighting(ABC):
     def document_offsets(self, lengths: Mapping[str, Array]) -> Array | None:
         """A number to add, 0 or less, for each document, if the model has one."""
         return None
+
+
+def row_norms(weights: Rows) -> Array:
+    """Each row's Euclidean norm, or 1 in place of 0."""
+    norms = np.sqrt(row_sums(weights._replace(data=weights.data**2)))
+    return np.where(norms > 0, norms, 1)
 
 
 def by_field(

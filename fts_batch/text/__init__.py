@@ -3,8 +3,8 @@
 from fts_batch.text._analysis import analyse_words, is_stopword, is_unspaced, stems_of
 from fts_batch.text._analyzer import Analyzer, checked_analyzer, for_real_words
 from fts_batch.text._characters import APOSTROPHES
-from fts_batch.text._compounds import PIECE, WHOLE, split_compounds
-from fts_batch.text._counting import BREAK, Bags, count_terms, count_words, discount_pieces, merge_bags
+from fts_batch.text._compounds import PART, PIECE, WHOLE, split_compounds
+from fts_batch.text._counting import BREAK, Run, Stripe, as_run, count_terms, discount_pieces, merge_words, read_words
 from fts_batch.text._folding import folded
 from fts_batch.text._html import plain_text
 from fts_batch.text._lexicon import Lexicon, plain_lexicon, sort_vocabulary
@@ -18,21 +18,23 @@ from fts_batch.text._words import find_words
 __all__ = [
     "APOSTROPHES",
     "BREAK",
+    "PART",
     "PIECE",
     "WHOLE",
     "Analyzer",
-    "Bags",
     "Lexicon",
     "Places",
+    "Run",
+    "Stripe",
     "Units",
     "analyse_words",
     "analyzer_from_saved",
     "analyzer_to_save",
     "are_passage_ids",
     "as_lines",
+    "as_run",
     "checked_analyzer",
     "count_terms",
-    "count_words",
     "discount_pieces",
     "documents_of",
     "find_words",
@@ -40,11 +42,12 @@ __all__ = [
     "for_real_words",
     "is_stopword",
     "is_unspaced",
-    "merge_bags",
+    "merge_words",
     "passages",
     "places_of",
     "plain_lexicon",
     "plain_text",
+    "read_words",
     "sort_vocabulary",
     "split_compounds",
     "stems_of",

@@ -1,14 +1,13 @@
-"""From columns of text to sparse counts: first of words as written, and from those, of terms."""
+"""From columns of text to sparse counts: first to sequences of words as written, and from those, to terms."""
 
 from collections.abc import Sequence
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
-from fts_batch._arrays import Interner, Rows, buffers, csr, offsets_of, pooled, ranks, renumber, rows_of, unify
+from fts_batch._arrays import Interner, Rows, buffers, narrowed, offsets_of, pooled, ranks, stack, unify
 from fts_batch._runtime import Array, fenceposts, in_threads, kernel, thread_count, weighted_chunks
 from fts_batch._tables import Texts
 from fts_batch.text._analyzer import Analyzer
@@ -17,121 +16,123 @@ from fts_batch.text._lexicon import Lexicon
 from fts_batch.text._words import find_words
 
 # A stripe is one thread's job. It is read in chunks, whose words stay in the cache.
-_STRIPE_BYTES, _CHUNK_BYTES = 1 << 25, 1 << 20
+_STRIPE_BYTES, _CHUNK_BYTES = 1 << 26, 1 << 20
 _BYTES_PER_NEW_WORD = 256
-_CHUNK_ENTRIES = 1 << 17
+_CHUNK_WORDS = 1 << 16
 _LARGEST_CELL = 1 << 30
+# A row and a term share a key, which has 32 bits if that leaves this many for the row.
+_LEAST_ROW_BITS = 8
 # Stands between the values of a list, so that no phrase runs from one into the next.
 BREAK = -1
 
 
-class Bags(NamedTuple):
-    """How often each of `words` stands in each row of some blocks. A row's words come in no set order."""
+class Run(NamedTuple):
+    """Rows of words as they stand: row i is ``numbers[codes[indptr[i]:indptr[i + 1]]]``, but for any `BREAK`."""
+
+    indptr: Array
+    codes: Array
+    numbers: Array
+
+
+class Stripe(NamedTuple):
+    """Rows with a vocabulary of their own, as offsets and codes for each chunk of them."""
 
     words: pa.LargeStringArray
-    blocks: list[Rows]
-    in_order: list[tuple[Array, Array]]  # If asked for: each block's offsets, and its words' codes as they stand.
+    chunks: list[tuple[Array, Array]]
 
 
-def count_words(
+def read_words(
     texts: Texts,
     name: str,
     analyzer: Analyzer,
     n_jobs: int | None,
     progress: bool | None = False,
-    keeps_order: bool = False,
-) -> list[Bags]:
-    """The words of the column `name`, in stripes of rows that each have a vocabulary of their own."""
+    has_breaks: bool = False,
+) -> list[Stripe]:
+    """The words of the column `name`."""
     offsets = _byte_offsets(texts)
     if len(texts) and (sizes := np.diff(offsets)).max() > _LARGEST_CELL:
         raise ValueError(f"Column {name!r} has over 1 GiB of text at position {sizes.argmax()}. Split that row.")
 
-    def count(stripe: slice) -> Bags:
-        own, blocks, words = plain_text(texts[stripe], analyzer), [], None
-        bounds, in_order = _byte_offsets(own), []
-        for rows in weighted_chunks(bounds, _CHUNK_BYTES):
-            has_values = keeps_order and isinstance(own, pa.LargeListArray) and not analyzer.pretokenized
+    def read(stripe: slice) -> Stripe:
+        own, chunks, words = plain_text(texts[stripe], analyzer), [], None
+        has_values = has_breaks and isinstance(own, pa.LargeListArray) and not analyzer.pretokenized
+        for rows in weighted_chunks(bounds := _byte_offsets(own), _CHUNK_BYTES):
             spans, indptr = find_words(own[rows].flatten() if has_values else own[rows], analyzer)
             words = words or Interner(spans.data, int(bounds[-1] - bounds[0]) // _BYTES_PER_NEW_WORD)
             codes = words.add(spans)
-            if has_values:
-                values = offsets_of(np.diff(own[rows].offsets))
-                in_order.append(_with_breaks(codes, indptr, values))
-                indptr = indptr[values]
-            elif keeps_order:
-                in_order.append((indptr, codes))
-            bags = Rows(np.zeros_like(indptr), pooled(len(codes), np.int32), pooled(len(codes), np.int32))
-            blocks.append(_compact(bags, _bag(indptr, codes, np.full(words.size, -1, np.int32), bags)))
+            chunks.append(_with_breaks(codes, indptr, own[rows]) if has_values else (indptr, codes))
         assert words is not None
-        return Bags(words.strings(), blocks, in_order)
+        return Stripe(words.strings(), chunks)
 
     n_bytes, n_threads = int(offsets[-1] - offsets[0]), thread_count(n_jobs)
     n_stripes = n_threads * (n_bytes // (n_threads * _STRIPE_BYTES) + 1)
     stripes = weighted_chunks(offsets, max(n_bytes // n_stripes + 1, _CHUNK_BYTES), max_rows=len(offsets))
     try:
-        return in_threads(count, stripes, n_jobs, progress, f"Reading {name}")
+        return in_threads(read, stripes, n_jobs, progress, f"Reading {name}")
     except pa.ArrowInvalid:
         raise ValueError(f"Column {name!r} is not valid UTF-8. Read the text in its right encoding.") from None
 
 
-def merge_bags(
-    columns: Sequence[list[Bags]], n_jobs: int | None
-) -> tuple[pa.LargeStringArray, list[list[Rows]], list[Array]]:
-    """One vocabulary of words for all the stripes, and each column's blocks of rows, renumbered in place.
+def merge_words(columns: Sequence[list[Stripe]]) -> tuple[pa.LargeStringArray, list[list[Run]]]:
+    """One vocabulary for all the stripes, and each column's rows as numbers in it."""
+    renumberings, words = unify([stripe.words for column in columns for stripe in column])
+    numbers = iter(renumberings)
+    runs = [zip(column, numbers, strict=False) for column in columns]
+    return words, [[Run(*chunk, own) for stripe, own in column for chunk in stripe.chunks] for column in runs]
 
-    Also gives each stripe's new numbers.
-    """
-    stripes = [stripe for column in columns for stripe in column]
-    renumberings, words = unify([stripe.words for stripe in stripes])
-    later = [(rows.indices, new) for own, new in zip(stripes[1:], renumberings[1:], strict=True) for rows in own.blocks]
-    in_threads(lambda job: renumber(*job, job[0]), later, n_jobs)
-    return words, [[rows for stripe in column for rows in stripe.blocks] for column in columns], renumberings
+
+def as_run(counts: sparse.csr_array) -> Run:
+    """Counts of words, as each word that many times."""
+    codes = np.repeat(counts.indices.astype(np.int32, copy=False), counts.data)
+    return Run(offsets_of(counts.data)[counts.indptr], codes, np.arange(counts.shape[1]))
 
 
 def count_terms(
-    bags: Sequence[Rows], lexicon: Lexicon, n_terms: int, n_jobs: int | None
+    runs: Sequence[Run], lexicon: Lexicon, n_terms: int, n_jobs: int | None
 ) -> tuple[sparse.csr_array, Array]:
-    """The product of blocks of word counts and the lexicon, with sorted rows, and each row's length in words.
+    """How often each row has each term, sorted and in the narrowest type; and its number of words that have any.
 
-    Row, term and count are packed into one integer per token, so that NumPy's SIMD sort does the grouping.
+    Row and term are packed into one integer per token, so that NumPy's SIMD sort does the grouping.
     """
-    count_bits = int(max(in_threads(lambda block: block.data.max(initial=0), bags, n_jobs))).bit_length()
-    term_bits = n_terms.bit_length()
+    term_bits, sizes = n_terms.bit_length(), np.diff(lexicon.indptr)
+    key_type = np.dtype(np.uint32 if term_bits + _LEAST_ROW_BITS <= 32 else np.uint64)
+    indptr, terms = lexicon.indptr.astype(np.int64, copy=False), lexicon.terms.astype(np.int32, copy=False)
+    # Most words have one term, which is then one read away. Others have -1 for none, or below that, their number.
+    lone = np.where(sizes == 1, np.append(terms, 0)[indptr[:-1]], np.where(sizes, -2 - np.arange(len(sizes)), -1))
+    tables = {id(run.numbers): run.numbers for run in runs}
+    tables = {key: np.append(-1, lone[numbers]).astype(np.int32) for key, numbers in tables.items()}
     chunks = [
-        block._replace(indptr=fenceposts(block.indptr, rows).astype(np.int64, copy=False))
-        for block in bags
-        for rows in weighted_chunks(block.indptr, _CHUNK_ENTRIES, max_rows=1 << (63 - term_bits - count_bits))
+        (fenceposts(run.indptr, rows), run.codes, tables[id(run.numbers)])
+        for run in runs
+        for rows in weighted_chunks(run.indptr, _CHUNK_WORDS, max_rows=1 << (8 * key_type.itemsize - term_bits))
     ]
-    n_tokens = np.diff(lexicon.indptr).astype(np.int32)
-    words = [chunk.indices[chunk.indptr[0] : chunk.indptr[-1]] for chunk in chunks]
-    starts = offsets_of(np.array(in_threads(lambda own: n_tokens.take(own, mode="clip").sum(), words, n_jobs)))
-    indices, data = np.empty(starts[-1], np.int32), np.empty(starts[-1], np.int32)
+    terms_a_word = len(terms) // max(len(sizes), 1) + 1
 
-    def count(number: int) -> tuple[Array, Array]:
-        """Touching new memory is slow, so a chunk writes straight to the result, where it has room for every token."""
-        chunk, room = chunks[number], slice(starts[number], starts[number + 1])
-        keys, lengths = pooled(room.stop - room.start, np.int64), np.empty(len(chunk.indptr) - 1, np.int64)
-        _pack(chunk, lexicon, term_bits, count_bits, keys, lengths)
-        keys.sort()
-        indptr = np.zeros(len(chunk.indptr), np.int64)
-        _unpack(keys, term_bits, count_bits, Rows(indptr, indices[room], data[room]))
-        return np.diff(indptr), lengths
+    def count(chunk: tuple[Array, Array, Array]) -> tuple[Rows, Array]:
+        offsets, lengths = chunk[0], np.empty(len(chunk[0]) - 1, np.int64)
+        keys = np.empty((offsets[-1] - offsets[0]) * terms_a_word, key_type)
+        while (size := _pack(*chunk, indptr, terms, term_bits, keys, lengths)) < 0:
+            keys = np.empty(2 * len(keys), key_type)
+        (keys := keys[:size]).sort()
+        out = Rows(np.zeros(len(offsets), np.int64), pooled(size, np.int32), np.empty(size, np.int32))
+        size = _unpack(keys, term_bits, out)
+        return Rows(out.indptr, out.indices[:size], narrowed(out.data[:size])), lengths
 
-    sizes, lengths = zip(*in_threads(count, range(len(chunks)), n_jobs), strict=True)
-    new_starts = offsets_of(np.array([own.sum() for own in sizes]))
-    in_threads(lambda entries: _close_gaps(entries, starts, new_starts), (indices, data), n_jobs)
-    return csr(Rows(offsets_of(np.concatenate(sizes)), indices, data), n_terms), np.concatenate(lengths)
+    parts, lengths = zip(*in_threads(count, chunks, n_jobs), strict=True)
+    return stack(parts, n_terms, n_jobs), np.concatenate(lengths)
 
 
 def discount_pieces(
-    counts: sparse.csr_array, bags: sparse.csr_array, pieces: Lexicon, piece_weight: float, n_jobs: int | None
+    counts: sparse.csr_array, runs: Sequence[Run], pieces: Lexicon, piece_weight: float, n_jobs: int | None
 ) -> sparse.csr_array:
     """What `count_terms` gave, with the `pieces` of compounds counting `piece_weight` each. The pattern stays."""
-    return counts - (1 - piece_weight) * count_terms([rows_of(bags)], pieces, counts.shape[1], n_jobs)[0]
+    return counts - (1 - piece_weight) * count_terms(runs, pieces, counts.shape[1], n_jobs)[0]
 
 
-def _with_breaks(codes: Array, starts: Array, values: Array) -> tuple[Array, Array]:
-    """Row i has the values ``values[i]:values[i + 1]``, whose codes begin at `starts`. Put `BREAK` between them."""
+def _with_breaks(codes: Array, starts: Array, lists: pa.LargeListArray) -> tuple[Array, Array]:
+    """The codes of each of the lists' values begin at `starts`. Put `BREAK` between the values of one list."""
+    values = offsets_of(np.diff(lists.offsets))
     follows = ranks(values) > 1
     return starts[values] + offsets_of(follows)[values], np.insert(codes, starts[:-1][follows], BREAK)
 
@@ -142,66 +143,39 @@ def _byte_offsets(texts: Texts) -> Array:
     return buffers(texts)[1]
 
 
-def _close_gaps(entries: Array, starts: Array, new_starts: Array) -> None:
-    """Move each chunk down to its new start, and give back the memory after the last. `entries` has no views."""
-    for start, (first, last) in zip(starts, pairwise(new_starts), strict=False):
-        if first < start:
-            entries[first:last] = entries[start : start + last - first]
-    entries.resize(new_starts[-1], refcheck=False)
-
-
-def _compact(rows: Rows, size: int) -> Rows:
-    """A copy of the first `size` entries."""
-    indices, data = pooled(2 * size, np.int32).reshape(2, size)
-    indices[:], data[:] = rows.indices[:size], rows.data[:size]
-    return Rows(rows.indptr, indices, data)
-
-
 @kernel
-def _bag(indptr: Array, codes: Array, scratch_place: Array, out: Rows) -> int:
-    """Count each row's codes. `scratch_place` holds where each code was last written, in this row or before."""
-    size = 0
-    for row in range(len(indptr) - 1):
-        row_start = size
-        for code in codes[indptr[row] : indptr[row + 1]]:
-            place = scratch_place[np.uint64(code)]
-            is_new = place < row_start
-            place = np.uint64(size if is_new else place)
-            out.indices[np.uint64(size)], out.data[np.uint64(size)] = code, 0
-            out.data[place] += 1
-            scratch_place[np.uint64(code)] = place
-            size += is_new
-        out.indptr[row + 1] = size
-    return size
-
-
-@kernel
-def _pack(bags: Rows, lexicon: Lexicon, term_bits: int, count_bits: int, out: Array, out_lengths: Array) -> None:
-    """Also notes each row's number of words that have a term."""
-    size = 0
+def _pack(
+    offsets: Array, codes: Array, lone: Array, indptr: Array, terms: Array, bits: int, out: Array, out_lengths: Array
+) -> int:
+    """Write a key for each token, and return their number, or -1 if `out` has no room."""
+    size, one = np.uint64(0), np.uint64(1)
     for row in range(len(out_lengths)):
-        length = 0
-        for entry in range(np.uint64(bags.indptr[row]), np.uint64(bags.indptr[row + 1])):
-            word, count = bags.indices[entry], bags.data[entry]
-            token, end = lexicon.indptr[np.uint64(word)], lexicon.indptr[np.uint64(word + 1)]
-            length += count * (token < end)
-            while token < end:
-                out[np.uint64(size)] = (row << term_bits | lexicon.terms[np.uint64(token)]) << count_bits | count
-                size += 1
-                token += 1
+        length = offsets[row + 1] - offsets[row]
+        for at in range(np.uint64(offsets[row]), np.uint64(offsets[row + 1])):
+            term = lone[np.uint64(codes[at] + 1)]
+            if term >= 0:
+                out[size], size = row << bits | term, size + one
+            elif term == -1:
+                length -= 1
+            else:
+                start, end = indptr[-2 - term], indptr[-1 - term]
+                if np.int64(size - at) + end - start + offsets[-1] - 1 > len(out):
+                    return -1
+                for token in range(np.uint64(start), np.uint64(end)):
+                    out[size], size = row << bits | terms[token], size + one
         out_lengths[row] = length
+    return np.int64(size)
 
 
 @kernel
-def _unpack(keys: Array, term_bits: int, count_bits: int, out: Rows) -> None:
-    """Sum the counts of sorted keys that share a row and a term."""
-    size, total, previous = 0, 0, -1
-    for key in keys:
-        cell, count = key >> count_bits, key & ((1 << count_bits) - 1)
-        size += cell != previous
-        total = count + total * (cell == previous)
-        out.indices[np.uint64(size - 1)], out.data[np.uint64(size - 1)] = cell & ((1 << term_bits) - 1), total
-        out.indptr[np.uint64((cell >> term_bits) + 1)] = size
-        previous = cell
+def _unpack(keys: Array, bits: int, out: Rows) -> int:
+    """Count the sorted keys that are equal, and return how many differ."""
+    size, count, previous = 0, 0, -1
+    for at in range(len(keys)):
+        key = np.int64(keys[at])
+        size, count, previous = size + (key != previous), 1 + count * (key == previous), key
+        out.indices[np.uint64(size - 1)], out.data[np.uint64(size - 1)] = key & ((1 << bits) - 1), count
+        out.indptr[np.uint64((key >> bits) + 1)] = size
     for row in range(1, len(out.indptr)):
         out.indptr[row] = max(out.indptr[row], out.indptr[row - 1])
+    return size

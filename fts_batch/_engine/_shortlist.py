@@ -1,0 +1,224 @@
+"""Shortlisting each query's best documents by their bounds, a block at a time for a whole batch of queries.
+
+A block is brought into the cache, or from the disk, once for all the queries. Each of them keeps its shortlist and its
+threshold from one block to the next. The higher a threshold starts, the less there is to do, so a short search of the
+first blocks comes ahead of the real one.
+"""
+
+import os
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from fts_batch._arrays import Rows, offsets_of
+from fts_batch._engine._matching import Matching
+from fts_batch._engine._phrase_scan import holds_phrases, new_costs, prefetch_signatures
+from fts_batch._engine._postings import START, STEP, Lists
+from fts_batch._engine._rules import Rules, keep_matches, new_tallies, permits
+from fts_batch._engine._selection import UNSURE, Shortlists, cut, low_bits, room_of
+from fts_batch._engine._sieve import ROUNDING, Sieve, Tile, new_sieve, sift
+from fts_batch._runtime import (
+    Array,
+    even_chunks,
+    kernel,
+    prefetch,
+    step,
+    thread_count,
+    thread_pool,
+    tracked,
+    weighted_chunks,
+)
+
+# Threads wait for each other after a round of blocks, so a round has about this many visits of a query to a block.
+_VISITS_PER_ROUND = 1 << 14
+# A kernel cannot be interrupted, so a chunk is a fraction of a second even if nothing can be pruned.
+_QUERIES_PER_CHUNK, _POSTINGS_PER_CHUNK = 512, 1 << 27
+# Until a threshold is known nothing can be pruned, so a query's tiles start small, and grow by this factor.
+_FIRST_TILE, _GROWTH = int(os.environ.get("FT", 512)), int(os.environ.get("RA", 3))
+# From this k on, the first search is of a sample of the documents. Below it, it is of the rarest terms.
+_DEEP, _SAMPLE_SHARE = 200, int(os.environ.get("SH", 16))
+_RAREST_PER_HIT, _MOST_PER_HIT = int(os.environ.get("SC", 8)), int(os.environ.get("SM", 200))
+# Below this, a float32 has lost its precision.
+_TINY = 1e-37
+
+
+class Asked(NamedTuple):
+    """A batch of queries. Their terms are numbered as in the `Lists` table."""
+
+    vectors: Rows
+    required: Array  # For each entry of the vectors, whether a hit must hold its term.
+    ends: Array  # For each query: where its entries end,
+    essential: Array  # how many of its leading terms a hit must hold one of,
+    limits: Array  # how many hits it wants,
+    ranges: Array  # the documents that it meets, of shape (n_queries, 2),
+    shares: Array  # and of each block, the first one in how many.
+
+
+def shortlist(
+    lists_in: Callable[[slice], Lists],
+    n_blocks: int,
+    asked: Asked,
+    work: Array,
+    rules: Rules | None,
+    matching: Matching | None,
+    is_fresh: bool,
+    out: Shortlists,
+    n_jobs: int | None,
+    progress: bool | None,
+) -> None:
+    """Fill `out`. `work` is the number of postings of each entry of the vectors.
+
+    A query may stop short: if a flood of ties fills its room, or if its threshold was guessed too high. Its position
+    is then the complement of where it must go on.
+    """
+    n_queries, dtype = len(asked.limits), asked.vectors.data.dtype
+    rounds = even_chunks(n_blocks, max(_VISITS_PER_ROUND // max(n_queries, 1), 1))
+    most = min(_QUERIES_PER_CHUNK, max(8, -(-n_queries // (4 * thread_count(n_jobs)))))
+    chunks = weighted_chunks(offsets_of(work)[asked.vectors.indptr], _POSTINGS_PER_CHUNK * len(rounds), most)
+    longest, starts = int(np.diff(asked.vectors.indptr).max(initial=0)), out.positions.copy()
+    is_grouped = rules is not None and len(rules.order) > 0
+    scouts, guesses = _scouts(asked, work // len(rounds), is_fresh, is_grouped), np.full(n_queries, -np.inf)
+
+    def visit(lists: Lists, is_first: bool, queries: slice) -> None:
+        width, phrases = int(np.diff(lists.firsts).max(initial=0)), matching and matching.phrases
+        scratch = new_sieve(width, longest, dtype), new_tallies(matching, width), new_costs(phrases)
+        if is_first and scouts.essential[queries].any():
+            sizes, sure = out.sizes[queries].copy(), out.thresholds[queries].copy()
+            _visit(lists, scouts, rules, matching, queries.start, queries.stop, *scratch, out)
+            out.sizes[queries], out.positions[queries], out.next_cuts[queries] = sizes, starts[queries], 0
+            is_guess = (scouts.shares[queries] > 1) & (out.thresholds[queries] > sure)
+            guesses[queries] = np.where(is_guess, out.thresholds[queries], -np.inf)
+        _visit(lists, asked, rules, matching, queries.start, queries.stop, *scratch, out)
+
+    def visits(run: Callable[..., Iterator[None]]) -> Iterator[None]:
+        for blocks in rounds:
+            yield from run(partial(visit, lists_in(blocks), blocks.start == 0), chunks)
+
+    with thread_pool(n_jobs, len(chunks)) as run:
+        for _ in tracked(visits(run), len(rounds) * len(chunks), progress, "Searching"):
+            pass
+    # A guess holds only if k documents have been found to be above it.
+    is_wrong = (guesses > -np.inf) & (out.thresholds <= guesses)
+    out.positions[is_wrong], out.sizes[is_wrong] = ~starts[is_wrong], 0
+
+
+def _scouts(asked: Asked, work: Array, is_fresh: bool, is_grouped: bool) -> Asked:
+    """The first search, of which only the thresholds are kept.
+
+    For a small k it takes the rarest terms alone, which give a threshold that is sure. For a large one, it guesses
+    from a sample, and asks for so many more than the sample's share of k that the guess is seldom too high.
+    """
+    if not is_fresh:
+        return asked._replace(essential=np.zeros_like(asked.essential))
+    firsts, before = asked.vectors.indptr[:-1], offsets_of(work)
+    ends = np.minimum(
+        np.searchsorted(before, before[firsts] + _RAREST_PER_HIT * asked.limits), firsts + asked.essential
+    )
+    cost, whole = before[ends] - before[firsts], before[firsts + asked.essential] - before[firsts]
+    pays = (4 * cost <= whole) & (cost < _MOST_PER_HIT * asked.limits) & ~asked.required.any()
+    is_sampled = (asked.limits >= _DEEP) & (whole > 4 * asked.limits) & (not is_grouped)
+    expected = asked.limits / _SAMPLE_SHARE
+    return asked._replace(
+        ends=np.where(is_sampled, asked.ends, ends),
+        essential=np.where(is_sampled, asked.essential, (ends - firsts) * (pays & (asked.limits < _DEEP))),
+        limits=np.where(is_sampled, 1.2 * expected + 5 * np.sqrt(expected), asked.limits).astype(np.int64),
+        shares=np.where(is_sampled, _SAMPLE_SHARE, 1),
+    )
+
+
+@kernel
+def _visit(
+    lists: Lists,
+    asked: Asked,
+    rules: Rules | None,
+    matching: Matching | None,
+    first_query: int,
+    last_query: int,
+    scratch_sieve: Sieve,
+    scratch_tallies: Array,
+    scratch_costs: Array,
+    out: Shortlists,
+) -> None:
+    """Take each block to each query whose position is in it: sift, filter, and admit what is left."""
+    indptr, all_terms, all_weights = asked.vectors
+    for block in range(len(lists.table)):
+        table, first, last = lists.table[block], lists.firsts[block], lists.firsts[block + 1]
+        for query in range(first_query, last_query):
+            for entry in range(indptr[query + 1], indptr[min(query + 2, last_query)]):
+                prefetch(lists.docs, table[all_terms[entry], START])
+                prefetch(lists.bounds, table[all_terms[entry], START])
+            entries, k, essential = slice(indptr[query], asked.ends[query]), asked.limits[query], asked.essential[query]
+            terms, weights, required = all_terms[entries], all_weights[entries], asked.required[entries]
+            end = min(first + (last - first - 1) // asked.shares[query] + 1, asked.ranges[query, 1])
+            while essential and first <= out.positions[query] < end:
+                start, bar = out.positions[query], max(out.thresholds[query], 0.0)
+                soon = start + max(_GROWTH * (start - asked.ranges[query, 0]), _FIRST_TILE, 2 * k)
+                tile = Tile(table, last - first, start - first, end - first)
+                size, tile = sift(terms, weights, required, essential, bar, lists, tile, soon - first, scratch_sieve)
+                if matching is not None:
+                    size = keep_matches(matching, query, lists, tile, scratch_sieve, size, scratch_tallies)
+                out.positions[query] = last if first + tile.stop == end else first + tile.stop
+                is_last = out.positions[query] >= min(asked.ranges[query, 1], lists.firsts[-1])
+                if size or is_last:
+                    error = _error_of(terms, weights, table)
+                    _admit(scratch_sieve, size, first, error, query, k, is_last, rules, matching, scratch_costs, out)
+
+
+@step
+def _error_of(terms: Array, weights: Array, table: Array) -> tuple[float, float]:
+    """A share and an amount, such that a sum of weights is at least that share of its bound, less that amount."""
+    widest, amount = 0, 0.0
+    for place in range(len(terms)):
+        widest = max(widest, table[terms[place], STEP])
+        amount += (weights[place] + 1) * _TINY
+    # A float32 has 2^23 steps from one power of two to the next, and a bound is at most a little over one gap away.
+    return max(0.0, 1 - (len(terms) + 4) * ROUNDING) / (1 + 1.001 * widest * 2.0**-23), amount
+
+
+@step
+def _admit(
+    sieve: Sieve,
+    size: int,
+    first: int,
+    error: tuple[float, float],
+    query: int,
+    k: int,
+    is_last: bool,
+    rules: Rules | None,
+    matching: Matching | None,
+    costs: Array,
+    out: Shortlists,
+) -> None:
+    """Add the candidates that pass the rules to the query's shortlist, and cut that whenever it has grown by a third."""
+    start, held, at = out.indptr[query], out.sizes[query], 0
+    while True:
+        threshold, next_cut = out.thresholds[query], max(out.next_cuts[query], k, held + 1)
+        while at < size and held < next_cut:
+            doc, high, at = first + sieve.docs[np.uint64(at)], sieve.highs[np.uint64(at)], at + 1
+            low = sieve.highs.dtype.type(high * error[0] - error[1])
+            is_sure, is_hit = low > 0, high > threshold
+            if rules is not None:
+                doc = rules.order[doc] if len(rules.order) else doc
+                if len(rules.offsets):
+                    offset = rules.scales[query] * rules.offsets[doc]
+                    high, low = high + offset, low + offset
+                is_hit = high > threshold and permits(rules, query, doc, high)
+                is_sure &= len(rules.to_beat) == 0 or low > rules.to_beat[doc]
+            if matching is not None and is_hit:
+                prefetch_signatures(matching.phrases, query, first + sieve.docs[min(at + 3, size - 1)])
+                is_hit = holds_phrases(matching.phrases, query, doc, costs)
+            if is_hit:
+                slot, held = np.uint64(start + held), held + 1
+                out.docs[slot], out.highs[slot], out.lows[slot] = doc, high, low_bits(low) if is_sure else UNSURE
+        out.sizes[query] = held
+        if held < next_cut and not is_last:
+            return
+        held = cut(out, query, k)
+        out.next_cuts[query] = min(held + max(held, k) // 3 + 1, room_of(out, query))
+        if 8 * held > 7 * room_of(out, query) and at:
+            out.positions[query] = ~(first + sieve.docs[at - 1] + 1)
+            return
+        if at == size:
+            return

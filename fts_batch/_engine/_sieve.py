@@ -1,0 +1,279 @@
+"""MaxScore (Turtle and Flood, 1995) on the bounds of one block: which documents may score over a bar?
+
+A query's terms come rarest first. Those of which a hit must hold one are added up in an array that fits the cache.
+The rest are looked up, one after another, for the documents that they could still lift over the bar.
+
+Bounds are multiplied and added just as weights are for a score, in the same type and order. Rounding never turns
+an order round, so a sum of bounds is never below the score.
+"""
+
+import os
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fts_batch._arrays import lower_bound, position_of
+from fts_batch._engine._postings import ABSENT, LARGEST, LEAST, SIZE, START, STEP, TOP, Lists, is_dense
+from fts_batch._runtime import (
+    LANES,
+    PACKED,
+    Array,
+    as_float32,
+    lanes_above,
+    load_uint64,
+    lowest_bit,
+    nth_float32,
+    pack_above,
+    padded_zeros,
+    routine,
+    step,
+)
+
+# Four roundings of a float32, for each term. The bar is lowered by this share.
+ROUNDING = 2.0**-22
+# Finding one document in a list by halving costs as much as reading this many of its postings.
+_HALVING_COST = int(os.environ.get("HC", 8))
+# With a posting to add for each of so many documents, a scan finds their sums sooner than the lists do.
+_SCAN_SHARE = int(os.environ.get("SS", 8))
+# Once the remaining terms can give less than this share of the bar, few documents are left to look up.
+_SMALL_REST = float(os.environ.get("SR", 0.5))
+_MANY_POSTINGS = int(os.environ.get("MP", 4096))
+_WORDS = 1 << 10  # Of 64 bits, for a bit for each document of a block.
+_ONE = np.uint64(1)
+
+
+class Tile(NamedTuple):
+    """The documents `start` to `stop` of a block that has `width`, and the block's row of the `Lists` table."""
+
+    table: Array
+    width: int
+    start: int
+    stop: int
+
+
+class Sieve(NamedTuple):
+    """A thread's scratch space. `sums` and `marks` are all zeros between uses."""
+
+    docs: Array  # The candidates, numbered within the block,
+    highs: Array  # and the sums of their bounds.
+    sums: Array  # For each document of the block.
+    row: Array  # A byte for each document of the block.
+    marks: Array  # A bit for each document of the block, and then one for each 64 of those.
+    worth: Array  # What each byte adds, for the term at hand.
+    rest: Array  # The most that the terms from each place on can add.
+
+
+def new_sieve(width: int, n_terms: int, dtype: np.dtype[Any]) -> Sieve:
+    width += LANES
+    candidates, marks = (np.empty(width, np.uint32), np.empty(width, dtype)), np.zeros(_WORDS + 16, np.int64)
+    rows = padded_zeros(1, width, dtype)[0], np.empty(width, np.uint8)
+    return Sieve(*candidates, *rows, marks, np.empty(LARGEST + 1, dtype), np.empty(n_terms + 1))
+
+
+@step
+def sift(
+    terms: Array,
+    weights: Array,
+    required: Array,
+    essential: int,
+    bar: float,
+    lists: Lists,
+    tile: Tile,
+    small_stop: int,
+    sieve: Sieve,
+) -> int:
+    """Make the documents whose bounds may pass `bar` the candidates, in order, and return their number.
+
+    A hit holds one of the first `essential` terms, and each that is `required`.
+    """
+    docs, highs, sums, _, marks, worth, rest = sieve
+    table, bar = tile.table, bar * max(0.0, 1 - (len(terms) + 4) * ROUNDING)
+    rest[len(terms)] = 0
+    for place in range(len(terms) - 1, -1, -1):
+        rest[place] = rest[place + 1] + weights[place] * as_float32(table[terms[place], TOP])
+    n_postings = n_lists = added = 0
+    is_scanned = False
+    for place in range(essential):
+        size = table[terms[place], SIZE] * (rest[place] > bar)
+        n_postings, n_lists, added = n_postings + size, n_lists + (size > 0), place + 1 if size else added
+        is_scanned |= is_dense(size, tile.width) or n_postings * _SCAN_SHARE > tile.width
+    if n_postings > _MANY_POSTINGS and small_stop < tile.stop:
+        tile = Tile(table, tile.width, tile.start, small_stop)
+    while is_scanned and added < len(terms) and rest[added] > _SMALL_REST * bar and not required[added]:
+        added += 1
+
+    size = 0
+    for place in range(added):
+        entry = table[terms[place]]
+        if is_dense(entry[SIZE], tile.width):
+            row = lists.dense[entry[START] + tile.start : entry[START] + tile.stop]
+            _add_row(
+                row, entry[TOP] - LARGEST * entry[STEP], entry[STEP], weights[place], sums[tile.start :]
+            )  # T adddense len(row)
+        elif entry[SIZE]:
+            start, end = _range_of(lists, tile, terms[place])
+            if is_scanned or place + 1 < added:
+                _price(entry[TOP] - LARGEST * entry[STEP], entry[STEP], weights[place], worth)  # T price 1
+                _add_list(lists.docs[start:end], lists.bounds[start:end], worth, sums)  # T addlist end - start
+            else:  # The last list is the longest, and is added to the candidates themselves.
+                size = end - start
+                _collect(lists.docs[start:end], sums, docs, highs)  # T take size
+                _add_row(
+                    lists.bounds[start:end], entry[TOP] - LARGEST * entry[STEP], entry[STEP], weights[place], highs
+                )  # T take2 size
+    if is_scanned:
+        size = _scan(
+            sums, tile.start, tile.stop, max(bar - rest[added], 0.0), docs, highs
+        )  # T scan tile.stop-tile.start
+    else:
+        for place in range(added - 1):
+            start, end = _range_of(lists, tile, terms[place])
+            _collect(lists.docs[start:end], sums, docs[size:], highs[size:])  # T collect end - start
+            size += end - start
+        size = _keep(docs, highs, size, max(bar - rest[added], 0.0))  # T keep0 size
+
+    for place in range(added, len(terms)):
+        entry = table[terms[place]]
+        if size and (entry[SIZE] or required[place]):
+            _price(entry[TOP] - LARGEST * entry[STEP], entry[STEP], weights[place], worth)
+            worth[ABSENT] = -np.inf if required[place] else 0
+            row, first = row_of(
+                lists, tile, terms[place], sieve, size
+            )  # T rowof 0 if is_dense(entry[SIZE], tile.width) else size
+            _look_up(row[first:], worth, docs[:size], highs)  # T lookup size
+            size = _keep(docs, highs, size, max(bar - rest[place + 1], 0.0))  # T keep size
+    if size > 1 and n_lists > 1 and not is_scanned:
+        _put_in_order(docs[:size], highs, sums, marks)  # T order size
+    return size, tile
+
+
+@step
+def row_of(lists: Lists, tile: Tile, term: int, sieve: Sieve, size: int) -> tuple[Array, int]:
+    """An array with the term's byte for each candidate, and the place there of the block's first document."""
+    if is_dense(tile.table[term, SIZE], tile.width):
+        return lists.dense, tile.table[term, START]
+    start, end = _range_of(lists, tile, term)
+    _fill_row(lists.docs[start:], lists.bounds[start:end], sieve.docs[:size], sieve.row)
+    return sieve.row, 0
+
+
+@step
+def _range_of(lists: Lists, tile: Tile, term: int) -> tuple[int, int]:
+    start, end = tile.table[term, START], tile.table[term, START] + tile.table[term, SIZE]
+    if tile.stop - tile.start < tile.width:
+        return _narrowed(lists.docs, start, end, tile.start, tile.stop)
+    return start, end
+
+
+@routine
+def _narrowed(docs: Array, start: int, end: int, first: int, last: int) -> tuple[int, int]:
+    return lower_bound(docs, start, end, first), lower_bound(docs, start, end, last)
+
+
+@routine
+def _fill_row(listed: Array, bounds: Array, docs: Array, row: Array) -> None:
+    if len(docs) * _HALVING_COST < len(bounds):
+        for doc in docs:
+            at = position_of(listed, 0, len(bounds), doc)
+            row[doc] = bounds[np.uint64(max(at, 0))] * (at >= 0)
+    else:
+        for doc in docs:
+            row[doc] = ABSENT
+        for at in range(0, len(bounds) - 3, 4):
+            four = load_uint64(listed, at)
+            for lane in range(4):
+                row[_doc_in(four, lane)] = bounds[np.uint64(at + lane)]
+        for at in range(len(bounds) & -4, len(bounds)):
+            row[listed[at]] = bounds[at]
+
+
+@routine
+def _price(first: int, gap: int, weight: float, worth: Array) -> None:
+    for byte in range(np.int32(LARGEST + 1)):
+        worth[byte] = weight * nth_float32(first, gap, byte, LEAST)
+
+
+@routine
+def _add_row(row: Array, first: int, gap: int, weight: float, sums: Array) -> None:
+    for doc in range(np.uint64(len(row))):
+        sums[doc] += weight * nth_float32(first, gap, row[doc], LEAST)
+
+
+@step
+def _doc_in(four: Any, lane: int) -> Any:
+    """Some processors let no load pass a store whose address is unknown. So a list is read four documents at a time."""
+    return four >> np.uint64(16 * lane) & np.uint64(0xFFFF)
+
+
+@routine
+def _add_list(listed: Array, bounds: Array, worth: Array, sums: Array) -> None:
+    for at in range(0, len(listed) - 3, 4):
+        four = load_uint64(listed, at)
+        for lane in range(4):
+            sums[_doc_in(four, lane)] += worth[bounds[np.uint64(at + lane)]]
+    for at in range(len(listed) & -4, len(listed)):
+        sums[listed[at]] += worth[bounds[at]]
+
+
+@routine
+def _collect(listed: Array, sums: Array, docs: Array, highs: Array) -> None:
+    """Take a list's documents with their sums. A sum is cleared as it is read, so none counts twice."""
+    for at in range(np.uint64(len(listed))):
+        docs[at] = listed[at]
+    for at in range(0, len(listed) - 3, 4):
+        four = load_uint64(listed, at)
+        for lane in range(4):
+            highs[np.uint64(at + lane)], sums[_doc_in(four, lane)] = sums[_doc_in(four, lane)], 0
+    for at in range(len(listed) & -4, len(listed)):
+        highs[at], sums[listed[at]] = sums[listed[at]], 0
+
+
+@routine
+def _scan(sums: Array, start: int, stop: int, limit: float, docs: Array, highs: Array) -> int:
+    """`_collect` and `_keep` for all the documents, with SIMD."""
+    size = np.uint64(0)
+    for first in range(start, stop, LANES):
+        hits = lanes_above(sums, first, limit)
+        while hits:
+            doc = np.uint64(first + lowest_bit(hits))
+            docs[size], highs[size] = doc, sums[doc]
+            size, hits = size + _ONE, hits & (hits - 1)
+        for lane in range(LANES):
+            sums[np.uint64(first + lane)] = 0
+    return np.int64(size)
+
+
+@routine
+def _look_up(row: Array, worth: Array, docs: Array, highs: Array) -> None:
+    for at in range(np.uint64(len(docs))):
+        highs[at] += worth[row[docs[at]]]
+
+
+@routine
+def _keep(docs: Array, highs: Array, size: int, limit: float) -> int:
+    kept = 0
+    for lane in range(PACKED):
+        highs[np.uint64(size + lane)] = 0
+    for at in range(0, size, PACKED):
+        kept = pack_above(highs, at, limit, kept, (docs, highs))
+    return kept
+
+
+@routine
+def _put_in_order(docs: Array, highs: Array, sums: Array, marks: Array) -> None:
+    """Sort the candidates by marking each in a bitmap, which has a second level to find its words by."""
+    for place in range(len(docs)):
+        doc = np.int64(docs[place])
+        sums[np.uint64(doc)] = highs[place]
+        marks[np.uint64(doc >> 6)] |= 1 << (doc & 63)
+        marks[np.uint64(_WORDS + (doc >> 12))] |= 1 << (doc >> 6 & 63)
+    at = np.uint64(0)
+    for group in range(16):
+        words, marks[_WORDS + group] = marks[_WORDS + group], 0
+        while words:
+            word, words = 64 * group + lowest_bit(words), words & (words - 1)
+            bits, marks[np.uint64(word)] = marks[np.uint64(word)], 0
+            while bits:
+                doc, bits = 64 * word + lowest_bit(bits), bits & (bits - 1)
+                docs[at], highs[at], sums[np.uint64(doc)] = doc, sums[np.uint64(doc)], 0
+                at += _ONE

@@ -1,0 +1,67 @@
+"""A weight matrix that is never stored: its entries are worked out from the counts when they are needed."""
+
+from abc import ABC, abstractmethod
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from fts_batch._arrays import Rows, rows_of, stack
+from fts_batch._runtime import Array, in_threads, weighted_chunks
+
+# A run of documents, or their numbers.
+Docs: TypeAlias = slice | Array
+
+_CHUNK_ENTRIES = 1 << 17
+
+
+class Weights(ABC):
+    """Documents x terms, made from fields of counts::
+
+        tf[d, t]     = the sum over the fields, in order, of  scales[d] * counts[d, t]
+        weight[d, t] = a function of tf[d, t], the rarity of t, and d
+
+    No weight is negative, and an entry has the same bits whichever way it is asked for.
+    """
+
+    shape: tuple[int, int]
+    dtype: np.dtype[Any]
+    n_entries: int  # How many counts the fields have in all.
+
+    @property
+    @abstractmethod
+    def entries(self) -> Array:
+        """How many counts come before each document, and after the last."""
+
+    @property
+    @abstractmethod
+    def doc_freq(self) -> Array:
+        """For each term, a number that its documents do not exceed."""
+
+    @property
+    @abstractmethod
+    def pattern(self) -> Rows:
+        """A matrix with the same entries, whatever their values."""
+
+    @abstractmethod
+    def rarity(self, terms: Array) -> Array:
+        """What `weigh` needs to know of these terms."""
+
+    @abstractmethod
+    def fields(self, docs: Array) -> list[tuple[Rows, Array]]:
+        """Each field's whole matrix, of which only the rows `docs` may be read, and the scale of each of those."""
+
+    @abstractmethod
+    def weigh(self, tf: Rows, rarity: Array, docs: Docs) -> Array:
+        """The weight of each entry of `tf`, which has a row for each of `docs`, and a column for each of `rarity`."""
+
+    @abstractmethod
+    def rows(self, docs: Docs) -> Rows:
+        """Whole rows, sorted."""
+
+    def all_rows(self, n_jobs: int | None) -> Rows:
+        return rows_of(stack(in_threads(self.rows, chunks_of(self.entries), n_jobs), self.shape[1], n_jobs))
+
+
+def chunks_of(entries: Array) -> list[slice]:
+    """Runs of documents whose figures stay in the cache while they are weighed."""
+    return weighted_chunks(entries, _CHUNK_ENTRIES)

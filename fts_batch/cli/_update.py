@@ -1,0 +1,106 @@
+"""``fts-batch update``."""
+
+import json
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import click
+import pandas as pd
+
+import fts_batch as fts
+from fts_batch._runtime import brief, warn
+from fts_batch._storage import kind_of
+from fts_batch._tables import Ids, row_label
+from fts_batch.cli import _options
+from fts_batch.cli._index import documents
+from fts_batch.cli._stored import stored_types
+from fts_batch.cli._streams import naming
+from fts_batch.cli._values import as_type, ids_for
+from fts_batch.index import update_saved
+from fts_batch.io import ReadOptions, Wanted, read_batches, stacked
+
+
+@click.command()
+@click.argument("index")
+@click.option("--add", "docs", metavar="FILE", help="Documents to add, with the index's id, text and stored columns.")
+@click.option("--replace", is_flag=True, help="Let an added document replace the one that has its id.")
+@click.option("--drop", "rows", metavar="FILE", help="A table whose id column lists the documents to take out.")
+@click.option("--id", "id_column", help="The files' column of document ids. By default, named as in the index.")
+@_options.reading
+@_options.running
+def update(
+    index: str,
+    docs: str | None,
+    replace: bool,
+    rows: str | None,
+    id_column: str | None,
+    reading: ReadOptions,
+    n_jobs: int | None,
+    progress: bool | None,
+) -> None:
+    """Add documents to a saved INDEX, or drop some, and store its scorers' postings again.
+
+    Dropping comes first. With neither option, this brings an older index up to the newest format.
+    """
+    _options.refuse([] if docs else ["replace"], "has no effect without --add.")
+    if kind_of(index) == "ShardedIndex":
+        raise click.UsageError(f"{index} is in shards, which cannot be updated. Index all the documents again.")
+
+    def changes(old: fts.Index) -> tuple[Any, pd.Series | None, list[Callable[[fts.Index], Any]]]:
+        ids = old.reader.ids
+        key = id_column or str(ids.name)
+        gone = _ids_to_drop(rows, key, ids, reading) if rows else None
+        return _added(docs, key, old, reading, progress) if docs else None, gone, _stored_scorers(old, n_jobs)
+
+    with naming(docs or rows or index):
+        n_before, new = update_saved(index, changes, replace, n_jobs)
+    click.echo(f"{index} had {n_before:,} documents, and now has {len(new):,}.", err=True)
+
+
+def _ids_to_drop(source: str, key: str, ids: Ids, reading: ReadOptions) -> pd.Series:
+    wanted = {key: Wanted([key, "_id"] if key == "docno" else [key], "--id")}
+    with naming(source):
+        gone = _like(ids, stacked([batch.frame() for batch in read_batches(source, wanted, reading)])[key])
+        ids.require(gone, "Leave it out.")
+    return gone
+
+
+def _added(
+    source: str, key: str, old: fts.Index, reading: ReadOptions, progress: bool | None
+) -> Iterator[pd.DataFrame]:
+    """A file's cells are often all text, so they are given the types that the index has."""
+    ids, types = old.reader.ids, stored_types(old, [name for name in old.stored if name not in old.fields])
+    for frame in documents(source, old.fields, key, old.stored, reading, progress)[0]:
+        labels = _like(ids, frame[key]).rename(ids.name)
+        frame = frame.assign(**{name: as_type(frame[name], kind, source) for name, kind in types.items()})
+        if old.reader.contents.ids_are_a_column:
+            frame[ids.name] = labels
+        yield frame if old.reader.contents.ids_are_a_column else frame.set_axis(pd.Index(labels))
+
+
+def _like(ids: Ids, given: pd.Series) -> pd.Series:
+    labels = ids_for(given, ids) if len(ids) else given
+    if (is_lost := (labels.isna() & given.notna()).to_numpy()).any():
+        place = int(is_lost.argmax())
+        raise ValueError(
+            f"Column {given.name!r} has the id {brief(given.iloc[place])} in {row_label(given, place)}, but the "
+            "index's ids are integers. Correct it, or index all the documents again with text ids."
+        )
+    return labels
+
+
+def _stored_scorers(old: fts.Index, n_jobs: int | None) -> list[Callable[[fts.Index], Any]]:
+    settings, makers = old.reader.contents.saved.settings, list[Callable[[fts.Index], Any]]()  # type: ignore[attr-defined]
+    keys = settings.get("scorers", [])
+    for key, column in zip(keys, settings.get("boosts", [None] * len(keys)), strict=True):
+        model, params, digest, dtype = json.loads(key)
+        if model not in ("BM25F", "TfIdf", "QueryLikelihood") or (digest and not column):
+            warn(
+                f"The postings of {model} {params} are not stored again, since the index does not say how to make that "
+                "scorer: its boost or its class came from Python. Pass it to Index.save(scorers=...) there."
+            )
+        else:
+            boost = {"boost": column} if column else {}
+            makers.append(partial(getattr(fts, model), **params, **boost, dtype=dtype, n_jobs=n_jobs, progress=False))
+    return makers
