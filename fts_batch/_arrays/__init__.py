@@ -7,7 +7,7 @@ from fts_batch._arrays._hits import Hits, at_least_score, best_of, join_hits, ra
 from fts_batch._arrays._keys import pair_keys, places_in, sorted_distinct, split_keys
 from fts_batch._arrays._pile import Pile
 from fts_batch._arrays._sorted_strings import SortedStrings
-from fts_batch._arrays._spans import Spans, buffers, gather, offsets_of, pooled, replace_spans, spans_of
+from fts_batch._arrays._spans import Spans, buffers, gather, offsets_of, pooled, replace_spans, spans_of, stretches
 from fts_batch._arrays._sparse import (
     Rows,
     checked_counts,
@@ -84,6 +84,7 @@ __all__ = [
     "spans_of",
     "split_keys",
     "stack",
+    "stretches",
     "summed",
     "take_rows",
     "tally",

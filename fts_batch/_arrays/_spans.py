@@ -47,13 +47,25 @@ def spans_of_views(strings: pa.Array) -> Spans | None:
 
 def gather(spans: Spans, rows: Array | None = None) -> pa.LargeStringArray:
     """Copy the strings, or those at `rows`, into an Arrow array."""
-    starts, ends = spans[1:] if rows is None else (spans.starts.take(rows), spans.ends.take(rows))
-    offsets = pooled(len(starts) + 1, np.int64)
-    offsets[0] = 0
-    np.cumsum(ends - starts, out=offsets[1:])
+    rows = np.arange(len(spans.starts)) if rows is None else rows.astype(np.int64, copy=False)
+    offsets, starts = pooled(len(rows) + 1, np.int64), np.empty(len(rows), np.int64)
+    if not _measure(*(np.ascontiguousarray(own, np.int64) for own in (*spans[1:], rows)), starts, offsets):
+        raise IndexError("A row is out of range.")
     data = pooled(offsets[-1], np.uint8)
     _copy(spans.data, starts, offsets, data)
     return pa.LargeStringArray.from_buffers(len(starts), pa.py_buffer(offsets), pa.py_buffer(data))
+
+
+def stretches(values: Array, starts: Array, sizes: Array) -> Array:
+    """Runs of `values`, end to end."""
+    out, width = np.empty((offsets := offsets_of(sizes))[-1], values.dtype), values.itemsize
+    _copy(
+        np.ascontiguousarray(values).view(np.uint8),
+        starts.astype(np.int64) * width,
+        offsets * width,
+        out.view(np.uint8),
+    )
+    return out
 
 
 def pooled(size: int, dtype: Any) -> Array:
@@ -78,6 +90,19 @@ def offsets_of(sizes: Array) -> Array:
     offsets = np.zeros(len(sizes) + 1, np.int64)
     np.cumsum(sizes, out=offsets[1:])
     return offsets
+
+
+@kernel
+def _measure(starts: Array, ends: Array, rows: Array, out_starts: Array, out_offsets: Array) -> bool:
+    out_offsets[0] = total = 0
+    for at in range(len(rows)):
+        prefetch(starts, rows[min(at + 2 * _LOOK_AHEAD, len(rows) - 1)])
+        row = np.uint64(rows[at])
+        if row >= np.uint64(len(starts)):
+            return False
+        total += ends[row] - starts[row]
+        out_starts[at], out_offsets[at + 1] = starts[row], total
+    return True
 
 
 @kernel

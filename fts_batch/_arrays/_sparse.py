@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from fts_batch._arrays._spans import offsets_of, pooled
+from fts_batch._arrays._spans import offsets_of, pooled, stretches
 from fts_batch._runtime import (
     WINDOW,
     Array,
@@ -50,9 +50,9 @@ def take_rows(rows: Rows, chosen: slice | Array) -> Rows:
     """A run of rows, or a copy of any."""
     if isinstance(chosen, slice):
         return some_rows(rows, chosen)
-    indptr = offsets_of(rows.indptr[chosen + 1] - rows.indptr[chosen]).astype(rows.indptr.dtype)
-    entries = np.arange(indptr[-1]) + np.repeat(rows.indptr[chosen] - indptr[:-1], np.diff(indptr))
-    return Rows(indptr, rows.indices[entries], rows.data[entries])
+    starts = rows.indptr[chosen]
+    sizes = rows.indptr[chosen + 1] - starts
+    return Rows(offsets_of(sizes).astype(rows.indptr.dtype), *(stretches(own, starts, sizes) for own in rows[1:]))
 
 
 def csr(rows: Rows, n_columns: int) -> sparse.csr_array:

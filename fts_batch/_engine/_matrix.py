@@ -1,8 +1,9 @@
 """The engine's face: a weight matrix, and its products with query vectors."""
 
+import threading
 from collections.abc import Callable
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -18,31 +19,34 @@ from fts_batch._runtime import Array
 
 # With no more than this share of the documents allowed, scoring them all as pairs beats a search.
 FEW_ALLOWED = 1 / 128
-# A corpus of up to so many counts keeps its weights, once a call has a term to look for in each so many of them.
-_MOST_KEPT, _ENTRIES_PER_TERM = 1 << 25, 2
+# Weights are kept in memory where that is faster. A corpus of up to the first of these numbers of counts always has them
+# in its postings, in place of bounds. One of up to the second keeps them once a call has many pairs to score:
+_SMALL, _MOST_KEPT = 1 << 23, 1 << 25
+_ENTRIES_PER_TERM = 2  # a term to look for in each so many counts.
 # `all_hits` turns the weights themselves term by term, once its terms have a posting for each so many counts.
 _ENTRIES_PER_POSTING = 16
+
+
+Locate: TypeAlias = Callable[[Postings, slice, Array], Lists]
 
 
 class WeightMatrix:
     """``score(q, d) = sum over terms t of vectors.terms[q, t] * weights[d, t]  +  vectors.scales[q] * offsets[d]``
 
     No weight or scale is negative and no offset is positive: pruning relies on both. A search returns only
-    documents for which the sum over terms is above 0. Its `postings` are made when they are first needed.
+    documents for which the sum over terms is above 0. Its postings are made when they are first needed.
     """
 
     def __init__(self, weights: Weights, offsets: Array | None, n_jobs: int | None, progress: bool | None) -> None:
         self.weights, self.shape, self.dtype = weights, weights.shape, weights.dtype
         self._offsets, self._n_jobs, self._progress = offsets, n_jobs, progress
+        self._made: dict[bool, Postings] = {}
         self._grouped: tuple[Groups, Postings] | None = None
-
-    @cached_property
-    def postings(self) -> Postings:
-        return invert(self.weights, self._n_jobs)
+        self._making = threading.Lock()
 
     def to_save(self, pile: Callable[[Any], Pile]) -> dict[str, Array]:
-        """Postings that have not been made yet are made in piles, and not kept."""
-        postings = vars(self).get("postings") or invert(self.weights, self._n_jobs, pile=pile)
+        """Postings of bounds. If there are none yet, they are made in piles, and not kept."""
+        postings = self._made.get(False) or invert(self.weights, False, self._n_jobs, pile=pile)
         return {name: values.ravel() for name, values in postings._asdict().items()}
 
     def score(self, vectors: Vectors, queries: Array, docs: Array) -> Array:
@@ -100,26 +104,30 @@ class WeightMatrix:
     def _columns(self) -> Rows:
         return rows_of(csr(self.weights.all_rows(self._n_jobs), self.shape[1]).tocsc())
 
+    def _keeps_weights(self, terms: Rows, n_pairs: int) -> bool:
+        n_terms = n_pairs * len(terms.indices) / max(len(terms.indptr) - 1, 1)
+        return 0 < self.weights.n_entries <= min(n_terms * _ENTRIES_PER_TERM, _MOST_KEPT)
+
     def _sums(self, terms: Rows, queries: Array, docs: Array, progress: bool | None) -> Array:
-        n_terms = len(docs) * len(terms.indices) / max(len(terms.indptr) - 1, 1)
-        keeps = 0 < self.weights.n_entries <= min(n_terms * _ENTRIES_PER_TERM, _MOST_KEPT)
-        return score_pairs(terms, self.weights, self._rows if keeps else None, queries, docs, self._n_jobs, progress)
+        rows = self._rows if self._keeps_weights(terms, len(docs)) else None
+        return score_pairs(terms, self.weights, rows, queries, docs, self._n_jobs, progress)
 
     def _candidates(self, vectors: Vectors, queries: Array, docs: Array) -> tuple[Array, Array]:
         sums = self._sums(vectors.terms, queries, docs, False)
         kept = sums > 0
         return self._with_offsets(sums, vectors, queries, docs), kept
 
-    def _lists(self, terms: Array, blocks: slice) -> Lists:
-        return locate(self.postings, blocks, terms)[0]
+    def _postings(self, is_exact: bool) -> tuple[Postings, Locate]:
+        with self._making:
+            if is_exact not in self._made:
+                self._made[is_exact] = invert(self.weights, is_exact, self._n_jobs)
+        return self._made[is_exact], locate
 
-    def _lists_for(self, within: Within | None) -> tuple[Callable[[Array, slice], Lists], int]:
+    def _grouped_postings(self, groups: Groups, is_exact: bool) -> tuple[Postings, Locate]:
         """For `within`, documents are numbered by group, so that a query reads only its stretch of each list."""
-        if within is None:
-            return self._lists, len(self.postings.blocks) - 1
-        if (grouped := self._grouped) is None or grouped[0] is not within.groups:
-            self._grouped = grouped = within.groups, invert(self.weights, self._n_jobs, within.groups.order)
-        return lambda terms, blocks: locate(grouped[1], blocks, terms)[0], len(grouped[1].blocks) - 1
+        if (grouped := self._grouped) is None or grouped[0] is not groups:
+            self._grouped = grouped = groups, invert(self.weights, is_exact, self._n_jobs, groups.order)
+        return grouped[1], locate
 
     def _search(
         self,
@@ -135,7 +143,15 @@ class WeightMatrix:
         ranges = np.tile([0, self.shape[0]], (len(limits), 1)) if filters.within is None else filters.within.ranges()
         figures = self.weights.doc_freq, self._offsets, self._candidates, self._n_jobs, self._progress
         wanted = Wanted(vectors, limits, ranges, float(below), filters, matching, to_beat)
-        return search(Corpus(*self._lists_for(filters.within), *figures), wanted)
+        is_exact = self.weights.n_entries <= _SMALL or self._keeps_weights(vectors.terms, int(limits.sum()))
+        if filters.within is None:
+            postings, find = self._postings(is_exact)
+        else:
+            postings, find = self._grouped_postings(filters.within.groups, is_exact)
+        corpus = Corpus(
+            partial(find, postings), len(postings.blocks) - 1, postings.bounds.dtype == self.dtype, *figures
+        )
+        return search(corpus, wanted)
 
     def _with_offsets(self, sums: Array, vectors: Vectors, queries: Array, docs: Array) -> Array:
         if self._offsets is not None and len(self._offsets):

@@ -13,11 +13,14 @@ import numpy as np
 from fts_batch._arrays import Rows, offsets_of, position_of
 from fts_batch._engine._weights import Weights
 from fts_batch._runtime import (
+    SHORT,
     WINDOW,
     Array,
     even_chunks,
     kernel,
+    place_in_short,
     prefetch,
+    routine,
     step,
     thread_count,
     thread_pool,
@@ -27,8 +30,8 @@ from fts_batch._runtime import (
 
 # Pairs are first dealt into so many buckets of neighbouring documents, each of which is then sorted in the cache.
 _BUCKETS, _MOST_DEALT, _DEALT_PER_THREAD = 1 << 8, 1 << 23, 1 << 16
-# So many terms are looked for at a time, or with the weights at hand, so many pairs are scored.
-_CHUNK = 1 << 16
+# So many terms are looked for at a time, or with the weights at hand, half as many pairs are scored.
+_CHUNK = 1 << 17
 _LOOK_AHEAD = 8
 _QUERY, _DOC, _PLACE = range(3)
 _ONE = np.uint64(1)
@@ -45,21 +48,23 @@ def score_pairs(
 ) -> Array:
     """The dot product of each pair's rows of `vectors` and `weights`: NaN where the document is -1."""
     scores, sizes = np.empty(len(docs), weights.dtype), np.diff(vectors.indptr)
-    if not len(docs):
-        return scores
+    if not len(docs) or not weights.n_entries:
+        return np.where(docs < 0, np.nan, 0).astype(weights.dtype)
     vectors = Rows(
         vectors.indptr.astype(np.int64, copy=False), vectors.indices.astype(np.int32, copy=False), vectors.data
     )
     rarity = weights.rarity(vectors.indices) if rows is None else None
-    size = _CHUNK if rows is not None else int(_CHUNK / (sizes[queries[:: len(queries) // 1000 + 1]].mean() + 1)) + 1
+    size = (
+        _CHUNK // 2 if rows is not None else int(_CHUNK / (sizes[queries[:: len(queries) // 1000 + 1]].mean() + 1)) + 1
+    )
     shift = (weights.shape[0] // _BUCKETS).bit_length()
 
     def meet(pairs: Array, indptr: Array, out: Array) -> None:
-        own_docs = pairs[:, _DOC].astype(np.int64)
-        tf = Rows(indptr - indptr[0], np.zeros(indptr[-1] - indptr[0], np.int32), np.zeros(indptr[-1] - indptr[0]))
-        for counts, scales in weights.fields(own_docs):
-            _meet(vectors, counts, scales, pairs, own_docs, tf)
         assert rarity is not None
+        own_queries, own_docs, size = pairs[:, _QUERY].copy(), pairs[:, _DOC].astype(np.int64), indptr[-1] - indptr[0]
+        tf = Rows(indptr - indptr[0], np.empty(size, np.int32), np.empty(size))
+        for number, (counts, scales) in enumerate(weights.fields(own_docs)):
+            _meet(vectors, counts, scales, own_queries, own_docs, number == 0, tf)
         _add_up(vectors.data, tf._replace(data=weights.weigh(tf, rarity, own_docs)), pairs, out)
 
     def score(dealt: Array, ends: Array, out: Array, buckets: slice) -> None:
@@ -71,11 +76,15 @@ def score_pairs(
         for some in weighted_chunks(indptr, 2 * _CHUNK):
             meet(pairs[some], indptr[some.start : some.stop + 1], out)
 
-    with thread_pool(n_jobs, len(docs) // size) as run:
+    with thread_pool(n_jobs, 4 * len(docs) // size) as run:
         for part in tracked(parts := even_chunks(len(docs), _MOST_DEALT), len(parts), progress, "Scoring pairs"):
             dealt, ends = _in_buckets(queries[part], docs[part], weights.shape[0], shift, n_jobs, run)
             scores[part][dealt[: ends[0], _PLACE]] = np.nan
-            jobs = [own for own in weighted_chunks(ends, size) if ends[own.start] < ends[own.stop]]
+            jobs = [
+                own
+                for own in weighted_chunks(ends, min(size, len(dealt) // thread_count(n_jobs) + size // 8))
+                if ends[own.start] < ends[own.stop]
+            ]
             list(run(partial(score, dealt, ends, scores[part]), jobs))
     return scores
 
@@ -144,27 +153,31 @@ def prefetch_rows(matrix: Rows, docs: Array, pair: int) -> None:
         prefetch(matrix.indices, start)
         prefetch(matrix.indices, start + 16)
         prefetch(matrix.indices, start + WINDOW - 1)
+        prefetch(matrix.indices, min(end - 1, start + 3 * 16))
         prefetch(matrix.indices, end - 1)
         prefetch(matrix.data, start)
         prefetch(matrix.data, end - 1)
 
 
 @kernel
-def _meet(vectors: Rows, counts: Rows, scales: Array, pairs: Array, docs: Array, out: Rows) -> None:
-    """Add one field to `out`, which has the tf of each pair's terms, and numbers those as entries of `vectors`.
-
-    A term is found in the document's sorted row with no branch to mispredict.
-    """
-    at = np.uint64(0)
-    for pair in range(len(pairs)):
+def _meet(vectors: Rows, counts: Rows, scales: Array, queries: Array, docs: Array, is_first: bool, out: Rows) -> None:
+    """Add one field to `out`, which has the tf of each pair's terms, and numbers those as entries of `vectors`."""
+    at, (indptr, terms, data) = np.uint64(0), counts
+    for pair in range(len(docs)):
         prefetch_rows(counts, docs, pair)
-        query, doc = np.uint64(pairs[pair, _QUERY]), np.uint64(docs[pair])
-        start, end = counts.indptr[doc], counts.indptr[doc + _ONE]
-        scale = scales[pair] if start < end else 0.0
+        query, doc = np.uint64(queries[pair]), np.uint64(docs[pair])
+        start, end = indptr[doc], indptr[doc + _ONE]
+        scale, is_short = scales[pair] if start < end else 0.0, 0 < end - start <= SHORT and end + 15 <= len(terms)
         for entry in range(np.uint64(vectors.indptr[query]), np.uint64(vectors.indptr[query + _ONE])):
-            found = position_of(counts.indices, start, end, vectors.indices[entry])
-            out.data[at] += scale * (counts.data[np.uint64(max(found, 0))] * (found >= 0))
-            out.indices[at], at = entry, at + _ONE
+            term = vectors.indices[entry]
+            found = place_in_short(terms, start, end, term) if is_short else _find(terms, start, end, term)
+            tf = scale * (data[np.uint64(max(found, 0))] * (found >= 0))
+            out.indices[at], out.data[at], at = entry, tf if is_first else out.data[at] + tf, at + _ONE
+
+
+@routine
+def _find(values: Array, start: int, end: int, wanted: int) -> int:
+    return position_of(values, start, end, wanted)
 
 
 @kernel
@@ -185,11 +198,21 @@ def _spread(vectors: Rows, weights: Rows, pairs: Array, scratch_row: Array, out:
         query, doc, score = np.uint64(pairs[pair, _QUERY]), np.uint64(pairs[pair, _DOC]), out.dtype.type(0)
         prefetch(out, pairs[min(pair + 2 * _LOOK_AHEAD, len(pairs) - 1), _PLACE])
         if pair == 0 or pairs[pair - 1, _DOC] != pairs[pair, _DOC]:
-            for entry in range(start, end):
-                scratch_row[np.uint64(weights.indices[entry])] = 0
+            _lay_out(weights.indices[start:end], weights.data[start:end], 0, scratch_row)
             start, end = np.uint64(weights.indptr[doc]), np.uint64(weights.indptr[doc + _ONE])
-            for entry in range(start, end):
-                scratch_row[np.uint64(weights.indices[entry])] = weights.data[entry]
+            _lay_out(weights.indices[start:end], weights.data[start:end], 1, scratch_row)
         for entry in range(np.uint64(vectors.indptr[query]), np.uint64(vectors.indptr[query + _ONE])):
             score += vectors.data[entry] * scratch_row[np.uint64(vectors.indices[entry])]
         out[np.uint64(pairs[pair, _PLACE])] = score
+
+
+@step
+def _lay_out(terms: Array, weights: Array, is_kept: int, row: Array) -> None:
+    """Four at a time, for the reason that lists are read so. The last four may overlap those before."""
+    for first in range(0, len(terms) if len(terms) >= 4 else 0, 4):
+        at = np.uint64(min(first, len(terms) - 4))
+        four = terms[at], terms[at + _ONE], terms[at + np.uint64(2)], terms[at + np.uint64(3)]
+        for lane in range(4):
+            row[np.uint64(four[lane])] = weights[at + np.uint64(lane)] if is_kept else 0
+    for at in range(len(terms) if len(terms) < 4 else 0):
+        row[np.uint64(terms[at])] = weights[at] if is_kept else 0

@@ -13,19 +13,29 @@ import numpy as np
 
 from fts_batch._arrays import Pile, Rows, lower_bound, offsets_of, pooled
 from fts_batch._engine._weights import Weights, chunks_of
-from fts_batch._runtime import Array, as_float32, in_order, in_threads, kernel, step, thread_count, weighted_chunks
+from fts_batch._runtime import (
+    Array,
+    as_float32,
+    float_bits,
+    in_order,
+    in_threads,
+    kernel,
+    step,
+    thread_count,
+    weighted_chunks,
+)
 
 # Documents are numbered within their block, in 16 bits. Long ones make smaller blocks, which bounds a build's memory.
 BLOCK_DOCS, _BLOCK_ENTRIES = 1 << 16, 1 << 22
 _WORTH_A_THREAD = 1 << 20
 # A term in this share of a block's documents has a byte for each of them, and no list.
-_DENSE_SHARE = int(__import__("os").environ.get("DS", 16))
+_DENSE_SHARE = 16
 # The bytes: a document lacks the term, holds it with no weight, or has its list's largest weight.
 ABSENT, WEIGHTLESS, LEAST, LARGEST = 0, 1, 2, 255
 _STEP_UNIT = 1 << 8
 _NEARLY_ONE = 1 - 2.0**-20
 _ONE, _TWO, _THREE = map(np.uint64, (1, 2, 3))
-START, SIZE, TOP, STEP = range(4)
+START, SIZE, TOP, STEP, PLACE = range(5)
 
 
 class Postings(NamedTuple):
@@ -47,8 +57,9 @@ TYPES = Postings(*map(np.dtype, (np.int64, np.int32, np.uint32, np.uint16, np.ui
 class Lists(NamedTuple):
     """Some terms' postings in a run of blocks, which hold the documents ``firsts[b]:firsts[b + 1]``.
 
-    `table` has shape (n_blocks, n_terms, 4). It gives each list's `START` in `docs` and `bounds`, or in `dense`; its
-    `SIZE`; and the `TOP` and `STEP` with which a byte b stands for the bits ``TOP - (LARGEST - b) * STEP``.
+    `table` has shape (n_blocks, n_terms, 5). It gives each list's `START` in `docs` and `bounds`, or in `dense`; its
+    `SIZE`; the `TOP` and `STEP` with which a byte b stands for the bits ``TOP - (LARGEST - b) * STEP``; and the `PLACE`
+    in the directory where it is, or would be.
     """
 
     firsts: Array
@@ -63,8 +74,14 @@ def is_dense(size: Any, n_docs: Any) -> Any:
     return size * _DENSE_SHARE >= n_docs
 
 
+@step
+def is_held(bound: Any) -> Any:
+    """Where postings hold weights, 0.0 is `ABSENT` and -0.0 is `WEIGHTLESS`."""
+    return float_bits(np.float64(bound)) != 0
+
+
 def invert(
-    weights: Weights, n_jobs: int | None, order: Array | None = None, pile: Callable[[Any], Pile] = Pile
+    weights: Weights, is_exact: bool, n_jobs: int | None, order: Array | None = None, pile: Callable[[Any], Pile] = Pile
 ) -> Postings:
     """With `order`, only those documents, numbered by their places in it. `pile` says where the arrays are to lie."""
     entries = weights.entries if order is None else offsets_of(np.diff(weights.entries)[order])
@@ -75,10 +92,17 @@ def invert(
         chunks = [slice(first + own.start, first + own.stop) for own in chunks_of(entries[first : last + 1])]
         parts = (weights.rows(own if order is None else order[own]) for own in chunks)
         return _invert_block(
-            parts, last - first, weights.shape[1], min(weights.shape[1], entries[last] - entries[first])
+            parts,
+            weights.dtype if is_exact else None,
+            last - first,
+            weights.shape[1],
+            min(weights.shape[1], entries[last] - entries[first]),
         )
 
-    piles, sizes = [pile(kind) for kind in TYPES[1:]], [np.zeros(4, np.int64)]
+    piles, sizes = (
+        [pile(weights.dtype if is_exact and kind == np.uint8 else kind) for kind in TYPES[1:]],
+        [np.zeros(4, np.int64)],
+    )
     for block in in_order(one_block, pairwise(firsts), n_jobs):
         sizes.append(block.blocks)
         for own, values in zip(piles, block[1:], strict=True):
@@ -86,12 +110,12 @@ def invert(
     return Postings(np.cumsum(sizes, axis=0), *in_threads(lambda own: own.whole(), piles, n_jobs))
 
 
-def locate(postings: Postings, blocks: slice, terms: Array) -> tuple[Lists, Array]:
-    """The lists of sorted `terms`. Also gives the place in the directory where each was found, or would be."""
+def locate(postings: Postings, blocks: slice, terms: Array) -> Lists:
+    """The lists of sorted `terms`."""
     starts = postings.blocks[blocks.start : blocks.stop + 1]
-    table, places = np.empty((len(starts) - 1, len(terms), 4), np.int64), np.empty((len(starts) - 1, len(terms)), int)
-    _locate(starts, postings.terms, postings.entries, terms, table, places)
-    return Lists(starts[:, 0].copy(), table, postings.docs, postings.bounds, postings.dense), places
+    table = np.empty((len(starts) - 1, len(terms), 5), np.int64)
+    _locate(starts, postings.terms, postings.entries, terms, table)
+    return Lists(starts[:, 0].copy(), table, postings.docs, postings.bounds, postings.dense)
 
 
 def _block_starts(entries: Array, n_jobs: int | None) -> list[int]:
@@ -107,14 +131,16 @@ def _block_starts(entries: Array, n_jobs: int | None) -> list[int]:
     return starts
 
 
-def _invert_block(parts: Iterable[Rows], n_docs: int, n_terms: int, most_terms: int) -> Postings:
+def _invert_block(
+    parts: Iterable[Rows], exact: np.dtype[Any] | None, n_docs: int, n_terms: int, most_terms: int
+) -> Postings:
     """Its `blocks` holds only its own sizes. Terms get slots as they first come, so the common ones lie together."""
     slot_of, slots = np.zeros(n_terms, np.uint32), np.empty(4 * most_terms + 4, np.uint32)
     n_slots, chunks = 0, []
     for rows in parts:
         held, bits = pooled(len(rows.indices), np.uint32), _rounded_up(rows.data).view(np.uint32)
         n_slots = _measure(rows.indices, bits, n_slots, slot_of, slots, held)
-        chunks.append(Rows(rows.indptr, held, bits))
+        chunks.append((Rows(rows.indptr, held, bits), None if exact is None else rows.data))
 
     terms = np.flatnonzero(slot_of != 0).astype(np.int32)
     by_term, own = slots.reshape(-1, 4), slot_of[terms] >> 2
@@ -129,9 +155,13 @@ def _invert_block(parts: Iterable[Rows], n_docs: int, n_terms: int, most_terms: 
     by_term[own, STEP] = (np.float32(_NEARLY_ONE) / np.maximum(steps * _STEP_UNIT, 1).astype(np.float32)).view(
         np.uint32
     )
-    docs, marks, first = np.empty(n_listed + 1, np.uint16), np.zeros(n_listed + n_dense, np.uint8), 0
-    for chunk in chunks:
-        _scatter(chunk, first, slots, np.empty(len(chunk.data), np.uint64), docs, marks)
+    docs, marks, first = (
+        np.empty(n_listed + 1, np.uint16),
+        np.zeros(n_listed + n_dense, np.uint8 if exact is None else exact),
+        0,
+    )
+    for chunk, values in chunks:
+        _scatter(chunk, values, first, slots, np.empty(len(chunk.data), np.uint64), docs, marks)
         first += len(chunk.indptr) - 1
     sizes = np.array([n_docs, len(terms), n_listed, n_dense])
     return Postings(sizes, terms, entries.ravel(), docs[:-1], marks[:n_listed], marks[n_listed:])
@@ -162,7 +192,15 @@ def _measure(terms: Array, weights: Array, n_slots: int, scratch_slot_of: Array,
 
 
 @kernel
-def _scatter(rows: Rows, first: int, scratch_slots: Array, scratch_places: Array, out_docs: Array, out: Array) -> None:
+def _scatter(
+    rows: Rows,
+    values: Array | None,
+    first: int,
+    scratch_slots: Array,
+    scratch_places: Array,
+    out_docs: Array,
+    out: Array,
+) -> None:
     """Write each entry's byte, which is rounded up."""
     slots = scratch_slots
     for row in range(len(rows.indptr) - 1):
@@ -170,17 +208,19 @@ def _scatter(rows: Rows, first: int, scratch_slots: Array, scratch_places: Array
         for entry in range(np.uint64(rows.indptr[row]), np.uint64(rows.indptr[row + 1])):
             slot, bits = rows.indices[entry], np.int64(rows.data[entry] & 0x7FFFFFFF)
             at, is_listed = np.uint64(slots[slot]), np.uint64(slots[slot + _ONE])
-            steps = np.int64(np.float32(np.int64(slots[slot + _TWO]) - bits) * as_float32(slots[slot + _THREE]))
+            below = np.float32(np.int64(slots[slot + _TWO]) - bits) if values is None else np.float32(0)
+            steps = np.int64(below * as_float32(slots[slot + _THREE]))
             slots[slot] = at + is_listed
             byte = np.uint64(LARGEST - steps if bits else WEIGHTLESS)
             scratch_places[entry] = (at + (doc & (is_listed - _ONE))) << np.uint64(32) | doc << np.uint64(8) | byte
-    for place in scratch_places:
-        at = place >> np.uint64(32)
-        out[at], out_docs[min(at, np.uint64(len(out_docs) - 1))] = np.uint8(place), np.uint16(place >> np.uint64(8))
+    for entry in range(len(scratch_places)):
+        at, place = scratch_places[entry] >> np.uint64(32), scratch_places[entry]
+        out_docs[min(at, np.uint64(len(out_docs) - 1))] = np.uint16(place >> np.uint64(8))
+        out[at] = np.uint8(place) if values is None else values[entry] or -abs(values[entry])
 
 
 @kernel
-def _locate(starts: Array, known: Array, entries: Array, terms: Array, out: Array, out_places: Array) -> None:
+def _locate(starts: Array, known: Array, entries: Array, terms: Array, out: Array) -> None:
     """Each term is sought from the last one's place, by galloping."""
     for block in range(len(out)):
         at, end, n_docs = starts[block, 1], starts[block + 1, 1], starts[block + 1, 0] - starts[block, 0]
@@ -188,7 +228,7 @@ def _locate(starts: Array, known: Array, entries: Array, terms: Array, out: Arra
             reach = 16
             while at + reach < end and known[at + reach] < terms[number]:
                 at, reach = at + reach, 2 * reach
-            out_places[block, number] = at = lower_bound(known, at, min(at + reach, end), terms[number])
+            out[block, number, PLACE] = at = lower_bound(known, at, min(at + reach, end), terms[number])
             start = size = top = gap = 0
             if at < end and known[at] == terms[number]:
                 start, top, halves = np.int64(entries[3 * at]), np.int64(entries[3 * at + 1]), entries[3 * at + 2]

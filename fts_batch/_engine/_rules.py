@@ -6,7 +6,7 @@ import numpy as np
 
 from fts_batch._arrays import DocLists, Filters, doc_lists, position_of
 from fts_batch._engine._matching import Matching
-from fts_batch._engine._postings import ABSENT, SIZE, START, Lists, is_dense
+from fts_batch._engine._postings import SIZE, START, Lists, is_dense, is_held
 from fts_batch._engine._sieve import Sieve, Tile, row_of
 from fts_batch._runtime import Array, step
 from fts_batch.text import PART, PIECE, WHOLE
@@ -92,11 +92,11 @@ def _tally(lists: Lists, tile: Tile, term: int, sieve: Sieve, size: int, counts:
     if is_dense(n_postings, tile.width) and 8 * size > tile.stop - tile.start:
         row = lists.dense[start:]
         for doc in range(np.uint64(tile.start), np.uint64(tile.stop)):
-            counts[doc] += row[doc] != ABSENT
+            counts[doc] += is_held(row[doc])
     elif is_dense(n_postings, tile.width) or 8 * size < n_postings:
         row, first = row_of(lists, tile, term, sieve, size)
         for doc in sieve.docs[:size]:
-            counts[doc] += row[np.uint64(first + doc)] != ABSENT
+            counts[doc] += is_held(row[np.uint64(first + doc)])
     else:
         for doc in lists.docs[start : start + n_postings]:
             counts[doc] += 1

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from fts_batch._arrays import Pile
-from fts_batch._engine._matrix import WeightMatrix
-from fts_batch._engine._postings import BLOCK_DOCS, SIZE, START, TOP, TYPES, Lists, Postings, is_dense, locate
+from fts_batch._engine._matrix import Locate, WeightMatrix
+from fts_batch._engine._postings import BLOCK_DOCS, PLACE, SIZE, START, TOP, TYPES, Lists, Postings, is_dense, locate
 from fts_batch._runtime import Array, kernel
 from fts_batch._storage import Saved
 
@@ -23,7 +23,7 @@ class SavedMatrix(WeightMatrix):
         self._saved, self._is_checked = saved, np.zeros(len(saved.files["terms"]) + 1, bool)
 
     @cached_property
-    def postings(self) -> Postings:
+    def _mapped(self) -> Postings:
         saved = self._saved
         blocks, *others = saved.numbers("blocks"), *(saved.files[name].unchecked() for name in Postings._fields[1:])
         is_typed = [values.dtype for values in (blocks, *others)] == list(TYPES)
@@ -42,9 +42,12 @@ class SavedMatrix(WeightMatrix):
     def to_save(self, pile: Callable[[Any], Pile]) -> dict[str, Array]:
         return {name: self._saved.numbers(name) for name in Postings._fields}
 
-    def _lists(self, terms: Array, blocks: slice) -> Lists:
-        lists, places = locate(self.postings, blocks, terms)
-        self._check_directory(terms, places, self.postings.blocks[blocks.start : blocks.stop + 1, 1])
+    def _postings(self, is_exact: bool) -> tuple[Postings, Locate]:
+        return self._mapped, self._locate
+
+    def _locate(self, postings: Postings, blocks: slice, terms: Array) -> Lists:
+        places = (lists := locate(postings, blocks, terms)).table[:, :, PLACE]
+        self._check_directory(terms, places, self._mapped.blocks[blocks.start : blocks.stop + 1, 1])
         is_new = (lists.table[:, :, SIZE] > 0) & ~self._is_checked[places]
         if is_new.any():
             self._check_lists(lists.table[is_new], np.diff(lists.firsts)[np.nonzero(is_new)[0]], places[is_new])
@@ -52,15 +55,15 @@ class SavedMatrix(WeightMatrix):
 
     def _check_directory(self, terms: Array, places: Array, ends: Array) -> None:
         """It was searched unchecked. Since it was saved in order, a place is right if it fits its two neighbours."""
-        file, known = self._saved.files["terms"], self.postings.terms
+        file, known = self._saved.files["terms"], self._mapped.terms
         file.check(np.maximum(places.ravel() - 1, 0), np.minimum(places.ravel() + 1, len(known)))
         if len(known):
             after = (places == ends[:-1, None]) | (known.take(places - 1, mode="clip") < terms)
             before = (places == ends[1:, None]) | (known.take(places, mode="clip") >= terms)
-            self._saved.require((after & before).all() or len(file.whole) < 0, "terms")
+            self._saved.require((after & before).all(), "terms")
 
     def _check_lists(self, entries: Array, widths: Array, places: Array) -> None:
-        files, postings = self._saved.files, self.postings
+        files, postings = self._saved.files, self._mapped
         files["entries"].check(3 * places, 3 * places + 3)
         starts, sizes = entries[:, START], entries[:, SIZE]
         dense = is_dense(sizes, widths)

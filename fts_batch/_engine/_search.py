@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fts_batch._arrays import Filters, Hits, join_hits, offsets_of, ranks, row_numbers, sorted_distinct
+from fts_batch._arrays import Filters, Hits, join_hits, offsets_of, ranks, row_numbers, stretches
 from fts_batch._engine._batch import Vectors
 from fts_batch._engine._matching import Matching, essential_terms
 from fts_batch._engine._postings import Lists
 from fts_batch._engine._rules import rules_for
-from fts_batch._engine._selection import UNSURE, Shortlists, best_first, new_shortlists, shortlisted
+from fts_batch._engine._selection import UNSURE, Shortlists, best_first, new_shortlists
 from fts_batch._engine._shortlist import Asked, shortlist
 from fts_batch._runtime import Array, weighted_chunks
 
@@ -23,8 +23,9 @@ _MORE_ROOM = 8
 class Corpus(NamedTuple):
     """What a search needs of a matrix."""
 
-    lists: Callable[[Array, slice], Lists]  # Of some sorted terms, in a run of blocks.
+    lists: Callable[[slice, Array], Lists]  # In a run of blocks, of some sorted terms.
     n_blocks: int
+    is_exact: bool  # Whether the lists hold the weights themselves, so that a bound is the score.
     doc_freq: Array
     offsets: Array | None
     score: Callable[[Vectors, Array, Array], tuple[Array, Array]]  # Pairs' scores, and which of them may be hits.
@@ -61,8 +62,12 @@ def search(corpus: Corpus, wanted: Wanted, growth: int = 1, earlier: tuple[Array
         if earlier is not None:
             _resume(lists, some.limits, earlier[0][wave], earlier[1].part(queries))
         _fill(lists, corpus, some, earlier is None)
-        hits, positions = _scored(shortlisted(lists), corpus, some), lists.positions
-        del lists
+        if earlier is None and corpus.is_exact:
+            scored = lists.indptr[:-1], lists.sizes, lists.docs, lists.highs
+        else:
+            scored = _scored(lists, corpus, some)
+        hits, positions = best_first(*scored, some.limits, corpus.n_jobs), lists.positions
+        del lists, scored
         if len(stopped := np.flatnonzero(positions < 0)):
             rest = search(corpus, some.part(stopped), growth * _MORE_ROOM, (~positions[stopped], hits.part(stopped)))
             order = np.arange(len(queries))
@@ -88,22 +93,23 @@ def _fill(lists: Shortlists, corpus: Corpus, wanted: Wanted, is_fresh: bool) -> 
         essential_terms(wanted.vectors.terms, wanted.matching),
     )
     tokens = vectors.indices[:0] if matching is None else matching.words.lexicon.terms
-    terms = sorted_distinct(np.append(vectors.indices, tokens[tokens >= 0]).astype(np.int32))
+    terms, numbers = np.unique(np.append(vectors.indices, tokens[tokens >= 0]).astype(np.int32), return_inverse=True)
     if matching is not None:
         lexicon = matching.words.lexicon._replace(terms=np.where(tokens < 0, -1, np.searchsorted(terms, tokens)))
         matching = matching._replace(words=matching.words._replace(lexicon=lexicon))
-    numbered = vectors._replace(indices=np.searchsorted(terms, vectors.indices).astype(np.uint32))
+    numbered = vectors._replace(indices=numbers[: len(required)].astype(np.uint32))
     essential, shares = essential * (wanted.limits > 0), np.ones(len(essential), np.int64)
     asked = Asked(numbered, required, vectors.indptr[1:], essential, wanted.limits, wanted.ranges, shares)
     rules = rules_for(wanted.filters, wanted.to_beat, corpus.offsets, wanted.vectors.scales)
     job = asked, corpus.doc_freq[vectors.indices], rules, matching, is_fresh
-    shortlist(lambda blocks: corpus.lists(terms, blocks), corpus.n_blocks, *job, lists, corpus.n_jobs, corpus.progress)
+    shortlist(lambda blocks: corpus.lists(blocks, terms), corpus.n_blocks, *job, lists, corpus.n_jobs, corpus.progress)
 
 
-def _scored(found: Hits, corpus: Corpus, wanted: Wanted) -> Hits:
-    queries = np.repeat(np.arange(len(wanted.limits), dtype=np.int32), np.diff(found.indptr))
-    scores, kept = corpus.score(wanted.vectors, queries, found.docs)
+def _scored(lists: Shortlists, corpus: Corpus, wanted: Wanted) -> tuple[Array, Array, Array, Array]:
+    """The shortlists with their exact scores, as `best_first` takes them."""
+    queries = np.repeat(np.arange(len(lists.sizes), dtype=np.int32), lists.sizes)
+    scores, kept = corpus.score(wanted.vectors, queries, docs := stretches(lists.docs, lists.indptr[:-1], lists.sizes))
     if wanted.to_beat is not None:
-        kept &= scores > wanted.to_beat[found.docs]
+        kept &= scores > wanted.to_beat[docs]
     scores[~kept] = -np.inf
-    return best_first(found._replace(scores=scores), wanted.limits, corpus.n_jobs)
+    return offsets_of(lists.sizes)[:-1], lists.sizes, docs, scores

@@ -4,12 +4,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fts_batch._arrays import Hits, Spans, buffers, gather, offsets_of
+from fts_batch._arrays import Hits, offsets_of, stretches
 from fts_batch._runtime import (
     PACKED,
     Array,
     as_float32,
     bit_length,
+    fenceposts,
     float_bits,
     in_threads,
     kernel,
@@ -28,7 +29,7 @@ _ONE = np.uint64(1)
 
 
 class Shortlists(NamedTuple):
-    """Query q's candidates, in index order, are the first ``sizes[q]`` of its room, ``indptr[q]:indptr[q + 1]``.
+    """Query q's candidates are the first ``sizes[q]`` of its room, ``indptr[q]:indptr[q + 1]``.
 
     Every document before ``positions[q]`` that belongs to the best k is among them, and no other belongs unless it
     scores over ``thresholds[q]``.
@@ -48,13 +49,6 @@ def new_shortlists(rooms: Array, threshold: float, positions: Array, dtype: np.d
     indptr, (sizes, next_cuts) = offsets_of(rooms + PACKED), np.zeros((2, len(rooms)), np.int64)
     candidates = (np.empty(indptr[-1], kind) for kind in (np.int32, dtype, np.int32))
     return Shortlists(indptr, *candidates, sizes, np.full(len(rooms), threshold), positions.copy(), next_cuts)
-
-
-def shortlisted(lists: Shortlists) -> Hits:
-    """Each query's candidates, with no scores yet."""
-    indptr, starts = offsets_of(lists.sizes), 4 * lists.indptr[:-1]
-    docs = buffers(gather(Spans(lists.docs.view(np.uint8), starts, starts + 4 * lists.sizes)))[0].view(np.int32)
-    return Hits(indptr, docs, lists.highs[:0].copy())
 
 
 @step
@@ -90,7 +84,7 @@ def _kth_at_least(values: Array, k: int) -> int:
     for at in range(np.uint64(len(values))):
         low, high = min(low, values[at]), max(high, values[at])
     reached, missed = np.int64(low) if len(values) >= k else UNSURE, np.int64(high) + 1
-    while len(values) >= k and missed - reached > 1 << 12:
+    while len(values) >= k and missed - reached > 1 << 14:
         middle, count = np.int32((reached + missed) >> 1), np.int32(0)
         for at in range(np.uint64(len(values))):
             count = np.int32(count + np.int32(values[at] >= middle))
@@ -98,27 +92,31 @@ def _kth_at_least(values: Array, k: int) -> int:
     return reached
 
 
-def best_first(scored: Hits, limits: Array, n_jobs: int | None) -> Hits:
-    """Each query's best `limits` documents. Ties keep their order, and a score of minus infinity is no hit."""
-    indptr, sizes = offsets_of(np.minimum(limits, np.diff(scored.indptr))), np.empty(len(limits), np.int64)
-    out = Hits(indptr, np.empty(indptr[-1], np.uint32), np.empty(indptr[-1], scored.scores.dtype))
-    longest = int(np.diff(scored.indptr).max(initial=0))
+def best_first(starts: Array, sizes: Array, docs: Array, scores: Array, limits: Array, n_jobs: int | None) -> Hits:
+    """The best `limits` of each stretch of `docs`, with ties in index order. A score of minus infinity is no hit."""
+    indptr, n_hits = offsets_of(np.minimum(limits, sizes)), np.empty(len(limits), np.int64)
+    out, longest = (
+        Hits(indptr, np.empty(indptr[-1], np.int32), np.empty(indptr[-1], scores.dtype)),
+        sizes.max(initial=0),
+    )
 
     def sort(queries: slice) -> None:
-        scratch = np.empty((2, longest), np.uint32), np.empty((2, longest), out.scores.dtype), np.empty(_DIGITS, "u4")
-        _select(scored, queries.start, *scratch, out, sizes[queries])
+        scratch = np.empty((2, longest), np.int32), np.empty((2, longest), scores.dtype), np.empty(_DIGITS, np.uint32)
+        own = out._replace(indptr=fenceposts(indptr, queries))
+        _select(starts[queries], sizes[queries], docs, scores, *scratch, own, n_hits[queries])
 
-    in_threads(sort, weighted_chunks(scored.indptr, _SORTED_PER_CHUNK), n_jobs)
-    if sizes.sum() == indptr[-1]:
+    in_threads(sort, weighted_chunks(offsets_of(sizes), _SORTED_PER_CHUNK), n_jobs)
+    if n_hits.sum() == indptr[-1]:
         return out
-    filled = np.repeat(np.tile([True, False], len(sizes)), np.column_stack([sizes, np.diff(indptr) - sizes]).ravel())
-    return Hits(offsets_of(sizes), out.docs[filled], out.scores[filled])
+    return Hits(offsets_of(n_hits), *(stretches(values, indptr[:-1], n_hits) for values in out[1:]))
 
 
 @kernel
 def _select(
-    scored: Hits,
-    first_query: int,
+    starts: Array,
+    sizes: Array,
+    all_docs: Array,
+    all_scores: Array,
     scratch_docs: Array,
     scratch_scores: Array,
     scratch_places: Array,
@@ -126,22 +124,22 @@ def _select(
     out_sizes: Array,
 ) -> None:
     docs, scores = scratch_docs[0], scratch_scores[0]
-    for number in range(len(out_sizes)):
-        query, size = first_query + number, np.uint64(0)
-        for at in range(np.uint64(scored.indptr[query]), np.uint64(scored.indptr[query + 1])):
-            docs[size], scores[size] = scored.docs[at], scored.scores[at]
-            size += np.uint64(scored.scores[at] > -np.inf)
+    for query in range(len(sizes)):
+        size = np.uint64(0)
+        for at in range(np.uint64(starts[query]), np.uint64(starts[query] + sizes[query])):
+            if all_scores[at] > -np.inf:
+                docs[size], scores[size], size = all_docs[at], all_scores[at], size + _ONE
         if size:
             _sort(docs, scores, np.int64(size), scratch_docs[1], scratch_scores[1], scratch_places)
-        first = out.indptr[query]
-        out_sizes[number] = min(np.int64(size), out.indptr[query + 1] - first)
-        for at in range(np.uint64(out_sizes[number])):
-            out.docs[np.uint64(first) + at], out.scores[np.uint64(first) + at] = docs[at], scores[at]
+        first = np.uint64(out.indptr[query])
+        out_sizes[query] = min(np.int64(size), out.indptr[query + 1] - out.indptr[query])
+        for at in range(np.uint64(out_sizes[query])):
+            out.docs[first + at], out.scores[first + at] = docs[at], scores[at]
 
 
 @step
 def _sort(docs: Array, scores: Array, size: int, spare_docs: Array, spare_scores: Array, places: Array) -> None:
-    """A stable sort. Radix passes over the leading bits in which the scores differ leave little for insertion."""
+    """Ties go by document, and mostly come so. Radix passes over the leading bits in which the scores differ leave little for insertion."""
     best = worst = float_bits(scores[0])
     for at in range(size):
         best, worst = max(best, float_bits(scores[at])), min(worst, float_bits(scores[at]))
@@ -163,7 +161,9 @@ def _sort(docs: Array, scores: Array, size: int, spare_docs: Array, spare_scores
         docs, scores, spare_docs, spare_scores = spare_docs, spare_scores, docs, scores
     for at in range(1, size):
         doc, score, place = docs[at], scores[at], np.uint64(at)
-        while place > 0 and scores[place - _ONE] < score:
+        while place > 0 and (scores[place - _ONE] < score) | (scores[place - _ONE] == score) & (
+            docs[place - _ONE] > doc
+        ):
             docs[place], scores[place] = docs[place - _ONE], scores[place - _ONE]
             place -= _ONE
         docs[place], scores[place] = doc, score

@@ -5,7 +5,6 @@ threshold from one block to the next. The higher a threshold starts, the less th
 first blocks comes ahead of the real one.
 """
 
-import os
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
@@ -18,7 +17,7 @@ from fts_batch._engine._phrase_scan import holds_phrases, new_costs, prefetch_si
 from fts_batch._engine._postings import START, STEP, Lists
 from fts_batch._engine._rules import Rules, keep_matches, new_tallies, permits
 from fts_batch._engine._selection import UNSURE, Shortlists, cut, low_bits, room_of
-from fts_batch._engine._sieve import ROUNDING, Sieve, Tile, new_sieve, sift
+from fts_batch._engine._sieve import ROUNDING, Sieve, Tile, new_sieve, put_in_order, sift
 from fts_batch._runtime import (
     Array,
     even_chunks,
@@ -36,10 +35,10 @@ _VISITS_PER_ROUND = 1 << 14
 # A kernel cannot be interrupted, so a chunk is a fraction of a second even if nothing can be pruned.
 _QUERIES_PER_CHUNK, _POSTINGS_PER_CHUNK = 512, 1 << 27
 # Until a threshold is known nothing can be pruned, so a query's tiles start small, and grow by this factor.
-_FIRST_TILE, _GROWTH = int(os.environ.get("FT", 512)), int(os.environ.get("RA", 3))
+_FIRST_TILE, _GROWTH = 512, 3
 # From this k on, the first search is of a sample of the documents. Below it, it is of the rarest terms.
-_DEEP, _SAMPLE_SHARE = 200, int(os.environ.get("SH", 16))
-_RAREST_PER_HIT, _MOST_PER_HIT = int(os.environ.get("SC", 8)), int(os.environ.get("SM", 200))
+_DEEP, _SAMPLE_SHARE = 200, 16
+_RAREST_PER_HIT, _MOST_PER_HIT = 8, 200
 # Below this, a float32 has lost its precision.
 _TINY = 1e-37
 
@@ -70,8 +69,7 @@ def shortlist(
 ) -> None:
     """Fill `out`. `work` is the number of postings of each entry of the vectors.
 
-    A query may stop short: if a flood of ties fills its room, or if its threshold was guessed too high. Its position
-    is then the complement of where it must go on.
+    If a flood of ties fills a query's room, it stops short. Its position is then the complement of where it must go on.
     """
     n_queries, dtype = len(asked.limits), asked.vectors.data.dtype
     rounds = even_chunks(n_blocks, max(_VISITS_PER_ROUND // max(n_queries, 1), 1))
@@ -79,39 +77,37 @@ def shortlist(
     chunks = weighted_chunks(offsets_of(work)[asked.vectors.indptr], _POSTINGS_PER_CHUNK * len(rounds), most)
     longest, starts = int(np.diff(asked.vectors.indptr).max(initial=0)), out.positions.copy()
     is_grouped = rules is not None and len(rules.order) > 0
-    scouts, guesses = _scouts(asked, work // len(rounds), is_fresh, is_grouped), np.full(n_queries, -np.inf)
+    scouts, guesses = _scouts(asked, work // len(rounds), is_grouped), np.full(n_queries, -np.inf)
+    lowest = out.thresholds.copy()
 
-    def visit(lists: Lists, is_first: bool, queries: slice) -> None:
+    def visit(lists: Lists, asked: Asked, is_scouted: bool, queries: slice) -> None:
         width, phrases = int(np.diff(lists.firsts).max(initial=0)), matching and matching.phrases
-        scratch = new_sieve(width, longest, dtype), new_tallies(matching, width), new_costs(phrases)
-        if is_first and scouts.essential[queries].any():
-            sizes, sure = out.sizes[queries].copy(), out.thresholds[queries].copy()
+        scratch = new_sieve(lists, longest, dtype), new_tallies(matching, width), new_costs(phrases)
+        if is_scouted and scouts.essential[queries].any():
             _visit(lists, scouts, rules, matching, queries.start, queries.stop, *scratch, out)
-            out.sizes[queries], out.positions[queries], out.next_cuts[queries] = sizes, starts[queries], 0
-            is_guess = (scouts.shares[queries] > 1) & (out.thresholds[queries] > sure)
-            guesses[queries] = np.where(is_guess, out.thresholds[queries], -np.inf)
+            out.sizes[queries], out.positions[queries], out.next_cuts[queries] = 0, starts[queries], 0
+            guesses[queries] = np.where(scouts.shares[queries] > 1, out.thresholds[queries], -np.inf)
         _visit(lists, asked, rules, matching, queries.start, queries.stop, *scratch, out)
 
-    def visits(run: Callable[..., Iterator[None]]) -> Iterator[None]:
+    def sweep(asked: Asked, is_scouted: bool, run: Callable[..., Iterator[None]]) -> Iterator[None]:
         for blocks in rounds:
-            yield from run(partial(visit, lists_in(blocks), blocks.start == 0), chunks)
+            yield from run(partial(visit, lists_in(blocks), asked, is_scouted and blocks.start == 0), chunks)
 
     with thread_pool(n_jobs, len(chunks)) as run:
-        for _ in tracked(visits(run), len(rounds) * len(chunks), progress, "Searching"):
-            pass
-    # A guess holds only if k documents have been found to be above it.
-    is_wrong = (guesses > -np.inf) & (out.thresholds <= guesses)
-    out.positions[is_wrong], out.sizes[is_wrong] = ~starts[is_wrong], 0
+        list(tracked(sweep(asked, is_fresh, run), len(rounds) * len(chunks), progress, "Searching"))
+        # A guess holds only if k documents have been found to be above it.
+        if (is_wrong := (guesses > lowest) & (out.thresholds <= guesses)).any():
+            out.positions[is_wrong], out.thresholds[is_wrong] = starts[is_wrong], lowest[is_wrong]
+            out.sizes[is_wrong] = out.next_cuts[is_wrong] = 0
+            list(sweep(asked._replace(essential=asked.essential * is_wrong), False, run))
 
 
-def _scouts(asked: Asked, work: Array, is_fresh: bool, is_grouped: bool) -> Asked:
+def _scouts(asked: Asked, work: Array, is_grouped: bool) -> Asked:
     """The first search, of which only the thresholds are kept.
 
     For a small k it takes the rarest terms alone, which give a threshold that is sure. For a large one, it guesses
     from a sample, and asks for so many more than the sample's share of k that the guess is seldom too high.
     """
-    if not is_fresh:
-        return asked._replace(essential=np.zeros_like(asked.essential))
     firsts, before = asked.vectors.indptr[:-1], offsets_of(work)
     ends = np.minimum(
         np.searchsorted(before, before[firsts] + _RAREST_PER_HIT * asked.limits), firsts + asked.essential
@@ -146,29 +142,38 @@ def _visit(
     for block in range(len(lists.table)):
         table, first, last = lists.table[block], lists.firsts[block], lists.firsts[block + 1]
         for query in range(first_query, last_query):
+            if asked.essential[query] == 0:
+                continue
             for entry in range(indptr[query + 1], indptr[min(query + 2, last_query)]):
                 prefetch(lists.docs, table[all_terms[entry], START])
                 prefetch(lists.bounds, table[all_terms[entry], START])
             entries, k, essential = slice(indptr[query], asked.ends[query]), asked.limits[query], asked.essential[query]
             terms, weights, required = all_terms[entries], all_weights[entries], asked.required[entries]
             end = min(first + (last - first - 1) // asked.shares[query] + 1, asked.ranges[query, 1])
-            while essential and first <= out.positions[query] < end:
+            while first <= out.positions[query] < end:
                 start, bar = out.positions[query], max(out.thresholds[query], 0.0)
                 soon = start + max(_GROWTH * (start - asked.ranges[query, 0]), _FIRST_TILE, 2 * k)
                 tile = Tile(table, last - first, start - first, end - first)
                 size, tile = sift(terms, weights, required, essential, bar, lists, tile, soon - first, scratch_sieve)
+                # Only a query that may have to stop needs its candidates in order.
+                if 8 * (out.sizes[query] + size) > 7 * room_of(out, query):
+                    put_in_order(
+                        scratch_sieve.docs[:size], scratch_sieve.highs, scratch_sieve.sums, scratch_sieve.marks
+                    )
                 if matching is not None:
                     size = keep_matches(matching, query, lists, tile, scratch_sieve, size, scratch_tallies)
                 out.positions[query] = last if first + tile.stop == end else first + tile.stop
                 is_last = out.positions[query] >= min(asked.ranges[query, 1], lists.firsts[-1])
                 if size or is_last:
-                    error = _error_of(terms, weights, table)
+                    error = _error_of(terms, weights, table, scratch_sieve.worth)
                     _admit(scratch_sieve, size, first, error, query, k, is_last, rules, matching, scratch_costs, out)
 
 
 @step
-def _error_of(terms: Array, weights: Array, table: Array) -> tuple[float, float]:
+def _error_of(terms: Array, weights: Array, table: Array, worth: Array | None) -> tuple[float, float]:
     """A share and an amount, such that a sum of weights is at least that share of its bound, less that amount."""
+    if worth is None:
+        return 1.0, 0.0
     widest, amount = 0, 0.0
     for place in range(len(terms)):
         widest = max(widest, table[terms[place], STEP])

@@ -7,13 +7,12 @@ Bounds are multiplied and added just as weights are for a score, in the same typ
 an order round, so a sum of bounds is never below the score.
 """
 
-import os
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fts_batch._arrays import lower_bound, position_of
-from fts_batch._engine._postings import ABSENT, LARGEST, LEAST, SIZE, START, STEP, TOP, Lists, is_dense
+from fts_batch._engine._postings import ABSENT, LARGEST, LEAST, SIZE, START, STEP, TOP, Lists, is_dense, is_held
 from fts_batch._runtime import (
     LANES,
     PACKED,
@@ -32,12 +31,13 @@ from fts_batch._runtime import (
 # Four roundings of a float32, for each term. The bar is lowered by this share.
 ROUNDING = 2.0**-22
 # Finding one document in a list by halving costs as much as reading this many of its postings.
-_HALVING_COST = int(os.environ.get("HC", 8))
+_HALVING_COST = 8
 # With a posting to add for each of so many documents, a scan finds their sums sooner than the lists do.
-_SCAN_SHARE = int(os.environ.get("SS", 8))
+_SCAN_SHARE = 8
 # Once the remaining terms can give less than this share of the bar, few documents are left to look up.
-_SMALL_REST = float(os.environ.get("SR", 0.5))
-_MANY_POSTINGS = int(os.environ.get("MP", 4096))
+_SMALL_REST = 0.5
+# With more postings than this to add, a tile may be cut short.
+_MANY_POSTINGS = 4096
 _WORDS = 1 << 10  # Of 64 bits, for a bit for each document of a block.
 _ONE = np.uint64(1)
 
@@ -57,17 +57,23 @@ class Sieve(NamedTuple):
     docs: Array  # The candidates, numbered within the block,
     highs: Array  # and the sums of their bounds.
     sums: Array  # For each document of the block.
-    row: Array  # A byte for each document of the block.
+    row: Array  # A bound for each document of the block.
     marks: Array  # A bit for each document of the block, and then one for each 64 of those.
-    worth: Array  # What each byte adds, for the term at hand.
     rest: Array  # The most that the terms from each place on can add.
+    worth: Any  # What each byte of the term at hand adds, or None where the postings hold the weights themselves.
 
 
-def new_sieve(width: int, n_terms: int, dtype: np.dtype[Any]) -> Sieve:
-    width += LANES
+def new_sieve(lists: Lists, n_terms: int, dtype: np.dtype[Any]) -> Sieve:
+    width = int(np.diff(lists.firsts).max(initial=0)) + LANES
     candidates, marks = (np.empty(width, np.uint32), np.empty(width, dtype)), np.zeros(_WORDS + 16, np.int64)
-    rows = padded_zeros(1, width, dtype)[0], np.empty(width, np.uint8)
-    return Sieve(*candidates, *rows, marks, np.empty(LARGEST + 1, dtype), np.empty(n_terms + 1))
+    rows = padded_zeros(1, width, dtype)[0], np.empty(width, lists.bounds.dtype)
+    return Sieve(
+        *candidates,
+        *rows,
+        marks,
+        np.empty(n_terms + 1),
+        None if lists.bounds.dtype == dtype else np.empty(LARGEST + 1, dtype),
+    )
 
 
 @step
@@ -79,71 +85,53 @@ def sift(
     bar: float,
     lists: Lists,
     tile: Tile,
-    small_stop: int,
+    soon: int,
     sieve: Sieve,
-) -> int:
-    """Make the documents whose bounds may pass `bar` the candidates, in order, and return their number.
+) -> tuple[int, Tile]:
+    """Make the documents whose bounds may pass `bar` the candidates. Returns their number, and the tile.
 
-    A hit holds one of the first `essential` terms, and each that is `required`.
+    A hit holds one of the first `essential` terms, and each that is `required`. If much is to be done at this bar, the
+    tile is cut short at `soon`, in the hope of a higher one.
     """
-    docs, highs, sums, _, marks, worth, rest = sieve
+    docs, highs, sums, _, _, rest, worth = sieve
     table, bar = tile.table, bar * max(0.0, 1 - (len(terms) + 4) * ROUNDING)
     rest[len(terms)] = 0
     for place in range(len(terms) - 1, -1, -1):
         rest[place] = rest[place + 1] + weights[place] * as_float32(table[terms[place], TOP])
-    n_postings = n_lists = added = 0
-    is_scanned = False
+    n_postings, added, is_scanned = 0, 0, False
     for place in range(essential):
         size = table[terms[place], SIZE] * (rest[place] > bar)
-        n_postings, n_lists, added = n_postings + size, n_lists + (size > 0), place + 1 if size else added
+        n_postings, added = n_postings + size, place + 1 if size else added
         is_scanned |= is_dense(size, tile.width) or n_postings * _SCAN_SHARE > tile.width
-    if n_postings > _MANY_POSTINGS and small_stop < tile.stop:
-        tile = Tile(table, tile.width, tile.start, small_stop)
+    if n_postings > _MANY_POSTINGS and soon < tile.stop:
+        tile = Tile(table, tile.width, tile.start, soon)
     while is_scanned and added < len(terms) and rest[added] > _SMALL_REST * bar and not required[added]:
         added += 1
 
-    size = 0
+    size, limit = 0, max(bar - rest[added], 0.0)
     for place in range(added):
         entry = table[terms[place]]
+        start, end = range_of(lists, tile, terms[place])
         if is_dense(entry[SIZE], tile.width):
-            row = lists.dense[entry[START] + tile.start : entry[START] + tile.stop]
-            _add_row(
-                row, entry[TOP] - LARGEST * entry[STEP], entry[STEP], weights[place], sums[tile.start :]
-            )  # T adddense len(row)
-        elif entry[SIZE]:
-            start, end = _range_of(lists, tile, terms[place])
-            if is_scanned or place + 1 < added:
-                _price(entry[TOP] - LARGEST * entry[STEP], entry[STEP], weights[place], worth)  # T price 1
-                _add_list(lists.docs[start:end], lists.bounds[start:end], worth, sums)  # T addlist end - start
-            else:  # The last list is the longest, and is added to the candidates themselves.
-                size = end - start
-                _collect(lists.docs[start:end], sums, docs, highs)  # T take size
-                _add_row(
-                    lists.bounds[start:end], entry[TOP] - LARGEST * entry[STEP], entry[STEP], weights[place], highs
-                )  # T take2 size
-    if is_scanned:
-        size = _scan(
-            sums, tile.start, tile.stop, max(bar - rest[added], 0.0), docs, highs
-        )  # T scan tile.stop-tile.start
-    else:
-        for place in range(added - 1):
-            start, end = _range_of(lists, tile, terms[place])
-            _collect(lists.docs[start:end], sums, docs[size:], highs[size:])  # T collect end - start
-            size += end - start
-        size = _keep(docs, highs, size, max(bar - rest[added], 0.0))  # T keep0 size
+            _add_run(lists.dense[start:end], entry[TOP], entry[STEP], weights[place], worth, sums[tile.start :])
+        elif start < end and (is_scanned or place + 1 < added):
+            _price(entry[TOP], entry[STEP], weights[place], worth)
+            _add_list(lists.docs[start:end], lists.bounds[start:end], weights[place], worth, sums)
+        elif start < end:  # The last list is the longest, and is added to the candidates themselves.
+            size = _collect(lists.docs[start:end], sums, docs, highs)
+            _add_run(lists.bounds[start:end], entry[TOP], entry[STEP], weights[place], worth, highs)
+    for place in range(0 if is_scanned else added - 1):
+        start, end = range_of(lists, tile, terms[place])
+        size += _collect(lists.docs[start:end], sums, docs[size:], highs[size:])
+    size = _scan(sums, tile.start, tile.stop, limit, docs, highs) if is_scanned else _keep(docs, highs, size, limit)
 
     for place in range(added, len(terms)):
         entry = table[terms[place]]
         if size and (entry[SIZE] or required[place]):
-            _price(entry[TOP] - LARGEST * entry[STEP], entry[STEP], weights[place], worth)
-            worth[ABSENT] = -np.inf if required[place] else 0
-            row, first = row_of(
-                lists, tile, terms[place], sieve, size
-            )  # T rowof 0 if is_dense(entry[SIZE], tile.width) else size
-            _look_up(row[first:], worth, docs[:size], highs)  # T lookup size
-            size = _keep(docs, highs, size, max(bar - rest[place + 1], 0.0))  # T keep size
-    if size > 1 and n_lists > 1 and not is_scanned:
-        _put_in_order(docs[:size], highs, sums, marks)  # T order size
+            _price(entry[TOP], entry[STEP], weights[place], worth)
+            row, first = row_of(lists, tile, terms[place], sieve, size)
+            _look_up(row[first:], weights[place], -np.inf if required[place] else 0.0, worth, docs[:size], highs)
+            size = _keep(docs, highs, size, max(bar - rest[place + 1], 0.0))
     return size, tile
 
 
@@ -152,22 +140,31 @@ def row_of(lists: Lists, tile: Tile, term: int, sieve: Sieve, size: int) -> tupl
     """An array with the term's byte for each candidate, and the place there of the block's first document."""
     if is_dense(tile.table[term, SIZE], tile.width):
         return lists.dense, tile.table[term, START]
-    start, end = _range_of(lists, tile, term)
+    start, end = range_of(lists, tile, term)
     _fill_row(lists.docs[start:], lists.bounds[start:end], sieve.docs[:size], sieve.row)
     return sieve.row, 0
 
 
 @step
-def _range_of(lists: Lists, tile: Tile, term: int) -> tuple[int, int]:
+def range_of(lists: Lists, tile: Tile, term: int) -> tuple[int, int]:
+    """Where the tile's part of a term's list or dense row lies."""
     start, end = tile.table[term, START], tile.table[term, START] + tile.table[term, SIZE]
-    if tile.stop - tile.start < tile.width:
-        return _narrowed(lists.docs, start, end, tile.start, tile.stop)
+    if is_dense(end - start, tile.width):
+        return start + tile.start, start + tile.stop
+    if tile.start > 0:
+        start = _first_from(lists.docs, start, end, tile.start)
+    if tile.stop < tile.width:
+        end = _first_from(lists.docs, start, end, tile.stop)
     return start, end
 
 
 @routine
-def _narrowed(docs: Array, start: int, end: int, first: int, last: int) -> tuple[int, int]:
-    return lower_bound(docs, start, end, first), lower_bound(docs, start, end, last)
+def _first_from(docs: Array, start: int, end: int, doc: int) -> int:
+    """By galloping, since tiles that are not whole are mostly at the start of a block."""
+    reach = 16
+    while start + reach < end and docs[np.uint64(start + reach)] < doc:
+        start, reach = start + reach, 2 * reach
+    return lower_bound(docs, start, min(start + reach, end), doc)
 
 
 @routine
@@ -175,7 +172,7 @@ def _fill_row(listed: Array, bounds: Array, docs: Array, row: Array) -> None:
     if len(docs) * _HALVING_COST < len(bounds):
         for doc in docs:
             at = position_of(listed, 0, len(bounds), doc)
-            row[doc] = bounds[np.uint64(max(at, 0))] * (at >= 0)
+            row[doc] = bounds[np.uint64(at)] if at >= 0 else ABSENT
     else:
         for doc in docs:
             row[doc] = ABSENT
@@ -188,15 +185,22 @@ def _fill_row(listed: Array, bounds: Array, docs: Array, row: Array) -> None:
 
 
 @routine
-def _price(first: int, gap: int, weight: float, worth: Array) -> None:
-    for byte in range(np.int32(LARGEST + 1)):
-        worth[byte] = weight * nth_float32(first, gap, byte, LEAST)
+def _price(top: int, gap: int, weight: float, worth: Array | None) -> None:
+    if worth is not None:
+        for byte in range(np.int32(LARGEST + 1)):
+            worth[byte] = weight * nth_float32(top - LARGEST * gap, gap, byte, LEAST)
+
+
+@step
+def _worth_of(bound: Any, weight: float, worth: Array | None) -> Any:
+    return weight * bound if worth is None else worth[bound]
 
 
 @routine
-def _add_row(row: Array, first: int, gap: int, weight: float, sums: Array) -> None:
-    for doc in range(np.uint64(len(row))):
-        sums[doc] += weight * nth_float32(first, gap, row[doc], LEAST)
+def _add_run(bounds: Array, top: int, gap: int, weight: float, worth: Array | None, sums: Array) -> None:
+    """With SIMD, working a bound out is quicker than looking it up."""
+    for at in range(np.uint64(len(bounds))):
+        sums[at] += weight * (bounds[at] if worth is None else nth_float32(top - LARGEST * gap, gap, bounds[at], LEAST))
 
 
 @step
@@ -206,17 +210,17 @@ def _doc_in(four: Any, lane: int) -> Any:
 
 
 @routine
-def _add_list(listed: Array, bounds: Array, worth: Array, sums: Array) -> None:
+def _add_list(listed: Array, bounds: Array, weight: float, worth: Array | None, sums: Array) -> None:
     for at in range(0, len(listed) - 3, 4):
         four = load_uint64(listed, at)
         for lane in range(4):
-            sums[_doc_in(four, lane)] += worth[bounds[np.uint64(at + lane)]]
+            sums[_doc_in(four, lane)] += _worth_of(bounds[np.uint64(at + lane)], weight, worth)
     for at in range(len(listed) & -4, len(listed)):
-        sums[listed[at]] += worth[bounds[at]]
+        sums[listed[at]] += _worth_of(bounds[at], weight, worth)
 
 
 @routine
-def _collect(listed: Array, sums: Array, docs: Array, highs: Array) -> None:
+def _collect(listed: Array, sums: Array, docs: Array, highs: Array) -> int:
     """Take a list's documents with their sums. A sum is cleared as it is read, so none counts twice."""
     for at in range(np.uint64(len(listed))):
         docs[at] = listed[at]
@@ -226,6 +230,7 @@ def _collect(listed: Array, sums: Array, docs: Array, highs: Array) -> None:
             highs[np.uint64(at + lane)], sums[_doc_in(four, lane)] = sums[_doc_in(four, lane)], 0
     for at in range(len(listed) & -4, len(listed)):
         highs[at], sums[listed[at]] = sums[listed[at]], 0
+    return len(listed)
 
 
 @routine
@@ -244,9 +249,14 @@ def _scan(sums: Array, start: int, stop: int, limit: float, docs: Array, highs: 
 
 
 @routine
-def _look_up(row: Array, worth: Array, docs: Array, highs: Array) -> None:
+def _look_up(row: Array, weight: float, absent: float, worth: Array | None, docs: Array, highs: Array) -> None:
+    if worth is not None:
+        worth[ABSENT] = absent
     for at in range(np.uint64(len(docs))):
-        highs[at] += worth[row[docs[at]]]
+        bound = row[docs[at]]
+        highs[at] += _worth_of(bound, weight, worth)
+        if worth is None and absent < 0 and not is_held(bound):
+            highs[at] = absent
 
 
 @routine
@@ -260,9 +270,12 @@ def _keep(docs: Array, highs: Array, size: int, limit: float) -> int:
 
 
 @routine
-def _put_in_order(docs: Array, highs: Array, sums: Array, marks: Array) -> None:
+def put_in_order(docs: Array, highs: Array, sums: Array, marks: Array) -> None:
     """Sort the candidates by marking each in a bitmap, which has a second level to find its words by."""
-    for place in range(len(docs)):
+    is_in_order = True
+    for place in range(1, len(docs)):
+        is_in_order &= docs[place - 1] < docs[place]
+    for place in range(0 if is_in_order else len(docs)):
         doc = np.int64(docs[place])
         sums[np.uint64(doc)] = highs[place]
         marks[np.uint64(doc >> 6)] |= 1 << (doc & 63)

@@ -17,6 +17,7 @@ from fts_batch._runtime._intrinsics import (
     BLOCK,
     LANES,
     PACKED,
+    SHORT,
     WINDOW,
     as_float32,
     bit_length,
@@ -31,6 +32,7 @@ from fts_batch._runtime._intrinsics import (
     lowest_bit,
     nth_float32,
     pack_above,
+    place_in_short,
     prefetch,
 )
 from fts_batch._runtime._jit import Array, kernel, read_only, routine, step
@@ -64,6 +66,7 @@ __all__ = [
     "LANES",
     "LARGEST_PARAMETER",
     "PACKED",
+    "SHORT",
     "WINDOW",
     "Array",
     "Lanes",
@@ -98,6 +101,7 @@ __all__ = [
     "pack_above",
     "padded",
     "padded_zeros",
+    "place_in_short",
     "prefetch",
     "read_only",
     "require_memory",

@@ -8,7 +8,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-LANES, WINDOW, BLOCK, PACKED = 64, 32, 64, 8
+LANES, WINDOW, BLOCK, PACKED, SHORT = 64, 32, 64, 8, 9 * 16
 _INT32, _INT64 = ir.IntType(32), ir.IntType(64)
 
 
@@ -68,6 +68,41 @@ def lanes_equal(typing: Any, values: Any, at: Any, wanted: Any) -> Any:
         return builder.zext(builder.bitcast(builder.icmp_signed("==", lanes, copies), ir.IntType(WINDOW)), _INT64)
 
     return types.int64(values, types.int64, values.dtype), generate
+
+
+@intrinsic
+def place_in_short(typing: Any, values: Any, start: Any, end: Any, wanted: Any) -> Any:
+    """Where `wanted` stands in sorted ``values[start:end]``, or -1, in two comparisons and with no branch.
+
+    The first is with every 16th value, and the second with the 16 that it points to. There must be from 1 to `SHORT`
+    values, and 15 more must follow. They must not change, since a loop of calls reads the first set only once.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        def least(left: Any, right: Any) -> Any:
+            return builder.select(builder.icmp_signed("<", left, right), left, right)
+
+        def mask_of(lanes: Any) -> Any:
+            return builder.zext(builder.bitcast(lanes, ir.IntType(lanes.type.count)), _INT64)
+
+        last, pivots = builder.sub(args[2], _INT64(1)), ir.VectorType(args[3].type, 8)(ir.Undefined)
+        for lane in range(8):
+            at = least(builder.add(args[1], _INT64(16 * lane + 15)), last)
+            pivot = builder.load(pointer(context, builder, values, args[0], at, args[3].type))
+            pivot.set_metadata("invariant.load", builder.module.add_metadata([]))
+            pivots = builder.insert_element(pivots, pivot, _INT32(lane))
+        n_passed = builder.ctpop(mask_of(builder.icmp_signed("<", pivots, splat(builder, args[3], 8))))
+        first = least(builder.add(args[1], builder.shl(n_passed, _INT64(4))), last)
+        copies = splat(builder, args[3], 16)
+        window = builder.load(pointer(context, builder, values, args[0], first, copies.type), align=1)
+        at = builder.add(first, builder.cttz(mask_of(builder.icmp_signed("==", window, copies)), ir.IntType(1)(0)))
+        found = builder.select(
+            builder.icmp_signed("<", at, least(args[2], builder.add(first, _INT64(16)))), at, _INT64(-1)
+        )
+        found.set_metadata("unpredictable", builder.module.add_metadata([]))
+        return found
+
+    return types.int64(values, types.int64, types.int64, values.dtype), generate
 
 
 @intrinsic

@@ -22,7 +22,6 @@ def nearest_documents(index: Index, n: int, n_jobs: int | None) -> Hits:
         matrix.weights.doc_freq,
         _CANDIDATES_PER_NEIGHBOUR * n + 1,
     )
-    _ = matrix.postings  # Once, before the threads need them.
 
     def nearest(chunk: slice) -> Hits:
         own, count = some_rows(rows, chunk), chunk.stop - chunk.start
