@@ -49,7 +49,8 @@ def gather(spans: Spans, rows: Array | None = None) -> pa.LargeStringArray:
     """Copy the strings, or those at `rows`, into an Arrow array."""
     rows = np.arange(len(spans.starts)) if rows is None else rows.astype(np.int64, copy=False)
     offsets, starts = pooled(len(rows) + 1, np.int64), np.empty(len(rows), np.int64)
-    if not _measure(*(np.ascontiguousarray(own, np.int64) for own in (*spans[1:], rows)), starts, offsets):
+    firsts, ends, rows = (np.ascontiguousarray(numbers, np.int64) for numbers in (spans.starts, spans.ends, rows))
+    if not _measure(firsts, ends, rows, starts, offsets):
         raise IndexError("A row is out of range.")
     data = pooled(offsets[-1], np.uint8)
     _copy(spans.data, starts, offsets, data)

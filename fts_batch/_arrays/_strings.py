@@ -184,9 +184,9 @@ def _make_keys(data: Array, starts: Array, ends: Array, slots: Array, keys: Arra
 
 
 @routine
-def _find_at_once(keys: Array, slots: Array, codes: Array) -> int:
+def _find_at_once(keys: Array, slots: Array, codes: Array) -> Any:
     """Give the short strings that are in their first slots their codes. Returns a mask of the others."""
-    waiting = 0
+    waiting = np.int64(0)
     for at in range(np.uint64(len(codes))):
         slot, tag = keys[at + _SLOTS], keys[at + _TAGS]
         differs = (slots[slot] ^ keys[at]) | (slots[slot + _ONE] ^ tag) >> _HALF

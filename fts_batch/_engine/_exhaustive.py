@@ -22,10 +22,8 @@ def all_scores(
     offsets = vectors.scales[:0] if offsets is None else offsets
 
     def score(queries: slice) -> Rows:
-        room, dtype = limits[queries].sum() + 1, columns.data.dtype
-        out = Rows(
-            np.zeros(queries.stop - queries.start + 1, np.int64), np.empty(room, np.int32), np.empty(room, dtype)
-        )
+        indptr, room = np.zeros(queries.stop - queries.start + 1, np.int64), limits[queries].sum() + 1
+        out = Rows(indptr, np.empty(room, np.int32), np.empty(room, dtype := columns.data.dtype))
         _accumulate(vectors, queries.start, columns, offsets, np.zeros(n_docs, dtype), out)
         return Rows(out.indptr, out.indices[: out.indptr[-1]], out.data[: out.indptr[-1]])
 

@@ -19,10 +19,10 @@ from fts_batch._runtime import Array
 
 # With no more than this share of the documents allowed, scoring them all as pairs beats a search.
 FEW_ALLOWED = 1 / 128
-# Weights are kept in memory where that is faster. A corpus of up to the first of these numbers of counts always has them
-# in its postings, in place of bounds. One of up to the second keeps them once a call has many pairs to score:
-_SMALL, _MOST_KEPT = 1 << 23, 1 << 25
-_ENTRIES_PER_TERM = 2  # a term to look for in each so many counts.
+# Weights are kept in memory where that is faster. Up to this many counts, postings hold them in place of bounds.
+_SMALL = 1 << 23
+# Up to this many, they are kept once a call has a term to look for in each `_ENTRIES_PER_TERM` counts.
+_MOST_KEPT, _ENTRIES_PER_TERM = 1 << 25, 2
 # `all_hits` turns the weights themselves term by term, once its terms have a posting for each so many counts.
 _ENTRIES_PER_POSTING = 16
 
@@ -148,10 +148,8 @@ class WeightMatrix:
             postings, find = self._postings(is_exact)
         else:
             postings, find = self._grouped_postings(filters.within.groups, is_exact)
-        corpus = Corpus(
-            partial(find, postings), len(postings.blocks) - 1, postings.bounds.dtype == self.dtype, *figures
-        )
-        return search(corpus, wanted)
+        holds_weights = postings.bounds.dtype == self.dtype
+        return search(Corpus(partial(find, postings), len(postings.blocks) - 1, holds_weights, *figures), wanted)
 
     def _with_offsets(self, sums: Array, vectors: Vectors, queries: Array, docs: Array) -> Array:
         if self._offsets is not None and len(self._offsets):

@@ -50,22 +50,19 @@ def score_pairs(
     scores, sizes = np.empty(len(docs), weights.dtype), np.diff(vectors.indptr)
     if not len(docs) or not weights.n_entries:
         return np.where(docs < 0, np.nan, 0).astype(weights.dtype)
-    vectors = Rows(
-        vectors.indptr.astype(np.int64, copy=False), vectors.indices.astype(np.int32, copy=False), vectors.data
-    )
-    rarity = weights.rarity(vectors.indices) if rows is None else None
-    size = (
-        _CHUNK // 2 if rows is not None else int(_CHUNK / (sizes[queries[:: len(queries) // 1000 + 1]].mean() + 1)) + 1
-    )
+    indptr, terms = vectors.indptr.astype(np.int64, copy=False), vectors.indices.astype(np.int32, copy=False)
+    vectors, rarity = Rows(indptr, terms, vectors.data), weights.rarity(terms) if rows is None else None
+    mean_size = sizes[queries[:: len(queries) // 1000 + 1]].mean()
+    size = _CHUNK // 2 if rows is not None else int(_CHUNK / (mean_size + 1)) + 1
     shift = (weights.shape[0] // _BUCKETS).bit_length()
 
     def meet(pairs: Array, indptr: Array, out: Array) -> None:
         assert rarity is not None
-        own_queries, own_docs, size = pairs[:, _QUERY].copy(), pairs[:, _DOC].astype(np.int64), indptr[-1] - indptr[0]
+        met_queries, met_docs, size = pairs[:, _QUERY].copy(), pairs[:, _DOC].astype(np.int64), indptr[-1] - indptr[0]
         tf = Rows(indptr - indptr[0], np.empty(size, np.int32), np.empty(size))
-        for number, (counts, scales) in enumerate(weights.fields(own_docs)):
-            _meet(vectors, counts, scales, own_queries, own_docs, number == 0, tf)
-        _add_up(vectors.data, tf._replace(data=weights.weigh(tf, rarity, own_docs)), pairs, out)
+        for number, (counts, scales) in enumerate(weights.fields(met_docs)):
+            _meet(vectors, counts, scales, met_queries, met_docs, number == 0, tf)
+        _add_up(vectors.data, tf._replace(data=weights.weigh(tf, rarity, met_docs)), pairs, out)
 
     def score(dealt: Array, ends: Array, out: Array, buckets: slice) -> None:
         pairs = _by_document(dealt[ends[buckets.start] : ends[buckets.stop]], buckets, shift, rows is not None)
@@ -80,11 +77,8 @@ def score_pairs(
         for part in tracked(parts := even_chunks(len(docs), _MOST_DEALT), len(parts), progress, "Scoring pairs"):
             dealt, ends = _in_buckets(queries[part], docs[part], weights.shape[0], shift, n_jobs, run)
             scores[part][dealt[: ends[0], _PLACE]] = np.nan
-            jobs = [
-                own
-                for own in weighted_chunks(ends, min(size, len(dealt) // thread_count(n_jobs) + size // 8))
-                if ends[own.start] < ends[own.stop]
-            ]
+            chunks = weighted_chunks(ends, min(size, len(dealt) // thread_count(n_jobs) + size // 8))
+            jobs = [buckets for buckets in chunks if ends[buckets.start] < ends[buckets.stop]]
             list(run(partial(score, dealt, ends, scores[part]), jobs))
     return scores
 
@@ -97,12 +91,12 @@ def _in_buckets(
     cursors, dealt = np.zeros((len(shares), (n_docs >> shift) + 2), np.int64), np.empty((len(docs), 3), np.int32)
 
     def count(share: slice, counts: Array) -> tuple[Array, Array]:
-        columns = queries[share].astype(np.int32, copy=False), docs[share].astype(np.int32, copy=False)
-        _deal(*map(np.ascontiguousarray, columns), 0, shift, counts, dealt[:0])
+        columns = np.ascontiguousarray(queries[share], np.int32), np.ascontiguousarray(docs[share], np.int32)
+        _deal(*columns, 0, shift, counts, dealt[:0])
         return columns
 
     def deal(share: slice, columns: tuple[Array, Array], places: Array) -> None:
-        _deal(*map(np.ascontiguousarray, columns), share.start, shift, places, dealt)
+        _deal(*columns, share.start, shift, places, dealt)
 
     columns = list(run(count, shares, cursors))
     cursors[:] = offsets_of(cursors.T.ravel())[:-1].reshape(-1, len(shares)).T
@@ -214,5 +208,5 @@ def _lay_out(terms: Array, weights: Array, is_kept: int, row: Array) -> None:
         four = terms[at], terms[at + _ONE], terms[at + np.uint64(2)], terms[at + np.uint64(3)]
         for lane in range(4):
             row[np.uint64(four[lane])] = weights[at + np.uint64(lane)] if is_kept else 0
-    for at in range(len(terms) if len(terms) < 4 else 0):
-        row[np.uint64(terms[at])] = weights[at] if is_kept else 0
+    for entry in range(len(terms) if len(terms) < 4 else 0):
+        row[np.uint64(terms[entry])] = weights[entry] if is_kept else 0

@@ -3,6 +3,8 @@
 The byte stands for an upper bound. A list's bounds are evenly spaced in the bits of a float32, from its least weight
 to its largest. That is nearly a logarithmic scale, so a bound is within a percent or two of an ordinary weight, and
 one huge boost does not blur the rest of the list.
+
+Where memory is no object, `bounds` and `dense` may hold the weights themselves. A sum of those needs no second look.
 """
 
 from collections.abc import Callable, Iterable
@@ -85,29 +87,21 @@ def invert(
 ) -> Postings:
     """With `order`, only those documents, numbered by their places in it. `pile` says where the arrays are to lie."""
     entries = weights.entries if order is None else offsets_of(np.diff(weights.entries)[order])
-    firsts = _block_starts(entries, n_jobs)
+    firsts, n_terms, exact = _block_starts(entries, n_jobs), weights.shape[1], weights.dtype if is_exact else None
 
     def one_block(docs: tuple[int, int]) -> Postings:
         first, last = docs
-        chunks = [slice(first + own.start, first + own.stop) for own in chunks_of(entries[first : last + 1])]
-        parts = (weights.rows(own if order is None else order[own]) for own in chunks)
-        return _invert_block(
-            parts,
-            weights.dtype if is_exact else None,
-            last - first,
-            weights.shape[1],
-            min(weights.shape[1], entries[last] - entries[first]),
-        )
+        chunks = [slice(first + chunk.start, first + chunk.stop) for chunk in chunks_of(entries[first : last + 1])]
+        parts = (weights.rows(chunk if order is None else order[chunk]) for chunk in chunks)
+        return _invert_block(parts, exact, last - first, n_terms, min(n_terms, entries[last] - entries[first]))
 
-    piles, sizes = (
-        [pile(weights.dtype if is_exact and kind == np.uint8 else kind) for kind in TYPES[1:]],
-        [np.zeros(4, np.int64)],
-    )
+    piles = [pile(weights.dtype if is_exact and kind == np.uint8 else kind) for kind in TYPES[1:]]
+    sizes = [np.zeros(4, np.int64)]
     for block in in_order(one_block, pairwise(firsts), n_jobs):
         sizes.append(block.blocks)
-        for own, values in zip(piles, block[1:], strict=True):
-            own.add(values)
-    return Postings(np.cumsum(sizes, axis=0), *in_threads(lambda own: own.whole(), piles, n_jobs))
+        for array, values in zip(piles, block[1:], strict=True):
+            array.add(values)
+    return Postings(np.cumsum(sizes, axis=0), *in_threads(lambda array: array.whole(), piles, n_jobs))
 
 
 def locate(postings: Postings, blocks: slice, terms: Array) -> Lists:
@@ -125,9 +119,9 @@ def _block_starts(entries: Array, n_jobs: int | None) -> list[int]:
     n_blocks = max(-(-n_docs // (BLOCK_DOCS * n_threads)), 1) * n_threads
     starts = [0]
     for first, last in pairwise(np.arange(n_blocks + 1) * n_docs // n_blocks):
-        own = entries[first : last + 1]
-        size = int(own[-1] - own[0]) // (int(own[-1] - own[0]) // _BLOCK_ENTRIES + 1) + 1
-        starts += [int(first) + part.stop for part in weighted_chunks(own, size, BLOCK_DOCS) if part.stop]
+        n_held = int(entries[last] - entries[first])
+        parts = weighted_chunks(entries[first : last + 1], n_held // (n_held // _BLOCK_ENTRIES + 1) + 1, BLOCK_DOCS)
+        starts += [int(first) + part.stop for part in parts if part.stop]
     return starts
 
 
@@ -143,23 +137,20 @@ def _invert_block(
         chunks.append((Rows(rows.indptr, held, bits), None if exact is None else rows.data))
 
     terms = np.flatnonzero(slot_of != 0).astype(np.int32)
-    by_term, own = slots.reshape(-1, 4), slot_of[terms] >> 2
-    least, sizes, tops, _ = by_term.take(own, axis=0).T
+    by_slot, in_order_of_terms = slots.reshape(-1, 4), slot_of[terms] >> 2
+    least, sizes, tops, _ = by_slot.take(in_order_of_terms, axis=0).T
     steps = -(-(tops - np.minimum(least, tops)).astype(np.int64) // ((LARGEST - LEAST) * _STEP_UNIT))
     dense = is_dense(sizes, n_docs)
     listed, rows = offsets_of(sizes * ~dense), dense.cumsum() - 1
     entries = np.column_stack([np.where(dense, rows, listed[:-1]), tops, (sizes - 1) | steps << 16]).astype(np.uint32)
     n_listed, n_dense = int(listed[-1]), np.count_nonzero(dense) * n_docs
     # The dense rows follow the lists' bytes, so that one kind of write serves both.
-    by_term[own, START], by_term[own, SIZE] = np.where(dense, n_listed + rows * n_docs, listed[:-1]), ~dense
-    by_term[own, STEP] = (np.float32(_NEARLY_ONE) / np.maximum(steps * _STEP_UNIT, 1).astype(np.float32)).view(
-        np.uint32
-    )
-    docs, marks, first = (
-        np.empty(n_listed + 1, np.uint16),
-        np.zeros(n_listed + n_dense, np.uint8 if exact is None else exact),
-        0,
-    )
+    by_slot[in_order_of_terms, START] = np.where(dense, n_listed + rows * n_docs, listed[:-1])
+    by_slot[in_order_of_terms, SIZE] = ~dense
+    steps_per_bit = np.float32(_NEARLY_ONE) / np.maximum(steps * _STEP_UNIT, 1).astype(np.float32)
+    by_slot[in_order_of_terms, STEP] = steps_per_bit.view(np.uint32)
+    docs, first = np.empty(n_listed + 1, np.uint16), 0
+    marks = np.zeros(n_listed + n_dense, np.uint8 if exact is None else exact)
     for chunk, values in chunks:
         _scatter(chunk, values, first, slots, np.empty(len(chunk.data), np.uint64), docs, marks)
         first += len(chunk.indptr) - 1
@@ -176,7 +167,7 @@ def _rounded_up(weights: Array) -> Array:
 
 @kernel
 def _measure(terms: Array, weights: Array, n_slots: int, scratch_slot_of: Array, out: Array, out_held: Array) -> int:
-    """Note each entry's slot. A slot is four numbers of `out`: its least bits above 0, its size and its largest bits."""
+    """Note each entry's slot, which is four numbers of `out`: the least bits above 0, the size and the largest bits."""
     for at in range(len(terms)):
         slot = scratch_slot_of[np.uint64(terms[at])]
         if slot == 0:
@@ -201,7 +192,11 @@ def _scatter(
     out_docs: Array,
     out: Array,
 ) -> None:
-    """Write each entry's byte, which is rounded up."""
+    """Write each entry's byte, rounded up, or its value.
+
+    A slot now has its list's next place, whether it is a list, its largest bits, and its steps for each bit. All the
+    places are worked out before any is written, so that the writes' cache misses overlap.
+    """
     slots = scratch_slots
     for row in range(len(rows.indptr) - 1):
         doc = np.uint64(first + row)
@@ -229,7 +224,7 @@ def _locate(starts: Array, known: Array, entries: Array, terms: Array, out: Arra
             while at + reach < end and known[at + reach] < terms[number]:
                 at, reach = at + reach, 2 * reach
             out[block, number, PLACE] = at = lower_bound(known, at, min(at + reach, end), terms[number])
-            start = size = top = gap = 0
+            start = size = top = gap = np.int64(0)
             if at < end and known[at] == terms[number]:
                 start, top, halves = np.int64(entries[3 * at]), np.int64(entries[3 * at + 1]), entries[3 * at + 2]
                 size, gap = np.int64(halves & 0xFFFF) + 1, np.int64(halves >> 16) * _STEP_UNIT

@@ -48,9 +48,8 @@ class Wanted(NamedTuple):
         if len(queries) == len(self.limits):
             return self
         some = self.vectors.part(queries), self.limits[queries], self.ranges[queries]
-        return Wanted(
-            *some, self.below, self.filters.part(queries), self.matching and self.matching.part(queries), self.to_beat
-        )
+        rules = self.filters.part(queries), self.matching and self.matching.part(queries), self.to_beat
+        return Wanted(*some, self.below, *rules)
 
 
 def search(corpus: Corpus, wanted: Wanted, growth: int = 1, earlier: tuple[Array, Hits] | None = None) -> Hits:
@@ -88,10 +87,7 @@ def _resume(lists: Shortlists, limits: Array, positions: Array, hits: Hits) -> N
 
 def _fill(lists: Shortlists, corpus: Corpus, wanted: Wanted, is_fresh: bool) -> None:
     """Only the batch's own terms are looked up in each block, so they are numbered among themselves."""
-    vectors, (essential, required, matching) = (
-        wanted.vectors.terms,
-        essential_terms(wanted.vectors.terms, wanted.matching),
-    )
+    essential, required, matching = essential_terms(vectors := wanted.vectors.terms, wanted.matching)
     tokens = vectors.indices[:0] if matching is None else matching.words.lexicon.terms
     terms, numbers = np.unique(np.append(vectors.indices, tokens[tokens >= 0]).astype(np.int32), return_inverse=True)
     if matching is not None:

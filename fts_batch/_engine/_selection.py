@@ -47,8 +47,8 @@ class Shortlists(NamedTuple):
 
 def new_shortlists(rooms: Array, threshold: float, positions: Array, dtype: np.dtype[Any]) -> Shortlists:
     indptr, (sizes, next_cuts) = offsets_of(rooms + PACKED), np.zeros((2, len(rooms)), np.int64)
-    candidates = (np.empty(indptr[-1], kind) for kind in (np.int32, dtype, np.int32))
-    return Shortlists(indptr, *candidates, sizes, np.full(len(rooms), threshold), positions.copy(), next_cuts)
+    docs, highs, lows = (np.empty(indptr[-1], kind) for kind in (np.int32, dtype, np.int32))
+    return Shortlists(indptr, docs, highs, lows, sizes, np.full(len(rooms), threshold), positions.copy(), next_cuts)
 
 
 @step
@@ -78,7 +78,7 @@ def cut(lists: Shortlists, query: int, k: int) -> int:
 
 
 @routine
-def _kth_at_least(values: Array, k: int) -> int:
+def _kth_at_least(values: Array, k: int) -> Any:
     """A number that k of `values` reach, and not many more. Counting goes by SIMD, so halving beats a selection."""
     low, high = np.int32(2**31 - 1), np.int32(UNSURE)
     for at in range(np.uint64(len(values))):
@@ -95,15 +95,13 @@ def _kth_at_least(values: Array, k: int) -> int:
 def best_first(starts: Array, sizes: Array, docs: Array, scores: Array, limits: Array, n_jobs: int | None) -> Hits:
     """The best `limits` of each stretch of `docs`, with ties in index order. A score of minus infinity is no hit."""
     indptr, n_hits = offsets_of(np.minimum(limits, sizes)), np.empty(len(limits), np.int64)
-    out, longest = (
-        Hits(indptr, np.empty(indptr[-1], np.int32), np.empty(indptr[-1], scores.dtype)),
-        sizes.max(initial=0),
-    )
+    out = Hits(indptr, np.empty(indptr[-1], np.int32), np.empty(indptr[-1], scores.dtype))
+    longest = sizes.max(initial=0)
 
     def sort(queries: slice) -> None:
         scratch = np.empty((2, longest), np.int32), np.empty((2, longest), scores.dtype), np.empty(_DIGITS, np.uint32)
-        own = out._replace(indptr=fenceposts(indptr, queries))
-        _select(starts[queries], sizes[queries], docs, scores, *scratch, own, n_hits[queries])
+        part = out._replace(indptr=fenceposts(indptr, queries))
+        _select(starts[queries], sizes[queries], docs, scores, *scratch, part, n_hits[queries])
 
     in_threads(sort, weighted_chunks(offsets_of(sizes), _SORTED_PER_CHUNK), n_jobs)
     if n_hits.sum() == indptr[-1]:
@@ -138,8 +136,8 @@ def _select(
 
 
 @step
-def _sort(docs: Array, scores: Array, size: int, spare_docs: Array, spare_scores: Array, places: Array) -> None:
-    """Ties go by document, and mostly come so. Radix passes over the leading bits in which the scores differ leave little for insertion."""
+def _sort(docs: Array, scores: Array, size: Any, spare_docs: Array, spare_scores: Array, places: Array) -> None:
+    """Radix passes over the leading bits in which the scores differ leave little for an insertion sort to do."""
     best = worst = float_bits(scores[0])
     for at in range(size):
         best, worst = max(best, float_bits(scores[at])), min(worst, float_bits(scores[at]))
@@ -155,15 +153,18 @@ def _sort(docs: Array, scores: Array, size: int, spare_docs: Array, spare_scores
         for digit in range(_DIGITS):
             places[digit], total = total, total + places[digit]
         for at in range(size):
-            digit = np.uint8((best - float_bits(scores[at])) >> shift)
-            spare_docs[places[digit]], spare_scores[places[digit]] = docs[at], scores[at]
-            places[digit] += 1
+            key = np.uint8((best - float_bits(scores[at])) >> shift)
+            spare_docs[places[key]], spare_scores[places[key]] = docs[at], scores[at]
+            places[key] += 1
         docs, scores, spare_docs, spare_scores = spare_docs, spare_scores, docs, scores
     for at in range(1, size):
         doc, score, place = docs[at], scores[at], np.uint64(at)
-        while place > 0 and (scores[place - _ONE] < score) | (scores[place - _ONE] == score) & (
-            docs[place - _ONE] > doc
-        ):
+        while place > 0 and _is_worse(docs[place - _ONE], scores[place - _ONE], doc, score):
             docs[place], scores[place] = docs[place - _ONE], scores[place - _ONE]
             place -= _ONE
         docs[place], scores[place] = doc, score
+
+
+@step
+def _is_worse(doc: int, score: float, other_doc: int, other_score: float) -> bool:
+    return (score < other_score) | (score == other_score) & (doc > other_doc)

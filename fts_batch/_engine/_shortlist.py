@@ -138,7 +138,7 @@ def _visit(
     out: Shortlists,
 ) -> None:
     """Take each block to each query whose position is in it: sift, filter, and admit what is left."""
-    indptr, all_terms, all_weights = asked.vectors
+    (indptr, all_terms, all_weights), sieve = asked.vectors, scratch_sieve
     for block in range(len(lists.table)):
         table, first, last = lists.table[block], lists.firsts[block], lists.firsts[block + 1]
         for query in range(first_query, last_query):
@@ -154,19 +154,17 @@ def _visit(
                 start, bar = out.positions[query], max(out.thresholds[query], 0.0)
                 soon = start + max(_GROWTH * (start - asked.ranges[query, 0]), _FIRST_TILE, 2 * k)
                 tile = Tile(table, last - first, start - first, end - first)
-                size, tile = sift(terms, weights, required, essential, bar, lists, tile, soon - first, scratch_sieve)
+                size, tile = sift(terms, weights, required, essential, bar, lists, tile, soon - first, sieve)
                 # Only a query that may have to stop needs its candidates in order.
                 if 8 * (out.sizes[query] + size) > 7 * room_of(out, query):
-                    put_in_order(
-                        scratch_sieve.docs[:size], scratch_sieve.highs, scratch_sieve.sums, scratch_sieve.marks
-                    )
+                    put_in_order(sieve.docs[:size], sieve.highs, sieve.sums, sieve.marks)
                 if matching is not None:
-                    size = keep_matches(matching, query, lists, tile, scratch_sieve, size, scratch_tallies)
+                    size = keep_matches(matching, query, lists, tile, sieve, size, scratch_tallies)
                 out.positions[query] = last if first + tile.stop == end else first + tile.stop
                 is_last = out.positions[query] >= min(asked.ranges[query, 1], lists.firsts[-1])
                 if size or is_last:
-                    error = _error_of(terms, weights, table, scratch_sieve.worth)
-                    _admit(scratch_sieve, size, first, error, query, k, is_last, rules, matching, scratch_costs, out)
+                    error = _error_of(terms, weights, table, sieve.worth)
+                    _admit(sieve, size, first, error, query, k, is_last, rules, matching, scratch_costs, out)
 
 
 @step
@@ -196,7 +194,7 @@ def _admit(
     costs: Array,
     out: Shortlists,
 ) -> None:
-    """Add the candidates that pass the rules to the query's shortlist, and cut that whenever it has grown by a third."""
+    """Add the candidates that pass the rules to the query's shortlist, and cut that when it has grown by a third."""
     start, held, at = out.indptr[query], out.sizes[query], 0
     while True:
         threshold, next_cut = out.thresholds[query], max(out.next_cuts[query], k, held + 1)

@@ -67,13 +67,8 @@ def new_sieve(lists: Lists, n_terms: int, dtype: np.dtype[Any]) -> Sieve:
     width = int(np.diff(lists.firsts).max(initial=0)) + LANES
     candidates, marks = (np.empty(width, np.uint32), np.empty(width, dtype)), np.zeros(_WORDS + 16, np.int64)
     rows = padded_zeros(1, width, dtype)[0], np.empty(width, lists.bounds.dtype)
-    return Sieve(
-        *candidates,
-        *rows,
-        marks,
-        np.empty(n_terms + 1),
-        None if lists.bounds.dtype == dtype else np.empty(LARGEST + 1, dtype),
-    )
+    worth = None if lists.bounds.dtype == dtype else np.empty(LARGEST + 1, dtype)
+    return Sieve(*candidates, *rows, marks, np.empty(n_terms + 1), worth)
 
 
 @step
@@ -234,7 +229,7 @@ def _collect(listed: Array, sums: Array, docs: Array, highs: Array) -> int:
 
 
 @routine
-def _scan(sums: Array, start: int, stop: int, limit: float, docs: Array, highs: Array) -> int:
+def _scan(sums: Array, start: int, stop: int, limit: float, docs: Array, highs: Array) -> Any:
     """`_collect` and `_keep` for all the documents, with SIMD."""
     size = np.uint64(0)
     for first in range(start, stop, LANES):

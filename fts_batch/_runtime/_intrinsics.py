@@ -111,7 +111,7 @@ def lanes_differ(typing: Any, left: Any, at: Any, right: Any, start: Any) -> Any
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         kind = ir.VectorType(ir.IntType(8), LANES)
-        sides = (pointer(context, builder, left, *args[:2], kind), pointer(context, builder, right, *args[2:], kind))
+        sides = [pointer(context, builder, side, args[n], args[n + 1], kind) for side, n in ((left, 0), (right, 2))]
         return builder.bitcast(builder.icmp_unsigned("!=", *(builder.load(side, align=1) for side in sides)), _INT64)
 
     return types.int64(left, types.int64, right, types.int64), generate
@@ -188,9 +188,11 @@ def copy_block(typing: Any, source: Any, start: Any, target: Any, at: Any) -> An
 @intrinsic
 def as_float32(typing: Any, bits: Any) -> Any:
     """The float that has these 32 bits."""
-    return types.float32(types.int32), lambda context, builder, signature, args: builder.bitcast(
-        args[0], ir.FloatType()
-    )
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.bitcast(args[0], ir.FloatType())
+
+    return types.float32(types.int32), generate
 
 
 @intrinsic
@@ -229,9 +231,8 @@ def pack_above(typing: Any, values: Any, at: Any, limit: Any, size: Any, arrays:
         for kind, array in zip(arrays, cgutils.unpack_tuple(builder, args[4]), strict=True):
             vector = ir.VectorType(ir.IntType(kind.dtype.bitwidth), PACKED)
             old = builder.load(pointer(context, builder, kind, array, args[1], vector), align=1)
-            moves.append(
-                (_permuted(context, builder, old, order), pointer(context, builder, kind, array, args[3], vector))
-            )
+            target = pointer(context, builder, kind, array, args[3], vector)
+            moves.append((_permuted(context, builder, old, order), target))
         for new, target in moves:
             builder.store(new, target, align=1)
         return builder.add(args[3], builder.ctpop(mask))

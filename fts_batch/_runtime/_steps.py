@@ -1,7 +1,7 @@
 """Compiling a kernel's steps to bare LLVM IR.
 
 numba's own `register_jitable` optimises each step and turns it into machine code, and does so again at every level
-that calls it. Steps are always inlined, so here that work is left to the kernel, where it is done once.
+that calls it. Here that work is left to the kernel, where it is done once.
 """
 
 import functools

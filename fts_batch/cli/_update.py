@@ -1,7 +1,7 @@
 """``fts-batch update``."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -17,7 +17,7 @@ from fts_batch.cli._index import documents
 from fts_batch.cli._stored import stored_types
 from fts_batch.cli._streams import naming
 from fts_batch.cli._values import as_type, ids_for
-from fts_batch.index import update_saved
+from fts_batch.index import ScorerMaker, update_saved
 from fts_batch.io import ReadOptions, Wanted, read_batches, stacked
 
 
@@ -47,7 +47,7 @@ def update(
     if kind_of(index) == "ShardedIndex":
         raise click.UsageError(f"{index} is in shards, which cannot be updated. Index all the documents again.")
 
-    def changes(old: fts.Index) -> tuple[Any, pd.Series | None, list[Callable[[fts.Index], Any]]]:
+    def changes(old: fts.Index) -> tuple[Any, pd.Series | None, list[ScorerMaker]]:
         ids = old.reader.ids
         key = id_column or str(ids.name)
         gone = _ids_to_drop(rows, key, ids, reading) if rows else None
@@ -90,10 +90,9 @@ def _like(ids: Ids, given: pd.Series) -> pd.Series:
     return labels
 
 
-def _stored_scorers(old: fts.Index, n_jobs: int | None) -> list[Callable[[fts.Index], Any]]:
-    settings, makers = old.reader.contents.saved.settings, list[Callable[[fts.Index], Any]]()  # type: ignore[attr-defined]
-    keys = settings.get("scorers", [])
-    for key, column in zip(keys, settings.get("boosts", [None] * len(keys)), strict=True):
+def _stored_scorers(old: fts.Index, n_jobs: int | None) -> list[ScorerMaker]:
+    makers = list[ScorerMaker]()
+    for key, column in old.reader.contents.saved_boosts.items():
         model, params, digest, dtype = json.loads(key)
         if model not in ("BM25F", "TfIdf", "QueryLikelihood") or (digest and not column):
             warn(

@@ -21,9 +21,10 @@ from fts_batch.distributed._sharded import POSTINGS, SHARDED, Shard, ShardedInde
 from fts_batch.index import (
     CorpusStats,
     Index,
+    ScorerMaker,
     field_names,
     reopen,
-    require_own_scorers,
+    require_made_on,
     scorer_makers,
     scorers_to_save,
     stored_to_save,
@@ -49,7 +50,6 @@ class Summary(NamedTuple):
 
 
 ShardWriter = Callable[[pd.DataFrame], Summary]
-ScorerMaker = Callable[[Index], Any]
 
 
 def build_index(
@@ -68,7 +68,7 @@ def build_index(
     """Index a Dask DataFrame, a shard for each partition, into a folder that all the workers share.
 
     Nothing opens as an index until every shard is written. `n_jobs` is the number of threads in each task; the
-    other arguments are as for `Index.build`. Each shard stores the postings of `scorers`, by default those of ``BM25F``.
+    other arguments are as for `Index.build`. By default, each shard stores the postings of ``BM25F``.
     """
     if not isinstance(docs, dataframes().DataFrame):
         raise TypeError(f"docs must be a Dask DataFrame; got {type_name(docs)}. Use dask.dataframe.from_pandas.")
@@ -169,7 +169,7 @@ def _store_postings(
     require_visible(folder)
     contents = reopen(folder / shard.folder, shard.fingerprint).reader.contents
     index = Index(contents, load(folder / _STATS, _STATS, stats_from, check=False))
-    require_own_scorers(index, scorers := [make(index) for make in makers])
+    require_made_on(index, scorers := [make(index) for make in makers])
     with drafting(folder / (name := f"postings-{secrets.token_hex(8)}"), POSTINGS, False) as draft:
         scorers = [scorer.changed(index, n_jobs=n_jobs, progress=False) for scorer in scorers]
         settings, arrays = scorers_to_save(scorers, draft.pile)
@@ -202,7 +202,8 @@ def _commit(
         figures = {"n_docs": len(owners), "total_length": whole.total_length}
         save(draft.folder / _STATS, _STATS, figures, arrays, False)
         store = partial(_store_postings, draft.folder, makers, n_jobs)
-        shards, (keys, *_) = zip(*compute([task(partial(store, shard)) for shard in shards]), strict=True)
+        stored = compute([task(partial(store, shard)) for shard in shards])
+        shards, keys = [shard for shard, _ in stored], stored[0][1]
     kept = {draft.folder / name for shard in shards for name in (shard.folder, shard.postings)}
     for abandoned in set(draft.folder.iterdir()) - kept:
         shutil.rmtree(abandoned, ignore_errors=True)

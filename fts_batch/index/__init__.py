@@ -4,17 +4,18 @@ from fts_batch.index._build import field_names
 from fts_batch.index._files import scorers_from_saved, scorers_to_save, stored_from_saved, stored_to_save
 from fts_batch.index._index import (
     Index,
+    ScorerMaker,
     checked_index,
     corpus_of,
     reopen,
-    require_own_scorers,
+    require_made_on,
     scorer_makers,
-    update_saved,
 )
 from fts_batch.index._positions import Sequences, key_masks
 from fts_batch.index._reader import IndexReader
 from fts_batch.index._signatures import WORDS_PER_BLOCK, WORDS_PER_COLUMN, blocks_with, pair_hash, prefetch_blocks
 from fts_batch.index._stats import CorpusStats
+from fts_batch.index._update import update_saved
 
 __all__ = [
     "WORDS_PER_BLOCK",
@@ -22,6 +23,7 @@ __all__ = [
     "CorpusStats",
     "Index",
     "IndexReader",
+    "ScorerMaker",
     "Sequences",
     "blocks_with",
     "checked_index",
@@ -31,7 +33,7 @@ __all__ = [
     "pair_hash",
     "prefetch_blocks",
     "reopen",
-    "require_own_scorers",
+    "require_made_on",
     "scorer_makers",
     "scorers_from_saved",
     "scorers_to_save",

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import sparse
 
-from fts_batch._arrays import StringTable, checked_counts, column_sizes, csr, narrowed, rows_of
+from fts_batch._arrays import Pile, StringTable, checked_counts, column_sizes, csr, narrowed, rows_of
 from fts_batch._runtime import Array, brief, even_chunks, thread_pool, tracked, type_name, warn
 from fts_batch._tables import (
     Ids,
@@ -29,8 +29,8 @@ from fts_batch._tables import (
     without_views,
 )
 from fts_batch.index._contents import Contents, Counts
+from fts_batch.index._joining import Part, Piles, joined, without
 from fts_batch.index._positions import stacked_positions
-from fts_batch.index._update import Part, Piles, joined
 from fts_batch.text import (
     Analyzer,
     Lexicon,
@@ -83,14 +83,39 @@ def from_frames(docs: Any, reading: Reading, pile: Piles | None = None) -> Conte
         return _segment(frames, reading, sys.maxsize)[0]
     frames, parts, labels = chain.from_iterable(map(_slices, frames)), [], []
     while (first := next(frames, None)) is not None:
-        contents, own = _segment(chain([first], frames), reading, _SEGMENT_BYTES)
-        no_ids = Ids(own[:0])  # A segment's own would keep their hash table.
+        contents, segment_labels = _segment(chain([first], frames), reading, _SEGMENT_BYTES)
+        no_ids = Ids(segment_labels[:0])  # The segment's would keep their hash table in memory.
         parts.append(Part(joined([Part(contents)], pile, reading.n_jobs, no_ids)))
-        labels.append(own)
+        labels.append(segment_labels)
         del contents, first
     ids = Ids(joined_ids(labels))
     del labels
     return replace(parts[0].contents, ids=ids) if len(parts) == 1 else joined(parts, pile, reading.n_jobs, ids)
+
+
+def changed(
+    old: Contents,
+    docs: Any,
+    replace: bool,
+    ids: pd.Series | None,
+    pile: Piles | None,
+    n_jobs: int | None,
+    progress: bool | None,
+) -> Contents:
+    """Without `ids`, and then with `docs` at the end."""
+    gone, added = np.empty(0, np.int64) if ids is None else old.ids.require(ids, "Leave it out."), []
+    if docs is not None:
+        columns = list(old.lengths), old.ids.name if old.ids_are_a_column else None
+        reading = Reading(*columns, old.analyzer, list(old.stored.names), old.has_positions, n_jobs, progress)
+        added.append(Part(new := from_frames(docs, reading, pile)))
+        rows = old.ids.find(new.ids.labels.to_series(), n_jobs)
+        if not replace and (is_there := (rows >= 0) & ~np.isin(rows, gone)).any():
+            raise ValueError(
+                f"The id {brief(new.ids.labels[is_there][:1].tolist()[0])} is in the index already ({is_there.sum():,} "
+                "in all). Give the documents new ids or, if they are new versions, pass replace=True (--replace)."
+            )
+        gone = np.append(gone, rows[rows >= 0])
+    return joined([without(old, gone), *added], pile or Pile, n_jobs)
 
 
 def _segment(frames: Iterator[pd.DataFrame], reading: Reading, n_bytes: int) -> tuple[Contents, pd.Series]:
@@ -115,7 +140,7 @@ def _segment(frames: Iterator[pd.DataFrame], reading: Reading, n_bytes: int) -> 
         words, runs = merge_words([stripes.pop(field) for field in fields])
         lexicon, vocabulary = analyse_words(words, analyzer)
         (ids,) = coming
-    placed = stacked_positions([run for own in runs for run in own], words, n_jobs) if positions else None
+    placed = stacked_positions(list(chain.from_iterable(runs)), words, n_jobs) if positions else None
     word_counts = _telling_words(words, dict(zip(fields, runs, strict=True)), lexicon, analyzer, n_jobs)
     counts, lengths = {}, {}
     for field in fields:
@@ -142,7 +167,7 @@ def _telling_words(
     if not len(words):
         n_docs = sum(len(run.indptr) - 1 for run in next(iter(runs.values())))
         return Counts(words, dict.fromkeys(runs, sparse.csr_array((n_docs, 0), dtype=np.uint8)))
-    return Counts(words, {field: count_terms(own, as_words, len(words), n_jobs)[0] for field, own in runs.items()})
+    return Counts(words, {field: count_terms(runs[field], as_words, len(words), n_jobs)[0] for field in runs})
 
 
 def from_matrices(counts: Any, terms: Any, ids: Any, lengths: Any, analyzer: Analyzer) -> Contents:

@@ -60,3 +60,8 @@ class Contents:
     def saved_scorers(self) -> Mapping[str, Saved]:
         """The postings that were saved with them, by their scorers' keys."""
         return {}
+
+    @property
+    def saved_boosts(self) -> Mapping[str, str | None]:
+        """For the key of each scorer that was saved, in any format, the stored column that is its boost."""
+        return {}

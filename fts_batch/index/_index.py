@@ -2,22 +2,22 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from fts_batch._arrays import Pile, csr, rows_of, widened
+from fts_batch._arrays import csr, rows_of, widened
 from fts_batch._runtime import Array, brief, flag, one_of, read_only
 from fts_batch._storage import Draft, PathLike, Saved, drafting, load
 from fts_batch._tables import Columns, id_series, takes_tables, takes_tables_as_they_lie
-from fts_batch.index._build import Reading, field_names, from_frames, from_matrices
+from fts_batch.index._build import Reading, changed, field_names, from_frames, from_matrices
 from fts_batch.index._contents import Contents
 from fts_batch.index._files import SavedContents, contents_to_save, scorers_to_save
+from fts_batch.index._joining import Part, joined
 from fts_batch.index._reader import CorpusReader, IndexReader
 from fts_batch.index._stats import CorpusStats
-from fts_batch.index._update import Part, Piles, joined, without
 from fts_batch.text import Analyzer, checked_analyzer
 
 
@@ -94,7 +94,7 @@ class Index:
                 raise ValueError("overwrite and scorers are for an index that is built in a folder. Pass path too.")
             return cls(from_frames(docs, reading))
         with drafting(path, "Index", flag("overwrite", overwrite)) as draft:
-            _commit(draft, cls(from_frames(docs, reading, draft.pile)), makers, n_jobs)
+            commit(draft, cls(from_frames(docs, reading, draft.pile)), makers, n_jobs)
             return cls.load(path)
 
     @classmethod
@@ -188,19 +188,19 @@ class Index:
         progress: bool | None = None,
     ) -> "Index":
         """A new index with `docs` at the end. An id that is there already is an error, unless `replace`."""
-        return Index(_changed(self, [docs] if docs is None else docs, replace, None, None, n_jobs, progress))
+        frames = [docs] if docs is None else docs  # To `changed`, None means that nothing is added.
+        return Index(changed(self.reader.contents, frames, replace, None, None, n_jobs, progress))
 
     @takes_tables
     def drop(self, ids: Iterable[Any]) -> "Index":
         """A new index without these documents, all of which must be in this one."""
-        return Index(_changed(self, None, False, id_series(ids, "ids"), None, None, False))
+        return Index(changed(self.reader.contents, None, False, id_series(ids, "ids"), None, None, False))
 
     @classmethod
     def concat(cls, indexes: Iterable["Index"]) -> "Index":
         """One index with the documents of several, in order. They need the same fields and analyzer."""
-        if isinstance(indexes, Index) or not (
-            parts := [Part(checked_index(index).reader.contents) for index in indexes]
-        ):
+        parts = [] if isinstance(indexes, Index) else [Part(checked_index(index).reader.contents) for index in indexes]
+        if not parts:
             raise ValueError("indexes must be a list of one or more indexes.")
         return cls(joined(parts))
 
@@ -211,7 +211,7 @@ class Index:
         starts at once and shares its memory with other processes.
         """
         listed = list(scorers) if isinstance(scorers, Iterable) else [scorers]
-        require_own_scorers(self, listed)
+        require_made_on(self, listed)
         with drafting(path, "Index", overwrite) as draft:
             fingerprint = _write(draft, self, listed)
         self.saved_as = Path(path).expanduser().absolute(), fingerprint
@@ -241,13 +241,16 @@ class Index:
         return (reopen, self.saved_as) if self.is_mapped else (Index, (self.reader.contents,))
 
 
+ScorerMaker: TypeAlias = Callable[[Index], Any]
+
+
 def checked_index(index: Any) -> Index:
     if not isinstance(index, Index):
         raise TypeError(f"index must be an fts_batch.Index, as from Index.build; got {type(index).__name__}.")
     return index
 
 
-def scorer_makers(scorers: Any) -> list[Callable[[Index], Any]]:
+def scorer_makers(scorers: Any) -> list[ScorerMaker]:
     """What the ``scorers=`` of a build stands for."""
     makers = list(scorers) if isinstance(scorers, Iterable) else [scorers]
     if not all(map(callable, makers)):
@@ -258,60 +261,15 @@ def scorer_makers(scorers: Any) -> list[Callable[[Index], Any]]:
     return makers
 
 
-def require_own_scorers(index: Index, scorers: list[Any]) -> None:
+def require_made_on(index: Index, scorers: list[Any]) -> None:
     if not all(hasattr(scorer, "weighting") and scorer.index.reader is index.reader for scorer in scorers):
         raise ValueError("scorers must list BM25F, TfIdf or QueryLikelihood scorers that were made on this index.")
 
 
-def update_saved(
-    path: PathLike,
-    changes: Callable[[Index], tuple[Any, pd.Series | None, list[Callable[[Index], Any]]]],
-    replace: bool,
-    n_jobs: int | None,
-) -> tuple[int, Index]:
-    """Change a saved index in bounded memory. Returns its number of documents before, and what it is now.
-
-    `changes` gives the frames to add, the ids to drop and the scorers to store. It is called once the folder is locked,
-    so that of two updates at once, neither is lost.
-    """
-    Index.load(path)
-    with drafting(path, "Index", overwrite=True) as draft:
-        docs, ids, makers = changes(old := Index.load(path))
-        new, n_before = Index(_changed(old, docs, replace, ids, draft.pile, n_jobs, False)), len(old)
-        del old
-        _commit(draft, new, makers, n_jobs)
-        return n_before, Index.load(path)
-
-
-def _changed(
-    index: Index,
-    docs: Any,
-    replace: bool,
-    ids: pd.Series | None,
-    pile: Piles | None,
-    n_jobs: int | None,
-    progress: bool | None,
-) -> Contents:
-    """Without `ids`, and then with `docs` at the end."""
-    old, known, added = index.reader.contents, index.reader.ids, []
-    gone = np.empty(0, np.int64) if ids is None else known.require(ids, "Leave it out.")
-    if docs is not None:
-        id_column = known.name if old.ids_are_a_column else None
-        reading = Reading(index.fields, id_column, index.analyzer, index.stored, index.has_positions, n_jobs, progress)
-        added.append(Part(new := from_frames(docs, reading, pile)))
-        rows = known.find(new.ids.labels.to_series(), n_jobs)
-        if not replace and (is_there := (rows >= 0) & ~np.isin(rows, gone)).any():
-            raise ValueError(
-                f"The id {brief(new.ids.labels[is_there][:1].tolist()[0])} is in the index already ({is_there.sum():,} "
-                "in all). Give the documents new ids or, if they are new versions, pass replace=True (--replace)."
-            )
-        gone = np.append(gone, rows[rows >= 0])
-    return joined([without(old, gone), *added], pile or Pile, n_jobs)
-
-
-def _commit(draft: Draft, index: Index, makers: list[Callable[[Index], Any]], n_jobs: int | None) -> None:
+def commit(draft: Draft, index: Index, makers: list[ScorerMaker], n_jobs: int | None) -> None:
+    """Save an index that was made for this draft, with the scorers that `makers` make from it."""
     index.reader.prepare(n_jobs)
-    require_own_scorers(index, scorers := [make(index) for make in makers])
+    require_made_on(index, scorers := [make(index) for make in makers])
     _write(draft, index, scorers)
 
 

@@ -1,209 +1,30 @@
-"""Joining contents, and leaving documents out. No text is analysed again, and the result is what a rebuild would give.
+"""Changing a saved index where it lies."""
 
-Everything is copied a run of documents at a time into piles, so with piles on the disk, only the vocabulary and the
-ids need fit in memory.
-"""
+from collections.abc import Callable
+from typing import Any
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeAlias
-
-import numpy as np
 import pandas as pd
-import pyarrow as pa
 
-from fts_batch._arrays import Pile, Rows, buffers, count_type, csr, offsets_of, rows_of, some_rows, tally, unify
-from fts_batch._runtime import Array, in_order, in_threads, weighted_chunks
-from fts_batch._tables import Ids, Stored, joined_ids, joined_stores
-from fts_batch.index._contents import Contents, Counts
-from fts_batch.index._positions import Positions
-from fts_batch.text import BREAK, sort_vocabulary
-
-Piles: TypeAlias = Callable[[Any], Pile]
-
-_CHUNK_ENTRIES, _CHUNK_BYTES = 1 << 20, 1 << 23
-_INT32_LIMIT = 2**31 - 1
+from fts_batch._storage import PathLike, drafting
+from fts_batch.index._build import changed
+from fts_batch.index._index import Index, ScorerMaker, commit
 
 
-class Part(NamedTuple):
-    contents: Contents
-    kept: Array | None = None  # A mask over its documents.
+def update_saved(
+    path: PathLike,
+    changes: Callable[[Index], tuple[Any, pd.Series | None, list[ScorerMaker]]],
+    replace: bool,
+    n_jobs: int | None,
+) -> tuple[int, Index]:
+    """Change a saved index in bounded memory. Returns its number of documents before, and what it is now.
 
-
-class _Coded(NamedTuple):
-    """A part's rows for each field, whose indices are places in its vocabulary."""
-
-    vocabulary: pa.LargeStringArray
-    fields: list[Rows]
-    kept: Array | None
-
-    def chunks(self, field: int) -> list[slice]:
-        return weighted_chunks(self.fields[field].indptr, _CHUNK_ENTRIES)
-
-    def rows(self, field: int, docs: slice) -> tuple[Array, Array, Array]:
-        """The sizes, indices and data of those of `docs` that are kept."""
-        indptr, indices, data = some_rows(self.fields[field], docs)
-        if self.kept is None or (kept := self.kept[docs]).all():
-            return np.diff(indptr), indices, data
-        entries = np.repeat(kept, np.diff(indptr))
-        return np.diff(indptr)[kept], indices[entries], data[entries]
-
-
-def without(contents: Contents, rows: Array) -> Part:
-    kept = np.ones(len(contents.ids), bool)
-    kept[rows] = False
-    return Part(contents, kept if len(rows) else None)
-
-
-def joined(parts: Sequence[Part], pile: Piles = Pile, n_jobs: int | None = None, ids: Ids | None = None) -> Contents:
-    """`ids` are those of the result, if the caller has them already."""
-    first, fields = parts[0].contents, list(parts[0].contents.lengths)
-    _require_alike([part.contents for part in parts])
-    ids = _joined_ids(parts) if ids is None else ids
-
-    def counts(own: list[Any]) -> Counts | None:
-        if any(counts is None for counts in own):
-            return None
-        coded = [
-            _Coded(counts.vocabulary, [rows_of(counts.fields[field]) for field in fields], part.kept)
-            for counts, part in zip(own, parts, strict=True)
-        ]
-        return _joined_counts(coded, fields, pile, n_jobs)
-
-    terms = counts([part.contents.terms for part in parts])
-    assert terms is not None
-    return Contents(
-        ids=ids,
-        analyzer=first.analyzer,
-        terms=terms,
-        words=counts([part.contents.words for part in parts]),
-        lengths={field: _joined_lengths(parts, field, pile) for field in fields},
-        ids_are_a_column=first.ids_are_a_column,
-        stored=Stored({name: _joined_column(parts, name, pile) for name in first.stored.names}),
-        positions=_joined_positions(parts, fields, pile, n_jobs) if first.has_positions else None,
-    )
-
-
-def _require_alike(parts: list[Contents]) -> None:
-    first = parts[0]
-    for part in parts:
-        if set(part.lengths) != set(first.lengths):
-            raise ValueError(
-                f"Indexes with the fields {list(first.lengths)} and {list(part.lengths)} cannot be joined."
-            )
-        if set(part.stored.names) != set(first.stored.names):
-            raise ValueError(
-                f"Indexes that store {first.stored.names} and {part.stored.names} cannot be joined. Use one store=."
-            )
-        if part.analyzer.rules != first.analyzer.rules:
-            raise ValueError(
-                "These indexes cannot be joined: one was made under an earlier version of the analyzer's rules, which "
-                "gives some words other terms. Index its text again, or build the other with analyzer=older.analyzer."
-            )
-        if part.analyzer != first.analyzer:
-            raise ValueError(f"Indexes made with {first.analyzer} and {part.analyzer} cannot be joined.")
-        if part.has_positions != first.has_positions:
-            raise ValueError("Indexes with and without positions cannot be joined. Build them all with positions=True.")
-
-
-def _joined_ids(parts: Sequence[Part]) -> Ids:
-    columns = [
-        (
-            contents.ids.is_text,
-            pd.Series(contents.ids.labels) if kept is None else contents.ids.take(np.flatnonzero(kept)),
-        )
-        for contents, kept in parts
-    ]
-    filled = [(is_text, labels) for is_text, labels in columns if len(labels)] or columns[:1]
-    if len({is_text for is_text, _ in filled}) > 1:
-        raise TypeError("Text ids and integer ids cannot be joined. Convert the integers with .astype(str).")
-    labels = joined_ids([labels for _, labels in filled]).reset_index(drop=True)
-    return Ids(labels.rename(parts[0].contents.ids.name), known_unique=len(filled) == 1)
-
-
-def _one_vocabulary(parts: list[_Coded], n_jobs: int | None) -> tuple[pa.LargeStringArray, list[Array]]:
-    """The sorted strings that are still used, and the new place of each part's own. After those comes `BREAK`."""
-
-    def used(part: _Coded) -> Array:
-        sizes = np.full(len(part.vocabulary) + 1, part.kept is None, np.int64)
-        for field in range(0 if part.kept is None else len(part.fields)):
-            for docs in part.chunks(field):
-                tally(part.rows(field, docs)[1] - BREAK, sizes)
-        return sizes[-BREAK:] > 0
-
-    masks = in_threads(used, parts, n_jobs)
-    codes, vocabulary = unify([part.vocabulary.filter(mask) for part, mask in zip(parts, masks, strict=True)])
-    places, vocabulary = sort_vocabulary(vocabulary)
-    tables = [np.full(len(mask) + 1, BREAK, np.int32) for mask in masks]
-    for table, mask, own in zip(tables, masks, codes, strict=True):
-        table[:-1][mask] = places[own]
-    return vocabulary, tables
-
-
-def _renumbered(
-    parts: list[_Coded], tables: list[Array], field: int, n_jobs: int | None
-) -> Iterator[tuple[Array, Array, Array]]:
-    def copy(job: tuple[_Coded, Array, slice]) -> tuple[Array, Array, Array]:
-        sizes, indices, data = job[0].rows(field, job[2])
-        return sizes, job[1].take(indices, mode="wrap"), data
-
-    jobs = [(part, table, docs) for part, table in zip(parts, tables, strict=True) for docs in part.chunks(field)]
-    return in_order(copy, jobs, n_jobs)
-
-
-def _joined_counts(parts: list[_Coded], fields: list[str], pile: Piles, n_jobs: int | None) -> Counts:
-    """Renumbering from one sorted vocabulary to another keeps sorted rows sorted."""
-    vocabulary, tables = _one_vocabulary(parts, n_jobs)
-    matrices = {}
-    for number, field in enumerate(fields):
-        values = [part.fields[number].data for part in parts]
-        is_whole = all(own.dtype.kind in "iu" for own in values)
-        data = pile(count_type(max(int(own.max(initial=0)) for own in values)) if is_whole else np.float64)
-        indices, sizes = pile(np.int32 if sum(map(len, values)) <= _INT32_LIMIT else np.int64), []
-        for chunk in _renumbered(parts, tables, number, n_jobs):
-            sizes.append(chunk[0])
-            indices.add(chunk[1])
-            data.add(chunk[2])
-        matrices[field] = csr(Rows(offsets_of(np.concatenate(sizes)), indices.whole(), data.whole()), len(vocabulary))
-    return Counts(vocabulary, matrices)
-
-
-def _joined_positions(parts: Sequence[Part], fields: list[str], pile: Piles, n_jobs: int | None) -> Positions:
-    coded = []
-    for contents, kept in parts:
-        assert contents.positions is not None
-        (words, indptr, own), n_docs = contents.positions, len(contents.lengths[fields[0]])
-        firsts = [list(contents.lengths).index(field) * n_docs for field in fields]
-        coded.append(_Coded(words, [Rows(indptr[first : first + n_docs + 1], own, own) for first in firsts], kept))
-    (vocabulary, tables), codes, sizes = _one_vocabulary(coded, n_jobs), pile(np.int32), []
-    for field in range(len(fields)):
-        for chunk in _renumbered(coded, tables, field, n_jobs):
-            sizes.append(chunk[0])
-            codes.add(chunk[1])
-    return Positions(vocabulary, offsets_of(np.concatenate(sizes)), codes.whole())
-
-
-def _joined_lengths(parts: Sequence[Part], field: str, pile: Piles) -> Array:
-    lengths = pile(np.result_type(*{part.contents.lengths[field].dtype for part in parts}))
-    for contents, kept in parts:
-        lengths.add(contents.lengths[field] if kept is None else contents.lengths[field][kept])
-    return lengths.whole()
-
-
-def _joined_column(parts: Sequence[Part], name: str, pile: Piles) -> pa.Array:
-    """Text may be as large as the corpus, so it goes through piles. Other types are joined in memory."""
-    arrays = [(contents.stored.array(name), kept) for contents, kept in parts]
-    if {array.type for array, _ in arrays if array.null_count < len(array)} != {pa.large_string()}:
-        tables = [pa.table({name: array if kept is None else array.filter(kept)}) for array, kept in arrays]
-        return joined_stores(tables).array(name)
-    data, sizes, are_given = pile(np.uint8), [], []
-    for array, kept in arrays:
-        texts = array if array.type == pa.large_string() else pa.nulls(len(array), pa.large_string())
-        for rows in weighted_chunks(buffers(texts)[1], _CHUNK_BYTES):
-            chunk = texts[rows] if kept is None else texts[rows].filter(kept[rows])
-            content, offsets = buffers(chunk)
-            data.add(content[offsets[0] : offsets[-1]])
-            sizes.append(np.diff(offsets))
-            are_given.append(chunk.is_valid())
-    offsets, is_given = offsets_of(np.concatenate(sizes)), pa.concat_arrays(are_given)
-    validity = is_given.buffers()[1] if is_given.false_count else None
-    return pa.LargeStringArray.from_buffers(len(is_given), pa.py_buffer(offsets), pa.py_buffer(data.whole()), validity)
+    `changes` gives the frames to add, the ids to drop and the scorers to store. It is called once the folder is locked,
+    so that of two updates at once, neither is lost.
+    """
+    Index.load(path)  # A wrong path is refused before a draft makes a folder there.
+    with drafting(path, "Index", overwrite=True) as draft:
+        docs, ids, makers = changes(old := Index.load(path))
+        new, n_before = Index(changed(old.reader.contents, docs, replace, ids, draft.pile, n_jobs, False)), len(old)
+        del old
+        commit(draft, new, makers, n_jobs)
+        return n_before, Index.load(path)

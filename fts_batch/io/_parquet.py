@@ -40,7 +40,7 @@ def read_parquet(path: Path, size: int, keep_encoded: bool) -> tuple[pa.Schema, 
 
 
 def _batch_size(metadata: pq.FileMetaData, size: int, keeps_codes: bool) -> int:
-    """Wide rows go in shorter batches. A dictionary is resolved once in each, so narrow encoded rows go in longer ones."""
+    """Wide rows go in shorter batches. Narrow encoded ones go in longer, as each resolves its dictionary."""
     n_bytes = sum(metadata.row_group(group).total_byte_size for group in range(metadata.num_row_groups))
     fitting = max(_BATCH_BYTES * metadata.num_rows // max(n_bytes, 1), 1)
     while keeps_codes and size < ROWS_PER_GROUP and 2 * size <= fitting:

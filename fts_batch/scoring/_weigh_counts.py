@@ -14,7 +14,7 @@ from fts_batch.scoring._weighting import Weighting, row_norms
 
 
 class WeighedCounts(Weights):
-    """It has an entry wherever a field with a weight has a count. `saved` is what `to_save` gave, if that was stored."""
+    """It has an entry wherever a field with a weight has a count. `saved` is what `to_save` once gave."""
 
     def __init__(
         self,
@@ -25,13 +25,8 @@ class WeighedCounts(Weights):
         n_jobs: int | None,
         saved: Saved | None,
     ) -> None:
-        self._reader, self._weighting, self._boosts, self._n_jobs, self._saved = (
-            reader,
-            weighting,
-            boosts,
-            n_jobs,
-            saved,
-        )
+        self._reader, self._weighting, self._boosts = reader, weighting, boosts
+        self._n_jobs, self._saved = n_jobs, saved
         sizes = {field: reader.contents.n_counts(field) for field, weight in weighting.weights.items() if weight}
         self._fields, self.n_entries = [field for field in sizes if sizes[field]], sum(sizes.values())
         self.shape, self.dtype = (len(reader.ids), len(reader.vocabulary)), dtype

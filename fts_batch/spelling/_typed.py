@@ -5,6 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fts_batch._arrays import (
+    SortedStrings,
     Spans,
     StringTable,
     buffers,
@@ -34,7 +35,7 @@ _JOINED_BEFORE, _JOINED_AFTER = rf"[\pL\pM]{_JOINER}$", rf"^{_JOINER}([^\PLsS]|[
 _JOINED_INSIDE = rf"[{APOSTROPHES}]([dDmMtT]|(?i:ll|re|ve))$"
 
 
-def suspects(texts: pa.LargeStringArray, analyzer: Analyzer, known: StringTable) -> Spans:
+def suspects(texts: pa.LargeStringArray, analyzer: Analyzer, known: StringTable | SortedStrings) -> Spans:
     """The words that are not `known` or, where they have any, their unknown pieces."""
     words, _ = find_words(texts, analyzer)
     codes, distinct = intern(words)
@@ -90,7 +91,7 @@ def rewritten(
     return replace_spans(texts, spans, words)
 
 
-def _is_known(words: pa.LargeStringArray, analyzer: Analyzer, known: StringTable) -> Array:
+def _is_known(words: pa.LargeStringArray, analyzer: Analyzer, known: StringTable | SortedStrings) -> Array:
     """Whether each word is indexed whole, or is a stop word."""
     lexicon, vocabulary = analyse_words(words, analyzer)
     lexicon = lexicon.where(lexicon.roles == WHOLE)

@@ -1,7 +1,7 @@
 """From columns of text to sparse counts: first to sequences of words as written, and from those, to terms."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -146,7 +146,7 @@ def _byte_offsets(texts: Texts) -> Array:
 @kernel
 def _pack(
     offsets: Array, codes: Array, lone: Array, indptr: Array, terms: Array, bits: int, out: Array, out_lengths: Array
-) -> int:
+) -> Any:
     """Write a key for each token, and return their number, or -1 if `out` has no room."""
     size, one = np.uint64(0), np.uint64(1)
     for row in range(len(out_lengths)):
@@ -170,7 +170,7 @@ def _pack(
 @kernel
 def _unpack(keys: Array, bits: int, out: Rows) -> int:
     """Count the sorted keys that are equal, and return how many differ."""
-    size, count, previous = 0, 0, -1
+    size, count, previous = 0, 0, np.int64(-1)
     for at in range(len(keys)):
         key = np.int64(keys[at])
         size, count, previous = size + (key != previous), 1 + count * (key == previous), key

@@ -30,7 +30,7 @@ def indexed(run):
     ("name", "content", "options"),
     [
         ("a[1]'.csv", DOCS.encode("utf-8-sig"), ""),
-        ("a.CSV.GZ", gzip.compress(DOCS.encode()), ""),
+        ("a.CSV.GZ", gzip.compress(DOCS.encode(), mtime=0), ""),
         ("a.csv", DOCS.replace("\n", "\r\n").encode("cp1252"), "--encoding cp1252"),
         ("a.txt", DOCS.replace(",", "\t").encode("utf-16"), "--encoding utf-16"),
         (
@@ -87,7 +87,7 @@ def test_files_as_people_save_them(run, name, content, options):
         ("a.csv.gz", GZIPPED[:30], "cut short"),
         ("a.csv.gz", GZIPPED[:-8] + b"0000" + GZIPPED[-4:], "damaged"),
         ("a.csv.gz", b"docno,text\n1,not compressed\n", "damaged"),
-        ("a.jsonl.gz", gzip.compress(b'{"docno": 1, "text": "x"}\n')[:-4], "cut short"),
+        ("a.jsonl.gz", gzip.compress(b'{"docno": 1, "text": "x"}\n', mtime=0)[:-4], "cut short"),
         ("a.jsonl", b'{"docno": 1, "text": "x"}\n{"docno": 2, "te', "could not be read"),
         ("a.jsonl", b'{"docno": 1, "text": "x"}\n{"docno": 2, "Text": "y"}\n', "only in case"),
         ("a.parquet", b"PAR1", "not a whole Parquet file"),
