@@ -3,9 +3,12 @@
 import os
 import signal
 from itertools import pairwise
+from unittest import mock
 
 import dask
 import dask.dataframe as dd
+
+_NO_INVERTING = mock.patch("fts_batch._engine._matrix.invert", None)
 
 
 def partitioned(frame, *cuts):
@@ -19,3 +22,7 @@ def die_once(marker):
     if not marker.exists():
         marker.touch()
         os.kill(os.getpid(), signal.SIGKILL)
+
+
+def forbid_inverting(is_forbidden):
+    (_NO_INVERTING.start if is_forbidden else _NO_INVERTING.stop)()

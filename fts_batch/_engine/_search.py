@@ -16,8 +16,8 @@ from fts_batch._runtime import Array, weighted_chunks
 
 # The most room for candidates that is held at one time. A query has room for twice its k, and this many more.
 _WAVE, _SPARE_ROOM = 1 << 24, 128
-# A query that ran out of room goes on with this many times as much.
-_MORE_ROOM = 8
+# A query that ran out of room goes on with this many times as much. Exact weights seldom let it run out twice.
+_MORE_ROOM, _MORE_ROOM_IF_EXACT = 8, 2
 
 
 class Corpus(NamedTuple):
@@ -68,7 +68,8 @@ def search(corpus: Corpus, wanted: Wanted, growth: int = 1, earlier: tuple[Array
         hits, positions = best_first(*scored, some.limits, corpus.n_jobs), lists.positions
         del lists, scored
         if len(stopped := np.flatnonzero(positions < 0)):
-            rest = search(corpus, some.part(stopped), growth * _MORE_ROOM, (~positions[stopped], hits.part(stopped)))
+            more = growth * (_MORE_ROOM_IF_EXACT if corpus.is_exact else _MORE_ROOM)
+            rest = search(corpus, some.part(stopped), more, (~positions[stopped], hits.part(stopped)))
             order = np.arange(len(queries))
             order[stopped] = len(queries) + np.arange(len(stopped))
             hits = join_hits([hits, rest]).part(order)

@@ -58,7 +58,8 @@ def room_of(lists: Shortlists, query: int) -> int:
 
 @step
 def low_bits(low: float) -> int:
-    return float_bits(np.float32(low)) - 1
+    """Two steps down, since one step from 0.0 gives -0.0, which is no less."""
+    return float_bits(np.float32(low)) - 2
 
 
 @step

@@ -211,7 +211,7 @@ def from_matrices(counts: Any, terms: Any, ids: Any, lengths: Any, analyzer: Ana
 
 
 def _frames(docs: Any) -> Iterator[pd.DataFrame]:
-    for frame in docs if isinstance(docs, Iterable) and not isinstance(docs, str | bytes) else [docs]:
+    for frame in docs if isinstance(docs, Iterable) and not isinstance(docs, str | bytes | pd.DataFrame) else [docs]:
         if not isinstance(frame := as_pandas(frame, keeps_views=True), pd.DataFrame):
             raise TypeError(
                 f"docs must be a DataFrame (pandas, Polars or Arrow) or an iterable of them; got {type_name(frame)}. "

@@ -5,7 +5,16 @@ import pyarrow as pa
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fts_batch._arrays import StringTable, _hashing, factorize, gather, hash_strings, sort_order, spans_of
+from fts_batch._arrays import (
+    SortedStrings,
+    StringTable,
+    _hashing,
+    factorize,
+    gather,
+    hash_strings,
+    sort_order,
+    spans_of,
+)
 
 
 def arrow(strings):
@@ -56,3 +65,10 @@ def test_views_in_any_chunks_are_numbered_as_plain_strings(chunks, start):
     views = pa.chunked_array([pa.array(chunk, pa.string_view()) for chunk in chunks], pa.string_view())[start:]
     known = ["é" * 20, "thirteen long"]
     assert StringTable(arrow(known)).find(views).tolist() == [{"a": -1}.get(s, len(s) == 13) for s in views.to_pylist()]
+
+
+def test_a_sorted_vocabulary_answers_alike_before_and_after_it_makes_its_table():
+    strings = sorted(f"{number:x}é" for number in range(0, 800_000, 2))
+    wanted, vocabulary = ["", strings[0], strings[-1], "1é", "zz", strings[1234], "2"], SortedStrings(arrow(strings))
+    for _ in range(8):
+        assert vocabulary.find(arrow(wanted)).tolist() == [-1, 0, len(strings) - 1, -1, -1, 1234, -1]

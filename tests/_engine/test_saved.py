@@ -7,6 +7,7 @@ from corpora import random_docs
 
 import fts_batch as fts
 from fts_batch import BM25F, Index, QueryLikelihood, TfIdf
+from fts_batch._arrays import Pile
 
 QUERIES = ["w0 w40", "w3 w900 w77", "w1500"]
 
@@ -68,13 +69,19 @@ def test_damage_is_named_or_else_lies_where_nothing_was_read(large, tmp_path):
             Index.load(tmp_path, check=True)
         file.write_bytes(content)
     assert None not in named
-    assert {"ids", "scorer0-docs", "scorer0-weights", "scorer0-dense", "scorer0-ranked"} <= named & passed_over
+    assert {"ids", "1-terms-indices", "scorer0-docs", "scorer0-bounds", "scorer0-dense"} <= named & passed_over
 
 
-@pytest.mark.parametrize("name", ["docs", "weights", "dense", "ranked", "rows", "indptr", "dense_row", "sizes"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        *(f"scorer0-{name}" for name in ("blocks", "terms", "entries", "docs", "bounds", "dense")),
+        *(f"1-{name}" for name in ("terms-indptr", "terms-indices", "terms-data", "lengths")),
+    ],
+)
 def test_a_file_that_is_wrong_throughout_never_gives_a_result(large, tmp_path, name):
     large.save(tmp_path, scorers=[BM25F(large)])
-    (file,) = tmp_path.glob(f"*/scorer0-{name}.arrow")
+    (file,) = tmp_path.glob(f"*/{name}.arrow")
     content = np.fromfile(file, np.uint8)
     content[4096:-4096:64] ^= 1
     content[len(content) // 2] ^= 2
@@ -86,19 +93,21 @@ def test_a_file_that_is_wrong_throughout_never_gives_a_result(large, tmp_path, n
 @pytest.mark.parametrize(
     ("name", "harm"),
     [
-        ("docs", lambda docs: docs + 10**6),
+        ("docs", lambda docs: docs | 1 << 15),
         ("docs", lambda docs: docs[::-1]),
-        ("weights", lambda weights: weights * np.nan),
+        ("docs", lambda docs: docs.astype(np.int32)),
+        ("bounds", lambda bounds: bounds[1:]),
         ("dense", lambda dense: dense[1:]),
-        ("dense", lambda dense: -dense),
-        ("indptr", lambda indptr: indptr * 2),
-        ("dense_row", lambda rows: rows + 9),
-        ("rows", lambda rows: rows[1:]),
+        ("blocks", lambda blocks: blocks * 2),
+        ("blocks", lambda blocks: blocks[1:]),
+        ("entries", lambda entries: entries[3:]),
+        ("entries", lambda entries: entries | 1 << 31),
+        ("entries", lambda entries: entries | 0xFFFF),
     ],
 )
 def test_unsound_postings_with_right_checksums_are_refused(large, tmp_path, name, harm):
-    arrays = (scorer := BM25F(large)).to_save()
-    scorer.to_save = lambda: arrays | {name: harm(arrays[name])}
+    arrays = (scorer := BM25F(large)).to_save(Pile)
+    scorer.to_save = lambda pile: arrays | {name: harm(arrays[name])}
     large.save(tmp_path, scorers=[scorer])
     with pytest.raises(ValueError, match="not well-formed"):
         results(BM25F(Index.load(tmp_path)))

@@ -9,7 +9,7 @@ import pytest
 import fts_batch as fts
 
 DOCS = 'docno,text\n007,rust rust db\nNA,"rust, db\ncafé"\n#3,python db tool\n'
-GZIPPED = gzip.compress(b"docno,text\n" + b"".join(b"%d,x\n" % n for n in range(90_000)))
+GZIPPED = gzip.compress(b"docno,text\n" + b"".join(b"%d,x\n" % n for n in range(90_000)), mtime=0)
 PAIRS = "query,docno,note\nrust,NA,01\nrust,007,\nrust,#3,x\n"
 SCORES = pytest.approx([math.log(1.6), math.log(1.6) * 5 / 3.5, 0])
 INDEX = "--fields text --out index"

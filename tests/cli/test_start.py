@@ -14,19 +14,17 @@ def docs(run):
 
 
 @pytest.mark.parametrize("options", ["", "--k1 2 --weights Title=3", "--model ql --mu 5"])
-def test_index_stores_the_weights_that_search_needs(run, monkeypatch, options):
+def test_index_stores_the_postings_that_search_needs(run, monkeypatch, options):
     run(f"index docs.csv --fields title --out index {options}")
     fts.Index.build(pd.read_csv("docs.csv"), ["title"], id_column="docno").save("bare")
     expected = run(f"search bare -t oak {options}").stdout
-    monkeypatch.setattr("fts_batch.scoring._bm25f.BM25FWeighting.document_weights", None)
-    monkeypatch.setattr("fts_batch.scoring._likelihood.DirichletWeighting.document_weights", None)
+    monkeypatch.setattr("fts_batch._engine._matrix.invert", None)
     assert run(f"search index -t oak {options}").stdout == expected
     run(f"search bare -t oak {options}", 1)
 
 
 def test_index_refuses_wrong_scoring_options_before_it_reads(run):
     assert "k1" in run("index absent.csv --fields title --out index --k1 -1", 1).stderr
-    assert "Shards" in run("index docs.csv --fields title --out index --k1 1 --workers 1", 2).stderr
 
 
 @pytest.mark.slow

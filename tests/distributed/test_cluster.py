@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from click.testing import CliRunner
-from clusters import die_once, partitioned
+from clusters import die_once, forbid_inverting, partitioned
 from distributed import Client
 from numpy.testing import assert_allclose
 
@@ -246,3 +246,15 @@ def test_ngrams_on_shards_search_as_on_one_machine(docs, queries, tmp_path):
     expected = fts.BM25F(fts.Index.build(docs, FIELDS, **options)).search(queries)
     assert len(expected) > 100
     same(distributed.BM25F(sharded).search(queries), expected)
+
+
+@pytest.mark.parametrize("model", ["BM25F", "TfIdf", "QueryLikelihood"])
+def test_shards_store_postings_under_the_whole_corpuss_statistics(client, docs, index, queries, tmp_path, model):
+    options = {"id_column": "docno", "scorers": [getattr(fts, model)]}
+    sharded = distributed.build_index(partitioned(docs, 150), FIELDS, tmp_path, **options)
+    expected = getattr(fts, model)(index).search(queries)
+    client.run(forbid_inverting, True)
+    try:
+        same(getattr(distributed, model)(sharded).search(queries), expected)
+    finally:
+        client.run(forbid_inverting, False)

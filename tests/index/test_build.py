@@ -166,3 +166,14 @@ def test_ids_in_chunks_are_joined_once(dtype):
     assert ids.dtype == docs.id.dtype
     assert ids.tolist() == docs.id.tolist()
     assert ids.array.__arrow_array__().num_chunks == 1
+
+
+@pytest.mark.parametrize("count", [255, 256, 65_535, 65_536])
+def test_a_count_at_the_edge_of_a_narrow_type_stays_right(count, tmp_path):
+    docs = pd.DataFrame({"title": ["elm", "oak " * count], "body": ["oak", "oak " * count]})
+    Index.build(docs[:1], ["title", "body"]).add(docs[1:]).save(tmp_path)
+    for index in (Index.build(docs, ["title", "body"]), Index.load(tmp_path)):
+        assert index.counts().toarray().tolist() == [[1, 1], [0, 2 * count]]
+        assert index.counts("title").dtype == np.int32
+        score = BM25F(index, k1=1e5, b=0).search("oak").score[0]
+        assert score == pytest.approx(np.log(1.2) * 2 * count * (1e5 + 1) / (2 * count + 1e5))

@@ -1,0 +1,92 @@
+import json
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import fts_batch as fts
+
+SAVED = Path(__file__).parents[1] / "saved"
+SEARCH = "queries.csv --within guide --fetch title,stars"
+
+
+def postings_only(monkeypatch):
+    monkeypatch.setattr("fts_batch._engine._matrix.invert", None)
+
+
+@pytest.mark.parametrize("scoring", ["", "--k1 2 --weights title=3", "--model tfidf", "--model ql"])
+def test_an_update_gives_what_indexing_again_would(run, shop, monkeypatch, scoring):
+    newer = pd.concat([shop.docs[3:5].assign(title="fig fig"), shop.docs[30:]])
+    after = pd.concat([shop.docs[:30].drop([0, 3, 4, 7]), newer])
+    for name, table in {"old": shop.docs[:30], "newer": newer, "gone": shop.docs.loc[[7, 0]], "after": after}.items():
+        table.to_csv(f"{name}.csv", index=False)
+    for name in ("old", "after"):
+        run(f"index {name}.csv --fields title,body --store all --positions --out {name} {scoring}")
+    assert "had 30 documents, and now has 38" in run("update old --add newer.csv --replace --drop gone.csv").stderr
+    assert run(f"search old {SEARCH} {scoring}").stdout == run(f"search after {SEARCH} {scoring}").stdout
+    postings_only(monkeypatch)
+    for search in (f"queries.csv {scoring}", f"-t 'fig fig' --phrases whole {scoring}"):
+        assert run(f"search old {search}").stdout == run(f"search after {search}").stdout
+
+
+def test_cells_of_text_take_the_types_that_the_index_has(run):
+    docs = pd.DataFrame({"sku": [1, 2], "text": "oak", "price": [1.5, 2.0]})
+    fts.Index.build(docs, ["text"], id_column="sku", store="price", path="index")
+    Path("new.csv").write_text("Key;Text;Price\n3;elm;4.25\n")
+    run("update index --add new.csv --id key")
+    assert fts.Index.load("index").documents().to_dict("list") == {"sku": [1, 2, 3], "price": [1.5, 2.0, 4.25]}
+
+
+@pytest.mark.parametrize(
+    ("options", "content", "message"),
+    [
+        ("--add", "docno,text\n2,elm\n", "--replace"),
+        ("--add", "docno,text\n3,elm\n3,ash\n", "duplicate ids"),
+        ("--add", "docno,text\nx,elm\n", "ids are integers"),
+        ("--add", "docno,body\n3,elm\n", "'text'"),
+        ("--drop", "docno\n9\n", "9"),
+        ("--drop", "sku\n1\n", "--id"),
+    ],
+)
+def test_a_bad_file_is_named_and_changes_nothing(run, options, content, message):
+    before = fts.Index.build(pd.DataFrame({"docno": [1, 2], "text": "oak"}), ["text"], id_column="docno", path="index")
+    Path("rows.csv").write_text(content)
+    error = run(f"update index {options} rows.csv", 1).stderr
+    assert message in error
+    assert "rows.csv" in error or message == "--replace"
+    assert fts.Index.load("index").saved_as == before.saved_as
+    assert len(list(Path("index").glob("data-*"))) == 1
+
+
+def test_only_a_whole_saved_index_is_updated(run):
+    assert "not a saved Index" in run("update nowhere", 1).stderr
+    assert not Path("nowhere").exists()
+    assert "shards" in run(f"update {shutil.copytree(SAVED / 'shards-2', 'shards')}", 2).stderr
+    assert "--add" in run("update nowhere --replace", 2).stderr
+
+
+def test_a_boost_is_stored_again_if_it_is_a_column_and_else_gets_a_warning(run, shop, monkeypatch):
+    by_column = fts.BM25F(shop.index, boost="stars")
+    shop.index.save("index", scorers=[fts.BM25F(shop.index, boost=pd.Series(2.0, shop.index.ids)), by_column])
+    assert run("update index").stderr.count("not stored again") == 1
+    expected = by_column.search("oak")
+    postings_only(monkeypatch)
+    assert fts.BM25F(fts.Index.load("index"), boost="stars").search("oak").equals(expected)
+
+
+@pytest.mark.filterwarnings("ignore:.*PyStemmer")
+def test_with_no_options_an_older_index_gets_todays_postings(run, monkeypatch):
+    old = fts.Index.load(shutil.copytree(SAVED / "index-command-2", "index"))
+    (key,) = json.loads(Path("index/manifest.json").read_text())["settings"]["scorers"]
+    expected = fts.BM25F(old, **json.loads(key)[1]).search(list(old.terms))
+    run("update index")
+    postings_only(monkeypatch)
+    assert fts.BM25F(fts.Index.load("index"), **json.loads(key)[1]).search(list(old.terms)).equals(expected)
+
+
+def test_the_manuals_recipe_runs(shop, recipe):
+    shop.docs[:1].assign(title="larch").to_csv("changed.csv", index=False)
+    shop.docs.docno[1:3].to_csv("withdrawn.csv", index=False)
+    assert "now has 38" in recipe("command-line.md", "Updating an index")[-1].stderr
+    assert fts.BM25F(fts.Index.load("catalogue")).search("larch").docno.tolist() == ["000"]
