@@ -12,6 +12,8 @@ from fts_batch._runtime import Array
 
 def to_arrow(values: Any, kind: pa.DataType | None = None) -> pa.Array:
     """One Arrow array, not copied if `values` is one already. NaN counts as missing."""
+    if isinstance(values, pd.Series) and not isinstance(values.index, pd.RangeIndex):
+        values = values.reset_index(drop=True)  # Arrow asks for attributes, and pandas would hash all labels to answer.
     is_chunked = kind is None and isinstance(values, pa.ChunkedArray)  # pa.array would read it cell by cell.
     array = values if is_chunked else pa.array(values, kind, from_pandas=True)
     if isinstance(array, pa.ChunkedArray):
