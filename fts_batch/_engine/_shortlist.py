@@ -17,9 +17,10 @@ from fts_batch._engine._phrase_scan import holds_phrases, new_costs, prefetch_si
 from fts_batch._engine._postings import START, STEP, Lists
 from fts_batch._engine._rules import Rules, keep_matches, new_tallies, permits
 from fts_batch._engine._selection import UNSURE, Shortlists, cut, low_bits, room_of
-from fts_batch._engine._sieve import ROUNDING, Sieve, Tile, new_sieve, put_in_order, sift
+from fts_batch._engine._sieve import ROUNDING, Sieve, Tile, new_sieve, prefetch_list, put_in_order, sift
 from fts_batch._runtime import (
     Array,
+    choose,
     even_chunks,
     kernel,
     prefetch,
@@ -145,8 +146,10 @@ def _visit(
             if asked.essential[query] == 0:
                 continue
             for entry in range(indptr[query + 1], indptr[min(query + 2, last_query)]):
-                prefetch(lists.docs, table[all_terms[entry], START])
-                prefetch(lists.bounds, table[all_terms[entry], START])
+                prefetch_list(lists, table[all_terms[entry]], last - first)
+            for entry in range(indptr[min(query + 2, last_query)], indptr[min(query + 3, last_query)]):
+                prefetch(table[all_terms[entry]], START)
+                prefetch(table[all_terms[entry]], STEP)
             entries, k, essential = slice(indptr[query], asked.ends[query]), asked.limits[query], asked.essential[query]
             terms, weights, required = all_terms[entries], all_weights[entries], asked.required[entries]
             end = min(first + (last - first - 1) // asked.shares[query] + 1, asked.ranges[query, 1])
@@ -194,11 +197,13 @@ def _admit(
     costs: Array,
     out: Shortlists,
 ) -> None:
-    """Add the candidates that pass the rules to the query's shortlist, and cut that when it has grown by a third."""
-    start, held, at = out.indptr[query], out.sizes[query], 0
+    """Add the candidates that pass the rules to the query's shortlist, and cut that if it has grown by a third."""
+    start, held, at, room = out.indptr[query], out.sizes[query], 0, room_of(out, query)
     while True:
         threshold, next_cut = out.thresholds[query], max(out.next_cuts[query], k, held + 1)
-        while at < size and held < next_cut:
+        # Rules are slow to check, so then it pays to raise the threshold in the middle of a tile.
+        most = room if rules is None and matching is None else next_cut
+        while at < size and held < most:
             doc, high, at = first + sieve.docs[np.uint64(at)], sieve.highs[np.uint64(at)], at + 1
             low = sieve.highs.dtype.type(high * error[0] - error[1])
             is_sure, is_hit = low > 0, high > threshold
@@ -212,15 +217,14 @@ def _admit(
             if matching is not None and is_hit:
                 prefetch_signatures(matching.phrases, query, first + sieve.docs[min(at + 3, size - 1)])
                 is_hit = holds_phrases(matching.phrases, query, doc, costs)
-            if is_hit:
-                slot, held = np.uint64(start + held), held + 1
-                out.docs[slot], out.highs[slot], out.lows[slot] = doc, high, low_bits(low) if is_sure else UNSURE
+            slot, held = np.uint64(start + held), held + is_hit
+            out.docs[slot], out.highs[slot], out.lows[slot] = doc, high, choose(is_sure, low_bits(low), UNSURE)
         out.sizes[query] = held
         if held < next_cut and not is_last:
             return
         held = cut(out, query, k)
-        out.next_cuts[query] = min(held + max(held, k) // 3 + 1, room_of(out, query))
-        if 8 * held > 7 * room_of(out, query) and at:
+        out.next_cuts[query] = min(held + max(held, k) // 3 + 1, room)
+        if 8 * held > 7 * room and at:
             out.positions[query] = ~(first + sieve.docs[at - 1] + 1)
             return
         if at == size:

@@ -24,6 +24,7 @@ from fts_batch._runtime import (
     nth_float32,
     pack_above,
     padded_zeros,
+    prefetch,
     routine,
     step,
 )
@@ -128,6 +129,15 @@ def sift(
             _look_up(row[first:], weights[place], -np.inf if required[place] else 0.0, worth, docs[:size], highs)
             size = _keep(docs, highs, size, max(bar - rest[place + 1], 0.0))
     return size, tile
+
+
+@step
+def prefetch_list(lists: Lists, entry: Array, width: int) -> None:
+    size = 0 if is_dense(entry[SIZE], width) else min(entry[SIZE] + 31, 1024)
+    for at in range(entry[START], entry[START] + size, 64):
+        prefetch(lists.docs, at)
+        prefetch(lists.docs, at + 32)
+        prefetch(lists.bounds, at)
 
 
 @step
