@@ -13,15 +13,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fts_batch._arrays import Pile, Rows, lower_bound, offsets_of, pooled
+from fts_batch._arrays import Pile, Rows, offsets_of, pooled
 from fts_batch._engine._weights import Weights, chunks_of
 from fts_batch._runtime import (
     Array,
     as_float32,
+    bit_length,
+    choose,
     float_bits,
     in_order,
     in_threads,
     kernel,
+    prefetch,
     step,
     thread_count,
     weighted_chunks,
@@ -216,18 +219,27 @@ def _scatter(
 
 @kernel
 def _locate(starts: Array, known: Array, entries: Array, terms: Array, out: Array) -> None:
-    """Each term is sought from the last one's place, by galloping."""
+    """All the terms are sought by halving, in step, so that their cache misses overlap.
+
+    A place is fixed by its two neighbours alone, which is what lets a saved directory be searched unchecked.
+    """
     for block in range(len(out)):
-        at, end, n_docs = starts[block, 1], starts[block + 1, 1], starts[block + 1, 0] - starts[block, 0]
+        table, end, n_docs = out[block], starts[block + 1, 1], starts[block + 1, 0] - starts[block, 0]
         for number in range(len(terms)):
-            reach = 16
-            while at + reach < end and known[at + reach] < terms[number]:
-                at, reach = at + reach, 2 * reach
-            out[block, number, PLACE] = at = lower_bound(known, at, min(at + reach, end), terms[number])
+            table[number, PLACE], table[number, START] = starts[block, 1], end
+        for _ in range(bit_length(end - starts[block, 1])):
+            for number in range(len(terms)):
+                low, high = table[number, PLACE], table[number, START]
+                middle = (low + high) >> 1
+                is_below = (low < high) & (known[np.uint64(min(middle, end - 1))] < terms[number])
+                table[number, PLACE] = choose(is_below, middle + 1, low)
+                table[number, START] = choose(is_below, high, middle)
+        for number in range(len(terms)):
+            at = table[number, PLACE]
+            prefetch(entries, 3 * table[min(number + 16, len(terms) - 1), PLACE])
             start = size = top = gap = np.int64(0)
             if at < end and known[at] == terms[number]:
                 start, top, halves = np.int64(entries[3 * at]), np.int64(entries[3 * at + 1]), entries[3 * at + 2]
                 size, gap = np.int64(halves & 0xFFFF) + 1, np.int64(halves >> 16) * _STEP_UNIT
                 start = starts[block, 3] + start * n_docs if is_dense(size, n_docs) else starts[block, 2] + start
-            out[block, number, START], out[block, number, SIZE] = start, size
-            out[block, number, TOP], out[block, number, STEP] = top, gap
+            table[number, START], table[number, SIZE], table[number, TOP], table[number, STEP] = start, size, top, gap

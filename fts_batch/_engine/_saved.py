@@ -47,20 +47,13 @@ class SavedMatrix(WeightMatrix):
 
     def _locate(self, postings: Postings, blocks: slice, terms: Array) -> Lists:
         places = (lists := locate(postings, blocks, terms)).table[:, :, PLACE]
-        self._check_directory(terms, places, self._mapped.blocks[blocks.start : blocks.stop + 1, 1])
+        # The directory was searched unchecked. Since it was saved in order, a place is right if its neighbours are.
+        neighbours = np.maximum(places.ravel() - 1, 0), np.minimum(places.ravel() + 1, len(postings.terms))
+        self._saved.files["terms"].check(*neighbours)
         is_new = (lists.table[:, :, SIZE] > 0) & ~self._is_checked[places]
         if is_new.any():
             self._check_lists(lists.table[is_new], np.diff(lists.firsts)[np.nonzero(is_new)[0]], places[is_new])
         return lists
-
-    def _check_directory(self, terms: Array, places: Array, ends: Array) -> None:
-        """It was searched unchecked. Since it was saved in order, a place is right if it fits its two neighbours."""
-        file, known = self._saved.files["terms"], self._mapped.terms
-        file.check(np.maximum(places.ravel() - 1, 0), np.minimum(places.ravel() + 1, len(known)))
-        if len(known):
-            after = (places == ends[:-1, None]) | (known.take(places - 1, mode="clip") < terms)
-            before = (places == ends[1:, None]) | (known.take(places, mode="clip") >= terms)
-            self._saved.require((after & before).all(), "terms")
 
     def _check_lists(self, entries: Array, widths: Array, places: Array) -> None:
         files, postings = self._saved.files, self._mapped

@@ -91,8 +91,10 @@ def shortlist(
         _visit(lists, asked, rules, matching, queries.start, queries.stop, *scratch, out)
 
     def sweep(asked: Asked, is_scouted: bool, run: Callable[..., Iterator[None]]) -> Iterator[None]:
-        for blocks in rounds:
-            yield from run(partial(visit, lists_in(blocks), asked, is_scouted and blocks.start == 0), chunks)
+        coming = run(lists_in, rounds[:1])
+        for number in range(len(rounds)):
+            (lists,), coming = coming, run(lists_in, rounds[number + 1 : number + 2])
+            yield from run(partial(visit, lists, asked, is_scouted and number == 0), chunks)
 
     with thread_pool(n_jobs, len(chunks)) as run:
         list(tracked(sweep(asked, is_fresh, run), len(rounds) * len(chunks), progress, "Searching"))

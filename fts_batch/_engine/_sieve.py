@@ -39,6 +39,8 @@ _SCAN_SHARE = 8
 _SMALL_REST = 0.5
 # With more postings than this to add, a tile may be cut short.
 _MANY_POSTINGS = 4096
+# After so many postings, the processor fetches the rest of a list by itself.
+_PREFETCHED = 256
 _WORDS = 1 << 10  # Of 64 bits, for a bit for each document of a block.
 _ONE = np.uint64(1)
 
@@ -133,7 +135,7 @@ def sift(
 
 @step
 def prefetch_list(lists: Lists, entry: Array, width: int) -> None:
-    size = 0 if is_dense(entry[SIZE], width) else min(entry[SIZE] + 31, 1024)
+    size = 0 if is_dense(entry[SIZE], width) else min(entry[SIZE] + 31, _PREFETCHED)
     for at in range(entry[START], entry[START] + size, 64):
         prefetch(lists.docs, at)
         prefetch(lists.docs, at + 32)

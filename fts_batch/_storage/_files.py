@@ -106,7 +106,7 @@ class SavedFile:
         return array
 
     def _check_buffer(self, number: int, starts: Array, ends: Array) -> None:
-        if buffer := self._array.buffers()[number]:
+        if (buffer := self._array.buffers()[number]) and not self._is_checked.all():
             self._check_bytes(*(own + (buffer.address - self._content.address) for own in (starts, ends)))
 
     def _check_bytes(self, starts: Array, ends: Array) -> None:
