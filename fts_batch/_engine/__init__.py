@@ -11,7 +11,7 @@ from fts_batch._engine._pairs import prefetch_rows
 from fts_batch._engine._phrase_scan import holds_phrase, new_costs
 from fts_batch._engine._phrases import Phrases, chains_of, phrases_from
 from fts_batch._engine._saved import SavedMatrix
-from fts_batch._engine._weights import Docs, Weights, chunks_of
+from fts_batch._engine._weights import Docs, Weights
 
 __all__ = [
     "FEW_ALLOWED",
@@ -28,7 +28,6 @@ __all__ = [
     "WeightMatrix",
     "Weights",
     "chains_of",
-    "chunks_of",
     "holds_phrase",
     "holds_word",
     "match_pairs",

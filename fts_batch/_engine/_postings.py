@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fts_batch._arrays import Pile, Rows, offsets_of, pooled
-from fts_batch._engine._weights import Weights, chunks_of
+from fts_batch._engine._weights import Weights
 from fts_batch._runtime import (
     Array,
     as_float32,
@@ -38,6 +38,7 @@ _DENSE_SHARE = 16
 # The bytes: a document lacks the term, holds it with no weight, or has its list's largest weight.
 ABSENT, WEIGHTLESS, LEAST, LARGEST = 0, 1, 2, 255
 _STEP_UNIT = 1 << 8
+_LOOK_AHEAD = 32
 _NEARLY_ONE = 1 - 2.0**-20
 _ONE, _TWO, _THREE = map(np.uint64, (1, 2, 3))
 START, SIZE, TOP, STEP, PLACE = range(5)
@@ -94,7 +95,7 @@ def invert(
 
     def one_block(docs: tuple[int, int]) -> Postings:
         first, last = docs
-        chunks = [slice(first + chunk.start, first + chunk.stop) for chunk in chunks_of(entries[first : last + 1])]
+        chunks = [slice(first + chunk.start, first + chunk.stop) for chunk in weights.chunks(entries[first : last + 1])]
         parts = (weights.rows(chunk if order is None else order[chunk]) for chunk in chunks)
         return _invert_block(parts, exact, last - first, n_terms, min(n_terms, entries[last] - entries[first]))
 
@@ -155,7 +156,7 @@ def _invert_block(
     docs, first = np.empty(n_listed + 1, np.uint16), 0
     marks = np.zeros(n_listed + n_dense, np.uint8 if exact is None else exact)
     for chunk, values in chunks:
-        _scatter(chunk, values, first, slots, np.empty(len(chunk.data), np.uint64), docs, marks)
+        _scatter(chunk, values, first, slots, pooled(len(chunk.data), np.uint64), docs, marks)
         first += len(chunk.indptr) - 1
     sizes = np.array([n_docs, len(terms), n_listed, n_dense])
     return Postings(sizes, terms, entries.ravel(), docs[:-1], marks[:n_listed], marks[n_listed:])
@@ -172,6 +173,7 @@ def _rounded_up(weights: Array) -> Array:
 def _measure(terms: Array, weights: Array, n_slots: int, scratch_slot_of: Array, out: Array, out_held: Array) -> int:
     """Note each entry's slot, which is four numbers of `out`: the least bits above 0, the size and the largest bits."""
     for at in range(len(terms)):
+        prefetch(scratch_slot_of, terms[np.uint64(min(at + _LOOK_AHEAD, len(terms) - 1))])
         slot = scratch_slot_of[np.uint64(terms[at])]
         if slot == 0:
             n_slots += 1
@@ -179,6 +181,7 @@ def _measure(terms: Array, weights: Array, n_slots: int, scratch_slot_of: Array,
             out[slot], out[slot + _ONE], out[slot + _TWO] = 0xFFFFFFFF, 0, 0
         out_held[at] = slot
     for at in range(len(terms)):
+        prefetch(out, out_held[np.uint64(min(at + _LOOK_AHEAD, len(terms) - 1))])
         slot, bits = out_held[at], np.uint32(weights[at] & 0x7FFFFFFF)
         least, size, top = out[slot], out[slot + _ONE], out[slot + _TWO]
         out[slot], out[slot + _ONE], out[slot + _TWO] = min(least, np.uint32(bits - 1)), size + 1, max(top, bits)
@@ -200,10 +203,11 @@ def _scatter(
     A slot now has its list's next place, whether it is a list, its largest bits, and its steps for each bit. All the
     places are worked out before any is written, so that the writes' cache misses overlap.
     """
-    slots = scratch_slots
+    slots, last = scratch_slots, len(scratch_places) - 1
     for row in range(len(rows.indptr) - 1):
         doc = np.uint64(first + row)
         for entry in range(np.uint64(rows.indptr[row]), np.uint64(rows.indptr[row + 1])):
+            prefetch(slots, rows.indices[np.uint64(min(np.int64(entry) + _LOOK_AHEAD, last))])
             slot, bits = rows.indices[entry], np.int64(rows.data[entry] & 0x7FFFFFFF)
             at, is_listed = np.uint64(slots[slot]), np.uint64(slots[slot + _ONE])
             below = np.float32(np.int64(slots[slot + _TWO]) - bits) if values is None else np.float32(0)
@@ -212,6 +216,9 @@ def _scatter(
             byte = np.uint64(LARGEST - steps if bits else WEIGHTLESS)
             scratch_places[entry] = (at + (doc & (is_listed - _ONE))) << np.uint64(32) | doc << np.uint64(8) | byte
     for entry in range(len(scratch_places)):
+        soon = np.int64(scratch_places[np.uint64(min(entry + _LOOK_AHEAD, last))] >> np.uint64(32))
+        prefetch(out, soon)
+        prefetch(out_docs, min(soon, len(out_docs) - 1))
         at, place = scratch_places[entry] >> np.uint64(32), scratch_places[entry]
         out_docs[min(at, np.uint64(len(out_docs) - 1))] = np.uint16(place >> np.uint64(8))
         out[at] = np.uint8(place) if values is None else values[entry] or -abs(values[entry])

@@ -25,6 +25,7 @@ class Weights(ABC):
 
     shape: tuple[int, int]
     dtype: np.dtype[Any]
+    n_fields: int
     n_entries: int  # How many counts the fields have in all.
 
     @property
@@ -59,9 +60,8 @@ class Weights(ABC):
         """Whole rows, sorted."""
 
     def all_rows(self, n_jobs: int | None) -> Rows:
-        return rows_of(stack(in_threads(self.rows, chunks_of(self.entries), n_jobs), self.shape[1], n_jobs))
+        return rows_of(stack(in_threads(self.rows, self.chunks(self.entries), n_jobs), self.shape[1], n_jobs))
 
-
-def chunks_of(entries: Array) -> list[slice]:
-    """Runs of documents whose figures stay in the cache while they are weighed."""
-    return weighted_chunks(entries, _CHUNK_ENTRIES)
+    def chunks(self, entries: Array) -> list[slice]:
+        """Runs of documents whose figures stay in the cache, unless many fields make each run cost many calls."""
+        return weighted_chunks(entries, _CHUNK_ENTRIES * max(self.n_fields // 2, 1))

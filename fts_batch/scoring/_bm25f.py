@@ -80,8 +80,10 @@ class BM25FWeighting(Weighting):
 
 @kernel
 def _weigh(tf: Array, terms: Array, idf: Array, curve: Curve, out: Array) -> None:
+    for entry in range(len(out)):  # Apart from these cache misses, the formula runs on SIMD.
+        out[entry] = idf[np.uint64(terms[entry])]
     for entry in range(len(out)):
-        value = idf[np.uint64(terms[entry])] * saturate(tf[entry], curve)
+        value = out[entry] * saturate(tf[entry], curve)
         out[entry] = value if tf[entry] > 0 else 0
 
 

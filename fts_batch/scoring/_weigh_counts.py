@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fts_batch._arrays import Rows, rows_of, scaled_sum, summed, take_rows
-from fts_batch._engine import Docs, Weights, chunks_of
+from fts_batch._engine import Docs, Weights
 from fts_batch._runtime import Array, in_threads
 from fts_batch._storage import Lazy, Saved
 from fts_batch.index import IndexReader
@@ -29,7 +29,7 @@ class WeighedCounts(Weights):
         self._n_jobs, self._saved = n_jobs, saved
         sizes = {field: reader.contents.n_counts(field) for field, weight in weighting.weights.items() if weight}
         self._fields, self.n_entries = [field for field in sizes if sizes[field]], sum(sizes.values())
-        self.shape, self.dtype = (len(reader.ids), len(reader.vocabulary)), dtype
+        self.shape, self.dtype, self.n_fields = (len(reader.ids), len(reader.vocabulary)), dtype, len(self._fields)
         self._discounted = Lazy(self._fields, lambda field: rows_of(reader.discounted(field, weighting.piece_count)))
 
     def to_save(self) -> dict[str, Array]:
@@ -80,7 +80,7 @@ class WeighedCounts(Weights):
             tf = self._tf(docs)
             return row_norms(tf._replace(data=self._weighting.term_weights(tf, self._rarity)))
 
-        return np.concatenate(in_threads(norms_of, chunks_of(self.entries), self._n_jobs))
+        return np.concatenate(in_threads(norms_of, self.chunks(self.entries), self._n_jobs))
 
     def _field(self, field: str, docs: Docs) -> tuple[Rows, Array]:
         counts, lengths = self._reader.contents.field_for(field, docs)

@@ -44,6 +44,7 @@ class Given(Weights):
     """Any matrix of weights, with no formula behind it."""
 
     entries = doc_freq = pattern = None
+    n_fields = 1
 
     def __init__(self, values):
         matrix = sparse.csr_array(values)
