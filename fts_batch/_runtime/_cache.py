@@ -13,6 +13,8 @@ import numba
 from numba.core.caching import FunctionCache
 from numba.core.registry import CPUDispatcher
 
+from fts_batch._runtime._steps import KernelLibrary, LeanCompiler
+
 
 class CachingDispatcher(CPUDispatcher):
     def enable_caching(self) -> None:
@@ -20,11 +22,13 @@ class CachingDispatcher(CPUDispatcher):
             self._cache = _Cache(self.py_func)
 
 
-class Compiler(numba.core.compiler.Compiler):
+class Compiler(LeanCompiler):
     """Runs only when the cache has nothing."""
 
     def compile_extra(self, function: Any) -> Any:
         _announce()
+        self.state.library = KernelLibrary(self.state.targetctx.codegen(), function.__qualname__)
+        self.state.library.enable_object_caching()
         was_collecting = gc.isenabled()
         gc.disable()  # The compiler makes millions of objects, and looking for cycles among them is slow.
         try:

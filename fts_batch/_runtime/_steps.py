@@ -13,13 +13,28 @@ from numba import types
 from numba.core import compiler
 from numba.core.codegen import JITCodeLibrary
 from numba.core.registry import cpu_target
+from numba.core.typed_passes import NopythonRewrites
+from numba.core.untyped_passes import InlineClosureLikes
 from numba.extending import lower_builtin, type_callable
 
 
-class _BareLibrary(JITCodeLibrary):
+class LeanCompiler(compiler.Compiler):
+    """Kernels have no closures and no arithmetic on whole arrays, so it does not look for them."""
+
+    def define_pipelines(self) -> list[Any]:
+        (pipeline,) = super().define_pipelines()
+        pipeline.passes = [stage for stage in pipeline.passes if stage[0] not in (InlineClosureLikes, NopythonRewrites)]
+        return [pipeline]
+
+
+class KernelLibrary(JITCodeLibrary):
+    """It is optimised only as a whole, once its steps are in it."""
+
     def _optimize_functions(self, module: Any) -> None:
         pass
 
+
+class _BareLibrary(KernelLibrary):
     def _optimize_final_module(self) -> None:
         pass
 
@@ -38,7 +53,7 @@ def register_step(function: Callable[..., Any], is_inlined: bool) -> None:
         flags.nrt, flags.error_model = False, "numpy"
         library = _BareLibrary(target.codegen(), function.__qualname__)
         result = compiler.compile_extra(
-            cpu_target.typing_context, target, function, argument_types, None, flags, {}, library
+            cpu_target.typing_context, target, function, argument_types, None, flags, {}, library, LeanCompiler
         )
         if not is_inlined:
             library.get_function(result.fndesc.mangled_name).add_function_attribute("noinline")
