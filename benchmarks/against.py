@@ -1,9 +1,10 @@
 """This checkout beside another on many kinds of call, to show whether any got slower or changed its result."""
 
+import argparse
 from pathlib import Path
 
 from benchmarks.calls import CALLS, ON_THE_CORPUS, Inputs, prepared
-from benchmarks.measure import EARLIER, OURS, arguments, checkout_folder, publish, race, times
+from benchmarks.measure import EARLIER, OURS, checkout_folder, publish, race, times
 from benchmarks.workers import Held, Worker, identical, started
 from benchmarks.workloads import corpora, load_workload
 
@@ -19,7 +20,7 @@ def row(name: str, workers: dict[str, Worker]) -> list[str]:
 
 
 def main() -> None:
-    parser = arguments(__doc__)
+    parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("checkout", type=checkout_folder, help="an earlier version")
     parser.add_argument("collections", type=Path, nargs="?", help="a folder of collections, for the calls on scifact")
     parser.add_argument("--only", metavar="NAME,NAME", help=f"some of {', '.join(CALLS)}")
@@ -30,8 +31,6 @@ def main() -> None:
     names = options.only.split(",") if options.only else list(known)
     if unknown := (set(names) - set(known)) | ({options.corpus} - set(corpora(options.collections))):
         parser.error(f"unknown, or in need of the folder of collections: {', '.join(sorted(unknown))}")
-    if options.write and (options.sample or options.only):
-        parser.error("--write records a whole run, so it cannot go with --sample or --only")
     work = load_workload(options.corpus, options.collections, options.sample)
     with started(options.checkout) as workers:
         for worker in workers.values():
@@ -40,7 +39,7 @@ def main() -> None:
             rows.append(row(name, workers))
             print(*rows[-1], sep=" | ", flush=True)
     differ = [name for name, *_, results in rows if results != "same"]
-    publish("against", HEADER, rows, options.write and not differ)
+    publish("against", HEADER, rows, write=False)
     if differ:
         raise SystemExit(f"The checkouts' results differ in {', '.join(differ)}.")
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from benchmarks.choices import chosen_corpora, corpus_arguments
 from benchmarks.engines import Bm25s, Ours, Tantivy
-from benchmarks.measure import at_most, in_new_process, peak_megabytes, publish
+from benchmarks.measure import in_new_process, peak_megabytes, publish, times
 
 ENGINES = {"the corpus alone": len, "fts_batch": Ours, "tantivy": Tantivy, "bm25s": Bm25s}
 
@@ -31,8 +31,8 @@ def main() -> None:
             work.docs[["docno", "text"]].to_parquet(path := Path(folder, "docs.parquet"), row_group_size=10_000)
             peaks = {name: in_new_process(build_peak, engine, path) for name, engine in ENGINES.items()}
         cells = [f"{peak:,.0f}" for peak in peaks.values()]
-        rows.append([corpus, *cells, *at_most(peaks["fts_batch"] / peaks["bm25s"], 1)])
-    publish("memory", ["peak, MB", *ENGINES, "ours over bm25s's", "target"], rows, options.write)
+        rows.append([corpus, *cells, times(peaks["fts_batch"] / peaks["bm25s"])])
+    publish("memory", ["peak, MB", *ENGINES, "ours over bm25s's"], rows, options.write)
 
 
 if __name__ == "__main__":

@@ -9,10 +9,10 @@ import psutil
 
 import fts_batch as fts
 from benchmarks.choices import chosen_corpora, corpus_arguments
-from benchmarks.measure import at_most, in_new_process, publish
+from benchmarks.measure import in_new_process, publish
 from benchmarks.saved import megabytes, open_saved, save_grown
 
-HEADER = ["documents", "index, MB", "resident, MB", "private, MB", "private over the index", "target"]
+HEADER = ["documents", "index, MB", "resident, MB", "private, MB"]
 
 
 def resident_and_private() -> np.ndarray:
@@ -39,8 +39,7 @@ def main() -> None:
             first = open_saved(path)
             first.search(queries)
             (resident, private), size = in_new_process(added_by_search, path, queries), megabytes(path)
-        verdict = at_most(private / size, 0.2) if source is work else ["", ""]
-        rows.append([f"{value:,.0f}" for value in (scale * len(source.docs), size, resident, private)] + verdict)
+        rows.append([f"{value:,.0f}" for value in (scale * len(source.docs), size, resident, private)])
     publish("sharing", HEADER, rows, options.write)
 
 

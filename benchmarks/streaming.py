@@ -11,10 +11,9 @@ import pyarrow.parquet as pq
 
 import fts_batch as fts
 from benchmarks.choices import chosen_corpora, corpus_arguments
-from benchmarks.measure import THREADS, at_most, headline, once, publish, python, race
+from benchmarks.measure import THREADS, headline, once, publish, python, race, times
 from benchmarks.workloads import Workload, random_pairs
 
-TARGET = 1.4
 GROUP_ROWS = 1 << 20  # pyarrow's default.
 SCORE = """
 import sys
@@ -90,9 +89,9 @@ def main() -> None:
                 seconds, peak = scored(pairs, bm25)
                 ratio = seconds / (copy + imports)
                 leads[corpus] = min(leads.get(corpus, np.inf), 1 / ratio)
-                times = f"{seconds:.1f}", f"{copy:.1f} + {imports:.1f}", *at_most(ratio, TARGET)
-                rows.append([corpus, writer, *times, f"{peak:,.0f}", f"{small_peak:,.0f}" * (writer == "pyarrow")])
-    header = ["corpus", "written by", "seconds", "Polars + imports", "ratio", "target", "peak, MB"]
+                cells = f"{seconds:.1f}", f"{copy:.1f} + {imports:.1f}", times(ratio)
+                rows.append([corpus, writer, *cells, f"{peak:,.0f}", f"{small_peak:,.0f}" * (writer == "pyarrow")])
+    header = ["corpus", "written by", "seconds", "Polars + imports", "ratio", "peak, MB"]
     publish("streaming", [*header, "on a quarter of the pairs"], rows, options.write)
     headline("pairs, Parquet to Parquet", leads, "Polars only copying the file, plus imports", options.write)
 

@@ -3,6 +3,7 @@
 import tempfile
 import time
 import warnings
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ def compile(dtypes: tuple[str, ...]) -> None:
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
         for dtype in dtypes:
             _run_every_job(Path(folder, dtype), dtype)
+            _run_large_jobs(Path(folder, f"large {dtype}"), dtype)
     click.echo(f"The kernels are compiled, in {time.perf_counter() - start:.0f} s.", err=True)
 
 
@@ -29,9 +31,8 @@ def _run_every_job(path: Path, dtype: str) -> None:
     import pandas as pd
 
     docs = pd.DataFrame({"docno": list("abcd"), "title": _TEXTS, "body": _TEXTS[::-1], "query": "run instances"})
-    index = fts.Index.build(docs, ["title", "body"], id_column="docno", store=True, positions=True)
-    index.save(path, scorers=[fts.BM25F(index, dtype=dtype)])
-    index = fts.Index.load(path)
+    saved: dict[str, Any] = {"path": path, "scorers": [partial(fts.BM25F, dtype=dtype)]}
+    index = fts.Index.build(docs, ["title", "body"], id_column="docno", store=True, positions=True, **saved)
     for piece_weight in (1, 0.5):
         bm25 = fts.BM25F(index, piece_weight=piece_weight, dtype=dtype)
         bm25.explain(docs)
@@ -53,6 +54,7 @@ def _run_every_job(path: Path, dtype: str) -> None:
         filters = {"min_match": 2, "include": docs.assign(qid=0)}
         for options in ({}, {"min_score": 0.1}, {"min_match": 2}, {"phrases": "whole"}, filters):
             scorer.search("run instances", **options)
+            scorer.search("run instances", exclude=["a"], **options)
         scorer.search(docs.assign(qid=range(len(docs))), within="title")
     scorers[0].changed(index, n_jobs=1).score(docs.sample(1 << 15, replace=True))
     fts.Analyzer(ngrams=3, strip_html=True).tokenize("<p>東京</p>")
@@ -60,6 +62,7 @@ def _run_every_job(path: Path, dtype: str) -> None:
     log = docs.assign(label=[1, 0, 1, 0])
     fts.Reranker(bm25).fit(log).rerank(log, keep=True)
     fts.TfIdf(index, dtype=dtype).search("run instances")
+    scorers[0].score_matrix(_TEXTS)
     fts.highlight(docs, index, "body")
     fts.passages(docs, "body")
     fts.match(docs, docs, ["title", "body"], one_to_one=True)
@@ -67,3 +70,13 @@ def _run_every_job(path: Path, dtype: str) -> None:
     fts.Speller(index, min_df=1).correct("bukcet")
     index.drop(["a"]).add(docs[:1])
     corpus_of(index).ids.hashes(docs.docno)
+
+
+def _run_large_jobs(path: Path, dtype: str) -> None:
+    """A count over 255 takes two bytes, and a large index is checked only where it is read."""
+    import pandas as pd
+
+    docs = pd.DataFrame({"text": "oak " * 256 + " ".join(_TEXTS), "padding": " " * 2**25}, [0])
+    scorers = [partial(fts.BM25F, dtype=dtype)]
+    index = fts.Index.build(docs, "text", store="padding", path=path, scorers=scorers)
+    scorers[0](index).search("oak")
