@@ -207,7 +207,7 @@ def _scatter(
     for row in range(len(rows.indptr) - 1):
         doc = np.uint64(first + row)
         for entry in range(np.uint64(rows.indptr[row]), np.uint64(rows.indptr[row + 1])):
-            prefetch(slots, rows.indices[np.uint64(min(np.int64(entry) + _LOOK_AHEAD, last))])
+            prefetch(slots, rows.indices[min(entry + np.uint64(_LOOK_AHEAD), np.uint64(last))])
             slot, bits = rows.indices[entry], np.int64(rows.data[entry] & 0x7FFFFFFF)
             at, is_listed = np.uint64(slots[slot]), np.uint64(slots[slot + _ONE])
             below = np.float32(np.int64(slots[slot + _TWO]) - bits) if values is None else np.float32(0)

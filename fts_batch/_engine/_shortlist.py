@@ -7,7 +7,7 @@ first blocks comes ahead of the real one.
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -90,7 +90,7 @@ def shortlist(
             guesses[queries] = np.where(scouts.shares[queries] > 1, out.thresholds[queries], -np.inf)
         _visit(lists, asked, rules, matching, queries.start, queries.stop, *scratch, out)
 
-    def sweep(asked: Asked, is_scouted: bool, run: Callable[..., Iterator[None]]) -> Iterator[None]:
+    def sweep(asked: Asked, is_scouted: bool, run: Callable[..., Iterator[Any]]) -> Iterator[None]:
         coming = run(lists_in, rounds[:1])
         for number in range(len(rounds)):
             (lists,), coming = coming, run(lists_in, rounds[number + 1 : number + 2])
