@@ -92,9 +92,15 @@ def index(
 
 
 def documents(
-    source: str, fields: list[str], id_column: str | None, store: Any, options: ReadOptions, progress: bool | None
+    source: str,
+    fields: list[str],
+    id_column: str | None,
+    store: Any,
+    options: ReadOptions,
+    progress: bool | None,
+    are_options: bool = True,
 ) -> tuple[Iterator[pd.DataFrame], list[str]]:
-    """Frames of the documents in `source`, and their text columns."""
+    """Frames of the documents in `source`, and their text columns. `are_options` if the user named the columns."""
     corpus, key = beir_file(source, "corpus"), id_column or "docno"
     if corpus is None and set(fields) <= set(MARKDOWN_FIELDS) and markdown_files(Path(source)):
         pages = fts.io.read_markdown(source, encoding=options.encoding, progress=progress)
@@ -102,8 +108,8 @@ def documents(
     optional = ["title"] if corpus and not fields else []
     if not (fields := fields or (["title", "text"] if corpus else [])):
         raise click.UsageError("Name the text columns with --fields, such as --fields title,body.")
-    wanted = {name: Wanted([name], "--store") for name in ([] if store is True else store)}
-    wanted |= {field: Wanted([field], "--fields", field not in optional) for field in fields}
+    wanted = {name: Wanted([name], "--store" * are_options) for name in ([] if store is True else store)}
+    wanted |= {field: Wanted([field], "--fields" * are_options, field not in optional) for field in fields}
     wanted[key] = Wanted([key, "_id"] if key == "docno" else [key], "--id")
     batches = read_batches(corpus or source, wanted, options, _DOCS_PER_BATCH)
     batches = map(Batch.with_all, batches) if store is True else batches

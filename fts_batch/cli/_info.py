@@ -28,6 +28,8 @@ def info(index: str) -> None:
     for number, key in enumerate(reader.contents.saved.settings.get("scorers", []) if is_whole else reader.check(), 1):
         model, params, boost, _ = json.loads(key)
         facts[f"scorer {number}"] = f"{model} {params}" + ", boosted" * bool(boost)
+        if is_whole and reader.saved_scorer(key) is None:
+            facts[f"scorer {number}"] += "; stored in an older layout, which `fts-batch update` renews"
     if not is_whole:
         facts["shards"] = f"{opened.n_shards:,}"
     for name, fact in (facts | {"size": f"{size / 1e6:,.1f} MB"}).items():

@@ -152,6 +152,10 @@ def arguments_of(scorer: str, options: dict[str, Any], is_used: bool) -> dict[st
     return {name.partition("_")[2]: value for name in names if (value := options.pop(name)) is not None}
 
 
+def _n_piped(given: Any) -> int:
+    return given.count("-") if isinstance(given, tuple) else given == "-"
+
+
 def _reading(*header_flags: str) -> Callable[[Command], Command]:
     """The options of every command that reads a table. It gets them as one argument, `reading`."""
 
@@ -163,7 +167,7 @@ def _reading(*header_flags: str) -> Callable[[Command], Command]:
         @click.option("--format", "kind", type=click.Choice(_STDIN_FORMATS), help="Of standard input, which - names.")
         @functools.wraps(command)
         def gathered(encoding: str, no_quotes: bool, header: Any, sheet: Any, kind: Any, **rest: Any) -> Any:
-            if (n_piped := sum(rest.get(name) == "-" for name in _TABLES)) > 1:
+            if (n_piped := sum(map(_n_piped, map(rest.get, _TABLES)))) > 1:
                 raise click.UsageError("Standard input can be read only once. Give a file for the other table.")
             if not n_piped:
                 refuse(["kind"], "describes standard input, which - names. A file's format goes by its extension.")

@@ -1,17 +1,20 @@
 """``fts-batch update``."""
 
+import contextlib
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import click
 import pandas as pd
+import pyarrow as pa
 
 import fts_batch as fts
 from fts_batch._runtime import brief, warn
 from fts_batch._storage import kind_of
-from fts_batch._tables import Ids, row_label
+from fts_batch._tables import Ids, as_floats, holds_text, joined_ids, row_label
 from fts_batch.cli import _options
 from fts_batch.cli._index import documents
 from fts_batch.cli._stored import stored_types
@@ -20,20 +23,24 @@ from fts_batch.cli._values import as_type, ids_for
 from fts_batch.index import ScorerMaker, update_saved
 from fts_batch.io import ReadOptions, Wanted, read_batches, stacked
 
+_MODELS: dict[str, Callable[..., Any]] = {kind.__name__: kind for kind in (fts.BM25F, fts.TfIdf, fts.QueryLikelihood)}
+
 
 @click.command()
 @click.argument("index")
-@click.option("--add", "docs", metavar="FILE", help="Documents to add, with the index's id, text and stored columns.")
+@click.option("--add", "docs", metavar="FILE", multiple=True, help="Documents, with the id, text and stored columns.")
 @click.option("--replace", is_flag=True, help="Let an added document replace the one that has its id.")
-@click.option("--drop", "rows", metavar="FILE", help="A table whose id column lists the documents to take out.")
+@click.option(
+    "--drop", "rows", metavar="FILE", multiple=True, help="A table whose id column lists the documents to take out."
+)
 @click.option("--id", "id_column", help="The files' column of document ids. By default, named as in the index.")
 @_options.reading
 @_options.running
 def update(
     index: str,
-    docs: str | None,
+    docs: tuple[str, ...],
     replace: bool,
-    rows: str | None,
+    rows: tuple[str, ...],
     id_column: str | None,
     reading: ReadOptions,
     n_jobs: int | None,
@@ -41,7 +48,7 @@ def update(
 ) -> None:
     """Add documents to a saved INDEX, or drop some, and store its scorers' postings again.
 
-    Dropping comes first. With neither option, this brings an older index up to the newest format.
+    Dropping comes first. Both options can be repeated. With neither, an older index gets the newest format.
     """
     _options.refuse([] if docs else ["replace"], "has no effect without --add.")
     if kind_of(index) == "ShardedIndex":
@@ -50,10 +57,11 @@ def update(
     def changes(old: fts.Index) -> tuple[Any, pd.Series | None, list[ScorerMaker]]:
         ids = old.reader.ids
         key = id_column or str(ids.name)
-        gone = _ids_to_drop(rows, key, ids, reading) if rows else None
-        return _added(docs, key, old, reading, progress) if docs else None, gone, _stored_scorers(old, n_jobs)
+        gone = joined_ids([_ids_to_drop(source, key, ids, reading) for source in rows]) if rows else None
+        added = chain.from_iterable(_added(source, key, old, reading, progress) for source in docs) if docs else None
+        return added, gone, _stored_scorers(old, n_jobs)
 
-    with naming(docs or rows or index):
+    with naming(" or ".join(docs or rows) or index):
         n_before, new = update_saved(index, changes, replace, n_jobs)
     click.echo(f"{index} had {n_before:,} documents, and now has {len(new):,}.", err=True)
 
@@ -71,12 +79,24 @@ def _added(
 ) -> Iterator[pd.DataFrame]:
     """A file's cells are often all text, so they are given the types that the index has."""
     ids, types = old.reader.ids, stored_types(old, [name for name in old.stored if name not in old.fields])
-    for frame in documents(source, old.fields, key, old.stored, reading, progress)[0]:
+    for frame in documents(source, old.fields, key, old.stored, reading, progress, are_options=False)[0]:
         labels = _like(ids, frame[key]).rename(ids.name)
-        frame = frame.assign(**{name: as_type(frame[name], kind, source) for name, kind in types.items()})
+        frame = frame.assign(**{name: _to_store(frame[name], kind, source) for name, kind in types.items()})
         if old.reader.contents.ids_are_a_column:
             frame[ids.name] = labels
         yield frame if old.reader.contents.ids_are_a_column else frame.set_axis(pd.Index(labels))
+
+
+def _to_store(values: pd.Series, kind: pa.DataType, source: str) -> pd.Series:
+    """A fraction among integers makes the column one of floats, as it does in `Index.add`."""
+    typed = as_type(values, kind, source)
+    if (
+        pa.types.is_integer(kind)
+        and holds_text(values)
+        and (floats := as_floats(values, source)).count() > typed.count()
+    ):
+        return floats
+    return typed
 
 
 def _like(ids: Ids, given: pd.Series) -> pd.Series:
@@ -94,12 +114,25 @@ def _stored_scorers(old: fts.Index, n_jobs: int | None) -> list[ScorerMaker]:
     makers = list[ScorerMaker]()
     for key, column in old.reader.contents.saved_boosts.items():
         model, params, digest, dtype = json.loads(key)
-        if model not in ("BM25F", "TfIdf", "QueryLikelihood") or (digest and not column):
-            warn(
-                f"The postings of {model} {params} are not stored again, since the index does not say how to make that "
-                "scorer: its boost or its class came from Python. Pass it to Index.save(scorers=...) there."
-            )
+        make = (
+            partial(_MODELS[model], **params, dtype=dtype, n_jobs=n_jobs, progress=False) if model in _MODELS else None
+        )
+        if make and not digest:
+            makers.append(make)
+        elif make and (column := column or _boost_column(old, make, key)):
+            makers.append(partial(make, boost=column))
         else:
-            boost = {"boost": column} if column else {}
-            makers.append(partial(getattr(fts, model), **params, **boost, dtype=dtype, n_jobs=n_jobs, progress=False))
+            warn(
+                f"The postings of {'the boosted ' * bool(digest)}{model} {params} are not stored again, since its "
+                "boost or its class came from Python. Pass it to Index.save(scorers=...) there."
+            )
     return makers
+
+
+def _boost_column(old: fts.Index, make: Callable[..., Any], key: str) -> str | None:
+    """Format 2 did not name a boost's column, but the key has its digest."""
+    for name in set(old.stored) - set(old.fields):
+        with contextlib.suppress(ValueError, TypeError):  # It holds no boosts.
+            if make(old, boost=name).key == key:
+                return name
+    return None

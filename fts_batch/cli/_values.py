@@ -11,7 +11,7 @@ from fts_batch._tables import Ids, arrow_series, as_floats, decoded, holds_text
 
 
 def as_type(values: pd.Series, kind: pa.DataType, source: Any) -> pd.Series:
-    """Values to compare with others of type `kind`. Only where one side is text is there anything to convert."""
+    """Values to go with others of type `kind`. Only where one side is text is there anything to convert."""
     if kind in (pa.string(), pa.large_string()):
         values = ids_like(values, text=True)
     elif not holds_text(values) or pa.types.is_null(kind) or pa.types.is_nested(kind):
@@ -22,7 +22,7 @@ def as_type(values: pd.Series, kind: pa.DataType, source: Any) -> pd.Series:
     try:
         return arrow_series(_decoded(values).cast(kind), values)
     except pa.ArrowException as error:
-        raise ValueError(f"{source}: the column {values.name!r} must hold {kind} to be compared. {error}") from None
+        raise ValueError(f"{source}: the column {values.name!r} must hold {kind}. {error}") from None
 
 
 def ids_for(values: pd.Series, ids: Ids) -> pd.Series:

@@ -38,13 +38,31 @@ def test_cells_of_text_take_the_types_that_the_index_has(run):
     assert fts.Index.load("index").documents().to_dict("list") == {"sku": [1, 2, 3], "price": [1.5, 2.0, 4.25]}
 
 
+@pytest.mark.parametrize(("cells", "expected"), [(["5", ""], [4, 5, -1]), (["4.5", "1e3"], [4, 4.5, 1000])])
+def test_no_number_is_lost_to_a_stored_column_of_integers(run, cells, expected):
+    docs = pd.DataFrame({"docno": ["a"], "text": "oak", "stars": 4})
+    fts.Index.build(docs, ["text"], id_column="docno", store="stars", path="index")
+    pd.DataFrame({"docno": ["b", "c"], "text": "elm", "stars": cells}).to_csv("new.csv", index=False)
+    run("update index --add new.csv")
+    assert fts.Index.load("index").documents().stars.fillna(-1).tolist() == expected
+
+
+def test_every_file_of_a_repeated_option_counts(run):
+    fts.Index.build(pd.DataFrame({"docno": [1, 2, 3], "text": "oak"}), ["text"], id_column="docno", path="index")
+    for number in (1, 3, 4, 5):
+        Path(f"{number}.csv").write_text(f"docno,text\n{number},elm\n")
+    run("update index --add 4.csv --drop 1.csv --add 5.csv --drop 3.csv")
+    assert fts.Index.load("index").ids.tolist() == [2, 4, 5]
+    assert "only once" in run("update index --add - --add -", 2).stderr
+
+
 @pytest.mark.parametrize(
     ("options", "content", "message"),
     [
         ("--add", "docno,text\n2,elm\n", "--replace"),
         ("--add", "docno,text\n3,elm\n3,ash\n", "duplicate ids"),
         ("--add", "docno,text\nx,elm\n", "ids are integers"),
-        ("--add", "docno,body\n3,elm\n", "'text'"),
+        ("--add", "docno,body\n3,elm\n", "no column 'text'; its columns are ['docno', 'body']. Rename"),
         ("--drop", "docno\n9\n", "9"),
         ("--drop", "sku\n1\n", "--id"),
     ],
@@ -66,8 +84,10 @@ def test_only_a_whole_saved_index_is_updated(run):
     assert "--add" in run("update nowhere --replace", 2).stderr
 
 
-def test_a_boost_is_stored_again_if_it_is_a_column_and_else_gets_a_warning(run, shop, monkeypatch):
-    by_column = fts.BM25F(shop.index, boost="stars")
+@pytest.mark.parametrize("is_named", [True, False])
+def test_a_boost_is_stored_again_if_it_is_a_column_and_else_gets_a_warning(run, shop, monkeypatch, is_named):
+    stars = shop.docs.set_index("docno").stars
+    by_column = fts.BM25F(shop.index, boost="stars" if is_named else stars)
     shop.index.save("index", scorers=[fts.BM25F(shop.index, boost=pd.Series(2.0, shop.index.ids)), by_column])
     assert run("update index").stderr.count("not stored again") == 1
     expected = by_column.search("oak")
@@ -80,7 +100,9 @@ def test_with_no_options_an_older_index_gets_todays_postings(run, monkeypatch):
     old = fts.Index.load(shutil.copytree(SAVED / "index-command-2", "index"))
     (key,) = json.loads(Path("index/manifest.json").read_text())["settings"]["scorers"]
     expected = fts.BM25F(old, **json.loads(key)[1]).search(list(old.terms))
+    assert "older layout" in run("info index").stdout
     run("update index")
+    assert "older layout" not in run("info index").stdout
     postings_only(monkeypatch)
     assert fts.BM25F(fts.Index.load("index"), **json.loads(key)[1]).search(list(old.terms)).equals(expected)
 
