@@ -8,7 +8,7 @@ import pyarrow as pa
 from scipy import sparse
 
 from fts_batch._arrays import Interner, Rows, buffers, narrowed, offsets_of, pooled, ranks, stack, unify
-from fts_batch._runtime import Array, fenceposts, in_threads, kernel, thread_count, weighted_chunks
+from fts_batch._runtime import Array, choose, fenceposts, in_threads, kernel, thread_count, weighted_chunks
 from fts_batch._tables import Texts
 from fts_batch.text._analyzer import Analyzer
 from fts_batch.text._html import plain_text
@@ -19,6 +19,8 @@ from fts_batch.text._words import find_words
 _STRIPE_BYTES, _CHUNK_BYTES = 1 << 26, 1 << 20
 _BYTES_PER_NEW_WORD = 256
 _CHUNK_WORDS = 1 << 16
+# Rows of more tokens than this repeat so many that it pays to count those before they are sorted.
+_LONG_ROW = 256
 _LARGEST_CELL = 1 << 30
 # A row and a term share a key, which has 32 bits if that leaves this many for the row.
 _LEAST_ROW_BITS = 8
@@ -114,9 +116,13 @@ def count_terms(
         keys = np.empty((offsets[-1] - offsets[0]) * terms_a_word, key_type)
         while (size := _pack(*chunk, indptr, terms, term_bits, keys, lengths)) < 0:
             keys = np.empty(2 * len(keys), key_type)
-        (keys := keys[:size]).sort()
+        if is_bagged := size > _LONG_ROW * len(lengths):
+            by_term, counts = pooled(n_terms, np.uint32), np.empty(size, np.int32)
+            size = _bag(keys[:size], term_bits, by_term, counts, keys)
         out = Rows(np.zeros(len(offsets), np.int64), pooled(size, np.int32), np.empty(size, np.int32))
-        size = _unpack(keys, term_bits, out)
+        size = _unpack(np.sort(keys[:size]), term_bits, out)
+        if is_bagged:
+            _recount(keys, counts, term_bits, by_term, out)
         return Rows(out.indptr, out.indices[:size], narrowed(out.data[:size])), lengths
 
     parts, lengths = zip(*in_threads(count, chunks, n_jobs), strict=True)
@@ -165,6 +171,29 @@ def _pack(
                     out[size], size = row << bits | terms[token], size + one
         out_lengths[row] = length
     return np.int64(size)
+
+
+@kernel
+def _bag(keys: Array, bits: int, scratch_places: Array, out_counts: Array, out: Array) -> Any:
+    """Keep the first of equal keys, with their number. A term's noted place is trusted only if its key stands there."""
+    size = np.uint64(0)
+    for key in keys:
+        term = np.uint64(key & ((1 << bits) - 1))
+        out[size], out_counts[size], place = key, 0, min(np.uint64(scratch_places[term]), size)
+        place = np.uint64(choose(out[place] == key, np.int64(place), np.int64(size)))
+        scratch_places[term], size = place, size + np.uint64(place == size)
+        out_counts[place] += 1
+    return np.int64(size)
+
+
+@kernel
+def _recount(keys: Array, counts: Array, bits: int, scratch_counts: Array, out: Rows) -> None:
+    """Give the sorted rows the counts that `_bag` noted."""
+    for row in range(len(out.indptr) - 1):
+        for at in range(np.uint64(out.indptr[row]), np.uint64(out.indptr[row + 1])):
+            scratch_counts[np.uint64(keys[at] & ((1 << bits) - 1))] = counts[at]
+        for at in range(np.uint64(out.indptr[row]), np.uint64(out.indptr[row + 1])):
+            out.data[at] = scratch_counts[np.uint64(out.indices[at])]
 
 
 @kernel

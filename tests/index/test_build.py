@@ -8,6 +8,7 @@ import pytest
 import reference
 from corpora import all_scores, analyzers, frames, random_docs
 from hypothesis import given
+from hypothesis import strategies as st
 from scipy import sparse
 
 from fts_batch import BM25F, Analyzer, Index
@@ -177,3 +178,11 @@ def test_a_count_at_the_edge_of_a_narrow_type_stays_right(count, tmp_path):
         assert index.counts("title").dtype == np.int32
         score = BM25F(index, k1=1e5, b=0).search("oak").score[0]
         assert score == pytest.approx(np.log(1.2) * 2 * count * (1e5 + 1) / (2 * count + 1e5))
+
+
+@given(st.lists(st.lists(st.sampled_from(["a", "b", "RedOak", "red"]), max_size=9), min_size=1, max_size=4))
+def test_long_rows_are_counted_as_short_ones_are(rows):
+    docs = pd.DataFrame({"text": [" ".join(words * 100) for words in rows]})
+    index = Index.build(docs, "text")
+    tokens = [index.analyzer.tokenize(text) for text in docs.text]
+    assert index.counts().toarray().tolist() == [[row.count(term) for term in index.terms] for row in tokens]
