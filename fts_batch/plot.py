@@ -16,9 +16,11 @@ _LONGEST_LABEL = 24
 _MOST_PANELS = 200
 
 
-def top_words(model: "PLSA", n: int = 10, *, topics: Sequence[int] | None = None, terms: Any = None) -> Any:
-    """A matplotlib figure with a bar chart of the `n` likeliest words for each topic, or for those in `topics`."""
-    words = model.top_words(n, terms=terms).groupby("topic")
+def top_words(
+    model: "PLSA", n: int = 10, *, topics: Sequence[int] | None = None, terms: Any = None, distinctive: float = 0.0
+) -> Any:
+    """A matplotlib figure with a bar chart of the `n` top words for each topic, or for those in `topics`."""
+    words = model.top_words(n, terms=terms, distinctive=distinctive).groupby("topic")
     shown = list(range(len(words))) if topics is None else [whole_number("topics", topic, 0) for topic in topics]
     if not 0 < len(shown) <= _MOST_PANELS or max(shown) >= len(words):
         raise ValueError(f"topics must list 1 to {_MOST_PANELS} of the model's topics, 0 to {len(words) - 1}.")

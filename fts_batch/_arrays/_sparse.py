@@ -133,6 +133,18 @@ def column_sizes(indices: Array, n_columns: int, n_jobs: int | None = 1) -> Arra
     return reduce(operator.iadd, in_threads(count, even_chunks(len(indices), size), n_jobs))
 
 
+def column_sums(matrix: sparse.csr_array) -> Array:
+    """In float64."""
+    _add_by_column(matrix.indices, matrix.data, sums := np.zeros(matrix.shape[1]))
+    return sums
+
+
+@kernel
+def _add_by_column(indices: Array, data: Array, out: Array) -> None:
+    for entry in range(len(indices)):
+        out[np.uint64(indices[entry])] += data[entry]
+
+
 def checked_counts(matrix: Any, what: str) -> sparse.csr_array:
     """A user's sparse or dense matrix as a float64 copy: sorted, without repeats or zeros, and not negative."""
     try:

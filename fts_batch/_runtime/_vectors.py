@@ -6,6 +6,7 @@ numba's bounds checks are on.
 """
 
 import operator
+from functools import reduce
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -98,18 +99,35 @@ def vector_sum(typing: Any, vector: Any) -> Any:
     """The sum of a vector's numbers, by halves, in the same order on every processor."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        def part(value: Any, start: int, size: int) -> Any:
-            places = ir.Constant(ir.VectorType(ir.IntType(32), size), list(range(start, start + size)))
-            return builder.shuffle_vector(value, value, places)
-
-        value = part(args[0], 0, GROUP)
-        for start in range(GROUP, vector.count, GROUP):
-            value = builder.fadd(value, part(args[0], start, GROUP))
-        while half := value.type.count // 2:
-            value = builder.fadd(part(value, 0, half), part(value, half, half))
-        return builder.extract_element(value, ir.IntType(32)(0))
+        return builder.extract_element(_sums(builder, list(args)), ir.IntType(32)(0))
 
     return vector.dtype(vector), generate
+
+
+@intrinsic
+def four_sums(typing: Any, first: Any, second: Any, third: Any, fourth: Any) -> Any:
+    """A vector of each one's `vector_sum`, in half the instructions."""
+    signature = _Vector(first.dtype, 4)(first, second, third, fourth)
+    return signature, lambda context, builder, signature, args: _sums(builder, list(args))
+
+
+def _sums(builder: Any, vectors: list[Any]) -> Any:
+    """The vectors lie end to end, and each round adds the upper half of every one to its lower half."""
+
+    def picked(left: Any, right: Any, places: Any) -> Any:
+        return builder.shuffle_vector(left, right, ir.VectorType(ir.IntType(32), len(places))(list(places)))
+
+    starts = range(0, vectors[0].type.count, GROUP)
+    values = [reduce(builder.fadd, [picked(one, one, range(at, at + GROUP)) for at in starts]) for one in vectors]
+    half = GROUP
+    while half := half // 2:
+        pairs = list(zip(values[::2], values[1::2], strict=False))
+        lower = [place for place in range(values[0].type.count * (2 if pairs else 1)) if not place & half]
+        upper = [place + half for place in lower]
+        values = [
+            builder.fadd(picked(*pair, lower), picked(*pair, upper)) for pair in pairs or [(values[0], values[0])]
+        ]
+    return values[0]
 
 
 def _define(operations: tuple[Any, ...], emit: Any) -> None:

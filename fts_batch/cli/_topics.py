@@ -9,6 +9,7 @@ from typing import Any
 
 import click
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 import fts_batch as fts
@@ -30,6 +31,7 @@ def _count_or_share(text: str) -> float:
 @click.argument("source", metavar="INDEX|MODEL")
 @click.option("--topics", "n_topics", type=click.IntRange(1), default=10, show_default=True)
 @click.option("--words", "n_words", type=click.IntRange(1), default=10, show_default=True, help="For each topic.")
+@click.option("--distinctive", type=click.FloatRange(0, 1), default=0.0, help="Favour words that other topics lack.")
 @_options.stopwords("english")
 @click.option("--min-df", type=_count_or_share, metavar="NUMBER", default="1", help="A count, or a share such as 0.01.")
 @click.option(
@@ -37,6 +39,7 @@ def _count_or_share(text: str) -> float:
 )
 @click.option("--beta", type=lambda text: text if text == "auto" else float(text), metavar="NUMBER|auto", default="1")
 @click.option("--solver", type=click.Choice(["em", "fast"]), default="em", show_default=True)
+@click.option("--start", type=click.Choice(["random", "sample"]), default="random", show_default=True)
 @click.option("--max-iter", type=click.IntRange(1), default=200, show_default=True)
 @_options.seed
 @click.option("--save", help="A folder to save the model in.")
@@ -57,6 +60,7 @@ def _count_or_share(text: str) -> float:
 def topics(
     source: str,
     n_words: int,
+    distinctive: float,
     save: str | None,
     overwrite: bool,
     report: str | None,
@@ -92,11 +96,12 @@ def topics(
     if save:
         model.save(save, overwrite=overwrite)
     if report:
-        model.report(report, index, n_words=n_words)
+        model.report(report, index, n_words=n_words, distinctive=distinctive)
     if batches is None:
-        _list_words(model, n_words, out)
+        _list_words(model, model.top_words(n_words, distinctive=distinctive), out)
     else:
-        emit(_labelled(model.set_params(progress=False), counted(batches, "Labelling", progress), name), out)
+        words, batches = model.top_words(_LABEL_WORDS, distinctive=distinctive), counted(batches, "Labelling", progress)
+        emit(_labelled(model.set_params(progress=False), words, batches, name), out)
 
 
 def _destinations(
@@ -125,8 +130,7 @@ def _destinations(
     return out, report, save
 
 
-def _list_words(model: "fts.PLSA", n_words: int, out: str | None) -> None:
-    words = model.top_words(n_words)
+def _list_words(model: "fts.PLSA", words: pd.DataFrame, out: str | None) -> None:
     if out is None and sys.stdout.isatty():
         for topic, own in words.groupby("topic").term:
             click.echo(f"{topic:>3} {model.topic_weights_[topic]:>4.0%}  {' '.join(map(str, own))}")
@@ -147,9 +151,9 @@ def _read(docs: str, fields: list[str], reading: ReadOptions, new_columns: Itera
     return ahead(itertools.chain([first], batches))
 
 
-def _labelled(model: Any, batches: Iterable[Batch], name: str) -> Iterator[pa.RecordBatch]:
+def _labelled(model: Any, words: pd.DataFrame, batches: Iterable[Batch], name: str) -> Iterator[pa.RecordBatch]:
     """Each row with its likeliest topic, that topic's top words, and its mixture."""
-    labels = pa.array(model.top_words(_LABEL_WORDS).groupby("topic").term.agg(" ".join).tolist())
+    labels = pa.array(words.groupby("topic").term.agg(" ".join).tolist())
     schema, n_unknown = None, 0
     for batch in batches:
         schema = schema or batch.table.schema

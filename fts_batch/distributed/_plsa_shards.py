@@ -8,7 +8,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
+from fts_batch._arrays import offsets_of, stack
 from fts_batch._runtime import Array, even_chunks
 from fts_batch.distributed import _plsa_tasks as tasks
 from fts_batch.distributed._cluster import Residents, compute, task
@@ -33,20 +35,22 @@ class ShardedCorpus:
         self._parts = self._read_parts(None)
         self.term_totals, _ = self._totals(self._parts)
 
+    def sample(self, share: float) -> sparse.csr_array:
+        firsts, n_terms = offsets_of(np.array([shard.n_docs for shard in self._reader.shards])), self.shape[1]
+        return stack(list(_each(tasks.sample, self._parts, self._home, firsts, share, n_terms)), n_terms)
+
     def trial(self, random: np.random.Generator) -> Trial:
         parts = self._read_parts(int(random.integers(2**31)))
         totals, n_held = self._totals(parts)
         tasks.write(path := self._home / "totals.npy", totals)
         training = _ShardSweeper(parts, self._home)
-        training.start(None, 1.0)
+        training.start(None, None)
         return Trial(training, totals, partial(training.log_likelihood, training_totals=path), n_held)
 
     def start(self, warm: WarmStart | None) -> "_ShardSweeper":
         documents, dtype = _ShardSweeper(self._parts, self._home), self._settings.dtype
-        if warm is None:
-            documents.start(None, 1.0)
-        elif warm.mixtures is None:
-            documents.start(warm.term_topic(dtype), warm.beta)
+        if warm is None or warm.mixtures is None:
+            documents.start(warm, dtype)
         else:
             ends = np.cumsum([shard.n_docs for shard in self._reader.shards])
             for number, own in enumerate(np.split(warm.mixtures, ends[:-1])):
@@ -83,10 +87,10 @@ class _ShardSweeper:
         self._parts, self._home = parts, home
         self.mixtures = self._new_folder()
 
-    def start(self, term_topic: Array | None, beta: float) -> None:
+    def start(self, warm: WarmStart | None, dtype: Any) -> None:
         """Make P(z|d) uniform, and then fold the documents in if there are topics."""
-        topics = None if term_topic is None else self._shared(term_topic)
-        list(_each(tasks.start, self._parts, self.mixtures, topics, beta))
+        folding = () if warm is None else (self._shared(warm.term_topic(dtype)), warm.beta, warm.n_steps)
+        list(_each(tasks.start, self._parts, self.mixtures, *folding))
 
     def sweep(self, term_topic: Array, beta: float, reach: float = 0) -> tuple[Array, float]:
         sums, total = np.zeros_like(term_topic), 0.0

@@ -13,11 +13,11 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from fts_batch._arrays import keep_columns
+from fts_batch._arrays import Rows, column_sums, keep_columns, rows_of
 from fts_batch._runtime import Array, padded
 from fts_batch.distributed._cluster import Resident, require_visible
 from fts_batch.distributed._sharded import Reference
-from fts_batch.topics import HELD_OUT_SHARE, PLAIN_ITERATIONS, Documents, Fitted, hold_out, predictable, term_totals
+from fts_batch.topics import HELD_OUT_SHARE, Documents, Fitted, hold_out, predictable, sampled_rows
 
 
 class Part(NamedTuple):
@@ -51,17 +51,23 @@ def on_part(function: Callable[..., Any], resident: Resident, state: Path, *args
 
 
 def totals_by_term(part: Part, state: Path) -> tuple[Array, Array, float]:
-    return part.terms, term_totals(part.counts), float(part.held.sum())
+    return part.terms, column_sums(part.counts), float(part.held.sum())
 
 
 def totals_by_topic(part: Part, state: Path) -> Array:
     return np.einsum("d,dz->z", part.counts.sum(axis=1), part.documents.mixtures, dtype=np.float64)
 
 
-def start(part: Part, state: Path, topics: Path | None, beta: float) -> None:
+def sample(part: Part, state: Path, firsts: Array, share: float, n_terms: int) -> Rows:
+    """Over all the model's terms. `firsts` has each shard's first row in the corpus."""
+    counts = part.counts[sampled_rows(firsts[int(state.stem)], part.counts.shape[0], share)]
+    return rows_of(keep_columns(counts, part.terms, n_terms))
+
+
+def start(part: Part, state: Path, topics: Path | None = None, beta: float = 1, n_steps: int = 0) -> None:
     part.documents.start_from(None)
     if topics is not None:
-        part.documents.fold_in(_own_rows(part, topics), beta, PLAIN_ITERATIONS, False)
+        part.documents.fold_in(_own_rows(part, topics), beta, n_steps, False)
     write(state, part.documents.mixtures)
 
 

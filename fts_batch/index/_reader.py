@@ -12,6 +12,7 @@ from fts_batch._arrays import (
     SortedStrings,
     StringTable,
     column_sizes,
+    column_sums,
     keep_columns,
     rows_of,
     scaled_sum,
@@ -19,7 +20,7 @@ from fts_batch._arrays import (
     summed,
     tally,
 )
-from fts_batch._runtime import Array, in_threads, kernel, thread_count, weighted_chunks
+from fts_batch._runtime import Array, in_threads, thread_count, weighted_chunks
 from fts_batch._storage import Saved
 from fts_batch._tables import Ids, Stored
 from fts_batch.index._contents import Contents
@@ -175,12 +176,4 @@ def _doc_freq(fields: list[sparse.csr_array], n_jobs: int | None) -> Array:
 
 
 def _totals(counts: Mapping[str, sparse.csr_array], field: str) -> Array:
-    _, indices, data = rows_of(counts[field])
-    _add_by_column(indices, data, totals := np.zeros(counts[field].shape[1]))
-    return totals
-
-
-@kernel
-def _add_by_column(indices: Array, data: Array, out: Array) -> None:
-    for entry in range(len(indices)):
-        out[np.uint64(indices[entry])] += data[entry]
+    return column_sums(counts[field])

@@ -12,12 +12,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from fts_batch._arrays import Rows, offsets_of
+from fts_batch._arrays import Rows, column_sizes, offsets_of, rows_of, some_rows
 from fts_batch._runtime import (
     GROUP,
     Array,
     even_chunks,
-    fenceposts,
     in_threads,
     lanes_for,
     padded,
@@ -28,25 +27,21 @@ from fts_batch._runtime import (
     weighted_chunks,
 )
 from fts_batch.topics import _kernels
-from fts_batch.topics._kernels import FLOOR
+from fts_batch.topics._counts import Counts, IndexCounts
+from fts_batch.topics._kernels import FLOOR, new_predictions
 from fts_batch.topics._steps import tempered
 
-_BLOCK_ENTRIES = 1 << 17
-_MOST_BLOCKS = 1024
+# A larger block shares its rows among more entries, but threads need enough blocks to share.
+_BLOCK_ENTRIES, _LARGE_BLOCK_ENTRIES = 1 << 17, 1 << 19
+_ENOUGH_BLOCKS, _MOST_BLOCKS = 32, 1024
 _BLOCKS_PER_THREAD = 4
-_FOLD_IN_ENTRIES = 1 << 13
-
-
-class _Block(NamedTuple):
-    docs: slice
-    counts: Rows
+_FOLD_IN_ENTRIES, _FOLD_IN_STEPS = 1 << 13, 1 << 19
 
 
 class _Wave(NamedTuple):
     """Blocks that run together. Block i sums into the rows ``offsets[i]:offsets[i + 1]``, which are for `terms`."""
 
-    blocks: list[_Block]
-    slots: list[Array]
+    blocks: list[slice]
     offsets: Array
     terms: Array
     cuts: Array  # (n_threads + 1, n_blocks): where each thread's share of the terms starts in each block's rows.
@@ -56,12 +51,13 @@ class Documents:
     """Counts of shape (n_docs, n_terms), with a mixture of topics for each document. It is uniform unless given."""
 
     def __init__(
-        self, counts: sparse.csr_array, n_topics: int, dtype: Any, n_jobs: int | None, doc_topic: Array | None = None
+        self, counts: Counts, n_topics: int, dtype: Any, n_jobs: int | None, doc_topic: Array | None = None
     ) -> None:
         self._counts, self._n_topics, self._dtype, self._n_jobs = counts, n_topics, dtype, n_jobs
         self._floors = padded(np.full((1, n_topics), FLOOR), dtype)
         self._lanes = lanes_for(self._floors)
         self.doc_topic = padded_zeros(counts.shape[0], n_topics, dtype) if doc_topic is None else doc_topic
+        self._kept: dict[int, tuple[Rows, Array]] = {}  # By a block's first document: its counts and their slots.
         if doc_topic is None:
             self.start_from(None)
 
@@ -92,10 +88,12 @@ class Documents:
     def log_likelihood(self, term_topic: Array) -> float:
         """The sum of X[d, w] ln P(w|d)."""
 
-        def measure(block: _Block) -> float:
-            predicted = np.empty_like(block.counts.data)
-            _kernels.predict(block.counts, self.doc_topic[block.docs], term_topic, self._lanes, predicted)
-            return _log_likelihood(block, predicted)
+        def measure(docs: slice) -> float:
+            counts = self._kept[docs.start][0] if docs.start in self._kept else self._read(docs)
+            _kernels.predict(
+                counts, self.doc_topic[docs], term_topic, self._lanes, predicted := new_predictions(counts)
+            )
+            return _log_likelihood(counts, predicted)
 
         return sum(in_threads(measure, self._blocks, self._n_jobs))
 
@@ -104,51 +102,70 @@ class Documents:
         options = (tempered(term_topic, beta), self._floors, term_topic.dtype.type(beta), max_iter, self._lanes)
 
         def fold(docs: slice) -> None:
-            counts = self._block(docs).counts
-            _kernels.fold_in(counts, *options, self._floors.copy(), np.empty_like(counts.data), self.doc_topic[docs])
+            counts = self._read(docs)
+            _kernels.fold_in(counts, *options, self._floors.copy(), new_predictions(counts), self.doc_topic[docs])
 
-        in_threads(fold, weighted_chunks(self._counts.indptr, _FOLD_IN_ENTRIES), self._n_jobs, progress, "Folding in")
+        size = min(max(_FOLD_IN_ENTRIES, _FOLD_IN_STEPS // max_iter), _BLOCK_ENTRIES)
+        in_threads(fold, weighted_chunks(self._counts.indptr, size), self._n_jobs, progress, "Folding in")
 
     def with_counts(self, counts: sparse.csr_array) -> "Documents":
         """Other counts for the same documents. The two share P(z|d)."""
         return Documents(counts, self._n_topics, self._dtype, self._n_jobs, self.doc_topic)
 
-    def _block(self, docs: slice) -> _Block:
-        indptr = fenceposts(self._counts.indptr, docs).astype(np.int64)
-        entries = slice(indptr[0], indptr[-1])
-        data = np.maximum(self._counts.data[entries], FLOOR).astype(self._dtype)
-        return _Block(docs, Rows(indptr - indptr[0], self._counts.indices[entries], data))
+    def _read(self, docs: slice) -> Rows:
+        counts = self._counts
+        indptr, terms, data = (
+            rows_of(counts[docs]) if isinstance(counts, IndexCounts) else some_rows(rows_of(counts), docs)
+        )
+        return Rows(indptr.astype(np.int64), terms, np.maximum(data.astype(self._dtype), FLOOR))
+
+    def _slotted(self, docs: slice, terms: Array) -> tuple[Rows, Array]:
+        """A block's counts, and each one's place among the block's `terms`. Those of a large index are not kept."""
+        if docs.start in self._kept:
+            return self._kept[docs.start]
+        slot_of = np.empty(terms.max(initial=0) + 1, np.int32)
+        slot_of[terms] = np.arange(len(terms))
+        block = (counts := self._read(docs)), slot_of.take(counts.indices, mode="clip")
+        if not isinstance(self._counts, IndexCounts):
+            self._kept[docs.start] = block
+        return block
 
     @cached_property
-    def _blocks(self) -> list[_Block]:
-        size = max(_BLOCK_ENTRIES, self._counts.nnz // _MOST_BLOCKS)
-        return [self._block(docs) for docs in weighted_chunks(self._counts.indptr, size)]
+    def _blocks(self) -> list[slice]:
+        n_entries = self._counts.nnz
+        size = max(_BLOCK_ENTRIES, min(n_entries // _ENOUGH_BLOCKS, _LARGE_BLOCK_ENTRIES), n_entries // _MOST_BLOCKS)
+        return weighted_chunks(self._counts.indptr, size)
 
     @cached_property
     def _waves(self) -> list[_Wave]:
-        n_threads = min(thread_count(self._n_jobs), len(self._blocks))
-        groups = even_chunks(len(self._blocks), n_threads * _BLOCKS_PER_THREAD)
-        return in_threads(lambda group: _wave(self._blocks[group], n_threads), groups, self._n_jobs)
+        def terms_of(docs: slice) -> Array:
+            return np.flatnonzero(column_sizes(self._read(docs).indices, self._counts.shape[1])).astype(np.int32)
+
+        n_threads, blocks = min(thread_count(self._n_jobs), len(self._blocks)), self._blocks
+        groups = even_chunks(len(blocks), n_threads * _BLOCKS_PER_THREAD)
+        return [_wave(blocks[group], in_threads(terms_of, blocks[group], n_threads), n_threads) for group in groups]
 
     @cached_property
     def _scratch(self) -> Array:
         return padded_zeros(max(len(wave.terms) for wave in self._waves), self._n_topics, self._dtype)
 
     def _sweep(self, term_topic: Array, beta: float, reach: float, scratch: Array, wave: _Wave, number: int) -> float:
-        block, sums = wave.blocks[number], scratch[wave.offsets[number] : wave.offsets[number + 1]]
-        predicted = np.empty_like(block.counts.data)
-        before = self._leap(block, term_topic, beta, reach, predicted) if reach else None
-        if beta < 1:
-            self.doc_topic[block.docs] **= beta
-        options = (term_topic, self._floors, self._lanes)
-        _kernels.sweep(block.counts, wave.slots[number], *options, self.doc_topic[block.docs], sums, predicted)
-        return _log_likelihood(block, predicted) if before is None else before
+        docs, rows = wave.blocks[number], slice(*wave.offsets[number : number + 2])
+        (counts, slots), doc_topic = self._slotted(docs, wave.terms[rows]), self.doc_topic[docs]
+        before, later = new_predictions(counts), new_predictions(counts)
 
-    def _leap(self, block: _Block, term_topic: Array, beta: float, reach: float, predicted: Array) -> float:
-        doc_topic = self.doc_topic[block.docs]
-        weights = tempered(doc_topic, beta)
-        _kernels.leap(block.counts, weights, term_topic, self._floors, reach, self._lanes, doc_topic, predicted)
-        return _log_likelihood(block, predicted)
+        def sweep(reach: float, predicted: Array) -> None:
+            options = term_topic, self._floors, float(reach), self._lanes
+            _kernels.sweep(counts, slots, *options, later, doc_topic, scratch[rows], predicted)
+
+        if beta == 1:
+            sweep(reach, before)
+        else:
+            if reach:
+                _kernels.leap(counts, doc_topic**beta, term_topic, self._floors, reach, self._lanes, doc_topic, before)
+            doc_topic **= beta
+            sweep(0, later if reach else before)
+        return _log_likelihood(counts, before)
 
     def _drain(self, sums: Array, wave: _Wave, cuts: tuple[Array, Array]) -> None:
         _kernels.drain(wave.terms, *cuts, self._lanes, self._scratch, sums)
@@ -163,21 +180,16 @@ def require_room(shape: tuple[int, ...], n_entries: int, n_topics: int, dtype: n
     )
 
 
-def _wave(blocks: list[_Block], n_threads: int) -> _Wave:
-    terms, slots = [], []
-    for block in blocks:
-        terms.append(np.flatnonzero(np.bincount(block.counts.indices)))
-        slot_of = np.empty(terms[-1].max(initial=0) + 1, np.int32)
-        slot_of[terms[-1]] = np.arange(len(terms[-1]))
-        slots.append(slot_of[block.counts.indices])
-    offsets, every_term = offsets_of(np.array([len(own) for own in terms])), np.concatenate(terms)
+def _wave(blocks: list[slice], terms: list[Array], n_threads: int) -> _Wave:
+    offsets, every_term = offsets_of(np.array([len(held) for held in terms])), np.concatenate(terms)
     below = offsets_of(np.bincount(every_term))
     shares = np.searchsorted(below, np.linspace(0, below[-1], n_threads + 1))
-    cuts = np.array([np.searchsorted(own, shares) for own in terms]).T + offsets[:-1]
-    return _Wave(blocks, slots, offsets, every_term, np.ascontiguousarray(cuts))
+    cuts = np.array([np.searchsorted(held, shares) for held in terms]).T + offsets[:-1]
+    return _Wave(blocks, offsets, every_term, np.ascontiguousarray(cuts))
 
 
-def _log_likelihood(block: _Block, predicted: Array) -> float:
-    np.log(predicted, out=predicted)
-    predicted *= block.counts.data
-    return float(predicted.sum(dtype=np.float64))
+def _log_likelihood(counts: Rows, predicted: Array) -> float:
+    logs = predicted[0, : len(counts.data)]
+    np.log(logs, out=logs)
+    logs *= counts.data
+    return float(logs.sum(dtype=np.float64))

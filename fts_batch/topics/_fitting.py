@@ -7,10 +7,12 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 
 from fts_batch._runtime import Array, warn
 from fts_batch.topics._em import Fit, choose_beta, random_topics, run_em
+from fts_batch.topics._samples import sampled_topics
 from fts_batch.topics._settings import FitSettings
 from fts_batch.topics._starts import WarmStart, start_from_pair, start_from_state
 from fts_batch.topics._state import TopicState, history_table
@@ -19,6 +21,8 @@ from fts_batch.topics._vocabulary import Vocabulary
 
 # Topics have collapsed into one if the standard deviations of P(w|z) sum to less than this over the terms.
 _ALIKE = 0.05
+# The fit itself goes on with the documents, so they need only a rough start.
+_STEPS_AFTER_SAMPLES = 3
 
 
 class Trial(NamedTuple):
@@ -38,6 +42,9 @@ class Corpus(Protocol):
     checksum: list[int]
     term_totals: Array
 
+    def sample(self, share: float) -> sparse.csr_array:
+        """The counts of the `sampled_rows`, in this process."""
+
     def trial(self, random: np.random.Generator) -> Trial: ...
 
     def start(self, warm: WarmStart | None) -> Sweeper:
@@ -52,18 +59,19 @@ class Corpus(Protocol):
 
 def fit_topics(corpus: Corpus, settings: FitSettings, init: Any) -> TopicState:
     """The likeliest of the runs that `settings` ask for. `init` is None, a `TopicState` or a user's two matrices."""
-    warm, schedule = _warm_start(corpus, settings.n_topics, init), settings.schedule
+    given, schedule = _warm_start(corpus, settings.n_topics, init), settings.schedule
     if settings.chooses_beta:
         schedule = schedule._replace(beta=_held_out_beta(corpus, settings))
 
     def run(seed: int) -> tuple[Fit, Any]:
-        documents = corpus.start(warm)
+        warm = _sampled_start(corpus, settings, schedule.beta, seed) if settings.starts_from_samples else given
+        documents, course = corpus.start(warm), schedule
         if warm is None:
             random, will_temper = np.random.default_rng(seed), schedule.beta < 1
             term_topic = random_topics(corpus.term_totals, settings.n_topics, settings.dtype, random, will_temper)
-        else:
-            term_topic = warm.term_topic(settings.dtype)
-        fit = run_em(documents, term_topic, corpus.term_totals, schedule, settings.n_jobs, settings.progress)
+        else:  # Its topics are apart, so they can be tempered at once.
+            term_topic, course = warm.term_topic(settings.dtype), schedule._replace(n_plain=0)
+        fit = run_em(documents, term_topic, corpus.term_totals, course, settings.n_jobs, settings.progress)
         return fit, documents.mixtures
 
     fit, mixtures = max(map(run, settings.start_seeds), key=lambda result: result[0].log_likelihoods[-1])
@@ -86,6 +94,13 @@ def _warm_start(corpus: Corpus, n_topics: int, init: Any) -> WarmStart | None:
     if isinstance(init, TopicState):
         return start_from_state(init, corpus.vocabulary, corpus.checksum, corpus.shape[1], n_topics)
     return None if init is None else start_from_pair(init, corpus.shape, n_topics)
+
+
+def _sampled_start(corpus: Corpus, settings: FitSettings, beta: float, seed: int) -> WarmStart | None:
+    term_topic = sampled_topics(corpus.sample, corpus.term_totals, settings, beta, seed)
+    return (
+        None if term_topic is None else WarmStart(term_topic[:, : settings.n_topics].T, None, 1.0, _STEPS_AFTER_SAMPLES)
+    )
 
 
 def _held_out_beta(corpus: Corpus, settings: FitSettings) -> float:

@@ -10,12 +10,16 @@ from sklearn.utils.validation import validate_data
 
 from fts_batch._arrays import checked_counts
 from fts_batch.index import Index
+from fts_batch.topics._counts import Counts, IndexCounts
 from fts_batch.topics._documents import require_room
 from fts_batch.topics._local import LocalCorpus
 from fts_batch.topics._settings import FitSettings
+from fts_batch.topics._vocabulary import Vocabulary
 
 # Within this range, no ratio in the kernels overflows a float32 or sinks under their floor.
 _WEIGHT_RANGE = (1e-6, 2.0**31)
+# Reading an index again in each pass takes time, so up to this many whole counts are copied instead.
+_MOST_COPIED = 1 << 24
 
 
 def corpus_to_fit(X: Any, settings: FitSettings, blank: BaseEstimator) -> LocalCorpus:
@@ -23,7 +27,7 @@ def corpus_to_fit(X: Any, settings: FitSettings, blank: BaseEstimator) -> LocalC
     if isinstance(X, Index):
         require_room((len(X), 0), 0, settings.n_topics, settings.dtype)
         vocabulary = settings.term_filter.vocabulary(X, settings.n_jobs)
-        return LocalCorpus(_in_range(vocabulary.counts_in(X)), X.ids, settings, vocabulary=vocabulary)
+        return LocalCorpus(_index_counts(X, vocabulary, settings.n_jobs), X.ids, settings, vocabulary=vocabulary)
     if _is_text(X):
         raise TypeError("fit takes an Index or a matrix of counts, not text. Use fts.Index.build(docs, fields).")
     if settings.term_filter != (None, 1, 1.0):
@@ -42,6 +46,13 @@ def counts_for(model: BaseEstimator, X: Any) -> tuple[sparse.csr_array, pd.Index
     if isinstance(X, Index | str):
         raise TypeError("This model was fitted on a matrix, so it knows no terms. Pass a matrix of its width.")
     return _matrix(X, model, reset=False), None
+
+
+def _index_counts(index: Index, vocabulary: Vocabulary, n_jobs: int | None) -> Counts:
+    fields = index.reader.counts.values()
+    if sum(field.nnz for field in fields) <= _MOST_COPIED or any(field.dtype.kind == "f" for field in fields):
+        return _in_range(vocabulary.counts_in(index))
+    return IndexCounts(index.reader, vocabulary.numbers_in(index), len(vocabulary.terms), n_jobs)
 
 
 def _matrix(X: Any, model: BaseEstimator, reset: bool) -> sparse.csr_array:

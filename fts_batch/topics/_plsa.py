@@ -8,7 +8,7 @@ import pandas as pd
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from fts_batch._runtime import Array, whole_number
+from fts_batch._runtime import Array, number, whole_number
 from fts_batch._storage import PathLike, Saved, load, save
 from fts_batch._tables import as_pandas, takes_tables
 from fts_batch.topics._coherence import mean_npmi
@@ -21,6 +21,7 @@ from fts_batch.topics._report import report_path, write_report
 from fts_batch.topics._settings import fit_settings
 from fts_batch.topics._state import TopicState
 
+_NEVER_SEEN = 1e-12
 # The attribute for each field of the state that may be None. scikit-learn wants it absent then.
 _OPTIONAL = {
     "vocabulary": "_vocabulary",
@@ -53,8 +54,10 @@ class PLSA(TransformerMixin, BaseEstimator):
     n_topics : int
     solver : {"em", "fast"}
         ``"fast"`` goes beyond EM's steps, and reaches a given likelihood in far fewer iterations.
+    start : {"random", "sample"}
+        ``"sample"`` fits growing samples of the documents first, so that a large corpus needs far fewer iterations.
     max_iter : int
-        The most EM iterations. A fit that ends on this gives a ``ConvergenceWarning``.
+        The most EM iterations over the whole corpus. A fit that ends on this gives a ``ConvergenceWarning``.
     tol : float
         Stop once an iteration changes the log-likelihood per token by less than this.
     beta : float or "auto"
@@ -105,6 +108,7 @@ class PLSA(TransformerMixin, BaseEstimator):
         n_topics: int = 10,
         *,
         solver: Literal["em", "fast"] = "em",
+        start: Literal["random", "sample"] = "random",
         max_iter: int = 200,
         tol: float = 1e-4,
         beta: float | Literal["auto"] = 1.0,
@@ -120,7 +124,7 @@ class PLSA(TransformerMixin, BaseEstimator):
         if isinstance(stopwords, Iterator):  # Each fit reads them, and so does `save`.
             stopwords = tuple(stopwords)
         self.n_topics, self.max_iter, self.tol, self.beta, self.n_init = n_topics, max_iter, tol, beta, n_init
-        self.solver, self.stopwords, self.min_df, self.max_df = solver, stopwords, min_df, max_df
+        self.solver, self.start, self.stopwords, self.min_df, self.max_df = solver, start, stopwords, min_df, max_df
         self.random_state, self.dtype, self.n_jobs, self.progress = random_state, dtype, n_jobs, progress
 
     def fit(self, X: Any, y: Any = None, *, init: Any = None) -> "PLSA":
@@ -167,12 +171,13 @@ class PLSA(TransformerMixin, BaseEstimator):
         return -float(np.log(self.perplexity(X)))
 
     @takes_tables
-    def top_words(self, n: int = 10, *, terms: Sequence[str] | None = None) -> pd.DataFrame:
+    def top_words(self, n: int = 10, *, terms: Sequence[str] | None = None, distinctive: float = 0.0) -> pd.DataFrame:
         """Each topic's `n` likeliest words: ``topic``, ``rank``, ``term`` and ``probability``.
 
         A stem is shown as its commonest word. For a model fitted on a matrix, `terms` names the columns.
+        `distinctive`, from 0 to 1, is how far to rank by P(w|z) / P(w), which favours words that other topics lack.
         """
-        top = self._top_terms(whole_number("n", n))
+        top = self._top_terms(whole_number("n", n), number("distinctive", distinctive, high=1))
         if terms is None:
             vocabulary = self.state_.vocabulary
             terms = self.terms_ if vocabulary is None else vocabulary.words.to_pandas()
@@ -198,14 +203,16 @@ class PLSA(TransformerMixin, BaseEstimator):
         n_words: int = 10,
         n_documents: int = 5,
         terms: Sequence[str] | None = None,
+        distinctive: float = 0.0,
     ) -> None:
         """Write one HTML file that shows the topics by weight, with their top words and documents.
 
-        Documents are shown by id, and by the start of each column that `index` stores. `terms` is as in `top_words`.
+        Documents are shown by id, and by the start of each column that `index` stores.
+        `terms` and `distinctive` are as in `top_words`.
         """
         if index is not None and not hasattr(index, "stored"):
             raise TypeError(f"index must be the Index that the model was fitted on; got {type(index).__name__}.")
-        words = self.top_words(whole_number("n_words", n_words), terms=terms)
+        words = self.top_words(whole_number("n_words", n_words), terms=terms, distinctive=distinctive)
         write_report(report_path(path), self.state_, words, whole_number("n_documents", n_documents), index)
 
     @takes_tables
@@ -270,8 +277,14 @@ class PLSA(TransformerMixin, BaseEstimator):
         tags.transformer_tags.preserves_dtype = [getattr(self.dtype, "__name__", str(self.dtype))]
         return tags
 
-    def _top_terms(self, n: int) -> Array:
-        return np.argsort(-self.state_.components, axis=1, kind="stable")[:, :n]
+    def _top_terms(self, n: int, distinctive: float = 0) -> Array:
+        """By relevance (Sievert and Shirley, 2014), whose lambda is 1 - `distinctive`."""
+        relevance = components = self.state_.components
+        if distinctive:
+            overall = self.topic_weights_.astype(np.float64) @ components
+            # A term that no document has is at the floor in every topic, and its ratio says nothing.
+            relevance = components / np.maximum(overall, _NEVER_SEEN) ** distinctive
+        return np.argsort(-relevance, axis=1, kind="stable")[:, :n]
 
 
 def _is_start(y: Any) -> bool:

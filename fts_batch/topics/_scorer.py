@@ -16,9 +16,9 @@ from fts_batch._engine import DenseMatrix, QueryBatch, words_asked
 from fts_batch._runtime import Array, even_chunks, machine_count, one_of, padded, padded_zeros, require_memory
 from fts_batch._tables import Scorer, Search, Texts, distinct_queries, query_array, require_room_for_run
 from fts_batch.index import Index, checked_index
+from fts_batch.topics._counts import summary_of
 from fts_batch.topics._folding import folded_in
 from fts_batch.topics._plsa import PLSA
-from fts_batch.topics._state import checksum_of
 
 _ROWS_PER_CHUNK = 1 << 14
 
@@ -99,7 +99,7 @@ class TopicScorer(Scorer):
         return self._docs.top(vectors, search.k, search.filters, matching, terms)
 
     def _doc_vectors(self, counts: sparse.csr_array) -> Array:
-        checksum = checksum_of(counts)
+        checksum = summary_of([counts], counts.shape[1]).checksum
         by_model = [_mixtures(model, counts, checksum) for model in self.models]
         if self._method == "q":
             return self._unit_mixtures(counts, by_model)

@@ -16,11 +16,12 @@ _FRESH_SHARE = 1e-3
 
 
 class WarmStart(NamedTuple):
-    """P(w|z) and P(z|d), shaped as a model has them. Without `mixtures`, the documents are folded in at `beta`."""
+    """P(w|z) and P(z|d), shaped as a model has them. Without `mixtures`, `n_steps` fold documents in at `beta`."""
 
     components: Array
     mixtures: Array | None
     beta: float = 1.0
+    n_steps: int = 10
 
     def term_topic(self, dtype: np.dtype[Any]) -> Array:
         return normalised(padded(np.maximum(self.components.T, FLOOR), dtype), len(self.components))

@@ -1,10 +1,8 @@
 """What a fit leaves behind. The estimator, the saved files and the scorer all read this."""
 
-import zlib
 from typing import Any, NamedTuple
 
 import pandas as pd
-from scipy import sparse
 
 from fts_batch._runtime import Array
 from fts_batch.topics._vocabulary import Vocabulary
@@ -43,10 +41,6 @@ class TopicState(NamedTuple):
     def fitted_mixtures(self, checksum: list[int]) -> Array | None:
         """P(z|d) as fitted, if the counts with this checksum are the fitted ones."""
         return self.doc_topic if checksum and checksum == self.checksum else None
-
-
-def checksum_of(counts: sparse.csr_array) -> list[int]:
-    return [*counts.shape, *map(zlib.crc32, (counts.indptr, counts.indices, counts.data))]
 
 
 def history_table(log_likelihoods: list[float], betas: list[float]) -> pd.DataFrame:

@@ -64,8 +64,8 @@ class FastSteps(PlainSteps):
         if ahead is None:
             ahead, reach = padded_zeros(len(sums), self._n_topics, sums.dtype), 0.0
 
-        def carry_on(own_weights: Array, own_sums: Array, own_ahead: Array) -> None:
-            _kernels.carry_on(own_weights, reach, lanes_for(weights), own_sums, own_ahead)
+        def carry_on(some_weights: Array, some_sums: Array, some_ahead: Array) -> None:
+            _kernels.carry_on(some_weights, reach, lanes_for(weights), some_sums, some_ahead)
 
         _by_rows(carry_on, [weights, sums, ahead], self._n_jobs)
         self._expected, self._beta, self._log_likelihood = sums, beta, log_likelihood

@@ -9,10 +9,6 @@ from fts_batch._runtime import Array
 HELD_OUT_SHARE = 0.1
 
 
-def term_totals(counts: sparse.csr_array) -> Array:
-    return np.bincount(counts.indices, counts.data, counts.shape[1])
-
-
 def hold_out(
     counts: sparse.csr_array, share: float, random: np.random.Generator
 ) -> tuple[sparse.csr_array, sparse.csr_array]:

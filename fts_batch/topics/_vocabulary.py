@@ -33,8 +33,11 @@ class Vocabulary(NamedTuple):
                     f"The model's terms come from {option}={own!r}, but the index's from "
                     f"{option}={other!r}, so many will not match. Pass the text instead."
                 )
-        numbers = StringTable(self.terms).find(index.reader.vocabulary)
-        return keep_columns(index.counts(), numbers, len(self.terms))
+        return keep_columns(index.counts(), self.numbers_in(index), len(self.terms))
+
+    def numbers_in(self, index: Index) -> Array:
+        """For each of the index's terms, its place among these, or -1."""
+        return StringTable(self.terms).find(index.reader.vocabulary)
 
     def counts_of_queries(self, batch: QueryBatch) -> sparse.csr_array:
         numbers = StringTable(self.terms).find(batch.terms)

@@ -89,3 +89,11 @@ def test_out_still_writes_the_top_words(run, model):
 def test_a_mistake_is_refused_before_any_work(run, model, line, code, message):
     assert message in run(f"topics {line}", code).stderr
     assert sorted(path.name for path in Path().iterdir()) == ["docs.csv", "index", "model", "new.csv"]
+
+
+def test_the_start_is_saved_and_words_can_be_distinctive(run):
+    run("index docs.csv --fields title,body --out index")
+    run("topics index --topics 3 --start sample --out model")
+    model, listed = fts.PLSA.load("model"), pd.read_csv(io.StringIO(run("topics model --distinctive 1").stdout))
+    assert model.start == "sample"
+    assert listed.term.tolist() == model.top_words(distinctive=1).term.tolist() != model.top_words().term.tolist()

@@ -35,6 +35,15 @@ def test_it_warm_starts(sharded, index, solver):
     )
 
 
+@pytest.mark.parametrize("solver", ["em", "fast"])
+def test_it_starts_from_the_same_samples(sharded, index, solver, monkeypatch):
+    monkeypatch.setattr("fts_batch.topics._samples._TOKENS_PER_TOPIC", 1)
+    options = {"solver": solver, "max_iter": 2, "min_df": 3}
+    spread = distributed.fit_plsa(sharded, 4, start="sample", **options)
+    assert_allclose(spread.components_, fts.PLSA(4, start="sample", **options).fit(index).components_, atol=1e-5)
+    assert spread.log_likelihood_ > fts.PLSA(4, **options).fit(index).log_likelihood_
+
+
 def test_it_chooses_about_the_same_beta(sharded, index):
     local = fts.PLSA(16, beta="auto", max_iter=2).fit(index)
     spread = distributed.fit_plsa(sharded, 16, beta="auto", max_iter=2)

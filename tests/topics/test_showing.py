@@ -169,3 +169,32 @@ def test_markup_stays_text_in_a_browser(marked_up, tmp_path):
     assert_only_text(
         Page(subprocess.run(command, capture_output=True, encoding="utf-8", check=True, timeout=120).stdout)
     )
+
+
+@pytest.fixture
+def vague():
+    """Both topics like "make" best. P(w) is 0.5, 0.24, 0.22, 0.04 and nothing."""
+    model = PLSA(2, max_iter=1).fit(pd.DataFrame(np.eye(5), columns=["make", "oak", "cod", "roe", "unseen"]))
+    model.components_ = np.array([[0.5, 0.42, 0.08, 1e-15, 1e-15], [0.5, 0.06, 0.36, 0.08, 1e-15]])
+    model.topic_weights_ = np.array([0.5, 0.5])
+    return model
+
+
+@pytest.mark.parametrize(
+    ("distinctive", "expected"), [(0, "make oak make cod"), (0.5, "oak make cod make"), (1, "oak make roe cod")]
+)
+def test_distinctive_words_come_before_those_that_all_topics_share(vague, distinctive, expected):
+    words = vague.top_words(2, distinctive=distinctive)
+    assert " ".join(words.term) == expected
+    assert words.probability.tolist() == [
+        vague.components_[row.topic, vague.terms_.get_loc(row.term)] for row in words.itertuples()
+    ]
+    figure = fts.plot.top_words(vague, 2, distinctive=distinctive)
+    assert " ".join(label.get_text() for axes in figure.axes for label in axes.get_yticklabels()) == expected
+
+
+def test_the_report_can_show_distinctive_words(vague, tmp_path):
+    vague.report(tmp_path / "topics.html", n_words=1, distinctive=1)
+    assert {"oak", "roe", "make"} & set(Page((tmp_path / "topics.html").read_text()).texts) == {"oak", "roe"}
+    with pytest.raises(ValueError, match="distinctive"):
+        vague.top_words(distinctive=2)
