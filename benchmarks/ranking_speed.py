@@ -1,14 +1,18 @@
-"""The cost of `tune` beside re-indexing with bm25s, and of `features` beside `score`."""
+"""The cost of `tune` beside re-indexing, of `features` beside `score`, and of a `Hybrid` beside its parts."""
+
+from functools import partial
+from pathlib import Path
 
 import bm25s
 import numpy as np
+import pandas as pd
 import Stemmer
 
 import fts_batch as fts
 from benchmarks.engines import Ours
 from benchmarks.judged import ENGLISH, Collection, read_collection
 from benchmarks.measure import THREADS, arguments, publish, race
-from benchmarks.workloads import random_pairs, workload
+from benchmarks.workloads import load_workload, random_pairs, workload
 
 
 def tuning_rows(collection: Collection) -> list[list[str]]:
@@ -44,9 +48,26 @@ def feature_rows() -> list[list[str]]:
     return [[name, f"{seconds:.2f}"] for name, seconds in race(jobs).items()]
 
 
+def hybrid_rows(collections: Path) -> list[list[str]]:
+    work = load_workload("simplewiki", collections, None)
+    bm25, jobs = Ours(work.docs, {"title": 5, "body": 1}).bm25, {}
+    parts = [bm25, fts.RM3(bm25)]
+    for kind, queries in work.best_queries(2000).items():
+        union = pd.concat(part.search(queries, 200, keep="query") for part in parts).drop_duplicates(["qid", "docno"])
+        jobs[f"simplewiki, {kind} queries: `Hybrid([bm25, RM3(bm25)]).search`"] = partial(
+            fts.Hybrid(parts).search, queries
+        )
+        jobs[f"the same {kind} queries: its parts' searches, and their scores of the union"] = (
+            lambda queries=queries, union=union: [(part.search(queries, 200), part.score(union)) for part in parts]
+        )
+    race(jobs, 1)
+    return [[name, f"{seconds:.2f}"] for name, seconds in race(jobs).items()]
+
+
 def main() -> None:
     options = arguments(__doc__, collections=True).parse_args()
     rows = tuning_rows(read_collection(options.collections / "scifact")) + feature_rows()
+    rows += hybrid_rows(options.collections)
     publish("ranking-speed", ["job", "seconds"], rows, options.write)
 
 

@@ -3,36 +3,40 @@
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING, Any
 
+from fts_batch._kinds import KINDS as _KINDS
+
 if TYPE_CHECKING:
     from fts_batch import datasets as datasets
     from fts_batch import distributed as distributed
     from fts_batch import io as io
     from fts_batch import plot as plot
     from fts_batch import pyterrier as pyterrier
+    from fts_batch.evaluation import best_passage as best_passage
+    from fts_batch.evaluation import compare as compare
+    from fts_batch.evaluation import evaluate as evaluate
+    from fts_batch.evaluation import fuse as fuse
     from fts_batch.index import CorpusStats as CorpusStats
     from fts_batch.index import Index as Index
+    from fts_batch.learning import Reranker as Reranker
+    from fts_batch.learning import features as features
+    from fts_batch.learning import negatives as negatives
+    from fts_batch.learning import pagerank as pagerank
+    from fts_batch.learning import tune as tune
     from fts_batch.matching import duplicates as duplicates
     from fts_batch.matching import match as match
     from fts_batch.neural import CrossEncoder as CrossEncoder
     from fts_batch.neural import Embeddings as Embeddings
-    from fts_batch.ranking import RM3 as RM3
-    from fts_batch.ranking import Hybrid as Hybrid
-    from fts_batch.ranking import Neighbours as Neighbours
-    from fts_batch.ranking import Reranker as Reranker
-    from fts_batch.ranking import best_passage as best_passage
-    from fts_batch.ranking import compare as compare
-    from fts_batch.ranking import evaluate as evaluate
-    from fts_batch.ranking import features as features
-    from fts_batch.ranking import fuse as fuse
-    from fts_batch.ranking import negatives as negatives
-    from fts_batch.ranking import pagerank as pagerank
-    from fts_batch.ranking import tune as tune
     from fts_batch.scoring import BM25F as BM25F
+    from fts_batch.scoring import RM3 as RM3
+    from fts_batch.scoring import DotProduct as DotProduct
+    from fts_batch.scoring import Hybrid as Hybrid
+    from fts_batch.scoring import Neighbours as Neighbours
     from fts_batch.scoring import Proximity as Proximity
     from fts_batch.scoring import QueryLikelihood as QueryLikelihood
     from fts_batch.scoring import TfIdf as TfIdf
     from fts_batch.scoring import bm25_score as bm25_score
     from fts_batch.scoring import highlight as highlight
+    from fts_batch.scoring import load_scorer as load_scorer
     from fts_batch.scoring import score_frame as score_frame
     from fts_batch.spelling import Speller as Speller
     from fts_batch.text import Analyzer as Analyzer
@@ -43,37 +47,27 @@ if TYPE_CHECKING:
 __version__ = "0.2.0"
 
 _MODULES = ("datasets", "plot", "pyterrier", "io", "distributed")
-_PARTS = {
+_PARTS = _KINDS | {
     "Analyzer": "text",
     "CorpusStats": "index",
     "Index": "index",
-    "BM25F": "scoring",
-    "Proximity": "scoring",
-    "TfIdf": "scoring",
-    "QueryLikelihood": "scoring",
+    "load_scorer": "scoring",
     "bm25_score": "scoring",
     "score_frame": "scoring",
     "highlight": "scoring",
     "passages": "text",
-    "best_passage": "ranking",
+    "best_passage": "evaluation",
     "PLSA": "topics",
-    "TopicScorer": "topics",
-    "Embeddings": "neural",
-    "CrossEncoder": "neural",
-    "fuse": "ranking",
+    "fuse": "evaluation",
     "match": "matching",
     "duplicates": "matching",
     "Speller": "spelling",
-    "RM3": "ranking",
-    "Neighbours": "ranking",
-    "Hybrid": "ranking",
-    "Reranker": "ranking",
-    "compare": "ranking",
-    "evaluate": "ranking",
-    "features": "ranking",
-    "negatives": "ranking",
-    "pagerank": "ranking",
-    "tune": "ranking",
+    "compare": "evaluation",
+    "evaluate": "evaluation",
+    "features": "learning",
+    "negatives": "learning",
+    "pagerank": "learning",
+    "tune": "learning",
 }
 __all__ = list(_PARTS)
 

@@ -28,10 +28,10 @@ def top_words(
     n_rows = math.ceil(len(shown) / n_columns)
     figure = _figure(2.7 * n_columns, (0.9 + 0.2 * words.size().max()) * n_rows)
     for place, topic in enumerate(shown, 1):
-        axes, own = figure.add_subplot(n_rows, n_columns, place), words.get_group(topic)
-        axes.barh(-own["rank"], own.probability)
-        labels = [str(term)[:_LONGEST_LABEL] for term in own.term]
-        axes.set_yticks(-own["rank"], labels, parse_math=False)
+        axes, of_topic = figure.add_subplot(n_rows, n_columns, place), words.get_group(topic)
+        axes.barh(-of_topic["rank"], of_topic.probability)
+        labels = [str(term)[:_LONGEST_LABEL] for term in of_topic.term]
+        axes.set_yticks(-of_topic["rank"], labels, parse_math=False)
         axes.set_title(f"Topic {topic} ({model.topic_weights_[topic]:.0%})", loc="left")
         axes.tick_params(axis="y", length=0)
         axes.locator_params(axis="x", nbins=3)

@@ -3,7 +3,7 @@
 from fts_batch._arrays._deepen import deepened, last_scores
 from fts_batch._arrays._filters import NO_FILTERS, DocLists, Filters, Groups, Within, doc_lists
 from fts_batch._arrays._hashing import hash_strings
-from fts_batch._arrays._hits import Hits, at_least_score, best_of, join_hits, ranks
+from fts_batch._arrays._hits import Hits, at_least_score, best_first, best_of, is_worse, join_hits, ranks
 from fts_batch._arrays._keys import pair_keys, places_in, sorted_distinct, split_keys
 from fts_batch._arrays._pile import Pile
 from fts_batch._arrays._sorted_strings import SortedStrings
@@ -32,7 +32,7 @@ from fts_batch._arrays._sparse import (
     tally,
     widened,
 )
-from fts_batch._arrays._strings import Interner, StringTable, factorize, intern, renumber, sort_order, unify
+from fts_batch._arrays._strings import Interner, StringTable, factorize, intern, sort_order, unify
 
 __all__ = [
     "NO_FILTERS",
@@ -48,6 +48,7 @@ __all__ = [
     "StringTable",
     "Within",
     "at_least_score",
+    "best_first",
     "best_of",
     "buffers",
     "checked_counts",
@@ -62,6 +63,7 @@ __all__ = [
     "gather",
     "hash_strings",
     "intern",
+    "is_worse",
     "join_hits",
     "keep_columns",
     "last_scores",
@@ -73,7 +75,6 @@ __all__ = [
     "pooled",
     "position_of",
     "ranks",
-    "renumber",
     "renumbered",
     "replace_spans",
     "row_numbers",

@@ -69,7 +69,7 @@ class Filters(NamedTuple):
     within: Within | None = None
 
     def part(self, queries: Array) -> "Filters":
-        excluded, included = (own and own.part(queries) for own in (self.excluded, self.included))
+        excluded, included = (lists and lists.part(queries) for lists in (self.excluded, self.included))
         return Filters(self.allowed, excluded, included, self.within and self.within.part(queries))
 
     def mask(self, queries: slice, n_docs: int) -> Array:
@@ -93,12 +93,12 @@ class Filters(NamedTuple):
         indptr = np.arange(n_queries + 1) * len(for_all) if self.included is None else self.included.indptr
 
         def best(chunk: slice) -> Hits:
-            own, n_own = fenceposts(indptr, chunk), chunk.stop - chunk.start
-            queries = row_numbers(own)
-            docs = np.tile(for_all, n_own) if self.included is None else self.included.docs[own[0] : own[-1]]
+            bounds, n_asked = fenceposts(indptr, chunk), chunk.stop - chunk.start
+            queries = row_numbers(bounds)
+            docs = np.tile(for_all, n_asked) if self.included is None else self.included.docs[bounds[0] : bounds[-1]]
             scores, kept = score(queries + chunk.start, docs)
             kept[kept] = self.permit(chunk, queries[kept], docs[kept])
-            return best_of(queries[kept], docs[kept], scores[kept], n_own, k)
+            return best_of(queries[kept], docs[kept], scores[kept], n_asked, k)
 
         return join_hits(list(map(best, weighted_chunks(indptr, _PAIRS_PER_CHUNK))))
 

@@ -52,7 +52,7 @@ def take_rows(rows: Rows, chosen: slice | Array) -> Rows:
         return some_rows(rows, chosen)
     starts = rows.indptr[chosen]
     sizes = rows.indptr[chosen + 1] - starts
-    return Rows(offsets_of(sizes).astype(rows.indptr.dtype), *(stretches(own, starts, sizes) for own in rows[1:]))
+    return Rows(offsets_of(sizes).astype(rows.indptr.dtype), *(stretches(values, starts, sizes) for values in rows[1:]))
 
 
 def csr(rows: Rows, n_columns: int) -> sparse.csr_array:

@@ -127,9 +127,9 @@ def sort_order(strings: pa.LargeStringArray) -> Array:
 
 def _spans_in(strings: Strings, rows: slice) -> Spans:
     """Another layout is copied here, on a thread and just before it is read."""
-    own = strings[rows]
-    parts = own.chunks if isinstance(own, pa.ChunkedArray) else [own]
-    if len(parts) == 1 and own.type == pa.string_view() and (spans := spans_of_views(parts[0])):
+    chosen = strings[rows]
+    parts = chosen.chunks if isinstance(chosen, pa.ChunkedArray) else [chosen]
+    if len(parts) == 1 and chosen.type == pa.string_view() and (spans := spans_of_views(parts[0])):
         return spans
     parts = [part if part.type == pa.large_binary() else part.cast(pa.large_string()) for part in parts]
     return spans_of(parts[0] if len(parts) == 1 else pa.concat_arrays([pa.array([], pa.large_string()), *parts]))

@@ -10,9 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from fts_batch._arrays import Filters, Hits, Rows, join_hits, offsets_of
+from fts_batch._arrays import Filters, Hits, is_worse, join_hits, offsets_of
 from fts_batch._engine._dense_pairs import dense_pairs
-from fts_batch._engine._matching import Matching, match_pairs
 from fts_batch._runtime import (
     LANES,
     Array,
@@ -44,25 +43,20 @@ class DenseMatrix:
         """The score of each pair: NaN where the document is -1."""
         return dense_pairs(vectors, self.rows, queries, docs, self._n_jobs, self._progress)
 
-    def top(self, vectors: Array, k: int, filters: Filters, matching: Matching | None, terms: Rows | None) -> Hits:
-        """Each query's best `k` documents, with ties in index order. `matching` looks for words in `terms`."""
+    def top(self, vectors: Array, k: int, filters: Filters, match: Callable[[Array, Array], Array] | None) -> Hits:
+        """Each query's best `k` documents, with ties in index order. `match` masks the pairs that may be hits."""
 
         def score(queries: Array, docs: Array) -> tuple[Array, Array]:
             scores = self.score(vectors, queries, docs)
-            return scores, (scores > self._floor) & match(queries, docs)
-
-        def match(queries: Array, docs: Array) -> Array:
-            return np.ones(len(docs), bool) if terms is None else match_pairs(matching, terms, queries, docs)
+            return scores, (scores > self._floor) & (match is None or match(queries, docs))
 
         if filters.lists_few(_FEW):
             return filters.best_listed(score, len(vectors), k)
-        k, is_filtered = max(min(k, len(self.rows)), 1), any(own is not None for own in filters)
+        k, is_filtered = max(min(k, len(self.rows)), 1), any(rule is not None for rule in filters)
 
         def search(chunk: slice) -> Hits:
             mask = filters.mask(chunk, len(self.rows)) if is_filtered else None
-            return self._best(
-                vectors[chunk], k, mask, matching and (lambda rows, docs: match(rows + chunk.start, docs))
-            )
+            return self._best(vectors[chunk], k, mask, match and (lambda rows, docs: match(rows + chunk.start, docs)))
 
         bytes_each = 32 * k + is_filtered * len(self.rows)
         chunks = even_chunks(len(vectors), min(_QUERIES_PER_CHUNK, _BYTES_PER_CHUNK // bytes_each + 1))
@@ -148,14 +142,9 @@ def _replace_root(scores: Array, docs: Array, size: int, score: Any, doc: int) -
     while 2 * at + 1 < size:
         child = 2 * at + 1
         if child + 1 < size:
-            child += _is_worse(scores[child + 1], docs[child + 1], scores[child], docs[child])
-        if not _is_worse(scores[child], docs[child], score, doc):
+            child += is_worse(docs[child + 1], scores[child + 1], docs[child], scores[child])
+        if not is_worse(docs[child], scores[child], doc, score):
             break
         scores[at], docs[at] = scores[child], docs[child]
         at = child
     scores[at], docs[at] = score, doc
-
-
-@step
-def _is_worse(score: Any, doc: int, other_score: Any, other_doc: int) -> bool:
-    return (score < other_score) | ((score == other_score) & (doc > other_doc))

@@ -43,10 +43,10 @@ def _sort_pairs(queries: Array, docs: Array, by_query: bool, shift: int, out_end
         out_ends[bucket] += out_ends[bucket - 1]
     for pair in range(len(docs)):
         if docs[pair] >= 0:
-            own = np.uint64((queries[pair] if by_query else docs[pair]) >> shift)
-            at = np.uint64(out_ends[own])
+            target = np.uint64((queries[pair] if by_query else docs[pair]) >> shift)
+            at = np.uint64(out_ends[target])
             out[at, 0], out[at, 1], out[at, 2] = pair, queries[pair], docs[pair]
-            out_ends[own] += 1
+            out_ends[target] += 1
 
 
 @kernel

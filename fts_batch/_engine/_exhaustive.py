@@ -3,7 +3,7 @@
 import numpy as np
 
 from fts_batch._arrays import Rows, offsets_of, rows_of, stack
-from fts_batch._engine._batch import Vectors
+from fts_batch._engine._weights import Vectors
 from fts_batch._runtime import Array, in_threads, kernel, weighted_chunks
 
 _SCORES_PER_CHUNK = 1 << 20

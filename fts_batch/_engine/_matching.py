@@ -1,19 +1,21 @@
 """Whether a document holds enough of a query: its words for ``min_match``, and its phrases."""
 
-from collections.abc import Callable, Iterable
-from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from fts_batch._arrays import Rows, entries_of, offsets_of, pair_keys, places_in, position_of, row_numbers, rows_of
-from fts_batch._engine._batch import QueryBatch, QueryWords
-from fts_batch._engine._phrase_scan import holds_phrases, new_costs
-from fts_batch._engine._phrases import Phrases, chains_of, phrases_from, signed
+from fts_batch._arrays import Rows, entries_of, offsets_of, pair_keys, places_in, position_of, row_numbers
+from fts_batch._engine._phrases import Phrases, holds_phrases, new_costs
 from fts_batch._runtime import Array, kernel, step
-from fts_batch._tables import MinMatch, Search, Texts, query_array, read_phrases
-from fts_batch.index import IndexReader
 from fts_batch.text import PIECE, WHOLE, Lexicon
+
+
+class QueryWords(NamedTuple):
+    """Each query's distinct words, ``words[indptr[i]:indptr[i + 1]]``, and their terms (-1 if not indexed)."""
+
+    indptr: Array
+    words: Array
+    lexicon: Lexicon
 
 
 class Matching(NamedTuple):
@@ -25,43 +27,11 @@ class Matching(NamedTuple):
 
     def part(self, queries: Array) -> "Matching":
         indptr, words, _ = self.words
-        own = self.words._replace(
+        chosen = self.words._replace(
             indptr=offsets_of(np.diff(indptr)[queries]), words=words[entries_of(indptr, queries)[1]]
         )
         phrases = self.phrases and self.phrases._replace(of_queries=self.phrases.of_queries[queries])
-        return Matching(self.needed[queries], own, phrases)
-
-
-def read_search(
-    search: Search, reader: IndexReader, analyse: Callable[[Texts, Any], QueryBatch], fields: Iterable[str]
-) -> tuple[QueryBatch, Matching | None]:
-    """The queries, and what a document must hold in `fields`, or None if any match will do."""
-    queries, name, min_match = query_array(search.queries), search.queries.name, search.min_match
-    if search.phrases is None:
-        batch = analyse(queries, name)
-        return batch, None if min_match == 1 else _enough_words(batch, min_match)
-    reader.require_positions("A phrase search")
-    queries, asked = read_phrases(queries, search.phrases.kind)
-    batch, numbers = analyse(queries, name), np.flatnonzero(np.isin(list(reader.counts), list(fields)))
-    chains = chains_of(asked.texts, reader)
-    phrases = signed(phrases_from(chains, asked.indptr, search.phrases.slop, numbers, reader), chains, reader)
-    if min_match != 1:
-        return batch, _enough_words(batch, min_match)._replace(phrases=phrases)
-    # Asking for all of the phrases' words lets the postings rule most documents out.
-    words = batch if asked.together is queries else analyse(asked.together, name)
-    return batch, _enough_words(words, "all")._replace(phrases=phrases)
-
-
-def words_asked(search: Search, reader: IndexReader) -> tuple[Matching | None, Rows | None]:
-    """What `min_match` and `phrases` ask of a document, and the terms to look in. Most searches ask nothing."""
-    if search.min_match == 1 and search.phrases is None:
-        return None, None
-    return read_search(search, reader, partial(QueryBatch, reader=reader), reader.counts)[1], rows_of(reader.all_fields)
-
-
-def _enough_words(batch: QueryBatch, min_match: MinMatch) -> Matching:
-    needed = np.diff(batch.words.indptr) if min_match == "all" else np.full(len(batch), min(min_match, 2**31))
-    return Matching(needed, batch.words)
+        return Matching(self.needed[queries], chosen, phrases)
 
 
 def essential_terms(vectors: Rows, matching: Matching | None) -> tuple[Array, Array, Matching | None]:
@@ -100,18 +70,10 @@ def essential_terms(vectors: Rows, matching: Matching | None) -> tuple[Array, Ar
     return essential, required, matching._replace(needed=np.where(is_settled, 0, needed))
 
 
-def match_pairs(matching: Matching | None, terms: Rows, queries: Array, docs: Array) -> Array:
+def match_pairs(matching: Matching, terms: Rows, queries: Array, docs: Array) -> Array:
     """Whether each pair's row of `terms` holds enough of its query's words."""
-    kept = np.ones(len(docs), bool)
-    if matching is not None:
-        _match_pairs(
-            matching,
-            terms,
-            queries.astype(np.int64, copy=False),
-            docs.astype(np.int64, copy=False),
-            new_costs(matching.phrases),
-            kept,
-        )
+    pairs, kept = (queries.astype(np.int64, copy=False), docs.astype(np.int64, copy=False)), np.empty(len(docs), bool)
+    _match_pairs(matching, terms, *pairs, new_costs(matching.phrases), kept)
     return kept
 
 

@@ -8,13 +8,12 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from fts_batch._arrays import NO_FILTERS, Filters, Groups, Hits, Pile, Rows, Within, csr, offsets_of, rows_of
-from fts_batch._engine._batch import Vectors
 from fts_batch._engine._exhaustive import all_scores
 from fts_batch._engine._matching import Matching, match_pairs
 from fts_batch._engine._pairs import score_pairs
 from fts_batch._engine._postings import Lists, Postings, invert, locate
 from fts_batch._engine._search import Corpus, Wanted, search
-from fts_batch._engine._weights import Weights
+from fts_batch._engine._weights import Vectors, Weights
 from fts_batch._runtime import Array
 
 # With no more than this share of the documents allowed, scoring them all as pairs beats a search.

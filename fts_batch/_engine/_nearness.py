@@ -3,13 +3,11 @@
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
-from fts_batch._arrays import Rows, entries_of, offsets_of, pair_keys, row_numbers
-from fts_batch._engine._phrases import Chains
+from fts_batch._arrays import Rows
 from fts_batch._runtime import Array, prefetch, step
-from fts_batch.index import IndexReader, Sequences, key_masks
-from fts_batch.text import BREAK, Lexicon, Units, analyse_words, unsplit
+from fts_batch.index import Sequences
+from fts_batch.text import BREAK, Units
 
 _FAR = 1 << 40
 _LONGEST_GAP = 63
@@ -35,27 +33,6 @@ class Nearness(NamedTuple):
     history: Array  # Bit i is set if it stood i places before `last`.
     ordered: Array
     unordered: Array
-
-
-def slots_of(chains: Chains, reader: IndexReader) -> tuple[Slots, Lexicon, pa.LargeStringArray]:
-    """Also gives each slot's terms, and their vocabulary."""
-    lexicon, terms = analyse_words(chains.written, unsplit(reader.analyzer))
-    kept = np.flatnonzero(chains.is_step & (np.diff(lexicon.indptr)[chains.spans] > 0))
-    queries, (keys, nodes, _) = row_numbers(chains.indptr)[kept], chains.edges[kept].T
-    firsts = np.flatnonzero(np.diff(pair_keys(queries, nodes), prepend=-1))
-    indptr, key_indptr = (
-        offsets_of(np.bincount(queries[firsts], minlength=len(chains.sizes))),
-        np.append(firsts, len(kept)),
-    )
-    keys, gaps = np.ascontiguousarray(keys), np.diff(nodes[firsts], prepend=0)
-    slots = Slots(indptr, Rows(key_indptr, keys, keys[:0]), gaps, key_masks(key_indptr[indptr], keys))
-    spans = chains.spans[kept][firsts]
-    tokens = entries_of(lexicon.indptr, spans)[1]
-    return (
-        slots,
-        Lexicon(offsets_of(np.diff(lexicon.indptr)[spans]), lexicon.terms[tokens], lexicon.roles[tokens]),
-        terms,
-    )
 
 
 def new_nearness(slots: Slots) -> Nearness:
@@ -105,9 +82,9 @@ def _mark(slots: Slots, first: int, n_slots: int, units: Units, span: int, out: 
     is_match = False
     for slot in range(n_slots):
         is_here = False
-        for own in range(slots.keys.indptr[first + slot], slots.keys.indptr[first + slot + 1]):
+        for key in range(slots.keys.indptr[first + slot], slots.keys.indptr[first + slot + 1]):
             for entry in range(units.key_indptr[span], units.key_indptr[span + 1]):
-                is_here |= slots.keys.indices[own] == units.keys[entry]
+                is_here |= slots.keys.indices[key] == units.keys[entry]
         out.is_here[slot] = is_here
         is_match |= is_here
     return is_match

@@ -1,19 +1,13 @@
-"""Phrases as kernels take them.
-
-A phrase is a chain of nodes, with a step for each word or piece and a leap over each whole compound. A document's
-compounds can also be taken whole or by pieces, so either side may be written either way.
-"""
+"""Checking phrases against a field's sequence of words."""
 
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
-from fts_batch._arrays import Rows, entries_of, intern, offsets_of, row_numbers
-from fts_batch._runtime import Array
-from fts_batch._tables import Texts
-from fts_batch.index import WORDS_PER_BLOCK, IndexReader, Sequences, key_masks, pair_hash
-from fts_batch.text import find_words, plain_text, units_of
+from fts_batch._arrays import Rows
+from fts_batch._runtime import Array, choose, lowest_bit, step
+from fts_batch.index import WORDS_PER_BLOCK, WORDS_PER_COLUMN, Sequences, blocks_with, prefetch_blocks
+from fts_batch.text import BREAK, Units
 
 NEVER = 1 << 40
 
@@ -37,58 +31,117 @@ class Phrases(NamedTuple):
     pairs: Rows  # For each phrase, the hashes of pairs that a match must hold, and how far in each starts.
 
 
-class Chains(NamedTuple):
-    """Texts as chains: the `Phrases` edges of each, and for each edge its span, and what kind it is."""
-
-    indptr: Array
-    edges: Array
-    sizes: Array
-    is_step: Array
-    is_only_way: Array  # Whether its word has no other edge.
-    spans: Array
-    written: pa.LargeStringArray
+def new_costs(phrases: Phrases | None) -> Array:
+    """Scratch space for `holds_phrase`."""
+    return np.empty((3, 1 if phrases is None else phrases.sizes.max(initial=0) + 1), np.int64)
 
 
-def chains_of(texts: Texts, reader: IndexReader) -> Chains:
-    found, word_indptr = find_words(plain_text(texts, reader.analyzer), reader.analyzer)
-    codes, words = intern(found)
-    units, keys, written = units_of(words, reader.analyzer, is_query=True)
-    places, spans = entries_of(units.indptr, codes)
-    n_steps = np.maximum(np.diff(units.indptr) - 1, 1)[codes]
-    nodes, rows = offsets_of(n_steps), row_numbers(word_indptr)[places]
-
-    piece = spans - units.indptr[codes[places]] - 1  # -1 for the word itself.
-    starts = nodes[places] - nodes[word_indptr[rows]] + np.maximum(piece, 0)
-    lengths = np.where(piece < 0, n_steps[places], 1)
-    is_step = (piece >= 0) | (np.diff(units.indptr)[codes[places]] == 1)
-
-    owners, entries = entries_of(units.key_indptr, spans)
-    known = reader.sequences[1].find(keys)[units.keys[entries]]
-    edges = np.column_stack([known, starts[owners], (starts + lengths)[owners]])
-    indptr = offsets_of(np.bincount(rows[owners], minlength=len(texts)))
-    is_only_way = np.bincount(places[owners])[places[owners]] == 1
-    return Chains(indptr, edges, np.diff(nodes[word_indptr]), is_step[owners], is_only_way, spans[owners], written)
+@step
+def prefetch_signatures(phrases: Phrases | None, query: int, doc: int) -> None:
+    if phrases is not None:
+        pairs, text = phrases.pairs, phrases.text
+        for field in phrases.fields:
+            column = text.indptr[field * text.n_docs + doc] // WORDS_PER_COLUMN
+            for pair in range(pairs.indptr[phrases.of_queries[query, 0]], pairs.indptr[phrases.of_queries[query, 1]]):
+                prefetch_blocks(phrases.signatures, pairs.indices[pair], column)
 
 
-def phrases_from(chains: Chains, of_queries: Array, slop: int, fields: Array, reader: IndexReader) -> Phrases:
-    (keys, starts, ends), owners = chains.edges.T, row_numbers(chains.indptr)
-    first_leap = np.zeros(len(chains.sizes), np.int64)
-    np.maximum.at(first_leap, owners[starts == 0], ends[starts == 0])
-    is_second = np.where(starts == 0, ends == chains.sizes[owners], starts <= first_leap[owners])
-    first, second = (key_masks(chains.indptr, np.where(own, keys, -1)) for own in (starts == 0, is_second))
-    unsigned = np.empty((0, 0), np.int64), Rows(np.zeros_like(chains.indptr), owners[:0], owners[:0])
-    of_queries = np.column_stack([of_queries[:-1], of_queries[1:]])
-    text, slop = reader.sequences[0], min(slop, NEVER - 1)
-    return Phrases(of_queries, chains.indptr, chains.edges, chains.sizes, first, second, slop, fields, text, *unsigned)
+@step
+def holds_phrases(phrases: Phrases | None, query: int, doc: int, costs: Array) -> bool:
+    """Whether each of the query's phrases stands in one of the document's fields."""
+    if phrases is not None:
+        for phrase in range(phrases.of_queries[query, 0], phrases.of_queries[query, 1]):
+            is_held = phrases.sizes[phrase] == 0
+            for field in phrases.fields:
+                is_held = is_held or holds_phrase(phrases, phrase, field * phrases.text.n_docs + doc, costs)
+            if not is_held:
+                return False
+    return True
 
 
-def signed(phrases: Phrases, chains: Chains, reader: IndexReader) -> Phrases:
-    """The phrases with the pairs of neighbours that signatures can rule out. With slop, there are none."""
-    if phrases.slop or not len(chains.edges):
-        return phrases
-    (keys, starts, ends), (bits, is_signed) = chains.edges.T, reader.signatures
-    is_usable = chains.is_only_way & np.append(is_signed, True)[keys]
-    is_pair = is_usable[:-1] & is_usable[1:] & (ends[:-1] == starts[1:]) & (starts[:-1] <= WORDS_PER_BLOCK)
-    indptr = offsets_of(np.append(is_pair, False))[chains.indptr]
-    pairs = Rows(indptr, pair_hash(keys[:-1], keys[1:])[is_pair], starts[:-1][is_pair])
-    return phrases._replace(signatures=bits, pairs=pairs)
+@step
+def holds_phrase(phrases: Phrases, phrase: int, row: int, costs: Array) -> bool:
+    """One pass over the row. ``costs[0, node]`` is the least slop with which a match has come to that node here.
+
+    While no match is under way, blocks are passed over by their signatures, and words by their masks.
+    """
+    text, size = phrases.text, phrases.sizes[phrase]
+    edges, is_under_way = phrases.edges[phrases.indptr[phrase] : phrases.indptr[phrase + 1]], False
+    at, stop = text.indptr[row], text.indptr[row + 1]
+    while at < stop:
+        if not is_under_way:
+            at = _next_start(phrases, phrase, at, stop)
+            if at == stop:
+                break
+        word, at = text.codes[at], at + 1
+        if word == BREAK:
+            is_under_way = False
+            continue
+        for node in range(size + 1):
+            costs[1, node] = costs[0, node] if is_under_way else NEVER
+        whole, end = text.units.indptr[word], text.units.indptr[word + 1]
+        _advance(text.units, whole, edges, size, costs, 1, 0)
+        last = 1
+        for piece in range(whole + 1, end):
+            _advance(text.units, piece, edges, size, costs, last, 3 - last)
+            last = 3 - last
+            if costs[last, size] <= phrases.slop:
+                return True
+        is_under_way = False
+        for node in range(1, size + 1):
+            costs[0, node] = min(costs[0, node], costs[last, node] if end > whole + 1 else NEVER)
+            is_under_way |= costs[0, node] <= phrases.slop
+        if costs[0, size] <= phrases.slop:
+            return True
+    return False
+
+
+@step
+def _next_start(phrases: Phrases, phrase: int, at: int, stop: int) -> int:
+    """The first place from `at` on where a match might start, or else `stop`.
+
+    A common word would defeat the branch predictor, so the one test is for a second word soon after a first.
+    """
+    codes, masks, reach = phrases.text.codes, phrases.text.masks, phrases.slop + 1
+    first_mask, second_mask = phrases.first_masks[phrase], phrases.second_masks[phrase]
+    at = _next_block(phrases, phrase, at, stop)
+    while at < stop:
+        end, reached = min((at | WORDS_PER_BLOCK - 1) + 1, stop) if len(phrases.signatures) else stop, -1
+        for place in range(at, min(end + 1, stop)):
+            mask = masks[codes[np.uint64(place)]]
+            reached = choose(mask & first_mask != 0, place + reach, reached)
+            if choose(place <= reached, mask & second_mask, 0):
+                at = max(at, place - reach)
+                while not masks[codes[at]] & first_mask:
+                    at += 1
+                return at
+        at = _next_block(phrases, phrase, end, stop)
+    return stop
+
+
+@step
+def _next_block(phrases: Phrases, phrase: int, at: int, stop: int) -> int:
+    """The first place from `at` on in a block that the signatures leave open, or one that is not before `stop`."""
+    pairs = phrases.pairs
+    while at < stop:
+        column, blocks = at // WORDS_PER_COLUMN, -1 << (at // WORDS_PER_BLOCK & 63)
+        for pair in range(pairs.indptr[phrase], pairs.indptr[phrase + 1]):
+            holding = blocks_with(phrases.signatures, pairs.indices[pair], column)
+            # A later pair may start in the next block, which for the last block is in another column.
+            blocks &= (holding | holding >> 1 | -1 << 63) if pairs.data[pair] else holding
+        if blocks:
+            return max(at, column * WORDS_PER_COLUMN + lowest_bit(blocks) * WORDS_PER_BLOCK)
+        at = (column + 1) * WORDS_PER_COLUMN
+    return at
+
+
+@step
+def _advance(units: Units, span: int, edges: Array, size: int, costs: Array, before: int, after: int) -> None:
+    """Read one span: it takes an edge for nothing, or is passed over for one word of slop."""
+    costs[before, 0] = 0
+    for node in range(1, size + 1):
+        costs[after, node] = costs[before, node] + 1
+    for entry in range(units.key_indptr[span], units.key_indptr[span + 1]):
+        for edge in range(len(edges)):
+            if edges[edge, 0] == units.keys[entry]:
+                costs[after, edges[edge, 2]] = min(costs[after, edges[edge, 2]], costs[before, edges[edge, 1]])

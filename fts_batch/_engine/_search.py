@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fts_batch._arrays import Filters, Hits, join_hits, offsets_of, ranks, row_numbers, stretches
-from fts_batch._engine._batch import Vectors
+from fts_batch._arrays import Filters, Hits, best_first, join_hits, offsets_of, ranks, row_numbers, stretches
 from fts_batch._engine._matching import Matching, essential_terms
 from fts_batch._engine._postings import Lists
 from fts_batch._engine._rules import rules_for
-from fts_batch._engine._selection import UNSURE, Shortlists, best_first, new_shortlists
+from fts_batch._engine._selection import UNSURE, Shortlists, new_shortlists
 from fts_batch._engine._shortlist import Asked, shortlist
+from fts_batch._engine._weights import Vectors
 from fts_batch._runtime import Array, weighted_chunks
 
 # The most room for candidates that is held at one time. A query has room for twice its k, and this many more.

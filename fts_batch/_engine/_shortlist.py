@@ -13,7 +13,7 @@ import numpy as np
 
 from fts_batch._arrays import Rows, offsets_of
 from fts_batch._engine._matching import Matching
-from fts_batch._engine._phrase_scan import holds_phrases, new_costs, prefetch_signatures
+from fts_batch._engine._phrases import holds_phrases, new_costs, prefetch_signatures
 from fts_batch._engine._postings import START, STEP, Lists
 from fts_batch._engine._rules import Rules, keep_matches, new_tallies, permits
 from fts_batch._engine._selection import UNSURE, Shortlists, cut, low_bits, room_of

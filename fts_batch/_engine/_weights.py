@@ -1,17 +1,27 @@
 """A weight matrix that is never stored: its entries are worked out from the counts when they are needed."""
 
 from abc import ABC, abstractmethod
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from fts_batch._arrays import Rows, rows_of, stack
+from fts_batch._arrays import Rows, rows_of, stack, take_rows
 from fts_batch._runtime import Array, in_threads, weighted_chunks
 
 # A run of documents, or their numbers.
 Docs: TypeAlias = slice | Array
 
 _CHUNK_ENTRIES = 1 << 17
+
+
+class Vectors(NamedTuple):
+    """Queries as the engine takes them: weights of an index's terms, and a factor for the documents' offsets."""
+
+    terms: Rows
+    scales: Array
+
+    def part(self, queries: slice | Array) -> "Vectors":
+        return Vectors(take_rows(self.terms, queries), self.scales[queries])
 
 
 class Weights(ABC):

@@ -20,8 +20,8 @@ def require_memory(n_bytes: float, what: str, remedy: str) -> None:
         return
     import psutil
 
-    own = psutil.Process().memory_info()
-    free = max(min(psutil.virtual_memory().available, _memory_quota() - own.rss + getattr(own, "shared", 0)), 0)
+    used = psutil.Process().memory_info()
+    free = max(min(psutil.virtual_memory().available, _memory_quota() - used.rss + getattr(used, "shared", 0)), 0)
     if n_bytes > free:
         raise MemoryError(f"{what} would need {n_bytes / 1e9:,.1f} GB, but {free / 1e9:,.1f} GB is free. {remedy}")
 

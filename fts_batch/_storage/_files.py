@@ -107,7 +107,7 @@ class SavedFile:
 
     def _check_buffer(self, number: int, starts: Array, ends: Array) -> None:
         if (buffer := self._array.buffers()[number]) and not self._is_checked.all():
-            self._check_bytes(*(own + (buffer.address - self._content.address) for own in (starts, ends)))
+            self._check_bytes(*(offsets + (buffer.address - self._content.address) for offsets in (starts, ends)))
 
     def _check_bytes(self, starts: Array, ends: Array) -> None:
         bounds = np.column_stack([starts // self._block, -(-ends // self._block)])[starts < ends]

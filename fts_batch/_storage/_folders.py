@@ -25,6 +25,7 @@ Loaded = TypeVar("Loaded")
 FORMAT_VERSION = 3
 _CHECKED_AT_ONCE = 1 << 24  # Bytes, which take a few milliseconds.
 _MANIFEST, _LOCK, _SCRATCH = "manifest.json", "save.lock", "scratch"
+_FORMER_KINDS = {"Reranker": "Scorer", "Embeddings": "Scorer"}
 _DATA_FOLDER = re.compile(r"data-[0-9a-f]{16}")
 
 
@@ -47,7 +48,7 @@ class Saved(NamedTuple):
     def part(self, prefix: str) -> "Saved":
         """The files whose names start with `prefix`, without it."""
         return self._replace(
-            files={name[len(prefix) :]: own for name, own in self.files.items() if name.startswith(prefix)}
+            files={name[len(prefix) :]: file for name, file in self.files.items() if name.startswith(prefix)}
         )
 
     def require(self, is_sound: Any, name: str) -> None:
@@ -154,7 +155,7 @@ def kind_of(path: PathLike) -> str | None:
         owner, _, kind = json.loads(Path(path, _MANIFEST).expanduser().read_bytes())["format"].partition(".")
     except (OSError, ValueError, LookupError, TypeError, AttributeError):
         return None
-    return kind if owner == "fts_batch" else None
+    return _FORMER_KINDS.get(kind, kind) if owner == "fts_batch" else None
 
 
 def load(
@@ -165,7 +166,7 @@ def load(
     manifest = _read_manifest(path, kind)
     folder, entries = path / manifest["folder"], manifest["files"]
     try:
-        files = {name.removesuffix(".arrow"): SavedFile(folder / name, own, mmap) for name, own in entries.items()}
+        files = {name.removesuffix(".arrow"): SavedFile(folder / name, entry, mmap) for name, entry in entries.items()}
     except FileNotFoundError:
         if _read_manifest(path, kind) == manifest:
             raise

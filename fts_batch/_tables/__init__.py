@@ -1,10 +1,17 @@
 """How does a user's table become checked arrays, and back?"""
 
-from fts_batch._tables._arrow import arrow_series, decoded, laid_out, to_arrow, without_views
+from fts_batch._tables._arrow import arrow_series, decoded, laid_out, takable, to_arrow, without_views
+from fts_batch._tables._cells import (
+    WEIGHTED_TERMS,
+    cell_array,
+    distinct_cells,
+    distinct_documents,
+    is_weighted,
+    weighted_terms,
+)
 from fts_batch._tables._columns import (
     Texts,
     column,
-    distinct_documents,
     distinct_texts,
     first_rows,
     is_strings,
@@ -27,23 +34,8 @@ from fts_batch._tables._ids import (
 )
 from fts_batch._tables._numbers import boost_by_id, by_id_remedy, factors, factors_by_id, finite_numbers, rows_by_id
 from fts_batch._tables._numerals import as_floats, as_numbers, holds_text
-from fts_batch._tables._phrases import in_order, read_phrases
-from fts_batch._tables._queries import (
-    WEIGHTED_TERMS,
-    Queries,
-    distinct_queries,
-    is_weighted,
-    lists_terms,
-    query_array,
-    query_cells,
-    query_rows,
-    query_texts,
-    read_queries,
-    weighted_terms,
-)
-from fts_batch._tables._request import MinMatch, Request, Search, Searcher
-from fts_batch._tables._runs import require_room_for_run, run_frame
-from fts_batch._tables._scorer import Scorer, checked_scorer
+from fts_batch._tables._queries import Queries, lists_terms, query_cells, query_rows, query_texts, read_queries
+from fts_batch._tables._runs import run_frame
 from fts_batch._tables._stored import Columns, Stored, column_names, joined_stores, to_store
 
 __all__ = [
@@ -51,12 +43,7 @@ __all__ = [
     "WEIGHTED_TERMS",
     "Columns",
     "Ids",
-    "MinMatch",
     "Queries",
-    "Request",
-    "Scorer",
-    "Search",
-    "Searcher",
     "Stored",
     "Texts",
     "arrow_series",
@@ -65,12 +52,12 @@ __all__ = [
     "as_pandas",
     "boost_by_id",
     "by_id_remedy",
-    "checked_scorer",
+    "cell_array",
     "column",
     "column_names",
     "decoded",
+    "distinct_cells",
     "distinct_documents",
-    "distinct_queries",
     "distinct_texts",
     "doc_ids",
     "factors",
@@ -80,7 +67,6 @@ __all__ = [
     "holds_text",
     "id_keys",
     "id_series",
-    "in_order",
     "indexed_by_id",
     "is_strings",
     "is_weighted",
@@ -91,17 +77,15 @@ __all__ = [
     "laid_out",
     "lists_terms",
     "pair_docs",
-    "query_array",
     "query_cells",
     "query_rows",
     "query_texts",
-    "read_phrases",
     "read_queries",
     "require_no_clash",
-    "require_room_for_run",
     "row_label",
     "rows_by_id",
     "run_frame",
+    "takable",
     "takes_tables",
     "takes_tables_as_they_lie",
     "texts_of",

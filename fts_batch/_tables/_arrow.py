@@ -69,8 +69,8 @@ def laid_out(array: pa.Array) -> pa.Array:
     if pa.types.is_dictionary(kind):
         return pa.DictionaryArray.from_arrays(array.indices.cast(pa.int32()), laid_out(array.dictionary))
     if pa.types.is_struct(kind):
-        fields = [laid_out(own) for own in array.flatten()]
-        return pa.StructArray.from_arrays(fields, [own.name for own in kind], mask=array.is_null())
+        fields = [laid_out(field) for field in array.flatten()]
+        return pa.StructArray.from_arrays(fields, [field.name for field in kind], mask=array.is_null())
     if pa.types.is_map(kind):
         return array.cast(pa.map_(laid_out(array.keys[:0]).type, laid_out(array.items[:0]).type))
     # Arrow's own cast of a list view loses values.
@@ -84,3 +84,9 @@ def _has_views(kind: pa.DataType) -> bool:
     if pa.types.is_dictionary(kind) or is_list(kind):
         return pa.types.is_list_view(kind) or pa.types.is_large_list_view(kind) or _has_views(kind.value_type)
     return pa.types.is_string_view(kind) or pa.types.is_binary_view(kind)
+
+
+def takable(frame: pd.DataFrame) -> pd.DataFrame:
+    """Arrow cannot take rows of its view types."""
+    columns = {place: without_views(values).array for place, (_, values) in enumerate(frame.items())}
+    return pd.DataFrame(columns, frame.index, copy=False).set_axis(frame.columns, axis=1)

@@ -108,22 +108,6 @@ def distinct_texts(values: pd.Series, n_jobs: int | None) -> tuple[Array, Texts]
     return codes, texts.take(first_rows(codes))
 
 
-def distinct_rows(columns: list[pd.Series], n_jobs: int | None) -> tuple[Array, Array]:
-    """A code for each row's combination of texts, and the first row that has each code."""
-    combined = np.zeros(len(columns[0]), np.int64)
-    for values in columns:
-        codes, distinct = distinct_texts(values, n_jobs)
-        combined, _ = pd.factorize(combined * len(distinct) + codes)
-    return combined, first_rows(combined)
-
-
-def distinct_documents(frame: pd.DataFrame, fields: list[str], n_jobs: int | None) -> tuple[Array, pd.DataFrame]:
-    """A code for each row's combination of texts in `fields`, and a frame with a row for each code."""
-    columns = {field: column(frame, field, "frame", "fields") for field in fields}
-    codes, firsts = distinct_rows(list(columns.values()), n_jobs)
-    return codes, pd.DataFrame({field: own.iloc[firsts].reset_index(drop=True) for field, own in columns.items()})
-
-
 def first_rows(codes: Array) -> Array:
     """Where each code first stands, given codes that are numbered in order of appearance."""
     return np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))

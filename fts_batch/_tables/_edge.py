@@ -44,7 +44,7 @@ def as_pandas(value: Any, keeps_views: bool = False) -> Any:
         array = pa.chunked_array([value] if isinstance(value, pa.Array) else value)
         return _series(array, keeps_views).rename(getattr(value, "name", None) or None)
     table = pa.table(value)
-    frame = pd.DataFrame(dict(enumerate(_series(own, keeps_views) for own in table.columns)), copy=False)
+    frame = pd.DataFrame(dict(enumerate(_series(array, keeps_views) for array in table.columns)), copy=False)
     frame.columns, frame.attrs[_HAS_NO_INDEX] = table.column_names, True
     return frame
 
@@ -61,12 +61,12 @@ def _converting(function: Function, keeps_views: bool) -> Function:
     def converted(value: Any) -> Any:
         if not any(map(_is_foreign, _members(value))):
             return as_pandas(value, keeps_views)
-        own = [as_pandas(member, keeps_views) for member in _members(value)]
-        return dict(zip(value, own, strict=True)) if isinstance(value, dict) else own
+        members = [as_pandas(member, keeps_views) for member in _members(value)]
+        return dict(zip(value, members, strict=True)) if isinstance(value, dict) else members
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        given = (own for value in (*args, *kwargs.values()) for own in (value, *_members(value)))
+        given = (table for value in (*args, *kwargs.values()) for table in (value, *_members(value)))
         library = next(filter(None, map(_library, given)), "pandas")
         result = function(*map(converted, args), **{name: converted(value) for name, value in kwargs.items()})
         return result if library == "pandas" else as_library(result, library)
@@ -80,7 +80,7 @@ def as_library(result: Any, library: str) -> Any:
     if result.index.name is not None:
         result = result.reset_index()
     if isinstance(result, pd.Series):
-        array = pa.chunked_array([own] if isinstance(own := _array(result), pa.Array) else own)
+        array = pa.chunked_array([values] if isinstance(values := _array(result), pa.Array) else values)
         return sys.modules["polars"].Series(str(result.name or ""), array) if library == "polars" else array
     table = pa.table([_array(values) for _, values in result.items()], list(map(str, result.columns)))
     return sys.modules["polars"].from_arrow(table, rechunk=False) if library == "polars" else table

@@ -46,7 +46,7 @@ def _places(values: Any, distinct: pa.Array, name: str) -> Array:
     if values.null_count == len(values) or not len(distinct):
         return np.full(len(values), -1)
     try:
-        kinds = [pa.schema({name: own.type}) for own in (values, distinct)]
+        kinds = [pa.schema({name: array.type}) for array in (values, distinct)]
         kind = pa.unify_schemas(kinds, promote_options="permissive").types[0]
         return pc.index_in(_plain(values.cast(kind)), _plain(distinct.cast(kind))).fill_null(-1).to_numpy()
     except pa.ArrowException:

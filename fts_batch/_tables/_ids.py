@@ -51,6 +51,9 @@ class Ids:
     def __len__(self) -> int:
         return len(self.labels)
 
+    def equals(self, other: "Ids") -> bool:
+        return self is other or self.labels.equals(other.labels)
+
     def find(self, values: pd.Series, n_jobs: int | None = 1) -> Array:
         """The row of each value, or -1 if it is unknown or missing."""
         if self.is_text and (chunks := text_chunks(values)) is not None:
@@ -65,10 +68,10 @@ class Ids:
             return rows
         keys = id_keys(values)
         if isinstance(keys, pa.Array) != self.is_text:
-            given_kind, own_kind = ("integer", "text") if self.is_text else ("text", "integer")
+            given_kind, known_kind = ("integer", "text") if self.is_text else ("text", "integer")
             raise TypeError(
                 f"Column {values.name!r} holds {given_kind} ids ({values.dtype}), but the ids to match are "
-                f"{own_kind} ({self.labels.dtype}). Convert it with .astype({'str' if self.is_text else 'int'})."
+                f"{known_kind} ({self.labels.dtype}). Convert it with .astype({'str' if self.is_text else 'int'})."
             )
         return self._table.find(keys, n_jobs) if self.is_text else self._table.get_indexer(keys)
 
@@ -120,14 +123,14 @@ def joined_ids(parts: list[pd.Series]) -> pd.Series:
     if len({part.dtype for part in parts}) == 1 or any(part.hasnans for part in parts):
         return pd.concat(parts)
     keys = [id_keys(part) for part in parts]
-    if not all(isinstance(own, pd.Index) for own in keys):
+    if not all(isinstance(key, pd.Index) for key in keys):
         return pd.concat(parts)
-    is_unsigned = any(own.dtype == np.uint64 for own in keys)
-    if is_unsigned and min(own.min() for own in keys) < 0:
+    is_unsigned = any(key.dtype == np.uint64 for key in keys)
+    if is_unsigned and min(key.min() for key in keys) < 0:
         raise ValueError(f"Column {parts[0].name!r} has negative ids and ids of 2^63 or more. Use .astype(str).")
     kind = np.uint64 if is_unsigned else np.int64
     return pd.concat(
-        [pd.Series(own.to_numpy(kind), part.index, name=part.name) for own, part in zip(keys, parts, strict=True)]
+        [pd.Series(key.to_numpy(kind), part.index, name=part.name) for key, part in zip(keys, parts, strict=True)]
     )
 
 
@@ -159,7 +162,9 @@ def id_keys(values: pd.Series) -> Any:
         position = int(exact.argmin())
     else:
         kind = type(values.iloc[0])
-        position = int(np.argmin([isinstance(own, kind) and not (kind is int and abs(own) >= 2**63) for own in values]))
+        position = int(
+            np.argmin([isinstance(value, kind) and not (kind is int and abs(value) >= 2**63) for value in values])
+        )
     raise TypeError(
         f"Column {values.name!r} has the id {brief(values.iloc[position])} in {row_label(values, position)}. "
         "Ids must be all text or all exact integers of 64 bits; convert them with .astype(str)."

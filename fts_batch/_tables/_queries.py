@@ -8,22 +8,22 @@ import pandas as pd
 import pyarrow as pa
 
 from fts_batch._arrays import offsets_of
-from fts_batch._runtime import Array, type_name
-from fts_batch._tables._arrow import arrow_series, decoded, to_arrow, without_views
-from fts_batch._tables._columns import Texts, column, distinct_rows, distinct_texts, first_rows, row_label, texts_of
+from fts_batch._runtime import type_name
+from fts_batch._tables._arrow import arrow_series, decoded, without_views
+from fts_batch._tables._cells import weighted_terms
+from fts_batch._tables._columns import column, first_rows, row_label, texts_of
 from fts_batch._tables._ids import Ids, refuse_lazy
 from fts_batch._tables._numbers import factors
 
 Queries: TypeAlias = pd.DataFrame | pd.Series | Iterable[Any] | str
-
-# With a query's weighted terms in one cell, they pass through frames and partitions just as its text would.
-WEIGHTED_TERMS = pa.large_list(pa.struct({"term": pa.large_string(), "weight": pa.float64()}))
 
 
 def query_texts(queries: Queries, query: str) -> pd.Series:
     """The cell of each query, from any form that has a row for each."""
     if isinstance(queries, pd.DataFrame):
         return column(queries, query, "queries", "query=")
+    if isinstance(queries, dict) and any(isinstance(cell, int | float) and pd.notna(cell) for cell in queries.values()):
+        raise TypeError("A dict of queries maps ids to text, not numbers. Put one query's weighted terms in a list.")
     if isinstance(queries, pd.Series | dict):
         return without_views(pd.Series(queries, name=query))
     refuse_lazy(queries, "queries")
@@ -64,32 +64,6 @@ def lists_terms(queries: Any, query: str) -> bool:
     """Whether `queries` is a frame with a row for each weighted term, and not for each query."""
     names = list(getattr(queries, "columns", ()))
     return query not in names and "term" in names
-
-
-def is_weighted(cells: pd.Series) -> bool:
-    return bool(cells.dtype == pd.ArrowDtype(WEIGHTED_TERMS))
-
-
-def query_array(cells: pd.Series) -> Texts:
-    """The cells in Arrow: texts, or `WEIGHTED_TERMS`."""
-    return to_arrow(cells) if is_weighted(cells) else texts_of(cells)
-
-
-def distinct_queries(cells: pd.Series, n_jobs: int | None) -> tuple[Array, Texts]:
-    """`distinct_texts` for cells of either kind."""
-    if not is_weighted(cells):
-        return distinct_texts(cells, n_jobs)
-    lists = to_arrow(cells)
-    parts = (
-        pa.LargeListArray.from_arrays(lists.offsets, own.cast(pa.large_string())) for own in lists.values.flatten()
-    )
-    codes, firsts = distinct_rows([arrow_series(part) for part in parts], n_jobs)
-    return codes, lists.take(firsts)
-
-
-def weighted_terms(indptr: Array, terms: pa.LargeStringArray, weights: Array) -> pa.LargeListArray:
-    entries = pa.StructArray.from_arrays([terms, pa.array(weights, pa.float64())], ["term", "weight"])
-    return pa.LargeListArray.from_arrays(pa.array(indptr, pa.int64()), entries)
 
 
 def _read_terms(frame: Any, query: str, qid: str) -> tuple[Ids, pd.Series]:

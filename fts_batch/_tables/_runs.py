@@ -3,15 +3,10 @@
 import pandas as pd
 
 from fts_batch._arrays import Hits, ranks, row_numbers
-from fts_batch._runtime import in_threads, require_memory
+from fts_batch._runtime import in_threads
 from fts_batch._tables._ids import Ids
 
 _MANY = 1 << 18
-
-
-def require_room_for_run(n_rows: int, qids: Ids, ids: Ids) -> None:
-    size = n_rows * (40 + qids.bytes_each + ids.bytes_each)
-    require_memory(size, f"A run of up to {n_rows:,} rows", "Lower k, or search the queries in chunks.")
 
 
 def run_frame(hits: Hits, qids: Ids, ids: Ids, n_jobs: int | None = 1) -> pd.DataFrame:

@@ -96,17 +96,17 @@ def joined_stores(parts: list[pa.Table]) -> Stored:
     """Tables with the same columns, end to end. A part with no values of a column has no say in its type."""
     columns = {}
     for name in parts[0].column_names:
-        own = [part[name] for part in parts]
-        kinds = [pa.schema({name: part.type}) for part in own if part.null_count < len(part)]
+        pieces = [part[name] for part in parts]
+        kinds = [pa.schema({name: part.type}) for part in pieces if part.null_count < len(part)]
         try:
-            kind = pa.unify_schemas(kinds, promote_options="permissive").types[0] if kinds else own[0].type
-            own = [
+            kind = pa.unify_schemas(kinds, promote_options="permissive").types[0] if kinds else pieces[0].type
+            pieces = [
                 part.cast(kind) if part.null_count < len(part) else pa.chunked_array([pa.nulls(len(part), kind)])
-                for part in own
+                for part in pieces
             ]
         except pa.ArrowException as error:
             raise TypeError(
                 f"The stored column {name!r} has types that do not go together ({error}). Convert one."
             ) from None
-        columns[name] = to_arrow(pa.chunked_array([chunk for part in own for chunk in part.chunks], kind))
+        columns[name] = to_arrow(pa.chunked_array([chunk for part in pieces for chunk in part.chunks], kind))
     return Stored(columns)

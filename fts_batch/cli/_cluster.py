@@ -11,8 +11,8 @@ import pandas as pd
 import fts_batch as fts
 from fts_batch._runtime import import_extra
 from fts_batch._storage import kind_of
-from fts_batch.cli import _options
 from fts_batch.io import stacked
+from fts_batch.scoring import Source
 
 
 def connect(scheduler: str | None, workers: int | None) -> int:
@@ -38,8 +38,8 @@ def open_saved(path: str, check: bool = False) -> Any:
 class OnCluster:
     """A distributed scorer that takes and gives pandas frames."""
 
-    def __init__(self, model: str, path: str, n_workers: int, options: dict[str, Any]) -> None:
-        self._scorer = _options.new_scorer(fts.distributed, model, path, **options)
+    def __init__(self, source: Source, index: Any, n_workers: int, options: dict[str, Any]) -> None:
+        self._scorer = fts.distributed.scorer(source, index, **options)
         self.index, self.ids, self._n_workers = self._scorer.index, self._scorer.ids, n_workers
 
     def score(self, pairs: pd.DataFrame, **options: Any) -> pd.Series:

@@ -56,7 +56,7 @@ def _run_every_job(path: Path, dtype: str) -> None:
             scorer.search("run instances", **options)
             scorer.search("run instances", exclude=["a"], **options)
         scorer.search(docs.assign(qid=range(len(docs))), within="title")
-    scorers[0].changed(index, n_jobs=1).score(docs.sample(1 << 15, replace=True))
+    scorers[0].replace(n_jobs=1).score(docs.sample(1 << 15, replace=True))
     fts.Analyzer(ngrams=3, strip_html=True).tokenize("<p>東京</p>")
     fts.Analyzer(connectors="+").tokenize("C++")
     log = docs.assign(label=[1, 0, 1, 0])

@@ -43,7 +43,7 @@ def evaluate(
 
     judged = beir_file(qrels, "qrels") or qrels, reading._replace(columns=qrels_columns)
     runs, judgments = read_judged([(path, reading) for path in (run, baseline) if path], judged, qid, doc)
-    runs, judgments = [_with_text_ids(own) for own in runs], _with_text_ids(judgments)
+    runs, judgments = [_with_text_ids(ranked) for ranked in runs], _with_text_ids(judgments)
     if baseline:
         table = fts.compare({"baseline": runs[1], "run": runs[0]}, judgments, measures[0])
         table = table.assign(won=table.won.str.join(" "), lost=table.lost.str.join(" "))

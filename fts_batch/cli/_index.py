@@ -1,6 +1,7 @@
 """``fts-batch index``."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -8,12 +9,15 @@ import click
 import pandas as pd
 
 import fts_batch as fts
+from fts_batch._kinds import KINDS
 from fts_batch._storage import require_writable
-from fts_batch.cli import _options
+from fts_batch.cli import _options, _scoring_options
 from fts_batch.cli._cluster import build_shards, connect
+from fts_batch.cli._scorers import OF_A_MODEL, chosen_scorer, chosen_source
 from fts_batch.cli._streams import ahead, counted, naming
 from fts_batch.cli._values import as_text
 from fts_batch.io import MARKDOWN_FIELDS, Batch, ReadOptions, Wanted, beir_file, markdown_files, read_batches
+from fts_batch.scoring import RUN_OPTIONS, LexicalScorer, Source, kind_named, known_arguments, nodes_in
 
 _DOCS_PER_BATCH = 1 << 16
 
@@ -29,7 +33,7 @@ _DOCS_PER_BATCH = 1 << 16
 @click.option("--out", "-o", required=True, help="The folder to save the index in.")
 @click.option("--overwrite", is_flag=True, help="Replace an index that is there.")
 @_options.analyzer
-@_options.model
+@_scoring_options.model
 @_options.reading
 @_options.running
 @_options.cluster
@@ -48,31 +52,29 @@ def index(
     scheduler: str | None,
     workers: int | None,
     shard_size: int,
-    model: str,
     **analysis: Any,
 ) -> None:
     """Index DOCS: a table, a glob of tables, a BEIR folder or a folder of Markdown. It may be larger than memory.
 
     The postings for the scoring options are stored too, so that score and search with the same ones start at once.
     """
-    scoring = {name: analysis.pop(name) for name in _options.MODEL_OPTIONS}
+    scoring = {name: analysis.pop(name, None) for name in ("model", "scorer", "refresh", *OF_A_MODEL)}
     analyzer = fts.Analyzer(**analysis)
     require_writable(out, "ShardedIndex" if scheduler or workers else "Index", overwrite)
     names = [field.strip() for field in fields.split(",")] if fields else []
     frames, names = documents(docs, names, id_column, store, reading, progress)
-    key, scoring = id_column or "docno", _options.model_arguments(model, scoring, names)
-
-    def scorer(own: fts.Index) -> Any:
-        made = _options.new_scorer(fts, model, own, n_jobs=n_jobs, progress=False, **scoring)
-        return made.bm25 if model == "Proximity" else made
-
-    if scoring or model == "Proximity":  # A wrong value is refused before the documents are indexed.
-        scorer(
-            fts.Index.build(pd.DataFrame(dict.fromkeys(names, "a"), [0]), names, positions=positions, progress=False)
+    key, scorers = id_column or "docno", _lexical_makers(chosen_source(scoring, names), n_jobs)
+    if _options.typed(scoring):  # A wrong value is refused before the documents are indexed.
+        sample = fts.Index.build(
+            pd.DataFrame(dict.fromkeys(names, "a"), [0]), names, positions=positions, progress=False
         )
+        if scoring["scorer"] is None:
+            chosen_scorer(sample, scoring)
+        for make in scorers:
+            make(sample, boost=None)
     with naming(docs):
         if n_workers := connect(scheduler, workers):
-            settings = names, out, key, analyzer, overwrite, n_jobs or 1, store, positions, [scorer]
+            settings = names, out, key, analyzer, overwrite, n_jobs or 1, store, positions, scorers
             built = build_shards(frames, shard_size, n_workers, *settings)
         else:
             built = fts.Index.build(
@@ -84,11 +86,23 @@ def index(
                 positions=positions,
                 path=out,
                 overwrite=overwrite,
-                scorers=[scorer],
+                scorers=scorers,
                 n_jobs=n_jobs,
                 progress=False,
             )
     click.echo(f"Indexed {len(built):,} documents into {out}.", err=True)
+
+
+def _lexical_makers(source: Source, n_jobs: int | None) -> list[Callable[..., Any]]:
+    """For the lexical scorers of a spec, but for those on a second index."""
+    parts = [
+        (kind_named(part["kind"]), part.get("params", {})) for part in nodes_in(source.spec) if part["kind"] in KINDS
+    ]
+    return [
+        partial(kind, **known_arguments(kind, params, but=RUN_OPTIONS), n_jobs=n_jobs, progress=False)
+        for kind, params in parts
+        if issubclass(kind, LexicalScorer) and "index" not in params and not isinstance(params.get("boost"), dict)
+    ]
 
 
 def documents(

@@ -1,6 +1,5 @@
 """``fts-batch info``."""
 
-import json
 from pathlib import Path
 
 import click
@@ -9,6 +8,7 @@ import pyarrow as pa
 import fts_batch as fts
 from fts_batch.cli._cluster import open_saved
 from fts_batch.cli._stored import stored_types
+from fts_batch.index import stored_scorers
 
 
 @click.command()
@@ -25,10 +25,10 @@ def info(index: str) -> None:
     for name, kind in stored_types(opened, opened.stored).items():
         facts[f"stored {name}"] = "text" if kind == pa.large_string() else str(kind)
     is_whole = isinstance(opened, fts.Index)
-    for number, key in enumerate(reader.contents.saved.settings.get("scorers", []) if is_whole else reader.check(), 1):
-        model, params, boost, _ = json.loads(key)
-        facts[f"scorer {number}"] = f"{model} {params}" + ", boosted" * bool(boost)
-        if is_whole and reader.saved_scorer(key) is None:
+    for number, label in enumerate(stored_scorers(reader.contents.saved) if is_whole else reader.check(), 1):
+        params = {name: value for name, value in label["params"].items() if name not in ("dtype", "boost")}
+        facts[f"scorer {number}"] = f"{label['kind']} {params}" + ", boosted" * bool(label["boost_digest"])
+        if is_whole and reader.saved_scorer(label) is None:
             facts[f"scorer {number}"] += "; stored in an older layout, which `fts-batch update` renews"
     if not is_whole:
         facts["shards"] = f"{opened.n_shards:,}"

@@ -6,8 +6,9 @@ import click
 import pyarrow as pa
 
 import fts_batch as fts
-from fts_batch.cli import _options
-from fts_batch.cli._ranking import open_whole, read_judged_queries, scorer_of
+from fts_batch.cli import _options, _scoring_options
+from fts_batch.cli._ranking import open_whole, read_judged_queries
+from fts_batch.cli._scorers import chosen_scorer
 from fts_batch.cli._stored import stored_names, stored_types
 from fts_batch.cli._streams import emit, naming
 from fts_batch.io import output_format
@@ -25,13 +26,14 @@ from fts_batch.io import output_format
 @_options.out
 @_options.pair_columns
 @_options.qid
-@_options.model
+@_scoring_options.model
+@_scoring_options.neural
 @_options.reading
 @_options.running
-def negatives(index: str, queries: str, qrels: str, n: int, out: str | None, model: str, **options: Any) -> None:
+def negatives(index: str, queries: str, qrels: str, n: int, out: str | None, **options: Any) -> None:
     """Mine hard negatives for each of QUERIES and each of its positives in QRELS."""
     output_format(out, is_run=False)
-    scorer = scorer_of(open_whole(index), options, model)
+    scorer = chosen_scorer(open_whole(index), options)
     stored = {name: stored_names(scorer.index, options[name], f"--{name}") for name in ("fetch", "within")}
     asked, judged = read_judged_queries(
         queries, qrels, scorer.ids, options, stored_types(scorer.index, stored["within"])

@@ -11,7 +11,7 @@ import fts_batch as fts
 from fts_batch._storage import kind_of
 from fts_batch._tables import Ids, as_floats, unknown_ids
 from fts_batch.cli import _options
-from fts_batch.cli._scorers import named_scorers
+from fts_batch.cli._scorers import made, reranker_source
 from fts_batch.cli._stored import stored_names
 from fts_batch.cli._streams import ahead, counted, naming
 from fts_batch.cli._values import as_text, as_type, ids_for, ids_like
@@ -26,13 +26,8 @@ def open_whole(path: str) -> Any:
     return fts.Index.load(path)
 
 
-def scorer_of(index: Any, options: dict[str, Any], model: str = "BM25F") -> Any:
-    given = {name: options.get(name) for name in (*_options.MODEL_OPTIONS, "n_jobs", "progress")}
-    return _options.new_scorer(fts, model, index, **_options.model_arguments(model, given, index.fields))
-
-
-def feature_arguments(path: str, options: dict[str, Any], to_train: bool = False) -> dict[str, Any]:
-    """Those that `features` and `Reranker` share."""
+def chosen_reranker(path: str, options: dict[str, Any], **params: Any) -> Any:
+    """One that is not fitted, with the features that the options name."""
     index, columns = open_whole(path), options["columns"] or []
     for name in (options["query"] or "query", options["doc"] or index.reader.ids.name):
         if matching_names(columns, name):
@@ -41,8 +36,7 @@ def feature_arguments(path: str, options: dict[str, Any], to_train: bool = False
                 "For a file with no header, name its columns in order with --names."
             )
     priors = stored_names(index, options["priors"], "--priors")
-    bm25 = scorer_of(index, options if to_train else options | {"progress": False})
-    return {"bm25": bm25, "priors": priors, "columns": columns} | named_scorers(bm25, options, to_train)
+    return made(reranker_source(options, index.fields, priors=priors, columns=columns, **params), index, options)
 
 
 def read_pairs(

@@ -7,12 +7,13 @@ import numpy as np
 import pyarrow as pa
 
 import fts_batch as fts
-from fts_batch._storage import load, require_writable
-from fts_batch.cli import _options
-from fts_batch.cli._ranking import feature_arguments, open_whole, read_lessons, read_pairs
-from fts_batch.cli._scorers import RETRIEVERS, saved_scorers
+from fts_batch._storage import require_writable
+from fts_batch.cli import _options, _scoring_options
+from fts_batch.cli._ranking import chosen_reranker, open_whole, read_lessons, read_pairs
+from fts_batch.cli._scorers import RETRIEVERS, made
 from fts_batch.cli._streams import emit, naming, whole
 from fts_batch.io import output_format, stacked
+from fts_batch.scoring import SCORER, source_of
 
 _MEASURE = "nDCG@10"
 _PLACE = "\0place"  # No column of a user's has this name.
@@ -33,19 +34,20 @@ _PLACE = "\0place"  # No column of a user's has this name.
 @click.option("--title", help="The field for the title rule. By default title, or else the shortest.")
 @click.option("--folds", type=click.IntRange(2), help=f"Also report {_MEASURE}, cross-validated in this many folds.")
 @_options.seed
-@_options.bm25f
-@_options.reading_with_features
+@_scoring_options.features
 @_options.running
 def train(
     index: str, rows: str, qrels: str | None, out: str, overwrite: bool, folds: int | None, **options: Any
 ) -> None:
     """Fit a re-ranker to ROWS of query, document id and label, or to queries and QRELS. Lists what it learned."""
-    require_writable(out, "Reranker", overwrite)
+    require_writable(out, SCORER, overwrite)
     if qrels is None:
         _options.refuse(["retriever"], "finds candidates, which a log already has. Drop it, or give queries and QRELS.")
-    arguments, label = feature_arguments(index, options, to_train=True), options["label"]
-    reranker = fts.Reranker(**arguments, **{name: options[name] for name in ("model", "depth", "title")})
-    table, judged = read_lessons(rows, qrels, reranker.ids, options, arguments["columns"])
+    reranker = chosen_reranker(index, options, **{name: options[name] for name in ("model", "depth", "title")})
+    (table, judged), label = (
+        read_lessons(rows, qrels, reranker.ids, options, options["columns"] or []),
+        options["label"],
+    )
     with naming(rows):
         if folds:
             run = reranker.cross_validate(table, judged, folds=folds, random_state=options["random_state"], label=label)
@@ -62,7 +64,7 @@ def train(
 @_options.out
 @_options.pair_columns
 @_options.qid
-@_options.neural
+@_scoring_options.neural
 @_options.reading
 @_options.progress
 def rerank(index: str, model: str, rows: str, out: str | None, **options: Any) -> None:
@@ -70,10 +72,10 @@ def rerank(index: str, model: str, rows: str, out: str | None, **options: Any) -
     output_format(out, is_run=False)
     if rows.lower().removesuffix(".gz").endswith(".trec"):
         raise click.UsageError(f"{rows} is a TREC run, which has no query text. Write a table, by search --keep query.")
-    saved = load(model, "Reranker", lambda saved: saved.settings, mmap=False)
-    opened = open_whole(index)
-    reranker = fts.Reranker.load(model, opened, **saved_scorers(opened, saved, options))
-    batches, frames = zip(*read_pairs(rows, reranker.ids, options, saved.get("columns") or []), strict=True)
+    source = source_of(model, "Reranker")
+    source.spec["params"]["retriever"] = None  # The rows are given.
+    reranker = made(source, open_whole(index), options | {"refresh": True})
+    batches, frames = zip(*read_pairs(rows, reranker.ids, options, reranker.params["columns"]), strict=True)
     table, frame = whole(batches), stacked(frames)
     with naming(rows):
         run = reranker.rerank(frame.assign(**{_PLACE: np.arange(len(frame))}), keep=True)

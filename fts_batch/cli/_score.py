@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from fts_batch._tables import unknown_ids
-from fts_batch.cli import _options
+from fts_batch.cli import _options, _scoring_options
 from fts_batch.cli._job import Job
 from fts_batch.cli._streams import conformed, emit, naming, require_new
 from fts_batch.cli._values import ids_for
@@ -25,7 +25,7 @@ from fts_batch.io import (
 @click.option("--doc", help="The column of document ids. By default, named as in the index.")
 @click.option("--missing", type=click.Choice(["raise", "nan"]), default="raise", help="What an unknown id gives.")
 @click.option("--name", default="score", show_default=True, help="The new column's name.")
-@_options.scoring
+@_scoring_options.scoring
 @_options.reading
 @_options.running
 @_options.cluster

@@ -1,73 +1,132 @@
-"""The scorers that ``--scorers`` and ``--retriever`` name, and how a saved re-ranker gets them again."""
+"""From a command's options to a scorer's spec, and from that to the scorer."""
 
-import re
-from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import click
 
-import fts_batch as fts
+from fts_batch._runtime import warn
 from fts_batch.cli import _options
-from fts_batch.cli._neural import Neural
+from fts_batch.io import matching_names
+from fts_batch.scoring import GIVEN, RUN_OPTIONS, Source, kind_named, node, nodes_in, parameters_of, source_of
+
+_OF_PROXIMITY = ("ordered", "unordered", "window")
+OF_A_MODEL = ("weights", "b", "k1", "variant", "delta", "piece_weight", "sublinear", "mu", "boost", *_OF_PROXIMITY)
+_OF_WRAPPERS = ("hybrid_weights", "hybrid_depth", "neighbours_n", "neighbours_weight")
+# Each kind that runs a model, and the option that names the model.
+_NEURAL = {"Embeddings": "embedding_model", "CrossEncoder": "cross_encoder"}
+RETRIEVERS = ["rm3", "tfidf", "query-likelihood", "neighbours", "embeddings", "hybrid"]
 
 
-def _like(kind: str) -> Callable[..., Any]:
-    return lambda bm25, _: getattr(fts, kind)(bm25.index, weights=bm25.params["weights"], n_jobs=bm25.n_jobs)
+def chosen_source(options: dict[str, Any], fields: list[str]) -> Source:
+    """What ``--scorer`` names, or else what the other options describe."""
+    if options["scorer"] is not None:
+        others = ["model", "hybrid", "neighbours", *OF_A_MODEL, *_OF_WRAPPERS]
+        _options.refuse(others, "cannot go with --scorer, which describes the whole scorer. Put it in the spec.")
+        return source_of(options["scorer"])
+    _options.refuse(["refresh"], "has no effect without --scorer.")
+    spec = _model_spec(options["model"], options, fields)
+    if spec["kind"] in _NEURAL:
+        _options.refuse(["hybrid"], "adds embeddings to a model of words. Drop it, or change --model.")
+    used = [name for name in ("hybrid", "neighbours") if options.get(name)]
+    _refuse_unused(used)
+    for name in used:
+        spec = _named_spec(name, spec, options)
+    return Source(spec)
 
 
-_SCORERS: dict[str, Callable[..., Any]] = {
-    "rm3": lambda bm25, _: fts.RM3(bm25),
-    "tfidf": _like("TfIdf"),
-    "query-likelihood": _like("QueryLikelihood"),
-    "neighbours": lambda bm25, _, **given: fts.Neighbours(bm25, **given),
-    "embeddings": lambda bm25, neural: neural.scorer("Embeddings", bm25.index),
-    "hybrid": lambda bm25, neural, **given: neural.hybrid(bm25, **given),
-    "cross-encoder": lambda bm25, neural: neural.scorer("CrossEncoder", bm25.index),
-}
-_RUNS = {"embeddings": "Embeddings", "hybrid": "Embeddings", "cross-encoder": "CrossEncoder"}
-# A saved re-ranker keeps no scorer that runs a model, so the feature's name describes it: hybrid(1,2):MODEL.
-_LABEL = re.compile(rf"({'|'.join(_RUNS)})(?:\((.+?),(.+?)\))?:(.+)")
-RETRIEVERS = [name for name in _SCORERS if name != "cross-encoder"]
+def chosen_scorer(index: Any, options: dict[str, Any]) -> Any:
+    return made(chosen_source(options, index.fields), index, options)
 
 
-def named_scorers(bm25: Any, options: dict[str, Any], to_save: bool) -> dict[str, Any]:
-    """`scorers`, and any `retriever`."""
+def reranker_source(options: dict[str, Any], fields: list[str], **params: Any) -> Source:
+    """A re-ranker with the chosen features. A ``--scorer`` is its BM25F, or else one more feature and its retriever."""
     names, retriever = options["scorers"] or [], options.get("retriever")
-    for name in set(names) - set(_SCORERS):
-        raise click.UsageError(f"--scorers takes {', '.join(_SCORERS)}; got {name!r}.")
+    for name in set(names) - {*RETRIEVERS, "cross-encoder"}:
+        raise click.UsageError(f"--scorers takes {', '.join(RETRIEVERS)}, cross-encoder; got {name!r}.")
     if retriever != "hybrid":
         _options.refuse(["hybrid_depth"], "has no effect on given pairs. It is for train --retriever hybrid.")
-    used = [*names, retriever]
-    given = {name: _options.arguments_of(name, options, name in used) for name in ("hybrid", "neighbours")}
-    neural = Neural(options, [_RUNS[name] for name in used if name in _RUNS])
-
-    def made(name: str) -> Any:
-        return _SCORERS[name](bm25, neural, **given.get(name, {}))
-
-    def label(name: str) -> str:
-        weights = "({},{})".format(*own) if (own := given.get(name, {}).get("weights")) else ""
-        return f"{name}{weights}:{neural.models[_RUNS[name]]}" if to_save and name in _RUNS else name
-
-    return {"scorers": {label(name): made(name) for name in names}} | (
-        {"retriever": made(retriever)} if retriever else {}
-    )
+    _refuse_unused([*names, retriever])
+    source, bm25 = Source({}), _model_spec("BM25F", options, fields)
+    if options["scorer"] is None:
+        _options.refuse(["refresh"], "has no effect without --scorer.")
+    elif (source := source_of(options["scorer"])).spec["kind"] == "BM25F":
+        _options.refuse(OF_A_MODEL, "cannot go with a --scorer that is a BM25F. Put it in the spec.")
+        bm25 = source.spec
+    other = {"scorer": source.spec} if source.spec and source.spec is not bm25 else {}
+    scorers = {name: _named_spec(name, bm25, options) for name in names} | other
+    first_pass = _named_spec(retriever, bm25, options) if retriever else other.get("scorer")
+    return source._replace(spec=node("Reranker", bm25=bm25, scorers=scorers, retriever=first_pass, **params))
 
 
-def saved_scorers(index: Any, settings: dict[str, Any], options: dict[str, Any]) -> dict[str, Any]:
-    """What `Reranker.load` cannot make from the index. Given rows need no retriever, so any will do."""
-    labels = [label for label, recipe in settings.get("scorers", ()) if not recipe]
-    used = {label: found.groups() for label in labels if (found := _LABEL.fullmatch(str(label)))}
-    if foreign := [label for label in labels if label not in used]:
+def made(source: Source, index: Any, options: dict[str, Any]) -> Any:
+    running = {name: options.get(name) for name in RUN_OPTIONS}
+    return with_models(source, index, options).made(index, None, options.get("refresh", False), **running)
+
+
+def with_models(source: Source, index: Any, options: dict[str, Any]) -> Source:
+    """The source with the models that the options name. Those options must have an effect."""
+    if lacking := [part.get("params", {}).get("name") for part in nodes_in(source.spec) if part["kind"] == GIVEN]:
         raise ValueError(
-            f"The re-ranker was saved in Python, and does not record how to make its scorers {foreign}. "
-            "Pass them to Reranker.load there, or fit one with fts-batch train --scorers."
+            f"{source.path or 'The spec'} was saved in Python, and does not record how to make its scorers {lacking}. "
+            "Load it there, or save it with models that have a name or a folder."
         )
-    neural = Neural(options, [_RUNS[name] for name, *_ in used.values()])
-    for kind, model in {_RUNS[name]: model for name, *_, model in used.values()}.items():
-        neural.require(kind, model)
-    bm25 = fts.BM25F(index, **settings["bm25"]) if used else None
-    scorers = {
-        label: _SCORERS[name](bm25, neural, **({"weights": [float(words), float(meaning)]} if words else {}))
-        for label, (name, words, meaning, _) in used.items()
+    neural = [part for part in nodes_in(source.spec) if part["kind"] in _NEURAL]
+    for kind in _NEURAL.keys() - {part["kind"] for part in neural}:
+        _options.refuse([_NEURAL[kind]], f"has no effect, since no scorer here is {kind}.")
+    _options.refuse([] if neural else ["cache", "device"], "has no effect, since no scorer here runs a model.")
+    for part in neural:
+        params = part.setdefault("params", {})
+        if not params.keys() & {"fields", "vectors", "index"} and set(index.fields) - set(index.stored):
+            raise ValueError(
+                "A model reads the documents' text, which the index does not store. "
+                f"Build it with --store {','.join(map(str, dict.fromkeys([*index.stored, *index.fields])))}."
+            )
+        if model := options.get(_NEURAL[part["kind"]]):
+            # Another name may be the same model in a new place.
+            if params.get("model", model) not in (model, str(Path(model).expanduser().absolute())):
+                warn(f"The scorer was made with {params['model']}, not {model}.")
+            params["model"] = model
+    return source
+
+
+def _model_spec(kind: str, options: dict[str, Any], fields: list[str]) -> dict[str, Any]:
+    """The options that were given must all be the model's. Fields match as columns do."""
+    given = {name: value for name in OF_A_MODEL if (value := options.get(name)) is not None}
+    for name, value in given.items():
+        if isinstance(value, dict):
+            matches = {key: matching_names(fields, key) for key in value}
+            given[name] = {found[0] if len(found) == 1 else key: value[key] for key, found in matches.items()}
+            if len(given[name]) < len(value):
+                raise click.UsageError(f"--{name} names a field twice, in {list(value)}.")
+    outer = {name: given.pop(name) for name in _OF_PROXIMITY if kind == "Proximity" and name in given}
+    inner = "BM25F" if kind == "Proximity" else kind
+    if foreign := [name for name in given if name not in parameters_of(kind_named(inner))]:
+        raise click.UsageError(
+            f"--{foreign[0].replace('_', '-')} does not apply to {kind}. Drop it, or change --model."
+        )
+    return node(kind, **given) if kind == inner else node(kind, bm25=node(inner, **given), **outer)
+
+
+def _named_spec(name: str, base: dict[str, Any], options: dict[str, Any]) -> dict[str, Any]:
+    given = {
+        option.partition("_")[2]: value
+        for option in _OF_WRAPPERS
+        if option.startswith(name) and (value := options.get(option)) is not None
     }
-    return {"scorers": scorers, "retriever": None if settings.get("retriever", "bm25") else fts.BM25F(index)}
+    weights = base.get("params", {}).get("weights")
+    return {
+        "rm3": node("RM3", bm25=base),
+        "tfidf": node("TfIdf", weights=weights),
+        "query-likelihood": node("QueryLikelihood", weights=weights),
+        "neighbours": node("Neighbours", scorer=base, **given),
+        "embeddings": node("Embeddings"),
+        "hybrid": node("Hybrid", scorers=[base, node("Embeddings")], **given),
+        "cross-encoder": node("CrossEncoder"),
+    }[name]
+
+
+def _refuse_unused(used: list[Any]) -> None:
+    for name in {"hybrid", "neighbours"} - set(used):
+        options = [option for option in _OF_WRAPPERS if option.startswith(name)]
+        _options.refuse(options, f"has no effect, since no scorer here is {name.title()}.")

@@ -11,7 +11,7 @@ import pyarrow as pa
 import fts_batch as fts
 from fts_batch._runtime import even_chunks
 from fts_batch._tables import Ids, as_numbers, is_weighted, query_rows, read_queries, require_no_clash, to_arrow
-from fts_batch.cli import _options
+from fts_batch.cli import _options, _scoring_options
 from fts_batch.cli._highlight import highlighter
 from fts_batch.cli._job import Job
 from fts_batch.cli._stored import stored_names, stored_types
@@ -42,7 +42,7 @@ _PASSAGES_PER_DOCUMENT = 10
 @_options.stretch
 @click.option("--best-passage", is_flag=True, help="In an index of passages, give documents by their best one.")
 @click.option("--depth", type=click.IntRange(1), help="Passages to look at for --best-passage.  [default: 10 times k]")
-@_options.scoring
+@_scoring_options.scoring
 @_options.reading
 @_options.running
 @_options.cluster

@@ -79,7 +79,7 @@ def whole(batches: Sequence[Batch]) -> pa.Table:
     table = pa.Table.from_batches([conformed(batch, batches[0].table.schema) for batch in batches])
     return table.cast(
         pa.schema(
-            [own.with_type(pa.large_string()) if own.type == pa.string() else own for own in table.schema],
+            [field.with_type(pa.large_string()) if field.type == pa.string() else field for field in table.schema],
             table.schema.metadata,
         )
     )

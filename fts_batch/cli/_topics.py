@@ -132,8 +132,8 @@ def _destinations(
 
 def _list_words(model: "fts.PLSA", words: pd.DataFrame, out: str | None) -> None:
     if out is None and sys.stdout.isatty():
-        for topic, own in words.groupby("topic").term:
-            click.echo(f"{topic:>3} {model.topic_weights_[topic]:>4.0%}  {' '.join(map(str, own))}")
+        for topic, terms in words.groupby("topic").term:
+            click.echo(f"{topic:>3} {model.topic_weights_[topic]:>4.0%}  {' '.join(map(str, terms))}")
     else:
         emit([pa.Table.from_pandas(words)], out)
 

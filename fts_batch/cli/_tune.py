@@ -1,5 +1,6 @@
 """``fts-batch tune``."""
 
+import json
 import shlex
 from typing import Any
 
@@ -7,8 +8,9 @@ import click
 import pyarrow as pa
 
 import fts_batch as fts
-from fts_batch.cli import _options
-from fts_batch.cli._ranking import open_whole, read_lessons, scorer_of
+from fts_batch.cli import _options, _scoring_options
+from fts_batch.cli._ranking import open_whole, read_lessons
+from fts_batch.cli._scorers import chosen_scorer
 from fts_batch.cli._streams import emit, naming
 from fts_batch.io import output_format
 
@@ -25,13 +27,16 @@ from fts_batch.io import output_format
 @_options.label
 @_options.pair_columns
 @_options.qid
-@_options.bm25f
+@_scoring_options.model
 @_options.reading
 @_options.running
 def tune(index: str, rows: str, qrels: str | None, out: str | None, **options: Any) -> None:
-    """Tune BM25F on ROWS of query, document id and label, or on queries and QRELS. Prints the best options."""
+    """Tune a lexical scorer on ROWS of query, document id and label, or on queries and QRELS.
+
+    Prints the best setting as options, or with --scorer, as a spec.
+    """
     output_format(out, is_run=False)
-    bm25 = scorer_of(open_whole(index), options)
+    bm25 = chosen_scorer(open_whole(index), options)
     table, judged = read_lessons(rows, qrels, bm25.ids, options, [])
     settings = {name: options[name] for name in ("label", "measure", "folds", "n_trials", "random_state")}
     with naming(rows):
@@ -40,14 +45,15 @@ def tune(index: str, rows: str, qrels: str | None, out: str | None, **options: A
         emit([pa.Table.from_pandas(tuned.trials)], out)
     as_given = tuned.trials.score.iloc[0]
     click.echo(f"{options['measure']}: {as_given:.4f} as given, {tuned.cv_score:.4f} cross-validated.", err=True)
-    names = [
-        "weights",
-        "b",
-        "k1",
-        *(name for name in ("variant", "delta", "piece_weight") if options[name] is not None),
-    ]
-    click.echo(" ".join(f"--{name.replace('_', '-')} {shlex.quote(_spelled(tuned.params[name]))}" for name in names))
+    if options["scorer"] is not None:
+        click.echo(json.dumps(tuned.scorer.spec))
+        return
+    tried = ("weights", "b", *bm25.core.weighting.tuned)
+    best = {name: value for name, value in tuned.params.items() if name in tried or options.get(name) is not None}
+    best = ({} if options["model"] == "BM25F" else {"model": options["model"].lower()}) | best
+    flags = ([f"--{name.replace('_', '-')}", *[_spelled(value)] * (value is not True)] for name, value in best.items())
+    click.echo(shlex.join(word for flag in flags for word in flag))
 
 
 def _spelled(value: Any) -> str:
-    return ",".join(f"{field}={own}" for field, own in value.items()) if isinstance(value, dict) else str(value)
+    return ",".join(f"{field}={size}" for field, size in value.items()) if isinstance(value, dict) else str(value)

@@ -1,8 +1,7 @@
 """``fts-batch update``."""
 
 import contextlib
-import json
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -12,6 +11,7 @@ import pandas as pd
 import pyarrow as pa
 
 import fts_batch as fts
+from fts_batch._kinds import KINDS
 from fts_batch._runtime import brief, warn
 from fts_batch._storage import kind_of
 from fts_batch._tables import Ids, as_floats, holds_text, joined_ids, row_label
@@ -20,10 +20,9 @@ from fts_batch.cli._index import documents
 from fts_batch.cli._stored import stored_types
 from fts_batch.cli._streams import naming
 from fts_batch.cli._values import as_type, ids_for
-from fts_batch.index import ScorerMaker, update_saved
+from fts_batch.index import ScorerMaker, stored_scorers, update_saved
 from fts_batch.io import ReadOptions, Wanted, read_batches, stacked
-
-_MODELS: dict[str, Callable[..., Any]] = {kind.__name__: kind for kind in (fts.BM25F, fts.TfIdf, fts.QueryLikelihood)}
+from fts_batch.scoring import node
 
 
 @click.command()
@@ -110,29 +109,27 @@ def _like(ids: Ids, given: pd.Series) -> pd.Series:
     return labels
 
 
-def _stored_scorers(old: fts.Index, n_jobs: int | None) -> list[ScorerMaker]:
+def _stored_scorers(old: Any, n_jobs: int | None) -> list[ScorerMaker]:
     makers = list[ScorerMaker]()
-    for key, column in old.reader.contents.saved_boosts.items():
-        model, params, digest, dtype = json.loads(key)
-        make = (
-            partial(_MODELS[model], **params, dtype=dtype, n_jobs=n_jobs, progress=False) if model in _MODELS else None
-        )
-        if make and not digest:
-            makers.append(make)
-        elif make and (column := column or _boost_column(old, make, key)):
-            makers.append(partial(make, boost=column))
+    for label in stored_scorers(old.reader.contents.saved):
+        kind, params, is_boosted = label["kind"], label["params"], bool(label["boost_digest"])
+        if kind in KINDS and is_boosted and "boost" not in params:
+            params = params | _boost_column(old, label)
+        if kind in KINDS and is_boosted == ("boost" in params):
+            makers.append(partial(fts.load_scorer, node(kind, **params), n_jobs=n_jobs, progress=False))
         else:
             warn(
-                f"The postings of {'the boosted ' * bool(digest)}{model} {params} are not stored again, since its "
+                f"The postings of {'the boosted ' * is_boosted}{kind} {params} are not stored again, since its "
                 "boost or its class came from Python. Pass it to Index.save(scorers=...) there."
             )
     return makers
 
 
-def _boost_column(old: fts.Index, make: Callable[..., Any], key: str) -> str | None:
-    """Format 2 did not name a boost's column, but the key has its digest."""
+def _boost_column(old: fts.Index, label: dict[str, Any]) -> dict[str, str]:
+    """Format 2 did not name a boost's column, but it has its digest."""
     for name in set(old.stored) - set(old.fields):
         with contextlib.suppress(ValueError, TypeError):  # It holds no boosts.
-            if make(old, boost=name).key == key:
-                return name
-    return None
+            scorer = fts.load_scorer(node(label["kind"], **label["params"], boost=name), old)
+            if scorer.core.label["boost_digest"] == label["boost_digest"]:
+                return {"boost": name}
+    return {}

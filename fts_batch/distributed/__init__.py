@@ -7,7 +7,7 @@ from fts_batch.distributed._build import build_with as build_with
 from fts_batch.distributed._build import merged as merged
 from fts_batch.distributed._cluster import current_client as current_client
 from fts_batch.distributed._plsa import doc_topic, fit_plsa
-from fts_batch.distributed._scorers import BM25F, Proximity, QueryLikelihood, TfIdf
+from fts_batch.distributed._scorers import BM25F, Proximity, QueryLikelihood, TfIdf, scorer
 from fts_batch.distributed._sharded import ShardedIndex, open_index
 
 __all__ = [
@@ -20,4 +20,5 @@ __all__ = [
     "doc_topic",
     "fit_plsa",
     "open_index",
+    "scorer",
 ]

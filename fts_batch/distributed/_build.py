@@ -158,8 +158,8 @@ def _write_shard(folder: Path, fields: list[str], options: dict[str, Any], docs:
 
 def _store_postings(
     folder: Path, makers: list[ScorerMaker], n_jobs: int | None, shard: Shard
-) -> tuple[Shard, list[str]]:
-    """Weights depend on the whole corpus, so this follows the shards. Also gives the scorers' keys."""
+) -> tuple[Shard, list[Any]]:
+    """Weights depend on the whole corpus, so this follows the shards. Also gives the scorers' labels."""
 
     def stats_from(saved: Saved) -> CorpusStats:
         n_docs, total_length = saved.settings["n_docs"], saved.settings["total_length"]
@@ -171,7 +171,7 @@ def _store_postings(
     index = Index(contents, load(folder / _STATS, _STATS, stats_from, check=False))
     require_made_on(index, scorers := [make(index) for make in makers])
     with drafting(folder / (name := f"postings-{secrets.token_hex(8)}"), POSTINGS, False) as draft:
-        scorers = [scorer.changed(index, n_jobs=n_jobs, progress=False) for scorer in scorers]
+        scorers = [scorer.replace(n_jobs=n_jobs, progress=False) for scorer in scorers]
         settings, arrays = scorers_to_save(scorers, draft.pile)
         draft.commit(settings, arrays)
     return shard._replace(postings=name), settings["scorers"]
@@ -184,8 +184,10 @@ def _sample(values: pa.Array) -> pa.Array:
 def _summed(parts: list[Frequencies]) -> Frequencies:
     codes, terms = unify([terms for terms, _ in parts])
     numbers, terms = sort_vocabulary(terms)
-    places, figures = numbers[np.concatenate(codes)], zip(*(own for _, own in parts), strict=True)
-    return terms, [np.bincount(places, np.concatenate(own), len(terms)).astype(own[0].dtype) for own in figures]
+    places, figures = numbers[np.concatenate(codes)], zip(*(figure for _, figure in parts), strict=True)
+    return terms, [
+        np.bincount(places, np.concatenate(figure), len(terms)).astype(figure[0].dtype) for figure in figures
+    ]
 
 
 def _commit(
@@ -196,7 +198,9 @@ def _commit(
     hashes, owners = whole.id_hashes[order], owners[order]
     _require_distinct(draft.folder, whole.shards, hashes, owners)
     terms, (doc_freq, *totals) = whole.terms
-    arrays = {"terms": terms, "doc_freq": doc_freq} | {f"{number}-totals": own for number, own in enumerate(totals)}
+    arrays = {"terms": terms, "doc_freq": doc_freq} | {
+        f"{number}-totals": counts for number, counts in enumerate(totals)
+    }
     shards, keys = whole.shards, []
     if makers:
         figures = {"n_docs": len(owners), "total_length": whole.total_length}

@@ -53,8 +53,8 @@ class ShardedCorpus:
             documents.start(warm, dtype)
         else:
             ends = np.cumsum([shard.n_docs for shard in self._reader.shards])
-            for number, own in enumerate(np.split(warm.mixtures, ends[:-1])):
-                tasks.write(documents.mixtures / f"{number}.npy", own.astype(dtype))
+            for number, mixtures in enumerate(np.split(warm.mixtures, ends[:-1])):
+                tasks.write(documents.mixtures / f"{number}.npy", mixtures.astype(dtype))
         return documents
 
     def topic_totals(self, mixtures: Path) -> Array:
@@ -74,9 +74,9 @@ class ShardedCorpus:
     def _totals(self, parts: list[Any]) -> tuple[Array, float]:
         """Each term's number of fitted tokens, and the number that are held out."""
         totals, n_held = np.zeros(self.shape[1]), 0.0
-        for terms, own, own_held in _each(tasks.totals_by_term, parts, self._home):
-            totals[terms] += own
-            n_held += own_held
+        for terms, of_shard, held_of_shard in _each(tasks.totals_by_term, parts, self._home):
+            totals[terms] += of_shard
+            n_held += held_of_shard
         return totals, n_held
 
 
@@ -96,8 +96,8 @@ class _ShardSweeper:
         sums, total = np.zeros_like(term_topic), 0.0
         topics, following = self._shared(term_topic), self._new_folder()
         swept = _each(tasks.sweep, self._parts, self.mixtures, topics, beta, reach, following)
-        for terms, own, log_likelihood in swept:
-            sums[terms] += own
+        for terms, of_shard, log_likelihood in swept:
+            sums[terms] += of_shard
             total += log_likelihood
         shutil.rmtree(self.mixtures)
         self.mixtures = following

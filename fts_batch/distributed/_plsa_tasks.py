@@ -67,14 +67,14 @@ def sample(part: Part, state: Path, firsts: Array, share: float, n_terms: int) -
 def start(part: Part, state: Path, topics: Path | None = None, beta: float = 1, n_steps: int = 0) -> None:
     part.documents.start_from(None)
     if topics is not None:
-        part.documents.fold_in(_own_rows(part, topics), beta, n_steps, False)
+        part.documents.fold_in(_rows_of_part(part, topics), beta, n_steps, False)
     write(state, part.documents.mixtures)
 
 
 def sweep(
     part: Part, state: Path, topics: Path, beta: float, reach: float, following: Path
 ) -> tuple[Array, Array, float]:
-    sums, log_likelihood = part.documents.sweep(_own_rows(part, topics), beta, reach)
+    sums, log_likelihood = part.documents.sweep(_rows_of_part(part, topics), beta, reach)
     write(following / state.name, part.documents.mixtures)
     return part.terms, sums, log_likelihood
 
@@ -84,7 +84,7 @@ def log_likelihood(part: Part, state: Path, topics: Path, training_totals: Path 
     documents = part.documents
     if training_totals is not None:
         documents = documents.with_counts(predictable(part.held, np.load(training_totals)[part.terms]))
-    return documents.log_likelihood(_own_rows(part, topics))
+    return documents.log_likelihood(_rows_of_part(part, topics))
 
 
 def fill_empty(part: Part, state: Path, topic_weights: Array) -> None:
@@ -117,6 +117,6 @@ def write(path: Path, values: Array) -> None:
     draft.replace(path)
 
 
-def _own_rows(part: Part, topics: Path) -> Array:
+def _rows_of_part(part: Part, topics: Path) -> Array:
     rows = np.load(topics, mmap_mode="r")[part.terms]
     return padded(rows, rows.dtype)

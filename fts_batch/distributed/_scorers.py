@@ -1,88 +1,104 @@
-"""The lexical scorers over partitions of pairs or queries, against one saved index or against shards."""
+"""Scorers over partitions of pairs or queries, against one saved index or against shards."""
 
 import copy
-import dataclasses
+import os
 from functools import partial
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
 from fts_batch import scoring
-from fts_batch._runtime import Array, flag, one_of, type_name
+from fts_batch._kinds import KINDS
+from fts_batch._queries import Request, Searcher
+from fts_batch._runtime import Array, flag, one_of, thread_count, type_name
 from fts_batch._storage import PathLike
 from fts_batch._tables import (
-    Request,
-    Searcher,
     column,
     factors_by_id,
-    joined_stores,
     lists_terms,
     query_rows,
     read_queries,
     require_no_clash,
     takes_tables,
 )
+from fts_batch.distributed._across import is_local, works_on_shards
 from fts_batch.distributed._cluster import Residents, dataframes, meta_of, reduced, task
 from fts_batch.distributed._scorer_tasks import (
-    Recipe,
+    Parcel,
     as_run,
     best_rows,
-    proximity_scorer,
     score_on_shards,
     score_on_whole,
+    search_across,
     search_shard,
     search_whole,
     shard_scorer,
 )
-from fts_batch.distributed._sharded import ShardedIndex, open_any
+from fts_batch.distributed._sharded import ShardedIndex, empty_index, open_any
 from fts_batch.index import Index, corpus_of
+from fts_batch.scoring import (
+    LiveWriter,
+    Scorer,
+    Source,
+    answer,
+    identity_of_index,
+    is_index,
+    kind_named,
+    node,
+    nodes_in,
+    source_of,
+)
 
 # The count, its posting and perhaps its weight, and a share of the dense rows and the ids.
 _BYTES_PER_ENTRY = 24
 
 
-class OnDask(Searcher):
-    """A scorer of one machine, with its scores and rankings, for Dask DataFrames. Results are lazy.
+def scorer(scorer: Any, index: ShardedIndex | Index | PathLike, *, n_jobs: int | None = 1, **options: Any) -> "OnDask":
+    """Any scorer, with its scores and rankings, for Dask DataFrames. Results are lazy.
 
     Parameters
     ----------
-    index : ShardedIndex, saved Index, or the path of either
-        Every worker must see its folder.
+    scorer : scorer, spec, or the path of a JSON file or a saved scorer
+        Every worker must see a saved scorer's folder. Anything else is made here, and sent to them.
+    index : saved Index, ShardedIndex, or the path of either
+        Every worker must see its folder. Shards take lexical scorers, `Proximity`, `RM3` and a `Hybrid` of those.
     n_jobs : int
         The number of threads in each task.
     **options
-        As for the scorer of the same name in `fts_batch`.
+        `given`, `refresh`, `cache` and `device`, as for `load_scorer`.
     """
+    return OnDask(scorer, index, n_jobs, options)
 
-    model: ClassVar[Any]
 
-    def __init__(self, index: ShardedIndex | Index | PathLike, *, n_jobs: int | None = 1, **options: Any) -> None:
+class OnDask(Searcher):
+    """What `distributed.scorer` gives. It has `score` and `search`, and the `spec` that the workers follow."""
+
+    def __init__(self, scorer: Any, index: Any, n_jobs: int | None, options: dict[str, Any]) -> None:
         dataframes()
-        self.index = open_any(index) if isinstance(index, str) or hasattr(index, "__fspath__") else index
-        self.ids, options = corpus_of(self.index).ids, options | {"n_jobs": n_jobs, "progress": False}
-        # A scorer with no documents checks the options here, and gives the results' types.
-        nothing = pd.DataFrame({self.ids.name: self.ids.take(np.arange(0))} | dict.fromkeys(self.index.fields, ""))
-        empty = Index.build(
-            nothing,
-            self.index.fields,
-            id_column=self.ids.name,
-            analyzer=self.index.analyzer,
-            positions=self.index.has_positions,
-        )
-        no_rows = joined_stores([self.index.reader.stored.table(np.arange(0))])
-        self._empty = self.model(Index(dataclasses.replace(empty.reader.contents, stored=no_rows)), **options)
-        self.options = options = options | {name: own for name, own in self._empty.params.items() if name != "bm25"}
-        self._recipe = Recipe(self.model, options)
+        if unknown := options.keys() - {"given", "refresh", "cache", "device"}:
+            raise TypeError(f"distributed.scorer has no option {min(unknown)!r}. Parameters belong in the scorer.")
+        self.index: Any = open_any(index) if isinstance(index, str | os.PathLike) else index
+        self.ids, self.n_jobs, given = corpus_of(self.index).ids, n_jobs, options.pop("given", None)
+        thread_count(n_jobs)
+        running = options | {"n_jobs": n_jobs, "progress": False}
         if isinstance(self.index, ShardedIndex):
-            if isinstance(options.get("boost"), pd.Series):  # No one shard can tell whether it covers them all.
-                factors_by_id(options["boost"], "boost", self.index.reader.all_ids())
+            self._local = self._for_shards(scorer, given)
+            self._parcel = Parcel(Source(LiveWriter(self._local).spec()), None, running)
             sizes = [shard.n_entries * _BYTES_PER_ENTRY for shard in self.index.reader.shards]
-            self._residents = Residents(partial(shard_scorer, self.index.reader.reference, self._recipe), sizes)
+            self._residents = Residents(partial(shard_scorer, self.index.reader.reference, self._parcel), sizes)
         elif self.index.saved_as is None:
             raise ValueError("Workers open an index from its folder. Call index.save(path) first.")
         else:
-            self.model(self.index, **options)  # Checks a boost against the ids.
+            self._local, source = self._for_whole(scorer, given, options)
+            self._parcel = Parcel(source, given, running)
+
+    @property
+    def spec(self) -> dict[str, Any]:
+        return self._local.spec
+
+    def __repr__(self) -> str:
+        return f"<{type(self._local).__name__} on Dask, over {self.index!r}>"
 
     @takes_tables
     def score(
@@ -99,62 +115,105 @@ class OnDask(Searcher):
         for name, parameter in ((query, "query="), (doc, "doc=")):
             column(meta_of(pairs), name, "pairs", parameter)
         one_of("missing", missing, ("raise", "nan"))
+        # One blockwise step, or Dask would shuffle by index when the scores are assigned to the pairs.
+        meta = pd.Series(index=meta_of(pairs).index, dtype=self._local.dtype, name="score")
         if isinstance(self.index, ShardedIndex):
             self._residents.handles()
-            work = partial(score_on_shards, self.index.reader.reference, self._residents, missing)
+            work = partial(score_on_shards, self.index.reader.reference, self._residents, self._parcel, missing)
+            scores = pairs[[query, doc]].map_partitions(work, meta=meta, enforce_metadata=False)
         else:
-            work = partial(score_on_whole, self.index.saved_as, self._recipe, missing)
-        # One blockwise step, or Dask would shuffle by index when the scores are assigned to the pairs.
-        meta = pd.Series(index=meta_of(pairs).index, dtype=self._empty.dtype, name="score")
-        scores = pairs[[query, doc]].map_partitions(work, meta=meta, enforce_metadata=False)
+            needed = pairs[[query, doc]] if is_local(self._local) else pairs  # A re-ranker may read any column.
+            work = partial(score_on_whole, self.index.saved_as, missing, query, doc)
+            scores = needed.map_partitions(work, _shared(self._parcel), meta=meta, enforce_metadata=False)
         require_no_clash(["score"] if flag("keep", keep) else [], pairs.columns, "pairs")
         return pairs.assign(score=scores) if keep else scores
 
-    def answer(self, queries: Any, request: Request) -> Any:
+    def _answer(self, queries: Any, request: Request) -> Any:
         """A run with a partition for each of `queries`. The request goes to every task."""
         queries = _query_frame(queries, request.query, request.qid)
-        meta = self._empty.answer(meta_of(queries), request._replace(include=None, exclude=None))
+        stand_in = scoring.BM25F(empty_index(self.index), dtype=self._local.dtype)  # It gives the run's types.
+        meta = answer(stand_in, meta_of(queries), request._replace(include=None, exclude=None))
         meta[request.qid] = meta_of(queries)[request.qid]
-        shared = task(partial(copy.copy, request.for_parts(self.ids, self._are_indexed)))
-        runs = [self._search(partition, shared, request.k, list(meta.columns)) for partition in queries.to_delayed()]
+        shared = _shared(self._parcel), _shared(request.for_parts(self.ids, self._are_indexed))
+        runs = [self._search(partition, *shared, request.k, list(meta.columns)) for partition in queries.to_delayed()]
         return dataframes().from_delayed(runs, meta, verify_meta=False)
+
+    def _for_whole(self, scorer: Any, given: Any, options: dict[str, Any]) -> tuple[Scorer, Source]:
+        """The scorer is made here too, which checks it, and does once what each worker would do again."""
+        if not isinstance(scorer, Scorer):
+            scorer = (source := source_of(scorer)).made(self.index, given, **options)
+            if source.saved and not options.get("refresh"):
+                return scorer, source
+        elif scorer.index is not self.index and not is_index(identity_of_index(scorer.index), self.index):
+            raise ValueError("The scorer was made on other documents than the index has. Pass its spec in its place.")
+        return scorer, Source(LiveWriter(scorer).spec())
+
+    def _for_shards(self, scorer: Any, given: Any) -> Scorer:
+        """The scorer on an index with no documents."""
+        source = source_of(scorer.spec if isinstance(scorer, Scorer) else scorer)
+        for part in nodes_in(source.spec):
+            if part["kind"] in KINDS and (
+                not works_on_shards(kind_named(part["kind"])) or "index" in part.get("params", {})
+            ):
+                raise ValueError(
+                    f"{part['kind']} needs a whole index here, and this one is in shards. On shards, the lexical "
+                    "scorers, Proximity, RM3 and a Hybrid of those work, all on one index."
+                )
+        made = source.made(empty_index(self.index), given, refresh=True)
+        for part in nodes_in(LiveWriter(made).spec()):
+            # No one shard can tell whether a boost covers them all.
+            if isinstance(boost := part["params"].get("boost"), pd.Series):
+                factors_by_id(boost, "boost", self.index.reader.all_ids())
+        return made
 
     def _are_indexed(self, ids: pd.Series) -> Array:
         if isinstance(self.index, ShardedIndex):
             return np.bincount(self.index.reader.locate(ids)[0], minlength=len(ids)) > 0
         return self.ids.find(ids) >= 0
 
-    def _search(self, queries: Any, request: Any, k: int, names: list[Any]) -> Any:
+    def _search(self, queries: Any, parcel: Any, request: Any, k: int, names: list[Any]) -> Any:
         if not isinstance(self.index, ShardedIndex):
-            return task(partial(search_whole, self.index.saved_as, self._recipe), queries, request)
-        parts = [task(search_shard, scorer, queries, request) for scorer in self._residents.handles()]
-        return task(as_run, reduced(best_rows, parts, k), queries, request, names)
+            return task(partial(search_whole, self.index.saved_as), parcel, queries, request)
+        handles = self._residents.handles()
+        if is_local(self._local):
+            rows = reduced(best_rows, [task(search_shard, handle, queries, request) for handle in handles], k)
+        else:
+            rows = task(partial(search_across, self.index.reader.reference, self._residents), parcel, queries, request)
+        return task(as_run, rows, queries, request, names)
 
 
-class BM25F(OnDask):
-    __doc__ = OnDask.__doc__
-    model = scoring.BM25F
+class _Lexical(OnDask):
+    """`distributed.scorer` for the scorer of the same name in `fts_batch`, with that one's options."""
+
+    def __init__(self, index: ShardedIndex | Index | PathLike, *, n_jobs: int | None = 1, **options: Any) -> None:
+        options.pop("progress", None)
+        super().__init__(node(type(self).__name__, **options), index, n_jobs, {})
 
 
-class TfIdf(OnDask):
-    __doc__ = OnDask.__doc__
-    model = scoring.TfIdf
+class BM25F(_Lexical):
+    __doc__ = _Lexical.__doc__
 
 
-class QueryLikelihood(OnDask):
-    __doc__ = OnDask.__doc__
-    model = scoring.QueryLikelihood
+class TfIdf(_Lexical):
+    __doc__ = _Lexical.__doc__
+
+
+class QueryLikelihood(_Lexical):
+    __doc__ = _Lexical.__doc__
 
 
 class Proximity(OnDask):
     """`fts_batch.Proximity` over a `BM25F` on Dask, with the same arguments."""
 
-    model = staticmethod(proximity_scorer)
-
     def __init__(self, bm25: BM25F, **options: Any) -> None:
         if not isinstance(bm25, BM25F):
             raise TypeError(f"bm25 must be an fts_batch.distributed.BM25F; got {type_name(bm25)}.")
-        super().__init__(bm25.index, n_jobs=bm25.options["n_jobs"], bm25=bm25.options, **options)
+        super().__init__(node("Proximity", bm25=bm25.spec, **options), bm25.index, bm25.n_jobs, {})
+
+
+def _shared(value: Any) -> Any:
+    """An argument of many tasks, which is then sent to each worker once."""
+    return task(partial(copy.copy, value))
 
 
 def _query_frame(queries: Any, query: str, qid: str) -> Any:

@@ -1,5 +1,6 @@
 """A sharded index: ordinary saved indexes, the statistics of them all, and a directory of their ids."""
 
+import dataclasses
 import functools
 import threading
 from pathlib import Path
@@ -12,9 +13,9 @@ import pyarrow as pa
 from fts_batch._arrays import entries_of
 from fts_batch._runtime import Array
 from fts_batch._storage import PathLike, Saved, kind_of, load
-from fts_batch._tables import Ids, joined_ids, labels_from_saved
+from fts_batch._tables import Ids, joined_ids, joined_stores, labels_from_saved
 from fts_batch.distributed._cluster import require_visible
-from fts_batch.index import CorpusStats, Index, reopen, scorers_from_saved, stored_from_saved
+from fts_batch.index import CorpusStats, Index, reopen, scorers_from_saved, stored_from_saved, stored_scorers
 from fts_batch.text import analyzer_from_saved
 
 SHARDED, POSTINGS = "ShardedIndex", "Postings"
@@ -78,13 +79,13 @@ class ShardReader:
             scorers = load(self.folder / shard.postings, POSTINGS, scorers_from_saved, check=False)
         return Index(reopen(self.folder / shard.folder, shard.fingerprint).reader.contents, self.stats, scorers)
 
-    def check(self) -> list[str]:
-        """Check every shard now. Gives the keys of the scorers whose postings they have."""
+    def check(self) -> list[dict[str, Any]]:
+        """Check every shard now. Gives the labels of the scorers whose postings they have."""
         for shard in self.shards:
             Index.load(self.folder / shard.folder, check=True)
             if shard.postings:
                 load(self.folder / shard.postings, POSTINGS, scorers_from_saved)
-        return self._saved.settings.get("scorers", [])
+        return stored_scorers(self._saved)
 
     def all_ids(self) -> Ids:
         parts = [pd.Series(self.shard(number).ids) for number in range(len(self.shards))]
@@ -141,3 +142,12 @@ class Reference(NamedTuple):
 def _opened(path: Path, fingerprint: str) -> ShardedIndex:
     require_visible(path / fingerprint)
     return open_index(path)
+
+
+def empty_index(index: Index | ShardedIndex) -> Index:
+    """An index with no documents, but with the fields, the types and the statistics of this one."""
+    ids, stored = index.reader.ids, joined_stores([index.reader.stored.table(np.arange(0))])
+    nothing = pd.DataFrame({ids.name: ids.take(np.arange(0))} | dict.fromkeys(index.fields, ""))
+    options = {"id_column": ids.name, "analyzer": index.analyzer, "positions": index.has_positions}
+    contents = Index.build(nothing, index.fields, **options).reader.contents
+    return Index(dataclasses.replace(contents, stored=stored), index.stats)

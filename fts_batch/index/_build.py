@@ -15,9 +15,11 @@ from scipy import sparse
 from fts_batch._arrays import Pile, StringTable, checked_counts, column_sizes, csr, narrowed, rows_of
 from fts_batch._runtime import Array, brief, even_chunks, thread_pool, tracked, type_name, warn
 from fts_batch._tables import (
+    WEIGHTED_TERMS,
     Ids,
     Stored,
     as_pandas,
+    cell_array,
     column,
     column_names,
     id_series,
@@ -40,8 +42,10 @@ from fts_batch.text import (
     count_terms,
     merge_words,
     plain_lexicon,
+    read_weighted,
     read_words,
     sort_vocabulary,
+    sum_weights,
 )
 
 _LARGEST_COUNT = 2**31 - 1
@@ -122,14 +126,19 @@ def _segment(frames: Iterator[pd.DataFrame], reading: Reading, n_bytes: int) -> 
     """The contents of the next frames, up to about so many bytes of them, and their ids with the frames' own index."""
     fields, id_column, analyzer, store, positions, n_jobs, progress = reading
     stripes: dict[str, list[Stripe]] = {field: [] for field in fields}
+    weights: dict[str, dict[int, Array]] = {field: {} for field in fields}
     id_parts, stored_parts = [], list[pa.Table]()
     for frame in frames:
         columns = [column(frame, field, "docs", "fields") for field in fields]
         id_parts.append(_id_values(frame, id_column))
         stored_parts.append(to_store(frame, [name for name in store if name != id_parts[0].name]))
         for field, values in zip(fields, columns, strict=True):
-            texts = texts_of(values, analyzer.pretokenized)
-            stripes[field] += read_words(texts, field, analyzer, n_jobs, progress, positions)
+            if (texts := cell_array(values, analyzer.pretokenized)).type == WEIGHTED_TERMS:
+                stripe, given = read_weighted(texts, field, analyzer, positions)
+                weights[field][sum(len(earlier.chunks) for earlier in stripes[field])] = given
+                stripes[field].append(stripe)
+            else:
+                stripes[field] += read_words(texts, field, analyzer, n_jobs, progress, positions)
             n_bytes -= texts.nbytes * (analyzer.ngrams or 1)
         if (n_bytes := n_bytes - stored_parts[-1].nbytes) <= 0:
             break
@@ -144,7 +153,10 @@ def _segment(frames: Iterator[pd.DataFrame], reading: Reading, n_bytes: int) -> 
     word_counts = _telling_words(words, dict(zip(fields, runs, strict=True)), lexicon, analyzer, n_jobs)
     counts, lengths = {}, {}
     for field in fields:
-        counts[field], lengths[field] = count_terms(runs.pop(0), lexicon, len(vocabulary), n_jobs)
+        if weights[field]:
+            counts[field], lengths[field] = sum_weights(runs.pop(0), weights.pop(field), lexicon, len(vocabulary))
+        else:
+            counts[field], lengths[field] = count_terms(runs.pop(0), lexicon, len(vocabulary), n_jobs)
     if sum(matrix.nnz for matrix in counts.values()) > _ENTRIES_WORTH_RELEASING:
         pa.default_memory_pool().release_unused()
     terms, stored = Counts(vocabulary, counts), joined_stores(stored_parts)

@@ -58,10 +58,5 @@ class Contents:
 
     @property
     def saved_scorers(self) -> Mapping[str, Saved]:
-        """The postings that were saved with them, by their scorers' keys."""
-        return {}
-
-    @property
-    def saved_boosts(self) -> Mapping[str, str | None]:
-        """For the key of each scorer that was saved, in any format, the stored column that is its boost."""
+        """The postings that were saved with them, by `postings_key`."""
         return {}

@@ -1,6 +1,6 @@
 """An index's contents as the settings and arrays of a saved folder."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Mapping
 from functools import cached_property, partial
 from typing import Any
 
@@ -9,13 +9,14 @@ import pandas as pd
 import pyarrow as pa
 from scipy import sparse
 
-from fts_batch._arrays import Pile, Rows, csr, narrowed, rows_of
+from fts_batch._arrays import Rows, csr, narrowed, rows_of
 from fts_batch._runtime import Array
 from fts_batch._storage import Lazy, Saved
 from fts_batch._tables import Ids, Stored, labels_to_save
 from fts_batch.index._contents import Contents, Counts
 from fts_batch.index._paged import PagedField, SavedIds
 from fts_batch.index._positions import Positions
+from fts_batch.index._postings import scorers_from_saved
 from fts_batch.index._reader import IndexReader
 from fts_batch.index._stats import CorpusStats
 from fts_batch.text import BREAK, analyzer_from_saved, analyzer_to_save
@@ -36,24 +37,9 @@ def contents_to_save(reader: IndexReader) -> tuple[dict[str, Any], dict[str, Any
     for number, (field, lengths) in enumerate(contents.lengths.items()):
         arrays |= {f"{number}-lengths": lengths, f"{number}-totals": reader.stats.terms.totals(field)}
     if contents.positions:
-        arrays |= {f"positions-{name}": own for name, own in contents.positions._asdict().items()}
+        arrays |= {f"positions-{name}": values for name, values in contents.positions._asdict().items()}
     stored_settings, stored_arrays = stored_to_save(contents.stored)
     return settings | stored_settings, arrays | stored_arrays
-
-
-def scorers_to_save(scorers: Iterable[Any], pile: Callable[[Any], Pile]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """A key has only a digest of a boost, so one that is a stored column is named too, for an update."""
-    by_key, arrays = {scorer.key: scorer for scorer in scorers}, dict[str, Any]()
-    for number, scorer in enumerate(by_key.values()):
-        arrays |= {f"scorer{number}-{name}": values for name, values in scorer.to_save(pile).items()}
-    boosts = (scorer.params.get("boost") for scorer in by_key.values())
-    return {"scorers": list(by_key), "boosts": [boost if isinstance(boost, str) else None for boost in boosts]}, arrays
-
-
-def scorers_from_saved(saved: Saved) -> dict[str, Saved]:
-    """Format 2's postings have another layout, so they are passed over, and worked out afresh."""
-    parts = {key: saved.part(f"scorer{number}-") for number, key in enumerate(saved.settings.get("scorers", []))}
-    return {key: part for key, part in parts.items() if "blocks" in part.files}
 
 
 def stored_to_save(stored: Stored) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -114,11 +100,6 @@ class SavedContents(Contents):
     @property
     def saved_scorers(self) -> Mapping[str, Saved]:
         return scorers_from_saved(self.saved)
-
-    @property
-    def saved_boosts(self) -> Mapping[str, str | None]:
-        keys = self.saved.settings.get("scorers", [])
-        return dict(zip(keys, self.saved.settings.get("boosts", [None] * len(keys)), strict=True))
 
     def n_counts(self, field: str) -> int:
         return len(self.saved.files[self._name(field, "terms-indices")])

@@ -14,8 +14,9 @@ from fts_batch._storage import Draft, PathLike, Saved, drafting, load
 from fts_batch._tables import Columns, id_series, takes_tables, takes_tables_as_they_lie
 from fts_batch.index._build import Reading, changed, field_names, from_frames, from_matrices
 from fts_batch.index._contents import Contents
-from fts_batch.index._files import SavedContents, contents_to_save, scorers_to_save
+from fts_batch.index._files import SavedContents, contents_to_save
 from fts_batch.index._joining import Part, joined
+from fts_batch.index._postings import scorers_to_save
 from fts_batch.index._reader import CorpusReader, IndexReader
 from fts_batch.index._stats import CorpusStats
 from fts_batch.text import Analyzer, checked_analyzer
@@ -262,8 +263,8 @@ def scorer_makers(scorers: Any) -> list[ScorerMaker]:
 
 
 def require_made_on(index: Index, scorers: list[Any]) -> None:
-    if not all(hasattr(scorer, "weighting") and scorer.index.reader is index.reader for scorer in scorers):
-        raise ValueError("scorers must list BM25F, TfIdf or QueryLikelihood scorers that were made on this index.")
+    if not all(hasattr(scorer, "core") and scorer.index.reader is index.reader for scorer in scorers):
+        raise ValueError("scorers must list lexical scorers, such as BM25F, that were made on this index.")
 
 
 def commit(draft: Draft, index: Index, makers: list[ScorerMaker], n_jobs: int | None) -> None:

@@ -28,9 +28,9 @@ def stacked_positions(runs: list[Run], vocabulary: pa.LargeStringArray, n_jobs: 
     tables = {key: np.append(numbers, BREAK).astype(np.int32) for key, numbers in tables.items()}
 
     def copy(number: int) -> None:
-        indptr, own, numbers = runs[number]
+        indptr, of_run, numbers = runs[number]
         tables[id(numbers)].take(
-            own[indptr[0] : indptr[-1]], out=codes[starts[number] : starts[number + 1]], mode="wrap"
+            of_run[indptr[0] : indptr[-1]], out=codes[starts[number] : starts[number + 1]], mode="wrap"
         )
 
     in_threads(copy, range(len(runs)), n_jobs)

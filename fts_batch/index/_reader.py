@@ -1,8 +1,11 @@
 """What other parts may know of an index."""
 
+import hashlib
+import json
+import zlib
 from collections.abc import Mapping
 from functools import cached_property, partial
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +16,9 @@ from fts_batch._arrays import (
     StringTable,
     column_sizes,
     column_sums,
+    hash_strings,
     keep_columns,
+    narrowed,
     rows_of,
     scaled_sum,
     some_rows,
@@ -25,6 +30,7 @@ from fts_batch._storage import Saved
 from fts_batch._tables import Ids, Stored
 from fts_batch.index._contents import Contents
 from fts_batch.index._positions import Sequences, sequences_of
+from fts_batch.index._postings import postings_key
 from fts_batch.index._signatures import Signatures, signatures_of
 from fts_batch.index._stats import CorpusStats
 from fts_batch.text import (
@@ -74,8 +80,22 @@ class IndexReader:
         """Let what is worked out on first use take this many threads."""
         self._n_jobs = n_jobs
 
-    def saved_scorer(self, key: str) -> Saved | None:
-        return self._scorers.get(key)
+    def saved_scorer(self, label: dict[str, Any]) -> Saved | None:
+        return self._scorers.get(postings_key(label))
+
+    def add_scorers(self, scorers: Mapping[str, Saved]) -> None:
+        """Use postings that were saved elsewhere, for an index with this `digest`."""
+        self._scorers = {**scorers, **self._scorers}
+
+    @cached_property
+    def digest(self) -> str:
+        """Of the ids, the terms and every count, however they were made and are held."""
+        parts = [self.ids.hashes(self.ids.labels.to_series()), hash_strings(self.vocabulary)]
+        for field, counts in self.counts.items():
+            parts += [np.diff(counts.indptr).astype(np.int64), counts.indices.astype(np.int32, copy=False)]
+            parts += [narrowed(counts.data), self.lengths[field].astype(np.float64)]
+        sums = in_threads(lambda values: zlib.crc32(np.ascontiguousarray(values).data), parts, None)
+        return hashlib.sha256(json.dumps([list(self.counts), sums]).encode()).hexdigest()
 
     @property
     def stats(self) -> CorpusStats:

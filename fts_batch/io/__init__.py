@@ -2,7 +2,7 @@
 
 from fts_batch.io._beir import beir_file as beir_file
 from fts_batch.io._beir import read_beir
-from fts_batch.io._encoded import declared_schema as declared_schema
+from fts_batch.io._columnar import declared_schema as declared_schema
 from fts_batch.io._markdown import MARKDOWN_FIELDS as MARKDOWN_FIELDS
 from fts_batch.io._markdown import markdown_files as markdown_files
 from fts_batch.io._markdown import read_markdown
@@ -11,7 +11,7 @@ from fts_batch.io._names import Wanted as Wanted
 from fts_batch.io._names import find_columns as find_columns
 from fts_batch.io._names import is_unnamed_index as is_unnamed_index
 from fts_batch.io._names import matching_names as matching_names
-from fts_batch.io._stdin import STANDARD_INPUT as STANDARD_INPUT
+from fts_batch.io._sources import STANDARD_INPUT as STANDARD_INPUT
 from fts_batch.io._tables import Batch as Batch
 from fts_batch.io._tables import exact_frame as exact_frame
 from fts_batch.io._tables import read_batches as read_batches

@@ -19,8 +19,6 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from fts_batch._runtime import warn
-from fts_batch.io._decoding import utf8_blocks
-from fts_batch.io._formats import format_of
 from fts_batch.io._names import (
     LONGEST_ROW,
     ROWS_ABOVE_HEADER,
@@ -30,12 +28,13 @@ from fts_batch.io._names import (
     is_header,
     require_header,
 )
-from fts_batch.io._quoting import leading_rows
+from fts_batch.io._sources import format_of, utf8_blocks
 
 _BLOCK_BYTES = 1 << 23
 _SEPARATORS = ",\t;|"
 _LINE = re.compile(rb"[^\r\n]*+(?:\r\n?|\n)|[^\r\n]++")
 _NO_QUOTES = "If quotation marks are plain text in this file, pass --no-quotes."
+_QUOTED = rb'"[^"]*+(?:""[^"]*+)*+"'
 
 
 class Header(NamedTuple):
@@ -57,7 +56,11 @@ def delimited_batches(path: Path, wanted: Mapping[str, Wanted], options: ReadOpt
             for batch in _parse(rows, line, path, header, options).to_batches():
                 if header.separator == "\t" and options.quotes and b'"' in rows:
                     _warn_of_swallowed_rows(path, batch)
-                yield pa.record_batch([pc.utf8_ltrim(own, " ") for own in batch], header.names) if is_spaced else batch
+                yield (
+                    pa.record_batch([pc.utf8_ltrim(cells, " ") for cells in batch], header.names)
+                    if is_spaced
+                    else batch
+                )
 
 
 def find_header(start: bytes, path: Path, wanted: Mapping[str, Wanted], options: ReadOptions) -> Header:
@@ -77,13 +80,15 @@ def find_header(start: bytes, path: Path, wanted: Mapping[str, Wanted], options:
                 readings.append((first, separator, next(reader), first + reader.line_num))
     if options.columns:
         names = list(options.columns)
-        fitting = (own for own in readings if own[0] == readings[0][0] and len(own[2]) == len(names))
+        fitting = (reading for reading in readings if reading[0] == readings[0][0] and len(reading[2]) == len(names))
         _, separator, cells, end = next(
             fitting, (0, "\t" if (format_of(path) or options.stdin_format) == "tsv" else ",", [], 0)
         )
         end = end if is_header(cells, names) else 0
     elif readings:
-        _, separator, names, end = max(readings, key=lambda own: (count_found(own[2], wanted), -own[0], len(own[2])))
+        _, separator, names, end = max(
+            readings, key=lambda reading: (count_found(reading[2], wanted), -reading[0], len(reading[2]))
+        )
     else:
         raise ValueError(f"{path} is empty, or has no header row that names its columns. See --names.")
     return Header(names, separator, end, len(b"".join(raw[:end]).decode().encode()))
@@ -163,3 +168,38 @@ def _warn_of_swallowed_rows(path: Path, batch: pa.RecordBatch) -> None:
         if len(suspects := cells.filter(pc.match_substring_regex(cells, r"\n[^\t\n]+\t"))):
             message = f"{path} has a quoted cell that looks like several rows: {suspects[0].as_py()!r:.80}."
             warn(f"{message} {_NO_QUOTES}")
+
+
+def leading_rows(data: bytes, separator: bytes, quotes: bool) -> tuple[bytes, int]:
+    """The whole rows that `data` starts with, fit for Arrow, and where they end. A faulty quote ends them."""
+    end = _line_start(data, len(data))
+    if not quotes or b'"' not in data:
+        return data[:end], end
+    chars = np.frombuffer(data, np.uint8, end)
+    marks = np.flatnonzero(chars == ord('"'))
+    is_edge = np.isin(np.arange(256), list(separator + b'"\r\n'))
+    # Before the first byte, index -1 finds a line break.
+    if not (is_edge.take(chars.take(marks[::2] - 1)).all() and is_edge.take(chars.take(marks[1::2] + 1)).all()):
+        return _by_grammar(data, re.escape(separator))
+    # Quotes open and close cells by turns, so a line break after an odd number of them is inside a cell.
+    while (before := marks.searchsorted(end)) % 2:
+        end = _line_start(data, marks[before - 1])
+    return data[:end], end
+
+
+def _line_start(data: bytes, place: int) -> int:
+    feed = data.rfind(b"\n", 0, place) + 1
+    return max(feed, data.rfind(b"\r", feed, place) + 1)
+
+
+def _by_grammar(data: bytes, separator: bytes) -> tuple[bytes, int]:
+    """The slower way, for text with a quote inside a bare cell (5" pipe), or with spaces around a quoted one."""
+    edge = rb"%b\r\n" % separator
+    quoted = rb"(?:(?<![^%b])|(?<=%b ))%b *+(?=[%b])" % (edge, separator, _QUOTED, edge)
+    bare = rb'(?<=[^%b])(?<!%b )"' % (edge, separator)
+    # Either many rows with no quote, or one row with some.
+    rows = re.match(rb'(?:[^"]*[\r\n]|(?:[^"\r\n]*+(?:%b|%b))++[^"\r\n]*+[\r\n])*+' % (quoted, bare), data)
+    whole = rows[0] if rows else b""
+    if separator != re.escape(b" ") and (b' "' in whole or b'" ' in whole):  # Arrow would keep those as text.
+        return re.sub(rb"(?:(?<![^%b])|(?<=%b) )(%b) *+" % (edge, separator, _QUOTED), rb"\1", whole), len(whole)
+    return whole, len(whole)

@@ -1,4 +1,4 @@
-"""JSON Lines and JSON arrays as Arrow batches."""
+"""JSON Lines and JSON arrays as Arrow batches, through DuckDB, which also spells typed values for the writers."""
 
 import codecs
 import contextlib
@@ -8,16 +8,16 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 
-from fts_batch.io._decoding import utf8_blocks
-from fts_batch.io._duckdb import duckdb_connection
-from fts_batch.io._formats import compression_of
 from fts_batch.io._names import LONGEST_ROW, Wanted, count_found
+from fts_batch.io._sources import compression_of, utf8_blocks
 
 # Types that DuckDB guesses from the look of a string, a long number or mixed values, and that would not stay as typed.
 _GUESSED = re.compile(r"\b(DATE|TIME\w*( WITH TIME ZONE)?|UUID|U?HUGEINT|JSON)(?=$|[,)\[])")
+_WEIGHTED_TERMS = re.compile(r'(?:STRUCT\(|MAP\()(?:(?:"(?:[^"]|"")*+"|\w++),? (?:BIGINT|DOUBLE)(?:, |\)$))++')
 _ITS_ADVICE = re.compile(r"Possible (?:fixes|Solution)|, and the reader|Try (?:auto|setting|increasing)|\n\s*\n")
 _ADVICE = {
     "only in case": "Spell each key the same way in every row.",
@@ -32,12 +32,15 @@ def json_batches(path: Path, wanted: Mapping[str, Wanted], encoding: str, size: 
 
     with _as_utf8(path, encoding) as (source, is_empty), duckdb_connection() as connection:
         if is_empty:
-            yield pa.record_batch({own.names[0]: pa.array([], pa.string()) for own in wanted.values()})
+            yield pa.record_batch({choice.names[0]: pa.array([], pa.string()) for choice in wanted.values()})
             return
         settings = {"records": "true", "hive_partitioning": False, "maximum_object_size": LONGEST_ROW}
         read = partial(connection.read_json, glob.escape(str(source.absolute())), **settings)
         try:
-            guess = read(sample_size=-1, map_inference_threshold=-1)
+            try:
+                guess = read(sample_size=-1, map_inference_threshold=-1)
+            except duckdb.NotImplementedException:  # No struct can have both Oak and oak, as weighted terms may.
+                guess = read(sample_size=-1, map_inference_threshold=1)
             columns = {
                 name: _reading(name, str(kind), count_found([name], wanted) > 0)
                 for name, kind in zip(guess.columns, guess.types, strict=True)
@@ -66,6 +69,8 @@ def _reading(name: str, guessed: str, is_wanted: bool) -> tuple[str, str]:
     cell = '"' + name.replace('"', '""') + '"'
     if is_wanted and guessed == "JSON":  # Text in some rows, and perhaps lists of text in others.
         return "JSON", f"if(json_type({cell}) = 'ARRAY', array_to_string({cell} ->> '$[*]', ' '), {cell} ->> '$')"
+    if is_wanted and _WEIGHTED_TERMS.fullmatch(guessed):  # A struct would have a field for every term, in every row.
+        return "MAP(VARCHAR, DOUBLE)", cell
     if is_wanted and guessed != "BIGINT" and not guessed.startswith("STRUCT"):
         return "VARCHAR[]" if guessed.endswith("[]") else "VARCHAR", cell
     return _GUESSED.sub("VARCHAR", guessed), cell
@@ -101,3 +106,18 @@ def _reason(message: str) -> str:
     reason = _ITS_ADVICE.split(message)[0]
     reason = " ".join(re.sub(r' in file "[^"]*",?', "", reason).split())[:300].rstrip(".")
     return f"{reason}. {next((advice for sign, advice in _ADVICE.items() if sign in message), 'Mend that row.')}"
+
+
+@contextlib.contextmanager
+def duckdb_connection() -> Iterator[Any]:
+    import duckdb
+
+    settings: Any = {"autoinstall_known_extensions": False, "autoload_known_extensions": False, "temp_directory": ""}
+    try:
+        with duckdb.connect(config=settings) as connection:
+            connection.execute("SET enable_progress_bar = false; SET arrow_large_buffer_size = true")
+            yield connection
+    except RuntimeError as error:
+        if error.__cause__ and not isinstance(error.__cause__, Exception):  # It wraps what a signal handler raises.
+            raise error.__cause__ from None
+        raise

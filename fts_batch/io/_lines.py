@@ -15,8 +15,8 @@ _TEXT = pa.large_string()
 def delimited_lines(duck: Any, columns: list[pa.Array], separator: str) -> pa.Buffer:
     """Quoted only where a reader could mistake the cell: for several, for a comment, or for a missing one."""
     cells = []
-    for own, texts in zip(columns, _as_texts(duck, columns), strict=True):
-        cells.append(texts if pa.types.is_primitive(own.type) else _quoted(texts, f'{separator}"#\r\n'))
+    for array, texts in zip(columns, _as_texts(duck, columns), strict=True):
+        cells.append(texts if pa.types.is_primitive(array.type) else _quoted(texts, f'{separator}"#\r\n'))
     return _bytes([*cells[:-1], _joined([cells[-1], "\n"])], separator)
 
 
@@ -24,7 +24,7 @@ def json_lines(duck: Any, batch: pa.RecordBatch, before: str, after: str) -> pa.
     """An object for each row. The keys are joined on here, since DuckDB would rename two that differ only in case."""
     keys = [json.dumps(name, ensure_ascii=False) for name in batch.schema.names]
     values = _selected(duck, batch.columns, "coalesce(to_json({})::VARCHAR, 'null')")
-    parts = [part for key, own in zip(keys, values, strict=True) for part in (f",{key}:", own)]
+    parts = [part for key, array in zip(keys, values, strict=True) for part in (f",{key}:", array)]
     return _bytes([before + "{" + parts[0][1:], *parts[1:], "}" + after])
 
 
@@ -49,8 +49,10 @@ def _quoted(texts: pa.Array, signs: str) -> pa.Array:
 
 def _as_texts(duck: Any, columns: list[pa.Array]) -> list[pa.Array]:
     """Arrow has no spelling for lists, and its own for dates and the like."""
-    texts = [_spelled(duck, own) for own in columns]
-    rest = iter(_selected(duck, [own for own, text in zip(columns, texts, strict=True) if text is None], "{}::VARCHAR"))
+    texts = [_spelled(duck, array) for array in columns]
+    rest = iter(
+        _selected(duck, [array for array, text in zip(columns, texts, strict=True) if text is None], "{}::VARCHAR")
+    )
     return [next(rest) if text is None else text for text in texts]
 
 
@@ -78,10 +80,10 @@ def _selected(duck: Any, columns: list[pa.Array], expression: str) -> list[pa.Ar
     import duckdb
 
     names = [f"c{place}" for place in range(len(columns))]
-    columns = [own.cast(pa.float32()) if own.type == pa.float16() else own for own in columns]
+    columns = [array.cast(pa.float32()) if array.type == pa.float16() else array for array in columns]
     try:
         rows = duck().from_arrow(pa.table(columns, names)).select(", ".join(map(expression.format, names)))
-        return [own.combine_chunks() for own in pa.table(rows).columns]
+        return [array.combine_chunks() for array in pa.table(rows).columns]
     except duckdb.Error as error:
         raise ValueError(f"A column cannot be written as text ({error!s:.200}). Write Parquet instead.") from error
 

@@ -13,7 +13,7 @@ import pandas as pd
 from fts_batch._runtime import tracked
 from fts_batch._storage import PathLike
 from fts_batch._tables import takes_tables, texts_of
-from fts_batch.io._decoding import decoding
+from fts_batch.io._sources import decoding
 
 MARKDOWN_FIELDS = ("title", "headers", "code", "body")
 

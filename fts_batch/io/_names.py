@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from fts_batch.io._stdin import STANDARD_INPUT
+from fts_batch.io._sources import STANDARD_INPUT
 
 LONGEST_ROW = 1 << 24
 ROWS_ABOVE_HEADER = 50
@@ -59,7 +59,7 @@ def count_found(names: list[str], wanted: Mapping[str, Wanted]) -> int:
 
 def matching_names(names: Sequence[str], name: str) -> list[str]:
     """Those that are `name` as given, or else in any letter case and spacing."""
-    return [own for own in names if own == name] or [own for own in names if _plain(own) == _plain(name)]
+    return [other for other in names if other == name] or [other for other in names if _plain(other) == _plain(name)]
 
 
 def is_header(cells: Sequence[str], names: Sequence[str]) -> bool:

@@ -10,13 +10,11 @@ import pyarrow.compute as pc
 
 from fts_batch._runtime import warn
 from fts_batch._storage import PathLike
-from fts_batch.io._columnar import feather_batches, parquet_batches
+from fts_batch.io._columnar import feather_batches, is_encoded, parquet_batches
 from fts_batch.io._delimited import delimited_batches
-from fts_batch.io._encoded import is_encoded
-from fts_batch.io._formats import files_of, folder_columns, format_of
 from fts_batch.io._json import json_batches
 from fts_batch.io._names import ReadOptions, Wanted, find_columns, is_unnamed_index
-from fts_batch.io._stdin import STANDARD_INPUT, on_disk
+from fts_batch.io._sources import STANDARD_INPUT, files_of, folder_columns, format_of, on_disk
 from fts_batch.io._xlsx import xlsx_batches
 
 BATCH_ROWS = 1 << 18
@@ -48,10 +46,10 @@ class Batch(NamedTuple):
 
 def exact_frame(table: pa.Table | pa.RecordBatch) -> pd.DataFrame:
     """Integers with missing values stay integers, where Arrow would make floats of them."""
-    gapped = {own.type for own in table.columns if own.null_count and pa.types.is_integer(own.type)}
+    gapped = {array.type for array in table.columns if array.null_count and pa.types.is_integer(array.type)}
     kept = gapped | {field.type for field in table.schema if is_encoded(field)}
     return table.to_pandas(
-        ignore_metadata=True, integer_object_nulls=True, types_mapper={own: pd.ArrowDtype(own) for own in kept}.get
+        ignore_metadata=True, integer_object_nulls=True, types_mapper={kind: pd.ArrowDtype(kind) for kind in kept}.get
     )
 
 

@@ -13,14 +13,12 @@ import pyarrow as pa
 from fts_batch._runtime import warn
 from fts_batch._storage import PathLike
 from fts_batch._tables import as_numbers, finite_numbers, takes_tables
-from fts_batch.io._decoding import utf8_blocks
+from fts_batch.evaluation import doc_column, places, shared_codes
 from fts_batch.io._delimited import find_header
-from fts_batch.io._formats import files_of, format_of
 from fts_batch.io._names import ReadOptions, Wanted, count_found, find_columns, matching_names
-from fts_batch.io._stdin import on_disk
+from fts_batch.io._sources import files_of, format_of, on_disk, utf8_blocks
 from fts_batch.io._tables import read_frame, stacked
 from fts_batch.io._writers import output_format, write_batches
-from fts_batch.ranking import doc_column, places, shared_codes
 
 QID = ("qid", "query-id", "_id")
 _DOC = ("docno", "corpus-id", "doc_id", "docid", "_id")
@@ -81,7 +79,7 @@ def read_judged(
 ) -> tuple[list[pd.DataFrame], pd.DataFrame]:
     """Runs and their judgments. Where a table has several columns that could be the id, it is the one that all have."""
     judged = _read(qrels[0], _QRELS, qid, doc, qrels[1])
-    ranked = [_read(path, _RUN, qid, doc, own) for path, own in runs]
+    ranked = [_read(path, _RUN, qid, doc, options) for path, options in runs]
     others = [_other_columns(frame) for parts in (judged, *ranked) for frame in parts.values()]
     shared = [name for name in others[0] if all(matching_names(names, name) for names in others)]
     return [_joined(parts, _RUN, doc, shared) for parts in ranked], _joined(judged, _QRELS, doc, shared)

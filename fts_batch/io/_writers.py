@@ -4,7 +4,9 @@ import contextlib
 import functools
 import io
 import itertools
+import os
 import sys
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -13,16 +15,15 @@ from typing import Any
 import pyarrow as pa
 
 from fts_batch._storage import PathLike, replacing
-from fts_batch.io._duckdb import duckdb_connection
-from fts_batch.io._encoded import declared_schema
-from fts_batch.io._formats import compression_of, format_of
+from fts_batch.io._columnar import ROWS_PER_GROUP, declared_schema, parquet_writer
+from fts_batch.io._json import duckdb_connection
 from fts_batch.io._lines import delimited_lines, json_lines, trec_lines
 from fts_batch.io._names import is_unnamed_index
-from fts_batch.io._parquet import ROWS_PER_GROUP, parquet_writer
-from fts_batch.io._syncing import syncing
+from fts_batch.io._sources import compression_of, format_of
 
 _ROWS_PER_WRITE = 1 << 18
 _Write = Callable[[pa.RecordBatch], Any]
+_SYNC_BYTES = 1 << 24
 
 
 def output_format(path: PathLike | None, is_run: bool = True) -> str:
@@ -96,8 +97,8 @@ def _writer(sink: Any, schema: pa.Schema, kind: str) -> contextlib.AbstractConte
 def _feather_writer(sink: Any, schema: pa.Schema) -> Iterator[_Write]:
     """The format allows one dictionary for a whole column, and batches each have their own."""
     fields = [
-        own.with_type(own.type.value_type) if pa.types.is_dictionary(own.type) else own
-        for own in declared_schema(schema)
+        field.with_type(field.type.value_type) if pa.types.is_dictionary(field.type) else field
+        for field in declared_schema(schema)
     ]
     plain = pa.schema(fields, schema.metadata)
     with pa.ipc.new_file(sink, plain, options=pa.ipc.IpcWriteOptions(compression="lz4")) as writer:
@@ -121,3 +122,24 @@ def _text_writer(sink: Any, schema: pa.Schema, kind: str) -> Iterator[_Write]:
             sink.write(b"\n]\n")
         else:
             yield lambda batch: sink.write(trec_lines(duck, batch))
+
+
+@contextlib.contextmanager
+def syncing(descriptor: int) -> Iterator[None]:
+    """The disk works while we do, so that the last sync has little to wait for."""
+    done = threading.Event()
+
+    def follow() -> None:
+        synced = 0
+        while not done.wait(0.1):
+            if (size := os.fstat(descriptor).st_size) > synced + _SYNC_BYTES:
+                os.fsync(descriptor)
+                synced = size
+
+    with ThreadPoolExecutor(1) as pool:
+        try:
+            following = pool.submit(follow)
+            yield
+        finally:
+            done.set()
+    following.result()  # The system reports a failed write to only one sync.

@@ -37,7 +37,9 @@ def xlsx_batches(path: Path, wanted: Mapping[str, Wanted], options: ReadOptions,
             if wide := next((row for row in some if len(row) > len(names)), None):
                 raise ValueError(f"{path} has a cell past the last named column, in {wide!r:.80}. Name that column.")
             cells = itertools.zip_longest(names, *some)
-            yield pa.record_batch([pa.array([cell or None for cell in own[1:]], pa.string()) for own in cells], names)
+            yield pa.record_batch(
+                [pa.array([cell or None for cell in in_column[1:]], pa.string()) for in_column in cells], names
+            )
 
 
 def _table_in(

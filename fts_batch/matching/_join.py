@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from fts_batch._arrays import Filters, Hits, gather, spans_of, summed
+from fts_batch._queries import QueryTerms
 from fts_batch._runtime import Array, number
 from fts_batch._tables import Columns, column, column_names, joined_stores, to_store, weighted_terms
 from fts_batch.index import Index, field_names
@@ -43,23 +44,23 @@ class Join:
             raise ValueError("on must give a column a weight above 0, and within must name its columns.")
         analyzer = Analyzer(**TRIGRAMS) if analyzer is None else analyzer
         blocks, indexes = column_names(within, (), "within"), []
-        texts = [pd.DataFrame({own: column(tables[what], own, what, "on") for own in fields}) for what in tables]
+        texts = [pd.DataFrame({field: column(tables[what], field, what, "on") for field in fields}) for what in tables]
         values = [to_store(frame, blocks, what, "within") for what, frame in tables.items()]
-        for own in texts:
+        for table in texts:
             indexes.append(
-                Index.build(own.reset_index(drop=True), fields, analyzer=analyzer, n_jobs=n_jobs, progress=progress)
+                Index.build(table.reset_index(drop=True), fields, analyzer=analyzer, n_jobs=n_jobs, progress=progress)
             )
 
         left, self._scorer = indexes[0].reader, TfIdf(indexes[-1], weights=weights, n_jobs=n_jobs, progress=progress)
         tf = summed(left.counts[field] * weight for field, weight in weights.items())
         terms = weighted_terms(tf.indptr, gather(spans_of(left.vocabulary), tf.indices), tf.data)
-        self._vectors = self._scorer.vectors(self._scorer.batch(terms, "on"))
+        self._vectors = self._scorer.core.vectors(QueryTerms(terms, "on", indexes[-1].reader, 1, n_jobs))
         self._within = joined_stores(values[-1:]).groups(blocks).within(values[0]) if blocks else None
         self.shape = len(indexes[0]), len(indexes[-1])
 
     def best(self, rows: Array, k: int, to_beat: Array | None = None) -> Hits:
         """The best `k` right rows for each of some left `rows`. A pair must score over its right row's `to_beat`."""
-        vectors, matrix = self._vectors.part(rows), self._scorer.matrix
+        vectors, matrix = self._vectors.part(rows), self._scorer.core.matrix
         within = self._within and self._within.part(rows)
         if to_beat is not None:
             return matrix.top_beating(vectors, k, within, self._min_score, to_beat)

@@ -70,7 +70,7 @@ def match(
         chunks = even_chunks(len(left), max(16 * PAIRS_AT_ONCE // max(min(k, len(right)), 1), 1))
         hits = join_hits([_held(join.best(np.arange(rows.start, rows.stop), k)) for rows in chunks])
     labels = {"left": left.index.take(row_numbers(hits.indptr)), "right": right.index.take(hits.docs)}
-    columns = {name: own.to_flat_index() for name, own in labels.items()}
+    columns = {name: label.to_flat_index() for name, label in labels.items()}
     return pd.DataFrame(columns | {"score": as_cosines(hits.scores), "rank": ranks(hits.indptr)})
 
 

@@ -73,11 +73,11 @@ class Cache:
             # Texts of like size are padded least.
             todo = np.flatnonzero(~is_done)[np.argsort(-sizes[~is_done], kind="stable")]
             steps = even_chunks(len(todo), _STEP) if len(todo) else []
-            for own in tracked(steps, len(steps), self.model.progress, f"Encoding {len(todo):,} {role} texts"):
-                values = self.model(role, inputs(todo[own])).astype(np.float32)
-                yield todo[own], values
+            for step in tracked(steps, len(steps), self.model.progress, f"Encoding {len(todo):,} {role} texts"):
+                values = self.model(role, inputs(todo[step])).astype(np.float32)
+                yield todo[step], values
                 if folder:
-                    _write_step(folder, keys.take(todo[own]), values)
+                    _write_step(folder, keys.take(todo[step]), values)
 
         if folder:
             folder.mkdir(parents=True, exist_ok=True)

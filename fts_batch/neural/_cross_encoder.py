@@ -1,5 +1,7 @@
 """A model that reads a query and a document together."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,14 +10,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fts_batch._arrays import Hits, factorize, pair_keys, split_keys
-from fts_batch._engine import match_pairs, words_asked
+from fts_batch._queries import BatchRows, QueryBatch, Search
 from fts_batch._runtime import Array, thread_count
 from fts_batch._storage import PathLike
-from fts_batch._tables import Columns, Scorer, Search
+from fts_batch._tables import Columns
 from fts_batch.index import Index, checked_index
 from fts_batch.neural._cache import Cache, Recent, digests, keys_of
 from fts_batch.neural._models import Model
-from fts_batch.neural._texts import query_strings, stored_texts, text_fields
+from fts_batch.neural._texts import frame_texts, query_strings, stored_texts, text_fields
+from fts_batch.scoring import Prepared, Scorer
 
 _MOST_UNLISTED = 1000
 
@@ -29,9 +32,11 @@ class CrossEncoder(Scorer):
         It must store the text.
     model : str, path, sentence_transformers.CrossEncoder or function
         A name on the Hugging Face hub, a folder, a loaded model, or a function from a list of (query, text) to scores.
-    fields, cache, device
+    fields, cache, device, worked_out
         As for `Embeddings`.
     """
+
+    dtype = np.dtype(np.float32)
 
     def __init__(
         self,
@@ -43,53 +48,34 @@ class CrossEncoder(Scorer):
         device: str | None = None,
         n_jobs: int | None = None,
         progress: bool | None = None,
+        worked_out: Any = None,
     ) -> None:
         self.index, self.fields = checked_index(index), text_fields(index, fields)
         thread_count(n_jobs)
-        self.n_jobs, self.progress = n_jobs, progress
+        self.n_jobs, self.progress, self.cache, self.device = n_jobs, progress, cache, device
         self._cache, self._recent = Cache(Model(model, "CrossEncoder", device, progress), cache), Recent()
-
-    def __repr__(self) -> str:
-        return f"CrossEncoder({self.index!r}, {self._cache.model.identity!r})"
+        if worked_out is not None:
+            self._cache.model.require(worked_out["model"])
 
     @property
     def params(self) -> dict[str, Any]:
-        return {"model": self._cache.model.identity, "fields": self.fields}
+        return {"model": self._cache.model.given, "fields": self.fields}
 
-    def score_rows(self, queries: pd.Series, docs: Array, pairs: pd.DataFrame) -> Array:
-        codes, distinct = query_strings(queries, self.n_jobs)
-        return self._scores(distinct, codes, docs)
+    @property
+    def worked_out(self) -> dict[str, Any]:
+        return {"model": self._cache.model.identity}
 
-    def top_rows(self, search: Search) -> Hits:
-        filters = search.filters
-        if filters.included is None and filters.allowed is None:
-            filters = filters._replace(allowed=np.ones(len(self.index), bool))
-        if filters.included is None and filters.allowed is not None and filters.allowed.sum() > _MOST_UNLISTED:
-            raise ValueError(
-                f"A CrossEncoder runs its model on every pair, so it searches at most {_MOST_UNLISTED:,} documents. "
-                "List each query's candidates, as with include=bm25.search(queries, 100)."
-            )
-        codes, distinct = query_strings(search.queries, self.n_jobs)
-        matching, terms = words_asked(search, self.index.reader)
+    def prepare(self, batch: QueryBatch) -> "_Prepared":
+        return _Prepared(self, batch, self._scores)
 
-        def score(queries: Array, docs: Array) -> tuple[Array, Array]:
-            kept = filters.permit(slice(0, len(codes)), queries, docs)
-            if terms is not None:
-                kept &= match_pairs(matching, terms, queries, docs)
-            return self._scores(distinct, codes[queries], np.where(kept, docs, -1)), kept
-
-        return filters.best_listed(score, len(codes), search.k)
-
-    def _scores(self, queries: pa.LargeStringArray, codes: Array, docs: Array) -> Array:
-        """The model sees each distinct pair of texts once."""
-        scores, is_known = np.full(len(docs), np.nan, np.float32), docs >= 0
-        if not is_known.any():
-            return scores
-        doc_codes, used = pd.factorize(docs[is_known])
-        text_codes, texts = factorize(stored_texts(self.index, self.fields, used), self.n_jobs)
-        pair_codes, pairs = pd.factorize(pair_keys(codes[is_known], text_codes[doc_codes]))
+    def _scores(self, queries: pa.LargeStringArray, codes: Array, texts: pa.LargeStringArray, places: Array) -> Array:
+        """Of the pairs of ``queries[codes]`` and ``texts[places]``. The model sees each distinct one once."""
+        if not len(codes):
+            return np.empty(0, self.dtype)
+        text_codes, texts = factorize(texts, self.n_jobs)
+        pair_codes, pairs = pd.factorize(pair_keys(codes, text_codes[places]))
         left, right = split_keys(pairs)
-        keys = keys_of(np.hstack([digests(queries)[left], digests(texts)[right]]))
+        keys = keys_of(np.hstack([digests(queries.take(left)), digests(texts)[right]]))
         sizes = pc.binary_length(texts).to_numpy()[right]
 
         def inputs(rows: Array) -> list[tuple[str, str]]:
@@ -98,5 +84,40 @@ class CrossEncoder(Scorer):
         def compute(new: Array) -> Array:
             return self._cache.get("pair", keys.take(new), sizes[new], lambda rows: inputs(new[rows]))
 
-        scores[is_known] = self._recent.get(keys, compute)[pair_codes, 0]
+        return self._recent.get(keys, compute)[pair_codes, 0]
+
+
+class _Prepared(Prepared[CrossEncoder]):
+    def __init__(self, scorer: CrossEncoder, batch: QueryBatch, run_model: Callable[..., Array]) -> None:
+        super().__init__(scorer, batch)
+        codes, queries = query_strings(batch)
+        self._codes, self._run_model = codes[batch.codes], partial(run_model, queries)
+
+    def score(self, rows: BatchRows, docs: Array) -> Array:
+        scores, is_known = np.full(len(docs), np.nan, self.scorer.dtype), docs >= 0
+        places, used = pd.factorize(docs[is_known])
+        texts = stored_texts(self.scorer.index, self.scorer.fields, used)
+        scores[is_known] = self._run_model(self._codes[rows][is_known], texts, places)
         return scores
+
+    def top(self, search: Search) -> Hits:
+        filters, matching = self.conditions(search)
+        if filters.included is None and filters.allowed is None:
+            filters = filters._replace(allowed=np.ones(len(self.scorer.index), bool))
+        if filters.included is None and filters.allowed is not None and filters.allowed.sum() > _MOST_UNLISTED:
+            raise ValueError(
+                f"A CrossEncoder runs its model on every pair, so it searches at most {_MOST_UNLISTED:,} documents. "
+                "List each query's candidates, as with include=bm25.search(queries, 100)."
+            )
+        holds_words = self.holds_words(matching)
+
+        def score(queries: Array, docs: Array) -> tuple[Array, Array]:
+            kept = filters.permit(slice(0, len(search.rows)), queries, docs)
+            kept &= holds_words is None or holds_words(queries, docs)
+            return self.score(search.rows[queries], np.where(kept, docs, -1)), kept
+
+        return filters.best_listed(score, len(search.rows), search.k)
+
+    def score_texts(self) -> Array:
+        texts = frame_texts(self.batch.table, self.scorer.fields)
+        return self._run_model(self._codes, texts, np.arange(len(texts)))

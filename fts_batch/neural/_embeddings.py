@@ -10,15 +10,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import sparse
 
-from fts_batch._arrays import NO_FILTERS, Hits, factorize, hash_strings, offsets_of, row_numbers
-from fts_batch._engine import DenseMatrix, words_asked
+from fts_batch._arrays import NO_FILTERS, factorize, hash_strings
+from fts_batch._engine import DenseMatrix
+from fts_batch._queries import QueryBatch
 from fts_batch._runtime import Array, even_chunks, padded_zeros, read_only, thread_count, whole_number
-from fts_batch._storage import PathLike, Saved, load, save
-from fts_batch._tables import Columns, Scorer, Search, require_room_for_run
+from fts_batch._storage import PathLike
+from fts_batch._tables import Columns
 from fts_batch.index import Index, checked_index
 from fts_batch.neural._cache import Cache, Recent, digests, keys_of
 from fts_batch.neural._models import Model, Role, checked_numbers
-from fts_batch.neural._texts import query_strings, stored_texts, text_fields
+from fts_batch.neural._texts import frame_texts, query_strings, stored_texts, text_fields
+from fts_batch.scoring import RUN_OPTIONS, PreparedVectors, Scorer, StaleError, source_of
 
 _ROWS_PER_CHUNK = 1 << 12
 
@@ -42,9 +44,11 @@ class Embeddings(Scorer):
         Where a named model runs. By default, a GPU if there is one.
     feedback : int
         Add the mean vector of the query's best `feedback` documents in the whole index to its own.
+    worked_out
+        For `load_scorer` alone.
     """
 
-    is_exact = True
+    dtype = np.dtype(np.float32)
 
     def __init__(
         self,
@@ -58,13 +62,20 @@ class Embeddings(Scorer):
         feedback: int = 0,
         n_jobs: int | None = None,
         progress: bool | None = None,
+        worked_out: Any = None,
     ) -> None:
         self.index, self.feedback = checked_index(index), whole_number("feedback", feedback, 0)
         thread_count(n_jobs)
-        self.n_jobs, self.progress = n_jobs, progress
+        self.n_jobs, self.progress, self.cache, self.device = n_jobs, progress, cache, device
         self._cache = Cache(Model(model, "SentenceTransformer", device, progress), cache)
         self._queries, self._with_feedback = Recent(), Recent()
         self.fields = text_fields(index, fields) if vectors is None or fields is not None else None
+        self._has_given_vectors = vectors is not None
+        if worked_out is not None:
+            if worked_out["documents"] != _checksum(index, self.fields):
+                raise StaleError("It was saved for another index: the documents or their order differ. Encode again.")
+            self._cache.model.require(worked_out["model"])
+            vectors = worked_out.get("vectors", vectors)
         if vectors is not None:
             vectors, codes = checked_numbers(vectors, (len(index), None), "vectors", self.ids.labels), None
         elif len(index):
@@ -75,64 +86,56 @@ class Embeddings(Scorer):
         self._n_dimensions = vectors.shape[1]
         self._docs = DenseMatrix(_unit_rows(vectors, codes), n_jobs, progress, floor=-np.inf)
 
-    def __repr__(self) -> str:
-        return f"Embeddings({self.index!r}, {self._cache.model.identity!r}, feedback={self.feedback})"
-
     @property
     def params(self) -> dict[str, Any]:
-        return {"model": self._cache.model.identity, "fields": self.fields, "feedback": self.feedback}
+        given = {"vectors": self.vectors} if self._has_given_vectors else {}
+        return {"model": self._cache.model.given, "fields": self.fields, "feedback": self.feedback} | given
+
+    @property
+    def worked_out(self) -> dict[str, Any]:
+        made = {} if self._has_given_vectors else {"vectors": self.vectors}
+        return made | {"model": self._cache.model.identity, "documents": _checksum(self.index, self.fields)}
 
     @property
     def vectors(self) -> Array:
         """The documents' vectors, of length 1, in index order."""
         return read_only(self._docs.rows[:, : self._n_dimensions])
 
-    def replace(self, *, feedback: int) -> Self:
-        """A scorer with another `feedback`, which shares the vectors, the model and the encoded queries."""
+    def replace(self, *, feedback: int | None = None, **params: Any) -> Self:
+        """A scorer with other values for some arguments. With only another `feedback`, it shares all else."""
+        feedback = self.feedback if feedback is None else feedback
+        if params:
+            shared = {"worked_out": self.worked_out} if params.keys() <= set(RUN_OPTIONS) else {}
+            return super().replace(feedback=feedback, **shared | params)
         other = copy.copy(self)
         vars(other).update(feedback=whole_number("feedback", feedback, 0), _with_feedback=Recent())
         return other
 
-    def score_rows(self, queries: pd.Series, docs: Array, pairs: pd.DataFrame) -> Array:
-        codes, distinct = query_strings(queries, self.n_jobs)
-        return self._docs.score(self._query_vectors(distinct), codes, docs)
-
-    def top_rows(self, search: Search) -> Hits:
-        require_room_for_run(min(search.k, len(self.index)) * len(search.qids), search.qids, self.ids)
-        codes, distinct = query_strings(search.queries, self.n_jobs)
-        matching, terms = words_asked(search, self.index.reader)
-        hits = self._docs.top(self._query_vectors(distinct)[codes], search.k, search.filters, matching, terms)
-        # A model has a vector even for no text, whose nearest documents mean nothing.
-        is_asked = pc.binary_length(pc.utf8_trim_whitespace(distinct)).to_numpy() > 0
-        kept = is_asked[codes][row_numbers(hits.indptr)]
-        return Hits(offsets_of(kept)[hits.indptr], hits.docs[kept], hits.scores[kept])
-
-    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
-        """Write the vectors, and what tells their documents and model from others."""
-        model = self._cache.model
-        settings = {"model": model.name, "identity": model.identity, "fields": self.fields, "feedback": self.feedback}
-        settings |= {"dimensions": self._n_dimensions, "documents": _checksum(self.index, self.fields)}
-        save(path, "Embeddings", settings, {"vectors": self.vectors.ravel()}, overwrite)
-
     @classmethod
     def load(cls, path: PathLike, index: Index, model: Any = None, **options: Any) -> Self:
-        """Open saved vectors. A function or a loaded model must be passed again. `options` are the constructor's."""
+        """Open saved vectors, on any index of the same texts. `options` are the constructor's.
 
-        def restore(saved: Saved) -> tuple[dict[str, Any], Array]:
-            return saved.settings, saved.numbers("vectors").reshape(-1, saved.settings["dimensions"])
+        A function or a loaded model must be passed again.
+        """
+        source = source_of(path, "Embeddings")
+        assert source.saved is not None
+        params, running = source.spec["params"], {name: options.pop(name, None) for name in RUN_OPTIONS}
+        if model is None and not isinstance(model := params["model"], str):
+            raise ValueError(f"{path} was saved with the model {params['worked_out']['model']}. Pass it as model=.")
+        params |= options | {"model": model}
+        # The vectors come with a checksum of the texts, which is all that matters to them.
+        return source._replace(saved=source.saved._replace(settings={})).made(checked_index(index), **running)
 
-        settings, vectors = load(path, "Embeddings", restore)
-        if settings["documents"] != _checksum(checked_index(index), settings["fields"]):
-            raise ValueError(f"{path} was saved for another index: the documents or their order differ. Encode again.")
-        if model is None and (model := settings["model"]) is None:
-            raise ValueError(f"{path} was saved with the model {settings['identity']}. Pass it as model=.")
-        options = {"feedback": settings["feedback"]} | options
-        loaded = cls(index, model, fields=settings["fields"], vectors=vectors, **options)
-        if (identity := loaded.params["model"]) != settings["identity"]:
-            raise ValueError(
-                f"{path} was saved for another model: {settings['identity']}, not {identity}. Encode again."
-            )
-        return loaded
+    def prepare(self, batch: QueryBatch) -> PreparedVectors:
+        codes, distinct = query_strings(batch)
+        # A model has a vector even for no text, whose nearest documents mean nothing.
+        is_asked = pc.binary_length(pc.utf8_trim_whitespace(distinct)).to_numpy() > 0
+        vectors = self._query_vectors(distinct)[codes]
+        return PreparedVectors(self, batch, self._docs, vectors, self._text_vectors, is_asked[codes])
+
+    def _text_vectors(self, frame: pd.DataFrame) -> tuple[Array, Array]:
+        codes, texts = factorize(frame_texts(frame, self.fields or self.index.fields), self.n_jobs)
+        return codes, self._unit_vectors("document", texts) if len(texts) else self._docs.rows[:0]
 
     def _encode(self, role: Role, texts: pa.LargeStringArray) -> Array:
         sizes = pc.binary_length(texts).to_numpy()
@@ -141,20 +144,20 @@ class Embeddings(Scorer):
     def _query_vectors(self, texts: pa.LargeStringArray) -> Array:
         if not (len(texts) and len(self.index)):
             return np.zeros((len(texts), self._docs.rows.shape[1]), np.float32)
-        vectors = self._queries.get(texts, lambda rows: self._unit_queries(texts.take(rows)))
+        vectors = self._queries.get(texts, lambda rows: self._unit_vectors("query", texts.take(rows)))
         return self._with_feedback.get(texts, lambda rows: self._moved(vectors[rows])) if self.feedback else vectors
 
-    def _unit_queries(self, texts: pa.LargeStringArray) -> Array:
-        if (vectors := self._encode("query", texts)).shape[1] != self._n_dimensions:
+    def _unit_vectors(self, role: Role, texts: pa.LargeStringArray) -> Array:
+        if (vectors := self._encode(role, texts)).shape[1] != self._n_dimensions:
             raise ValueError(
-                f"The model gives queries {vectors.shape[1]} dimensions, but the documents' vectors have "
+                f"The model gives a {role} {vectors.shape[1]} dimensions, but the documents' vectors have "
                 f"{self._n_dimensions}. Pass the model that made them."
             )
         return _unit_rows(vectors)
 
     def _moved(self, vectors: Array) -> Array:
         """Rocchio's feedback. Filters play no part, so that a pair has one score."""
-        hits = self._docs.top(vectors, self.feedback, NO_FILTERS, None, None)
+        hits = self._docs.top(vectors, self.feedback, NO_FILTERS, None)
         shares = np.full(len(hits.docs), 1 / min(self.feedback, len(self.index)), np.float32)
         means = sparse.csr_array((shares, hits.docs, hits.indptr), (len(vectors), len(self.index))) @ self._docs.rows
         return _unit_rows(vectors + means * vectors.any(axis=1, keepdims=True))
@@ -164,9 +167,9 @@ def _unit_rows(vectors: Array, rows: Array | None = None) -> Array:
     """Some rows or all, `padded` and of length 1 or 0. Those of length 1 stay as they are, through any save."""
     result = padded_zeros(len(vectors if rows is None else rows), vectors.shape[1], np.float32)
     for chunk in even_chunks(len(result), _ROWS_PER_CHUNK):
-        own = vectors[chunk if rows is None else rows[chunk]].astype(np.float64, order="C")
-        norms = np.sqrt(np.square(own).sum(axis=1, keepdims=True))
-        result[chunk, : own.shape[1]] = own / np.where((norms == 0) | (abs(norms - 1) < 1e-7), 1, norms)
+        some = vectors[chunk if rows is None else rows[chunk]].astype(np.float64, order="C")
+        norms = np.sqrt(np.square(some).sum(axis=1, keepdims=True))
+        result[chunk, : some.shape[1]] = some / np.where((norms == 0) | (abs(norms - 1) < 1e-7), 1, norms)
     return result
 
 

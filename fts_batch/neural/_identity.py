@@ -59,11 +59,14 @@ def _held_by(value: Any) -> Iterable[Any]:
         return (value.__name__,)
     if hasattr(value, "state_dict"):
         settings = [repr(getattr(value, name, None)) for name in ("prompts", "max_seq_length", "truncate_dim")]
-        return repr(value), *settings, *(own.float().cpu().numpy() for own in value.state_dict().values())
+        return repr(value), *settings, *(tensor.float().cpu().numpy() for tensor in value.state_dict().values())
     code = type(value).__call__ if callable(value) else None
     return type(value).__name__, code, *getattr(value, "__dict__", {}).values()
 
 
 def _names(code: CodeType) -> list[str]:
     """Those that the code uses, in its comprehensions and inner functions too."""
-    return [*code.co_names, *(name for own in code.co_consts if isinstance(own, CodeType) for name in _names(own))]
+    return [
+        *code.co_names,
+        *(name for inner in code.co_consts if isinstance(inner, CodeType) for name in _names(inner)),
+    ]

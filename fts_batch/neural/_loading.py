@@ -42,13 +42,13 @@ def load_model(name: str, kind: str, device: str | None, progress: bool | None) 
 @contextlib.contextmanager
 def _without_bars() -> Iterator[None]:
     """The switch of transformers also sets the hub's, so each is put back as it was."""
-    own, hub = (import_extra(name, "neural") for name in ("transformers.utils.logging", "huggingface_hub.utils"))
+    logging, hub = (import_extra(name, "neural") for name in ("transformers.utils.logging", "huggingface_hub.utils"))
     with contextlib.ExitStack() as stack:
-        if own.is_progress_bar_enabled():
+        if logging.is_progress_bar_enabled():
             if hub.are_progress_bars_disabled():
                 stack.callback(hub.disable_progress_bars)
-            stack.callback(own.enable_progress_bar)
-            own.disable_progress_bar()
+            stack.callback(logging.enable_progress_bar)
+            logging.disable_progress_bar()
         yield
 
 
@@ -63,8 +63,8 @@ def _suits(kind: str, fetch: Fetch) -> bool:
         return bool(saved_as == kind)
     architectures = _read(fetch, "config.json").get("architectures") or []
     if kind == "CrossEncoder":
-        return not architectures or any(own.endswith(_SCORING_HEADS) for own in architectures)
-    return bool(_read(fetch, "modules.json")) or not any(own.endswith(_SCORING_HEADS[0]) for own in architectures)
+        return not architectures or any(name.endswith(_SCORING_HEADS) for name in architectures)
+    return bool(_read(fetch, "modules.json")) or not any(name.endswith(_SCORING_HEADS[0]) for name in architectures)
 
 
 def _refuse_pickles(fetch: Fetch) -> None:

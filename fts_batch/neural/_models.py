@@ -10,6 +10,7 @@ import numpy as np
 from fts_batch._runtime import Array, brief, type_name
 from fts_batch.neural._identity import identity_of
 from fts_batch.neural._loading import load_model
+from fts_batch.scoring import StaleError
 
 Role: TypeAlias = Literal["query", "document", "pair"]
 
@@ -30,13 +31,17 @@ class Model:
         elif not callable(given):
             raise TypeError(f"model must be a name, a folder, a loaded model or a function; got {type_name(given)}.")
         self.name = given if isinstance(given, str) else None
-        self._given, self._kind, self._device, self.progress = given, kind, device, progress
+        self.given, self._kind, self.device, self.progress = given, kind, device, progress
         # What a function holds may change as it runs. Weights do not, and take a while to read.
         self._identity = None if self.name or hasattr(given, "state_dict") else identity_of(given)
 
     @cached_property
     def identity(self) -> str:
-        return self._identity or identity_of(self._given)
+        return self._identity or identity_of(self.given)
+
+    def require(self, identity: str) -> None:
+        if identity != self.identity:
+            raise StaleError(f"It was saved for another model: {identity}, not {self.identity}. Encode again.")
 
     def __call__(self, role: Role, inputs: list[Any]) -> Array:
         """A row for each text or pair."""
@@ -52,7 +57,7 @@ class Model:
 
     @cached_property
     def _loaded(self) -> Any:
-        return self._given if self.name is None else load_model(self.name, self._kind, self._device, self.progress)
+        return self.given if self.name is None else load_model(self.name, self._kind, self.device, self.progress)
 
 
 def checked_numbers(values: Any, shape: tuple[int | None, ...], what: str, labels: Any) -> Array:

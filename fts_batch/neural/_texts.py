@@ -5,8 +5,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fts_batch._arrays import factorize
+from fts_batch._queries import QueryBatch
 from fts_batch._runtime import Array
-from fts_batch._tables import Columns, Texts, arrow_series, distinct_texts, is_weighted, texts_of
+from fts_batch._tables import (
+    WEIGHTED_TERMS,
+    Columns,
+    Texts,
+    arrow_series,
+    column,
+    texts_of,
+)
 from fts_batch.index import Index
 
 _SPACE = pa.scalar(" ", pa.large_string())
@@ -22,22 +30,25 @@ def text_fields(index: Index, fields: Columns) -> list[str]:
 
 def stored_texts(index: Index, fields: list[str], docs: Array | None = None) -> pa.LargeStringArray:
     """The fields of some documents or of all, joined by spaces."""
-    columns = [arrow_series(index.reader.stored.array(name, docs)).rename(name) for name in fields]
-    joined, *others = (_as_strings(texts_of(own, lists_hold_tokens=False)) for own in columns)
+    return _joined([arrow_series(index.reader.stored.array(name, docs)).rename(name) for name in fields])
+
+
+def frame_texts(frame: pd.DataFrame, fields: list[str]) -> pa.LargeStringArray:
+    return _joined([column(frame, name, "frame", None) for name in fields])
+
+
+def query_strings(batch: QueryBatch) -> tuple[Array, pa.LargeStringArray]:
+    """A code for each of the batch's texts, and the distinct queries."""
+    if batch.texts.type == WEIGHTED_TERMS:
+        raise TypeError("A neural model reads text, not weighted terms. Pass the queries' text.")
+    return factorize(_as_strings(batch.texts), batch.n_jobs)
+
+
+def _joined(columns: list[pd.Series]) -> pa.LargeStringArray:
+    joined, *others = (_as_strings(texts_of(values, lists_hold_tokens=False)) for values in columns)
     for texts in others:
         joined = pc.utf8_trim(pc.binary_join_element_wise(joined, texts, _SPACE), " ")
     return joined
-
-
-def query_strings(queries: pd.Series, n_jobs: int | None) -> tuple[Array, pa.LargeStringArray]:
-    """A code for each row, and the distinct queries."""
-    if is_weighted(queries):
-        raise TypeError("A neural model reads text, not weighted terms. Pass the queries' text.")
-    codes, distinct = distinct_texts(queries, n_jobs)
-    if distinct.type == _SPACE.type:
-        return codes, distinct
-    merged, strings = factorize(_as_strings(distinct), n_jobs)
-    return merged[codes], strings
 
 
 def _as_strings(texts: Texts) -> pa.LargeStringArray:

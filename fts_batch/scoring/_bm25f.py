@@ -6,7 +6,7 @@ score = sum over the query's terms with tf~ > 0 of  idf(t) * saturate(tf~)
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -57,6 +57,7 @@ class BM25FWeighting(Weighting):
     variant: str
     delta: float | None
     piece_weight: float
+    tuned: ClassVar = {"k1": 3.0}
 
     @property
     def piece_count(self) -> float:
@@ -123,8 +124,6 @@ class BM25F(LexicalScorer):
     1    0      1  0.470004     2
     """
 
-    weighting: BM25FWeighting
-
     def __init__(
         self,
         index: Index,
@@ -153,10 +152,21 @@ class BM25F(LexicalScorer):
             delta=_DEFAULT_DELTA.get(variant) if delta is None else number("delta", delta),
             piece_weight=number("piece_weight", piece_weight, 0.001, 1),
         )
-        super().__init__(index, weighting, dtype, n_jobs, progress, boost)
+        super().__init__(index, weighting, boost, dtype, n_jobs, progress)
+
+    def replace(self, **params: Any) -> Self:
+        """A BM25F with other values for some arguments. Another `variant` gets its own default for `delta`."""
+        is_other = params.get("variant", variant := self.params["variant"]) != variant
+        return super().replace(**({"delta": None} if is_other else {}) | params)
 
 
 def checked_bm25f(bm25: Any) -> BM25F:
     if not isinstance(bm25, BM25F):
         raise TypeError(f"bm25 must be an fts_batch.BM25F, as from BM25F(index); got {type_name(bm25)}.")
     return bm25
+
+
+def curve_of(bm25: BM25F) -> Curve:
+    weighting = bm25.core.weighting
+    assert isinstance(weighting, BM25FWeighting)
+    return weighting.curve

@@ -25,10 +25,10 @@ def explain(
     lengths = {field: reader.lengths[field][distinct] for field in fields}
     counts = [widened(reader.discounted(field, weighting.piece_count, distinct)) for field in fields]
     normed = [
-        _divided(own, weighting.field_norm(field, lengths[field], reader.stats))
-        for field, own in zip(fields, counts, strict=True)
+        _divided(matrix, weighting.field_norm(field, lengths[field], reader.stats))
+        for field, matrix in zip(fields, counts, strict=True)
     ]
-    total = summed(own * weight for own, weight in zip(normed, weights, strict=True))
+    total = summed(matrix * weight for matrix, weight in zip(normed, weights, strict=True))
     total.eliminate_zeros()
     weighed = csr(rows_of(total)._replace(data=weighting.term_weights(rows_of(total), rarity)), total.shape[1])
     if weighting.has_unit_rows:
@@ -36,7 +36,7 @@ def explain(
 
     pairs, entries = entries_of(vectors.terms.indptr, queries)
     cells = docs[pairs], vectors.terms.indices[entries]
-    tf, norm_tf = (np.column_stack([_at(own, *cells) for own in matrices]) for matrices in (counts, normed))
+    tf, norm_tf = (np.column_stack([_at(matrix, *cells) for matrix in matrices]) for matrices in (counts, normed))
     rows, columns = np.nonzero(norm_tf * weights)
     term_score = (vectors.terms.data[entries] * _at(weighed, *cells))[rows]
     table = pd.DataFrame(
@@ -53,8 +53,8 @@ def explain(
     ).set_axis(pairs[rows])
     if (doc_offsets := weighting.document_offsets(lengths)) is None:
         return table
-    own = pd.DataFrame({"tf": 0, "contribution": vectors.scales[queries] * doc_offsets[docs]})
-    return pd.concat([table, own[own.contribution != 0]]).sort_index(kind="stable")
+    offsets = pd.DataFrame({"tf": 0, "contribution": vectors.scales[queries] * doc_offsets[docs]})
+    return pd.concat([table, offsets[offsets.contribution != 0]]).sort_index(kind="stable")
 
 
 def _divided(counts: sparse.csr_array, norms: Array) -> sparse.csr_array:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fts_batch._queries import EVERY_ROW, QueryBatch
 from fts_batch._runtime import brief
 from fts_batch._tables import column, decoded, distinct_documents, first_rows, row_label, takes_tables_as_they_lie
 from fts_batch.index import Index, field_names
@@ -57,9 +58,8 @@ def score_frame(
         docs, texts = _by_id(decoded(column(frame, id_column, "frame", "id_column")), docs)
         corpus = corpus.iloc[texts].reset_index(drop=True)
     index = Index.build(corpus, names, analyzer=analyzer, n_jobs=n_jobs, progress=bm25f_options.get("progress"))
-    return pd.Series(
-        BM25F(index, **bm25f_options).score_rows(queries, docs, frame), frame.index, name="score", copy=False
-    )
+    scores = BM25F(index, **bm25f_options).prepare(QueryBatch(queries, frame, n_jobs)).score(EVERY_ROW, docs)
+    return pd.Series(scores, frame.index, name="score", copy=False)
 
 
 def _by_id(ids: pd.Series, texts: Any) -> tuple[Any, Any]:

@@ -6,9 +6,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fts_batch._arrays import Rows, StringTable, offsets_of, row_numbers, row_sums, sorted_distinct
-from fts_batch._engine import QueryBatch
+from fts_batch._queries import QueryTerms
 from fts_batch._runtime import brief, even_chunks, fenceposts, in_threads, weighted_chunks, whole_number
-from fts_batch._tables import column, distinct_queries, doc_ids, is_weighted, takes_tables, texts_of
+from fts_batch._tables import column, distinct_cells, doc_ids, is_weighted, takes_tables, texts_of
 from fts_batch.index import Index, IndexReader, checked_index
 from fts_batch.scoring._stretches import best_stretches, spellings
 from fts_batch.text import as_lines, places_of
@@ -68,17 +68,17 @@ def highlight(
     reader.stored.chosen(field, "field")
     cells, spelled = column(pairs, query, "pairs", "query="), spellings(tags)
     docs = reader.ids.require(doc_ids(pairs, "pairs", reader.ids, doc), "Drop those rows.", n_jobs=n_jobs)
-    codes, texts = distinct_queries(cells, n_jobs)
-    batch = QueryBatch(texts, cells.name, reader, n_jobs=n_jobs)
+    codes, texts = distinct_cells(cells, n_jobs)
+    batch = QueryTerms(texts, cells.name, reader, n_jobs=n_jobs)
     weights, table = _weights(batch, reader, is_weighted(cells)), StringTable(batch.terms)
     order, distinct = np.argsort(docs, kind="stable"), sorted_distinct(docs)
     indptr = np.append(np.searchsorted(docs[order], distinct), len(docs))
 
     def mark(block: slice) -> list[pa.LargeStringArray]:
         stored = reader.stored.column(field, distinct[block]).set_axis(reader.ids.take(distinct[block]))
-        own, parts = texts_of(stored, reader.analyzer.pretokenized), []
-        for chunk in weighted_chunks(offsets_of(pc.binary_length(as_lines(own)).to_numpy()), _CHUNK_BYTES):
-            text, vocabulary = places_of(own[chunk], reader.analyzer)
+        contents, parts = texts_of(stored, reader.analyzer.pretokenized), []
+        for chunk in weighted_chunks(offsets_of(pc.binary_length(as_lines(contents)).to_numpy()), _CHUNK_BYTES):
+            text, vocabulary = places_of(contents[chunk], reader.analyzer)
             text = text._replace(lexicon=text.lexicon.renumbered(table.find(vocabulary) % (table.size + 1)))
             bounds = fenceposts(fenceposts(indptr, block), chunk)
             queries = codes[order[bounds[0] : bounds[-1]]].astype(np.int64)
@@ -91,7 +91,7 @@ def highlight(
     return by_document.take(np.argsort(order)).to_pandas().set_axis(pairs.index).rename("highlight")
 
 
-def _weights(batch: QueryBatch, reader: IndexReader, are_weighted: bool) -> Rows:
+def _weights(batch: QueryTerms, reader: IndexReader, are_weighted: bool) -> Rows:
     """Each term's share of its query's idf. A word that a query repeats counts once."""
     counts, corpus = batch.counts, reader.stats.terms
     idf = np.log((reader.stats.n_docs + 1) / (corpus.of(batch.in_corpus, corpus.doc_freq) + 0.5))

@@ -2,212 +2,163 @@
 
 import copy
 import dataclasses
-import hashlib
-import json
-from collections.abc import Callable
 from functools import cached_property
-from typing import Any, Literal, Self
+from typing import Any, TypeVar
 
-import numpy as np
 import pandas as pd
+import pyarrow as pa
 from scipy import sparse
 
-from fts_batch._arrays import Hits, Pile, csr, row_sums
-from fts_batch._engine import Matching, QueryBatch, SavedMatrix, Vectors, WeightMatrix, read_search
-from fts_batch._runtime import Array, float_type, require_memory, thread_count
+from fts_batch._arrays import Hits, csr, rows_of, summed
+from fts_batch._engine import Matching, Vectors
+from fts_batch._queries import EVERY_ROW, BatchRows, QueryBatch, QueryTerms, Search
+from fts_batch._runtime import Array, float_type, require_memory, thread_count, type_name
 from fts_batch._tables import (
     Queries,
-    Scorer,
-    Search,
-    Texts,
     boost_by_id,
-    column,
+    cell_array,
     distinct_documents,
-    distinct_queries,
-    factors,
-    factors_by_id,
-    pair_docs,
-    query_array,
     query_cells,
-    require_room_for_run,
     takes_tables,
-    takes_tables_as_they_lie,
 )
 from fts_batch.index import Index
+from fts_batch.scoring._core import Core
 from fts_batch.scoring._explain import explain
-from fts_batch.scoring._weigh_counts import WeighedCounts
+from fts_batch.scoring._scorer import Prepared, Scorer
 from fts_batch.scoring._weighting import Weighting
 
 
 class LexicalScorer(Scorer):
     """Scores by a `Weighting`. A subclass only checks its parameters, and makes one."""
 
-    index: Index
-    is_exact = True
-
     def __init__(
-        self,
-        index: Index,
-        weighting: Weighting,
-        dtype: Any,
-        n_jobs: int | None,
-        progress: bool | None,
-        boost: Any = None,
+        self, index: Index, weighting: Weighting, boost: Any, dtype: Any, n_jobs: int | None, progress: bool | None
     ) -> None:
         thread_count(n_jobs)
-        self.index, self.weighting = index, weighting
-        self.dtype, self.n_jobs, self.progress = float_type(dtype), n_jobs, progress
-        self._given_boost = boost = copy.copy(boost_by_id(boost, self.ids))
-        if isinstance(boost, str):
-            values = index.reader.stored.numbers(boost, self.ids.labels, "boost")
-            self.boosts: Array | None = factors(values, f"The boost {boost!r}")
-        else:
-            self.boosts = None if boost is None else factors_by_id(boost, "boost", self.ids)
+        self.index, self.dtype, self.n_jobs, self.progress = index, float_type(dtype), n_jobs, progress
+        self._boost = boost = copy.copy(boost_by_id(boost, self.ids))
+        self.core = Core(type(self).__name__, index, weighting, boost, self.dtype, n_jobs, progress)
 
     @property
     def params(self) -> dict[str, Any]:
         """The model's parameters, such that ``type(scorer)(index, **params)`` scores alike."""
-        boost = {} if self.boosts is None else {"boost": copy.copy(self._given_boost)}
-        return dataclasses.asdict(self.weighting) | boost
-
-    @takes_tables_as_they_lie
-    def score(
-        self,
-        pairs: pd.DataFrame,
-        *,
-        query: str = "query",
-        doc: str | None = None,
-        missing: Literal["raise", "nan"] = "raise",
-        keep: bool = False,
-    ) -> Any:
-        return self._scored(pairs, column(pairs, query, "pairs", "query=", as_it_lies=True), doc, missing, keep)
-
-    score.__doc__ = Scorer.score.__doc__
-
-    @takes_tables_as_they_lie
-    def score_texts(self, frame: pd.DataFrame, *, query: str = "query") -> pd.Series:
-        """Score each row's query against the text in that row's field columns, by the index's statistics.
-
-        Such text has no id, and so no boost.
-        """
-        queries, (docs, scorer) = column(frame, query, "frame", "query="), self.on_texts(frame)
-        return pd.Series(scorer.score_rows(queries, docs, frame), frame.index, name="score", copy=False)
+        boost = {} if self._boost is None else {"boost": copy.copy(self._boost)}
+        return dataclasses.asdict(self.core.weighting) | boost
 
     @takes_tables
     def score_matrix(self, queries: Queries, *, query: str = "query", qid: str = "qid") -> sparse.csr_array:
         """The score of every document that `search` could return, as a matrix of shape (n_queries, n_docs)."""
-        vectors = self.vectors(self.batch(query_array(query_cells(queries, query, qid)), query))
-        n_scores = int(self.matrix.most_hits(vectors, len(self.index)).sum())
+        vectors, matrix = self._vectors(queries, query, qid), self.core.matrix
+        n_scores = int(matrix.most_hits(vectors, len(self.index)).sum())
         require_memory(n_scores * 20, f"A matrix of up to {n_scores:,} scores", "Pass the queries in chunks.")
-        return csr(self.matrix.all_hits(vectors), len(self.index))
+        return csr(matrix.all_hits(vectors), len(self.index))
+
+    def document_matrix(self) -> sparse.csr_array:
+        """Each document's weight for each of ``index.terms``, with any boost, of shape (n_docs, n_terms).
+
+        ``query_matrix(queries) @ document_matrix().T`` is the sum over terms, which is the score of all but
+        `QueryLikelihood`.
+        """
+        weights = self.core.matrix.weights
+        require_memory(
+            weights.n_entries * 24, f"A matrix of up to {weights.n_entries:,} weights", "Use fewer documents."
+        )
+        return csr(weights.all_rows(self.n_jobs), weights.shape[1])
 
     @takes_tables
-    def explain(self, pairs: pd.DataFrame, *, query: str = "query", doc: str | None = None) -> pd.DataFrame:
-        """Show where each pair's score comes from.
+    def query_matrix(self, queries: Queries, *, query: str = "query", qid: str = "qid") -> sparse.csr_array:
+        """Each query's weight for each of ``index.terms``, of shape (n_queries, n_terms)."""
+        return csr(self._vectors(queries, query, qid).terms, len(self.index.reader.vocabulary)).sorted_indices()
 
-        Returns
-        -------
-        DataFrame
-            A row for each matching term and field, labelled as its pair is: query, document id, ``term``,
-            ``field``, ``tf``, ``norm_tf`` (after length normalisation, before the weight), ``weight``,
-            ``idf`` and ``contribution``. A model's offset for the document itself has a row with no ``term``.
-            A pair's contributions sum to its score.
-        """
-        docs = pair_docs(pairs, self.ids, doc, "raise", self.n_jobs)
-        codes, batch = self.batch_of_rows(queries := column(pairs, query, "pairs", "query="))
-        table = explain(self.index.reader, self.weighting, self.rarity, self.vectors(batch), codes, docs)
-        if self.boosts is not None:
-            table["contribution"] *= self.boosts[docs[table.index]]
-        return self._beside_pairs(table, pairs, queries, doc)
-
-    def __repr__(self) -> str:
-        shown = (f"{name}={'...' if isinstance(own, pd.Series) else repr(own)}" for name, own in self.params.items())
-        return f"{type(self).__name__}({self.index!r}, {', '.join(shown)})"
+    def prepare(self, batch: QueryBatch) -> "PreparedTerms":
+        return PreparedTerms(self, batch)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if "boosts" in vars(self) and name in ("index", "boost", *vars(self.weighting)):
-            raise AttributeError(f"A scorer cannot be changed. Make another: {type(self).__name__}(..., {name}=...).")
+        if "core" in vars(self) and name in ("index", "boost", *vars(self.core.weighting)):
+            raise AttributeError(f"A scorer cannot be changed. Make another, with scorer.replace({name}=...).")
         super().__setattr__(name, value)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in ("matrix", "rarity", "_weights")}
+    def _vectors(self, queries: Queries, query: str, qid: str) -> Vectors:
+        texts, reader = cell_array(query_cells(queries, query, qid)), self.index.reader
+        return self.core.vectors(QueryTerms(texts, query, reader, self.core.weighting.piece_count, self.n_jobs))
 
-    # The rest works on row numbers. It is the seam for scorers that build on this one.
 
-    def score_rows(self, queries: pd.Series, docs: Array, pairs: pd.DataFrame) -> Array:
-        codes, batch = self.batch_of_rows(queries)
-        return self.matrix.score(self.vectors(batch), codes, docs)
+class PreparedTerms(Prepared[LexicalScorer]):
+    """With `expansion`, those weighted terms are scored in place of the batch's texts, which still say what matches."""
 
-    def prepared(self, queries: pd.Series, rows: pd.DataFrame) -> Callable[[Array, Array], Array]:
-        codes, batch = self.batch_of_rows(queries)
-        vectors = self.vectors(batch)
-        return lambda places, docs: self.matrix.score(vectors, codes[places], docs)
+    is_exact = True
 
-    def top_rows(self, search: Search) -> Hits:
-        batch, matching = self.read(search)
-        return self.top_of(self.vectors(batch), search, matching)
-
-    def read(self, search: Search) -> tuple[QueryBatch, Matching | None]:
-        return read_search(
-            search, self.index.reader, self.batch, (name for name, own in self.weighting.weights.items() if own)
-        )
-
-    def on_texts(self, frame: pd.DataFrame, positions: bool = False) -> tuple[Array, Self]:
-        """Each row's document among the frame's own, and this scorer on those, with the index's statistics."""
-        docs, texts = distinct_documents(frame, fields := self.index.fields, self.n_jobs)
-        built = Index.build(
-            texts, fields, analyzer=self.index.analyzer, positions=positions, n_jobs=self.n_jobs, progress=self.progress
-        )
-        return docs, self.changed(Index(built.reader.contents, self.index.stats), boost=None)
-
-    def top_of(self, vectors: Vectors, search: Search, matching: Matching | None = None) -> Hits:
-        """`top_rows`, with the queries' vectors given."""
-        require_room_for_run(int(self.matrix.most_hits(vectors, search.k, search.filters).sum()), search.qids, self.ids)
-        return self.matrix.top(vectors, search.k, search.filters, matching, search.min_score)
-
-    def batch(self, queries: Texts, name: Any) -> QueryBatch:
-        self.index.reader.prepare(self.n_jobs)
-        return QueryBatch(queries, name, self.index.reader, self.weighting.piece_count, self.n_jobs)
-
-    def batch_of_rows(self, queries: pd.Series) -> tuple[Array, QueryBatch]:
-        """Each row's place among the distinct queries, and a batch of those."""
-        codes, distinct = distinct_queries(queries, self.n_jobs)
-        return codes, self.batch(distinct, queries.name)
-
-    def vectors(self, batch: QueryBatch) -> Vectors:
-        weights = self.weighting.query_weights(batch.counts, self.weighting.rarity(batch.in_corpus, self.index.stats))
-        sizes = row_sums(batch.counts._replace(data=weights))
-        return Vectors(batch.indexed(weights.astype(self.dtype)), sizes.astype(self.dtype))
-
-    def changed(self, index: Index, **changes: Any) -> Self:
-        """This scorer on another index, or with other arguments. None stands for an argument's default."""
-        options = self.params | {"dtype": self.dtype, "n_jobs": self.n_jobs, "progress": self.progress} | changes
-        given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
-        return type(self)(index, **given)
+    def __init__(self, scorer: LexicalScorer, batch: QueryBatch, expansion: pa.LargeListArray | None = None) -> None:
+        super().__init__(scorer, batch)
+        self._core, self._reader, self._expansion = scorer.core, scorer.index.reader, expansion
 
     @cached_property
-    def rarity(self) -> Array:
-        return self._weights.rarity(np.arange(len(self.index.reader.vocabulary)))
+    def terms(self) -> QueryTerms:
+        if self._expansion is None:
+            return self.batch.terms(self._reader, self._core.weighting.piece_count)
+        return QueryTerms(self._expansion, "term", self._reader, 1, self.scorer.n_jobs)
 
     @cached_property
-    def matrix(self) -> WeightMatrix:
-        offsets = self.weighting.document_offsets(self.index.reader.lengths)
-        parts = self._weights, None if offsets is None else offsets.astype(self.dtype), self.n_jobs, self.progress
-        saved = self.index.reader.saved_scorer(self.key)
-        return WeightMatrix(*parts) if saved is None else SavedMatrix(saved, *parts)
+    def vectors(self) -> Vectors:
+        """A row for each of the batch's texts."""
+        return self._core.vectors(self.terms)
 
     @cached_property
-    def _weights(self) -> WeighedCounts:
-        reader = self.index.reader
-        return WeighedCounts(
-            reader, self.weighting, self.boosts, self.dtype, self.n_jobs, reader.saved_scorer(self.key)
-        )
+    def matching(self) -> Matching | None:
+        weighting = self._core.weighting
+        fields = [field for field, weight in weighting.weights.items() if weight]
+        return self.batch.matching(self._reader, fields, weighting.piece_count)
 
-    @property
-    def key(self) -> str:
-        """Equal for scorers that give an index the same matrix."""
-        boost = None if self.boosts is None else hashlib.sha256(self.boosts.data).hexdigest()
-        return json.dumps([type(self).__name__, dataclasses.asdict(self.weighting), boost, self.dtype.name])
+    def score(self, rows: BatchRows, docs: Array) -> Array:
+        codes, vectors = self.batch.codes[rows], self.vectors
+        if 0 < len(codes) < len(vectors.scales) * 64 and rows is not EVERY_ROW:
+            # The engine looks at every query that it is given, and a caller that works in chunks would pay each time.
+            first = int(codes.min())
+            codes, vectors = codes - first, vectors.part(slice(first, int(codes.max()) + 1))
+        return self._core.matrix.score(vectors, codes, docs)
 
-    def to_save(self, pile: Callable[[Any], Pile]) -> dict[str, Array]:
-        return self.matrix.to_save(pile) | self._weights.to_save()
+    def top(self, search: Search) -> Hits:
+        (filters, matching), matrix, vectors = self.conditions(search), self._core.matrix, self.vectors
+        if self.batch.qids is None or len(search.rows) < len(self.batch):
+            vectors = vectors.part(self.batch.codes[search.rows])
+        self.batch.require_room(int(matrix.most_hits(vectors, search.k, filters).sum()), self.scorer.ids)
+        return matrix.top(vectors, search.k, filters, matching, search.min_score)
+
+    def score_texts(self) -> Array:
+        docs, scorer = on_texts(self.scorer, self.batch.table)
+        return PreparedTerms(scorer, self.batch, self._expansion).score(EVERY_ROW, docs)
+
+    def explain(self, docs: Array) -> pd.DataFrame:
+        core = self._core
+        table = explain(self._reader, core.weighting, core.rarity, self.vectors, self.batch.codes, docs)
+        if core.boosts is not None:
+            table["contribution"] *= core.boosts[docs[table.index]]
+        return table
+
+    def expanded(self, expansion: pa.LargeListArray) -> "PreparedTerms":
+        return PreparedTerms(self.scorer, self.batch, expansion)
+
+    def counts_of(self, docs: Array) -> sparse.csr_array:
+        """The documents' counts, summed over the weighted fields, with a column for each term of the whole corpus."""
+        reader, weights = self._reader, self._core.weighting.weights
+        counts = rows_of(summed(reader.counts[field][docs] * weight for field, weight in weights.items()))
+        return csr(counts._replace(indices=reader.in_corpus(counts.indices)), len(reader.stats.terms.vocabulary))
+
+
+Lexical = TypeVar("Lexical", bound=LexicalScorer)
+
+
+def on_texts(scorer: Lexical, frame: pd.DataFrame, positions: bool = False) -> tuple[Array, Lexical]:
+    """Each row's document among the frame's own, and the scorer on those, with its index's statistics."""
+    index, n_jobs = scorer.index, scorer.n_jobs
+    docs, texts = distinct_documents(frame, index.fields, n_jobs)
+    built = Index.build(
+        texts, index.fields, analyzer=index.analyzer, positions=positions, n_jobs=n_jobs, progress=scorer.progress
+    )
+    return docs, scorer.replace(index=Index(built.reader.contents, index.stats), boost=None)
+
+
+def checked_lexical(scorer: Any) -> LexicalScorer:
+    if not isinstance(scorer, LexicalScorer):
+        raise TypeError(f"bm25 must be an fts_batch.BM25F, or another lexical scorer; got {type_name(scorer)}.")
+    return scorer

@@ -5,7 +5,7 @@ score = sum over the query's indexed terms of  ln(1 + tf(t, d) / (mu p(t))) + ln
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -19,13 +19,15 @@ from fts_batch.scoring._weighting import Weighting, by_field
 @dataclass(frozen=True)
 class DirichletWeighting(Weighting):
     mu: float
+    is_logarithm = True
+    tuned: ClassVar = {"mu": 20.0}
 
     def rarity(self, terms: Array, stats: CorpusStats) -> Array:
         """1 / p(t), or 0 for a term that the corpus lacks."""
         totals = {field: stats.terms.totals(field) for field in self.weights}
-        own = sum(weight * stats.terms.of(terms, totals[field]) for field, weight in self.weights.items())
+        of_term = sum(weight * stats.terms.of(terms, totals[field]) for field, weight in self.weights.items())
         everything = sum(weight * totals[field].sum() for field, weight in self.weights.items())
-        return np.divide(everything, own, out=np.zeros(len(terms)), where=own > 0)
+        return np.divide(everything, of_term, out=np.zeros(len(terms)), where=of_term > 0)
 
     def term_weights(self, tf: Rows, rarity: Array) -> Array:
         return np.log1p(tf.data * rarity.take(tf.indices) / self.mu)
@@ -41,7 +43,8 @@ class DirichletWeighting(Weighting):
 class QueryLikelihood(LexicalScorer):
     """Scores by how likely a document's smoothed words make the query. A score may be negative.
 
-    `search` returns the documents that hold a query term.
+    `search` returns the documents that hold a query term. A boost multiplies the whole score, so a large one lowers a
+    negative score further.
 
     Parameters
     ----------
@@ -50,7 +53,7 @@ class QueryLikelihood(LexicalScorer):
         What each field's counts and length are multiplied by. A field left out gets 1.
     mu : float
         How many words of the whole corpus are mixed into each document.
-    dtype, n_jobs, progress
+    boost, dtype, n_jobs, progress
         As for `BM25F`.
 
     Examples
@@ -67,9 +70,10 @@ class QueryLikelihood(LexicalScorer):
         *,
         weights: Mapping[str, float] | None = None,
         mu: float = 1000,
+        boost: Any = None,
         dtype: Any = "float32",
         n_jobs: int | None = None,
         progress: bool | None = None,
     ) -> None:
         weights = by_field("weights", weights, checked_index(index).fields, 1.0)
-        super().__init__(index, DirichletWeighting(weights, number("mu", mu, low=1e-9)), dtype, n_jobs, progress)
+        super().__init__(index, DirichletWeighting(weights, number("mu", mu, low=1e-9)), boost, dtype, n_jobs, progress)

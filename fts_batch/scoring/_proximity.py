@@ -11,11 +11,13 @@ import numpy as np
 import pandas as pd
 
 from fts_batch._arrays import Hits, Rows, best_of, deepened, last_scores, ranks, row_numbers, row_sums
-from fts_batch._engine import Nearness, Slots, chains_of, measure_nearness, new_nearness, prefetch_sequence, slots_of
+from fts_batch._engine import Nearness, Slots, measure_nearness, new_nearness, prefetch_sequence
+from fts_batch._queries import EVERY_ROW, BatchRows, QueryBatch, Search, chains_of, slots_of, with_order
 from fts_batch._runtime import Array, even_chunks, in_threads, kernel, number, whole_number
-from fts_batch._tables import Scorer, Search, Texts, column, distinct_queries, in_order, query_array, takes_tables
 from fts_batch.index import Sequences
-from fts_batch.scoring._bm25f import BM25F, Curve, checked_bm25f, saturate
+from fts_batch.scoring._bm25f import BM25F, Curve, checked_bm25f, curve_of, saturate
+from fts_batch.scoring._lexical import on_texts
+from fts_batch.scoring._scorer import Prepared, Scorer, shares
 
 _PAIRS_PER_CHUNK = 1 << 13
 _PAIRS_AT_ONCE = 1 << 22
@@ -52,69 +54,76 @@ class Proximity(Scorer):
         self.bm25, self.index, self.n_jobs, self.dtype = checked_bm25f(bm25), bm25.index, bm25.n_jobs, bm25.dtype
         self.index.reader.require_positions("Proximity")
         weights = number("ordered", ordered), number("unordered", unordered)
-        self._formula = _Formula(*weights, min(whole_number("window", window, 2), 2**31), bm25.weighting.curve)
+        self._sizes = *weights, min(whole_number("window", window, 2), 2**31)
 
     @property
     def params(self) -> dict[str, Any]:
-        """Such that ``Proximity(**params)`` scores alike."""
-        return {"bm25": self.bm25} | {name: getattr(self._formula, name) for name in ("ordered", "unordered", "window")}
+        return {"bm25": self.bm25, **dict(zip(("ordered", "unordered", "window"), self._sizes, strict=True))}
 
-    @takes_tables
-    def score_texts(self, frame: pd.DataFrame, *, query: str = "query") -> pd.Series:
-        """As `BM25F.score_texts`."""
-        docs, bm25 = self.bm25.on_texts(frame, positions=True)
-        params: dict[str, Any] = self.params | {"bm25": bm25}
-        scores = Proximity(**params).score_rows(column(frame, query, "frame", "query="), docs, frame)
-        return pd.Series(scores, frame.index, name="score", copy=False)
+    def prepare(self, batch: QueryBatch) -> "_Prepared":
+        return _Prepared(self, batch, _Formula(*self._sizes, curve_of(self.bm25)))
 
-    def score_rows(self, queries: pd.Series, docs: Array, pairs: pd.DataFrame) -> Array:
-        codes, texts = distinct_queries(queries, self.n_jobs)
-        scores = self.bm25.matrix.score(self.bm25.vectors(self.bm25.batch(texts, queries.name)), codes, docs)
-        return self._with_bonus(scores, *self._slots(texts), codes, docs)
 
-    def top_rows(self, search: Search) -> Hits:
+class _Prepared(Prepared[Proximity]):
+    is_exact = True
+
+    def __init__(self, scorer: Proximity, batch: QueryBatch, formula: _Formula) -> None:
+        super().__init__(scorer, batch)
+        self._bm25, self._formula, reader = batch.prepared(scorer.bm25), formula, scorer.index.reader
+        self._slots, lexicon, terms = slots_of(chains_of(with_order(batch.texts, "Proximity"), reader), reader)
+        rarity, of_slots = scorer.bm25.core.weighting.rarity, np.zeros(len(self._slots.gaps))
+        of_terms = rarity(reader.stats.terms.table.find(terms), reader.stats)
+        np.maximum.at(of_slots, row_numbers(lexicon.indptr), of_terms[lexicon.terms])
+        # Of the pair that each slot ends. A query's first ends none.
+        self._idf = np.maximum(of_slots, np.roll(of_slots, 1)) * (ranks(self._slots.indptr) > 1)
+
+    def score(self, rows: BatchRows, docs: Array) -> Array:
+        return self._with_bonus(self._bm25.score(rows, docs), self.batch.codes[rows], docs)
+
+    def top(self, search: Search) -> Hits:
         """Exact: BM25F's list is deepened until its last score, with the largest bonus, is under the k-th best."""
-        slots, idf = self._slots(query_array(search.queries))
-        (ordered, unordered, _, curve), boosts = self._formula, self.bm25.boosts
+        (ordered, unordered, _, curve), boosts = self._formula, self.scorer.bm25.core.boosts
         largest = (
             (ordered + unordered) * (curve.k1 + 1 + curve.bonus) * (1 if boosts is None else boosts.max(initial=0))
         )
-        most_added = largest * row_sums(Rows(slots.indptr, idf, idf))
-        k = min(search.k, len(self.index))
+        most_added = largest * row_sums(Rows(self._slots.indptr, self._idf, self._idf))
+        k = min(search.k, len(self.scorer.index))
 
-        def attempt(rows: Array, depth: int) -> tuple[Hits, Array]:
-            hits = self.bm25.top_rows(search.part(rows)._replace(k=depth, min_score=None))
-            owners = row_numbers(hits.indptr)
-            scores = self._with_bonus(hits.scores, slots, idf, rows[owners], hits.docs)
-            return best_of(owners, hits.docs, scores, len(rows), k), last_scores(hits, depth) + most_added[rows]
+        def attempt(some: Array, depth: int) -> tuple[Hits, Array]:
+            hits = self._bm25.top(Search(search.rows[some], depth, search.is_filtered))
+            owners, codes = row_numbers(hits.indptr), self.batch.codes[search.rows[some]]
+            scores = self._with_bonus(hits.scores, codes[owners], hits.docs)
+            return best_of(owners, hits.docs, scores, len(some), k), last_scores(hits, depth) + most_added[codes]
 
-        return deepened(attempt, len(search.qids), k, search.min_score, _PAIRS_AT_ONCE)
+        return deepened(attempt, len(search.rows), k, search.min_score, _PAIRS_AT_ONCE)
 
-    def _slots(self, texts: Texts) -> tuple[Slots, Array]:
-        """The queries' slots, and the idf of each one's pair: 0 for a query's first, which has none."""
-        slots, lexicon, terms = slots_of(chains_of(in_order(texts, "Proximity"), self.index.reader), self.index.reader)
-        own = np.zeros(len(slots.gaps))
-        rarity = self.bm25.weighting.rarity(self.index.stats.terms.table.find(terms), self.index.stats)
-        np.maximum.at(own, row_numbers(lexicon.indptr), rarity[lexicon.terms])
-        return slots, np.maximum(own, np.roll(own, 1)) * (ranks(slots.indptr) > 1)
+    def score_texts(self) -> Array:
+        docs, bm25 = on_texts(self.scorer.bm25, self.batch.table, positions=True)
+        return self.scorer.replace(bm25=bm25).prepare(self.batch).score(EVERY_ROW, docs)
 
-    def _with_bonus(self, scores: Array, slots: Slots, idf: Array, queries: Array, docs: Array) -> Array:
-        reader, weighting, boosts = self.index.reader, self.bm25.weighting, self.bm25.boosts
-        result, (text, _) = scores.copy(), reader.sequences
+    def explain(self, docs: Array) -> pd.DataFrame:
+        plain = self._bm25.score(EVERY_ROW, docs)
+        bonus = self._with_bonus(plain, self.batch.codes, docs) - plain
+        return shares([{"scorer": "BM25F", "contribution": plain}, {"scorer": "Proximity", "contribution": bonus}])
+
+    def _with_bonus(self, scores: Array, queries: Array, docs: Array) -> Array:
+        bm25, reader, slots = self.scorer.bm25, self.scorer.index.reader, self._slots
+        result, (text, _), weighting, boosts = scores.copy(), reader.sequences, bm25.core.weighting, bm25.core.boosts
 
         def add(chunk: slice) -> None:
             pairs = chunk.start + np.flatnonzero(scores[chunk] > 0)
-            own, bonus = docs[pairs].astype(np.int64), np.empty(len(pairs))
+            asked, met, bonus = queries[pairs].astype(np.int64), docs[pairs].astype(np.int64), np.empty(len(pairs))
             norms = np.array(
-                [weighting.field_norm(name, reader.lengths[name][own], reader.stats) for name in reader.lengths]
+                [weighting.field_norm(name, reader.lengths[name][met], reader.stats) for name in reader.lengths]
             )
             weights = np.array([[weighting.weights[name]] for name in reader.lengths])
             scales, near = np.divide(weights, norms, out=np.zeros_like(norms), where=norms > 0), new_nearness(slots)
-            tf = np.empty((2, len(near.last)))
-            _bonus(slots, idf, text, self._formula, queries[pairs].astype(np.int64), own, scales, near, tf, bonus)
-            result[pairs] += bonus if boosts is None else bonus * boosts[own]
+            _bonus(
+                slots, self._idf, text, self._formula, asked, met, scales, near, np.empty((2, len(near.last))), bonus
+            )
+            result[pairs] += bonus if boosts is None else bonus * boosts[met]
 
-        in_threads(add, even_chunks(len(docs), _PAIRS_PER_CHUNK), self.n_jobs, self.bm25.progress, "Proximity")
+        in_threads(add, even_chunks(len(docs), _PAIRS_PER_CHUNK), bm25.n_jobs, bm25.progress, "Proximity")
         return result
 
 

@@ -46,7 +46,7 @@ class TfIdf(LexicalScorer):
         What each field's counts are multiplied by. A field left out gets 1.
     sublinear : bool
         Take 1 + ln(tf) in place of tf.
-    dtype, n_jobs, progress
+    boost, dtype, n_jobs, progress
         As for `BM25F`.
 
     Examples
@@ -63,9 +63,10 @@ class TfIdf(LexicalScorer):
         *,
         weights: Mapping[str, float] | None = None,
         sublinear: bool = False,
+        boost: Any = None,
         dtype: Any = "float32",
         n_jobs: int | None = None,
         progress: bool | None = None,
     ) -> None:
         weights = by_field("weights", weights, checked_index(index).fields, 1.0)
-        super().__init__(index, TfIdfWeighting(weights, flag("sublinear", sublinear)), dtype, n_jobs, progress)
+        super().__init__(index, TfIdfWeighting(weights, flag("sublinear", sublinear)), boost, dtype, n_jobs, progress)

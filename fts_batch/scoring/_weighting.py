@@ -24,6 +24,8 @@ class Weighting(ABC):
 
     weights: dict[str, float]
     has_unit_rows: ClassVar[bool] = False  # Whether each document's weights are divided by their Euclidean norm.
+    is_logarithm: ClassVar[bool] = False  # Whether a score is the logarithm of a probability.
+    tuned: ClassVar[dict[str, float]] = {}  # The numbers that `tune` tries, each within this factor of its value.
 
     @property
     def piece_count(self) -> float:
@@ -36,7 +38,11 @@ class Weighting(ABC):
 
     @abstractmethod
     def rarity(self, terms: Array, stats: CorpusStats) -> Array:
-        """What the corpus says of each term, such as its idf. `terms` are places in its vocabulary, or -1."""
+        """What the corpus says of each term, such as its idf. `terms` are places in its vocabulary, or -1.
+
+        ``stats.terms.of(terms, stats.terms.doc_freq)`` gives their document frequencies. ``stats.n_docs`` is the number
+        of documents, and ``stats.avg_length[field]`` is a field's mean length.
+        """
 
     @abstractmethod
     def term_weights(self, tf: Rows, rarity: Array) -> Array:

@@ -109,8 +109,8 @@ class Speller:
         context = self._context
 
         def correct(rows: slice) -> pa.LargeStringArray:
-            own = context.joined(gather(spans_of(texts[rows])))
-            return context.corrected(own, suspects(own, self._analyzer, self._known))
+            joined = context.joined(gather(spans_of(texts[rows])))
+            return context.corrected(joined, suspects(joined, self._analyzer, self._known))
 
         return pa.concat_arrays(in_threads(correct, weighted_chunks(buffers(texts)[1], _BYTES_PER_CHUNK), self._n_jobs))
 

@@ -4,7 +4,18 @@ from fts_batch.text._analysis import analyse_words, is_stopword, is_unspaced, st
 from fts_batch.text._analyzer import Analyzer, checked_analyzer, for_real_words
 from fts_batch.text._characters import APOSTROPHES
 from fts_batch.text._compounds import PART, PIECE, WHOLE, split_compounds
-from fts_batch.text._counting import BREAK, Run, Stripe, as_run, count_terms, discount_pieces, merge_words, read_words
+from fts_batch.text._counting import (
+    BREAK,
+    Run,
+    Stripe,
+    as_run,
+    count_terms,
+    discount_pieces,
+    merge_words,
+    read_weighted,
+    read_words,
+    sum_weights,
+)
 from fts_batch.text._folding import folded
 from fts_batch.text._html import plain_text
 from fts_batch.text._lexicon import Lexicon, plain_lexicon, sort_vocabulary
@@ -47,11 +58,13 @@ __all__ = [
     "places_of",
     "plain_lexicon",
     "plain_text",
+    "read_weighted",
     "read_words",
     "sort_vocabulary",
     "split_compounds",
     "stems_of",
     "stop_list",
+    "sum_weights",
     "units_of",
     "unsplit",
 ]

@@ -7,7 +7,21 @@ import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
-from fts_batch._arrays import Interner, Rows, buffers, narrowed, offsets_of, pooled, ranks, stack, unify
+from fts_batch._arrays import (
+    Interner,
+    Rows,
+    buffers,
+    intern,
+    narrowed,
+    offsets_of,
+    pooled,
+    ranks,
+    row_sums,
+    rows_of,
+    spans_of,
+    stack,
+    unify,
+)
 from fts_batch._runtime import Array, choose, fenceposts, in_threads, kernel, thread_count, weighted_chunks
 from fts_batch._tables import Texts
 from fts_batch.text._analyzer import Analyzer
@@ -57,13 +71,13 @@ def read_words(
         raise ValueError(f"Column {name!r} has over 1 GiB of text at position {sizes.argmax()}. Split that row.")
 
     def read(stripe: slice) -> Stripe:
-        own, chunks, words = plain_text(texts[stripe], analyzer), [], None
-        has_values = has_breaks and isinstance(own, pa.LargeListArray) and not analyzer.pretokenized
-        for rows in weighted_chunks(bounds := _byte_offsets(own), _CHUNK_BYTES):
-            spans, indptr = find_words(own[rows].flatten() if has_values else own[rows], analyzer)
+        plain, chunks, words = plain_text(texts[stripe], analyzer), [], None
+        has_values = has_breaks and isinstance(plain, pa.LargeListArray) and not analyzer.pretokenized
+        for rows in weighted_chunks(bounds := _byte_offsets(plain), _CHUNK_BYTES):
+            spans, indptr = find_words(plain[rows].flatten() if has_values else plain[rows], analyzer)
             words = words or Interner(spans.data, int(bounds[-1] - bounds[0]) // _BYTES_PER_NEW_WORD)
             codes = words.add(spans)
-            chunks.append(_with_breaks(codes, indptr, own[rows]) if has_values else (indptr, codes))
+            chunks.append(_with_breaks(codes, indptr, plain[rows]) if has_values else (indptr, codes))
         assert words is not None
         return Stripe(words.strings(), chunks)
 
@@ -76,12 +90,29 @@ def read_words(
         raise ValueError(f"Column {name!r} is not valid UTF-8. Read the text in its right encoding.") from None
 
 
+def read_weighted(cells: pa.LargeListArray, name: str, analyzer: Analyzer, positions: bool) -> tuple[Stripe, Array]:
+    """A column of weighted terms as a stripe of one chunk, and the weight of each of its words."""
+    if positions or not analyzer.pretokenized:
+        raise ValueError(
+            f"Column {name!r} holds weighted terms, which are not analysed and have no order. "
+            "Index it with analyzer=Analyzer(pretokenized=True) (--pretokenized), and without positions."
+        )
+    terms, weights = cells.flatten().flatten()
+    is_kept = weights.to_numpy() > 0
+    codes, words = intern(spans_of(terms.filter(is_kept)))
+    return Stripe(words, [(offsets_of(is_kept)[offsets_of(np.diff(cells.offsets))], codes)]), weights.to_numpy()[
+        is_kept
+    ]
+
+
 def merge_words(columns: Sequence[list[Stripe]]) -> tuple[pa.LargeStringArray, list[list[Run]]]:
     """One vocabulary for all the stripes, and each column's rows as numbers in it."""
     renumberings, words = unify([stripe.words for column in columns for stripe in column])
     numbers = iter(renumberings)
     runs = [zip(column, numbers, strict=False) for column in columns]
-    return words, [[Run(*chunk, own) for stripe, own in column for chunk in stripe.chunks] for column in runs]
+    return words, [
+        [Run(*chunk, renumbering) for stripe, renumbering in column for chunk in stripe.chunks] for column in runs
+    ]
 
 
 def as_run(counts: sparse.csr_array) -> Run:
@@ -127,6 +158,18 @@ def count_terms(
 
     parts, lengths = zip(*in_threads(count, chunks, n_jobs), strict=True)
     return stack(parts, n_terms, n_jobs), np.concatenate(lengths)
+
+
+def sum_weights(
+    runs: Sequence[Run], weights: dict[int, Array], lexicon: Lexicon, n_terms: int
+) -> tuple[sparse.csr_array, Array]:
+    """`count_terms` where each word is one term, and those of some runs have `weights` in place of 1."""
+    parts = [
+        Rows(indptr, lexicon.terms[numbers][codes], weights.get(place, np.ones(len(codes))))
+        for place, (indptr, codes, numbers) in enumerate(runs)
+    ]
+    (counts := stack(parts, n_terms)).sum_duplicates()
+    return counts, row_sums(rows_of(counts))
 
 
 def discount_pieces(

@@ -66,7 +66,7 @@ def _without_accents(token: str) -> str:
 
 def _unpointed(found: re.Match[str]) -> str:
     letter, marks = found.groups()
-    return letter if letter == "\N{ARABIC LETTER ALEF}" else letter + "".join(own for own in marks if own in _HAMZAS)
+    return letter if letter == "\N{ARABIC LETTER ALEF}" else letter + "".join(mark for mark in marks if mark in _HAMZAS)
 
 
 @functools.cache

@@ -18,7 +18,7 @@ _END = "_"
 def closed_up(words: pa.LargeStringArray, connectors: str) -> pa.LargeStringArray:
     """The words without the underscores and connectors inside them."""
     signs = re.escape("".join(filter(is_sign, connectors)))
-    others = re.escape("".join(own for own in connectors if not is_sign(own)))
+    others = re.escape("".join(sign for sign in connectors if not is_sign(sign)))
     words = pc.replace_substring_regex(words, f"[_{others}]+", "")
     for _ in range(2 if signs else 0):  # Matches cannot overlap, so one pass leaves every other sign of a+b+c.
         words = pc.replace_substring_regex(words, f"([^{signs}])[{signs}]+([^{signs}])", r"\1\2")

@@ -19,7 +19,7 @@ _INLINE = frozenset(["", *_INLINE_TAGS.split()])
 _OPEN, _CLOSE, _SLASH, _BANG, _QUERY, _EQUALS, _DOUBLE, _SINGLE, _AMPERSAND, _HASH, _SEMICOLON = b"<>/!?=\"'&#;"
 _DASH, _COLON, _BRACKET, _SPACE = b"-:[ "
 _COMMENT, _COMMENT_END, _SCRIPT, _STYLE = (
-    np.frombuffer(own, np.uint8) for own in (b"<!--", b"-->", b"</script", b"</style")
+    np.frombuffer(mark, np.uint8) for mark in (b"<!--", b"-->", b"</script", b"</style")
 )
 _LONGEST_ENTITY = 32
 
@@ -32,8 +32,8 @@ def plain_text(texts: Texts, analyzer: Options) -> Texts:
         rows = texts.offsets.to_numpy()
         return pa.LargeListArray.from_arrays(rows - rows[0], plain_text(texts.flatten(), analyzer))
     data, offsets = buffers(texts)
-    own = data[offsets[0] : offsets[-1]]
-    if not (room := np.count_nonzero(own == _OPEN) + np.count_nonzero(own == _AMPERSAND)):
+    used = data[offsets[0] : offsets[-1]]
+    if not (room := np.count_nonzero(used == _OPEN) + np.count_nonzero(used == _AMPERSAND)):
         return texts
     found = np.empty((4, room), np.int64)
     starts, ends, name_starts, name_ends = found[:, : _find_markup(data, offsets, found)]

@@ -61,7 +61,7 @@ def passages(
     parts = [_cut(texts[rows], width, stride) for rows in weighted_chunks(buffers(texts)[1], _CHUNK_BYTES)]
     indptr = offsets_of(np.concatenate([counts for counts, _ in parts]))
     owners = row_numbers(indptr)
-    cut = pc.if_else(values.isna().to_numpy()[owners], None, pa.chunked_array([own for _, own in parts]))
+    cut = pc.if_else(values.isna().to_numpy()[owners], None, pa.chunked_array([part for _, part in parts]))
     keys, mark = id_keys(ids.labels.to_series()), _AFTER_TEXT if ids.is_text else _AFTER_INTEGER
     names = pc.binary_join_element_wise(
         pa.array(keys).cast(_TEXT).take(owners), pa.array(ranks(indptr)).cast(_TEXT), pa.scalar(mark, _TEXT)
@@ -100,9 +100,9 @@ def _cut(texts: pa.LargeStringArray, width: int, stride: int) -> tuple[Array, pa
     """Each row's number of passages, and all of them. One runs on to the start of the word after its last."""
     texts.validate(full=True)  # The kernel trusts its UTF-8.
     data, offsets = buffers(texts)
-    own, indptr = data[offsets[0] : offsets[-1]], np.zeros(len(offsets), np.int64)
-    cuts = np.empty(len(own) // 2 + 3 * len(texts), np.int64)
-    _find_cuts(data, offsets, token_kinds(), word_kinds(Analyzer(), own), cuts, indptr)
+    used, indptr = data[offsets[0] : offsets[-1]], np.zeros(len(offsets), np.int64)
+    cuts = np.empty(len(used) // 2 + 3 * len(texts), np.int64)
+    _find_cuts(data, offsets, token_kinds(), word_kinds(Analyzer(), used), cuts, indptr)
     counts = 1 + (np.maximum(np.diff(indptr) - 1 - width, 0) + stride - 1) // stride
     owners = row_numbers(bounds := offsets_of(counts))
     firsts = indptr[owners] + (ranks(bounds) - 1) * stride

@@ -1,4 +1,4 @@
-"""The counts that a fit reads: a matrix, or a large index's own, a block at a time."""
+"""The counts that a fit reads, from a matrix or from a large index a block at a time, and holding some out."""
 
 import zlib
 from collections.abc import Iterable
@@ -7,11 +7,22 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from scipy import sparse
 
-from fts_batch._arrays import column_sums, csr, offsets_of, renumbered, rows_of, summed, take_rows, widened
+from fts_batch._arrays import (
+    column_sums,
+    csr,
+    keep_columns,
+    offsets_of,
+    renumbered,
+    rows_of,
+    summed,
+    take_rows,
+    widened,
+)
 from fts_batch._runtime import Array, in_order, weighted_chunks
 from fts_batch.index import IndexReader
 
 _CHUNK_ENTRIES = 1 << 20
+HELD_OUT_SHARE = 0.1
 
 
 class Summary(NamedTuple):
@@ -52,3 +63,24 @@ class IndexCounts:
 
 
 Counts: TypeAlias = sparse.csr_array | IndexCounts
+
+
+def hold_out(
+    counts: sparse.csr_array, share: float, random: np.random.Generator
+) -> tuple[sparse.csr_array, sparse.csr_array]:
+    """Split the tokens at random into the rest and about `share` of them. A fractional count is cut evenly."""
+    pieces = np.ceil(counts.data).astype(np.int64)
+    held = counts.data * (random.binomial(pieces, share) / pieces)
+    return _with_data(counts, counts.data - held), _with_data(counts, held)
+
+
+def predictable(held: sparse.csr_array, training_totals: Array) -> sparse.csr_array:
+    """Held-out counts without the terms that training never saw, which would say nothing of beta."""
+    n_terms = len(training_totals)
+    return keep_columns(held, np.where(training_totals > 0, np.arange(n_terms), -1), n_terms)
+
+
+def _with_data(counts: sparse.csr_array, data: Array) -> sparse.csr_array:
+    result = csr(rows_of(counts)._replace(data=data), counts.shape[1]).copy()
+    result.eliminate_zeros()
+    return result

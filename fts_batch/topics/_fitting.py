@@ -12,9 +12,8 @@ from sklearn.exceptions import ConvergenceWarning
 
 from fts_batch._runtime import Array, warn
 from fts_batch.topics._em import Fit, choose_beta, random_topics, run_em
-from fts_batch.topics._samples import sampled_topics
 from fts_batch.topics._settings import FitSettings
-from fts_batch.topics._starts import WarmStart, start_from_pair, start_from_state
+from fts_batch.topics._starts import WarmStart, sampled_topics, start_from_pair, start_from_state
 from fts_batch.topics._state import TopicState, history_table
 from fts_batch.topics._steps import PlainSteps, Sweeper
 from fts_batch.topics._vocabulary import Vocabulary

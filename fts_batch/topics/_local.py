@@ -6,14 +6,12 @@ from scipy import sparse
 
 from fts_batch._arrays import column_sums
 from fts_batch._runtime import Array
-from fts_batch.topics._counts import Counts, IndexCounts, summary_of
+from fts_batch.topics._counts import HELD_OUT_SHARE, Counts, IndexCounts, hold_out, predictable, summary_of
 from fts_batch.topics._documents import Documents, require_room
 from fts_batch.topics._fitting import Trial
-from fts_batch.topics._samples import sampled_rows
 from fts_batch.topics._settings import FitSettings
-from fts_batch.topics._starts import WarmStart
+from fts_batch.topics._starts import WarmStart, sampled_rows
 from fts_batch.topics._state import TopicState
-from fts_batch.topics._tokens import HELD_OUT_SHARE, hold_out, predictable
 from fts_batch.topics._vocabulary import Vocabulary
 
 

@@ -11,15 +11,12 @@ from sklearn.utils.validation import check_is_fitted
 from fts_batch._runtime import Array, number, whole_number
 from fts_batch._storage import PathLike, Saved, load, save
 from fts_batch._tables import as_pandas, takes_tables
-from fts_batch.topics._coherence import mean_npmi
-from fts_batch.topics._exemplars import top_documents_of
-from fts_batch.topics._files import model_from_saved, model_to_save
 from fts_batch.topics._fitting import fit_topics
-from fts_batch.topics._folding import folded_in, perplexity_of
+from fts_batch.topics._folding import folded_in, mean_npmi, perplexity_of
 from fts_batch.topics._inputs import corpus_to_fit, counts_for
-from fts_batch.topics._report import report_path, write_report
+from fts_batch.topics._report import report_path, top_documents_of, write_report
 from fts_batch.topics._settings import fit_settings
-from fts_batch.topics._state import TopicState
+from fts_batch.topics._state import TopicState, model_from_saved, model_to_save
 
 _NEVER_SEEN = 1e-12
 # The attribute for each field of the state that may be None. scikit-learn wants it absent then.

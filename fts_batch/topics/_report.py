@@ -1,6 +1,7 @@
-"""A model as one HTML page. It has no scripts and fetches nothing, and all of a user's text passes through `_text`."""
+"""Showing topics: the documents that show each one best, and a report as one HTML file."""
 
 import html
+from collections.abc import Iterable
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -8,11 +9,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fts_batch._runtime import Array
 from fts_batch._storage import PathLike, replacing
 from fts_batch._tables import unknown_ids
 from fts_batch.index import Index
-from fts_batch.topics._exemplars import top_documents_of
-from fts_batch.topics._state import TopicState
+from fts_batch.topics._state import Fitted, TopicState
 
 _LONGEST_TEXT = 240
 _LONGEST_WORD = 60
@@ -40,6 +41,49 @@ _PAGE = """<!doctype html>
 """
 
 
+def top_documents_of(state: TopicState, n: int) -> pd.DataFrame:
+    """See `PLSA.top_documents`. Of each shard, only its best rows are held."""
+    tables, id_name = [], None
+    for part in _parts(state):
+        id_name = part.ids.name
+        tables.append(_best_of(part, n))
+    table = pd.concat([part for part in tables if len(part)] or tables[:1], ignore_index=True)
+    table = table.sort_values(["topic", "probability", "length"], ascending=[True, False, False])
+    table = table.assign(rank=table.groupby("topic").cumcount() + 1)
+    table = table.loc[table["rank"] <= n, ["topic", "rank", "docno", "probability"]].reset_index(drop=True)
+    return table if id_name is None or id_name in table else table.rename(columns={"docno": id_name})
+
+
+def _parts(state: TopicState) -> Iterable[Fitted]:
+    if state.doc_topic is None:
+        if state.shards is not None:
+            return state.shards.parts()
+        raise ValueError(
+            "This model was fitted on Dask and saved without its documents. Fit it with gather=True, or use transform."
+        )
+    lengths = state.lengths
+    if lengths is None:  # They were not saved, but an empty document is known by its mixture.
+        lengths = (state.doc_topic != state.topic_weights.astype(state.doc_topic.dtype)).any(axis=1)
+        lengths |= lengths.sum() == 0
+    return [Fitted(state.ids, state.doc_topic, lengths)]
+
+
+def _best_of(part: Fitted, n: int) -> pd.DataFrame:
+    # Many documents are wholly of one topic, and the longest of them is the best evidence.
+    longest = np.argsort(-part.lengths.astype(float), kind="stable")[: np.count_nonzero(part.lengths)]
+    n = min(n, len(longest))
+    rows = np.concatenate([longest[_largest(shares[longest], n)] for shares in part.doc_topic.T])
+    topics = np.arange(part.doc_topic.shape[1]).repeat(n)
+    table = pd.DataFrame({"topic": topics, "docno": part.ids.take(rows).to_flat_index()})
+    return table.assign(probability=part.doc_topic[rows, topics], length=part.lengths[rows])
+
+
+def _largest(values: Array, n: int) -> Array:
+    """The places of the `n` largest, the earlier of equals first."""
+    places = np.flatnonzero(values >= np.partition(values, -n)[-n]) if n else np.arange(0)
+    return places[np.argsort(-values[places], kind="stable")[:n]]
+
+
 def report_path(path: PathLike) -> Path:
     """Where a report would go, checked so that no work is lost to it."""
     target = Path(path).expanduser().resolve()
@@ -53,13 +97,13 @@ def write_report(path: Path, state: TopicState, words: pd.DataFrame, n_documents
     weights, documents = state.topic_weights, _documents(state, n_documents, index)
     words_of, overview, sections = words.groupby("topic"), [], []
     for topic in np.argsort(-weights, kind="stable"):
-        own, share = words_of.get_group(topic), f"{weights[topic]:.1%}"
-        label = ", ".join(_text(word, _LONGEST_WORD) for word in own.term[:_LABEL_WORDS])
+        top_words, share = words_of.get_group(topic), f"{weights[topic]:.1%}"
+        label = ", ".join(_text(word, _LONGEST_WORD) for word in top_words.term[:_LABEL_WORDS])
         heading = f'<span class="number">{topic}</span><span class="label">{label}</span>'
         overview.append(f'<a href="#topic-{topic}">{heading}{_bar(weights[topic] / weights.max(), share)}</a>')
         sections.append(
             f'<section id="topic-{topic}"><h2>{heading}<a href="#top">{share} of the text &uarr;</a></h2>'
-            f"{_words(own)}{documents.get(topic, '')}</section>"
+            f"{_words(top_words)}{documents.get(topic, '')}</section>"
         )
     title = f"{len(weights):,} topic{'s' * (len(weights) > 1)}"
     style = files(__package__).joinpath("_report.css").read_text("utf-8")
@@ -97,12 +141,12 @@ def _documents(state: TopicState, n: int, index: Any) -> dict[int, str]:
     if index is not None and index.stored and len(top):
         cells = [_cells(row) for row in _stored(index, ids).iloc[:, 1:].astype(object).to_dict("records")]
     items = [
-        f'<li><span class="share">{share:.0%}</span><div>{own}<code>{_text(docno)}</code></div></li>'
-        for docno, share, own in zip(ids, top.probability, cells, strict=True)
+        f'<li><span class="share">{share:.0%}</span><div>{cell}<code>{_text(docno)}</code></div></li>'
+        for docno, share, cell in zip(ids, top.probability, cells, strict=True)
     ]
     lists = pd.Series(items, dtype=object).groupby(top.topic).agg("".join)
     heading = "<h3>Documents, by the topic's share of each</h3>"
-    return {topic: f'<div>{heading}<ol class="documents">{own}</ol></div>' for topic, own in lists.items()}
+    return {topic: f'<div>{heading}<ol class="documents">{listed}</ol></div>' for topic, listed in lists.items()}
 
 
 def _stored(index: Any, ids: pd.Series) -> pd.DataFrame:
@@ -112,7 +156,7 @@ def _stored(index: Any, ids: pd.Series) -> pd.DataFrame:
         return index.documents(ids)
     shards = map(index.reader.shard, np.unique(index.reader.locate(ids)[1]))
     held = ((shard, ids[shard.reader.ids.find(ids) >= 0]) for shard in shards)
-    parts = [shard.documents(own).set_axis(own.index) for shard, own in held]
+    parts = [shard.documents(found).set_axis(found.index) for shard, found in held]
     if len(lacking := ids.drop([row for part in parts for row in part.index])):
         raise unknown_ids(lacking, _SAME_INDEX)
     return pd.concat(parts).sort_index()

@@ -5,20 +5,23 @@ So no documents x terms matrix is ever made.
 """
 
 from collections.abc import Iterable
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from fts_batch._arrays import Hits, column_sizes
-from fts_batch._engine import DenseMatrix, QueryBatch, words_asked
+from fts_batch._arrays import column_sizes, offsets_of, ranks, row_numbers
+from fts_batch._engine import DenseMatrix
+from fts_batch._queries import QueryBatch, QueryTerms
 from fts_batch._runtime import Array, even_chunks, machine_count, one_of, padded, padded_zeros, require_memory
-from fts_batch._tables import Scorer, Search, Texts, distinct_queries, query_array, require_room_for_run
+from fts_batch._tables import Texts, distinct_documents
 from fts_batch.index import Index, checked_index
+from fts_batch.scoring import RUN_OPTIONS, PreparedVectors, Scorer
 from fts_batch.topics._counts import summary_of
 from fts_batch.topics._folding import folded_in
 from fts_batch.topics._plsa import PLSA
+from fts_batch.topics._state import plain_params
 
 _ROWS_PER_CHUNK = 1 << 14
 
@@ -36,6 +39,8 @@ class TopicScorer(Scorer):
         ``"q"`` folds the query in, and is the mean cosine of the two topic mixtures.
     models : list of PLSA, optional
         Models that were fitted on an Index and share their terms, in place of new ones.
+    worked_out
+        For `load_scorer` alone.
     **plsa_options
         As for `PLSA`, but by default ``beta="auto"`` and ``stopwords="english"``.
 
@@ -45,6 +50,9 @@ class TopicScorer(Scorer):
     models : list of PLSA
     """
 
+    PASSED_ON = tuple(PLSA().get_params())
+    dtype = np.dtype(np.float32)
+
     def __init__(
         self,
         index: Index,
@@ -52,23 +60,29 @@ class TopicScorer(Scorer):
         *,
         method: Literal["u", "q"] = "u",
         models: PLSA | Iterable[PLSA] | None = None,
+        worked_out: Any = None,
         **plsa_options: Any,
     ) -> None:
         self.index, self._method = checked_index(index), one_of("method", method, ("u", "q"))
-        self.n_jobs, progress = plsa_options.get("n_jobs"), plsa_options.get("progress")
+        self.n_jobs, self.progress = plsa_options.get("n_jobs"), plsa_options.get("progress")
+        self._fitted_by: dict[str, Any] | None = None
+        chosen = plsa_options.keys() - {"n_jobs", "progress"}
         if models is None:
             sizes = [machine_count("n_topics", n) for n in (n_topics if isinstance(n_topics, Iterable) else [n_topics])]
             self._require_room(sum(sizes))
             options: dict[str, Any] = {"beta": "auto", "stopwords": "english"} | plsa_options
             options = PLSA(**options).get_params()
-            models = [PLSA(**options | {"n_topics": size}).fit(index) for size in sizes]
-        elif unused := set(plsa_options) - {"n_jobs", "progress"}:
-            raise ValueError(f"models are fitted already, so {min(unused)} would have no effect. Leave it out.")
+            models = (
+                worked_out["models"] if worked_out else [PLSA(**options | {"n_topics": n}).fit(index) for n in sizes]
+            )
+            self._fitted_by = {"n_topics": sizes} | {name: plain_params(options)[name] for name in sorted(chosen)}
+        elif chosen:
+            raise ValueError(f"models are fitted already, so {min(chosen)} would have no effect. Leave it out.")
         self.models = list(models) if isinstance(models, Iterable) else [models]
         vocabularies: list[Any] = [
             model.state_.vocabulary if hasattr(model, "state_") else None for model in self.models
         ]
-        if not vocabularies or not all(own and own.terms == vocabularies[0].terms for own in vocabularies):
+        if not vocabularies or not all(each and each.terms == vocabularies[0].terms for each in vocabularies):
             raise ValueError("models must be one or more PLSA models, fitted on an Index with the same term filters.")
         self._vocabulary = vocabularies[0]
         self._require_room(sum(len(model.components_) for model in self.models))
@@ -77,29 +91,38 @@ class TopicScorer(Scorer):
         doc_freq = column_sizes(counts.indices, counts.shape[1])
         self._idf = np.log((len(index) + 1) / (doc_freq + 0.5)).astype(np.float32)
         self._topics = np.vstack([model.components_ for model in self.models], dtype=np.float32) * self._idf
-        self._docs = DenseMatrix(self._doc_vectors(counts), self.n_jobs, progress)
+        checksum = summary_of([counts], counts.shape[1]).checksum
+        self._docs = DenseMatrix(self._doc_vectors(counts, checksum), self.n_jobs, self.progress)
 
-    def __repr__(self) -> str:
-        sizes = tuple(len(model.components_) for model in self.models)
-        return f"TopicScorer({self.index!r}, n_topics={sizes}, method={self._method!r})"
+    @property
+    def params(self) -> dict[str, Any]:
+        return (self._fitted_by or {"models": list(self.models)}) | {"method": self._method}
+
+    @property
+    def worked_out(self) -> dict[str, Any] | None:
+        return self._fitted_by and {"models": self.models}
+
+    def replace(self, **params: Any) -> Self:
+        """A scorer with other values for some arguments. With only another `method`, it shares the models."""
+        shared = {"worked_out": self.worked_out} if params.keys() <= {"method", *RUN_OPTIONS} else {}
+        return super().replace(**shared | params)
+
+    def prepare(self, batch: QueryBatch) -> PreparedVectors:
+        sizes = offsets_of(np.array([len(model.components_) for model in self.models]))
+        topics = pd.DataFrame({"model": row_numbers(sizes), "topic": ranks(sizes) - 1})
+        vectors = self._query_vectors(batch.texts, batch.cells.name)
+        return PreparedVectors(self, batch, self._docs, vectors, self._text_vectors, dimensions=topics)
 
     def _require_room(self, width: int) -> None:
         what = f"{width:,} topics for {len(self.index):,} documents"
         overlaps = width if self._method == "u" else 0  # Of every topic with every other.
         require_memory(4 * width * (3 * len(self.index) + overlaps), what, "Use fewer or smaller models.")
 
-    def score_rows(self, queries: pd.Series, docs: Array, pairs: pd.DataFrame) -> Array:
-        codes, distinct = distinct_queries(queries, self.n_jobs)
-        return self._docs.score(self._query_vectors(distinct, queries.name), codes, docs)
+    def _text_vectors(self, frame: pd.DataFrame) -> tuple[Array, Array]:
+        docs, texts = distinct_documents(frame, self._vocabulary.fields, self.n_jobs)
+        return docs, self._doc_vectors(self._vocabulary.read(texts, self.n_jobs)[0], [])
 
-    def top_rows(self, search: Search) -> Hits:
-        require_room_for_run(min(search.k, len(self.index)) * len(search.qids), search.qids, self.ids)
-        matching, terms = words_asked(search, self.index.reader)
-        vectors = self._query_vectors(query_array(search.queries), search.queries.name)
-        return self._docs.top(vectors, search.k, search.filters, matching, terms)
-
-    def _doc_vectors(self, counts: sparse.csr_array) -> Array:
-        checksum = summary_of([counts], counts.shape[1]).checksum
+    def _doc_vectors(self, counts: sparse.csr_array, checksum: list[int]) -> Array:
         by_model = [_mixtures(model, counts, checksum) for model in self.models]
         if self._method == "q":
             return self._unit_mixtures(counts, by_model)
@@ -115,7 +138,7 @@ class TopicScorer(Scorer):
     def _query_vectors(self, texts: Texts, name: Any) -> Array:
         require_memory(12 * len(texts) * len(self._topics), f"{len(texts):,} queries", "Pass them in chunks.")
         counts = self._vocabulary.counts_of_queries(
-            QueryBatch(texts, name, self.index.reader, 1, self.n_jobs, self._vocabulary.analyzer)
+            QueryTerms(texts, name, self.index.reader, 1, self.n_jobs, self._vocabulary.analyzer)
         )
         if self._method == "q":
             return self._unit_mixtures(counts, [model.transform(counts) for model in self.models] if len(texts) else [])
@@ -128,9 +151,9 @@ class TopicScorer(Scorer):
         """Each model's P(z|d), weighted by its topics' mean idf and scaled so that dot products are mean cosines."""
         vectors, start = padded_zeros(counts.shape[0], len(self._topics), np.float32), 0
         for mixture in mixtures:
-            own = slice(start, start := start + mixture.shape[1])
-            weighted = np.asarray(mixture) * self._topics[own].sum(axis=1)
-            vectors[:, own] = weighted / np.sqrt(len(mixtures) * np.square(weighted).sum(axis=1, keepdims=True))
+            topics = slice(start, start := start + mixture.shape[1])
+            weighted = np.asarray(mixture) * self._topics[topics].sum(axis=1)
+            vectors[:, topics] = weighted / np.sqrt(len(mixtures) * np.square(weighted).sum(axis=1, keepdims=True))
         vectors[np.diff(counts.indptr) == 0] = 0
         return vectors
 

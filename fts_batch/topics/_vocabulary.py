@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from scipy import sparse
 
 from fts_batch._arrays import StringTable, csr, keep_columns
-from fts_batch._engine import QueryBatch
+from fts_batch._queries import QueryTerms
 from fts_batch._runtime import Array, number, warn, whole_number
 from fts_batch._tables import column
 from fts_batch.index import Index
@@ -28,9 +28,9 @@ class Vocabulary(NamedTuple):
     def counts_in(self, index: Index) -> sparse.csr_array:
         """The index's counts of these terms, of shape (n_docs, n_terms)."""
         for option in ("stemmer", "ngrams"):
-            if (own := getattr(self.analyzer, option)) != (other := getattr(index.analyzer, option)):
+            if (fitted := getattr(self.analyzer, option)) != (other := getattr(index.analyzer, option)):
                 warn(
-                    f"The model's terms come from {option}={own!r}, but the index's from "
+                    f"The model's terms come from {option}={fitted!r}, but the index's from "
                     f"{option}={other!r}, so many will not match. Pass the text instead."
                 )
         return keep_columns(index.counts(), self.numbers_in(index), len(self.terms))
@@ -39,7 +39,7 @@ class Vocabulary(NamedTuple):
         """For each of the index's terms, its place among these, or -1."""
         return StringTable(self.terms).find(index.reader.vocabulary)
 
-    def counts_of_queries(self, batch: QueryBatch) -> sparse.csr_array:
+    def counts_of_queries(self, batch: QueryTerms) -> sparse.csr_array:
         numbers = StringTable(self.terms).find(batch.terms)
         return keep_columns(csr(batch.counts, len(numbers)), numbers, len(self.terms)).sorted_indices()
 

@@ -15,7 +15,7 @@ def test_search_is_the_sorted_pair_scores_even_when_only_rounding_parts_them(mon
     rows = rng.normal(size=70) + 1e-7 * rng.normal(size=(n, 70)) if alike else rng.integers(-1, 2, (n, 70))
     vectors = rng.normal(size=(5, 70)) if alike else rng.integers(-1, 2, (5, 70))
     matrix, queries = DenseMatrix(padded(rows, np.float32), 1, False, floor), padded(vectors, np.float32)
-    hits = matrix.top(queries, k, NO_FILTERS, None, None)
+    hits = matrix.top(queries, k, NO_FILTERS, None)
     for query in range(5):
         scores = matrix.score(queries, np.full(n, query), np.arange(n))
         np.testing.assert_allclose(scores, rows @ vectors[query], atol=1e-4)

@@ -38,7 +38,7 @@ def test_an_equal_scorer_maps_what_was_stored_and_any_other_weighs_afresh(large,
     monkeypatch.setattr("fts_batch._engine._matrix.invert", lambda *args: inverted.append(1) or invert(*args))
     for scorer, own in zip(stored + others, expected, strict=True):
         inverted.clear()
-        assert all(map(pd.DataFrame.equals, results(scorer.changed(loaded)), own))
+        assert all(map(pd.DataFrame.equals, results(scorer.replace(index=loaded)), own))
         assert len(inverted) == (scorer in others)
 
 
@@ -106,8 +106,8 @@ def test_a_file_that_is_wrong_throughout_never_gives_a_result(large, tmp_path, n
     ],
 )
 def test_unsound_postings_with_right_checksums_are_refused(large, tmp_path, name, harm):
-    arrays = (scorer := BM25F(large)).to_save(Pile)
-    scorer.to_save = lambda pile: arrays | {name: harm(arrays[name])}
+    arrays = (scorer := BM25F(large)).core.to_save(Pile)
+    scorer.core.to_save = lambda pile: arrays | {name: harm(arrays[name])}
     large.save(tmp_path, scorers=[scorer])
     with pytest.raises(ValueError, match="not well-formed"):
         results(BM25F(Index.load(tmp_path)))

@@ -92,29 +92,30 @@ def test_rerank_mixes_scores_as_train_did(run, shop):
     assert ranked.score.tolist() == pytest.approx(reranker.rerank(shop.new).score.tolist(), abs=1e-4)
 
 
-@pytest.mark.parametrize("name", ["dense", "embeddings"])
-def test_rerank_names_the_scorers_that_only_python_can_pass(run, shop, name):
-    fts.Reranker(shop.bm25, scorers={name: fts.Embeddings(shop.index)}).fit(shop.log, label="clicked").save("model")
-    assert f"its scorers ['{name}']" in run("rerank index model new.csv --cache kept", 1).stderr
+def test_rerank_takes_a_model_from_python_unless_it_holds_a_function(run, shop):
+    for name, model in (("named", "a/b"), ("function", encoder())):
+        reranker = fts.Reranker(shop.bm25, scorers={"dense": fts.Embeddings(shop.index, model)})
+        reranker.fit(shop.log, label="clicked").save(name)
+    assert len(table(run("rerank index named new.csv --cache kept"))) == len(shop.new)
+    assert "its scorers ['model']" in run("rerank index function new.csv --cache kept", 1).stderr
 
 
-def test_rerank_asks_for_the_model_that_was_trained_with(run, shop):
+def test_rerank_remembers_the_model_that_was_trained_with(run, shop):
     Path("mine").mkdir()
     run("train index log.csv --label clicked --scorers hybrid --k1 1 --embedding-model mine -o model")
-    assert "--embedding-model mine" in run("rerank index model new.csv", 2).stderr
-    assert "trained with mine" in run("rerank index model new.csv --embedding-model a/b").stderr
+    assert "mine, not a/b" in run("rerank index model new.csv --embedding-model a/b").stderr
     bm25 = fts.BM25F(shop.index, k1=1)
     scorers = {"hybrid": fts.Hybrid([bm25, fts.Embeddings(shop.index, "mine")])}
     expected = fts.Reranker(bm25, scorers=scorers).fit(shop.log, label="clicked").rerank(shop.new)
-    ranked = table(run("rerank index model new.csv --embedding-model mine"))
-    assert ranked.score.tolist() == pytest.approx(expected.score.tolist(), abs=1e-4)
+    for flags in ("", "--embedding-model mine"):
+        ranked = table(run(f"rerank index model new.csv {flags}"))
+        assert ranked.score.tolist() == pytest.approx(expected.score.tolist(), abs=1e-4)
 
 
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("search index -t oak --hybrid --workers 1", "whole index"),
-        ("search shards -t oak --neighbours", "whole index"),
+        ("search shards -t oak --neighbours", "in shards"),
         ("search index -t oak --model cross-encoder", "--model"),
         ("negatives index queries.csv qrels.csv --model embeddings", "--model"),
         ("search index -t oak --model embeddings --hybrid", "--hybrid"),

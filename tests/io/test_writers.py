@@ -64,7 +64,7 @@ def test_a_sync_that_fails_along_the_way_keeps_the_old_file(tmp_path, monkeypatc
         yield TABLE
         assert failed.wait(30)
 
-    monkeypatch.setattr("fts_batch.io._syncing._SYNC_BYTES", -1)
+    monkeypatch.setattr("fts_batch.io._writers._SYNC_BYTES", -1)
     monkeypatch.setattr(os, "fsync", sync)
     (path := tmp_path / "a.csv").write_text("old")
     with pytest.raises(OSError, match="left as it was"):

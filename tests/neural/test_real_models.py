@@ -100,3 +100,13 @@ def test_a_model_of_the_other_kind_is_refused(library, small, tmp_path):
         with pytest.raises(ValueError, match="Name an embedding model"):
             fts.Embeddings(small, model)
     assert fts.CrossEncoder(small, tmp_path / "judge").search(QUERIES, 1).docno.tolist() == [1, 0]
+
+
+def test_a_sparse_encoders_terms_give_its_own_similarities(library):
+    model = library.SparseEncoder("distilbert/distilbert-base-uncased", max_active_dims=50)
+    docs, queries = model.encode_document(TEXTS), model.encode_query(QUERIES)
+    index = fts.Index.build(
+        pd.DataFrame({"terms": model.decode(docs)}), "terms", analyzer=fts.Analyzer(pretokenized=True)
+    )
+    scores = fts.DotProduct(index).score_matrix(model.decode(queries)).toarray()
+    np.testing.assert_allclose(scores, model.similarity(queries, docs).numpy(), rtol=1e-5)

@@ -26,35 +26,10 @@ def case(request, stored, table):
     return fts.Embeddings(stored, encoder()).replace(feedback=n), pairs.assign(score=scores)
 
 
-def test_pairs_get_the_models_scores_and_unknown_ids_nan(case):
+def test_pairs_get_the_models_scores(case):
     scorer, pairs = case
     pairs = pairs.sample(600, replace=True, random_state=0)
     np.testing.assert_allclose(scorer.score(pairs), pairs.score, atol=1e-6)
-    assert scorer.score(pairs[:2].assign(docno="none"), missing="nan").isna().all()
-    assert scorer.score(pairs[:0]).empty
-    assert scorer.search([]).empty
-
-
-@pytest.mark.parametrize("k", [3, 1000])
-@pytest.mark.parametrize("name", ["none", "include", "few", "listed", "exclude", "within", "min_match", "min_score"])
-def test_search_is_the_exact_top_k_under_each_filter(case, table, name, k):
-    scorer, pairs = case
-    some, ids = pairs.sample(200, random_state=1), table.docno
-    has_all = [set(query.split()) <= set(text.split()) for query, text in pairs[["query", "text"]].to_numpy()]
-    options, kept = {
-        "none": ({}, pairs.qid > 0),
-        "include": ({"include": ids[::2]}, pairs.docno.isin(ids[::2])),
-        "few": ({"include": ids[:2]}, pairs.docno.isin(ids[:2])),
-        "listed": ({"include": some}, pairs.index.isin(some.index)),
-        "exclude": ({"exclude": some}, ~pairs.index.isin(some.index)),
-        "within": ({"within": "shelf"}, pairs.shelf == pairs.shelf_doc),
-        "min_match": ({"min_match": "all"}, has_all),
-        "min_score": ({"min_score": -0.1}, pairs.score >= -0.1),
-    }[name]
-    expected = pairs[kept].sort_values(["qid", "score"], ascending=[True, False]).groupby("qid").head(k)
-    run = scorer.search(QUERIES, k, **options)
-    assert run[["qid", "docno"]].to_numpy().tolist() == expected[["qid", "docno"]].to_numpy().tolist() != []
-    assert run.score.tolist() == scorer.score(expected).tolist()
 
 
 def test_a_reranker_learns_from_the_scorer(case, stored):

@@ -79,7 +79,7 @@ def test_any_run_of_rows_gives_its_share_wherever_a_shard_ends(first, cut, share
 def test_a_large_index_is_read_in_blocks_and_gives_the_same_bits(index, tmp_path, monkeypatch, options):
     for name in ("_documents._BLOCK_ENTRIES", "_counts._CHUNK_ENTRIES"):
         monkeypatch.setattr(f"fts_batch.topics.{name}", 200)
-    monkeypatch.setattr("fts_batch.topics._samples._TOKENS_PER_TOPIC", 1)
+    monkeypatch.setattr("fts_batch.topics._starts._TOKENS_PER_TOPIC", 1)
     copied = PLSA(4, max_iter=4, **options).fit(index)
     index.save(tmp_path)
     monkeypatch.setattr("fts_batch.topics._inputs._MOST_COPIED", 0)

@@ -1,0 +1,21 @@
+"""What does this query ask for? Terms, phrases and filters, as arrays for the engine."""
+
+from fts_batch._queries._batch import EVERY_ROW, BatchRows, QueryBatch, Search
+from fts_batch._queries._chains import chains_of, phrases_from, slots_of
+from fts_batch._queries._phrases import with_order
+from fts_batch._queries._request import Request, Searcher
+from fts_batch._queries._terms import QueryTerms
+
+__all__ = [
+    "EVERY_ROW",
+    "BatchRows",
+    "QueryBatch",
+    "QueryTerms",
+    "Request",
+    "Search",
+    "Searcher",
+    "chains_of",
+    "phrases_from",
+    "slots_of",
+    "with_order",
+]

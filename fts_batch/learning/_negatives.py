@@ -1,0 +1,145 @@
+"""Mining hard negatives: documents that score well for a query, and are not among its positives."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from fts_batch._arrays import Hits, offsets_of, pair_keys, places_in, split_keys
+from fts_batch._queries import Request
+from fts_batch._runtime import Array, even_chunks, number, type_name, whole_number
+from fts_batch._tables import Columns, Queries, first_rows, takes_tables
+from fts_batch.evaluation import ColumnNames, judgments_for
+from fts_batch.index import IndexReader
+from fts_batch.learning._pairs import Pairs, found_pairs
+
+_HITS_PER_CHUNK = 1 << 20
+_GROWTH = 4
+
+
+@takes_tables
+def negatives(
+    scorer: Any,
+    queries: Queries,
+    qrels: pd.DataFrame,
+    n: int = 5,
+    *,
+    skip: int = 0,
+    margin: float | None = None,
+    fetch: Columns = None,
+    within: Columns = None,
+    label: str = "label",
+    query: str = "query",
+    qid: str = "qid",
+    doc: str | None = None,
+) -> pd.DataFrame:
+    """For each query and each of its positives, the `n` best documents that are not positives of that query.
+
+    Parameters
+    ----------
+    scorer
+        Anything with ``index``, ``score`` and ``search``. Only what its search returns can be a negative.
+    queries, qrels
+        A positive has a `label` above 0.
+    skip : int
+        Leave out this many of the best others, which are often relevant but not judged.
+    margin : float, optional
+        Leave out any that score above this share of the positive's score. At 0.9, a negative is at least a tenth of
+        the positive's size below it, also where scores are negative.
+    fetch : str or list of str, optional
+        Stored columns to add, as ``positive_<name>`` and ``negative_<name>``.
+    within : str or list of str, optional
+        Stored columns in which a negative equals the query or, if the queries lack the column, the positive.
+
+    Returns
+    -------
+    DataFrame
+        Query id, query, ``positive``, ``negative``, ``positive_score`` and ``negative_score``, best negative first.
+    """
+    if not all(hasattr(scorer, name) for name in ("index", "score", "search")):
+        raise TypeError(f"scorer must be a scorer that can search, such as BM25F(index); got {type_name(scorer)}.")
+    n, skip, reader = whole_number("n", n), whole_number("skip", skip, 0), scorer.index.reader
+    share = None if margin is None else number("margin", margin)
+    fetch, within, ids = reader.stored.chosen(fetch, "fetch"), reader.stored.chosen(within, "within"), reader.ids
+    added = ["positive", "negative"] + [
+        f"{side}_{name}" for name in ("score", *fetch) for side in ("positive", "negative")
+    ]
+    if len(set(columns := [qid, query, *added])) < len(columns):
+        raise ValueError(f"The result would have the columns {columns}. Rename the one that stands twice.")
+
+    pairs = _positives(queries, qrels, reader, ColumnNames(query, qid, doc, label))
+    asked = pairs.rows.assign(query=pairs.texts.array)
+    fetched = {name: reader.stored.column(name, pairs.docs).array for name in fetch}
+    of_positive = {name: reader.stored.column(name, pairs.docs).array for name in within if name not in asked.columns}
+    # Positives of one query that agree in those columns share a search.
+    searches = pd.DataFrame(of_positive, asked.index).groupby(
+        [pairs.queries, *of_positive], dropna=False, observed=True
+    )
+    scores = np.asarray(scorer.score(asked))
+    limits = np.full(len(scores), np.inf) if share is None else scores * np.where(scores < 0, 2 - share, share)
+    miner = _Miner(scorer, pairs, asked.assign(**of_positive), searches.ngroup().to_numpy(), limits, within, skip, n)
+    owners, docs, found_scores = miner.mine()
+
+    values = [pairs.qids.take(pairs.queries[owners]).array, pairs.texts.array.take(owners)]
+    values += [ids.take(pairs.docs[owners]).array, ids.take(docs).array, scores[owners], found_scores]
+    for name in fetch:
+        values += [fetched[name].take(owners), reader.stored.column(name, docs).array]
+    return pd.DataFrame(dict(zip(columns, values, strict=True)))
+
+
+def _positives(queries: Queries, qrels: pd.DataFrame, reader: IndexReader, names: ColumnNames) -> Pairs:
+    """In the order of the queries, and then of the index."""
+    batch = Request(1, names.query, names.qid).batch(queries, reader, 1)
+    qids, ids = batch.qids, reader.ids
+    assert qids is not None
+    judged = judgments_for(qrels, qids, ids, names.doc, names.label)
+    kept = (judged.labels > 0) & (judged.docs < len(ids))
+    owners, docs = split_keys(np.sort(pair_keys(judged.queries[kept], judged.docs[kept])))
+    hits = Hits(offsets_of(np.bincount(owners, minlength=len(qids))), docs, np.zeros(len(docs)))
+    return found_pairs(hits, batch, ids)
+
+
+class _Miner(NamedTuple):
+    """`asked`, `searches` and `limits` have a row for each of `positives`."""
+
+    scorer: Any
+    positives: Pairs
+    asked: pd.DataFrame
+    searches: Array
+    limits: Array
+    within: list[str]
+    skip: int
+    n: int
+
+    def mine(self) -> tuple[Array, Array, Array]:
+        """Each negative's positive, document and score. The search goes deeper for those that have too few."""
+        waiting, k = np.arange(len(self.limits)), 2 * (self.skip + self.n)
+        parts: list[tuple[Array, Array, Array]] = []
+        while len(waiting):
+            chunks = even_chunks(len(waiting), max(_HITS_PER_CHUNK // k, 1))
+            found, short = zip(*(self._to_depth(waiting[chunk], k) for chunk in chunks), strict=True)
+            parts += found
+            waiting, k = np.concatenate(short), k * _GROWTH
+        owners, docs, scores = map(np.concatenate, zip(*parts, strict=True))
+        order = np.argsort(owners, kind="stable")
+        return owners[order], docs[order], scores[order]
+
+    def _to_depth(self, rows: Array, k: int) -> tuple[tuple[Array, Array, Array], Array]:
+        """The negatives of those `rows` for which the top `k` settles them, and the other rows."""
+        ids, positives = self.scorer.index.reader.ids, self.positives
+        searches, _ = pd.factorize(self.searches[rows])
+        firsts = rows[first_rows(searches)]
+        asked = self.asked.iloc[firsts].drop(columns=ids.name).assign(qid=np.arange(len(firsts)))
+        run = self.scorer.search(asked, k, **({"within": self.within} if self.within else {}))
+        hits = pd.DataFrame(
+            {"search": run["qid"].to_numpy(), "doc": ids.find(run[ids.name]), "score": run["score"].to_numpy()}
+        )
+        has_more = (np.bincount(hits["search"], minlength=len(firsts)) >= k) & (k < len(ids))
+        keys = pair_keys(positives.queries[firsts][hits["search"]], hits["doc"].to_numpy())
+        hits = hits[places_in(pair_keys(positives.queries, positives.docs), keys) < 0]
+        hits = hits[hits.groupby("search").cumcount() >= self.skip].reset_index(names="place")
+        hits = pd.DataFrame({"search": searches, "row": np.arange(len(rows))}).merge(hits).sort_values(["row", "place"])
+        hits = hits[hits["score"] <= self.limits[rows][hits["row"]]].groupby("row").head(self.n)
+        is_short = (np.bincount(hits["row"], minlength=len(rows)) < self.n) & has_more[searches]
+        hits = hits[~is_short[hits["row"]]]
+        return (rows[hits["row"]], hits["doc"].to_numpy(), hits["score"].to_numpy()), rows[is_short]

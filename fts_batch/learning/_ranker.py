@@ -1,0 +1,145 @@
+"""From a table of features to scores: the fixed rule, the models' inputs, and each feature's part in a score."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from fts_batch._runtime import Array
+from fts_batch.learning._linear import Linear, fit_linear
+from fts_batch.learning._positional import positional_names
+from fts_batch.learning._trees import Trees, fit_trees, saved_trees
+
+RULE, BASELINE = "title_rule", "baseline"
+_OF_THE_QUERY = ("query_length", "query_idf")
+_ROWS_FOR_IMPORTANCES = 5000
+
+
+class Lessons(NamedTuple):
+    """What a model learns from, sorted by `queries`, which are numbered in the order of their ids."""
+
+    inputs: Array
+    labels: Array
+    queries: Array
+
+    def take(self, rows: Array) -> "Lessons":
+        return Lessons(*(values[rows] for values in self))
+
+
+class Ranker(NamedTuple):
+    """Scores by the rule until it has a `model`. `features` are in the order that the model knows them."""
+
+    kind: str
+    title: str
+    fields: list[str]
+    features: list[Any]
+    is_positional: bool
+    model: Linear | Trees | None = None
+    importances: list[float] | None = None  # Of `parts`, less the baseline.
+
+    @property
+    def parts(self) -> list[Any]:
+        """What a model's score is split into."""
+        return [RULE, *self.features, BASELINE]
+
+    def scores(self, table: pd.DataFrame) -> Array:
+        return self.rule(table) if self.model is None else self.model.predict(self.inputs(table))
+
+    def rule(self, table: pd.DataFrame) -> Array:
+        covered = table[f"{self.title}_query_coverage"] * table[f"{self.title}_field_coverage"]
+        return table["bm25f"].to_numpy() * (1 + np.square(np.square(covered.to_numpy())))
+
+    def inputs(self, table: pd.DataFrame) -> Array:
+        """The model's inputs: the rule's score, and each feature alone and weighted by how name-like the query is.
+
+        BM25 scores are divided by the query's idf, which puts all queries on one scale. Saved models rely on this.
+        """
+        table = table[self.features].astype(np.float64).reset_index(drop=True)
+        scale = table["query_idf"].mask(table["query_idf"] == 0, 1)
+        for name in ("bm25f", *(f"{field}_bm25" for field in self.fields)):
+            table[name] /= scale
+        lengths = (f"{field}_length" for field in self.fields)
+        for name in (*lengths, *(positional_names(self.fields) if self.is_positional else ())):
+            table[name] = np.log1p(table[name])
+        if self.kind == "lambdamart":
+            return np.column_stack([self.rule(table), table])  # Trees find such interactions by themselves.
+        shortness = 1 / np.maximum(table["query_length"].to_numpy(), 1)
+        values = table.drop(columns=list(_OF_THE_QUERY)).to_numpy()
+        return np.column_stack([self.rule(table), values, values * shortness[:, None]])
+
+    @property
+    def _sources(self) -> list[int]:
+        """For each column of `inputs`, the place in `parts` of what it was made from."""
+        places = dict(enumerate(self.features, 1))
+        if self.kind == "lambdamart":
+            return [0, *places]
+        return [0, *[place for place, name in places.items() if name not in _OF_THE_QUERY] * 2]
+
+    def fitted(self, lessons: Lessons, n_threads: int) -> "Ranker":
+        """It has no model if the lessons teach nothing."""
+        return self._replace(model=fit_linear(*lessons) if self.kind == "linear" else fit_trees(*lessons, n_threads))
+
+    @property
+    def learned(self) -> dict[str, Any] | None:
+        """The model as plain JSON."""
+        if self.model is None:
+            return None
+        return {"features": self.features, "importances": self.importances} | self.model.to_save()
+
+    def with_learned(self, learned: dict[str, Any], n_threads: int) -> "Ranker":
+        features = list(learned["features"])
+        if lacking := [name for name in features if name not in self.features]:
+            raise ValueError(
+                f"The model was fitted with other features: {lacking} cannot be made from the index. Pass the same "
+                "fields, and those as scorers= or priors=. To start afresh, pass learned=None."
+            )
+        if others := [name for name in self.features if name not in features]:
+            raise ValueError(
+                f"The model was fitted with other features: it lacks {others}. Leave them out, or pass learned=None "
+                "and fit again."
+            )
+        ranker = self._replace(features=features, importances=learned.get("importances"))
+        if "trees" not in learned and "weights" not in learned:
+            return ranker
+        if ("trees" in learned) != (self.kind == "lambdamart"):
+            raise ValueError(f"What was learned is not for model={self.kind!r}. Pass learned=None, and fit again.")
+        if "trees" in learned:
+            return ranker._replace(model=saved_trees(learned, n_threads))
+        model = Linear(*(np.array(learned[name], np.float64) for name in Linear._fields))
+        if any(values.shape != (len(self._sources),) for values in model):
+            raise ValueError(f"learned must have {len(self._sources)} weights and fillers. Fit the model again.")
+        return ranker._replace(model=model)
+
+    def with_importances(self, lessons: Lessons) -> "Ranker":
+        """Only differences within a query change a ranking. Many lessons are sampled, by whole queries."""
+        step = len(lessons.queries) // _ROWS_FOR_IMPORTANCES + 1
+        has_lesson = pd.Series(lessons.labels).groupby(lessons.queries).transform("nunique").to_numpy() > 1
+        sample = lessons.take(np.flatnonzero(has_lesson)[pd.factorize(lessons.queries[has_lesson])[0] % step == 0])
+        parts = pd.DataFrame(self._contributions(sample.inputs)[:, :-1])
+        sizes = (parts - parts.groupby(sample.queries).transform("mean")).abs().sum()
+        return self._replace(importances=(sizes / (sizes.sum() or 1)).tolist())
+
+    def explained(self, table: pd.DataFrame) -> pd.DataFrame:
+        """``feature``, ``value`` and ``contribution``, indexed by the row's position in `table`."""
+        rule = self.rule(table).astype(np.float64)
+        if self.model is None:
+            names, bm25f = ["bm25f", RULE], table["bm25f"].to_numpy(np.float64)
+            values, contributions = np.column_stack([bm25f, rule]), np.column_stack([bm25f, rule - bm25f])
+        else:
+            names = self.parts[:-1] if self.kind == "linear" else self.parts
+            values = np.column_stack([rule, table[self.features], np.full(len(table), np.nan)])[:, : len(names)]
+            contributions = self._contributions(self.inputs(table))[:, : len(names)]
+        columns = {
+            "feature": pd.Index(names).take(np.tile(np.arange(len(names)), len(table))),
+            "value": values.ravel(),
+            "contribution": contributions.ravel(),
+        }
+        return pd.DataFrame(columns).set_axis(np.repeat(np.arange(len(table)), len(names)))
+
+    def _contributions(self, inputs: Array) -> Array:
+        """Of shape (n_pairs, len(parts))."""
+        assert self.model is not None
+        result = np.zeros((len(inputs), len(self.parts)))
+        for place, values in zip([*self._sources, -1], self.model.contributions(inputs).T, strict=True):
+            result[:, place] += values
+        return result

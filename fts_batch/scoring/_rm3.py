@@ -1,0 +1,132 @@
+"""Pseudo-relevance feedback by RM3 (Abdul-Jaleel et al., TREC 2004)."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from fts_batch._arrays import Hits, Rows, best_of, csr, last_scores, offsets_of, row_numbers, row_sums, rows_of
+from fts_batch._queries import BatchRows, QueryBatch, Search
+from fts_batch._runtime import Array, even_chunks, number, whole_number
+from fts_batch._tables import Queries, read_queries, takes_tables, weighted_terms
+from fts_batch.scoring._bm25f import IDF
+from fts_batch.scoring._lexical import LexicalScorer, checked_lexical
+from fts_batch.scoring._scorer import Prepared, Scorer
+
+_FEEDBACK_DOCS_PER_CHUNK = 1 << 14
+
+
+class RM3(Scorer):
+    """A scorer that adds to each query the words of its best documents.
+
+    In `search`, the filters apply to the results, and not to the documents that it learns from. `min_match` counts
+    the query's own words.
+
+    Parameters
+    ----------
+    bm25 : BM25F, or another lexical scorer
+    n_docs : int
+        The number of top documents to learn from, each in proportion to its score, or to its likelihood.
+    n_terms : int
+        The number of terms to add. They are picked by probability times idf, so no stop list is needed, and
+        weighted by probability.
+    query_weight : float
+        The share of the weight, from 0 to 1, that stays with the query's own terms.
+    """
+
+    def __init__(self, bm25: LexicalScorer, *, n_docs: int = 10, n_terms: int = 10, query_weight: float = 0.5) -> None:
+        self.bm25, self.index, self.n_jobs, self.dtype = checked_lexical(bm25), bm25.index, bm25.n_jobs, bm25.dtype
+        self._params = {
+            "n_docs": whole_number("n_docs", n_docs),
+            "n_terms": whole_number("n_terms", n_terms),
+            "query_weight": number("query_weight", query_weight, high=1),
+        }
+
+    @property
+    def params(self) -> dict[str, Any]:
+        return {"bm25": self.bm25, **self._params}
+
+    @takes_tables
+    def expand(self, queries: Queries, *, query: str = "query", qid: str = "qid") -> pd.DataFrame:
+        """Each query's new terms, heaviest first: query id, ``term`` and ``weight``.
+
+        ``bm25.search`` takes this frame as its queries, and then gives what this scorer's `search` gives, except that
+        `min_match` counts the added terms too. A query with no indexed term has no row.
+        """
+        qids, cells = read_queries(queries, query, qid)
+        if qid in ("term", "weight"):
+            raise ValueError(f"An expansion has its own column {qid!r}. Give the query ids another name.")
+        mixed = self.prepare(QueryBatch(cells, cells.to_frame(), self.n_jobs, qids)).mixed()
+        heaviest = best_of(row_numbers(mixed.indptr), mixed.indices, mixed.data, len(qids), mixed.nnz)
+        terms = self.index.stats.terms.vocabulary.take(heaviest.docs).to_pandas()
+        return pd.DataFrame({qid: qids.take(row_numbers(heaviest.indptr)), "term": terms, "weight": heaviest.scores})
+
+    def prepare(self, batch: QueryBatch) -> "_Prepared":
+        return _Prepared(self, batch)
+
+
+class _Prepared(Prepared[RM3]):
+    """It numbers terms as the whole corpus does, so that its lexical scorer may be one on shards."""
+
+    is_exact = True
+
+    def __init__(self, scorer: RM3, batch: QueryBatch) -> None:
+        super().__init__(scorer, batch)
+        self._expanded: Prepared[Any] | None = None
+        self._first_pass, self._corpus = batch.prepared(scorer.bm25), scorer.index.stats
+
+    def score(self, rows: BatchRows, docs: Array) -> Array:
+        return self._second_pass.score(rows, docs)
+
+    def top(self, search: Search) -> Hits:
+        return self._second_pass.top(search)
+
+    def score_texts(self) -> Array:
+        return self._second_pass.score_texts()
+
+    def explain(self, docs: Array) -> pd.DataFrame:
+        return self._second_pass.explain(docs)
+
+    def mixed(self) -> sparse.csr_array:
+        """The batch's texts x the corpus's terms: the new weights."""
+        scorer, examples = self.scorer, self.batch.examples
+        terms, share = (
+            self.batch.terms(scorer.index.reader, scorer.bm25.core.weighting.piece_count),
+            scorer.params["query_weight"],
+        )
+        counts, columns = terms.counts.data.astype(scorer.dtype), terms.in_corpus[terms.counts.indices]
+        kept = (columns >= 0) & (counts > 0)
+        original = Rows(offsets_of(kept)[terms.counts.indptr], columns[kept], counts[kept])
+        chunks = even_chunks(len(examples), max(_FEEDBACK_DOCS_PER_CHUNK // scorer.params["n_docs"], 1))
+        feedback = sparse.vstack([self._feedback(examples[chunk]) for chunk in chunks], "csr")
+        mixed = (share * _shares(csr(original, feedback.shape[1])) + (1 - share) * feedback).astype(scorer.dtype)
+        mixed.eliminate_zeros()
+        return mixed
+
+    @property
+    def _second_pass(self) -> Prepared[Any]:
+        # Python 3.11's cached_property has one lock for all instances, on which tasks that wait for shards would hang.
+        if self._expanded is None:
+            indptr, terms, weights = rows_of(self.mixed())
+            expansion = weighted_terms(indptr, self._corpus.terms.vocabulary.take(terms), weights)
+            self._expanded = self._first_pass.expanded(expansion)
+        return self._expanded
+
+    def _feedback(self, rows: Array) -> sparse.csr_array:
+        params = self.scorer.params
+        hits = self._first_pass.top(Search(rows, params["n_docs"]))
+        if self.scorer.bm25.core.weighting.is_logarithm:
+            hits = hits._replace(scores=np.exp(hits.scores - last_scores(hits, 1)[row_numbers(hits.indptr)]))
+        doc_weights = csr(Rows(hits.indptr, np.arange(len(hits.docs)), hits.scores), len(hits.docs))
+        model = _shares(doc_weights) @ _shares(self._first_pass.counts_of(hits.docs))
+        idf = IDF["lucene"](self._corpus.terms.doc_freq, self._corpus.n_docs)
+        telling = model.data * idf[model.indices]
+        best = best_of(row_numbers(model.indptr), model.indices, telling, len(rows), params["n_terms"])
+        return _shares(csr(Rows(best.indptr, best.docs, best.scores / idf[best.docs]), model.shape[1]))
+
+
+def _shares(matrix: sparse.csr_array) -> sparse.csr_array:
+    """Each row divided by its sum."""
+    rows = rows_of(matrix)
+    return csr(rows._replace(data=rows.data / row_sums(rows)[row_numbers(rows.indptr)]), matrix.shape[1])

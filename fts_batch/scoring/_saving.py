@@ -1,0 +1,198 @@
+"""Saving a scorer to a folder, and making one from a folder, a JSON file or a spec."""
+
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from fts_batch._kinds import KINDS
+from fts_batch._runtime import brief, flag, one_of, type_name, warn
+from fts_batch._storage import PathLike, Saved, drafting, load
+from fts_batch._tables import to_arrow
+from fts_batch.index import Index, checked_index, scorers_from_saved, scorers_to_save
+from fts_batch.scoring._older import newer_settings
+from fts_batch.scoring._spec import ARRAY, TOPICS, Reader, Writer, node, nodes_in
+from fts_batch.text import analyzer_from_saved, analyzer_to_save
+
+SCORER = "Scorer"
+
+
+def load_scorer(
+    source: Any,
+    index: Index,
+    *,
+    given: Mapping[str, Any] | None = None,
+    refresh: bool = False,
+    n_jobs: int | None = None,
+    progress: bool | None = None,
+    cache: PathLike | None = None,
+    device: str | None = None,
+) -> Any:
+    """Make a scorer on an index. Nothing that the source names is ever imported or run.
+
+    Parameters
+    ----------
+    source : dict, str or path
+        A spec, its JSON text, a JSON file, or the folder of a saved scorer.
+    index : Index
+        For a folder, it must have the documents that the scorer was saved for.
+    given : dict, optional
+        What could not be stored, such as a Python function, by name. The error for a lacking one gives its name.
+    refresh : bool
+        Let a folder be used on other documents, such as an updated index. What was stored for the old ones is then
+        worked out again.
+    n_jobs, progress, cache, device
+        For each scorer that takes them.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> index = Index.build(pd.DataFrame({"text": ["red oak", "red elm"]}), ["text"])
+    >>> load_scorer({"kind": "BM25F", "params": {"k1": 1.2}}, index).search("elm").docno.tolist()
+    [1]
+    """
+    options = {"n_jobs": n_jobs, "progress": progress, "cache": cache, "device": device}
+    return source_of(source).made(checked_index(index), given, flag("refresh", refresh), **options)
+
+
+class Source(NamedTuple):
+    """A spec, and the `path` of any file or `saved` folder that it came from."""
+
+    spec: dict[str, Any]
+    path: Path | None = None
+    saved: Saved | None = None
+
+    def made(self, index: Index, given: Any = None, refresh: bool = False, **options: Any) -> Any:
+        folder, is_stale = self.path.parent if self.path else Path(), False
+        if saved := self.saved:
+            folder, is_stale = saved.path / saved.fingerprint, not self._suits(saved, index, refresh)
+            if "documents" in saved.settings and not is_stale:
+                index.reader.add_scorers(scorers_from_saved(saved))
+        options, arrays = (
+            {name: value for name, value in options.items() if value is not None},
+            saved.arrays if saved else {},
+        )
+        try:
+            return Reader(index, folder, arrays, given or {}, options, refresh, is_stale).made(self.spec)
+        except (TypeError, ValueError) as error:
+            if self.path is None or str(self.path) in str(error):
+                raise
+            raise (TypeError if isinstance(error, TypeError) else ValueError)(f"{self.path}: {error}") from error
+        except (LookupError, AttributeError, RecursionError) as error:
+            raise ValueError(f"{self.path or 'The spec'} does not describe a scorer: {error!r:.200}.") from error
+
+    def _suits(self, saved: Saved, index: Index, refresh: bool) -> bool:
+        """Whether the folder was saved for these very documents. Formats 1 and 2 do not say, and need not."""
+        settings = saved.settings
+        if set(settings.get("fields", index.fields)) != set(index.fields):
+            raise ValueError(f"{self.path} needs an index of the fields {settings['fields']}; got {index.fields}.")
+        if "analyzer" in settings and analyzer_from_saved(settings["analyzer"], saved.path) != index.analyzer:
+            warn(f"{self.path} was saved on an index with another analyzer, so its scores will differ.")
+        if "documents" not in settings or is_index(settings["documents"], index):
+            return True
+        if not refresh:
+            raise ValueError(
+                f"{self.path} was saved for another index: the documents, their order or their terms differ. Use that "
+                "index, or pass refresh=True (--refresh) to work its arrays out again."
+            )
+        return False
+
+
+def source_of(source: Any, kind: str | None = None) -> Source:
+    """With `kind`, it must be a folder that holds such a scorer."""
+    if kind is not None:
+        if (found := _saved_source(source)).spec["kind"] != kind:
+            raise ValueError(f"{found.path} is of a saved {found.spec['kind']}. A saved {kind} is needed.")
+        return found
+    if isinstance(source, Source):
+        return source
+    if isinstance(source, str) and source.lstrip().startswith("{"):
+        return Source(_parsed(source, "The spec"))
+    if isinstance(source, dict):
+        return Source(_checked(source, "The spec"))
+    if not isinstance(source, str | os.PathLike):
+        raise TypeError(f"source must be a spec, a JSON file or a saved scorer's folder; got {type_name(source)}.")
+    if (path := Path(source).expanduser().absolute()).is_file():
+        return Source(_parsed(path.read_bytes(), str(path)), path)
+    if not path.exists():
+        raise FileNotFoundError(f"{path} does not exist. Name a saved scorer's folder, or a JSON file with its spec.")
+    return _saved_source(path)
+
+
+def _saved_source(path: PathLike) -> Source:
+    def restore(saved: Saved) -> Source:
+        saved = saved if "spec" in saved.settings else saved._replace(settings=newer_settings(saved))
+        return Source(saved.settings["spec"], saved.path, saved)
+
+    return load(path, SCORER, restore, check=False)
+
+
+def _parsed(text: str | bytes, what: str) -> dict[str, Any]:
+    try:
+        return _checked(json.loads(text), what)
+    except (json.JSONDecodeError, UnicodeError, RecursionError) as error:
+        raise ValueError(f"{what} is not valid JSON: {error}.") from None
+
+
+def _checked(spec: Any, what: str) -> dict[str, Any]:
+    if not isinstance(spec, dict) or "kind" not in spec:
+        raise ValueError(f'{what} must name a scorer, as in {{"kind": "BM25F", "params": {{}}}}; got {brief(spec)}.')
+    one_of(f"{what}: kind", spec["kind"], KINDS)
+    for part in nodes_in(spec):
+        if part.keys() - {"kind", "params"} or not isinstance(part.get("params", {}), dict):
+            raise ValueError(f'{what} may have only a "kind" and a dict of "params" for a scorer; got {brief(part)}.')
+    return spec
+
+
+def identity_of_index(index: Index) -> dict[str, Any]:
+    return {"digest": index.reader.digest, "saved_as": index.saved_as and index.saved_as[1]}
+
+
+def is_index(identity: dict[str, Any], index: Index) -> bool:
+    """The digest reads all the counts, which a copy of the same saved folder is spared."""
+    return (
+        bool(index.saved_as and index.saved_as[1] == identity["saved_as"]) or index.reader.digest == identity["digest"]
+    )
+
+
+def save_scorer(scorer: Any, path: PathLike, overwrite: bool, with_postings: bool = True) -> None:
+    index = scorer.index
+    with drafting(path, SCORER, flag("overwrite", overwrite)) as draft:
+        writer = _FolderWriter(scorer, draft.folder)
+        settings = {"spec": writer.spec(), "documents": identity_of_index(index), "fields": index.fields}
+        lexical = [part for part in writer.scorers if with_postings and hasattr(part, "core")]
+        for name, second in writer.indexes.items():
+            twin = Index(second.reader.contents)  # Saving the user's own would make it refer to this folder.
+            twin.save(
+                draft.folder / name, scorers=[part.replace(index=twin) for part in lexical if part.index is second]
+            )
+        on_first = [part for part in lexical if part.index.reader is index.reader]
+        labels, postings = scorers_to_save([part for part in on_first if not part.core.is_in_index], draft.pile)
+        draft.commit(settings | labels | {"analyzer": analyzer_to_save(index.analyzer)}, writer.arrays | postings)
+
+
+class _FolderWriter(Writer):
+    keeps_work = True
+
+    def __init__(self, root: Any, folder: Path) -> None:
+        super().__init__(root)
+        self._folder, self.arrays, self.indexes = folder, dict[str, Any](), dict[str, Index]()
+
+    def other(self, value: Any, name: Any) -> Any:
+        if isinstance(value, np.ndarray):
+            return node(ARRAY, values=self.column(value.ravel()), shape=list(value.shape))
+        if isinstance(value, Index):
+            self.indexes[path := f"index-{len(self.indexes)}"] = value
+            return path
+        if (type(value).__module__, type(value).__name__) == ("fts_batch.topics._plsa", TOPICS):
+            value.save(self._folder / (path := f"topics-{len(list(self._folder.iterdir()))}"))
+            return node(TOPICS, path=path)
+        return super().other(value, name)
+
+    def column(self, values: Any) -> str:
+        self.arrays[name := f"array-{len(self.arrays)}"] = to_arrow(values) if isinstance(values, pd.Index) else values
+        return name

@@ -1,0 +1,218 @@
+"""The contract of every scorer: frames in and frames out, over one method that prepares a batch of queries."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import cached_property, partial
+from typing import Any, Generic, Literal, Self, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from fts_batch._arrays import NO_FILTERS, Filters, Hits, at_least_score, row_numbers, rows_of
+from fts_batch._engine import Matching, match_pairs
+from fts_batch._queries import EVERY_ROW, BatchRows, QueryBatch, Request, Search, Searcher
+from fts_batch._runtime import Array, flag, type_name
+from fts_batch._storage import PathLike
+from fts_batch._tables import (
+    Ids,
+    Queries,
+    column,
+    doc_ids,
+    pair_docs,
+    require_no_clash,
+    run_frame,
+    takes_tables,
+    takes_tables_as_they_lie,
+)
+from fts_batch.index import Index
+from fts_batch.scoring._saving import save_scorer
+from fts_batch.scoring._spec import Writer, arguments_of, known_arguments, parameters_of
+
+
+class Scorer(Searcher):
+    """A subclass checks its arguments, gives them back in `params`, and implements `prepare`."""
+
+    index: Index
+    dtype: np.dtype[Any]
+    n_jobs: int | None
+
+    @takes_tables_as_they_lie
+    def score(
+        self,
+        pairs: pd.DataFrame,
+        *,
+        query: str = "query",
+        doc: str | None = None,
+        missing: Literal["raise", "nan"] = "raise",
+        keep: bool = False,
+    ) -> Any:
+        """Score each row's query against its document.
+
+        Parameters
+        ----------
+        pairs : DataFrame
+            In any order, with any repeats.
+        query, doc : str
+            The columns of query text and document ids. `doc` defaults to the index's id column.
+        missing : {"raise", "nan"}
+            What an id that is not in the index gives.
+        keep : bool
+            Give the pairs themselves, with a new column ``score``.
+
+        Returns
+        -------
+        Series
+            With the index and order of `pairs`.
+        """
+        queries = column(pairs, query, "pairs", "query=", as_it_lies=True)
+        if flag("keep", keep):
+            require_no_clash(["score"], pairs.columns, "pairs")
+        docs = pair_docs(pairs, self.ids, doc, missing, self.n_jobs)
+        scores = self.prepare(QueryBatch(queries, pairs, self.n_jobs)).score(EVERY_ROW, docs)
+        return pairs.assign(score=scores) if keep else pd.Series(scores, pairs.index, name="score", copy=False)
+
+    @takes_tables_as_they_lie
+    def score_texts(self, frame: pd.DataFrame, *, query: str = "query") -> pd.Series:
+        """Score each row's query against the text in that row's field columns, by the index's statistics.
+
+        Such text has no id, and so no boost.
+        """
+        batch = QueryBatch(column(frame, query, "frame", "query="), frame, self.n_jobs)
+        return pd.Series(self.prepare(batch).score_texts(), frame.index, name="score", copy=False)
+
+    @takes_tables
+    def explain(self, pairs: pd.DataFrame, *, query: str = "query", doc: str | None = None) -> pd.DataFrame:
+        """Show where each pair's score comes from.
+
+        Returns
+        -------
+        DataFrame
+            A row for each part of a score, labelled as its pair is. It has the query, the document id, columns that
+            depend on the scorer, and ``contribution``. A pair's contributions sum to its score.
+        """
+        docs, queries = pair_docs(pairs, self.ids, doc, "raise", self.n_jobs), column(pairs, query, "pairs", "query=")
+        parts = self.prepare(QueryBatch(queries, pairs, self.n_jobs)).explain(docs)
+        named = pd.concat([queries, doc_ids(pairs, "pairs", self.ids, doc)], axis=1).iloc[parts.index]
+        if clash := set(named.columns) & set(parts.columns):
+            raise ValueError(f"An explanation has its own column {clash.pop()!r}. Rename that column of pairs.")
+        return pd.concat([named, parts.set_axis(named.index)], axis=1)
+
+    @property
+    @abstractmethod
+    def params(self) -> dict[str, Any]:
+        """The arguments that the scores depend on, beside the index and ``dtype``."""
+
+    @property
+    def spec(self) -> dict[str, Any]:
+        """The scorer as plain JSON, from which `load_scorer` makes it again on an index."""
+        return Writer(self).spec()
+
+    def replace(self, **params: Any) -> Self:
+        """A scorer of the same kind, with other values for some arguments."""
+        return type(self)(**arguments_of(self) | known_arguments(type(self), params))
+
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+        """Write the spec to a folder, with all that was worked out for it and any second index.
+
+        The scorer's own index is not part of it. `load_scorer` opens the folder.
+        """
+        save_scorer(self, path, overwrite)
+
+    def __repr__(self) -> str:
+        shown = [repr(self.index)] * ("index" in parameters_of(type(self)))
+        for name, value in self.params.items():
+            is_long = hasattr(value, "shape") or (name in ("learned", "models") and value)
+            shown.append(f"{name}={'...' if is_long else repr(value)}")
+        return f"{type(self).__name__}({', '.join(shown)})"
+
+    # The rest is the seam for the package's other parts.
+
+    @abstractmethod
+    def prepare(self, batch: QueryBatch) -> "Prepared[Any]":
+        """For the package's own parts: what scores and searches a batch of queries, by row number."""
+
+    @property
+    def ids(self) -> Ids:
+        return self.index.reader.ids
+
+    @property
+    def worked_out(self) -> dict[str, Any] | None:
+        """What took time to make. `save` stores it, and the constructor gets it back as ``worked_out=``."""
+        return None
+
+    def _answer(self, queries: Queries, request: Request) -> pd.DataFrame:
+        return answer(self, queries, request)
+
+
+Kind = TypeVar("Kind", bound=Scorer)
+
+
+class Prepared(ABC, Generic[Kind]):
+    """A scorer and a batch of queries. What it makes of the queries is made once, when it is first needed."""
+
+    is_exact = False  # Whether `top` is known to give the best documents of all, however few are asked for.
+
+    def __init__(self, scorer: Kind, batch: QueryBatch) -> None:
+        self.scorer, self.batch = scorer, batch
+
+    @abstractmethod
+    def score(self, rows: BatchRows, docs: Array) -> Array:
+        """The score of each of the batch's `rows` and its document, or NaN where that is -1."""
+
+    @abstractmethod
+    def top(self, search: Search) -> Hits:
+        """The best documents for each of the search's rows."""
+
+    @abstractmethod
+    def score_texts(self) -> Array:
+        """The score of each row of the batch's table, which holds a document's fields."""
+
+    def explain(self, docs: Array) -> pd.DataFrame:
+        """The parts of the score of each row and its document, indexed by the row's place. By default, there is one."""
+        return pd.DataFrame({"scorer": type(self.scorer).__name__, "contribution": self.score(EVERY_ROW, docs)})
+
+    @cached_property
+    def matching(self) -> Matching | None:
+        return self.batch.matching(self.scorer.index.reader, self.scorer.index.fields)
+
+    def conditions(self, search: Search) -> tuple[Filters, Matching | None]:
+        """What the search's hits must meet."""
+        if not search.is_filtered:
+            return NO_FILTERS, None
+        filters, matching = self.batch.conditions.filters, self.matching
+        if len(search.rows) == len(self.batch):
+            return filters, matching
+        return filters.part(search.rows), matching and matching.part(search.rows)
+
+    def holds_words(self, matching: Matching | None) -> Callable[[Array, Array], Array] | None:
+        """For a scorer that has no postings to tell: a function that gives the mask of the pairs that match."""
+        return matching and partial(match_pairs, matching, rows_of(self.scorer.index.reader.all_fields))
+
+
+def answer(scorer: Scorer, queries: Queries, request: Request) -> pd.DataFrame:
+    """`Scorer.search`, with its arguments checked."""
+    batch, stored = request.batch(queries, scorer.index.reader, scorer.n_jobs), scorer.index.reader.stored
+    fetched, kept = request.extra_columns(batch.table, scorer.ids, stored)
+    hits = at_least_score(scorer.prepare(batch).top(batch.search(request.k, request.min_score)), request.min_score)
+    extras = [stored.column(name, hits.docs) for name in fetched]
+    extras += [kept[name].iloc[row_numbers(hits.indptr)].reset_index(drop=True) for name in kept]
+    assert batch.qids is not None
+    run = run_frame(hits, batch.qids, scorer.ids, scorer.n_jobs)
+    return pd.concat([run, *extras], axis=1) if extras else run
+
+
+def checked_scorer(name: str, scorer: Any, like: Scorer | None = None) -> Scorer:
+    """One of this package's scorers, on the same documents as `like`."""
+    if not isinstance(scorer, Scorer):
+        raise TypeError(
+            f"{name} must be one of this package's scorers; got {type_name(scorer)}. A run from elsewhere can go to "
+            "Reranker.rerank or fuse."
+        )
+    if like is not None and not scorer.ids.equals(like.ids):
+        raise ValueError(f"{name} and the other scorers have different documents, or another order. Use one index.")
+    return scorer
+
+
+def shares(parts: list[dict[str, Any]]) -> pd.DataFrame:
+    """An explanation with a row for each of some `parts` of every pair's score."""
+    return pd.concat(map(pd.DataFrame, parts)).sort_index(kind="stable")

@@ -1,0 +1,60 @@
+"""What scorers of dense vectors share."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fts_batch._arrays import Hits, row_numbers
+from fts_batch._engine import DenseMatrix
+from fts_batch._queries import BatchRows, QueryBatch, Search
+from fts_batch._runtime import Array, require_memory
+from fts_batch.scoring._scorer import Prepared, Scorer
+
+
+class PreparedVectors(Prepared[Any]):
+    """`vectors` has a row for each of the batch's texts.
+
+    `encode` gives a code for each row of a frame, and the vectors of the documents that those stand for.
+    Texts outside the mask `is_asked` find nothing. With `dimensions`, which has a row to label each, an explanation
+    lists those.
+    """
+
+    is_exact = True
+
+    def __init__(
+        self,
+        scorer: Scorer,
+        batch: QueryBatch,
+        documents: DenseMatrix,
+        vectors: Array,
+        encode: Callable[[pd.DataFrame], tuple[Array, Array]],
+        is_asked: Array | None = None,
+        dimensions: pd.DataFrame | None = None,
+    ) -> None:
+        super().__init__(scorer, batch)
+        self._documents, self._vectors, self._encode = documents, vectors, encode
+        self._is_asked, self._dimensions = is_asked, dimensions
+
+    def score(self, rows: BatchRows, docs: Array) -> Array:
+        return self._documents.score(self._vectors, self.batch.codes[rows], docs)
+
+    def top(self, search: Search) -> Hits:
+        self.batch.require_room(min(search.k, len(self.scorer.index)) * len(search.rows), self.scorer.ids)
+        (filters, matching), codes = self.conditions(search), self.batch.codes[search.rows]
+        hits = self._documents.top(self._vectors[codes], search.k, filters, self.holds_words(matching))
+        return hits if self._is_asked is None else hits.where(self._is_asked[codes][row_numbers(hits.indptr)])
+
+    def score_texts(self) -> Array:
+        docs, rows = self._encode(self.batch.table)
+        return DenseMatrix(rows, self.scorer.n_jobs, False).score(self._vectors, self.batch.codes, docs)
+
+    def explain(self, docs: Array) -> pd.DataFrame:
+        if self._dimensions is None:
+            return super().explain(docs)
+        width = len(self._dimensions)
+        require_memory(len(docs) * width * 100, "This explanation", "Pass fewer pairs.")
+        products = self._vectors[self.batch.codes, :width] * self._documents.rows[docs, :width]
+        labels = self._dimensions.iloc[np.tile(np.arange(width), len(docs))]
+        return labels.assign(contribution=products.ravel()).set_axis(np.repeat(np.arange(len(docs)), width))

@@ -1,0 +1,142 @@
+import warnings
+
+import numpy as np
+import pandas as pd
+import pytest
+from corpora import random_docs
+
+from fts_batch import BM25F, RM3, Analyzer, Index, Neighbours, QueryLikelihood, Reranker, TfIdf, evaluate, tune
+
+
+@pytest.fixture(scope="module")
+def asked():
+    return pd.DataFrame({"qid": range(40), "query": random_docs(40, seed=3).title + " w2 w11"})
+
+
+@pytest.fixture(scope="module")
+def priors(index):
+    return pd.DataFrame({"fresh": np.random.default_rng(0).random(len(index))}, index.ids)
+
+
+@pytest.fixture(scope="module")
+def fresh_qrels(bm25, asked, priors):
+    """Of each query's top 20, the three freshest are relevant."""
+    run = bm25.search(asked, 20).join(priors, on="docno")
+    return run.sort_values("fresh").groupby("qid").tail(3)[["qid", "docno"]].assign(label=1)
+
+
+def ndcg(run, qrels):
+    return evaluate(run, qrels)["nDCG@10"]
+
+
+def test_tuning_finds_the_weight_that_made_the_judgments(index, asked):
+    qrels = BM25F(index, weights={"title": 8}).search(asked, 5)[["qid", "docno"]].assign(label=1)
+    tuned = tune(BM25F(index), asked, qrels, n_trials=40)
+    assert tuned.params["weights"]["title"] > 3
+    assert tuned.cv_score == pytest.approx(ndcg(tuned.cv_run, qrels))
+    assert tuned.trials.score[0] == pytest.approx(ndcg(BM25F(index).search(asked), qrels))
+    assert tuned.trials.score.max() == pytest.approx(ndcg(tuned.scorer.search(asked), qrels))
+    assert tuned.cv_score > tuned.trials.score[0] + 0.1
+    assert BM25F(index, **tuned.params).search(asked).equals(tuned.scorer.search(asked))
+
+
+@pytest.mark.parametrize("method", ["tune", "rerank"])
+def test_a_querys_own_judgments_do_not_reach_its_ranking(bm25, asked, priors, fresh_qrels, method):
+    def cv_run(qrels):
+        if method == "tune":
+            return tune(bm25, asked[:2], qrels, n_trials=20, folds=2).cv_run
+        return Reranker(bm25, priors=priors).cross_validate(asked, qrels)
+
+    odd = BM25F(bm25.index, weights={"title": 0.3}, b=0, k1=4).search(asked[:1], 9)[["qid", "docno"]].assign(label=9)
+    other = pd.concat([fresh_qrels[fresh_qrels.qid > 0], odd])
+    first, second = cv_run(fresh_qrels), cv_run(other)
+    assert first[first.qid == 0].equals(second[second.qid == 0])
+    assert not first.equals(second)
+
+
+@pytest.mark.parametrize("query", ["RunInstances", "run instances"])
+def test_the_rule_lifts_the_page_about_a_name(query):
+    docs = pd.DataFrame({"title": ["Launching", "RunInstances"], "body": ["RunInstances " * 20, "starts " * 20]})
+    bm25 = BM25F(Index.build(docs, ["title", "body"]), weights={"title": 5})
+    before, after = bm25.search(query), Reranker(bm25).search(query)
+    assert before.docno.tolist() == [0, 1]
+    assert after.docno.tolist() == [1, 0]
+    assert after.score.tolist() == [2 * before.score[1], before.score[0]]
+
+
+@pytest.mark.parametrize("model", ["linear", "lambdamart"])
+def test_a_prior_is_learned(bm25, asked, priors, fresh_qrels, model):
+    reranker = Reranker(bm25, depth=20, priors=priors, model=model)
+    assert ndcg(reranker.cross_validate(asked, fresh_qrels), fresh_qrels) > 0.9
+    assert ndcg(reranker.search(asked), fresh_qrels) < 0.5
+    logged = bm25.search(asked, 20)
+    assert ndcg(reranker.fit(asked[:20], fresh_qrels, candidates=logged).rerank(logged, asked), fresh_qrels) > 0.9
+
+
+def test_names_and_questions_are_told_apart(index, bm25, priors):
+    queries = pd.Series([f"w{n}" for n in range(30)] + [f"w{n} w{n + 1} w{n + 2} w{n + 3} w9" for n in range(30)])
+    run = bm25.search(queries, 15).join(priors, on="docno")
+    run["wanted"] = run.fresh.where(run.qid < 30, -run.fresh)
+    qrels = run.sort_values("wanted").groupby("qid").tail(2)[["qid", "docno"]].assign(label=1)
+    assert ndcg(Reranker(bm25, depth=15, priors=priors).cross_validate(queries, qrels), qrels) > 0.85
+
+
+@pytest.mark.parametrize("model", ["linear", "lambdamart"])
+def test_a_saved_model_keeps_its_priors_and_outlasts_its_index(bm25, asked, priors, fresh_qrels, tmp_path, model):
+    extras = {"scorers": {"rm3": RM3(bm25), 7: Neighbours(bm25)}, "priors": priors[5:]}
+    reranker = Reranker(bm25, model=model, **extras).fit(asked, fresh_qrels)
+    reranker.save(tmp_path)
+    for given in ({}, extras):
+        assert Reranker.load(tmp_path, bm25, **given).search(asked, 60).equals(reranker.search(asked, 60))
+    smaller = bm25.replace(index=bm25.index.drop(["d7"]))
+    expected = reranker.replace(bm25=smaller, scorers={"rm3": RM3(smaller), 7: Neighbours(smaller)})
+    assert Reranker.load(tmp_path, smaller.index).search(asked).equals(expected.search(asked))
+
+
+def test_a_fitted_model_refuses_other_features(bm25, asked, priors, fresh_qrels):
+    reranker = Reranker(bm25, priors=priors, model="lambdamart").fit(asked, fresh_qrels)
+    with pytest.raises(ValueError, match=r"'fresh'.*learned=None"):
+        reranker.replace(priors=None)
+    assert reranker.replace(priors=None, learned=None).params["learned"] is None
+    learned = reranker.params["learned"]
+    with pytest.raises(ValueError, match="altered"):
+        reranker.replace(learned=learned | {"trees": learned["trees"][:900]})
+
+
+@pytest.mark.parametrize(("kind", "tried"), [(QueryLikelihood, ["mu"]), (TfIdf, [])])
+def test_any_lexical_scorer_is_tuned(index, asked, kind, tried):
+    qrels = kind(index, weights={"title": 8}).search(asked, 5)[["qid", "docno"]].assign(label=1)
+    tuned = tune(kind(index), asked, qrels, n_trials=30)
+    assert list(tuned.trials.columns.difference(["weights_title", "weights_body", "score"])) == tried
+    assert type(tuned.scorer) is kind
+    assert tuned.cv_score > tuned.trials.score[0] + 0.05
+
+
+def test_useless_judgments_are_refused(bm25, asked, fresh_qrels):
+    with pytest.raises(ValueError, match="no relevant document"):
+        Reranker(bm25).fit(asked, fresh_qrels.assign(docno=fresh_qrels.docno + "x"))
+    with pytest.raises(ValueError, match="folds=5"):
+        tune(bm25, asked[:3], fresh_qrels)
+
+
+def test_ids_that_do_not_meet_get_a_warning(bm25, asked, fresh_qrels):
+    reranker, logged = Reranker(bm25), bm25.search(asked, 20)
+    with pytest.warns(UserWarning, match=r"no judgments.*: 0 \(1 in all"):
+        tune(bm25, asked, fresh_qrels.replace({"qid": {0: 100}}), n_trials=1)
+    with pytest.warns(UserWarning, match="not in the index: 'lost'"):
+        reranker.fit(asked, pd.concat([fresh_qrels, fresh_qrels[:1].assign(docno="lost")]))
+    with pytest.warns(UserWarning, match=r"no row in candidates: 0 \(5 in all"):
+        reranker.fit(asked, fresh_qrels, candidates=logged.assign(qid=logged.qid + 5))
+    with pytest.warns(UserWarning, match="No candidate is judged relevant"):
+        reranker.cross_validate(asked, fresh_qrels, candidates=logged.merge(fresh_qrels, "left").query("label != 1"))
+
+
+def test_loading_on_another_analyzer_gets_a_warning(docs, asked, fresh_qrels, tmp_path):
+    def scorer(**options):
+        return BM25F(Index.build(docs, ["title", "body"], id_column="docno", analyzer=Analyzer(**options)))
+
+    Reranker(scorer(stopwords="english")).fit(asked, fresh_qrels).save(tmp_path)
+    with warnings.catch_warnings(action="error"):
+        Reranker.load(tmp_path, scorer(stopwords="english"))
+    with pytest.warns(UserWarning, match="another analyzer"):
+        Reranker.load(tmp_path, scorer(stopwords="english", stemmer="english"))

@@ -1,0 +1,125 @@
+"""`Neighbours` and `Hybrid` against dense arithmetic on every pair."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from corpora import random_docs
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import fts_batch as fts
+from fts_batch._queries import _terms
+from fts_batch.scoring import _graph
+
+DOCS = random_docs(400, n_words=150).assign(shop=np.arange(400) % 7)
+INDEX = fts.Index.build(DOCS, ["title", "body"], id_column="docno", store=["shop"], positions=True)
+BM25 = fts.BM25F(INDEX, dtype="float64")
+QUERIES = pd.DataFrame({"qid": range(6), "query": ["w1 w2", "w90", "w3 w40 w7", "nothing", "", "w1 w2"], "shop": 3})
+
+
+def all_scores(scorer):
+    return scorer.score(QUERIES.merge(DOCS[["docno"]], how="cross")).to_numpy().reshape(len(QUERIES), -1)
+
+
+def assert_is_the_top(scorer, scores, k):
+    pairs = QUERIES.merge(DOCS[["docno"]], how="cross").assign(score=scores.ravel())
+    best = (
+        pairs[pairs.score > 0]
+        .sort_values(["qid", "score"], ascending=[True, False], kind="stable")
+        .groupby("qid")
+        .head(k)
+    )
+    columns = ["qid", "docno", "score"]
+    assert scorer.search(QUERIES, k)[columns].to_numpy().tolist() == best[columns].to_numpy().tolist()
+
+
+def test_the_graph_holds_the_nearest_documents_by_cosine():
+    docs = random_docs(25, n_words=20)
+    index = fts.Index.build(docs, ["title", "body"])
+    counts = index.counts().toarray().astype(float)
+    weights = np.where(counts > 0, 1 + np.log(np.maximum(counts, 1)), 0) * (np.log(26 / (1 + (counts > 0).sum(0))) + 1)
+    weights /= np.maximum(np.linalg.norm(weights, axis=1, keepdims=True), 1e-9)
+    cosines = weights @ weights.T * (1 - np.eye(25))
+    graph = fts.Neighbours(fts.BM25F(index), n=8).graph.toarray()
+    np.testing.assert_allclose(graph[graph > 0], cosines[graph > 0], rtol=1e-5)
+    np.testing.assert_allclose(np.sort(graph)[:, -8:], np.sort(cosines)[:, -8:], rtol=1e-5)
+
+
+def test_neighbours_are_sought_by_the_rarest_terms_first(monkeypatch):
+    monkeypatch.setattr(_graph, "_POSTINGS", 2)
+    docs = pd.DataFrame({"text": ["oak table red", "oak red", "table", "table", "table", "sky"]})
+    graph = fts.Neighbours(fts.BM25F(fts.Index.build(docs, ["text"]))).graph
+    assert [row.nonzero()[0].tolist() for row in graph.toarray()] == [[1], [0], [0, 3, 4], [0, 2, 4], [0, 2, 3], []]
+
+
+@settings(max_examples=25)
+@given(st.integers(1, 12), st.sampled_from([0, 0.3, 1]), st.integers(1, 30))
+def test_neighbours_mix_scores_and_search_exactly(n, weight, k):
+    scorer, own = fts.Neighbours(BM25, n=n, weight=weight), all_scores(BM25)
+    graph = scorer.graph.toarray().astype(float)
+    sums = graph.sum(axis=1)
+    mixed = np.where(sums > 0, (1 - weight) * own + weight * own @ graph.T / np.maximum(sums, 1e-30), own)
+    np.testing.assert_allclose(scores := all_scores(scorer), mixed, atol=1e-12)
+    assert_is_the_top(scorer, scores, k)
+
+
+def test_a_hybrid_divides_by_each_best_score():
+    parts = [BM25, fts.RM3(BM25)]
+    scorer = fts.Hybrid(parts, weights=[1, 2.5], depth=400)
+    shares = [own / np.maximum(own.max(axis=1, keepdims=True), 1e-30) for own in map(all_scores, parts)]
+    np.testing.assert_allclose(scores := all_scores(scorer), shares[0] + 2.5 * shares[1], atol=1e-12)
+    assert_is_the_top(scorer, scores, 7)
+
+
+def test_a_shallow_hybrid_scores_the_union_with_every_scorer():
+    parts = [BM25, fts.TfIdf(INDEX)]
+    scorer = fts.Hybrid(parts, depth=3)
+    union = pd.concat(own.search(QUERIES, 3)[["qid", "docno"]] for own in parts)
+    pd.testing.assert_frame_equal(
+        scorer.search(QUERIES, 3), fts.Hybrid(parts, depth=400).search(QUERIES, 3, include=union)
+    )
+
+
+def test_a_negative_best_score_keeps_its_order():
+    likelihood = fts.QueryLikelihood(INDEX)
+    assert fts.Hybrid([likelihood]).search(QUERIES).docno.equals(likelihood.search(QUERIES).docno)
+
+
+def test_a_run_without_its_queries_is_told_how_to_keep_them():
+    with pytest.raises(ValueError, match="keep=True"):
+        fts.Hybrid([BM25]).score(BM25.search("w1"))
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: fts.Neighbours(INDEX), "scorer must be one of"),
+        (lambda: fts.Neighbours(BM25, weight=2), "weight must be"),
+        (lambda: fts.Hybrid(BM25), "must be a list"),
+        (lambda: fts.Hybrid([BM25], weights=[1, 2]), "one for each scorer"),
+        (lambda: fts.Hybrid([BM25], weights=[0]), "all 0"),
+        (lambda: fts.Hybrid([BM25, fts.BM25F(INDEX.drop(DOCS.docno[:1]))]), "different documents"),
+    ],
+)
+def test_bad_arguments(make, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        make()
+
+
+def test_parts_share_one_analysis_and_one_expansion(monkeypatch):
+    analysed, analyse = [], _terms.QueryTerms.__init__
+    monkeypatch.setattr(_terms.QueryTerms, "__init__", lambda *args: analysed.append(args[2]) or analyse(*args))
+    rm3 = fts.RM3(BM25)
+    fts.Neighbours(fts.Hybrid([BM25, rm3, fts.TfIdf(INDEX), fts.Hybrid([rm3])])).search(QUERIES, min_match=2)
+    assert sorted(analysed) == ["query", "term"]
+
+
+def test_an_explanation_gives_each_scorers_share():
+    parts, pair = [BM25, fts.TfIdf(INDEX)], BM25.search("w1 w2", 3, keep=True)[2:]
+    shares = [
+        weight * part.score(pair).item() / part.search("w1 w2").score[0]
+        for part, weight in zip(parts, (1, 2), strict=True)
+    ]
+    explained = fts.Hybrid(parts, weights=[1, 2]).explain(pair)
+    assert explained.scorer.tolist() == ["0: BM25F", "1: TfIdf"]
+    assert explained.contribution.tolist() == pytest.approx(shares)
