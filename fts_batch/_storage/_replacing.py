@@ -28,12 +28,11 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         if sys.platform == "win32":
             held.close()  # An open file cannot be renamed there.
         draft.replace(path)
-    with contextlib.suppress(OSError):  # Not every system can sync a folder.
-        sync_folder(path.parent)
+    sync_folder(path.parent)
 
 
 def sync_folder(path: Path) -> None:
-    if os.name == "posix":
+    with contextlib.suppress(OSError):  # Windows and some network mounts cannot.
         descriptor = os.open(path, os.O_RDONLY)
         try:
             os.fsync(descriptor)

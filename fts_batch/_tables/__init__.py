@@ -1,6 +1,6 @@
 """How does a user's table become checked arrays, and back?"""
 
-from fts_batch._tables._arrow import arrow_series, decoded, laid_out, takable, to_arrow, without_views
+from fts_batch._tables._arrow import arrow_series, converted_inside, decoded, laid_out, takable, to_arrow, without_views
 from fts_batch._tables._cells import (
     WEIGHTED_TERMS,
     cell_array,
@@ -33,7 +33,7 @@ from fts_batch._tables._ids import (
     unknown_ids,
 )
 from fts_batch._tables._numbers import boost_by_id, by_id_remedy, factors, factors_by_id, finite_numbers, rows_by_id
-from fts_batch._tables._numerals import as_floats, as_numbers, holds_text
+from fts_batch._tables._numerals import as_floats, as_numbers, holds_text, without_decimals
 from fts_batch._tables._queries import Queries, lists_terms, query_cells, query_rows, query_texts, read_queries
 from fts_batch._tables._runs import run_frame
 from fts_batch._tables._stored import Columns, Stored, column_names, joined_stores, to_store
@@ -55,6 +55,7 @@ __all__ = [
     "cell_array",
     "column",
     "column_names",
+    "converted_inside",
     "decoded",
     "distinct_cells",
     "distinct_documents",
@@ -93,5 +94,6 @@ __all__ = [
     "to_store",
     "unknown_ids",
     "weighted_terms",
+    "without_decimals",
     "without_views",
 ]

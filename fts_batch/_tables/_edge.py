@@ -6,6 +6,7 @@ They cross through Arrow's stream interface, so text is never made into Python o
 import functools
 import sys
 from collections.abc import Callable, Collection
+from contextvars import ContextVar
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -18,6 +19,10 @@ from fts_batch._tables._columns import column
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _HAS_NO_INDEX = "fts_batch.has_no_index"
+# Polars's types that Arrow lacks. Such a column crosses as its row numbers, and is taken from the original at the end.
+_ONLY_IN_POLARS = ("Object", "Int128", "UInt128")
+_ROW_NUMBERS = pa.opaque(pa.int64(), "a type that only Polars has", "fts_batch")
+_CALLER = ContextVar("caller", default="pandas")
 
 
 def takes_tables(function: Function) -> Function:
@@ -43,10 +48,22 @@ def as_pandas(value: Any, keeps_views: bool = False) -> Any:
     if isinstance(value, pa.Array | pa.ChunkedArray) or hasattr(type(value), "dtype"):
         array = pa.chunked_array([value] if isinstance(value, pa.Array) else value)
         return _series(array, keeps_views).rename(getattr(value, "name", None) or None)
-    table = pa.table(value)
+    table = _polars_table(value) if library == "polars" else pa.table(value)
     frame = pd.DataFrame(dict(enumerate(_series(array, keeps_views) for array in table.columns)), copy=False)
     frame.columns, frame.attrs[_HAS_NO_INDEX] = table.column_names, True
     return frame
+
+
+def answers_in_arrow() -> bool:
+    """Whether the running call's result will leave pandas, so that a column which is only carried should stay Arrow."""
+    return _CALLER.get() != "pandas"
+
+
+def carried(frame: pd.DataFrame, values: pd.Series) -> pa.Array:
+    """A copy of one of the frame's columns. In pandas NaN is how a number is missing, and elsewhere it is a value."""
+    if isinstance(values.dtype, pd.ArrowDtype) and values.dtype.pyarrow_dtype == _ROW_NUMBERS:
+        raise TypeError("Arrow has no such type")
+    return _array(values.copy()) if frame.attrs.get(_HAS_NO_INDEX) else pa.array(values.copy(), from_pandas=True)
 
 
 def indexed_by_id(values: Any, id_name: Any) -> Any:
@@ -66,15 +83,18 @@ def _converting(function: Function, keeps_views: bool) -> Function:
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        given = (table for value in (*args, *kwargs.values()) for table in (value, *_members(value)))
-        library = next(filter(None, map(_library, given)), "pandas")
-        result = function(*map(converted, args), **{name: converted(value) for name, value in kwargs.items()})
-        return result if library == "pandas" else as_library(result, library)
+        given = [table for value in (*args, *kwargs.values()) for table in (value, *_members(value))]
+        token = _CALLER.set(library := next(filter(None, map(_library, given)), "pandas"))
+        try:
+            result = function(*map(converted, args), **{name: converted(value) for name, value in kwargs.items()})
+        finally:
+            _CALLER.reset(token)
+        return result if library == "pandas" else _as_library(result, library, given)
 
     return cast(Function, call)
 
 
-def as_library(result: Any, library: str) -> Any:
+def _as_library(result: Any, library: str, given: list[Any]) -> Any:
     if not isinstance(result, pd.DataFrame | pd.Series):
         return result
     if result.index.name is not None:
@@ -83,7 +103,32 @@ def as_library(result: Any, library: str) -> Any:
         array = pa.chunked_array([values] if isinstance(values := _array(result), pa.Array) else values)
         return sys.modules["polars"].Series(str(result.name or ""), array) if library == "polars" else array
     table = pa.table([_array(values) for _, values in result.items()], list(map(str, result.columns)))
-    return sys.modules["polars"].from_arrow(table, rechunk=False) if library == "polars" else table
+    return _polars_frame(table, given) if library == "polars" else table
+
+
+def _polars_table(frame: Any) -> pa.Table:
+    opaque = [name for name, kind in frame.schema.items() if str(kind) in _ONLY_IN_POLARS]
+    table = pa.table(frame.drop(opaque)) if len(opaque) < frame.width else pa.table({})
+    columns = dict(zip(table.column_names, table.columns, strict=True))
+    columns |= {name: pa.chunked_array([_ROW_NUMBERS.wrap_array(pa.array(np.arange(len(frame))))]) for name in opaque}
+    return pa.table({name: columns[name] for name in frame.columns})
+
+
+def _polars_frame(table: pa.Table, given: list[Any]) -> Any:
+    """A column that was carried gets back what Arrow could not hold of it."""
+    polars = sys.modules["polars"]
+    originals = {
+        name: frame[name] for frame in given[::-1] if isinstance(frame, polars.DataFrame) for name in frame.columns
+    }
+    columns = []
+    for name, values in zip(table.column_names, table.columns, strict=True):
+        if values.type == _ROW_NUMBERS:
+            columns.append(originals[name].gather(values.combine_chunks().storage.to_numpy()))
+            continue
+        columns.append(polars.from_arrow(pa.table({name: values}), rechunk=False).to_series())
+        if name in originals and repr(columns[-1].dtype).count("Categorical") and "Enum" in repr(originals[name].dtype):
+            columns[-1] = columns[-1].cast(originals[name].dtype)
+    return polars.DataFrame(columns)
 
 
 def _library(value: Any) -> str | None:

@@ -33,7 +33,12 @@ class StoredGroups:
 
 
 def _plain(values: Any) -> Any:
-    """Arrow compares an extension type, such as a period or a UUID, only as what it is stored as."""
+    """Arrow compares an extension type, such as a period or a UUID, only as what it is stored as.
+
+    It compares floats by their bits, so -0.0 becomes 0.0 here.
+    """
+    if values.type in (pa.float32(), pa.float64()):
+        return pc.add(values, pa.scalar(0, values.type))
     return values.cast(getattr(values.type, "storage_type", values.type))
 
 
@@ -48,6 +53,8 @@ def _places(values: Any, distinct: pa.Array, name: str) -> Array:
     try:
         kinds = [pa.schema({name: array.type}) for array in (values, distinct)]
         kind = pa.unify_schemas(kinds, promote_options="permissive").types[0]
+        if pa.types.is_floating(values.type) and pa.types.is_floating(distinct.type):
+            kind = min(values.type, distinct.type, key=lambda each: each.bit_width)  # 0.1 is 0.1 in the coarser one.
         return pc.index_in(_plain(values.cast(kind)), _plain(distinct.cast(kind))).fill_null(-1).to_numpy()
     except pa.ArrowException:
         raise TypeError(

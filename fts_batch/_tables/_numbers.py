@@ -9,6 +9,7 @@ from fts_batch._runtime import LARGEST_PARAMETER, Array, brief, type_name
 from fts_batch._tables._columns import column, row_label
 from fts_batch._tables._edge import indexed_by_id
 from fts_batch._tables._ids import Ids
+from fts_batch._tables._numerals import without_decimals
 
 
 def finite_numbers(frame: pd.DataFrame, name: Any, what: str) -> Array:
@@ -77,6 +78,6 @@ def by_id_remedy(ids: Ids) -> str:
 
 
 def _floats(values: pd.Series, what: str) -> Array:
-    if len(values) and not pd.api.types.is_numeric_dtype(values.infer_objects()):
+    if len(values := without_decimals(values)) and not pd.api.types.is_numeric_dtype(values.infer_objects()):
         raise TypeError(f"{what} must hold numbers, not {values.dtype}. Use pd.to_numeric.")
     return values.to_numpy(np.float64, na_value=np.nan)

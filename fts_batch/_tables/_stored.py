@@ -10,6 +10,7 @@ import pyarrow as pa
 from fts_batch._runtime import Array, brief
 from fts_batch._tables._arrow import arrow_series, to_arrow
 from fts_batch._tables._columns import column
+from fts_batch._tables._edge import answers_in_arrow, carried
 from fts_batch._tables._groups import StoredGroups
 from fts_batch._tables._numerals import as_floats
 
@@ -46,6 +47,10 @@ class Stored:
             return arrow_series(array).rename(name)
         return array.to_pandas().rename(name)
 
+    def fetched(self, name: str, rows: Array) -> pd.Series:
+        """`column`, for a result."""
+        return arrow_series(self.array(name, rows)).rename(name) if answers_in_arrow() else self.column(name, rows)
+
     def numbers(self, name: str, ids: pd.Index, parameter: str) -> pd.Series:
         """A column by id. Text, as from a CSV file, is read as numbers, and an empty cell is missing."""
         values = self.column(name, parameter=parameter).set_axis(ids)
@@ -81,7 +86,7 @@ def to_store(frame: pd.DataFrame, names: list[Any], what: str = "docs", paramete
         if not isinstance(name, str):
             raise TypeError(f"Column {brief(name)} cannot be stored, since its name is not text. Rename it.")
         try:
-            array = pa.array(values.copy(), from_pandas=True)
+            array = carried(frame, values)
         except (pa.ArrowException, TypeError, ValueError, OverflowError) as error:
             raise TypeError(
                 f"Column {name!r} of {what} does not hold values of one type ({error!s:.200}). "

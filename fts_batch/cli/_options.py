@@ -118,7 +118,9 @@ label = click.option("--label", default="label", show_default=True, help="The ro
 seed = click.option("--seed", "random_state", type=click.IntRange(0), default=42, show_default=True)
 fetch = click.option("--fetch", callback=names_or_all, help="Stored columns to add, such as title,url, or all.")
 out = click.option(
-    "--out", "-o", help="A .parquet, .feather, .csv, .tsv, .jsonl, .json or .trec file. By default, standard output."
+    "--out",
+    "-o",
+    help="A .parquet, .feather, .xlsx, .csv, .tsv, .jsonl, .json or .trec file. By default, standard output.",
 )
 progress = click.option("--progress/--no-progress", default=None, help="By default, shown for long work on a terminal.")
 running = group(

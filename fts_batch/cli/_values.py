@@ -31,6 +31,8 @@ def ids_for(values: pd.Series, ids: Ids) -> pd.Series:
 
 def as_text(values: pd.Series) -> pd.Series:
     """JSON may give a number where text was meant."""
+    if values.dtype == pd.ArrowDtype(pa.uuid()):
+        return decoded(values)
     return arrow_series(_decoded(values).cast(pa.large_string()), values) if _kind(values) in "iu" else values
 
 

@@ -15,8 +15,8 @@ import pyarrow.compute as pc
 from fts_batch._arrays import unify
 from fts_batch._runtime import Array, brief, flag, type_name
 from fts_batch._storage import Draft, PathLike, Saved, drafting, load, save
-from fts_batch._tables import Columns, column, column_names, is_strings, joined_stores, labels_to_save
-from fts_batch.distributed._cluster import compute, dataframes, meta_of, reduced, require_visible, task
+from fts_batch._tables import Columns, column, column_names, joined_stores, labels_to_save
+from fts_batch.distributed._cluster import compute, dataframes, meta_of, reduced, refuse_printed, require_visible, task
 from fts_batch.distributed._sharded import POSTINGS, SHARDED, Shard, ShardedIndex, open_index
 from fts_batch.index import (
     CorpusStats,
@@ -134,11 +134,7 @@ def _write_shard(folder: Path, fields: list[str], options: dict[str, Any], docs:
     analyzer = options["analyzer"]
     require_visible(folder)
     for field in fields if analyzer.pretokenized else ():
-        if is_strings(docs[field]) and docs[field].str.fullmatch(r"\['.*', '.*'\]", na=False).any():
-            raise ValueError(
-                f"Column {field!r} holds lists that Dask has turned into strings. "
-                'Call dask.config.set({"dataframe.convert-string": False}) before making the frame.'
-            )
+        refuse_printed(docs[field])
     index = Index.build(docs, fields, progress=False, **options)
     # A task may run twice if a worker dies, so each attempt has a folder of its own.
     index.save(folder / (name := f"shard-{secrets.token_hex(8)}"))

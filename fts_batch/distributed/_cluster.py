@@ -8,7 +8,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from fts_batch._runtime import import_extra
+from fts_batch._tables import is_strings
 
 _FAN_IN = 16
 
@@ -110,3 +113,17 @@ class Residents:
 def meta_of(frame: Any) -> Any:
     """An empty pandas object with a Dask frame's columns and types."""
     return import_extra("dask.dataframe.utils", "dask").make_meta(frame)
+
+
+def objects_kept() -> Any:
+    """By default, Dask turns every column of objects into strings, be they lists, dates or bytes."""
+    return import_extra("dask", "dask").config.set({"dataframe.convert-string": False})
+
+
+def refuse_printed(cells: pd.Series) -> None:
+    """A frame that the user made has been through that already."""
+    if is_strings(cells) and cells.str.fullmatch(r"\['.*'\]|\{'.*': [\d.e-]+\}", na=False).any():
+        raise ValueError(
+            f"Column {cells.name!r} holds lists or dicts that Dask has turned into strings. "
+            'Call dask.config.set({"dataframe.convert-string": False}) before making the frame.'
+        )

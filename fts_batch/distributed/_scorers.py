@@ -23,7 +23,7 @@ from fts_batch._tables import (
     takes_tables,
 )
 from fts_batch.distributed._across import is_local, works_on_shards
-from fts_batch.distributed._cluster import Residents, dataframes, meta_of, reduced, task
+from fts_batch.distributed._cluster import Residents, dataframes, meta_of, objects_kept, reduced, refuse_printed, task
 from fts_batch.distributed._scorer_tasks import (
     Parcel,
     as_run,
@@ -114,6 +114,7 @@ class OnDask(Searcher):
         pairs, doc = _as_dask(pairs), self.ids.name if doc is None else doc
         for name, parameter in ((query, "query="), (doc, "doc=")):
             column(meta_of(pairs), name, "pairs", parameter)
+        pairs = self._checked(pairs, query)
         one_of("missing", missing, ("raise", "nan"))
         # One blockwise step, or Dask would shuffle by index when the scores are assigned to the pairs.
         meta = pd.Series(index=meta_of(pairs).index, dtype=self._local.dtype, name="score")
@@ -130,13 +131,20 @@ class OnDask(Searcher):
 
     def _answer(self, queries: Any, request: Request) -> Any:
         """A run with a partition for each of `queries`. The request goes to every task."""
-        queries = _query_frame(queries, request.query, request.qid)
+        queries = self._checked(_query_frame(queries, request.query, request.qid), request.query)
         stand_in = scoring.BM25F(empty_index(self.index), dtype=self._local.dtype)  # It gives the run's types.
         meta = answer(stand_in, meta_of(queries), request._replace(include=None, exclude=None))
         meta[request.qid] = meta_of(queries)[request.qid]
         shared = _shared(self._parcel), _shared(request.for_parts(self.ids, self._are_indexed))
         runs = [self._search(partition, *shared, request.k, list(meta.columns)) for partition in queries.to_delayed()]
-        return dataframes().from_delayed(runs, meta, verify_meta=False)
+        with objects_kept():
+            return dataframes().from_delayed(runs, meta, verify_meta=False)
+
+    def _checked(self, frame: Any, query: str) -> Any:
+        """Other analyzers find the same words in a printed list, and text may look like one."""
+        if not self.index.analyzer.pretokenized or query not in frame.columns:
+            return frame
+        return frame.map_partitions(partial(_unprinted, query), meta=meta_of(frame), enforce_metadata=False)
 
     def _for_whole(self, scorer: Any, given: Any, options: dict[str, Any]) -> tuple[Scorer, Source]:
         """The scorer is made here too, which checks it, and does once what each worker would do again."""
@@ -211,6 +219,11 @@ class Proximity(OnDask):
         super().__init__(node("Proximity", bm25=bm25.spec, **options), bm25.index, bm25.n_jobs, {})
 
 
+def _unprinted(query: str, frame: pd.DataFrame) -> pd.DataFrame:
+    refuse_printed(frame[query])
+    return frame
+
+
 def _shared(value: Any) -> Any:
     """An argument of many tasks, which is then sent to each worker once."""
     return task(partial(copy.copy, value))
@@ -229,7 +242,8 @@ def _query_frame(queries: Any, query: str, qid: str) -> Any:
 
 def _as_dask(frame: Any) -> Any:
     if isinstance(frame, pd.DataFrame):
-        return dataframes().from_pandas(frame, npartitions=1, sort=False)
+        with objects_kept():
+            return dataframes().from_pandas(frame, npartitions=1, sort=False)
     if not isinstance(frame, dataframes().DataFrame):
         raise TypeError(f"pairs must be a Dask or pandas DataFrame; got {type_name(frame)}.")
     return frame

@@ -9,7 +9,17 @@ import pyarrow.compute as pc
 
 from fts_batch._arrays import offsets_of, pair_keys, ranks
 from fts_batch._runtime import Array, warn
-from fts_batch._tables import Ids, column, decoded, distinct_texts, finite_numbers, first_rows, id_keys, row_label
+from fts_batch._tables import (
+    Ids,
+    column,
+    decoded,
+    distinct_texts,
+    finite_numbers,
+    first_rows,
+    id_keys,
+    row_label,
+    without_decimals,
+)
 
 
 def doc_column(run: pd.DataFrame, what: str, qid: str, doc: str | None, *beside: pd.DataFrame) -> Any:
@@ -66,6 +76,7 @@ def numbers(values: pd.Series, what: str) -> Array:
     """Numbers or flags as floats, with NaN for the missing ones."""
     if values.isna().all():
         return np.full(len(values), np.nan)
+    values = without_decimals(values)
     values = decoded(values).convert_dtypes() if values.dtype == object else decoded(values)
     if not (pd.api.types.is_numeric_dtype(values) or pd.api.types.is_bool_dtype(values)):
         raise TypeError(f"{what} is {values.dtype}. Turn it into numbers, such as an age or a 0/1 flag.")

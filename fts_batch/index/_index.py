@@ -177,7 +177,7 @@ class Index:
         known, stored = self.reader.ids, self.reader.stored
         names = stored.chosen(True if columns is None else columns, "columns")
         rows = np.arange(len(self)) if ids is None else known.require(id_series(ids, "ids"), "Leave it out.")
-        return pd.concat([known.take(rows), *(stored.column(name, rows) for name in names)], axis=1)
+        return pd.concat([known.take(rows), *(stored.fetched(name, rows) for name in names)], axis=1)
 
     @takes_tables_as_they_lie
     def add(

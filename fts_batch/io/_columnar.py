@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -40,6 +41,7 @@ def _checked(batch: pa.RecordBatch) -> pa.RecordBatch:
 
 @contextlib.contextmanager
 def _opening(path: Path, kind: str) -> Iterator[None]:
+    pa.array(pd.PeriodIndex([], freq="D"))  # pandas tells Arrow of its types only once one is used.
     try:
         yield
     except (pa.ArrowException, OSError) as error:

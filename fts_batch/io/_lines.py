@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fts_batch._arrays import buffers
+from fts_batch._tables import converted_inside
 
 _TEXT = pa.large_string()
 
@@ -15,7 +16,7 @@ _TEXT = pa.large_string()
 def delimited_lines(duck: Any, columns: list[pa.Array], separator: str) -> pa.Buffer:
     """Quoted only where a reader could mistake the cell: for several, for a comment, or for a missing one."""
     cells = []
-    for array, texts in zip(columns, _as_texts(duck, columns), strict=True):
+    for array, texts in zip(columns, as_texts(duck, columns), strict=True):
         cells.append(texts if pa.types.is_primitive(array.type) else _quoted(texts, f'{separator}"#\r\n'))
     return _bytes([*cells[:-1], _joined([cells[-1], "\n"])], separator)
 
@@ -23,17 +24,33 @@ def delimited_lines(duck: Any, columns: list[pa.Array], separator: str) -> pa.Bu
 def json_lines(duck: Any, batch: pa.RecordBatch, before: str, after: str) -> pa.Buffer:
     """An object for each row. The keys are joined on here, since DuckDB would rename two that differ only in case."""
     keys = [json.dumps(name, ensure_ascii=False) for name in batch.schema.names]
-    values = _selected(duck, batch.columns, "coalesce(to_json({})::VARCHAR, 'null')")
+    finite = [converted_inside(array, pa.types.is_floating, _finite) for array in batch.columns]
+    values = _selected(duck, finite, "coalesce(to_json({})::VARCHAR, 'null')")
     parts = [part for key, array in zip(keys, values, strict=True) for part in (f",{key}:", array)]
     return _bytes([before + "{" + parts[0][1:], *parts[1:], "}" + after])
 
 
 def trec_lines(duck: Any, run: pa.RecordBatch) -> pa.Buffer:
-    qids, docs, ranks, scores = _as_texts(duck, [run.column(0), run.column(1), run["rank"], run["score"]])
+    qids, docs, ranks, scores = as_texts(duck, [run.column(0), run.column(1), run["rank"], run["score"]])
     for ids in (qids, docs):
         if len(spaced := ids.filter(pc.match_substring_regex(ids, r"[\s\p{Z}]|^$"))):
             raise ValueError(f"A TREC run cannot hold the id {spaced[0].as_py()!r}. Write Parquet, CSV or TSV instead.")
     return _bytes([qids, " Q0 ", docs, " ", ranks, " ", scores, " fts_batch\n"])
+
+
+def _finite(floats: pa.Array) -> pa.Array:
+    """JSON has no NaN and no infinity."""
+    floats = floats.cast(pa.float32()) if floats.type == pa.float16() else floats
+    return pc.if_else(pc.is_finite(floats), floats, None)
+
+
+def _of_pandas(kind: pa.DataType) -> bool:
+    return getattr(kind, "extension_name", "").startswith("pandas.")
+
+
+def _as_pandas_spells(values: pa.Array) -> pa.Array:
+    """A period or an interval, which DuckDB would give as the numbers that it is stored as."""
+    return pa.array(pa.chunked_array([values]).to_pandas().astype("string"), _TEXT)
 
 
 def _quoted(texts: pa.Array, signs: str) -> pa.Array:
@@ -47,7 +64,7 @@ def _quoted(texts: pa.Array, signs: str) -> pa.Array:
     return pc.if_else(needs, _joined(['"', pc.replace_substring(texts, '"', '""'), '"']), texts)
 
 
-def _as_texts(duck: Any, columns: list[pa.Array]) -> list[pa.Array]:
+def as_texts(duck: Any, columns: list[pa.Array]) -> list[pa.Array]:
     """Arrow has no spelling for lists, and its own for dates and the like."""
     texts = [_spelled(duck, array) for array in columns]
     rest = iter(
@@ -81,6 +98,7 @@ def _selected(duck: Any, columns: list[pa.Array], expression: str) -> list[pa.Ar
 
     names = [f"c{place}" for place in range(len(columns))]
     columns = [array.cast(pa.float32()) if array.type == pa.float16() else array for array in columns]
+    columns = [converted_inside(array, _of_pandas, _as_pandas_spells) for array in columns]
     try:
         rows = duck().from_arrow(pa.table(columns, names)).select(", ".join(map(expression.format, names)))
         return [array.combine_chunks() for array in pa.table(rows).columns]

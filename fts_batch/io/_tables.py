@@ -47,7 +47,7 @@ class Batch(NamedTuple):
 def exact_frame(table: pa.Table | pa.RecordBatch) -> pd.DataFrame:
     """Integers with missing values stay integers, where Arrow would make floats of them."""
     gapped = {array.type for array in table.columns if array.null_count and pa.types.is_integer(array.type)}
-    kept = gapped | {field.type for field in table.schema if is_encoded(field)}
+    kept = gapped | {field.type for field in table.schema if is_encoded(field) or field.type == pa.uuid()}
     return table.to_pandas(
         ignore_metadata=True, integer_object_nulls=True, types_mapper={kind: pd.ArrowDtype(kind) for kind in kept}.get
     )

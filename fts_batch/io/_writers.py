@@ -15,14 +15,17 @@ from typing import Any
 import pyarrow as pa
 
 from fts_batch._storage import PathLike, replacing
+from fts_batch._tables import converted_inside
 from fts_batch.io._columnar import ROWS_PER_GROUP, declared_schema, parquet_writer
 from fts_batch.io._json import duckdb_connection
 from fts_batch.io._lines import delimited_lines, json_lines, trec_lines
 from fts_batch.io._names import is_unnamed_index
 from fts_batch.io._sources import compression_of, format_of
+from fts_batch.io._xlsx import xlsx_writer
 
 _ROWS_PER_WRITE = 1 << 18
 _Write = Callable[[pa.RecordBatch], Any]
+_BINARY = ("parquet", "feather", "xlsx")
 _SYNC_BYTES = 1 << 24
 
 
@@ -31,9 +34,13 @@ def output_format(path: PathLike | None, is_run: bool = True) -> str:
     if path is None:
         return "csv"
     path = Path(path).expanduser()
-    if (kind := format_of(path)) is None or kind == "xlsx" or (kind in ("parquet", "feather") and compression_of(path)):
+    if (
+        (kind := format_of(path)) is None
+        or path.suffix.lower() == ".xlsm"
+        or (kind in _BINARY and compression_of(path))
+    ):
         raise ValueError(
-            f"{path} must end in .parquet or .feather, or in .csv, .tsv, .jsonl, .json or .trec with an optional .gz."
+            f"{path} must end in .parquet, .feather or .xlsx, or in .csv, .tsv, .jsonl, .json or .trec with an optional .gz."
         )
     if kind == "trec" and not is_run:
         raise ValueError(f"{path} names a TREC run, which only a search writes. Use .parquet, .csv, .tsv or .jsonl.")
@@ -88,21 +95,21 @@ def _sink(path: PathLike | None) -> Iterator[Any]:
 
 
 def _writer(sink: Any, schema: pa.Schema, kind: str) -> contextlib.AbstractContextManager[_Write]:
-    if kind == "parquet":
-        return parquet_writer(sink, schema)
-    return _feather_writer(sink, schema) if kind == "feather" else _text_writer(sink, schema, kind)
+    writers = {"parquet": parquet_writer, "feather": _feather_writer, "xlsx": xlsx_writer}
+    return writers[kind](sink, schema) if kind in writers else _text_writer(sink, schema, kind)
 
 
 @contextlib.contextmanager
 def _feather_writer(sink: Any, schema: pa.Schema) -> Iterator[_Write]:
     """The format allows one dictionary for a whole column, and batches each have their own."""
-    fields = [
-        field.with_type(field.type.value_type) if pa.types.is_dictionary(field.type) else field
-        for field in declared_schema(schema)
-    ]
-    plain = pa.schema(fields, schema.metadata)
+    declared = declared_schema(schema)
+    plain = pa.schema([field.with_type(_plain(pa.nulls(0, field.type)).type) for field in declared], schema.metadata)
     with pa.ipc.new_file(sink, plain, options=pa.ipc.IpcWriteOptions(compression="lz4")) as writer:
-        yield lambda batch: writer.write(batch.cast(plain))
+        yield lambda batch: writer.write(pa.record_batch(list(map(_plain, batch.columns)), plain.names).cast(plain))
+
+
+def _plain(values: pa.Array) -> pa.Array:
+    return converted_inside(values, pa.types.is_dictionary, lambda encoded: encoded.dictionary_decode())
 
 
 @contextlib.contextmanager

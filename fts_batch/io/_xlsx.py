@@ -1,27 +1,35 @@
-"""A workbook's sheet as Arrow batches of text, as if it had been saved as CSV."""
+"""A workbook's sheet as Arrow batches of text, as if it had been saved as CSV; and batches as a workbook."""
 
 import contextlib
 import datetime
+import functools
 import itertools
 import re
-from collections.abc import Iterator, Mapping
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
+from fts_batch.io._json import duckdb_connection
+from fts_batch.io._lines import as_texts
 from fts_batch.io._names import (
     ROWS_ABOVE_HEADER,
     ReadOptions,
     Wanted,
     count_found,
     is_header,
+    is_unnamed_index,
     matching_names,
     require_header,
 )
 
 _EXACT_NUMBERS = 1e15  # Excel keeps 15 digits.
+_MOST_ROWS, _LONGEST_TEXT = 1 << 20, 32_767
+_UNSAVED = "\0a formula in "  # It stands in for such a cell until its sheet is known to be the one that is read.
 
 
 def xlsx_batches(path: Path, wanted: Mapping[str, Wanted], options: ReadOptions, size: int) -> Iterator[pa.RecordBatch]:
@@ -30,12 +38,18 @@ def xlsx_batches(path: Path, wanted: Mapping[str, Wanted], options: ReadOptions,
     with path.open("rb") as file:
         with _parsing(path):
             book = openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)
-        names, rows = _table_in(book, path, wanted, options)
+        formulas = functools.cache(lambda: openpyxl.load_workbook(file, read_only=True, keep_links=False))
+        names, rows = _table_in(book, formulas, path, wanted, options)
         require_header(names, wanted, path)
         yield pa.record_batch([pa.array([], pa.string())] * len(names), names)
         while some := list(islice(rows, min(size, 1 << 14))):
             if wide := next((row for row in some if len(row) > len(names)), None):
                 raise ValueError(f"{path} has a cell past the last named column, in {wide!r:.80}. Name that column.")
+            if unsaved := next((cell for row in some for cell in row if cell.startswith(_UNSAVED)), None):
+                raise ValueError(
+                    f"{path} has {unsaved[1:]} with no saved value. Open and save the workbook in a spreadsheet. If "
+                    "the cell is text that starts with =, write the table as CSV or Parquet instead."
+                )
             cells = itertools.zip_longest(names, *some)
             yield pa.record_batch(
                 [pa.array([cell or None for cell in in_column[1:]], pa.string()) for in_column in cells], names
@@ -43,13 +57,13 @@ def xlsx_batches(path: Path, wanted: Mapping[str, Wanted], options: ReadOptions,
 
 
 def _table_in(
-    book: Any, path: Path, wanted: Mapping[str, Wanted], options: ReadOptions
+    book: Any, formulas: Callable[[], Any], path: Path, wanted: Mapping[str, Wanted], options: ReadOptions
 ) -> tuple[list[str], Iterator[list[str]]]:
     """The names and the rows of the sheet that was asked for, or else of the one that has the wanted columns."""
     titles = [sheet.title for sheet in book.worksheets if options.sheet or sheet.sheet_state == "visible"]
     tables = {}
     for title in matching_names(titles, options.sheet) if options.sheet else titles:
-        rows = _rows(book[title], path)
+        rows = _rows(book[title], formulas, path)
         if any(top := list(islice(rows, ROWS_ABOVE_HEADER))):
             if options.columns:
                 names, first = list(options.columns), int(is_header(top[0], options.columns))
@@ -68,20 +82,32 @@ def _table_in(
     return tables[best[0]]
 
 
-def _rows(sheet: Any, path: Path) -> Iterator[list[str]]:
-    """Each row, up to its last cell that is filled."""
+def _rows(sheet: Any, formulas: Callable[[], Any], path: Path) -> Iterator[list[str]]:
+    """Each row, up to its last cell that is filled. Only a second reading tells a formula with no value from a blank."""
     sheet.reset_dimensions()  # Some programs state too small a size.
+    typed = None
     with _parsing(path):
-        for row in sheet.iter_rows():
+        for number, row in enumerate(sheet.iter_rows()):
             cells = [_text(cell) for cell in row]
+            if blanks := [place for place, cell in enumerate(row) if _may_be_formula(cell)]:
+                if typed is None:
+                    (second := formulas()[sheet.title]).reset_dimensions()
+                    typed = enumerate(second.iter_rows())
+                as_typed = next(same for other, same in typed if other == number)
+                for place in (place for place in blanks if as_typed[place].data_type == "f"):
+                    cells[place] = _UNSAVED + row[place].coordinate
             while cells and not cells[-1]:
                 cells.pop()
             yield cells
 
 
+def _may_be_formula(cell: Any) -> bool:
+    return cell.value is None and cell.data_type == "n" and hasattr(cell, "coordinate")
+
+
 def _text(cell: Any) -> str:
     value = cell.value
-    if isinstance(value, float) and abs(value) >= _EXACT_NUMBERS:
+    if isinstance(value, int | float) and abs(value) >= _EXACT_NUMBERS:
         return f"{value:.14E}"  # Its last digits are lost, so it must not pass for an id.
     if isinstance(value, bool):
         return str(value).upper()
@@ -90,7 +116,7 @@ def _text(cell: Any) -> str:
     if isinstance(value, datetime.datetime):
         return str(value).removesuffix(" 00:00:00")
     if isinstance(value, str):  # The format escapes control characters, and openpyxl leaves them so.
-        return re.sub("_x(00[01][0-9A-F])_", lambda code: chr(int(code[1], 16)), value)
+        return re.sub("_x(00[01][0-9A-Fa-f])_", lambda code: chr(int(code[1], 16)), value)
     return "" if value is None else str(value)
 
 
@@ -104,3 +130,53 @@ def _parsing(path: Path) -> Iterator[None]:
         raise ValueError(
             f"{path} is not a whole xlsx file ({error!s:.200}). Save it again, with no password."
         ) from error
+
+
+@contextlib.contextmanager
+def xlsx_writer(sink: Any, schema: pa.Schema) -> Iterator[Callable[[pa.RecordBatch], None]]:
+    """Text is written as text, so a spreadsheet runs none of it as a formula."""
+    import openpyxl
+
+    book, names = openpyxl.Workbook(write_only=True), [name for name in schema.names if not is_unnamed_index(name)]
+    sheet, n_rows = book.create_sheet(), 1
+
+    def cell_of(value: Any) -> Any:
+        if not isinstance(value, str):
+            return value
+        if len(value) > _LONGEST_TEXT:
+            raise ValueError(
+                f"An xlsx cell holds {_LONGEST_TEXT:,} characters, less than {value!r:.60}. Write Parquet."
+            )
+        cell = openpyxl.cell.WriteOnlyCell(
+            sheet, re.sub("[\0-\b\v-\x1f]", lambda sign: f"_x{ord(sign[0]):04X}_", value)
+        )
+        cell.data_type = "s"
+        return cell
+
+    def write(batch: pa.RecordBatch) -> None:
+        nonlocal n_rows
+        if (n_rows := n_rows + len(batch)) > _MOST_ROWS:
+            raise ValueError(f"An xlsx sheet holds {_MOST_ROWS:,} rows, and the result has more. Write Parquet or CSV.")
+        for row in zip(*(_cell_values(lambda: duck, array) for array in batch.select(names).columns), strict=True):
+            sheet.append(list(map(cell_of, row)))
+
+    with duckdb_connection() as duck, tempfile.TemporaryFile() as whole:
+        try:
+            sheet.append(list(map(cell_of, names)))
+            yield write
+        finally:
+            book.save(whole)  # This also removes openpyxl's own temporary file.
+        whole.seek(0)
+        shutil.copyfileobj(whole, sink)
+
+
+def _cell_values(duck: Any, array: pa.Array) -> list[Any]:
+    """What a spreadsheet cannot hold exactly as a number or a flag is written as text."""
+    (texts,), kind = as_texts(duck, [array]), array.type
+    if kind == pa.bool_():
+        return array.to_pylist()
+    if not (pa.types.is_integer(kind) or pa.types.is_floating(kind)):
+        return texts.to_pylist()
+    return [
+        text if text is None or not abs(float(text)) < _EXACT_NUMBERS else float(text) for text in texts.to_pylist()
+    ]

@@ -69,7 +69,7 @@ def negatives(
 
     pairs = _positives(queries, qrels, reader, ColumnNames(query, qid, doc, label))
     asked = pairs.rows.assign(query=pairs.texts.array)
-    fetched = {name: reader.stored.column(name, pairs.docs).array for name in fetch}
+    fetched = {name: reader.stored.fetched(name, pairs.docs).array for name in fetch}
     of_positive = {name: reader.stored.column(name, pairs.docs).array for name in within if name not in asked.columns}
     # Positives of one query that agree in those columns share a search.
     searches = pd.DataFrame(of_positive, asked.index).groupby(
@@ -83,7 +83,7 @@ def negatives(
     values = [pairs.qids.take(pairs.queries[owners]).array, pairs.texts.array.take(owners)]
     values += [ids.take(pairs.docs[owners]).array, ids.take(docs).array, scores[owners], found_scores]
     for name in fetch:
-        values += [fetched[name].take(owners), reader.stored.column(name, docs).array]
+        values += [fetched[name].take(owners), reader.stored.fetched(name, docs).array]
     return pd.DataFrame(dict(zip(columns, values, strict=True)))
 
 

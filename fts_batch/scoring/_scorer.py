@@ -194,7 +194,7 @@ def answer(scorer: Scorer, queries: Queries, request: Request) -> pd.DataFrame:
     batch, stored = request.batch(queries, scorer.index.reader, scorer.n_jobs), scorer.index.reader.stored
     fetched, kept = request.extra_columns(batch.table, scorer.ids, stored)
     hits = at_least_score(scorer.prepare(batch).top(batch.search(request.k, request.min_score)), request.min_score)
-    extras = [stored.column(name, hits.docs) for name in fetched]
+    extras = [stored.fetched(name, hits.docs) for name in fetched]
     extras += [kept[name].iloc[row_numbers(hits.indptr)].reset_index(drop=True) for name in kept]
     assert batch.qids is not None
     run = run_frame(hits, batch.qids, scorer.ids, scorer.n_jobs)

@@ -1,11 +1,14 @@
+import errno
 import json
 import math
 import os
 import pickle
 import shutil
 import signal
+import stat
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -226,3 +229,24 @@ def test_format_1_of_shards_and_rerankers_opens():
     assert_allclose(scores, [math.log(1.6) * 5 / 3.5, math.log(1.6), 0], rtol=1e-6)
     reranker = Reranker.load(SAVED / "reranker-1", BM25F(Index.load(SAVED / "index-1")))
     assert_allclose(reranker.search("rust").score, [8.492698, 5.025901], rtol=1e-5)  # As when it was saved.
+
+
+def test_a_folder_that_cannot_be_synced_is_saved_to(index, tmp_path, monkeypatch):
+    def files_only(descriptor):
+        if stat.S_ISDIR(os.fstat(descriptor).st_mode):
+            raise OSError(errno.EINVAL, "Invalid argument")
+
+    monkeypatch.setattr(os, "fsync", files_only)
+    index.save(tmp_path)
+    assert len(Index.load(tmp_path)) == len(index)
+
+
+def test_a_load_during_saves_gives_the_old_or_the_new_index(index, tmp_path):
+    versions = [index, index.drop(index.ids[:1])]
+    index.save(tmp_path)
+    with ThreadPoolExecutor(1) as pool:
+        saving = pool.submit(lambda: [versions[n % 2].save(tmp_path, overwrite=True) for n in range(30)])
+        while not saving.done():
+            loaded = Index.load(tmp_path)
+            assert loaded.counts().shape[0] == len(loaded) in map(len, versions)
+        saving.result()

@@ -1,5 +1,7 @@
 """`distributed.scorer`, on real workers."""
 
+import datetime
+import decimal
 import json
 
 import pandas as pd
@@ -93,3 +95,17 @@ def test_what_cannot_work_says_why(whole, shards):
         distributed.scorer(fts.RM3(fts.BM25F(whole)), shards).score(
             pd.DataFrame({"query": ["w1"], "docno": "absent"})
         ).compute()
+
+
+def test_lists_dates_decimals_and_bytes_stay_what_they_are(tmp_path):
+    extras = {"day": datetime.date(2020, 1, 2), "price": decimal.Decimal("1.50"), "key": b"\xff"}
+    docs = pd.DataFrame({"text": [["red", "oak"], ["elm"]], **extras})
+    (index := fts.Index.build(docs, "text", analyzer=fts.Analyzer(pretokenized=True), store=list(extras))).save(
+        tmp_path
+    )
+    rows, options = docs.rename(columns={"text": "query"}).assign(qid=[0, 1], docno=0), {"fetch": True, "within": True}
+    local, spread = fts.BM25F(index), distributed.BM25F(index)
+    assert spread.search(rows, **options).compute().to_dict("list") == local.search(rows, **options).to_dict("list")
+    assert spread.score(rows).compute().tolist() == local.score(rows).tolist()
+    with pytest.raises(ValueError, match="convert-string"):
+        spread.score(partitioned(rows).astype({"query": str})).compute()
