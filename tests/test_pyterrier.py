@@ -35,3 +35,17 @@ def test_an_experiment_agrees_with_evaluate_and_starts_no_java(bm25):
     expected = [fts.evaluate(scorer.search(TOPICS, 50), qrels, "AP").AP for scorer in (bm25, reranker)]
     assert table["map"].tolist() == pytest.approx(expected)
     assert not pt.java.started()
+
+
+@pytest.mark.parametrize(
+    "query",
+    [{"query": "W1^0.9 w20^2"}, {"query": "applypipeline:off w1^0.9 w20^2.0"}, {"query_toks": [{"w1": 0.9, "w20": 2}]}],
+)
+def test_weights_in_a_query_are_weights(bm25, query):
+    step, expected = fts.pyterrier.transformer(bm25, 9), bm25.search([{"w1": 0.9, "w20": 2}], 9)
+    run = step(pd.DataFrame({"qid": ["1"]} | query))
+    assert run.score.tolist() == step(run).score.tolist() == expected.score.tolist()
+
+
+def test_a_step_has_its_scorers_name(bm25):
+    assert [str(fts.pyterrier.transformer(scorer)) for scorer in (bm25, fts.RM3(bm25))] == ["BM25F", "RM3"]

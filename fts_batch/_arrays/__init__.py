@@ -6,6 +6,7 @@ from fts_batch._arrays._hashing import hash_strings
 from fts_batch._arrays._hits import Hits, at_least_score, best_first, best_of, is_worse, join_hits, ranks
 from fts_batch._arrays._keys import pair_keys, places_in, sorted_distinct, split_keys
 from fts_batch._arrays._pile import Pile
+from fts_batch._arrays._repeats import Repeats, row_codes
 from fts_batch._arrays._sorted_strings import SortedStrings
 from fts_batch._arrays._spans import Spans, buffers, gather, offsets_of, pooled, replace_spans, spans_of, stretches
 from fts_batch._arrays._sparse import (
@@ -42,6 +43,7 @@ __all__ = [
     "Hits",
     "Interner",
     "Pile",
+    "Repeats",
     "Rows",
     "SortedStrings",
     "Spans",
@@ -77,6 +79,7 @@ __all__ = [
     "ranks",
     "renumbered",
     "replace_spans",
+    "row_codes",
     "row_numbers",
     "row_sums",
     "rows_of",

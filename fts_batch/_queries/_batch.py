@@ -13,8 +13,8 @@ from fts_batch._engine import Matching
 from fts_batch._queries._chains import chains_of, phrases_from, signed
 from fts_batch._queries._phrases import PhraseOptions, QueryPhrases, read_phrases
 from fts_batch._queries._terms import QueryTerms
-from fts_batch._runtime import Array, require_memory
-from fts_batch._tables import Ids, Texts, cell_array, distinct_cells
+from fts_batch._runtime import Array, brief, require_memory, warn
+from fts_batch._tables import WEIGHTED_TERMS, Ids, Texts, cell_array, distinct_cells
 from fts_batch.index import IndexReader
 
 MinMatch: TypeAlias = int | Literal["all"]
@@ -93,6 +93,10 @@ class QueryBatch:
         examples[self.codes] = np.arange(len(self))
         return examples
 
+    def filters(self, search: Search) -> Filters:
+        filters = self.conditions.filters if search.is_filtered else NO_FILTERS
+        return filters if len(search.rows) == len(self) else filters.part(search.rows)
+
     def numbers(self, rows: BatchRows) -> Array:
         return np.arange(*rows.indices(len(self))) if isinstance(rows, slice) else rows
 
@@ -100,6 +104,15 @@ class QueryBatch:
         """The `texts`, analysed for an index."""
         if (key := (reader, piece_weight)) not in self._terms:
             self._terms[key] = QueryTerms(self._quoting[0], self.cells.name, reader, piece_weight, self.n_jobs)
+            if (
+                self.texts.type == WEIGHTED_TERMS
+                and len(terms := self._terms[key].terms)
+                and self._terms[key].in_corpus.max() < 0
+            ):
+                warn(
+                    f"None of the weighted terms is in the index; one is {brief(terms[0].as_py())}. They are not "
+                    "analysed, so spell them as index.terms does, as index.analyzer.tokenize gives them."
+                )
         return self._terms[key]
 
     def matching(self, reader: IndexReader, fields: Iterable[str], piece_weight: float = 1) -> Matching | None:

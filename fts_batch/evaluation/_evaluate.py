@@ -12,6 +12,7 @@ from fts_batch._tables import column, finite_numbers, first_rows, takes_tables
 from fts_batch.evaluation._judgments import ColumnNames, Judgments, standard_qrels, whole_labels
 from fts_batch.evaluation._measures import Judge, measure_names
 from fts_batch.evaluation._runs import (
+    as_rows,
     doc_column,
     places,
     query_groups,
@@ -76,6 +77,7 @@ def _evaluated(
 ) -> Any:
     """The means come as a dict, since another library's Series would lose their names."""
     query, qid, doc, label = names
+    run, qrels = as_rows(run, qid, score), as_rows(qrels, qid, label)
     if qrels is None:
         run, qrels, qid, doc = _split(run, score, label, query, qid, doc)
     else:
@@ -139,12 +141,18 @@ def _measured(
     what: str, run: pd.DataFrame, qrels: pd.DataFrame, measures: list[Any], qid: str, doc: str | None
 ) -> tuple[pd.DataFrame, pd.Series]:
     """Each measure for each judged query, and over all of them."""
+    run, qrels = as_rows(run, qid, "score"), as_rows(qrels, qid, "label")
     doc = doc_column(run, what, qid, doc, qrels)
     qrels = standard_qrels(qrels, qid, doc)
     frames = {"qrels": qrels, what: run}
     (judged_queries, queries), _ = shared_codes(frames, qid, "qid=")
     (judged_docs, docs), _ = shared_codes(frames, doc, "doc=")
     require_distinct(qrels, "qrels", judged_queries, judged_docs)
+    if "score" in run.columns:  # A log may show a pair many times.
+        is_first = (
+            ~pd.DataFrame({"pair": pair_keys(queries, docs), "score": run["score"].array}).duplicated().to_numpy()
+        )
+        run, queries, docs = run[is_first], queries[is_first], docs[is_first]
     require_distinct(run, what, queries, docs)
     judgments = Judgments(judged_queries, judged_docs, qrels["label"].to_numpy())
     ranking, values, overall = (queries, docs, places(run, what, queries, doc)), {}, {}

@@ -9,7 +9,15 @@ import pandas as pd
 from fts_batch._arrays import best_of, pair_keys, ranks
 from fts_batch._runtime import Array, number, one_of, whole_number
 from fts_batch._tables import finite_numbers, first_rows, takes_tables
-from fts_batch.evaluation._runs import doc_column, numbers_if_any, places, places_by, require_distinct, shared_codes
+from fts_batch.evaluation._runs import (
+    as_rows,
+    doc_column,
+    numbers_if_any,
+    places,
+    places_by,
+    require_distinct,
+    shared_codes,
+)
 
 # From Cormack, Clarke and Buettcher, SIGIR 2009.
 _RRF_OFFSET = 60
@@ -53,7 +61,7 @@ def fuse(
     if isinstance(runs, pd.DataFrame) or not (runs := dict(runs if isinstance(runs, Mapping) else enumerate(runs))):
         raise ValueError("runs must be a list or a dict of one or more runs.")
     factors = _weights(weights, list(runs))
-    frames = {f"runs[{name!r}]": run for name, run in runs.items()}
+    frames = {f"runs[{name!r}]": as_rows(run, qid, "score") for name, run in runs.items()}
     first, *others = frames.values()
     doc = doc_column(first, next(iter(frames)), qid, doc, *others)
     (queries, all_queries), (docs, all_docs) = shared_codes(frames, qid, "qid="), shared_codes(frames, doc, "doc=")

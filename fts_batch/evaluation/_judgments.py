@@ -8,7 +8,7 @@ import pandas as pd
 from fts_batch._arrays import pair_keys, places_in
 from fts_batch._runtime import Array, warn
 from fts_batch._tables import Ids, column, finite_numbers, row_label
-from fts_batch.evaluation._runs import doc_column, numbers, require_distinct, shared_codes, some_ids
+from fts_batch.evaluation._runs import as_rows, doc_column, numbers, require_distinct, shared_codes, some_ids
 
 # trec_eval keeps a counter for every level up to the highest label.
 HIGHEST_LABEL = 10_000
@@ -58,7 +58,7 @@ def whole_labels(frame: pd.DataFrame, label: str, what: str) -> Array:
 
 def standard_qrels(qrels: pd.DataFrame, qid: str, doc: Any, label: str = "label") -> pd.DataFrame:
     """The columns `qid`, `doc` and ``label``, with whole labels, and no row twice."""
-    labels = whole_labels(qrels, label, "qrels")
+    labels = whole_labels(qrels := as_rows(qrels, qid, label), label, "qrels")
     qrels = qrels.drop(columns=label)
     doc_name = doc if doc in qrels.columns else doc_column(qrels, "qrels", qid, None)
     columns = {qid: column(qrels, qid, "qrels", "qid="), doc: qrels[doc_name]}

@@ -1,5 +1,6 @@
 """Runs as users give them, with no index at hand: their ids, and an order that no table's order changes."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -149,3 +150,11 @@ def _places(queries: Array, order: Array) -> Array:
 def _as_text(ids: pd.Series) -> pa.Array:
     keys = id_keys(ids)
     return keys if isinstance(keys, pa.Array) else pa.array(keys.to_numpy()).cast(pa.large_string())
+
+
+def as_rows(nested: Any, qid: str, value: str) -> Any:
+    """BEIR's ``{query id: {document id: value}}`` as a frame. Anything else is left as it is."""
+    if not isinstance(nested, Mapping) or not all(isinstance(docs, Mapping) for docs in nested.values()):
+        return nested
+    rows = ((query, doc, number) for query, docs in nested.items() for doc, number in docs.items())
+    return pd.DataFrame(rows, columns=[qid, "docno", value])

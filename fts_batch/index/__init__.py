@@ -10,6 +10,7 @@ from fts_batch.index._index import (
     reopen,
     require_made_on,
     scorer_makers,
+    some_documents,
 )
 from fts_batch.index._positions import Sequences, key_masks
 from fts_batch.index._postings import postings_key, scorers_from_saved, scorers_to_save, stored_scorers
@@ -39,6 +40,7 @@ __all__ = [
     "scorer_makers",
     "scorers_from_saved",
     "scorers_to_save",
+    "some_documents",
     "stored_from_saved",
     "stored_scorers",
     "stored_to_save",

@@ -15,7 +15,7 @@ from fts_batch._tables import Columns, id_series, takes_tables, takes_tables_as_
 from fts_batch.index._build import Reading, changed, field_names, from_frames, from_matrices
 from fts_batch.index._contents import Contents
 from fts_batch.index._files import SavedContents, contents_to_save
-from fts_batch.index._joining import Part, joined
+from fts_batch.index._joining import Part, joined, without
 from fts_batch.index._postings import scorers_to_save
 from fts_batch.index._reader import CorpusReader, IndexReader
 from fts_batch.index._stats import CorpusStats
@@ -249,6 +249,14 @@ def checked_index(index: Any) -> Index:
     if not isinstance(index, Index):
         raise TypeError(f"index must be an fts_batch.Index, as from Index.build; got {type(index).__name__}.")
     return index
+
+
+def some_documents(index: Index, docs: Array) -> Index:
+    """The documents at these ascending rows, scored under the statistics of them all."""
+    if len(docs) == len(index):
+        return index
+    others = np.flatnonzero(np.bincount(docs, minlength=len(index)) == 0)
+    return Index(joined([without(index.reader.contents, others)]), index.stats)
 
 
 def scorer_makers(scorers: Any) -> list[ScorerMaker]:

@@ -15,6 +15,8 @@ from fts_batch._runtime import Array
 _PENALTIES = (1000.0, 100.0, 10.0, 1.0)
 _INNER_FOLDS = 5
 _MOST_STEPS = 30
+# With more rows than this the penalty hardly matters, so it is chosen on a sample of the queries.
+_ROWS_FOR_PENALTY = 1 << 15
 
 
 class Linear(NamedTuple):
@@ -40,14 +42,22 @@ class Linear(NamedTuple):
 
 
 class _Lists(NamedTuple):
-    """Rows sorted by query. `targets` sum to 1 in each."""
+    """Rows sorted by query. `targets` sum to 1 in each. A row stands for as many equal ones as `repeats` says."""
 
     inputs: Array
     targets: Array
     queries: Array
+    repeats: Array
 
     def where(self, kept: Array) -> "_Lists":
-        return _Lists(self.inputs[kept], self.targets[kept], pd.factorize(self.queries[kept])[0])
+        return _Lists(self.inputs[kept], self.targets[kept], pd.factorize(self.queries[kept])[0], self.repeats[kept])
+
+    def merged(self) -> "_Lists":
+        """A log has the same pair many times, and they stand side by side."""
+        is_new = (np.diff(self.queries) != 0) | (self.inputs[1:] != self.inputs[:-1]).any(axis=1)
+        starts = np.flatnonzero(np.append(True, is_new))
+        targets, repeats = (np.add.reduceat(values, starts) for values in (self.targets, self.repeats))
+        return _Lists(self.inputs[starts], targets, self.queries[starts], repeats)
 
     def sums(self, values: Array) -> Array:
         return np.add.reduceat(values, self.starts)
@@ -57,7 +67,7 @@ class _Lists(NamedTuple):
         return np.flatnonzero(np.diff(self.queries, prepend=-1))
 
     def log_chances(self, weights: Array) -> Array:
-        scores = self.inputs @ weights
+        scores = self.inputs @ weights + np.log(self.repeats)
         scores -= np.maximum.reduceat(scores, self.starts)[self.queries]
         return scores - np.log(self.sums(np.exp(scores)))[self.queries]
 
@@ -67,7 +77,7 @@ class _Lists(NamedTuple):
 
 def fit_linear(inputs: Array, labels: Array, queries: Array) -> Linear | None:
     """Rows must be sorted by query. Gives None if no query has two different labels."""
-    lists = _Lists(inputs, labels.astype(float), queries).where(np.ones(len(labels), bool))
+    lists = _Lists(inputs, labels.astype(float), queries, np.ones(len(labels))).where(np.ones(len(labels), bool))
     if len(labels):
         gains = lists.targets - np.minimum.reduceat(lists.targets, lists.starts)[lists.queries]
         lists = lists._replace(targets=gains).where(lists.sums(gains)[lists.queries] > 0)
@@ -80,11 +90,15 @@ def fit_linear(inputs: Array, labels: Array, queries: Array) -> Linear | None:
     # An input that hardly varies within queries must not be blown up into a strong one.
     spreads = np.maximum(centred.std(axis=0), np.abs(centred).max(axis=0) / 10)
     scales = np.divide(1, spreads, out=np.zeros_like(spreads), where=spreads > 1e-9 * np.abs(fillers))
-    lists = _Lists(centred * scales, lists.targets / lists.sums(lists.targets)[lists.queries], lists.queries)
+    targets = lists.targets / lists.sums(lists.targets)[lists.queries]
+    lists = lists._replace(inputs=centred * scales, targets=targets).merged()
     return Linear(_newton(lists, _best_penalty(lists)) * scales, fillers)
 
 
 def _best_penalty(lists: _Lists) -> float:
+    lists = lists.where(
+        lists.queries % min(len(lists.queries) // _ROWS_FOR_PENALTY + 1, lists.queries[-1] // 100 + 1) == 0
+    )
     folds, losses = lists.queries % _INNER_FOLDS, np.zeros(len(_PENALTIES))
     for fold in range(_INNER_FOLDS if lists.queries[-1] + 1 >= _INNER_FOLDS else 0):
         training, held_out = lists.where(folds != fold), lists.where(folds == fold)

@@ -5,10 +5,21 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from fts_batch._arrays import Hits, offsets_of, pair_keys, places_in, split_keys
+from fts_batch._arrays import (
+    Hits,
+    Repeats,
+    offsets_of,
+    pair_keys,
+    places_in,
+    row_codes,
+    rows_of,
+    sorted_distinct,
+    split_keys,
+    take_rows,
+)
 from fts_batch._queries import Request
-from fts_batch._runtime import Array, even_chunks, number, type_name, whole_number
-from fts_batch._tables import Columns, Queries, first_rows, takes_tables
+from fts_batch._runtime import Array, even_chunks, number, type_name, warn, whole_number
+from fts_batch._tables import Columns, Queries, distinct_cells, first_rows, takes_tables
 from fts_batch.evaluation import ColumnNames, judgments_for
 from fts_batch.index import IndexReader
 from fts_batch.learning._pairs import Pairs, found_pairs
@@ -34,6 +45,8 @@ def negatives(
     doc: str | None = None,
 ) -> pd.DataFrame:
     """For each query and each of its positives, the `n` best documents that are not positives of that query.
+
+    Queries with the same text share their positives in this, and a copy of a positive counts as one.
 
     Parameters
     ----------
@@ -77,7 +90,21 @@ def negatives(
     )
     scores = np.asarray(scorer.score(asked))
     limits = np.full(len(scores), np.inf) if share is None else scores * np.where(scores < 0, 2 - share, share)
-    miner = _Miner(scorer, pairs, asked.assign(**of_positive), searches.ngroup().to_numpy(), limits, within, skip, n)
+    if share is not None and (n_blank := int((scores == 0).sum())):
+        warn(
+            f"{n_blank:,} positives score 0, so margin leaves them no negative that scores more. Drop margin to keep them."
+        )
+    miner = _Miner(
+        scorer,
+        pairs,
+        distinct_cells(pairs.texts, 1)[0],
+        asked.assign(**of_positive),
+        searches.ngroup().to_numpy(),
+        limits,
+        within,
+        skip,
+        n,
+    )
     owners, docs, found_scores = miner.mine()
 
     values = [pairs.qids.take(pairs.queries[owners]).array, pairs.texts.array.take(owners)]
@@ -104,6 +131,7 @@ class _Miner(NamedTuple):
 
     scorer: Any
     positives: Pairs
+    texts: Array  # A code for the query's text.
     asked: pd.DataFrame
     searches: Array
     limits: Array
@@ -126,7 +154,7 @@ class _Miner(NamedTuple):
 
     def _to_depth(self, rows: Array, k: int) -> tuple[tuple[Array, Array, Array], Array]:
         """The negatives of those `rows` for which the top `k` settles them, and the other rows."""
-        ids, positives = self.scorer.index.reader.ids, self.positives
+        ids = self.scorer.index.reader.ids
         searches, _ = pd.factorize(self.searches[rows])
         firsts = rows[first_rows(searches)]
         asked = self.asked.iloc[firsts].drop(columns=ids.name).assign(qid=np.arange(len(firsts)))
@@ -135,11 +163,20 @@ class _Miner(NamedTuple):
             {"search": run["qid"].to_numpy(), "doc": ids.find(run[ids.name]), "score": run["score"].to_numpy()}
         )
         has_more = (np.bincount(hits["search"], minlength=len(firsts)) >= k) & (k < len(ids))
-        keys = pair_keys(positives.queries[firsts][hits["search"]], hits["doc"].to_numpy())
-        hits = hits[places_in(pair_keys(positives.queries, positives.docs), keys) < 0]
+        hits = hits[~self._are_positives(firsts[hits["search"]], hits["doc"].to_numpy())]
         hits = hits[hits.groupby("search").cumcount() >= self.skip].reset_index(names="place")
         hits = pd.DataFrame({"search": searches, "row": np.arange(len(rows))}).merge(hits).sort_values(["row", "place"])
         hits = hits[hits["score"] <= self.limits[rows][hits["row"]]].groupby("row").head(self.n)
         is_short = (np.bincount(hits["row"], minlength=len(rows)) < self.n) & has_more[searches]
         hits = hits[~is_short[hits["row"]]]
         return (rows[hits["row"]], hits["doc"].to_numpy(), hits["score"].to_numpy()), rows[is_short]
+
+    def _are_positives(self, rows: Array, docs: Array) -> Array:
+        """Whether each document has the very counts of a positive, for the text of the query in that row."""
+        is_asked, reader = np.isin(self.texts, self.texts[rows]), self.scorer.index.reader
+        places, distinct = pd.factorize(np.append(docs, self.positives.docs[is_asked]))
+        fields = [take_rows(rows_of(counts), distinct) for counts in reader.counts.values()]
+        is_empty = sum(np.diff(field.indptr) for field in fields) == 0  # With no terms, nothing shows it to be a copy.
+        kinds = Repeats(np.where(is_empty, distinct + 1, 0), *map(row_codes, fields)).codes[places]
+        positives = sorted_distinct(pair_keys(self.texts[is_asked], kinds[len(docs) :]))
+        return places_in(positives, pair_keys(self.texts[rows], kinds[: len(docs)])) >= 0

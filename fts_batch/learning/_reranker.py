@@ -1,6 +1,6 @@
 """Re-ordering candidates by their features."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any, Literal
 
@@ -275,6 +275,9 @@ class _Prepared(Prepared[Reranker]):
                 "rows that have it, or add it to the queries."
             )
         return self._first_pass.top(search._replace(k=max(self._depth, search.k), min_score=None))
+
+    def holds_words(self, search: Search) -> Callable[[Array, Array], Array] | None:
+        return self._first_pass.holds_words(search)
 
     def score_texts(self) -> Array:
         batch, scores = self.batch, []

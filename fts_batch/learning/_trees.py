@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fts_batch._arrays import offsets_of, ranks
 from fts_batch._runtime import Array, import_extra
 
 _N_TREES = 300
@@ -17,51 +18,65 @@ _LONGEST_LIST = 10_000  # LightGBM's limit.
 
 
 class Trees:
-    """A fitted ensemble, from LightGBM's text format."""
+    """A fitted ensemble, from LightGBM's text format.
 
-    def __init__(self, text: str, n_threads: int) -> None:
-        self._text, self._n_threads = text, n_threads
+    LightGBM would take 0 for a missing input that training never lacked, so `fillers` has the means of those inputs.
+    """
+
+    def __init__(self, text: str, n_threads: int, fillers: list[float | None] | None) -> None:
+        self._text, self._n_threads, self._fillers = text, n_threads, fillers
         self._booster = _on_new_thread(import_extra("lightgbm", "rank").Booster, model_str=text)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickled booster would be parsed on the thread that receives it, perhaps after a fork."""
-        return Trees, (self._text, self._n_threads)
+        return Trees, (self._text, self._n_threads, self._fillers)
 
     def predict(self, inputs: Array) -> Array:
         if not len(inputs):
             return np.empty(0)
-        return _on_new_thread(self._booster.predict, inputs, num_threads=self._n_threads)
+        return _on_new_thread(self._booster.predict, self._filled(inputs), num_threads=self._n_threads)
 
     def contributions(self, inputs: Array) -> Array:
         """SHAP values: a column for each input, and a last one for the mean score."""
         if not len(inputs):
             return np.empty((0, inputs.shape[1] + 1))
-        return _on_new_thread(self._booster.predict, inputs, pred_contrib=True, num_threads=self._n_threads)
+        return _on_new_thread(
+            self._booster.predict, self._filled(inputs), pred_contrib=True, num_threads=self._n_threads
+        )
 
     def to_save(self) -> dict[str, Any]:
-        return {"trees": self._text, "crc32": zlib.crc32(self._text.encode())}
+        return {"trees": self._text, "crc32": zlib.crc32(self._text.encode()), "fillers": self._fillers}
+
+    def _filled(self, inputs: Array) -> Array:
+        return inputs if self._fillers is None else np.where(np.isnan(inputs), np.array(self._fillers, float), inputs)
 
 
 def saved_trees(learned: dict[str, Any], n_threads: int) -> Trees:
     """LightGBM's parser can crash on a text that was cut or edited."""
     if zlib.crc32(learned["trees"].encode()) != learned["crc32"]:
         raise ValueError("The text of the learned trees has been altered. Use the original, or fit the model again.")
-    return Trees(learned["trees"], n_threads)
+    return Trees(learned["trees"], n_threads, learned.get("fillers"))
 
 
 def fit_trees(inputs: Array, labels: Array, queries: Array, n_threads: int) -> Trees | None:
     """Rows must be sorted by query. Gives None if there is too little to grow a tree on."""
-    library, sizes = import_extra("lightgbm", "rank"), np.bincount(pd.factorize(queries)[0])
-    if sizes.max(initial=0) > _LONGEST_LIST:
-        raise ValueError(f"LambdaMART takes at most {_LONGEST_LIST:,} candidates for a query. Lower depth.")
+    library, queries = import_extra("lightgbm", "rank"), pd.factorize(queries)[0]
     if not labels.any():
         return None
+    # A query with too many rows is dealt into several lists.
+    n_lists = -(-(sizes := np.bincount(queries)) // _LONGEST_LIST)
+    lists = offsets_of(n_lists)[queries] + ranks(offsets_of(sizes)) % n_lists[queries]
+    order = np.argsort(lists, kind="stable")
     settings = {"objective": "lambdarank", "label_gain": list(range(labels.max() + 1)), "num_threads": n_threads}
     settings |= _SETTINGS | _REPEATABLE
-    booster = _on_new_thread(library.Booster, settings, library.Dataset(inputs, labels, group=sizes, params=settings))
-    for _ in range(_N_TREES):  # One at a time, so that Ctrl-C is heard.
-        _on_new_thread(booster.update)
-    return Trees(_on_new_thread(booster.model_to_string), n_threads) if booster.feature_importance().any() else None
+    lessons = library.Dataset(inputs[order], labels[order], group=np.bincount(lists), params=settings)
+    with ThreadPoolExecutor(1) as pool:  # One new thread for it all, since each has its own level of logging.
+        booster = pool.submit(library.Booster, settings, lessons).result()
+        for _ in range(_N_TREES):  # One at a time, so that Ctrl-C is heard.
+            pool.submit(booster.update).result()
+        text = pool.submit(booster.model_to_string).result()
+    fillers = [mean if np.isfinite(mean) else None for mean in inputs.mean(axis=0).tolist()]
+    return Trees(text, n_threads, fillers) if booster.feature_importance().any() else None
 
 
 def _on_new_thread(function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:

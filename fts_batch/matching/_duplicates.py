@@ -34,8 +34,8 @@ def duplicates(
     [0, 1, 0, 2]
     """
     join = Join({"frame": frame}, on, min_score, within, analyzer, n_jobs, progress)
-    groups, depth = np.arange(len(frame)), _FIRST_DEPTH
-    pending = groups.copy()  # The rows that may have links not yet seen.
+    groups, depth = np.arange(join.shape[0]), _FIRST_DEPTH
+    pending = groups.copy()  # The kinds of row that may have links not yet seen.
     while len(np.unique(groups[pending])) > 1:
         # A link that leaves a group is also found from its other end, so the largest group's rows can wait.
         waits = groups[pending] == np.bincount(groups[pending]).argmax()
@@ -45,6 +45,7 @@ def duplicates(
             groups = _linked(groups, rows[row_numbers(hits.indptr)], hits.docs)
             unfinished.append(rows[np.diff(hits.indptr) == depth])
         pending, depth = np.concatenate(unfinished), 8 * depth
+    groups = np.where(join.can_match[join.left.codes], groups[join.left.codes], -1 - np.arange(len(frame)))
     return pd.Series(pd.factorize(groups)[0], frame.index, name="group")
 
 

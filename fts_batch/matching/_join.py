@@ -1,17 +1,29 @@
 """One table's rows as queries against another's, by tf-idf cosine."""
 
+import re
 import string
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from fts_batch._arrays import Filters, Hits, gather, spans_of, summed
+from fts_batch._arrays import Filters, Groups, Hits, Repeats, Within, gather, row_codes, rows_of, spans_of, summed
 from fts_batch._queries import QueryTerms
-from fts_batch._runtime import Array, number
-from fts_batch._tables import Columns, column, column_names, joined_stores, to_store, weighted_terms
-from fts_batch.index import Index, field_names
+from fts_batch._runtime import Array, number, warn
+from fts_batch._tables import (
+    Columns,
+    arrow_series,
+    column,
+    column_names,
+    joined_stores,
+    texts_of,
+    to_store,
+    weighted_terms,
+)
+from fts_batch.index import Index, field_names, some_documents
 from fts_batch.scoring import TfIdf, by_field
 from fts_batch.text import Analyzer
 
@@ -21,12 +33,20 @@ On: TypeAlias = str | Iterable[str] | Mapping[str, float]
 PAIRS_AT_ONCE = 1 << 20
 # Equal rows have a cosine of 1 but for rounding, so anything this near counts as 1.
 _NEARLY_ONE = 1 - 1e-5
-_INSIDE_WORDS = string.punctuation + "\N{HYPHEN}\N{NON-BREAKING HYPHEN}\N{EN DASH}\N{RIGHT SINGLE QUOTATION MARK}"
+# Rows that would take about five minutes on two cores, as postings to read, and the terms a row that words would lessen.
+_LONG_WORK, _LONG_ROW = 3e11, 100
+_INSIDE_WORDS = (
+    re.sub("[,;]", "", string.punctuation)
+    + "\N{HYPHEN}\N{NON-BREAKING HYPHEN}\N{EN DASH}\N{RIGHT SINGLE QUOTATION MARK}"
+)
 TRIGRAMS: dict[str, Any] = {"ngrams": 3, "connectors": _INSIDE_WORDS}
 
 
 class Join:
-    """`tables` names the left frame and the right, whose statistics are used. A lone frame is joined to itself."""
+    """`tables` names the left frame and the right, whose statistics are used. A lone frame is joined to itself.
+
+    Rows with the same terms and `within` values are one kind, and the join is of `left`'s kinds and `right`'s.
+    """
 
     def __init__(
         self,
@@ -44,22 +64,40 @@ class Join:
             raise ValueError("on must give a column a weight above 0, and within must name its columns.")
         analyzer = Analyzer(**TRIGRAMS) if analyzer is None else analyzer
         blocks, indexes = column_names(within, (), "within"), []
-        texts = [pd.DataFrame({field: column(tables[what], field, what, "on") for field in fields}) for what in tables]
         values = [to_store(frame, blocks, what, "within") for what, frame in tables.items()]
-        for table in texts:
+        for what, frame in tables.items():
+            texts = {field: column(frame, field, what, "on").reset_index(drop=True) for field in fields}
+            texts = {field: _joined_initials(cells) if analyzer.ngrams else cells for field, cells in texts.items()}
             indexes.append(
-                Index.build(table.reset_index(drop=True), fields, analyzer=analyzer, n_jobs=n_jobs, progress=progress)
+                Index.build(pd.DataFrame(texts), fields, analyzer=analyzer, n_jobs=n_jobs, progress=progress)
             )
 
-        left, self._scorer = indexes[0].reader, TfIdf(indexes[-1], weights=weights, n_jobs=n_jobs, progress=progress)
-        tf = summed(left.counts[field] * weight for field, weight in weights.items())
-        terms = weighted_terms(tf.indptr, gather(spans_of(left.vocabulary), tf.indices), tf.data)
-        self._vectors = self._scorer.core.vectors(QueryTerms(terms, "on", indexes[-1].reader, 1, n_jobs))
-        self._within = joined_stores(values[-1:]).groups(blocks).within(values[0]) if blocks else None
-        self.shape = len(indexes[0]), len(indexes[-1])
+        counts = [summed(index.reader.counts[field] * weight for field, weight in weights.items()) for index in indexes]
+        groups = joined_stores(values[-1:]).groups(blocks) if blocks else None
+        places = [
+            groups.within(table).queries if groups else np.zeros(len(index), int)
+            for table, index in zip(values, indexes, strict=True)
+        ]
+        repeats = [Repeats(row_codes(rows_of(tf)), place + 1) for tf, place in zip(counts, places, strict=True)]
+        self.left, self.right = repeats[0], repeats[-1]
+        self.shape = len(self.left.firsts), len(self.right.firsts)
+
+        right, tf = some_documents(indexes[-1], self.right.firsts), counts[0][self.left.firsts]
+        self._scorer = TfIdf(right, weights=weights, n_jobs=n_jobs, progress=progress)
+        terms = weighted_terms(tf.indptr, gather(spans_of(indexes[0].reader.vocabulary), tf.indices), tf.data)
+        self._vectors = self._scorer.core.vectors(QueryTerms(terms, "on", right.reader, 1, n_jobs))
+        lefts, rights = places[0][self.left.firsts], places[-1][self.right.firsts]
+        self._within = Within(Groups(rights, rights.max(initial=0) + 1), lefts) if blocks else None
+        self.can_match = (np.diff(self._vectors.terms.indptr) > 0) & (lefts >= 0)
+        work = right.reader.own_stats.terms.doc_freq[self._vectors.terms.indices].sum()
+        if analyzer.ngrams and not blocks and work > _LONG_WORK and tf.nnz > _LONG_ROW * self.shape[0]:
+            warn(
+                "These texts are long and many, so comparing their n-grams will take many minutes or hours. Whole "
+                "words are far faster: pass analyzer=fts.Analyzer() (--ngrams 0)."
+            )
 
     def best(self, rows: Array, k: int, to_beat: Array | None = None) -> Hits:
-        """The best `k` right rows for each of some left `rows`. A pair must score over its right row's `to_beat`."""
+        """The best `k` right kinds for each of some left ones. A pair must score over its right kind's `to_beat`."""
         vectors, matrix = self._vectors.part(rows), self._scorer.core.matrix
         within = self._within and self._within.part(rows)
         if to_beat is not None:
@@ -69,3 +107,12 @@ class Join:
 
 def as_cosines(scores: Array) -> Array:
     return np.where(scores >= _NEARLY_ONE, 1, scores).astype(np.float32)
+
+
+def _joined_initials(cells: pd.Series) -> pd.Series:
+    """``K. R. Holt`` as ``K.R. Holt``, whose initials are one word, as those of ``KR Holt`` are."""
+    if (texts := texts_of(cells, lists_hold_tokens=False)).type != pa.large_string():
+        return cells
+    for _ in range(2):  # Matches cannot overlap, so one pass leaves every other gap.
+        texts = pc.replace_substring_regex(texts, r"(^|[^\pL\pN])(\pL\.) (\pL\.)", r"\1\2\3")
+    return arrow_series(texts, cells)

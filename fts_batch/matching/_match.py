@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from fts_batch._arrays import Hits, best_of, join_hits, ranks, row_numbers
+from fts_batch._arrays import Hits, Repeats, best_of, join_hits, offsets_of, ranks, row_numbers, sorted_distinct
 from fts_batch._runtime import Array, even_chunks, flag, kernel, require_memory, whole_number
 from fts_batch._tables import Columns, takes_tables
 from fts_batch.matching._join import PAIRS_AT_ONCE, Join, On, as_cosines
@@ -67,8 +67,12 @@ def match(
     if one_to_one:
         hits = _one_to_one(join)
     else:
-        chunks = even_chunks(len(left), max(16 * PAIRS_AT_ONCE // max(min(k, len(right)), 1), 1))
-        hits = join_hits([_held(join.best(np.arange(rows.start, rows.stop), k)) for rows in chunks])
+        chunks = even_chunks(join.shape[0], max(16 * PAIRS_AT_ONCE // max(min(k, len(right)), 1), 1))
+        hits = join_hits(
+            [_held(join.right.expanded(join.best(np.arange(rows.start, rows.stop), k), k)) for rows in chunks]
+        )
+        require_memory(64 * int(np.diff(hits.indptr) @ join.left.sizes), "The matches", "Lower k, or raise min_score.")
+        hits = hits.part(join.left.codes)
     labels = {"left": left.index.take(row_numbers(hits.indptr)), "right": right.index.take(hits.docs)}
     columns = {name: label.to_flat_index() for name, label in labels.items()}
     return pd.DataFrame(columns | {"score": as_cosines(hits.scores), "rank": ranks(hits.indptr)})
@@ -82,29 +86,45 @@ def _held(hits: Hits) -> Hits:
 def _one_to_one(join: Join) -> Hits:
     """Deferred acceptance (Gale and Shapley, 1962), which ends where taking all pairs best first would.
 
-    Each free left row asks for its best few among the right rows that would leave their partners for it. A right
-    row's score only rises, so a left row that finds none is done.
+    Each left kind with free rows asks for its best few among the right kinds that have a free row, or would give up
+    their worst partner for it. What a right kind asks only rises, so a left kind that finds none is done.
     """
-    partners, scores = np.full(join.shape[1], -1), np.zeros(join.shape[1], np.float32)
-    free, depth = np.arange(join.shape[0]), _FIRST_DEPTH
+    lefts, rights, scores, counts = (np.empty(0, kind) for kind in (np.int64, np.int64, np.float32, np.int64))
+    free, depth, to_beat = np.arange(join.shape[0]), _FIRST_DEPTH, np.zeros(join.shape[1], np.float32)
     while len(free):
-        hits = join.best(free, depth, scores)
-        lefts, before = free[row_numbers(hits.indptr)], partners.copy()
-        order, is_placed = np.argsort(-hits.scores, kind="stable"), np.zeros(join.shape[0], bool)
-        _accept(lefts[order], hits.docs[order], hits.scores[order], is_placed, partners, scores)
-        refused = free[~is_placed[free] & (np.diff(hits.indptr) == depth)]
-        free = np.sort(np.append(refused, before[(before != partners) & (before >= 0)]))
+        n_asked = depth + int(
+            np.bincount(lefts, minlength=join.shape[0])[free].max()
+        )  # It may find its partners again.
+        hits, n_held = join.best(free, n_asked, to_beat), len(counts)
+        found = free[row_numbers(hits.indptr)], hits.docs, hits.scores, np.zeros(len(hits.docs), np.int64)
+        pairs = [np.append(held, new) for held, new in zip((lefts, rights, scores, counts), found, strict=True)]
+        # Among equals, the pairs that are held come first, and keep what they have.
+        order = np.argsort(-pairs[2], kind="stable")
+        lefts, rights, scores, before = (values[order] for values in pairs)
+        left_room, right_room = join.left.sizes.copy(), join.right.sizes.copy()
+        _accept(lefts, rights, before, left_room, right_room, counts := np.empty(len(order), np.int64))
+        may_find_more = np.append(free[np.diff(hits.indptr) == n_asked], lefts[(order < n_held) & (counts < before)])
+        free = sorted_distinct(may_find_more[left_room[may_find_more] > 0])
+        lefts, rights, scores, counts = (values[counts > 0] for values in (lefts, rights, scores, counts))
+        to_beat = np.where(right_room > 0, 0, np.inf).astype(np.float32)
+        np.minimum.at(to_beat, rights, scores)
         depth = max(min(4 * depth, PAIRS_AT_ONCE // max(len(free), 1)), _FIRST_DEPTH)
-    taken = np.flatnonzero(partners >= 0)
-    return best_of(partners[taken], taken, scores[taken], join.shape[0], 1)
+    rows = [_dealt(repeats, np.repeat(kinds, counts)) for repeats, kinds in ((join.left, lefts), (join.right, rights))]
+    return best_of(rows[0], rows[1], np.repeat(scores, counts), len(join.left.codes), 1)
+
+
+def _dealt(repeats: Repeats, kinds: Array) -> Array:
+    """Another row for each of `kinds`, the earliest first."""
+    turns = np.empty(len(kinds), np.int64)
+    turns[np.argsort(kinds, kind="stable")] = ranks(offsets_of(np.bincount(kinds))) - 1
+    return repeats.groups.order[repeats.groups.bounds[kinds] + turns]
 
 
 @kernel
-def _accept(
-    lefts: Array, rights: Array, scores: Array, out_placed: Array, out_partners: Array, out_scores: Array
-) -> None:
-    """Go through pairs that come best first."""
+def _accept(lefts: Array, rights: Array, held: Array, out_left_room: Array, out_right_room: Array, out: Array) -> None:
+    """Go through pairs of kinds that come best first, and give each as many rows as both have left."""
     for pair in range(len(lefts)):
-        left, right = lefts[pair], rights[pair]
-        if not out_placed[left] and scores[pair] > out_scores[right]:
-            out_placed[left], out_partners[right], out_scores[right] = True, left, scores[pair]
+        room = min(out_left_room[lefts[pair]], out_right_room[rights[pair]])
+        out[pair] = min(room, held[pair]) if held[pair] else room
+        out_left_room[lefts[pair]] -= out[pair]
+        out_right_room[rights[pair]] -= out[pair]

@@ -101,7 +101,7 @@ class _Prepared(Prepared[CrossEncoder]):
         return scores
 
     def top(self, search: Search) -> Hits:
-        filters, matching = self.conditions(search)
+        filters = self.batch.filters(search)
         if filters.included is None and filters.allowed is None:
             filters = filters._replace(allowed=np.ones(len(self.scorer.index), bool))
         if filters.included is None and filters.allowed is not None and filters.allowed.sum() > _MOST_UNLISTED:
@@ -109,7 +109,7 @@ class _Prepared(Prepared[CrossEncoder]):
                 f"A CrossEncoder runs its model on every pair, so it searches at most {_MOST_UNLISTED:,} documents. "
                 "List each query's candidates, as with include=bm25.search(queries, 100)."
             )
-        holds_words = self.holds_words(matching)
+        holds_words = self.holds_words(search)
 
         def score(queries: Array, docs: Array) -> tuple[Array, Array]:
             kept = filters.permit(slice(0, len(search.rows)), queries, docs)

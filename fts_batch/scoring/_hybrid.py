@@ -11,7 +11,8 @@ import pandas as pd
 
 from fts_batch._arrays import Hits, best_of, join_hits, last_scores, pair_keys, row_numbers, sorted_distinct, split_keys
 from fts_batch._queries import EVERY_ROW, BatchRows, QueryBatch, Search
-from fts_batch._runtime import Array, brief, even_chunks, number, whole_number
+from fts_batch._runtime import Array, brief, even_chunks, number, warn, whole_number
+from fts_batch._tables import WEIGHTED_TERMS
 from fts_batch.scoring._scorer import Prepared, Scorer, checked_scorer, shares
 
 _PAIRS_PER_CHUNK = 1 << 20
@@ -78,6 +79,11 @@ class _Prepared(Prepared[Hybrid]):
             for place, (part, weight) in enumerate(zip(scorer.scorers, scorer.params["weights"], strict=True))
             if weight
         ]
+        if (
+            batch.texts.type == WEIGHTED_TERMS
+            and len({part.prepared.scorer.index.analyzer for part in self._parts}) > 1
+        ):
+            warn("Weighted terms are not analysed, and this Hybrid's scorers have different analyzers. Pass the text.")
 
     def score(self, rows: BatchRows, docs: Array) -> Array:
         return self._summed(rows, lambda prepared: prepared.score(rows, docs))
@@ -88,6 +94,11 @@ class _Prepared(Prepared[Hybrid]):
         return join_hits(
             [self._top(Search(search.rows[chunk], depth, search.is_filtered), search.k) for chunk in chunks]
         )
+
+    def holds_words(self, search: Search) -> Callable[[Array, Array], Array] | None:
+        """As in `top`, it is enough that one part finds them."""
+        checks = [check for part in self._parts if (check := part.prepared.holds_words(search))]
+        return (lambda queries, docs: np.any([check(queries, docs) for check in checks], axis=0)) if checks else None
 
     def score_texts(self) -> Array:
         return self._summed(EVERY_ROW, lambda prepared: prepared.score_texts())

@@ -2,7 +2,8 @@
 
 import copy
 import dataclasses
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import pandas as pd
@@ -10,7 +11,7 @@ import pyarrow as pa
 from scipy import sparse
 
 from fts_batch._arrays import Hits, csr, rows_of, summed
-from fts_batch._engine import Matching, Vectors
+from fts_batch._engine import Matching, Vectors, match_pairs
 from fts_batch._queries import EVERY_ROW, BatchRows, QueryBatch, QueryTerms, Search
 from fts_batch._runtime import Array, float_type, require_memory, thread_count, type_name
 from fts_batch._tables import (
@@ -118,11 +119,15 @@ class PreparedTerms(Prepared[LexicalScorer]):
         return self._core.matrix.score(vectors, codes, docs)
 
     def top(self, search: Search) -> Hits:
-        (filters, matching), matrix, vectors = self.conditions(search), self._core.matrix, self.vectors
+        filters, matrix, vectors = self.batch.filters(search), self._core.matrix, self.vectors
         if self.batch.qids is None or len(search.rows) < len(self.batch):
             vectors = vectors.part(self.batch.codes[search.rows])
         self.batch.require_room(int(matrix.most_hits(vectors, search.k, filters).sum()), self.scorer.ids)
-        return matrix.top(vectors, search.k, filters, matching, search.min_score)
+        return matrix.top(vectors, search.k, filters, self.matching_for(search), search.min_score)
+
+    def holds_words(self, search: Search) -> Callable[[Array, Array], Array] | None:
+        matching = self.matching_for(search)
+        return matching and partial(match_pairs, matching, self._core.matrix.weights.pattern)
 
     def score_texts(self) -> Array:
         docs, scorer = on_texts(self.scorer, self.batch.table)

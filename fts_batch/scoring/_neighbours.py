@@ -130,9 +130,9 @@ class _Prepared(Prepared[Neighbours]):
 
     def top(self, search: Search) -> Hits:
         """A mean is no more than its largest part. So the inner list is deepened until it ends under the k-th best."""
-        k, (filters, matching) = min(search.k, len(self.scorer.index)), self.conditions(search)
+        k, filters = min(search.k, len(self.scorer.index)), self.batch.filters(search)
         self.batch.require_room(k * len(search.rows), self.scorer.ids)
-        holds_words = self.holds_words(matching)
+        holds_words = self.holds_words(search)
 
         def best(some: Array, listed: Filters) -> Hits:
             def scored(queries: Array, docs: Array) -> tuple[Array, Array]:
@@ -150,6 +150,9 @@ class _Prepared(Prepared[Neighbours]):
         if filters.lists_few(FEW_ALLOWED):
             return best(np.arange(len(search.rows)), filters)
         return deepened(within_reach, len(search.rows), k, search.min_score, self._pairs_at_once)
+
+    def holds_words(self, search: Search) -> Callable[[Array, Array], Array] | None:
+        return self._inner.holds_words(search)
 
     def score_texts(self) -> Array:
         raise TypeError(

@@ -5,6 +5,7 @@ score = bm25f + sum over p of  idf(p) * (ordered * saturate(tf~ in order) + unor
 A pair's tf~ is summed over the fields as a term's is, and its idf is that of its rarer word.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -96,6 +97,9 @@ class _Prepared(Prepared[Proximity]):
             return best_of(owners, hits.docs, scores, len(some), k), last_scores(hits, depth) + most_added[codes]
 
         return deepened(attempt, len(search.rows), k, search.min_score, _PAIRS_AT_ONCE)
+
+    def holds_words(self, search: Search) -> Callable[[Array, Array], Array] | None:
+        return self._bm25.holds_words(search)
 
     def score_texts(self) -> Array:
         docs, bm25 = on_texts(self.scorer.bm25, self.batch.table, positions=True)

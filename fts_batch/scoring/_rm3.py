@@ -1,5 +1,6 @@
 """Pseudo-relevance feedback by RM3 (Abdul-Jaleel et al., TREC 2004)."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -81,6 +82,9 @@ class _Prepared(Prepared[RM3]):
 
     def top(self, search: Search) -> Hits:
         return self._second_pass.top(search)
+
+    def holds_words(self, search: Search) -> Callable[[Array, Array], Array] | None:
+        return self._first_pass.holds_words(search)
 
     def score_texts(self) -> Array:
         return self._second_pass.score_texts()

@@ -8,7 +8,7 @@ from typing import Any, Generic, Literal, Self, TypeVar
 import numpy as np
 import pandas as pd
 
-from fts_batch._arrays import NO_FILTERS, Filters, Hits, at_least_score, row_numbers, rows_of
+from fts_batch._arrays import Hits, at_least_score, row_numbers, rows_of
 from fts_batch._engine import Matching, match_pairs
 from fts_batch._queries import EVERY_ROW, BatchRows, QueryBatch, Request, Search, Searcher
 from fts_batch._runtime import Array, flag, type_name
@@ -175,17 +175,14 @@ class Prepared(ABC, Generic[Kind]):
     def matching(self) -> Matching | None:
         return self.batch.matching(self.scorer.index.reader, self.scorer.index.fields)
 
-    def conditions(self, search: Search) -> tuple[Filters, Matching | None]:
-        """What the search's hits must meet."""
-        if not search.is_filtered:
-            return NO_FILTERS, None
-        filters, matching = self.batch.conditions.filters, self.matching
-        if len(search.rows) == len(self.batch):
-            return filters, matching
-        return filters.part(search.rows), matching and matching.part(search.rows)
+    def matching_for(self, search: Search) -> Matching | None:
+        if not search.is_filtered or self.matching is None:
+            return None
+        return self.matching if len(search.rows) == len(self.batch) else self.matching.part(search.rows)
 
-    def holds_words(self, matching: Matching | None) -> Callable[[Array, Array], Array] | None:
-        """For a scorer that has no postings to tell: a function that gives the mask of the pairs that match."""
+    def holds_words(self, search: Search) -> Callable[[Array, Array], Array] | None:
+        """For a search with no postings to tell: a function that masks the pairs that meet `min_match` and the phrases."""
+        matching = self.matching_for(search)
         return matching and partial(match_pairs, matching, rows_of(self.scorer.index.reader.all_fields))
 
 

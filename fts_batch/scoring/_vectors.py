@@ -42,8 +42,8 @@ class PreparedVectors(Prepared[Any]):
 
     def top(self, search: Search) -> Hits:
         self.batch.require_room(min(search.k, len(self.scorer.index)) * len(search.rows), self.scorer.ids)
-        (filters, matching), codes = self.conditions(search), self.batch.codes[search.rows]
-        hits = self._documents.top(self._vectors[codes], search.k, filters, self.holds_words(matching))
+        filters, codes = self.batch.filters(search), self.batch.codes[search.rows]
+        hits = self._documents.top(self._vectors[codes], search.k, filters, self.holds_words(search))
         return hits if self._is_asked is None else hits.where(self._is_asked[codes][row_numbers(hits.indptr)])
 
     def score_texts(self) -> Array:

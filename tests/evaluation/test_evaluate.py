@@ -3,6 +3,7 @@ import math
 import pandas as pd
 import pytest
 
+import fts_batch as fts
 from fts_batch import compare, evaluate, fuse, io
 
 QRELS = pd.DataFrame({"qid": ["q1", "q1", "q2"], "docno": ["a", "b", "a"], "label": [2, 1, 1]})
@@ -76,3 +77,14 @@ def test_an_extra_column_is_not_taken_for_the_ids(tmp_path):
     assert fuse([skus, skus.drop(columns="title")]).sku.tolist() == RUN.docno.tolist()
     io.write_run(wide, tmp_path / "run.trec")
     assert io.read_run(tmp_path / "run.trec").docno.tolist() == RUN.docno.tolist()
+
+
+def test_a_repeated_pair_with_one_score_counts_once():
+    run = pd.DataFrame({"qid": 1, "docno": ["a", "a", "b"], "score": [2, 2, 1], "rank": [1, 2, 3]})
+    assert fts.evaluate(run, pd.DataFrame({"qid": [1], "docno": "b", "label": 1}), "RR").RR == 0.5
+
+
+def test_nested_dicts_are_runs_and_judgments():
+    run, qrels = {"q": {"a": 2.0, "b": 1.0}}, {"q": {"b": 1}}
+    assert fts.evaluate(run, qrels, "RR").RR == fts.compare({"run": run}, qrels, "RR")["mean"].item() == 0.5
+    assert fts.fuse([run, run]).docno.tolist() == ["a", "b"]

@@ -6,6 +6,7 @@ import pytest
 from corpora import random_docs
 
 from fts_batch import BM25F, RM3, Analyzer, Index, Neighbours, QueryLikelihood, Reranker, TfIdf, evaluate, tune
+from fts_batch.learning import _linear
 
 
 @pytest.fixture(scope="module")
@@ -140,3 +141,21 @@ def test_loading_on_another_analyzer_gets_a_warning(docs, asked, fresh_qrels, tm
         Reranker.load(tmp_path, scorer(stopwords="english"))
     with pytest.warns(UserWarning, match="another analyzer"):
         Reranker.load(tmp_path, scorer(stopwords="english", stemmer="english"))
+
+
+def test_trees_train_in_silence_on_a_long_list_and_fill_what_they_never_missed(bm25, capfd):
+    random = np.random.default_rng(0)
+    log = pd.DataFrame({"query": "w1", "docno": "d1", "ctr": random.uniform(1, 2, 10_200)})
+    reranker = Reranker(bm25, columns="ctr", model="lambdamart").fit(log.assign(label=log.ctr > 1.2))
+    scores = reranker.score(log[:3].assign(ctr=[np.nan, log.ctr.mean(), 0]))
+    assert scores[0] == scores[1] > scores[2]
+    assert capfd.readouterr().out == ""
+
+
+def test_merging_repeated_rows_changes_no_weight(monkeypatch):
+    random = np.random.default_rng(0)
+    rows = np.repeat(np.arange(200), random.integers(1, 5, 200))
+    lessons = random.normal(size=(200, 4))[rows], random.integers(2, size=len(rows)), rows // 10
+    merged = _linear.fit_linear(*lessons).weights
+    monkeypatch.setattr(_linear._Lists, "merged", lambda lists: lists)
+    np.testing.assert_allclose(merged, _linear.fit_linear(*lessons).weights, atol=1e-6)

@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import fts_batch as fts
 from fts_batch import BM25F, RM3, Index, QueryLikelihood, Reranker, negatives
 
 QUERIES = pd.DataFrame({"qid": ["b", "a", "c"], "query": ["w1 w2", "w3 w4 w5", "w30"]})
@@ -61,3 +62,12 @@ def test_negatives_come_with_text_from_the_positives_group(docs, make):
     assert mined.negative_body.tolist() == docs.body[mined.negative].tolist()
     assert mined.positive_body.tolist() == docs.body[mined.positive].tolist()
     assert set(docs.guide[negatives(scorer, QUERIES.assign(guide="y"), qrels, within="guide").negative]) == {"y"}
+
+
+def test_a_copy_of_a_positive_or_one_of_the_same_query_is_no_negative():
+    docs = pd.DataFrame({"text": ["oil the oak table", "Oil the oak table.", "oak shelf", "oak table top"]})
+    bm25, queries = fts.BM25F(fts.Index.build(docs, "text")), pd.Series({"a": "oak table", "b": "oak table"})
+    qrels = pd.DataFrame({"qid": ["a", "b"], "docno": [0, 3], "label": 1})
+    assert fts.negatives(bm25, queries, qrels).negative.tolist() == [2, 2]
+    with pytest.warns(UserWarning, match="1 positives score 0"):
+        fts.negatives(bm25, pd.Series({"a": "shelf"}), {"a": {0: 1}}, margin=0.95)

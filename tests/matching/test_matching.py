@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose
 from scipy.sparse.csgraph import connected_components
 
 from fts_batch import Analyzer, duplicates, match
+from fts_batch.matching import _join
 
 WEIGHTS = {"name": 2, "note": 0.5}
 cell = st.none() | st.text("abC- ", max_size=9)
@@ -126,3 +127,58 @@ def test_a_bad_option_or_column_is_named(options, message):
     left, right = pd.DataFrame({"name": ["a"], "extra": "b", "shop": 1}), pd.DataFrame({"name": ["a"], "shop": "1"})
     with pytest.raises((ValueError, TypeError), match=message):
         match(left, right, **{"on": "name"} | options)
+
+
+@given(st.lists(st.sampled_from(["ab", "AB", "abc", "bc ab", "c"]), max_size=40), st.integers(0, 40), st.integers(1, 9))
+def test_repeated_rows_match_as_distinct_ones_would(names, cut, k):
+    left, right = (
+        pd.DataFrame({"name": part, "note": None, "shop": None}, dtype=object) for part in (names[:cut], names[cut:])
+    )
+    scores = cosines(left, right).round(5)
+    best = [
+        [row, other] for row, own in enumerate(scores) for other in np.argsort(-own, kind="stable")[:k] if own[other]
+    ]
+    assert match(left, right, WEIGHTS, k=k)[["left", "right"]].to_numpy().tolist() == best
+    found = match(left, right, WEIGHTS, one_to_one=True)
+    assert found.left.is_unique
+    assert found.right.is_unique
+    own, other = (
+        found.set_index(side).score.reindex(frame.index, fill_value=0).to_numpy()
+        for side, frame in (("left", left), ("right", right))
+    )
+    assert (scores <= np.maximum.outer(own, other) + 1e-4).all()
+
+
+def test_equal_rows_are_searched_for_once(monkeypatch):
+    asked, best = [], _join.Join.best
+    monkeypatch.setattr(
+        _join.Join, "best", lambda join, rows, *more: asked.append(len(rows)) or best(join, rows, *more)
+    )
+    frame = pd.DataFrame({"name": ["Acme Ltd", "ACME ltd.", "Zenith"] * 2000})
+    assert match(frame, frame, "name", one_to_one=True).right.tolist() == list(range(6000))
+    assert match(frame, frame, "name", k=2).right[:6].tolist() == [0, 1, 0, 1, 2, 5]
+    assert duplicates(frame, "name").tolist() == [0, 0, 1] * 2000
+    assert max(asked) == 2
+
+
+def test_long_texts_get_a_warning_before_the_wait(monkeypatch, docs):
+    monkeypatch.setattr(_join, "_LONG_WORK", 1000)
+    monkeypatch.setattr(_join, "_LONG_ROW", 5)
+    with pytest.warns(UserWarning, match=r"Analyzer\(\)"):
+        duplicates(docs, "body")
+
+
+@pytest.mark.parametrize(
+    ("name", "twin", "other"),
+    [
+        ("Zentol 2.5 mg", "Zentol 2.5 mg", "Zentol 25 mg"),
+        ("bolt 1/2 in", "bolt 1/2 in", "bolt 12 in"),
+        ("Lee,Ann", "Ann Lee", "Leeann Ray"),
+        ("K. R. Holt", "KR Holt", "M Holt"),
+        ("J. R. R. Holt", "JRR Holt", "JR Holt"),
+        *((f"Kaua{mark}i", "Kauai", "Kaua") for mark in "'\u02bb\u02bc\u2018\u00b4"),
+    ],
+)
+def test_only_a_names_twin_scores_1(name, twin, other):
+    found = match(pd.DataFrame({"name": [name]}), pd.DataFrame({"name": [other, twin]}), "name", k=2)
+    assert (found.right.tolist(), (found.score == 1).tolist()) == ([1, 0], [True, False])

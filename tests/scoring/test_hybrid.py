@@ -123,3 +123,25 @@ def test_an_explanation_gives_each_scorers_share():
     explained = fts.Hybrid(parts, weights=[1, 2]).explain(pair)
     assert explained.scorer.tolist() == ["0: BM25F", "1: TfIdf"]
     assert explained.contribution.tolist() == pytest.approx(shares)
+
+
+def test_copies_are_each_others_nearest_neighbours():
+    index = fts.Index.build(pd.DataFrame({"text": ["red oak", "elm", "red oak", "red ash", "red oak", "", ""]}), "text")
+    graph = fts.Neighbours(fts.BM25F(index), n=2).graph.toarray()
+    assert [row.nonzero()[0].tolist() for row in graph] == [[2, 4], [], [0, 4], [0, 2], [0, 2], [], []]
+
+
+def test_words_count_for_a_wrapper_where_they_do_for_its_scorer():
+    docs = pd.DataFrame({"title": ["red oak", "ash"], "body": ["red table", "red oak table"]})
+    bm25 = fts.BM25F(fts.Index.build(docs, ["title", "body"], positions=True), weights={"title": 0})
+    for inner in (bm25, fts.RM3(bm25), fts.Proximity(bm25), fts.Hybrid([bm25]), fts.Reranker(bm25)):
+        for options in ({"min_match": 2}, {"phrases": "whole"}):
+            assert fts.Neighbours(inner).search("red oak", **options).docno.tolist() == [1]
+
+
+def test_weighted_terms_that_cannot_meet_an_index_get_a_warning():
+    with pytest.warns(UserWarning, match="None of the weighted terms.*'W1'"):
+        BM25.search([{"W1": 1}])
+    grams = fts.Index.build(DOCS, "title", id_column="docno", analyzer=fts.Analyzer(ngrams=3))
+    with pytest.warns(UserWarning, match="different analyzers"):
+        fts.Hybrid([BM25, fts.TfIdf(grams)]).search([{"w10": 1}])
