@@ -2,7 +2,7 @@
 
 from fts_batch._queries._batch import EVERY_ROW, BatchRows, QueryBatch, Search
 from fts_batch._queries._chains import chains_of, phrases_from, slots_of
-from fts_batch._queries._phrases import with_order
+from fts_batch._queries._phrases import read_phrases, with_order
 from fts_batch._queries._request import Request, Searcher
 from fts_batch._queries._terms import QueryTerms
 
@@ -16,6 +16,7 @@ __all__ = [
     "Searcher",
     "chains_of",
     "phrases_from",
+    "read_phrases",
     "slots_of",
     "with_order",
 ]

@@ -10,7 +10,9 @@ from fts_batch._arrays import offsets_of, ranks, row_numbers
 from fts_batch._runtime import Array, one_of, whole_number
 from fts_batch._tables import WEIGHTED_TERMS, Texts
 
-_CURLY_QUOTES = "[\N{LEFT DOUBLE QUOTATION MARK}\N{RIGHT DOUBLE QUOTATION MARK}\N{DOUBLE LOW-9 QUOTATION MARK}]"
+_OTHER_QUOTES = (
+    "[\N{LEFT DOUBLE QUOTATION MARK}\N{RIGHT DOUBLE QUOTATION MARK}\N{DOUBLE LOW-9 QUOTATION MARK}«»「」『』]"
+)
 
 
 class PhraseOptions(NamedTuple):
@@ -47,7 +49,7 @@ def read_phrases(queries: Texts, kind: str) -> tuple[Texts, QueryPhrases]:
         return queries, QueryPhrases(queries, np.arange(len(queries) + 1), queries)
     space = pa.scalar(" ", pa.large_string())
     texts = pc.binary_join(queries, space) if isinstance(queries, pa.LargeListArray) else queries
-    parts = pc.split_pattern(pc.replace_substring_regex(texts, _CURLY_QUOTES, '"'), '"').cast(pa.large_list(space.type))
+    parts = pc.split_pattern(pc.replace_substring_regex(texts, _OTHER_QUOTES, '"'), '"').cast(pa.large_list(space.type))
     indptr = parts.offsets.to_numpy()
     # Every second part lies between quotes, unless it is the last, whose quote is unpaired.
     is_phrase = (ranks(indptr) % 2 == 0) & (np.arange(indptr[-1]) + 1 < indptr[1:][row_numbers(indptr)])

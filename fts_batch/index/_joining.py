@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 
 from fts_batch._arrays import Pile, Rows, buffers, count_type, csr, offsets_of, rows_of, some_rows, tally, unify
-from fts_batch._runtime import Array, in_order, in_threads, weighted_chunks
+from fts_batch._runtime import Array, in_order, in_threads, warn, weighted_chunks
 from fts_batch._tables import Ids, Stored, joined_ids, joined_stores
 from fts_batch.index._contents import Contents, Counts
 from fts_batch.index._positions import Positions
@@ -94,7 +94,10 @@ def _require_alike(parts: list[Contents]) -> None:
             raise ValueError(
                 f"Indexes that store {first.stored.names} and {part.stored.names} cannot be joined. Use one store=."
             )
-        if part.analyzer.rules != first.analyzer.rules:
+        rules = {part.analyzer.rules, first.analyzer.rules}
+        if rules == {2, 3} and (first.analyzer.strip_html or (first.analyzer.ngrams and first.analyzer.connectors)):
+            warn("These indexes were made under two versions of the analyzer's rules, so a few words may be missed.")
+        if 1 in rules and len(rules) > 1:
             raise ValueError(
                 "These indexes cannot be joined: one was made under an earlier version of the analyzer's rules, which "
                 "gives some words other terms. Index its text again, or build the other with analyzer=older.analyzer."

@@ -40,7 +40,8 @@ def output_format(path: PathLike | None, is_run: bool = True) -> str:
         or (kind in _BINARY and compression_of(path))
     ):
         raise ValueError(
-            f"{path} must end in .parquet, .feather or .xlsx, or in .csv, .tsv, .jsonl, .json or .trec with an optional .gz."
+            f"{path} must end in .parquet, .feather or .xlsx, or in .csv, .tsv, .jsonl, .json or .trec with an "
+            "optional .gz."
         )
     if kind == "trec" and not is_run:
         raise ValueError(f"{path} names a TREC run, which only a search writes. Use .parquet, .csv, .tsv or .jsonl.")

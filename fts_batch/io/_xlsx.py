@@ -83,7 +83,7 @@ def _table_in(
 
 
 def _rows(sheet: Any, formulas: Callable[[], Any], path: Path) -> Iterator[list[str]]:
-    """Each row, up to its last cell that is filled. Only a second reading tells a formula with no value from a blank."""
+    """Each row, up to its last cell that is filled. A second reading tells a formula with no value from a blank."""
     sheet.reset_dimensions()  # Some programs state too small a size.
     typed = None
     with _parsing(path):

@@ -91,9 +91,7 @@ def negatives(
     scores = np.asarray(scorer.score(asked))
     limits = np.full(len(scores), np.inf) if share is None else scores * np.where(scores < 0, 2 - share, share)
     if share is not None and (n_blank := int((scores == 0).sum())):
-        warn(
-            f"{n_blank:,} positives score 0, so margin leaves them no negative that scores more. Drop margin to keep them."
-        )
+        warn(f"{n_blank:,} positives score 0, so margin may leave them no negative. Drop margin to keep them.")
     miner = _Miner(
         scorer,
         pairs,

@@ -33,7 +33,7 @@ On: TypeAlias = str | Iterable[str] | Mapping[str, float]
 PAIRS_AT_ONCE = 1 << 20
 # Equal rows have a cosine of 1 but for rounding, so anything this near counts as 1.
 _NEARLY_ONE = 1 - 1e-5
-# Rows that would take about five minutes on two cores, as postings to read, and the terms a row that words would lessen.
+# So many postings take minutes on two cores, and rows of so many n-grams would have far fewer as words.
 _LONG_WORK, _LONG_ROW = 3e11, 100
 _INSIDE_WORDS = (
     re.sub("[,;]", "", string.punctuation)

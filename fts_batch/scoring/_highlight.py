@@ -5,12 +5,21 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fts_batch._arrays import Rows, StringTable, offsets_of, row_numbers, row_sums, sorted_distinct
-from fts_batch._queries import QueryTerms
+from fts_batch._arrays import Rows, StringTable, offsets_of, row_numbers, row_sums, sorted_distinct, take_rows
+from fts_batch._queries import QueryTerms, read_phrases
 from fts_batch._runtime import brief, even_chunks, fenceposts, in_threads, weighted_chunks, whole_number
-from fts_batch._tables import column, distinct_cells, doc_ids, is_weighted, takes_tables, texts_of
+from fts_batch._tables import (
+    WEIGHTED_TERMS,
+    Texts,
+    column,
+    distinct_cells,
+    doc_ids,
+    is_weighted,
+    takes_tables,
+    texts_of,
+)
 from fts_batch.index import Index, IndexReader, checked_index
-from fts_batch.scoring._stretches import best_stretches, spellings
+from fts_batch.scoring._stretches import QuotedWords, best_stretches, spellings
 from fts_batch.text import as_lines, places_of
 
 _DOCS_PER_BLOCK, _CHUNK_BYTES = 1 << 11, 1 << 20
@@ -33,7 +42,8 @@ def highlight(
     """The stretch of each row's document that best matches its query, as HTML with the matches marked.
 
     That is the one whose distinct query terms have the largest sum of idf, then the one with the most matches, and
-    then the earliest. If nothing matches, it is the start of the text.
+    then the earliest. If nothing matches, it is the start of the text. A query's first quoted phrase comes before all
+    that, where the document holds it.
 
     Parameters
     ----------
@@ -71,6 +81,7 @@ def highlight(
     codes, texts = distinct_cells(cells, n_jobs)
     batch = QueryTerms(texts, cells.name, reader, n_jobs=n_jobs)
     weights, table = _weights(batch, reader, is_weighted(cells)), StringTable(batch.terms)
+    phrases = _first_phrases(texts, reader, table)
     order, distinct = np.argsort(docs, kind="stable"), sorted_distinct(docs)
     indptr = np.append(np.searchsorted(docs[order], distinct), len(docs))
 
@@ -82,7 +93,9 @@ def highlight(
             text = text._replace(lexicon=text.lexicon.renumbered(table.find(vocabulary) % (table.size + 1)))
             bounds = fenceposts(fenceposts(indptr, block), chunk)
             queries = codes[order[bounds[0] : bounds[-1]]].astype(np.int64)
-            parts.append(best_stretches(text, weights, table.size, queries, row_numbers(bounds), width, spelled))
+            parts.append(
+                best_stretches(text, weights, phrases, table.size, queries, row_numbers(bounds), width, spelled)
+            )
         return parts
 
     blocks = in_threads(mark, even_chunks(len(distinct), _DOCS_PER_BLOCK), n_jobs, progress, "Highlighting")
@@ -99,3 +112,15 @@ def _weights(batch: QueryTerms, reader: IndexReader, are_weighted: bool) -> Rows
     shares = weights / row_sums(counts._replace(data=weights))[row_numbers(counts.indptr)]
     whole = np.ceil(shares * _WHOLE_WEIGHT).astype(np.int64)
     return Rows(counts.indptr.astype(np.int64), counts.indices.astype(np.int32), whole)
+
+
+def _first_phrases(queries: Texts, reader: IndexReader, table: StringTable) -> QuotedWords:
+    """A word of a phrase is known by its first token, which is the word itself."""
+    if queries.type == WEIGHTED_TERMS or reader.analyzer.pretokenized:
+        nothing = np.zeros(1, np.int64)
+        return QuotedWords(np.zeros(len(queries) + 1, np.int64), nothing, nothing[:0])
+    quoted = read_phrases(queries, "quoted")[1]
+    has_one = np.diff(quoted.indptr) > 0
+    text, vocabulary = places_of(quoted.texts.take(quoted.indptr[:-1][has_one]), reader.analyzer)
+    terms = take_rows(Rows(*text.lexicon), text.token_indptr[text.codes])
+    return QuotedWords(text.indptr[offsets_of(has_one)], terms.indptr, table.find(vocabulary)[terms.indices])

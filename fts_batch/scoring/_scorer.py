@@ -181,7 +181,7 @@ class Prepared(ABC, Generic[Kind]):
         return self.matching if len(search.rows) == len(self.batch) else self.matching.part(search.rows)
 
     def holds_words(self, search: Search) -> Callable[[Array, Array], Array] | None:
-        """For a search with no postings to tell: a function that masks the pairs that meet `min_match` and the phrases."""
+        """Where no postings tell: a function that masks the pairs that meet `min_match` and the phrases."""
         matching = self.matching_for(search)
         return matching and partial(match_pairs, matching, rows_of(self.scorer.index.reader.all_fields))
 

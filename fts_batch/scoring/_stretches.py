@@ -23,6 +23,14 @@ class _Pairs(NamedTuple):
     rows: Array
 
 
+class QuotedWords(NamedTuple):
+    """Query q's phrase has the words ``indptr[q]:indptr[q + 1]``, and those have their `terms` by `term_indptr`."""
+
+    indptr: Array
+    term_indptr: Array
+    terms: Array
+
+
 def spellings(tags: Sequence[str]) -> Spans:
     """What is written for each of the 256 bytes, and then for the two tags."""
     written = [html.escape(chr(byte)).encode("latin-1") for byte in range(256)] + [tag.encode() for tag in tags]
@@ -30,12 +38,21 @@ def spellings(tags: Sequence[str]) -> Spans:
 
 
 def best_stretches(
-    text: Places, weights: Rows, n_terms: int, queries: Array, rows: Array, width: int, spelled: Spans
+    text: Places,
+    weights: Rows,
+    phrases: QuotedWords,
+    n_terms: int,
+    queries: Array,
+    rows: Array,
+    width: int,
+    spelled: Spans,
 ) -> pa.LargeStringArray:
     """Each pair's highlight. `weights` are integers, so that ties are exact. No query has the term `n_terms`."""
     pairs, firsts, offsets = _Pairs(weights, queries, rows), np.empty_like(rows), np.zeros(len(rows) + 1, np.int64)
     by_term, counts = np.zeros((2, n_terms + 1), np.int64)
     _choose(text, pairs, width, by_term, counts, firsts)
+    if len(phrases.terms):
+        _move_to_phrases(text, pairs, phrases, width, firsts)
     _write(text, pairs, width, firsts, spelled, by_term, offsets, np.empty(0, np.uint8))
     _write(text, pairs, width, firsts, spelled, by_term, offsets, data := pooled(offsets[-1], np.uint8))
     return pa.LargeStringArray.from_buffers(len(rows), pa.py_buffer(offsets), pa.py_buffer(data))
@@ -65,6 +82,37 @@ def _choose(text: Places, pairs: _Pairs, width: int, scratch_weights: Array, scr
         context = (size - (last - first + 1) + 2) // 3
         out[pair] = max(start, min(first - context, end - size))
         _spread(pairs, pair, 0, scratch_weights)
+
+
+@kernel
+def _move_to_phrases(text: Places, pairs: _Pairs, phrases: QuotedWords, width: int, out: Array) -> None:
+    """Keep a stretch that holds the phrase. Otherwise, take its first place in the text, if it has one."""
+    for pair in range(len(out)):
+        first, last = phrases.indptr[pairs.queries[pair]], phrases.indptr[pairs.queries[pair] + 1]
+        start, end = text.indptr[pairs.rows[pair]], text.indptr[pairs.rows[pair] + 1]
+        size, found = min(width, end - start), -1
+        for place in range(start, end - (last - first) + 1 if last > first else start):
+            word = first
+            while word < last and _is_word(text, place + word - first, phrases, word):
+                word += 1
+            if word == last and out[pair] <= place <= out[pair] + size - (last - first):
+                found = -1
+                break
+            if word == last and found < 0:
+                found = place
+        if found >= 0:
+            out[pair] = max(start, min(found - max(size - (last - first) + 2, 0) // 3, end - size))
+
+
+@step
+def _is_word(text: Places, place: int, phrases: QuotedWords, word: int) -> bool:
+    """Whether the text's word has the first term of the phrase's. Any word stands for a stop word."""
+    if phrases.term_indptr[word] == phrases.term_indptr[word + 1]:
+        return True
+    code, term, is_held = text.codes[place], phrases.terms[phrases.term_indptr[word]], False
+    for entry in range(text.lexicon.indptr[text.token_indptr[code]], text.lexicon.indptr[text.token_indptr[code + 1]]):
+        is_held |= text.lexicon.terms[entry] == term
+    return is_held
 
 
 @kernel

@@ -1,5 +1,6 @@
 """From distinct words to their terms. The analyzer's rules run here, once for each word."""
 
+import dataclasses
 import functools
 
 import numpy as np
@@ -7,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import Stemmer
 
-from fts_batch._arrays import Spans, entries_of, gather, intern, offsets_of, spans_of
+from fts_batch._arrays import Spans, entries_of, gather, intern, offsets_of, row_numbers, spans_of
 from fts_batch._runtime import Array
 from fts_batch.text._characters import IDEOGRAPH, UNSPACED, first_kinds
 from fts_batch.text._compounds import PART, PIECE, WHOLE, split_compounds
@@ -22,6 +23,8 @@ def analyse_words(words: pa.LargeStringArray, analyzer: Options) -> tuple[Lexico
     """The words' lexicon, and the sorted vocabulary that its terms are numbered in."""
     if analyzer.pretokenized:
         lexicon, terms = _numbered(plain_lexicon(len(words)), spans_of(words))
+    elif analyzer.fold_accents == "both":
+        lexicon, terms = _with_marked_terms(words, analyzer)
     else:
         lexicon, tokens, unspaced = _tokens(words, analyzer)
         terms = folded(tokens, analyzer)
@@ -48,7 +51,7 @@ def is_unspaced(words: Spans, analyzer: Options) -> Array:
 
 def is_stopword(terms: pa.LargeStringArray, stopwords: frozenset[str], analyzer: Options) -> Array:
     """Whether each folded term is in the list. ``don't`` is if ``do`` and ``not`` are, or ``don`` and ``t``."""
-    listed = _folded_stopwords(stopwords, analyzer.fold_accents, analyzer.rules)
+    listed = _folded_stopwords(stopwords, bool(analyzer.fold_accents), analyzer.rules)
     return pc.is_in(terms, listed).to_numpy(zero_copy_only=False)
 
 
@@ -64,10 +67,24 @@ def stems_of(words: pa.LargeStringArray, analyzer: Options) -> tuple[pa.LargeStr
     return stems, pc.replace_with_mask(stems, accented, seconds) if len(seconds) else stems
 
 
+def _with_marked_terms(words: pa.LargeStringArray, analyzer: Options) -> tuple[Lexicon, pa.LargeStringArray]:
+    """A word's folded terms, and then those that have its marks. As parts, the latter add to a score but match nothing."""
+    folding = dataclasses.replace(analyzer, fold_accents=True)
+    bare, bare_terms = analyse_words(words, folding)
+    marked, marked_terms = analyse_words(words, dataclasses.replace(analyzer, fold_accents=False))
+    has_marks = np.asarray(pc.not_equal(folded(marked_terms, folding), marked_terms))[marked.terms]
+    marked = marked.where(has_marks & (np.diff(bare.indptr) > 0)[row_numbers(marked.indptr)])
+    order = np.argsort(np.append(row_numbers(bare.indptr), row_numbers(marked.indptr)), kind="stable")
+    codes, used = intern(spans_of(marked_terms.take(marked.terms)))
+    terms = np.append(bare.terms, codes + len(bare_terms))[order]
+    roles = np.append(bare.roles, np.full(len(codes), PART, np.uint8))[order]
+    return _numbered(Lexicon(bare.indptr + marked.indptr, terms, roles), spans_of(pa.concat_arrays([bare_terms, used])))
+
+
 def _tokens(words: pa.LargeStringArray, analyzer: Options) -> tuple[Lexicon, pa.LargeStringArray, Array]:
     """The words and their pieces as written, and which of them are of scripts without spaces."""
     lexicon = plain_lexicon(len(words))
-    tokens = spans_of(closed_up(words, analyzer.connectors) if analyzer.ngrams else words)
+    tokens = spans_of(closed_up(words, analyzer) if analyzer.ngrams else words)
     has_bigrams = analyzer.rules > 1 and is_unspaced(tokens, analyzer).any()
     if not analyzer.ngrams and (analyzer.split_compounds or analyzer.split_connectors):
         tokens, roles, indptr = split_compounds(tokens, analyzer)

@@ -29,8 +29,9 @@ class Analyzer(Options):
         Words to leave out.
     stemmer : str, optional
         A Snowball language, such as ``"english"``.
-    fold_accents : bool
-        Take off the marks that writers often leave out, such as Latin accents and Arabic vowels.
+    fold_accents : bool or "both"
+        Take off the marks that writers often leave out, such as Latin accents and Arabic vowels. ``"both"`` also
+        keeps a word with its marks, so that the same marks score higher.
     pretokenized : bool
         Apply no rules: a list holds the tokens, and a string is split on white space.
     split_connectors : bool
@@ -66,6 +67,7 @@ class Analyzer(Options):
 
 def for_real_words(analyzer: Analyzer) -> Analyzer:
     """The analyzer whose terms are the words that this one stems or cuts into n-grams."""
+    analyzer = replace(analyzer, fold_accents=bool(analyzer.fold_accents))
     if analyzer.ngrams:
         return replace(analyzer, stemmer=None, ngrams=None, split_compounds=False, split_connectors=False)
     return replace(analyzer, stemmer=None, fold_accents=analyzer.fold_accents and not analyzer.stems_accents)

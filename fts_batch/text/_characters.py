@@ -15,6 +15,8 @@ SEPARATOR, APOSTROPHE, IDEOGRAPH, UNSPACED, UNDERSCORE, CONNECTOR, SIGN, INVISIB
 LOWER, UPPER, DIGIT, CASELESS = range(9, 13)
 
 APOSTROPHES = "'\u2018\u2019\u00b4\uff07"
+# Unicode calls these letters, and they are typed as apostrophes just as often.
+_LETTER_APOSTROPHES = "\u02bb\u02bc"
 # What is not drawn, and the strokes that only stretch a word.
 INVISIBLES = r"[\p{Default_Ignorable_Code_Point}\p{Joining_Type=Join_Causing}]"
 # Complex context is Unicode's name for Thai, Lao, Khmer, Myanmar and the like, whose words only a dictionary can find.
@@ -49,6 +51,11 @@ def piece_kinds(analyzer: Options, text: Array) -> Array:
     return _piece_kinds(analyzer.connectors, analyzer.rules, _points_for(text), *splits)
 
 
+def connectors_of(connectors: str, rules: int) -> str:
+    """From the third rules on, the plain apostrophe stands for all that look like it."""
+    return connectors + APOSTROPHES + _LETTER_APOSTROPHES if rules > 2 and "'" in connectors else connectors
+
+
 def is_sign(connector: str) -> bool:
     """Whether it stays at the end of a word, as in ``C++`` and ``C#``. Unicode files some signs as punctuation."""
     return unicodedata.category(connector) in ("Sm", "Sc", "So") or unicodedata.name(connector, "").endswith(" SIGN")
@@ -81,8 +88,8 @@ def _word_kinds(connectors: str, rules: int, n_points: int) -> Array:
     if rules > 1:
         for points, kind in _ranges_by_property() if n_points > 0x80 else ():
             kinds[points] = kind
-        kinds[list(map(ord, APOSTROPHES))] = APOSTROPHE
-    for connector in connectors:
+        kinds[list(map(ord, APOSTROPHES + _LETTER_APOSTROPHES * (rules > 2)))] = APOSTROPHE
+    for connector in connectors_of(connectors, rules):
         kinds[ord(connector)] = SIGN if rules > 1 and is_sign(connector) else CONNECTOR
     kinds[ord("_")] = UNDERSCORE
     return kinds

@@ -33,7 +33,7 @@ _HAMZAS = "\N{ARABIC MADDAH ABOVE}\N{ARABIC HAMZA ABOVE}\N{ARABIC HAMZA BELOW}"
 
 def fold(token: str, analyzer: Options, keep_accents: bool = False) -> str:
     """NFKC and case folding, without invisibles, contracted verbs and, if the analyzer folds them, accents."""
-    accents = analyzer.fold_accents and not keep_accents
+    accents = bool(analyzer.fold_accents) and not keep_accents
     if analyzer.rules == 1:
         return _fold_by_first_rules(token, accents)
     if token.isascii():

@@ -6,17 +6,39 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fts_batch._arrays import Spans, buffers, offsets_of, row_numbers
+from fts_batch._arrays import Spans, buffers, offsets_of, ranks, row_numbers
 from fts_batch._runtime import Array, kernel
-from fts_batch.text._characters import IDEOGRAPH, INVISIBLE, MARK, UNSPACED, is_sign, read_character, word_kinds
+from fts_batch.text._characters import (
+    IDEOGRAPH,
+    INVISIBLE,
+    MARK,
+    UNSPACED,
+    connectors_of,
+    is_sign,
+    read_character,
+    word_kinds,
+)
 from fts_batch.text._options import Options
 
 # A word has lost its underscores by the time it is cut, so this cannot be taken for text.
 _END = "_"
 
 
-def closed_up(words: pa.LargeStringArray, connectors: str) -> pa.LargeStringArray:
-    """The words without the underscores and connectors inside them."""
+def closed_up(words: pa.LargeStringArray, analyzer: Options) -> pa.LargeStringArray:
+    """The words without the underscores and connectors inside them, but for one between digits."""
+    connectors = connectors_of(analyzer.connectors, analyzer.rules)
+    if analyzer.rules > 2 and connectors:
+        # No word holds a space, so spaces can set those connectors apart.
+        for _ in range(2):
+            words = pc.replace_substring_regex(words, f"(\\pN)([{re.escape(connectors)}])(\\pN)", r"\1 \2 \3")
+        parts = pc.split_pattern(words, " ").cast(pa.large_list(words.type))
+        is_shielded = pa.array(ranks(indptr := parts.offsets.to_numpy()) % 2 == 0)
+        closed = pc.if_else(is_shielded, parts.values, _without(parts.values, connectors))
+        return pc.binary_join(pa.LargeListArray.from_arrays(indptr, closed), pa.scalar("", words.type))
+    return _without(words, connectors)
+
+
+def _without(words: pa.LargeStringArray, connectors: str) -> pa.LargeStringArray:
     signs = re.escape("".join(filter(is_sign, connectors)))
     others = re.escape("".join(sign for sign in connectors if not is_sign(sign)))
     words = pc.replace_substring_regex(words, f"[_{others}]+", "")

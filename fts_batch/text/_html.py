@@ -16,10 +16,13 @@ _INLINE_TAGS = (
     "a abbr b bdi bdo big cite code del dfn em font i ins kbd mark s samp small span strike strong sub sup tt u var wbr"
 )
 _INLINE = frozenset(["", *_INLINE_TAGS.split()])
+# From the third rules on, so can these. A ruby's readings and a CDATA section's brackets are markup with no name.
+_ALSO_INLINE = frozenset(["ruby", "rb"])
 _OPEN, _CLOSE, _SLASH, _BANG, _QUERY, _EQUALS, _DOUBLE, _SINGLE, _AMPERSAND, _HASH, _SEMICOLON = b"<>/!?=\"'&#;"
-_DASH, _COLON, _BRACKET, _SPACE = b"-:[ "
-_COMMENT, _COMMENT_END, _SCRIPT, _STYLE = (
-    np.frombuffer(mark, np.uint8) for mark in (b"<!--", b"-->", b"</script", b"</style")
+_DASH, _COLON, _BRACKET, _SPACE, _UNDERSCORE = b"-:[ _"
+_COMMENT, _SCRIPT, _STYLE, _CDATA, _CDATA_END, _TITLE, _TEXTAREA, _READING, _ITS_BRACKET = (
+    np.frombuffer(mark, np.uint8)
+    for mark in (b"<!--", b"</script", b"</style", b"<![cdata[", b"]]>", b"</title", b"</textarea", b"</rt", b"</rp")
 )
 _LONGEST_ENTITY = 32
 
@@ -35,46 +38,94 @@ def plain_text(texts: Texts, analyzer: Options) -> Texts:
     used = data[offsets[0] : offsets[-1]]
     if not (room := np.count_nonzero(used == _OPEN) + np.count_nonzero(used == _AMPERSAND)):
         return texts
-    found = np.empty((4, room), np.int64)
-    starts, ends, name_starts, name_ends = found[:, : _find_markup(data, offsets, found)]
+    found, is_third = np.empty((4, 2 * room), np.int64), analyzer.rules > 2
+    starts, ends, name_starts, name_ends = found[:, : _find_markup(data, offsets, is_third, found)]
     codes, names = intern(Spans(data, name_starts, name_ends))
-    meanings = pa.array([_meaning(name) for name in names.to_pylist()], texts.type)
+    meanings = pa.array([_meaning(name, is_third) for name in names.to_pylist()], texts.type)
     return replace_spans(texts, Spans(data, starts, ends), meanings.take(codes))
 
 
-def _meaning(name: str) -> str:
+def _meaning(name: str, is_third: bool) -> str:
     """What stands in place of an entity, or of a tag of this name."""
     if name.startswith("&"):
-        return html.unescape(name) if name.startswith("&#") or name[1:] in html.entities.html5 else name
-    return "" if name.lower() in _INLINE else " "
+        return html.unescape(name) if is_third or name.startswith("&#") or name[1:] in html.entities.html5 else name
+    return "" if name.lower() in _INLINE or (is_third and name.lower() in _ALSO_INLINE) else " "
 
 
 @kernel
-def _find_markup(data: Array, offsets: Array, out: Array) -> int:
+def _find_markup(data: Array, offsets: Array, is_third: bool, out: Array) -> int:
     """Fill `out`, of shape (4, room), with each piece of markup's start and end and its name's. Returns how many."""
     count = 0
     for row in range(len(offsets) - 1):
         at, end = offsets[row], offsets[row + 1]
         unclosed_until = at  # Before here quotes are not followed again, which would take quadratic time.
+        text_until = cdata_end = -1  # A title holds no tags, and a CDATA section's end is markup.
         while at < end:
             stop = name = name_end = at
             if data[at] == _AMPERSAND:
                 stop = name_end = _entity_end(data, at, end)
-            elif data[at] == _OPEN and _has(data, at, end, _COMMENT):
-                stop = min(_find(data, at + 2, end, _COMMENT_END) + len(_COMMENT_END), end)
-            elif data[at] == _OPEN:
-                name, name_end = _tag_name(data, at, end)
+            elif at == cdata_end:
+                stop = at + len(_CDATA_END)
+            elif data[at] == _OPEN and is_third and at > cdata_end and _has(data, at, end, _CDATA):
+                stop, cdata_end = at + len(_CDATA), _find(data, at, end, _CDATA_END)
+            elif data[at] == _OPEN and at >= text_until and _has(data, at, end, _COMMENT):
+                stop = _comment_end(data, at, end, is_third)
+            elif data[at] == _OPEN and at >= text_until:
+                name, name_end = _tag_name(data, at, end, is_third)
                 if name < name_end:
                     last = _tag_end(data, name_end, end, at >= unclosed_until)
                     if last < end and data[last] == _CLOSE:
-                        stop = _content_end(data, at, name_end, last, end)
+                        stop = _content_end(data, at, name_end, last, end, is_third)
                     else:
                         unclosed_until = max(unclosed_until, last)
+                    if is_third and stop > at and data[last - 1] != _SLASH:
+                        for closing in (_TITLE, _TEXTAREA):
+                            if _is_named(data, at + 1, name_end, closing):
+                                text_until = _closing_tag(data, last, end, closing)
+                    if is_third and (
+                        _is_named(data, name, name_end, _READING) or _is_named(data, name, name_end, _ITS_BRACKET)
+                    ):
+                        stop, name_end = _reading_end(data, stop, end) if stop > at and name == at + 1 else stop, name
             if stop > at:
                 out[0, count], out[1, count], out[2, count], out[3, count] = at, stop, name, name_end
                 count += 1
             at = max(stop, at + 1)
     return count
+
+
+@step
+def _is_named(data: Array, name: int, name_end: int, closing: Array) -> bool:
+    return name_end - name == len(closing) - 2 and _has(data, name, name_end, closing[2:])
+
+
+@step
+def _closing_tag(data: Array, at: int, end: int, closing: Array) -> int:
+    """Where it starts, or `end`. A longer name that begins alike is another tag."""
+    at = _find(data, at, end, closing)
+    while (
+        at + len(closing) < end and data[at + len(closing)] > _SPACE and data[at + len(closing)] not in (_SLASH, _CLOSE)
+    ):
+        at = _find(data, at + 1, end, closing)
+    return at
+
+
+@step
+def _comment_end(data: Array, start: int, end: int, is_third: bool) -> int:
+    for at in range(start + len(_COMMENT), end):
+        last = at - 1 - (is_third and data[at - 1] == _BANG and at > start + 6)
+        if data[at] == _CLOSE and data[last] == _DASH and data[last - 1] == _DASH:
+            return at + 1
+    return end
+
+
+@step
+def _reading_end(data: Array, at: int, end: int) -> int:
+    """A reading's closing tag may be left out, so it ends at the next tag of the ruby, whose names all start with r."""
+    while at < end and not (
+        data[at] == _OPEN and _has(data, at + 1 + (at + 1 < end and data[at + 1] == _SLASH), end, _READING[2:3])
+    ):
+        at += 1
+    return at
 
 
 @step
@@ -112,14 +163,16 @@ def _entity_end(data: Array, start: int, end: int) -> int:
 
 
 @step
-def _tag_name(data: Array, at: int, end: int) -> tuple[int, int]:
+def _tag_name(data: Array, at: int, end: int, is_third: bool) -> tuple[int, int]:
     """The name after the < at `at`. It is empty for what is no tag, such as ``a < b`` or ``<ann@example.org>``."""
     if at + 2 >= end:
         return at, at
     if data[at + 1] in (_BANG, _QUERY):
         return at + 1, at + 1 + (_is_letter(data[at + 2]) or data[at + 2] == _BRACKET)
     start = stop = at + 1 + (data[at + 1] == _SLASH)
-    while stop < end and (_is_alphanumeric(data[stop]) or data[stop] in (_DASH, _COLON)):
+    while stop < end and (
+        _is_alphanumeric(data[stop]) or data[stop] in (_DASH, _COLON) or (is_third and data[stop] == _UNDERSCORE)
+    ):
         stop += 1
     after = stop + (stop < end and data[stop] == _SLASH)
     is_name = _is_letter(data[start]) and after < end and (data[after] <= _SPACE or data[after] == _CLOSE)
@@ -142,10 +195,9 @@ def _tag_end(data: Array, at: int, end: int, follows_quotes: bool) -> int:
 
 
 @step
-def _content_end(data: Array, start: int, name_end: int, last: int, end: int) -> int:
+def _content_end(data: Array, start: int, name_end: int, last: int, end: int, is_third: bool) -> int:
     """Where text goes on after the tag from `start` to `last`: for a script or a style, at its closing tag."""
     for closing in (_SCRIPT, _STYLE):
-        name = closing[2:]
-        if name_end - start - 1 == len(name) and _has(data, start + 1, end, name) and data[last - 1] != _SLASH:
-            return _find(data, last, end, closing)
+        if _is_named(data, start + 1, name_end, closing) and data[last - 1] != _SLASH:
+            return _closing_tag(data, last, end, closing) if is_third else _find(data, last, end, closing)
     return last + 1

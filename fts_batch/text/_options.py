@@ -3,6 +3,7 @@
 import unicodedata
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from typing import Literal
 
 import Stemmer
 
@@ -10,7 +11,7 @@ from fts_batch._runtime import brief, flag, one_of, whole_number
 from fts_batch.text._stopwords import stop_list
 
 LONGEST_WORD = 255
-_FLAGS = ("split_compounds", "split_connectors", "fold_accents", "strip_html", "numbers", "pretokenized")
+_FLAGS = ("split_compounds", "split_connectors", "strip_html", "numbers", "pretokenized")
 _OF_SECOND_RULES = ("split_connectors", "ngrams", "strip_html", "min_length", "numbers")
 
 
@@ -20,7 +21,7 @@ class Options:
     connectors: str = ""
     stopwords: str | Collection[str] | None = None
     stemmer: str | None = None
-    fold_accents: bool = True
+    fold_accents: bool | Literal["both"] = True
     pretokenized: bool = False
     split_connectors: bool = False
     ngrams: int | None = None
@@ -28,13 +29,15 @@ class Options:
     min_length: int = 1
     numbers: bool = True
     # Equality is of the settings, so that a loaded analyzer equals the one that its program asks for.
-    rules: int = field(default=2, compare=False)
+    rules: int = field(default=3, compare=False)
 
     def __post_init__(self) -> None:
         for name in _FLAGS:
             object.__setattr__(self, name, flag(name, getattr(self, name)))
+        if not (isinstance(self.fold_accents, str) and self.fold_accents == "both"):
+            object.__setattr__(self, "fold_accents", flag('fold_accents, unless "both",', self.fold_accents))
         self._check_number("min_length", 1, LONGEST_WORD)
-        self._check_number("rules", 1, 2)
+        self._check_number("rules", 1, 3)
         if self.ngrams is not None:
             self._check_number("ngrams", 2, LONGEST_WORD)
         for name in _OF_SECOND_RULES if self.pretokenized or self.rules == 1 else ():
@@ -66,4 +69,4 @@ class Options:
     @property
     def stems_accents(self) -> bool:
         """Whether the stemmer sees accents that are then taken off."""
-        return bool(self.stemmer) and self.fold_accents and self.rules > 1 and not self.ngrams
+        return bool(self.stemmer and self.fold_accents) and self.rules > 1 and not self.ngrams

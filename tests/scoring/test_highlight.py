@@ -124,3 +124,14 @@ def test_any_stored_text_and_any_table_will_do(index):
 def test_bad_input_is_named(index, doc, options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         fts.highlight(pd.DataFrame({"query": ["oak"], "id": doc}), index, **options)
+
+
+@pytest.mark.parametrize("quotes", ['""', "«»", "「」"])
+def test_a_quoted_phrase_is_found_and_shown(quotes):
+    texts = ["The table by the oak " + "and so on " * 20 + "an oak table stood there", "table oak"]
+    index, query = (
+        fts.Index.build(pd.DataFrame({"text": texts}), "text", store=True, positions=True),
+        "{}oak table{}".format(*quotes),
+    )
+    run = fts.BM25F(index).search(query, phrases="quoted", keep=True)
+    assert fts.highlight(run, index, "text", words=5).tolist() == ["an <b>oak</b> <b>table</b> stood there"]

@@ -104,7 +104,7 @@ def test_an_analyzer_is_plain_data():
     [
         *({"stemmer": "klingon"}, {"stopwords": "the"}, {"connectors": "a "}, {"split_compounds": "no"}),
         *({"ngrams": value} for value in (1, True, 2.5, (3, 5), 10**30)),
-        *({"min_length": 0}, {"numbers": "no"}, {"strip_html": None}, {"rules": 3}),
+        *({"min_length": 0}, {"numbers": "no"}, {"strip_html": None}, {"rules": 4}),
         *({"ngrams": 3, "pretokenized": True}, {"ngrams": 3, "rules": 1}),
     ],
 )

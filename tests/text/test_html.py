@@ -50,9 +50,7 @@ def test_the_text_is_what_the_standard_parser_reads(pages):
         assert text.split() == reader.text.split()
 
 
-@pytest.mark.parametrize(
-    "text", ["a < b > c", "x<y then", "<3", "<ann@x.org>", "<http://x.org>", "AT&T &notes; &", "<"]
-)
+@pytest.mark.parametrize("text", ["a < b > c", "x<y then", "<3", "<ann@x.org>", "<http://x.org>", "AT&T &nix; &", "<"])
 def test_what_is_no_markup_stays(text):
     assert plain(text, ">") == [text, ">"]
 
@@ -66,3 +64,23 @@ def test_lists_and_long_columns_are_stripped():
     docs = pd.DataFrame({"text": [f"<p class='{'x' * 999}'>{'oak ' * 250}w{n}</p>" for n in range(3000)]})
     index = Index.build(docs, ["text"], analyzer=HTML, n_jobs=2)
     assert set(index.terms) == {"oak", *(f"w{n}" for n in range(3000))}
+
+
+@pytest.mark.parametrize(
+    ("page", "text", "under_second_rules"),
+    [
+        ("<ruby>図<rt>と</rt></ruby><ruby>書<rp>(<rt>しょ<rp>)</ruby>", "図書", "図 と 書 ( しょ )"),
+        ("<title><![CDATA[oak table]]></title>", "oak table", ""),
+        ("<d><![CDATA[<p>oak</p>]]>elm", "oak elm", "<![CDATA[ oak ]]>elm"),
+        ("<!-- x --!> oak", "oak", ""),
+        ("<!--!> x --><!-->oak", "oak", "oak"),
+        ("<title>a <style> guide</title><p>oak", "a <style> guide oak", "a"),
+        ("<script>a='</scripts>'; leak()</script>oak", "oak", "'; leak() oak"),
+        ("<my_tag>oak", "oak", "<my_tag>oak"),
+        ("a&nbspb", "a b", "a&nbspb"),
+    ],
+)
+def test_odd_markup_is_read_as_a_browser_reads_it(page, text, under_second_rules):
+    assert plain(page)[0].split() == text.split()
+    older = plain_text(pa.array([page], pa.large_string()), Analyzer(strip_html=True, rules=2))
+    assert older[0].as_py().split() == under_second_rules.split()

@@ -7,6 +7,7 @@ from corpora import all_scores
 from hypothesis import given
 from hypothesis import strategies as st
 
+import fts_batch as fts
 from fts_batch import BM25F, PLSA, Analyzer, Index
 
 SAVED = Path(__file__).parent.parent / "saved"
@@ -131,3 +132,25 @@ def test_the_words_of_topics(options, text, words):
     index = Index.build(pd.DataFrame({"text": [text, text.split()[0]]}), ["text"], analyzer=Analyzer(**options))
     model = PLSA(1, stopwords="english", min_df=1, max_df=1.0, max_iter=2).fit(index)
     assert sorted(model.top_words(9).term) == words
+
+
+@pytest.mark.parametrize("mark", "\u02bb\u02bc\u2018\u00b4")
+def test_marks_that_look_like_an_apostrophe_are_one(mark):
+    assert fts.Analyzer().tokenize(f"Kaua{mark}i") == fts.Analyzer().tokenize("Kaua'i") == ["kaua", "i"]
+    assert fts.Analyzer(rules=2).tokenize("Kaua\u02bbi") == ["kaua\u02bbi"]
+
+
+@pytest.mark.parametrize("options", [{}, {"ngrams": 3}, {"stemmer": "french"}])
+def test_both_forms_match_without_marks_and_prefer_the_same_marks(options):
+    analyzer, docs = fts.Analyzer(fold_accents="both", **options), pd.DataFrame({"text": ["bàn cũ", "bán cũ", "xe"]})
+    bm25 = fts.BM25F(fts.Index.build(docs, "text", analyzer=analyzer, positions=True))
+    for filters in ({"min_match": "all"}, {"phrases": "whole"}):
+        assert bm25.search(["ban cu", "bán cũ", "bàn cũ"], **filters).docno.tolist() == [0, 1, 1, 0, 0, 1]
+
+
+def test_an_index_of_the_second_rules_joins_a_new_one():
+    older, newer = (
+        fts.Index.build(pd.DataFrame({"text": "oak"}, [rules]), "text", analyzer=fts.Analyzer(rules=rules))
+        for rules in (2, 3)
+    )
+    assert fts.Index.concat([older, newer]).analyzer.rules == 2
