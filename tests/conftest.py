@@ -45,3 +45,10 @@ def beir(tmp_path):
     (folder / "queries.jsonl").write_text('{"_id": 5, "text": "oak", "metadata": {}}\n')
     (folder / "qrels/test.tsv").write_text("query-id\tcorpus-id\tscore\n5\t1\t1\n")
     return folder
+
+
+@pytest.fixture(autouse=True)
+def no_hub(request, monkeypatch):
+    """Only the tests of real models may ask the hub for a revision."""
+    if not request.node.get_closest_marker("models"):
+        monkeypatch.setattr("fts_batch.neural._models.hub_revision", lambda name: None)

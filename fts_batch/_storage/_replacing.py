@@ -14,13 +14,17 @@ _DRAFT = ".fts-batch-{}.partial"
 
 
 @contextlib.contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A draft that takes the place and the mode of `path` once it is on the disk. The caller may close it."""
+def replacing(path: Path, tidies: bool = True) -> Iterator[BinaryIO]:
+    """A draft that takes the place and the mode of `path` once it is on the disk. The caller may close it.
+
+    If it `tidies`, it first looks through the folder for drafts that killed writers left.
+    """
     if path.exists() and not path.is_file():  # A pipe or a device must stay one.
         with path.open("wb") as device:
             yield device
         return
-    _remove_dead_drafts(path.parent)
+    if tidies:
+        _remove_dead_drafts(path.parent)
     with _draft_for(path) as (draft, held):
         with open(held.fileno(), "wb", closefd=False) as file:
             yield file

@@ -19,7 +19,7 @@ from fts_batch.neural._models import Model, Role
 Compute: TypeAlias = Callable[[Array], Array]
 
 _STEP = 256
-_RECENT = 1 << 15
+_RECENT, _SMALL_FILE = 1 << 15, 1 << 16
 
 
 def digests(texts: pa.LargeStringArray) -> Array:
@@ -63,11 +63,21 @@ class Cache:
         self._folder = None if folder is None else Path(folder).expanduser().absolute()
         if self._folder and self._folder.is_file():
             raise NotADirectoryError(f"cache must be a folder, but {self._folder} is a file. Choose another path.")
+        if self._folder and not (model.name or model.model_id or hasattr(model.given, "state_dict")):
+            warn("A function is cached only under a model_id= that names it and its version, so nothing is cached.")
+            self._folder = None
+        self._shelves: dict[Role, _Shelf] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_shelves": {}}
 
     def get(self, role: Role, keys: pa.Array, sizes: Array, inputs: Callable[[Array], list[Any]]) -> Array:
         """A row for each of one or more distinct keys. `inputs` gives the texts or pairs at some of their rows."""
         result, is_done = None, np.zeros(len(keys), bool)
-        folder = self._folder and self._folder / hashlib.sha256(self.model.identity.encode()).hexdigest()[:16] / role
+        if self._folder and role not in self._shelves:
+            name = hashlib.sha256(str(self.model.identity).encode()).hexdigest()[:16]
+            self._shelves[role] = _Shelf(self._folder / name / role)
+        shelf = self._shelves.get(role)
 
         def computed() -> Iterator[tuple[Array, Array]]:
             # Texts of like size are padded least.
@@ -76,12 +86,10 @@ class Cache:
             for step in tracked(steps, len(steps), self.model.progress, f"Encoding {len(todo):,} {role} texts"):
                 values = self.model(role, inputs(todo[step])).astype(np.float32)
                 yield todo[step], values
-                if folder:
-                    _write_step(folder, keys.take(todo[step]), values)
+                if shelf:
+                    shelf.add(keys.take(todo[step]), values)
 
-        if folder:
-            folder.mkdir(parents=True, exist_ok=True)
-        for rows, values in itertools.chain(_read_steps(folder, keys) if folder else (), computed()):
+        for rows, values in itertools.chain(shelf.find(keys) if shelf else (), computed()):
             if result is None:
                 require_memory(12 * len(keys) * values.shape[1], f"{len(keys):,} vectors", "Pass fewer texts.")
                 result = np.empty((len(keys), values.shape[1]), np.float32)
@@ -99,29 +107,55 @@ def _places(keys: Any, among: pa.Array) -> Array:
     return np.array(pc.index_in(keys, among).fill_null(-1), np.int64)
 
 
-def _write_step(folder: Path, keys: pa.Array, values: Array) -> None:
-    batch = pa.record_batch({"key": keys, "values": pa.FixedSizeListArray.from_arrays(values.ravel(), values.shape[1])})
-    with pa.ipc.new_file(sink := pa.BufferOutputStream(), batch.schema) as writer:
-        writer.write(batch)
-    with replacing(folder / _file_name(content := sink.getvalue())) as file:
-        file.write(content)
+class _Shelf:
+    """The files of one model and role. Each is checked and read once, so a small call does not pay for them all."""
 
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._seen = folder, set[str]()
+        self._values, self._places = list[Array](), dict[bytes, tuple[int, int]]()
+        folder.mkdir(parents=True, exist_ok=True)
+        self._read_new_files()
 
-def _read_steps(folder: Path, keys: pa.Array) -> Iterator[tuple[Array, Array]]:
-    """The rows of `keys` that each sound file holds, and their values."""
-    batches = []
-    for path in sorted(folder.glob("*.arrow")):
+    def add(self, keys: pa.Array, values: Array) -> None:
+        vectors = pa.FixedSizeListArray.from_arrays(values.ravel(), values.shape[1])
+        batch = pa.record_batch({"key": keys, "values": vectors})
+        with pa.ipc.new_file(sink := pa.BufferOutputStream(), batch.schema) as writer:
+            writer.write(batch)
+        self._folder.mkdir(parents=True, exist_ok=True)  # A cache may be deleted at any time.
+        with replacing(
+            path := self._folder / _file_name(content := sink.getvalue()), tidies=len(self._seen) % _STEP == 0
+        ) as file:
+            file.write(content)
+        self._read(path)
+
+    def find(self, keys: pa.Array) -> Iterator[tuple[Array, Array]]:
+        """The rows of `keys` that each file holds, and their values. A large call looks for other jobs' files too."""
+        if len(keys) >= _STEP:
+            self._read_new_files()
+        found = np.array([self._places.get(key, (-1, -1)) for key in keys.to_pylist()])
+        order = np.argsort(found[:, 0], kind="stable")
+        for rows in np.split(order, np.flatnonzero(np.diff(found[order, 0])) + 1):
+            if (file := found[rows[0], 0]) >= 0:
+                yield rows, self._values[file][found[rows, 1]]
+
+    def _read_new_files(self) -> None:
+        for path in sorted(self._folder.glob("*.arrow")):
+            if path.name not in self._seen:
+                self._read(path)
+
+    def _read(self, path: Path) -> None:
+        self._seen.add(path.name)
         with pa.memory_map(str(path)) as file:
-            content = file.read_buffer()
-        if path.name == _file_name(content):
-            batches.append(pa.ipc.open_file(content).get_batch(0))
-        else:
+            # A process may hold only so many maps, so the file of a few texts is copied.
+            content = file.read_buffer() if file.size() > _SMALL_FILE else pa.py_buffer(file.read())
+        if path.name != _file_name(content):
             warn(f"{path} is damaged, so its texts are encoded again. Delete it.")
-    places, start = _places(pa.chunked_array([batch["key"] for batch in batches], keys.type), keys), 0
-    for batch in batches:
-        rows = places[start : (start := start + len(batch))]
-        if (is_wanted := rows >= 0).any():
-            yield rows[is_wanted], batch["values"].values.to_numpy().reshape(len(batch), -1)[is_wanted]
+            return
+        batch = pa.ipc.open_file(content).get_batch(0)
+        self._places.update(
+            zip(batch["key"].to_pylist(), zip(itertools.repeat(len(self._values)), itertools.count()), strict=False)
+        )
+        self._values.append(batch["values"].values.to_numpy().reshape(len(batch), -1))
 
 
 def _file_name(content: pa.Buffer) -> str:

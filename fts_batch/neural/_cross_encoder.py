@@ -32,7 +32,7 @@ class CrossEncoder(Scorer):
         It must store the text.
     model : str, path, sentence_transformers.CrossEncoder or function
         A name on the Hugging Face hub, a folder, a loaded model, or a function from a list of (query, text) to scores.
-    fields, cache, device, worked_out
+    fields, cache, model_id, device, worked_out
         As for `Embeddings`.
     """
 
@@ -45,6 +45,7 @@ class CrossEncoder(Scorer):
         *,
         fields: Columns = None,
         cache: PathLike | None = None,
+        model_id: str | None = None,
         device: str | None = None,
         n_jobs: int | None = None,
         progress: bool | None = None,
@@ -53,13 +54,13 @@ class CrossEncoder(Scorer):
         self.index, self.fields = checked_index(index), text_fields(index, fields)
         thread_count(n_jobs)
         self.n_jobs, self.progress, self.cache, self.device = n_jobs, progress, cache, device
-        self._cache, self._recent = Cache(Model(model, "CrossEncoder", device, progress), cache), Recent()
+        self._cache, self._recent = Cache(Model(model, "CrossEncoder", device, progress, model_id), cache), Recent()
         if worked_out is not None:
             self._cache.model.require(worked_out["model"])
 
     @property
     def params(self) -> dict[str, Any]:
-        return {"model": self._cache.model.given, "fields": self.fields}
+        return {"model": self._cache.model.given, "model_id": self._cache.model.model_id, "fields": self.fields}
 
     @property
     def worked_out(self) -> dict[str, Any]:

@@ -40,6 +40,8 @@ class Embeddings(Scorer):
         The documents' vectors in index order. The model then encodes only queries.
     cache : path, optional
         A folder that keeps each text's vector, so that a stopped job goes on and a new document costs only itself.
+    model_id : str, optional
+        Your name for the model and its version. A function needs one to be cached, or checked when it is loaded.
     device : str, optional
         Where a named model runs. By default, a GPU if there is one.
     feedback : int
@@ -58,6 +60,7 @@ class Embeddings(Scorer):
         fields: Columns = None,
         vectors: Any = None,
         cache: PathLike | None = None,
+        model_id: str | None = None,
         device: str | None = None,
         feedback: int = 0,
         n_jobs: int | None = None,
@@ -67,7 +70,7 @@ class Embeddings(Scorer):
         self.index, self.feedback = checked_index(index), whole_number("feedback", feedback, 0)
         thread_count(n_jobs)
         self.n_jobs, self.progress, self.cache, self.device = n_jobs, progress, cache, device
-        self._cache = Cache(Model(model, "SentenceTransformer", device, progress), cache)
+        self._cache = Cache(Model(model, "SentenceTransformer", device, progress, model_id), cache)
         self._queries, self._with_feedback = Recent(), Recent()
         self.fields = text_fields(index, fields) if vectors is None or fields is not None else None
         self._has_given_vectors = vectors is not None
@@ -89,7 +92,12 @@ class Embeddings(Scorer):
     @property
     def params(self) -> dict[str, Any]:
         given = {"vectors": self.vectors} if self._has_given_vectors else {}
-        return {"model": self._cache.model.given, "fields": self.fields, "feedback": self.feedback} | given
+        return {
+            "model": self._cache.model.given,
+            "model_id": self._cache.model.model_id,
+            "fields": self.fields,
+            "feedback": self.feedback,
+        } | given
 
     @property
     def worked_out(self) -> dict[str, Any]:
@@ -121,7 +129,8 @@ class Embeddings(Scorer):
         assert source.saved is not None
         params, running = source.spec["params"], {name: options.pop(name, None) for name in RUN_OPTIONS}
         if model is None and not isinstance(model := params["model"], str):
-            raise ValueError(f"{path} was saved with the model {params['worked_out']['model']}. Pass it as model=.")
+            saved_with = params["worked_out"]["model"] or "of a function"
+            raise ValueError(f"{path} was saved with the model {saved_with}. Pass it as model=.")
         params |= options | {"model": model}
         # The vectors come with a checksum of the texts, which is all that matters to them.
         return source._replace(saved=source.saved._replace(settings={})).made(checked_index(index), **running)

@@ -1,72 +1,56 @@
 """What tells one model from another, so that neither gets the other's vectors."""
 
+import contextlib
 import hashlib
-import inspect
-from collections.abc import Iterable, Iterator
-from functools import partial
+from collections.abc import Iterator
 from pathlib import Path
-from types import CodeType
 from typing import Any
 
-import numpy as np
+from fts_batch._runtime import import_extra
 
-_DEPTH = 8
+_SETTINGS = ("prompts", "default_prompt_name", "max_seq_length", "max_length", "truncate_dim", "activation_fn")
+_OF_TOKENIZER = ("truncation_side", "padding_side", "do_lower_case")
+# Files that a model is not read from.
+_BESIDE_A_MODEL = (".md", ".bin", ".h5", ".onnx", ".ot", ".msgpack")
 
 
-def identity_of(model: Any) -> str:
-    """A name on the hub stands for itself. Anything else is known by a digest of what it holds."""
-    if isinstance(model, str) and not Path(model).is_dir():
-        return model
+def hub_revision(name: str) -> str | None:
+    """The commit that the name stands for now or, with no network, in the hub's cache. Loading reports any failure."""
+    with contextlib.suppress(Exception):
+        hub = import_extra("huggingface_hub", "neural")
+        for file in ("config.json", "modules.json"):
+            with contextlib.suppress(hub.errors.EntryNotFoundError):
+                return Path(hub.hf_hub_download(name, file)).parent.name
+    return None
+
+
+def digest_of(model: Path | Any, as_in_format_2: bool = False) -> str:
+    """Of a folder's files, or of a loaded model's weights and settings. Format 2 looked at fewer of them."""
     digest = hashlib.sha256()
-    for part in _folder_parts(Path(model)) if isinstance(model, str) else _parts(model, _DEPTH, {}):
+    for part in (_folder_parts if isinstance(model, Path) else _model_parts)(model, as_in_format_2):
         digest.update(part)
-    kind = "a folder" if isinstance(model, str) else getattr(model, "__name__", type(model).__name__)
-    return f"{kind} ({digest.hexdigest()[:16]})"
+    return f"{'a folder' if isinstance(model, Path) else type(model).__name__} ({digest.hexdigest()[:16]})"
 
 
-def _folder_parts(folder: Path) -> Iterator[bytes]:
-    for path in sorted(path for path in folder.rglob("*") if path.suffix in (".json", ".safetensors")):
-        with path.open("rb") as file:
-            yield hashlib.file_digest(file, "sha256").digest()
+def _folder_parts(folder: Path, as_in_format_2: bool) -> Iterator[bytes]:
+    for path in sorted(filter(Path.is_file, folder.rglob("*"))):
+        is_hidden = any(name.startswith(".") for name in path.relative_to(folder).parts)
+        is_read = not is_hidden and path.suffix not in _BESIDE_A_MODEL
+        if path.suffix in (".json", ".safetensors") if as_in_format_2 else is_read:
+            with path.open("rb") as file:
+                yield hashlib.file_digest(file, "sha256").digest()
 
 
-def _parts(value: Any, depth: int, seen: dict[int, Any], is_mutable: bool = False) -> Iterator[bytes]:
-    """Code, constants and arrays. In lists and dicts only arrays count, since a function may keep a log there."""
-    if isinstance(value, str | bytes | int | float | Path):
-        yield b"" if is_mutable else repr(value).encode()
-    elif isinstance(value, np.ndarray) and value.dtype != object:
-        yield repr(value.shape).encode() + value.tobytes()
-    elif depth and id(value) not in seen:
-        seen[id(value)] = value
-        for inner in _held_by(value):
-            yield from _parts(inner, depth - 1, seen, is_mutable or isinstance(value, list | dict))
-
-
-def _held_by(value: Any) -> Iterable[Any]:
-    if isinstance(value, tuple | list | dict):
-        return tuple(value.values() if isinstance(value, dict) else value)
-    if isinstance(value, CodeType):
-        return value.co_code, *value.co_names, *value.co_consts
-    if isinstance(value, partial):
-        return value.func, *value.args, *value.keywords.values()
-    if inspect.ismethod(value):
-        return value.__name__, value.__self__
-    if inspect.isfunction(value):
-        named = [value.__globals__.get(name) for name in _names(value.__code__)]
-        defaults = *(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values()
-        return value.__code__, *defaults, *inspect.getclosurevars(value).nonlocals.values(), *named
-    if inspect.ismodule(value) or inspect.isclass(value):
-        return (value.__name__,)
-    if hasattr(value, "state_dict"):
-        settings = [repr(getattr(value, name, None)) for name in ("prompts", "max_seq_length", "truncate_dim")]
-        return repr(value), *settings, *(tensor.float().cpu().numpy() for tensor in value.state_dict().values())
-    code = type(value).__call__ if callable(value) else None
-    return type(value).__name__, code, *getattr(value, "__dict__", {}).values()
-
-
-def _names(code: CodeType) -> list[str]:
-    """Those that the code uses, in its comprehensions and inner functions too."""
-    return [
-        *code.co_names,
-        *(name for inner in code.co_consts if isinstance(inner, CodeType) for name in _names(inner)),
-    ]
+def _model_parts(model: Any, as_in_format_2: bool) -> Iterator[bytes]:
+    names, tokenizer = (
+        ("prompts", "max_seq_length", "truncate_dim") if as_in_format_2 else _SETTINGS,
+        getattr(model, "tokenizer", None),
+    )
+    settings = [model, *(getattr(model, name, None) for name in names)]
+    if not as_in_format_2 and hasattr(tokenizer, "get_vocab"):
+        settings += [sorted(tokenizer.get_vocab().items()), *(getattr(tokenizer, name, None) for name in _OF_TOKENIZER)]
+    for setting in settings:
+        yield repr(repr(setting)).encode()
+    for tensor in model.state_dict().values():
+        weights = tensor.float().cpu().numpy()
+        yield repr(weights.shape).encode() + weights.tobytes()

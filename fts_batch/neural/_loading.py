@@ -13,19 +13,20 @@ from fts_batch._runtime import brief, import_extra
 # From one of a model's files, and perhaps a subfolder, to its path if it exists.
 Fetch: TypeAlias = Callable[..., str | None]
 
-_SCORING_HEADS = ("ForSequenceClassification", "ForCausalLM", "ForConditionalGeneration")
+_SCORING_HEADS = ("ForSequenceClassification", "ForCausalLM")
 
 
-def load_model(name: str, kind: str, device: str | None, progress: bool | None) -> Any:
+def load_model(name: str, kind: str, device: str | None, progress: bool | None, revision: str | None) -> Any:
     library = import_extra("sentence_transformers", "neural")
-    fetch = partial(library.util.load_file_path, name)
+    pinned = {"revision": revision} if revision else {}
+    fetch = partial(library.util.load_file_path, name, **pinned)
     shows_bars = progress or (progress is None and sys.stderr and sys.stderr.isatty())
     try:
         with contextlib.nullcontext() if shows_bars else _without_bars():
             _refuse_pickles(fetch)
             if _suits(kind, fetch):
                 options = {"device": device, "trust_remote_code": False, "model_kwargs": {"use_safetensors": True}}
-                return getattr(library, kind)(name, **options)
+                return getattr(library, kind)(name, **options, **pinned)
     except Exception as error:  # The hub's client, transformers and torch each have their own.
         raise OSError(
             f"The model {brief(name)} could not be fetched or loaded ({' '.join(str(error).split()):.300}). Check its "
@@ -35,7 +36,8 @@ def load_model(name: str, kind: str, device: str | None, progress: bool | None) 
         ("score pairs", "a cross-encoder") if kind == "CrossEncoder" else ("give vectors", "an embedding model")
     )
     raise ValueError(
-        f"The model {brief(name)} was not trained to {job}, so its scores would mean nothing. Name {example}."
+        f"The model {brief(name)} was not trained to {job}, so its scores would mean nothing. Name {example}. "
+        "The output of a sparse encoder goes to DotProduct."
     )
 
 
@@ -59,12 +61,15 @@ def _read(fetch: Fetch, file: str, folder: str = "") -> Any:
 def _suits(kind: str, fetch: Fetch) -> bool:
     """The library converts one kind to the other, by dropping the scoring head or making a random one."""
     saved_as = _read(fetch, "config_sentence_transformers.json").get("model_type")
-    if saved_as in ("SentenceTransformer", "CrossEncoder"):
+    layers = [layer["type"].lower() for layer in _read(fetch, "modules.json")]
+    if any(mark in layer for layer in layers for mark in ("sparse_encoder", "pylate", "multi_vector")):
+        return False
+    if saved_as:
         return bool(saved_as == kind)
     architectures = _read(fetch, "config.json").get("architectures") or []
     if kind == "CrossEncoder":
         return not architectures or any(name.endswith(_SCORING_HEADS) for name in architectures)
-    return bool(_read(fetch, "modules.json")) or not any(name.endswith(_SCORING_HEADS[0]) for name in architectures)
+    return bool(layers) or not any(name.endswith((_SCORING_HEADS[0], "ColBERT")) for name in architectures)
 
 
 def _refuse_pickles(fetch: Fetch) -> None:

@@ -1,14 +1,15 @@
 """A model in any of its forms, as a function from texts to checked numbers."""
 
 import os
+import re
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from fts_batch._runtime import Array, brief, type_name
-from fts_batch.neural._identity import identity_of
+from fts_batch._runtime import Array, brief, type_name, warn
+from fts_batch.neural._identity import digest_of, hub_revision
 from fts_batch.neural._loading import load_model
 from fts_batch.scoring import StaleError
 
@@ -20,7 +21,9 @@ _OWNERS = {"SentenceTransformer": "sentence-transformers", "CrossEncoder": "cros
 class Model:
     """A name or a folder is loaded when it is first asked, so cached work needs no torch."""
 
-    def __init__(self, given: Any, kind: str, device: str | None, progress: bool | None) -> None:
+    def __init__(self, given: Any, kind: str, device: str | None, progress: bool | None, model_id: str | None) -> None:
+        if not isinstance(model_id, str | None) or model_id == "":
+            raise TypeError(f"model_id must be a name for the model and its version; got {brief(model_id)}.")
         if isinstance(given, str | os.PathLike):
             if (folder := Path(given).expanduser()).is_dir() and given:
                 given = str(folder.absolute())
@@ -32,22 +35,29 @@ class Model:
             raise TypeError(f"model must be a name, a folder, a loaded model or a function; got {type_name(given)}.")
         self.name = given if isinstance(given, str) else None
         self.given, self._kind, self.device, self.progress = given, kind, device, progress
-        # What a function holds may change as it runs. Weights do not, and take a while to read.
-        self._identity = None if self.name or hasattr(given, "state_dict") else identity_of(given)
+        self.model_id = model_id
 
     @cached_property
-    def identity(self) -> str:
-        return self._identity or identity_of(self.given)
+    def identity(self) -> str | None:
+        """Nothing tells what a function depends on, so only its user can name it."""
+        if self.model_id or not (self.name or hasattr(self.given, "state_dict")):
+            return self.model_id
+        if self._is_on_hub:
+            return f"{self.name}@{self._revision}" if self._revision else self.name
+        return digest_of(Path(self.name) if self.name else self.given)
 
-    def require(self, identity: str) -> None:
-        if identity != self.identity:
+    def require(self, identity: str | None) -> None:
+        """That of the model which made some saved results."""
+        if self.identity is None:
+            warn("A function has no model_id=, so nothing checks that it is the one that the scorer was saved with.")
+        elif identity is not None and identity != self.identity and not self._was_known_as(identity):
             raise StaleError(f"It was saved for another model: {identity}, not {self.identity}. Encode again.")
 
     def __call__(self, role: Role, inputs: list[Any]) -> Array:
         """A row for each text or pair."""
         method = "predict" if role == "pair" else f"encode_{role}"
         if hasattr(self._loaded, method):
-            result = getattr(self._loaded, method)(inputs, show_progress_bar=False)
+            result = getattr(self._loaded, method)(inputs, show_progress_bar=False, **self._prompt(role))
         elif hasattr(self._loaded, "model_card_data"):
             raise TypeError(f"model must be a {self._kind}; got {type_name(self._loaded)}.")
         else:
@@ -55,9 +65,36 @@ class Model:
         shape = (len(inputs),) if role == "pair" else (len(inputs), None)
         return checked_numbers(result, shape, "The model's result", inputs).reshape(len(inputs), -1)
 
+    def _prompt(self, role: Role) -> dict[str, str]:
+        """The library gives every model an empty prompt for documents, which would hide one under another name."""
+        prompts = getattr(self._loaded, "prompts", None) or {}
+        names = [name for name in ("document", "passage", "corpus") if role == "document" and prompts.get(name)]
+        return {"prompt_name": names[0]} if names else {}
+
+    def _was_known_as(self, identity: str) -> bool:
+        """Format 2 knew a hub model by its name alone, and a function by a guess that is no longer made."""
+        if self._is_on_hub:
+            return identity == self.name
+        if self.name or hasattr(self.given, "state_dict"):
+            return identity == digest_of(Path(self.name) if self.name else self.given, as_in_format_2=True)
+        return bool(re.fullmatch(r".+ \([0-9a-f]{16}\)", identity))
+
+    @property
+    def _is_on_hub(self) -> bool:
+        return self.name is not None and not Path(self.name).is_absolute()
+
+    @cached_property
+    def _revision(self) -> str | None:
+        return hub_revision(self.name) if self.name and self._is_on_hub else None
+
     @cached_property
     def _loaded(self) -> Any:
-        return self.given if self.name is None else load_model(self.name, self._kind, self.device, self.progress)
+        if self.name is None:
+            return self.given
+        loaded = load_model(self.name, self._kind, self.device, self.progress, self._revision)
+        if (similarity := getattr(loaded, "similarity_fn_name", "cosine")) != "cosine" and self._kind != "CrossEncoder":
+            warn(f"{self.name} was saved to be compared by {similarity}, but Embeddings ranks by cosine.")
+        return loaded
 
 
 def checked_numbers(values: Any, shape: tuple[int | None, ...], what: str, labels: Any) -> Array:

@@ -16,7 +16,7 @@ def loads(run, shop, monkeypatch):
     """Each model that is loaded. Its name sets its numbers."""
     loaded = []
 
-    def load(name, kind, device, progress):
+    def load(name, kind, device, progress, revision):
         loaded.append((name, device))
         return judge() if kind == "CrossEncoder" else encoder(seed=len(name))
 

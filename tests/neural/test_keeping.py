@@ -1,12 +1,9 @@
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
-from sklearn.decomposition import TruncatedSVD
-from sklearn.feature_extraction.text import TfidfVectorizer
-from sklearn.pipeline import make_pipeline
 from toy_models import encoder, judge, unit
 
 import fts_batch as fts
@@ -29,9 +26,9 @@ def test_each_distinct_text_is_encoded_once():
 
 def test_each_distinct_pair_is_judged_once_even_by_a_new_scorer(tmp_path):
     log, index = [], index_of(["a", "b", "a"])
-    first = fts.CrossEncoder(index, judge(log), cache=tmp_path).search(["x", "x"], exclude=[1])
+    first = fts.CrossEncoder(index, judge(log), cache=tmp_path, model_id="judge").search(["x", "x"], exclude=[1])
     assert log == [("x", "a")]
-    again = fts.CrossEncoder(index, judge(log), cache=tmp_path)
+    again = fts.CrossEncoder(index, judge(log), cache=tmp_path, model_id="judge")
     pd.testing.assert_frame_equal(again.search(["x", "x"], exclude=[1]), first)
     again.search("x")
     assert log == [("x", "a"), ("x", "b")]
@@ -46,42 +43,59 @@ def test_a_stopped_job_goes_on_and_a_new_document_costs_only_itself(tmp_path):
         return encoder(log=log)(texts)
 
     with pytest.raises(KeyboardInterrupt):
-        fts.Embeddings(index_of(TEXTS), model, cache=tmp_path)
+        fts.Embeddings(index_of(TEXTS), model, cache=tmp_path, model_id="toy")
     assert log
     limit[0] = 1000
     for texts in (TEXTS, ["new", *TEXTS]):
-        vectors = fts.Embeddings(index_of(texts), model, cache=tmp_path).vectors
+        vectors = fts.Embeddings(index_of(texts), model, cache=tmp_path, model_id="toy").vectors
         assert sorted(log) == sorted(texts)
         np.testing.assert_allclose(vectors, unit(encoder()(texts)), atol=1e-6)
 
 
-def test_models_that_share_a_cache_get_their_own_vectors(tmp_path):
+def test_a_function_is_cached_only_under_its_own_id(tmp_path):
     texts = ["oak elm", "elm ash ash", "fir oak"]
-    fitted = [make_pipeline(TfidfVectorizer(), TruncatedSVD(2)).fit(own).transform for own in (texts, texts[:2])]
-    scaled = [partial(lambda texts, by: encoder()(texts) + by, by=by) for by in (1, 2)]
-    for model in (
-        encoder(),
-        encoder(seed=1),
-        lambda t: encoder()(t) ** 2,
-        lambda t: encoder()(t) ** 3,
-        *fitted,
-        *scaled,
-    ):
-        vectors = fts.Embeddings(index_of(texts), model, cache=tmp_path).vectors
-        np.testing.assert_allclose(vectors, unit(model(texts)), atol=1e-6)
+    for seed in (0, 1):
+        expected = unit(encoder(seed=seed)(texts))
+        with pytest.warns(UserWarning, match="model_id="):
+            unnamed = fts.Embeddings(index_of(texts), encoder(seed=seed), cache=tmp_path)
+        named = fts.Embeddings(index_of(texts), encoder(seed=seed), cache=tmp_path, model_id=f"toy {seed}")
+        np.testing.assert_allclose([unnamed.vectors, named.vectors], [expected, expected], atol=1e-6)
+    assert len(list(tmp_path.iterdir())) == 2
+
+
+def test_a_new_revision_or_a_changed_file_is_another_model(tmp_path, monkeypatch):
+    loaded, index = [], index_of(["oak"])
+    monkeypatch.setattr("fts_batch.neural._models.load_model", lambda *args: loaded.append(args[-1]) or encoder())
+    for revision in ("first", "first", "second"):
+        monkeypatch.setattr("fts_batch.neural._models.hub_revision", lambda _, revision=revision: revision)
+        fts.Embeddings(index, "a/b", cache=tmp_path / "cache")
+    (folder := tmp_path / "model").mkdir()
+    for name, text in (("vocab.txt", "oak"), ("README.md", "About"), ("vocab.txt", "elm")):
+        (folder / name).write_text(text)
+        fts.Embeddings(index, folder, cache=tmp_path / "cache")
+    assert loaded == ["first", "second", None, None]
+
+
+def test_one_query_a_call_reads_no_file_again(tmp_path, monkeypatch):
+    embeddings = fts.Embeddings(index_of(["oak"]), encoder(), cache=tmp_path, model_id="toy")
+    opened, memory_map = [], pa.memory_map
+    monkeypatch.setattr(pa, "memory_map", lambda path: opened.append(path) or memory_map(path))
+    for text in TEXTS[:20]:
+        embeddings.search(text)
+    assert len(opened) == len(set(opened)) == 20
 
 
 def test_a_damaged_cache_file_is_not_used(tmp_path):
-    expected = fts.Embeddings(index_of(TEXTS), encoder(), cache=tmp_path).vectors
+    expected = fts.Embeddings(index_of(TEXTS), encoder(), cache=tmp_path, model_id="toy").vectors
     file = next(tmp_path.rglob("*.arrow"))
     file.write_bytes(file.read_bytes()[:500])
     with pytest.warns(UserWarning, match="damaged"):
-        assert (fts.Embeddings(index_of(TEXTS), encoder(), cache=tmp_path).vectors == expected).all()
+        assert (fts.Embeddings(index_of(TEXTS), encoder(), cache=tmp_path, model_id="toy").vectors == expected).all()
 
 
 def test_saved_vectors_give_the_same_run_but_only_for_their_index_and_model(tmp_path):
     log, index = [], index_of(TEXTS)
-    embeddings = fts.Embeddings(index, encoder(log=[]), feedback=2)
+    embeddings = fts.Embeddings(index, encoder(log=[]), feedback=2, model_id="toy")
     embeddings.save(tmp_path)
     loaded = fts.Embeddings.load(tmp_path, index_of(TEXTS), encoder(log=log))
     pd.testing.assert_frame_equal(loaded.search("a", 600), embeddings.search("a", 600), check_exact=True)
@@ -89,9 +103,11 @@ def test_saved_vectors_give_the_same_run_but_only_for_their_index_and_model(tmp_
     for texts in (TEXTS[::-1], TEXTS[1:], ["text x", *TEXTS[1:]]):
         with pytest.raises(ValueError, match="another index"):
             fts.Embeddings.load(tmp_path, index_of(texts), encoder())
-    for model in (encoder(seed=1), "other/model"):
+    for model, model_id in ((encoder(seed=1), "other"), ("other/model", None)):
         with pytest.raises(ValueError, match="another model"):
-            fts.Embeddings.load(tmp_path, index, model)
+            fts.Embeddings.load(tmp_path, index, model, model_id=model_id)
+    with pytest.warns(UserWarning, match="nothing checks"):
+        fts.Embeddings.load(tmp_path, index, encoder(), model_id=None)
     with pytest.raises(ValueError, match="Pass it as model="):
         fts.Embeddings.load(tmp_path, index)
 

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -110,3 +112,31 @@ def test_a_sparse_encoders_terms_give_its_own_similarities(library):
     )
     scores = fts.DotProduct(index).score_matrix(model.decode(queries)).toarray()
     np.testing.assert_allclose(scores, model.similarity(queries, docs).numpy(), rtol=1e-5)
+
+
+def test_a_hub_model_is_known_by_its_commit(small):
+    assert re.fullmatch(f"{EMBEDDER}@[0-9a-f]{{40}}", fts.Embeddings(small).worked_out["model"])
+
+
+def test_a_passage_prompt_is_used_and_changed_settings_are_noticed(library, small, tmp_path):
+    model = library.SentenceTransformer(EMBEDDER, prompts={"query": "query: ", "passage": "passage: "})
+    np.testing.assert_allclose(
+        fts.Embeddings(small, model).score(PAIRS), cosines(model, "query: ", "passage: "), atol=1e-5
+    )
+    known = [fts.Embeddings(small, model).worked_out["model"]]
+    for owner, name, value in ((model, "default_prompt_name", "query"), (model.tokenizer, "truncation_side", "left")):
+        setattr(owner, name, value)
+        known.append(fts.Embeddings(small, model).worked_out["model"])
+    assert len(set(known)) == 3
+    model.similarity_fn_name = "dot"
+    model.save(str(tmp_path), create_model_card=False)
+    with pytest.warns(UserWarning, match="compared by dot"):
+        fts.Embeddings(small, tmp_path)
+
+
+def test_a_generator_and_a_sparse_encoder_are_refused(library, small, tmp_path):
+    with pytest.raises(ValueError, match="not trained to score pairs"):
+        fts.CrossEncoder(small, "google-t5/t5-small").score(PAIRS)
+    library.SparseEncoder("distilbert/distilbert-base-uncased").save(str(tmp_path), create_model_card=False)
+    with pytest.raises(ValueError, match="DotProduct"):
+        fts.Embeddings(small, tmp_path)
