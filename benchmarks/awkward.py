@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 import fts_batch as fts
+from benchmarks import growth
 from benchmarks.choices import chosen_corpora, corpus_arguments
 from benchmarks.engines import Ours
 from benchmarks.measure import THREADS, publish, race
@@ -97,13 +98,28 @@ def many_fields(work: Workload) -> list[str]:
     return timed("a first search, 20 fields", first_search(20), "2 fields, a tenth of the text", first_search(2))
 
 
+def long_document(work: Workload) -> Iterator[list[str]]:
+    index = fts.Index.build(
+        pd.DataFrame({"text": [" ".join(work.docs.text[:50_000])]}), "text", store=True, positions=True
+    )
+    pairs = work.queries["long"].assign(docno=0).sample(50_000, replace=True, random_state=0)
+    calls = {
+        "`highlight`": partial(fts.highlight, index=index, field="text"),
+        "`Proximity.score`": fts.Proximity(fts.BM25F(index)).score,
+    }
+    for name, call in calls.items():
+        call(pairs[:1])
+        yield [f"Ctrl-C in {name}, on a very long document", interrupt_delay(partial(call, pairs)), "", "", ""]
+
+
 def main() -> None:
     parser = corpus_arguments(__doc__, only="aws-api")
     options = parser.parse_args()
     _, work = next(chosen_corpora(parser, options))
     bm25 = Ours(work.docs).bm25
-    rows = [*filters(work, bm25), *few_pairs(work), many_fields(work), *long_queries(work, bm25)]
+    rows = [*filters(work, bm25), *few_pairs(work), many_fields(work), *long_queries(work, bm25), *long_document(work)]
     publish("awkward", ["call", "cost", "beside", "its cost", "ratio"], rows, options.write)
+    publish("growth", growth.HEADER, growth.growth_rows(work), options.write)
 
 
 if __name__ == "__main__":

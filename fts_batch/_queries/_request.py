@@ -63,11 +63,11 @@ class Request(NamedTuple):
                 )
         allowed = excluded = included = None
         if isinstance(self.include, pd.DataFrame):
-            included = self._doc_lists(self.include, "include", qids, ids)
+            included = self._doc_lists(self.include, "include", qids, ids, n_jobs)
         elif self.include is not None:
             allowed = self._mask(self.include, "include", ids)
         if isinstance(self.exclude, pd.DataFrame):
-            excluded = self._doc_lists(self.exclude, "exclude", qids, ids)
+            excluded = self._doc_lists(self.exclude, "exclude", qids, ids, n_jobs)
         elif self.exclude is not None:
             allowed = ~self._mask(self.exclude, "exclude", ids) & (True if allowed is None else allowed)
         filters = Filters(allowed, excluded, included, within)
@@ -82,9 +82,9 @@ class Request(NamedTuple):
         require_no_clash([*of_every_run, *fetched], kept, "queries")
         return fetched, pd.DataFrame({name: column(table, name, "queries", "keep").array for name in kept})
 
-    def _doc_lists(self, frame: pd.DataFrame, name: str, qids: Ids, ids: Ids) -> DocLists:
-        queries = qids.find(column(frame, self.qid, name, "qid="))
-        docs = ids.find(given := doc_ids(frame, name, ids, self.doc))
+    def _doc_lists(self, frame: pd.DataFrame, name: str, qids: Ids, ids: Ids, n_jobs: int | None) -> DocLists:
+        queries = qids.find(column(frame, self.qid, name, "qid="), n_jobs)
+        docs = ids.find(given := doc_ids(frame, name, ids, self.doc), n_jobs)
         if self.is_whole:
             _warn_if_none_meets(name, frame[self.qid], queries >= 0, "among the queries" if len(qids) else "")
             _warn_if_none_meets(name, given, docs >= 0)

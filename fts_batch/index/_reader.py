@@ -19,13 +19,14 @@ from fts_batch._arrays import (
     hash_strings,
     keep_columns,
     narrowed,
+    offsets_of,
     rows_of,
     scaled_sum,
     some_rows,
     summed,
     tally,
 )
-from fts_batch._runtime import Array, in_threads, thread_count, weighted_chunks
+from fts_batch._runtime import Array, even_chunks, in_threads, thread_count, weighted_chunks
 from fts_batch._storage import Saved
 from fts_batch._tables import Ids, Stored
 from fts_batch.index._contents import Contents
@@ -45,6 +46,7 @@ from fts_batch.text import (
 )
 
 _CHUNK_ENTRIES = 1 << 17
+_DOCS_PER_CHUNK, _WORDS_PER_CHUNK = 1 << 13, 1 << 24
 
 
 class CorpusReader(Protocol):
@@ -151,6 +153,17 @@ class IndexReader:
         self.require_positions("This")
         assert self.contents.positions is not None
         return sequences_of(self.contents.positions, self.analyzer, len(self.ids))
+
+    def chunks_by_words(self, docs: Array) -> list[slice]:
+        """Runs of `docs` whose words are soon read, so that Ctrl-C is heard between them."""
+        if self._longest * _DOCS_PER_CHUNK <= _WORDS_PER_CHUNK:
+            return even_chunks(len(docs), _DOCS_PER_CHUNK)
+        sizes = sum(lengths[docs].astype(np.int64) for lengths in self.lengths.values())
+        return weighted_chunks(offsets_of(sizes), _WORDS_PER_CHUNK, _DOCS_PER_CHUNK)
+
+    @cached_property
+    def _longest(self) -> float:
+        return float(sum(lengths.max(initial=0) for lengths in self.lengths.values()))
 
     @cached_property
     def signatures(self) -> Signatures:

@@ -15,12 +15,11 @@ from fts_batch._engine import (
     prefetch_sequence,
 )
 from fts_batch._queries import BatchRows, QueryBatch, chains_of, phrases_from, slots_of, with_order
-from fts_batch._runtime import Array, even_chunks, in_threads, kernel
+from fts_batch._runtime import Array, in_threads, kernel
 from fts_batch.scoring import BM25F
 
 POSITIONAL = ("phrase", "ordered_pairs", "window_pairs", "shortest_span", "first_match")
 _WINDOW = 8
-_PAIRS_PER_CHUNK = 1 << 13
 
 
 def positional_names(fields: Iterable[str]) -> list[str]:
@@ -42,7 +41,7 @@ def positional_features(bm25: BM25F, batch: QueryBatch) -> Callable[[BatchRows, 
             for field, out in enumerate(values):
                 _measure(phrases, slots, field * len(reader.ids), codes[pairs], docs[pairs], pairs.start, *scratch, out)
 
-        in_threads(measure, even_chunks(len(docs), _PAIRS_PER_CHUNK), bm25.n_jobs, bm25.progress, "Positions")
+        in_threads(measure, reader.chunks_by_words(docs), bm25.n_jobs, bm25.progress, "Positions")
         return dict(zip(names, values.reshape(len(names), len(docs)), strict=True))
 
     return features_of

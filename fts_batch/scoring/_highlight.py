@@ -7,7 +7,17 @@ import pyarrow.compute as pc
 
 from fts_batch._arrays import Rows, StringTable, offsets_of, row_numbers, row_sums, sorted_distinct, take_rows
 from fts_batch._queries import QueryTerms, read_phrases
-from fts_batch._runtime import brief, even_chunks, fenceposts, in_threads, weighted_chunks, whole_number
+from fts_batch._runtime import (
+    Array,
+    brief,
+    even_chunks,
+    fenceposts,
+    in_order,
+    in_threads,
+    tracked,
+    weighted_chunks,
+    whole_number,
+)
 from fts_batch._tables import (
     WEIGHTED_TERMS,
     Texts,
@@ -20,9 +30,9 @@ from fts_batch._tables import (
 )
 from fts_batch.index import Index, IndexReader, checked_index
 from fts_batch.scoring._stretches import QuotedWords, best_stretches, spellings
-from fts_batch.text import as_lines, places_of
+from fts_batch.text import Places, as_lines, places_of
 
-_DOCS_PER_BLOCK, _CHUNK_BYTES = 1 << 11, 1 << 20
+_DOCS_PER_BLOCK, _CHUNK_BYTES, _WORDS_PER_JOB = 1 << 11, 1 << 20, 1 << 20
 _WHOLE_WEIGHT = 1 << 40
 
 
@@ -85,20 +95,25 @@ def highlight(
     order, distinct = np.argsort(docs, kind="stable"), sorted_distinct(docs)
     indptr = np.append(np.searchsorted(docs[order], distinct), len(docs))
 
-    def mark(block: slice) -> list[pa.LargeStringArray]:
+    def analysed(block: slice) -> list[tuple[Places, Array, Array]]:
+        """Stretches of work: some texts, and pairs of a query and one of those. Each is short, so Ctrl-C is heard."""
         stored = reader.stored.column(field, distinct[block]).set_axis(reader.ids.take(distinct[block]))
-        contents, parts = texts_of(stored, reader.analyzer.pretokenized), []
+        contents, jobs = texts_of(stored, reader.analyzer.pretokenized), []
         for chunk in weighted_chunks(offsets_of(pc.binary_length(as_lines(contents)).to_numpy()), _CHUNK_BYTES):
             text, vocabulary = places_of(contents[chunk], reader.analyzer)
             text = text._replace(lexicon=text.lexicon.renumbered(table.find(vocabulary) % (table.size + 1)))
             bounds = fenceposts(fenceposts(indptr, block), chunk)
-            queries = codes[order[bounds[0] : bounds[-1]]].astype(np.int64)
-            parts.append(
-                best_stretches(text, weights, phrases, table.size, queries, row_numbers(bounds), width, spelled)
-            )
-        return parts
+            queries, rows = codes[order[bounds[0] : bounds[-1]]].astype(np.int64), row_numbers(bounds)
+            by_words = weighted_chunks(offsets_of(np.diff(text.indptr)[rows] + 1), _WORDS_PER_JOB)
+            jobs += [(text, queries[pairs], rows[pairs]) for pairs in by_words]
+        return jobs
 
-    blocks = in_threads(mark, even_chunks(len(distinct), _DOCS_PER_BLOCK), n_jobs, progress, "Highlighting")
+    def mark(job: tuple[Places, Array, Array]) -> pa.LargeStringArray:
+        return best_stretches(job[0], weights, phrases, table.size, job[1], job[2], width, spelled)
+
+    chunks = even_chunks(len(distinct), _DOCS_PER_BLOCK)
+    coming = tracked(in_order(analysed, chunks, n_jobs), len(chunks), progress, "Highlighting")
+    blocks = [in_threads(mark, jobs, n_jobs) for jobs in coming]
     by_document = pa.concat_arrays([part for parts in blocks for part in parts])
     blocks.clear()
     return by_document.take(np.argsort(order)).to_pandas().set_axis(pairs.index).rename("highlight")

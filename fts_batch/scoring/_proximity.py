@@ -14,13 +14,12 @@ import pandas as pd
 from fts_batch._arrays import Hits, Rows, best_of, deepened, last_scores, ranks, row_numbers, row_sums
 from fts_batch._engine import Nearness, Slots, measure_nearness, new_nearness, prefetch_sequence
 from fts_batch._queries import EVERY_ROW, BatchRows, QueryBatch, Search, chains_of, slots_of, with_order
-from fts_batch._runtime import Array, even_chunks, in_threads, kernel, number, whole_number
+from fts_batch._runtime import Array, in_threads, kernel, number, whole_number
 from fts_batch.index import Sequences
 from fts_batch.scoring._bm25f import BM25F, Curve, checked_bm25f, curve_of, saturate
 from fts_batch.scoring._lexical import on_texts
 from fts_batch.scoring._scorer import Prepared, Scorer, shares
 
-_PAIRS_PER_CHUNK = 1 << 13
 _PAIRS_AT_ONCE = 1 << 22
 
 
@@ -127,7 +126,7 @@ class _Prepared(Prepared[Proximity]):
             )
             result[pairs] += bonus if boosts is None else bonus * boosts[met]
 
-        in_threads(add, even_chunks(len(docs), _PAIRS_PER_CHUNK), bm25.n_jobs, bm25.progress, "Proximity")
+        in_threads(add, reader.chunks_by_words(docs), bm25.n_jobs, bm25.progress, "Proximity")
         return result
 
 

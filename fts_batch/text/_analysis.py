@@ -68,7 +68,7 @@ def stems_of(words: pa.LargeStringArray, analyzer: Options) -> tuple[pa.LargeStr
 
 
 def _with_marked_terms(words: pa.LargeStringArray, analyzer: Options) -> tuple[Lexicon, pa.LargeStringArray]:
-    """A word's folded terms, and then those that have its marks. As parts, the latter add to a score but match nothing."""
+    """A word's folded terms, and then those that have its marks. As parts, those add to a score but match nothing."""
     folding = dataclasses.replace(analyzer, fold_accents=True)
     bare, bare_terms = analyse_words(words, folding)
     marked, marked_terms = analyse_words(words, dataclasses.replace(analyzer, fold_accents=False))
