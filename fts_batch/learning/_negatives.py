@@ -11,7 +11,9 @@ from fts_batch._arrays import (
     offsets_of,
     pair_keys,
     places_in,
+    ranks,
     row_codes,
+    row_numbers,
     rows_of,
     sorted_distinct,
     split_keys,
@@ -157,24 +159,34 @@ class _Miner(NamedTuple):
         firsts = rows[first_rows(searches)]
         asked = self.asked.iloc[firsts].drop(columns=ids.name).assign(qid=np.arange(len(firsts)))
         run = self.scorer.search(asked, k, **({"within": self.within} if self.within else {}))
-        hits = pd.DataFrame(
-            {"search": run["qid"].to_numpy(), "doc": ids.find(run[ids.name]), "score": run["score"].to_numpy()}
-        )
-        has_more = (np.bincount(hits["search"], minlength=len(firsts)) >= k) & (k < len(ids))
-        hits = hits[~self._are_positives(firsts[hits["search"]], hits["doc"].to_numpy())]
-        hits = hits[hits.groupby("search").cumcount() >= self.skip].reset_index(names="place")
-        hits = pd.DataFrame({"search": searches, "row": np.arange(len(rows))}).merge(hits).sort_values(["row", "place"])
-        hits = hits[hits["score"] <= self.limits[rows][hits["row"]]].groupby("row").head(self.n)
-        is_short = (np.bincount(hits["row"], minlength=len(rows)) < self.n) & has_more[searches]
-        hits = hits[~is_short[hits["row"]]]
-        return (rows[hits["row"]], hits["doc"].to_numpy(), hits["score"].to_numpy()), rows[is_short]
+        owners, docs, scores = run["qid"].to_numpy(), ids.find(run[ids.name]), run["score"].to_numpy()
+        has_more = (np.bincount(owners, minlength=len(firsts)) >= k) & (k < len(ids))
+        kept = np.flatnonzero(~self._are_positives(firsts[owners], docs))
+        indptr = offsets_of(np.bincount(owners[kept], minlength=len(firsts)))
+        # A search's scores fall, so a row's negatives are the next n from the first that is under its limit.
+        places = np.unique(-np.append(scores[kept], self.limits[rows]), return_inverse=True)[1]
+        under = np.searchsorted(pair_keys(owners[kept], places[: len(kept)]), pair_keys(searches, places[len(kept) :]))
+        starts = np.maximum(under, indptr[searches] + min(self.skip, len(ids)))
+        sizes = np.clip(indptr[searches + 1] - starts, 0, min(self.n, len(ids)))
+        is_short = (sizes < self.n) & has_more[searches]
+        bounds = offsets_of(np.where(is_short, 0, sizes))
+        chosen = kept[starts[row_numbers(bounds)] + ranks(bounds) - 1]
+        return (rows[row_numbers(bounds)], docs[chosen], scores[chosen]), rows[is_short]
 
     def _are_positives(self, rows: Array, docs: Array) -> Array:
         """Whether each document has the very counts of a positive, for the text of the query in that row."""
         is_asked, reader = np.isin(self.texts, self.texts[rows]), self.scorer.index.reader
-        places, distinct = pd.factorize(np.append(docs, self.positives.docs[is_asked]))
+        texts, docs = np.append(self.texts[is_asked], self.texts[rows]), np.append(self.positives.docs[is_asked], docs)
+        n_positives = int(is_asked.sum())
+
+        def with_a_positive(some: Array, kinds: Array) -> Array:
+            keys = pair_keys(texts[some], kinds)
+            return some[places_in(sorted_distinct(keys[:n_positives]), keys) >= 0]
+
+        sizes = sum(counts.indptr[docs + 1] - counts.indptr[docs] for counts in reader.counts.values())
+        alike = with_a_positive(np.arange(len(docs)), np.asarray(sizes))  # This spares reading most documents.
+        places, distinct = pd.factorize(docs[alike])
         fields = [take_rows(rows_of(counts), distinct) for counts in reader.counts.values()]
         is_empty = sum(np.diff(field.indptr) for field in fields) == 0  # With no terms, nothing shows it to be a copy.
         kinds = Repeats(np.where(is_empty, distinct + 1, 0), *map(row_codes, fields)).codes[places]
-        positives = sorted_distinct(pair_keys(self.texts[is_asked], kinds[len(docs) :]))
-        return places_in(positives, pair_keys(self.texts[rows], kinds[: len(docs)])) >= 0
+        return np.bincount(with_a_positive(alike, kinds), minlength=len(docs))[n_positives:] > 0
