@@ -1,7 +1,6 @@
 """One saved array: an Arrow file with a checksum for each block, so that a reader need check only what it reads."""
 
 import contextlib
-import os
 import zlib
 from collections.abc import Iterator, Mapping
 from functools import cached_property
@@ -14,6 +13,7 @@ import pyarrow as pa
 from fts_batch._arrays import buffers, entries_of, sorted_distinct
 from fts_batch._runtime import Array, even_chunks, in_threads
 from fts_batch._storage._maps import mapped, writing
+from fts_batch._storage._replacing import sync_file
 
 REMEDY = "Restore it from a copy, or make and save it again."
 _BLOCK = 1 << 16
@@ -135,4 +135,4 @@ def synced(path: Path) -> Iterator[Any]:
     with writing(path) as file:
         yield file
         file.flush()
-        os.fsync(file.fileno())
+        sync_file(file)

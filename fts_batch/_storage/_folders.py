@@ -6,6 +6,7 @@ import os
 import re
 import secrets
 import shutil
+import time
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -78,9 +79,18 @@ class Draft:
             file.write(json.dumps(manifest | {"crc32": _manifest_checksum(manifest)}, indent=1).encode() + b"\n")
         sync_folder(self.folder)
         self.is_committed = True
-        (self.folder / _MANIFEST).replace(self.folder.parent / _MANIFEST)
+        _replace_patiently(self.folder / _MANIFEST, self.folder.parent / _MANIFEST)
         sync_folder(self.folder.parent)
         return self.folder.name
+
+
+def _replace_patiently(new: Path, old: Path) -> None:
+    """Windows cannot replace a file while another process reads it, which for a manifest takes a moment."""
+    for seconds in (0.01, 0.1, 1):
+        with contextlib.suppress(PermissionError):
+            return os.replace(new, old)
+        time.sleep(seconds)
+    return os.replace(new, old)
 
 
 @contextlib.contextmanager

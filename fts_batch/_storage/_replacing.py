@@ -28,11 +28,20 @@ def replacing(path: Path, tidies: bool = True) -> Iterator[BinaryIO]:
     with _draft_for(path) as (draft, held):
         with open(held.fileno(), "wb", closefd=False) as file:
             yield file
-        os.fsync(held.fileno())
+        sync_file(held)
         if sys.platform == "win32":
             held.close()  # An open file cannot be renamed there.
         draft.replace(path)
     sync_folder(path.parent)
+
+
+def sync_file(file: BinaryIO) -> None:
+    os.fsync(file.fileno())
+    if sys.platform == "darwin":  # There, fsync leaves the bytes in the drive's own cache.
+        import fcntl
+
+        with contextlib.suppress(OSError):  # Network mounts have no such call.
+            fcntl.fcntl(file, fcntl.F_FULLFSYNC)
 
 
 def sync_folder(path: Path) -> None:

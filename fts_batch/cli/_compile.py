@@ -20,7 +20,8 @@ _TEXTS = ["RunInstances starts an instance", "Stop the instances", "Delete a buc
 def compile(dtypes: tuple[str, ...]) -> None:
     """Compile the kernels now, so that no later job waits for them."""
     start = time.perf_counter()
-    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
+    # Windows cannot remove the files that are still mapped.
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, warnings.catch_warnings(action="ignore"):
         for dtype in dtypes:
             _run_every_job(Path(folder, dtype), dtype)
             _run_large_jobs(Path(folder, f"large {dtype}"), dtype)

@@ -90,7 +90,8 @@ def _as_utf8(path: Path, encoding: str) -> Iterator[tuple[Path, bool]]:
             first, last = first or block.lstrip(), block.rstrip() or last
             if copy:
                 copy.write(block)
-                copy.flush()
+        if copy:
+            copy.close()  # On Windows, DuckDB cannot open a file that is open for writing.
         if first.startswith(b"[") and not last.endswith(b"]"):
             raise ValueError(f"{path} could not be read: its array does not end with ']', so it may be cut short.")
         yield source, not first or bool(re.fullmatch(rb"\[\s*\]\s*", first))

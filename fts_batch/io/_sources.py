@@ -44,7 +44,7 @@ def on_disk(path: Path, kind: str) -> Iterator[Path]:
     if path is not STANDARD_INPUT:
         yield path
         return
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:  # On Windows, a reader may still hold it.
         with (copy := Path(folder, f"standard-input.{kind}")).open("wb") as file:
             shutil.copyfileobj(sys.stdin.buffer, file)
         try:

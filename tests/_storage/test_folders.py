@@ -250,3 +250,29 @@ def test_a_load_during_saves_gives_the_old_or_the_new_index(index, tmp_path):
             loaded = Index.load(tmp_path)
             assert loaded.counts().shape[0] == len(loaded) in map(len, versions)
         saving.result()
+
+
+def test_a_save_waits_for_a_reader_that_holds_the_manifest_as_on_windows(folder, monkeypatch):
+    replace, refusals = os.replace, [PermissionError(errno.EACCES, "The file is in use")] * 2
+
+    def in_use(new, old):
+        if refusals:
+            raise refusals.pop()
+        replace(new, old)
+
+    monkeypatch.setattr(os, "replace", in_use)
+    Index.build(OAK, "text").save(folder, overwrite=True)
+    assert not refusals
+    assert len(Index.load(folder)) == 1
+
+
+def test_old_files_that_cannot_be_removed_while_mapped_go_with_the_next_save(folder, monkeypatch):
+    def mapped(*args, **options):
+        raise PermissionError(errno.EACCES, "The file is in use")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "unlink", mapped)
+        Index.build(OAK, "text").save(folder, overwrite=True)
+    assert (len(Index.load(folder)), len(list(folder.glob("data-*")))) == (1, 2)
+    Index.build(OAK, "text").save(folder, overwrite=True)
+    assert len(list(folder.glob("data-*"))) == 1
