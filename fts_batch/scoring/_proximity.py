@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from fts_batch._arrays import Hits, Rows, best_of, deepened, last_scores, ranks, row_numbers, row_sums
+from fts_batch._arrays import Hits, Rows, best_of, deepened, last_scores, offsets_of, ranks, row_numbers, row_sums
 from fts_batch._engine import Nearness, Slots, measure_nearness, new_nearness, prefetch_sequence
 from fts_batch._queries import EVERY_ROW, BatchRows, QueryBatch, Search, chains_of, slots_of, with_order
 from fts_batch._runtime import Array, in_threads, kernel, number, whole_number
@@ -76,26 +76,39 @@ class _Prepared(Prepared[Proximity]):
         np.maximum.at(of_slots, row_numbers(lexicon.indptr), of_terms[lexicon.terms])
         # Of the pair that each slot ends. A query's first ends none.
         self._idf = np.maximum(of_slots, np.roll(of_slots, 1)) * (ranks(self._slots.indptr) > 1)
+        # Whether every word that fills one of a query's slots also counts as that slot's one term.
+        rules = reader.analyzer
+        drops_words = rules.stopwords or rules.ngrams or rules.min_length > 1 or not rules.numbers
+        is_odd = (np.diff(lexicon.indptr) != 1) | (np.diff(self._slots.keys.indptr) != 1) | bool(drops_words)
+        self._is_counted = np.diff(offsets_of(is_odd)[self._slots.indptr]) == 0
 
     def score(self, rows: BatchRows, docs: Array) -> Array:
         return self._with_bonus(self._bm25.score(rows, docs), self.batch.codes[rows], docs)
 
     def top(self, search: Search) -> Hits:
         """Exact: BM25F's list is deepened until its last score, with the largest bonus, is under the k-th best."""
-        (ordered, unordered, _, curve), boosts = self._formula, self.scorer.bm25.core.boosts
-        largest = (
-            (ordered + unordered) * (curve.k1 + 1 + curve.bonus) * (1 if boosts is None else boosts.max(initial=0))
-        )
-        most_added = largest * row_sums(Rows(self._slots.indptr, self._idf, self._idf))
         k = min(search.k, len(self.scorer.index))
 
         def attempt(some: Array, depth: int) -> tuple[Hits, Array]:
             hits = self._bm25.top(Search(search.rows[some], depth, search.is_filtered))
             owners, codes = row_numbers(hits.indptr), self.batch.codes[search.rows[some]]
             scores = self._with_bonus(hits.scores, codes[owners], hits.docs)
-            return best_of(owners, hits.docs, scores, len(some), k), last_scores(hits, depth) + most_added[codes]
+            return best_of(owners, hits.docs, scores, len(some), k), self.ceiling(last_scores(hits, depth), codes)
 
         return deepened(attempt, len(search.rows), k, search.min_score, _PAIRS_AT_ONCE)
+
+    def ceiling(self, plain: Array, queries: Array) -> Array:
+        """The most that a document can score for each query, if its BM25F score is `plain` or less.
+
+        No pair adds more than the curve's top. And a word is the rarer one of two pairs at most, each of which stands
+        in order once, and in a window `window` times, for each time that the word occurs. As the curve is concave,
+        that bounds the bonus by a multiple of the word's own part of `plain`.
+        """
+        (ordered, unordered, window, curve), core = self._formula, self.scorer.bm25.core
+        top = (curve.k1 + 1 + curve.bonus) * (1 if core.boosts is None else core.boosts.max(initial=0))
+        most = top * row_sums(Rows(self._slots.indptr, self._idf, self._idf))[queries]
+        words = np.where(self._is_counted[queries], 2 * np.maximum(plain, 0) / core.weighting.piece_count**2, np.inf)
+        return plain + ordered * np.minimum(most, words) + unordered * np.minimum(most, window * words)
 
     def holds_words(self, search: Search) -> Callable[[Array, Array], Array] | None:
         return self._bm25.holds_words(search)

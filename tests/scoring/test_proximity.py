@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from fts_batch import BM25F, Index, Proximity
+from fts_batch._queries import Request
 
 
 @settings(max_examples=150)
@@ -34,6 +35,16 @@ def test_scores_follow_the_plain_formula(docs, query, analyzer, window):
     scorer = Proximity(bm25, ordered=0.3, unordered=0.2, window=window)
     assert_allclose(scores := all_scores(scorer, query), expected, rtol=1e-5)
     assert (scorer.score_texts(docs.assign(query=query)) == scores).all()
+
+
+@settings(max_examples=300)
+@given(phrases.frames, phrases.queries, analyzers, st.sampled_from([2, 8]), st.sampled_from([1, 0.3]))
+def test_no_score_passes_the_ceiling_that_search_relies_on(docs, query, analyzer, window, piece_weight):
+    index = Index.build(docs, ["tags", "body"], analyzer=analyzer, positions=True)
+    bm25 = BM25F(index, k1=50, piece_weight=piece_weight, dtype="float64")
+    scorer, batch = Proximity(bm25, ordered=1, window=window), Request(1, "query", "qid").batch([query], index.reader, 1)
+    ceilings = scorer.prepare(batch).ceiling(all_scores(bm25, query), np.zeros(len(docs), int))
+    assert (all_scores(scorer, query) <= ceilings * (1 + 1e-9)).all()
 
 
 @pytest.mark.parametrize("weight", [0.1, 5])
