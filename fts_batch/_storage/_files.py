@@ -44,7 +44,7 @@ class SavedFile:
             self._block, self._sums = _BLOCK, np.frombuffer(bytes.fromhex(entry["blocks"]), ">u4")
         else:  # Format 1 has one checksum for the file.
             self._block, self._sums = size, np.array([entry["crc32"]])
-        self._is_checked = np.zeros(len(self._sums), bool)
+        self._is_checked, self.n_bytes = np.zeros(len(self._sums), bool), size
 
     def __len__(self) -> int:
         return len(self._array)

@@ -84,13 +84,13 @@ class Draft:
         return self.folder.name
 
 
-def _replace_patiently(new: Path, old: Path) -> None:
+def _replace_patiently(new: Path, old: Path) -> Path:
     """Windows cannot replace a file while another process reads it, which for a manifest takes a moment."""
     for seconds in (0.01, 0.1, 1):
         with contextlib.suppress(PermissionError):
-            return os.replace(new, old)
+            return new.replace(old)
         time.sleep(seconds)
-    return os.replace(new, old)
+    return new.replace(old)
 
 
 @contextlib.contextmanager

@@ -69,7 +69,7 @@ class SavedIds(Ids):
     def __init__(self, saved: Saved) -> None:
         self._settings, self._file = saved.settings["ids"], saved.files["ids"]
         self.name, self.is_text = self._settings["name"], self._file.type == pa.large_string()
-        self.bytes_each = 8 + self._file.path.stat().st_size // max(len(self), 1) * self.is_text
+        self.bytes_each = 8 + self._file.n_bytes // max(len(self), 1) * self.is_text
         self._is_read = not saved.is_lazy or self._settings["dtype"] == "category"
 
     def __len__(self) -> int:

@@ -67,7 +67,8 @@ class Join:
         values = [to_store(frame, blocks, what, "within") for what, frame in tables.items()]
         for what, frame in tables.items():
             texts = {field: column(frame, field, what, "on").reset_index(drop=True) for field in fields}
-            texts = {field: _joined_initials(cells) if analyzer.ngrams else cells for field, cells in texts.items()}
+            if isinstance(analyzer, Analyzer) and analyzer.ngrams:
+                texts = {field: _joined_initials(cells) for field, cells in texts.items()}
             indexes.append(
                 Index.build(pd.DataFrame(texts), fields, analyzer=analyzer, n_jobs=n_jobs, progress=progress)
             )

@@ -97,7 +97,9 @@ def _one_to_one(join: Join) -> Hits:
         )  # It may find its partners again.
         hits, n_held = join.best(free, n_asked, to_beat), len(counts)
         found = free[row_numbers(hits.indptr)], hits.docs, hits.scores, np.zeros(len(hits.docs), np.int64)
-        pairs = [np.append(held, new) for held, new in zip((lefts, rights, scores, counts), found, strict=True)]
+        pairs: list[Array] = [
+            np.append(held, new) for held, new in zip((lefts, rights, scores, counts), found, strict=True)
+        ]
         # Among equals, the pairs that are held come first, and keep what they have.
         order = np.argsort(-pairs[2], kind="stable")
         lefts, rights, scores, before = (values[order] for values in pairs)

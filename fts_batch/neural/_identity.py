@@ -42,10 +42,8 @@ def _folder_parts(folder: Path, as_in_format_2: bool) -> Iterator[bytes]:
 
 
 def _model_parts(model: Any, as_in_format_2: bool) -> Iterator[bytes]:
-    names, tokenizer = (
-        ("prompts", "max_seq_length", "truncate_dim") if as_in_format_2 else _SETTINGS,
-        getattr(model, "tokenizer", None),
-    )
+    names = ("prompts", "max_seq_length", "truncate_dim") if as_in_format_2 else _SETTINGS
+    tokenizer: Any = getattr(model, "tokenizer", None)
     settings = [model, *(getattr(model, name, None) for name in names)]
     if not as_in_format_2 and hasattr(tokenizer, "get_vocab"):
         settings += [sorted(tokenizer.get_vocab().items()), *(getattr(tokenizer, name, None) for name in _OF_TOKENIZER)]

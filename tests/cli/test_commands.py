@@ -203,7 +203,7 @@ def test_a_markdown_folder_with_spelling_topics_and_info(run):
         ("index docs.csv --out other", 2, "--fields"),
         ("score index gone.csv", 1, "gone.csv"),
         ("score docs.csv pairs.csv", 1, "not a saved Index"),
-        ("score index pairs.csv --out x.xlsx", 1, ".parquet"),
+        ("score index pairs.csv --out x.docx", 1, ".parquet"),
         ("score index pairs.csv --weights title=2", 1, "unknown field"),
         ("score index pairs.csv --weights 2", 2, "title=0.5"),
         ("score index pairs.csv --name note", 1, "--name"),

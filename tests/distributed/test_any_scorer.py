@@ -4,6 +4,7 @@ import datetime
 import decimal
 import json
 
+import dask.dataframe as dd
 import pandas as pd
 import pytest
 from clusters import partitioned
@@ -108,4 +109,4 @@ def test_lists_dates_decimals_and_bytes_stay_what_they_are(tmp_path):
     assert spread.search(rows, **options).compute().to_dict("list") == local.search(rows, **options).to_dict("list")
     assert spread.score(rows).compute().tolist() == local.score(rows).tolist()
     with pytest.raises(ValueError, match="convert-string"):
-        spread.score(partitioned(rows).astype({"query": str})).compute()
+        spread.score(dd.from_pandas(rows[["query", "docno"]], npartitions=1)).compute()

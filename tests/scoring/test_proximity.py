@@ -42,7 +42,10 @@ def test_scores_follow_the_plain_formula(docs, query, analyzer, window):
 def test_no_score_passes_the_ceiling_that_search_relies_on(docs, query, analyzer, window, piece_weight):
     index = Index.build(docs, ["tags", "body"], analyzer=analyzer, positions=True)
     bm25 = BM25F(index, k1=50, piece_weight=piece_weight, dtype="float64")
-    scorer, batch = Proximity(bm25, ordered=1, window=window), Request(1, "query", "qid").batch([query], index.reader, 1)
+    scorer, batch = (
+        Proximity(bm25, ordered=1, window=window),
+        Request(1, "query", "qid").batch([query], index.reader, 1),
+    )
     ceilings = scorer.prepare(batch).ceiling(all_scores(bm25, query), np.zeros(len(docs), int))
     assert (all_scores(scorer, query) <= ceilings * (1 + 1e-9)).all()
 
