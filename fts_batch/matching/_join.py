@@ -68,7 +68,7 @@ class Join:
         for what, frame in tables.items():
             texts = {field: column(frame, field, what, "on").reset_index(drop=True) for field in fields}
             if isinstance(analyzer, Analyzer) and analyzer.ngrams:
-                texts = {field: _joined_initials(cells) for field, cells in texts.items()}
+                texts = {field: _as_names(cells, analyzer) for field, cells in texts.items()}
             indexes.append(
                 Index.build(pd.DataFrame(texts), fields, analyzer=analyzer, n_jobs=n_jobs, progress=progress)
             )
@@ -110,10 +110,24 @@ def as_cosines(scores: Array) -> Array:
     return np.where(scores >= _NEARLY_ONE, 1, scores).astype(np.float32)
 
 
-def _joined_initials(cells: pd.Series) -> pd.Series:
-    """``K. R. Holt`` as ``K.R. Holt``, whose initials are one word, as those of ``KR Holt`` are."""
+def _as_names(cells: pd.Series, analyzer: Analyzer) -> pd.Series:
+    """``K. R. Holt`` as ``K.R. Holt``, whose initials are one word, as those of ``KR Holt`` are.
+
+    And ``555-1234`` as ``5551234 5-1``: codes are often typed without their hyphens, so it is near that, but not equal.
+    """
     if (texts := texts_of(cells, lists_hold_tokens=False)).type != pa.large_string():
         return cells
-    for _ in range(2):  # Matches cannot overlap, so one pass leaves every other gap.
-        texts = pc.replace_substring_regex(texts, r"(^|[^\pL\pN])(\pL\.) (\pL\.)", r"\1\2\3")
+    if pc.any(has_initials := pc.match_substring_regex(texts, r"\. \pL\.")).as_py():
+        names = texts.filter(has_initials)
+        for _ in range(2):  # Matches cannot overlap, so one pass leaves every other gap.
+            names = pc.replace_substring_regex(names, r"(^|[^\pL\pN])(\pL\.) (\pL\.)", r"\1\2\3")
+        texts = pc.replace_with_mask(texts, has_initials, names)
+    if "-" in analyzer.connectors and analyzer.rules > 2:
+        codes = texts.filter(is_code := pc.match_substring_regex(texts, r"\d-\d"))
+        joints = pc.replace_substring_regex(codes, r"(?s).*?((?:\d-)+\d)|.+", r"\1 ")
+        for _ in range(2):
+            codes = pc.replace_substring_regex(codes, r"(\d)-(\d)", r"\1\2")
+        texts = pc.replace_with_mask(
+            texts, is_code, pc.binary_join_element_wise(codes, joints, pa.scalar(" ", texts.type))
+        )
     return arrow_series(texts, cells)

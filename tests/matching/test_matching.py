@@ -173,6 +173,8 @@ def test_long_texts_get_a_warning_before_the_wait(monkeypatch, docs):
     [
         ("Zentol 2.5 mg", "Zentol 2.5 mg", "Zentol 25 mg"),
         ("bolt 1/2 in", "bolt 1/2 in", "bolt 12 in"),
+        ("Zentol 1-2 mg", "Zentol 1-2 mg", "Zentol 12 mg"),
+        ("part 1-2-3", "part 1-2-3", "part 1-23"),
         ("Lee,Ann", "Ann Lee", "Leeann Ray"),
         ("K. R. Holt", "KR Holt", "M Holt"),
         ("J. R. R. Holt", "JRR Holt", "JR Holt"),
@@ -182,3 +184,8 @@ def test_long_texts_get_a_warning_before_the_wait(monkeypatch, docs):
 def test_only_a_names_twin_scores_1(name, twin, other):
     found = match(pd.DataFrame({"name": [name]}), pd.DataFrame({"name": [other, twin]}), "name", k=2)
     assert (found.right.tolist(), (found.score == 1).tolist()) == ([1, 0], [True, False])
+
+
+def test_a_code_without_its_hyphens_is_nearer_than_another_code():
+    right = pd.DataFrame({"name": ["010-10723-41", "0101072306"]})
+    assert match(pd.DataFrame({"name": ["010-10723-06"]}), right, "name").right.tolist() == [1]
