@@ -4,6 +4,7 @@ A dict with a text under ``"kind"`` is a node, and has ``"params"``. Most nodes 
 stand for values that JSON lacks: `TABLE`, `MAPPING`, `ARRAY`, a saved `TOPICS` model, and `GIVEN` for all the rest.
 """
 
+import functools
 import inspect
 import json
 from collections import Counter
@@ -39,10 +40,11 @@ def is_registered(scorer: Any) -> bool:
     return type(scorer).__module__ == f"fts_batch.{KINDS.get(type(scorer).__name__)}"
 
 
-def parameters_of(kind: type) -> list[str]:
+@functools.cache
+def parameters_of(kind: type) -> tuple[str, ...]:
     """The constructor's, with those that it passes on."""
     named = [name for name, how in inspect.signature(kind).parameters.items() if how.kind != how.VAR_KEYWORD]
-    return list(dict.fromkeys([*named, *getattr(kind, "PASSED_ON", ())]))
+    return tuple(dict.fromkeys([*named, *getattr(kind, "PASSED_ON", ())]))
 
 
 def known_arguments(kind: type, given: dict[str, Any], but: Collection[str] = ()) -> dict[str, Any]:
