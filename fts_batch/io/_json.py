@@ -17,7 +17,7 @@ from fts_batch.io._sources import compression_of, utf8_blocks
 
 # Types that DuckDB guesses from the look of a string, a long number or mixed values, and that would not stay as typed.
 _GUESSED = re.compile(r"\b(DATE|TIME\w*( WITH TIME ZONE)?|UUID|U?HUGEINT|JSON)(?=$|[,)\[])")
-_WEIGHTED_TERMS = re.compile(r'(?:STRUCT\(|MAP\()(?:(?:"(?:[^"]|"")*+"|\w++),? (?:BIGINT|DOUBLE)(?:, |\)$))++')
+_WEIGHTED_TERMS = re.compile(r'MAP\(.*|STRUCT\((?:(?:"(?:[^"]|"")*+"|\w++) (?:BIGINT|DOUBLE)(?:, |\)$))++')
 _ITS_ADVICE = re.compile(r"Possible (?:fixes|Solution)|, and the reader|Try (?:auto|setting|increasing)|\n\s*\n")
 _ADVICE = {
     "only in case": "Spell each key the same way in every row.",

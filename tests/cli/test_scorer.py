@@ -78,11 +78,13 @@ def test_options_that_would_have_no_effect_are_refused(run, index, flags):
     assert "--scorer" in run(f"search index queries.csv {flags}", 2).stderr
 
 
-def test_weighted_terms_come_from_json_lines(run):
+@pytest.mark.parametrize("number", [float, str])
+def test_weighted_terms_come_from_json_lines(run, number):
     docs = [
         {"docno": "a", "vector": {"oak": 1.5, "##s": 1, 'say "a", b': 2}},
         {"docno": "b", "vector": {"Oak": 3, "elm": 0.5}},
     ]
+    docs = [doc | {"vector": {term: number(weight) for term, weight in doc["vector"].items()}} for doc in docs]
     Path("docs.jsonl").write_text("\n".join(map(json.dumps, docs)))
     Path("queries.jsonl").write_text(json.dumps({"qid": 1, "query": {"oak": 2, "elm": 1}}))
     run("index docs.jsonl --fields vector --pretokenized --model dot-product --out sparse")
