@@ -1,7 +1,7 @@
 # Each target makes its own virtual environment, named after the extra that it installs.
 PYTHON ?= python3
 
-.PHONY: demo test lint test-bounds test-oldest test-neural bench clean
+.PHONY: demo test lint test-bounds test-oldest test-neural test-arm bench clean
 .PRECIOUS: .venv-%/ready
 
 demo: .venv-demo/ready
@@ -22,6 +22,9 @@ test-oldest:
 
 test-neural: .venv-neural/ready
 	.venv-neural/bin/pytest tests/neural -m models
+
+test-arm:
+	.ci/arm
 
 lint: .venv-dev/ready
 	.venv-dev/bin/ruff check .

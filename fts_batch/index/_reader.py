@@ -158,7 +158,7 @@ class IndexReader:
         """Runs of `docs` whose words are soon read, so that Ctrl-C is heard between them."""
         if self._longest * _DOCS_PER_CHUNK <= _WORDS_PER_CHUNK:
             return even_chunks(len(docs), _DOCS_PER_CHUNK)
-        sizes = np.sum([lengths[docs] for lengths in self.lengths.values()], axis=0, dtype=np.int64)
+        sizes: Any = sum(lengths[docs].astype(np.int64) for lengths in self.lengths.values())
         return weighted_chunks(offsets_of(sizes), _WORDS_PER_CHUNK, _DOCS_PER_CHUNK)
 
     @cached_property

@@ -89,7 +89,8 @@ def _one_to_one(join: Join) -> Hits:
     Each left kind with free rows asks for its best few among the right kinds that have a free row, or would give up
     their worst partner for it. What a right kind asks only rises, so a left kind that finds none is done.
     """
-    lefts, rights, scores, counts = (np.empty(0, kind) for kind in (np.int64, np.int64, np.float32, np.int64))
+    none: list[Array] = [np.empty(0, kind) for kind in (np.int64, np.int64, np.float32, np.int64)]
+    lefts, rights, scores, counts = none
     free, depth, to_beat = np.arange(join.shape[0]), _FIRST_DEPTH, np.zeros(join.shape[1], np.float32)
     while len(free):
         n_asked = depth + int(
@@ -97,9 +98,7 @@ def _one_to_one(join: Join) -> Hits:
         )  # It may find its partners again.
         hits, n_held = join.best(free, n_asked, to_beat), len(counts)
         found = free[row_numbers(hits.indptr)], hits.docs, hits.scores, np.zeros(len(hits.docs), np.int64)
-        pairs: list[Array] = [
-            np.append(held, new) for held, new in zip((lefts, rights, scores, counts), found, strict=True)
-        ]
+        pairs = [np.append(held, new) for held, new in zip((lefts, rights, scores, counts), found, strict=True)]
         # Among equals, the pairs that are held come first, and keep what they have.
         order = np.argsort(-pairs[2], kind="stable")
         lefts, rights, scores, before = (values[order] for values in pairs)

@@ -58,7 +58,8 @@ def known_arguments(kind: type, given: dict[str, Any], but: Collection[str] = ()
 def arguments_of(scorer: Any) -> dict[str, Any]:
     """All that the constructor needs to give the scorer again."""
     held = {"index", *["dtype"] * hasattr(scorer, "core"), *RUN_OPTIONS}
-    return {name: getattr(scorer, name) for name in parameters_of(type(scorer)) if name in held} | scorer.params
+    kind: Any = type(scorer)
+    return {name: getattr(scorer, name) for name in parameters_of(kind) if name in held} | scorer.params
 
 
 def nodes_in(value: Any) -> Iterator[dict[str, Any]]:
