@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fts_batch._arrays import Interner, Spans, factorize, offsets_of, row_numbers
+from fts_batch._arrays import Rows, factorize, offsets_of, row_codes, row_numbers
 from fts_batch._runtime import LARGEST_PARAMETER, Array, brief
 from fts_batch._tables._arrow import is_list, to_arrow, without_views
 from fts_batch._tables._columns import Texts, column, distinct_texts, first_rows, row_label, texts_of
@@ -59,9 +59,8 @@ def distinct_cells(cells: pd.Series, n_jobs: int | None) -> tuple[Array, Texts]:
         return codes, cell_array(cells.iloc[first_rows(codes)])
     lists = cell_array(cells)
     terms, weights = lists.flatten().flatten()
-    entries = np.column_stack([factorize(terms, n_jobs)[0].astype(np.int64), weights.to_numpy().view(np.int64)])
-    starts, data = offsets_of(np.diff(lists.offsets)) * 2 * entries.itemsize, entries.view(np.uint8).ravel()
-    codes, _ = pd.factorize(Interner(data, len(lists)).add(Spans(data, starts[:-1], starts[1:])))
+    rows = Rows(offsets_of(np.diff(lists.offsets)), factorize(terms, n_jobs)[0], weights.to_numpy())
+    codes = row_codes(rows).astype(np.int64)
     return codes, lists.take(first_rows(codes))
 
 
