@@ -107,7 +107,7 @@ def _next_start(phrases: Phrases, phrase: int, at: int, stop: int) -> int:
     at = _next_block(phrases, phrase, at, stop)
     while at < stop:
         end, reached = min((at | WORDS_PER_BLOCK - 1) + 1, stop) if len(phrases.signatures) else stop, -1
-        for place in range(at, min(end + 1, stop)):
+        for place in range(at, min(end + reach, stop)):
             mask = masks[codes[np.uint64(place)]]
             reached = choose(mask & first_mask != 0, place + reach, reached)
             if choose(place <= reached, mask & second_mask, 0):

@@ -63,15 +63,23 @@ def phrases_from(chains: Chains, of_queries: Array, slop: int, fields: Array, re
 
 
 def signed(phrases: Phrases, chains: Chains, reader: IndexReader) -> Phrases:
-    """The phrases with the pairs of neighbours that signatures can rule out. With slop, there are none."""
-    if phrases.slop or not len(chains.edges):
+    """The phrases with what signatures can rule out: pairs of neighbours or, with slop, single words."""
+    if phrases.slop > WORDS_PER_BLOCK or not len(chains.edges):
         return phrases
-    (keys, starts, ends), (bits, is_signed) = chains.edges.T, reader.signatures
-    is_usable = chains.is_only_way & np.append(is_signed, True)[keys]
-    is_pair = is_usable[:-1] & is_usable[1:] & (ends[:-1] == starts[1:]) & (starts[:-1] <= WORDS_PER_BLOCK)
-    indptr = offsets_of(np.append(is_pair, False))[chains.indptr]
-    pairs = Rows(indptr, pair_hash(keys[:-1], keys[1:])[is_pair], starts[:-1][is_pair])
-    return phrases._replace(signatures=bits, pairs=pairs)
+    (keys, starts, ends), (bits, is_signed) = (
+        chains.edges.T,
+        reader.word_signatures if phrases.slop else reader.signatures,
+    )
+    is_needed = chains.is_only_way & np.append(is_signed, True)[keys]
+    if phrases.slop:
+        hashes = pair_hash(keys, keys)
+    else:
+        hashes = pair_hash(keys, np.roll(keys, -1))
+        is_needed &= np.append(is_needed[1:] & (ends[:-1] == starts[1:]), False)
+    is_needed &= starts + phrases.slop <= WORDS_PER_BLOCK
+    return phrases._replace(
+        signatures=bits, pairs=Rows(offsets_of(is_needed)[chains.indptr], hashes[is_needed], starts[is_needed])
+    )
 
 
 def slots_of(chains: Chains, reader: IndexReader) -> tuple[Slots, Lexicon, pa.LargeStringArray]:

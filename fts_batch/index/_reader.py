@@ -167,7 +167,11 @@ class IndexReader:
 
     @cached_property
     def signatures(self) -> Signatures:
-        return signatures_of(self.sequences[0], self._n_jobs)
+        return signatures_of(self.sequences[0], True, self._n_jobs)
+
+    @cached_property
+    def word_signatures(self) -> Signatures:
+        return signatures_of(self.sequences[0], False, self._n_jobs)
 
     def discounted(self, field: str, piece_weight: float, docs: slice | Array | None = None) -> sparse.csr_array:
         """The field's counts in `docs` or in all, with the pieces of compounds counting `piece_weight` each."""

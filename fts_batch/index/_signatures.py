@@ -1,7 +1,8 @@
 """Where two words may stand side by side: a bit-sliced signature file (Faloutsos and Christodoulakis, 1984).
 
 The sequence of all words is cut into blocks. A pair of neighbouring keys sets its block's bit in three of 256 rows,
-which takes a byte a word. One read of those rows then rules the pair out of most of 64 blocks.
+which takes a byte a word. One read of those rows then rules the pair out of most of 64 blocks. Words that need
+not be neighbours have signatures of their own, in which each key is paired with itself.
 """
 
 from typing import Any, NamedTuple
@@ -26,14 +27,15 @@ class Signatures(NamedTuple):
     is_signed: Array  # For each key, whether it is the first key of every span that has it.
 
 
-def signatures_of(text: Sequences, n_jobs: int | None) -> Signatures:
+def signatures_of(text: Sequences, of_pairs: bool, n_jobs: int | None) -> Signatures:
     starts, keys = text.units.key_indptr, text.units.keys
     first_keys, is_signed = np.append(keys, -1)[starts[:-1]], np.ones(keys.max(initial=-1) + 1, bool)
     is_signed[keys[keys != np.repeat(first_keys, np.diff(starts))]] = False
     bits = np.empty((_ROWS, len(text.codes) // WORDS_PER_COLUMN + 1), np.int64)
 
     def sign(columns: slice) -> None:
-        _sign(text.codes, text.units.indptr, first_keys, columns.start, columns.stop, np.empty(_ROWS, np.int64), bits)
+        column = np.empty(_ROWS, np.int64)
+        _sign(text.codes, text.units.indptr, first_keys, of_pairs, columns.start, columns.stop, column, bits)
 
     in_threads(sign, even_chunks(bits.shape[1], _COLUMNS_PER_CHUNK), n_jobs)
     return Signatures(bits, is_signed)
@@ -58,15 +60,21 @@ def prefetch_blocks(bits: Array, pair: int, column: int) -> None:
 
 
 @kernel
-def _sign(codes: Array, spans: Array, keys: Array, start: int, stop: int, scratch_column: Array, out: Array) -> None:
+def _sign(
+    codes: Array, spans: Array, keys: Array, of_pairs: bool, start: int, stop: int, scratch_column: Array, out: Array
+) -> None:
     """A column is gathered where it lies side by side, and then written to its rows."""
     for column in range(start, stop):
         for row in range(_ROWS):
             scratch_column[row] = 0
         for at in range(column * WORDS_PER_COLUMN, min((column + 1) * WORDS_PER_COLUMN, len(codes))):
             word, following = codes[np.uint64(at)], codes[np.uint64(at + 1)] if at + 1 < len(codes) else BREAK
-            if word != BREAK:
-                _sign_word(word, following, spans, keys, 1 << (at // WORDS_PER_BLOCK & 63), scratch_column)
+            block = 1 << (at // WORDS_PER_BLOCK & 63)
+            if word != BREAK and of_pairs:
+                _sign_word(word, following, spans, keys, block, scratch_column)
+            elif word != BREAK:
+                for span in range(spans[np.uint64(word)], spans[np.uint64(word + 1)]):
+                    _mark(keys, span, span, block, scratch_column)
         for row in range(_ROWS):
             out[row, column] = scratch_column[row]
 

@@ -91,24 +91,48 @@ class _Prepared(Prepared[Proximity]):
 
         def attempt(some: Array, depth: int) -> tuple[Hits, Array]:
             hits = self._bm25.top(Search(search.rows[some], depth, search.is_filtered))
-            owners, codes = row_numbers(hits.indptr), self.batch.codes[search.rows[some]]
-            scores = self._with_bonus(hits.scores, codes[owners], hits.docs)
-            return best_of(owners, hits.docs, scores, len(some), k), self.ceiling(last_scores(hits, depth), codes)
+            codes = self.batch.codes[search.rows[some]]
+            unseen = self.ceiling(last_scores(hits, depth), codes)
+            if depth > (head := 8 * k + 64):  # The head sets a bar, which most of the others can be seen to miss.
+                owners, bars = (
+                    row_numbers(hits.indptr),
+                    last_scores(best(hits.where(ranks(hits.indptr) <= head), codes), k),
+                )
+                hits = hits.where(self.ceiling(hits.scores, codes[owners], hits.docs) * (1 + 1e-6) >= bars[owners])
+            return best(hits, codes), unseen
+
+        def best(hits: Hits, codes: Array) -> Hits:
+            owners = row_numbers(hits.indptr)
+            return best_of(owners, hits.docs, self._with_bonus(hits.scores, codes[owners], hits.docs), len(codes), k)
 
         return deepened(attempt, len(search.rows), k, search.min_score, _PAIRS_AT_ONCE)
 
-    def ceiling(self, plain: Array, queries: Array) -> Array:
-        """The most that a document can score for each query, if its BM25F score is `plain` or less.
+    def ceiling(self, plain: Array, queries: Array, docs: Array | None = None) -> Array:
+        """The most that a document, or each of `docs`, can score for each query, if its BM25F score is `plain` or less.
 
         No pair adds more than the curve's top. And a word is the rarer one of two pairs at most, each of which stands
         in order once, and in a window `window` times, for each time that the word occurs. As the curve is concave,
-        that bounds the bonus by a multiple of the word's own part of `plain`.
+        that bounds the bonus by a multiple of the word's own part of `plain`. In a short document one occurrence is
+        already well up the curve, so the multiple is smaller.
         """
         (ordered, unordered, window, curve), core = self._formula, self.scorer.bm25.core
-        top = (curve.k1 + 1 + curve.bonus) * (1 if core.boosts is None else core.boosts.max(initial=0))
-        most = top * row_sums(Rows(self._slots.indptr, self._idf, self._idf))[queries]
+        top, multiple = curve.k1 + 1 + curve.bonus, float(window)
+        if docs is not None:
+            scales = self._scales(docs)
+            multiple = np.minimum(window, top / saturate(scales.min(axis=0, where=scales > 0, initial=1e9), curve))
+        most = row_sums(Rows(self._slots.indptr, self._idf, self._idf))[queries] * top
+        most *= 1 if core.boosts is None else core.boosts.max(initial=0)
         words = np.where(self._is_counted[queries], 2 * np.maximum(plain, 0) / core.weighting.piece_count**2, np.inf)
-        return plain + ordered * np.minimum(most, words) + unordered * np.minimum(most, window * words)
+        return plain + ordered * np.minimum(most, words) + unordered * np.minimum(most, multiple * words)
+
+    def _scales(self, docs: Array) -> Array:
+        """What a count in each field adds to tf~, of shape (n_fields, n_docs)."""
+        reader, weighting = self.scorer.index.reader, self.scorer.bm25.core.weighting
+        norms = np.array(
+            [weighting.field_norm(name, each[docs], reader.stats) for name, each in reader.lengths.items()]
+        )
+        weights = np.array([[weighting.weights[name]] for name in reader.lengths])
+        return np.divide(weights, norms, out=np.zeros_like(norms), where=norms > 0)
 
     def holds_words(self, search: Search) -> Callable[[Array, Array], Array] | None:
         return self._bm25.holds_words(search)
@@ -124,16 +148,12 @@ class _Prepared(Prepared[Proximity]):
 
     def _with_bonus(self, scores: Array, queries: Array, docs: Array) -> Array:
         bm25, reader, slots = self.scorer.bm25, self.scorer.index.reader, self._slots
-        result, (text, _), weighting, boosts = scores.copy(), reader.sequences, bm25.core.weighting, bm25.core.boosts
+        result, (text, _), boosts = scores.copy(), reader.sequences, bm25.core.boosts
 
         def add(chunk: slice) -> None:
             pairs = chunk.start + np.flatnonzero(scores[chunk] > 0)
             asked, met, bonus = queries[pairs].astype(np.int64), docs[pairs].astype(np.int64), np.empty(len(pairs))
-            norms = np.array(
-                [weighting.field_norm(name, reader.lengths[name][met], reader.stats) for name in reader.lengths]
-            )
-            weights = np.array([[weighting.weights[name]] for name in reader.lengths])
-            scales, near = np.divide(weights, norms, out=np.zeros_like(norms), where=norms > 0), new_nearness(slots)
+            scales, near = self._scales(met), new_nearness(slots)
             _bonus(
                 slots, self._idf, text, self._formula, asked, met, scales, near, np.empty((2, len(near.last))), bonus
             )

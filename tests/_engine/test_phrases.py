@@ -35,15 +35,27 @@ def test_a_phrase_finds_the_documents_of_a_plain_scan(docs, query, analyzer, slo
 
 
 @settings(max_examples=150)
-@given(phrases.frames, phrases.queries, analyzers, st.sampled_from([32, 64, 2048]), st.integers(0, 8))
-def test_a_phrase_is_found_across_the_edge_of_a_block_of_signatures(docs, query, analyzer, edge, short_by):
+@given(
+    phrases.frames,
+    phrases.queries,
+    analyzers,
+    st.sampled_from([32, 64, 2048]),
+    st.integers(0, 8),
+    st.sampled_from([0, 0, 3, 31]),
+)
+def test_a_phrase_is_found_across_the_edge_of_a_block_of_signatures(docs, query, analyzer, edge, short_by, slop):
     filler = pd.DataFrame({"tags": ["zq " * (edge - short_by)], "body": [""]})
-    docs = pd.concat([filler, pd.DataFrame({"tags": [query], "body": [""]}), docs], ignore_index=True)
+    docs = pd.concat(
+        [filler, pd.DataFrame({"tags": [query.replace(" ", " zq" * slop + " ", 1)], "body": [""]}), docs],
+        ignore_index=True,
+    )
     scorer = BM25F(Index.build(docs, ["tags", "body"], analyzer=analyzer, positions=True))
     holders = [
-        doc for doc, row in docs[1:].iterrows() if any(phrases.holds_phrase(own, query, analyzer, 0) for own in row)
+        doc for doc, row in docs[1:].iterrows() if any(phrases.holds_phrase(own, query, analyzer, slop) for own in row)
     ]
-    assert found(scorer, query, phrases="whole") == sorted(set(holders) & set(found(scorer, query, phrases=None)))
+    assert found(scorer, query, phrases="whole", slop=slop) == sorted(
+        set(holders) & set(found(scorer, query, phrases=None))
+    )
 
 
 @pytest.mark.parametrize("size", [2, 3, 33, 34, 35, 70])

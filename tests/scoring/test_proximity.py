@@ -38,16 +38,24 @@ def test_scores_follow_the_plain_formula(docs, query, analyzer, window):
 
 
 @settings(max_examples=300)
-@given(phrases.frames, phrases.queries, analyzers, st.sampled_from([2, 8]), st.sampled_from([1, 0.3]))
-def test_no_score_passes_the_ceiling_that_search_relies_on(docs, query, analyzer, window, piece_weight):
+@given(
+    phrases.frames,
+    phrases.queries,
+    analyzers,
+    st.sampled_from([2, 8]),
+    st.sampled_from([1, 0.3]),
+    st.sampled_from([0.3, 50]),
+)
+def test_no_score_passes_the_ceiling_that_search_relies_on(docs, query, analyzer, window, piece_weight, k1):
     index = Index.build(docs, ["tags", "body"], analyzer=analyzer, positions=True)
-    bm25 = BM25F(index, k1=50, piece_weight=piece_weight, dtype="float64")
+    bm25 = BM25F(index, k1=k1, piece_weight=piece_weight, dtype="float64")
     scorer, batch = (
         Proximity(bm25, ordered=1, window=window),
         Request(1, "query", "qid").batch([query], index.reader, 1),
     )
-    ceilings = scorer.prepare(batch).ceiling(all_scores(bm25, query), np.zeros(len(docs), int))
-    assert (all_scores(scorer, query) <= ceilings * (1 + 1e-9)).all()
+    for known in (None, np.arange(len(docs))):
+        ceilings = scorer.prepare(batch).ceiling(all_scores(bm25, query), np.zeros(len(docs), int), known)
+        assert (all_scores(scorer, query) <= ceilings * (1 + 1e-9)).all()
 
 
 @pytest.mark.parametrize("weight", [0.1, 5])
