@@ -1,9 +1,19 @@
 """Spans, string tables, sparse matrices and ranked lists, with no pandas."""
 
 from fts_batch._arrays._deepen import deepened, last_scores
-from fts_batch._arrays._filters import NO_FILTERS, DocLists, Filters, Groups, Within, doc_lists
+from fts_batch._arrays._filters import NO_FILTERS, Between, Collapse, DocLists, Filters, Groups, Within, doc_lists
 from fts_batch._arrays._hashing import hash_strings
-from fts_batch._arrays._hits import Hits, at_least_score, best_first, best_of, is_worse, join_hits, ranks
+from fts_batch._arrays._hits import (
+    Hits,
+    at_least_score,
+    best_first,
+    best_of,
+    collapsed,
+    is_worse,
+    join_hits,
+    ranks,
+    tallied,
+)
 from fts_batch._arrays._keys import pair_keys, places_in, sorted_distinct, split_keys
 from fts_batch._arrays._pile import Pile
 from fts_batch._arrays._repeats import Repeats, row_codes
@@ -16,6 +26,7 @@ from fts_batch._arrays._sparse import (
     column_sums,
     count_type,
     csr,
+    entries_between,
     entries_of,
     keep_columns,
     lower_bound,
@@ -37,6 +48,8 @@ from fts_batch._arrays._strings import Interner, StringTable, factorize, intern,
 
 __all__ = [
     "NO_FILTERS",
+    "Between",
+    "Collapse",
     "DocLists",
     "Filters",
     "Groups",
@@ -54,12 +67,14 @@ __all__ = [
     "best_of",
     "buffers",
     "checked_counts",
+    "collapsed",
     "column_sizes",
     "column_sums",
     "count_type",
     "csr",
     "deepened",
     "doc_lists",
+    "entries_between",
     "entries_of",
     "factorize",
     "gather",
@@ -93,6 +108,7 @@ __all__ = [
     "stretches",
     "summed",
     "take_rows",
+    "tallied",
     "tally",
     "unify",
     "widened",

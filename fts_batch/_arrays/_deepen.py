@@ -10,14 +10,19 @@ from fts_batch._runtime import Array, even_chunks
 
 
 def deepened(
-    attempt: Callable[[Array, int], tuple[Hits, Array]], n_queries: int, k: int, min_score: float | None, at_once: int
+    attempt: Callable[[Array, int], tuple[Hits, Array]],
+    n_queries: int,
+    k: int,
+    depth: int,
+    min_score: float | None,
+    at_once: int,
 ) -> Hits:
     """`attempt(queries, depth)` gives their best `k` so far, and a bound on the scores that it has not seen.
 
-    It is tried ever deeper, with about `at_once` candidates a call, until that bound is too low to matter.
+    From `depth` on it is tried ever deeper, on about `at_once` candidates a call, until that bound is too low.
     """
     lowest = -np.inf if min_score is None else min_score
-    waiting, depth, found = np.arange(n_queries), 4 * k + 32, list[tuple[Array, ...]]()
+    waiting, found = np.arange(n_queries), list[tuple[Array, ...]]()
     while len(waiting) or not found:
         unfinished = []
         for chunk in even_chunks(len(waiting), max(at_once // depth, 1)):

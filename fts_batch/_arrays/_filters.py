@@ -1,7 +1,8 @@
 """Which documents a search may return, by row number."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -39,8 +40,22 @@ class Groups:
     """Documents in groups, with a code for each, or -1. Group g's are ``order[bounds[g]:bounds[g + 1]]``, sorted."""
 
     def __init__(self, codes: Array, n_groups: int) -> None:
-        self.codes, self.bounds = codes, offsets_of(np.bincount(codes[codes >= 0], minlength=n_groups))
-        self.order = np.argsort(codes, kind="stable")[len(codes) - self.bounds[-1] :]
+        self.codes, self.bounds = codes.astype(np.int32), offsets_of(np.bincount(codes[codes >= 0], minlength=n_groups))
+
+    @cached_property
+    def order(self) -> Array:
+        return np.argsort(self.codes, kind="stable")[len(self.codes) - self.bounds[-1] :]
+
+    def room(self, most: int) -> int:
+        """How many documents are left with `most` of each group, and all that are in none."""
+        return int(np.minimum(np.diff(self.bounds), most).sum() + len(self.codes) - self.bounds[-1])
+
+
+class Collapse(NamedTuple):
+    """No more than `most` hits are wanted of each group."""
+
+    groups: Groups
+    most: int
 
 
 class Within(NamedTuple):
@@ -60,6 +75,22 @@ class Within(NamedTuple):
         return (self.queries[queries] == self.groups.codes[docs]) & (self.queries[queries] >= 0)
 
 
+class Between(NamedTuple):
+    """Ranges in some columns, whose values are given by their places in sorted order. A missing one is -1."""
+
+    places: tuple[Array, ...]  # For each column, of each document.
+    bounds: Array  # (n_queries, n_columns, 2): the first place that a query keeps, and the one after its last.
+
+    def part(self, queries: Array) -> "Between":
+        return self._replace(bounds=self.bounds[queries])
+
+    def meet(self, queries: Array, docs: Array | slice) -> Array:
+        kept: Any = True
+        for column, places in enumerate(self.places):
+            kept &= (self.bounds[queries, column, 0] <= places[docs]) & (places[docs] < self.bounds[queries, column, 1])
+        return kept
+
+
 class Filters(NamedTuple):
     """What a search may return. None rules nothing out."""
 
@@ -67,18 +98,23 @@ class Filters(NamedTuple):
     excluded: DocLists | None = None
     included: DocLists | None = None
     within: Within | None = None
+    between: Between | None = None
 
     def part(self, queries: Array) -> "Filters":
-        excluded, included = (lists and lists.part(queries) for lists in (self.excluded, self.included))
-        return Filters(self.allowed, excluded, included, self.within and self.within.part(queries))
+        each: Any = (rule and rule.part(queries) for rule in self[1:])
+        return Filters(self.allowed, *each)
+
+    @property
+    def of_values(self) -> list[Within | Between]:
+        return [rule for rule in (self.within, self.between) if rule is not None]
 
     def mask(self, queries: slice, n_docs: int) -> Array:
         """What all but `included` let through for some queries, of shape (n_queries, n_docs)."""
         mask = np.full((queries.stop - queries.start, n_docs), True if self.allowed is None else self.allowed)
         if self.excluded is not None:
             mask[self.excluded.pairs(queries)] = False
-        if self.within is not None:
-            mask &= self.within.meet(np.arange(queries.start, queries.stop)[:, None], slice(None))
+        for rule in self.of_values:
+            mask &= rule.meet(np.arange(queries.start, queries.stop)[:, None], slice(None))
         return mask
 
     def lists_few(self, share: float) -> bool:
@@ -107,8 +143,8 @@ class Filters(NamedTuple):
         kept = np.ones(len(docs), bool) if self.allowed is None else self.allowed[docs]
         if self.excluded is not None:
             kept &= places_in(pair_keys(*self.excluded.pairs(chunk)), pair_keys(queries, docs)) < 0
-        if self.within is not None:
-            kept &= self.within.meet(queries + chunk.start, docs)
+        for rule in self.of_values:
+            kept &= rule.meet(queries + chunk.start, docs)
         return kept
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from fts_batch._arrays._keys import pair_keys
 from fts_batch._arrays._spans import offsets_of, stretches
-from fts_batch._arrays._sparse import Rows, take_rows
+from fts_batch._arrays._sparse import Rows, row_numbers, take_rows
 from fts_batch._runtime import Array, bit_length, fenceposts, float_bits, in_threads, kernel, step, weighted_chunks
 
 _DIGITS = 256
@@ -47,6 +47,29 @@ def ranks(indptr: Array) -> Array:
 def at_least_score(hits: Hits, min_score: float | None) -> Hits:
     """Compared in the scores' own type, as ``run.score >= min_score`` would be."""
     return hits if min_score is None else hits.where(hits.scores >= min_score)
+
+
+def collapsed(hits: Hits, groups: Array, most: int, limits: Array | int) -> Hits:
+    """Each query's first `limits` hits, with no more than `most` of a group. `groups` has each hit's, or -1."""
+    order = np.argsort(keys := pair_keys(row_numbers(hits.indptr), groups + 1), kind="stable")
+    is_spare = np.zeros(len(keys), bool)
+    is_spare[order[most:]] = keys[order[most:]] == keys[order[:-most]]
+    hits = hits.where(~is_spare | (groups < 0))
+    return hits.where(
+        ranks(hits.indptr) <= np.repeat(np.broadcast_to(limits, len(hits.indptr) - 1), np.diff(hits.indptr))
+    )
+
+
+def tallied(queries: Array, docs: Array, groups: Array, counts: Array, n_queries: int) -> Hits:
+    """The sum of `counts` for each query and group, as the score of one of its documents.
+
+    The largest comes first, and then the lowest group. The group -1 is the last.
+    """
+    order = np.argsort(keys := pair_keys(queries, groups.astype(np.uint32)))
+    firsts = np.flatnonzero(np.diff(keys[order], prepend=-1))
+    sums, firsts = np.diff(offsets_of(counts[order])[np.append(firsts, len(order))]), order[firsts]
+    best = best_of(queries[firsts], np.arange(len(sums)), sums, n_queries, len(sums))
+    return best._replace(docs=docs[firsts[best.docs]])
 
 
 def best_of(queries: Array, docs: Array, scores: Array, n_queries: int, k: int, n_jobs: int | None = 1) -> Hits:

@@ -116,9 +116,12 @@ def row_numbers(indptr: Array) -> Array:
 
 def entries_of(indptr: Array, rows: Array) -> tuple[Array, Array]:
     """Every entry of the chosen `rows`: which of them it belongs to, and where it stands in the matrix."""
-    starts = indptr[rows]
-    sizes = indptr[rows + 1] - starts
-    owners = np.repeat(np.arange(len(rows)), sizes)
+    return entries_between(indptr[rows], indptr[rows + 1])
+
+
+def entries_between(starts: Array, ends: Array) -> tuple[Array, Array]:
+    """Every number of some ranges: which range it belongs to, and the number."""
+    owners = np.repeat(np.arange(len(starts)), sizes := ends - starts)
     return owners, np.arange(len(owners)) + (starts - (np.cumsum(sizes) - sizes))[owners]
 
 

@@ -3,7 +3,17 @@
 It takes only arrays, and knows no text, no formula and no frame."""
 
 from fts_batch._engine._dense import DenseMatrix
-from fts_batch._engine._matching import Matching, QueryWords, holds_word, match_pairs
+from fts_batch._engine._matching import (
+    BY_POSITIONS,
+    BY_POSTINGS,
+    BY_ROWS,
+    HELD,
+    MANY_TERMS,
+    NO_ROWS,
+    Matching,
+    holds_word,
+    match_pairs,
+)
 from fts_batch._engine._matrix import FEW_ALLOWED, WeightMatrix
 from fts_batch._engine._nearness import Nearness, Slots, measure_nearness, new_nearness, prefetch_sequence
 from fts_batch._engine._pairs import prefetch_rows
@@ -12,14 +22,19 @@ from fts_batch._engine._saved import SavedMatrix
 from fts_batch._engine._weights import Docs, Vectors, Weights
 
 __all__ = [
+    "BY_POSITIONS",
+    "BY_POSTINGS",
+    "BY_ROWS",
     "FEW_ALLOWED",
+    "HELD",
+    "MANY_TERMS",
     "NEVER",
+    "NO_ROWS",
     "DenseMatrix",
     "Docs",
     "Matching",
     "Nearness",
     "Phrases",
-    "QueryWords",
     "SavedMatrix",
     "Slots",
     "Vectors",

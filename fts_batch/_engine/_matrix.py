@@ -7,9 +7,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from fts_batch._arrays import NO_FILTERS, Filters, Groups, Hits, Pile, Rows, Within, csr, offsets_of, rows_of
+from fts_batch._arrays import NO_FILTERS, Collapse, Filters, Groups, Hits, Pile, Rows, Within, csr, offsets_of, rows_of
+from fts_batch._engine._counting import count
 from fts_batch._engine._exhaustive import all_scores
-from fts_batch._engine._matching import Matching, match_pairs
+from fts_batch._engine._matching import HELD, Matching, match_pairs
 from fts_batch._engine._pairs import score_pairs
 from fts_batch._engine._postings import Lists, Postings, invert, locate
 from fts_batch._engine._search import Corpus, Wanted, search
@@ -50,7 +51,7 @@ class WeightMatrix:
 
     def score(self, vectors: Vectors, queries: Array, docs: Array) -> Array:
         """The score of each pair: NaN where the document is -1."""
-        return self._with_offsets(self._sums(vectors.terms, queries, docs, self._progress), vectors, queries, docs)
+        return self._with_offsets(self._sums(vectors, queries, docs, self._progress), vectors, queries, docs)
 
     def most_hits(self, vectors: Vectors, k: int, filters: Filters = NO_FILTERS) -> Array:
         """For each query, a number that its hits cannot exceed."""
@@ -73,19 +74,38 @@ class WeightMatrix:
     ) -> Hits:
         """Each query's best `k` documents, with ties in index order. Those under `min_score` may be left out."""
         if not filters.lists_few(FEW_ALLOWED):
-            return self._search(vectors, k, filters, matching, min_score)
+            return search(*self._job(vectors, k, filters, matching, min_score))
 
         def score(queries: Array, docs: Array) -> tuple[Array, Array]:
             scores, kept = self._candidates(vectors, queries, docs)
             if matching is not None and kept.any():
-                kept[kept] = match_pairs(matching, self.weights.pattern, queries[kept], docs[kept])
+                kept[kept] = match_pairs(matching, self.weights.pattern, queries[kept], docs[kept]) == HELD
             return scores, kept
 
         return filters.best_listed(score, len(vectors.scales), k)
 
     def top_beating(self, vectors: Vectors, k: int, within: Within | None, min_score: float, to_beat: Array) -> Hits:
         """`top`, among the documents that score over their own entry of `to_beat`."""
-        return self._search(vectors, k, Filters(within=within), None, min_score, to_beat)
+        corpus, wanted = self._job(vectors, k, Filters(within=within), None, min_score)
+        return search(corpus, wanted._replace(to_beat=to_beat))
+
+    def top_collapsed(
+        self,
+        vectors: Vectors,
+        k: int,
+        filters: Filters,
+        matching: Matching | None,
+        min_score: float | None,
+        collapse: Collapse,
+    ) -> Hits:
+        """`top` with only the best few of each group. No documents may be listed."""
+        corpus, wanted = self._job(vectors, k, filters, matching, min_score)
+        return search(corpus, wanted._replace(collapse=collapse))
+
+    def count(self, vectors: Vectors, filters: Filters, matching: Matching | None, groups: Array | None) -> Hits:
+        """The number of hits in each group, as the score of one of its documents. No documents may be listed."""
+        corpus, wanted = self._job(vectors, 1, filters, matching, None)
+        return count(corpus, wanted._replace(limits=self.most_hits(vectors, self.shape[0], filters)), groups)
 
     def all_hits(self, vectors: Vectors) -> Rows:
         """Every document that a search could return, in index order."""
@@ -107,12 +127,12 @@ class WeightMatrix:
         n_terms = n_pairs * len(terms.indices) / max(len(terms.indptr) - 1, 1)
         return 0 < self.weights.n_entries <= min(n_terms * _ENTRIES_PER_TERM, _MOST_KEPT)
 
-    def _sums(self, terms: Rows, queries: Array, docs: Array, progress: bool | None) -> Array:
-        rows = self._rows if self._keeps_weights(terms, len(docs)) else None
-        return score_pairs(terms, self.weights, rows, queries, docs, self._n_jobs, progress)
+    def _sums(self, vectors: Vectors, queries: Array, docs: Array, progress: bool | None) -> Array:
+        rows = self._rows if vectors.pools is None and self._keeps_weights(vectors.terms, len(docs)) else None
+        return score_pairs(vectors.terms, vectors.pools, self.weights, rows, queries, docs, self._n_jobs, progress)
 
     def _candidates(self, vectors: Vectors, queries: Array, docs: Array) -> tuple[Array, Array]:
-        sums = self._sums(vectors.terms, queries, docs, False)
+        sums = self._sums(vectors, queries, docs, False)
         kept = sums > 0
         return self._with_offsets(sums, vectors, queries, docs), kept
 
@@ -128,27 +148,23 @@ class WeightMatrix:
             self._grouped = grouped = groups, invert(self.weights, is_exact, self._n_jobs, groups.order)
         return grouped[1], locate
 
-    def _search(
-        self,
-        vectors: Vectors,
-        k: int,
-        filters: Filters,
-        matching: Matching | None,
-        min_score: float | None,
-        to_beat: Array | None = None,
-    ) -> Hits:
+    def _job(
+        self, vectors: Vectors, k: int, filters: Filters, matching: Matching | None, min_score: float | None
+    ) -> tuple[Corpus, Wanted]:
+        if matching is not None and matching.reads_rows:
+            matching = matching.with_rows(self.weights.pattern)
         limits, lowest = self.most_hits(vectors, k, filters), self.dtype.type(-np.inf)
         below = lowest if min_score is None else np.nextafter(self.dtype.type(min_score), lowest)
         ranges = np.tile([0, self.shape[0]], (len(limits), 1)) if filters.within is None else filters.within.ranges()
         figures = self.weights.doc_freq, self._offsets, self._candidates, self._n_jobs, self._progress
-        wanted = Wanted(vectors, limits, ranges, float(below), filters, matching, to_beat)
+        wanted = Wanted(vectors, limits, ranges, float(below), filters, matching)
         is_exact = self.weights.n_entries <= _SMALL or self._keeps_weights(vectors.terms, int(limits.sum()))
         if filters.within is None:
             postings, find = self._postings(is_exact)
         else:
             postings, find = self._grouped_postings(filters.within.groups, is_exact)
         holds_weights = postings.bounds.dtype == self.dtype
-        return search(Corpus(partial(find, postings), len(postings.blocks) - 1, holds_weights, *figures), wanted)
+        return Corpus(partial(find, postings), len(postings.blocks) - 1, holds_weights, *figures), wanted
 
     def _with_offsets(self, sums: Array, vectors: Vectors, queries: Array, docs: Array) -> Array:
         if self._offsets is not None and len(self._offsets):

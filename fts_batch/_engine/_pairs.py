@@ -39,6 +39,7 @@ _ONE = np.uint64(1)
 
 def score_pairs(
     vectors: Rows,
+    pools: Rows | None,
     weights: Weights,
     rows: Rows | None,
     queries: Array,
@@ -51,7 +52,8 @@ def score_pairs(
     if not len(docs) or not weights.n_entries:
         return np.where(docs < 0, np.nan, 0).astype(weights.dtype)
     indptr, terms = vectors.indptr.astype(np.int64, copy=False), vectors.indices.astype(np.int32, copy=False)
-    vectors, rarity = Rows(indptr, terms, vectors.data), weights.rarity(terms) if rows is None else None
+    vectors = Rows(indptr, terms, vectors.data)
+    rarity = pools.data if pools is not None else weights.rarity(terms) if rows is None else None
     mean_size = sizes[queries[:: len(queries) // 1000 + 1]].mean()
     size = _CHUNK // 2 if rows is not None else int(_CHUNK / (mean_size + 1)) + 1
     shift = (weights.shape[0] // _BUCKETS).bit_length()
@@ -62,6 +64,8 @@ def score_pairs(
         tf = Rows(indptr - indptr[0], np.empty(size, np.int32), np.empty(size))
         for number, (counts, scales) in enumerate(weights.fields(met_docs)):
             _meet(vectors, counts, scales, met_queries, met_docs, number == 0, tf)
+        if pools is not None:
+            _pool(pools.indices, tf)
         _add_up(vectors.data, tf._replace(data=weights.weigh(tf, rarity, met_docs)), pairs, out)
 
     def score(dealt: Array, ends: Array, out: Array, buckets: slice) -> None:
@@ -172,6 +176,15 @@ def _meet(vectors: Rows, counts: Rows, scales: Array, queries: Array, docs: Arra
 @routine
 def _find(values: Array, start: int, end: int, wanted: int) -> int:
     return position_of(values, start, end, wanted)
+
+
+@kernel
+def _pool(follows: Array, out: Rows) -> None:
+    """Move the tf of each run of terms that count as one to its first."""
+    total = 0.0
+    for at in range(len(out.data) - 1, -1, -1):
+        total, is_first = total + out.data[np.uint64(at)], not follows[np.uint64(out.indices[np.uint64(at)])]
+        out.data[np.uint64(at)], total = total * is_first, total * (not is_first)
 
 
 @kernel

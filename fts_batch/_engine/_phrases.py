@@ -13,12 +13,11 @@ NEVER = 1 << 40
 
 
 class Phrases(NamedTuple):
-    """Row q of `of_queries` is the range of query q's phrases, and phrase p has the edges ``indptr[p]:indptr[p + 1]``.
+    """Phrase p has the edges ``indptr[p]:indptr[p + 1]``.
 
     An edge is a key, and the nodes that it leads from and to.
     """
 
-    of_queries: Array
     indptr: Array
     edges: Array  # (n_edges, 3)
     sizes: Array  # Each phrase's last node.
@@ -37,26 +36,13 @@ def new_costs(phrases: Phrases | None) -> Array:
 
 
 @step
-def prefetch_signatures(phrases: Phrases | None, query: int, doc: int) -> None:
+def prefetch_signatures(phrases: Phrases | None, phrase: int, doc: int) -> None:
     if phrases is not None:
         pairs, text = phrases.pairs, phrases.text
-        for field in phrases.fields:
+        for field in phrases.fields[: 0 if phrase < 0 else len(phrases.fields)]:
             column = text.indptr[field * text.n_docs + doc] // WORDS_PER_COLUMN
-            for pair in range(pairs.indptr[phrases.of_queries[query, 0]], pairs.indptr[phrases.of_queries[query, 1]]):
+            for pair in range(pairs.indptr[phrase], pairs.indptr[phrase + 1]):
                 prefetch_blocks(phrases.signatures, pairs.indices[pair], column)
-
-
-@step
-def holds_phrases(phrases: Phrases | None, query: int, doc: int, costs: Array) -> bool:
-    """Whether each of the query's phrases stands in one of the document's fields."""
-    if phrases is not None:
-        for phrase in range(phrases.of_queries[query, 0], phrases.of_queries[query, 1]):
-            is_held = phrases.sizes[phrase] == 0
-            for field in phrases.fields:
-                is_held = is_held or holds_phrase(phrases, phrase, field * phrases.text.n_docs + doc, costs)
-            if not is_held:
-                return False
-    return True
 
 
 @step

@@ -4,14 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fts_batch._arrays import DocLists, Filters, doc_lists, position_of
-from fts_batch._engine._matching import Matching
+from fts_batch._arrays import Collapse, DocLists, Filters, doc_lists, position_of
+from fts_batch._engine._matching import BY_POSTINGS, CHECKS, FIRST, IS_FORBIDDEN, LAST, NEEDED, Matching
 from fts_batch._engine._postings import SIZE, START, Lists, is_dense, is_held
-from fts_batch._engine._sieve import Sieve, Tile, row_of
-from fts_batch._runtime import Array, step
+from fts_batch._engine._sieve import Sieve, Tile, Window, row_of
+from fts_batch._runtime import Array, routine, step
 from fts_batch.text import PART, PIECE, WHOLE
 
-_WORDS, _WHOLES, _PIECES = range(3)
+_WORDS, _WHOLES, _PIECES, _OPTIONS = range(4)
 
 
 class Rules(NamedTuple):
@@ -23,13 +23,21 @@ class Rules(NamedTuple):
     to_beat: Array
     offsets: Array
     scales: Array
+    places: Array  # Those of `Between`, column after column,
+    bounds: Array  # and its bounds.
+    groups: Array  # For collapsing: each document's group,
+    n_groups: int
+    most: int  # and how many of a group are wanted.
 
 
-def rules_for(filters: Filters, to_beat: Array | None, offsets: Array | None, scales: Array) -> Rules | None:
+def rules_for(
+    filters: Filters, collapse: Collapse | None, to_beat: Array | None, offsets: Array | None, scales: Array
+) -> Rules | None:
     """None for a plain search, which then compiles without them."""
-    if all(rule is None for rule in (*filters, to_beat, offsets)):
+    if all(rule is None for rule in (*filters, collapse, to_beat, offsets)):
         return None
-    nothing = np.empty(0, np.int64)
+    nothing, no_codes = np.empty(0, np.int64), np.empty(0, np.int32)
+    places, bounds = filters.between or ((no_codes,), np.empty((len(scales), 0, 2), np.int32))
     return Rules(
         nothing if filters.within is None else filters.within.groups.order,
         np.empty(0, bool) if filters.allowed is None else filters.allowed,
@@ -37,52 +45,107 @@ def rules_for(filters: Filters, to_beat: Array | None, offsets: Array | None, sc
         scales[:0] if to_beat is None else to_beat,
         scales[:0] if offsets is None else offsets,
         scales,
+        places[0][None] if len(places) == 1 else np.stack(places),
+        bounds,
+        *(
+            (no_codes, 0, 0)
+            if collapse is None
+            else (collapse.groups.codes, len(collapse.groups.bounds), collapse.most)
+        ),
     )
 
 
 @step
 def permits(rules: Rules, query: int, doc: int, high: float) -> bool:
-    excluded = rules.excluded
+    excluded, is_inside = rules.excluded, True
+    for column in range(rules.bounds.shape[1]):
+        is_inside &= rules.bounds[query, column, 0] <= rules.places[column, doc] < rules.bounds[query, column, 1]
     return (
-        (len(rules.allowed) == 0 or rules.allowed[doc])
+        is_inside
+        and (len(rules.allowed) == 0 or rules.allowed[doc])
         and (len(rules.to_beat) == 0 or high > rules.to_beat[doc])
         and position_of(excluded.docs, excluded.indptr[query], excluded.indptr[query + 1], doc) < 0
     )
 
 
+@step
+def window_of(rules: Rules | None, query: int, first: int) -> Window | None:
+    """The query's ranges for the block that starts at `first`, unless the postings number the documents otherwise."""
+    if rules is None:
+        return None
+    return Window(rules.places, rules.bounds[query][: 0 if len(rules.order) else rules.bounds.shape[1]], first)
+
+
 def new_tallies(matching: Matching | None, width: int) -> Array:
-    """Scratch space for `keep_matches`: three counts for each document of a block."""
-    return np.empty((3, 0 if matching is None else width), np.uint32)
+    """Scratch space for `keep_matches`: four counts for each document of a block."""
+    return np.empty((4, 0 if matching is None else width), np.uint32)
 
 
 @step
 def keep_matches(
     matching: Matching, query: int, lists: Lists, tile: Tile, sieve: Sieve, size: int, tallies: Array
 ) -> int:
-    """Keep the candidates that hold enough of the query's words, each whole or in all its pieces."""
-    (indptr, words, lexicon), needed, docs = matching.words, matching.needed[query], sieve.docs
-    for at in range(size if needed else 0):
+    """Keep the candidates that the postings do not show to fail one of the query's clauses."""
+    docs = sieve.docs
+    for number in range(matching.of_queries[query, 0], matching.of_queries[query, 1]):
+        clause = matching.clauses[number]
+        if not (size and clause[CHECKS] & BY_POSTINGS):
+            continue
+        is_strict = clause[LAST] - clause[FIRST] == 1 and not clause[IS_FORBIDDEN]
+        for at in range(0 if is_strict else size):
+            tallies[_OPTIONS, docs[at]] = 0
+        for option in range(clause[FIRST], clause[LAST]):
+            size = _count_words(matching, matching.options[option], is_strict, lists, tile, sieve, size, tallies)
+            for at in range(0 if is_strict else size):
+                tallies[_OPTIONS, docs[at]] |= tallies[_WORDS, docs[at]] >= matching.options[option, NEEDED]
+        if not is_strict:
+            size = _keep_where(tallies[_OPTIONS], 1 - clause[IS_FORBIDDEN], 1 - clause[IS_FORBIDDEN], sieve, size)
+    return size
+
+
+@step
+def _count_words(
+    matching: Matching,
+    option: Array,
+    is_strict: bool,
+    lists: Lists,
+    tile: Tile,
+    sieve: Sieve,
+    size: int,
+    tallies: Array,
+) -> int:
+    """Count the option's words that each candidate holds. If `is_strict`, one is dropped once it cannot have enough."""
+    lexicon, docs = matching.lexicon, sieve.docs
+    for at in range(size):
         tallies[_WORDS, docs[at]] = 0
-    for place in range(indptr[query], indptr[query + 1] if needed and size else 0):
-        first, last, n_pieces = lexicon.indptr[words[place]], lexicon.indptr[words[place] + 1], 0
+    for place in range(option[FIRST], option[LAST]):
+        first, last, n_pieces = lexicon.indptr[matching.words[place]], lexicon.indptr[matching.words[place] + 1], 0
         is_compound = last - first > 1
         for at in range(size * is_compound):
             tallies[_WHOLES, docs[at]] = tallies[_PIECES, docs[at]] = 0
-        for token in range(first, last):
-            term, role = lexicon.terms[token], lexicon.roles[token]
+        for token in range(first, last if size else first):
+            term, role = matching.listed[token], lexicon.roles[token]
             n_pieces += role == PIECE
-            if term >= 0 and role != PART:
+            if term >= 0 and role != PART and tile.table[term, SIZE]:
                 kind = _WORDS if not is_compound else _WHOLES if role == WHOLE else _PIECES
                 _tally(lists, tile, term, sieve, size, tallies[kind])
         for at in range(size * is_compound):
             has_pieces = 0 < n_pieces == tallies[_PIECES, docs[at]]
             tallies[_WORDS, docs[at]] += has_pieces or tallies[_WHOLES, docs[at]] > 0
-        least, kept = needed - (indptr[query + 1] - place - 1), 0
-        for at in range(size if least > 0 else 0):
-            if tallies[_WORDS, docs[at]] >= least:
-                docs[kept], sieve.highs[kept], kept = docs[at], sieve.highs[at], kept + 1
-        size = kept if least > 0 else size
-    return size if needed <= indptr[query + 1] - indptr[query] else 0
+        least = option[NEEDED] - (option[LAST] - place - 1)
+        if is_strict and least > 0:
+            size = _keep_where(tallies[_WORDS], least, 2**32, sieve, size)
+    return 0 if is_strict and option[NEEDED] > option[LAST] - option[FIRST] else size
+
+
+@routine
+def _keep_where(counts: Array, least: int, most: int, sieve: Sieve, size: int) -> int:
+    kept = 0
+    for at in range(np.uint64(size)):
+        doc = sieve.docs[at]
+        sieve.docs[np.uint64(kept)], sieve.highs[np.uint64(kept)] = doc, sieve.highs[at]
+        kept += (least <= counts[doc]) & (counts[doc] <= most)
+    return kept
 
 
 @step

@@ -5,10 +5,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fts_batch._arrays import Filters, Hits, best_first, join_hits, offsets_of, ranks, row_numbers, stretches
-from fts_batch._engine._matching import Matching, essential_terms
+from fts_batch._arrays import (
+    Collapse,
+    Filters,
+    Hits,
+    best_first,
+    collapsed,
+    join_hits,
+    offsets_of,
+    ranks,
+    row_numbers,
+    stretches,
+)
+from fts_batch._engine._matching import Matching, hints_for
 from fts_batch._engine._postings import Lists
-from fts_batch._engine._rules import rules_for
+from fts_batch._engine._rules import Rules, rules_for
 from fts_batch._engine._selection import UNSURE, Shortlists, new_shortlists
 from fts_batch._engine._shortlist import Asked, shortlist
 from fts_batch._engine._weights import Vectors
@@ -42,14 +53,15 @@ class Wanted(NamedTuple):
     below: float  # Only scores over this are wanted.
     filters: Filters
     matching: Matching | None
-    to_beat: Array | None
+    to_beat: Array | None = None
+    collapse: Collapse | None = None
 
     def part(self, queries: Array) -> "Wanted":
         if len(queries) == len(self.limits):
             return self
         some = self.vectors.part(queries), self.limits[queries], self.ranges[queries]
         rules = self.filters.part(queries), self.matching and self.matching.part(queries), self.to_beat
-        return Wanted(*some, self.below, *rules)
+        return Wanted(*some, self.below, *rules, self.collapse)
 
 
 def search(corpus: Corpus, wanted: Wanted, growth: int = 1, earlier: tuple[Array, Hits] | None = None) -> Hits:
@@ -65,7 +77,12 @@ def search(corpus: Corpus, wanted: Wanted, growth: int = 1, earlier: tuple[Array
             scored = lists.indptr[:-1], lists.sizes, lists.docs, lists.highs
         else:
             scored = _scored(lists, corpus, some)
-        hits, positions = best_first(*scored, some.limits, corpus.n_jobs), lists.positions
+        hits, positions = (
+            best_first(*scored, lists.sizes if some.collapse else some.limits, corpus.n_jobs),
+            lists.positions,
+        )
+        if some.collapse:
+            hits = collapsed(hits, some.collapse.groups.codes[hits.docs], some.collapse.most, some.limits)
         del lists, scored
         if len(stopped := np.flatnonzero(positions < 0)):
             more = growth * (_MORE_ROOM_IF_EXACT if corpus.is_exact else _MORE_ROOM)
@@ -86,19 +103,24 @@ def _resume(lists: Shortlists, limits: Array, positions: Array, hits: Hits) -> N
     lists.thresholds[full] = np.maximum(hits.scores[hits.indptr[full + 1] - 1], lists.thresholds[full])
 
 
-def _fill(lists: Shortlists, corpus: Corpus, wanted: Wanted, is_fresh: bool) -> None:
-    """Only the batch's own terms are looked up in each block, so they are numbered among themselves."""
-    essential, required, matching = essential_terms(vectors := wanted.vectors.terms, wanted.matching)
-    tokens = vectors.indices[:0] if matching is None else matching.words.lexicon.terms
-    terms, numbers = np.unique(np.append(vectors.indices, tokens[tokens >= 0]).astype(np.int32), return_inverse=True)
+def as_asked(corpus: Corpus, wanted: Wanted) -> tuple[Array, Asked, Rules | None, Matching | None]:
+    """Only the batch's own terms are looked up in each block, so the rest numbers them among themselves."""
+    essential, required, matching, tokens = hints_for(vectors := wanted.vectors.terms, wanted.matching)
+    checked = vectors.indices[:0] if matching is None else matching.lexicon.terms[tokens]
+    terms, numbers = np.unique(np.append(vectors.indices, checked).astype(np.int32), return_inverse=True)
     if matching is not None:
-        lexicon = matching.words.lexicon._replace(terms=np.where(tokens < 0, -1, np.searchsorted(terms, tokens)))
-        matching = matching._replace(words=matching.words._replace(lexicon=lexicon))
+        (listed := np.full(len(matching.lexicon.terms), -1, np.int32))[tokens] = numbers[len(required) :]
+        matching = matching._replace(listed=listed)
     numbered = vectors._replace(indices=numbers[: len(required)].astype(np.uint32))
     essential, shares = essential * (wanted.limits > 0), np.ones(len(essential), np.int64)
     asked = Asked(numbered, required, vectors.indptr[1:], essential, wanted.limits, wanted.ranges, shares)
-    rules = rules_for(wanted.filters, wanted.to_beat, corpus.offsets, wanted.vectors.scales)
-    job = asked, corpus.doc_freq[vectors.indices], rules, matching, is_fresh
+    rules = rules_for(wanted.filters, wanted.collapse, wanted.to_beat, corpus.offsets, wanted.vectors.scales)
+    return terms, asked, rules, matching
+
+
+def _fill(lists: Shortlists, corpus: Corpus, wanted: Wanted, is_fresh: bool) -> None:
+    terms, asked, rules, matching = as_asked(corpus, wanted)
+    job = asked, corpus.doc_freq[wanted.vectors.terms.indices], rules, matching, is_fresh
     shortlist(lambda blocks: corpus.lists(blocks, terms), corpus.n_blocks, *job, lists, corpus.n_jobs, corpus.progress)
 
 

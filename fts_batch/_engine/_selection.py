@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fts_batch._arrays import offsets_of
+from fts_batch._engine._rules import Rules
 from fts_batch._runtime import (
     PACKED,
     Array,
@@ -54,13 +55,22 @@ def low_bits(low: float) -> int:
 
 
 @step
-def cut(lists: Shortlists, query: int, k: int) -> int:
+def _low_of(bits: Any) -> float:
+    return as_float32(bits ^ (bits >> 31 & 0x7FFFFFFF))
+
+
+@step
+def cut(lists: Shortlists, query: int, k: int, rules: Rules | None, taken: Array) -> int:
     """Raise the threshold to about the k-th best low bound, drop what cannot pass it, and return the new size."""
     first = kept = lists.indptr[query]
     end = first + lists.sizes[query]
-    kth = _kth_at_least(lists.lows[first:end], k)
+    if rules is not None and len(rules.groups):
+        docs, highs, lows = lists.docs[first:end], lists.highs[first:end], lists.lows[first:end]
+        kth = _kth_by_group(docs, highs, lows, k, rules.groups, rules.most, taken)
+    else:
+        kth = _kth_at_least(lists.lows[first:end], k)
     if kth > UNSURE:
-        lists.thresholds[query] = max(lists.thresholds[query], as_float32(kth ^ (kth >> 31 & 0x7FFFFFFF)))
+        lists.thresholds[query] = max(lists.thresholds[query], _low_of(kth))
     for lane in range(PACKED):
         lists.highs[np.uint64(end + lane)] = -np.inf
     for at in range(first, end, PACKED):
@@ -82,3 +92,44 @@ def _kth_at_least(values: Array, k: int) -> Any:
             count = np.int32(count + np.int32(values[at] >= middle))
         reached, missed = (np.int64(middle), missed) if count >= k else (reached, np.int64(middle))
     return reached
+
+
+def new_taken(rules: Rules | None) -> Array:
+    """Scratch space for `cut`, all zeros between uses: how many of each group count, and the low bound of the last."""
+    return np.zeros((0 if rules is None else rules.n_groups, 2), np.int32)
+
+
+@routine
+def _kth_by_group(docs: Array, highs: Array, lows: Array, k: int, groups: Array, most: int, taken: Array) -> Any:
+    """The k-th best low bound if only `most` of a group count. One that as many of its group surely beat is dropped."""
+    _sort_by_lows(docs, highs, lows)
+    kth, n_counted = np.int64(UNSURE), 0
+    for at in range(np.uint64(len(docs))):
+        group = groups[np.uint64(docs[at])]
+        if group >= 0 and taken[group, 0] == most:
+            highs[at] = highs[at] if highs[at] > _low_of(np.int64(taken[group, 1])) else -np.inf
+        elif lows[at] > UNSURE:
+            n_counted += 1
+            kth = np.int64(lows[at]) if n_counted == k else kth
+            if group >= 0:
+                taken[group, 0], taken[group, 1] = taken[group, 0] + 1, lows[at]
+    for doc in docs:
+        if groups[np.uint64(doc)] >= 0:
+            taken[groups[np.uint64(doc)], 0] = 0
+    return kth
+
+
+@step
+def _sort_by_lows(docs: Array, highs: Array, lows: Array) -> None:
+    """Shell's sort, best first. Most of the list is in order from the last cut."""
+    gap = 1
+    while gap < len(docs) // 9:
+        gap = 3 * gap + 1
+    while gap:
+        for at in range(gap, len(docs)):
+            doc, high, low, place = docs[np.uint64(at)], highs[np.uint64(at)], lows[np.uint64(at)], at
+            while place >= gap and lows[np.uint64(place - gap)] < low:
+                here, before, place = np.uint64(place), np.uint64(place - gap), place - gap
+                docs[here], highs[here], lows[here] = docs[before], highs[before], lows[before]
+            docs[np.uint64(place)], highs[np.uint64(place)], lows[np.uint64(place)] = doc, high, low
+        gap //= 3

@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fts_batch._arrays import Rows, offsets_of
-from fts_batch._engine._matching import Matching
-from fts_batch._engine._phrases import holds_phrases, new_costs, prefetch_signatures
+from fts_batch._engine._matching import HELD, Matching, prefetch_phrases, verdict
+from fts_batch._engine._phrases import new_costs
 from fts_batch._engine._postings import START, STEP, Lists
-from fts_batch._engine._rules import Rules, keep_matches, new_tallies, permits
-from fts_batch._engine._selection import UNSURE, Shortlists, cut, low_bits, room_of
+from fts_batch._engine._rules import Rules, keep_matches, new_tallies, permits, window_of
+from fts_batch._engine._selection import UNSURE, Shortlists, cut, low_bits, new_taken, room_of
 from fts_batch._engine._sieve import ROUNDING, Sieve, Tile, new_sieve, prefetch_list, put_in_order, sift
 from fts_batch._runtime import (
     Array,
@@ -83,7 +83,7 @@ def shortlist(
 
     def visit(lists: Lists, asked: Asked, is_scouted: bool, queries: slice) -> None:
         width, phrases = int(np.diff(lists.firsts).max(initial=0)), matching and matching.phrases
-        scratch = new_sieve(lists, longest, dtype), new_tallies(matching, width), new_costs(phrases)
+        scratch = new_sieve(lists, longest, dtype), new_tallies(matching, width), new_costs(phrases), new_taken(rules)
         if is_scouted and scouts.essential[queries].any():
             _visit(lists, scouts, rules, matching, queries.start, queries.stop, *scratch, out)
             out.sizes[queries], out.positions[queries], out.next_cuts[queries] = 0, starts[queries], 0
@@ -138,6 +138,7 @@ def _visit(
     scratch_sieve: Sieve,
     scratch_tallies: Array,
     scratch_costs: Array,
+    scratch_taken: Array,
     out: Shortlists,
 ) -> None:
     """Take each block to each query whose position is in it: sift, filter, and admit what is left."""
@@ -159,7 +160,8 @@ def _visit(
                 start, bar = out.positions[query], max(out.thresholds[query], 0.0)
                 soon = start + max(_GROWTH * (start - asked.ranges[query, 0]), _FIRST_TILE, 2 * k)
                 tile = Tile(table, last - first, start - first, end - first)
-                size, tile = sift(terms, weights, required, essential, bar, lists, tile, soon - first, sieve)
+                window = window_of(rules, query, first)
+                size, tile = sift(terms, weights, required, essential, bar, lists, tile, soon - first, window, sieve)
                 # Only a query that may have to stop needs its candidates in order.
                 if 8 * (out.sizes[query] + size) > 7 * room_of(out, query):
                     put_in_order(sieve.docs[:size], sieve.highs, sieve.sums, sieve.marks)
@@ -169,7 +171,9 @@ def _visit(
                 is_last = out.positions[query] >= min(asked.ranges[query, 1], lists.firsts[-1])
                 if size or is_last:
                     error = _error_of(terms, weights, table, sieve.worth)
-                    _admit(sieve, size, first, error, query, k, is_last, rules, matching, scratch_costs, out)
+                    _admit(
+                        sieve, size, first, error, query, k, is_last, rules, matching, scratch_costs, scratch_taken, out
+                    )
 
 
 @step
@@ -197,6 +201,7 @@ def _admit(
     rules: Rules | None,
     matching: Matching | None,
     costs: Array,
+    taken: Array,
     out: Shortlists,
 ) -> None:
     """Add the candidates that pass the rules to the query's shortlist, and cut that if it has grown by a third."""
@@ -217,14 +222,14 @@ def _admit(
                 is_hit = high > threshold and permits(rules, query, doc, high)
                 is_sure &= len(rules.to_beat) == 0 or low > rules.to_beat[doc]
             if matching is not None and is_hit:
-                prefetch_signatures(matching.phrases, query, first + sieve.docs[min(at + 3, size - 1)])
-                is_hit = holds_phrases(matching.phrases, query, doc, costs)
+                prefetch_phrases(matching, query, first + sieve.docs[min(at + 3, size - 1)])
+                is_hit = verdict(matching, query, doc, 0, costs) == HELD
             slot, held = np.uint64(start + held), held + is_hit
             out.docs[slot], out.highs[slot], out.lows[slot] = doc, high, choose(is_sure, low_bits(low), UNSURE)
         out.sizes[query] = held
         if held < next_cut and not is_last:
             return
-        held = cut(out, query, k)
+        held = cut(out, query, k, rules, taken)
         out.next_cuts[query] = min(held + max(held, k) // 3 + 1, room)
         if 8 * held > 7 * room and at:
             out.positions[query] = ~(first + sieve.docs[at - 1] + 1)

@@ -54,6 +54,14 @@ class Tile(NamedTuple):
     stop: int
 
 
+class Window(NamedTuple):
+    """A query's ranges: document d of a block must have ``places[c, first + d]`` within ``bounds[c]``."""
+
+    places: Array
+    bounds: Array
+    first: int
+
+
 class Sieve(NamedTuple):
     """A thread's scratch space. `sums` and `marks` are all zeros between uses."""
 
@@ -84,6 +92,7 @@ def sift(
     lists: Lists,
     tile: Tile,
     soon: int,
+    window: Window | None,
     sieve: Sieve,
 ) -> tuple[int, Tile]:
     """Make the documents whose bounds may pass `bar` the candidates. Returns their number, and the tile.
@@ -122,6 +131,9 @@ def sift(
         start, end = range_of(lists, tile, terms[place])
         size += _collect(lists.docs[start:end], sums, docs[size:], highs[size:])
     size = _scan(sums, tile.start, tile.stop, limit, docs, highs) if is_scanned else _keep(docs, highs, size, limit)
+    if window is not None:
+        for column in range(len(window.bounds)):
+            size = _keep_inside(window.places[column][window.first :], window.bounds[column], docs, highs, size)
 
     for place in range(added, len(terms)):
         entry = table[terms[place]]
@@ -274,6 +286,14 @@ def _keep(docs: Array, highs: Array, size: int, limit: float) -> int:
     for at in range(0, size, PACKED):
         kept = pack_above(highs, at, limit, kept, (docs, highs))
     return kept
+
+
+@routine
+def _keep_inside(places: Array, bounds: Array, docs: Array, highs: Array, size: int) -> int:
+    low, width = bounds[0], np.uint32(max(bounds[1] - bounds[0], 0))
+    for at in range(np.uint64(size)):
+        highs[at] *= np.uint32(places[docs[at]] - low) < width
+    return _keep(docs, highs, size, 0.0)
 
 
 @routine

@@ -19,9 +19,14 @@ class Vectors(NamedTuple):
 
     terms: Rows
     scales: Array
+    # For scoring pairs alone. Where several terms count as one, they stand side by side with one weight, and their tf
+    # is added up. This has a row like each of `terms`: whether an entry follows another of its kind, and its rarity.
+    pools: Rows | None = None
 
     def part(self, queries: slice | Array) -> "Vectors":
-        return Vectors(take_rows(self.terms, queries), self.scales[queries])
+        return Vectors(
+            take_rows(self.terms, queries), self.scales[queries], self.pools and take_rows(self.pools, queries)
+        )
 
 
 class Weights(ABC):

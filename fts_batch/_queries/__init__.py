@@ -2,21 +2,27 @@
 
 from fts_batch._queries._batch import EVERY_ROW, BatchRows, QueryBatch, Search
 from fts_batch._queries._chains import chains_of, phrases_from, slots_of
-from fts_batch._queries._phrases import read_phrases, with_order
-from fts_batch._queries._request import Request, Searcher
-from fts_batch._queries._terms import QueryTerms
+from fts_batch._queries._phrases import read_phrases, wanted_phrases, with_order
+from fts_batch._queries._request import Request
+from fts_batch._queries._searcher import Searcher
+from fts_batch._queries._syntax import Syntax, parsed
+from fts_batch._queries._terms import QueryTerms, QueryWords
 
 __all__ = [
     "EVERY_ROW",
     "BatchRows",
     "QueryBatch",
     "QueryTerms",
+    "QueryWords",
     "Request",
     "Search",
     "Searcher",
+    "Syntax",
     "chains_of",
+    "parsed",
     "phrases_from",
     "read_phrases",
     "slots_of",
+    "wanted_phrases",
     "with_order",
 ]

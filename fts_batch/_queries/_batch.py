@@ -7,11 +7,14 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
-from fts_batch._arrays import NO_FILTERS, Filters
+from fts_batch._arrays import NO_FILTERS, Filters, Groups, row_numbers
 from fts_batch._engine import Matching
 from fts_batch._queries._chains import chains_of, phrases_from, signed
-from fts_batch._queries._phrases import PhraseOptions, QueryPhrases, read_phrases
+from fts_batch._queries._clauses import Options, as_matching, enough_words, operators
+from fts_batch._queries._phrases import QueryPhrases, read_phrases
+from fts_batch._queries._syntax import PHRASE, Syntax, parsed
 from fts_batch._queries._terms import QueryTerms
 from fts_batch._runtime import Array, brief, require_memory, warn
 from fts_batch._tables import WEIGHTED_TERMS, Ids, Texts, cell_array, distinct_cells
@@ -28,11 +31,17 @@ class Conditions(NamedTuple):
 
     filters: Filters = NO_FILTERS
     min_match: MinMatch = 1
-    phrases: PhraseOptions | None = None
+    phrases: str | None = None
+    slop: int = 0
+    syntax: list[str] | None = None  # If operators are read, the fields that they may name.
+
+    @property
+    def are_of_words(self) -> bool:
+        return self.min_match != 1 or self.phrases is not None or self.syntax is not None
 
     @property
     def are_any(self) -> bool:
-        return self.min_match != 1 or any(condition is not None for condition in (self.phrases, *self.filters))
+        return self.are_of_words or any(condition is not None for condition in self.filters)
 
 
 class Search(NamedTuple):
@@ -52,7 +61,9 @@ class QueryBatch:
     table : DataFrame
         The user's columns, with a row for each of `cells`.
     texts, codes
-        What is analysed, as texts or weighted terms, and each row's place there.
+        What is analysed, as texts or weighted terms, and each row's place there. Texts are without their operators.
+    groups : Groups, optional
+        By which hits are collapsed or counted.
     """
 
     def __init__(
@@ -62,17 +73,19 @@ class QueryBatch:
         n_jobs: int | None,
         qids: Ids | None = None,
         conditions: Conditions | None = None,
+        groups: Groups | None = None,
     ) -> None:
         self.cells, self.table, self.n_jobs = cells, table, n_jobs
-        self.qids, self.conditions = qids, conditions or Conditions()
+        self.qids, self.conditions, self.groups = qids, conditions or Conditions(), groups
         self.codes: Array
-        self.codes, self.texts = (
+        self.codes, self.typed = (
             distinct_cells(cells, n_jobs) if qids is None else (np.arange(len(cells)), cell_array(cells))
         )
+        self.syntax = None if self.conditions.syntax is None else parsed(self.typed, self.conditions.syntax)
+        self.texts: Texts = self.typed if self.syntax is None else self.syntax.plain()
         self._terms: dict[tuple[IndexReader, float], QueryTerms] = {}
-        self._prepared = WeakValueDictionary[
-            Any, Any
-        ]()  # Each refers to this batch, and a cycle would outlive the call.
+        # Each refers to this batch, and a cycle would outlive the call.
+        self._prepared = WeakValueDictionary[Any, Any]()
 
     def __len__(self) -> int:
         return len(self.cells)
@@ -97,13 +110,17 @@ class QueryBatch:
         filters = self.conditions.filters if search.is_filtered else NO_FILTERS
         return filters if len(search.rows) == len(self) else filters.part(search.rows)
 
+    def groups_of(self, docs: Array) -> Array:
+        """A code for each document's group, which ascends with its value, or -1."""
+        return np.zeros(len(docs), np.int32) if self.groups is None else self.groups.codes[docs]
+
     def numbers(self, rows: BatchRows) -> Array:
         return np.arange(*rows.indices(len(self))) if isinstance(rows, slice) else rows
 
     def terms(self, reader: IndexReader, piece_weight: float = 1) -> QueryTerms:
         """The `texts`, analysed for an index."""
         if (key := (reader, piece_weight)) not in self._terms:
-            self._terms[key] = QueryTerms(self._quoting[0], self.cells.name, reader, piece_weight, self.n_jobs)
+            self._terms[key] = QueryTerms(self.to_score, self.cells.name, reader, piece_weight, self.n_jobs)
             if (
                 self.texts.type == WEIGHTED_TERMS
                 and len(terms := self._terms[key].terms)
@@ -116,32 +133,56 @@ class QueryBatch:
         return self._terms[key]
 
     def matching(self, reader: IndexReader, fields: Iterable[str], piece_weight: float = 1) -> Matching | None:
-        """What `min_match` and the phrases ask of a document's `fields`, or None if any match will do."""
-        _, min_match, options = self.conditions
-        if options is None:
-            return None if min_match == 1 else _enough_words(self.terms(reader, piece_weight), min_match)
-        reader.require_positions("A phrase search")
-        (texts, asked), numbers = self._quoting, np.flatnonzero(np.isin(list(reader.counts), list(fields)))
-        assert asked is not None
-        chains = chains_of(asked.texts, reader)
-        phrases = signed(phrases_from(chains, asked.indptr, options.slop, numbers, reader), chains, reader)
-        if min_match != 1 or asked.together is texts:
-            words = self.terms(reader, piece_weight)
-        else:
-            words = QueryTerms(asked.together, self.cells.name, reader, 1, self.n_jobs)
-        # Asking for all of the phrases' words lets the postings rule most documents out.
-        return _enough_words(words, "all" if min_match == 1 else min_match)._replace(phrases=phrases)
+        """What the conditions ask of the words in a document's `fields`, or None if any match will do."""
+        if not self.conditions.are_of_words:
+            return None
+        terms, numbers = self.terms(reader, piece_weight), np.flatnonzero(np.isin(list(reader.lengths), list(fields)))
+        texts, asked, phrases = self._quoted_by_syntax(reader), self._quoting[1], None
+        parts = [] if self.conditions.min_match == 1 else [enough_words(terms, self.conditions.min_match)]
+        if asked is not None:
+            reader.require_positions("A phrase search")
+            # Asking for all of a phrase's words lets the postings rule most documents out.
+            words = (
+                terms.words
+                if asked.texts is self.texts
+                else QueryTerms(asked.texts, self.cells.name, reader, 1, self.n_jobs).words
+            )
+            places = np.arange(len(asked.texts))
+            parts.append(
+                Options(words, row_numbers(asked.indptr), np.diff(words.indptr), places, phrase=len(texts) + places)
+            )
+            texts = pa.concat_arrays([texts, asked.texts]) if len(texts) else asked.texts
+        if len(texts):
+            chains = chains_of(texts, reader)
+            phrases = signed(phrases_from(chains, self.conditions.slop, numbers, reader), chains, reader)
+        if self.syntax is not None:
+            parts.append(operators(terms, reader, phrases))
+        return as_matching(parts, len(self.texts), numbers, phrases, reader)
 
     def require_room(self, n_hits: int, ids: Ids) -> None:
         size = n_hits * (40 + ids.bytes_each + (0 if self.qids is None else self.qids.bytes_each))
         require_memory(size, f"A run of up to {n_hits:,} rows", "Lower k, or search the queries in chunks.")
 
+    @property
+    def to_score(self) -> Texts | Syntax:
+        """What `QueryTerms` takes."""
+        return self._quoting[0] if self.syntax is None else self.syntax
+
     @cached_property
     def _quoting(self) -> tuple[Texts, QueryPhrases | None]:
-        options = self.conditions.phrases
-        return (self.texts, None) if options is None else read_phrases(self.texts, options.kind)
+        return (
+            (self.texts, None) if self.conditions.phrases is None else read_phrases(self.texts, self.conditions.phrases)
+        )
 
-
-def _enough_words(terms: QueryTerms, min_match: MinMatch) -> Matching:
-    needed = np.diff(terms.words.indptr) if min_match == "all" else np.full(len(terms), min(min_match, 2**31))
-    return Matching(needed, terms.words)
+    def _quoted_by_syntax(self, reader: IndexReader) -> pa.LargeStringArray:
+        """One query of a large batch must not stop the others, so an index with no positions is no error."""
+        if self.syntax is None:
+            return pa.array([], pa.large_string())
+        texts = self.syntax.texts.filter(self.syntax.kinds == PHRASE)
+        if len(texts) and not reader.contents.has_positions:
+            warn(
+                f"A phrase such as {brief(texts[0].as_py())} needs the words' positions, so here it stands for all its "
+                "words, in any order. Build the index with positions=True (--positions)."
+            )
+            return texts[:0]
+        return texts

@@ -14,7 +14,7 @@ from fts_batch._engine import NEVER, Phrases, Slots
 from fts_batch._runtime import Array
 from fts_batch._tables import Texts
 from fts_batch.index import WORDS_PER_BLOCK, IndexReader, key_masks, pair_hash
-from fts_batch.text import Lexicon, analyse_words, find_words, plain_text, units_of, unsplit
+from fts_batch.text import Lexicon, analyse_tokens, find_words, plain_text, units_of, words_in_order
 
 
 class Chains(NamedTuple):
@@ -30,7 +30,9 @@ class Chains(NamedTuple):
 
 
 def chains_of(texts: Texts, reader: IndexReader) -> Chains:
-    found, word_indptr = find_words(plain_text(texts, reader.analyzer), reader.analyzer)
+    found, word_indptr = words_in_order(
+        *find_words(plain_text(texts, reader.analyzer), reader.analyzer), reader.analyzer
+    )
     codes, words = intern(found)
     units, keys, written = units_of(words, reader.analyzer, is_query=True)
     places, spans = entries_of(units.indptr, codes)
@@ -50,16 +52,15 @@ def chains_of(texts: Texts, reader: IndexReader) -> Chains:
     return Chains(indptr, edges, np.diff(nodes[word_indptr]), is_step[owners], is_only_way, spans[owners], written)
 
 
-def phrases_from(chains: Chains, of_queries: Array, slop: int, fields: Array, reader: IndexReader) -> Phrases:
+def phrases_from(chains: Chains, slop: int, fields: Array, reader: IndexReader) -> Phrases:
     (keys, starts, ends), owners = chains.edges.T, row_numbers(chains.indptr)
     first_leap = np.zeros(len(chains.sizes), np.int64)
     np.maximum.at(first_leap, owners[starts == 0], ends[starts == 0])
     is_second = np.where(starts == 0, ends == chains.sizes[owners], starts <= first_leap[owners])
     first, second = (key_masks(chains.indptr, np.where(is_chosen, keys, -1)) for is_chosen in (starts == 0, is_second))
     unsigned = np.empty((0, 0), np.int64), Rows(np.zeros_like(chains.indptr), owners[:0], owners[:0])
-    of_queries = np.column_stack([of_queries[:-1], of_queries[1:]])
     text, slop = reader.sequences[0], min(slop, NEVER - 1)
-    return Phrases(of_queries, chains.indptr, chains.edges, chains.sizes, first, second, slop, fields, text, *unsigned)
+    return Phrases(chains.indptr, chains.edges, chains.sizes, first, second, slop, fields, text, *unsigned)
 
 
 def signed(phrases: Phrases, chains: Chains, reader: IndexReader) -> Phrases:
@@ -84,7 +85,7 @@ def signed(phrases: Phrases, chains: Chains, reader: IndexReader) -> Phrases:
 
 def slots_of(chains: Chains, reader: IndexReader) -> tuple[Slots, Lexicon, pa.LargeStringArray]:
     """Also gives each slot's terms, and their vocabulary."""
-    lexicon, terms = analyse_words(chains.written, unsplit(reader.analyzer))
+    lexicon, terms = analyse_tokens(chains.written, reader.analyzer)
     kept = np.flatnonzero(chains.is_step & (np.diff(lexicon.indptr)[chains.spans] > 0))
     queries, (keys, nodes, _) = row_numbers(chains.indptr)[kept], chains.edges[kept].T
     firsts = np.flatnonzero(np.diff(pair_keys(queries, nodes), prepend=-1))

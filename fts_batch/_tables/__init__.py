@@ -20,6 +20,7 @@ from fts_batch._tables._columns import (
     texts_of,
 )
 from fts_batch._tables._edge import as_pandas, indexed_by_id, takes_tables, takes_tables_as_they_lie
+from fts_batch._tables._groups import group_codes
 from fts_batch._tables._ids import (
     MISSING_REMEDY,
     Ids,
@@ -65,6 +66,7 @@ __all__ = [
     "factors_by_id",
     "finite_numbers",
     "first_rows",
+    "group_codes",
     "holds_text",
     "id_keys",
     "id_series",

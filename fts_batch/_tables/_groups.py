@@ -1,35 +1,46 @@
-"""Documents that share their values in some columns, for ``within``."""
+"""Documents that share their values in some columns, for ``within``, ``collapse`` and facets."""
 
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from fts_batch._arrays import Groups, Within, pair_keys, places_in, sorted_distinct
 from fts_batch._runtime import Array
+from fts_batch._tables._arrow import to_arrow
 
 
 class StoredGroups:
-    def __init__(self, columns: dict[str, pa.Array]) -> None:
+    """`groups` are numbered in the order of their values."""
+
+    def __init__(self, columns: dict[str, pa.Array], parameter: str) -> None:
         self._distinct, self._combinations = {}, []
         codes = np.zeros(len(next(iter(columns.values()))), np.int64)
         for name, array in columns.items():
             if pa.types.is_nested((plain := _plain(array)).type):
-                raise TypeError(f"within cannot use {name!r}, which holds {array.type}. It needs one value a document.")
+                raise TypeError(
+                    f"{parameter} cannot use {name!r}, which holds {array.type}. It needs one value a document."
+                )
             distinct = pc.unique(plain.filter(pc.invert(pc.is_null(plain, nan_is_null=True))))
-            self._distinct[name] = distinct.cast(array.type)
+            self._distinct[name] = (distinct.sort() if len(distinct) else distinct).cast(array.type)
             keys = _keys(codes, _places(array, self._distinct[name], name))
             self._combinations.append(sorted_distinct(keys[keys >= 0]))
             codes = places_in(self._combinations[-1], keys)
-        self._groups = Groups(codes, len(self._combinations[-1]))
+        self.groups = Groups(codes, len(self._combinations[-1]))
 
     def within(self, table: pa.Table) -> Within:
         """Each query's group, by its own columns of the same names."""
         codes = np.zeros(len(table), np.int64)
         for (name, distinct), combinations in zip(self._distinct.items(), self._combinations, strict=True):
             codes = places_in(combinations, _keys(codes, _places(table[name], distinct, name)))
-        return Within(self._groups, codes)
+        return Within(self.groups, codes)
+
+
+def group_codes(values: pd.Series) -> Array:
+    """A code for each value, in their order, or -1 if it is missing."""
+    return StoredGroups({"values": to_arrow(values)}, "A group").groups.codes
 
 
 def _plain(values: Any) -> Any:

@@ -9,7 +9,7 @@ from fts_batch._tables._arrow import decoded
 from fts_batch._tables._columns import is_strings
 
 # As R, NumPy, SQL and spreadsheets write a missing number.
-_MISSING = ["", "na", "nan", "null", "none", "n/a", "#n/a", "<na>"]
+MISSING = ["", "na", "nan", "null", "none", "n/a", "#n/a", "<na>"]
 
 
 def as_numbers(values: pd.Series, source: Any) -> pd.Series:
@@ -30,7 +30,7 @@ def as_floats(values: pd.Series, source: Any, gaps: bool = True) -> pd.Series:
     for word, digit in (("true", "1"), ("false", "0")):
         cells = cells.mask(cells.str.lower().eq(word).fillna(False), digit)
     filled, floats = (
-        ~cells.fillna("").str.lower().isin(_MISSING).to_numpy(bool) | (not gaps),
+        ~cells.fillna("").str.lower().isin(MISSING).to_numpy(bool) | (not gaps),
         np.full(len(cells), np.nan),
     )
     floats[filled] = as_numbers(cells[filled], source).to_numpy(float)

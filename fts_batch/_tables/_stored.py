@@ -12,7 +12,9 @@ from fts_batch._tables._arrow import arrow_series, to_arrow
 from fts_batch._tables._columns import column
 from fts_batch._tables._edge import answers_in_arrow, carried
 from fts_batch._tables._groups import StoredGroups
+from fts_batch._tables._ids import Ids
 from fts_batch._tables._numerals import as_floats
+from fts_batch._tables._ranges import SortedColumn
 
 Columns: TypeAlias = str | Iterable[str] | bool | None
 
@@ -23,6 +25,7 @@ class Stored:
     def __init__(self, columns: Mapping[str, Any]) -> None:
         self._columns, self.names = columns, list(columns)
         self._groups: dict[tuple[str, ...], StoredGroups] = {}
+        self._sorted: dict[str, SortedColumn] = {}
 
     def chosen(self, names: Columns, parameter: str) -> list[str]:
         """What an argument that names stored columns stands for. True means them all."""
@@ -56,10 +59,18 @@ class Stored:
         values = self.column(name, parameter=parameter).set_axis(ids)
         return pd.Series(np.nan, ids, name=name) if values.isna().all() else as_floats(values, "The index")
 
-    def groups(self, names: list[str]) -> "StoredGroups":
-        if (key := tuple(names)) not in self._groups:
-            self._groups[key] = StoredGroups({name: self.array(name) for name in names})
+    def groups(self, names: list[str], parameter: str) -> StoredGroups:
+        if (key := tuple(self.chosen(names, parameter))) not in self._groups:
+            self._groups[key] = StoredGroups({name: self.array(name) for name in names}, parameter)
         return self._groups[key]
+
+    def in_order(self, name: str, ids: Ids) -> SortedColumn:
+        def label(row: int) -> str:
+            return f" of the document {brief(ids.take(np.array([row])).tolist()[0])}"
+
+        if self.chosen(name, "between") and name not in self._sorted:
+            self._sorted[name] = SortedColumn(name, self.array(name), label)
+        return self._sorted[name]
 
     def table(self, rows: Array | None = None) -> pa.Table:
         return pa.table({name: self.array(name, rows) for name in self.names})

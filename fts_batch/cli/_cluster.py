@@ -41,12 +41,16 @@ class OnCluster:
     def __init__(self, source: Source, index: Any, n_workers: int, options: dict[str, Any]) -> None:
         self._scorer = fts.distributed.scorer(source, index, **options)
         self.index, self.ids, self._n_workers = self._scorer.index, self._scorer.ids, n_workers
+        self.are_indexed = self._scorer.are_indexed
 
     def score(self, pairs: pd.DataFrame, **options: Any) -> pd.Series:
         return self._scorer.score(self._spread(pairs), **options).compute()
 
     def search(self, queries: pd.DataFrame, k: int, **options: Any) -> pd.DataFrame:
         return self._scorer.search(self._spread(queries), k, **options).compute()
+
+    def count(self, queries: pd.DataFrame, **options: Any) -> pd.DataFrame:
+        return self._scorer.count(self._spread(queries), **options).compute()
 
     def _spread(self, frame: pd.DataFrame) -> Any:
         return import_extra("dask.dataframe", "dask").from_pandas(frame, npartitions=self._n_workers, sort=False)

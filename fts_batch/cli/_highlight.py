@@ -17,7 +17,7 @@ from fts_batch.cli._streams import conformed, emit, naming, require_new
 from fts_batch.io import output_format
 
 
-def highlighter(path: str, field: str, option: str, **settings: Any) -> tuple[Ids, Callable[[pd.DataFrame], pd.Series]]:
+def highlighter(path: str, field: str, option: str, **settings: Any) -> tuple[Ids, Callable[[pd.DataFrame], Any]]:
     """The ids of a saved index, and a function from pairs to their highlights."""
     index = open_whole(path)
     (field,) = stored_names(index, [field], option)
@@ -31,20 +31,30 @@ def highlighter(path: str, field: str, option: str, **settings: Any) -> tuple[Id
 @_options.out
 @_options.pair_columns
 @_options.stretch
+@click.option("--spans", is_flag=True, help="Write a row for each match, with its start and end, in place of HTML.")
+@_options.syntax
 @_options.reading
 @_options.running
-def highlight(index: str, pairs: str, field: str, out: str | None, words: int, tags: Any, **options: Any) -> None:
+def highlight(index: str, pairs: str, field: str, out: str | None, spans: bool, **options: Any) -> None:
     """Write the rows of PAIRS, of query text and document id, with the best stretch of the document as HTML."""
     output_format(out, is_run=False)
-    ids, mark = highlighter(index, field, "--field", words=words, tags=tags, n_jobs=options["n_jobs"])
+    _options.refuse(["words", "tags"] * spans, "has no effect with --spans, which lists every match.")
+    settings = {name: options[name] for name in ("words", "tags", "syntax", "n_jobs")}
+    ids, mark = highlighter(index, field, "--field", spans=spans, **settings)
 
     def marked() -> Iterator[pa.RecordBatch]:
         schema = None
         for batch, frame in read_pairs(pairs, ids, options, []):
             schema = schema or batch.table.schema
-            require_new(batch, ["highlight"], "Rename it.")
             with naming(batch.path):
-                found = to_arrow(mark(frame), pa.large_string())
-            yield conformed(batch, schema).append_column("highlight", found)
+                found, rows = mark(frame.reset_index(drop=True)), conformed(batch, schema)
+            added = found.iloc[:, 2:] if spans else found.to_frame()
+            require_new(batch, list(added.columns), "Rename it.")
+            rows = rows.take(added.index.to_numpy()) if spans else rows
+            for name, values in added.items():
+                rows = rows.append_column(
+                    name, to_arrow(values, None if values.dtype.kind == "i" else pa.large_string())
+                )
+            yield rows
 
     emit(marked(), out)

@@ -1,4 +1,4 @@
-"""What ``score`` and ``search`` share."""
+"""What ``score``, ``search`` and ``count`` share."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -7,6 +7,7 @@ import click
 import pandas as pd
 
 import fts_batch as fts
+from fts_batch._runtime import Array
 from fts_batch.cli._cluster import OnCluster, connect, open_saved
 from fts_batch.cli._scorers import chosen_source, made, with_models
 from fts_batch.cli._spelling import Corrections
@@ -18,10 +19,15 @@ from fts_batch.scoring import nodes_in
 
 
 class Job:
-    """The scorer and the settings that both commands take."""
+    """The scorer and the settings that these commands take."""
 
     def __init__(self, path: str, options: dict[str, Any]) -> None:
         self.query, self.spell, self._progress = (options[name] for name in ("query", "spell", "progress"))
+        self.syntax = options["syntax"]
+        if self.syntax and self.spell:
+            raise click.UsageError(
+                "--spell would rewrite prefixes and fields, so it cannot go with --syntax. Use word~."
+            )
         self._reading, opened = options["reading"], open_saved(path)
         if not (options["scheduler"] or options["workers"] or isinstance(opened, fts.Index)):
             raise click.UsageError(f"{path} is in shards, so it needs --workers or --scheduler.")
@@ -42,6 +48,9 @@ class Job:
     def read(self, source: Any, wanted: dict[str, Wanted], label: str, keep_encoded: bool = False) -> Iterator[Batch]:
         batches = read_batches(source, wanted, self._reading._replace(keep_encoded=keep_encoded))
         return counted(ahead(batches), label, self._progress)
+
+    def are_indexed(self, ids: pd.Series) -> Array:
+        return self.scorer.are_indexed(ids) if isinstance(self.scorer, OnCluster) else self.ids.find(ids) >= 0
 
     def corrected(self, queries: pd.Series) -> pd.Series:
         return self._corrections.apply(as_text(queries)) if self._corrections else as_text(queries)

@@ -22,6 +22,7 @@ _MODULES = {
     "update": "_update",
     "score": "_score",
     "search": "_search",
+    "count": "_search",
     "highlight": "_highlight",
     "passages": "_passages",
     "features": "_features",

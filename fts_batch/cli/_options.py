@@ -138,8 +138,10 @@ analyzer = group(
     click.option("--strip-html", is_flag=True, help="Drop tags, scripts and styles, and decode entities."),
     click.option("--min-length", default=1, show_default=True, help="Leave out shorter words."),
     click.option("--numbers/--no-numbers", default=True, help="Keep words that have no letter."),
+    click.option("--synonyms", metavar="FILE", help="Groups of words that count as one, in Solr's format."),
     click.option("--pretokenized", is_flag=True, help="Only split on white space."),
 )
+syntax = click.option("--syntax", is_flag=True, help='Read operators, as in: +oak -elm "oak table" title:oak head*')
 stretch = group(
     click.option("--words", type=click.IntRange(1), default=30, show_default=True, help="In a highlight."),
     click.option("--tags", nargs=2, default=("<b>", "</b>"), show_default=True, help="Before and after a match."),

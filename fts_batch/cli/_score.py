@@ -25,6 +25,7 @@ from fts_batch.io import (
 @click.option("--doc", help="The column of document ids. By default, named as in the index.")
 @click.option("--missing", type=click.Choice(["raise", "nan"]), default="raise", help="What an unknown id gives.")
 @click.option("--name", default="score", show_default=True, help="The new column's name.")
+@_options.syntax
 @_scoring_options.scoring
 @_options.reading
 @_options.running
@@ -45,9 +46,12 @@ def score(index: str, pairs: str, out: str | None, doc: str | None, missing: str
                 typed = batch.frame()
                 frame = typed.assign(query=job.corrected(typed["query"]))
                 frame[job.ids.name] = ids_for(typed[job.ids.name], job.ids)
-                scores = job.scorer.score(frame, missing="nan").to_numpy()
-                if (lacking := np.isnan(scores)).any():
-                    unknown = typed[job.ids.name][lacking]
+                scores = job.scorer.score(frame, missing="nan", syntax=job.syntax).to_numpy()
+                is_unknown = lacking = np.isnan(scores)
+                if job.syntax:  # A pair that its query rules out has no score either.
+                    is_unknown = lacking & ~job.are_indexed(frame[job.ids.name])
+                if is_unknown.any():
+                    unknown = typed[job.ids.name][is_unknown]
                     if missing == "raise":
                         raise unknown_ids(
                             unknown.rename(batch.found[job.ids.name]), "Drop them, or pass --missing nan."

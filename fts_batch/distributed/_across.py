@@ -15,7 +15,7 @@ from scipy import sparse
 from fts_batch._arrays import Hits, best_of, offsets_of, row_numbers
 from fts_batch._queries import BatchRows, QueryBatch, Request, Search
 from fts_batch._runtime import Array
-from fts_batch._tables import Ids, arrow_series
+from fts_batch._tables import Ids, arrow_series, group_codes
 from fts_batch.distributed._cluster import Resident, Residents
 from fts_batch.distributed._sharded import ShardedIndex
 from fts_batch.scoring import RM3, Hybrid, LexicalScorer, Prepared, Proximity, Scorer
@@ -35,7 +35,7 @@ class Spread:
 
     def __init__(self, index: ShardedIndex, residents: Residents, scorer: Scorer) -> None:
         self.starts = offsets_of(np.array([shard.n_docs for shard in index.reader.shards]))
-        self._residents, self.parts = residents, _local_parts(scorer)
+        self._residents, self.parts, self.fields = residents, _local_parts(scorer), index.fields
 
     def visit(self, calls: list[Callable[[Scorer], Any]]) -> list[Any]:
         return self._residents.visit(_call, calls)
@@ -59,20 +59,21 @@ class Spread:
 
 
 class SpreadBatch(QueryBatch):
-    """With no `request`, the queries are those of pairs."""
+    """With no `qids`, the queries are those of pairs."""
 
     def __init__(
-        self,
-        spread: Spread,
-        cells: pd.Series,
-        table: pd.DataFrame,
-        qids: Ids | None = None,
-        request: Request | None = None,
+        self, spread: Spread, cells: pd.Series, table: pd.DataFrame, qids: Ids | None, request: Request
     ) -> None:
-        super().__init__(cells, table, 1, qids)
-        self._spread, self._request = spread, request or Request(1)
-        distinct = {"qid": np.arange(len(self.texts)), "query": arrow_series(self.texts)}
-        self._queries = table if request else pd.DataFrame(distinct)
+        super().__init__(cells, table, 1, qids, request.conditions(spread.fields))
+        self._spread, self._request = spread, request
+        distinct = {"qid": np.arange(len(self.typed)), "query": arrow_series(self.typed)}
+        self._queries = pd.DataFrame(distinct) if qids is None else table
+
+    def groups_of(self, docs: Array) -> Array:
+        if self._request.grouped_by is None:
+            return super().groups_of(docs)
+        parts, order = self._spread.by_document(partial(_stored, self._request.grouped_by), docs)
+        return group_codes(pd.concat([part for part in parts if len(part)] or parts[:1]))[order]
 
     def prepared(self, scorer: Any) -> Any:
         if not is_local(scorer):
@@ -119,6 +120,10 @@ class _OnShards(Prepared[Any]):
         queries, docs, scores = map(np.concatenate, zip(*found, strict=True))
         return best_of(queries, docs, scores, len(search.rows), search.k)
 
+    def verdicts(self, rows: BatchRows, docs: Array) -> Array:
+        parts, order = self._spread.by_document(partial(self._part.call, "verdicts"), docs, self.batch.codes[rows])
+        return np.concatenate(parts)[order]
+
     def score_texts(self) -> Array:
         raise TypeError("Text that is not indexed needs no shard. Score it on one machine.")
 
@@ -146,3 +151,7 @@ def _with_arguments(function: Callable[..., Any], arguments: list[Any], scorer: 
 
 def _find(ids: pd.Series, scorer: Scorer) -> Array:
     return scorer.ids.find(ids)
+
+
+def _stored(name: str, scorer: Scorer, docs: Array) -> pd.Series:
+    return scorer.index.reader.stored.column(name, docs)

@@ -145,7 +145,7 @@ def _write_shard(folder: Path, fields: list[str], options: dict[str, Any], docs:
         [Shard(name, index.saved_as[1], len(index), int(stats.terms.doc_freq.sum()))],
         stats.total_length,
         (stats.terms.vocabulary, [stats.terms.doc_freq, *map(stats.terms.totals, fields)]),
-        (words, [word_doc_freq]) if analyzer.hides_words else None,
+        (words, [word_doc_freq]) if analyzer.hides_words or analyzer.synonyms else None,
         ids.hashes(ids.labels.to_series()),
         pd.Index(ids.take(np.arange(min(len(ids), 1)))),
         [pa.table({name: _sample(index.reader.stored.array(name)) for name in index.stored})],

@@ -72,7 +72,7 @@ def scorer(scorer: Any, index: ShardedIndex | Index | PathLike, *, n_jobs: int |
 
 
 class OnDask(Searcher):
-    """What `distributed.scorer` gives. It has `score` and `search`, and the `spec` that the workers follow."""
+    """What `distributed.scorer` gives. It has `score`, `search` and `count`, and the `spec` that the workers follow."""
 
     def __init__(self, scorer: Any, index: Any, n_jobs: int | None, options: dict[str, Any]) -> None:
         dataframes()
@@ -109,6 +109,7 @@ class OnDask(Searcher):
         doc: str | None = None,
         missing: Literal["raise", "nan"] = "raise",
         keep: bool = False,
+        syntax: bool = False,
     ) -> Any:
         """A Dask Series with the index and order of `pairs`. The arguments are as on one machine."""
         pairs, doc = _as_dask(pairs), self.ids.name if doc is None else doc
@@ -120,23 +121,34 @@ class OnDask(Searcher):
         meta = pd.Series(index=meta_of(pairs).index, dtype=self._local.dtype, name="score")
         if isinstance(self.index, ShardedIndex):
             self._residents.handles()
-            work = partial(score_on_shards, self.index.reader.reference, self._residents, self._parcel, missing)
+            work = partial(
+                score_on_shards,
+                self.index.reader.reference,
+                self._residents,
+                self._parcel,
+                missing,
+                flag("syntax", syntax),
+            )
             scores = pairs[[query, doc]].map_partitions(work, meta=meta, enforce_metadata=False)
         else:
             needed = pairs[[query, doc]] if is_local(self._local) else pairs  # A re-ranker may read any column.
-            work = partial(score_on_whole, self.index.saved_as, missing, query, doc)
+            work = partial(
+                score_on_whole,
+                self.index.saved_as,
+                {"query": query, "doc": doc, "missing": missing, "syntax": flag("syntax", syntax)},
+            )
             scores = needed.map_partitions(work, _shared(self._parcel), meta=meta, enforce_metadata=False)
         require_no_clash(["score"] if flag("keep", keep) else [], pairs.columns, "pairs")
         return pairs.assign(score=scores) if keep else scores
 
     def _answer(self, queries: Any, request: Request) -> Any:
-        """A run with a partition for each of `queries`. The request goes to every task."""
+        """A result with a partition for each of `queries`. The request goes to every task."""
         queries = self._checked(_query_frame(queries, request.query, request.qid), request.query)
         stand_in = scoring.BM25F(empty_index(self.index), dtype=self._local.dtype)  # It gives the run's types.
         meta = answer(stand_in, meta_of(queries), request._replace(include=None, exclude=None))
         meta[request.qid] = meta_of(queries)[request.qid]
-        shared = _shared(self._parcel), _shared(request.for_parts(self.ids, self._are_indexed))
-        runs = [self._search(partition, *shared, request.k, list(meta.columns)) for partition in queries.to_delayed()]
+        shared = _shared(self._parcel), _shared(request.for_parts(self.ids, self.are_indexed))
+        runs = [self._search(partition, *shared, list(meta.columns)) for partition in queries.to_delayed()]
         with objects_kept():
             return dataframes().from_delayed(runs, meta, verify_meta=False)
 
@@ -174,17 +186,18 @@ class OnDask(Searcher):
                 factors_by_id(boost, "boost", self.index.reader.all_ids())
         return made
 
-    def _are_indexed(self, ids: pd.Series) -> Array:
+    def are_indexed(self, ids: pd.Series) -> Array:
+        """For the package's own parts: a mask of the ids that the index has."""
         if isinstance(self.index, ShardedIndex):
             return np.bincount(self.index.reader.locate(ids)[0], minlength=len(ids)) > 0
         return self.ids.find(ids) >= 0
 
-    def _search(self, queries: Any, parcel: Any, request: Any, k: int, names: list[Any]) -> Any:
+    def _search(self, queries: Any, parcel: Any, request: Any, names: list[Any]) -> Any:
         if not isinstance(self.index, ShardedIndex):
             return task(partial(search_whole, self.index.saved_as), parcel, queries, request)
         handles = self._residents.handles()
         if is_local(self._local):
-            rows = reduced(best_rows, [task(search_shard, handle, queries, request) for handle in handles], k)
+            rows = reduced(best_rows, [task(search_shard, handle, queries, request) for handle in handles], request)
         else:
             rows = task(partial(search_across, self.index.reader.reference, self._residents), parcel, queries, request)
         return task(as_run, rows, queries, request, names)

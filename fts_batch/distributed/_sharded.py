@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from fts_batch._arrays import entries_of
+from fts_batch._arrays import entries_between
 from fts_batch._runtime import Array
 from fts_batch._storage import PathLike, Saved, kind_of, load
 from fts_batch._tables import Ids, joined_ids, joined_stores, labels_from_saved
@@ -70,7 +70,10 @@ class ShardReader:
         self.ids = Ids(labels_from_saved(settings["ids"], saved.arrays["first_id"]))
         self.stored = stored_from_saved(saved, 0)  # Only their names and types.
         n_docs, terms = sum(shard.n_docs for shard in self.shards), saved.arrays["terms"]
-        self.stats = CorpusStats(n_docs, terms, saved.numbers("doc_freq"), settings["total_length"], self._totals)
+        words = (saved.arrays["words"], saved.numbers("word_doc_freq")) if "words" in saved.arrays else None
+        self.stats = CorpusStats(
+            n_docs, terms, saved.numbers("doc_freq"), settings["total_length"], self._totals, words
+        )
 
     def shard(self, number: int) -> Index:
         """One shard, which scores as a part of the whole."""
@@ -92,9 +95,7 @@ class ShardReader:
         return Ids(joined_ids(parts), known_unique=True)
 
     def real_words(self, n_jobs: int | None) -> tuple[pa.LargeStringArray, Array]:
-        if "words" not in self._saved.arrays:
-            return self.stats.terms.vocabulary, self.stats.terms.doc_freq
-        return self._saved.arrays["words"], self._saved.numbers("word_doc_freq")
+        return self.stats.words or (self.stats.terms.vocabulary, self.stats.terms.doc_freq)
 
     def locate(self, ids: pd.Series) -> tuple[Array, Array]:
         """Pairs of a row of `ids` and a shard that may hold it. Ids that share a hash lead to more than one."""
@@ -104,8 +105,7 @@ class ShardReader:
         known = self._saved.numbers("id_hashes")
         order = np.argsort(hashes)  # Sorted look-ups stay in the cache.
         hashes = hashes[order]
-        bounds = np.column_stack([np.searchsorted(known, hashes), np.searchsorted(known, hashes, "right")])
-        owners, entries = entries_of(bounds.ravel(), 2 * np.arange(len(bounds)))
+        owners, entries = entries_between(np.searchsorted(known, hashes), np.searchsorted(known, hashes, "right"))
         return rows[order[owners]], self._saved.numbers("id_shards")[entries]
 
     def _totals(self, field: str) -> Array:

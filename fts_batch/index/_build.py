@@ -146,7 +146,7 @@ def _segment(frames: Iterator[pd.DataFrame], reading: Reading, n_bytes: int) -> 
     del frame, columns, values, texts
     with thread_pool(n_jobs, 2) as run:
         coming = run(Ids, [labels])  # Neither job has threads of its own, so they run side by side.
-        words, runs = merge_words([stripes.pop(field) for field in fields])
+        words, runs = merge_words([stripes.pop(field) for field in fields], analyzer, n_jobs)
         lexicon, vocabulary = analyse_words(words, analyzer)
         (ids,) = coming
     placed = stacked_positions(list(chain.from_iterable(runs)), words, n_jobs) if positions else None

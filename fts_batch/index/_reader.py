@@ -12,6 +12,7 @@ import pyarrow as pa
 from scipy import sparse
 
 from fts_batch._arrays import (
+    DocLists,
     SortedStrings,
     StringTable,
     column_sizes,
@@ -43,6 +44,7 @@ from fts_batch.text import (
     discount_pieces,
     for_real_words,
     plain_lexicon,
+    with_synonyms_of,
 )
 
 _CHUNK_ENTRIES = 1 << 17
@@ -77,6 +79,7 @@ class IndexReader:
         self.vocabulary, self.counts = contents.terms
         self.stored = contents.stored
         self._n_jobs: int | None = 1
+        self._some_fields: tuple[tuple[str, ...], DocLists] | None = None
 
     def prepare(self, n_jobs: int | None) -> None:
         """Let what is worked out on first use take this many threads."""
@@ -182,12 +185,29 @@ class IndexReader:
         return discount_pieces(counts, [as_run(compounds)], self._pieces, piece_weight, 1)
 
     def real_words(self, n_jobs: int | None) -> tuple[pa.LargeStringArray, Array]:
-        """The sorted vocabulary as it was before stems or n-grams, and each word's number of documents."""
-        if (words := self.contents.words) is None or not self.analyzer.hides_words:
-            return self.stats.terms.vocabulary, self.stats.terms.doc_freq
-        lexicon, vocabulary = analyse_words(words.vocabulary, for_real_words(self.analyzer))
-        counts, _ = count_terms([as_run(summed(words.fields.values()))], lexicon, len(vocabulary), n_jobs)
-        return vocabulary, column_sizes(counts.indices, len(vocabulary))
+        """The corpus's sorted words as they were before stems, n-grams or synonyms, and their numbers of documents."""
+        if self.stats.words is not None:
+            return self.stats.words
+        terms = self.stats.terms
+        vocabulary, doc_freq = terms.vocabulary, terms.doc_freq
+        if (words := self.contents.words) is not None and self.analyzer.hides_words:
+            lexicon, vocabulary = analyse_words(words.vocabulary, for_real_words(self.analyzer))
+            counts, _ = count_terms([as_run(summed(words.fields.values()))], lexicon, len(vocabulary), n_jobs)
+            doc_freq = column_sizes(counts.indices, len(vocabulary))
+            vocabulary, doc_freq = vocabulary.filter(doc_freq > 0), doc_freq[doc_freq > 0]
+        if self.analyzer.synonyms:
+            return with_synonyms_of(vocabulary, doc_freq, terms.table, terms.doc_freq, self.analyzer)
+        return vocabulary, doc_freq
+
+    def some_fields(self, fields: tuple[str, ...]) -> DocLists:
+        """The terms of field f in document d as row ``f * n_docs + d``. The rows of other fields are empty."""
+        if (known := self._some_fields) is None or known[0] != fields:
+            nothing = np.zeros(len(self.ids), np.int32)
+            sizes = [np.diff(self.counts[field].indptr) if field in fields else nothing for field in self.lengths]
+            terms = [self.counts[field].indices for field in self.lengths if field in fields]
+            rows = DocLists(offsets_of(np.concatenate(sizes)), terms[0] if len(terms) == 1 else np.concatenate(terms))
+            self._some_fields = known = fields, rows
+        return known[1]
 
     @cached_property
     def _pieces(self) -> Lexicon:

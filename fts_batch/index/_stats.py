@@ -31,7 +31,9 @@ class CorpusStats:
         doc_freq: Array,
         total_length: dict[str, float],
         count_field: Callable[[str], Array] | None = None,
+        words: tuple[pa.LargeStringArray, Array] | None = None,
     ) -> None:
+        self.words = words  # For a corpus in shards, none of which knows them all.
         self.n_docs, self.total_length = n_docs, total_length
         self.terms = TermStats(terms, read_only(doc_freq), count_field)
 

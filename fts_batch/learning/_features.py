@@ -9,7 +9,16 @@ import pandas as pd
 
 from fts_batch._queries import EVERY_ROW, BatchRows, QueryBatch
 from fts_batch._runtime import Array, flag, require_memory
-from fts_batch._tables import Columns, column, column_names, pair_docs, takable, takes_tables, without_views
+from fts_batch._tables import (
+    Columns,
+    arrow_series,
+    column,
+    column_names,
+    pair_docs,
+    takable,
+    takes_tables,
+    without_views,
+)
 from fts_batch.evaluation import numbers
 from fts_batch.learning._lexical import OF_EACH_FIELD, lexical_features, query_idf
 from fts_batch.learning._positional import positional_features, positional_names
@@ -160,9 +169,8 @@ class Features:
     def _pairs(self, rows: BatchRows) -> pd.DataFrame:
         """The user's columns, with the usual names for the query and its id, which other scorers expect."""
         batch = self._batch
-        pairs = (
-            takable(batch.table).iloc[rows].reset_index(drop=True).assign(query=without_views(batch.cells).array[rows])
-        )
+        cells = without_views(batch.cells) if batch.syntax is None else arrow_series(batch.texts.take(batch.codes))
+        pairs = takable(batch.table).iloc[rows].reset_index(drop=True).assign(query=cells.array[rows])
         if batch.qids is not None:
             pairs[batch.qids.name] = batch.qids.take(batch.numbers(rows)).array
         return pairs

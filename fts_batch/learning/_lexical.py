@@ -7,8 +7,8 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from fts_batch._arrays import Rows, position_of, row_numbers, row_sums, rows_of
-from fts_batch._engine import QueryWords, holds_word, prefetch_rows
-from fts_batch._queries import BatchRows, QueryBatch
+from fts_batch._engine import holds_word, prefetch_rows
+from fts_batch._queries import BatchRows, QueryBatch, QueryWords
 from fts_batch._runtime import Array, even_chunks, in_threads, kernel, prefetch, step
 from fts_batch.scoring import BM25F, Curve, curve_of, saturate
 from fts_batch.text import Lexicon

@@ -1,6 +1,6 @@
 """Re-ordering candidates by their features."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, Literal
 
@@ -276,8 +276,11 @@ class _Prepared(Prepared[Reranker]):
             )
         return self._first_pass.top(search._replace(k=max(self._depth, search.k), min_score=None))
 
-    def holds_words(self, search: Search) -> Callable[[Array, Array], Array] | None:
-        return self._first_pass.holds_words(search)
+    def verdicts(self, rows: BatchRows, docs: Array) -> Array:
+        return self._first_pass.verdicts(rows, docs)
+
+    def count(self, search: Search) -> Hits:
+        return self._first_pass.count(search) if search.min_score is None else super().count(search)
 
     def score_texts(self) -> Array:
         batch, scores = self.batch, []

@@ -74,7 +74,7 @@ class Join:
             )
 
         counts = [summed(index.reader.counts[field] * weight for field, weight in weights.items()) for index in indexes]
-        groups = joined_stores(values[-1:]).groups(blocks) if blocks else None
+        groups = joined_stores(values[-1:]).groups(blocks, "within") if blocks else None
         places = [
             groups.within(table).queries if groups else np.zeros(len(index), int)
             for table, index in zip(values, indexes, strict=True)

@@ -110,7 +110,7 @@ class _Prepared(Prepared[CrossEncoder]):
                 f"A CrossEncoder runs its model on every pair, so it searches at most {_MOST_UNLISTED:,} documents. "
                 "List each query's candidates, as with include=bm25.search(queries, 100)."
             )
-        holds_words = self.holds_words(search)
+        holds_words = self.check_for(search)
 
         def score(queries: Array, docs: Array) -> tuple[Array, Array]:
             kept = filters.permit(slice(0, len(search.rows)), queries, docs)

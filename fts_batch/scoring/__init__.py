@@ -9,10 +9,11 @@ from fts_batch.scoring._lexical import LexicalScorer, checked_lexical, on_texts
 from fts_batch.scoring._likelihood import QueryLikelihood
 from fts_batch.scoring._neighbours import Neighbours
 from fts_batch.scoring._one_pair import bm25_score
+from fts_batch.scoring._prepared import Prepared
 from fts_batch.scoring._proximity import Proximity
 from fts_batch.scoring._rm3 import RM3
 from fts_batch.scoring._saving import SCORER, Source, identity_of_index, is_index, load_scorer, save_scorer, source_of
-from fts_batch.scoring._scorer import Prepared, Scorer, answer, checked_scorer
+from fts_batch.scoring._scorer import Scorer, answer, checked_scorer, summed_up
 from fts_batch.scoring._spec import (
     GIVEN,
     MAPPING,
@@ -73,4 +74,5 @@ __all__ = [
     "save_scorer",
     "score_frame",
     "source_of",
+    "summed_up",
 ]

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fts_batch._arrays import Pile, Rows, row_sums, rows_of, scaled_sum, summed, take_rows
+from fts_batch._arrays import Pile, Rows, row_numbers, row_sums, rows_of, scaled_sum, summed, take_rows
 from fts_batch._engine import Docs, SavedMatrix, Vectors, WeightMatrix, Weights
 from fts_batch._queries import QueryTerms
 from fts_batch._runtime import Array, in_threads
@@ -16,6 +16,8 @@ from fts_batch._storage import Lazy, Saved
 from fts_batch._tables import factors, factors_by_id
 from fts_batch.index import Index, IndexReader, postings_key
 from fts_batch.scoring._weighting import Weighting, row_norms
+
+_ROUNDING = 1 + 1e-4
 
 
 class Core:
@@ -73,9 +75,45 @@ class Core:
         return WeightMatrix(*parts) if saved is None else SavedMatrix(saved, *parts)
 
     def vectors(self, terms: QueryTerms) -> Vectors:
-        weights = self.weighting.query_weights(terms.counts, self.weighting.rarity(terms.in_corpus, self._index.stats))
-        sizes = row_sums(terms.counts._replace(data=weights))
-        return Vectors(terms.indexed(weights.astype(self._dtype)), sizes.astype(self._dtype))
+        """A prefix or a fuzzy word is its commonest term alone here."""
+        weights = terms.counts._replace(data=self._query_weights(terms))
+        scales = row_sums(weights).astype(self._dtype)
+        return Vectors(terms.indexed(weights._replace(data=weights.data.astype(self._dtype))), scales)
+
+    def pooled(self, terms: QueryTerms) -> tuple[Vectors, Vectors]:
+        """Vectors that score each word's variants as one term, and plain ones whose scores are never less."""
+        assert terms.pools is not None
+        (indptr, members, entries), weights, scales = (
+            terms.pools,
+            self._query_weights(terms),
+            self.vectors(terms).scales,
+        )
+        rounded = weights.astype(self._dtype)
+        indptr, columns, entries = terms.indexed(
+            Rows(indptr[terms.counts.indptr], members, (entries + 1) * (rounded > 0)[entries])
+        )
+        pools = Rows(
+            indptr, np.diff(entries, prepend=0) == 0, self._rarity_of(terms)[terms.counts.indices[entries - 1]]
+        )
+        bounds = self.term_by_term(
+            terms, weights * np.where(terms.has_variants, _ROUNDING, 1)[row_numbers(terms.counts.indptr)]
+        )
+        bounds = terms.indexed(bounds._replace(data=bounds.data.astype(self._dtype)))
+        return Vectors(Rows(indptr, columns, rounded[entries - 1]), scales, pools), Vectors(bounds, scales)
+
+    def term_by_term(self, terms: QueryTerms, weights: Array) -> Rows:
+        """From a weight for each entry of the counts. A variant gets what makes it count as its commonest does."""
+        if terms.pools is not None:
+            (indptr, members, entries), rarity = terms.pools, self._rarity_of(terms)
+            factors = self.weighting.variant_factors(rarity[members], rarity[terms.counts.indices[entries]])
+            weights = weights[entries] * np.where(np.diff(indptr)[entries] > 1, factors, 1)
+        return terms.spread(weights)
+
+    def _rarity_of(self, terms: QueryTerms) -> Array:
+        return self.weighting.rarity(terms.in_corpus, self._index.stats)
+
+    def _query_weights(self, terms: QueryTerms) -> Array:
+        return self.weighting.query_weights(terms.counts, self._rarity_of(terms))
 
     def to_save(self, pile: Callable[[Any], Pile]) -> dict[str, Array]:
         return self.matrix.to_save(pile) | self._weights.to_save()

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from fts_batch._arrays import csr, entries_of, row_numbers, rows_of, summed, widened
+from fts_batch._arrays import Rows, csr, entries_of, row_numbers, rows_of, summed, widened
 from fts_batch._engine import Vectors
 from fts_batch._runtime import Array, require_memory
 from fts_batch.index import IndexReader
@@ -30,15 +30,19 @@ def explain(
     ]
     total = summed(matrix * weight for matrix, weight in zip(normed, weights, strict=True))
     total.eliminate_zeros()
-    weighed = csr(rows_of(total)._replace(data=weighting.term_weights(rows_of(total), rarity)), total.shape[1])
-    if weighting.has_unit_rows:
-        weighed = _divided(weighed, row_norms(rows_of(weighed)))
 
     pairs, entries = entries_of(vectors.terms.indptr, queries)
     cells = docs[pairs], vectors.terms.indices[entries]
     tf, norm_tf = (np.column_stack([_at(matrix, *cells) for matrix in matrices]) for matrices in (counts, normed))
+    term_tf, idf = _at(total, *cells).astype(np.float64), rarity[cells[1]]
+    if vectors.pools is not None:
+        pools, idf = np.cumsum(~vectors.pools.indices[entries]), vectors.pools.data[entries]
+        term_tf = np.bincount(pools, term_tf)[pools]
+    weighed = weighting.term_weights(Rows(np.array([0, len(idf)]), np.arange(len(idf), dtype=np.int32), term_tf), idf)
+    if weighting.has_unit_rows:
+        weighed /= row_norms(rows_of(total)._replace(data=weighting.term_weights(rows_of(total), rarity)))[cells[0]]
     rows, columns = np.nonzero(norm_tf * weights)
-    term_score = (vectors.terms.data[entries] * _at(weighed, *cells))[rows]
+    term_score = (vectors.terms.data[entries] * weighed)[rows]
     table = pd.DataFrame(
         {
             "term": reader.vocabulary.take(cells[1][rows]).to_pandas(),
@@ -46,9 +50,9 @@ def explain(
             "tf": tf[rows, columns],
             "norm_tf": norm_tf[rows, columns],
             "weight": weights[columns],
-            "idf": rarity[cells[1][rows]],
+            "idf": idf[rows],
             # A term is weighed after the fields are summed, so each field gets its share of the term's score.
-            "contribution": term_score * norm_tf[rows, columns] * weights[columns] / _at(total, *cells)[rows],
+            "contribution": term_score * norm_tf[rows, columns] * weights[columns] / term_tf[rows],
         }
     ).set_axis(pairs[rows])
     if (doc_offsets := weighting.document_offsets(lengths)) is None:

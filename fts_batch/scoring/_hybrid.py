@@ -13,7 +13,8 @@ from fts_batch._arrays import Hits, best_of, join_hits, last_scores, pair_keys, 
 from fts_batch._queries import EVERY_ROW, BatchRows, QueryBatch, Search
 from fts_batch._runtime import Array, brief, even_chunks, number, warn, whole_number
 from fts_batch._tables import WEIGHTED_TERMS
-from fts_batch.scoring._scorer import Prepared, Scorer, checked_scorer, shares
+from fts_batch.scoring._prepared import Prepared
+from fts_batch.scoring._scorer import Scorer, checked_scorer, shares
 
 _PAIRS_PER_CHUNK = 1 << 20
 
@@ -95,10 +96,9 @@ class _Prepared(Prepared[Hybrid]):
             [self._top(Search(search.rows[chunk], depth, search.is_filtered), search.k) for chunk in chunks]
         )
 
-    def holds_words(self, search: Search) -> Callable[[Array, Array], Array] | None:
-        """As in `top`, it is enough that one part finds them."""
-        checks = [check for part in self._parts if (check := part.prepared.holds_words(search))]
-        return (lambda queries, docs: np.any([check(queries, docs) for check in checks], axis=0)) if checks else None
+    def verdicts(self, rows: BatchRows, docs: Array) -> Array:
+        """It is enough that one part finds the words, whether they are wanted or forbidden."""
+        return np.max([part.prepared.verdicts(rows, docs) for part in self._parts], axis=0)
 
     def score_texts(self) -> Array:
         return self._summed(EVERY_ROW, lambda prepared: prepared.score_texts())
@@ -118,6 +118,9 @@ class _Prepared(Prepared[Hybrid]):
             if part.prepared.is_exact and not deep.is_filtered:
                 part.best[self.batch.codes[deep.rows]] = last_scores(hits, 1)
         queries, docs = split_keys(sorted_distinct(np.concatenate(keys)))
+        if self.batch.syntax is not None and (check := self.check_for(deep)):
+            kept = check(queries, docs)
+            queries, docs = queries[kept], docs[kept]
         return best_of(queries, docs, self.score(deep.rows[queries], docs), len(deep.rows), k, self.scorer.n_jobs)
 
     def _summed(self, rows: BatchRows, score: Callable[[Prepared[Any]], Array]) -> Array:

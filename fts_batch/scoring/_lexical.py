@@ -2,16 +2,28 @@
 
 import copy
 import dataclasses
-from collections.abc import Callable
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, TypeVar
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 from scipy import sparse
 
-from fts_batch._arrays import Hits, csr, rows_of, summed
-from fts_batch._engine import Matching, Vectors, match_pairs
+from fts_batch._arrays import (
+    Collapse,
+    Filters,
+    Hits,
+    Rows,
+    best_of,
+    csr,
+    deepened,
+    last_scores,
+    row_numbers,
+    rows_of,
+    summed,
+)
+from fts_batch._engine import FEW_ALLOWED, Matching, Vectors
 from fts_batch._queries import EVERY_ROW, BatchRows, QueryBatch, QueryTerms, Search
 from fts_batch._runtime import Array, float_type, require_memory, thread_count, type_name
 from fts_batch._tables import (
@@ -25,7 +37,8 @@ from fts_batch._tables import (
 from fts_batch.index import Index
 from fts_batch.scoring._core import Core
 from fts_batch.scoring._explain import explain
-from fts_batch.scoring._scorer import Prepared, Scorer
+from fts_batch.scoring._prepared import HITS_AT_ONCE, Prepared
+from fts_batch.scoring._scorer import Scorer
 from fts_batch.scoring._weighting import Weighting
 
 
@@ -105,13 +118,22 @@ class PreparedTerms(Prepared[LexicalScorer]):
         return self._core.vectors(self.terms)
 
     @cached_property
+    def _scored_and_searched(self) -> tuple[Vectors, Vectors]:
+        """They differ where a prefix or a fuzzy word has variants. Then a search gives only bounds."""
+        return (self.vectors, self.vectors) if self.terms.pools is None else self._core.pooled(self.terms)
+
+    @property
+    def document_terms(self) -> Rows:
+        return self._core.matrix.weights.pattern
+
+    @cached_property
     def matching(self) -> Matching | None:
         weighting = self._core.weighting
         fields = [field for field, weight in weighting.weights.items() if weight]
         return self.batch.matching(self._reader, fields, weighting.piece_count)
 
     def score(self, rows: BatchRows, docs: Array) -> Array:
-        codes, vectors = self.batch.codes[rows], self.vectors
+        codes, vectors = self.batch.codes[rows], self._scored_and_searched[0]
         if 0 < len(codes) < len(vectors.scales) * 64 and rows is not EVERY_ROW:
             # The engine looks at every query that it is given, and a caller that works in chunks would pay each time.
             first = int(codes.min())
@@ -119,15 +141,50 @@ class PreparedTerms(Prepared[LexicalScorer]):
         return self._core.matrix.score(vectors, codes, docs)
 
     def top(self, search: Search) -> Hits:
-        filters, matrix, vectors = self.batch.filters(search), self._core.matrix, self.vectors
-        if self.batch.qids is None or len(search.rows) < len(self.batch):
-            vectors = vectors.part(self.batch.codes[search.rows])
-        self.batch.require_room(int(matrix.most_hits(vectors, search.k, filters).sum()), self.scorer.ids)
-        return matrix.top(vectors, search.k, filters, self.matching_for(search), search.min_score)
+        if self.terms.pools is None:
+            return self._top_by_bounds(search)
+        k = min(search.k, len(self.scorer.index))
+        has_pools = self.terms.has_variants
 
-    def holds_words(self, search: Search) -> Callable[[Array, Array], Array] | None:
-        matching = self.matching_for(search)
-        return matching and partial(match_pairs, matching, self._core.matrix.weights.pattern)
+        def attempt(some: Array, depth: int) -> tuple[Hits, Array]:
+            hits = self._top_by_bounds(search._replace(rows=(rows := search.rows[some]), k=depth))
+            owners, unseen = (
+                row_numbers(hits.indptr),
+                np.where(has_pools[self.batch.codes[rows]], last_scores(hits, depth), -np.inf),
+            )
+            return best_of(
+                owners, hits.docs, self.score(rows[owners], hits.docs), len(rows), k, self.scorer.n_jobs
+            ), unseen
+
+        return deepened(attempt, len(search.rows), k, k + k // 2 + 16, search.min_score, HITS_AT_ONCE)
+
+    def collapsed(self, search: Search, most: int) -> Hits:
+        groups, (vectors, filters, matching) = self.batch.groups, self._asked(search)
+        if groups is None or self.terms.pools is not None or filters.lists_few(FEW_ALLOWED):
+            return super().collapsed(search, most)
+        self._require_room(vectors, k := min(search.k, groups.room(most)), filters)
+        return self._core.matrix.top_collapsed(vectors, k, filters, matching, search.min_score, Collapse(groups, most))
+
+    def count(self, search: Search) -> Hits:
+        groups, (vectors, filters, matching) = self.batch.groups, self._asked(search)
+        if search.min_score is not None or filters.included is not None:
+            return super().count(search)
+        return self._core.matrix.count(vectors, filters, matching, None if groups is None else groups.codes)
+
+    def _top_by_bounds(self, search: Search) -> Hits:
+        vectors, filters, matching = self._asked(search)
+        self._require_room(vectors, search.k, filters)
+        return self._core.matrix.top(vectors, search.k, filters, matching, search.min_score)
+
+    def _asked(self, search: Search) -> tuple[Vectors, Filters, Matching | None]:
+        vectors, matching = self._scored_and_searched[1], self.matching if search.is_filtered else None
+        if self.batch.qids is None or len(search.rows) < len(self.batch):
+            codes = self.batch.codes[search.rows]
+            vectors, matching = vectors.part(codes), matching and matching.part(codes)
+        return vectors, self.batch.filters(search), matching
+
+    def _require_room(self, vectors: Vectors, k: int, filters: Filters) -> None:
+        self.batch.require_room(int(self._core.matrix.most_hits(vectors, k, filters).sum()), self.scorer.ids)
 
     def score_texts(self) -> Array:
         docs, scorer = on_texts(self.scorer, self.batch.table)
@@ -135,7 +192,7 @@ class PreparedTerms(Prepared[LexicalScorer]):
 
     def explain(self, docs: Array) -> pd.DataFrame:
         core = self._core
-        table = explain(self._reader, core.weighting, core.rarity, self.vectors, self.batch.codes, docs)
+        table = explain(self._reader, core.weighting, core.rarity, self._scored_and_searched[0], self.batch.codes, docs)
         if core.boosts is not None:
             table["contribution"] *= core.boosts[docs[table.index]]
         return table

@@ -35,6 +35,9 @@ class DirichletWeighting(Weighting):
     def query_weights(self, counts: Rows, rarity: Array) -> Array:
         return counts.data * (rarity[counts.indices] > 0)
 
+    def variant_factors(self, rarity: Array, common: Array) -> Array:
+        return np.maximum(super().variant_factors(rarity, common), 1)
+
     def document_offsets(self, lengths: Mapping[str, Array]) -> Array:
         length = sum(weight * lengths[field] for field, weight in self.weights.items())
         return np.log(self.mu / (length + self.mu))

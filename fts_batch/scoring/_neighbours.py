@@ -29,7 +29,8 @@ from fts_batch._engine import FEW_ALLOWED
 from fts_batch._queries import BatchRows, QueryBatch, Search
 from fts_batch._runtime import Array, even_chunks, number, require_memory, whole_number
 from fts_batch.scoring._graph import nearest_documents
-from fts_batch.scoring._scorer import Prepared, Scorer, checked_scorer
+from fts_batch.scoring._prepared import Prepared
+from fts_batch.scoring._scorer import Scorer, checked_scorer
 from fts_batch.scoring._spec import StaleError
 
 _PAIRS_PER_CHUNK = 1 << 20
@@ -132,7 +133,7 @@ class _Prepared(Prepared[Neighbours]):
         """A mean is no more than its largest part. So the inner list is deepened until it ends under the k-th best."""
         k, filters = min(search.k, len(self.scorer.index)), self.batch.filters(search)
         self.batch.require_room(k * len(search.rows), self.scorer.ids)
-        holds_words = self.holds_words(search)
+        holds_words = self.check_for(search)
 
         def best(some: Array, listed: Filters) -> Hits:
             def scored(queries: Array, docs: Array) -> tuple[Array, Array]:
@@ -149,10 +150,10 @@ class _Prepared(Prepared[Neighbours]):
 
         if filters.lists_few(FEW_ALLOWED):
             return best(np.arange(len(search.rows)), filters)
-        return deepened(within_reach, len(search.rows), k, search.min_score, self._pairs_at_once)
+        return deepened(within_reach, len(search.rows), k, 4 * k + 32, search.min_score, self._pairs_at_once)
 
-    def holds_words(self, search: Search) -> Callable[[Array, Array], Array] | None:
-        return self._inner.holds_words(search)
+    def verdicts(self, rows: BatchRows, docs: Array) -> Array:
+        return self._inner.verdicts(rows, docs)
 
     def score_texts(self) -> Array:
         raise TypeError(

@@ -5,7 +5,6 @@ score = bm25f + sum over p of  idf(p) * (ordered * saturate(tf~ in order) + unor
 A pair's tf~ is summed over the fields as a term's is, and its idf is that of its rarer word.
 """
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +17,8 @@ from fts_batch._runtime import Array, in_threads, kernel, number, whole_number
 from fts_batch.index import Sequences
 from fts_batch.scoring._bm25f import BM25F, Curve, checked_bm25f, curve_of, saturate
 from fts_batch.scoring._lexical import on_texts
-from fts_batch.scoring._scorer import Prepared, Scorer, shares
+from fts_batch.scoring._prepared import Prepared
+from fts_batch.scoring._scorer import Scorer, shares
 
 _PAIRS_AT_ONCE = 1 << 22
 
@@ -81,6 +81,8 @@ class _Prepared(Prepared[Proximity]):
         drops_words = rules.stopwords or rules.ngrams or rules.min_length > 1 or not rules.numbers
         is_odd = (np.diff(lexicon.indptr) != 1) | (np.diff(self._slots.keys.indptr) != 1) | bool(drops_words)
         self._is_counted = np.diff(offsets_of(is_odd)[self._slots.indptr]) == 0
+        if (syntax := batch.syntax) is not None:
+            self._is_counted &= np.diff(offsets_of(~syntax.count_in_full())[syntax.indptr]) == 0
 
     def score(self, rows: BatchRows, docs: Array) -> Array:
         return self._with_bonus(self._bm25.score(rows, docs), self.batch.codes[rows], docs)
@@ -105,7 +107,7 @@ class _Prepared(Prepared[Proximity]):
             owners = row_numbers(hits.indptr)
             return best_of(owners, hits.docs, self._with_bonus(hits.scores, codes[owners], hits.docs), len(codes), k)
 
-        return deepened(attempt, len(search.rows), k, search.min_score, _PAIRS_AT_ONCE)
+        return deepened(attempt, len(search.rows), k, 4 * k + 32, search.min_score, _PAIRS_AT_ONCE)
 
     def ceiling(self, plain: Array, queries: Array, docs: Array | None = None) -> Array:
         """The most that a document, or each of `docs`, can score for each query, if its BM25F score is `plain` or less.
@@ -134,8 +136,11 @@ class _Prepared(Prepared[Proximity]):
         weights = np.array([[weighting.weights[name]] for name in reader.lengths])
         return np.divide(weights, norms, out=np.zeros_like(norms), where=norms > 0)
 
-    def holds_words(self, search: Search) -> Callable[[Array, Array], Array] | None:
-        return self._bm25.holds_words(search)
+    def verdicts(self, rows: BatchRows, docs: Array) -> Array:
+        return self._bm25.verdicts(rows, docs)
+
+    def count(self, search: Search) -> Hits:
+        return self._bm25.count(search) if search.min_score is None else super().count(search)
 
     def score_texts(self) -> Array:
         docs, bm25 = on_texts(self.scorer.bm25, self.batch.table, positions=True)

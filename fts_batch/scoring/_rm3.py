@@ -1,6 +1,5 @@
 """Pseudo-relevance feedback by RM3 (Abdul-Jaleel et al., TREC 2004)."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,8 @@ from fts_batch._runtime import Array, even_chunks, number, whole_number
 from fts_batch._tables import Queries, read_queries, takes_tables, weighted_terms
 from fts_batch.scoring._bm25f import IDF
 from fts_batch.scoring._lexical import LexicalScorer, checked_lexical
-from fts_batch.scoring._scorer import Prepared, Scorer
+from fts_batch.scoring._prepared import Prepared
+from fts_batch.scoring._scorer import Scorer
 
 _FEEDBACK_DOCS_PER_CHUNK = 1 << 14
 
@@ -83,8 +83,14 @@ class _Prepared(Prepared[RM3]):
     def top(self, search: Search) -> Hits:
         return self._second_pass.top(search)
 
-    def holds_words(self, search: Search) -> Callable[[Array, Array], Array] | None:
-        return self._first_pass.holds_words(search)
+    def collapsed(self, search: Search, most: int) -> Hits:
+        return self._second_pass.collapsed(search, most)
+
+    def count(self, search: Search) -> Hits:
+        return self._second_pass.count(search)
+
+    def verdicts(self, rows: BatchRows, docs: Array) -> Array:
+        return self._first_pass.verdicts(rows, docs)
 
     def score_texts(self) -> Array:
         return self._second_pass.score_texts()
@@ -95,16 +101,16 @@ class _Prepared(Prepared[RM3]):
     def mixed(self) -> sparse.csr_array:
         """The batch's texts x the corpus's terms: the new weights."""
         scorer, examples = self.scorer, self.batch.examples
-        terms, share = (
-            self.batch.terms(scorer.index.reader, scorer.bm25.core.weighting.piece_count),
-            scorer.params["query_weight"],
-        )
-        counts, columns = terms.counts.data.astype(scorer.dtype), terms.in_corpus[terms.counts.indices]
-        kept = (columns >= 0) & (counts > 0)
-        original = Rows(offsets_of(kept)[terms.counts.indptr], columns[kept], counts[kept])
+        core, share = scorer.bm25.core, scorer.params["query_weight"]
+        terms = self.batch.terms(scorer.index.reader, core.weighting.piece_count)
+        counts = terms.counts.data.astype(scorer.dtype) * (terms.in_corpus[terms.counts.indices] >= 0)
+        sums = row_sums(terms.counts._replace(data=counts))[row_numbers(terms.counts.indptr)]
+        indptr, numbers, shares = core.term_by_term(terms, np.divide(counts, sums, np.zeros_like(sums), where=sums > 0))
+        kept = (shares > 0) & (terms.in_corpus[numbers] >= 0)
+        original = Rows(offsets_of(kept)[indptr], terms.in_corpus[numbers[kept]], shares[kept])
         chunks = even_chunks(len(examples), max(_FEEDBACK_DOCS_PER_CHUNK // scorer.params["n_docs"], 1))
         feedback = sparse.vstack([self._feedback(examples[chunk]) for chunk in chunks], "csr")
-        mixed = (share * _shares(csr(original, feedback.shape[1])) + (1 - share) * feedback).astype(scorer.dtype)
+        mixed = (share * csr(original, feedback.shape[1]) + (1 - share) * feedback).astype(scorer.dtype)
         mixed.eliminate_zeros()
         return mixed
 

@@ -1,16 +1,13 @@
 """The contract of every scorer: frames in and frames out, over one method that prepares a batch of queries."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable
-from functools import cached_property, partial
-from typing import Any, Generic, Literal, Self, TypeVar
+from abc import abstractmethod
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
 
-from fts_batch._arrays import Hits, at_least_score, row_numbers, rows_of
-from fts_batch._engine import Matching, match_pairs
-from fts_batch._queries import EVERY_ROW, BatchRows, QueryBatch, Request, Search, Searcher
+from fts_batch._arrays import Hits, offsets_of, row_numbers, tallied
+from fts_batch._queries import QueryBatch, Request, Searcher
 from fts_batch._runtime import Array, flag, type_name
 from fts_batch._storage import PathLike
 from fts_batch._tables import (
@@ -25,6 +22,7 @@ from fts_batch._tables import (
     takes_tables_as_they_lie,
 )
 from fts_batch.index import Index
+from fts_batch.scoring._prepared import Prepared
 from fts_batch.scoring._saving import save_scorer
 from fts_batch.scoring._spec import Writer, arguments_of, known_arguments, parameters_of
 
@@ -45,6 +43,7 @@ class Scorer(Searcher):
         doc: str | None = None,
         missing: Literal["raise", "nan"] = "raise",
         keep: bool = False,
+        syntax: bool = False,
     ) -> Any:
         """Score each row's query against its document.
 
@@ -58,6 +57,8 @@ class Scorer(Searcher):
             What an id that is not in the index gives.
         keep : bool
             Give the pairs themselves, with a new column ``score``.
+        syntax : bool
+            Read operators, as `search` does. A pair that its query rules out gets NaN.
 
         Returns
         -------
@@ -68,7 +69,7 @@ class Scorer(Searcher):
         if flag("keep", keep):
             require_no_clash(["score"], pairs.columns, "pairs")
         docs = pair_docs(pairs, self.ids, doc, missing, self.n_jobs)
-        scores = self.prepare(QueryBatch(queries, pairs, self.n_jobs)).score(EVERY_ROW, docs)
+        scores = self._prepare_pairs(queries, pairs, syntax).score_if_held(docs)
         return pairs.assign(score=scores) if keep else pd.Series(scores, pairs.index, name="score", copy=False)
 
     @takes_tables_as_they_lie
@@ -81,7 +82,9 @@ class Scorer(Searcher):
         return pd.Series(self.prepare(batch).score_texts(), frame.index, name="score", copy=False)
 
     @takes_tables
-    def explain(self, pairs: pd.DataFrame, *, query: str = "query", doc: str | None = None) -> pd.DataFrame:
+    def explain(
+        self, pairs: pd.DataFrame, *, query: str = "query", doc: str | None = None, syntax: bool = False
+    ) -> pd.DataFrame:
         """Show where each pair's score comes from.
 
         Returns
@@ -91,7 +94,7 @@ class Scorer(Searcher):
             depend on the scorer, and ``contribution``. A pair's contributions sum to its score.
         """
         docs, queries = pair_docs(pairs, self.ids, doc, "raise", self.n_jobs), column(pairs, query, "pairs", "query=")
-        parts = self.prepare(QueryBatch(queries, pairs, self.n_jobs)).explain(docs)
+        parts = self._prepare_pairs(queries, pairs, syntax).explain(docs)
         named = pd.concat([queries, doc_ids(pairs, "pairs", self.ids, doc)], axis=1).iloc[parts.index]
         if clash := set(named.columns) & set(parts.columns):
             raise ValueError(f"An explanation has its own column {clash.pop()!r}. Rename that column of pairs.")
@@ -128,7 +131,7 @@ class Scorer(Searcher):
     # The rest is the seam for the package's other parts.
 
     @abstractmethod
-    def prepare(self, batch: QueryBatch) -> "Prepared[Any]":
+    def prepare(self, batch: QueryBatch) -> Prepared[Any]:
         """For the package's own parts: what scores and searches a batch of queries, by row number."""
 
     @property
@@ -140,62 +143,47 @@ class Scorer(Searcher):
         """What took time to make. `save` stores it, and the constructor gets it back as ``worked_out=``."""
         return None
 
+    def _prepare_pairs(self, queries: pd.Series, pairs: pd.DataFrame, syntax: bool) -> Prepared[Any]:
+        conditions = Request(1, syntax=flag("syntax", syntax)).conditions(self.index.fields)
+        return self.prepare(QueryBatch(queries, pairs, self.n_jobs, None, conditions))
+
     def _answer(self, queries: Queries, request: Request) -> pd.DataFrame:
         return answer(self, queries, request)
 
 
-Kind = TypeVar("Kind", bound=Scorer)
-
-
-class Prepared(ABC, Generic[Kind]):
-    """A scorer and a batch of queries. What it makes of the queries is made once, when it is first needed."""
-
-    is_exact = False  # Whether `top` is known to give the best documents of all, however few are asked for.
-
-    def __init__(self, scorer: Kind, batch: QueryBatch) -> None:
-        self.scorer, self.batch = scorer, batch
-
-    @abstractmethod
-    def score(self, rows: BatchRows, docs: Array) -> Array:
-        """The score of each of the batch's `rows` and its document, or NaN where that is -1."""
-
-    @abstractmethod
-    def top(self, search: Search) -> Hits:
-        """The best documents for each of the search's rows."""
-
-    @abstractmethod
-    def score_texts(self) -> Array:
-        """The score of each row of the batch's table, which holds a document's fields."""
-
-    def explain(self, docs: Array) -> pd.DataFrame:
-        """The parts of the score of each row and its document, indexed by the row's place. By default, there is one."""
-        return pd.DataFrame({"scorer": type(self.scorer).__name__, "contribution": self.score(EVERY_ROW, docs)})
-
-    @cached_property
-    def matching(self) -> Matching | None:
-        return self.batch.matching(self.scorer.index.reader, self.scorer.index.fields)
-
-    def matching_for(self, search: Search) -> Matching | None:
-        if not search.is_filtered or self.matching is None:
-            return None
-        return self.matching if len(search.rows) == len(self.batch) else self.matching.part(search.rows)
-
-    def holds_words(self, search: Search) -> Callable[[Array, Array], Array] | None:
-        """Where no postings tell: a function that masks the pairs that meet `min_match` and the phrases."""
-        matching = self.matching_for(search)
-        return matching and partial(match_pairs, matching, rows_of(self.scorer.index.reader.all_fields))
-
-
 def answer(scorer: Scorer, queries: Queries, request: Request) -> pd.DataFrame:
-    """`Scorer.search`, with its arguments checked."""
+    """`Scorer.search` or `count`, with its arguments checked."""
     batch, stored = request.batch(queries, scorer.index.reader, scorer.n_jobs), scorer.index.reader.stored
     fetched, kept = request.extra_columns(batch.table, scorer.ids, stored)
-    hits = at_least_score(scorer.prepare(batch).top(batch.search(request.k, request.min_score)), request.min_score)
-    extras = [stored.fetched(name, hits.docs) for name in fetched]
-    extras += [kept[name].iloc[row_numbers(hits.indptr)].reset_index(drop=True) for name in kept]
+    hits = scorer.prepare(batch).answer(batch.search(request.k, request.min_score), request)
     assert batch.qids is not None
-    run = run_frame(hits, batch.qids, scorer.ids, scorer.n_jobs)
-    return pd.concat([run, *extras], axis=1) if extras else run
+    if request.is_count:
+        hits = summed_up(hits, batch.groups_of(hits.docs), request)
+        table: list[Any] = [
+            batch.qids.take(row_numbers(hits.indptr)),
+            *(stored.fetched(name, hits.docs) for name in fetched),
+        ]
+        table.append(pd.Series(hits.scores, name="hits"))
+    else:
+        table = [
+            run_frame(hits, batch.qids, scorer.ids, scorer.n_jobs),
+            *(stored.fetched(name, hits.docs) for name in fetched),
+        ]
+    table += [kept[name].iloc[row_numbers(hits.indptr)].reset_index(drop=True) for name in kept]
+    return pd.concat(table, axis=1) if len(table) > 1 else table[0]
+
+
+def summed_up(counts: Hits, groups: Array, request: Request) -> Hits:
+    """The rows of `count`, from numbers of hits in `groups`, in any order and with any repeats."""
+    n_queries, numbers = len(counts.indptr) - 1, np.arange(len(groups))
+    sums = tallied(row_numbers(counts.indptr), numbers, groups, counts.scores, n_queries)
+    if request.by is not None:
+        return sums._replace(docs=counts.docs[sums.docs])
+    if request.collapse:
+        sums = sums._replace(
+            scores=np.where(groups[sums.docs] < 0, sums.scores, np.minimum(sums.scores, request.collapse[1]))
+        )
+    return Hits(np.arange(n_queries + 1), numbers[:0], np.diff(offsets_of(sums.scores)[sums.indptr]))
 
 
 def checked_scorer(name: str, scorer: Any, like: Scorer | None = None) -> Scorer:

@@ -58,6 +58,35 @@ def best_stretches(
     return pa.LargeStringArray.from_buffers(len(rows), pa.py_buffer(offsets), pa.py_buffer(data))
 
 
+def all_matches(text: Places, weights: Rows, n_terms: int, queries: Array, rows: Array) -> Array:
+    """For each match in each pair's whole text, a row of the pair and of the bytes where it starts and ends."""
+    pairs, by_term = _Pairs(weights, queries, rows), np.zeros(n_terms + 1, np.int64)
+    out = np.empty((_list(text, pairs, by_term, np.empty((0, 3), np.int64)), 3), np.int64)
+    _list(text, pairs, by_term, out)
+    return out
+
+
+@kernel
+def _list(text: Places, pairs: _Pairs, scratch_weights: Array, out: Array) -> int:
+    """With an empty `out`, this only counts. Matches that overlap or touch become one, as marks do."""
+    count = 0
+    for pair in range(len(pairs.rows)):
+        _spread(pairs, pair, 1, scratch_weights)
+        end = -1
+        for word in range(text.indptr[pairs.rows[pair]], text.indptr[pairs.rows[pair] + 1]):
+            code, origin = text.codes[word], text.words.starts[word]
+            for token in range(text.token_indptr[code], text.token_indptr[code + 1]):
+                if _is_match(text.lexicon, token, scratch_weights):
+                    start = origin + text.token_starts[token]
+                    if start > end and len(out):
+                        out[count, 0], out[count, 1] = pair, start
+                    count, end = count + (start > end), max(end, origin + text.token_ends[token])
+                    if len(out):
+                        out[count - 1, 2] = end
+        _spread(pairs, pair, 0, scratch_weights)
+    return count
+
+
 @kernel
 def _choose(text: Places, pairs: _Pairs, width: int, scratch_weights: Array, scratch_counts: Array, out: Array) -> None:
     """Note each stretch's first word. A window slides over the row, so time is linear in its length."""

@@ -31,6 +31,10 @@ class TfIdfWeighting(Weighting):
             counts = np.maximum(1 + np.log(np.maximum(counts, 0.1)), np.minimum(counts, 1) / 10)
         return counts * rarity.take(tf.indices)
 
+    def variant_factors(self, rarity: Array, common: Array) -> Array:
+        is_convex = self.sublinear and any(0 < weight < 1 for weight in self.weights.values())
+        return super().variant_factors(rarity, common) * (10 if is_convex else 1)
+
     def query_weights(self, counts: Rows, rarity: Array) -> Array:
         weights = counts._replace(data=self.term_weights(counts, rarity))
         return weights.data / np.repeat(row_norms(weights), np.diff(counts.indptr))

@@ -10,7 +10,8 @@ from fts_batch._arrays import Hits, row_numbers
 from fts_batch._engine import DenseMatrix
 from fts_batch._queries import BatchRows, QueryBatch, Search
 from fts_batch._runtime import Array, require_memory
-from fts_batch.scoring._scorer import Prepared, Scorer
+from fts_batch.scoring._prepared import Prepared
+from fts_batch.scoring._scorer import Scorer
 
 
 class PreparedVectors(Prepared[Any]):
@@ -43,7 +44,7 @@ class PreparedVectors(Prepared[Any]):
     def top(self, search: Search) -> Hits:
         self.batch.require_room(min(search.k, len(self.scorer.index)) * len(search.rows), self.scorer.ids)
         filters, codes = self.batch.filters(search), self.batch.codes[search.rows]
-        hits = self._documents.top(self._vectors[codes], search.k, filters, self.holds_words(search))
+        hits = self._documents.top(self._vectors[codes], search.k, filters, self.check_for(search))
         return hits if self._is_asked is None else hits.where(self._is_asked[codes][row_numbers(hits.indptr)])
 
     def score_texts(self) -> Array:

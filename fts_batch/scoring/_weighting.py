@@ -52,6 +52,13 @@ class Weighting(ABC):
         """A weight, 0 or more, for each entry of `counts`."""
         return counts.data
 
+    def variant_factors(self, rarity: Array, common: Array) -> Array:
+        """A prefix's variants have their tf added up, and weighed by the rarity `common`.
+
+        With these factors, the sum of their own weights must never be less than that.
+        """
+        return np.divide(common, rarity, out=np.zeros(len(rarity)), where=rarity > 0)
+
     def document_offsets(self, lengths: Mapping[str, Array]) -> Array | None:
         """A number to add, 0 or less, for each document, if the model has one."""
         return None

@@ -1,12 +1,10 @@
 """Which terms does this text hold?"""
 
-from fts_batch.text._analysis import analyse_words, is_stopword, is_unspaced, stems_of
+from fts_batch.text._analysis import analyse_tokens, analyse_words, is_stopword, is_unspaced, with_synonyms_of
 from fts_batch.text._analyzer import Analyzer, checked_analyzer, for_real_words
 from fts_batch.text._characters import APOSTROPHES
 from fts_batch.text._compounds import PART, PIECE, WHOLE, split_compounds
 from fts_batch.text._counting import (
-    BREAK,
-    Run,
     Stripe,
     as_run,
     count_terms,
@@ -16,14 +14,16 @@ from fts_batch.text._counting import (
     read_words,
     sum_weights,
 )
-from fts_batch.text._folding import folded
-from fts_batch.text._html import plain_text
+from fts_batch.text._folding import folded, stems_of
+from fts_batch.text._html import as_written, plain_text
 from fts_batch.text._lexicon import Lexicon, plain_lexicon, sort_vocabulary
 from fts_batch.text._passages import are_passage_ids, documents_of, passages
 from fts_batch.text._places import Places, as_lines, places_of
+from fts_batch.text._runs import BREAK, Run, words_in_order
 from fts_batch.text._saving import analyzer_from_saved, analyzer_to_save
 from fts_batch.text._stopwords import stop_list
-from fts_batch.text._units import Units, units_of, unsplit
+from fts_batch.text._trigrams import Trigrams, letters_of
+from fts_batch.text._units import Units, units_of
 from fts_batch.text._words import find_words
 
 __all__ = [
@@ -37,13 +37,16 @@ __all__ = [
     "Places",
     "Run",
     "Stripe",
+    "Trigrams",
     "Units",
+    "analyse_tokens",
     "analyse_words",
     "analyzer_from_saved",
     "analyzer_to_save",
     "are_passage_ids",
     "as_lines",
     "as_run",
+    "as_written",
     "checked_analyzer",
     "count_terms",
     "discount_pieces",
@@ -53,6 +56,7 @@ __all__ = [
     "for_real_words",
     "is_stopword",
     "is_unspaced",
+    "letters_of",
     "merge_words",
     "passages",
     "places_of",
@@ -66,5 +70,6 @@ __all__ = [
     "stop_list",
     "sum_weights",
     "units_of",
-    "unsplit",
+    "with_synonyms_of",
+    "words_in_order",
 ]

@@ -6,41 +6,87 @@ import functools
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import Stemmer
 
-from fts_batch._arrays import Spans, entries_of, gather, intern, offsets_of, row_numbers, spans_of
+from fts_batch._arrays import SortedStrings, Spans, entries_of, gather, intern, offsets_of, row_numbers, spans_of
 from fts_batch._runtime import Array
 from fts_batch.text._characters import IDEOGRAPH, UNSPACED, first_kinds
 from fts_batch.text._compounds import PART, PIECE, WHOLE, split_compounds
-from fts_batch.text._folding import fold, folded
+from fts_batch.text._folding import fold, folded, stems_of
 from fts_batch.text._grams import closed_up, ngrams_of, with_characters
 from fts_batch.text._lexicon import Lexicon, plain_lexicon, sort_vocabulary
 from fts_batch.text._options import Options
 from fts_batch.text._stopwords import negatives
+from fts_batch.text._thesaurus import is_joined, own_words, thesaurus_of
 
 
 def analyse_words(words: pa.LargeStringArray, analyzer: Options) -> tuple[Lexicon, pa.LargeStringArray]:
     """The words' lexicon, and the sorted vocabulary that its terms are numbered in."""
-    if analyzer.pretokenized:
-        lexicon, terms = _numbered(plain_lexicon(len(words)), spans_of(words))
-    elif analyzer.fold_accents == "both":
-        lexicon, terms = _with_marked_terms(words, analyzer)
-    else:
-        lexicon, tokens, unspaced = _tokens(words, analyzer)
-        terms = folded(tokens, analyzer)
-        kept = _is_wanted(terms, unspaced, analyzer)
-        if analyzer.stems_accents:
-            terms = folded(tokens, analyzer, keep_accents=True)
-        if not kept.all():
-            lexicon, terms, unspaced = lexicon.where(kept), terms.filter(kept), unspaced[kept]
-        codes, terms = intern(spans_of(terms), len(words))
-        lexicon = lexicon._replace(terms=codes)
-        if analyzer.stemmer:
-            lexicon, terms = _stemmed(lexicon, terms, analyzer)
-        if analyzer.ngrams:
-            lexicon, terms = _cut(lexicon, terms, unspaced, analyzer.ngrams)
+    lexicon, terms = (_terms if analyzer.synonyms is None else _with_synonyms)(words, analyzer)
     numbers, vocabulary = sort_vocabulary(terms)
     return lexicon._replace(terms=numbers[lexicon.terms]), vocabulary
+
+
+def analyse_tokens(tokens: pa.LargeStringArray, analyzer: Options) -> tuple[Lexicon, pa.LargeStringArray]:
+    """`analyse_words` where a compound's pieces are tokens of their own, so that none is split."""
+    whole = dataclasses.replace(analyzer, split_compounds=False, split_connectors=False)
+    lexicon, vocabulary = analyse_words(tokens, whole)
+    if analyzer.synonyms:
+        lexicon = lexicon.where((lexicon.roles == WHOLE) | ~is_joined(tokens)[row_numbers(lexicon.indptr)])
+    return lexicon, vocabulary
+
+
+def with_synonyms_of(
+    words: pa.LargeStringArray, doc_freq: Array, terms: SortedStrings, term_freq: Array, analyzer: Options
+) -> tuple[pa.LargeStringArray, Array]:
+    """Sorted `words` without joined ones, and with each synonym whose group is among `terms`, as common as that is."""
+    members = thesaurus_of(analyzer).single_words
+    lexicon, vocabulary = analyse_tokens(members, analyzer)
+    lexicon = lexicon.where(lexicon.roles == WHOLE).renumbered(terms.find(vocabulary))
+    lexicon, kept = lexicon.where(lexicon.terms >= 0), ~is_joined(words)
+    codes, words = intern(spans_of(pa.concat_arrays([words.filter(kept), members.take(row_numbers(lexicon.indptr))])))
+    (numbers, words), counts = sort_vocabulary(words), np.zeros(len(words), doc_freq.dtype)
+    np.maximum.at(counts, numbers[codes], np.append(doc_freq[kept], term_freq[lexicon.terms]))
+    return words, counts
+
+
+def _terms(words: pa.LargeStringArray, analyzer: Options) -> tuple[Lexicon, pa.LargeStringArray]:
+    if analyzer.pretokenized:
+        return _numbered(plain_lexicon(len(words)), spans_of(words))
+    if analyzer.fold_accents == "both":
+        return _with_marked_terms(words, analyzer)
+    lexicon, tokens, unspaced = _tokens(words, analyzer)
+    terms = folded(tokens, analyzer)
+    kept = _is_wanted(terms, unspaced, analyzer)
+    if analyzer.stems_accents:
+        terms = folded(tokens, analyzer, keep_accents=True)
+    if not kept.all():
+        lexicon, terms, unspaced = lexicon.where(kept), terms.filter(kept), unspaced[kept]
+    codes, terms = intern(spans_of(terms), len(words))
+    lexicon = lexicon._replace(terms=codes)
+    if analyzer.stemmer:
+        lexicon, terms = _stemmed(lexicon, terms, analyzer)
+    return _cut(lexicon, terms, unspaced, analyzer.ngrams) if analyzer.ngrams else (lexicon, terms)
+
+
+def _with_synonyms(words: pa.LargeStringArray, analyzer: Options) -> tuple[Lexicon, pa.LargeStringArray]:
+    """A synonym gives its group's term. After that, one of several words gives those words, as its pieces."""
+    thesaurus, joined = thesaurus_of(analyzer), is_joined(words)
+    parts, n_single = own_words(words.filter(joined)), np.count_nonzero(~joined)
+    plain = dataclasses.replace(analyzer, synonyms=None)
+    lexicon, terms = _terms(pa.concat_arrays([words.filter(~joined), parts.values]), plain)
+    groups = pa.concat_arrays([thesaurus.terms_for(terms), thesaurus.terms_of_joined(parts)])
+    codes, groups = intern(spans_of(groups), len(groups))
+
+    sources, wholes, places = row_numbers(lexicon.indptr), codes[len(terms) :], np.flatnonzero(joined)
+    owners = np.append(np.flatnonzero(~joined), places[row_numbers(parts.offsets.to_numpy())])[sources]
+    roles = np.where(sources < n_single, lexicon.roles, np.where(lexicon.roles == WHOLE, PIECE, PART)).astype(np.uint8)
+    whole_of = np.full(len(words), -1)
+    whole_of[places] = wholes
+    kept = (tokens := codes[lexicon.terms]) != whole_of[owners]  # Or "tv set" would count twice as "tv".
+    order = np.argsort(owners := np.append(places, owners[kept]), kind="stable")
+    roles = np.append(np.full(len(places), WHOLE, np.uint8), roles[kept])
+    indptr = offsets_of(np.bincount(owners, minlength=len(words)))
+    return Lexicon(indptr, np.append(wholes, tokens[kept])[order], roles[order]), groups
 
 
 def is_unspaced(words: Spans, analyzer: Options) -> Array:
@@ -53,18 +99,6 @@ def is_stopword(terms: pa.LargeStringArray, stopwords: frozenset[str], analyzer:
     """Whether each folded term is in the list. ``don't`` is if ``do`` and ``not`` are, or ``don`` and ``t``."""
     listed = _folded_stopwords(stopwords, bool(analyzer.fold_accents), analyzer.rules)
     return pc.is_in(terms, listed).to_numpy(zero_copy_only=False)
-
-
-def stems_of(words: pa.LargeStringArray, analyzer: Options) -> tuple[pa.LargeStringArray, pa.LargeStringArray]:
-    """Each word's stem, and its stem when it is typed without accents."""
-    stem = Stemmer.Stemmer(analyzer.stemmer, 0).stemWords
-    stems = pa.array(stem(words.to_pylist()), words.type)
-    if not analyzer.stems_accents:
-        return stems, stems
-    stems, bare = folded(stems, analyzer), folded(words, analyzer)
-    accented = pc.not_equal(bare, words)
-    seconds = folded(pa.array(stem(bare.filter(accented).to_pylist()), words.type), analyzer)
-    return stems, pc.replace_with_mask(stems, accented, seconds) if len(seconds) else stems
 
 
 def _with_marked_terms(words: pa.LargeStringArray, analyzer: Options) -> tuple[Lexicon, pa.LargeStringArray]:

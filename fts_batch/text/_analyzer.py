@@ -1,7 +1,7 @@
 """The analyzer: the settings that decide which terms a text holds."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import pandas as pd
@@ -11,7 +11,9 @@ from fts_batch._tables import texts_of
 from fts_batch.text._analysis import analyse_words
 from fts_batch.text._html import plain_text
 from fts_batch.text._options import Options
+from fts_batch.text._runs import words_in_order
 from fts_batch.text._stopwords import ENGLISH
+from fts_batch.text._synonyms import Synonyms
 from fts_batch.text._words import find_words
 
 
@@ -44,6 +46,8 @@ class Analyzer(Options):
         Leave out tokens of fewer characters.
     numbers : bool
         Keep tokens that have no letter.
+    synonyms : list of lists of str, or path, optional
+        Groups whose members count as one term, or a file of them in Solr's format. A member may have several words.
     rules : int
         The version of the rules. An index keeps the one that it was built with.
 
@@ -55,19 +59,21 @@ class Analyzer(Options):
 
     def tokenize(self, text: str | Sequence[str] | None) -> list[str]:
         """The terms of one text, or of a list of texts, in order."""
-        words, _ = find_words(plain_text(texts_of(pd.Series([text], name="text", dtype=object)), self), self)
+        found, indptr = find_words(plain_text(texts_of(pd.Series([text], name="text", dtype=object)), self), self)
+        words, _ = words_in_order(found, indptr, self)
         lexicon, vocabulary = analyse_words(gather(words), self)
         return vocabulary.take(lexicon.terms).to_pylist()
 
     def __repr__(self) -> str:
-        settings = asdict(self) | ({"stopwords": "english"} if self.stopwords == ENGLISH else {})
+        settings = vars(self) | ({"stopwords": "english"} if self.stopwords == ENGLISH else {})
         changed = [field.name for field in fields(self) if settings[field.name] != field.default]
         return f"Analyzer({', '.join(f'{name}={settings[name]!r}' for name in changed)})"
 
 
 def for_real_words(analyzer: Analyzer) -> Analyzer:
-    """The analyzer whose terms are the words that this one stems or cuts into n-grams."""
-    analyzer = replace(analyzer, fold_accents=bool(analyzer.fold_accents))
+    """The analyzer whose terms are the words that this one stems, cuts into n-grams or puts in groups."""
+    # With no groups, but not None, a synonym of several words still gives those words.
+    analyzer = replace(analyzer, fold_accents=bool(analyzer.fold_accents), synonyms=analyzer.synonyms and Synonyms())
     if analyzer.ngrams:
         return replace(analyzer, stemmer=None, ngrams=None, split_compounds=False, split_connectors=False)
     return replace(analyzer, stemmer=None, fold_accents=analyzer.fold_accents and not analyzer.stems_accents)

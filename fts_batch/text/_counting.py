@@ -1,6 +1,7 @@
 """From columns of text to sparse counts: first to sequences of words as written, and from those, to terms."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,6 +28,8 @@ from fts_batch._tables import Texts
 from fts_batch.text._analyzer import Analyzer
 from fts_batch.text._html import plain_text
 from fts_batch.text._lexicon import Lexicon
+from fts_batch.text._runs import BREAK, Run, with_members_joined
+from fts_batch.text._thesaurus import has_sequences
 from fts_batch.text._words import find_words
 
 # A stripe is one thread's job. It is read in chunks, whose words stay in the cache.
@@ -38,16 +41,6 @@ _LONG_ROW = 256
 _LARGEST_CELL = 1 << 30
 # A row and a term share a key, which has 32 bits if that leaves this many for the row.
 _LEAST_ROW_BITS = 8
-# Stands between the values of a list, so that no phrase runs from one into the next.
-BREAK = -1
-
-
-class Run(NamedTuple):
-    """Rows of words as they stand: row i is ``numbers[codes[indptr[i]:indptr[i + 1]]]``, but for any `BREAK`."""
-
-    indptr: Array
-    codes: Array
-    numbers: Array
 
 
 class Stripe(NamedTuple):
@@ -72,7 +65,11 @@ def read_words(
 
     def read(stripe: slice) -> Stripe:
         plain, chunks, words = plain_text(texts[stripe], analyzer), [], None
-        has_values = has_breaks and isinstance(plain, pa.LargeListArray) and not analyzer.pretokenized
+        has_values = (
+            (has_breaks or has_sequences(analyzer))
+            and isinstance(plain, pa.LargeListArray)
+            and not analyzer.pretokenized
+        )
         for rows in weighted_chunks(bounds := _byte_offsets(plain), _CHUNK_BYTES):
             spans, indptr = find_words(plain[rows].flatten() if has_values else plain[rows], analyzer)
             words = words or Interner(spans.data, int(bounds[-1] - bounds[0]) // _BYTES_PER_NEW_WORD)
@@ -105,14 +102,19 @@ def read_weighted(cells: pa.LargeListArray, name: str, analyzer: Analyzer, posit
     ]
 
 
-def merge_words(columns: Sequence[list[Stripe]]) -> tuple[pa.LargeStringArray, list[list[Run]]]:
+def merge_words(
+    columns: Sequence[list[Stripe]], analyzer: Analyzer, n_jobs: int | None
+) -> tuple[pa.LargeStringArray, list[list[Run]]]:
     """One vocabulary for all the stripes, and each column's rows as numbers in it."""
-    renumberings, words = unify([stripe.words for column in columns for stripe in column])
-    numbers = iter(renumberings)
-    runs = [zip(column, numbers, strict=False) for column in columns]
-    return words, [
-        [Run(*chunk, renumbering) for stripe, renumbering in column for chunk in stripe.chunks] for column in runs
+    stripes = [stripe for column in columns for stripe in column]
+    renumberings, words = unify([stripe.words for stripe in stripes])
+    runs = [
+        Run(*chunk, numbers) for stripe, numbers in zip(stripes, renumberings, strict=True) for chunk in stripe.chunks
     ]
+    if has_sequences(analyzer):
+        words, runs = with_members_joined(words, runs, analyzer, n_jobs)
+    bounds = offsets_of(np.array([sum(len(stripe.chunks) for stripe in column) for column in columns]))
+    return words, [runs[start:end] for start, end in pairwise(bounds)]
 
 
 def as_run(counts: sparse.csr_array) -> Run:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import Stemmer
 
 from fts_batch._arrays import buffers
 from fts_batch.text._characters import APOSTROPHES, INVISIBLES
@@ -89,3 +90,15 @@ def _fold_by_first_rules(token: str, accents: bool) -> str:
             kept.append(character)
         token = "".join(kept).translate(_STROKED)
     return unicodedata.normalize("NFC", token)
+
+
+def stems_of(words: pa.LargeStringArray, analyzer: Options) -> tuple[pa.LargeStringArray, pa.LargeStringArray]:
+    """Each word's stem, and its stem when it is typed without accents."""
+    stem = Stemmer.Stemmer(analyzer.stemmer, 0).stemWords
+    stems = pa.array(stem(words.to_pylist()), words.type)
+    if not analyzer.stems_accents:
+        return stems, stems
+    stems, bare = folded(stems, analyzer), folded(words, analyzer)
+    accented = pc.not_equal(bare, words)
+    seconds = folded(pa.array(stem(bare.filter(accented).to_pylist()), words.type), analyzer)
+    return stems, pc.replace_with_mask(stems, accented, seconds) if len(seconds) else stems

@@ -6,7 +6,7 @@ import html.entities
 import numpy as np
 import pyarrow as pa
 
-from fts_batch._arrays import Spans, buffers, intern, replace_spans
+from fts_batch._arrays import Spans, buffers, intern, offsets_of, replace_spans
 from fts_batch._runtime import Array, kernel, step
 from fts_batch._tables import Texts
 from fts_batch.text._options import Options
@@ -34,15 +34,34 @@ def plain_text(texts: Texts, analyzer: Options) -> Texts:
     if isinstance(texts, pa.LargeListArray):
         rows = texts.offsets.to_numpy()
         return pa.LargeListArray.from_arrays(rows - rows[0], plain_text(texts.flatten(), analyzer))
+    markup = _markup(texts, analyzer)
+    return texts if markup is None else replace_spans(texts, *markup)
+
+
+def as_written(texts: pa.LargeStringArray, analyzer: Options, starts: Array, ends: Array) -> tuple[Array, Array]:
+    """From stretches of the `plain_text`'s bytes to those of `texts`. Both count from the first text's start."""
+    if not analyzer.strip_html or (markup := _markup(texts, analyzer)) is None:
+        return starts, ends
+    (_, firsts, lasts), sizes = markup[0], np.diff(buffers(markup[1])[1])
+    shifts, origin = offsets_of(lasts - firsts - sizes), buffers(texts)[1][0]
+    plain_firsts, plain_lasts = firsts - origin - shifts[:-1], lasts - origin - shifts[1:]
+    # A stretch takes in all of an entity at either end, and no tag.
+    before, after = np.searchsorted(plain_lasts, starts, "right"), np.searchsorted(plain_firsts, ends, "left")
+    starts = np.minimum(starts, np.append(plain_firsts, 2**62)[before]) + shifts[before]
+    return starts, np.maximum(ends, np.append(0, plain_lasts)[after]) + shifts[after]
+
+
+def _markup(texts: pa.LargeStringArray, analyzer: Options) -> tuple[Spans, pa.LargeStringArray] | None:
+    """Any markup, and what stands for each piece of it."""
     data, offsets = buffers(texts)
     used = data[offsets[0] : offsets[-1]]
     if not (room := np.count_nonzero(used == _OPEN) + np.count_nonzero(used == _AMPERSAND)):
-        return texts
+        return None
     found, is_third = np.empty((4, 2 * room), np.int64), analyzer.rules > 2
     starts, ends, name_starts, name_ends = found[:, : _find_markup(data, offsets, is_third, found)]
     codes, names = intern(Spans(data, name_starts, name_ends))
     meanings = pa.array([_meaning(name, is_third) for name in names.to_pylist()], texts.type)
-    return replace_spans(texts, Spans(data, starts, ends), meanings.take(codes))
+    return Spans(data, starts, ends), meanings.take(codes)
 
 
 def _meaning(name: str, is_third: bool) -> str:

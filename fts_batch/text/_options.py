@@ -3,12 +3,13 @@
 import unicodedata
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 import Stemmer
 
 from fts_batch._runtime import brief, flag, one_of, whole_number
 from fts_batch.text._stopwords import stop_list
+from fts_batch.text._synonyms import synonym_list
 
 LONGEST_WORD = 255
 _FLAGS = ("split_compounds", "split_connectors", "strip_html", "numbers", "pretokenized")
@@ -28,6 +29,7 @@ class Options:
     strip_html: bool = False
     min_length: int = 1
     numbers: bool = True
+    synonyms: Any = None
     # Equality is of the settings, so that a loaded analyzer equals the one that its program asks for.
     rules: int = field(default=3, compare=False)
 
@@ -51,6 +53,10 @@ class Options:
         if self.stemmer is not None:
             one_of("stemmer", self.stemmer, Stemmer.algorithms())
         object.__setattr__(self, "stopwords", stop_list(self.stopwords) or None)
+        object.__setattr__(self, "synonyms", synonym_list(self.synonyms))
+        if self.synonyms and (self.pretokenized or self.ngrams):
+            other = "pretokenized=True, which applies no rules" if self.pretokenized else "ngrams, which keeps no word"
+            raise ValueError(f"synonyms cannot go with {other}. Drop one of them.")
         if self.pretokenized:
             object.__setattr__(self, "stopwords", None)
             object.__setattr__(self, "stemmer", None)

@@ -6,17 +6,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fts_batch._arrays import Spans, buffers, gather, intern, offsets_of, row_numbers, spans_of
+from fts_batch._arrays import Spans, buffers, entries_of, gather, intern, offsets_of, row_numbers, spans_of
 from fts_batch._runtime import Array
 from fts_batch._tables import Texts
-from fts_batch.text._analysis import analyse_words, is_unspaced
+from fts_batch.text._analysis import analyse_tokens, is_unspaced
 from fts_batch.text._analyzer import Analyzer
 from fts_batch.text._characters import first_kinds
 from fts_batch.text._compounds import PART, split_compounds
 from fts_batch.text._grams import with_characters
 from fts_batch.text._html import plain_text
-from fts_batch.text._lexicon import Lexicon
-from fts_batch.text._units import unsplit
+from fts_batch.text._lexicon import Lexicon, plain_lexicon
+from fts_batch.text._thesaurus import has_sequences, joined_words, thesaurus_of
 from fts_batch.text._words import find_words
 
 
@@ -46,12 +46,39 @@ def places_of(texts: Texts, analyzer: Analyzer) -> tuple[Places, pa.LargeStringA
         words, indptr = find_words(joined := as_lines(texts), analyzer)
     codes, distinct = intern(words)
     tokens, token_indptr = _tokens(spans_of(distinct), analyzer)
-    lexicon, vocabulary = analyse_words(gather(tokens), unsplit(analyzer))
-    if not analyzer.pretokenized:  # A bigram's characters are tokens of their own here.
-        lexicon = lexicon.where((lexicon.roles != PART) | ~is_unspaced(tokens, analyzer)[row_numbers(lexicon.indptr)])
     origins = buffers(distinct)[1][row_numbers(token_indptr)]
-    bounds = tokens.starts - origins, tokens.ends - origins
-    return Places(buffers(joined)[1], indptr, words, codes, token_indptr, *bounds, lexicon), vocabulary
+    bounds, strings = (tokens.starts - origins, tokens.ends - origins), gather(tokens)
+    places = Places(buffers(joined)[1], indptr, words, codes, token_indptr, *bounds, plain_lexicon(0))
+    if has_sequences(analyzer):
+        places, strings = _with_members(places, distinct, strings, analyzer)
+    lexicon, vocabulary = analyse_tokens(strings, analyzer)
+    if not analyzer.pretokenized:  # A bigram's characters are tokens of their own here.
+        is_bigram = is_unspaced(spans_of(strings), analyzer)[row_numbers(lexicon.indptr)]
+        lexicon = lexicon.where((lexicon.roles != PART) | ~is_bigram)
+    return places._replace(lexicon=lexicon), vocabulary
+
+
+def _with_members(
+    places: Places, distinct: pa.LargeStringArray, tokens: pa.LargeStringArray, analyzer: Analyzer
+) -> tuple[Places, pa.LargeStringArray]:
+    """A word that starts a synonym of several gets a code of its own, whose first token reaches over them all."""
+    thesaurus, codes, words = thesaurus_of(analyzer), places.codes.copy(), places.words
+    firsts, ends = thesaurus.sequences_in(
+        places.indptr, codes, np.append(np.int32(-1), thesaurus.member_words(distinct))
+    )
+    strings = pa.concat_arrays([tokens, joined_words(distinct, codes, firsts, ends)])
+    sizes, entries = np.diff(places.token_indptr), entries_of(places.token_indptr, codes[firsts])[1]
+    added = np.insert(entries, offsets_of(sizes[codes[firsts]])[:-1], len(tokens) + np.arange(len(firsts)))
+    order, token_indptr = (
+        np.append(np.arange(len(tokens)), added),
+        offsets_of(np.append(sizes, sizes[codes[firsts]] + 1)),
+    )
+    codes[firsts] = len(distinct) + np.arange(len(firsts))
+    starts = np.append(places.token_starts, np.zeros_like(firsts))[order]
+    ends = np.append(places.token_ends, words.ends[ends - 1] - words.starts[firsts])[order]
+    return places._replace(codes=codes, token_indptr=token_indptr, token_starts=starts, token_ends=ends), strings.take(
+        order
+    )
 
 
 def as_lines(texts: Texts) -> pa.LargeStringArray:

@@ -15,8 +15,9 @@ from fts_batch.text._analyzer import Analyzer
 
 
 def analyzer_to_save(analyzer: Analyzer) -> dict[str, Any]:
-    """The settings as plain data. The stop words are listed, so that a later list cannot change an index."""
-    settings = dataclasses.asdict(analyzer) | {"stopwords": sorted(analyzer.stopwords or ())}
+    """The settings as plain data. Stop words and synonyms are listed, so that no later list changes an index."""
+    synonyms = analyzer.synonyms and list(map(list, analyzer.synonyms))
+    settings = dataclasses.asdict(analyzer) | {"stopwords": sorted(analyzer.stopwords or ()), "synonyms": synonyms}
     return {"settings": settings} | (vars(analyzer).get("stemmed_by") or _versions(analyzer))
 
 

@@ -9,9 +9,10 @@ import pyarrow.compute as pc
 
 from fts_batch._arrays import Rows, gather, offsets_of, row_numbers, row_sums, spans_of
 from fts_batch._runtime import Array
-from fts_batch.text._analysis import analyse_words, is_unspaced
+from fts_batch.text._analysis import analyse_tokens, is_unspaced
 from fts_batch.text._analyzer import Analyzer
 from fts_batch.text._compounds import PART, PIECE, WHOLE, split_compounds
+from fts_batch.text._thesaurus import has_sequences, is_joined, own_words
 
 
 class Units(NamedTuple):
@@ -39,13 +40,24 @@ def units_of(
             is_split &= row_sums(Rows(indptr, roles, letters * (roles == PIECE))) >= letters[indptr[:-1]]
         kept = (roles == WHOLE) | ((roles == PIECE) & is_split[row_numbers(indptr)])
         indptr, spans = offsets_of(kept)[indptr], gather(tokens, np.flatnonzero(kept))
-    lexicon, vocabulary = analyse_words(
-        spans, dataclasses.replace(unsplit(analyzer), stopwords=None, ngrams=None, min_length=1, numbers=True)
+    if has_sequences(analyzer):
+        indptr, spans = _with_own_words(words, pa.LargeListArray.from_arrays(indptr, spans))
+    lexicon, vocabulary = analyse_tokens(
+        spans, dataclasses.replace(analyzer, stopwords=None, ngrams=None, min_length=1, numbers=True)
     )
     if is_query:  # A character finds the bigrams that hold it, but not the other way round.
         lexicon = lexicon.where(lexicon.roles != PART)
     return Units(indptr, lexicon.indptr, lexicon.terms.astype(np.int64)), vocabulary, spans
 
 
-def unsplit(analyzer: Analyzer) -> Analyzer:
-    return dataclasses.replace(analyzer, split_compounds=False, split_connectors=False)
+def _with_own_words(words: pa.LargeStringArray, spans: pa.LargeListArray) -> tuple[Array, pa.LargeStringArray]:
+    """The pieces of a synonym of several words are those words."""
+    joined, order = np.flatnonzero(is_joined(words)), np.arange(len(words))
+    parts = own_words(wholes := words.take(joined))
+    indptr, order[joined] = parts.offsets.to_numpy(), len(words) + np.arange(len(joined))
+    places = np.insert(len(joined) + np.arange(indptr[-1]), indptr[:-1], np.arange(len(joined)))
+    parts = pa.LargeListArray.from_arrays(
+        indptr + np.arange(len(indptr)), pa.concat_arrays([wholes, parts.values]).take(places)
+    )
+    spans = pa.concat_arrays([spans, parts]).take(order)
+    return spans.offsets.to_numpy(), spans.values

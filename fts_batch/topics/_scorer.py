@@ -15,7 +15,7 @@ from fts_batch._arrays import column_sizes, offsets_of, ranks, row_numbers
 from fts_batch._engine import DenseMatrix
 from fts_batch._queries import QueryBatch, QueryTerms
 from fts_batch._runtime import Array, even_chunks, machine_count, one_of, padded, padded_zeros, require_memory
-from fts_batch._tables import Texts, distinct_documents
+from fts_batch._tables import distinct_documents
 from fts_batch.index import Index, checked_index
 from fts_batch.scoring import RUN_OPTIONS, PreparedVectors, Scorer
 from fts_batch.topics._counts import summary_of
@@ -110,7 +110,7 @@ class TopicScorer(Scorer):
     def prepare(self, batch: QueryBatch) -> PreparedVectors:
         sizes = offsets_of(np.array([len(model.components_) for model in self.models]))
         topics = pd.DataFrame({"model": row_numbers(sizes), "topic": ranks(sizes) - 1})
-        vectors = self._query_vectors(batch.texts, batch.cells.name)
+        vectors = self._query_vectors(batch)
         return PreparedVectors(self, batch, self._docs, vectors, self._text_vectors, dimensions=topics)
 
     def _require_room(self, width: int) -> None:
@@ -135,10 +135,11 @@ class TopicScorer(Scorer):
         vectors[np.diff(counts.indptr) == 0] = 0
         return vectors
 
-    def _query_vectors(self, texts: Texts, name: Any) -> Array:
+    def _query_vectors(self, batch: QueryBatch) -> Array:
+        texts = batch.texts
         require_memory(12 * len(texts) * len(self._topics), f"{len(texts):,} queries", "Pass them in chunks.")
         counts = self._vocabulary.counts_of_queries(
-            QueryTerms(texts, name, self.index.reader, 1, self.n_jobs, self._vocabulary.analyzer)
+            QueryTerms(batch.to_score, batch.cells.name, self.index.reader, 1, self.n_jobs, self._vocabulary.analyzer)
         )
         if self._method == "q":
             return self._unit_mixtures(counts, [model.transform(counts) for model in self.models] if len(texts) else [])

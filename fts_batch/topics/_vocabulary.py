@@ -40,8 +40,11 @@ class Vocabulary(NamedTuple):
         return StringTable(self.terms).find(index.reader.vocabulary)
 
     def counts_of_queries(self, batch: QueryTerms) -> sparse.csr_array:
-        numbers = StringTable(self.terms).find(batch.terms)
-        return keep_columns(csr(batch.counts, len(numbers)), numbers, len(self.terms)).sorted_indices()
+        """The variants of a prefix or a fuzzy word share its count."""
+        numbers, shares = StringTable(self.terms).find(batch.terms), batch.counts.data
+        if batch.pools is not None:
+            shares = (shares / np.diff(batch.pools.indptr))[batch.pools.data]
+        return keep_columns(csr(batch.spread(shares), len(numbers)), numbers, len(self.terms)).sorted_indices()
 
     def read(self, texts: Any, n_jobs: int | None) -> tuple[sparse.csr_array, pd.Index]:
         """The counts and row labels of an Index, a frame with the fields, a Series, a list or a string."""

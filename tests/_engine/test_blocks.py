@@ -1,6 +1,5 @@
 """The engine against sums made in NumPy, with sizes so small that a few documents cross every boundary."""
 
-import contextlib
 import os
 import subprocess
 import sys
@@ -9,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from corpora import all_scores, random_docs
+from engines import tiny
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse
@@ -16,28 +16,6 @@ from scipy import sparse
 import fts_batch as fts
 from fts_batch._arrays import Rows, rows_of, take_rows
 from fts_batch._engine import Vectors, WeightMatrix, Weights
-
-
-@contextlib.contextmanager
-def tiny(block, keeps_weights, is_deep=False):
-    sizes = {
-        "_postings.BLOCK_DOCS": block,
-        "_postings._BLOCK_ENTRIES": 8 * block,
-        "_weights._CHUNK_ENTRIES": 64,
-        "_matrix._SMALL": 1 << 30 if keeps_weights else 0,
-        "_matrix._MOST_KEPT": 1 << 30 if keeps_weights else 0,
-        "_shortlist._VISITS_PER_ROUND": 12,
-        "_shortlist._DEEP": 2 if is_deep else 200,
-        "_search._WAVE": 100,
-        "_search._SPARE_ROOM": 8,
-        "_pairs._MOST_DEALT": 300,
-        "_pairs._DEALT_PER_THREAD": 50,
-        "_pairs._CHUNK": 256,
-    }
-    with pytest.MonkeyPatch.context() as patch:
-        for name, size in sizes.items():
-            patch.setattr(f"fts_batch._engine.{name}", size)
-        yield
 
 
 class Given(Weights):

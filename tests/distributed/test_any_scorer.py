@@ -110,3 +110,33 @@ def test_lists_dates_decimals_and_bytes_stay_what_they_are(tmp_path):
     assert spread.score(rows).compute().tolist() == local.score(rows).tolist()
     with pytest.raises(ValueError, match="convert-string"):
         spread.score(dd.from_pandas(rows[["query", "docno"]], npartitions=1)).compute()
+
+
+@pytest.mark.parametrize("is_sharded", [False, True])
+@pytest.mark.parametrize("make", [fts.BM25F, lambda index: fts.Hybrid([bm25 := fts.BM25F(index), fts.RM3(bm25)])])
+def test_operators_ranges_collapsing_and_counts_are_as_on_one_machine(whole, shards, table, make, is_sharded):
+    local = make(whole)
+    spread = distributed.scorer(local.spec, shards if is_sharded else whole)
+    texts = ["+w1 w2 -w3", "w1* w250~", 'title:w0 -"w0 w1"', "absent"]
+    asked = pd.DataFrame({"qid": range(4), "query": texts, "most": [300, 399, None, 5]})
+    options = {"syntax": True, "between": {"stars": (20, "most")}, "keep": "query"}
+    for call, more in (
+        ("search", {"collapse": {"shop": 2}, "fetch": ["stars", "shop"]}),
+        ("count", {}),
+        ("count", {"by": "shop"}),
+        ("count", {"collapse": {"shop": 30}}),
+    ):
+        result = getattr(spread, call)(partitioned(asked, 0, 3), **options, **more).compute()
+        assert result.to_dict("list") == getattr(local, call)(asked, **options, **more).to_dict("list")
+    pairs = asked.merge(table[["docno"]], how="cross")
+    assert spread.score(pairs, syntax=True).compute().equals(local.score(pairs, syntax=True))
+
+
+@pytest.mark.parametrize("options", [{"stemmer": "english"}, {"synonyms": [["jog", "running"]]}])
+def test_a_prefix_has_the_words_of_all_the_shards(tmp_path, options):
+    docs = pd.DataFrame({"docno": range(3), "text": ["running", "runs jog", "runner"]})
+    settings = {"id_column": "docno", "analyzer": fts.Analyzer(**options)}
+    spread = distributed.BM25F(distributed.build_index(partitioned(docs, 0, 1), ["text"], tmp_path, **settings))
+    expected = fts.BM25F(fts.Index.build(docs, "text", **settings)).search("runn*", syntax=True)
+    assert spread.search("runn*", syntax=True).compute().to_dict("list") == expected.to_dict("list")
+    assert len(expected) == 3

@@ -99,6 +99,7 @@ def filters():
         "min_match": ({"min_match": 2}, n_held >= 2),
         "all words": ({"min_match": "all"}, n_held == n_asked),
         "phrase": ({"phrases": "whole"}, np.array(has_phrase) | is_blank),
+        "between": ({"between": {"stars": ("shop", 3)}}, PAIRS.stars.between(PAIRS.shop, 3)),
         "together": ({"within": "shop", "exclude": some, "min_match": 2}, is_within & ~is_some & (n_held >= 2)),
     }, n_held > 0
 
@@ -118,6 +119,31 @@ def test_search_is_the_sorted_scores_under_every_filter(scorer, scored, name):
         expected = (ranked if min_score is None else ranked[ranked.score >= min_score]).groupby("qid").head(k)
         run = scorer.search(QUERIES, k, min_score=min_score, **options)
         assert run[columns].to_numpy().tolist() == expected[columns].to_numpy().tolist() != []
+
+
+OPERATORS = ["+w1 w2 -w3", "w9*", "+(w3 w40) w7^2", "title:w0 w5", '"w0 w1" w4', '-"w0 w0" w0 w11~', "-w1"]
+
+
+@pytest.mark.parametrize("name", ["none", "include", "few", "listed", "exclude each", "within", "between"])
+def test_operators_collapsing_and_counts_go_with_every_filter(scorer, name):
+    queries, (options, is_allowed) = QUERIES.assign(query=OPERATORS), FILTERS[name]
+    pairs = PAIRS.assign(query=np.repeat(OPERATORS, N_DOCS))
+    pairs["score"] = scorer.score(pairs, syntax=True)
+    words = " " + pairs.title + " " + pairs.body + " "
+    is_ruled_out = ~words.str.contains(" w1 ") | words.str.contains(" w3 ")
+    assert pairs.score.isna()[pairs.qid == 0].tolist() == is_ruled_out[pairs.qid == 0].tolist()
+    everything = scorer.search(queries, N_DOCS, syntax=True)
+    is_found = pairs.merge(everything[["qid", "docno", "rank"]], "left")["rank"].notna()
+    hits = pairs[is_found & is_allowed].sort_values(["qid", "score"], ascending=[True, False], kind="stable")
+    assert not hits.score.hasnans
+    for k, most in ((4, None), (4, 1), (7, 2)):
+        run = scorer.search(queries, k, syntax=True, collapse=most and {"stars": most}, **options)
+        expected = hits.groupby(["qid", "stars"]).head(most or N_DOCS).groupby("qid").head(k)
+        assert run.iloc[:, :3].to_numpy().tolist() == expected[["qid", "docno", "score"]].to_numpy().tolist() != []
+    lowest = float(hits.score.median())
+    assert scorer.count(queries, syntax=True, **options).hits.tolist() == np.bincount(hits.qid, minlength=7).tolist()
+    facets = scorer.count(queries, by="stars", syntax=True, min_score=lowest, **options).set_index(["qid", "stars"])
+    assert facets.hits.to_dict() == hits[hits.score >= lowest].groupby(["qid", "stars"]).size().to_dict()
 
 
 def test_a_pair_has_one_score_in_any_batch(scorer, scored):

@@ -135,3 +135,39 @@ def test_a_quoted_phrase_is_found_and_shown(quotes):
     )
     run = fts.BM25F(index).search(query, phrases="quoted", keep=True)
     assert fts.highlight(run, index, "text", words=5).tolist() == ["an <b>oak</b> <b>table</b> stood there"]
+
+
+def spans_in(text, query, **options):
+    index = fts.Index.build(pd.DataFrame({"text": ["é", text]}), "text", analyzer=fts.Analyzer(**options), store=True)
+    pairs = pd.DataFrame({"query": ["none", query], "docno": [0, 1]}, ["a", "b"])
+    return fts.highlight(pairs, index, "text", spans=True, syntax=True)
+
+
+@pytest.mark.parametrize(
+    ("text", "query", "options", "matches"),
+    [
+        ("😀 Café RunInstances, café", "cafe instances -run", {}, ["Café", "Instances", "café"]),
+        ("headset, headphones, ahead", "head* ahed~", {}, ["headset", "headphones", "ahead"]),
+        ("in 東京都 now", "東京都", {}, ["東京都"]),
+        ("é: a Big  Apple", "nyc", {"synonyms": [["nyc", "big apple"]]}, ["Big  Apple"]),
+        (
+            "<p title=oak>é &amp; <i>oak</i> caf&eacute;<br>&Eacute;l<b>m</b>",
+            "oak cafe elm",
+            {"strip_html": True},
+            ["oak", "caf&eacute;", "&Eacute;l<b>m"],
+        ),
+    ],
+)
+def test_spans_are_characters_of_the_stored_text(text, query, options, matches):
+    found = spans_in(text, query, **options)
+    assert (
+        [text[start:end] for start, end in zip(found.start, found.end, strict=True)] == found.match.tolist() == matches
+    )
+    assert found.index.tolist() == ["b"] * len(matches)
+
+
+def test_spans_in_a_list_count_within_an_item_and_no_pairs_give_the_columns():
+    index = fts.Index.build(pd.DataFrame({"tags": [["x"], ["é oak", "", "an oak"]]}), "tags", store=True)
+    found = fts.highlight(pairs := pd.DataFrame({"query": "oak", "docno": [0, 1]}), index, "tags", spans=True)
+    assert found[["docno", "item", "start", "end"]].to_numpy().tolist() == [[1, 0, 2, 5], [1, 2, 3, 6]]
+    assert {"query", "docno", "start", "end", "match"} <= set(fts.highlight(pairs[:0], index, "tags", spans=True))

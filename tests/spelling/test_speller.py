@@ -76,7 +76,7 @@ def test_a_quoted_word_or_an_owner_is_still_corrected():
 def test_candidates_in_small_batches_give_the_same_suggestions(monkeypatch):
     corpus = ["".join(letters) for letters in itertools.product("eta", repeat=5)]
     expected = speller_of(corpus, 1).suggest(["etaxa", "tttte", "aaxaa"], 9)
-    monkeypatch.setattr("fts_batch.spelling._trigrams._BUFFER", 1)
+    monkeypatch.setattr("fts_batch.text._trigrams._BUFFER", 1)
     assert speller_of(corpus, 1).suggest(["etaxa", "tttte", "aaxaa"], 9).equals(expected)
     assert len(expected) == 27
 

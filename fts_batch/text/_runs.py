@@ -1,0 +1,60 @@
+"""Rows of words in their order, and making one word of each synonym that has several."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from fts_batch._arrays import Spans, entries_between, factorize, intern, offsets_of, spans_of
+from fts_batch._runtime import Array, in_threads
+from fts_batch.text._options import Options
+from fts_batch.text._thesaurus import has_sequences, joined_words, thesaurus_of
+
+# Stands between the values of a list, so that no phrase runs from one into the next.
+BREAK = -1
+
+
+class Run(NamedTuple):
+    """Rows of words as they stand: row i is ``numbers[codes[indptr[i]:indptr[i + 1]]]``, but for any `BREAK`."""
+
+    indptr: Array
+    codes: Array
+    numbers: Array
+
+
+def with_members_joined(
+    words: pa.LargeStringArray, runs: Sequence[Run], analyzer: Options, n_jobs: int | None
+) -> tuple[pa.LargeStringArray, list[Run]]:
+    """The joined words get numbers after the others. A word that stands only inside them is then no longer used."""
+    thesaurus, tables = thesaurus_of(analyzer), {id(run.numbers): run.numbers for run in runs}
+    of_words = thesaurus.member_words(words)
+    member_words = {key: np.append(np.int32(-1), of_words[numbers]) for key, numbers in tables.items()}
+    written = {key: words.take(numbers) for key, numbers in tables.items()}
+
+    def find(run: Run) -> tuple[Array, Array, pa.LargeStringArray]:
+        starts, ends = thesaurus.sequences_in(run.indptr, run.codes, member_words[id(run.numbers)])
+        return starts, ends, joined_words(written[id(run.numbers)], run.codes, starts, ends)
+
+    found = in_threads(find, runs, n_jobs)
+    codes, joined = factorize(pa.concat_arrays([strings for _, _, strings in found]), n_jobs)
+    firsts = offsets_of(np.array([len(starts) for starts, _, _ in found]))
+    longer = {key: np.append(numbers, len(words) + np.arange(len(joined))) for key, numbers in tables.items()}
+
+    def join(number: int) -> Run:
+        run, (starts, ends, _) = runs[number], found[number]
+        gone = entries_between(starts + 1, ends)[1]
+        kept = np.delete(run.codes, gone)
+        kept[starts - np.searchsorted(gone, starts)] = len(run.numbers) + codes[firsts[number] : firsts[number + 1]]
+        return Run(run.indptr - np.searchsorted(gone, run.indptr), kept, longer[id(run.numbers)])
+
+    return pa.concat_arrays([words, joined]), in_threads(join, range(len(runs)), n_jobs)
+
+
+def words_in_order(found: Spans, indptr: Array, analyzer: Options) -> tuple[Spans, Array]:
+    """What `find_words` gave, with the synonyms joined."""
+    if not has_sequences(analyzer):
+        return found, indptr
+    codes, words = intern(found)
+    words, (run,) = with_members_joined(words, [Run(indptr, codes, np.arange(len(words)))], analyzer, 1)
+    return spans_of(words.take(run.codes)), run.indptr

@@ -1,0 +1,250 @@
+"""Operators, against plain scans of the documents' words."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from corpora import random_docs, scorer_of
+from engines import tiny
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from rapidfuzz.distance import OSA
+from toy_models import encoder
+
+import fts_batch as fts
+
+DOCS = random_docs(150, n_words=45)
+INDEX = fts.Index.build(DOCS, ["title", "body"], id_column="docno", positions=True)
+FIELDS = {field: DOCS[field].str.split().tolist() for field in ("title", "body")}
+
+words = st.sampled_from(["w0", "w1", "w2", "w3", "w7", "w12", "w30", "w44", "absent"])
+atoms = st.one_of(
+    words,
+    st.sampled_from(["w1*", "w4*", "w44*", "x*"]),
+    st.tuples(words, words).map(lambda pair: '"{} {}"'.format(*pair)),
+    st.tuples(words, words).map("-".join),
+)
+options = st.tuples(st.sampled_from(["", "", "title:", "body:"]), atoms)
+clauses = st.tuples(st.sampled_from(["", "", "+", "-"]), st.lists(options, min_size=1, max_size=2))
+queries = st.lists(clauses, min_size=1, max_size=4)
+
+
+def written(query):
+    parts = [(sign, " ".join(map("".join, each)), len(each)) for sign, each in query]
+    return " ".join(f"{sign}({text})" if sign and size > 1 else sign + text for sign, text, size in parts)
+
+
+def holds(doc, field, atom):
+    rows = [FIELDS[name][doc] for name in FIELDS if field in ("", f"{name}:")]
+    if atom.startswith('"'):
+        return any(f" {atom[1:-1]} " in f" {' '.join(row)} " for row in rows)
+    held = {word for row in rows for word in row}
+    return any(word.startswith(atom[:-1]) for word in held) if atom.endswith("*") else set(atom.split("-")) <= held
+
+
+def meets(doc, query):
+    return all(
+        any(holds(doc, *option) for option in each) == (sign == "+")
+        if sign
+        else all(holds(doc, field, atom) for field, atom in each if field or atom.startswith('"'))
+        for sign, each in query
+    )
+
+
+def bm25_of(query):
+    """The formula, with a prefix as one word that is as common as its commonest variant."""
+    doc_freq, scores = INDEX.stats.doc_freq, np.zeros(len(DOCS))
+    wanted = [atom for sign, each in query if sign != "-" for _, atom in each]
+    for word in " ".join(wanted).replace('"', "").replace("-", " ").split():
+        terms = [term for term in doc_freq.index if (term.startswith(word[:-1]) if "*" in word else term == word)]
+        tf = 0
+        for rows in FIELDS.values():
+            lengths = np.array(list(map(len, rows)))
+            tf += np.array([sum(map(row.count, terms)) for row in rows]) / (0.25 + 0.75 * lengths / lengths.mean())
+        df = doc_freq[terms].max() if terms else 0
+        scores += np.log1p((len(DOCS) - df + 0.5) / (df + 0.5)) * tf * 2.5 / (tf + 1.5)
+    return scores
+
+
+@settings(max_examples=120)
+@given(
+    st.lists(queries, min_size=1, max_size=4), st.sampled_from([1, 5, 200]), st.sampled_from([16, 200]), st.booleans()
+)
+def test_search_score_and_count_agree_with_a_scan(batch, k, block, keeps_weights):
+    texts = list(map(written, batch))
+    pairs = pd.DataFrame({"qid": range(len(batch)), "query": texts}).merge(DOCS[["docno"]], how="cross")
+    expected = [np.where([meets(doc, query) for doc in range(len(DOCS))], bm25_of(query), np.nan) for query in batch]
+    with tiny(block, keeps_weights):
+        bm25 = fts.BM25F(INDEX)
+        scored = pairs.assign(score=bm25.score(pairs, syntax=True))
+        run, counts = bm25.search(texts, k, syntax=True), bm25.count(texts, syntax=True)
+    assert_allclose(scored.score, np.concatenate(expected), rtol=1e-5)
+    best = scored[scored.score > 0].sort_values(["qid", "score"], ascending=[True, False], kind="stable")
+    columns = ["qid", "docno", "score"]
+    assert run[columns].to_numpy().tolist() == best.groupby("qid").head(k)[columns].to_numpy().tolist()
+    assert counts.hits.tolist() == [(scores > 0).sum() for scores in expected]
+
+
+marks = st.sampled_from([*'+-"()*~^: \t.«»「」\u3000\u00a0é東', "title:", "w1", "w2", "2", "\0", "+(", "^1.5"])
+noise = st.lists(marks, max_size=14).map("".join) | st.text(max_size=12)
+
+
+@settings(max_examples=150)
+@given(st.lists(noise, min_size=2, max_size=5))
+def test_no_text_raises_or_changes_another_row(texts):
+    bm25 = fts.BM25F(INDEX)
+    together = bm25.search(texts, 5, syntax=True)
+    for qid, text in enumerate(texts):
+        alone = bm25.search([text], 5, syntax=True)
+        assert alone[["docno", "score"]].to_dict("list") == together[together.qid == qid][["docno", "score"]].to_dict(
+            "list"
+        )
+    fts.highlight(pd.DataFrame({"query": texts, "docno": 0}), STORED, "text", syntax=True, spans=True)
+
+
+STORED = fts.Index.build(pd.DataFrame({"text": ["w1 w2 é 東"]}), "text", store=True)
+
+
+@pytest.mark.parametrize(
+    "text", ["+(" * 200_000, '+("' * 200_000, '"' + "a " * 200_000, "^1" * 200_000, "-title:" * 99_999]
+)
+def test_a_long_run_of_marks_is_read_once(text):
+    assert fts.BM25F(INDEX).search([text + " w3"], syntax=True).qid.nunique() == 1
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "wi-fi",
+        "c++",
+        "s3:GetObject",
+        "oak - elm",
+        "--oak",
+        '27" oak 32"',
+        '-"oak',
+        "+(oak elm",
+        "oak^",
+        "oak^x",
+        "oak^1e9",
+        "* oak",
+        "(oak elm)",
+        "text: oak",
+    ],
+)
+def test_what_does_not_parse_is_plain_text(text):
+    bm25 = scorer_of("wi fi", "c", "fi s3", "get object", "oak 27", "elm x", "oak elm 32", "text")
+    pd.testing.assert_frame_equal(bm25.search(text, syntax=True), bm25.search(text), check_exact=True)
+
+
+def found(scorer, query, **options):
+    return sorted(scorer.search(query, 9999, syntax=True, **options).docno)
+
+
+def test_a_weight_multiplies_its_words_part():
+    bm25 = scorer_of("oak", "elm", "oak elm ash")
+    for text, weights in {"oak^2 elm^.5": (2, 0.5), "(oak elm)^3": (3, 3), "+oak^0 elm": (0, 1)}.items():
+        expected = bm25.search([dict(zip(["oak", "elm"], weights, strict=True))])
+        expected = expected[expected.docno != 1] if "+" in text else expected
+        assert_allclose(bm25.search(text, syntax=True).score, expected.score, rtol=1e-6)
+
+
+def test_a_field_with_no_weight_can_filter_and_any_letter_case_names_it():
+    docs = pd.DataFrame({"name": ["oak", "oak", "acme oak"], "brand": ["acme", "zeta", "zeta"]})
+    bm25 = fts.BM25F(fts.Index.build(docs, ["name", "brand"]), weights={"brand": 0})
+    assert found(bm25, "oak Brand:acme") == [0]
+    assert found(bm25, "oak -brand:acme") == [1, 2]
+    assert found(bm25, "oak brand:(acme zeta) -acme") == [0, 1]
+
+
+def test_a_compound_is_held_whole_or_in_all_its_pieces_and_a_stop_word_asks_nothing():
+    bm25 = scorer_of("RedOak elm", "red elm oak", "red elm", analyzer=fts.Analyzer(stopwords="english"))
+    assert found(bm25, "+RedOak +the") == [0, 1]
+    assert found(bm25, "elm -RedOak -the") == [2]
+
+
+def test_min_match_counts_a_prefix_once_and_all_leaves_a_choice():
+    bm25 = scorer_of("heads headset", "heads oak", "oak elm", "oak ash")
+    assert found(bm25, "head* oak -elm", min_match=2) == [1]
+    assert found(bm25, "oak +(elm ash)", min_match="all") == [2, 3]
+
+
+@pytest.mark.parametrize("n_variants", [60, 300])
+def test_only_the_commonest_variants_score_but_all_are_required_or_forbidden(n_variants):
+    common = " ".join(f"ab{number}" for number in range(50))
+    bm25 = scorer_of(common, common, *(f"oak ab{number}" for number in range(50, n_variants)), "oak")
+    assert found(bm25, "ab*") == [0, 1]
+    assert found(bm25, "oak +ab*") == list(range(n_variants - 48))
+    assert found(bm25, "oak -ab*") == [n_variants - 48]
+
+
+@given(
+    st.lists(st.text("abc", min_size=1, max_size=8), min_size=1, max_size=30), st.text("abc", min_size=1, max_size=8)
+)
+def test_a_fuzzy_word_finds_every_word_within_its_edits(vocabulary, typed):
+    bm25 = scorer_of(*vocabulary)
+    for mark, edits in (("~", (len(typed) >= 3) + (len(typed) >= 6)), ("~1", len(typed) >= 3)):
+        assert found(bm25, typed + mark) == [
+            doc for doc, word in enumerate(vocabulary) if OSA.distance(typed, word) <= edits
+        ]
+
+
+def test_two_swaps_that_spoil_every_trigram_are_found():
+    assert found(scorer_of("abcdef"), "bacdfe~") == [0]
+
+
+@pytest.mark.parametrize("options", [{}, {"stemmer": "english"}, {"ngrams": 4}, {"fold_accents": "both"}])
+def test_prefixes_and_fuzzy_words_are_of_words_as_written(options):
+    bm25 = scorer_of("running shoes", "Cafés shoes", "red shoes", analyzer=fts.Analyzer(**options))
+    assert found(bm25, "shoes +runni*") == found(bm25, "shoes +runing~") == [0]
+    assert found(bm25, "shoes -CAFE*") == [0, 2]
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: fts.TfIdf(INDEX, weights={"title": 0.37, "body": 0.37}, sublinear=True),
+        lambda: fts.QueryLikelihood(INDEX, mu=5),
+        lambda: fts.BM25F(INDEX, variant="bm25+"),
+        lambda: fts.Proximity(fts.BM25F(INDEX), ordered=3),
+    ],
+)
+def test_the_bounds_of_variants_hold_for_every_formula(make):
+    scorer, texts = make(), ["w1*", "w2* w3*", "w1^0.1 w0^0.1 w4*"]
+    everything = scorer.search(texts, 999, syntax=True)
+    assert_array_equal(scorer.search(texts, 1, syntax=True), everything[everything["rank"] == 1])
+    pairs = everything.assign(query=np.array(texts)[everything.qid])
+    parts = scorer.explain(pairs, syntax=True).contribution.groupby(level=0).sum()
+    assert_allclose(parts, pairs.score, rtol=1e-4, atol=1e-5)
+
+
+def test_without_positions_a_phrase_is_its_words_with_a_warning():
+    with pytest.warns(UserWarning, match="positions=True"):
+        assert found(scorer_of("oak table", "table oak", "oak"), '"oak table"') == [0, 1]
+
+
+def test_slop_and_other_quotation_marks_apply():
+    docs = pd.DataFrame({"text": ["oak table", "oak side table", "table oak"]})
+    bm25 = fts.BM25F(fts.Index.build(docs, "text", positions=True))
+    assert found(bm25, "«oak\u00a0table»") == found(bm25, "の「oak table」") == [0]
+    assert found(bm25, 'oak -"oak table"', slop=1) == [2]
+
+
+def test_a_model_reads_the_query_without_operators_and_forbidden_words():
+    seen, index = [], fts.Index.build(DOCS, ["title", "body"], id_column="docno", store=True, positions=True)
+    embeddings = fts.Embeddings(index, lambda texts: seen.extend(texts) or encoder()(texts))
+    embeddings.search('+w1 -w2 title:w3^2 "w4 w5" -(w6 w7) w8*', syntax=True)
+    assert seen[-1] == "w1 w3 w4 w5 w8"
+
+
+def test_a_hybrid_drops_what_any_of_its_parts_sees_to_be_forbidden():
+    docs = pd.DataFrame({"title": ["laptop", "laptop"], "body": ["refurbished", "new"]})
+    hybrid = fts.Hybrid([fts.BM25F(fts.Index.build(docs, fields)) for fields in (["title"], ["title", "body"])])
+    assert found(hybrid, "laptop -refurbished") == found(hybrid, "laptop +new") == [1]
+    assert hybrid.score(
+        pd.DataFrame({"query": "laptop -refurbished", "docno": [0, 1]}), syntax=True
+    ).isna().tolist() == [True, False]
+
+
+def test_weighted_terms_have_no_syntax():
+    with pytest.raises(TypeError, match="syntax=True reads"):
+        scorer_of("oak").search([{"oak": 1}], syntax=True)
