@@ -35,12 +35,16 @@ class Shortlists(NamedTuple):
     thresholds: Array
     positions: Array
     next_cuts: Array  # The size at which to `cut` again.
+    crowds: Array  # For collapsing, of shape (n_queries, 2): a group that is full, and the low bound to beat in it.
 
 
 def new_shortlists(rooms: Array, threshold: float, positions: Array, dtype: np.dtype[Any]) -> Shortlists:
     indptr, (sizes, next_cuts) = offsets_of(rooms + PACKED), np.zeros((2, len(rooms)), np.int64)
     docs, highs, lows = (np.empty(indptr[-1], kind) for kind in (np.int32, dtype, np.int32))
-    return Shortlists(indptr, docs, highs, lows, sizes, np.full(len(rooms), threshold), positions.copy(), next_cuts)
+    crowds = np.full((len(rooms), 2), UNSURE, np.int32)
+    return Shortlists(
+        indptr, docs, highs, lows, sizes, np.full(len(rooms), threshold), positions.copy(), next_cuts, crowds
+    )
 
 
 @step
@@ -60,13 +64,20 @@ def _low_of(bits: Any) -> float:
 
 
 @step
+def is_crowded_out(lists: Shortlists, query: int, rules: Rules, doc: int, high: float) -> bool:
+    """Where one group holds most of the best documents, this spares them the shortlist."""
+    is_of_crowd = len(rules.groups) > 0 and rules.groups[np.uint64(doc)] == lists.crowds[query, 0]
+    return is_of_crowd and high <= _low_of(np.int64(lists.crowds[query, 1]))
+
+
+@step
 def cut(lists: Shortlists, query: int, k: int, rules: Rules | None, taken: Array) -> int:
     """Raise the threshold to about the k-th best low bound, drop what cannot pass it, and return the new size."""
     first = kept = lists.indptr[query]
     end = first + lists.sizes[query]
     if rules is not None and len(rules.groups):
         docs, highs, lows = lists.docs[first:end], lists.highs[first:end], lists.lows[first:end]
-        kth = _kth_by_group(docs, highs, lows, k, rules.groups, rules.most, taken)
+        kth = _kth_by_group(docs, highs, lows, k, rules.groups, rules.most, taken, lists.crowds[query])
     else:
         kth = _kth_at_least(lists.lows[first:end], k)
     if kth > UNSURE:
@@ -100,14 +111,17 @@ def new_taken(rules: Rules | None) -> Array:
 
 
 @routine
-def _kth_by_group(docs: Array, highs: Array, lows: Array, k: int, groups: Array, most: int, taken: Array) -> Any:
+def _kth_by_group(
+    docs: Array, highs: Array, lows: Array, k: int, groups: Array, most: int, taken: Array, crowd: Array
+) -> Any:
     """The k-th best low bound if only `most` of a group count. One that as many of its group surely beat is dropped."""
     _sort_by_lows(docs, highs, lows)
     kth, n_counted = np.int64(UNSURE), 0
     for at in range(np.uint64(len(docs))):
         group = groups[np.uint64(docs[at])]
         if group >= 0 and taken[group, 0] == most:
-            highs[at] = highs[at] if highs[at] > _low_of(np.int64(taken[group, 1])) else -np.inf
+            if highs[at] <= _low_of(np.int64(taken[group, 1])):
+                highs[at], crowd[0], crowd[1] = -np.inf, group, taken[group, 1]
         elif lows[at] > UNSURE:
             n_counted += 1
             kth = np.int64(lows[at]) if n_counted == k else kth

@@ -16,7 +16,7 @@ from fts_batch._engine._matching import HELD, Matching, prefetch_phrases, verdic
 from fts_batch._engine._phrases import new_costs
 from fts_batch._engine._postings import START, STEP, Lists
 from fts_batch._engine._rules import Rules, keep_matches, new_tallies, permits, window_of
-from fts_batch._engine._selection import UNSURE, Shortlists, cut, low_bits, new_taken, room_of
+from fts_batch._engine._selection import UNSURE, Shortlists, cut, is_crowded_out, low_bits, new_taken, room_of
 from fts_batch._engine._sieve import ROUNDING, Sieve, Tile, new_sieve, prefetch_list, put_in_order, sift
 from fts_batch._runtime import (
     Array,
@@ -219,7 +219,8 @@ def _admit(
                 if len(rules.offsets):
                     offset = rules.scales[query] * rules.offsets[doc]
                     high, low = high + offset, low + offset
-                is_hit = high > threshold and permits(rules, query, doc, high)
+                is_hit = high > threshold and not is_crowded_out(out, query, rules, doc, high)
+                is_hit = is_hit and permits(rules, query, doc, high)
                 is_sure &= len(rules.to_beat) == 0 or low > rules.to_beat[doc]
             if matching is not None and is_hit:
                 prefetch_phrases(matching, query, first + sieve.docs[min(at + 3, size - 1)])

@@ -6,7 +6,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fts_batch._arrays import Spans, buffers, entries_of, gather, intern, offsets_of, row_numbers, spans_of
+from fts_batch._arrays import (
+    Spans,
+    buffers,
+    entries_between,
+    entries_of,
+    gather,
+    intern,
+    offsets_of,
+    row_numbers,
+    spans_of,
+)
 from fts_batch._runtime import Array
 from fts_batch._tables import Texts
 from fts_batch.text._analysis import analyse_tokens, is_unspaced
@@ -66,7 +76,7 @@ def _with_members(
     firsts, ends = thesaurus.sequences_in(
         places.indptr, codes, np.append(np.int32(-1), thesaurus.member_words(distinct))
     )
-    strings = pa.concat_arrays([tokens, joined_words(distinct, codes, firsts, ends)])
+    strings = pa.concat_arrays([tokens, joined_words(distinct, codes[entries_between(firsts, ends)[1]], ends - firsts)])
     sizes, entries = np.diff(places.token_indptr), entries_of(places.token_indptr, codes[firsts])[1]
     added = np.insert(entries, offsets_of(sizes[codes[firsts]])[:-1], len(tokens) + np.arange(len(firsts)))
     order, token_indptr = (

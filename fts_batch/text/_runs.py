@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from fts_batch._arrays import Spans, entries_between, factorize, intern, offsets_of, spans_of
+from fts_batch._arrays import Spans, entries_between, factorize, intern, offsets_of, spans_of, stretches
 from fts_batch._runtime import Array, in_threads
 from fts_batch.text._options import Options
 from fts_batch.text._thesaurus import has_sequences, joined_words, thesaurus_of
@@ -30,11 +30,14 @@ def with_members_joined(
     thesaurus, tables = thesaurus_of(analyzer), {id(run.numbers): run.numbers for run in runs}
     of_words = thesaurus.member_words(words)
     member_words = {key: np.append(np.int32(-1), of_words[numbers]) for key, numbers in tables.items()}
-    written = {key: words.take(numbers) for key, numbers in tables.items()}
 
     def find(run: Run) -> tuple[Array, Array, pa.LargeStringArray]:
         starts, ends = thesaurus.sequences_in(run.indptr, run.codes, member_words[id(run.numbers)])
-        return starts, ends, joined_words(written[id(run.numbers)], run.codes, starts, ends)
+        return (
+            starts,
+            ends,
+            joined_words(words, run.numbers[run.codes[entries_between(starts, ends)[1]]], ends - starts),
+        )
 
     found = in_threads(find, runs, n_jobs)
     codes, joined = factorize(pa.concat_arrays([strings for _, _, strings in found]), n_jobs)
@@ -43,9 +46,9 @@ def with_members_joined(
 
     def join(number: int) -> Run:
         run, (starts, ends, _) = runs[number], found[number]
-        gone = entries_between(starts + 1, ends)[1]
-        kept = np.delete(run.codes, gone)
-        kept[starts - np.searchsorted(gone, starts)] = len(run.numbers) + codes[firsts[number] : firsts[number + 1]]
+        gone, joints = entries_between(starts + 1, ends)[1], offsets_of(ends - starts - 1)[:-1]
+        kept = stretches(run.codes, begins := np.append(0, ends), np.append(starts + 1, len(run.codes)) - begins)
+        kept[starts - joints] = len(run.numbers) + codes[firsts[number] : firsts[number + 1]]
         return Run(run.indptr - np.searchsorted(gone, run.indptr), kept, longer[id(run.numbers)])
 
     return pa.concat_arrays([words, joined]), in_threads(join, range(len(runs)), n_jobs)

@@ -43,7 +43,7 @@ def synonym_list(given: Any) -> Synonyms | None:
 
 
 def _group(group: Any, where: str) -> tuple[str, ...]:
-    members = tuple(group) if isinstance(group, Iterable) and not isinstance(group, str | Mapping) else ()
+    members = tuple(group) if hasattr(group, "__iter__") and not isinstance(group, str | dict) else ()
     if len(members) < 2 or not all(isinstance(member, str) for member in members):
         raise ValueError(f'{where} must list two or more texts, as in ["tv", "television"]; got {brief(group)}.')
     for member in members:

@@ -5,7 +5,7 @@ it, whose whole term is the group's and whose pieces are its own words.
 """
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -15,19 +15,19 @@ from scipy import sparse
 from fts_batch._arrays import (
     Rows,
     StringTable,
-    entries_between,
     gather,
     lower_bound,
     offsets_of,
     row_numbers,
 )
-from fts_batch._runtime import Array, kernel
+from fts_batch._runtime import Array, kernel, step
 from fts_batch.text._folding import folded, stems_of
 from fts_batch.text._options import Options
 from fts_batch.text._synonyms import Synonyms
 from fts_batch.text._words import find_words
 
 _SPACE = pa.scalar(" ", pa.large_string())
+_SLOTS = 1 << 18
 
 
 class _Trie(NamedTuple):
@@ -35,6 +35,7 @@ class _Trie(NamedTuple):
 
     edges: Rows
     is_member: Array
+    may_start: Array  # By `_slot`, whether a member may start with two words. One read of it rules out most places.
 
 
 class Thesaurus:
@@ -104,10 +105,9 @@ def is_joined(words: pa.LargeStringArray) -> Array:
     return pc.match_substring(words, " ").to_numpy(zero_copy_only=False)
 
 
-def joined_words(words: pa.LargeStringArray, codes: Array, starts: Array, ends: Array) -> pa.LargeStringArray:
-    """Each stretch of `codes` as one word."""
-    places = entries_between(starts, ends)[1]
-    return _joined(offsets_of(ends - starts), words.take(codes[places]))
+def joined_words(words: pa.LargeStringArray, numbers: Array, sizes: Array) -> pa.LargeStringArray:
+    """Runs of so many `words`, each as one."""
+    return _joined(offsets_of(sizes), words.take(numbers))
 
 
 def own_words(joined: pa.LargeStringArray) -> pa.LargeListArray:
@@ -132,28 +132,40 @@ def _trie(members: Rows, n_words: int) -> _Trie:
     sources, words = np.divmod(np.concatenate(edges), max(n_words, 1))
     indptr = offsets_of(np.bincount(sources, minlength=n_nodes))
     is_member = np.bincount(np.concatenate(finals), minlength=n_nodes) > 0
-    return _Trie(Rows(indptr, words, n_words + np.arange(len(words))), is_member)
+    may_start = np.bincount(_slot(sources, words)[sources < n_words], minlength=_SLOTS) > 0
+    return _Trie(Rows(indptr, words, n_words + np.arange(len(words))), is_member, may_start)
+
+
+@step
+def _slot(first: Any, second: Any) -> Any:
+    return first * 40503 + second & _SLOTS - 1
 
 
 @kernel
 def _find(trie: _Trie, indptr: Array, codes: Array, member_words: Array, out: Array) -> int:
     """`member_words` has a first entry for the code -1, which stands between the values of a list."""
-    (edges, words, targets), count = trie.edges, 0
+    count = 0
     for row in range(len(indptr) - 1):
-        at, end = indptr[row], indptr[row + 1]
-        while at + 1 < end:
-            node, place, reached = np.int64(member_words[np.uint64(codes[np.uint64(at)] + 1)]), at + 1, at + 1
-            while place < end:
-                word = member_words[np.uint64(codes[np.uint64(place)] + 1)]
-                if node | word < 0:
-                    break
-                last = edges[np.uint64(node + 1)]
-                edge = lower_bound(words, edges[np.uint64(node)], last, word)
-                if edge == last or words[np.uint64(edge)] != word:
-                    break
-                node, place = targets[np.uint64(edge)], place + 1
-                reached = place if trie.is_member[np.uint64(node)] else reached
-            if reached > at + 1:
-                out[0, count], out[1, count], count = at, reached, count + 1
-            at = reached
+        reached, end = indptr[row], indptr[row + 1]
+        second: Any = -1
+        for at in range(indptr[row], end):
+            first, second = second, np.int64(member_words[np.uint64(codes[np.uint64(at)] + 1)])
+            if trie.may_start[np.uint64(_slot(first, second))] & (first >= 0) and at > reached:
+                stop = _longest(trie, first, codes, member_words, at, end)
+                if stop > at:
+                    out[0, count], out[1, count], count, reached = at - 1, stop, count + 1, stop
     return count
+
+
+@step
+def _longest(trie: _Trie, node: int, codes: Array, member_words: Array, start: int, end: int) -> int:
+    """Where the longest member ends that goes on from `node` at `start`, or `start` if none does."""
+    (edges, words, targets), stop = trie.edges, start
+    for at in range(start, end):
+        word = member_words[codes[at] + 1]
+        edge = lower_bound(words, edges[node], edges[node + 1], word)
+        if edge == edges[node + 1] or words[edge] != word:
+            break
+        node = targets[edge]
+        stop = at + 1 if trie.is_member[node] else stop
+    return stop

@@ -1,0 +1,202 @@
+"""Operators and counts beside tantivy, and what ranges, collapsing, parsing and synonyms add to the plain call."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+import fts_batch as fts
+from benchmarks.awkward import megabytes_of_a_call
+from benchmarks.choices import chosen_corpora, corpus_arguments
+from benchmarks.engines import Tantivy
+from benchmarks.measure import THREADS, publish, race, times
+from benchmarks.workloads import Workload, numbered
+
+N_QUERIES, N_FOR_PEER, N_SCANNED, N_PARSED, N_GROUPS = 5000, 1000, 5, 100_000, 10_000
+QUIETLY = {"n_jobs": THREADS, "progress": False}
+Job = Callable[[], Any]
+
+
+def as_shop(work: Workload) -> pd.DataFrame:
+    """Made-up prices and dates, and 2,000 brands whose sizes follow Zipf's law."""
+    random, n_docs = np.random.default_rng(0), len(work.docs)
+    sizes = 1 / np.arange(1, 2001)
+    return work.docs[["docno", "text"]].assign(
+        price=random.uniform(0, 1000, n_docs).round(2),
+        added=pd.Timestamp("2020-01-01") + pd.to_timedelta(random.integers(1000 * 24, size=n_docs), "h"),
+        brand=pd.array([f"brand {number}" for number in range(2000)]).take(
+            random.choice(2000, n_docs, p=sizes / sizes.sum())
+        ),
+    )
+
+
+def with_operator(queries: pd.DataFrame, kind: str) -> pd.DataFrame:
+    """One word at random gets a sign, or the last is cut to four letters and gets a star."""
+    random, rows = np.random.default_rng(0), [text.split() for text in queries["query"] if " " in text]
+    for words in rows:
+        place = -1 if kind == "*" else random.integers(len(words))
+        words[place] = words[place][:4] + kind if kind == "*" else kind + words[place]
+    return pd.DataFrame({"qid": range(len(rows)), "query": list(map(" ".join, rows))})
+
+
+def scanned(padded: pd.Series, text: str, bm25: fts.BM25F) -> pd.Series:
+    """A mask of the documents that a query with one operator should find."""
+
+    def holding(word: str) -> pd.Series:
+        variants = [word]
+        if word.endswith("*"):
+            doc_freq = bm25.index.stats.doc_freq
+            doc_freq = doc_freq[doc_freq.index.str.startswith(word[:-1])]
+            variants = (doc_freq + (doc_freq.index == word[:-1]) * len(padded)).nlargest(50).index.tolist()
+        return padded.str.contains(f" (?:{'|'.join(variants or ['#'])}) ")
+
+    found = pd.Series(False, padded.index)
+    for word in text.split():
+        found |= holding(word.lstrip("+")) if word[0] != "-" else False
+    for word in text.split():
+        found &= holding(word[1:]) == (word[0] == "+") if word[0] in "+-" else True
+    return found
+
+
+class Peer:
+    """tantivy gives a prefix one score for all its words, which is less work than ours."""
+
+    def __init__(self, docs: pd.DataFrame) -> None:
+        import tantivy
+
+        self._index, self._library = Tantivy(docs).index, tantivy
+        self._searcher, self._schema = self._index.searcher(), self._index.schema
+
+    def query(self, text: str) -> Any:
+        library, schema, parts = self._library, self._schema, []
+        for word in text.split():
+            occur = {"+": library.Occur.Must, "-": library.Occur.MustNot}.get(word[0], library.Occur.Should)
+            if word.endswith("*"):
+                parts.append((occur, library.Query.regex_query(schema, "text", word[:-1] + ".*")))
+            else:
+                parts.append((occur, library.Query.term_query(schema, "text", word.lstrip("+-"), "freq")))
+        return library.Query.boolean_query(parts) if len(parts) > 1 else parts[0][1]
+
+    def search(self, queries: pd.DataFrame) -> list[Any]:
+        return [self._searcher.search(self.query(text), 10, count=False).hits for text in queries["query"]]
+
+    def count(self, queries: pd.DataFrame) -> list[int]:
+        """An aggregation scores nothing, and is twice as fast as a search that counts."""
+        asked = {"hits": {"value_count": {"field": "row"}}}
+        return [self._searcher.aggregate(self.query(text), asked)["hits"]["value"] for text in queries["query"]]
+
+
+def raced(ours: Job, other: Job) -> tuple[float, float]:
+    race(jobs := {"ours": ours, "other": other}, rounds=1)
+    seconds = race(jobs, rounds=5, patience=2)
+    return seconds["ours"], seconds["other"]
+
+
+def peer_rows(work: Workload, bm25: fts.BM25F) -> Iterator[list[str]]:
+    peer, padded = Peer(work.docs), " " + work.docs.text + " "
+    for kind, plain in work.best_queries(N_QUERIES).items():
+        jobs = {"a count": (bm25.count, peer.count, plain)}
+        assert bm25.count(plain[:50]).hits.tolist() == peer.count(plain[:50])
+        for name, mark in (("a required word", "+"), ("a forbidden word", "-"), ("a prefix", "*")):
+            jobs[f"top-10 with {name}"] = partial(bm25.search, syntax=True), peer.search, with_operator(plain, mark)
+            for text in with_operator(plain[: 2 * N_SCANNED], mark)["query"][:N_SCANNED]:
+                found = bm25.search(text, len(padded), syntax=True).docno
+                assert set(found) == set(work.docs.docno[scanned(padded, text, bm25)]), text
+        for name, (ours, theirs, queries) in jobs.items():
+            few = queries[:N_FOR_PEER]
+            own, other = raced(partial(ours, queries), partial(theirs, few))
+            speed, peer_speed = len(queries) / own, THREADS * len(few) / other
+            yield [name, kind, f"{speed:,.0f}", f"{peer_speed:,.0f}", times(speed / peer_speed)]
+
+
+def option_jobs(work: Workload, bm25: fts.BM25F) -> Iterator[tuple[str, str, Job, Job]]:
+    random = np.random.default_rng(0)
+    for kind, queries in work.best_queries(N_QUERIES).items():
+        plain = partial(bm25.search, queries)
+        for share in (0.01, 0.9):
+            low = random.uniform(0, 1 - share, len(queries)) * 1000
+            ranged = partial(
+                bm25.search, queries.assign(low=low, high=low + 1000 * share), between={"price": ("low", "high")}
+            )
+            yield f"`between` prices that keep {share:.0%}", kind, ranged, plain
+        asked = queries.assign(
+            asked=pd.Timestamp("2020-01-01") + pd.to_timedelta(random.uniform(0, 1000, len(queries)), "D")
+        )
+        yield (
+            "`between`, up to each query's date",
+            kind,
+            partial(bm25.search, asked, between={"added": (None, "asked")}),
+            plain,
+        )
+        yield "`collapse` by brand", kind, partial(plain, collapse="brand"), plain
+        few = partial(
+            bm25.search,
+            queries[: N_QUERIES // 50].sample(N_QUERIES, replace=True, random_state=0).assign(qid=range(N_QUERIES)),
+        )
+        yield "`collapse`, where one brand holds the best 1,000", kind, partial(few, collapse=f"giant_{kind}"), few
+    many = (
+        numbered(work.best_queries(N_PARSED)).sample(N_PARSED, replace=True, random_state=0).assign(qid=range(N_PARSED))
+    )
+    yield (
+        f"`syntax=True` on {N_PARSED:,} plain queries",
+        "all",
+        partial(bm25.search, many, syntax=True),
+        partial(bm25.search, many),
+    )
+
+
+def with_giants(docs: pd.DataFrame, work: Workload) -> pd.DataFrame:
+    """For each kind of query, brands in which one has the best thousand hits of the first queries."""
+    bm25 = fts.BM25F(fts.Index.build(docs, "text", id_column="docno", **QUIETLY), **QUIETLY)
+    best = {kind: bm25.search(queries, 1000).docno for kind, queries in work.best_queries(N_QUERIES // 50).items()}
+    return docs.assign(
+        **{f"giant_{kind}": docs.brand.mask(docs.docno.isin(ids), "giant") for kind, ids in best.items()}
+    )
+
+
+def synonym_groups(bm25: fts.BM25F) -> list[list[str]]:
+    """Two of the 50,000 commonest words, and in every third group a member of two of the 5,000 commonest."""
+    random, words = np.random.default_rng(0), bm25.index.stats.doc_freq.nlargest(50_000).index.to_numpy()
+    groups = random.choice(words, (min(N_GROUPS, len(words) // 2), 2), replace=False).tolist()
+    return [group + [" ".join(random.choice(words[:5000], 2))] * (place % 3 == 0) for place, group in enumerate(groups)]
+
+
+def main() -> None:
+    parser = corpus_arguments(__doc__, only="simplewiki")
+    options = parser.parse_args()
+    _, work = next(chosen_corpora(parser, options))
+    docs = with_giants(as_shop(work), work)
+    build = partial(fts.Index.build, docs, "text", id_column="docno", **QUIETLY)
+    bm25 = fts.BM25F(build(store=list(docs.columns[2:])), **QUIETLY)
+    header = ["job", "queries", "ours, queries/s", "tantivy, queries/s", "ratio"]
+    publish("operators", header, list(peer_rows(work, bm25)), options.write)
+    groups = synonym_groups(bm25)
+    jobs = [
+        *option_jobs(work, bm25),
+        (
+            f"a build with {len(groups):,} synonym groups",
+            "",
+            lambda: build(analyzer=fts.Analyzer(synonyms=groups)),
+            build,
+        ),
+    ]
+    rows = []
+    for name, kind, job, plain in jobs:
+        own, other = raced(job, plain)
+        rows.append(
+            [
+                name,
+                kind,
+                f"{own * 1e3:,.0f}",
+                f"{other * 1e3:,.0f}",
+                times(own / other),
+                f"{megabytes_of_a_call(job):,.0f}" * bool(kind),
+            ]
+        )
+    publish("options", ["job", "queries", "ms", "ms without it", "ratio", "peak MB"], rows, options.write)
+
+
+if __name__ == "__main__":
+    main()
