@@ -49,3 +49,13 @@ def test_weights_in_a_query_are_weights(bm25, query):
 
 def test_a_step_has_its_scorers_name(bm25):
     assert [str(fts.pyterrier.transformer(scorer)) for scorer in (bm25, fts.RM3(bm25))] == ["BM25F", "RM3"]
+
+
+def test_each_query_is_read_by_itself(bm25):
+    step, texts = fts.pyterrier.transformer(fts.RM3(bm25), 5), ["w3 W4", "w1^.5 (w20 w21)^2 w2", "w5"]
+    run = step(pd.DataFrame({"qid": list("cba"), "query": texts, "query_toks": [None, None, {"w6": 1.0}]}))
+    cells = ["w3 w4", {"w1": 0.5, "w20": 2, "w21": 2, "w2": 1}, {"w6": 1.0}]
+    assert run.score.tolist() == [score for cell in cells for score in fts.RM3(bm25).search([cell], 5).score]
+    for text, problem in (("w1^-2", "has the weight -2"), ("#combine:0=0.5(w1 w2)", "Terrier's operators")):
+        with pytest.raises(ValueError, match=problem):
+            step.search(text)

@@ -4,6 +4,7 @@ They cross through Arrow's stream interface, so text is never made into Python o
 """
 
 import functools
+import re
 import sys
 from collections.abc import Callable, Collection
 from contextvars import ContextVar
@@ -20,7 +21,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 _HAS_NO_INDEX = "fts_batch.has_no_index"
 # Polars's types that Arrow lacks. Such a column crosses as its row numbers, and is taken from the original at the end.
-_ONLY_IN_POLARS = ("Object", "Int128", "UInt128")
+_ONLY_IN_POLARS = re.compile(r"(^|\(|: )(Object|U?Int128)($|[,)}])")
 _ROW_NUMBERS = pa.opaque(pa.int64(), "a type that only Polars has", "fts_batch")
 _CALLER = ContextVar("caller", default="pandas")
 
@@ -107,7 +108,7 @@ def _as_library(result: Any, library: str, given: list[Any]) -> Any:
 
 
 def _polars_table(frame: Any) -> pa.Table:
-    opaque = [name for name, kind in frame.schema.items() if str(kind) in _ONLY_IN_POLARS]
+    opaque = [name for name, kind in frame.schema.items() if _ONLY_IN_POLARS.search(str(kind))]
     table = pa.table(frame.drop(opaque)) if len(opaque) < frame.width else pa.table({})
     columns = dict(zip(table.column_names, table.columns, strict=True))
     columns |= {name: pa.chunked_array([_ROW_NUMBERS.wrap_array(pa.array(np.arange(len(frame))))]) for name in opaque}

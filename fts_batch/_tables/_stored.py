@@ -104,6 +104,8 @@ def to_store(frame: pd.DataFrame, names: list[Any], what: str = "docs", paramete
                 'Convert it, as with .astype("string").'
             ) from None
         kind = array.type.value_type if pa.types.is_dictionary(array.type) else array.type
+        if isinstance(kind, pa.BaseExtensionType) and kind != array.type:  # Such as the intervals of pd.cut.
+            array = to_arrow(array).dictionary_decode()
         arrays[name] = array.cast(kind).cast(pa.large_string() if kind == pa.string() else kind)
     return pa.table(arrays)
 

@@ -7,7 +7,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fts_batch._tables import Ids, arrow_series, as_floats, decoded, holds_text
+from fts_batch._tables import MISSING, Ids, arrow_series, as_floats, decoded, holds_text
 
 
 def as_type(values: pd.Series, kind: pa.DataType, source: Any) -> pd.Series:
@@ -19,6 +19,10 @@ def as_type(values: pd.Series, kind: pa.DataType, source: Any) -> pd.Series:
     elif pa.types.is_integer(kind):
         as_floats(values, source)  # Names the row of what is no number.
         return ids_like(values, text=False, unsigned=kind == pa.uint64())
+    elif not pa.types.is_binary(kind):
+        values = values.mask(values.astype("string").str.strip().str.lower().isin(MISSING))
+        if isinstance(kind, pa.ExtensionType) and kind.extension_name == "pandas.period":
+            return arrow_series(pa.array(values.astype("string").astype(kind.to_pandas_dtype())), values)
     try:
         return arrow_series(_decoded(values).cast(kind), values)
     except pa.ArrowException as error:

@@ -14,6 +14,7 @@ from fts_batch._runtime import import_extra
 from fts_batch._tables import is_strings
 
 _FAN_IN = 16
+_PRINTED = r"""(?s)[\[(]\(?(np\.str_\()?['"].*['"),\d][\])]|\{['"].*['"]: .+\}"""
 
 
 def dataframes() -> Any:
@@ -122,7 +123,7 @@ def objects_kept() -> Any:
 
 def refuse_printed(cells: pd.Series) -> None:
     """A frame that the user made has been through that already."""
-    if is_strings(cells) and cells.str.fullmatch(r"\['.*'\]|\{'.*': [\d.e-]+\}", na=False).any():
+    if is_strings(cells) and cells.str.fullmatch(_PRINTED, na=False).any():
         raise ValueError(
             f"Column {cells.name!r} holds lists or dicts that Dask has turned into strings. "
             'Call dask.config.set({"dataframe.convert-string": False}) before making the frame.'

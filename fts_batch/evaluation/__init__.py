@@ -6,6 +6,7 @@ from fts_batch.evaluation._fuse import fuse
 from fts_batch.evaluation._judgments import ColumnNames, Judgments, judgments_for, read_labels, whole_labels
 from fts_batch.evaluation._measures import Judge
 from fts_batch.evaluation._runs import (
+    as_rows,
     doc_column,
     numbers,
     places,
@@ -20,6 +21,7 @@ __all__ = [
     "ColumnNames",
     "Judge",
     "Judgments",
+    "as_rows",
     "best_passage",
     "compare",
     "doc_column",

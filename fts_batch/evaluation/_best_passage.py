@@ -6,7 +6,7 @@ import pandas as pd
 from fts_batch._arrays import offsets_of, pair_keys, ranks
 from fts_batch._runtime import whole_number
 from fts_batch._tables import column, first_rows, takes_tables
-from fts_batch.evaluation._runs import doc_column, places, shared_codes, unclaimed_columns
+from fts_batch.evaluation._runs import as_rows, doc_column, places, shared_codes, unclaimed_columns
 from fts_batch.text import are_passage_ids, documents_of
 
 
@@ -29,7 +29,7 @@ def best_passage(run: pd.DataFrame, *, k: int | None = None, qid: str = "qid", d
     >>> best_passage(run).to_numpy().tolist()
     [[1, 'b', 9, 1], [1, 'a', 5, 2]]
     """
-    _, queries = shared_codes({"run": run}, qid, "qid=")
+    _, queries = shared_codes({"run": (run := as_rows(run, qid, "score", doc))}, qid, "qid=")
     if doc is None:
         fitting = (name for name in unclaimed_columns(run, qid) if are_passage_ids(run[name].iloc[:1]).all())
         doc = next(fitting, None) or doc_column(run, "run", qid, None)

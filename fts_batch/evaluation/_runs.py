@@ -152,9 +152,9 @@ def _as_text(ids: pd.Series) -> pa.Array:
     return keys if isinstance(keys, pa.Array) else pa.array(keys.to_numpy()).cast(pa.large_string())
 
 
-def as_rows(nested: Any, qid: str, value: str) -> Any:
+def as_rows(nested: Any, qid: str, value: str, doc: Any = None) -> Any:
     """BEIR's ``{query id: {document id: value}}`` as a frame. Anything else is left as it is."""
     if not isinstance(nested, Mapping) or not all(isinstance(docs, Mapping) for docs in nested.values()):
         return nested
     rows = ((query, doc, number) for query, docs in nested.items() for doc, number in docs.items())
-    return pd.DataFrame(rows, columns=[qid, "docno", value])
+    return pd.DataFrame(rows, columns=[qid, "docno" if doc is None else doc, value])

@@ -47,6 +47,8 @@ def _opening(path: Path, kind: str) -> Iterator[None]:
     except (pa.ArrowException, OSError) as error:
         if isinstance(error, PermissionError | MemoryError):
             raise
+        if "not implemented" in str(error).lower():
+            raise ValueError(f"{path} has a type that Arrow lacks ({error}). Write that column as text.") from error
         raise ValueError(f"{path} is not a whole {kind} file: {error}") from error
 
 

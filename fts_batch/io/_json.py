@@ -10,8 +10,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
+from fts_batch._runtime import warn
 from fts_batch.io._names import LONGEST_ROW, Wanted, count_found
 from fts_batch.io._sources import compression_of, utf8_blocks
 
@@ -57,11 +59,21 @@ def json_batches(path: Path, wanted: Mapping[str, Wanted], encoding: str, size: 
                         f"{path} has keys like {key!r} that differ only in case. {_ADVICE['only in case']}"
                     )
             for batch in rows.select(", ".join(value for _, value in columns.values())).arrow(size):
-                yield batch.rename_columns(list(columns))
+                yield _warning_of_rounded(batch.rename_columns(list(columns)), path)
         except (duckdb.Error, OSError) as error:
             if re.search(r"(?i)invalid (unicode|utf-?8)|not utf-8|utf-(16|32)", str(error)):
                 raise UnicodeError from error
             raise ValueError(f"{path} could not be read: {_reason(str(error))}") from error
+
+
+def _warning_of_rounded(batch: pa.RecordBatch, path: Path) -> pa.RecordBatch:
+    for name, values in zip(batch.schema.names, batch.columns, strict=True):
+        if values.type == pa.float64() and (((sizes := abs(np.asarray(values))) >= 2**53) & (sizes < 2**64)).any():
+            warn(
+                f"{path} has numbers of 16 digits or more beside fractions or NaN in {name!r}, so they are rounded. "
+                "If they are ids, write them as strings, and a missing one as null."
+            )
+    return batch
 
 
 def _reading(name: str, guessed: str, is_wanted: bool) -> tuple[str, str]:

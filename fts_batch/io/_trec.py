@@ -13,7 +13,7 @@ import pyarrow as pa
 from fts_batch._runtime import warn
 from fts_batch._storage import PathLike
 from fts_batch._tables import as_numbers, finite_numbers, takes_tables
-from fts_batch.evaluation import doc_column, places, shared_codes
+from fts_batch.evaluation import as_rows, doc_column, places, shared_codes
 from fts_batch.io._delimited import find_header
 from fts_batch.io._names import ReadOptions, Wanted, count_found, find_columns, matching_names
 from fts_batch.io._sources import files_of, format_of, on_disk, utf8_blocks
@@ -90,6 +90,7 @@ def write_run(run: pd.DataFrame, path: PathLike, *, qid: str = "qid", doc: str |
     """Write a run, whole or not at all: as a table if the extension names one, or else in TREC's format."""
     kind = format_of(Path(path)) or "trec"
     output_format(path if format_of(Path(path)) else Path(path).with_name("run.trec"))
+    run = as_rows(run, qid, "score", doc)
     doc, frames = doc_column(run, "run", qid, doc), {"run": run}
     shared_codes(frames, doc, "doc=")
     finite_numbers(run, "score", "run")

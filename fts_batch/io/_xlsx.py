@@ -40,20 +40,25 @@ def xlsx_batches(path: Path, wanted: Mapping[str, Wanted], options: ReadOptions,
             book = openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)
         formulas = functools.cache(lambda: openpyxl.load_workbook(file, read_only=True, keep_links=False))
         names, rows = _table_in(book, formulas, path, wanted, options)
+        _require_values([names], path)
         require_header(names, wanted, path)
         yield pa.record_batch([pa.array([], pa.string())] * len(names), names)
         while some := list(islice(rows, min(size, 1 << 14))):
             if wide := next((row for row in some if len(row) > len(names)), None):
                 raise ValueError(f"{path} has a cell past the last named column, in {wide!r:.80}. Name that column.")
-            if unsaved := next((cell for row in some for cell in row if cell.startswith(_UNSAVED)), None):
-                raise ValueError(
-                    f"{path} has {unsaved[1:]} with no saved value. Open and save the workbook in a spreadsheet. If "
-                    "the cell is text that starts with =, write the table as CSV or Parquet instead."
-                )
+            _require_values(some, path)
             cells = itertools.zip_longest(names, *some)
             yield pa.record_batch(
                 [pa.array([cell or None for cell in in_column[1:]], pa.string()) for in_column in cells], names
             )
+
+
+def _require_values(rows: list[list[str]], path: Path) -> None:
+    if unsaved := next((cell for row in rows for cell in row if cell.startswith(_UNSAVED)), None):
+        raise ValueError(
+            f"{path} has {unsaved[1:]} with no saved value. Open and save the workbook in a spreadsheet. If "
+            "the cell is text that starts with =, write the table as CSV or Parquet instead."
+        )
 
 
 def _table_in(
@@ -116,7 +121,7 @@ def _text(cell: Any) -> str:
     if isinstance(value, datetime.datetime):
         return str(value).removesuffix(" 00:00:00")
     if isinstance(value, str):  # The format escapes control characters, and openpyxl leaves them so.
-        return re.sub("_x(00[01][0-9A-Fa-f])_", lambda code: chr(int(code[1], 16)), value)
+        return re.sub("_x(00[01][0-9A-Fa-f]|005[Ff])_", lambda code: chr(int(code[1], 16)), value)
     return "" if value is None else str(value)
 
 
@@ -148,7 +153,7 @@ def xlsx_writer(sink: Any, schema: pa.Schema) -> Iterator[Callable[[pa.RecordBat
                 f"An xlsx cell holds {_LONGEST_TEXT:,} characters, less than {value!r:.60}. Write Parquet."
             )
         cell = openpyxl.cell.WriteOnlyCell(
-            sheet, re.sub("[\0-\b\v-\x1f]", lambda sign: f"_x{ord(sign[0]):04X}_", value)
+            sheet, re.sub("[\0-\b\v-\x1f]|_(?=x[0-9A-Fa-f]{4})", lambda sign: f"_x{ord(sign[0]):04X}_", value)
         )
         cell.data_type = "s"
         return cell

@@ -21,10 +21,11 @@ from fts_batch._arrays import (
 )
 from fts_batch._queries import Request
 from fts_batch._runtime import Array, even_chunks, number, type_name, warn, whole_number
-from fts_batch._tables import Columns, Queries, distinct_cells, first_rows, takes_tables
+from fts_batch._tables import Columns, Queries, first_rows, takes_tables
 from fts_batch.evaluation import ColumnNames, judgments_for
 from fts_batch.index import IndexReader
 from fts_batch.learning._pairs import Pairs, found_pairs
+from fts_batch.scoring import LexicalScorer
 
 _HITS_PER_CHUNK = 1 << 20
 _GROWTH = 4
@@ -48,7 +49,7 @@ def negatives(
 ) -> pd.DataFrame:
     """For each query and each of its positives, the `n` best documents that are not positives of that query.
 
-    Queries with the same text share their positives in this, and a copy of a positive counts as one.
+    Queries with the same terms share their positives in this, and a copy of a positive counts as one.
 
     Parameters
     ----------
@@ -94,10 +95,11 @@ def negatives(
     limits = np.full(len(scores), np.inf) if share is None else scores * np.where(scores < 0, 2 - share, share)
     if share is not None and (n_blank := int((scores == 0).sum())):
         warn(f"{n_blank:,} positives score 0, so margin may leave them no negative. Drop margin to keep them.")
+    batch = pairs.batch(1)
     miner = _Miner(
         scorer,
         pairs,
-        distinct_cells(pairs.texts, 1)[0],
+        row_codes(batch.terms(reader).counts)[batch.codes],
         asked.assign(**of_positive),
         searches.ngroup().to_numpy(),
         limits,
@@ -131,7 +133,7 @@ class _Miner(NamedTuple):
 
     scorer: Any
     positives: Pairs
-    texts: Array  # A code for the query's text.
+    texts: Array  # A code for the query's terms.
     asked: pd.DataFrame
     searches: Array
     limits: Array
@@ -177,16 +179,20 @@ class _Miner(NamedTuple):
         """Whether each document has the very counts of a positive, for the text of the query in that row."""
         is_asked, reader = np.isin(self.texts, self.texts[rows]), self.scorer.index.reader
         texts, docs = np.append(self.texts[is_asked], self.texts[rows]), np.append(self.positives.docs[is_asked], docs)
-        n_positives = int(is_asked.sum())
+        weights = self.scorer.params["weights"] if isinstance(self.scorer, LexicalScorer) else {}
+        n_positives, scored = (
+            int(is_asked.sum()),
+            [reader.counts[name] for name in reader.counts if weights.get(name, 1)],
+        )
 
         def with_a_positive(some: Array, kinds: Array) -> Array:
             keys = pair_keys(texts[some], kinds)
             return some[places_in(sorted_distinct(keys[:n_positives]), keys) >= 0]
 
-        sizes = sum(counts.indptr[docs + 1] - counts.indptr[docs] for counts in reader.counts.values())
+        sizes = sum(counts.indptr[docs + 1] - counts.indptr[docs] for counts in scored)
         alike = with_a_positive(np.arange(len(docs)), np.asarray(sizes))  # This spares reading most documents.
         places, distinct = pd.factorize(docs[alike])
-        fields = [take_rows(rows_of(counts), distinct) for counts in reader.counts.values()]
+        fields = [take_rows(rows_of(counts), distinct) for counts in scored]
         is_empty = sum(np.diff(field.indptr) for field in fields) == 0  # With no terms, nothing shows it to be a copy.
         kinds = Repeats(np.where(is_empty, distinct + 1, 0), *map(row_codes, fields)).codes[places]
         return np.bincount(with_a_positive(alike, kinds), minlength=len(docs))[n_positives:] > 0

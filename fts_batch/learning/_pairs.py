@@ -12,6 +12,7 @@ from fts_batch._tables import Ids, Queries, column, doc_ids, query_rows, read_qu
 from fts_batch.evaluation import (
     ColumnNames,
     Judgments,
+    as_rows,
     judgments_for,
     query_groups,
     query_numbers,
@@ -70,6 +71,7 @@ def row_pairs(rows: pd.DataFrame, ids: Ids, names: ColumnNames) -> Pairs:
 
 def listed_pairs(asked: Queries, run: pd.DataFrame, what: str, ids: Ids, names: ColumnNames) -> Pairs:
     qids, texts = read_queries(asked, names.query, names.qid)
+    run = as_rows(run, qids.name, "score", names.doc or ids.name)
     queries = qids.require(column(run, qids.name, what, "qid="), "Add it there.", "among the queries")
     docs = ids.require(doc_ids(run, what, ids, names.doc), "Drop those rows.")
     rows = _with_query_columns(takable(run), query_rows(asked, texts, names.query, names.qid), queries)
@@ -143,6 +145,7 @@ def judged_candidates(
 ) -> Judged:
     """Candidates of other queries are passed over."""
     qids, _ = read_queries(queries, names.query, names.qid)
+    listed = as_rows(listed, qids.name, "score", names.doc or ids.name)
     owners = column(listed, qids.name, "candidates", "qid=")
     if owners.hasnans:
         warn(f"Some candidates have no query id, and are left out: {owners.isna().sum():,} in all.")

@@ -1,29 +1,24 @@
 """One table's rows as queries against another's, by tf-idf cosine."""
 
-import re
-import string
 from collections.abc import Iterable, Mapping
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from fts_batch._arrays import Filters, Groups, Hits, Repeats, Within, gather, row_codes, rows_of, spans_of, summed
 from fts_batch._queries import QueryTerms
 from fts_batch._runtime import Array, number, warn
 from fts_batch._tables import (
     Columns,
-    arrow_series,
     column,
     column_names,
     joined_stores,
-    texts_of,
     to_store,
     weighted_terms,
 )
 from fts_batch.index import Index, field_names, some_documents
+from fts_batch.matching._names import TRIGRAMS, as_names
 from fts_batch.scoring import TfIdf, by_field
 from fts_batch.text import Analyzer
 
@@ -35,11 +30,6 @@ PAIRS_AT_ONCE = 1 << 20
 _NEARLY_ONE = 1 - 1e-5
 # So many postings take minutes on two cores, and rows of so many n-grams would have far fewer as words.
 _LONG_WORK, _LONG_ROW = 3e11, 100
-_INSIDE_WORDS = (
-    re.sub("[,;]", "", string.punctuation)
-    + "\N{HYPHEN}\N{NON-BREAKING HYPHEN}\N{EN DASH}\N{RIGHT SINGLE QUOTATION MARK}"
-)
-TRIGRAMS: dict[str, Any] = {"ngrams": 3, "connectors": _INSIDE_WORDS}
 
 
 class Join:
@@ -68,7 +58,7 @@ class Join:
         for what, frame in tables.items():
             texts = {field: column(frame, field, what, "on").reset_index(drop=True) for field in fields}
             if isinstance(analyzer, Analyzer) and analyzer.ngrams:
-                texts = {field: _as_names(cells, analyzer) for field, cells in texts.items()}
+                texts = {field: as_names(cells, analyzer) for field, cells in texts.items()}
             indexes.append(
                 Index.build(pd.DataFrame(texts), fields, analyzer=analyzer, n_jobs=n_jobs, progress=progress)
             )
@@ -108,26 +98,3 @@ class Join:
 
 def as_cosines(scores: Array) -> Array:
     return np.where(scores >= _NEARLY_ONE, 1, scores).astype(np.float32)
-
-
-def _as_names(cells: pd.Series, analyzer: Analyzer) -> pd.Series:
-    """``K. R. Holt`` as ``K.R. Holt``, whose initials are one word, as those of ``KR Holt`` are.
-
-    And ``555-1234`` as ``5551234 5-1``: codes are often typed without their hyphens, so it is near that, but not equal.
-    """
-    if (texts := texts_of(cells, lists_hold_tokens=False)).type != pa.large_string():
-        return cells
-    if pc.any(has_initials := pc.match_substring_regex(texts, r"\. \pL\.")).as_py():
-        names = texts.filter(has_initials)
-        for _ in range(2):  # Matches cannot overlap, so one pass leaves every other gap.
-            names = pc.replace_substring_regex(names, r"(^|[^\pL\pN])(\pL\.) (\pL\.)", r"\1\2\3")
-        texts = pc.replace_with_mask(texts, has_initials, names)
-    if "-" in analyzer.connectors and analyzer.rules > 2:
-        codes = texts.filter(is_code := pc.match_substring_regex(texts, r"\d-\d"))
-        joints = pc.replace_substring_regex(codes, r"(?s).*?((?:\d-)+\d)|.+", r"\1 ")
-        for _ in range(2):
-            codes = pc.replace_substring_regex(codes, r"(\d)-(\d)", r"\1\2")
-        texts = pc.replace_with_mask(
-            texts, is_code, pc.binary_join_element_wise(codes, joints, pa.scalar(" ", texts.type))
-        )
-    return arrow_series(texts, cells)

@@ -123,7 +123,7 @@ class Embeddings(Scorer):
     def load(cls, path: PathLike, index: Index, model: Any = None, **options: Any) -> Self:
         """Open saved vectors, on any index of the same texts. `options` are the constructor's.
 
-        A function or a loaded model must be passed again.
+        A function or a loaded model must be passed again, with any `model_id`.
         """
         source = source_of(path, "Embeddings")
         assert source.saved is not None
@@ -131,7 +131,7 @@ class Embeddings(Scorer):
         if model is None and not isinstance(model := params["model"], str):
             saved_with = params["worked_out"]["model"] or "of a function"
             raise ValueError(f"{path} was saved with the model {saved_with}. Pass it as model=.")
-        params |= options | {"model": model}
+        params |= ({} if model is params["model"] else {"model_id": None}) | options | {"model": model}
         # The vectors come with a checksum of the texts, which is all that matters to them.
         return source._replace(saved=source.saved._replace(settings={})).made(checked_index(index), **running)
 

@@ -51,7 +51,10 @@ class Model:
         if self.identity is None:
             warn("A function has no model_id=, so nothing checks that it is the one that the scorer was saved with.")
         elif identity is not None and identity != self.identity and not self._was_known_as(identity):
-            raise StaleError(f"It was saved for another model: {identity}, not {self.identity}. Encode again.")
+            raise StaleError(
+                f"It was saved for another model: {identity}, not {self.identity}. "
+                "Encode again, or if it is that model, pass that model_id."
+            )
 
     def __call__(self, role: Role, inputs: list[Any]) -> Array:
         """A row for each text or pair."""

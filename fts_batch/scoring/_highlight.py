@@ -7,7 +7,15 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fts_batch._arrays import Rows, StringTable, offsets_of, row_numbers, row_sums, sorted_distinct, take_rows
+from fts_batch._arrays import (
+    Rows,
+    StringTable,
+    entries_of,
+    offsets_of,
+    row_numbers,
+    row_sums,
+    sorted_distinct,
+)
 from fts_batch._queries import QueryTerms, Syntax, parsed, read_phrases, wanted_phrases
 from fts_batch._runtime import (
     Array,
@@ -167,12 +175,14 @@ def _weights(batch: QueryTerms, reader: IndexReader, are_weighted: bool) -> Rows
 
 
 def _first_phrases(queries: Texts, syntax: Syntax | None, reader: IndexReader, table: StringTable) -> QuotedWords:
-    """A word of a phrase is known by its first token, which is the word itself."""
+    """A word of a phrase is known by its first term, and a compound by those of its pieces."""
     if queries.type == WEIGHTED_TERMS or reader.analyzer.pretokenized:
-        nothing = np.zeros(1, np.int64)
-        return QuotedWords(np.zeros(len(queries) + 1, np.int64), nothing, nothing[:0])
+        return QuotedWords(np.zeros(len(queries) + 1, np.int64), np.empty(0, np.int64))
     quoted = read_phrases(queries, "quoted")[1] if syntax is None else wanted_phrases(syntax)
     has_one = np.diff(quoted.indptr) > 0
     text, vocabulary = places_of(quoted.texts.take(quoted.indptr[:-1][has_one]), reader.analyzer)
-    terms = take_rows(Rows(*text.lexicon), text.token_indptr[text.codes])
-    return QuotedWords(text.indptr[offsets_of(has_one)], terms.indptr, table.find(vocabulary)[terms.indices])
+    words, tokens = entries_of(text.token_indptr, text.codes)
+    is_compound = (tokens == text.token_indptr[text.codes][words]) & (np.diff(text.token_indptr)[text.codes][words] > 1)
+    kept = ~is_compound & (np.diff(text.lexicon.indptr)[tokens] > 0)
+    terms = table.find(vocabulary)[text.lexicon.terms[text.lexicon.indptr[tokens[kept]]]]
+    return QuotedWords(np.searchsorted(words[kept], text.indptr[offsets_of(has_one)]), terms.astype(np.int64))

@@ -29,7 +29,6 @@ from fts_batch._runtime import Array, float_type, require_memory, thread_count, 
 from fts_batch._tables import (
     Queries,
     boost_by_id,
-    cell_array,
     distinct_documents,
     query_cells,
     takes_tables,
@@ -93,8 +92,9 @@ class LexicalScorer(Scorer):
         super().__setattr__(name, value)
 
     def _vectors(self, queries: Queries, query: str, qid: str) -> Vectors:
-        texts, reader = cell_array(query_cells(queries, query, qid)), self.index.reader
-        return self.core.vectors(QueryTerms(texts, query, reader, self.core.weighting.piece_count, self.n_jobs))
+        cells = query_cells(queries, query, qid)
+        prepared = self.prepare(QueryBatch(cells, cells.to_frame(), self.n_jobs))
+        return prepared.vectors.part(prepared.batch.codes)
 
 
 class PreparedTerms(Prepared[LexicalScorer]):

@@ -42,6 +42,7 @@ def load_scorer(
         For a folder, it must have the documents that the scorer was saved for.
     given : dict, optional
         What could not be stored, such as a Python function, by name. The error for a lacking one gives its name.
+        A ``"model"`` is checked and cached only if its ``"model_id"`` is given too.
     refresh : bool
         Let a folder be used on other documents, such as an updated index. What was stored for the old ones is then
         worked out again.
@@ -56,7 +57,14 @@ def load_scorer(
     [1]
     """
     options = {"n_jobs": n_jobs, "progress": progress, "cache": cache, "device": device}
-    return source_of(source).made(checked_index(index), given, flag("refresh", refresh), **options)
+    found = source_of(source)
+    while True:
+        try:
+            return found.made(checked_index(index), given, flag("refresh", refresh), **options)
+        except FileNotFoundError:  # Another process may have saved over it, and removed its second index.
+            tried, found = found.saved, source_of(source)
+            if not (tried and found.saved) or tried.fingerprint == found.saved.fingerprint:
+                raise
 
 
 class Source(NamedTuple):

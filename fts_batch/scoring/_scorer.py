@@ -111,8 +111,11 @@ class Scorer(Searcher):
         return Writer(self).spec()
 
     def replace(self, **params: Any) -> Self:
-        """A scorer of the same kind, with other values for some arguments."""
-        return type(self)(**arguments_of(self) | known_arguments(type(self), params))
+        """A scorer of the same kind, with other values for some arguments. Another model loses the old `model_id`."""
+        arguments = arguments_of(self)
+        if "model_id" in arguments and params.get("model", arguments["model"]) is not arguments["model"]:
+            del arguments["model_id"]
+        return type(self)(**arguments | known_arguments(type(self), params))
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write the spec to a folder, with all that was worked out for it and any second index.

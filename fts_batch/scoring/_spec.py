@@ -176,6 +176,9 @@ class Reader:
         worked_out = known_arguments(kind, params, but=RUN_OPTIONS).pop("worked_out", None)
         held = {"index": self._index, **self._options}
         arguments = {name: held[name] for name in held if name in parameters_of(kind)} | self.made(params)
+        if worked_out is not None and params.get("model_id") and _is_node(model := params["model"]):
+            # The saved name says nothing of the object that is given now. Only its giver can.
+            arguments["model_id"] = self._given.get(model["params"]["name"].replace("model", "model_id"))
         if isinstance(path := arguments.get("index"), str):
             arguments["index"] = self._second_index(path)
         for name, how in inspect.signature(kind).parameters.items():

@@ -13,6 +13,7 @@ from fts_batch.text import Lexicon, Places
 
 _OPEN, _CLOSE = 256, 257
 _SPACE = ord(" ")
+_LONGEST_PHRASE = 32  # So many words tell where a phrase is, and more could take quadratic time.
 
 
 class _Pairs(NamedTuple):
@@ -24,10 +25,9 @@ class _Pairs(NamedTuple):
 
 
 class QuotedWords(NamedTuple):
-    """Query q's phrase has the words ``indptr[q]:indptr[q + 1]``, and those have their `terms` by `term_indptr`."""
+    """Query q's phrase has a term for each of its words and pieces, in ``terms[indptr[q]:indptr[q + 1]]``."""
 
     indptr: Array
-    term_indptr: Array
     terms: Array
 
 
@@ -119,28 +119,38 @@ def _move_to_phrases(text: Places, pairs: _Pairs, phrases: QuotedWords, width: i
     for pair in range(len(out)):
         first, last = phrases.indptr[pairs.queries[pair]], phrases.indptr[pairs.queries[pair] + 1]
         start, end = text.indptr[pairs.rows[pair]], text.indptr[pairs.rows[pair] + 1]
-        size, found = min(width, end - start), -1
-        for place in range(start, end - (last - first) + 1 if last > first else start):
-            word = first
-            while word < last and _is_word(text, place + word - first, phrases, word):
-                word += 1
-            if word == last and out[pair] <= place <= out[pair] + size - (last - first):
+        size, found, length = min(width, end - start), -1, 0
+        for place in range(start, end if last > first else start):
+            stop = _phrase_end(text, place, end, phrases, first, min(last, first + _LONGEST_PHRASE))
+            if stop > place >= out[pair] and stop <= out[pair] + size:
                 found = -1
                 break
-            if word == last and found < 0:
-                found = place
+            if stop > place and found < 0:
+                found, length = place, stop - place
         if found >= 0:
-            out[pair] = max(start, min(found - max(size - (last - first) + 2, 0) // 3, end - size))
+            out[pair] = max(start, min(found - max(size - length + 2, 0) // 3, end - size))
 
 
 @step
-def _is_word(text: Places, place: int, phrases: QuotedWords, word: int) -> bool:
-    """Whether the text's word has the first term of the phrase's. Any word stands for a stop word."""
-    if phrases.term_indptr[word] == phrases.term_indptr[word + 1]:
-        return True
-    code, term, is_held = text.codes[place], phrases.terms[phrases.term_indptr[word]], False
-    for entry in range(text.lexicon.indptr[text.token_indptr[code]], text.lexicon.indptr[text.token_indptr[code + 1]]):
-        is_held |= text.lexicon.terms[entry] == term
+def _phrase_end(text: Places, place: int, end: int, phrases: QuotedWords, word: int, last: int) -> int:
+    """Where the phrase that starts at `place` ends, or 0. Stop words are passed over, and a compound is its pieces."""
+    first = word
+    while word < last and place < end:
+        token, token_end = text.token_indptr[text.codes[place]], text.token_indptr[text.codes[place] + 1]
+        terms, before = text.lexicon.terms[text.lexicon.indptr[token] : text.lexicon.indptr[token_end]], word
+        while word < min(last, before + max(token_end - token - 1, 1)) and _holds(terms, phrases.terms[word]):
+            word += 1
+        if word == before and (len(terms) or word == first):
+            return 0
+        place += 1
+    return place if word == last else 0
+
+
+@step
+def _holds(terms: Array, term: int) -> bool:
+    is_held = False
+    for other in terms:
+        is_held |= other == term
     return is_held
 
 

@@ -16,7 +16,7 @@ LOWER, UPPER, DIGIT, CASELESS = range(9, 13)
 
 APOSTROPHES = "'\u2018\u2019\u00b4\uff07"
 # Unicode calls these letters, and they are typed as apostrophes just as often.
-_LETTER_APOSTROPHES = "\u02bb\u02bc"
+_LETTER_APOSTROPHES = "\u02bb\u02bc\u02be\u02bf"
 # What is not drawn, and the strokes that only stretch a word.
 INVISIBLES = r"[\p{Default_Ignorable_Code_Point}\p{Joining_Type=Join_Causing}]"
 # Complex context is Unicode's name for Thai, Lao, Khmer, Myanmar and the like, whose words only a dictionary can find.

@@ -24,6 +24,9 @@ _COMMENT, _SCRIPT, _STYLE, _CDATA, _CDATA_END, _TITLE, _TEXTAREA, _READING, _ITS
     np.frombuffer(mark, np.uint8)
     for mark in (b"<!--", b"</script", b"</style", b"<![cdata[", b"]]>", b"</title", b"</textarea", b"</rt", b"</rp")
 )
+_COMMENT_END, _IFRAME, _XMP, _NOEMBED, _NOFRAMES = (
+    np.frombuffer(mark, np.uint8) for mark in (b"-->", b"</iframe", b"</xmp", b"</noembed", b"</noframes")
+)
 _LONGEST_ENTITY = 32
 
 
@@ -98,7 +101,7 @@ def _find_markup(data: Array, offsets: Array, is_third: bool, out: Array) -> int
                     else:
                         unclosed_until = max(unclosed_until, last)
                     if is_third and stop > at and data[last - 1] != _SLASH:
-                        for closing in (_TITLE, _TEXTAREA):
+                        for closing in (_TITLE, _TEXTAREA, _XMP):
                             if _is_named(data, at + 1, name_end, closing):
                                 text_until = _closing_tag(data, last, end, closing)
                     if is_third and (
@@ -139,12 +142,16 @@ def _comment_end(data: Array, start: int, end: int, is_third: bool) -> int:
 
 @step
 def _reading_end(data: Array, at: int, end: int) -> int:
-    """A reading's closing tag may be left out, so it ends at the next tag of the ruby, whose names all start with r."""
-    while at < end and not (
-        data[at] == _OPEN and _has(data, at + 1 + (at + 1 < end and data[at + 1] == _SLASH), end, _READING[2:3])
-    ):
+    """A reading's closing tag may be left out. It then ends with its parent, or at the ruby's next tag, named r..."""
+    depth = 0
+    while at + 2 < end:
+        if data[at] == _OPEN:
+            is_closing = data[at + 1] == _SLASH
+            depth += -1 if is_closing else _is_letter(data[at + 1])
+            if depth < 0 or _has(data, at + 1 + is_closing, end, _READING[2:3]):
+                return at
         at += 1
-    return at
+    return end
 
 
 @step
@@ -216,7 +223,30 @@ def _tag_end(data: Array, at: int, end: int, follows_quotes: bool) -> int:
 @step
 def _content_end(data: Array, start: int, name_end: int, last: int, end: int, is_third: bool) -> int:
     """Where text goes on after the tag from `start` to `last`: for a script or a style, at its closing tag."""
+    if data[last - 1] == _SLASH:
+        return last + 1
+    if is_third and _is_named(data, start + 1, name_end, _SCRIPT):
+        return _script_end(data, last, end)
     for closing in (_SCRIPT, _STYLE):
-        if _is_named(data, start + 1, name_end, closing) and data[last - 1] != _SLASH:
+        if _is_named(data, start + 1, name_end, closing):
             return _closing_tag(data, last, end, closing) if is_third else _find(data, last, end, closing)
+    for closing in (_IFRAME, _NOEMBED, _NOFRAMES):
+        if is_third and _is_named(data, start + 1, name_end, closing):
+            return _closing_tag(data, last, end, closing)
     return last + 1
+
+
+@step
+def _script_end(data: Array, at: int, end: int) -> int:
+    """Within a comment, a script may write another, whose closing tag is then not its own."""
+    stop, in_comment, in_another = _closing_tag(data, at, end, _SCRIPT), False, False
+    while at < stop:
+        if data[at] == _OPEN:
+            in_another |= in_comment and _has(data, at + 1, end, _SCRIPT[2:])
+            in_comment |= _has(data, at, end, _COMMENT)
+        elif data[at] == _DASH and _has(data, at, end, _COMMENT_END):
+            in_comment = in_another = False
+        at += 1
+        if at == stop and in_another and stop < end:
+            stop, in_another = _closing_tag(data, stop + 1, end, _SCRIPT), False
+    return stop

@@ -97,3 +97,17 @@ def test_feather_takes_lists_of_categories_in_several_batches(tmp_path):
     tags = [pa.ListArray.from_arrays([0, 1], pa.array([tag]).dictionary_encode()) for tag in "ab"]
     write_batches([pa.table({"tags": part}) for part in tags], tmp_path / "out.feather", "feather")
     assert pyarrow.feather.read_table(tmp_path / "out.feather")["tags"].to_pylist() == [["a"], ["b"]]
+
+
+def test_binned_numbers_can_be_stored():
+    docs = pd.DataFrame({"text": ["oak", "oak elm"], "band": pd.cut([1, 7], [0, 5, 10])})
+    run = fts.BM25F(fts.Index.build(docs, "text", store="band")).search("oak", fetch="band")
+    assert run.band.tolist() == [pd.Interval(0, 5), pd.Interval(5, 10)]
+
+
+@pytest.mark.skipif(not hasattr(pl, "Int128"), reason="An older Polars")
+def test_a_type_that_arrow_lacks_is_carried_inside_lists(bm25, docs):
+    pairs = pl.DataFrame(
+        {"query": "w1", "docno": docs.docno[0], "wide": pl.Series([[2**100]], dtype=pl.List(pl.Int128))}
+    )
+    assert bm25.score(pairs, keep=True)["wide"].to_list() == [[2**100]]

@@ -12,6 +12,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+import fts_batch as fts
+
 
 @pytest.fixture(autouse=True)
 def index(run):
@@ -75,3 +77,28 @@ def test_xlsx_output_holds_text_as_text(run):
     run("score index out.xlsx --name again --out back.parquet")
     back = pd.read_parquet("back.parquet")
     assert (back.note.tolist(), back["count"].tolist()) == (notes, ["1", "2", "3", str(2**60)])
+
+
+def test_text_that_looks_like_an_escape_passes_through_a_workbook(run):
+    pd.DataFrame({"name": (texts := ["a_x000D_b", "_x005F_", "_x0041_x0042_"])}).to_csv("names.csv", index=False)
+    run("duplicates names.csv --on name --out names.xlsx")
+    run("duplicates names.xlsx --on name --name again --out back.csv")
+    assert pd.read_csv("back.csv").name.tolist() == texts
+
+
+def test_a_formula_in_a_header_is_named(run):
+    pd.DataFrame({"name": ["oak"], "=A1": [1]}).to_excel("names.xlsx", index=False)
+    assert "a formula in B1" in run("duplicates names.xlsx --on name", code=1).stderr
+
+
+@pytest.mark.filterwarnings("default")
+def test_a_long_number_is_not_rounded_silently(run):
+    Path("names.jsonl").write_text('{"name": "oak", "user": 9007199254740993}\n{"name": "elm", "user": NaN}\n')
+    assert "in 'user', so they are rounded" in run("duplicates names.jsonl --on name").stderr
+
+
+@pytest.mark.parametrize("values", [[1.5, 2.5], pd.period_range("2020-01", periods=2, freq="M")])
+def test_within_reads_a_typed_column_and_its_gaps_from_text(run, values):
+    fts.Index.build(pd.DataFrame({"text": "oak", "key": values}), "text", store="key").save("index")
+    Path("queries.csv").write_text(f"qid,query,key\n1,oak,NA\n2,oak,{values[1]}\n")
+    assert [line[:3] for line in run("search index queries.csv --within key").stdout.split()[1:]] == ["2,1"]

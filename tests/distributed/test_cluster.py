@@ -15,7 +15,7 @@ from numpy.testing import assert_allclose
 import fts_batch as fts
 from fts_batch import distributed
 from fts_batch.cli import main
-from fts_batch.distributed._cluster import Residents
+from fts_batch.distributed._cluster import Residents, refuse_printed
 
 pytestmark = pytest.mark.slow
 FIELDS = ["title", "body"]
@@ -258,3 +258,10 @@ def test_shards_store_postings_under_the_whole_corpuss_statistics(client, docs, 
         same(getattr(distributed, model)(sharded).search(queries), expected)
     finally:
         client.run(forbid_inverting, False)
+
+
+@pytest.mark.parametrize("cell", [["a", "b's"], ("a", "b"), ("a",), [("a", 2.0)], {"it's": 1}, np.array(["a", "b"])])
+def test_any_printed_query_is_refused(cell):
+    with pytest.raises(ValueError, match="convert-string"):
+        refuse_printed(pd.Series(["(a b)", str(cell)]))
+    refuse_printed(pd.Series(["(a b)", "[CLS] a [SEP]", "{ a }"]))

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from corpora import random_docs
 
+import fts_batch as fts
 from fts_batch import BM25F, RM3, Analyzer, Index, Neighbours, QueryLikelihood, Reranker, TfIdf, evaluate, tune
 from fts_batch.learning import _linear
 
@@ -159,3 +160,15 @@ def test_merging_repeated_rows_changes_no_weight(monkeypatch):
     merged = _linear.fit_linear(*lessons).weights
     monkeypatch.setattr(_linear._Lists, "merged", lambda lists: lists)
     np.testing.assert_allclose(merged, _linear.fit_linear(*lessons).weights, atol=1e-6)
+
+
+def test_runs_may_be_nested_dicts_everywhere(bm25, tmp_path):
+    run = bm25.search(queries := {"a": "w1 w2", "b": "w3"}, 5)
+    nested = {qid: dict(zip(rows.docno, rows.score, strict=True)) for qid, rows in run.groupby("qid")}
+    qrels, reranker = run[run["rank"] == 3].assign(label=1), fts.Reranker(bm25)
+    assert reranker.rerank(nested, queries).equals(reranker.rerank(run, queries))
+    learned = [fts.Reranker(bm25).fit(queries, qrels, candidates=listed).params["learned"] for listed in (nested, run)]
+    assert learned[0] == learned[1]
+    fts.write_run(nested, tmp_path / "run.trec")
+    assert set(fts.read_run(tmp_path / "run.trec").docno) == set(run.docno)
+    assert fts.best_passage({"a": {"x#1": 1, "x#2": 2}}).docno.tolist() == ["x"]

@@ -71,3 +71,12 @@ def test_a_copy_of_a_positive_or_one_of_the_same_query_is_no_negative():
     assert fts.negatives(bm25, queries, qrels).negative.tolist() == [2, 2]
     with pytest.warns(UserWarning, match="1 positives score 0"):
         fts.negatives(bm25, pd.Series({"a": "shelf"}), {"a": {0: 1}}, margin=0.95)
+
+
+@pytest.mark.parametrize(
+    "texts", [["oak table", "Oak table "], [{"oak": 1.0, "table": 2.0}, {"table": 2.0, "oak": 1.0}]]
+)
+def test_the_same_terms_are_the_same_query_and_an_unscored_field_hides_no_copy(texts):
+    docs = pd.DataFrame({"text": ["oak table", "oak table", "oak shelf", "oak table top"], "sku": list("abcd")})
+    bm25 = fts.BM25F(fts.Index.build(docs, ["text", "sku"]), weights={"sku": 0})
+    assert fts.negatives(bm25, texts, {0: {0: 1}, 1: {3: 1}}).negative.tolist() == [2, 2]

@@ -189,3 +189,18 @@ def test_only_a_names_twin_scores_1(name, twin, other):
 def test_a_code_without_its_hyphens_is_nearer_than_another_code():
     right = pd.DataFrame({"name": ["010-10723-41", "0101072306"]})
     assert match(pd.DataFrame({"name": ["010-10723-06"]}), right, "name").right.tolist() == [1]
+
+
+@pytest.mark.parametrize(
+    "pair", [".5|5", "2,5|5,2", "2,5|25", "2×4|4×2", "2·5|5·2", "-5|5", "-.5|.5", "10²|102", "２．５|25", "1,000|1.000"]
+)
+def test_other_numbers_are_no_duplicates(pair):
+    names = pd.DataFrame({"name": [f"Zentol {number} mg" for number in pair.split("|") * 2]})
+    assert duplicates(names, "name", min_score=1).tolist() == [0, 1, 0, 1]
+
+
+@pytest.mark.parametrize(
+    "pair", [".5 mg|0.5 mg", "２．５|2.5", "2×4|2x4", "Holt, K. R|KR Holt", "K.\xa0R. Holt|KR Holt", "Sanʿa|Sana"]
+)
+def test_other_ways_of_typing_a_name_are_duplicates(pair):
+    assert duplicates(pd.DataFrame({"name": pair.split("|")}), "name", min_score=1).tolist() == [0, 0]

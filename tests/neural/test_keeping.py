@@ -124,3 +124,19 @@ def test_a_name_without_its_owner_is_the_same_model(tmp_path, monkeypatch):
     cached = fts.Embeddings(index, cache=tmp_path / "cache")
     assert names == ["sentence-transformers/all-MiniLM-L6-v2"]
     assert (fts.Embeddings.load(tmp_path / "saved", index, names[0]).vectors == cached.vectors).all()
+
+
+def test_a_model_id_does_not_pass_to_another_function(tmp_path):
+    index, first, other = index_of(TEXTS[:3]), encoder(seed=0), encoder(seed=1)
+    named = fts.Embeddings(index, first, cache=tmp_path / "cache", model_id="first")
+    with pytest.warns(UserWarning, match="nothing is cached"):
+        np.testing.assert_allclose(named.replace(model=other).vectors, unit(other(TEXTS[:3])), atol=1e-6)
+    assert fts.CrossEncoder(index, judge([]), model_id="a").replace(model=judge([])).params["model_id"] is None
+    named.save(path := tmp_path / "saved")
+    with pytest.warns(UserWarning, match="nothing checks"):
+        fts.Embeddings.load(path, index, other)
+    with pytest.warns(UserWarning, match="nothing checks"):
+        fts.load_scorer(path, index, given={"model": other})
+    with pytest.raises(ValueError, match="another model: first, not other"):
+        fts.load_scorer(path, index, given={"model": other, "model_id": "other"})
+    assert fts.load_scorer(path, index, given={"model": first, "model_id": "first"}).params["model_id"] == "first"

@@ -107,3 +107,8 @@ def test_dicts_that_pandas_wrote_to_parquet_keep_their_terms(tmp_path):
     assert scorer.search([{"oak": 2, "elm": 1}]).score.tolist() == [3, 2]
     with pytest.raises(TypeError, match="in a list"):
         scorer.search({"oak": 2})
+
+
+def test_a_matrix_warns_of_terms_that_are_all_unknown(bm25):
+    with pytest.warns(UserWarning, match="None of the weighted terms"):
+        assert bm25.score_matrix([{"W1": 1.0}]).nnz == 0

@@ -171,3 +171,20 @@ def test_spans_in_a_list_count_within_an_item_and_no_pairs_give_the_columns():
     found = fts.highlight(pairs := pd.DataFrame({"query": "oak", "docno": [0, 1]}), index, "tags", spans=True)
     assert found[["docno", "item", "start", "end"]].to_numpy().tolist() == [[1, 0, 2, 5], [1, 2, 3, 6]]
     assert {"query", "docno", "start", "end", "match"} <= set(fts.highlight(pairs[:0], index, "tags", spans=True))
+
+
+@pytest.mark.parametrize(
+    ("query", "phrase"),
+    [
+        ("oak table", "oak of the table"),
+        ("oak of table", "oak table"),
+        ("OakTable", "oak table"),
+        ("oak table", "OakTable"),
+    ],
+)
+def test_a_phrase_is_found_across_stop_words_and_compounds(query, phrase):
+    docs = pd.DataFrame({"text": [f"table oak x table oak {'elm ' * 40}{phrase} last"]})
+    index = fts.Index.build(docs, "text", analyzer=fts.Analyzer(stopwords="english"), store=True)
+    assert fts.highlight(pd.DataFrame({"query": [f'"{query}"'], "docno": 0}), index, "text", words=8)[0].endswith(
+        "last"
+    )

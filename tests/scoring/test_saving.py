@@ -138,3 +138,17 @@ def test_replace_changes_only_what_it_is_given(bm25):
 def test_a_spec_that_lacks_a_needed_parameter_names_it(index):
     with pytest.raises(TypeError, match="RM3 needs 'bm25'"):
         fts.load_scorer({"kind": "RM3"}, index)
+
+
+def test_a_load_outlasts_a_save_that_removes_its_second_index(docs, tmp_path, monkeypatch):
+    first, second = (fts.Index.build(docs, field, id_column="docno") for field in ("title", "body"))
+    (hybrid := fts.Hybrid([fts.BM25F(first), fts.BM25F(second)])).save(tmp_path / "saved")
+    load = fts.Index.load
+
+    def saved_over_first(path):
+        monkeypatch.undo()
+        hybrid.save(tmp_path / "saved", overwrite=True)
+        return load(path)
+
+    monkeypatch.setattr(fts.Index, "load", saved_over_first)
+    assert fts.load_scorer(tmp_path / "saved", first).search("w1").equals(hybrid.search("w1"))
