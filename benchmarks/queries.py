@@ -1,5 +1,6 @@
 """Operators and counts beside tantivy, and what ranges, collapsing, parsing and synonyms add to the plain call."""
 
+import itertools
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -172,13 +173,13 @@ def main() -> None:
     bm25 = fts.BM25F(build(store=list(docs.columns[2:])), **QUIETLY)
     header = ["job", "queries", "ours, queries/s", "tantivy, queries/s", "ratio"]
     publish("operators", header, list(peer_rows(work, bm25)), options.write)
-    groups = synonym_groups(bm25)
+    groups, fresh = synonym_groups(bm25), itertools.count(10**9)  # Each list differs, so that no cache has it.
     jobs = [
         *option_jobs(work, bm25),
         (
             f"a build with {len(groups):,} synonym groups",
             "",
-            lambda: build(analyzer=fts.Analyzer(synonyms=groups)),
+            lambda: build(analyzer=fts.Analyzer(synonyms=[*groups, [str(next(fresh)), "x"]])),
             build,
         ),
     ]

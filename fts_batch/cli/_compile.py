@@ -13,6 +13,7 @@ import fts_batch as fts
 from fts_batch.index import corpus_of
 
 _TEXTS = ["RunInstances starts an instance", "Stop the instances", "Delete a bucket", "A bucket of tools"]
+_OPERATORS = '+run -"stop the" title:an inst* bukcet~ tools^2'
 
 
 @click.command()
@@ -32,6 +33,7 @@ def _run_every_job(path: Path, dtype: str) -> None:
     import pandas as pd
 
     docs = pd.DataFrame({"docno": list("abcd"), "title": _TEXTS, "body": _TEXTS[::-1], "query": "run instances"})
+    docs["price"] = 0.5
     saved: dict[str, Any] = {"path": path, "scorers": [partial(fts.BM25F, dtype=dtype)]}
     index = fts.Index.build(docs, ["title", "body"], id_column="docno", store=True, positions=True, **saved)
     for piece_weight in (1, 0.5):
@@ -56,7 +58,14 @@ def _run_every_job(path: Path, dtype: str) -> None:
         for options in ({}, {"min_score": 0.1}, {"min_match": 2}, {"phrases": "whole"}, filters):
             scorer.search("run instances", **options)
             scorer.search("run instances", exclude=["a"], **options)
-        scorer.search(docs.assign(qid=range(len(docs))), within="title")
+        queries = docs.assign(qid=range(len(docs)))
+        scorer.search(queries, within="title")
+        scorer.score(docs.assign(query=_OPERATORS), syntax=True)
+        for asked in ({}, {"syntax": True}, {"between": {"price": (0, 1)}}, {"syntax": True, "exclude": ["a"]}):
+            for grouping in ({}, {"collapse": "title"}):
+                scorer.search(["run", _OPERATORS], **asked, **grouping)
+            scorer.count(["run", _OPERATORS], **asked)
+            scorer.count(["run", _OPERATORS], **asked, by="title")
     scorers[0].replace(n_jobs=1).score(docs.sample(1 << 15, replace=True))
     fts.Analyzer(ngrams=3, strip_html=True).tokenize("<p>東京</p>")
     fts.Analyzer(connectors="+").tokenize("C++")
@@ -64,7 +73,9 @@ def _run_every_job(path: Path, dtype: str) -> None:
     fts.Reranker(bm25).fit(log).rerank(log, keep=True)
     fts.TfIdf(index, dtype=dtype).search("run instances")
     scorers[0].score_matrix(_TEXTS)
-    fts.highlight(docs, index, "body")
+    fts.highlight(docs.assign(query='"run instances"'), index, "body")
+    fts.highlight(docs, index, "body", spans=True)
+    fts.Index.build(docs, "body", analyzer=fts.Analyzer(synonyms=[["a bucket", "pail"]]), positions=True)
     fts.passages(docs, "body")
     fts.match(docs, docs, ["title", "body"], one_to_one=True)
     fts.duplicates(docs, "title", within="query")
