@@ -18,10 +18,12 @@ if TYPE_CHECKING:
     from fts_batch.index import CorpusStats as CorpusStats
     from fts_batch.index import Index as Index
     from fts_batch.learning import Reranker as Reranker
+    from fts_batch.learning import click_model as click_model
     from fts_batch.learning import features as features
     from fts_batch.learning import negatives as negatives
     from fts_batch.learning import pagerank as pagerank
     from fts_batch.learning import tune as tune
+    from fts_batch.matching import Matcher as Matcher
     from fts_batch.matching import duplicates as duplicates
     from fts_batch.matching import match as match
     from fts_batch.neural import CrossEncoder as CrossEncoder
@@ -64,6 +66,8 @@ _PARTS = _KINDS | {
     "Speller": "spelling",
     "compare": "evaluation",
     "evaluate": "evaluation",
+    "click_model": "learning",
+    "Matcher": "matching",
     "features": "learning",
     "negatives": "learning",
     "pagerank": "learning",

@@ -1,15 +1,15 @@
-"""Pictures of topic models. These need the ``plot`` extra."""
+"""Pictures of topic models and click models. These need the ``plot`` extra."""
 
 import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from fts_batch._runtime import import_extra, whole_number
+from fts_batch._runtime import import_extra, type_name, whole_number
 
 if TYPE_CHECKING:
     from fts_batch.topics import PLSA
 
-__all__ = ["convergence", "top_words"]
+__all__ = ["convergence", "examination", "top_words"]
 
 _COLUMNS = 5
 _LONGEST_LABEL = 24
@@ -52,6 +52,19 @@ def convergence(model: "PLSA") -> Any:
     axes.locator_params(axis="x", integer=True)
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False)
+    return figure
+
+
+def examination(model: Any) -> Any:
+    """A matplotlib figure of how often each position is looked at, from the result of `click_model`."""
+    if not hasattr(model, "examination"):
+        raise TypeError(f"model must be the result of click_model; got {type_name(model)}.")
+    figure = _figure(6.5, 3.8)
+    axes = figure.add_subplot()
+    axes.plot(model.examination.index, model.examination, marker="o")
+    axes.set(xlabel="position", ylabel="examination, where the first has 1", ylim=(0, None))
+    axes.locator_params(axis="x", integer=True)
+    axes.spines[["top", "right"]].set_visible(False)
     return figure
 
 

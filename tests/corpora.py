@@ -49,3 +49,16 @@ def three_blocks(seed=0):
     random = np.random.default_rng(seed)
     bodies = [" ".join(f"{block}{n}" for n in random.integers(10, size=20)) for block in "abc" * 30]
     return pd.DataFrame({"docno": [f"d{n}" for n in range(90)], "text": bodies})
+
+
+def catalogues():
+    """Two tables of the same products under the same ids. Each name comes in two sizes, with other prices and dates."""
+    random = np.random.default_rng(0)
+    names = np.repeat(["".join(random.choice(list("abcdefghij"), 8)) for _ in range(50)], 2)
+    ages = random.integers(10, 100, 100) * np.tile([1, 12], 50)
+    left = pd.DataFrame(
+        {"name": names, "price": ages * 1.0, "since": pd.Timestamp("2020-01-01") + pd.to_timedelta(ages, "D")},
+        pd.Index([f"{number:03}" for number in range(100)], name="sku"),
+    )
+    right = left.assign(name=left.name + " ltd", price=(left.price * random.uniform(0.95, 1.05, 100)).round(2))
+    return left, right.assign(price=right.price.mask(right.index == "050")).sample(frac=1, random_state=0)

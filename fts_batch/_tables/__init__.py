@@ -36,6 +36,7 @@ from fts_batch._tables._ids import (
 from fts_batch._tables._numbers import boost_by_id, by_id_remedy, factors, factors_by_id, finite_numbers, rows_by_id
 from fts_batch._tables._numerals import MISSING, as_floats, as_numbers, holds_text, without_decimals
 from fts_batch._tables._queries import Queries, lists_terms, query_cells, query_rows, query_texts, read_queries
+from fts_batch._tables._ranges import as_quantities
 from fts_batch._tables._runs import run_frame
 from fts_batch._tables._stored import Columns, Stored, column_names, joined_stores, to_store
 
@@ -52,6 +53,7 @@ __all__ = [
     "as_floats",
     "as_numbers",
     "as_pandas",
+    "as_quantities",
     "boost_by_id",
     "by_id_remedy",
     "cell_array",

@@ -57,6 +57,13 @@ class SortedColumn:
         return places
 
 
+def as_quantities(array: pa.Array, what: str, label: Callable[[int], str]) -> tuple[Array, bool]:
+    """Floats, with NaN for what is missing or endless, and whether they are times. Those are in seconds."""
+    read, result = _read(array, what, label), np.full(len(array), np.nan)
+    result[read.is_given] = read.values / (read.ticks_a_second or 1)
+    return np.where(np.isinf(result), np.nan, result), read.kind != _NUMBERS
+
+
 def _in_ticks(values: Array, given: int, wanted: int, is_high: bool) -> Array:
     """Rounded towards the inside of the range. A date such as 9999-12-31 may not fit a finer unit."""
     if given >= wanted:
@@ -83,7 +90,7 @@ def _read(array: pa.Array, what: str, label: Callable[[int], str]) -> _Values:
             _ZONED if getattr(kind, "tz", None) else name, is_given, ticks.astype(np.int64), _TICKS_A_SECOND[kind.unit]
         )
     if not (pa.types.is_integer(array.type) or pa.types.is_floating(array.type)):
-        raise TypeError(f"between needs numbers or dates, but {what} holds {kind}. For equal values, use within.")
+        raise TypeError(f"Numbers or dates are needed, but {what} holds {kind}. For equal values, use within.")
     return _Values(_NUMBERS, is_given, array.filter(is_given).to_numpy())
 
 
@@ -97,7 +104,9 @@ def _from_text(cells: pa.Array, what: str, label: Callable[[int], str]) -> pa.Ar
     def require(is_read: Any, problem: str) -> None:
         if len(unread := np.flatnonzero(~np.asarray(is_read) & ~is_missing)):
             row = pc.index(coded.indices, int(unread[0])).as_py()
-            raise ValueError(f"between cannot use {what}: {brief(cells[row].as_py())}{label(row)} {problem}")
+            raise ValueError(
+                f"Numbers or dates are needed in {what}: {brief(cells[row].as_py())}{label(row)} {problem}"
+            )
 
     is_number, is_date = (np.asarray(pc.match_substring_regex(coded.dictionary, form)) for form in (_NUMBER, _DATE))
     require(

@@ -52,7 +52,8 @@ def _run_every_job(path: Path, dtype: str) -> None:
     for width in (16, 32):
         embeddings = fts.Embeddings(index, lambda texts, width=width: [[1] * width] * len(texts), n_jobs=1)
         embeddings.score(docs.sample(1 << 15, replace=True))
-    for scorer in [*scorers, embeddings]:
+    scorers.append(embeddings)
+    for scorer in scorers:
         scorer.score(docs)
         filters = {"min_match": 2, "include": docs.assign(qid=0)}
         for options in ({}, {"min_score": 0.1}, {"min_match": 2}, {"phrases": "whole"}, filters):
@@ -62,10 +63,9 @@ def _run_every_job(path: Path, dtype: str) -> None:
         scorer.search(queries, within="title")
         scorer.score(docs.assign(query=_OPERATORS), syntax=True)
         for asked in ({}, {"syntax": True}, {"between": {"price": (0, 1)}}, {"syntax": True, "exclude": ["a"]}):
-            for grouping in ({}, {"collapse": "title"}):
-                scorer.search(["run", _OPERATORS], **asked, **grouping)
-            scorer.count(["run", _OPERATORS], **asked)
-            scorer.count(["run", _OPERATORS], **asked, by="title")
+            for grouping in (None, "title"):
+                scorer.search(["run", _OPERATORS], **asked, collapse=grouping)
+                scorer.count(["run", _OPERATORS], **asked, by=grouping)
     scorers[0].replace(n_jobs=1).score(docs.sample(1 << 15, replace=True))
     fts.Analyzer(ngrams=3, strip_html=True).tokenize("<p>東京</p>")
     fts.Analyzer(connectors="+").tokenize("C++")

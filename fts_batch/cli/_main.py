@@ -26,6 +26,7 @@ _MODULES = {
     "highlight": "_highlight",
     "passages": "_passages",
     "features": "_features",
+    "clicks": "_clicks",
     "train": "_reranker",
     "rerank": "_reranker",
     "tune": "_tune",

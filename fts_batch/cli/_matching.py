@@ -1,5 +1,6 @@
 """``fts-batch match`` and ``duplicates``."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import click
@@ -9,65 +10,74 @@ import pyarrow as pa
 import fts_batch as fts
 from fts_batch._tables import is_strings
 from fts_batch.cli import _options
+from fts_batch.cli._matcher import chosen_matcher, learning, teach
 from fts_batch.cli._streams import emit, naming, require_new, whole
 from fts_batch.cli._values import as_text, as_type
 from fts_batch.io import Batch, ReadOptions, Wanted, output_format, read_batches, stacked
 from fts_batch.matching import TRIGRAMS
 
-_on = click.option("--on", required=True, callback=_options.names_or_weights, help="Such as name, or name=2,street=1.")
-_within = click.option("--within", callback=_options.name_list, help="Columns whose values a pair must share.")
+_ON = "Text columns, as in name, or name=2,street=1."
+_comparing = _options.group(
+    click.option("--within", callback=_options.name_list, help="Columns whose values a pair must share."),
+    click.option(
+        "--pooled/--no-pooled", default=True, help="Read the columns as one text, or compare each with its like."
+    ),
+)
 
 
 @click.command()
 @click.argument("left")
 @click.argument("right")
-@_on
+@click.option("--on", callback=_options.names_or_weights, help=_ON)
 @click.option("--id", "id_column", help="The column of ids in both. By default, rows are numbered from 1.")
 @click.option("-k", type=click.IntRange(1), default=1, show_default=True, help="Matches for each row of LEFT.")
-@click.option("--min-score", type=float, default=0.0, show_default=True, help="The lowest cosine, from 0 to 1.")
+@click.option("--min-score", type=float, help="From 0 to 1.  [default: 0, or 0.25 for a learned matcher]")
 @click.option("--one-to-one", is_flag=True, help="Use each row at most once.")
-@_within
+@_comparing
 @_options.out
+@learning
 @_options.analyzer
 @_options.reading
 @_options.running
-def match(
-    left: str,
-    right: str,
-    id_column: str | None,
-    k: int,
-    one_to_one: bool,
-    out: str | None,
-    reading: ReadOptions,
-    **options: Any,
-) -> None:
+def match(left: str, right: str, id_column: str | None, out: str | None, reading: ReadOptions, **options: Any) -> None:
     """Find the rows of RIGHT whose text nearly matches each row of LEFT. Writes the pairs side by side."""
     output_format(out, is_run=False)
-    arguments = _arguments(options)
-    sides = {"left": _read(left, arguments, reading, id_column), "right": _read(right, arguments, reading, id_column)}
+    matcher, asked = chosen_matcher(options), {name: options[name] for name in ("k", "one_to_one")}
+    asked |= {} if options["min_score"] is None else {"min_score": options["min_score"]}
+    arguments = _arguments(options if matcher is None else options | {"on": matcher.on, "within": matcher.within})
+    compared = [] if matcher is None else matcher.compare
+    sides = {
+        side: _read(source, arguments, reading, id_column, compared)
+        for side, source in (("left", left), ("right", right))
+    }
     (ours, _), (theirs, _) = sides.values()
     for name in arguments["within"] or ():  # Where only one table is typed, the other's text takes that type.
         if is_strings(ours[name]):
             ours[name] = as_type(ours[name], pa.array(theirs[name]).type, left)
         elif is_strings(theirs[name]):
             theirs[name] = as_type(theirs[name], pa.array(ours[name]).type, right)
-    found = fts.match(
-        ours.reset_index(drop=True), theirs.reset_index(drop=True), k=k, one_to_one=one_to_one, **arguments
-    )
+    frames = ours.reset_index(drop=True), theirs.reset_index(drop=True)
+    if matcher is None:
+        found = fts.match(frames[0], frames[1], **asked, **arguments)
+    else:
+        teach(matcher, {"left": ours, "right": theirs}, id_column, reading, options)
+        n_wanted = options["suggest"]
+        found = matcher.suggest(*frames, n_wanted).iloc[:, :3] if n_wanted else matcher.match(*frames, **asked)
     columns = {name: pa.array(values) for name, values in found.items()}
     tables = {side: (whole(batches).take(columns[side]), batches[0].found) for side, (_, batches) in sides.items()}
     for side, (table, names) in tables.items():
         columns[side] = table[names[id_column]] if id_column else pa.array(found[side] + 1)
-    for name in arguments["on"]:
+    columns |= {"label": pa.nulls(len(found), pa.string())} if options["suggest"] else {}
+    for name in (*arguments["on"], *compared):
         columns |= {f"{side}_{name}": table[names[name]] for side, (table, names) in tables.items()}
     emit([pa.table(columns)], out)
 
 
 @click.command()
 @click.argument("rows", metavar="FILE")
-@_on
+@click.option("--on", required=True, callback=_options.names_or_weights, help=_ON)
 @click.option("--min-score", type=float, default=0.8, show_default=True, help="The cosine that links two rows.")
-@_within
+@_comparing
 @click.option("--name", default="group", show_default=True, help="The new column's name.")
 @_options.out
 @_options.analyzer
@@ -80,16 +90,16 @@ def duplicates(rows: str, name: str, out: str | None, reading: ReadOptions, **op
     frame, batches = _read(rows, arguments, reading)
     require_new(batches[0], [name], "Call the new one otherwise with --name.")
     with naming(rows):
-        groups = fts.duplicates(frame, **arguments)
+        groups = fts.duplicates(frame, min_score=options["min_score"], **arguments)
     emit([whole(batches).append_column(name, pa.array(groups.to_numpy()))], out)
 
 
 def _arguments(options: dict[str, Any]) -> dict[str, Any]:
     """Analyzer flags change the trigram analyzer, so that --strip-html does not also turn to whole words."""
-    arguments = {name: options.pop(name) for name in ("on", "min_score", "within", "n_jobs", "progress")}
+    arguments = {name: options[name] for name in ("on", "pooled", "within", "n_jobs", "progress")}
     if not arguments["on"]:
         raise click.UsageError("--on must name a column.")
-    if flags := {str(option.name): options[str(option.name)] for option in _options.typed(options)}:
+    if flags := {str(option.name): options[str(option.name)] for option in _options.typed(_options.OF_ANALYZER)}:
         flags = TRIGRAMS | flags
         flags["ngrams"] = flags["ngrams"] or None
         arguments["analyzer"] = fts.Analyzer(**flags)
@@ -97,9 +107,14 @@ def _arguments(options: dict[str, Any]) -> dict[str, Any]:
 
 
 def _read(
-    source: str, arguments: dict[str, Any], reading: ReadOptions, id_column: str | None = None
+    source: str,
+    arguments: dict[str, Any],
+    reading: ReadOptions,
+    id_column: str | None = None,
+    compared: Sequence[str] = (),
 ) -> tuple[pd.DataFrame, list[Batch]]:
     options = {"--id": [id_column] if id_column else [], "--within": arguments["within"] or [], "--on": arguments["on"]}
+    options["--compare"] = compared
     wanted = {name: Wanted([name], option) for option, names in options.items() for name in names}
     batches = list(read_batches(source, wanted, reading))
     frame = stacked([batch.frame() for batch in batches])

@@ -1,5 +1,6 @@
 """Options that several commands share, and how they become the library's arguments."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -9,12 +10,13 @@ import click
 from click.core import ParameterSource
 
 from fts_batch.io import ReadOptions
+from fts_batch.text import Analyzer
 
 Command = Callable[..., Any]
 
 _STDIN_FORMATS = ("csv", "tsv", "jsonl", "json", "parquet", "feather")
 # The parameters that name a table to read.
-_TABLES = ("docs", "pairs", "queries", "rows", "run", "baseline", "qrels", "left", "right")
+_TABLES = ("docs", "pairs", "queries", "rows", "run", "baseline", "qrels", "left", "right", "labels")
 
 
 def group(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
@@ -63,8 +65,8 @@ def names_or_all(context: click.Context, parameter: click.Parameter, text: str |
     return text == "all" or name_list(context, parameter, text) or []
 
 
-def names_or_weights(context: click.Context, parameter: click.Parameter, text: str) -> Any:
-    return (by_field if "=" in text else name_list)(context, parameter, text)
+def names_or_weights(context: click.Context, parameter: click.Parameter, text: str | None) -> Any:
+    return (by_field if "=" in (text or "") else name_list)(context, parameter, text)
 
 
 def typed(names: Iterable[str]) -> list[click.Parameter]:
@@ -115,6 +117,22 @@ pair_columns = group(
 )
 qid = click.option("--qid", help="The column of query ids.  [default: qid]")
 label = click.option("--label", default="label", show_default=True, help="The rows' column of labels, with no QRELS.")
+
+
+def _numbers(context: click.Context, parameter: click.Parameter, text: str | None) -> list[float] | None:
+    try:
+        return None if text is None else list(map(float, text.split(",")))
+    except ValueError:
+        raise click.BadParameter(f"expected a number for each position, such as 1,0.6,0.4; got {text!r}.") from None
+
+
+LOG_COLUMNS = ("position", "impressions", "weight")
+log = group(
+    click.option("--position", help="A click log's column of positions, whose bias is then taken out."),
+    click.option("--impressions", help="The column that counts a row's showings. The label then counts clicks."),
+    click.option("--weight", help="A column of weights for the rows."),
+    click.option("--examination", callback=_numbers, help="How often each position is seen, if known: 1,0.6,0.4."),
+)
 seed = click.option("--seed", "random_state", type=click.IntRange(0), default=42, show_default=True)
 fetch = click.option("--fetch", callback=names_or_all, help="Stored columns to add, such as title,url, or all.")
 out = click.option(
@@ -127,6 +145,7 @@ running = group(
     click.option("--jobs", "-j", "n_jobs", type=click.IntRange(1), help="Threads. By default, all cores."),
     progress,
 )
+OF_ANALYZER = tuple(field.name for field in dataclasses.fields(Analyzer))
 analyzer = group(
     click.option("--split/--no-split", "split_compounds", default=True, help="Split CamelCase and under_scores."),
     click.option("--connectors", default="", help="Punctuation that stays inside words, such as ':-./@'."),

@@ -40,12 +40,14 @@ def chosen_reranker(path: str, options: dict[str, Any], **params: Any) -> Any:
 
 
 def read_pairs(
-    source: str, ids: Ids, options: dict[str, Any], columns: list[str], label: str | None = None
+    source: str, ids: Ids, options: dict[str, Any], columns: list[str], required: Mapping[str, str] | None = None
 ) -> Iterator[tuple[Batch, pd.DataFrame]]:
-    """Each batch with its query, document id, `columns` and `label`, and any query id, under the library's names."""
-    wanted = {name: Wanted([name], "--columns") for name in columns} | (
-        {label: Wanted([label], "--label")} if label else {}
-    )
+    """Each batch with its query, document id and any query id under the library's names, and its numbers.
+
+    `columns` may have gaps. Those that are `required`, by the option that names each, may not.
+    """
+    filled = {name: Wanted([name], option) for option, name in (required or {}).items()}
+    wanted = {name: Wanted([name], "--columns") for name in columns} | filled
     numeric = list(wanted)
     wanted["query"] = Wanted([options["query"] or "query"], "--query")
     wanted[ids.name] = Wanted([options["doc"] or ids.name], "--doc")
@@ -57,7 +59,7 @@ def read_pairs(
             docs = ids_for(frame[ids.name], ids)
             if (lacking := ids.find(docs) < 0).any():
                 raise unknown_ids(frame[ids.name][lacking].rename(batch.found[ids.name]), "Drop those rows.")
-        typed = {name: as_floats(frame[name], batch.path, gaps=name != label) for name in numeric}
+        typed = {name: as_floats(frame[name], batch.path, gaps=name not in filled) for name in numeric}
         yield batch, frame.assign(**typed | {"query": as_text(frame["query"]), ids.name: docs})
 
 
@@ -84,9 +86,12 @@ def read_judged_queries(
 
 def read_lessons(
     rows: str, qrels: str | None, ids: Ids, options: dict[str, Any], columns: list[str]
-) -> tuple[pd.DataFrame, pd.DataFrame | None]:
-    """One table with labels, or queries and judgments."""
+) -> tuple[pd.DataFrame, pd.DataFrame | None, dict[str, Any]]:
+    """One table with labels, or queries and judgments; and the arguments that describe them."""
+    described = {name: options[name] for name in ("label", *_options.LOG_COLUMNS, "examination")}
     if qrels is None:
-        return stacked([frame for _, frame in read_pairs(rows, ids, options, columns, options["label"])]), None
-    _options.refuse(["label", "columns"], "names a column of a log. Drop it, or give that one table and no QRELS.")
-    return read_judged_queries(rows, qrels, ids, options)
+        _options.refuse([] if options["position"] else ["impressions", "examination"], "needs --position.")
+        required = {f"--{name}": options[name] for name in ("label", *_options.LOG_COLUMNS) if options[name]}
+        return stacked([frame for _, frame in read_pairs(rows, ids, options, columns, required)]), None, described
+    _options.refuse([*described, "columns"], "describes a log. Drop it, or give that one table and no QRELS.")
+    return *read_judged_queries(rows, qrels, ids, options), described

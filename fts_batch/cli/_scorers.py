@@ -42,8 +42,9 @@ def chosen_scorer(index: Any, options: dict[str, Any]) -> Any:
 def reranker_source(options: dict[str, Any], fields: list[str], **params: Any) -> Source:
     """A re-ranker with the chosen features. A ``--scorer`` is its BM25F, or else one more feature and its retriever."""
     names, retriever = options["scorers"] or [], options.get("retriever")
+    names = [] if (is_auto := names == ["auto"]) else names
     for name in set(names) - {*RETRIEVERS, "cross-encoder"}:
-        raise click.UsageError(f"--scorers takes {', '.join(RETRIEVERS)}, cross-encoder; got {name!r}.")
+        raise click.UsageError(f"--scorers takes auto alone, or {', '.join(RETRIEVERS)}, cross-encoder; got {name!r}.")
     if retriever != "hybrid":
         _options.refuse(["hybrid_depth"], "has no effect on given pairs. It is for train --retriever hybrid.")
     _refuse_unused([*names, retriever])
@@ -56,7 +57,9 @@ def reranker_source(options: dict[str, Any], fields: list[str], **params: Any) -
     other = {"scorer": source.spec} if source.spec and source.spec is not bm25 else {}
     scorers = {name: _named_spec(name, bm25, options) for name in names} | other
     first_pass = _named_spec(retriever, bm25, options) if retriever else other.get("scorer")
-    return source._replace(spec=node("Reranker", bm25=bm25, scorers=scorers, retriever=first_pass, **params))
+    return source._replace(
+        spec=node("Reranker", bm25=bm25, scorers="auto" if is_auto else scorers, retriever=first_pass, **params)
+    )
 
 
 def made(source: Source, index: Any, options: dict[str, Any]) -> Any:

@@ -95,7 +95,8 @@ features = _options.group(
     click.option(
         "--scorers",
         callback=_options.name_list,
-        help="Scores to use as features: rm3, tfidf, query-likelihood, neighbours, embeddings, hybrid, cross-encoder.",
+        help="Scores to use as features: auto, or some of rm3, tfidf, query-likelihood, neighbours, embeddings, "
+        "hybrid and cross-encoder.",
     ),
     mixing,
     neural,

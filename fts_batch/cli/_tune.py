@@ -25,6 +25,7 @@ from fts_batch.io import output_format
 @_options.seed
 @click.option("--out", "-o", help="A table file for every trial and its score.")
 @_options.label
+@_options.log
 @_options.pair_columns
 @_options.qid
 @_scoring_options.model
@@ -37,10 +38,10 @@ def tune(index: str, rows: str, qrels: str | None, out: str | None, **options: A
     """
     output_format(out, is_run=False)
     bm25 = chosen_scorer(open_whole(index), options)
-    table, judged = read_lessons(rows, qrels, bm25.ids, options, [])
-    settings = {name: options[name] for name in ("label", "measure", "folds", "n_trials", "random_state")}
+    table, judged, described = read_lessons(rows, qrels, bm25.ids, options, [])
+    settings = {name: options[name] for name in ("measure", "folds", "n_trials", "random_state")}
     with naming(rows):
-        tuned = fts.tune(bm25, table, judged, **settings)
+        tuned = fts.tune(bm25, table, judged, **settings, **described)
     if out:
         emit([pa.Table.from_pandas(tuned.trials)], out)
     as_given = tuned.trials.score.iloc[0]

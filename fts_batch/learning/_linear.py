@@ -42,7 +42,7 @@ class Linear(NamedTuple):
 
 
 class _Lists(NamedTuple):
-    """Rows sorted by query. `targets` sum to 1 in each. A row stands for as many equal ones as `repeats` says."""
+    """Rows sorted by query. `targets` sum to each one's weight. A row stands for `repeats` equal ones."""
 
     inputs: Array
     targets: Array
@@ -75,23 +75,28 @@ class _Lists(NamedTuple):
         return float(-self.targets @ self.log_chances(weights))
 
 
-def fit_linear(inputs: Array, labels: Array, queries: Array) -> Linear | None:
-    """Rows must be sorted by query. Gives None if no query has two different labels."""
-    lists = _Lists(inputs, labels.astype(float), queries, np.ones(len(labels))).where(np.ones(len(labels), bool))
-    if len(labels):
-        gains = lists.targets - np.minimum.reduceat(lists.targets, lists.starts)[lists.queries]
+def fit_linear(inputs: Array, labels: Array, queries: Array, weights: Array) -> Linear | None:
+    """Rows must be sorted by query. Gives None if no query has two different labels.
+
+    A weight repeats a row within its query, and the query counts by the mean of its weights.
+    """
+    lists = _Lists(inputs, labels.astype(float), queries, weights).where(weights > 0)
+    if len(lists.targets):
+        gains = (lists.targets - np.minimum.reduceat(lists.targets, lists.starts)[lists.queries]) * lists.repeats
         lists = lists._replace(targets=gains).where(lists.sums(gains)[lists.queries] > 0)
     if not len(lists.targets):
         return None
-    finite = np.isfinite(lists.inputs)
-    fillers = np.where(finite, lists.inputs, 0).sum(axis=0) / np.maximum(finite.sum(axis=0), 1)
+    of_queries = lists.sums(lists.repeats) / np.bincount(lists.queries)
+    targets = lists.targets * (of_queries / of_queries.mean() / lists.sums(lists.targets))[lists.queries]
+    lists = lists._replace(targets=targets).merged()
+    finite, repeats = np.isfinite(lists.inputs), lists.repeats
+    fillers = repeats @ np.where(finite, lists.inputs, 0) / np.maximum(repeats @ finite, repeats.min())
     centred = np.where(finite, lists.inputs, fillers)
-    centred -= (lists.sums(centred) / np.bincount(lists.queries)[:, None])[lists.queries]
+    centred -= (lists.sums(centred * repeats[:, None]) / lists.sums(repeats)[:, None])[lists.queries]
     # An input that hardly varies within queries must not be blown up into a strong one.
-    spreads = np.maximum(centred.std(axis=0), np.abs(centred).max(axis=0) / 10)
+    spreads = np.maximum(np.sqrt(repeats @ centred**2 / repeats.sum()), np.abs(centred).max(axis=0) / 10)
     scales = np.divide(1, spreads, out=np.zeros_like(spreads), where=spreads > 1e-9 * np.abs(fillers))
-    targets = lists.targets / lists.sums(lists.targets)[lists.queries]
-    lists = lists._replace(inputs=centred * scales, targets=targets).merged()
+    lists = lists._replace(inputs=centred * scales)
     return Linear(_newton(lists, _best_penalty(lists)) * scales, fillers)
 
 
@@ -113,11 +118,11 @@ def _newton(lists: _Lists, penalty: float) -> Array:
     def objective(weights: Array) -> float:
         return lists.loss(weights) + penalties @ (weights - prior) ** 2 / 2
 
-    weights = prior
+    weights, of_queries = prior, lists.sums(lists.targets)
     for _ in range(_MOST_STEPS):
-        chances = np.exp(lists.log_chances(weights))
+        chances = np.exp(lists.log_chances(weights)) * of_queries[lists.queries]
         weighted = lists.inputs * chances[:, None]
-        means = lists.sums(weighted)
+        means = lists.sums(weighted) / np.sqrt(of_queries)[:, None]
         gradient = (chances - lists.targets) @ lists.inputs + penalties * (weights - prior)
         step = np.linalg.solve(weighted.T @ lists.inputs - means.T @ means + np.diag(penalties), gradient)
         if gradient @ step < 1e-6:

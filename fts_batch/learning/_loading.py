@@ -38,6 +38,10 @@ def load_reranker(path: PathLike, base: Any, scorers: Any, priors: Any, retrieve
             ):
                 warn(f"{path} was fitted with another scorers[{name!r}], so its scores will differ: {outline}.")
         scorers = saved | dict(scorers)
+    if is_fitted and params["learned"].get("has_start") and is_registered(retriever):
+        outline = _outline(params["retriever"])
+        if outline not in ("...", _outline(LiveWriter(retriever).spec())):
+            warn(f"{path} starts from the score of another retriever, so its scores will differ: {outline}.")
     replaced = {"scorers": scorers, "priors": priors, "retriever": retriever}
     params |= {name: value for name, value in replaced.items() if value is not None}
     if running:

@@ -97,6 +97,7 @@ class Judged(NamedTuple):
     labels: Array
     ties: Array  # The `tie_order` of the pairs' documents.
     qrels: Judgments | None = None  # If the labels came from there.
+    weights: Array | None = None
 
     @property
     def queries(self) -> Array:
@@ -104,11 +105,13 @@ class Judged(NamedTuple):
         return sorted_distinct((self.qrels or self.pairs).queries)
 
     def take(self, order: Array) -> "Judged":
-        return Judged(self.pairs.take(order), self.labels[order], self.ties[order], self.qrels)
+        weights = None if self.weights is None else self.weights[order]
+        return Judged(self.pairs.take(order), self.labels[order], self.ties[order], self.qrels, weights)
 
     def order(self, values: pd.DataFrame | None, repeats: bool) -> Array:
         """The rows by query and document id. Repeats go by their `values`, then lowest label first, or are left out."""
         hashes = [] if values is None else [pd.util.hash_pandas_object(values, index=False).to_numpy()]
+        hashes += [] if self.weights is None else [self.weights]
         order = np.lexsort((self.labels, *hashes, self.ties, self.pairs.numbers))
         return order if repeats else order[self.pairs.take(order).firsts()]
 

@@ -10,7 +10,8 @@ from fts_batch.learning._linear import Linear, fit_linear
 from fts_batch.learning._positional import positional_names
 from fts_batch.learning._trees import Trees, fit_trees, saved_trees
 
-RULE, BASELINE = "title_rule", "baseline"
+RULE, BASELINE, RETRIEVER = "title_rule", "baseline", "retriever"
+START = "\0start"  # The table's column of the retriever's score. No feature of a user's has this name.
 _OF_THE_QUERY = ("query_length", "query_idf")
 _ROWS_FOR_IMPORTANCES = 5000
 
@@ -21,6 +22,7 @@ class Lessons(NamedTuple):
     inputs: Array
     labels: Array
     queries: Array
+    weights: Array
 
     def take(self, rows: Array) -> "Lessons":
         return Lessons(*(values[rows] for values in self))
@@ -34,13 +36,14 @@ class Ranker(NamedTuple):
     fields: list[str]
     features: list[Any]
     is_positional: bool
+    has_start: bool  # Whether the model's first input is the retriever's score, and not the rule's.
     model: Linear | Trees | None = None
     importances: list[float] | None = None  # Of `parts`, less the baseline.
 
     @property
     def parts(self) -> list[Any]:
         """What a model's score is split into."""
-        return [RULE, *self.features, BASELINE]
+        return [*[RETRIEVER] * self.has_start, RULE, *self.features, BASELINE]
 
     def scores(self, table: pd.DataFrame) -> Array:
         return self.rule(table) if self.model is None else self.model.predict(self.inputs(table))
@@ -50,10 +53,11 @@ class Ranker(NamedTuple):
         return table["bm25f"].to_numpy() * (1 + np.square(np.square(covered.to_numpy())))
 
     def inputs(self, table: pd.DataFrame) -> Array:
-        """The model's inputs: the rule's score, and each feature alone and weighted by how name-like the query is.
+        """Any start, the rule's score, and each feature alone and weighted by how name-like the query is.
 
         BM25 scores are divided by the query's idf, which puts all queries on one scale. Saved models rely on this.
         """
+        start = [table[START]] if self.has_start else []
         table = table[self.features].astype(np.float64).reset_index(drop=True)
         scale = table["query_idf"].mask(table["query_idf"] == 0, 1)
         for name in ("bm25f", *(f"{field}_bm25" for field in self.fields)):
@@ -62,29 +66,34 @@ class Ranker(NamedTuple):
         for name in (*lengths, *(positional_names(self.fields) if self.is_positional else ())):
             table[name] = np.log1p(table[name])
         if self.kind == "lambdamart":
-            return np.column_stack([self.rule(table), table])  # Trees find such interactions by themselves.
+            return np.column_stack([*start, self.rule(table), table])  # Trees find such interactions by themselves.
         shortness = 1 / np.maximum(table["query_length"].to_numpy(), 1)
         values = table.drop(columns=list(_OF_THE_QUERY)).to_numpy()
-        return np.column_stack([self.rule(table), values, values * shortness[:, None]])
+        return np.column_stack([*start, self.rule(table), values, values * shortness[:, None]])
 
     @property
     def _sources(self) -> list[int]:
         """For each column of `inputs`, the place in `parts` of what it was made from."""
-        places = dict(enumerate(self.features, 1))
+        firsts = range(1 + self.has_start)
+        places = dict(enumerate(self.features, len(firsts)))
         if self.kind == "lambdamart":
-            return [0, *places]
-        return [0, *[place for place, name in places.items() if name not in _OF_THE_QUERY] * 2]
+            return [*firsts, *places]
+        return [*firsts, *[place for place, name in places.items() if name not in _OF_THE_QUERY] * 2]
 
     def fitted(self, lessons: Lessons, n_threads: int) -> "Ranker":
         """It has no model if the lessons teach nothing."""
-        return self._replace(model=fit_linear(*lessons) if self.kind == "linear" else fit_trees(*lessons, n_threads))
+        if self.kind == "linear":
+            return self._replace(model=fit_linear(*lessons))
+        alone = fit_linear(*lessons._replace(inputs=lessons.inputs[:, :1])) if self.has_start else None
+        return self._replace(model=fit_trees(*lessons, float(alone.weights[0]) if alone else 0.0, n_threads))
 
     @property
     def learned(self) -> dict[str, Any] | None:
         """The model as plain JSON."""
         if self.model is None:
             return None
-        return {"features": self.features, "importances": self.importances} | self.model.to_save()
+        inputs = {"features": self.features, "has_start": self.has_start}
+        return inputs | {"importances": self.importances} | self.model.to_save()
 
     def with_learned(self, learned: dict[str, Any], n_threads: int) -> "Ranker":
         features = list(learned["features"])
@@ -98,7 +107,9 @@ class Ranker(NamedTuple):
                 f"The model was fitted with other features: it lacks {others}. Leave them out, or pass learned=None "
                 "and fit again."
             )
-        ranker = self._replace(features=features, importances=learned.get("importances"))
+        ranker = self._replace(
+            features=features, importances=learned.get("importances"), has_start=bool(learned.get("has_start"))
+        )
         if "trees" not in learned and "weights" not in learned:
             return ranker
         if ("trees" in learned) != (self.kind == "lambdamart"):
@@ -127,7 +138,8 @@ class Ranker(NamedTuple):
             values, contributions = np.column_stack([bm25f, rule]), np.column_stack([bm25f, rule - bm25f])
         else:
             names = self.parts[:-1] if self.kind == "linear" else self.parts
-            values = np.column_stack([rule, table[self.features], np.full(len(table), np.nan)])[:, : len(names)]
+            start = [table[START]] if self.has_start else []
+            values = np.column_stack([*start, rule, table[self.features], np.full(len(table), np.nan)])[:, : len(names)]
             contributions = self._contributions(self.inputs(table))[:, : len(names)]
         columns = {
             "feature": pd.Index(names).take(np.tile(np.arange(len(names)), len(table))),

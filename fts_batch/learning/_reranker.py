@@ -14,22 +14,23 @@ from fts_batch._storage import PathLike
 from fts_batch._tables import Columns, Queries, takes_tables
 from fts_batch.evaluation import ColumnNames
 from fts_batch.index import Index
+from fts_batch.learning._clicks import LogColumns
 from fts_batch.learning._features import Extractor, Features
 from fts_batch.learning._loading import load_reranker
+from fts_batch.learning._logs import Log, read_log, refuse_beside_qrels
 from fts_batch.learning._pairs import (
-    Judged,
     assign_folds,
     found_pairs,
     judged_by,
     judged_candidates,
-    judged_rows,
     listed_pairs,
     one_table,
     row_pairs,
 )
 from fts_batch.learning._priors import Priors
-from fts_batch.learning._ranker import Lessons, Ranker
-from fts_batch.scoring import BM25F, Prepared, Scorer, checked_scorer, save_scorer
+from fts_batch.learning._ranker import START, Lessons, Ranker
+from fts_batch.learning._recipe import recipe, start_for_texts
+from fts_batch.scoring import BM25F, Hybrid, Prepared, Scorer, checked_bm25f, checked_scorer, save_scorer
 
 _PAIRS_PER_CHUNK = 1 << 18
 
@@ -47,11 +48,11 @@ class Reranker(Scorer):
     depth : int
         How many candidates to take for each query. `search` takes `k` if that is more.
     scorers, priors, columns
-        Further features to learn from, as for `features`.
+        Further features to learn from, as for `features`. ``scorers="auto"`` is a recipe that suits most corpora.
     positional : bool, optional
         Whether to learn from the positional features too. By default, if the index has positions.
     retriever : scorer, optional
-        What finds the candidates, on the same index. By default, `bm25`.
+        What finds the candidates, on the same index. By default, `bm25`. A fitted model starts from its score.
     title : str, optional
         The field for the rule. By default ``"title"``, or else the shortest field.
     model : {"linear", "lambdamart"}
@@ -66,7 +67,7 @@ class Reranker(Scorer):
         bm25: BM25F,
         *,
         depth: int = 50,
-        scorers: Mapping[str, Any] | None = None,
+        scorers: Mapping[str, Any] | Literal["auto"] | None = None,
         priors: Priors = None,
         columns: Columns = None,
         positional: bool | None = None,
@@ -75,14 +76,19 @@ class Reranker(Scorer):
         model: Literal["linear", "lambdamart"] = "linear",
         learned: dict[str, Any] | None = None,
     ) -> None:
+        self._retriever = checked_scorer(
+            "retriever", checked_bm25f(bm25) if retriever is None else retriever, checked_bm25f(bm25)
+        )
+        if isinstance(scorers, str) and one_of("scorers, unless a dict,", scorers, ["auto"]):
+            scorers = recipe(bm25, self._retriever)
         self._extractor = Extractor(bm25, scorers, priors, columns, positional)
         self.index, self.dtype = bm25.index, bm25.dtype
         self.n_jobs, lengths = bm25.n_jobs, self.index.stats.avg_length
         default = min(lengths, key=lambda field: (field.lower() != "title", lengths[field] or np.inf))
         self._depth = whole_number("depth", depth)
-        self._retriever = bm25 if retriever is None else checked_scorer("retriever", retriever, bm25)
         title, kind = one_of("title", title or default, lengths), one_of("model", model, ("linear", "lambdamart"))
-        self._ranker = Ranker(kind, title, self.index.fields, self._extractor.names, self._extractor.positional)
+        inputs = self._extractor.names, self._extractor.positional, self._retriever is not bm25
+        self._ranker = self._unfitted = Ranker(kind, title, self.index.fields, *inputs)
         if learned is not None:
             self._ranker = self._ranker.with_learned(learned, thread_count(self.n_jobs))
 
@@ -119,6 +125,10 @@ class Reranker(Scorer):
         *,
         candidates: pd.DataFrame | None = None,
         label: str = "label",
+        position: str | None = None,
+        impressions: str | None = None,
+        weight: str | None = None,
+        examination: Any = None,
         query: str = "query",
         qid: str = "qid",
         doc: str | None = None,
@@ -128,11 +138,16 @@ class Reranker(Scorer):
         In one table every row counts, repeated or not, and with no ``qid`` column a query is its text. The linear
         model takes labels that are not whole.
 
+        For a click log, name its `position`. Each query text and document is then one lesson, with the relevance that
+        `click_model` gives it, and `impressions`, `weight` and `examination` are as there. Otherwise, `weight` names a
+        column that scales a row's share in its query, and a query counts by the mean weight of its rows.
+
         With `qrels`, a candidate that was not judged counts as not relevant. `candidates` is a frame of query ids and
         document ids, such as a log, to learn on in place of a search.
         """
-        _, lessons = self._lessons(queries, qrels, candidates, ColumnNames(query, qid, doc, label))
-        if (ranker := self._ranker.fitted(lessons, thread_count(self.n_jobs))).model is None:
+        names = ColumnNames(query, qid, doc, label), LogColumns(position, impressions, weight, examination)
+        _, lessons = self._lessons(queries, qrels, candidates, *names)
+        if (ranker := self._unfitted.fitted(lessons, thread_count(self.n_jobs))).model is None:
             raise ValueError("Too few candidates of one query have different labels. Raise depth, or judge more.")
         self._ranker = ranker.with_importances(lessons)
         return self
@@ -147,6 +162,10 @@ class Reranker(Scorer):
         candidates: pd.DataFrame | None = None,
         random_state: int | None = 42,
         label: str = "label",
+        position: str | None = None,
+        impressions: str | None = None,
+        weight: str | None = None,
+        examination: Any = None,
         query: str = "query",
         qid: str = "qid",
         doc: str | None = None,
@@ -158,16 +177,16 @@ class Reranker(Scorer):
         """
         if qrels is None:
             self._require_no_clash()
-        judged, lessons = self._lessons(queries, qrels, candidates, ColumnNames(query, qid, doc, label))
-        pairs = judged.pairs
-        fold_of = assign_folds(pairs.qids, judged.queries, folds, random_state)[pairs.queries]
+        names = ColumnNames(query, qid, doc, label), LogColumns(position, impressions, weight, examination)
+        log, lessons = self._lessons(queries, qrels, candidates, *names)
+        fold_of = assign_folds(log.judged.pairs.qids, log.judged.queries, folds, random_state)[log.judged.pairs.queries]
         if not lessons.labels.any():
             warn("No candidate is judged relevant, so nothing is learned. Check the ids, or raise depth.")
         scores = lessons.inputs[:, 0].copy()
         for held_out in (fold_of == fold for fold in range(folds)):
-            if model := self._ranker.fitted(lessons.take(~held_out), thread_count(self.n_jobs)).model:
+            if model := self._unfitted.fitted(lessons.take(~held_out), thread_count(self.n_jobs)).model:
                 scores[held_out] = model.predict(lessons.inputs[held_out])
-        return pairs.run(pairs.ranked(scores.astype(self.dtype)), self.ids, keep=qrels is None)
+        return log.run(scores.astype(self.dtype), self.ids)
 
     @takes_tables
     def rerank(
@@ -227,40 +246,62 @@ class Reranker(Scorer):
             raise ValueError(f"The result's own {clash[0]!r} would replace the column that is learned from. Rename it.")
 
     def _lessons(
-        self, queries: Queries, qrels: pd.DataFrame | None, candidates: pd.DataFrame | None, names: ColumnNames
-    ) -> tuple[Judged, Lessons]:
+        self, queries: Queries, qrels: Any, candidates: Any, names: ColumnNames, of_log: LogColumns
+    ) -> tuple[Log, Lessons]:
         """The pairs and what is learned from them, in an order that no table's order can change."""
-        if names.label in self._extractor.columns:
+        ranker, columns = self._unfitted, self._extractor.columns
+        if names.label in columns:
             raise ValueError(f"{names.label!r} is the label, and cannot be learned from too. Take it out of columns=.")
-        if qrels is not None and candidates is None:
+        if qrels is not None:
+            refuse_beside_qrels(of_log)
+        if is_search := qrels is not None and candidates is None:
             batch = Request(self._depth, names.query, names.qid).batch(queries, self.index.reader, self.n_jobs)
-            hits = (prepared := self.prepare(batch)).candidates(batch.search(self._depth))
-            judged = judged_by(found_pairs(hits, batch, self.ids), qrels, self.ids, names)
-            table = Features(self._extractor, prepared.batch).frame(judged.pairs.queries, judged.pairs.docs)
         else:
             if qrels is None:
-                judged = judged_rows(one_table(queries, candidates), self.ids, names, self._ranker.kind != "linear")
+                log = read_log(
+                    one_table(queries, candidates), self.ids, names, of_log, ranker.kind != "linear", columns
+                )
             else:
-                judged = judged_candidates(queries, qrels, candidates, self.ids, names)
-            table = Features(self._extractor, judged.pairs.batch(self.n_jobs)).frame(EVERY_ROW, judged.pairs.docs)
-        order = judged.order(table, repeats=qrels is None or bool(self._extractor.columns))
-        judged = judged.take(order)
-        return judged, Lessons(self._ranker.inputs(table.iloc[order]), judged.labels.clip(0), judged.pairs.numbers)
+                log = Log(judged_candidates(queries, qrels, candidates, self.ids, names))
+            batch = log.judged.pairs.batch(self.n_jobs)
+        prepared = _Prepared(self, batch, self._extractor, ranker, self._retriever, self._depth, is_learning=True)
+        if is_search:
+            hits = prepared.candidates(batch.search(self._depth))
+            log = Log(judged_by(found_pairs(hits, batch, self.ids), qrels, self.ids, names))
+        table = prepared.table(log.judged.pairs.queries if is_search else EVERY_ROW, log.judged.pairs.docs)
+        order = log.judged.order(table, repeats=qrels is None or bool(columns))
+        judged = (log := log.take(order)).judged
+        weights = np.ones(len(order)) if judged.weights is None else judged.weights
+        return log, Lessons(ranker.inputs(table.iloc[order]), judged.labels.clip(0), judged.pairs.numbers, weights)
 
 
 class _Prepared(Prepared[Reranker]):
     def __init__(
-        self, scorer: Reranker, batch: QueryBatch, extractor: Extractor, ranker: Ranker, retriever: Scorer, depth: int
+        self,
+        scorer: Reranker,
+        batch: QueryBatch,
+        extractor: Extractor,
+        ranker: Ranker,
+        retriever: Scorer,
+        depth: int,
+        is_learning: bool = False,
     ) -> None:
         super().__init__(scorer, batch)
         self._extractor, self._ranker, self._retriever, self._depth = extractor, ranker, retriever, depth
-        self._features = Features(extractor, batch, has_extras=ranker.model is not None)
+        has_model = is_learning or ranker.model is not None
+        self._features = Features(extractor, batch, has_extras=has_model)
+        self._start = Hybrid([retriever]) if has_model and ranker.has_start else None
+
+    def table(self, rows: BatchRows, docs: Array) -> pd.DataFrame:
+        """The features, and any score to start from."""
+        table = self._features.frame(rows, docs)
+        return table if self._start is None else table.assign(**{START: self._scaled_first_pass.score(rows, docs)})
 
     def score(self, rows: BatchRows, docs: Array) -> Array:
         scores, rows = np.full(len(docs), np.nan, self.scorer.dtype), self.batch.numbers(rows)
         for chunk in even_chunks(len(docs), _PAIRS_PER_CHUNK):
             known = chunk.start + np.flatnonzero(docs[chunk] >= 0)
-            scores[known] = self._ranker.scores(self._features.frame(rows[known], docs[known]))
+            scores[known] = self._ranker.scores(self.table(rows[known], docs[known]))
         return scores
 
     def top(self, search: Search) -> Hits:
@@ -286,15 +327,20 @@ class _Prepared(Prepared[Reranker]):
         batch, scores = self.batch, []
         for chunk in even_chunks(len(batch), _PAIRS_PER_CHUNK):
             some = QueryBatch(batch.cells.iloc[chunk], batch.table.iloc[chunk], batch.n_jobs)
-            scores.append(
-                self._ranker.scores(Features(self._extractor, some, self._ranker.model is not None).of_texts())
-            )
+            table = Features(self._extractor, some, self._ranker.model is not None).of_texts()
+            if self._start is not None:
+                table[START] = start_for_texts(self._extractor.bm25, self._retriever).prepare(some).score_texts()
+            scores.append(self._ranker.scores(table))
         return np.concatenate(scores, dtype=self.scorer.dtype)
 
     def explain(self, docs: Array) -> pd.DataFrame:
         require_memory(len(docs) * len(self._ranker.parts) * 100, "This explanation", "Pass fewer pairs.")
-        return self._ranker.explained(self._features.frame(EVERY_ROW, docs))
+        return self._ranker.explained(self.table(EVERY_ROW, docs))
 
     @cached_property
     def _first_pass(self) -> Prepared[Any]:
         return self.batch.prepared(self._retriever)
+
+    @cached_property
+    def _scaled_first_pass(self) -> Prepared[Any]:
+        return self.batch.prepared(self._start)

@@ -21,31 +21,36 @@ class Trees:
     """A fitted ensemble, from LightGBM's text format.
 
     LightGBM would take 0 for a missing input that training never lacked, so `fillers` has the means of those inputs.
+    The trees add to the first input times `start`.
     """
 
-    def __init__(self, text: str, n_threads: int, fillers: list[float | None] | None) -> None:
-        self._text, self._n_threads, self._fillers = text, n_threads, fillers
+    def __init__(self, text: str, n_threads: int, fillers: list[float | None] | None, start: float) -> None:
+        self._text, self._n_threads, self._fillers, self._start = text, n_threads, fillers, start
         self._booster = _on_new_thread(import_extra("lightgbm", "rank").Booster, model_str=text)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickled booster would be parsed on the thread that receives it, perhaps after a fork."""
-        return Trees, (self._text, self._n_threads, self._fillers)
+        return Trees, (self._text, self._n_threads, self._fillers, self._start)
 
     def predict(self, inputs: Array) -> Array:
         if not len(inputs):
             return np.empty(0)
-        return _on_new_thread(self._booster.predict, self._filled(inputs), num_threads=self._n_threads)
+        scores = _on_new_thread(self._booster.predict, self._filled(inputs), num_threads=self._n_threads)
+        return scores + self._start * inputs[:, 0]
 
     def contributions(self, inputs: Array) -> Array:
         """SHAP values: a column for each input, and a last one for the mean score."""
         if not len(inputs):
             return np.empty((0, inputs.shape[1] + 1))
-        return _on_new_thread(
+        parts = _on_new_thread(
             self._booster.predict, self._filled(inputs), pred_contrib=True, num_threads=self._n_threads
         )
+        parts[:, 0] += self._start * inputs[:, 0]
+        return parts
 
     def to_save(self) -> dict[str, Any]:
-        return {"trees": self._text, "crc32": zlib.crc32(self._text.encode()), "fillers": self._fillers}
+        checksum = zlib.crc32(self._text.encode())
+        return {"trees": self._text, "crc32": checksum, "fillers": self._fillers, "start": self._start}
 
     def _filled(self, inputs: Array) -> Array:
         return inputs if self._fillers is None else np.where(np.isnan(inputs), np.array(self._fillers, float), inputs)
@@ -55,11 +60,14 @@ def saved_trees(learned: dict[str, Any], n_threads: int) -> Trees:
     """LightGBM's parser can crash on a text that was cut or edited."""
     if zlib.crc32(learned["trees"].encode()) != learned["crc32"]:
         raise ValueError("The text of the learned trees has been altered. Use the original, or fit the model again.")
-    return Trees(learned["trees"], n_threads, learned.get("fillers"))
+    return Trees(learned["trees"], n_threads, learned.get("fillers"), float(learned.get("start", 0)))
 
 
-def fit_trees(inputs: Array, labels: Array, queries: Array, n_threads: int) -> Trees | None:
+def fit_trees(
+    inputs: Array, labels: Array, queries: Array, weights: Array, start: float, n_threads: int
+) -> Trees | None:
     """Rows must be sorted by query. Gives None if there is too little to grow a tree on."""
+    inputs, labels, queries, weights = (values[weights > 0] for values in (inputs, labels, queries, weights))
     library, queries = import_extra("lightgbm", "rank"), pd.factorize(queries)[0]
     if not labels.any():
         return None
@@ -69,14 +77,15 @@ def fit_trees(inputs: Array, labels: Array, queries: Array, n_threads: int) -> T
     order = np.argsort(lists, kind="stable")
     settings = {"objective": "lambdarank", "label_gain": list(range(labels.max() + 1)), "num_threads": n_threads}
     settings |= _SETTINGS | _REPEATABLE
-    lessons = library.Dataset(inputs[order], labels[order], group=np.bincount(lists), params=settings)
+    of_rows = {"weight": weights[order] / weights.mean(), "init_score": start * inputs[order, 0]}
+    lessons = library.Dataset(inputs[order], labels[order], group=np.bincount(lists), params=settings, **of_rows)
     with ThreadPoolExecutor(1) as pool:  # One new thread for it all, since each has its own level of logging.
         booster = pool.submit(library.Booster, settings, lessons).result()
         for _ in range(_N_TREES):  # One at a time, so that Ctrl-C is heard.
             pool.submit(booster.update).result()
         text = pool.submit(booster.model_to_string).result()
     fillers = [mean if np.isfinite(mean) else None for mean in inputs.mean(axis=0).tolist()]
-    return Trees(text, n_threads, fillers) if booster.feature_importance().any() else None
+    return Trees(text, n_threads, fillers, start) if booster.feature_importance().any() else None
 
 
 def _on_new_thread(function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:

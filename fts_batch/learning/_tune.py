@@ -13,7 +13,9 @@ from fts_batch._queries import EVERY_ROW, QueryBatch, Request
 from fts_batch._runtime import Array, in_threads, whole_number
 from fts_batch._tables import Ids, Queries, run_frame, takes_tables
 from fts_batch.evaluation import ColumnNames, Judge, judgments_for
-from fts_batch.learning._pairs import Judged, assign_folds, judged_candidates, judged_rows, one_table
+from fts_batch.learning._clicks import LogColumns
+from fts_batch.learning._logs import Log, read_log, refuse_beside_qrels
+from fts_batch.learning._pairs import assign_folds, judged_candidates, one_table
 from fts_batch.scoring import LexicalScorer, checked_lexical
 
 _DEPTH_WITHOUT_CUTOFF = 1000
@@ -55,6 +57,10 @@ def tune(
     *,
     candidates: pd.DataFrame | None = None,
     label: str = "label",
+    position: str | None = None,
+    impressions: str | None = None,
+    weight: str | None = None,
+    examination: Any = None,
     measure: str = "nDCG@10",
     folds: int = 5,
     n_trials: int = 100,
@@ -71,27 +77,30 @@ def tune(
     Quote ``cv_score``: the best trial's own score is flattered by having been picked.
 
     With `candidates`, a frame of query ids and document ids, each setting ranks those rows in place of a search.
-    Given alone, it holds the queries' text and the `label` too, as for `Reranker.fit`.
+    Given alone, it holds the queries' text and the `label` too, as for `Reranker.fit`. With `position`, the measure is
+    of the relevance that `click_model` gives. Otherwise, a query counts by the mean `weight` of its rows.
     """
     ids, names = checked_lexical(bm25).ids, ColumnNames(query, qid, doc, label)
+    of_log, log, query_weights = LogColumns(position, impressions, weight, examination), None, None
     if qrels is None:
-        judged = judged_rows(one_table(queries, candidates), ids, names)
+        log = read_log(one_table(queries, candidates), ids, names, of_log, True, [])
     elif queries is None:
         raise TypeError("qrels needs queries. Pass both, or one table with queries and labels as candidates=.")
-    elif candidates is not None:
-        judged = judged_candidates(queries, qrels, candidates, ids, names)
     else:
-        judged = None
-    if judged is None:
+        refuse_beside_qrels(of_log)
+        log = None if candidates is None else Log(judged_candidates(queries, qrels, candidates, ids, names))
+    if log is None:
         batch = Request(1, query, qid).batch(queries, bm25.index.reader, bm25.n_jobs)
         qids = batch.qids
         assert qids is not None
         judge = Judge(judgments_for(qrels, qids, ids, doc, label), measure)
         rank, as_run = _searching(batch, qids, ids, judge.depth or _DEPTH_WITHOUT_CUTOFF)
     else:
-        judged = judged.take(judged.order(None, repeats=qrels is None))
+        judged = (log := log.take(log.judged.order(None, repeats=qrels is None))).judged
         qids, judge = judged.pairs.qids, Judge(judged.judgments(), measure)
-        rank, as_run = _scoring(judged, ids, bm25.n_jobs)
+        rank, as_run = _scoring(log, ids, bm25.n_jobs)
+        if judged.weights is not None:
+            query_weights = pd.Series(judged.weights).groupby(judged.pairs.queries).mean().to_numpy()
     fold_of = assign_folds(qids, judge.queries, folds, random_state)
     settings = _settings(bm25, whole_number("n_trials", n_trials), np.random.default_rng(random_state))
     across, within = (bm25.n_jobs, 1) if bm25.core.matrix.weights.n_entries < _SMALL_INDEX else (1, bm25.n_jobs)
@@ -105,14 +114,17 @@ def tune(
         with judging:
             return judge(row_numbers(hits.indptr), hits.docs, ranks(hits.indptr))
 
-    def overall(values: Array) -> pd.Series:
-        return pd.Series(map(judge.overall, values))
+    def overall(values: Array, kept: Any = slice(None)) -> pd.Series:
+        """For each row of `values`, over the `kept` queries."""
+        if query_weights is not None:
+            values = values * query_weights / (query_weights[kept].mean() or 1)
+        return pd.Series(map(judge.overall, values[:, kept]))
 
-    def best(values: Array) -> int:
-        return int(overall(values).fillna(-np.inf).argmax())
+    def best(values: Array, kept: Any = slice(None)) -> int:
+        return int(overall(values, kept).fillna(-np.inf).argmax())
 
     scores = np.array(in_threads(measured, settings, across, bm25.progress, "Tuning"))
-    best_without = [best(scores[:, fold_of[judge.queries] != fold]) for fold in range(folds)]
+    best_without = [best(scores, fold_of[judge.queries] != fold) for fold in range(folds)]
     chosen = np.array(best_without)[fold_of]
     parts = []
     for trial in sorted_distinct(chosen):
@@ -123,7 +135,7 @@ def tune(
     scorer = bm25.replace(**settings[best(scores)])
     return Tuning(
         params=scorer.params,
-        cv_score=judge.overall(scores[chosen[judge.queries], np.arange(len(judge.queries))]),
+        cv_score=float(overall(scores[None, chosen[judge.queries], np.arange(len(judge.queries))])[0]),
         scorer=scorer,
         cv_run=as_run(best_of(owners, docs, values, len(qids), len(docs))),
         trials=pd.json_normalize(settings, sep="_").assign(score=overall(scores)),
@@ -134,12 +146,12 @@ def _searching(batch: QueryBatch, qids: Ids, ids: Ids, k: int) -> _Trial:
     return lambda scorer: scorer.prepare(batch).top(batch.search(k)), lambda hits: run_frame(hits, qids, ids)
 
 
-def _scoring(judged: Judged, ids: Ids, n_jobs: int | None) -> _Trial:
+def _scoring(log: Log, ids: Ids, n_jobs: int | None) -> _Trial:
     """The hits number the pairs, and not the documents."""
-    batch = (pairs := judged.pairs).batch(n_jobs)
+    batch = (pairs := log.judged.pairs).batch(n_jobs)
     return (
         lambda scorer: pairs.ranked(scorer.prepare(batch).score(EVERY_ROW, pairs.docs)),
-        lambda hits: pairs.run(hits, ids, keep=judged.qrels is None),
+        lambda hits: log.run(hits.scores[np.argsort(hits.docs)], ids),
     )
 
 

@@ -20,6 +20,7 @@ def duplicates(
     *,
     min_score: float = 0.8,
     within: Columns = None,
+    pooled: bool = True,
     analyzer: Analyzer | None = None,
     n_jobs: int | None = None,
     progress: bool | None = None,
@@ -33,7 +34,7 @@ def duplicates(
     >>> duplicates(pd.DataFrame({"name": ["Acme Ltd.", "Zenith", "ACME Ltd", None]}), "name").tolist()
     [0, 1, 0, 2]
     """
-    join = Join({"frame": frame}, on, min_score, within, analyzer, n_jobs, progress)
+    join = Join({"frame": frame}, on, min_score, within, analyzer, n_jobs, progress, pooled)
     groups, depth = np.arange(join.shape[0]), _FIRST_DEPTH
     pending = groups.copy()  # The kinds of row that may have links not yet seen.
     while len(np.unique(groups[pending])) > 1:

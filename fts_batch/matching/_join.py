@@ -1,14 +1,17 @@
 """One table's rows as queries against another's, by tf-idf cosine."""
 
 from collections.abc import Iterable, Mapping
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+from scipy import sparse
 
-from fts_batch._arrays import Filters, Groups, Hits, Repeats, Within, gather, row_codes, rows_of, spans_of, summed
+from fts_batch._arrays import Filters, Groups, Hits, Repeats, Within, csr, gather, row_codes, rows_of, spans_of, summed
+from fts_batch._engine import Vectors
 from fts_batch._queries import QueryTerms
-from fts_batch._runtime import Array, number, warn
+from fts_batch._runtime import Array, flag, number, warn
 from fts_batch._tables import (
     Columns,
     column,
@@ -19,7 +22,7 @@ from fts_batch._tables import (
 )
 from fts_batch.index import Index, field_names, some_documents
 from fts_batch.matching._names import TRIGRAMS, as_names
-from fts_batch.scoring import TfIdf, by_field
+from fts_batch.scoring import DotProduct, LexicalScorer, TfIdf, by_field
 from fts_batch.text import Analyzer
 
 On: TypeAlias = str | Iterable[str] | Mapping[str, float]
@@ -47,6 +50,7 @@ class Join:
         analyzer: Analyzer | None,
         n_jobs: int | None,
         progress: bool | None,
+        pooled: bool = True,
     ) -> None:
         fields, self._min_score = field_names(on, "on"), min(number("min_score", min_score, high=1), _NEARLY_ONE)
         weights = by_field("on", on if isinstance(on, Mapping) else None, fields, 1.0)
@@ -56,32 +60,46 @@ class Join:
         blocks, indexes = column_names(within, (), "within"), []
         values = [to_store(frame, blocks, what, "within") for what, frame in tables.items()]
         for what, frame in tables.items():
-            texts = {field: column(frame, field, what, "on").reset_index(drop=True) for field in fields}
-            if isinstance(analyzer, Analyzer) and analyzer.ngrams:
-                texts = {field: as_names(cells, analyzer) for field, cells in texts.items()}
+            texts = pd.DataFrame({field: cells_of(frame, field, what, analyzer) for field in fields})
+            parts = [fields] if flag("pooled", pooled) else [[field] for field in fields if weights[field]]
             indexes.append(
-                Index.build(pd.DataFrame(texts), fields, analyzer=analyzer, n_jobs=n_jobs, progress=progress)
+                [Index.build(texts, part, analyzer=analyzer, n_jobs=n_jobs, progress=progress) for part in parts]
             )
 
-        counts = [summed(index.reader.counts[field] * weight for field, weight in weights.items()) for index in indexes]
+        counts = [
+            [summed(index.reader.counts[name] * weights[name] for name in index.fields) for index in side]
+            for side in indexes
+        ]
         groups = joined_stores(values[-1:]).groups(blocks, "within") if blocks else None
         places = [
-            groups.within(table).queries if groups else np.zeros(len(index), int)
-            for table, index in zip(values, indexes, strict=True)
+            groups.within(table).queries if groups else np.zeros(len(frame), int)
+            for table, frame in zip(values, tables.values(), strict=True)
         ]
-        repeats = [Repeats(row_codes(rows_of(tf)), place + 1) for tf, place in zip(counts, places, strict=True)]
+        repeats = [
+            Repeats(*(row_codes(rows_of(tf)) for tf in side), place + 1)
+            for side, place in zip(counts, places, strict=True)
+        ]
         self.left, self.right = repeats[0], repeats[-1]
         self.shape = len(self.left.firsts), len(self.right.firsts)
 
-        right, tf = some_documents(indexes[-1], self.right.firsts), counts[0][self.left.firsts]
-        self._scorer = TfIdf(right, weights=weights, n_jobs=n_jobs, progress=progress)
-        terms = weighted_terms(tf.indptr, gather(spans_of(indexes[0].reader.vocabulary), tf.indices), tf.data)
-        self._vectors = self._scorer.core.vectors(QueryTerms(terms, "on", right.reader, 1, n_jobs))
+        cosines = []
+        for left, tf, right in zip(indexes[0], counts[0], indexes[-1], strict=True):
+            of_part = {field: weights[field] for field in right.fields}
+            scorer = TfIdf(some_documents(right, self.right.firsts), weights=of_part, n_jobs=n_jobs, progress=progress)
+            cosines.append((scorer, _as_queries(tf[self.left.firsts], left.reader.vocabulary, scorer)))
+        self._scorer, self._vectors = (
+            cosines[0] if len(cosines) == 1 else _mean(cosines, [weight for weight in weights.values() if weight])
+        )
         lefts, rights = places[0][self.left.firsts], places[-1][self.right.firsts]
         self._within = Within(Groups(rights, rights.max(initial=0) + 1), lefts) if blocks else None
         self.can_match = (np.diff(self._vectors.terms.indptr) > 0) & (lefts >= 0)
-        work = right.reader.own_stats.terms.doc_freq[self._vectors.terms.indices].sum()
-        if analyzer.ngrams and not blocks and work > _LONG_WORK and tf.nnz > _LONG_ROW * self.shape[0]:
+        work = self._scorer.index.reader.own_stats.terms.doc_freq[self._vectors.terms.indices].sum()
+        if (
+            analyzer.ngrams
+            and not blocks
+            and work > _LONG_WORK
+            and len(self._vectors.terms.indices) > _LONG_ROW * self.shape[0]
+        ):
             warn(
                 "These texts are long and many, so comparing their n-grams will take many minutes or hours. Whole "
                 "words are far faster: pass analyzer=fts.Analyzer() (--ngrams 0)."
@@ -98,3 +116,26 @@ class Join:
 
 def as_cosines(scores: Array) -> Array:
     return np.where(scores >= _NEARLY_ONE, 1, scores).astype(np.float32)
+
+
+def cells_of(frame: pd.DataFrame, name: Any, what: str, analyzer: Analyzer) -> pd.Series:
+    cells = column(frame, name, what, "on").reset_index(drop=True)
+    return as_names(cells, analyzer) if isinstance(analyzer, Analyzer) and analyzer.ngrams else cells
+
+
+def _as_queries(weights: sparse.csr_array, vocabulary: pa.LargeStringArray, scorer: LexicalScorer) -> Vectors:
+    terms = weighted_terms(weights.indptr, gather(spans_of(vocabulary), weights.indices), weights.data)
+    return scorer.core.vectors(QueryTerms(terms, "on", scorer.index.reader, 1, scorer.n_jobs))
+
+
+def _mean(cosines: list[tuple[TfIdf, Vectors]], weights: list[float]) -> tuple[LexicalScorer, Vectors]:
+    """With the columns' unit vectors side by side, one product is the weighted mean of their cosines."""
+    documents = sparse.hstack([scorer.document_matrix() for scorer, _ in cosines], "csr")
+    queries = [
+        csr(vectors.terms, len(scorer.index.reader.vocabulary)) * (weight / sum(weights))
+        for (scorer, vectors), weight in zip(cosines, weights, strict=True)
+    ]
+    terms = pa.array(np.arange(documents.shape[1])).cast(pa.large_string())
+    index = Index.from_counts({"columns": documents}, terms.to_pandas(), analyzer=Analyzer(pretokenized=True))
+    scorer = DotProduct(index, n_jobs=cosines[0][0].n_jobs, progress=cosines[0][0].progress)
+    return scorer, _as_queries(sparse.hstack(queries, "csr"), terms, scorer)

@@ -22,6 +22,7 @@ def match(
     min_score: float = 0,
     one_to_one: bool = False,
     within: Columns = None,
+    pooled: bool = True,
     analyzer: Analyzer | None = None,
     n_jobs: int | None = None,
     progress: bool | None = None,
@@ -42,6 +43,9 @@ def match(
         Use each row at most once: pairs are taken best first, passing over those that have a taken row.
     within : str or list of str, optional
         Columns whose values a pair must share. A missing value meets none.
+    pooled : bool
+        Whether the columns of `on` are read as one text. Otherwise each is compared with its like, and the score is
+        the weighted mean of those cosines. An empty cell has the cosine 0.
     analyzer : Analyzer, optional
         By default, the trigrams of words without the punctuation inside them.
     n_jobs, progress
@@ -63,19 +67,31 @@ def match(
     k = whole_number("k", k)
     if flag("one_to_one", one_to_one) and k > 1:
         raise ValueError(f"one_to_one gives each row one match at most, so k cannot be {k}. Leave k out.")
-    join = Join({"left": left, "right": right}, on, min_score, within, analyzer, n_jobs, progress)
-    if one_to_one:
-        hits = _one_to_one(join)
-    else:
-        chunks = even_chunks(join.shape[0], max(16 * PAIRS_AT_ONCE // max(min(k, len(right)), 1), 1))
-        hits = join_hits(
-            [_held(join.right.expanded(join.best(np.arange(rows.start, rows.stop), k), k)) for rows in chunks]
-        )
-        require_memory(64 * int(np.diff(hits.indptr) @ join.left.sizes), "The matches", "Lower k, or raise min_score.")
-        hits = hits.part(join.left.codes)
+    join = Join({"left": left, "right": right}, on, min_score, within, analyzer, n_jobs, progress, pooled)
+    hits = _one_to_one(join) if one_to_one else best_matches(join, k)
+    return as_table(left, right, hits._replace(scores=as_cosines(hits.scores)))
+
+
+def best_matches(join: Join, k: int) -> Hits:
+    """For each left row."""
+    chunks = even_chunks(join.shape[0], max(16 * PAIRS_AT_ONCE // max(min(k, len(join.right.codes)), 1), 1))
+    hits = join_hits([_held(join.right.expanded(join.best(np.arange(rows.start, rows.stop), k), k)) for rows in chunks])
+    require_memory(64 * int(np.diff(hits.indptr) @ join.left.sizes), "The matches", "Lower k, or raise min_score.")
+    return hits.part(join.left.codes)
+
+
+def as_table(left: pd.DataFrame, right: pd.DataFrame, hits: Hits) -> pd.DataFrame:
     labels = {"left": left.index.take(row_numbers(hits.indptr)), "right": right.index.take(hits.docs)}
     columns = {name: label.to_flat_index() for name, label in labels.items()}
-    return pd.DataFrame(columns | {"score": as_cosines(hits.scores), "rank": ranks(hits.indptr)})
+    return pd.DataFrame(columns | {"score": hits.scores, "rank": ranks(hits.indptr)})
+
+
+def taken_once(lefts: Array, rights: Array, scores: Array) -> Array:
+    """Those of some pairs that are taken when they go best first, and no row is used twice."""
+    order, taken = np.argsort(-scores, kind="stable"), np.empty(len(scores), np.int64)
+    left_room, right_room = (np.ones(rows.max(initial=0) + 1, np.int64) for rows in (lefts, rights))
+    _accept(lefts[order], rights[order], np.zeros_like(taken), left_room, right_room, taken)
+    return order[taken > 0]
 
 
 def _held(hits: Hits) -> Hits:

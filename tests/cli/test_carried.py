@@ -99,6 +99,6 @@ def test_a_long_number_is_not_rounded_silently(run):
 
 @pytest.mark.parametrize("values", [[1.5, 2.5], pd.period_range("2020-01", periods=2, freq="M")])
 def test_within_reads_a_typed_column_and_its_gaps_from_text(run, values):
-    fts.Index.build(pd.DataFrame({"text": "oak", "key": values}), "text", store="key").save("index")
+    fts.Index.build(pd.DataFrame({"text": "oak", "key": values}), "text", store="key").save("keyed")
     Path("queries.csv").write_text(f"qid,query,key\n1,oak,NA\n2,oak,{values[1]}\n")
-    assert [line[:3] for line in run("search index queries.csv --within key").stdout.split()[1:]] == ["2,1"]
+    assert [line[:3] for line in run("search keyed queries.csv --within key").stdout.split()[1:]] == ["2,1"]

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from corpora import catalogues
 
 
 @pytest.fixture(autouse=True)
@@ -42,3 +43,30 @@ def test_analyzer_flags_keep_the_connectors(run):
 def test_a_wrong_column_names_its_option(run):
     assert "--on" in run("match ours.csv theirs.csv --on title", 1).stderr
     assert "--name" in run("duplicates ours.csv --on name --name year", 1).stderr
+
+
+@pytest.mark.parametrize("suffix", ["csv", "xlsx"])
+def test_pairs_are_labelled_in_a_spreadsheet_and_then_matched(run, suffix):
+    for name, table in zip(("ours.csv", "theirs.csv"), catalogues(), strict=True):
+        table.to_csv(name)
+    command, labels = "match ours.csv theirs.csv --id sku", ""
+    for name in (f"first.{suffix}", f"second.{suffix}"):
+        run(f"{command} --on name --compare price --suggest 30 {labels} --out {name}")
+        pairs = (
+            pd.read_csv(name) if suffix == "csv" else pd.read_excel(name)
+        )  # As a spreadsheet does, it reads 007 as 7.
+        pairs["label"] = (pairs.left == pairs.right).map({True: "Yes", False: "no "}).mask(pairs.index == 3)
+        pairs = pairs.rename(columns=str.title)
+        pairs.to_csv(name, sep=";", decimal=",", encoding="utf-8-sig") if suffix == "csv" else pairs.to_excel(name)
+        labels += f" --labels {name}"
+    found = run(f"{command} --on name --compare price {labels} --one-to-one --save learned").stdout
+    assert sum(line[:3] == line[4:7] for line in found.splitlines()) > 90
+    assert run(f"{command} --matcher learned --one-to-one").stdout == found
+    Path("odd.csv").write_text("left,right,label\n1,1E+17,1\n")
+    assert "odd.csv, row 1: '1E+17' is not one row" in run(f"{command} --on name --labels odd.csv", 1).stderr
+    assert "--suggest or --labels" in run(f"{command} --on name --compare price", 2).stderr
+
+
+def test_columns_can_be_compared_each_with_its_like(run):
+    Path("trips.csv").write_text("start,end\nLeeds,York\nYork,Leeds\n")
+    assert run("duplicates trips.csv --on start,end --no-pooled").stdout.split()[1:] == ["Leeds,York,0", "York,Leeds,1"]

@@ -129,7 +129,6 @@ def test_rerank_remembers_the_model_that_was_trained_with(run, shop):
         ("score index new.csv --hybrid --hybrid-depth 5", "for a search"),
         ("features index new.csv --scorers hybrid --hybrid-depth 5", "--retriever hybrid"),
         ("rerank index model run.trec", "--keep query"),
-        ("train index log.csv --retriever hybrid -o model", "--retriever"),
     ],
 )
 def test_what_cannot_work_is_refused_before_a_model_is_loaded(run, loads, line, message):

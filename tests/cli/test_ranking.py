@@ -74,3 +74,30 @@ def test_no_rows_keep_their_columns(run, indexed):
     run("train index log.csv --label clicked --columns ctr -o model")
     assert run("rerank index model -", stdin="query,docno,ctr\n").stdout == "query,docno,ctr,score,rank\n"
     assert run("features index -", stdin="query,docno\n").stdout.startswith("query,docno,bm25f,")
+
+
+def test_a_click_log_is_corrected_for_position(run, shop):
+    log = pd.concat(
+        [shop.log.assign(position=place, shown=50, clicked=shop.log.clicked * (12 // place)) for place in (1, 2)]
+    )
+    log.to_csv("counts.csv", index=False)
+    described, flags = {"label": "clicked", "position": "position", "impressions": "shown"}, "--impressions shown"
+    assert "1: 1.00, 2: 0.50" in run(f"clicks counts.csv {flags} --out pairs.csv --examination-out seen.csv").stderr
+    assert pd.read_csv("pairs.csv").relevance.tolist() == pytest.approx(
+        fts.click_model(log, **described).relevance.relevance.tolist()
+    )
+    assert pd.read_csv("seen.csv").position.tolist() == [1, 2]
+    run("index docs.csv --fields title,body --out index")
+    flags += " --label clicked --position position"
+    assert (
+        "Cross-validated"
+        in run(f"train index counts.csv {flags} --scorers auto --retriever rm3 --folds 2 --out model").stderr
+    )
+    expected = (
+        fts.Reranker(shop.bm25, scorers="auto", retriever=fts.RM3(shop.bm25)).fit(log, **described).rerank(shop.new)
+    )
+    run("rerank index model new.csv --out ranked.csv")
+    assert pd.read_csv("ranked.csv").score.tolist() == pytest.approx(expected.score.tolist(), rel=1e-4)
+    score = fts.tune(shop.bm25, log, n_trials=2, examination=[1, 0.9], **described).cv_score
+    assert f"{score:.4f} cross" in run(f"tune index counts.csv {flags} --n-trials 2 --examination 1,0.9").stderr
+    assert "impressions" in run("clicks counts.csv", 1).stderr

@@ -204,3 +204,21 @@ def test_other_numbers_are_no_duplicates(pair):
 )
 def test_other_ways_of_typing_a_name_are_duplicates(pair):
     assert duplicates(pd.DataFrame({"name": pair.split("|")}), "name", min_score=1).tolist() == [0, 0]
+
+
+@given(tables, tables)
+def test_unpooled_columns_give_the_weighted_mean_of_their_cosines(left, right):
+    def cosines(on, **options):
+        return match(left, right, on, k=99, **options).set_index(["left", "right"]).score
+
+    expected = cosines("name").mul(2).add(cosines("note") * 0.5, fill_value=0) / 2.5
+    found = cosines(WEIGHTS, pooled=False)
+    assert sorted(found.index) == sorted(expected.index)
+    assert_allclose(found.sort_index(), expected.sort_index(), atol=2e-5)
+
+
+def test_unpooled_columns_do_not_swap():
+    trips = pd.DataFrame({"start": ["Leeds", "York", "leeds"], "end": ["York", "Leeds", "york"]})
+    assert duplicates(trips, ["start", "end"]).tolist() == [0, 0, 0]
+    assert duplicates(trips, ["start", "end"], pooled=False).tolist() == [0, 1, 0]
+    assert match(trips[:2], trips[1:], ["start", "end"], pooled=False, one_to_one=True).right.tolist() == [2, 1]

@@ -1,0 +1,108 @@
+"""Learning from simulated clicks on real judgments, and the time of `click_model` on a large log."""
+
+import warnings
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import fts_batch as fts
+from benchmarks.judged import Collection, read_collection
+from benchmarks.measure import THREADS, arguments, publish, race, times
+
+NAMES, SHOWN, SHOWINGS, SEEDS = ("crowdflower", "cranfield", "scifact"), 20, 100, 3
+EXAMINATION = 1 / np.arange(1, SHOWN + 1)
+N_ROWS = 20_000_000
+
+
+def judged_pairs(collection: Collection, bm25: fts.BM25F, judged_only: bool) -> pd.DataFrame:
+    """What the old system can show for each query, with the true labels."""
+    docs, queries, qrels = collection
+    if judged_only:
+        return docs[["docno"]].merge(qrels).merge(queries).groupby("qid").head(SHOWN).reset_index(drop=True)
+    pairs = bm25.search(queries, SHOWN, keep=True).merge(qrels, how="left").fillna({"label": 0})
+    return pairs[["qid", "query", "docno"]].assign(label=pairs.label.clip(0).astype(int))
+
+
+def simulated(pairs: pd.DataFrame, bm25: fts.BM25F, user: str, jitter: float, seed: int) -> pd.DataFrame:
+    """The old system ranks by the text alone and favours long documents, with some noise in each showing."""
+    random, described = np.random.default_rng(seed), fts.features(pairs, bm25)
+    liking = sum(described[name].groupby(pairs.qid).rank(pct=True) for name in ("text_bm25", "text_length"))
+    log = pairs.assign(liking=liking).merge(pd.DataFrame({"showing": range(SHOWINGS)}), how="cross")
+    log["liking"] += jitter * random.normal(size=len(log))
+    log = log.sort_values(["qid", "showing", "liking"], ascending=False, kind="stable", ignore_index=True)
+    log["position"] = log.groupby(["qid", "showing"]).cumcount() + 1
+    attracted = random.random(len(log)) < 0.05 + 0.85 * log.label / log.label.max()
+    if user == "cascade":  # This one reads down the list, and stops at the first click.
+        clicked = attracted & (attracted.groupby([log.qid, log.showing]).cumsum() == 1)
+    else:
+        clicked = attracted & (random.random(len(log)) < EXAMINATION[log.position - 1])
+    return log[["query", "docno", "position"]].assign(clicked=clicked)
+
+
+def quality_rows(folder: Path) -> Iterator[list[str]]:
+    collection = read_collection(folder)
+    analyzer = fts.Analyzer(stopwords="english", stemmer="english")
+    bm25 = fts.BM25F(fts.Index.build(collection.docs, ["title", "text"], id_column="docno", analyzer=analyzer))
+    pairs = judged_pairs(collection, bm25, folder.name == "crowdflower").drop_duplicates(["query", "docno"])
+    truth, reranker = pairs.drop(columns="qid"), fts.Reranker(bm25)
+
+    def ndcg(run: pd.DataFrame) -> float:
+        return fts.evaluate(truth.merge(run[["query", "docno", "score"]].drop_duplicates())).iloc[0]
+
+    untrained, best = ndcg(truth.assign(score=bm25.score(truth))), ndcg(reranker.cross_validate(truth))
+    for user, jitter in (("position-based", 0.2), ("cascade", 0.2), ("position-based", 0)):
+        results = []
+        for seed in range(SEEDS):
+            log, known = simulated(pairs, bm25, user, jitter, seed), None if jitter else EXAMINATION
+            found = fts.click_model(log, examination=known).examination[:10] / EXAMINATION[:10]
+            corrected = reranker.cross_validate(log, label="clicked", position="position", examination=known)
+            results.append(
+                [ndcg(reranker.cross_validate(log, label="clicked")), ndcg(corrected), abs(found - 1).mean()]
+            )
+        raw, corrected, error = np.mean(results, axis=0)
+        case = f"{user} user" if jitter else "fixed order, examination given"
+        scores = (f"{value:.3f}" for value in (untrained, raw, corrected, best))
+        yield [folder.name, case, *scores, f"{error:.1%}" if jitter and user != "cascade" else ""]
+
+
+def large_log(n_rows: int) -> pd.DataFrame:
+    """Ten results for each showing, from 30 for each of 100,000 queries whose frequencies follow Zipf's law."""
+    random, chances = np.random.default_rng(0), 1 / np.arange(1, 100_001)
+    queries = np.repeat(random.choice(len(chances), n_rows // 10, p=chances / chances.sum()), 10)
+    places = np.tile(np.arange(10), n_rows // 10)
+    docs = (queries * 7919 + 2 * places + random.integers(12, size=n_rows)) % 1_000_003
+    clicked = random.random(n_rows) < (docs % 10 + 1) / 12 / (places + 1)
+    texts = pd.array([f"query number {number}" for number in range(len(chances))], "string[pyarrow]").take(queries)
+    return pd.DataFrame({"query": texts, "docno": docs, "position": places + 1, "clicked": clicked})
+
+
+def main() -> None:
+    options = arguments(__doc__, collections=True).parse_args()
+    warnings.simplefilter("ignore")
+    header = [
+        "collection",
+        "clicks",
+        "untrained",
+        "raw clicks",
+        "with `position=`",
+        "true labels",
+        "examination's error",
+    ]
+    publish(
+        "clicks", header, [row for name in NAMES for row in quality_rows(options.collections / name)], options.write
+    )
+    log = large_log(N_ROWS)
+    jobs = {
+        "ours": partial(fts.click_model, log, n_jobs=THREADS),
+        "pandas": lambda: log.groupby(["query", "docno", "position"], sort=False).clicked.agg(["sum", "size"]),
+    }
+    ours, theirs = race(jobs, rounds=3, patience=20).values()
+    row = [f"{len(log):,}", f"{ours:.1f}", f"{theirs:.1f}", times(ours / theirs)]
+    publish("clicks-speed", ["rows", "`click_model`, s", "a pandas group-by, s", "ratio"], [row], options.write)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,148 @@
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose
+from scipy import optimize
+
+import fts_batch as fts
+
+EXAMINATION = np.array([1, 0.6, 0.4, 0.25, 0.2])
+WORDS = [f"w{number}" for number in range(30)]
+
+
+@pytest.fixture(scope="module")
+def shop():
+    """Each query has five documents. Those with more stars are the better, and the old system prefers the others."""
+    random = np.random.default_rng(0)
+    docs = pd.DataFrame({"text": np.repeat(WORDS, 5), "stars": random.random(150)}).rename_axis("docno").reset_index()
+    log = docs.rename(columns={"text": "query"}).merge(pd.DataFrame({"showing": range(150)}), how="cross")
+    log["position"] = (log.stars + random.normal(0, 0.2, len(log))).groupby([log["query"], log.showing]).rank()
+    log["clicked"] = random.random(len(log)) < EXAMINATION[log.position.astype(int) - 1] * (0.4 + 0.4 * log.stars)
+    return fts.BM25F(fts.Index.build(docs, "text", id_column="docno", store="stars")), log
+
+
+def counted(log):
+    groups = log.groupby(["query", "docno", "position"]).clicked
+    return groups.agg(clicked="sum", shown="size").reset_index().sample(frac=1, random_state=0)
+
+
+def test_a_biased_logger_does_not_bias_the_model(shop):
+    model = fts.click_model(log := shop[1])
+    assert_allclose(model.examination, EXAMINATION, rtol=0.1)
+    assert model.examination.index.tolist() == [1, 2, 3, 4, 5]
+    assert list(model.relevance) == ["query", "docno", "relevance", "clicks", "impressions"]
+    by_pair = log.groupby("docno").agg(stars=("stars", "first"), clicks=("clicked", "sum"))
+    assert model.relevance.clicks.tolist() == by_pair.clicks.tolist()
+    assert abs(model.relevance.relevance - 0.4 - 0.4 * by_pair.stars).mean() < 0.07
+    assert fts.plot.examination(model).axes[0].lines[0].get_ydata().tolist() == model.examination.tolist()
+
+
+def test_examination_is_what_a_general_optimiser_finds(shop):
+    rows = counted(shop[1]).assign(shown=lambda rows: rows.shown * 1000, clicked=lambda rows: rows.clicked * 1000)
+
+    def loss(logs):
+        looks = rows.shown * np.exp(np.append(0, logs))[rows.position.astype(int) - 1]
+        return -(rows.clicked * np.log(looks / looks.groupby(rows.docno).transform("sum"))).sum() / 1e6
+
+    expected = np.exp(np.append(0, optimize.minimize(loss, np.zeros(4)).x))
+    assert_allclose(fts.click_model(rows, impressions="shown").examination, expected, rtol=1e-3)
+
+
+def test_every_form_of_a_log_gives_one_model(shop):
+    def relevance(model):
+        return pd.DataFrame(model.relevance.to_dict()).sort_values("docno").relevance.to_numpy()
+
+    expected = fts.click_model(log := shop[1], n_jobs=1)
+    weighted = log.groupby(["query", "docno", "position", "clicked"]).size().reset_index(name="n")
+    for model in (
+        fts.click_model(counted(log), impressions="shown"),
+        fts.click_model(weighted, weight="n"),
+        fts.click_model(log.assign(position=log.position - 1)),
+        fts.click_model(log.rename(columns={"query": "qid"})),
+        fts.click_model(pl.from_pandas(log)),
+        fts.click_model(log, examination=2 * expected.examination),
+    ):
+        assert_allclose(model.examination, expected.examination)
+        assert_allclose(relevance(model), relevance(expected))
+    assert fts.click_model(log, n_jobs=2).relevance.equals(expected.relevance)
+
+
+def test_a_logger_that_never_varies_needs_the_examination(shop):
+    log = shop[1].assign(position=shop[1].docno % 5 + 1)
+    with pytest.raises(ValueError, match="Pass examination="):
+        fts.click_model(log)
+    for first in (0, 1):
+        given = fts.click_model(log.assign(position=log.position - 1 + first), examination=EXAMINATION.tolist())
+        assert given.examination.to_dict() == dict(enumerate(EXAMINATION, first))
+    with pytest.warns(UserWarning, match="Too few .* position 3"):
+        fts.click_model(log.assign(position=log.position.mask(log.position < 3, (log.docno + log.showing) % 2 + 1)))
+    with pytest.raises(ValueError, match="no value above 0 for position 3"):
+        fts.click_model(log, examination=[1, 0.5])
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"position": [1, None]}, "'position' of log has nan in row 1"),
+        ({"position": [1, -1]}, "'position', row 1: -1 is negative"),
+        ({"position": [1, 1.5]}, "row 1: 1.5 is not a position"),
+        ({"clicked": [0, 2]}, "row 1: 2 is more clicks than the row has impressions"),
+        ({"clicked": [0, 0]}, "no result was clicked"),
+        ({"clicked": [1, 1]}, "every result was clicked"),
+        ({"docno": [0, None]}, "'docno'"),
+    ],
+)
+def test_a_bad_log_is_named(shop, changes, message):
+    log = pd.DataFrame({"query": "w0", "docno": 0, "position": [1, 2], "clicked": [1, 0]} | changes)
+    for call in (fts.click_model, fts.Reranker(shop[0]).fit):
+        with pytest.raises(ValueError, match=message):
+            call(log, label="clicked", position="position")
+
+
+@pytest.mark.parametrize("model", ["linear", "lambdamart"])
+def test_a_reranker_learns_the_relevance_and_not_the_old_order(shop, model):
+    bm25, log = shop[0], shop[1].assign(qid=shop[1]["query"] + "/" + shop[1].showing.astype(str))
+    reranker, pairs = fts.Reranker(bm25, priors="stars", model=model), log.drop_duplicates("docno")
+    assert reranker.fit(log, label="clicked").score(pairs).corr(pairs.stars) < -0.7
+    scores = reranker.fit(log, label="clicked", position="position").score(pairs)
+    assert scores.corr(pairs.stars) > 0.7
+    reranker.fit(counted(log), label="clicked", position="position", impressions="shown")
+    assert_allclose(reranker.score(pairs), scores, rtol=1e-4)
+
+    run = reranker.cross_validate(log, label="clicked", position="position")
+    assert len(run) == len(log)
+    assert run.groupby("qid")["rank"].max().eq(5).all()
+    assert run.groupby("docno").score.nunique().eq(1).all()
+    assert run.score.corr(run.stars) > 0.6
+
+
+def test_tune_measures_the_relevance(shop):
+    tuned = fts.tune(shop[0], log := shop[1], label="clicked", position="position", n_trials=2)
+    pairs = fts.click_model(log).relevance
+    pairs["label"] = (pairs.relevance / pairs.relevance.max() * 20).round()
+    assert tuned.cv_score == pytest.approx(fts.evaluate(pairs.assign(score=shop[0].score(pairs))).iloc[0])
+    assert len(tuned.cv_run) == len(log)
+
+
+@pytest.mark.parametrize("model", ["linear", "lambdamart"])
+def test_weights_say_which_rows_are_believed(shop, model):
+    bm25, pairs = shop[0], shop[1].drop_duplicates("docno")
+    is_odd = pairs.docno // 5 % 2 == 1
+    pairs = pairs.assign(label=(pairs.stars > 0.5) == is_odd, odd=is_odd * 1.0)
+    reranker = fts.Reranker(bm25, priors="stars", model=model)
+    for weights, sign in ((1 + 30 * pairs.odd, 1), (31 - 30 * pairs.odd, -1)):
+        assert sign * reranker.fit(pairs.assign(w=weights), weight="w").score(pairs).corr(pairs.stars) > 0.6
+    assert_allclose(reranker.fit(pairs, weight="odd").score(pairs), reranker.fit(pairs[is_odd]).score(pairs), rtol=1e-5)
+    of_odd = fts.evaluate(pairs[is_odd].assign(score=0.0)).iloc[0]
+    assert fts.tune(bm25, pairs, weight="odd", n_trials=1).cv_score == pytest.approx(of_odd)
+
+
+def test_arguments_that_would_be_ignored_are_refused(shop):
+    bm25, log = shop
+    with pytest.raises(ValueError, match="position= describes one table"):
+        fts.Reranker(bm25).fit(["w0"], {0: {0: 1}}, position="position")
+    with pytest.raises(ValueError, match="Name its positions"):
+        fts.tune(bm25, log, label="clicked", impressions="showing")
+    with pytest.raises(ValueError, match="cannot be learned from too"):
+        fts.Reranker(bm25, columns=["position"]).fit(log, label="clicked", position="position")

@@ -1,0 +1,122 @@
+from collections import Counter
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from corpora import catalogues
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+
+import fts_batch as fts
+from fts_batch.matching._likeness import TEXT, likeness, margins
+
+LEFT, RIGHT = catalogues()
+
+
+def labelled(pairs):
+    return pairs.assign(label=pairs.left == pairs.right)
+
+
+def taught(left=LEFT, right=RIGHT, compare="price"):
+    matcher, labels = fts.Matcher("name", compare=compare), []
+    for _ in range(3):
+        labels.append(labelled(matcher.suggest(left, right, 20)))
+        matcher.fit(left, right, pd.concat(labels))
+    return matcher, pd.concat(labels)
+
+
+@pytest.mark.parametrize(("compare", "as_text"), [("price", False), ("price", True), ("since", False), ("since", True)])
+def test_a_number_or_a_date_tells_apart_what_the_name_cannot(compare, as_text):
+    right = RIGHT.astype(str) if as_text else RIGHT
+    matcher, labels = taught(right=right, compare=compare)
+    assert not labels.duplicated(["left", "right"]).any()
+    assert list(labels) == [
+        "left",
+        "right",
+        "score",
+        "left_name",
+        "right_name",
+        f"left_{compare}",
+        f"right_{compare}",
+        "label",
+    ]
+    assert labelled(fts.match(LEFT, right, "name", one_to_one=True)).label.mean() < 0.7
+    found = labelled(matcher.match(LEFT, right, one_to_one=True))
+    assert found.right.is_unique
+    assert found.label.sum() > 0.9 * len(LEFT)
+    assert found.score.between(0.25, 1).all()
+
+
+def test_a_saved_matcher_goes_on_where_it_was(tmp_path):
+    matcher, _ = taught()
+    matcher.save(tmp_path / "matcher")
+    loaded = fts.Matcher.load(tmp_path / "matcher", n_jobs=1)
+    assert loaded.match(LEFT, RIGHT, k=3, min_score=0).equals(matcher.match(LEFT, RIGHT, k=3, min_score=0))
+    assert loaded.suggest(LEFT, RIGHT).equals(matcher.suggest(LEFT, RIGHT))
+    assert (
+        loaded.match(pl.from_pandas(LEFT), pl.from_pandas(RIGHT))["score"].to_list()
+        == matcher.match(LEFT, RIGHT).score.tolist()
+    )
+    for left, right in ((LEFT[:0], RIGHT), (LEFT, RIGHT[:0]), (LEFT.assign(name=None), RIGHT)):
+        assert list(loaded.match(left, right, one_to_one=True)) == ["left", "right", "score", "rank"]
+        assert loaded.suggest(left, right).empty
+    with pytest.raises(ValueError, match="'price' of left: 'cheap' in row '000'"):
+        loaded.match(LEFT.assign(price="cheap"), RIGHT)
+
+
+def test_pairs_that_are_no_candidates_or_have_no_label_do_no_harm():
+    strangers = pd.DataFrame({"left": LEFT.index[:30], "right": LEFT.index[40:70], "label": ["no", None] * 15})
+    matcher = fts.Matcher("name", compare="price", k=2).fit(LEFT, RIGHT, pd.concat([taught()[1], strangers]))
+    assert labelled(matcher.match(LEFT, RIGHT)).label.sum() > 0.9 * len(LEFT)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"label": [1, 1]}, "2 matches and 0 pairs that are none"),
+        ({"label": [None, None]}, "0 matches and 0 pairs"),
+        ({"label": [1, "maybe"]}, "row 1: 'maybe' is no label"),
+        ({"right": ["000", "000"]}, "both yes and no of one pair, in row 0 and row 1"),
+        ({"right": ["000", "gone"]}, "row 1: 'gone' is not in the index of the right table"),
+    ],
+)
+def test_bad_labels_are_named(changes, message):
+    labels = pd.DataFrame({"left": "000", "right": ["000", "001"], "label": [1, 0]} | changes)
+    with pytest.raises(ValueError, match=message):
+        fts.Matcher("name").fit(LEFT, RIGHT, labels)
+
+
+def test_matching_needs_a_fit():
+    with pytest.raises(ValueError, match="not fitted"):
+        fts.Matcher("name").match(LEFT, RIGHT)
+
+
+@given(*[st.lists(st.text("ab1 ", max_size=8), min_size=1, max_size=5)] * 2)
+def test_coverage_is_the_shared_idf_over_the_smaller_cells(ours, theirs):
+    cells = [set(text.split()) for text in ours + theirs]
+    doc_freq = Counter(word for cell in cells for word in cell)
+
+    def mass(words):
+        return sum(np.log(1 + (len(cells) - doc_freq[word] + 0.5) / (doc_freq[word] + 0.5)) for word in words)
+
+    lefts, rights = np.indices((len(ours), len(theirs))).reshape(2, -1)
+    tables = {"left": pd.DataFrame({"name": ours}), "right": pd.DataFrame({"name": theirs})}
+    found = dict(likeness(tables, "name", TEXT, lefts, rights, 1))
+    for name, needed in (("word coverage", ""), ("digit word coverage", "1")):
+        kept = [{word for word in cell if needed in word} for cell in cells]
+        pairs = [(kept[left], kept[len(ours) + right]) for left, right in zip(lefts, rights, strict=True)]
+        expected = [mass(a & b) / min(mass(a), mass(b)) if a and b else np.nan for a, b in pairs]
+        assert_allclose(found[name], expected, rtol=1e-5)
+
+
+@given(st.lists(st.tuples(st.integers(0, 2), st.integers(0, 3)), max_size=8))
+def test_a_margin_is_over_the_best_other_pair_of_the_row(pairs):
+    rows, scores = np.array(pairs, int).reshape(-1, 2).T
+    rivals = [
+        [other for at, (same, other) in enumerate(pairs) if same == row and at != own] for own, row in enumerate(rows)
+    ]
+    assert margins(rows, scores).tolist() == [
+        score - max(others, default=0) for score, others in zip(scores, rivals, strict=True)
+    ]
