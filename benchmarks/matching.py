@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 import fts_batch as fts
-from benchmarks.measure import THREADS, arguments, at_least, in_new_process, once, peak_megabytes, publish, race
+from benchmarks.measure import THREADS, arguments, in_new_process, once, peak_megabytes, publish, race, times
 
-JUDGED = {"abt-buy": (["name"], 0.94), "dblp-acm": (["title", "authors"], 0.98)}
+JUDGED = {"abt-buy": (["name"], ["description", "price"]), "dblp-acm": (["title", "authors"], ["venue", "year"])}
 SIZES = (10_000, 100_000)
 
 
@@ -19,7 +19,7 @@ def f1_by_threshold(found: pd.DataFrame, truth: pd.DataFrame) -> pd.Series:
     return 2 * by_score["sum"] / (by_score["size"] + len(truth))
 
 
-def quality_row(folder: Path, on: list[str], target: float) -> list[str]:
+def quality_row(folder: Path, on: list[str], compare: list[str]) -> list[str]:
     left, right = (pd.read_csv(folder / f"{side}.csv", index_col="id") for side in ("left", "right"))
     found, truth = fts.match(left, right, on, one_to_one=True), pd.read_csv(folder / "matches.csv")
     f1 = f1_by_threshold(found, truth)
@@ -29,8 +29,17 @@ def quality_row(folder: Path, on: list[str], target: float) -> list[str]:
         for own in (left.index[::2], left.index[1::2])
     ]
     held_out = halves[1][halves[1].index >= halves[0].idxmax()].iloc[-1]
-    verdict = f"{target} or more: {'met' if f1.max() >= target else 'missed'}"
-    return [folder.name, f"**{f1.max():.3f}**", f"{f1.idxmax():.2f}", verdict, f"{held_out:.3f}"]
+    matcher, labels = fts.Matcher(on, compare=compare, n_jobs=THREADS), []
+    for _ in range(4):
+        labels.append(matcher.suggest(left, right, 50).merge(truth.assign(label=1), how="left").fillna({"label": 0}))
+        matcher.fit(left, right, pd.concat(labels))
+    learned = f1_by_threshold(matcher.match(left, right, one_to_one=True), truth).iloc[-1]
+    jobs = {
+        "learned": partial(matcher.match, left, right),
+        "plain": partial(fts.match, left, right, on, k=10, n_jobs=THREADS),
+    }
+    slow, quick = race(jobs).values()
+    return [folder.name, f"{f1.max():.3f}", f"{held_out:.3f}", f"{learned:.3f}", times(slow / quick)]
 
 
 def names(scale: int) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -62,20 +71,26 @@ def larger() -> list[str]:
     left, right = names(10)
     ours(left[:9], right[:9])
     seconds = once(partial(ours, left, right))
-    return [f"{len(left):,} against {len(right):,}", f"{seconds:.1f} s, peak {peak_megabytes():,.0f} MB", "", "", ""]
+    return [f"{len(left):,} against {len(right):,}", f"{seconds:.1f} s, peak {peak_megabytes():,.0f} MB", "", ""]
 
 
 def main() -> None:
     options = arguments(__doc__, collections=True).parse_args()
     rows = [quality_row(options.collections / name, *settings) for name, settings in JUDGED.items()]
-    header = ["one to one", "best F1", "at `min_score`", "target", "F1 with the threshold picked on other rows"]
+    header = [
+        "F1, one to one",
+        "`match`, best threshold",
+        "threshold from other rows",
+        "`Matcher`",
+        "its time over `match`'s",
+    ]
     publish("matching", header, rows, options.write)
     left, right = names(1)
     agreement = np.mean(ours(left, right) == theirs(left, right))
     assert agreement > 0.9, f"Only {agreement:.0%} of the matches agree."
     own, peer = race({"ours": partial(ours, left, right), "theirs": partial(theirs, left, right)}).values()
-    rows = [[f"{len(left):,} against {len(right):,}", f"{own:.2f} s", f"{peer:.2f} s", *at_least(peer / own, 4)]]
-    header = ["names", "`match`", "`TfidfVectorizer` and sparse_dot_topn", "lead", "target"]
+    rows = [[f"{len(left):,} against {len(right):,}", f"{own:.2f} s", f"{peer:.2f} s", times(peer / own)]]
+    header = ["names", "`match`", "`TfidfVectorizer` and sparse_dot_topn", "lead"]
     publish("matching-speed", header, [*rows, in_new_process(larger)], options.write)
 
 

@@ -24,17 +24,10 @@ def ndcg(run: pd.DataFrame, qrels: pd.DataFrame) -> float:
     return fts.evaluate(run, qrels)["nDCG@10"]
 
 
-def on_one_scale(**scorers: Any) -> dict[str, Any]:
-    return {name: fts.Hybrid([scorer]) for name, scorer in scorers.items()}
-
-
 def measure(collection: Collection, judged_only: bool, cache: Path | None) -> dict[str, float]:
     docs, queries, qrels = collection
     index = fts.Index.build(docs, ["title", "text"], id_column="docno", analyzer=PLAIN, store=True, positions=True)
     bm25 = fts.BM25F(index, k1=1.2)
-    rm3, smoothed = fts.RM3(bm25), fts.Neighbours(bm25)
-    near, near_rm3 = fts.Neighbours(bm25, weight=1), fts.Neighbours(rm3, weight=1)
-    lexical = on_one_scale(bm25=bm25, rm3=rm3, near=near, near_rm3=near_rm3) | {"ql": fts.QueryLikelihood(index)}
     # In index order, so that ties say nothing of the labels.
     judged = docs[["docno"]].merge(qrels[["qid", "docno"]]).merge(queries).sort_values("qid", kind="stable")
     judged = judged.reset_index(drop=True)
@@ -43,26 +36,28 @@ def measure(collection: Collection, judged_only: bool, cache: Path | None) -> di
         return judged.assign(score=scorer.score(judged)) if judged_only else scorer.search(queries)
 
     def learned(**options: Any) -> pd.DataFrame:
-        reranker = fts.Reranker(bm25, **{"depth": DEPTH, "scorers": lexical, "retriever": smoothed} | options)
+        reranker = fts.Reranker(bm25, depth=DEPTH, **options)
         return reranker.cross_validate(queries, qrels, folds=FOLDS, candidates=judged if judged_only else None)
 
     runs = {
         "plain BM25": run_of(fts.BM25F(collection.plain_index(PLAIN), k1=1.2)),
-        "tune": None if judged_only else fts.tune(bm25, queries, qrels, folds=FOLDS).cv_run,
-        "RM3": run_of(rm3),
-        "Neighbours": run_of(smoothed),
-        "Reranker": learned(),
-        "without positions": learned(positional=False),
-        "with LambdaMART": learned(model="lambdamart"),
+        "`BM25F`": run_of(bm25),
+        "`tune`": None if judged_only else fts.tune(bm25, queries, qrels, folds=FOLDS).cv_run,
+        "`Proximity`": run_of(fts.Proximity(bm25)),
+        "`RM3`": run_of(fts.RM3(bm25)),
+        "`Neighbours`": run_of(fts.Neighbours(bm25)),
+        "`Reranker`": learned(),
+        'with `scorers="auto"`': learned(scorers="auto"),
+        "and LambdaMART": learned(scorers="auto", model="lambdamart"),
     }
     if cache:
-        embeddings = fts.Embeddings(index, cache=cache)
-        hybrid = fts.Hybrid([bm25, embeddings])
-        neural = on_one_scale(vectors=embeddings, feedback=embeddings.replace(feedback=5)) | {"hybrid": hybrid}
+        hybrid = fts.Hybrid([bm25, embeddings := fts.Embeddings(index, cache=cache)])
         runs |= {
-            "Embeddings": run_of(embeddings),
-            "Hybrid": run_of(hybrid),
-            "Reranker over Hybrid": learned(retriever=hybrid, scorers=lexical | neural),
+            "`Embeddings`": run_of(embeddings),
+            "`Hybrid` of the two": run_of(hybrid),
+            "`Reranker` over it": learned(retriever=hybrid),
+            'over it, `scorers="auto"`': learned(retriever=hybrid, scorers="auto"),
+            "over it, with LambdaMART": learned(retriever=hybrid, scorers="auto", model="lambdamart"),
         }
     return {name: math.nan if run is None else ndcg(run, qrels) for name, run in runs.items()}
 

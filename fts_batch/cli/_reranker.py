@@ -81,7 +81,7 @@ def rerank(index: str, model: str, rows: str, out: str | None, **options: Any) -
     if rows.lower().removesuffix(".gz").endswith(".trec"):
         raise click.UsageError(f"{rows} is a TREC run, which has no query text. Write a table, by search --keep query.")
     source = source_of(model, "Reranker")
-    if not (source.spec["params"].get("learned") or {}).get("has_start"):
+    if not (source.spec["params"].get("learned") or {}).get("start"):
         source.spec["params"]["retriever"] = None  # The rows are given.
     reranker = made(source, open_whole(index), options | {"refresh": True})
     batches, frames = zip(*read_pairs(rows, reranker.ids, options, reranker.params["columns"]), strict=True)

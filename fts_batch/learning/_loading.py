@@ -38,8 +38,8 @@ def load_reranker(path: PathLike, base: Any, scorers: Any, priors: Any, retrieve
             ):
                 warn(f"{path} was fitted with another scorers[{name!r}], so its scores will differ: {outline}.")
         scorers = saved | dict(scorers)
-    if is_fitted and params["learned"].get("has_start") and is_registered(retriever):
-        outline = _outline(params["retriever"])
+    if is_fitted and params["learned"].get("start") and is_registered(retriever):
+        outline = _outline(params["retriever"] or params["bm25"])
         if outline not in ("...", _outline(LiveWriter(retriever).spec())):
             warn(f"{path} starts from the score of another retriever, so its scores will differ: {outline}.")
     replaced = {"scorers": scorers, "priors": priors, "retriever": retriever}

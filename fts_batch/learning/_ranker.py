@@ -36,14 +36,16 @@ class Ranker(NamedTuple):
     fields: list[str]
     features: list[Any]
     is_positional: bool
-    has_start: bool  # Whether the model's first input is the retriever's score, and not the rule's.
+    # The part that the first input counts towards, which is the retriever's scaled score. Older models start from
+    # the rule.
+    start: str | None
     model: Linear | Trees | None = None
     importances: list[float] | None = None  # Of `parts`, less the baseline.
 
     @property
     def parts(self) -> list[Any]:
         """What a model's score is split into."""
-        return [*[RETRIEVER] * self.has_start, RULE, *self.features, BASELINE]
+        return [*[RETRIEVER] * (self.start == RETRIEVER), RULE, *self.features, BASELINE]
 
     def scores(self, table: pd.DataFrame) -> Array:
         return self.rule(table) if self.model is None else self.model.predict(self.inputs(table))
@@ -57,7 +59,7 @@ class Ranker(NamedTuple):
 
         BM25 scores are divided by the query's idf, which puts all queries on one scale. Saved models rely on this.
         """
-        start = [table[START]] if self.has_start else []
+        start = [table[START]] if self.start else []
         table = table[self.features].astype(np.float64).reset_index(drop=True)
         scale = table["query_idf"].mask(table["query_idf"] == 0, 1)
         for name in ("bm25f", *(f"{field}_bm25" for field in self.fields)):
@@ -74,8 +76,8 @@ class Ranker(NamedTuple):
     @property
     def _sources(self) -> list[int]:
         """For each column of `inputs`, the place in `parts` of what it was made from."""
-        firsts = range(1 + self.has_start)
-        places = dict(enumerate(self.features, len(firsts)))
+        firsts = [self.parts.index(name) for name in (self.start, RULE) if name]
+        places = dict(enumerate(self.features, firsts[-1] + 1))
         if self.kind == "lambdamart":
             return [*firsts, *places]
         return [*firsts, *[place for place, name in places.items() if name not in _OF_THE_QUERY] * 2]
@@ -84,7 +86,7 @@ class Ranker(NamedTuple):
         """It has no model if the lessons teach nothing."""
         if self.kind == "linear":
             return self._replace(model=fit_linear(*lessons))
-        alone = fit_linear(*lessons._replace(inputs=lessons.inputs[:, :1])) if self.has_start else None
+        alone = fit_linear(*lessons._replace(inputs=lessons.inputs[:, :1]))
         return self._replace(model=fit_trees(*lessons, float(alone.weights[0]) if alone else 0.0, n_threads))
 
     @property
@@ -92,7 +94,7 @@ class Ranker(NamedTuple):
         """The model as plain JSON."""
         if self.model is None:
             return None
-        inputs = {"features": self.features, "has_start": self.has_start}
+        inputs = {"features": self.features, "start": self.start}
         return inputs | {"importances": self.importances} | self.model.to_save()
 
     def with_learned(self, learned: dict[str, Any], n_threads: int) -> "Ranker":
@@ -107,9 +109,7 @@ class Ranker(NamedTuple):
                 f"The model was fitted with other features: it lacks {others}. Leave them out, or pass learned=None "
                 "and fit again."
             )
-        ranker = self._replace(
-            features=features, importances=learned.get("importances"), has_start=bool(learned.get("has_start"))
-        )
+        ranker = self._replace(features=features, importances=learned.get("importances"), start=learned.get("start"))
         if "trees" not in learned and "weights" not in learned:
             return ranker
         if ("trees" in learned) != (self.kind == "lambdamart"):
@@ -138,7 +138,7 @@ class Ranker(NamedTuple):
             values, contributions = np.column_stack([bm25f, rule]), np.column_stack([bm25f, rule - bm25f])
         else:
             names = self.parts[:-1] if self.kind == "linear" else self.parts
-            start = [table[START]] if self.has_start else []
+            start = [table[START]] if self.start == RETRIEVER else []
             values = np.column_stack([*start, rule, table[self.features], np.full(len(table), np.nan)])[:, : len(names)]
             contributions = self._contributions(self.inputs(table))[:, : len(names)]
         columns = {

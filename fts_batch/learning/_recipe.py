@@ -10,7 +10,8 @@ from fts_batch.scoring import BM25F, RM3, Hybrid, Neighbours, QueryLikelihood, S
 def recipe(bm25: BM25F, retriever: Scorer) -> dict[str, Scorer]:
     """A `Hybrid` of one scorer puts its scores on one scale for all queries."""
     rm3, running = RM3(bm25), {name: getattr(bm25, name) for name in ("dtype", "n_jobs", "progress")}
-    raw = {"bm25": bm25, "rm3": rm3, "near": Neighbours(bm25, weight=1), "near_rm3": Neighbours(rm3, weight=1)}
+    raw = {"bm25": bm25, "rm3": rm3, "near_rm3": Neighbours(rm3, weight=1)}
+    raw |= {f"near_{n}": Neighbours(bm25, n=n, weight=1) for n in (3, 10, 30)}
     if vectors := next((part for part in _parts(retriever) if isinstance(part, Embeddings)), None):
         raw |= {"embeddings": vectors, "feedback": vectors.replace(feedback=5)}
     return {name: Hybrid([scorer]) for name, scorer in raw.items()} | {"ql": QueryLikelihood(bm25.index, **running)}

@@ -28,7 +28,7 @@ from fts_batch.learning._pairs import (
     row_pairs,
 )
 from fts_batch.learning._priors import Priors
-from fts_batch.learning._ranker import START, Lessons, Ranker
+from fts_batch.learning._ranker import RETRIEVER, START, Lessons, Ranker
 from fts_batch.learning._recipe import recipe, start_for_texts
 from fts_batch.scoring import BM25F, Hybrid, Prepared, Scorer, checked_bm25f, checked_scorer, save_scorer
 
@@ -87,7 +87,7 @@ class Reranker(Scorer):
         default = min(lengths, key=lambda field: (field.lower() != "title", lengths[field] or np.inf))
         self._depth = whole_number("depth", depth)
         title, kind = one_of("title", title or default, lengths), one_of("model", model, ("linear", "lambdamart"))
-        inputs = self._extractor.names, self._extractor.positional, self._retriever is not bm25
+        inputs = self._extractor.names, self._extractor.positional, "bm25f" if self._retriever is bm25 else RETRIEVER
         self._ranker = self._unfitted = Ranker(kind, title, self.index.fields, *inputs)
         if learned is not None:
             self._ranker = self._ranker.with_learned(learned, thread_count(self.n_jobs))
@@ -290,7 +290,7 @@ class _Prepared(Prepared[Reranker]):
         self._extractor, self._ranker, self._retriever, self._depth = extractor, ranker, retriever, depth
         has_model = is_learning or ranker.model is not None
         self._features = Features(extractor, batch, has_extras=has_model)
-        self._start = Hybrid([retriever]) if has_model and ranker.has_start else None
+        self._start = Hybrid([retriever]) if has_model and ranker.start else None
 
     def table(self, rows: BatchRows, docs: Array) -> pd.DataFrame:
         """The features, and any score to start from."""

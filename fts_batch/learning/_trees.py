@@ -50,7 +50,7 @@ class Trees:
 
     def to_save(self) -> dict[str, Any]:
         checksum = zlib.crc32(self._text.encode())
-        return {"trees": self._text, "crc32": checksum, "fillers": self._fillers, "start": self._start}
+        return {"trees": self._text, "crc32": checksum, "fillers": self._fillers, "start_weight": self._start}
 
     def _filled(self, inputs: Array) -> Array:
         return inputs if self._fillers is None else np.where(np.isnan(inputs), np.array(self._fillers, float), inputs)
@@ -60,7 +60,7 @@ def saved_trees(learned: dict[str, Any], n_threads: int) -> Trees:
     """LightGBM's parser can crash on a text that was cut or edited."""
     if zlib.crc32(learned["trees"].encode()) != learned["crc32"]:
         raise ValueError("The text of the learned trees has been altered. Use the original, or fit the model again.")
-    return Trees(learned["trees"], n_threads, learned.get("fillers"), float(learned.get("start", 0)))
+    return Trees(learned["trees"], n_threads, learned.get("fillers"), float(learned.get("start_weight", 0)))
 
 
 def fit_trees(
