@@ -1,20 +1,23 @@
-"""A real corpus to try things on."""
+"""Data to try things on: a real corpus, and a small shop that is made up."""
 
 import contextlib
 import html
+import itertools
 import json
 import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from fts_batch._runtime import import_extra
 from fts_batch._storage import replacing
 
-__all__ = ["aws_api"]
+__all__ = ["aws_api", "shop"]
 
 _BLOCK_TAG = re.compile(r"</?(?:p|li|ul|ol|br|dl|dt|dd|note|important|div|pre|h\d|table|tr|td|th)\b[^<>]*>")
 _TAG = re.compile(r"</?[A-Za-z][^<>]*>")
@@ -71,3 +74,54 @@ def _entries(path: Path) -> Iterator[tuple[str, str, str]]:
         yield "type", name, shape.get("documentation", "")
         for member_name, member in shape.get("members", {}).items():
             yield "member", f"{name}.{member_name}", member.get("documentation", "")
+
+
+_WOODS = ("oak", "pine", "teak", "walnut", "birch")
+_ROOMS = {
+    "kitchen": (("table", "stool", "trolley"), ("meals", "cooking", "breakfast", "plates")),
+    "bedroom": (("bed", "wardrobe", "dresser"), ("sleep", "clothes", "linen", "pillows")),
+    "garden": (("bench", "planter", "lounger"), ("flowers", "sun", "rain", "herbs")),
+}
+
+
+class Shop(NamedTuple):
+    products: pd.DataFrame
+    queries: pd.DataFrame
+    qrels: pd.DataFrame
+    log: pd.DataFrame
+
+
+def shop() -> Shop:
+    """A made-up furniture shop: its products, its queries, judgments of them, and a log of simulated clicks.
+
+    A product is relevant if it is the item and wood that were asked for, and more so with four stars or five.
+    The log's old ranking favours cheap products, and its users look less often the further down they go.
+    """
+    random, rows = np.random.default_rng(0), list[tuple[object, ...]]()
+    for (room, (items, uses)), wood, brand in itertools.product(
+        _ROOMS.items(), _WOODS, ("Alto", "Borg", "Casa", "Dale")
+    ):
+        for item, other in zip(items, random.permutation(items), strict=True):
+            body = "For the {}, {} and {}. Goes with our {} {}.".format(
+                room, *random.permutation(uses)[:2], random.choice(_WOODS), other
+            )
+            rows.append(
+                (
+                    f"p{len(rows):03}",
+                    f"{brand} {wood} {item}",
+                    body,
+                    brand,
+                    random.integers(20, 500),
+                    random.integers(1, 6),
+                    f"{wood} {item}",
+                )
+            )
+    products = pd.DataFrame(rows, columns=["docno", "title", "body", "brand", "price", "stars", "query"])
+    queries = products[["query"]].drop_duplicates(ignore_index=True).rename_axis("qid").reset_index()
+    qrels = queries.merge(products).assign(label=lambda pairs: 1 + (pairs.stars > 3))
+
+    log = qrels.merge(pd.DataFrame({"visit": range(100)}), how="cross")
+    log["position"] = (log.price + random.normal(0, 100, len(log))).groupby([log.qid, log.visit]).rank().astype(int)
+    log["clicked"] = random.random(len(log)) < 0.3 * log.label / log.position
+    log = log.sort_values(["qid", "visit", "position"], ignore_index=True)[["query", "docno", "position", "clicked"]]
+    return Shop(products.drop(columns="query"), queries, qrels[["qid", "docno", "label"]], log)

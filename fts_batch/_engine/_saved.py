@@ -1,4 +1,17 @@
-"""Searching saved postings from their map."""
+"""Searching saved postings from their map. In format 3, each of these arrays holds all the blocks, end to end::
+
+blocks   int64    four numbers for each block, and for the end: its start in the documents, terms, docs and dense
+terms    int32    the block's terms, sorted
+entries  uint32   three numbers for each term: its list's start in docs, or its row in dense; top, the bits of its
+                  largest weight as a float32; and its number of documents less one, with step in the upper half
+docs     uint16   each posting's document within the block
+bounds   uint8    a byte that bounds its weight
+dense    uint8    for a term in a sixteenth of the block or more, such a byte for every document
+norms    float64  for TfIdf alone, the length of each document's vector
+
+The byte 0 means that the document lacks the term, and 1 that its weight is 0. Any other byte b means that the weight
+is at most the float32 with the bits ``top - (255 - b) * step * 256``.
+"""
 
 from collections.abc import Callable
 from functools import cached_property

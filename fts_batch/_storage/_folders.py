@@ -1,4 +1,4 @@
-"""Saved folders: Arrow files behind a JSON manifest that is replaced in one step. See docs/storage.md."""
+"""Saved folders: Arrow files behind a JSON manifest that is replaced in one step. See docs/architecture.md."""
 
 import contextlib
 import json

@@ -11,6 +11,7 @@ import pyarrow as pa
 from fts_batch._runtime import even_chunks
 from fts_batch._tables import Ids, as_numbers, is_weighted, query_rows, read_queries
 from fts_batch.cli import _options
+from fts_batch.cli._help import under
 from fts_batch.cli._job import Job
 from fts_batch.cli._stored import stored_names, stored_types
 from fts_batch.cli._values import as_text, as_type
@@ -41,23 +42,25 @@ asking = _options.group(
     click.option("--text", "-t", "texts", multiple=True, help="A query, in place of a file. May be repeated."),
     _options.out,
     _options.qid,
-    click.option("--keep", callback=_options.names_or_all, help="Columns of QUERIES to add, or all."),
+    under("Output")("--keep", callback=_options.names_or_all, help="Columns of QUERIES to add, or all."),
     _options.syntax,
-    click.option("--min-match", default="1", show_default=True, help="How many query words a hit needs, or all."),
-    click.option("--min-score", type=float, help="Leave out lower scores."),
-    click.option("--within", callback=_options.name_list, help="Stored columns in which a hit must equal its query."),
-    click.option(
+    under("Filters")("--min-match", default="1", show_default=True, help="How many query words a hit needs, or all."),
+    under("Filters")("--min-score", type=float, help="Leave out lower scores."),
+    under("Filters")(
+        "--within", callback=_options.name_list, help="Stored columns in which a hit must equal its query."
+    ),
+    under("Filters")(
         "--between",
         multiple=True,
         callback=_ranges,
         metavar="COLUMN=LOW..HIGH",
         help="A range of a stored column. An end is a value, a column of QUERIES, or left out. May be repeated.",
     ),
-    click.option(
+    under("Filters")(
         "--collapse", callback=_collapse, metavar="COLUMN[=N]", help="Keep the best hit, or N, for each value."
     ),
-    click.option("--phrases", type=click.Choice(["quoted", "whole"]), help="What must stand in a hit as a phrase."),
-    click.option("--slop", type=click.IntRange(0), default=0, help="How many other words a phrase may hold."),
+    under("Filters")("--phrases", type=click.Choice(["quoted", "whole"]), help="What must stand in a hit as a phrase."),
+    under("Filters")("--slop", type=click.IntRange(0), default=0, help="How many other words a phrase may hold."),
 )
 
 

@@ -8,6 +8,7 @@ import pyarrow as pa
 import fts_batch as fts
 from fts_batch._tables import as_floats
 from fts_batch.cli import _options
+from fts_batch.cli._help import command, under
 from fts_batch.cli._streams import emit, naming
 from fts_batch.cli._values import as_text
 from fts_batch.io import QID, Wanted, output_format, read_batches, stacked
@@ -15,13 +16,13 @@ from fts_batch.io import QID, Wanted, output_format, read_batches, stacked
 _POSITIONS_SHOWN = 10
 
 
-@click.command()
+@command("clicks.csv --label clicked --position position --out relevance.csv")
 @click.argument("rows", metavar="LOG")
-@click.option("--label", default="clicked", show_default=True, help="The column of clicks.")
+@under("Columns")("--label", default="clicked", show_default=True, help="The column of clicks.")
 @_options.log
 @_options.pair_columns
 @_options.out
-@click.option("--examination-out", help="A table file for every position's examination.")
+@under("Output")("--examination-out", help="A table file for every position's examination.")
 @_options.reading
 def clicks(rows: str, out: str | None, examination_out: str | None, **options: Any) -> None:
     """Write the relevance of each query and document in a click LOG, without the bias of their positions."""

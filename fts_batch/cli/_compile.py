@@ -10,14 +10,22 @@ from typing import Any
 import click
 
 import fts_batch as fts
+from fts_batch.cli._help import command
 from fts_batch.index import corpus_of
 
 _TEXTS = ["RunInstances starts an instance", "Stop the instances", "Delete a bucket", "A bucket of tools"]
 _OPERATORS = '+run -"stop the" title:an inst* bukcet~ tools^2'
 
 
-@click.command()
-@click.option("--dtype", "dtypes", multiple=True, default=["float32"], type=click.Choice(["float32", "float64"]))
+@command("--dtype float32")
+@click.option(
+    "--dtype",
+    "dtypes",
+    multiple=True,
+    default=["float32"],
+    type=click.Choice(["float32", "float64"]),
+    help="Of the scores.",
+)
 def compile(dtypes: tuple[str, ...]) -> None:
     """Compile the kernels now, so that no later job waits for them."""
     start = time.perf_counter()

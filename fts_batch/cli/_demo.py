@@ -8,13 +8,14 @@ from typing import Any
 import click
 
 import fts_batch as fts
+from fts_batch.cli._help import command
 
 _QUERIES = ("RunInstances", "run instances")
 _N_QUERIES = 2000
 _N_TOPICS = 12
 
 
-@click.command()
+@command("--service s3")
 @click.option(
     "--pairs", "n_pairs", type=click.IntRange(1), default=2_000_000, show_default=True, help="Pairs to score."
 )

@@ -6,12 +6,13 @@ import pyarrow as pa
 
 import fts_batch as fts
 from fts_batch.cli import _options
+from fts_batch.cli._help import command, under
 from fts_batch.cli._streams import emit
 from fts_batch.cli._values import ids_like
 from fts_batch.io import ReadOptions, beir_file, output_format, read_judged
 
 
-@click.command()
+@command("run.csv qrels.csv -m nDCG@10 -m RR@10")
 @click.argument("run")
 @click.argument("qrels")
 @click.option(
@@ -19,8 +20,8 @@ from fts_batch.io import ReadOptions, beir_file, output_format, read_judged
 )
 @click.option("--per-query", is_flag=True, help="A row for each query, in place of the means.")
 @click.option("--baseline", help="Another run to compare with, on the first measure.")
-@click.option("--qid", help="The column of query ids, in tables.")
-@click.option("--doc", help="The column of document ids, in tables.")
+@under("Columns")("--qid", help="The column of query ids, in tables.")
+@under("Columns")("--doc", help="The column of document ids, in tables.")
 @click.option("--qrels-columns", callback=_options.name_list, help="As --columns, which is for the runs.")
 @_options.out
 @_options.reading

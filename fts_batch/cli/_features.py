@@ -8,17 +8,18 @@ import pyarrow as pa
 
 import fts_batch as fts
 from fts_batch.cli import _options, _scoring_options
+from fts_batch.cli._help import command, under
 from fts_batch.cli._ranking import chosen_reranker, read_pairs
 from fts_batch.cli._streams import conformed, emit, naming, require_new
 from fts_batch.io import output_format
 
 
-@click.command()
+@command("index log.csv --scorers rm3 --out features.parquet")
 @click.argument("index")
 @click.argument("pairs")
 @_options.out
 @_options.pair_columns
-@click.option("--positional", is_flag=True, help="Add the features that need an index with --positions.")
+@under("Features")("--positional", is_flag=True, help="Add the features that need an index with --positions.")
 @_scoring_options.features
 @_options.running
 def features(index: str, pairs: str, out: str | None, positional: bool, **options: Any) -> None:

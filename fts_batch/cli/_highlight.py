@@ -11,6 +11,7 @@ import pyarrow as pa
 import fts_batch as fts
 from fts_batch._tables import Ids, to_arrow
 from fts_batch.cli import _options
+from fts_batch.cli._help import command, under
 from fts_batch.cli._ranking import open_whole, read_pairs
 from fts_batch.cli._stored import stored_names
 from fts_batch.cli._streams import conformed, emit, naming, require_new
@@ -24,14 +25,14 @@ def highlighter(path: str, field: str, option: str, **settings: Any) -> tuple[Id
     return index.reader.ids, partial(fts.highlight, index=index, field=field, progress=False, **settings)
 
 
-@click.command()
+@command("index log.csv --field body --out marked.csv")
 @click.argument("index")
 @click.argument("pairs")
 @click.option("--field", required=True, help="The stored column of text.")
 @_options.out
 @_options.pair_columns
 @_options.stretch
-@click.option("--spans", is_flag=True, help="Write a row for each match, with its start and end, in place of HTML.")
+@under("Output")("--spans", is_flag=True, help="Write a row for each match, with its start and end, in place of HTML.")
 @_options.syntax
 @_options.reading
 @_options.running

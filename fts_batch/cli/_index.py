@@ -13,6 +13,7 @@ from fts_batch._kinds import KINDS
 from fts_batch._storage import require_writable
 from fts_batch.cli import _options, _scoring_options
 from fts_batch.cli._cluster import build_shards, connect
+from fts_batch.cli._help import command, under
 from fts_batch.cli._scorers import OF_A_MODEL, chosen_scorer, chosen_source
 from fts_batch.cli._streams import ahead, counted, naming
 from fts_batch.cli._values import as_text
@@ -22,22 +23,24 @@ from fts_batch.scoring import RUN_OPTIONS, LexicalScorer, Source, kind_named, kn
 _DOCS_PER_BATCH = 1 << 16
 
 
-@click.command()
+@command("docs.csv --fields title,body --stemmer english --store all --out index")
 @click.argument("docs")
 @click.option("--fields", help="The text columns, such as title,body. Markdown and BEIR folders have defaults.")
-@click.option("--id", "id_column", help="The column of document ids.  [default: docno]")
+@under("Columns")("--id", "id_column", help="The column of document ids.  [default: docno]")
 @click.option(
     "--store", callback=_options.names_or_all, help="Columns to keep in the index, such as title,url, or all."
 )
 @click.option("--positions", is_flag=True, help="Keep the order of the words, for phrases and proximity.")
-@click.option("--out", "-o", required=True, help="The folder to save the index in.")
+@under("Output")("--out", "-o", required=True, help="The folder to save the index in.")
 @click.option("--overwrite", is_flag=True, help="Replace an index that is there.")
 @_options.analyzer
 @_scoring_options.model
 @_options.reading
 @_options.running
 @_options.cluster
-@click.option("--shard-size", type=click.IntRange(1), default=250_000, show_default=True, help="Documents, on Dask.")
+@under("Running")(
+    "--shard-size", type=click.IntRange(1), default=250_000, show_default=True, help="Documents, on Dask."
+)
 def index(
     docs: str,
     fields: str | None,

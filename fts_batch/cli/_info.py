@@ -7,11 +7,12 @@ import pyarrow as pa
 
 import fts_batch as fts
 from fts_batch.cli._cluster import open_saved
+from fts_batch.cli._help import command
 from fts_batch.cli._stored import stored_types
 from fts_batch.index import stored_scorers
 
 
-@click.command()
+@command("index")
 @click.argument("index")
 def info(index: str) -> None:
     """Check a saved INDEX and describe it."""

@@ -11,23 +11,26 @@ from fts_batch._runtime import Array
 from fts_batch._storage import require_writable
 from fts_batch._tables import Ids
 from fts_batch.cli import _options
+from fts_batch.cli._help import under
 from fts_batch.cli._streams import naming
 from fts_batch.cli._values import ids_like
 from fts_batch.io import ReadOptions, Wanted, read_batches
 from fts_batch.matching import MATCHER
 
 learning = _options.group(
-    click.option(
+    under("Learning")(
         "--suggest", type=click.IntRange(1), metavar="N", help="Write so many pairs to label, and no matches."
     ),
-    click.option("--labels", multiple=True, metavar="FILE", help="Labelled pairs to learn from. May be repeated."),
-    click.option(
+    under("Learning")("--labels", multiple=True, metavar="FILE", help="Labelled pairs to learn from. May be repeated."),
+    under("Learning")(
         "--compare", callback=_options.name_list, help="More columns of text, numbers or dates to learn from."
     ),
-    click.option("--depth", type=click.IntRange(1), default=10, show_default=True, help="Candidates for each row."),
-    click.option("--save", metavar="FOLDER", help="Where to keep what was learned."),
-    click.option("--overwrite", is_flag=True, help="Replace a matcher that is there."),
-    click.option("--matcher", metavar="FOLDER", help="What --save kept, in place of --on and --labels."),
+    under("Learning")(
+        "--depth", type=click.IntRange(1), default=10, show_default=True, help="Candidates for each row."
+    ),
+    under("Learning")("--save", metavar="FOLDER", help="Where to keep what was learned."),
+    under("Learning")("--overwrite", is_flag=True, help="Replace a matcher that is there."),
+    under("Learning")("--matcher", metavar="FOLDER", help="What --save kept, in place of --on and --labels."),
 )
 
 

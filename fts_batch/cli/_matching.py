@@ -10,6 +10,7 @@ import pyarrow as pa
 import fts_batch as fts
 from fts_batch._tables import is_strings
 from fts_batch.cli import _options
+from fts_batch.cli._help import command, under
 from fts_batch.cli._matcher import chosen_matcher, learning, teach
 from fts_batch.cli._streams import emit, naming, require_new, whole
 from fts_batch.cli._values import as_text, as_type
@@ -18,20 +19,20 @@ from fts_batch.matching import TRIGRAMS
 
 _ON = "Text columns, as in name, or name=2,street=1."
 _comparing = _options.group(
-    click.option("--within", callback=_options.name_list, help="Columns whose values a pair must share."),
+    under("Filters")("--within", callback=_options.name_list, help="Columns whose values a pair must share."),
     click.option(
         "--pooled/--no-pooled", default=True, help="Read the columns as one text, or compare each with its like."
     ),
 )
 
 
-@click.command()
+@command("ours.csv theirs.csv --on name --one-to-one --min-score 0.3 --out pairs.csv")
 @click.argument("left")
 @click.argument("right")
 @click.option("--on", callback=_options.names_or_weights, help=_ON)
-@click.option("--id", "id_column", help="The column of ids in both. By default, rows are numbered from 1.")
+@under("Columns")("--id", "id_column", help="The column of ids in both. By default, rows are numbered from 1.")
 @click.option("-k", type=click.IntRange(1), default=1, show_default=True, help="Matches for each row of LEFT.")
-@click.option("--min-score", type=float, help="From 0 to 1.  [default: 0, or 0.25 for a learned matcher]")
+@under("Filters")("--min-score", type=float, help="From 0 to 1.  [default: 0, or 0.25 for a learned matcher]")
 @click.option("--one-to-one", is_flag=True, help="Use each row at most once.")
 @_comparing
 @_options.out
@@ -73,12 +74,12 @@ def match(left: str, right: str, id_column: str | None, out: str | None, reading
     emit([pa.table(columns)], out)
 
 
-@click.command()
+@command("ours.csv --on name --out grouped.csv")
 @click.argument("rows", metavar="FILE")
 @click.option("--on", required=True, callback=_options.names_or_weights, help=_ON)
-@click.option("--min-score", type=float, default=0.8, show_default=True, help="The cosine that links two rows.")
+@under("Filters")("--min-score", type=float, default=0.8, show_default=True, help="The cosine that links two rows.")
 @_comparing
-@click.option("--name", default="group", show_default=True, help="The new column's name.")
+@under("Output")("--name", default="group", show_default=True, help="The new column's name.")
 @_options.out
 @_options.analyzer
 @_options.reading

@@ -7,6 +7,7 @@ import pyarrow as pa
 
 import fts_batch as fts
 from fts_batch.cli import _options, _scoring_options
+from fts_batch.cli._help import command, under
 from fts_batch.cli._ranking import open_whole, read_judged_queries
 from fts_batch.cli._scorers import chosen_scorer
 from fts_batch.cli._stored import stored_names, stored_types
@@ -14,7 +15,7 @@ from fts_batch.cli._streams import emit, naming
 from fts_batch.io import output_format
 
 
-@click.command()
+@command("index queries.csv qrels.csv -n 3 --fetch body --out triples.jsonl")
 @click.argument("index")
 @click.argument("queries")
 @click.argument("qrels")
@@ -22,7 +23,9 @@ from fts_batch.io import output_format
 @click.option("--skip", type=click.IntRange(0), default=0, show_default=True, help="Leave out this many of the best.")
 @click.option("--margin", type=float, help="Leave out any above this share of the positive's score.")
 @_options.fetch
-@click.option("--within", callback=_options.name_list, help="Stored columns shared with the query, or the positive.")
+@under("Filters")(
+    "--within", callback=_options.name_list, help="Stored columns shared with the query, or the positive."
+)
 @_options.out
 @_options.pair_columns
 @_options.qid

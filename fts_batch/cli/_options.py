@@ -9,6 +9,7 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
+from fts_batch.cli._help import under
 from fts_batch.io import ReadOptions
 from fts_batch.text import Analyzer
 
@@ -48,7 +49,7 @@ def _stop_list(context: click.Context, parameter: click.Parameter, text: str | N
 
 
 def stopwords(default: str) -> Callable[[Command], Command]:
-    return click.option(
+    return under("Text rules")(
         "--stopwords",
         default=default,
         show_default=True,
@@ -90,11 +91,15 @@ def _reading(*header_flags: str) -> Callable[[Command], Command]:
     """The options of every command that reads a table. It gets them as one argument, `reading`."""
 
     def decorate(command: Command) -> Command:
-        @click.option("--encoding", default="utf-8", show_default=True, help="Of text files, such as cp1252.")
-        @click.option("--no-quotes", is_flag=True, help="Quotation marks in CSV or TSV are text.")
-        @click.option(*header_flags, "header", callback=name_list, help="For a table with no header, as docno,text.")
-        @click.option("--sheet", help="Of an xlsx file. By default, the one that has the columns.")
-        @click.option("--format", "kind", type=click.Choice(_STDIN_FORMATS), help="Of standard input, which - names.")
+        @under("Reading files")("--encoding", default="utf-8", show_default=True, help="Of text files, such as cp1252.")
+        @under("Reading files")("--no-quotes", is_flag=True, help="Quotation marks in CSV or TSV are text.")
+        @under("Reading files")(
+            *header_flags, "header", callback=name_list, help="For a table with no header, as docno,text."
+        )
+        @under("Reading files")("--sheet", help="Of an xlsx file. By default, the one that has the columns.")
+        @under("Reading files")(
+            "--format", "kind", type=click.Choice(_STDIN_FORMATS), help="Of standard input, which - names."
+        )
         @functools.wraps(command)
         def gathered(encoding: str, no_quotes: bool, header: Any, sheet: Any, kind: Any, **rest: Any) -> Any:
             if (n_piped := sum(map(_n_piped, map(rest.get, _TABLES)))) > 1:
@@ -112,11 +117,13 @@ reading = _reading("--columns", "--names")
 # For the commands where --columns has its meaning in Python: the numbers to learn from.
 reading_by_names = _reading("--names")
 pair_columns = group(
-    click.option("--query", help="The column of query text.  [default: query]"),
-    click.option("--doc", help="The column of document ids. By default, named as in the index."),
+    under("Columns")("--query", help="The column of query text.  [default: query]"),
+    under("Columns")("--doc", help="The column of document ids. By default, named as in the index."),
 )
-qid = click.option("--qid", help="The column of query ids.  [default: qid]")
-label = click.option("--label", default="label", show_default=True, help="The rows' column of labels, with no QRELS.")
+qid = under("Columns")("--qid", help="The column of query ids.  [default: qid]")
+label = under("Columns")(
+    "--label", default="label", show_default=True, help="The rows' column of labels, with no QRELS."
+)
 
 
 def _numbers(context: click.Context, parameter: click.Parameter, text: str | None) -> list[float] | None:
@@ -128,46 +135,56 @@ def _numbers(context: click.Context, parameter: click.Parameter, text: str | Non
 
 LOG_COLUMNS = ("position", "impressions", "weight")
 log = group(
-    click.option("--position", help="A click log's column of positions, whose bias is then taken out."),
-    click.option("--impressions", help="The column that counts a row's showings. The label then counts clicks."),
-    click.option("--weight", help="A column of weights for the rows."),
-    click.option("--examination", callback=_numbers, help="How often each position is seen, if known: 1,0.6,0.4."),
+    under("Click logs")("--position", help="A click log's column of positions, whose bias is then taken out."),
+    under("Click logs")("--impressions", help="The column that counts a row's showings. The label then counts clicks."),
+    under("Click logs")("--weight", help="A column of weights for the rows."),
+    under("Click logs")(
+        "--examination", callback=_numbers, help="How often each position is seen, if known: 1,0.6,0.4."
+    ),
 )
-seed = click.option("--seed", "random_state", type=click.IntRange(0), default=42, show_default=True)
-fetch = click.option("--fetch", callback=names_or_all, help="Stored columns to add, such as title,url, or all.")
-out = click.option(
+seed = click.option(
+    "--seed", "random_state", type=click.IntRange(0), default=42, show_default=True, help="For what is drawn at random."
+)
+fetch = under("Output")("--fetch", callback=names_or_all, help="Stored columns to add, such as title,url, or all.")
+out = under("Output")(
     "--out",
     "-o",
     help="A .parquet, .feather, .xlsx, .csv, .tsv, .jsonl, .json or .trec file. By default, standard output.",
 )
-progress = click.option("--progress/--no-progress", default=None, help="By default, shown for long work on a terminal.")
+progress = under("Running")(
+    "--progress/--no-progress", default=None, help="By default, shown for long work on a terminal."
+)
 running = group(
-    click.option("--jobs", "-j", "n_jobs", type=click.IntRange(1), help="Threads. By default, all cores."),
+    under("Running")("--jobs", "-j", "n_jobs", type=click.IntRange(1), help="Threads. By default, all cores."),
     progress,
 )
 OF_ANALYZER = tuple(field.name for field in dataclasses.fields(Analyzer))
 analyzer = group(
-    click.option("--split/--no-split", "split_compounds", default=True, help="Split CamelCase and under_scores."),
-    click.option("--connectors", default="", help="Punctuation that stays inside words, such as ':-./@'."),
-    click.option("--split-connectors", is_flag=True, help="Also index the parts between connectors."),
+    under("Text rules")(
+        "--split/--no-split", "split_compounds", default=True, help="Split CamelCase and under_scores."
+    ),
+    under("Text rules")("--connectors", default="", help="Punctuation that stays inside words, such as ':-./@'."),
+    under("Text rules")("--split-connectors", is_flag=True, help="Also index the parts between connectors."),
     stopwords("none"),
-    click.option("--stemmer", help="A Snowball language, such as english."),
-    click.option("--fold-accents/--keep-accents", default=True, help="Take off accents and optional vowel marks."),
-    click.option("--ngrams", type=int, help="Index runs of this many characters, such as 4, in place of words."),
-    click.option("--strip-html", is_flag=True, help="Drop tags, scripts and styles, and decode entities."),
-    click.option("--min-length", default=1, show_default=True, help="Leave out shorter words."),
-    click.option("--numbers/--no-numbers", default=True, help="Keep words that have no letter."),
-    click.option("--synonyms", metavar="FILE", help="Groups of words that count as one, in Solr's format."),
-    click.option("--pretokenized", is_flag=True, help="Only split on white space."),
+    under("Text rules")("--stemmer", help="A Snowball language, such as english."),
+    under("Text rules")(
+        "--fold-accents/--keep-accents", default=True, help="Take off accents and optional vowel marks."
+    ),
+    under("Text rules")("--ngrams", type=int, help="Index runs of this many characters, such as 4, in place of words."),
+    under("Text rules")("--strip-html", is_flag=True, help="Drop tags, scripts and styles, and decode entities."),
+    under("Text rules")("--min-length", default=1, show_default=True, help="Leave out shorter words."),
+    under("Text rules")("--numbers/--no-numbers", default=True, help="Keep words that have no letter."),
+    under("Text rules")("--synonyms", metavar="FILE", help="Groups of words that count as one, in Solr's format."),
+    under("Text rules")("--pretokenized", is_flag=True, help="Only split on white space."),
 )
 syntax = click.option("--syntax", is_flag=True, help='Read operators, as in: +oak -elm "oak table" title:oak head*')
 stretch = group(
-    click.option("--words", type=click.IntRange(1), default=30, show_default=True, help="In a highlight."),
-    click.option("--tags", nargs=2, default=("<b>", "</b>"), show_default=True, help="Before and after a match."),
+    under("Output")("--words", type=click.IntRange(1), default=30, show_default=True, help="In a highlight."),
+    under("Output")("--tags", nargs=2, default=("<b>", "</b>"), show_default=True, help="Before and after a match."),
 )
 cluster = group(
-    click.option(
+    under("Running")(
         "--scheduler", metavar="ADDRESS", help="Run on this Dask cluster, whose workers share the index's folder."
     ),
-    click.option("--workers", type=click.IntRange(1), help="Run on this many local Dask workers."),
+    under("Running")("--workers", type=click.IntRange(1), help="Run on this many local Dask workers."),
 )

@@ -8,15 +8,16 @@ import pyarrow as pa
 import fts_batch as fts
 from fts_batch._tables import Ids, to_arrow
 from fts_batch.cli import _options
+from fts_batch.cli._help import command, under
 from fts_batch.cli._streams import ahead, conformed, counted, emit, naming
 from fts_batch.cli._values import as_text
 from fts_batch.io import ReadOptions, Wanted, beir_file, output_format, read_batches, stacked
 
 
-@click.command()
+@command("docs.csv --field body --words 150 --out passages.parquet")
 @click.argument("docs")
 @click.option("--field", required=True, help="The column of text to cut.")
-@click.option("--id", "id_column", help="The column of document ids.  [default: docno]")
+@under("Columns")("--id", "id_column", help="The column of document ids.  [default: docno]")
 @click.option("--words", type=click.IntRange(1), default=150, show_default=True, help="In a passage.")
 @click.option("--overlap", type=click.IntRange(0), default=30, show_default=True, help="Words that the next repeats.")
 @_options.out

@@ -10,6 +10,7 @@ import pyarrow as pa
 import fts_batch as fts
 from fts_batch._storage import require_writable
 from fts_batch.cli import _options, _scoring_options
+from fts_batch.cli._help import command, under
 from fts_batch.cli._ranking import chosen_reranker, open_whole, read_lessons, read_pairs
 from fts_batch.cli._scorers import RETRIEVERS, made
 from fts_batch.cli._streams import emit, naming, whole
@@ -21,17 +22,19 @@ _MEASURE = "nDCG@10"
 _PLACE = "\0place"  # No column of a user's has this name.
 
 
-@click.command()
+@command("index queries.csv qrels.csv --scorers auto --folds 5 --out model")
 @click.argument("index")
 @click.argument("rows")
 @click.argument("qrels", required=False)
-@click.option("--out", "-o", required=True, help="The folder to save the model in.")
+@under("Output")("--out", "-o", required=True, help="The folder to save the model in.")
 @click.option("--overwrite", is_flag=True, help="Replace a model that is there.")
 @_options.label
 @_options.log
 @_options.pair_columns
 @_options.qid
-@click.option("--model", type=click.Choice(["linear", "lambdamart"]), default="linear", show_default=True)
+@click.option(
+    "--model", type=click.Choice(["linear", "lambdamart"]), default="linear", show_default=True, help="What is learned."
+)
 @click.option("--depth", type=click.IntRange(1), default=50, show_default=True, help="Candidates of a search.")
 @click.option("--retriever", type=click.Choice(RETRIEVERS), help="What finds them, and what the model starts from.")
 @click.option("--title", help="The field for the title rule. By default title, or else the shortest.")
@@ -65,7 +68,7 @@ def _graded(log: pd.DataFrame, doc: str, described: dict[str, Any]) -> pd.DataFr
     return pd.DataFrame({"qid": pairs["query"], doc: pairs[doc], "label": as_grades(pairs["relevance"].to_numpy())})
 
 
-@click.command()
+@command("index model new.csv --out ranked.csv")
 @click.argument("index")
 @click.argument("model")
 @click.argument("rows")

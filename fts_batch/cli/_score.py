@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from fts_batch._tables import unknown_ids
 from fts_batch.cli import _options, _scoring_options
+from fts_batch.cli._help import command, under
 from fts_batch.cli._job import Job
 from fts_batch.cli._streams import conformed, emit, naming, require_new
 from fts_batch.cli._values import ids_for
@@ -18,13 +19,13 @@ from fts_batch.io import (
 )
 
 
-@click.command()
+@command("index log.csv --weights title=3 --out scored.parquet")
 @click.argument("index")
 @click.argument("pairs")
 @_options.out
-@click.option("--doc", help="The column of document ids. By default, named as in the index.")
+@under("Columns")("--doc", help="The column of document ids. By default, named as in the index.")
 @click.option("--missing", type=click.Choice(["raise", "nan"]), default="raise", help="What an unknown id gives.")
-@click.option("--name", default="score", show_default=True, help="The new column's name.")
+@under("Output")("--name", default="score", show_default=True, help="The new column's name.")
 @_options.syntax
 @_scoring_options.scoring
 @_options.reading

@@ -10,6 +10,7 @@ import fts_batch as fts
 from fts_batch._tables import Ids, require_no_clash, to_arrow
 from fts_batch.cli import _options, _scoring_options
 from fts_batch.cli._asking import Asking, asking
+from fts_batch.cli._help import command, under
 from fts_batch.cli._highlight import highlighter
 from fts_batch.cli._stored import stored_names, stored_types
 from fts_batch.cli._streams import emit, naming
@@ -20,13 +21,13 @@ _QUERIES_PER_BATCH = 1 << 14
 _PASSAGES_PER_DOCUMENT = 10
 
 
-@click.command()
+@command("index queries.csv -k 100 --fetch title --out run.csv")
 @asking
 @click.option("-k", type=click.IntRange(1), default=10, show_default=True, help="Documents for each query.")
 @_options.fetch
-@click.option("--highlight", metavar="FIELD", help="A stored column, whose best stretch is added as HTML.")
+@under("Output")("--highlight", metavar="FIELD", help="A stored column, whose best stretch is added as HTML.")
 @_options.stretch
-@click.option("--best-passage", is_flag=True, help="In an index of passages, give documents by their best one.")
+@under("Output")("--best-passage", is_flag=True, help="In an index of passages, give documents by their best one.")
 @click.option("--depth", type=click.IntRange(1), help="Passages to look at for --best-passage.  [default: 10 times k]")
 @_scoring_options.scoring
 @_options.reading
@@ -74,7 +75,7 @@ def search(
     job.report()
 
 
-@click.command()
+@command("index queries.csv --syntax --by guide")
 @asking
 @click.option("--by", metavar="COLUMN", help="A stored column, for each value of which the hits are counted.")
 @_scoring_options.scoring

@@ -15,6 +15,7 @@ import pyarrow as pa
 import fts_batch as fts
 from fts_batch._storage import kind_of, require_writable
 from fts_batch.cli import _options
+from fts_batch.cli._help import command, under
 from fts_batch.cli._streams import ahead, conformed, counted, emit, naming, require_new
 from fts_batch.cli._values import as_text
 from fts_batch.io import Batch, ReadOptions, Wanted, beir_file, output_format, read_batches
@@ -27,29 +28,45 @@ def _count_or_share(text: str) -> float:
     return int(text) if str(text).isdigit() else float(text)
 
 
-@click.command()
+@command("index --topics 8 --min-df 2 --report topics.html")
 @click.argument("source", metavar="INDEX|MODEL")
-@click.option("--topics", "n_topics", type=click.IntRange(1), default=10, show_default=True)
-@click.option("--words", "n_words", type=click.IntRange(1), default=10, show_default=True, help="For each topic.")
+@click.option("--topics", "n_topics", type=click.IntRange(1), default=10, show_default=True, help="How many to find.")
+@under("Output")("--words", "n_words", type=click.IntRange(1), default=10, show_default=True, help="For each topic.")
 @click.option("--distinctive", type=click.FloatRange(0, 1), default=0.0, help="Favour words that other topics lack.")
 @_options.stopwords("english")
 @click.option("--min-df", type=_count_or_share, metavar="NUMBER", default="1", help="A count, or a share such as 0.01.")
 @click.option(
     "--max-df", type=_count_or_share, metavar="NUMBER", default="1.0", help="A count, or a share such as 0.1."
 )
-@click.option("--beta", type=lambda text: text if text == "auto" else float(text), metavar="NUMBER|auto", default="1")
-@click.option("--solver", type=click.Choice(["em", "fast"]), default="em", show_default=True)
-@click.option("--start", type=click.Choice(["random", "sample"]), default="random", show_default=True)
-@click.option("--max-iter", type=click.IntRange(1), default=200, show_default=True)
+@click.option(
+    "--beta",
+    type=lambda text: text if text == "auto" else float(text),
+    metavar="NUMBER|auto",
+    default="1",
+    help="Below 1, a softer fit that overfits less.",
+)
+@click.option(
+    "--solver", type=click.Choice(["em", "fast"]), default="em", show_default=True, help="For large corpora, fast."
+)
+@click.option(
+    "--start",
+    type=click.Choice(["random", "sample"]),
+    default="random",
+    show_default=True,
+    help="For large corpora, sample.",
+)
+@click.option(
+    "--max-iter", type=click.IntRange(1), default=200, show_default=True, help="The most passes over the corpus."
+)
 @_options.seed
 @click.option("--save", help="A folder to save the model in.")
 @click.option("--overwrite", is_flag=True, help="Replace a model that is there.")
-@click.option("--report", metavar="FILE.html", help="Write a page that shows the topics.")
+@under("Output")("--report", metavar="FILE.html", help="Write a page that shows the topics.")
 @click.option("--index", "texts", metavar="INDEX", help="For a MODEL's report: the index with the stored text.")
 @click.option("--apply", "docs", metavar="DOCS", help="Write this table's rows with their topics, not the top words.")
 @click.option("--fields", callback=_options.name_list, help="The text columns of DOCS. By default, the index's.")
-@click.option("--name", default="topic", show_default=True, help="What the new columns' names start with.")
-@click.option(
+@under("Output")("--name", default="topic", show_default=True, help="What the new columns' names start with.")
+@under("Output")(
     "--out",
     "-o",
     help="A table file, such as .csv or .parquet; by default, standard output. "

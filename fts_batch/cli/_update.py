@@ -16,6 +16,7 @@ from fts_batch._runtime import brief, warn
 from fts_batch._storage import kind_of
 from fts_batch._tables import Ids, as_floats, holds_text, joined_ids, row_label
 from fts_batch.cli import _options
+from fts_batch.cli._help import command, under
 from fts_batch.cli._index import documents
 from fts_batch.cli._stored import stored_types
 from fts_batch.cli._streams import naming
@@ -25,14 +26,14 @@ from fts_batch.io import ReadOptions, Wanted, read_batches, stacked
 from fts_batch.scoring import node
 
 
-@click.command()
+@command("index --add changed.csv --replace --drop withdrawn.csv")
 @click.argument("index")
 @click.option("--add", "docs", metavar="FILE", multiple=True, help="Documents, with the id, text and stored columns.")
 @click.option("--replace", is_flag=True, help="Let an added document replace the one that has its id.")
 @click.option(
     "--drop", "rows", metavar="FILE", multiple=True, help="A table whose id column lists the documents to take out."
 )
-@click.option("--id", "id_column", help="The files' column of document ids. By default, named as in the index.")
+@under("Columns")("--id", "id_column", help="The files' column of document ids. By default, named as in the index.")
 @_options.reading
 @_options.running
 def update(

@@ -1,4 +1,9 @@
-"""A sharded index: ordinary saved indexes, the statistics of them all, and a directory of their ids."""
+"""A sharded index: ordinary saved indexes, the statistics of them all, and a directory of their ids.
+
+Its arrays are the whole corpus's ``terms``, ``doc_freq`` and ``F-totals`` (with a stemmer, also ``words`` and
+``word_doc_freq``), ``first_id``, an empty ``stored-C`` of each stored column's type, and the sorted ``id_hashes`` with
+their ``id_shards``. Each shard is a saved index inside the data folder, with a folder of its postings beside it.
+"""
 
 import dataclasses
 import functools

@@ -1,4 +1,13 @@
-"""An index's contents as the settings and arrays of a saved folder."""
+"""An index's contents as the settings and arrays of a saved folder. In format 3 the arrays are::
+
+ids, terms, doc_freq                the terms are sorted
+F-lengths, F-totals                 for field number F: each document's length, and each term's count
+F-terms-indptr, -indices, -data     its CSR matrix. Whole counts have the narrowest type that holds them.
+words, F-words-*                    if built from text: compounds (with a stemmer, all words) as they were written
+positions-vocabulary, -indptr, -codes
+stored-C                            stored column C
+scorerS-*                           the postings of stored scorer S, whose spec and boost digest are in the settings
+"""
 
 from collections.abc import Mapping
 from functools import cached_property, partial

@@ -1,4 +1,8 @@
-"""Saving a scorer to a folder, and making one from a folder, a JSON file or a spec."""
+"""Saving a scorer to a folder, and making one from a folder, a JSON file or a spec.
+
+A folder's settings have the spec, and a digest of the index. The spec names the files ``array-N``, and the saved
+folders ``index-N`` and ``topics-N`` inside the data folder. Postings that the index lacks are ``scorerS-*``.
+"""
 
 import json
 import os

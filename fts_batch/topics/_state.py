@@ -1,4 +1,8 @@
-"""What a fit leaves behind, and that as the settings and arrays of a saved folder."""
+"""What a fit leaves behind, and that as the settings and arrays of a saved folder.
+
+Those are ``components`` and ``doc_topic`` in row order, ``topic_weights``, ``ids``, and the history's
+``log_likelihood`` and ``beta``. A fit on an index adds ``terms`` and their ``words``, and one on a frame ``columns``.
+"""
 
 from collections.abc import Collection
 from numbers import Integral

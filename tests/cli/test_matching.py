@@ -14,7 +14,7 @@ def tables(run):
 
 
 def test_the_manuals_recipe_matches_and_groups(recipe):
-    recipe("matching.md", "Matching")
+    recipe("matching.md", "Fuzzy matching and duplicates")
     assert Path("pairs.csv").read_text().splitlines()[0] == "left,right,score,rank,left_name,right_name"
     assert pd.read_csv("pairs.csv", dtype={"left": str}).to_numpy().tolist() == [
         ["007", "y", 1, 1, "Sony PS-LX350H", "PSLX350H sony"],

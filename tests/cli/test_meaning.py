@@ -58,7 +58,7 @@ def test_a_cross_encoder_scores_pairs_and_a_cache_spares_the_model(run, shop, lo
 
 
 def test_the_manuals_recipe_trains_and_reranks(shop, recipe):
-    recipe("command-line.md", "Meaning")
+    recipe("command-line.md", "Embeddings")
     embeddings = fts.Embeddings(shop.index)
     hybrid = fts.Hybrid([shop.bm25, embeddings])
     scorers = {"n": fts.Neighbours(shop.bm25), "e": embeddings, "h": hybrid}

@@ -16,7 +16,7 @@ def indexed(run, shop):
 
 
 def test_the_manuals_recipe_goes_from_a_log_to_a_reranked_file(shop, recipe):
-    *_, trained, _, tuned = recipe("command-line.md", "From a log to a re-ranked file")
+    *_, trained, _, tuned = recipe("command-line.md", "Learning to rank")
     own = {"columns": ["ctr"], "priors": ["stars"]}
     expected, found = fts.features(shop.log, shop.bm25, **own), pd.read_parquet("features.parquet")
     assert list(found)[:5] == list(shop.log)
