@@ -1,17 +1,21 @@
 # Each target makes its own virtual environment, named after the extra that it installs.
 PYTHON ?= python3
+PARALLEL ?= --numprocesses 2 --dist worksteal
 
-.PHONY: demo test lint test-bounds test-oldest test-neural test-arm bench clean
+.PHONY: demo test test-slow lint test-bounds test-oldest test-neural test-arm bench clean
 .PRECIOUS: .venv-%/ready
 
 demo: .venv-demo/ready
 	@.venv-demo/bin/fts-batch demo
 
 test: .venv-dev/ready
-	.venv-dev/bin/pytest
+	.venv-dev/bin/pytest $(PARALLEL) -m "not slow"
+
+test-slow: .venv-dev/ready
+	.venv-dev/bin/pytest $(PARALLEL) -m slow
 
 test-bounds: .venv-dev/ready
-	NUMBA_BOUNDSCHECK=1 .venv-dev/bin/pytest -m "not slow"
+	NUMBA_BOUNDSCHECK=1 .venv-dev/bin/pytest $(PARALLEL) -m "not slow"
 
 # uv can resolve every direct dependency to the lowest version that pyproject.toml allows.
 test-oldest:
@@ -33,7 +37,7 @@ lint: .venv-dev/ready
 	.venv-dev/bin/mypy
 
 bench: .venv-bench/ready
-	.venv-bench/bin/python -m benchmarks.speed
+	.venv-bench/bin/python -m benchmarks --quick
 
 clean:
 	rm -rf .venv-*

@@ -1,1 +1,1 @@
-"""Benchmarks. Run each from the checkout as ``python -m benchmarks.NAME``."""
+"""Benchmarks. Run them from the checkout, as ``python -m benchmarks --help`` says."""

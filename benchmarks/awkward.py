@@ -1,24 +1,27 @@
-"""Calls that could easily cost more than they should, each beside the call that it should resemble."""
+"""Calls that could easily cost more than they should: beside the calls that they resemble, and at two sizes."""
 
 import signal
+import tempfile
 import time
-import tracemalloc
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pandas as pd
+import polars as pl
 
 import fts_batch as fts
-from benchmarks import growth
-from benchmarks.choices import chosen_corpora, corpus_arguments
 from benchmarks.engines import Ours
-from benchmarks.measure import THREADS, publish, race
-from benchmarks.workloads import Workload
-
-Job = Callable[[], Any]
-QUIETLY = {"n_jobs": THREADS, "progress": False}
+from benchmarks.measure import (
+    QUIETLY,
+    Job,
+    beside,
+    megabytes_of_a_call,
+    once,
+    times,
+)
+from benchmarks.settings import Settings
+from benchmarks.workloads import Workload, random_pairs
 
 
 def row(call: str, reference: str, cost: float, expected: float, unit: str) -> list[str]:
@@ -26,10 +29,7 @@ def row(call: str, reference: str, cost: float, expected: float, unit: str) -> l
 
 
 def timed(call: str, job: Job, reference: str, reference_job: Job) -> list[str]:
-    jobs = {call: job, reference: reference_job}
-    race(jobs, rounds=1)
-    seconds = race(jobs, rounds=3, patience=1)
-    return row(call, reference, seconds[call] * 1000, seconds[reference] * 1000, "ms")
+    return row(call, reference, *(seconds * 1000 for seconds in beside(job, reference_job)), "ms")
 
 
 def interrupt_delay(job: Job, after: float = 1) -> str:
@@ -65,15 +65,6 @@ def filters(work: Workload, bm25: fts.BM25F) -> Iterator[list[str]]:
     search = partial(topics.search, queries.head(200), include=five)
     pairs = queries.head(200).merge(five, how="cross")
     yield timed("the same with `TopicScorer`", search, "`score` on those pairs", partial(topics.score, pairs))
-
-
-def megabytes_of_a_call(job: Job) -> float:
-    job()
-    tracemalloc.start()
-    job()
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return peak / 1e6
 
 
 def few_pairs(work: Workload) -> Iterator[list[str]]:
@@ -112,15 +103,82 @@ def long_document(work: Workload) -> Iterator[list[str]]:
         yield [f"Ctrl-C in {name}, on a very long document", interrupt_delay(partial(call, pairs)), "", "", ""]
 
 
-def main() -> None:
-    parser = corpus_arguments(__doc__, only="aws-api")
-    options = parser.parse_args()
-    _, work = next(chosen_corpora(parser, options))
-    bm25 = Ours(work.docs).bm25
-    rows = [*filters(work, bm25), *few_pairs(work), many_fields(work), *long_queries(work, bm25), *long_document(work)]
-    publish("awkward", ["call", "cost", "beside", "its cost", "ratio"], rows, options.write)
-    publish("growth", growth.HEADER, growth.growth_rows(work), options.write)
+def jobs_of(work: Workload, cache: str) -> dict[str, tuple[str, int, Callable[[int], Job]]]:
+    """For each call: what its size counts, that size, and the job of a size."""
+    docs = work.docs.head(100_000)
+    bm25 = fts.BM25F(fts.Index.build(docs, "text", id_column="docno", positions=True, **QUIETLY), **QUIETLY)
+    queries, words = work.queries["long"], " ".join(work.queries["long"]["query"]).split()
+    found = bm25.search(queries, 30)
+
+    def same(n: int) -> pd.DataFrame:
+        return pd.DataFrame({"name": ["Acme Trading Ltd"] * n})
+
+    def neighbours(n: int) -> Job:
+        return lambda: fts.Neighbours(fts.BM25F(fts.Index.build(same(n), "name"), **QUIETLY)).graph
+
+    def negatives(n: int) -> Job:
+        qrels = found[(found["rank"] == 20) & found.qid.isin(queries.qid[:n])].assign(label=1)
+        return partial(
+            fts.negatives, bm25, queries[queries.qid.isin(qrels.qid)], qrels[["qid", "docno", "label"]], margin=0.95
+        )
+
+    def fit(n: int) -> Job:
+        log = found.merge(queries).sample(n, replace=True, random_state=0)
+        return partial(fts.Reranker(bm25).fit, log.assign(label=np.random.default_rng(0).random(n) < 1 / log["rank"]))
+
+    def one_query_a_call(n: int) -> Job:
+        index = fts.Index.build(same(1), "name", store=True)
+        new = (f"query {number}" for number in range(10**9))
+        embeddings = fts.Embeddings(index, lambda texts: np.ones((len(texts), 8)), cache=cache, model_id=str(n))
+        return lambda: [embeddings.search(next(new)) for _ in range(n)]
+
+    def proximity(n: int) -> Job:
+        return partial(
+            fts.Proximity(bm25).search, [" ".join(words[start : start + n]) for start in range(0, 5000, 100)]
+        )
+
+    return {
+        "`duplicates` of equal rows": ("rows", 100_000, lambda n: partial(fts.duplicates, same(n), "name", **QUIETLY)),
+        "`match` of equal rows": ("rows", 100_000, lambda n: partial(fts.match, same(n), same(n), "name", **QUIETLY)),
+        "the same, one to one": (
+            "rows",
+            100_000,
+            lambda n: partial(fts.match, same(n), same(n), "name", one_to_one=True),
+        ),
+        "`Neighbours` of equal rows": ("rows", 100_000, neighbours),
+        "`negatives` with `margin`": ("positives", 200, negatives),
+        "`Reranker.fit` on a log": ("rows", 30_000, fit),
+        "`Embeddings` with a cache, one query a call": ("calls", 50, one_query_a_call),
+        "`Proximity.search`, 50 queries": ("words in each", 4, proximity),
+    }
 
 
-if __name__ == "__main__":
-    main()
+def layers(work: Workload, bm25: fts.BM25F) -> Iterator[list[str]]:
+    pairs, queries, parts = random_pairs(work), work.queries["short"], [bm25, fts.RM3(bm25)]
+    score = partial(bm25.score, pairs)
+    yield timed("2 million pairs in Polars", partial(bm25.score, pl.from_pandas(pairs)), "pandas", score)
+    yield timed("`features` of them", partial(fts.features, pairs, bm25), "`score`", score)
+    union = pd.concat(part.search(queries, 200, keep="query") for part in parts).drop_duplicates(["qid", "docno"])
+    yield timed(
+        "`Hybrid([bm25, RM3(bm25)]).search`",
+        partial(fts.Hybrid(parts).search, queries),
+        "its parts' searches and scores",
+        lambda: [(part.search(queries, 200), part.score(union)) for part in parts],
+    )
+
+
+def awkward(settings: Settings) -> None:
+    bm25 = Ours((work := settings.corpus("aws-api")).docs).bm25
+    rows = [*filters(work, bm25), *layers(work, bm25), *few_pairs(work), many_fields(work)]
+    rows += [*long_queries(work, bm25), *long_document(work)]
+    settings.publish("awkward", ["call", "cost", "beside", "its cost", "ratio"], rows)
+
+
+def growth(settings: Settings) -> None:
+    rows = []
+    with tempfile.TemporaryDirectory() as cache:
+        for call, (unit, size, job_of) in jobs_of(settings.corpus("aws-api"), cache).items():
+            size = max(settings.sized(size), 4)
+            _, small, large = (once(job_of(n)) for n in (size // 2, size, 10 * size))  # The first warms up.
+            rows.append([call, f"{size:,} {unit}", f"{small * 1e3:,.0f}", f"{large * 1e3:,.0f}", times(large / small)])
+    settings.publish("growth", ["call", "size", "ms", "ms at ten times it", "growth"], rows)

@@ -1,6 +1,5 @@
 """Learning from simulated clicks on real judgments, and the time of `click_model` on a large log."""
 
-import warnings
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -10,7 +9,11 @@ import pandas as pd
 
 import fts_batch as fts
 from benchmarks.judged import Collection, read_collection
-from benchmarks.measure import THREADS, arguments, publish, race, times
+from benchmarks.measure import (
+    THREADS,
+    race,
+)
+from benchmarks.settings import Settings
 
 NAMES, SHOWN, SHOWINGS, SEEDS = ("crowdflower", "cranfield", "scifact"), 20, 100, 3
 EXAMINATION = 1 / np.arange(1, SHOWN + 1)
@@ -42,7 +45,7 @@ def simulated(pairs: pd.DataFrame, bm25: fts.BM25F, user: str, jitter: float, se
     return log[["query", "docno", "position"]].assign(clicked=clicked)
 
 
-def quality_rows(folder: Path) -> Iterator[list[str]]:
+def quality_rows(folder: Path, seeds: list[int]) -> Iterator[list[str]]:
     collection = read_collection(folder)
     analyzer = fts.Analyzer(stopwords="english", stemmer="english")
     bm25 = fts.BM25F(fts.Index.build(collection.docs, ["title", "text"], id_column="docno", analyzer=analyzer))
@@ -55,7 +58,7 @@ def quality_rows(folder: Path) -> Iterator[list[str]]:
     untrained, best = ndcg(truth.assign(score=bm25.score(truth))), ndcg(reranker.cross_validate(truth))
     for user, jitter in (("position-based", 0.2), ("cascade", 0.2), ("position-based", 0)):
         results = []
-        for seed in range(SEEDS):
+        for seed in seeds:
             log, known = simulated(pairs, bm25, user, jitter, seed), None if jitter else EXAMINATION
             found = fts.click_model(log, examination=known).examination[:10] / EXAMINATION[:10]
             corrected = reranker.cross_validate(log, label="clicked", position="position", examination=known)
@@ -63,7 +66,7 @@ def quality_rows(folder: Path) -> Iterator[list[str]]:
                 [ndcg(reranker.cross_validate(log, label="clicked")), ndcg(corrected), abs(found - 1).mean()]
             )
         raw, corrected, error = np.mean(results, axis=0)
-        case = f"{user} user" if jitter else "fixed order, examination given"
+        case = user if jitter else "fixed order"
         scores = (f"{value:.3f}" for value in (untrained, raw, corrected, best))
         yield [folder.name, case, *scores, f"{error:.1%}" if jitter and user != "cascade" else ""]
 
@@ -79,30 +82,15 @@ def large_log(n_rows: int) -> pd.DataFrame:
     return pd.DataFrame({"query": texts, "docno": docs, "position": places + 1, "clicked": clicked})
 
 
-def main() -> None:
-    options = arguments(__doc__, collections=True).parse_args()
-    warnings.simplefilter("ignore")
-    header = [
-        "collection",
-        "clicks",
-        "untrained",
-        "raw clicks",
-        "with `position=`",
-        "true labels",
-        "examination's error",
-    ]
-    publish(
-        "clicks", header, [row for name in NAMES for row in quality_rows(options.collections / name)], options.write
-    )
-    log = large_log(N_ROWS)
+def clicks(settings: Settings) -> None:
+    log = large_log(settings.sized(N_ROWS))
     jobs = {
         "ours": partial(fts.click_model, log, n_jobs=THREADS),
         "pandas": lambda: log.groupby(["query", "docno", "position"], sort=False).clicked.agg(["sum", "size"]),
     }
     ours, theirs = race(jobs, rounds=3, patience=20).values()
-    row = [f"{len(log):,}", f"{ours:.1f}", f"{theirs:.1f}", times(ours / theirs)]
-    publish("clicks-speed", ["rows", "`click_model`, s", "a pandas group-by, s", "ratio"], [row], options.write)
-
-
-if __name__ == "__main__":
-    main()
+    row = [f"{len(log):,}", f"{ours:.1f}", f"{theirs:.1f}"]
+    settings.publish("clicks-speed", ["rows", "`click_model`, s", "a pandas group-by, s"], [row])
+    folders, seeds = list(map(settings.folder, settings.some(NAMES))), settings.some(range(SEEDS))
+    header = ["nDCG@10", "clicks", "untrained", "raw clicks", "corrected", "true labels", "examination's error"]
+    settings.publish("clicks", header, (row for folder in folders for row in quality_rows(folder, seeds)))

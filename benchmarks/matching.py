@@ -7,7 +7,14 @@ import numpy as np
 import pandas as pd
 
 import fts_batch as fts
-from benchmarks.measure import THREADS, arguments, in_new_process, once, peak_megabytes, publish, race, times
+from benchmarks.measure import (
+    THREADS,
+    in_new_process,
+    once,
+    race,
+    times,
+)
+from benchmarks.settings import Settings
 
 JUDGED = {"abt-buy": (["name"], ["description", "price"]), "dblp-acm": (["title", "authors"], ["venue", "year"])}
 SIZES = (10_000, 100_000)
@@ -71,28 +78,17 @@ def larger() -> list[str]:
     left, right = names(10)
     ours(left[:9], right[:9])
     seconds = once(partial(ours, left, right))
-    return [f"{len(left):,} against {len(right):,}", f"{seconds:.1f} s, peak {peak_megabytes():,.0f} MB", "", ""]
+    return [f"{len(left):,} against {len(right):,}", f"{seconds:.1f}", "", ""]
 
 
-def main() -> None:
-    options = arguments(__doc__, collections=True).parse_args()
-    rows = [quality_row(options.collections / name, *settings) for name, settings in JUDGED.items()]
-    header = [
-        "F1, one to one",
-        "`match`, best threshold",
-        "threshold from other rows",
-        "`Matcher`",
-        "its time over `match`'s",
-    ]
-    publish("matching", header, rows, options.write)
+def matching(settings: Settings) -> None:
     left, right = names(1)
     agreement = np.mean(ours(left, right) == theirs(left, right))
     assert agreement > 0.9, f"Only {agreement:.0%} of the matches agree."
     own, peer = race({"ours": partial(ours, left, right), "theirs": partial(theirs, left, right)}).values()
-    rows = [[f"{len(left):,} against {len(right):,}", f"{own:.2f} s", f"{peer:.2f} s", times(peer / own)]]
-    header = ["names", "`match`", "`TfidfVectorizer` and sparse_dot_topn", "lead"]
-    publish("matching-speed", header, [*rows, in_new_process(larger)], options.write)
-
-
-if __name__ == "__main__":
-    main()
+    rows = [[f"{len(left):,} against {len(right):,}", f"{own:.2f}", f"{peer:.2f}", times(peer / own)]]
+    rows += [] if settings.quick else [in_new_process(larger)]
+    settings.publish("matching-speed", ["names", "`match`, s", "sparse_dot_topn, s", "lead"], rows)
+    rows = [quality_row(settings.folder(name), *JUDGED[name]) for name in settings.some(JUDGED)]
+    header = ["F1", "`match`, best threshold", "threshold from other rows", "`Matcher`", "its time over `match`'s"]
+    settings.publish("matching", header, rows)

@@ -1,6 +1,5 @@
-"""Timing, peak memory, and the tables that go into the docs."""
+"""Timing and peak memory."""
 
-import argparse
 import gc
 import multiprocessing
 import os
@@ -10,35 +9,17 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Mapping
+import tracemalloc
+from collections.abc import Callable, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
 THREADS = 2
 CHECKOUT = Path(__file__).parent.parent
-README = CHECKOUT / "README.md"
+QUIETLY = {"n_jobs": THREADS, "progress": False}
 OURS, EARLIER = "fts_batch", "earlier version"
 COMMAND = "from fts_batch.cli import main; main()"
-
-
-def arguments(description: str | None, collections: bool = False) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("--write", action="store_true", help="also put the tables into the docs")
-    if collections:
-        parser.add_argument("collections", type=Path, help="a folder of collections in the BEIR layout")
-    return parser
-
-
-def checkout_folder(text: str) -> Path:
-    """Without this check, a wrong path would quietly give the installed package."""
-    if not Path(text, "fts_batch", "__init__.py").exists():
-        raise argparse.ArgumentTypeError(f"{text} is not a checkout of fts_batch")
-    return Path(text).resolve()
-
-
-def add_against(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--against", type=checkout_folder, metavar="CHECKOUT", help="an earlier version to run too")
 
 
 def checkouts(against: Path | None) -> dict[str, Path]:
@@ -73,6 +54,22 @@ def race(jobs: Mapping[str, Job], rounds: int = 7, patience: float = 4) -> dict[
             if sum(taken[name]) < patience:
                 taken[name].append(once(job))
     return {name: statistics.median(seconds) for name, seconds in taken.items()}
+
+
+def beside(job: Job, other: Job) -> tuple[float, float]:
+    """The seconds of each, once both are warm."""
+    race(jobs := {"job": job, "other": other}, rounds=1)
+    first, second = race(jobs, rounds=5, patience=2).values()
+    return first, second
+
+
+def megabytes_of_a_call(job: Callable[[], Any]) -> float:
+    job()
+    tracemalloc.start()
+    job()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak / 1e6
 
 
 def peak_megabytes(pid: int | str = "self") -> float:
@@ -132,45 +129,3 @@ def _environment() -> dict[str, str]:
 
 def times(ratio: float) -> str:
     return f"**{ratio:.2f}x**"
-
-
-def at_least(ratio: float, target: float) -> list[str]:
-    """Two cells: a ratio, and how it stands to its target."""
-    return [f"**{ratio:.2f}x**", f"{target:g}x or more: {'met' if ratio >= target else 'missed'}"]
-
-
-def at_most(ratio: float, target: float) -> list[str]:
-    return [f"**{ratio:.2f}x**", f"{target:g}x or less: {'met' if ratio <= target else 'missed'}"]
-
-
-def _line(cells: Iterable[Any]) -> str:
-    return "| " + " | ".join(map(str, cells)) + " |"
-
-
-def _around(name: str, page: Path) -> list[str]:
-    """The page's text before, between and after the markers for `name`, or all of it if it has none."""
-    return re.split(rf"(?s)(?<=<!-- {name} -->\n)(.*?)(?=<!-- end -->)", page.read_text(), maxsplit=1)
-
-
-def publish(name: str, header: list[str], rows: Iterable[Iterable[Any]], write: bool) -> None:
-    """Print a Markdown table and, if `write`, put it between the docs' markers for `name`."""
-    table = "\n".join(map(_line, [header, ["---"] * len(header), *rows]))
-    print(f"\n{name}\n{table}", flush=True)
-    for page in CHECKOUT.glob("docs/*.md") if write else ():
-        before, *rest = _around(name, page)
-        if rest:
-            page.write_text(f"{before}{table}\n{rest[1]}")
-
-
-def headline(job: str, leads_by_corpus: Mapping[str, float], peer: str, write: bool) -> None:
-    """Print a job's range of leads and, if `write`, replace or add its row in the README's table.
-
-    A lead is the peer's time over ours, so one below 1 is a loss.
-    """
-    ends = dict.fromkeys(f"{end(leads_by_corpus.values()):.1f}x" for end in (min, max))
-    row = _line([job, " to ".join(ends), peer, len(leads_by_corpus)])
-    print(row, flush=True)
-    if write:
-        before, table, after = _around("headline", README)
-        rows = {line.split("|")[1].strip(): line for line in table.splitlines()} | {job: row}
-        README.write_text(before + "\n".join(rows.values()) + "\n" + after)

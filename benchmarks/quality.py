@@ -1,16 +1,19 @@
-"""Relevance on judged collections, cross-validated by query, with one recipe for all of them."""
+"""Relevance on judged collections: of each scorer, in other languages, of API names, and through topics."""
 
 import math
 from pathlib import Path
 from string import ascii_lowercase, digits
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from bm25s.stopwords import STOPWORDS_EN
+from sklearn.preprocessing import normalize
 
 import fts_batch as fts
 from benchmarks.judged import Collection, read_collection
-from benchmarks.measure import arguments, publish
+from benchmarks.settings import LackingError, Settings
+from benchmarks.workloads import plain_words
 
 NAMES = ("cranfield", "med", "cacm", "scifact", "awsdocs", "crowdflower")
 # Most judged products are relevant and the others are not judged, so only the judged pairs can be ranked.
@@ -62,29 +65,135 @@ def measure(collection: Collection, judged_only: bool, cache: Path | None) -> di
     return {name: math.nan if run is None else ndcg(run, qrels) for name, run in runs.items()}
 
 
-def table(folder: Path, cache: Path | None) -> tuple[list[str], list[list[str]]]:
+def quality(settings: Settings) -> None:
+    if settings.write and not settings.vectors:
+        raise LackingError("the manual's table has rows that need --vectors")
     results = pd.DataFrame(
-        {name: measure(read_collection(folder / name), name == JUDGED_PAIRS_ONLY, cache) for name in NAMES}
+        {
+            name: measure(read_collection(settings.folder(name)), name == JUDGED_PAIRS_ONLY, settings.vectors)
+            for name in settings.some(NAMES)
+        }
     )
     base = results.loc["plain BM25"]
-    rows = [["plain BM25", *(f"{value:.3f}" for value in base), ""]]
-    for method in results.index[1:]:
-        gains = results.loc[method] / base - 1
-        cells = [
-            f"{results.at[method, name]:.3f} ({gain:+.1%})" if gain == gain else "" for name, gain in gains.items()
-        ]
-        rows.append([method, *cells, f"{gains.mean():+.1%}"])
-    return ["nDCG@10", *NAMES, "mean"], rows
+    rows = [["plain BM25, nDCG@10", *(f"{value:.3f}" for value in base), ""]]
+    for method, gains in (results[1:] / base - 1).iterrows():
+        rows.append([method, *(f"{gain:+.1%}" if gain == gain else "" for gain in gains), f"{gains.mean():+.1%}"])
+    settings.publish("quality", ["", *results, "mean"], rows)
 
 
-def main() -> None:
-    parser = arguments(__doc__, collections=True)
-    parser.add_argument("--cache", type=Path, help="a folder for vectors; it adds the rows that need the neural extra")
-    options = parser.parse_args()
-    if options.write and not options.cache:
-        parser.error("--write records every row, so it needs --cache")
-    publish("quality", *table(options.collections, options.cache), options.write)
+LANGUAGES = {"Arabic": ("ar", "arabic"), "Chinese": ("zh", None), "German": ("de", "german"), "Thai": ("th", None)}
 
 
-if __name__ == "__main__":
-    main()
+def mrr(collection: Collection, analyzer: fts.Analyzer) -> float:
+    run = fts.BM25F(collection.plain_index(analyzer)).search(collection.queries, 10)
+    relevant = run.merge(collection.qrels[collection.qrels.label > 0], on=["qid", "docno"])
+    places = relevant.groupby("qid")["rank"].min() - run["rank"].min() + 1
+    return float((1 / places).sum() / len(collection.queries))
+
+
+PARAMS = {
+    "weights": {"title": 5, "headers": 2.5, "code": 1.5, "body": 1},
+    "b": {"title": 0.3, "headers": 0.5, "code": 0.7, "body": 0.75},
+    "k1": 1.2,
+}
+
+
+def api_names(pages: pd.DataFrame) -> pd.Series:
+    """The CamelCase titles that only one API page has, by docno."""
+    titles = pages.set_index("docno").title
+    titles = titles[titles.index.str.contains(r"/API_[^/]*\.md$")].drop_duplicates(keep=False)
+    return titles[titles.str.isalnum() & (titles.map(fts.Analyzer().tokenize).str.len() > 1)]
+
+
+OF_THE_PAPER = ("med", "cranfield", "cacm")
+PUBLISHED = {"cosine": (49.0, 35.2, 21.9), "PLSI-U*": (72.1, 40.4, 27.6), "PLSI-Q*": (66.3, 40.1, 28.3)}
+
+
+def nine_point_precision(run: pd.DataFrame, qrels: pd.DataFrame) -> float:
+    """Interpolated precision in %, averaged over recall 10% to 90% and over the judged queries."""
+    ranked, means = dict(iter(run.groupby("qid").docno)), []
+    for qid, relevant in qrels[qrels.label > 0].groupby("qid").docno:
+        places = np.flatnonzero(ranked.get(qid, relevant[:0]).isin(relevant)) + 1
+        precision = np.zeros(len(relevant))
+        precision[: len(places)] = np.arange(1, len(places) + 1) / places
+        interpolated = np.maximum.accumulate(precision[::-1])[::-1]
+        means.append(interpolated[-(-np.arange(1, 10) * len(relevant) // 10) - 1].mean())
+    return 100 * float(np.mean(means))
+
+
+def cosine_run(index: fts.Index, queries: pd.DataFrame) -> pd.DataFrame:
+    idf = np.log(len(index) / index.stats.doc_freq.to_numpy())
+    asked = [index.terms.get_indexer(index.analyzer.tokenize(query)) for query in queries["query"]]
+    vectors = np.array([np.bincount(terms[terms >= 0], minlength=len(idf)) for terms in asked]) * idf
+    scores = pd.DataFrame(normalize(vectors) @ normalize(index.counts() * idf).T, queries.qid, index.ids)
+    run = scores.stack().rename("score").reset_index()
+    return run[run.score > 0].sort_values(["qid", "score"], ascending=[True, False], kind="stable")
+
+
+def topic_precisions(collection: Collection, seed: int) -> dict[str, float]:
+    """One recipe: stop words, Snowball, `TopicScorer`'s defaults, and scores mixed half and half."""
+    index = collection.plain_index()
+    queries, depth = collection.queries, len(index)
+    by_words = fts.TopicScorer(index, random_state=seed)
+    by_topics = fts.TopicScorer(index, models=by_words.models, method="q")
+    cosine, bm25 = cosine_run(index, queries), fts.BM25F(index).search(queries, depth)
+    smoothed, folded = by_words.search(queries, depth), by_topics.search(queries, depth)
+    runs = {
+        "cosine": cosine,
+        "PLSI-U*": fts.fuse([cosine, smoothed], method="linear"),
+        "PLSI-Q*": fts.fuse([cosine, folded], method="linear"),
+        "BM25": bm25,
+        "BM25 fused with `u`": fts.fuse([bm25, smoothed], method="linear"),
+        "BM25 fused with `q`": fts.fuse([bm25, folded], method="linear"),
+        "BM25 fused with both": (both := fts.fuse([bm25, smoothed, folded], weights=[2, 1, 1], method="linear")),
+    }
+    precisions = {name: nine_point_precision(run, collection.qrels) for name, run in runs.items()}
+    # Recipes were compared on every third query.
+    untouched = collection.qrels[~collection.qrels.qid.isin(queries.qid[::3])]
+    precisions["BM25, untouched queries"] = nine_point_precision(bm25, untouched)
+    precisions["BM25 fused with both, untouched queries"] = nine_point_precision(both, untouched)
+    return precisions | {"mean beta": float(np.mean([model.beta_ for model in by_words.models]))}
+
+
+def topic_retrieval(settings: Settings) -> None:
+    """Table 3 of Hofmann, "Probabilistic Latent Semantic Indexing" (SIGIR 1999), in the paper's own measure."""
+    folder, seeds = settings.folder(""), settings.some(range(3))
+    columns = [
+        pd.DataFrame([topic_precisions(read_collection(folder / name), seed) for seed in seeds]).mean()
+        for name in OF_THE_PAPER
+    ]
+    rows = []
+    for method in columns[0].index:
+        published = [f" ({figure})" for figure in PUBLISHED.get(method, ())] or [""] * len(OF_THE_PAPER)
+        digits = 2 if method == "mean beta" else 1
+        rows.append(
+            [method, *(f"{own[method]:.{digits}f}{theirs}" for own, theirs in zip(columns, published, strict=True))]
+        )
+    settings.publish("topic-retrieval", ["ours (published)", *OF_THE_PAPER], rows)
+
+
+def languages(settings: Settings) -> None:
+    rows = []
+    for language, (code, stemmer) in settings.some(LANGUAGES.items()):
+        collection = read_collection(settings.folder(f"xquad-{code}"))
+        analyzers = fts.Analyzer(), stemmer and fts.Analyzer(stemmer=stemmer), fts.Analyzer(ngrams=4)
+        rows.append([language, *(f"{mrr(collection, analyzer):.3f}" if analyzer else "" for analyzer in analyzers)])
+    settings.publish("languages", ["RR@10", "default", "with a stemmer", "`ngrams=4`"], rows)
+
+
+def names(settings: Settings) -> None:
+    """Finding an API page by its name, and what splitting compounds does to questions."""
+    docs, questions, qrels = read_collection(settings.folder("awsdocs"))
+    pages = fts.io.read_markdown(docs.set_index("docno").text)
+    titles, rows = api_names(pages), []
+    for split, piece_weight in settings.some([(True, 1), (True, 0.5), (False, 1)]):
+        analyzer = fts.Analyzer(connectors=":-./@", split_compounds=split)
+        index = fts.Index.build(pages, PARAMS["weights"], id_column="docno", analyzer=analyzer)
+        for scorer in (bm25 := fts.BM25F(index, piece_weight=piece_weight, **PARAMS), fts.Reranker(bm25)):
+            firsts = (scorer.search(queries, 1) for queries in (titles, plain_words(titles)))
+            shares = [f"{(run.qid == run.docno).sum() / len(titles):.1%}" for run in firsts]
+            rows.append(
+                [type(scorer).__name__, split * piece_weight, *shares, f"{ndcg(scorer.search(questions), qrels):.3f}"]
+            )
+    header = ["scorer", "a piece's weight", "first for its name", "for the name as words", "questions, nDCG@10"]
+    settings.publish("names", header, rows)

@@ -1,6 +1,7 @@
-"""Operators and counts beside tantivy, and what ranges, collapsing, parsing and synonyms add to the plain call."""
+"""Operators, counts and phrases beside tantivy, and what the other options add to a plain call."""
 
 import itertools
+import logging
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -9,15 +10,20 @@ import numpy as np
 import pandas as pd
 
 import fts_batch as fts
-from benchmarks.awkward import megabytes_of_a_call
-from benchmarks.choices import chosen_corpora, corpus_arguments
 from benchmarks.engines import Tantivy
-from benchmarks.measure import THREADS, publish, race, times
-from benchmarks.workloads import Workload, numbered
+from benchmarks.measure import (
+    QUIETLY,
+    THREADS,
+    Job,
+    beside,
+    megabytes_of_a_call,
+    race,
+    times,
+)
+from benchmarks.settings import Settings
+from benchmarks.workloads import Workload, numbered, phrases_of
 
 N_QUERIES, N_FOR_PEER, N_SCANNED, N_PARSED, N_GROUPS = 5000, 1000, 5, 100_000, 10_000
-QUIETLY = {"n_jobs": THREADS, "progress": False}
-Job = Callable[[], Any]
 
 
 def as_shop(work: Workload) -> pd.DataFrame:
@@ -89,12 +95,6 @@ class Peer:
         return [self._searcher.aggregate(self.query(text), asked)["hits"]["value"] for text in queries["query"]]
 
 
-def raced(ours: Job, other: Job) -> tuple[float, float]:
-    race(jobs := {"ours": ours, "other": other}, rounds=1)
-    seconds = race(jobs, rounds=5, patience=2)
-    return seconds["ours"], seconds["other"]
-
-
 def peer_rows(work: Workload, bm25: fts.BM25F) -> Iterator[list[str]]:
     peer, padded = Peer(work.docs), " " + work.docs.text + " "
     for kind, plain in work.best_queries(N_QUERIES).items():
@@ -107,7 +107,7 @@ def peer_rows(work: Workload, bm25: fts.BM25F) -> Iterator[list[str]]:
                 assert set(found) == set(work.docs.docno[scanned(padded, text, bm25)]), text
         for name, (ours, theirs, queries) in jobs.items():
             few = queries[:N_FOR_PEER]
-            own, other = raced(partial(ours, queries), partial(theirs, few))
+            own, other = beside(partial(ours, queries), partial(theirs, few))
             speed, peer_speed = len(queries) / own, THREADS * len(few) / other
             yield [name, kind, f"{speed:,.0f}", f"{peer_speed:,.0f}", times(speed / peer_speed)]
 
@@ -131,6 +131,8 @@ def option_jobs(work: Workload, bm25: fts.BM25F) -> Iterator[tuple[str, str, Job
             partial(bm25.search, asked, between={"added": (None, "asked")}),
             plain,
         )
+        of_brands = queries.assign(brand=random.choice(bm25.index.documents(None, ["brand"]).brand, len(queries)))
+        yield "`within` a brand", kind, partial(bm25.search, of_brands, within="brand"), plain
         yield "`collapse` by brand", kind, partial(plain, collapse="brand"), plain
         few = partial(
             bm25.search,
@@ -164,40 +166,90 @@ def synonym_groups(bm25: fts.BM25F) -> list[list[str]]:
     return [group + [" ".join(random.choice(words[:5000], 2))] * (place % 3 == 0) for place, group in enumerate(groups)]
 
 
-def main() -> None:
-    parser = corpus_arguments(__doc__, only="simplewiki")
-    options = parser.parse_args()
-    _, work = next(chosen_corpora(parser, options))
-    docs = with_giants(as_shop(work), work)
+N_PHRASES, N_FOR_SLOW_PEER, N_PHRASES_SCANNED, SLOP = 600, 60, 20, 2
+
+
+def tantivy_search(docs: pd.DataFrame) -> Callable[[list[str], int], list[Any]]:
+    import tantivy
+
+    schema = (
+        tantivy.SchemaBuilder().add_text_field("text", tokenizer_name="whitespace", index_option="position").build()
+    )
+    index = tantivy.Index(schema)
+    writer = index.writer(heap_size=1 << 30, num_threads=1)  # One segment searches fastest.
+    for text in docs.text.tolist():
+        writer.add_document(tantivy.Document(text=text))
+    writer.commit()
+    index.reload()
+    searcher, query = index.searcher(), partial(tantivy.Query.phrase_query, schema, "text")
+    return lambda phrases, slop: [searcher.search(query(own.split(), slop), 10, count=False).hits for own in phrases]
+
+
+def searcharray_search(docs: pd.DataFrame) -> Callable[[list[str]], list[Any]]:
+    from searcharray import SearchArray
+
+    logging.getLogger("searcharray.indexing").setLevel(logging.WARNING)
+    array = SearchArray.index(docs.text.tolist(), workers=THREADS)
+    return lambda phrases: [np.argpartition(array.score(own.split()), -10)[-10:] for own in phrases]
+
+
+def phrase_cells(work: Workload, bm25: fts.BM25F) -> list[str]:
+    phrases, padded = phrases_of(work, N_PHRASES), " " + work.docs.text + " "
+    for phrase in phrases[:N_PHRASES_SCANNED]:
+        scanned = work.docs.docno[padded.str.contains(f" {phrase} ", regex=False)]
+        assert set(bm25.search(phrase, len(padded), phrases="whole").docno) == set(scanned), phrase
+    search, tantivy = partial(bm25.search, phrases, phrases="whole"), partial(tantivy_search(work.docs), phrases)
+    assert len(search()) == sum(map(len, tantivy(0)))
+    jobs = {
+        "ours": (search, N_PHRASES),
+        "tantivy": (partial(tantivy, 0), THREADS * N_PHRASES),
+        "searcharray": (partial(searcharray_search(work.docs), phrases[:N_FOR_SLOW_PEER]), THREADS * N_FOR_SLOW_PEER),
+        "ours, slop": (partial(search, slop=SLOP), N_PHRASES),
+        "tantivy, slop": (partial(tantivy, SLOP), THREADS * N_PHRASES),
+    }
+    seconds = race({name: job for name, (job, _) in jobs.items()}, patience=2)
+    speed = {name: count / seconds[name] for name, (_, count) in jobs.items()}
+    return [
+        *(f"{speed[name]:,.0f}" for name in ("ours", "tantivy", "searcharray")),
+        times(speed["ours"] / speed["tantivy"]),
+        times(speed["ours, slop"] / speed["tantivy, slop"]),
+    ]
+
+
+def operators(settings: Settings) -> None:
+    work, rows = settings.corpus(), {}
+    bm25 = fts.BM25F(fts.Index.build(work.docs, "text", id_column="docno", **QUIETLY), **QUIETLY)
+    for name, _, speed, _, lead in peer_rows(work, bm25):
+        rows.setdefault(name, [name]).append(f"{speed}/s ({lead})")
+    settings.publish("operators", ["job", "short queries", "long queries"], rows.values())
+
+
+def options(settings: Settings) -> None:
+    docs, rows = with_giants(as_shop(work := settings.corpus()), work), {}
     build = partial(fts.Index.build, docs, "text", id_column="docno", **QUIETLY)
     bm25 = fts.BM25F(build(store=list(docs.columns[2:])), **QUIETLY)
-    header = ["job", "queries", "ours, queries/s", "tantivy, queries/s", "ratio"]
-    publish("operators", header, list(peer_rows(work, bm25)), options.write)
-    groups, fresh = synonym_groups(bm25), itertools.count(10**9)  # Each list differs, so that no cache has it.
-    jobs = [
-        *option_jobs(work, bm25),
-        (
-            f"a build with {len(groups):,} synonym groups",
-            "",
-            lambda: build(analyzer=fts.Analyzer(synonyms=[*groups, [str(next(fresh)), "x"]])),
-            build,
-        ),
-    ]
-    rows = []
-    for name, kind, job, plain in jobs:
-        own, other = raced(job, plain)
-        rows.append(
-            [
-                name,
-                kind,
-                f"{own * 1e3:,.0f}",
-                f"{other * 1e3:,.0f}",
-                times(own / other),
-                f"{megabytes_of_a_call(job):,.0f}" * bool(kind),
-            ]
-        )
-    publish("options", ["job", "queries", "ms", "ms without it", "ratio", "peak MB"], rows, options.write)
+    groups, fresh = synonym_groups(bm25), itertools.count(10**9)
+
+    def with_synonyms() -> fts.Index:
+        """Each list differs, so that no cache has it."""
+        return build(analyzer=fts.Analyzer(synonyms=[*groups, [str(next(fresh)), "x"]]))
+
+    builds = {
+        f"a build with {len(groups):,} synonym groups": with_synonyms,
+        "a build with positions": partial(build, positions=True),
+    }
+    for name, kind, job, plain in [*option_jobs(work, bm25), *((name, "", job, build) for name, job in builds.items())]:
+        own, other = beside(job, plain)
+        rows.setdefault(name, []).append(own / other)
+        print(name, kind, f"{own * 1e3:,.0f} ms", f"{megabytes_of_a_call(job):,.0f} MB", sep=", ")
+    cells = [[name, " to ".join(dict.fromkeys(map(times, sorted(ratios))))] for name, ratios in rows.items()]
+    settings.publish("options", ["option", "time over the plain call's"], cells)
 
 
-if __name__ == "__main__":
-    main()
+def phrases(settings: Settings) -> None:
+    def row(name: str, work: Workload) -> list[str]:
+        index = fts.Index.build(work.docs, ["text"], id_column="docno", positions=True, **QUIETLY)
+        return [name, *phrase_cells(work, fts.BM25F(index, **QUIETLY))]
+
+    header = ["phrases/s", "ours", "tantivy", "searcharray", "lead", f"with `slop={SLOP}`"]
+    settings.publish("phrases", header, itertools.starmap(row, settings.corpora()))

@@ -1,4 +1,4 @@
-"""The AWS API corpus and ten times it, on one machine and on two Dask workers with less memory."""
+"""Ten times the AWS API corpus, on one machine and on two Dask workers with less memory."""
 
 import logging
 import os
@@ -11,10 +11,17 @@ from typing import Any
 import pandas as pd
 
 import fts_batch as fts
-from benchmarks.measure import THREADS, arguments, in_new_process, once, peak_megabytes, publish, race
-from benchmarks.workloads import N_PAIRS, Workload, grown_parts, random_pairs, workload
+from benchmarks.measure import (
+    THREADS,
+    in_new_process,
+    once,
+    peak_megabytes,
+    race,
+)
+from benchmarks.settings import Settings
+from benchmarks.workloads import N_PAIRS, Workload, grown_parts, random_pairs
 
-SCALES = (1, 10)
+SCALE = 10
 PAIRS_PER_FILE = N_PAIRS // 2
 LIMIT_SHARE = 0.85
 N_SHARDS = 4
@@ -85,7 +92,7 @@ def with_dask(folder: Path) -> dict[str, Any]:
 
 
 def warmed(run: Callable[[Path], dict[str, Any]], folder: Path) -> dict[str, Any]:
-    """A small run goes first. Imports and loading kernels are a fixed cost, which would flatter the growth."""
+    """A small run goes first. Imports and loading kernels are not timed."""
     run(folder.with_name(WARM_UP))
     return run(folder)
 
@@ -108,32 +115,18 @@ def on_two_workers(folder: Path, limit: float) -> dict[str, Any]:
     return result
 
 
-def main() -> None:
-    options = arguments(__doc__).parse_args()
-    work, rows = workload(fts.datasets.aws_api()), []
+def dask(settings: Settings) -> None:
+    work = settings.corpus("aws-api")
     with tempfile.TemporaryDirectory() as name:
-        folders = {scale: Path(name, str(scale)) for scale in SCALES}
-        for scale, folder in folders.items():
-            write_inputs(work, scale, folder)
+        write_inputs(work, SCALE, folder := Path(name, "large"), settings.sized(PAIRS_PER_FILE))
         write_inputs(work._replace(docs=work.docs.head(20_000)), 1, Path(name, WARM_UP), 50_000)
         with_threads(Path(name, WARM_UP))  # Compiling would raise a measured process's peak.
-        alone = {scale: in_new_process(on_one_machine, folder) for scale, folder in folders.items()}
-        limit = LIMIT_SHARE * alone[SCALES[-1]]["peak"]
-        on_two_workers(Path(name, WARM_UP), limit)  # Compiles.
-        spread = {scale: on_two_workers(folder, limit) for scale, folder in folders.items()}
-    for scale in SCALES:
-        assert spread[scale]["hits"] == alone[scale]["hits"]
-        assert abs(spread[scale]["total"] / alone[scale]["total"] - 1) < 1e-9
-    for label, results in (("one process, two threads", alone), (f"two workers of {limit:,.0f} MB", spread)):
-        small, large = (results[scale] for scale in SCALES)
-        digits = {"build": 1, "score": 1, "search": 2, "peak": 0}
-        cells = [
-            f"{small[key]:,.{n}f} / {large[key]:,.{n}f} ({large[key] / small[key]:.1f}x)" for key, n in digits.items()
-        ]
-        rows.append([label, *cells])
-    header = ["1x / 10x", "build and save, s", "2 / 20 million pairs, s", "4,000 queries, s", "peak of a process, MB"]
-    publish("scale", header, rows, options.write)
-
-
-if __name__ == "__main__":
-    main()
+        alone = in_new_process(on_one_machine, folder)
+        spread = on_two_workers(folder, max(LIMIT_SHARE * alone["peak"], 1000))
+    assert spread["hits"] == alone["hits"]
+    assert abs(spread["total"] / alone["total"] - 1) < 1e-9
+    rows = [
+        [label, *(f"{result[key]:.1f}" for key in ("build", "score", "search")), f"{result['peak']:,.0f}"]
+        for label, result in (("one process", alone), ("two workers", spread))
+    ]
+    settings.publish("dask", ["", "build, s", "20 million pairs, s", "4,000 queries, s", "peak of a process, MB"], rows)

@@ -1,6 +1,6 @@
 """Indexing, pair scoring and search beside the peers and an earlier version, on each corpus."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, partial
 from itertools import product
 from typing import Any, NamedTuple
@@ -8,27 +8,33 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from benchmarks.choices import chosen_corpora, corpus_arguments
 from benchmarks.engines import K1, Bm25s, ByHand, Ours, Pisa, Tantivy
-from benchmarks.measure import EARLIER, OURS, Job, add_against, headline, once, publish, race, times
+from benchmarks.measure import (
+    EARLIER,
+    OURS,
+    Job,
+    once,
+    race,
+    times,
+)
+from benchmarks.settings import PAGE, Settings
 from benchmarks.workers import Held, Worker, agreed, started
 from benchmarks.workloads import N_PAIRS, N_QUERIES, Workload, grown_parts, numbered, random_pairs
 
-JOBS = ("build", "pairs", "search")
 FIELDS, TWO_FIELDS = "on two weighted fields", {"title_words": 5.0, "body_words": 1.0}
-LEAD_OVER_EARLIER = "lead over it"
+LEAD_OVER_EARLIER, ON_THREADS = "lead over it", "the same on two threads against one"
 COLUMNS = ("corpus", "job", OURS, FIELDS, EARLIER, LEAD_OVER_EARLIER, "beside it", "lead")
 N_LARGE_QUERIES = 500
+LENGTHS = {"web": "short", "question": "long"}
 DOCS, ENGINE, INPUT = Held("docs"), Held("engine"), Held("input")
 
 
 class Result(NamedTuple):
-    """`seconds` has ours, perhaps on two fields and in the earlier version, and the peers, which `peer` sums up."""
+    """`seconds` has ours, perhaps on two fields and in the earlier version, and the peers'."""
 
     job: str
     seconds: dict[str, float]
     show: Callable[[float], str]
-    peer: str | None = None
 
     def peers(self) -> list[str]:
         return sorted(self.seconds.keys() - {OURS, FIELDS, EARLIER}, key=self.seconds.get)
@@ -59,9 +65,9 @@ def fastest(settings: dict[str, Callable[[Any], Any]], sample: pd.DataFrame) -> 
 class Contest:
     """The jobs on one corpus. Each checkout runs in its worker, and the peers run in this process."""
 
-    def __init__(self, work: Workload, workers: dict[str, Worker], peers: bool, large: bool) -> None:
-        self.work, self.workers, self.peers, self.large = work, workers, peers, large
-        self.extras = peers and not large  # Two fields, one thread, and bm25s where it is far from the best peer.
+    def __init__(self, work: Workload, workers: dict[str, Worker], large: bool) -> None:
+        self.work, self.workers, self.large = work, workers, large
+        self.extras = not large  # Two fields, one thread, and bm25s where it is far from the best peer.
         columns = ["docno", "text", *(TWO_FIELDS if self.extras else ())]
         for worker in workers.values():
             worker.put(DOCS.name, work.docs[columns])
@@ -96,27 +102,23 @@ class Contest:
             feeding[f"heap of {heap}"] = engine.feeding
             return engine
 
-        if self.peers:
-            feeds = {"JSON": partial(Tantivy, as_json=True), "documents": partial(Tantivy, as_json=False)}
-            as_json = fastest(feeds, docs.head(100_000))[0] == "JSON"
-            # The better heap depends on the corpus's size, so a sample cannot choose it.
-            jobs |= {f"heap of {heap}": partial(tantivy, as_json, heap) for heap in (128, 1024)}
+        feeds = {"JSON": partial(Tantivy, as_json=True), "documents": partial(Tantivy, as_json=False)}
+        as_json = fastest(feeds, docs.head(100_000))[0] == "JSON"
+        # The better heap depends on the corpus's size, so a sample cannot choose it.
+        jobs |= {f"heap of {heap}": partial(tantivy, as_json, heap) for heap in (128, 1024)}
         if self.extras:
             jobs[FIELDS] = self.workers[OURS].job(Ours, DOCS, TWO_FIELDS)
             jobs["on one thread"] = self.workers[OURS].job(Ours, DOCS, None, 1)
         seconds = race(jobs, rounds=3, patience=15) if self.large else race(jobs, rounds=5, patience=5)
-        if self.peers:
-            best, heap = min((seconds.pop(heap), heap) for heap in feeding)
-            seconds[f"tantivy ({feeding[heap]:.0%} feeding)"] = best
+        best, heap = min((seconds.pop(heap), heap) for heap in feeding)
+        seconds[f"tantivy ({feeding[heap]:.0%} feeding)"] = best
         if self.extras:
             Bm25s(docs.head(1000))  # Compiles.
             seconds["bm25s"] = once(partial(Bm25s, docs))
         one_thread = seconds.pop("on one thread", None)
-        yield Result("text to ready-to-search", seconds, show, "tantivy")
+        yield Result("text to ready-to-search", seconds, show)
         if one_thread:
-            yield Result(
-                "the same on two threads against one", {OURS: seconds[OURS], "on one thread": one_thread}, show
-            )
+            yield Result(ON_THREADS, {OURS: seconds[OURS], "on one thread": one_thread}, show)
 
     def pair_frames(self, n_pairs: int) -> Iterator[tuple[str, pd.DataFrame]]:
         pairs = random_pairs(self.work, n_pairs)
@@ -127,20 +129,17 @@ class Contest:
         yield "pairs from a top-1000 run", run.merge(queries, on="qid")[["query", "docno"]].astype(pairs.dtypes)
 
     def pair_scoring(self, n_pairs: int) -> Iterator[Result]:
-        ways = {}
-        if self.peers:
-            score = ByHand(self.bm25s).score
-            ways = {"whole rows": partial(score, whole_rows=True), "cells": partial(score, whole_rows=False)}
+        score = ByHand(self.bm25s).score
+        ways = {"whole rows": partial(score, whole_rows=True), "cells": partial(score, whole_rows=False)}
         peers = ways | ({"bm25s": self.bm25s.score} if self.extras else {})
         for name, pairs in self.pair_frames(n_pairs):
             jobs, scores = self.entries(Ours.score, pairs)
             for peer in peers.values():
                 np.testing.assert_allclose(scores[:2000], peer(pairs.head(2000)), rtol=1e-4)
             seconds = race(jobs | {way: partial(peer, pairs) for way, peer in peers.items()}, rounds=5, patience=3)
-            if ways:
-                seconds["by hand"] = min(map(seconds.pop, ways))
+            seconds["by hand"] = min(map(seconds.pop, ways))
             show = partial(_rate, "{:.2f} M/s", len(pairs) / 1e6)
-            yield Result(f"score {name}", seconds, show, "Arrow and scipy by hand, or bm25s")
+            yield Result(f"score {name}", seconds, show)
 
     def check_agreement(self, pisa: Pisa) -> None:
         """Refuse to time engines that are not doing the same job."""
@@ -156,68 +155,79 @@ class Contest:
                 assert overlap > 0.9, f"Only {overlap:.0%} of PISA's hits are among ours."
 
     def searches(self, n_queries: int) -> Iterator[Result]:
-        if self.peers:
-            self.check_agreement(pisa := Pisa(self.work.docs))
+        self.check_agreement(pisa := Pisa(self.work.docs))
         for (kind, queries), k in product(self.work.queries.items(), (10, 1000)):
             jobs, _ = self.entries(Ours.search, queries.head(n_queries), k)
-            if self.peers:
-                peers = {"bm25s": partial(self.bm25s.search, k=k)}
-                settings = {
-                    f"PISA ({name}{', impacts' * impacts})": partial(pisa.search, k=k, algorithm=name, impacts=impacts)
-                    for name, impacts in product(Pisa.ALGORITHMS, (False, True))
-                }
-                for search in (peers | settings).values():
-                    search(queries.head(2))
-                peers.update([fastest(settings, queries.tail(64 if self.large else 128))])
-                jobs |= {name: partial(search, queries.head(n_queries)) for name, search in peers.items()}
+            peers = {"bm25s": partial(self.bm25s.search, k=k)}
+            settings = {
+                f"PISA ({name}{', impacts' * impacts})": partial(pisa.search, k=k, algorithm=name, impacts=impacts)
+                for name, impacts in product(Pisa.ALGORITHMS, (False, True))
+            }
+            for search in (peers | settings).values():
+                search(queries.head(2))
+            peers.update([fastest(settings, queries.tail(64 if self.large else 128))])
+            jobs |= {name: partial(search, queries.head(n_queries)) for name, search in peers.items()}
             seconds, show = race(jobs, rounds=5, patience=2), partial(_rate, "{:,.0f}/s", n_queries)
-            label = "questions" if kind == "question" else f"{kind} queries"
-            yield Result(f"exact top-{k}, {label}", seconds, show, "PISA or bm25s")
+            yield Result(f"top-{k}, {LENGTHS.get(kind, kind)} queries", seconds, show)
 
-    def results(self, jobs: list[str], n_pairs: int) -> Iterator[Result]:
-        if "build" in jobs:
-            yield from self.builds()  # First, while no engine takes up memory.
-        if jobs != ["build"]:
-            self.make_engines()
-        if "pairs" in jobs:
-            yield from self.pair_scoring(n_pairs)
-        if "search" in jobs:
-            yield from self.searches(N_LARGE_QUERIES if self.large else N_QUERIES)
+    def results(self, n_pairs: int, n_queries: int) -> Iterator[Result]:
+        yield from self.builds()  # First, while no engine takes up memory.
+        self.make_engines()
+        yield from self.pair_scoring(n_pairs)
+        yield from self.searches(n_queries)
 
 
 def _rate(form: str, count: float, seconds: float) -> str:
     return form.format(count / seconds)
 
 
-def main() -> None:
-    parser = corpus_arguments(__doc__)
-    add_against(parser)
-    parser.add_argument("--jobs", default=",".join(JOBS), help="default: %(default)s")
-    parser.add_argument("--large", action="store_true", help="instead, run on ten times the first corpus")
-    parser.add_argument("--no-peers", dest="peers", action="store_false", help="race only the checkouts")
-    options = parser.parse_args()
-    jobs = options.jobs.split(",")
-    if set(jobs) - set(JOBS) or (options.write and (set(jobs) != set(JOBS) or not options.peers)):
-        parser.error(f"--jobs takes some of {','.join(JOBS)}, and --write needs them all, with the peers")
-    works, rows, leads = chosen_corpora(parser, options), [], {}
-    if options.large:
-        name, work = next(works)
-        works = [(f"{name} x 10", work._replace(docs=pd.concat(grown_parts(work, 10), ignore_index=True)))]
-    for name, work in works:
-        with started(options.against) as workers:
-            contest = Contest(Workload(work.docs, work.best_queries(N_QUERIES)), workers, options.peers, options.large)
-            for result in contest.results(jobs, N_PAIRS // 10 if options.sample else N_PAIRS):
-                rows.append({"corpus": name} | result.cells())
-                print(*rows[-1].values(), sep=" | ", flush=True)
-                if result.peer and options.peers and not options.large:
-                    leads.setdefault((result.job, result.peer), {})[name] = result.lead()
-    header = [column for column in COLUMNS if any(column in row for row in rows)]
-    cells = [[row.get(column, "") for column in header] for row in rows]
-    publish("speed-large" if options.large else "speed", header, cells, options.write)
-    print()
-    for (job, peer), by_corpus in leads.items():
-        headline(job, by_corpus, peer, options.write)
+def contested(settings: Settings, works: Iterable[tuple[str, Workload]], large: bool) -> dict[str, dict[str, Result]]:
+    """Each job's result on each corpus. All their details are printed, and the manual gets a summary."""
+    results: dict[str, dict[str, Result]] = {}
+
+    def rows() -> Iterator[list[str]]:
+        for name, work in works:
+            with started(settings.against) as workers:
+                contest = Contest(Workload(work.docs, work.best_queries(N_QUERIES)), workers, large)
+                for result in contest.results(settings.sized(N_PAIRS), N_LARGE_QUERIES if large else N_QUERIES):
+                    results.setdefault(result.job, {})[name] = result
+                    yield [({"corpus": name} | result.cells()).get(column, "") for column in COLUMNS]
+
+    settings.publish("details", list(COLUMNS), rows())
+    results.pop(ON_THREADS, None)
+    summary = [
+        [job, *(f"{result.show(result.seconds[OURS])} ({times(result.lead())})" for result in by_corpus.values())]
+        for job, by_corpus in results.items()
+    ]
+    settings.publish("speed-large" if large else "speed", ["job", *next(iter(results.values()))], summary)
+    return results
 
 
-if __name__ == "__main__":
-    main()
+def draw(results: dict[str, dict[str, Result]]) -> None:
+    import matplotlib.pyplot as plt
+
+    leads = pd.DataFrame({job: {name: result.lead() for name, result in row.items()} for job, row in results.items()})
+    figure, axes = plt.subplots(figsize=(7.5, 3), layout="constrained")
+    axes.hlines(leads.columns, leads.min(), leads.max(), color="0.85", linewidth=5, zorder=1)
+    for (corpus, values), marker in zip(leads.iterrows(), "osD^", strict=False):
+        axes.scatter(values, values.index, label=corpus, marker=marker, s=28)
+    axes.axvline(1, color="0.4", linestyle="--", linewidth=1)
+    axes.set(xlim=(0, None), xlabel="our speed over the fastest peer's (tantivy, PISA, bm25s or scipy)")
+    axes.xaxis.set_major_formatter("{x:g}x")
+    axes.invert_yaxis()
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.legend(frameon=False, loc="outside right center", title="corpus")
+    with plt.rc_context({"svg.fonttype": "none", "svg.hashsalt": "speed"}):
+        figure.savefig(PAGE.with_name("speed.svg"), metadata={"Date": None, "Creator": None})
+
+
+def speed(settings: Settings) -> None:
+    results = contested(settings, settings.corpora(), large=False)
+    if settings.write:
+        draw(results)
+
+
+def speed_large(settings: Settings) -> None:
+    work = settings.corpus()
+    grown = work._replace(docs=pd.concat(grown_parts(work, 10), ignore_index=True))
+    contested(settings, [(f"{len(grown.docs):,} documents", grown)], large=True)

@@ -10,7 +10,10 @@ import pandas as pd
 from symspellpy import SymSpell, Verbosity
 
 import fts_batch as fts
-from benchmarks.measure import arguments, at_least, at_most, publish, race
+from benchmarks.measure import (
+    race,
+)
+from benchmarks.settings import Settings
 
 NEIGHBOURS = 2
 N_CORRECT = 20_000
@@ -69,7 +72,7 @@ def misspelled_places(index: fts.Index, places: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame({"typed": before + cases.typed.to_numpy() + after, "meant": before + meant + after})
 
 
-def alone(docs: pd.DataFrame, write: bool) -> None:
+def alone(docs: pd.DataFrame, settings: Settings) -> None:
     index = fts.Index.build(docs, ["title", "body"])
     doc_freq = index.stats.doc_freq
     cases, words = misspellings(doc_freq, 3), doc_freq[doc_freq >= 3]
@@ -80,13 +83,13 @@ def alone(docs: pd.DataFrame, write: bool) -> None:
     right = {name: (cases.meant == job()).mean() for name, job in jobs.items()}
     seconds, set_up = race(jobs, patience=2), race(makers, patience=1)
     rows = [[name, f"{right[name]:.1%}", f"{len(cases) / seconds[name]:,.0f}", f"{set_up[name]:.2f}"] for name in jobs]
-    publish("spelling", [f"{len(cases):,} misspellings", "corrected", "words/s", "set-up, s"], rows, write)
+    settings.publish("spelling", [f"{len(cases):,} misspellings", "corrected", "words/s", "set-up, s"], rows)
 
 
-def in_context(docs: pd.DataFrame, write: bool) -> None:
+def in_context(docs: pd.DataFrame, settings: Settings) -> None:
     index, places = held_out(docs)
     cases, doc_freq = misspelled_places(index, places), index.stats.doc_freq
-    sample = places.sample(N_CORRECT, random_state=0)
+    sample = places.sample(min(N_CORRECT, len(places)), random_state=0)
     correct = sample.before + sample.word + sample.after
 
     def ours(context: bool) -> fts.Speller:
@@ -109,23 +112,11 @@ def in_context(docs: pd.DataFrame, write: bool) -> None:
             cells = [f"{errors[name]:.2%}", f"{(correct != correctors[name](correct.tolist())).mean():.2%}"]
         rows.append([name, *cells, f"{len(cases) / seconds[name]:,.0f}", f"{set_up[name]:.2f}"])
     header = [f"{len(cases):,} queries", "wrong", "correct queries changed", "queries/s", "set-up, s"]
-    publish("spelling-context", header, rows, write)
-    fewer, faster = (
-        errors["in context"] / errors["`context=False`"],
-        seconds["symspellpy, 2 edits"] / seconds["in context"],
-    )
-    rows = [
-        ["errors, against `context=False`", *at_most(fewer, 0.66)],
-        ["speed, against symspellpy", *at_least(faster, 1)],
-    ]
-    publish("spelling-targets", ["in context", "ratio", "target"], rows, write)
+    settings.publish("spelling-context", header, rows)
 
 
-def main() -> None:
-    options, docs = arguments(__doc__).parse_args(), fts.datasets.aws_api()
-    alone(docs, options.write)
-    in_context(docs, options.write)
-
-
-if __name__ == "__main__":
-    main()
+def spelling(settings: Settings) -> None:
+    docs = fts.datasets.aws_api()
+    docs = docs.sample(settings.sized(len(docs)), random_state=0).sort_index()
+    alone(docs, settings)
+    in_context(docs, settings)

@@ -1,8 +1,8 @@
-"""Pairs and search on stored vectors, beside NumPy. Neither side's time depends on what the vectors mean."""
+"""Pairs and search on stored vectors, beside NumPy; and finding each document's neighbours."""
 
-import tracemalloc
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,15 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 import fts_batch as fts
-from benchmarks.measure import THREADS, arguments, at_least, publish, race
+from benchmarks.measure import (
+    QUIETLY,
+    THREADS,
+    once,
+    race,
+    times,
+)
+from benchmarks.settings import Settings
+from benchmarks.workloads import corpora
 
 N_DOCS, N_QUERIES, N_PAIRS, WIDTH, K = 100_000, 1000, 1_000_000, 384, 100
 
@@ -38,53 +46,56 @@ def numpy_search(queries: np.ndarray, docs: np.ndarray, size: int) -> np.ndarray
         return np.vstack(list(pool.map(block, range(0, len(queries), size))))
 
 
-def row(job: str, ours: Callable[[], Any], peer: Callable[[int], Any], sizes: list[int], target: float) -> list[str]:
+def row(job: str, ours: Callable[[], Any], peer: Callable[[int], Any], sizes: list[int]) -> list[str]:
     """NumPy gets the best of several chunk sizes."""
-    times = race({"ours": ours} | {str(size): lambda size=size: peer(size) for size in sizes}, rounds=5, patience=2)
-    own, best = times.pop("ours"), min(times.values())
-    tracemalloc.start()
-    ours()
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return [job, f"{own:.3f} s", f"{peak / 1e6:.0f} MB", f"{best:.3f} s", *at_least(best / own, target)]
+    seconds = race({"ours": ours} | {str(size): partial(peer, size) for size in sizes}, rounds=5, patience=2)
+    own, best = seconds.pop("ours"), min(seconds.values())
+    return [job, f"{own * 1e3:,.0f}", f"{best * 1e3:,.0f}", times(best / own)]
 
 
-def main() -> None:
-    write, rng = arguments(__doc__).parse_args().write, np.random.default_rng(0)
-    queries = rng.standard_normal((N_QUERIES, WIDTH), np.float32)
+def vectors(settings: Settings) -> None:
+    random, n_docs = np.random.default_rng(0), settings.sized(N_DOCS)
+    queries = random.standard_normal((N_QUERIES, WIDTH), np.float32)
     queries /= np.linalg.norm(queries, axis=1, keepdims=True)
     texts = pd.Series([f"query {n}" for n in range(N_QUERIES)])
     embeddings = fts.Embeddings(
-        fts.Index.build(pd.DataFrame({"docno": range(N_DOCS), "text": ""}), ["text"], id_column="docno"),
+        fts.Index.build(pd.DataFrame({"docno": range(n_docs), "text": ""}), ["text"], id_column="docno"),
         lambda texts: queries[[int(text.split()[1]) for text in texts]],
-        vectors=rng.standard_normal((N_DOCS, WIDTH), np.float32),
-        n_jobs=THREADS,
-        progress=False,
+        vectors=random.standard_normal((n_docs, WIDTH), np.float32),
+        **QUIETLY,
     )
-    docs = np.ascontiguousarray(embeddings.vectors)
-
-    def pairs_row(order: str, left: np.ndarray) -> list[str]:
-        right = rng.integers(N_DOCS, size=len(left))
-        pairs = pd.DataFrame({"query": texts.array.take(left), "docno": right})
-        np.testing.assert_allclose(embeddings.score(pairs), numpy_pairs(queries, docs, left, right, 512), atol=1e-5)
-        job = f"{len(left):,} pairs, {order}"
-        return row(
-            job,
-            lambda: embeddings.score(pairs),
-            lambda n: numpy_pairs(queries, docs, left, right, n),
-            [256, 1024, 8192],
-            3,
-        )
-
-    left = rng.integers(N_QUERIES, size=N_PAIRS)
-    rows = [pairs_row("by query", np.sort(left)), pairs_row("shuffled", left)]
-    rows += [pairs_row("by query", np.sort(left[:N_DOCS]))]  # Too few for documents to come again.
-    found = embeddings.search(texts, K).docno.to_numpy().reshape(-1, K)
-    assert (found == numpy_search(queries, docs, 250)).mean() > 0.999  # Rounding may swap neighbours.
-    job = f"top {K} of {N_DOCS:,}, {N_QUERIES:,} queries"
-    rows += [row(job, lambda: embeddings.search(texts, K), lambda n: numpy_search(queries, docs, n), [125, 250], 1)]
-    publish("vectors", ["job", "fts_batch", "its working memory", "NumPy", "lead", "target"], rows, write)
+    docs, rows = np.ascontiguousarray(embeddings.vectors), []
+    for n_pairs in (settings.sized(N_PAIRS), n_docs):  # The second are too few for documents to come again.
+        left, right = np.sort(random.integers(N_QUERIES, size=n_pairs)), random.integers(n_docs, size=n_pairs)
+        score = partial(embeddings.score, pd.DataFrame({"query": texts.array.take(left), "docno": right}))
+        peer = partial(numpy_pairs, queries, docs, left, right)
+        np.testing.assert_allclose(score(), peer(512), atol=1e-5)
+        rows.append(row(f"{n_pairs:,} pairs", score, peer, [256, 1024, 8192]))
+    search, peer = partial(embeddings.search, texts, K), partial(numpy_search, queries, docs)
+    assert (search().docno.to_numpy().reshape(-1, K) == peer(250)).mean() > 0.999  # Rounding may swap neighbours.
+    rows.append(row(f"top-{K} of {N_QUERIES:,} queries", search, peer, [125, 250]))
+    settings.publish("vectors", ["job", "ours, ms", "NumPy, ms", "lead"], rows)
 
 
-if __name__ == "__main__":
-    main()
+N_CHECKED = 200
+
+
+def graph_row(docs: pd.DataFrame) -> list[str]:
+    docs = docs.assign(text=docs.title + " " + docs.body).reset_index(drop=True)
+    index = fts.Index.build(docs, ["text"], n_jobs=THREADS, progress=False)
+    scorer = fts.Neighbours(fts.BM25F(index, n_jobs=THREADS, progress=False))
+    seconds, sample = once(lambda: scorer.graph), docs.text.sample(min(N_CHECKED, len(docs)), random_state=0)
+    counts = index.counts()[sample.index].tocoo()
+    terms = pd.DataFrame({"qid": sample.index[counts.row], "term": index.terms[counts.col], "weight": counts.data})
+    exact = fts.TfIdf(index, sublinear=True).search(terms, 11).query("qid != docno").groupby("qid").head(10)
+    found = scorer.graph[sample.index].tocoo()
+    tenth = exact.groupby("qid").score.min().reindex(sample.index).to_numpy()
+    share = np.count_nonzero(found.data >= tenth[found.row] - 1e-5) / len(exact)
+    return [f"{len(docs):,}", f"{seconds:.1f}", f"{share:.0%}"]
+
+
+def neighbours(settings: Settings) -> None:
+    docs = pd.concat(corpora()[name]() for name in settings.some(corpora()))
+    graph_row(docs[:1000])  # Compiles.
+    rows = [graph_row(docs.sample(settings.sized(size), random_state=0)) for size in (30_000, 300_000)]
+    settings.publish("neighbours", ["documents", "seconds", "of the true ten nearest"], rows)

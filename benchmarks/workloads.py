@@ -152,3 +152,9 @@ def grown_parts(work: Workload, count: int) -> Iterator[pd.DataFrame]:
         tokens = pa.LargeListArray.from_arrays(drawn.offsets, pa.concat_arrays([words.dictionary, fresh]).take(codes))
         text = pc.binary_join(tokens, pa.scalar(" ", pa.large_string()))
         yield pd.DataFrame({"docno": f"{part}/" + work.docs.docno, "text": text.to_pandas()})
+
+
+def phrases_of(work: Workload, count: int = 600) -> list[str]:
+    """Two to four words from random places in the text, so that common phrases are as common as they are there."""
+    starts = work.queries["long"]["query"].head(count).str.split()
+    return [" ".join(words[: 2 + number % 3]) for number, words in enumerate(starts)]

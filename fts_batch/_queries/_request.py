@@ -1,16 +1,19 @@
 """A search request: k and every filter, as the user gave them, and how they become a batch for one index."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from fts_batch._arrays import NO_FILTERS, Between, DocLists, Filters, doc_lists
 from fts_batch._queries._batch import Conditions, MinMatch, QueryBatch
 from fts_batch._runtime import Array, brief, flag, number, one_of, type_name, warn, whole_number
 from fts_batch._tables import (
+    MISSING,
     Ids,
     Queries,
     Stored,
@@ -113,7 +116,10 @@ class Request(NamedTuple):
         filters, groups = Filters(allowed, excluded, included, within, self._between(rows, reader)), None
         if self.grouped_by is not None:
             groups = stored.groups([self.grouped_by], "collapse" if self.collapse else "by").groups
-        return QueryBatch(cells, rows, n_jobs, qids, self.conditions(reader.lengths, filters), groups)
+        batch = QueryBatch(cells, rows, n_jobs, qids, self.conditions(reader.lengths, filters), groups)
+        if self.syntax and (others := [re.escape(name) for name in stored.names if name not in reader.lengths]):
+            _warn_of_stored_fields(batch.typed, others)
+        return batch
 
     def extra_columns(self, table: pd.DataFrame, ids: Ids, stored: Stored) -> tuple[list[str], pd.DataFrame]:
         """The stored columns that the result gets, and those that it keeps from the queries' `table`."""
@@ -136,10 +142,16 @@ class Request(NamedTuple):
                 if isinstance(end, str) and end in rows.columns:
                     given = to_store(rows, [end], "queries", "between")[end].combine_chunks()
                     what, label = f"the queries' column {end!r}", lambda row: f" in {row_label(rows.iloc[:, 0], row)}"
+                elif isinstance(end, str) and end[:1].isalpha() and end.lower() not in ("inf", *MISSING):
+                    raise ValueError(
+                        f"The bound {brief(end)} of {name!r} is no column of the queries, which have "
+                        f"{list(rows.columns)!r:.300}. Name one of those, or give a number or a date."
+                    )
                 else:
                     given, what, label = _as_array(end, name), f"the bound {brief(end)} of {name!r}", lambda row: ""
-                    what += ", which is no column of the queries" * isinstance(end, str)
                 bounds[:, place, side] = columns[place].bounds(given, bool(side), what, label)
+            if self.is_whole and len(rows) and (bounds[:, place, 0] > bounds[:, place, 1]).all():
+                warn(f"The range of {name!r} ends below its start, so it leaves nothing. Give the low end first.")
         return Between(tuple(column.places for column in columns), bounds)
 
     def _doc_lists(self, frame: pd.DataFrame, name: str, qids: Ids, ids: Ids, n_jobs: int | None) -> DocLists:
@@ -172,6 +184,14 @@ def _warn_if_none_meets(name: str, given: pd.Series, meets: Array, where: str = 
         warn(
             f"No id of {name} is {where}, so it {name}s nothing. Its first is "
             f"{brief(without_views(given).iloc[:1].tolist()[0])}: check that both sides use the same ids."
+        )
+
+
+def _warn_of_stored_fields(texts: pa.LargeStringArray, patterns: list[str]) -> None:
+    if len(named := texts.filter(pc.match_substring_regex(texts, rf"(?i)(^|[\s+-])({'|'.join(patterns)}):\S"))):
+        warn(
+            f"The query {brief(named[0].as_py())} names a column that is stored but not indexed, so it is just text. "
+            "Add it to the index's fields, or filter by it with within."
         )
 
 

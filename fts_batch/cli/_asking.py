@@ -23,13 +23,20 @@ def _ranges(context: click.Context, parameter: click.Parameter, texts: tuple[str
     for name, _, ends in (text.partition("=") for text in texts):
         if ends.count("..") != 1 or "..." in ends or name in ranges:
             raise click.BadParameter(
-                f"expected one range a column, such as price=10..50 or price=..max_price; got {name}={ends}."
+                f"expected each column once, with a range such as price=10..50 or price=..max_price; got {name}={ends}."
             )
         ranges[name] = [end.strip() or None for end in ends.split("..")]
     return ranges
 
 
-def _collapse(context: click.Context, parameter: click.Parameter, text: str | None) -> tuple[str, int] | None:
+def once(context: click.Context, parameter: click.Parameter, texts: tuple[str, ...]) -> str | None:
+    if len(texts) > 1:
+        raise click.BadParameter(f"expected one column; got {list(texts)}.")
+    return texts[0] if texts else None
+
+
+def _collapse(context: click.Context, parameter: click.Parameter, texts: tuple[str, ...]) -> tuple[str, int] | None:
+    text = once(context, parameter, texts)
     name, is_counted, most = (text or "").partition("=")
     if is_counted and not (most.isdecimal() and int(most)):
         raise click.BadParameter(f"expected a stored column, as in brand or brand=2; got {text!r}.")
@@ -57,7 +64,11 @@ asking = _options.group(
         help="A range of a stored column. An end is a value, a column of QUERIES, or left out. May be repeated.",
     ),
     under("Filters")(
-        "--collapse", callback=_collapse, metavar="COLUMN[=N]", help="Keep the best hit, or N, for each value."
+        "--collapse",
+        multiple=True,
+        callback=_collapse,
+        metavar="COLUMN[=N]",
+        help="Keep the best hit, or N, for each value.",
     ),
     under("Filters")("--phrases", type=click.Choice(["quoted", "whole"]), help="What must stand in a hit as a phrase."),
     under("Filters")("--slop", type=click.IntRange(0), default=0, help="How many other words a phrase may hold."),

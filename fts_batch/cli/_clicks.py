@@ -20,7 +20,8 @@ _POSITIONS_SHOWN = 10
 @click.argument("rows", metavar="LOG")
 @under("Columns")("--label", default="clicked", show_default=True, help="The column of clicks.")
 @_options.log
-@_options.pair_columns
+@under("Columns")("--query", help="The column of query text.  [default: query]")
+@under("Columns")("--doc", help="The column of document ids.  [default: docno]")
 @_options.out
 @under("Output")("--examination-out", help="A table file for every position's examination.")
 @_options.reading

@@ -1,5 +1,7 @@
 """The part of ``fts-batch match`` that learns: its options, and labels as a spreadsheet saves them."""
 
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import click
@@ -14,7 +16,7 @@ from fts_batch.cli import _options
 from fts_batch.cli._help import under
 from fts_batch.cli._streams import naming
 from fts_batch.cli._values import ids_like
-from fts_batch.io import ReadOptions, Wanted, read_batches
+from fts_batch.io import Batch, ReadOptions, Wanted, read_batches
 from fts_batch.matching import MATCHER
 
 learning = _options.group(
@@ -22,6 +24,7 @@ learning = _options.group(
         "--suggest", type=click.IntRange(1), metavar="N", help="Write so many pairs to label, and no matches."
     ),
     under("Learning")("--labels", multiple=True, metavar="FILE", help="Labelled pairs to learn from. May be repeated."),
+    under("Learning")("--labels-encoding", help="Of those files, such as cp1252. By default, as --encoding."),
     under("Learning")(
         "--compare", callback=_options.name_list, help="More columns of text, numbers or dates to learn from."
     ),
@@ -29,15 +32,18 @@ learning = _options.group(
         "--depth", type=click.IntRange(1), default=10, show_default=True, help="Candidates for each row."
     ),
     under("Learning")("--save", metavar="FOLDER", help="Where to keep what was learned."),
-    under("Learning")("--overwrite", is_flag=True, help="Replace a matcher that is there."),
+    under("Learning")("--overwrite", is_flag=True, help="Replace a saved matcher, or a file of pairs to label."),
     under("Learning")("--matcher", metavar="FOLDER", help="What --save kept, in place of --on and --labels."),
 )
 
 
-def chosen_matcher(options: dict[str, Any]) -> Any:
+def chosen_matcher(out: str | None, options: dict[str, Any]) -> Any:
     """None if the options ask for no learning."""
     _options.refuse([] if options["labels"] else ["save"], "keeps what is learned from --labels. Give some.")
-    _options.refuse([] if options["save"] else ["overwrite"], "has no effect without --save.")
+    _options.refuse([] if options["save"] or options["suggest"] else ["overwrite"], "goes with --save or --suggest.")
+    is_labels = out and any(Path(out).resolve() == Path(source).resolve() for source in options["labels"])
+    if is_labels or (options["suggest"] and out and Path(out).exists() and not options["overwrite"]):
+        raise FileExistsError(f"{out} may hold labels that you typed, so it is left alone. Choose another name.")
     _options.refuse(["k", "one_to_one", "min_score"] * bool(options["suggest"]), "has no effect with --suggest.")
     if not (options["suggest"] or options["labels"] or options["matcher"]):
         _options.refuse(["compare", "depth"], "is for a matcher that learns. Add --suggest or --labels.")
@@ -66,22 +72,27 @@ def teach(
             names[side] = Ids(
                 ids_like(frame[id_column] if id_column else pd.Series(np.arange(len(frame)) + 1), text=True)
             )
-    parts, wanted = [], {name: Wanted([name]) for name in ("left", "right", "label")}
-    for source in options["labels"]:
-        for batch in read_batches(source, wanted, reading._replace(columns=None, sheet=None)):
-            frame = batch.frame()
-            frame = frame[frame["label"].notna().to_numpy()]
-            rows = {side: _rows(frame[side], names[side], batch.path) for side in tables}
-            parts.append(
-                frame.assign(**rows, label=frame["label"].astype("string"))
-                .rename(index=str)
-                .add_suffix(f" of {batch.path}", axis=0)
-            )
+    wanted = {name: Wanted([name]) for name in ("left", "right", "label")}
+    wanted |= {name: Wanted([name], required=False) for name in (f"{side}_{next(iter(matcher.on))}" for side in tables)}
+    reading = reading._replace(columns=None, sheet=None, encoding=options["labels_encoding"] or reading.encoding)
+    parts = []
+    for batch in _batches(options["labels"], wanted, reading):
+        frame = batch.frame()
+        frame = frame[frame["label"].notna().to_numpy()]
+        rows = {side: _rows(frame[side], names[side], batch.path) for side in tables}
+        parts.append(frame.assign(**rows, label=frame["label"].astype("string")))
     if parts:
         with naming(", ".join(options["labels"])):
             matcher.fit(*(frame.reset_index(drop=True) for frame in tables.values()), pd.concat(parts))
     if options["save"]:
         matcher.save(options["save"], overwrite=options["overwrite"])
+
+
+def _batches(sources: list[str], wanted: dict[str, Wanted], reading: ReadOptions) -> Iterator[Batch]:
+    try:
+        yield from (batch for source in sources for batch in read_batches(source, wanted, reading))
+    except ValueError as error:  # The tables may have another encoding, so the usual advice would garble them.
+        raise ValueError(str(error).replace("--encoding", "--labels-encoding")) from error
 
 
 def _rows(cells: pd.Series, ids: Ids, path: Any) -> Array:
@@ -98,6 +109,6 @@ def _rows(cells: pd.Series, ids: Ids, path: Any) -> Array:
         row = int(rows.argmin())
         raise ValueError(
             f"{path}, row {cells.index[row]}: {cells.iloc[row]!r:.80} is not one row of the {cells.name} table. "
-            "Pass the same --id as for --suggest. If a spreadsheet has changed the ids, write the pairs as .xlsx."
+            "Drop the pair if it is gone, and pass the same --id as for --suggest. To keep long ids, write .xlsx."
         )
     return rows

@@ -43,7 +43,7 @@ _comparing = _options.group(
 def match(left: str, right: str, id_column: str | None, out: str | None, reading: ReadOptions, **options: Any) -> None:
     """Find the rows of RIGHT whose text nearly matches each row of LEFT. Writes the pairs side by side."""
     output_format(out, is_run=False)
-    matcher, asked = chosen_matcher(options), {name: options[name] for name in ("k", "one_to_one")}
+    matcher, asked = chosen_matcher(out, options), {name: options[name] for name in ("k", "one_to_one")}
     asked |= {} if options["min_score"] is None else {"min_score": options["min_score"]}
     arguments = _arguments(options if matcher is None else options | {"on": matcher.on, "within": matcher.within})
     compared = [] if matcher is None else matcher.compare

@@ -9,8 +9,9 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
+from fts_batch._tables import as_numbers
 from fts_batch.cli._help import under
-from fts_batch.io import ReadOptions
+from fts_batch.io import ReadOptions, Wanted, read_frame
 from fts_batch.text import Analyzer
 
 Command = Callable[..., Any]
@@ -126,11 +127,14 @@ label = under("Columns")(
 )
 
 
-def _numbers(context: click.Context, parameter: click.Parameter, text: str | None) -> list[float] | None:
+def _examination(context: click.Context, parameter: click.Parameter, text: str | None) -> Any:
+    if text is not None and Path(text).is_file():
+        table = read_frame(Path(text), {name: Wanted([name]) for name in ("position", "examination")}, ReadOptions())
+        return as_numbers(table["examination"], text).set_axis(as_numbers(table["position"], text))
     try:
         return None if text is None else list(map(float, text.split(",")))
     except ValueError:
-        raise click.BadParameter(f"expected a number for each position, such as 1,0.6,0.4; got {text!r}.") from None
+        raise click.BadParameter(f"expected a file, or numbers such as 1,0.6,0.4; got {text!r}.") from None
 
 
 LOG_COLUMNS = ("position", "impressions", "weight")
@@ -139,7 +143,7 @@ log = group(
     under("Click logs")("--impressions", help="The column that counts a row's showings. The label then counts clicks."),
     under("Click logs")("--weight", help="A column of weights for the rows."),
     under("Click logs")(
-        "--examination", callback=_numbers, help="How often each position is seen, if known: 1,0.6,0.4."
+        "--examination", callback=_examination, help="If known, as 1,0.6,0.4 or a file from --examination-out."
     ),
 )
 seed = click.option(
@@ -170,7 +174,11 @@ analyzer = group(
     under("Text rules")(
         "--fold-accents/--keep-accents", default=True, help="Take off accents and optional vowel marks."
     ),
-    under("Text rules")("--ngrams", type=int, help="Index runs of this many characters, such as 4, in place of words."),
+    under("Text rules")(
+        "--ngrams",
+        type=int,
+        help="Use runs of so many letters in place of words. match and duplicates use 3, unless you pass 0.",
+    ),
     under("Text rules")("--strip-html", is_flag=True, help="Drop tags, scripts and styles, and decode entities."),
     under("Text rules")("--min-length", default=1, show_default=True, help="Leave out shorter words."),
     under("Text rules")("--numbers/--no-numbers", default=True, help="Keep words that have no letter."),

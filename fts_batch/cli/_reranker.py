@@ -52,20 +52,26 @@ def train(
     with naming(rows):
         if folds:
             run = reranker.cross_validate(table, judged, folds=folds, random_state=options["random_state"], **described)
-            truth, label = judged, options["label"]
-            if options["position"]:
-                truth, label = _graded(table, reranker.ids.name, described), "label"
-                run = run.drop_duplicates(["query", reranker.ids.name]).assign(qid=run["query"]).drop(columns="rank")
-            measured = fts.evaluate(run, truth, [_MEASURE], label=label, doc=reranker.ids.name).iloc[0]
-            click.echo(f"Cross-validated {_MEASURE}: {measured:.4f}", err=True)
+            learned, first = _measures(reranker, run, table, judged, described)
+            click.echo(f"Cross-validated {_MEASURE}: {learned:.4f}, from {first:.4f} before learning.", err=True)
         reranker.fit(table, judged, **described).save(out, overwrite=overwrite)
     emit([pa.Table.from_pandas(reranker.importances_.reset_index())], None)
 
 
-def _graded(log: pd.DataFrame, doc: str, described: dict[str, Any]) -> pd.DataFrame:
-    """Judgments by query text. Raw clicks would reward a model for repeating the old ranking."""
-    pairs = fts.click_model(log, doc=doc, **described).relevance
-    return pd.DataFrame({"qid": pairs["query"], doc: pairs[doc], "label": as_grades(pairs["relevance"].to_numpy())})
+def _measures(
+    reranker: Any, run: pd.DataFrame, table: pd.DataFrame, judged: Any, described: dict[str, Any]
+) -> list[float]:
+    """Of a run, and of its rows by the retriever's score. Raw clicks would reward repeating the old ranking."""
+    doc, label, params = reranker.ids.name, described["label"], reranker.params
+    if judged is not None:
+        run = run.merge(table[["qid", "query"]])
+    elif described["position"]:
+        pairs = fts.click_model(table, doc=doc, **described).relevance
+        run = pairs.assign(**{label: as_grades(pairs["relevance"].to_numpy())}).merge(
+            run[["query", doc, "score"]].drop_duplicates(["query", doc])
+        )
+    before = run.assign(score=(params["retriever"] or params["bm25"]).score(run)).drop(columns="rank", errors="ignore")
+    return [fts.evaluate(ranked, judged, [_MEASURE], label=label, doc=doc).iloc[0] for ranked in (run, before)]
 
 
 @command("index model new.csv --out ranked.csv")
@@ -79,7 +85,10 @@ def _graded(log: pd.DataFrame, doc: str, described: dict[str, Any]) -> pd.DataFr
 @_options.reading
 @_options.progress
 def rerank(index: str, model: str, rows: str, out: str | None, **options: Any) -> None:
-    """Order ROWS of query and document id by a saved MODEL. Writes them query by query, with score and rank."""
+    """Order ROWS of query and document id by a saved MODEL. Writes them query by query, with score and rank.
+
+    To get such rows from a search, give it --keep query.
+    """
     output_format(out, is_run=False)
     if rows.lower().removesuffix(".gz").endswith(".trec"):
         raise click.UsageError(f"{rows} is a TREC run, which has no query text. Write a table, by search --keep query.")

@@ -9,7 +9,7 @@ import pyarrow as pa
 import fts_batch as fts
 from fts_batch._tables import Ids, require_no_clash, to_arrow
 from fts_batch.cli import _options, _scoring_options
-from fts_batch.cli._asking import Asking, asking
+from fts_batch.cli._asking import Asking, asking, once
 from fts_batch.cli._help import command, under
 from fts_batch.cli._highlight import highlighter
 from fts_batch.cli._stored import stored_names, stored_types
@@ -77,7 +77,13 @@ def search(
 
 @command("index queries.csv --syntax --by guide")
 @asking
-@click.option("--by", metavar="COLUMN", help="A stored column, for each value of which the hits are counted.")
+@click.option(
+    "--by",
+    multiple=True,
+    callback=once,
+    metavar="COLUMN",
+    help="A stored column, for each value of which the hits are counted.",
+)
 @_scoring_options.scoring
 @_options.reading
 @_options.running

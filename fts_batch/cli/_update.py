@@ -33,6 +33,7 @@ from fts_batch.scoring import node
 @click.option(
     "--drop", "rows", metavar="FILE", multiple=True, help="A table whose id column lists the documents to take out."
 )
+@click.option("--missing-ok", is_flag=True, help="Pass over the ids to drop that are not in the index.")
 @under("Columns")("--id", "id_column", help="The files' column of document ids. By default, named as in the index.")
 @_options.reading
 @_options.running
@@ -41,6 +42,7 @@ def update(
     docs: tuple[str, ...],
     replace: bool,
     rows: tuple[str, ...],
+    missing_ok: bool,
     id_column: str | None,
     reading: ReadOptions,
     n_jobs: int | None,
@@ -51,13 +53,14 @@ def update(
     Dropping comes first. Both options can be repeated. With neither, an older index gets the newest format.
     """
     _options.refuse([] if docs else ["replace"], "has no effect without --add.")
+    _options.refuse([] if rows else ["missing_ok"], "has no effect without --drop.")
     if kind_of(index) == "ShardedIndex":
         raise click.UsageError(f"{index} is in shards, which cannot be updated. Index all the documents again.")
 
     def changes(old: fts.Index) -> tuple[Any, pd.Series | None, list[ScorerMaker]]:
         ids = old.reader.ids
         key = id_column or str(ids.name)
-        gone = joined_ids([_ids_to_drop(source, key, ids, reading) for source in rows]) if rows else None
+        gone = joined_ids([_ids_to_drop(source, key, ids, reading, missing_ok) for source in rows]) if rows else None
         added = chain.from_iterable(_added(source, key, old, reading, progress) for source in docs) if docs else None
         return added, gone, _stored_scorers(old, n_jobs)
 
@@ -66,11 +69,12 @@ def update(
     click.echo(f"{index} had {n_before:,} documents, and now has {len(new):,}.", err=True)
 
 
-def _ids_to_drop(source: str, key: str, ids: Ids, reading: ReadOptions) -> pd.Series:
+def _ids_to_drop(source: str, key: str, ids: Ids, reading: ReadOptions, missing_ok: bool) -> pd.Series:
     wanted = {key: Wanted([key, "_id"] if key == "docno" else [key], "--id")}
     with naming(source):
         gone = _like(ids, stacked([batch.frame() for batch in read_batches(source, wanted, reading)])[key])
-        ids.require(gone, "Leave it out.")
+        gone = gone[ids.find(gone) >= 0] if missing_ok else gone
+        ids.require(gone, "Leave it out, or pass --missing-ok.")
     return gone
 
 

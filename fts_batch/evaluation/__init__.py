@@ -15,6 +15,7 @@ from fts_batch.evaluation._runs import (
     shared_codes,
     some_ids,
     tie_order,
+    warn_of_repeats,
 )
 
 __all__ = [
@@ -36,5 +37,6 @@ __all__ = [
     "shared_codes",
     "some_ids",
     "tie_order",
+    "warn_of_repeats",
     "whole_labels",
 ]

@@ -20,6 +20,7 @@ from fts_batch.evaluation._runs import (
     require_distinct,
     shared_codes,
     tie_order,
+    warn_of_repeats,
 )
 
 _TIE = 1e-9
@@ -132,6 +133,7 @@ def _split(
     if doc is not None or "docno" in rows.columns:
         shared_codes({"rows": rows}, name := "docno" if doc is None else doc, "doc=")
         keys.insert(1, tie_order(column(rows, name, "rows", "doc=")))
+        warn_of_repeats(queries, -keys[1])
     order = np.lexsort(keys)
     pairs = pd.DataFrame({qids.name: qids.take(queries[order]), "row": np.arange(len(rows))})
     return pairs.assign(rank=pairs["row"]), pairs.assign(label=labels[order]), qids.name, "row"
@@ -142,6 +144,11 @@ def _measured(
 ) -> tuple[pd.DataFrame, pd.Series]:
     """Each measure for each judged query, and over all of them."""
     run, qrels = as_rows(run, qid, "score"), as_rows(qrels, qid, "label")
+    if isinstance(run, pd.DataFrame) and isinstance(qrels, pd.DataFrame) and (qid in run) != (qid in qrels):
+        raise ValueError(
+            f"{what} has the columns {list(run)!r:.300}, and qrels has {list(qrels)!r:.300}. Both need {qid!r}, and "
+            "one name for the document id, so rename those of one table."
+        )
     doc = doc_column(run, what, qid, doc, qrels)
     qrels = standard_qrels(qrels, qid, doc)
     frames = {"qrels": qrels, what: run}
@@ -168,10 +175,11 @@ def _warn_of_mismatch(what: str, queries: Array, docs: Array, judgments: Judgmen
     asked, judged = sorted_distinct(queries), sorted_distinct(judgments.queries)
     if not np.array_equal(asked, judged):
         n_both = np.isin(asked, judged).sum()
-        warn(
-            f"{len(judged) - n_both:,} judged queries have no results in {what}, and count as zero; "
-            f"{len(asked) - n_both:,} queries have no judgments, and are left out."
-        )
+        gaps = {
+            f"judged queries have no results in {what}, and count as zero": len(judged) - n_both,
+            "queries have no judgments, and are left out": len(asked) - n_both,
+        }
+        warn("; ".join(f"{count:,} {gap}" for gap, count in gaps.items() if count) + ".")
     if len(docs) and places_in(pair_keys(judgments.queries, judgments.docs), pair_keys(queries, docs)).max() < 0:
         warn(f"The judgments and {what} share no document id in any query. Check that both use the same ids.")
 

@@ -76,7 +76,7 @@ def judgments_for(qrels: pd.DataFrame, qids: Ids, ids: Ids, doc: str | None, lab
     if not (kept & (docs >= 0) & (qrels["label"] > 0)).any():
         raise ValueError("qrels has no relevant document that is in the index, for any of the queries. Check the ids.")
     if len(unjudged := np.flatnonzero(np.bincount(queries[kept], minlength=len(qids)) == 0)):
-        warn(f"Some queries have no judgments, and are not learned from: {some_ids(qids.take(unjudged))}.")
+        warn(f"Some queries have no judgments, and are left out: {some_ids(qids.take(unjudged))}.")
     if (unknown := kept & (docs < 0)).any():
         warn(f"Some judged documents are not in the index: {some_ids(qrels[doc][unknown].drop_duplicates())}.")
     docs = np.where(docs >= 0, docs, len(ids) + codes[1])

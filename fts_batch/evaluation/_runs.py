@@ -68,9 +68,17 @@ def require_distinct(frame: pd.DataFrame, what: str, queries: Array, docs: Array
         raise ValueError(f"{what} has the same query and document again in {row}. Drop the repeats.")
 
 
+def warn_of_repeats(queries: Array, docs: Array) -> None:
+    if (n_repeats := int(pd.Index(pair_keys(queries, docs)).duplicated().sum())) > len(docs) / 2:
+        warn(
+            f"{n_repeats:,} rows repeat a query and document, and each counts as a result of its own, so a few "
+            "documents fill the top ranks. Keep one row for each pair. For a click log, click_model gives those."
+        )
+
+
 def some_ids(ids: pd.Series | pd.Index) -> str:
     """How a warning names them."""
-    return f"{ids.take([0]).tolist()[0]!r:.60} ({len(ids):,} in all)"
+    return f"the id {ids.take([0]).tolist()[0]!r:.60} ({len(ids):,} in all)"
 
 
 def numbers(values: pd.Series, what: str) -> Array:

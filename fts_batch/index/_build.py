@@ -131,6 +131,8 @@ def _segment(frames: Iterator[pd.DataFrame], reading: Reading, n_bytes: int) -> 
     for frame in frames:
         columns = [column(frame, field, "docs", "fields") for field in fields]
         id_parts.append(_id_values(frame, id_column))
+        if id_column is None and "docno" in frame.columns and not _are_labels(frame):
+            warn('The ids will be the row labels, and not the column docno. To use that, pass id_column="docno".')
         stored_parts.append(to_store(frame, [name for name in store if name != id_parts[0].name]))
         for field, values in zip(fields, columns, strict=True):
             if (texts := cell_array(values, analyzer.pretokenized)).type == WEIGHTED_TERMS:
@@ -230,6 +232,10 @@ def _frames(docs: Any) -> Iterator[pd.DataFrame]:
                 'Put texts in a frame: Index.build(pd.DataFrame({"text": texts}), ["text"]).'
             )
         yield frame
+
+
+def _are_labels(frame: pd.DataFrame) -> bool:
+    return frame["docno"].head(100).to_numpy().tolist() == frame.index[:100].tolist()
 
 
 def _id_values(frame: pd.DataFrame, id_column: str | None) -> pd.Series:

@@ -44,7 +44,7 @@ class ClickModel:
         By position, how often a result is looked at, where the first position has 1.
     relevance : DataFrame
         A row for each query and document: ``relevance``, which is its chance of a click at the first position, and
-        its ``clicks`` and ``impressions``.
+        its ``clicks`` and ``impressions``. A pair that was seldom seen stays near the mean.
     """
 
     examination: pd.Series
@@ -139,16 +139,26 @@ def read_clicks(log: pd.DataFrame, pairs: Array, label: str, names: LogColumns) 
     impressions = (
         np.ones(len(log)) if names.impressions is None else read_amounts(log, names.impressions, "impressions=")
     )
-    remedy = "" if names.impressions else ". If it counts clicks, name the column of showings in impressions="
+    remedy = (
+        ""
+        if names.impressions
+        else ". If it counts clicks, name the column of showings in impressions= (--impressions)"
+    )
     _require(log, label, clicks <= impressions, f"is more clicks than the row has impressions{remedy}")
+    if clicks.max() <= 1 < impressions.max() and (clicks % 1).any():
+        raise ValueError(f"Column {label!r} holds rates, and not counts of clicks. Multiply it by the impressions.")
     if names.weight is not None:
         clicks, impressions = clicks * (weights := read_amounts(log, names.weight, "weight=")), impressions * weights
+    if not impressions.any():
+        raise ValueError(f"Column {names.weight or names.impressions!r} leaves the log with no impressions at all.")
     if not 0 < clicks.sum() < impressions.sum():
         raise ValueError(
             f"Column {label!r} says that {'every' if clicks.any() else 'no'} result was clicked. A log needs both the "
             "results that were clicked and those that were only shown."
         )
     places, distinct = pd.factorize(positions.astype(np.int64), sort=True)
+    if distinct[0] == 0 and len(distinct) > 1:
+        _require_real_zero(names.position, places, clicks, impressions)
     if names.examination is None:
         triples, keys = pd.factorize(pairs * len(distinct) + places)
         sums = [np.bincount(triples, values) for values in (clicks, impressions)]
@@ -165,7 +175,7 @@ def read_clicks(log: pd.DataFrame, pairs: Array, label: str, names: LogColumns) 
 
 def read_amounts(log: pd.DataFrame, name: Any, parameter: str) -> Array:
     """A column of numbers from 0 up."""
-    column(log, name, "log", parameter)
+    _require(log, name, column(log, name, "log", parameter).notna().to_numpy(), "is not a number")
     _require(log, name, (values := read_labels(log, name, "log")) >= 0, "is negative")
     return values
 
@@ -175,6 +185,16 @@ def joint_codes(first: Array, *others: Array) -> Array:
     for codes in others:
         first, _ = pd.factorize(first.astype(np.int64, copy=False) * (int(codes.max(initial=0)) + 1) + codes)
     return first
+
+
+def _require_real_zero(name: Any, places: Array, clicks: Array, impressions: Array) -> None:
+    """Logs also write 0 for a position that is unknown, and all the others would be measured against it."""
+    clicked, shown = (np.bincount(places, values) for values in (clicks, impressions))
+    if shown[0] < shown[1] / 10 or (clicked[0] == 0 and clicked[1] >= 10):
+        raise ValueError(
+            f"Column {name!r} has {shown[0]:,.0f} impressions and {clicked[0]:,.0f} clicks at position 0, but "
+            f"{shown[1]:,.0f} and {clicked[1]:,.0f} at the next. If 0 means unknown, drop those rows. Otherwise add 1."
+        )
 
 
 def _id_codes(ids: pd.Series, n_jobs: int | None) -> Array:

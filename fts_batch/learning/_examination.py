@@ -33,9 +33,7 @@ class Showings(NamedTuple):
 
 
 def fitted_examination(shown: Showings, positions: Array) -> Array:
-    if (n_places := len(positions)) == 1:
-        return np.ones(1)
-    if n_places > _MOST_POSITIONS:
+    if (n_places := len(positions)) > _MOST_POSITIONS:
         raise ValueError(
             f"The log has {n_places:,} different positions, and {_MOST_POSITIONS:,} is the most. Drop the deepest rows."
         )
@@ -43,7 +41,7 @@ def fitted_examination(shown: Showings, positions: Array) -> Array:
     if not (tells := (sizes > 1) & (totals > 0)).any():
         raise ValueError(
             "No clicked document was shown at two positions for one query, so the log cannot tell position from "
-            f"relevance. {_REMEDY}"
+            f"relevance. Check that query= names the queries' text. If the ranking never varies: {_REMEDY}"
         )
     kept, totals = tells[shown.pairs], totals[tells]
     impressions = csr(Rows(offsets_of(sizes[tells]), shown.places[kept], shown.impressions[kept]), n_places)
@@ -84,11 +82,12 @@ def given_examination(given: Any, positions: Array) -> Array:
     if not isinstance(given, pd.Series | Mapping | list | tuple | np.ndarray):
         raise TypeError(f"examination must be a Series or dict by position, or a list; got {brief(given)}.")
     values = pd.Series(given)
-    if not isinstance(given, pd.Series | Mapping) or values.index.equals(pd.RangeIndex(len(values))):
+    if not isinstance(given, pd.Series | Mapping):
         values = values.set_axis(np.arange(len(values)) + min(positions[0], 1))
     chances = pd.Series(factors(values, "examination"), values.index).groupby(level=0).first().reindex(positions)
     if not (is_given := chances > 0).all():
         raise ValueError(
-            f"examination has no value above 0 for position {is_given.idxmin()}. Add one, or drop those rows."
+            f"examination has no value above 0 for position {is_given.idxmin()}. It needs one for each of the "
+            f"log's positions, which run from {positions[0]} to {positions[-1]}."
         )
     return chances.to_numpy() / chances.iloc[0]

@@ -113,7 +113,10 @@ def negatives(
     values += [ids.take(pairs.docs[owners]).array, ids.take(docs).array, scores[owners], found_scores]
     for name in fetch:
         values += [fetched[name].take(owners), reader.stored.fetched(name, docs).array]
-    return pd.DataFrame(dict(zip(columns, values, strict=True)))
+    mined = pd.DataFrame(dict(zip(columns, values, strict=True)))
+    if n_gaps := int(mined.iloc[:, 6:].isna().any(axis=1).sum()):
+        warn(f"{n_gaps:,} rows have a missing value in a fetched column. Drop or fill those before you train on them.")
+    return mined
 
 
 def _positives(queries: Queries, qrels: pd.DataFrame, reader: IndexReader, names: ColumnNames) -> Pairs:

@@ -13,7 +13,8 @@ def recipe(bm25: BM25F, retriever: Scorer) -> dict[str, Scorer]:
     raw = {"bm25": bm25, "rm3": rm3, "near_rm3": Neighbours(rm3, weight=1)}
     raw |= {f"near_{n}": Neighbours(bm25, n=n, weight=1) for n in (3, 10, 30)}
     if vectors := next((part for part in _parts(retriever) if isinstance(part, Embeddings)), None):
-        raw |= {"embeddings": vectors, "feedback": vectors.replace(feedback=5)}
+        raw |= {f"feedback_{n}": vectors.replace(feedback=n) for n in (1, 5, 20)}
+        raw |= {"embeddings": vectors, "near_retriever": Neighbours(retriever, weight=1)}
     return {name: Hybrid([scorer]) for name, scorer in raw.items()} | {"ql": QueryLikelihood(bm25.index, **running)}
 
 

@@ -172,7 +172,7 @@ class Reranker(Scorer):
     ) -> pd.DataFrame:
         """A run in which each query is ranked by a model that never saw it. This re-ranker is left as it is.
 
-        It takes what `fit` takes. One table keeps its columns, and so can go straight to `evaluate`.
+        It takes what `fit` takes. One table keeps all its rows and columns.
         Equal scores go by id, as in `evaluate`, so that an index built in the order of the labels gives nothing away.
         """
         if qrels is None:

@@ -12,7 +12,7 @@ from fts_batch._arrays import Hits, best_of, ranks, row_numbers, sorted_distinct
 from fts_batch._queries import EVERY_ROW, QueryBatch, Request
 from fts_batch._runtime import Array, in_threads, whole_number
 from fts_batch._tables import Ids, Queries, run_frame, takes_tables
-from fts_batch.evaluation import ColumnNames, Judge, judgments_for
+from fts_batch.evaluation import ColumnNames, Judge, judgments_for, warn_of_repeats
 from fts_batch.learning._clicks import LogColumns
 from fts_batch.learning._logs import Log, read_log, refuse_beside_qrels
 from fts_batch.learning._pairs import assign_folds, judged_candidates, one_table
@@ -98,6 +98,7 @@ def tune(
     else:
         judged = (log := log.take(log.judged.order(None, repeats=qrels is None))).judged
         qids, judge = judged.pairs.qids, Judge(judged.judgments(), measure)
+        warn_of_repeats(judged.pairs.queries, judged.pairs.docs)
         rank, as_run = _scoring(log, ids, bm25.n_jobs)
         if judged.weights is not None:
             query_weights = pd.Series(judged.weights).groupby(judged.pairs.queries).mean().to_numpy()

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from fts_batch._arrays import Rows, offsets_of, row_sums, rows_of, take_rows
 from fts_batch._engine import Vectors
-from fts_batch._runtime import Array
+from fts_batch._runtime import Array, warn
 from fts_batch._tables import arrow_series, as_quantities, column, decoded, row_label, to_arrow
 from fts_batch.index import Index
 from fts_batch.matching._join import cells_of
@@ -20,21 +20,25 @@ from fts_batch.text import Analyzer
 
 TEXT, NUMBERS, DATES = "text", "numbers", "dates"
 _SECONDS_A_DAY = 86_400
+_NUMERAL = r"[^\w]{0,2}\d[\d.,/ ]*\D{0,4}"  # Such as $12.50, 9,99 EUR or 29/06/2023.
 
 
 def kind_of_column(tables: dict[str, pd.DataFrame], name: Any) -> str:
     """Text, as from a CSV file, counts as numbers or dates if all of it reads so."""
-    kinds = set()
+    kinds, problems = set(), []
     for what, frame in tables.items():
-        column(frame, name, what, "compare")
+        cells = column(frame, name, what, "compare")
         try:
             values, are_times = _quantities(frame, name, what)
-        except (TypeError, ValueError, pa.ArrowException):
-            return TEXT
-        kinds |= set() if np.isnan(values).all() else {DATES if are_times else NUMBERS}
-    if len(kinds) > 1:
-        raise TypeError(f"Column {name!r} holds numbers in one table and dates in the other. Convert one.")
-    return kinds.pop() if kinds else TEXT
+            kinds |= set() if np.isnan(values).all() else {DATES if are_times else NUMBERS}
+        except (TypeError, ValueError, pa.ArrowException) as error:
+            kinds.add(TEXT)
+            problems += [str(error)] * bool(cells.dropna().head(1000).astype(str).str.fullmatch(_NUMERAL).mean() > 0.5)
+    if DATES in kinds and len(kinds) > 1:
+        raise TypeError(f"Column {name!r} holds dates in only one table. Convert the other's, as with pd.to_datetime.")
+    if problems:
+        warn(f"Column {name!r} is compared as text, which tells less. {problems[0]}")
+    return TEXT if TEXT in kinds or not kinds else kinds.pop()
 
 
 def likeness(
@@ -44,10 +48,11 @@ def likeness(
     if kind == TEXT:
         yield from _of_texts(tables, name, lefts, rights, n_jobs)
         return
-    ours, theirs = (
-        _quantities(frame, name, what)[0][rows]
-        for (what, frame), rows in zip(tables.items(), (lefts, rights), strict=True)
-    )
+    sides = {what: _quantities(frame, name, what) for what, frame in tables.items()}
+    for what, (values, are_times) in sides.items():
+        if are_times != (kind == DATES) and not np.isnan(values).all():
+            raise TypeError(f"Column {name!r} of {what} must hold {kind}, as it did for fit. Convert it.")
+    ours, theirs = sides["left"][0][lefts], sides["right"][0][rights]
     gap = np.abs(ours - theirs)
     yield "equal", np.where(np.isnan(gap), np.nan, gap == 0)
     if kind == DATES:

@@ -21,9 +21,9 @@ from fts_batch.scoring import by_field
 MATCHER = "Matcher"
 # A pair that has beaten its rivals is right more often than its probability alone says.
 _MIN_SCORE = 0.25
-_REGULARISATION = 0.2
+_REGULARISATION = 0.3
 # The first features are the cosine and its margins. They are penalised less, so few labels leave it near `match`.
-_OF_MATCH, _TRUST = 3, 3
+_OF_MATCH, _TRUST = 3, 2
 
 
 class _Model(NamedTuple):
@@ -113,7 +113,7 @@ class Matcher:
         tables = {"left": left, "right": right}
         kinds = [TEXT] * len(self.on) + [kind_of_column(tables, name) for name in self.compare]
         lefts, rights, scores, _ = self._candidates(tables)
-        keys, truth = labelled_pairs(tables, labels)
+        keys, truth = labelled_pairs(tables, labels, next(iter(self.on)))
         # A labelled pair may be no candidate. Its score is then taken to be that of its row's last one.
         others = keys[places_in(found := pair_keys(lefts, rights), keys) < 0]
         last = np.ones(len(left), scores.dtype) * np.isin(np.arange(len(left)), lefts)
@@ -160,7 +160,7 @@ class Matcher:
 
     @classmethod
     def load(cls, path: PathLike, *, n_jobs: int | None = None, progress: bool | None = None) -> "Matcher":
-        """Open a saved matcher, for any tables with the same columns."""
+        """Open a saved matcher, for tables like those that it learned from."""
 
         def restore(saved: Saved) -> Matcher:
             settings = dict(saved.settings)
@@ -189,7 +189,8 @@ class Matcher:
     ) -> list[Array]:
         """Saved models rely on their order."""
         require_memory(len(lefts) * 40 * (len(kinds) + 1), "The candidates' features", "Lower k, or match in parts.")
-        features = [scores, margins(lefts, scores), margins(rights, scores)]
+        # In a small left table a pair has no rival for its right row, and that must not count in its favour.
+        features = [scores, margins(lefts, scores), np.minimum(margins(rights, scores), 0)]
         for name, kind in zip([*self.on, *self.compare], kinds, strict=True):
             features += [
                 values.astype(np.float32) for _, values in likeness(tables, name, kind, lefts, rights, self.n_jobs)

@@ -162,7 +162,10 @@ class BM25F(LexicalScorer):
 
 def checked_bm25f(bm25: Any) -> BM25F:
     if not isinstance(bm25, BM25F):
-        raise TypeError(f"bm25 must be an fts_batch.BM25F, as from BM25F(index); got {type_name(bm25)}.")
+        raise TypeError(
+            f"bm25 must be an fts_batch.BM25F, as from BM25F(index); got {type_name(bm25)}. "
+            "A Reranker takes any other scorer as retriever=."
+        )
     return bm25
 
 

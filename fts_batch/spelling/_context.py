@@ -141,6 +141,7 @@ class Context:
         owners, firsts, cuts = owners[kept], firsts[kept], cuts[kept]
         lasts = model.find(gather(Spans(data, cuts, offsets[owners + 1])))
         kept = self._is_offered[lasts] & (model.pair_counts(firsts, lasts) >= self._min_count)
+        kept &= (data[cuts] != ord("s")) | (offsets[owners + 1] - cuts > 1)  # A lone s is what an apostrophe left.
         owners, firsts, lasts = owners[kept], firsts[kept], lasts[kept]
         return _Options(owners, firsts, lasts, model.log_after(firsts, lasts) - _SPLIT, np.ones(len(owners), bool))
 

@@ -9,7 +9,7 @@ import Stemmer
 
 from fts_batch._runtime import brief, flag, one_of, whole_number
 from fts_batch.text._stopwords import stop_list
-from fts_batch.text._synonyms import synonym_list
+from fts_batch.text._synonyms import synonym_list, warn_of_lost_signs
 
 LONGEST_WORD = 255
 _FLAGS = ("split_compounds", "split_connectors", "strip_html", "numbers", "pretokenized")
@@ -53,7 +53,9 @@ class Options:
         if self.stemmer is not None:
             one_of("stemmer", self.stemmer, Stemmer.algorithms())
         object.__setattr__(self, "stopwords", stop_list(self.stopwords) or None)
-        object.__setattr__(self, "synonyms", synonym_list(self.synonyms))
+        if (groups := synonym_list(self.synonyms)) and groups is not self.synonyms:
+            warn_of_lost_signs(groups, self.connectors)
+        object.__setattr__(self, "synonyms", groups)
         if self.synonyms and (self.pretokenized or self.ngrams):
             other = "pretokenized=True, which applies no rules" if self.pretokenized else "ngrams, which keeps no word"
             raise ValueError(f"synonyms cannot go with {other}. Drop one of them.")

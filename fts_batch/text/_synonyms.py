@@ -42,6 +42,12 @@ def synonym_list(given: Any) -> Synonyms | None:
     return Synonyms(_group(group, f"synonyms[{place}]") for place, group in enumerate(given)) or None
 
 
+def warn_of_lost_signs(groups: Synonyms, connectors: str) -> None:
+    signs = tuple(sign for sign in "+#" if sign not in connectors)
+    if member := next((member for group in groups for member in group if member.endswith(signs)), None):
+        warn(f'The synonym {brief(member)} loses its last sign, and so matches more. Pass connectors="+#" to keep it.')
+
+
 def _group(group: Any, where: str) -> tuple[str, ...]:
     members = tuple(group) if hasattr(group, "__iter__") and not isinstance(group, str | dict) else ()
     if len(members) < 2 or not all(isinstance(member, str) for member in members):
@@ -58,17 +64,20 @@ def _read(path: Path) -> list[tuple[str, ...]]:
         lines = path.read_text("utf-8-sig").splitlines()
     except UnicodeError as error:
         raise ValueError(f"The synonym file {path} is not UTF-8 text ({error}). Save it as UTF-8.") from None
-    groups, one_way = [], []
+    groups, one_way, targets = [], [], dict[str, list[str]]()
     for number, line in enumerate(lines, 1):
         if not line.strip(", \t") or line.lstrip().startswith("#"):
             continue
         sides = _sides(line)
-        if len(sides) > 2 or not all(sides) or sum(map(len, sides)) < 2 or re.search(r"\w\s*[;\t]\s*\w", line):
+        if len(sides) > 2 or not all(sides) or sum(map(len, sides)) < 2 or re.search(r"\w\s*[;\t]\s*\w|\s#\s", line):
             raise ValueError(
                 f"{path}, line {number}: {brief(line)} is not a group of synonyms. "
-                "Write it with commas, as in 'tv, television' or 'telly, television => tv'."
+                "Write it with commas, as in 'tv, television' or 'telly, television => tv', "
+                "and give a comment its own line."
             )
-        one_way += [number] * (len(sides) == 2 and len(sides[1]) > 1)
+        one_way += [number] * (
+            len(sides) == 2 and (len(sides[1]) > 1 or targets.setdefault(sides[0][0], sides[1]) != sides[1])
+        )
         groups.append(_group([member for side in reversed(sides) for member in side], f"{path}, line {number},"))
     if one_way:
         warn(

@@ -62,6 +62,9 @@ def test_pairs_are_labelled_in_a_spreadsheet_and_then_matched(run, suffix):
     found = run(f"{command} --on name --compare price {labels} --one-to-one --save learned").stdout
     assert sum(line[:3] == line[4:7] for line in found.splitlines()) > 90
     assert run(f"{command} --matcher learned --one-to-one").stdout == found
+    assert "may hold labels" in run(f"{command} --on name --suggest 5 --out first.{suffix}", 1).stderr
+    swapped = "match theirs.csv ours.csv --id sku --on name"
+    assert "the pairs were suggested for" in run(f"{swapped} {labels}", 1).stderr
     Path("odd.csv").write_text("left,right,label\n1,1E+17,1\n")
     assert "odd.csv, row 1: '1E+17' is not one row" in run(f"{command} --on name --labels odd.csv", 1).stderr
     assert "--suggest or --labels" in run(f"{command} --on name --compare price", 2).stderr

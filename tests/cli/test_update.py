@@ -112,3 +112,11 @@ def test_the_manuals_recipe_runs(shop, recipe):
     shop.docs.docno[1:3].to_csv("withdrawn.csv", index=False)
     assert "now has 38" in recipe("command-line.md", "Updating an index")[-1].stderr
     assert fts.BM25F(fts.Index.load("catalogue")).search("larch").docno.tolist() == ["000"]
+
+
+def test_an_update_can_be_run_twice(run, shop):
+    shop.docs[:2].to_csv("gone.csv", index=False)
+    run("index docs.csv --fields title --out twice")
+    for _ in range(2):
+        assert "now has 38" in run("update twice --drop gone.csv --missing-ok").stderr
+    assert "--missing-ok" in run("update twice --drop gone.csv", 1).stderr

@@ -186,3 +186,8 @@ def test_long_rows_are_counted_as_short_ones_are(rows):
     index = Index.build(docs, "text")
     tokens = [index.analyzer.tokenize(text) for text in docs.text]
     assert index.counts().toarray().tolist() == [[row.count(term) for term in index.terms] for row in tokens]
+
+
+def test_a_column_of_ids_that_is_not_used_gets_a_warning(docs):
+    with pytest.warns(UserWarning, match='id_column="docno"'):
+        Index.build(docs, "title")

@@ -1,6 +1,8 @@
 import pandas as pd
+import polars as pl
 import pytest
 
+import fts_batch as fts
 from fts_batch.io import read_markdown
 
 PAGE = r"""---
@@ -78,3 +80,8 @@ def test_odd_markup_takes_no_text_with_it(start):
 def test_nesting_past_the_limit_is_refused():
     with pytest.raises(ValueError, match=r"'a\.md' nests"):
         read_markdown(pd.Series({"a.md": "- " * 101 + "deep"}))
+
+
+def test_read_markdown_gives_polars_for_polars():
+    pages = fts.io.read_markdown(pl.Series(["# Oak\n[elm](b.md)"]))
+    assert pages.select("docno", "title", "links").rows() == [(0, "Oak", ["b.md"])]

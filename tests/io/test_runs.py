@@ -1,6 +1,8 @@
 import pandas as pd
+import polars as pl
 import pytest
 
+import fts_batch as fts
 from fts_batch import io
 
 RUN = pd.DataFrame({"qid": ["007", "007", "NA"], "docno": ['a"1', "b,", "null"], "score": [2.5, 0.1, 3.0]})
@@ -85,3 +87,8 @@ def test_signed_and_unsigned_parts_keep_their_ids(tmp_path):
     for part, docno in enumerate([2**53 + 1, 2**63 + 1]):
         pd.DataFrame({"qid": [1], "docno": [docno], "score": 1.0}).to_parquet(tmp_path / f"{part}.parquet")
     assert io.read_run(tmp_path).docno.tolist() == [2**53 + 1, 2**63 + 1]
+
+
+def test_write_run_takes_polars(tmp_path):
+    fts.io.write_run(pl.DataFrame({"qid": [1, 1], "docno": ["a", "b"], "score": [1.0, 2.0]}), tmp_path / "run.trec")
+    assert fts.io.read_run(tmp_path / "run.trec").set_index("docno")["rank"].to_dict() == {"a": 2, "b": 1}

@@ -84,7 +84,8 @@ def test_a_logger_that_never_varies_needs_the_examination(shop):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"position": [1, None]}, "'position' of log has nan in row 1"),
+        ({"position": [1, None]}, "'position', row 1: nan is not a number"),
+        ({"position": [1, 1]}, "never varies"),
         ({"position": [1, -1]}, "'position', row 1: -1 is negative"),
         ({"position": [1, 1.5]}, "row 1: 1.5 is not a position"),
         ({"clicked": [0, 2]}, "row 1: 2 is more clicks than the row has impressions"),
@@ -146,3 +147,18 @@ def test_arguments_that_would_be_ignored_are_refused(shop):
         fts.tune(bm25, log, label="clicked", impressions="showing")
     with pytest.raises(ValueError, match="cannot be learned from too"):
         fts.Reranker(bm25, columns=["position"]).fit(log, label="clicked", position="position")
+
+
+def test_what_would_be_misread_is_named(shop):
+    bm25, log = shop
+    for zeros in (log.index == 5, ~log.clicked):
+        with pytest.raises(ValueError, match="If 0 means unknown"):
+            fts.click_model(log.assign(position=log.position.mask(zeros, 0)))
+    with pytest.raises(ValueError, match="holds rates"):
+        fts.click_model(counted(log).eval("clicked = clicked / shown"), impressions="shown")
+    keyed = fts.click_model(log, examination=dict(enumerate([2, *EXAMINATION])))
+    assert keyed.examination.tolist() == EXAMINATION.tolist()
+    with pytest.warns(UserWarning, match="repeat a query and document"):
+        fts.evaluate(log.assign(score=log.stars), label="clicked")
+    with pytest.warns(UserWarning, match="repeat a query and document"):
+        fts.tune(bm25, log, label="clicked", n_trials=1)

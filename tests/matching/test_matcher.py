@@ -120,3 +120,20 @@ def test_a_margin_is_over_the_best_other_pair_of_the_row(pairs):
     assert margins(rows, scores).tolist() == [
         score - max(others, default=0) for score, others in zip(scores, rivals, strict=True)
     ]
+
+
+def test_labels_for_another_order_of_the_rows_are_refused():
+    left, right = pl.from_pandas(LEFT), pl.from_pandas(RIGHT)
+    labels = fts.Matcher("name").suggest(left, right).with_columns(label=pl.int_range(50) % 2)
+    with pytest.raises(ValueError, match="the pairs were suggested for"):
+        fts.Matcher("name").fit(left.sort("name"), right, labels)
+
+
+def test_numbers_and_dates_that_cannot_be_read_are_named():
+    matcher, labels = taught(compare=["price", "since"])
+    with pytest.raises(TypeError, match="'since' of right must hold dates"):
+        matcher.match(LEFT, RIGHT.assign(since=20230629))
+    with pytest.raises(TypeError, match="dates in only one table"):
+        matcher.fit(LEFT, RIGHT.assign(since="29/06/2023"), labels)
+    with pytest.warns(UserWarning, match=r"compared as text.*'\$12'"):
+        matcher.fit(LEFT, RIGHT.assign(price="$12"), labels)

@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import fts_batch as fts
 from fts_batch import Analyzer, Index, Speller
 from fts_batch.spelling._bigrams import Bigrams
 
@@ -133,3 +134,8 @@ def test_the_model_is_that_of_a_plain_count(docs, chunk):
             kept = [max(pairs[left, right] - 0.9, 0) for right in words]
             shares = [(own + 0.9 * len(seen) * share) / sum(seen) for own, share in zip(kept, shares, strict=True)]
         assert model.log_after(np.full(len(words), number), numbers) == pytest.approx(list(map(math.log, shares)))
+
+
+def test_no_s_is_split_off():
+    index = fts.Index.build(pd.DataFrame({"text": ["the city's walls"] * 9}), "text", positions=True)
+    assert fts.Speller(index).correct("citys walls").tolist() == ["city walls"]

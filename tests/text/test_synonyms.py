@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 import fts_batch as fts
+from fts_batch import Analyzer
 
 GROUPS = [["tv", "television"], ["ps4", "PlayStation 4"], ["new york", "big apple"], ["tv", "tv set"]]
 ANALYZER = fts.Analyzer(synonyms=GROUPS)
@@ -98,7 +99,9 @@ def test_a_files_contents_are_saved_with_the_index_and_apply_to_added_documents(
     assert grown.search("playst*", syntax=True).docno.tolist() == [0]
 
 
-@pytest.mark.parametrize("line", ["tv", "tv;television", "tv\ttelevision", "=> tv", "tv =>", "a => b => c", "tv, !!"])
+@pytest.mark.parametrize(
+    "line", ["tv", "tv;television", "tv\ttelevision", "=> tv", "tv =>", "a => b => c", "tv, !!", "tv, telly # screens"]
+)
 def test_a_malformed_line_is_named(tmp_path, line):
     (path := tmp_path / "synonyms.txt").write_text(f"a, b\n{line}\n")
     with pytest.raises(ValueError, match=r"synonyms\.txt, line 2"):
@@ -123,3 +126,10 @@ def test_a_mapping_to_several_words_is_one_group_with_a_warning(tmp_path):
 def test_a_bad_list_is_named(options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         fts.Analyzer(**options)
+
+
+def test_groups_that_match_more_than_they_say_get_a_warning(tmp_path):
+    (path := tmp_path / "synonyms.txt").write_text("apple => iphone\napple => macbook")
+    for synonyms, message in ((path, "line 2 maps to several"), ([["c++", "cpp"]], "connectors=")):
+        with pytest.warns(UserWarning, match=message):
+            Analyzer(synonyms=synonyms)

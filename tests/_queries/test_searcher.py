@@ -158,3 +158,11 @@ def test_counts_come_back_in_the_callers_library_with_kept_columns(shop):
     assert shop.count(queries, **options).rows() == [("x", 2, "elm"), ("y", 0, "ash")]
     assert shop.count(queries, by="brand", **options).rows() == [("x", "a", 1, "elm"), ("x", None, 1, "elm")]
     assert shop.count(queries[:0], by="brand").columns == ["qid", "brand", "hits"]
+
+
+def test_a_filter_that_cannot_mean_what_was_typed_gets_a_warning():
+    bm25 = fts.BM25F(fts.Index.build(fts.datasets.shop().products, "title", id_column="docno", store=True))
+    with pytest.warns(UserWarning, match="stored but not indexed"):
+        bm25.search("oak -Brand:Alto", syntax=True)
+    with pytest.warns(UserWarning, match="low end first"):
+        bm25.search("oak", between={"price": (300, 100)})

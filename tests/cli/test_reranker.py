@@ -100,4 +100,5 @@ def test_a_click_log_is_corrected_for_position(run, shop):
     assert pd.read_csv("ranked.csv").score.tolist() == pytest.approx(expected.score.tolist(), rel=1e-4)
     score = fts.tune(shop.bm25, log, n_trials=2, examination=[1, 0.9], **described).cv_score
     assert f"{score:.4f} cross" in run(f"tune index counts.csv {flags} --n-trials 2 --examination 1,0.9").stderr
+    assert "2: 0.50" in run("clicks counts.csv --impressions shown --examination seen.csv").stderr
     assert "impressions" in run("clicks counts.csv", 1).stderr

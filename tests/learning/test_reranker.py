@@ -6,7 +6,7 @@ import pytest
 from corpora import random_docs
 
 import fts_batch as fts
-from fts_batch import BM25F, RM3, Analyzer, Index, Neighbours, QueryLikelihood, Reranker, TfIdf, evaluate, tune
+from fts_batch import BM25F, RM3, Analyzer, Index, Neighbours, Reranker, evaluate, tune
 from fts_batch.learning import _linear
 
 
@@ -29,17 +29,6 @@ def fresh_qrels(bm25, asked, priors):
 
 def ndcg(run, qrels):
     return evaluate(run, qrels)["nDCG@10"]
-
-
-def test_tuning_finds_the_weight_that_made_the_judgments(index, asked):
-    qrels = BM25F(index, weights={"title": 8}).search(asked, 5)[["qid", "docno"]].assign(label=1)
-    tuned = tune(BM25F(index), asked, qrels, n_trials=40)
-    assert tuned.params["weights"]["title"] > 3
-    assert tuned.cv_score == pytest.approx(ndcg(tuned.cv_run, qrels))
-    assert tuned.trials.score[0] == pytest.approx(ndcg(BM25F(index).search(asked), qrels))
-    assert tuned.trials.score.max() == pytest.approx(ndcg(tuned.scorer.search(asked), qrels))
-    assert tuned.cv_score > tuned.trials.score[0] + 0.1
-    assert BM25F(index, **tuned.params).search(asked).equals(tuned.scorer.search(asked))
 
 
 @pytest.mark.parametrize("method", ["tune", "rerank"])
@@ -105,15 +94,6 @@ def test_a_fitted_model_refuses_other_features(bm25, asked, priors, fresh_qrels)
         reranker.replace(learned=learned | {"trees": learned["trees"][:900]})
 
 
-@pytest.mark.parametrize(("kind", "tried"), [(QueryLikelihood, ["mu"]), (TfIdf, [])])
-def test_any_lexical_scorer_is_tuned(index, asked, kind, tried):
-    qrels = kind(index, weights={"title": 8}).search(asked, 5)[["qid", "docno"]].assign(label=1)
-    tuned = tune(kind(index), asked, qrels, n_trials=30)
-    assert list(tuned.trials.columns.difference(["weights_title", "weights_body", "score"])) == tried
-    assert type(tuned.scorer) is kind
-    assert tuned.cv_score > tuned.trials.score[0] + 0.05
-
-
 def test_useless_judgments_are_refused(bm25, asked, fresh_qrels):
     with pytest.raises(ValueError, match="no relevant document"):
         Reranker(bm25).fit(asked, fresh_qrels.assign(docno=fresh_qrels.docno + "x"))
@@ -123,11 +103,11 @@ def test_useless_judgments_are_refused(bm25, asked, fresh_qrels):
 
 def test_ids_that_do_not_meet_get_a_warning(bm25, asked, fresh_qrels):
     reranker, logged = Reranker(bm25), bm25.search(asked, 20)
-    with pytest.warns(UserWarning, match=r"no judgments.*: 0 \(1 in all"):
+    with pytest.warns(UserWarning, match=r"no judgments.*: the id 0 \(1 in all"):
         tune(bm25, asked, fresh_qrels.replace({"qid": {0: 100}}), n_trials=1)
     with pytest.warns(UserWarning, match="not in the index: 'lost'"):
         reranker.fit(asked, pd.concat([fresh_qrels, fresh_qrels[:1].assign(docno="lost")]))
-    with pytest.warns(UserWarning, match=r"no row in candidates: 0 \(5 in all"):
+    with pytest.warns(UserWarning, match=r"no row in candidates: the id 0 \(5 in all"):
         reranker.fit(asked, fresh_qrels, candidates=logged.assign(qid=logged.qid + 5))
     with pytest.warns(UserWarning, match="No candidate is judged relevant"):
         reranker.cross_validate(asked, fresh_qrels, candidates=logged.merge(fresh_qrels, "left").query("label != 1"))

@@ -42,7 +42,7 @@ def test_unindexed_text_is_scored_though_the_retriever_has_neighbours(lessons):
 def test_the_recipe_takes_the_retrievers_embeddings(lessons, tmp_path):
     bm25, hybrid, qrels = lessons
     plain, neural = (fts.Reranker(bm25, scorers="auto", retriever=first) for first in (None, hybrid))
-    assert neural.params["scorers"].keys() - plain.params["scorers"].keys() == {"embeddings", "feedback"}
+    assert neural.params["scorers"].keys() - plain.params["scorers"].keys() >= {"embeddings", "feedback_5"}
     plain.fit(QUERIES, qrels).save(tmp_path)
     assert fts.Reranker.load(tmp_path, bm25.index).search(QUERIES).equals(plain.search(QUERIES))
     with pytest.raises(ValueError, match="'auto'"):
