@@ -9,10 +9,11 @@ demo: .venv-demo/ready
 	@.venv-demo/bin/fts-batch demo
 
 test: .venv-dev/ready
-	.venv-dev/bin/pytest $(PARALLEL) -m "not slow"
+	FTS_BATCH_QUICK=1 .venv-dev/bin/pytest $(PARALLEL) -m "not slow and not thorough"
 
+# The properties run again here, on ten times the examples.
 test-slow: .venv-dev/ready
-	.venv-dev/bin/pytest $(PARALLEL) -m slow
+	.venv-dev/bin/pytest $(PARALLEL) -m "slow or thorough or hypothesis"
 
 test-bounds: .venv-dev/ready
 	NUMBA_BOUNDSCHECK=1 .venv-dev/bin/pytest $(PARALLEL) -m "not slow"

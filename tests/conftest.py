@@ -1,6 +1,7 @@
 import pandas as pd
 import pytest
 from corpora import random_docs
+from effort import examples
 from hypothesis import HealthCheck, settings
 
 import fts_batch as fts
@@ -9,7 +10,7 @@ settings.register_profile(
     "quick",
     derandomize=True,
     deadline=None,
-    max_examples=60,
+    max_examples=examples(60),
     database=None,
     suppress_health_check=list(HealthCheck),
 )

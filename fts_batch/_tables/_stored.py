@@ -33,7 +33,7 @@ class Stored:
         if lacking := [name for name in listed if name not in self._columns]:
             raise ValueError(
                 f"{parameter} names {brief(lacking[0])}, but the index stores {self.names or 'no column'}. "
-                f"Name one of those, or build it with store={brief([*self.names, lacking[0]])} (--store)."
+                f"Build it with store={brief([*self.names, lacking[0]])} (--store){', or name one of those' * bool(self.names)}."
             )
         return listed
 

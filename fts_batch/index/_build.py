@@ -235,7 +235,7 @@ def _frames(docs: Any) -> Iterator[pd.DataFrame]:
 
 
 def _are_labels(frame: pd.DataFrame) -> bool:
-    return frame["docno"].head(100).to_numpy().tolist() == frame.index[:100].tolist()
+    return without_views(frame["docno"].head(100)).to_numpy().tolist() == frame.index[:100].tolist()
 
 
 def _id_values(frame: pd.DataFrame, id_column: str | None) -> pd.Series:

@@ -15,7 +15,7 @@ from fts_batch.io._sources import STANDARD_INPUT as STANDARD_INPUT
 from fts_batch.io._tables import Batch as Batch
 from fts_batch.io._tables import exact_frame as exact_frame
 from fts_batch.io._tables import read_batches as read_batches
-from fts_batch.io._tables import read_frame
+from fts_batch.io._tables import read_frame as read_frame
 from fts_batch.io._tables import stacked as stacked
 from fts_batch.io._trec import QID as QID
 from fts_batch.io._trec import read_judged as read_judged
@@ -23,4 +23,4 @@ from fts_batch.io._trec import read_qrels, read_run, write_run
 from fts_batch.io._writers import output_format as output_format
 from fts_batch.io._writers import write_batches as write_batches
 
-__all__ = ["read_beir", "read_frame", "read_markdown", "read_qrels", "read_run", "write_run"]
+__all__ = ["read_beir", "read_markdown", "read_qrels", "read_run", "write_run"]

@@ -74,7 +74,7 @@ class Ranker(NamedTuple):
         return np.column_stack([*start, self.rule(table), values, values * shortness[:, None]])
 
     @property
-    def _sources(self) -> list[int]:
+    def sources(self) -> list[int]:
         """For each column of `inputs`, the place in `parts` of what it was made from."""
         firsts = [self.parts.index(name) for name in (self.start, RULE) if name]
         places = dict(enumerate(self.features, firsts[-1] + 1))
@@ -117,8 +117,8 @@ class Ranker(NamedTuple):
         if "trees" in learned:
             return ranker._replace(model=saved_trees(learned, n_threads))
         model = Linear(*(np.array(learned[name], np.float64) for name in Linear._fields))
-        if any(values.shape != (len(self._sources),) for values in model):
-            raise ValueError(f"learned must have {len(self._sources)} weights and fillers. Fit the model again.")
+        if any(values.shape != (len(ranker.sources),) for values in model):
+            raise ValueError(f"learned must have {len(ranker.sources)} weights and fillers. Fit the model again.")
         return ranker._replace(model=model)
 
     def with_importances(self, lessons: Lessons) -> "Ranker":
@@ -152,6 +152,6 @@ class Ranker(NamedTuple):
         """Of shape (n_pairs, len(parts))."""
         assert self.model is not None
         result = np.zeros((len(inputs), len(self.parts)))
-        for place, values in zip([*self._sources, -1], self.model.contributions(inputs).T, strict=True):
+        for place, values in zip([*self.sources, -1], self.model.contributions(inputs).T, strict=True):
             result[:, place] += values
         return result

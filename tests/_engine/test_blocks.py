@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from corpora import all_scores, random_docs
+from effort import examples
 from engines import tiny
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -89,7 +90,7 @@ def assert_as_in_numpy(values, vectors, offsets, k, n_jobs):
 
 @pytest.mark.parametrize("keeps_weights", [False, True])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@settings(max_examples=100)
+@settings(max_examples=examples(100))
 @given(
     seed=st.integers(0, 999),
     n_docs=st.sampled_from([1, 7, 90, 400, 1500]),
@@ -118,6 +119,7 @@ def test_a_query_may_have_thousands_of_terms(spread, keeps_weights):
 
 @pytest.mark.parametrize("spread", SPREADS)
 @pytest.mark.parametrize("k", [10, 1000])
+@pytest.mark.thorough
 def test_blocks_of_full_size_lose_no_hit(spread, k, monkeypatch):
     monkeypatch.setattr("fts_batch._engine._matrix._SMALL", 0)
     monkeypatch.setattr("fts_batch._engine._matrix._MOST_KEPT", 0)
@@ -142,6 +144,7 @@ def shelved():
 
 @pytest.mark.parametrize("keeps_weights", [False, True])
 @pytest.mark.parametrize("model", MODELS)
+@pytest.mark.thorough
 def test_every_filter_holds_across_blocks(shelved, model, keeps_weights):
     (docs, index), texts = shelved, ["w0", "w0 w1", "w1 w0 w2", "w100 w3", "w50 w9 w1 w0 w77", "w119 nope"]
     queries = pd.DataFrame({"qid": range(6), "query": texts, "shelf": [0, 1, 2] * 2})

@@ -5,6 +5,7 @@ import pandas as pd
 import phrases
 import pytest
 from corpora import all_scores, analyzers, random_docs
+from effort import examples
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -21,7 +22,7 @@ def found(scorer, query, **options):
     return sorted(scorer.search(query, 99, **{"phrases": "quoted"} | options).docno)
 
 
-@settings(max_examples=250)
+@settings(max_examples=examples(250))
 @given(phrases.frames, phrases.queries, analyzers, st.sampled_from([0, 0, 1, 3, 9]), st.booleans())
 def test_a_phrase_finds_the_documents_of_a_plain_scan(docs, query, analyzer, slop, is_listed):
     scorer = BM25F(Index.build(docs, ["tags", "body"], analyzer=analyzer, positions=True))
@@ -34,7 +35,7 @@ def test_a_phrase_finds_the_documents_of_a_plain_scan(docs, query, analyzer, slo
         assert run[["docno", "score"]].to_dict("list") == expected[["docno", "score"]].to_dict("list")
 
 
-@settings(max_examples=150)
+@settings(max_examples=examples(150))
 @given(
     phrases.frames,
     phrases.queries,
@@ -43,6 +44,7 @@ def test_a_phrase_finds_the_documents_of_a_plain_scan(docs, query, analyzer, slo
     st.integers(0, 8),
     st.sampled_from([0, 0, 3, 31]),
 )
+@pytest.mark.thorough
 def test_a_phrase_is_found_across_the_edge_of_a_block_of_signatures(docs, query, analyzer, edge, short_by, slop):
     filler = pd.DataFrame({"tags": ["zq " * (edge - short_by)], "body": [""]})
     docs = pd.concat(

@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 import reference
 from corpora import all_scores, analyzers, frames, random_docs, scorer_of, texts
+from effort import examples
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -15,7 +16,7 @@ def large():
 
 
 @pytest.mark.filterwarnings("ignore:No id of")
-@settings(max_examples=150)
+@settings(max_examples=examples(150))
 @given(
     frames,
     texts,
@@ -70,6 +71,7 @@ MODELS = {
 
 @pytest.mark.parametrize("model", MODELS)
 @pytest.mark.parametrize("min_match", [1, 2, 5, "all"])
+@pytest.mark.thorough
 def test_filtered_results_equal_exhaustive_ones_across_many_tiles(large, model, min_match):
     scorer, random = MODELS[model](large), np.random.default_rng(0)
     texts = random_docs(5, seed=1, n_words=200)

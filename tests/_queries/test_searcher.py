@@ -8,6 +8,7 @@ import pandas as pd
 import polars as pl
 import pytest
 from corpora import random_docs
+from effort import examples
 from engines import tiny
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -15,7 +16,7 @@ from hypothesis import strategies as st
 import fts_batch as fts
 
 
-@settings(max_examples=80)
+@settings(max_examples=examples(80))
 @given(
     st.integers(0, 9),
     st.sampled_from([3, 60]),
@@ -113,7 +114,7 @@ def test_a_range_is_closed_for_every_kind_of_number_and_date(values, low, high):
             "document 1 differs from the first in whether it has a time zone",
         ),
         ([True, False], 1, "'value' holds bool"),
-        ([1, 2], "max_prize", "'max_prize' of 'value', which is no column of the queries"),
+        ([1, 2], "max_prize", "'max_prize' of 'value' is no column of the queries"),
         ([1, 2], datetime.date(2025, 1, 1), "'value', of numbers, with the bound .*, of dates"),
         ([1, 2], True, "holds bool"),
         ([1, 2], [1], "A bound of 'value'"),

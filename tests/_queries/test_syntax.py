@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from corpora import random_docs, scorer_of
+from effort import examples
 from engines import tiny
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -66,7 +67,7 @@ def bm25_of(query):
     return scores
 
 
-@settings(max_examples=120)
+@settings(max_examples=examples(120))
 @given(
     st.lists(queries, min_size=1, max_size=4), st.sampled_from([1, 5, 200]), st.sampled_from([16, 200]), st.booleans()
 )
@@ -89,7 +90,7 @@ marks = st.sampled_from([*'+-"()*~^: \t.«»「」\u3000\u00a0é東', "title:", 
 noise = st.lists(marks, max_size=14).map("".join) | st.text(max_size=12)
 
 
-@settings(max_examples=150)
+@settings(max_examples=examples(150))
 @given(st.lists(noise, min_size=2, max_size=5))
 def test_no_text_raises_or_changes_another_row(texts):
     bm25 = fts.BM25F(INDEX)

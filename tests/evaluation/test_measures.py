@@ -4,6 +4,7 @@ import ir_measures
 import numpy as np
 import pandas as pd
 import pytest
+from effort import examples
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -54,7 +55,7 @@ def check(names, run, qrels):
     assert evaluate(run, qrels, names).to_dict() == overall.to_dict()
 
 
-@settings(max_examples=30)
+@settings(max_examples=examples(30))
 @given(st.integers(0, 10**6), st.sampled_from([int, str]), st.permutations(TREC_EVAL + OTHERS))
 def test_measures_equal_those_of_ir_measures_whichever_others_are_asked_for(seed, id_type, names):
     check(names, *tables(seed, id_type))

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from corpora import analyzers, frames
+from effort import examples
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -33,7 +34,7 @@ def leftovers(path):
     return set(path.rglob("*")) - kept
 
 
-@settings(max_examples=30)
+@settings(max_examples=examples(30))
 @given(st.lists(frames, min_size=1, max_size=3), analyzers, st.sampled_from([1, 150, 10_000]))
 def test_it_is_the_index_that_memory_would_hold(monkeypatch, tmp_path_factory, parts, analyzer, n_bytes):
     monkeypatch.setattr("fts_batch.index._build._SEGMENT_BYTES", n_bytes)

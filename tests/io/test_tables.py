@@ -8,6 +8,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+from effort import examples
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -53,7 +54,7 @@ def by_us(rows, path, separator):
 
 @pytest.mark.filterwarnings("ignore:.*looks like several rows")
 @pytest.mark.parametrize("write", [by_csv, by_csv_all_quoted, by_pandas, by_polars, by_us])
-@settings(max_examples=100, derandomize=True, deadline=None)
+@settings(max_examples=examples(100), derandomize=True, deadline=None)
 @given(cells=ROWS, separator=st.sampled_from(",\t;|"), block=st.integers(32, 100) | st.just(1 << 16))
 def test_what_others_write_is_read_cell_for_cell(tmp_path_factory, write, cells, separator, block):
     rows, path = [[str(n), *own] for n, own in enumerate(cells)], tmp_path_factory.getbasetemp() / "table.csv"

@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 import reference
 from corpora import all_scores, analyzers, frames, scorer_of, texts
+from effort import examples
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
@@ -13,7 +14,7 @@ from numpy.testing import assert_allclose
 from fts_batch import BM25F, RM3, Index, features, pagerank
 
 
-@settings(max_examples=150)
+@settings(max_examples=examples(150))
 @given(frames, texts, analyzers, st.sampled_from([1, 0.5]))
 def test_lexical_features_follow_the_plain_rules(docs, query, analyzer, piece_weight):
     index = Index.build(docs, ["title", "body"], analyzer=analyzer)

@@ -3,6 +3,7 @@ import pandas as pd
 import phrases
 import pytest
 from corpora import analyzers, random_docs
+from effort import examples
 from hypothesis import given, settings
 
 import fts_batch as fts
@@ -10,7 +11,7 @@ import fts_batch as fts
 NAMES = ["phrase", "ordered_pairs", "window_pairs", "shortest_span", "first_match"]
 
 
-@settings(max_examples=200)
+@settings(max_examples=examples(200))
 @given(phrases.frames, phrases.queries, analyzers)
 def test_positional_features_equal_a_plain_scan(docs, query, analyzer):
     bm25 = fts.BM25F(fts.Index.build(docs, ["tags", "body"], analyzer=analyzer, positions=True))

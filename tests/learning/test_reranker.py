@@ -105,7 +105,7 @@ def test_ids_that_do_not_meet_get_a_warning(bm25, asked, fresh_qrels):
     reranker, logged = Reranker(bm25), bm25.search(asked, 20)
     with pytest.warns(UserWarning, match=r"no judgments.*: the id 0 \(1 in all"):
         tune(bm25, asked, fresh_qrels.replace({"qid": {0: 100}}), n_trials=1)
-    with pytest.warns(UserWarning, match="not in the index: 'lost'"):
+    with pytest.warns(UserWarning, match="not in the index: the id 'lost'"):
         reranker.fit(asked, pd.concat([fresh_qrels, fresh_qrels[:1].assign(docno="lost")]))
     with pytest.warns(UserWarning, match=r"no row in candidates: the id 0 \(5 in all"):
         reranker.fit(asked, fresh_qrels, candidates=logged.assign(qid=logged.qid + 5))

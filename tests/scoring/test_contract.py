@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from corpora import random_docs
+from effort import mostly_thorough
 from numpy.testing import assert_allclose, assert_array_equal
 from pandas.testing import assert_frame_equal
 from toy_models import encoder, judge
@@ -107,7 +108,7 @@ def filters():
 FILTERS, HOLDS_A_WORD = filters()
 
 
-@pytest.mark.parametrize("name", FILTERS)
+@pytest.mark.parametrize("name", mostly_thorough(FILTERS, ["none", "listed", "within", "between"]))
 def test_search_is_the_sorted_scores_under_every_filter(scorer, scored, name):
     everything = scorer.search(QUERIES, N_DOCS)
     is_found = (scored.merge(everything[["qid", "docno", "rank"]], "left")["rank"].notna()).to_numpy()
@@ -124,7 +125,9 @@ def test_search_is_the_sorted_scores_under_every_filter(scorer, scored, name):
 OPERATORS = ["+w1 w2 -w3", "w9*", "+(w3 w40) w7^2", "title:w0 w5", '"w0 w1" w4', '-"w0 w0" w0 w11~', "-w1"]
 
 
-@pytest.mark.parametrize("name", ["none", "include", "few", "listed", "exclude each", "within", "between"])
+@pytest.mark.parametrize(
+    "name", mostly_thorough(["none", "include", "few", "listed", "exclude each", "within", "between"], ["between"])
+)
 def test_operators_collapsing_and_counts_go_with_every_filter(scorer, name):
     queries, (options, is_allowed) = QUERIES.assign(query=OPERATORS), FILTERS[name]
     pairs = PAIRS.assign(query=np.repeat(OPERATORS, N_DOCS))

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from corpora import random_docs
+from effort import examples
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -52,7 +53,7 @@ def test_neighbours_are_sought_by_the_rarest_terms_first(monkeypatch):
     assert [row.nonzero()[0].tolist() for row in graph.toarray()] == [[1], [0], [0, 3, 4], [0, 2, 4], [0, 2, 3], []]
 
 
-@settings(max_examples=25)
+@settings(max_examples=examples(25))
 @given(st.integers(1, 12), st.sampled_from([0, 0.3, 1]), st.integers(1, 30))
 def test_neighbours_mix_scores_and_search_exactly(n, weight, k):
     scorer, own = fts.Neighbours(BM25, n=n, weight=weight), all_scores(BM25)

@@ -6,6 +6,7 @@ import pandas as pd
 import phrases
 import pytest
 from corpora import all_scores, analyzers, random_docs
+from effort import examples
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
@@ -14,7 +15,7 @@ from fts_batch import BM25F, Index, Proximity
 from fts_batch._queries import Request
 
 
-@settings(max_examples=150)
+@settings(max_examples=examples(150))
 @given(phrases.frames, phrases.queries, analyzers, st.sampled_from([2, 4, 8]))
 def test_scores_follow_the_plain_formula(docs, query, analyzer, window):
     index, weights = Index.build(docs, ["tags", "body"], analyzer=analyzer, positions=True), {"tags": 3, "body": 1}
@@ -37,7 +38,7 @@ def test_scores_follow_the_plain_formula(docs, query, analyzer, window):
     assert (scorer.score_texts(docs.assign(query=query)) == scores).all()
 
 
-@settings(max_examples=300)
+@settings(max_examples=examples(300))
 @given(
     phrases.frames,
     phrases.queries,

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
+from effort import examples
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -93,7 +94,7 @@ parts = st.sampled_from(
 )
 
 
-@settings(max_examples=40)
+@settings(max_examples=examples(40))
 @given(st.lists(st.lists(parts, max_size=9).map("".join), max_size=6))
 def test_a_result_depends_on_neither_batch_nor_threads(spellers, queries):
     expected = [spellers[0].correct([query])[0] for query in queries]
@@ -112,7 +113,7 @@ PIECES = {
 values = st.lists(st.sampled_from(list(PIECES)), max_size=5)
 
 
-@settings(max_examples=60)
+@settings(max_examples=examples(60))
 @given(st.lists(st.lists(values, min_size=1, max_size=3), min_size=1, max_size=4), st.integers(1, 9))
 def test_the_model_is_that_of_a_plain_count(docs, chunk):
     counts, pairs = Counter(), Counter()

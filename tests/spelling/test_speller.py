@@ -3,6 +3,7 @@ from collections import Counter
 
 import pandas as pd
 import pytest
+from effort import examples
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from rapidfuzz.distance import OSA
@@ -45,7 +46,7 @@ def trigrams(word):
     return {f"  {word}  "[at : at + 3] for at in range(len(word) + 2)}
 
 
-@settings(max_examples=150)
+@settings(max_examples=examples(150))
 @given(st.lists(words, min_size=1, max_size=40), st.lists(words, max_size=4), st.integers(1, 5))
 def test_suggestions_are_those_of_a_full_scan(corpus, asked, n):
     expected = []

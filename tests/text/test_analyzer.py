@@ -3,6 +3,7 @@ import unicodedata
 
 import pytest
 import reference
+from effort import examples
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
@@ -58,7 +59,7 @@ def test_ready_made_tokens_are_left_alone():
     assert analyzer.tokenize("RunInstances\tC++ ") == ["RunInstances", "C++"]
 
 
-@settings(max_examples=400)
+@settings(max_examples=examples(400))
 @given(
     st.text("aAbBs1_-. 猫很", max_size=24),
     st.builds(

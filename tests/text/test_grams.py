@@ -2,6 +2,7 @@ import pandas as pd
 import pytest
 import reference
 from corpora import all_scores
+from effort import examples
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
@@ -19,7 +20,7 @@ analyzers = st.sampled_from(
 )
 
 
-@settings(max_examples=150)
+@settings(max_examples=examples(150))
 @given(st.lists(texts, min_size=1, max_size=6), texts, analyzers, st.sampled_from([1, 0.5]))
 def test_scores_lengths_matches_and_coverage_count_words(rows, query, analyzer, piece_weight):
     docs = pd.DataFrame({"text": rows})

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from corpora import random_docs, three_blocks
 from dense_topics import dense_step, problem
+from effort import examples
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
@@ -30,7 +31,7 @@ def model(blocks):
     return PLSA(3, n_init=3).fit(blocks)
 
 
-@settings(max_examples=30)
+@settings(max_examples=examples(30))
 @given(st.integers(0, 99), st.sampled_from([1, 3, 17, 64, 100]), st.sampled_from([1, 0.8]), st.integers(1, 4))
 def test_each_step_equals_a_dense_one(seed, n_topics, beta, n_steps):
     counts, *state = problem(seed, n_topics)

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from dense_topics import dense_step, problem
+from effort import examples
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
@@ -34,7 +35,7 @@ def log_likelihood(counts, doc_topic, components):
     return (counts * np.log(doc_topic.astype(float) @ components)).sum()
 
 
-@settings(max_examples=30)
+@settings(max_examples=examples(30))
 @given(st.integers(0, 99), st.sampled_from([2, 17, 64]), st.sampled_from([1, 0.8]), st.integers(1, 6))
 def test_each_step_equals_a_dense_one(seed, n_topics, beta, n_steps):
     counts, *start = problem(seed, n_topics)
@@ -72,7 +73,7 @@ def test_it_needs_a_third_of_the_iterations_on_a_corpus_sorted_by_topic():
     assert shuffled.log_likelihood_ == pytest.approx(fast.log_likelihood_, rel=1e-4)
 
 
-@settings(max_examples=100)
+@settings(max_examples=examples(100))
 @given(st.integers(0, 999), st.sampled_from([1, 2, 40]), st.sampled_from([1, 0.5]), st.sampled_from([1e-6, 1, 2e9]))
 def test_tiny_uneven_and_empty_documents_give_distributions_and_their_likelihood(seed, n_topics, beta, scale):
     random = np.random.default_rng(seed)
