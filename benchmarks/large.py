@@ -127,8 +127,8 @@ def memory_group() -> Iterator[Path]:
     """A new cgroup under this process's own, whose limits therefore still hold."""
     try:
         entries = (line.split(":", 2) for line in Path("/proc/self/cgroup").read_text().splitlines())
-        own = {controller: path for _, controller, path in entries}["memory"]
-        group = Path(f"/sys/fs/cgroup/memory{own}/fts-batch-{os.getpid()}")
+        parent = {controller: path for _, controller, path in entries}["memory"]
+        group = Path(f"/sys/fs/cgroup/memory{parent}/fts-batch-{os.getpid()}")
         group.mkdir()
     except (KeyError, OSError) as error:
         raise LackingError(f"capping memory needs root and cgroup v1 ({error!r})") from error

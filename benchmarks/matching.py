@@ -32,8 +32,8 @@ def quality_row(folder: Path, on: list[str], compare: list[str]) -> list[str]:
     f1 = f1_by_threshold(found, truth)
     # The threshold is picked on every second left row, and judged on the others.
     halves = [
-        f1_by_threshold(found[found.left.isin(own)], truth[truth.iloc[:, 0].isin(own)])
-        for own in (left.index[::2], left.index[1::2])
+        f1_by_threshold(found[found.left.isin(half)], truth[truth.iloc[:, 0].isin(half)])
+        for half in (left.index[::2], left.index[1::2])
     ]
     held_out = halves[1][halves[1].index >= halves[0].idxmax()].iloc[-1]
     matcher, labels = fts.Matcher(on, compare=compare, n_jobs=THREADS), []
@@ -85,8 +85,8 @@ def matching(settings: Settings) -> None:
     left, right = names(1)
     agreement = np.mean(ours(left, right) == theirs(left, right))
     assert agreement > 0.9, f"Only {agreement:.0%} of the matches agree."
-    own, peer = race({"ours": partial(ours, left, right), "theirs": partial(theirs, left, right)}).values()
-    rows = [[f"{len(left):,} against {len(right):,}", f"{own:.2f}", f"{peer:.2f}", times(peer / own)]]
+    seconds, peer = race({"ours": partial(ours, left, right), "theirs": partial(theirs, left, right)}).values()
+    rows = [[f"{len(left):,} against {len(right):,}", f"{seconds:.2f}", f"{peer:.2f}", times(peer / seconds)]]
     rows += [] if settings.quick else [in_new_process(larger)]
     settings.publish("matching-speed", ["names", "`match`, s", "sparse_dot_topn, s", "lead"], rows)
     rows = [quality_row(settings.folder(name), *JUDGED[name]) for name in settings.some(JUDGED)]

@@ -167,7 +167,10 @@ def topic_retrieval(settings: Settings) -> None:
         published = [f" ({figure})" for figure in PUBLISHED.get(method, ())] or [""] * len(OF_THE_PAPER)
         digits = 2 if method == "mean beta" else 1
         rows.append(
-            [method, *(f"{own[method]:.{digits}f}{theirs}" for own, theirs in zip(columns, published, strict=True))]
+            [
+                method,
+                *(f"{column[method]:.{digits}f}{theirs}" for column, theirs in zip(columns, published, strict=True)),
+            ]
         )
     settings.publish("topic-retrieval", ["ours (published)", *OF_THE_PAPER], rows)
 

@@ -107,8 +107,8 @@ def peer_rows(work: Workload, bm25: fts.BM25F) -> Iterator[list[str]]:
                 assert set(found) == set(work.docs.docno[scanned(padded, text, bm25)]), text
         for name, (ours, theirs, queries) in jobs.items():
             few = queries[:N_FOR_PEER]
-            own, other = beside(partial(ours, queries), partial(theirs, few))
-            speed, peer_speed = len(queries) / own, THREADS * len(few) / other
+            taken, other = beside(partial(ours, queries), partial(theirs, few))
+            speed, peer_speed = len(queries) / taken, THREADS * len(few) / other
             yield [name, kind, f"{speed:,.0f}", f"{peer_speed:,.0f}", times(speed / peer_speed)]
 
 
@@ -182,7 +182,9 @@ def tantivy_search(docs: pd.DataFrame) -> Callable[[list[str], int], list[Any]]:
     writer.commit()
     index.reload()
     searcher, query = index.searcher(), partial(tantivy.Query.phrase_query, schema, "text")
-    return lambda phrases, slop: [searcher.search(query(own.split(), slop), 10, count=False).hits for own in phrases]
+    return lambda phrases, slop: [
+        searcher.search(query(phrase.split(), slop), 10, count=False).hits for phrase in phrases
+    ]
 
 
 def searcharray_search(docs: pd.DataFrame) -> Callable[[list[str]], list[Any]]:
@@ -190,7 +192,7 @@ def searcharray_search(docs: pd.DataFrame) -> Callable[[list[str]], list[Any]]:
 
     logging.getLogger("searcharray.indexing").setLevel(logging.WARNING)
     array = SearchArray.index(docs.text.tolist(), workers=THREADS)
-    return lambda phrases: [np.argpartition(array.score(own.split()), -10)[-10:] for own in phrases]
+    return lambda phrases: [np.argpartition(array.score(phrase.split()), -10)[-10:] for phrase in phrases]
 
 
 def phrase_cells(work: Workload, bm25: fts.BM25F) -> list[str]:
@@ -239,8 +241,8 @@ def options(settings: Settings) -> None:
         "a build with positions": partial(build, positions=True),
     }
     for name, kind, job, plain in [*option_jobs(work, bm25), *((name, "", job, build) for name, job in builds.items())]:
-        own, other = beside(job, plain)
-        rows.setdefault(name, []).append(own / other)
+        taken, other = beside(job, plain)
+        rows.setdefault(name, []).append(taken / other)
         print(name, kind, f"{own * 1e3:,.0f} ms", f"{megabytes_of_a_call(job):,.0f} MB", sep=", ")
     cells = [[name, " to ".join(dict.fromkeys(map(times, sorted(ratios))))] for name, ratios in rows.items()]
     settings.publish("options", ["option", "time over the plain call's"], cells)

@@ -28,8 +28,8 @@ def numpy_pairs(queries: np.ndarray, docs: np.ndarray, left: np.ndarray, right: 
 
     def part(starts: range) -> None:
         for start in starts:
-            own = slice(start, start + size)
-            np.einsum("ij,ij->i", queries.take(left[own], 0), docs.take(right[own], 0), out=scores[own])
+            chunk = slice(start, start + size)
+            np.einsum("ij,ij->i", queries.take(left[chunk], 0), docs.take(right[chunk], 0), out=scores[chunk])
 
     with ThreadPoolExecutor(THREADS) as pool:
         list(pool.map(part, [range(n * size, len(left), THREADS * size) for n in range(THREADS)]))
@@ -49,8 +49,8 @@ def numpy_search(queries: np.ndarray, docs: np.ndarray, size: int) -> np.ndarray
 def row(job: str, ours: Callable[[], Any], peer: Callable[[int], Any], sizes: list[int]) -> list[str]:
     """NumPy gets the best of several chunk sizes."""
     seconds = race({"ours": ours} | {str(size): partial(peer, size) for size in sizes}, rounds=5, patience=2)
-    own, best = seconds.pop("ours"), min(seconds.values())
-    return [job, f"{own * 1e3:,.0f}", f"{best * 1e3:,.0f}", times(best / own)]
+    taken, best = seconds.pop("ours"), min(seconds.values())
+    return [job, f"{taken * 1e3:,.0f}", f"{best * 1e3:,.0f}", times(best / taken)]
 
 
 def vectors(settings: Settings) -> None:

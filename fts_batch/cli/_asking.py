@@ -129,12 +129,12 @@ class Asking:
             yield from ((frame[rows], self._asked | {"keep": kept}) for rows in even_chunks(len(frame), size))
         Ids(stacked(self._seen).qid)  # An id may be repeated across batches.
 
-    def table(self, result: pd.DataFrame, own: list[str]) -> pa.Table:
-        """The columns that are `own` hold numbers, or ids. Others were stored or kept."""
+    def table(self, result: pd.DataFrame, computed: list[str]) -> pa.Table:
+        """The `computed` columns hold numbers, or ids. Others were stored or kept."""
         are_text = {"qid": self._seen[0].qid.dtype.kind not in "iuf", self.job.ids.name: self.job.ids.is_text}
         columns = []
         for name, values in result.items():
-            if name not in own:
+            if name not in computed:
                 kind = self.types[str(name)]
                 is_typed = values.dtype != object or not pa.types.is_nested(kind)
                 columns.append(pa.array(values).cast(kind) if is_typed else pa.array(values, kind))

@@ -20,8 +20,8 @@ def test_search_is_the_sorted_pair_scores_even_when_only_rounding_parts_them(mon
         scores = matrix.score(queries, np.full(n, query), np.arange(n))
         np.testing.assert_allclose(scores, rows @ vectors[query], atol=1e-4)
         best = [doc for doc in np.argsort(-scores, kind="stable") if scores[doc] > floor][:k]
-        own = slice(*hits.indptr[query : query + 2])
-        assert (hits.docs[own].tolist(), hits.scores[own].tolist()) == (best, scores[best].tolist())
+        found = slice(*hits.indptr[query : query + 2])
+        assert (hits.docs[found].tolist(), hits.scores[found].tolist()) == (best, scores[best].tolist())
 
 
 @given(st.integers(0, 99), st.integers(1, 150), st.integers(1, 150), st.sampled_from([1, 2]))

@@ -53,7 +53,9 @@ def test_a_phrase_is_found_across_the_edge_of_a_block_of_signatures(docs, query,
     )
     scorer = BM25F(Index.build(docs, ["tags", "body"], analyzer=analyzer, positions=True))
     holders = [
-        doc for doc, row in docs[1:].iterrows() if any(phrases.holds_phrase(own, query, analyzer, slop) for own in row)
+        doc
+        for doc, row in docs[1:].iterrows()
+        if any(phrases.holds_phrase(text, query, analyzer, slop) for text in row)
     ]
     assert found(scorer, query, phrases="whole", slop=slop) == sorted(
         set(holders) & set(found(scorer, query, phrases=None))

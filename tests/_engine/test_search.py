@@ -78,8 +78,8 @@ def test_filtered_results_equal_exhaustive_ones_across_many_tiles(large, model, 
     queries = [*texts.title, *texts.body, "w0", "w0 w1 w2", "w4000 w0 nope"]
     scores = np.array([all_scores(scorer, query) for query in queries])
     words = [large.terms.get_indexer(list(set(query.split()))) for query in queries]
-    held = np.array([(large.counts()[:, own[own >= 0]] > 0).sum(axis=1) for own in words])
-    needed = np.array([[len(own) if min_match == "all" else min_match] for own in words])
+    held = np.array([(large.counts()[:, terms[terms >= 0]] > 0).sum(axis=1) for terms in words])
+    needed = np.array([[len(terms) if min_match == "all" else min_match] for terms in words])
     matching = (held >= np.maximum(needed, 1)) & ((scores > 0) | ("likelihood" in model))
 
     few, half = (random.random(len(large)) < share for share in (0.001, 0.5))
@@ -94,8 +94,10 @@ def test_filtered_results_equal_exhaustive_ones_across_many_tiles(large, model, 
         ({"include": frame, "exclude": np.flatnonzero(half)}, listed & ~half),
         ({"include": np.flatnonzero(half), "exclude": frame}, half & ~listed),
     ]:
-        candidates = [np.flatnonzero(own) for own in matching & permitted]
-        ranked = [docs[np.argsort(-own[docs], kind="stable")] for docs, own in zip(candidates, scores, strict=True)]
+        candidates = [np.flatnonzero(per_doc) for per_doc in matching & permitted]
+        ranked = [
+            docs[np.argsort(-per_doc[docs], kind="stable")] for docs, per_doc in zip(candidates, scores, strict=True)
+        ]
         for k in (3, 700):
             run = scorer.search(queries, k, min_match=min_match, **filters)
             assert np.array_equal(run.docno, np.concatenate([docs[:k] for docs in ranked]))

@@ -17,11 +17,11 @@ def indexed(run, shop):
 
 def test_the_manuals_recipe_goes_from_a_log_to_a_reranked_file(shop, recipe):
     *_, trained, _, tuned = recipe("command-line.md", "Learning to rank")
-    own = {"columns": ["ctr"], "priors": ["stars"]}
-    expected, found = fts.features(shop.log, shop.bm25, **own), pd.read_parquet("features.parquet")
+    signals = {"columns": ["ctr"], "priors": ["stars"]}
+    expected, found = fts.features(shop.log, shop.bm25, **signals), pd.read_parquet("features.parquet")
     assert list(found)[:5] == list(shop.log)
     assert_frame_equal(found[expected.columns], expected)
-    reranker = fts.Reranker(shop.bm25, **own).fit(shop.log, label="clicked")
+    reranker = fts.Reranker(shop.bm25, **signals).fit(shop.log, label="clicked")
     ranked = pd.read_csv("ranked.csv", dtype=TEXT)
     assert_frame_equal(ranked, reranker.rerank(shop.new, keep=True), check_dtype=False, atol=1e-5)
     assert ranked["rank"].tolist() == (ranked.groupby("query").cumcount() + 1).tolist()

@@ -162,7 +162,7 @@ def test_terms_that_no_query_can_reach_get_a_warning():
 @pytest.mark.parametrize("dtype", ["string[pyarrow]", pd.ArrowDtype(pa.string()), "int32[pyarrow]"])
 def test_ids_in_chunks_are_joined_once(dtype):
     """Or else every search would copy them all."""
-    docs = pd.concat([pd.DataFrame({"id": pd.array([own]).astype(dtype), "text": "oak"}) for own in (1, 2)])
+    docs = pd.concat([pd.DataFrame({"id": pd.array([number]).astype(dtype), "text": "oak"}) for number in (1, 2)])
     ids = Index.build(docs, ["text"], id_column="id").ids
     assert ids.dtype == docs.id.dtype
     assert ids.tolist() == docs.id.tolist()

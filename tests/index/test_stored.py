@@ -82,7 +82,7 @@ def test_within_and_min_score_equal_filtering_every_score(grouped, name):
     everything = scorer.search(queries, len(docs), min_match="all").join(docs[["shop", "year"]], on="docno")
     everything = everything.merge(queries, on="qid", suffixes=("", "_asked"))
     for within in (["shop"], ["year", "shop"]):
-        meeting = everything[np.all([everything[own] == everything[f"{own}_asked"] for own in within], axis=0)]
+        meeting = everything[np.all([everything[column] == everything[f"{column}_asked"] for column in within], axis=0)]
         meeting, least = meeting.dropna(subset="shop"), float(meeting.score.quantile(0.9, "nearest"))
         for options, kept in [
             ({}, meeting),

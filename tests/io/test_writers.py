@@ -69,4 +69,4 @@ def test_a_sync_that_fails_along_the_way_keeps_the_old_file(tmp_path, monkeypatc
     (path := tmp_path / "a.csv").write_text("old")
     with pytest.raises(OSError, match="left as it was"):
         write_batches(batches(), path, "csv")
-    assert [own.read_text() for own in tmp_path.iterdir()] == ["old"]
+    assert [entry.read_text() for entry in tmp_path.iterdir()] == ["old"]

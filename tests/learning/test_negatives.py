@@ -11,7 +11,7 @@ QUERIES = pd.DataFrame({"qid": ["b", "a", "c"], "query": ["w1 w2", "w3 w4 w5", "
 def judgments(scorer):
     """Positives at the top, deep down, and one that is judged not relevant."""
     run = scorer.search(QUERIES, 1000)
-    return run[run["rank"].isin([1, 2, 3, 60])].assign(label=lambda own: (own["rank"] != 2) * 1)[
+    return run[run["rank"].isin([1, 2, 3, 60])].assign(label=lambda rows: (rows["rank"] != 2) * 1)[
         ["qid", "docno", "label"]
     ]
 
@@ -30,7 +30,7 @@ def by_hand(scorer, qrels, n, skip=0, margin=None, groups=None):
 
 
 def as_lists(mined):
-    return {key: own.negative.tolist() for key, own in mined.groupby(["qid", "positive"])}
+    return {key: rows.negative.tolist() for key, rows in mined.groupby(["qid", "positive"])}
 
 
 @pytest.mark.parametrize("options", [{}, {"skip": 4}, {"margin": 0.8}, {"margin": 0.5, "skip": 2}, {"margin": 0}])

@@ -32,7 +32,7 @@ def test_the_reranker_learns_from_positions_and_keeps_them_when_saved(tmp_path):
     rows = bm25.search(queries, 60, keep=True).drop(columns=["score", "rank"]).merge(docs)
     rows["label"] = [int(f" {query} " in f" {body} ") for query, body in zip(rows["query"], rows.body, strict=True)]
     with_them, without = (
-        fts.evaluate(fts.Reranker(bm25, positional=own).cross_validate(rows)).item() for own in (None, False)
+        fts.evaluate(fts.Reranker(bm25, positional=asked).cross_validate(rows)).item() for asked in (None, False)
     )
     assert with_them > 0.99 > without
     for positional in (None, False):

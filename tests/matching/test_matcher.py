@@ -115,7 +115,8 @@ def test_coverage_is_the_shared_idf_over_the_smaller_cells(ours, theirs):
 def test_a_margin_is_over_the_best_other_pair_of_the_row(pairs):
     rows, scores = np.array(pairs, int).reshape(-1, 2).T
     rivals = [
-        [other for at, (same, other) in enumerate(pairs) if same == row and at != own] for own, row in enumerate(rows)
+        [other for at, (same, other) in enumerate(pairs) if same == row and at != place]
+        for place, row in enumerate(rows)
     ]
     assert margins(rows, scores).tolist() == [
         score - max(others, default=0) for score, others in zip(scores, rivals, strict=True)

@@ -121,12 +121,12 @@ def test_a_blank_query_finds_nothing(stored):
 
 def test_a_reranker_names_the_scorers_that_are_lacking_or_not_those_that_it_was_fitted_with(stored, tmp_path):
     bm25, embeddings = fts.BM25F(stored), fts.Embeddings(stored, encoder())
-    own = {"retriever": embeddings, "scorers": {"both": fts.Hybrid([bm25, embeddings.replace(feedback=3)])}}
+    neural = {"retriever": embeddings, "scorers": {"both": fts.Hybrid([bm25, embeddings.replace(feedback=3)])}}
     qrels = embeddings.search(QUERIES, 3)[["qid", "docno"]].assign(label=1)
-    fts.Reranker(bm25, **own).fit(QUERIES, qrels).save(tmp_path)
+    fts.Reranker(bm25, **neural).fit(QUERIES, qrels).save(tmp_path)
     with pytest.raises(ValueError, match=r"retriever=, and \['both'\] as scorers="):
         fts.Reranker.load(tmp_path, stored)
     with warnings.catch_warnings(action="error"):
-        fts.Reranker.load(tmp_path, stored, **own)
+        fts.Reranker.load(tmp_path, stored, **neural)
     with pytest.warns(UserWarning, match=r"another scorers\['both'\].*feedback=3"):
-        fts.Reranker.load(tmp_path, stored, **own | {"scorers": {"both": fts.Hybrid([bm25, embeddings])}})
+        fts.Reranker.load(tmp_path, stored, **neural | {"scorers": {"both": fts.Hybrid([bm25, embeddings])}})

@@ -67,7 +67,7 @@ def some_words(size):
 def test_the_stretch_is_the_best_of_all_windows(docs, queries, width):
     index = fts.Index.build(pd.DataFrame({"text": map(" ".join, docs)}), ["text"], store=True)
     pairs = pd.DataFrame(
-        [(" ".join(own), doc) for own in queries for doc in range(len(docs))], columns=["query", "docno"]
+        [(" ".join(asked), doc) for asked in queries for doc in range(len(docs))], columns=["query", "docno"]
     )
     expected = [reference(docs, words, query, width) for query in queries for words in docs]
     with pytest.MonkeyPatch.context() as patch:

@@ -56,10 +56,10 @@ def test_neighbours_are_sought_by_the_rarest_terms_first(monkeypatch):
 @settings(max_examples=examples(25))
 @given(st.integers(1, 12), st.sampled_from([0, 0.3, 1]), st.integers(1, 30))
 def test_neighbours_mix_scores_and_search_exactly(n, weight, k):
-    scorer, own = fts.Neighbours(BM25, n=n, weight=weight), all_scores(BM25)
+    scorer, lexical = fts.Neighbours(BM25, n=n, weight=weight), all_scores(BM25)
     graph = scorer.graph.toarray().astype(float)
     sums = graph.sum(axis=1)
-    mixed = np.where(sums > 0, (1 - weight) * own + weight * own @ graph.T / np.maximum(sums, 1e-30), own)
+    mixed = np.where(sums > 0, (1 - weight) * lexical + weight * lexical @ graph.T / np.maximum(sums, 1e-30), lexical)
     np.testing.assert_allclose(scores := all_scores(scorer), mixed, atol=1e-12)
     assert_is_the_top(scorer, scores, k)
 
@@ -67,7 +67,7 @@ def test_neighbours_mix_scores_and_search_exactly(n, weight, k):
 def test_a_hybrid_divides_by_each_best_score():
     parts = [BM25, fts.RM3(BM25)]
     scorer = fts.Hybrid(parts, weights=[1, 2.5], depth=400)
-    shares = [own / np.maximum(own.max(axis=1, keepdims=True), 1e-30) for own in map(all_scores, parts)]
+    shares = [part / np.maximum(part.max(axis=1, keepdims=True), 1e-30) for part in map(all_scores, parts)]
     np.testing.assert_allclose(scores := all_scores(scorer), shares[0] + 2.5 * shares[1], atol=1e-12)
     assert_is_the_top(scorer, scores, 7)
 
@@ -75,7 +75,7 @@ def test_a_hybrid_divides_by_each_best_score():
 def test_a_shallow_hybrid_scores_the_union_with_every_scorer():
     parts = [BM25, fts.TfIdf(INDEX)]
     scorer = fts.Hybrid(parts, depth=3)
-    union = pd.concat(own.search(QUERIES, 3)[["qid", "docno"]] for own in parts)
+    union = pd.concat(part.search(QUERIES, 3)[["qid", "docno"]] for part in parts)
     pd.testing.assert_frame_equal(
         scorer.search(QUERIES, 3), fts.Hybrid(parts, depth=400).search(QUERIES, 3, include=union)
     )

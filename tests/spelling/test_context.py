@@ -133,7 +133,7 @@ def test_the_model_is_that_of_a_plain_count(docs, chunk):
         shares = [max(counts[right], 1) / max(counts.total(), 1) for right in words]
         if seen:
             kept = [max(pairs[left, right] - 0.9, 0) for right in words]
-            shares = [(own + 0.9 * len(seen) * share) / sum(seen) for own, share in zip(kept, shares, strict=True)]
+            shares = [(count + 0.9 * len(seen) * share) / sum(seen) for count, share in zip(kept, shares, strict=True)]
         assert model.log_after(np.full(len(words), number), numbers) == pytest.approx(list(map(math.log, shares)))
 
 

@@ -52,9 +52,9 @@ def test_suggestions_are_those_of_a_full_scan(corpus, asked, n):
     expected = []
     for word in asked:
         limit = sum(len(word) >= length for length in (3, 5, 8))
-        near = [(OSA.distance(word, own), -df, own) for own, df in Counter(corpus).items()]
+        near = [(OSA.distance(word, known), -df, known) for known, df in Counter(corpus).items()]
         near = sorted(item for item in near if item[0] <= limit and trigrams(word) & trigrams(item[2]))
-        expected += [[word, own, distance, -df] for distance, df, own in near[:n]]
+        expected += [[word, known, distance, -df] for distance, df, known in near[:n]]
     found = speller_of(corpus, min_df=1, fold_accents=False).suggest(asked, n)
     assert list(found) == ["word", "suggestion", "distance", "df"]
     assert found.to_numpy().tolist() == expected

@@ -30,10 +30,10 @@ def test_scores_lengths_matches_and_coverage_count_words(rows, query, analyzer, 
     covered = [reference.words_covered(query, text, analyzer) for text in rows]
     table = features(pd.DataFrame({"query": query, "docno": docs.index}), bm25)
     assert table.text_length.tolist() == [n for _, n in covered]
-    assert_allclose(table.text_query_coverage, [own / max(n, 1) for own, n in held], 1e-6)
-    assert_allclose(table.text_field_coverage, [own / max(n, 1) for own, n in covered], 1e-6)
+    assert_allclose(table.text_query_coverage, [n_held / max(n, 1) for n_held, n in held], 1e-6)
+    assert_allclose(table.text_field_coverage, [n_held / max(n, 1) for n_held, n in covered], 1e-6)
     for min_match in (2, "all"):
-        expected = [doc for doc, (own, n) in enumerate(held) if own >= (max(n, 1) if min_match == "all" else 2)]
+        expected = [doc for doc, (n_held, n) in enumerate(held) if n_held >= (max(n, 1) if min_match == "all" else 2)]
         assert sorted(bm25.search(query, min_match=min_match).docno) == expected
 
 

@@ -19,8 +19,8 @@ def reference(text, width, overlap):
 def test_passages_are_those_of_a_plain_split(texts, stride, overlap):
     cut = fts.passages(pd.DataFrame({"text": texts}, dtype=object), "text", words=stride + overlap, overlap=overlap)
     expected = [reference(text, stride + overlap, overlap) for text in texts]
-    assert cut.text.tolist() == [passage for own in expected for passage in own]
-    assert cut.docno.tolist() == [f"{doc}:{n + 1}" for doc, own in enumerate(expected) for n in range(len(own))]
+    assert cut.text.tolist() == [passage for of_doc in expected for passage in of_doc]
+    assert cut.docno.tolist() == [f"{doc}:{n + 1}" for doc, of_doc in enumerate(expected) for n in range(len(of_doc))]
     assert overlap or "".join(cut.text) == "".join(texts)
 
 
