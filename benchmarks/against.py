@@ -11,13 +11,7 @@ import pandas as pd
 import fts_batch as fts
 from benchmarks.judged import ENGLISH, Collection, read_collection
 from benchmarks.matching import names
-from benchmarks.measure import (
-    EARLIER,
-    OURS,
-    QUIETLY,
-    race,
-    times,
-)
+from benchmarks.measure import EARLIER, OURS, QUIETLY, race, times
 from benchmarks.settings import LackingError, Settings
 from benchmarks.workers import Held, Worker, identical, started
 from benchmarks.workloads import Workload, phrases_of, random_pairs

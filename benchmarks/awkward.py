@@ -12,14 +12,7 @@ import polars as pl
 
 import fts_batch as fts
 from benchmarks.engines import Ours
-from benchmarks.measure import (
-    QUIETLY,
-    Job,
-    beside,
-    megabytes_of_a_call,
-    once,
-    times,
-)
+from benchmarks.measure import QUIETLY, Job, beside, megabytes_of_a_call, once, times
 from benchmarks.settings import Settings
 from benchmarks.workloads import Workload, random_pairs
 

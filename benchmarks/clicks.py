@@ -9,10 +9,7 @@ import pandas as pd
 
 import fts_batch as fts
 from benchmarks.judged import Collection, read_collection
-from benchmarks.measure import (
-    THREADS,
-    race,
-)
+from benchmarks.measure import THREADS, race
 from benchmarks.settings import Settings
 
 NAMES, SHOWN, SHOWINGS, SEEDS = ("crowdflower", "cranfield", "scifact"), 20, 100, 3

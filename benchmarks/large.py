@@ -11,16 +11,7 @@ from pathlib import Path
 import pandas as pd
 
 from benchmarks.engines import Pisa, Tantivy
-from benchmarks.measure import (
-    CHECKOUT,
-    COMMAND,
-    OURS,
-    THREADS,
-    Usage,
-    checkouts,
-    python,
-    watched,
-)
+from benchmarks.measure import CHECKOUT, COMMAND, OURS, THREADS, Usage, checkouts, python, watched
 from benchmarks.settings import LackingError, Settings
 from benchmarks.workloads import Workload, grown_parts, numbered
 

@@ -7,13 +7,7 @@ import numpy as np
 import pandas as pd
 
 import fts_batch as fts
-from benchmarks.measure import (
-    THREADS,
-    in_new_process,
-    once,
-    race,
-    times,
-)
+from benchmarks.measure import THREADS, in_new_process, once, race, times
 from benchmarks.settings import Settings
 
 JUDGED = {"abt-buy": (["name"], ["description", "price"]), "dblp-acm": (["title", "authors"], ["venue", "year"])}

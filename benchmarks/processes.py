@@ -14,16 +14,7 @@ import pyarrow.parquet as pq
 
 import fts_batch as fts
 from benchmarks.engines import Bm25s, Ours, Tantivy
-from benchmarks.measure import (
-    THREADS,
-    checkouts,
-    in_new_process,
-    once,
-    peak_megabytes,
-    python,
-    race,
-    times,
-)
+from benchmarks.measure import THREADS, checkouts, in_new_process, once, peak_megabytes, python, race, times
 from benchmarks.settings import Settings
 from benchmarks.workloads import Workload, random_pairs
 

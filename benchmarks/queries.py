@@ -11,15 +11,7 @@ import pandas as pd
 
 import fts_batch as fts
 from benchmarks.engines import Tantivy
-from benchmarks.measure import (
-    QUIETLY,
-    THREADS,
-    Job,
-    beside,
-    megabytes_of_a_call,
-    race,
-    times,
-)
+from benchmarks.measure import QUIETLY, THREADS, Job, beside, megabytes_of_a_call, race, times
 from benchmarks.settings import Settings
 from benchmarks.workloads import Workload, numbered, phrases_of
 
@@ -243,7 +235,7 @@ def options(settings: Settings) -> None:
     for name, kind, job, plain in [*option_jobs(work, bm25), *((name, "", job, build) for name, job in builds.items())]:
         taken, other = beside(job, plain)
         rows.setdefault(name, []).append(taken / other)
-        print(name, kind, f"{own * 1e3:,.0f} ms", f"{megabytes_of_a_call(job):,.0f} MB", sep=", ")
+        print(name, kind, f"{taken * 1e3:,.0f} ms", f"{megabytes_of_a_call(job):,.0f} MB", sep=", ")
     cells = [[name, " to ".join(dict.fromkeys(map(times, sorted(ratios))))] for name, ratios in rows.items()]
     settings.publish("options", ["option", "time over the plain call's"], cells)
 

@@ -11,13 +11,7 @@ from typing import Any
 import pandas as pd
 
 import fts_batch as fts
-from benchmarks.measure import (
-    THREADS,
-    in_new_process,
-    once,
-    peak_megabytes,
-    race,
-)
+from benchmarks.measure import THREADS, in_new_process, once, peak_megabytes, race
 from benchmarks.settings import Settings
 from benchmarks.workloads import N_PAIRS, Workload, grown_parts, random_pairs
 

@@ -9,14 +9,7 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.engines import K1, Bm25s, ByHand, Ours, Pisa, Tantivy
-from benchmarks.measure import (
-    EARLIER,
-    OURS,
-    Job,
-    once,
-    race,
-    times,
-)
+from benchmarks.measure import EARLIER, OURS, Job, once, race, times
 from benchmarks.settings import PAGE, Settings
 from benchmarks.workers import Held, Worker, agreed, started
 from benchmarks.workloads import N_PAIRS, N_QUERIES, Workload, grown_parts, numbered, random_pairs

@@ -10,9 +10,7 @@ import pandas as pd
 from symspellpy import SymSpell, Verbosity
 
 import fts_batch as fts
-from benchmarks.measure import (
-    race,
-)
+from benchmarks.measure import race
 from benchmarks.settings import Settings
 
 NEIGHBOURS = 2

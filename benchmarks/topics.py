@@ -11,13 +11,7 @@ from scipy import sparse
 from threadpoolctl import threadpool_limits
 
 import fts_batch as fts
-from benchmarks.measure import (
-    OURS,
-    THREADS,
-    once,
-    race,
-    times,
-)
+from benchmarks.measure import OURS, THREADS, once, race, times
 from benchmarks.settings import Settings
 from benchmarks.topic_fits import Outcome, coherence_of, lda, nmf, plsa, split_counts, timed
 from benchmarks.workers import Held, Worker, started

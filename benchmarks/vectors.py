@@ -10,13 +10,7 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 import fts_batch as fts
-from benchmarks.measure import (
-    QUIETLY,
-    THREADS,
-    once,
-    race,
-    times,
-)
+from benchmarks.measure import QUIETLY, THREADS, once, race, times
 from benchmarks.settings import Settings
 from benchmarks.workloads import corpora
 

@@ -31,9 +31,10 @@ class Stored:
         """What an argument that names stored columns stands for. True means them all."""
         listed = column_names(names, self.names, parameter)
         if lacking := [name for name in listed if name not in self._columns]:
+            or_else = ", or name one of those" if self.names else ""
             raise ValueError(
                 f"{parameter} names {brief(lacking[0])}, but the index stores {self.names or 'no column'}. "
-                f"Build it with store={brief([*self.names, lacking[0]])} (--store){', or name one of those' * bool(self.names)}."
+                f"Build it with store={brief([*self.names, lacking[0]])} (--store){or_else}."
             )
         return listed
 
