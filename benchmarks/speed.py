@@ -64,7 +64,7 @@ class Contest:
         columns = ["docno", "text", *(TWO_FIELDS if self.extras else ())]
         for worker in workers.values():
             worker.put(DOCS.name, work.docs[columns])
-            worker.hold(ENGINE.name, Ours, work.docs[columns].head(20_000).copy())  # Loads the kernels.
+            once(worker.job(Ours, DOCS))  # Compiles. A sample would miss the kernels that only large corpora use.
 
     @cached_property
     def bm25s(self) -> Bm25s:
