@@ -56,4 +56,4 @@ class Settings(NamedTuple):
             print("\n" * (len(lines) == 1) + lines[-1], end="", flush=True)
         if self.write:
             markers = rf"(?s)(?<=<!-- {name} -->\n).*?(?=<!-- end -->)"
-            PAGE.write_text(re.sub(markers, lambda _: "".join(lines), PAGE.read_text("utf-8")), "utf-8")
+            PAGE.write_text(re.sub(markers, lambda _: "".join(lines), PAGE.read_text("utf-8"), count=1), "utf-8")
