@@ -31,6 +31,11 @@ os._exit(0)
 IMPORTS = "import os, pandas, scipy.sparse, numba; os._exit(0)"
 
 
+def import_seconds() -> float:
+    python(IMPORTS)  # Writes the libraries' byte code, which some installers leave out.
+    return race({"imports": partial(python, IMPORTS)}, rounds=3)["imports"]
+
+
 def cold_and_warm(checkouts: list[Path], docs: Path, n_turns: int) -> list[tuple[float, float]]:
     """Each checkout's median seconds. The first process of a turn fills the cache for the second."""
 
@@ -103,7 +108,7 @@ def copied(pairs: Path, codec: str) -> float:
 
 
 def first_run(settings: Settings) -> None:
-    versions, imports = checkouts(settings.against), race({"imports": partial(python, IMPORTS)}, rounds=3)["imports"]
+    versions, imports = checkouts(settings.against), import_seconds()
     with tempfile.TemporaryDirectory() as folder:
         fts.datasets.aws_api().sample(20_000, random_state=0).to_parquet(docs := Path(folder, "docs.parquet"))
         seconds = cold_and_warm(list(versions.values()), docs, 1 if settings.quick else 3)
@@ -126,7 +131,7 @@ def memory(settings: Settings) -> None:
 
 def streaming(settings: Settings) -> None:
     os.environ["POLARS_MAX_THREADS"] = str(THREADS)
-    imports, rows = race({"imports": partial(python, IMPORTS)}, rounds=3)["imports"], []
+    imports, rows = import_seconds(), []
     for corpus, work in settings.corpora():
         with tempfile.TemporaryDirectory() as folder:
             few, pairs = Path(folder, "few.parquet"), Path(folder, "pairs.parquet")
