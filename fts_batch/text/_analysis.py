@@ -74,8 +74,7 @@ def _with_synonyms(words: pa.LargeStringArray, analyzer: Options) -> tuple[Lexic
     parts, n_single = own_words(words.filter(joined)), np.count_nonzero(~joined)
     plain = dataclasses.replace(analyzer, synonyms=None)
     lexicon, terms = _terms(pa.concat_arrays([words.filter(~joined), parts.values]), plain)
-    groups = pa.concat_arrays([thesaurus.terms_for(terms), thesaurus.terms_of_joined(parts)])
-    codes, groups = intern(spans_of(groups), len(groups))
+    codes, groups = thesaurus.grouped(terms, parts)
 
     sources, wholes, places = row_numbers(lexicon.indptr), codes[len(terms) :], np.flatnonzero(joined)
     owners = np.append(np.flatnonzero(~joined), places[row_numbers(parts.offsets.to_numpy())])[sources]

@@ -66,9 +66,9 @@ def read_words(
     def read(stripe: slice) -> Stripe:
         plain, chunks, words = plain_text(texts[stripe], analyzer), [], None
         has_values = (
-            (has_breaks or has_sequences(analyzer))
-            and isinstance(plain, pa.LargeListArray)
+            isinstance(plain, pa.LargeListArray)
             and not analyzer.pretokenized
+            and (has_breaks or has_sequences(analyzer))
         )
         for rows in weighted_chunks(bounds := _byte_offsets(plain), _CHUNK_BYTES):
             spans, indptr = find_words(plain[rows].flatten() if has_values else plain[rows], analyzer)
@@ -137,10 +137,12 @@ def count_terms(
     lone = np.where(sizes == 1, np.append(terms, 0)[indptr[:-1]], np.where(sizes, -2 - np.arange(len(sizes)), -1))
     tables = {id(run.numbers): run.numbers for run in runs}
     tables = {key: np.append(-1, lone[numbers]).astype(np.int32) for key, numbers in tables.items()}
+    # A chunk's keys should fill the cache, so it is longer where few words have any term.
+    n_words = _CHUNK_WORDS * int(np.clip(len(sizes) // (len(terms) + 1), 1, 8))
     chunks = [
         (fenceposts(run.indptr, rows), run.codes, tables[id(run.numbers)])
         for run in runs
-        for rows in weighted_chunks(run.indptr, _CHUNK_WORDS, max_rows=1 << (8 * key_type.itemsize - term_bits))
+        for rows in weighted_chunks(run.indptr, n_words, max_rows=1 << (8 * key_type.itemsize - term_bits))
     ]
     terms_a_word = len(terms) // max(len(sizes), 1) + 1
 

@@ -73,9 +73,7 @@ def _with_members(
 ) -> tuple[Places, pa.LargeStringArray]:
     """A word that starts a synonym of several gets a code of its own, whose first token reaches over them all."""
     thesaurus, codes, words = thesaurus_of(analyzer), places.codes.copy(), places.words
-    firsts, ends = thesaurus.sequences_in(
-        places.indptr, codes, np.append(np.int32(-1), thesaurus.member_words(distinct))
-    )
+    firsts, ends = thesaurus.sequences_in(places.indptr, codes, thesaurus.member_words(thesaurus.find(distinct)))
     strings = pa.concat_arrays([tokens, joined_words(distinct, codes[entries_between(firsts, ends)[1]], ends - firsts)])
     sizes, entries = np.diff(places.token_indptr), entries_of(places.token_indptr, codes[firsts])[1]
     added = np.insert(entries, offsets_of(sizes[codes[firsts]])[:-1], len(tokens) + np.arange(len(firsts)))

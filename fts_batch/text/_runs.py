@@ -1,13 +1,13 @@
 """Rows of words in their order, and making one word of each synonym that has several."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from fts_batch._arrays import Spans, entries_between, factorize, intern, offsets_of, spans_of, stretches
-from fts_batch._runtime import Array, in_threads
+from fts_batch._arrays import Spans, entries_between, factorize, intern, offsets_of, spans_of
+from fts_batch._runtime import Array, in_threads, kernel
 from fts_batch.text._options import Options
 from fts_batch.text._thesaurus import has_sequences, joined_words, thesaurus_of
 
@@ -26,10 +26,13 @@ class Run(NamedTuple):
 def with_members_joined(
     words: pa.LargeStringArray, runs: Sequence[Run], analyzer: Options, n_jobs: int | None
 ) -> tuple[pa.LargeStringArray, list[Run]]:
-    """The joined words get numbers after the others. A word that stands only inside them is then no longer used."""
+    """The joined words get numbers after the others. A word that stands only inside them is then no longer used.
+
+    The codes of `runs` are overwritten.
+    """
     thesaurus, tables = thesaurus_of(analyzer), {id(run.numbers): run.numbers for run in runs}
-    of_words = thesaurus.member_words(words)
-    member_words = {key: np.append(np.int32(-1), of_words[numbers]) for key, numbers in tables.items()}
+    of_words = thesaurus.find(words, n_jobs)
+    member_words = {key: thesaurus.member_words(of_words[numbers]) for key, numbers in tables.items()}
 
     def find(run: Run) -> tuple[Array, Array, pa.LargeStringArray]:
         starts, ends = thesaurus.sequences_in(run.indptr, run.codes, member_words[id(run.numbers)])
@@ -46,10 +49,9 @@ def with_members_joined(
 
     def join(number: int) -> Run:
         run, (starts, ends, _) = runs[number], found[number]
-        gone, joints = entries_between(starts + 1, ends)[1], offsets_of(ends - starts - 1)[:-1]
-        kept = stretches(run.codes, begins := np.append(0, ends), np.append(starts + 1, len(run.codes)) - begins)
-        kept[starts - joints] = len(run.numbers) + codes[firsts[number] : firsts[number + 1]]
-        return Run(run.indptr - np.searchsorted(gone, run.indptr), kept, longer[id(run.numbers)])
+        size = _replace(starts, ends, len(run.numbers) + codes[firsts[number] : firsts[number + 1]], run.codes)
+        gone = entries_between(starts + 1, ends)[1]
+        return Run(run.indptr - np.searchsorted(gone, run.indptr), run.codes[:size], longer[id(run.numbers)])
 
     return pa.concat_arrays([words, joined]), in_threads(join, range(len(runs)), n_jobs)
 
@@ -61,3 +63,16 @@ def words_in_order(found: Spans, indptr: Array, analyzer: Options) -> tuple[Span
     codes, words = intern(found)
     words, (run,) = with_members_joined(words, [Run(indptr, codes, np.arange(len(words)))], analyzer, 1)
     return spans_of(words.take(run.codes)), run.indptr
+
+
+@kernel
+def _replace(starts: Array, ends: Array, codes: Array, out: Array) -> Any:
+    """Put one of `codes` in place of each stretch of `out`, close the gaps, and return the size that is left."""
+    size = np.uint64(starts[0] if len(starts) else len(out))
+    for member in range(len(starts)):
+        out[size], size = codes[member], size + np.uint64(1)
+        for at in range(
+            np.uint64(ends[member]), np.uint64(starts[member + 1] if member + 1 < len(starts) else len(out))
+        ):
+            out[size], size = out[at], size + np.uint64(1)
+    return np.int64(size)

@@ -4,12 +4,14 @@ import os
 import re
 from collections.abc import Iterable, Mapping
 from functools import cached_property
+from itertools import chain
+from operator import methodcaller
 from pathlib import Path
 from typing import Any
 
 from fts_batch._runtime import brief, warn
 
-_SEPARATORS = re.compile(r"(\\.|=>|,)")
+_SEPARATORS, _LETTER = re.compile(r"(\\.|=>|,)"), re.compile(r"[^\W_]")
 
 
 class Synonyms(tuple[tuple[str, ...], ...]):
@@ -39,13 +41,25 @@ def synonym_list(given: Any) -> Synonyms | None:
         raise TypeError(
             f'synonyms must be a file or a list of groups, as in [["tv", "television"]]; got {brief(given)}.'
         )
-    return Synonyms(_group(group, f"synonyms[{place}]") for place, group in enumerate(given)) or None
+    if not _are_plain(groups := list(given)):
+        groups = [_group(group, f"synonyms[{place}]") for place, group in enumerate(groups)]
+    return Synonyms(map(tuple, groups)) or None
 
 
 def warn_of_lost_signs(groups: Synonyms, connectors: str) -> None:
     signs = tuple(sign for sign in "+#" if sign not in connectors)
-    if member := next((member for group in groups for member in group if member.endswith(signs)), None):
+    if member := next(filter(methodcaller("endswith", signs), chain.from_iterable(groups)), None):
         warn(f'The synonym {brief(member)} loses its last sign, and so matches more. Pass connectors="+#" to keep it.')
+
+
+def _are_plain(groups: list[Any]) -> bool:
+    """Whether `_group` would neither refuse nor change any of them, which is far quicker to tell for all at once."""
+    return (
+        set(map(type, groups)) <= {list, tuple}
+        and min(map(len, groups), default=0) > 1
+        and set(map(type, chain.from_iterable(groups))) == {str}
+        and all(map(_LETTER.search, chain.from_iterable(groups)))
+    )
 
 
 def _group(group: Any, where: str) -> tuple[str, ...]:
@@ -53,7 +67,7 @@ def _group(group: Any, where: str) -> tuple[str, ...]:
     if len(members) < 2 or not all(isinstance(member, str) for member in members):
         raise ValueError(f'{where} must list two or more texts, as in ["tv", "television"]; got {brief(group)}.')
     for member in members:
-        if not any(map(str.isalnum, member)):
+        if not _LETTER.search(member):
             raise ValueError(f"{where} has the synonym {brief(member)}, which holds no word. Take it out.")
     return tuple(map(str, sorted(members) if isinstance(group, set | frozenset) else members))
 

@@ -5,7 +5,8 @@ it, whose whole term is the group's and whose pieces are its own words.
 """
 
 import functools
-from typing import Any, NamedTuple
+from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -15,19 +16,20 @@ from scipy import sparse
 from fts_batch._arrays import (
     Rows,
     StringTable,
+    buffers,
     gather,
     lower_bound,
     offsets_of,
     row_numbers,
 )
-from fts_batch._runtime import Array, kernel, step
+from fts_batch._runtime import Array, kernel, routine, step
 from fts_batch.text._folding import folded, stems_of
 from fts_batch.text._options import Options
 from fts_batch.text._synonyms import Synonyms
 from fts_batch.text._words import find_words
 
 _SPACE = pa.scalar(" ", pa.large_string())
-_SLOTS = 1 << 18
+_LINK_BITS = 16
 
 
 class _Trie(NamedTuple):
@@ -35,7 +37,16 @@ class _Trie(NamedTuple):
 
     edges: Rows
     is_member: Array
-    may_start: Array  # By `_slot`, whether a member may start with two words. One read of it rules out most places.
+    # The second word of each member has a low bit, and its first word has that bit in the high half. Two words that
+    # share no such bit start no member, which rules out most places with one read a word.
+    links: Array
+
+
+class MemberWords(NamedTuple):
+    """Each word's number among the words of the members, or -1, and its links. `BREAK` has the first entry."""
+
+    numbers: Array
+    links: Array
 
 
 class Thesaurus:
@@ -45,7 +56,7 @@ class Thesaurus:
         from scipy.sparse.csgraph import connected_components
 
         self._analyzer = analyzer
-        members = pa.array([member for group in synonyms for member in group], pa.large_string())
+        members = pa.array(list(chain.from_iterable(synonyms)), pa.large_string())
         found, indptr = find_words(members, analyzer)
         words, sizes = gather(found), np.diff(indptr)
         keys = self._keys(words).dictionary_encode()
@@ -56,30 +67,40 @@ class Thesaurus:
 
         groups = row_numbers(offsets_of(np.fromiter(map(len, synonyms), np.int64, len(synonyms))))[sizes > 0]
         spelled = _joined(indptr, keys.cast(words.type)).filter(sizes > 0).dictionary_encode()
-        self._members, codes = spelled.dictionary, spelled.indices.to_numpy()
+        self._spellings, codes = spelled.dictionary, spelled.indices.to_numpy()
+        self._members = StringTable(self._spellings)
         links = codes, codes[np.searchsorted(groups, groups)]
         _, merged = connected_components(
-            sparse.coo_array((np.ones(len(codes)), links), (len(self._members),) * 2), False
+            sparse.coo_array((np.ones(len(codes)), links), (len(self._spellings),) * 2), False
         )
         # A group's term is its first member of one word, if it has any.
-        order = np.lexsort((is_joined(self._members), merged))
-        self._terms = self._members.take(order[np.searchsorted(merged[order], merged)])
+        order = np.lexsort((is_joined(self._spellings), merged))
+        self._heads = order[np.searchsorted(merged[order], merged)]
 
-    def terms_for(self, terms: pa.LargeStringArray) -> pa.LargeStringArray:
-        """Each term's group's term, or itself."""
-        return pc.coalesce(self._terms.take(pc.index_in(terms, self._members)), terms)
+    def grouped(self, terms: pa.LargeStringArray, joined: pa.LargeListArray) -> tuple[Array, pa.LargeStringArray]:
+        """A number for each of the distinct `terms` and then of the `joined` members, and the terms of those numbers.
 
-    def terms_of_joined(self, words: pa.LargeListArray) -> pa.LargeStringArray:
-        return self.terms_for(_joined(words.offsets.to_numpy(), self._keys(words.values)))
+        The members of a group share its term.
+        """
+        terms = pa.concat_arrays([terms, _joined(joined.offsets.to_numpy(), self._keys(joined.values))])
+        is_alone = (members := self._members.find(terms)) < 0
+        groups, places = np.unique(self._heads[members[~is_alone]], return_inverse=True)
+        numbers = is_alone.cumsum(dtype=np.int32) - 1
+        numbers[~is_alone] = np.count_nonzero(is_alone) + places
+        return numbers, pa.concat_arrays([terms.filter(is_alone), self._spellings.take(groups)])
 
-    def member_words(self, words: pa.LargeStringArray) -> Array:
+    def find(self, words: pa.LargeStringArray, n_jobs: int | None = 1) -> Array:
         """For each word as written, its number among the words of the members, or -1."""
-        return self._words.find(self._keys(words)).astype(np.int32)
+        return self._words.find(self._keys(words), n_jobs)
 
-    def sequences_in(self, indptr: Array, codes: Array, member_words: Array) -> tuple[Array, Array]:
+    def member_words(self, found: Array) -> MemberWords:
+        """`found` has what `find` gave for each code's word."""
+        return MemberWords(numbers := np.append(-1, found).astype(np.int32), self._trie.links[numbers])
+
+    def sequences_in(self, indptr: Array, codes: Array, words: MemberWords) -> tuple[Array, Array]:
         """Where members of several words start and end in rows of `codes`: from the left, and the longest."""
-        found = np.empty((2, len(codes) // 2 + 1), np.int64)
-        starts, ends = found[:, : _find(self._trie, indptr, codes, member_words, found)].copy()
+        found = np.empty((3, len(codes)), np.int64)
+        starts, ends = found[:2, : _find(self._trie, indptr, codes, words, found)].copy()
         return starts, ends
 
     def _keys(self, words: pa.LargeStringArray) -> pa.LargeStringArray:
@@ -102,7 +123,9 @@ def has_sequences(analyzer: Options) -> bool:
 
 
 def is_joined(words: pa.LargeStringArray) -> Array:
-    return pc.match_substring(words, " ").to_numpy(zero_copy_only=False)
+    data, offsets = buffers(words)
+    spaces = offsets[0] + np.flatnonzero(data[offsets[0] : offsets[-1]] == ord(" "))
+    return np.bincount(np.searchsorted(offsets, spaces, "right") - 1, minlength=len(words)) > 0
 
 
 def joined_words(words: pa.LargeStringArray, numbers: Array, sizes: Array) -> pa.LargeStringArray:
@@ -132,28 +155,33 @@ def _trie(members: Rows, n_words: int) -> _Trie:
     sources, words = np.divmod(np.concatenate(edges), max(n_words, 1))
     indptr = offsets_of(np.bincount(sources, minlength=n_nodes))
     is_member = np.bincount(np.concatenate(finals), minlength=n_nodes) > 0
-    may_start = np.bincount(_slot(sources, words)[sources < n_words], minlength=_SLOTS) > 0
-    return _Trie(Rows(indptr, words, n_words + np.arange(len(words))), is_member, may_start)
-
-
-@step
-def _slot(first: Any, second: Any) -> Any:
-    return first * 40503 + second & _SLOTS - 1
+    links, firsts, seconds = np.zeros(n_words + 1, np.int32), sources[: indptr[n_words]], words[: indptr[n_words]]
+    np.bitwise_or.at(links, seconds, bits := (1 << seconds % _LINK_BITS).astype(np.int32))
+    np.bitwise_or.at(links, firsts, bits << _LINK_BITS)
+    return _Trie(Rows(indptr, words, n_words + np.arange(len(words))), is_member, links.view(np.uint32))
 
 
 @kernel
-def _find(trie: _Trie, indptr: Array, codes: Array, member_words: Array, out: Array) -> int:
-    """`member_words` has a first entry for the code -1, which stands between the values of a list."""
-    count = 0
-    for row in range(len(indptr) - 1):
-        reached, end = indptr[row], indptr[row + 1]
-        second: Any = -1
-        for at in range(indptr[row], end):
-            first, second = second, np.int64(member_words[np.uint64(codes[np.uint64(at)] + 1)])
-            if trie.may_start[np.uint64(_slot(first, second))] & (first >= 0) and at > reached:
-                stop = _longest(trie, first, codes, member_words, at, end)
-                if stop > at:
-                    out[0, count], out[1, count], count, reached = at - 1, stop, count + 1, stop
+def _find(trie: _Trie, indptr: Array, codes: Array, words: MemberWords, out: Array) -> int:
+    count, row, reached = 0, 0, 0
+    for place in range(_linked(codes, words.links, out[2])):
+        at = out[2, place]
+        row = lower_bound(indptr, row, len(indptr), at + 1) - 1
+        if at > max(reached, indptr[row]):
+            stop = _longest(trie, words.numbers[codes[at - 1] + 1], codes, words.numbers, at, indptr[row + 1])
+            if stop > at:
+                out[0, count], out[1, count], count, reached = at - 1, stop, count + 1, stop
+    return count
+
+
+@routine
+def _linked(codes: Array, links: Array, out: Array) -> int:
+    """Write the places of the words that are linked to the one before, and return their number."""
+    count, second = 0, np.uint32(0)
+    for at in range(len(codes)):
+        first, second = second, links[np.uint64(codes[at] + 1)]
+        if first >> _LINK_BITS & second:
+            out[count], count = at, count + 1
     return count
 
 

@@ -50,6 +50,13 @@ def test_members_are_found_from_the_left_and_the_longest_first(members, rows):
         assert sorted(expected) == index.terms.repeat(counts).tolist()
 
 
+def test_only_the_listed_pairs_of_many_words_are_members():
+    pairs = [f"{first} {second}" for first in range(40) for second in range(40)]
+    analyzer = fts.Analyzer(synonyms=[["member", pair] for pair in pairs[::7]])
+    index = fts.Index.build(pd.DataFrame({"text": pairs}), "text", analyzer=analyzer)
+    assert sorted(fts.BM25F(index).search("member", len(pairs)).docno) == list(range(0, len(pairs), 7))
+
+
 def test_a_group_scores_as_one_word_and_counts_once():
     bm25, plain = scorer_of("tv television", "television", "ps4", analyzer=ANALYZER), scorer_of("tv tv", "tv", "ps4")
     assert_array_equal(all_scores(bm25, "television"), all_scores(plain, "tv"))
