@@ -9,6 +9,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
+from llvmlite import binding
 from numba import types
 from numba.core import compiler
 from numba.core.codegen import JITCodeLibrary
@@ -32,6 +33,13 @@ class KernelLibrary(JITCodeLibrary):
 
     def _optimize_functions(self, module: Any) -> None:
         pass
+
+    def _optimize_final_module(self) -> None:
+        """numba would run a first pass that rotates loops. On bare IR, that leaves each `range` a slow counter."""
+        options = binding.create_pipeline_tuning_options(speed_level=3)
+        options.loop_vectorization, options.slp_vectorization = True, False
+        passes = binding.create_pass_builder(self._codegen._tm, options)  # noqa: SLF001
+        passes.getModulePassManager().run(self._final_module, passes)
 
 
 class _BareLibrary(KernelLibrary):
