@@ -171,7 +171,7 @@ HEADER = ["call", f"{OURS}, ms", f"{EARLIER}, ms", "our time over its", "results
 
 def row(name: str, workers: dict[str, Worker]) -> list[str]:
     calls = {worker: worker.hold("call", prepared, name, Held("inputs")) for worker in workers.values()}
-    same = identical(*(worker.call(call) for worker, call in calls.items()))  # This warms them up, too.
+    same = identical(*(worker.call(call) for worker, call in calls.items()))
     jobs = {version: worker.job(calls[worker]) for version, worker in workers.items()}
     ours, earlier = race(jobs, rounds=9, patience=1.5).values()
     return [name, f"{ours * 1e3:,.1f}", f"{earlier * 1e3:,.1f}", times(ours / earlier), "same" if same else "DIFFER"]

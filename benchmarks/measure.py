@@ -47,7 +47,9 @@ def once(job: Job) -> float:
 
 
 def race(jobs: Mapping[str, Job], rounds: int = 7, patience: float = 4) -> dict[str, float]:
-    """Each job's median seconds. Jobs take turns; one that has used `patience` seconds gets no more."""
+    """Each job's median seconds once it is warm. Jobs take turns; one that has used `patience` seconds gets no more."""
+    for job in jobs.values():
+        once(job)
     taken: dict[str, list[float]] = {name: [] for name in jobs}
     for _ in range(rounds):
         for name, job in jobs.items():
@@ -57,9 +59,7 @@ def race(jobs: Mapping[str, Job], rounds: int = 7, patience: float = 4) -> dict[
 
 
 def beside(job: Job, other: Job) -> tuple[float, float]:
-    """The seconds of each, once both are warm."""
-    race(jobs := {"job": job, "other": other}, rounds=1)
-    first, second = race(jobs, rounds=5, patience=2).values()
+    first, second = race({"job": job, "other": other}, rounds=5, patience=2).values()
     return first, second
 
 

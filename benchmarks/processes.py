@@ -32,7 +32,6 @@ IMPORTS = "import os, pandas, scipy.sparse, numba; os._exit(0)"
 
 
 def import_seconds() -> float:
-    python(IMPORTS)  # Writes the libraries' byte code, which some installers leave out.
     return race({"imports": partial(python, IMPORTS)}, rounds=3)["imports"]
 
 

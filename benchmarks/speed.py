@@ -64,7 +64,6 @@ class Contest:
         columns = ["docno", "text", *(TWO_FIELDS if self.extras else ())]
         for worker in workers.values():
             worker.put(DOCS.name, work.docs[columns])
-            once(worker.job(Ours, DOCS))  # Compiles. A sample would miss the kernels that only large corpora use.
 
     @cached_property
     def bm25s(self) -> Bm25s:
@@ -83,7 +82,6 @@ class Contest:
         jobs = {name: worker.job(method, ENGINE, INPUT, *args) for name, worker in self.workers.items()}
         if self.extras:
             jobs[FIELDS] = self.workers[OURS].job(method, Held(FIELDS), INPUT, *args)
-            once(jobs[FIELDS])
         return jobs, agreed(self.workers, method, ENGINE, INPUT, *args)
 
     def builds(self) -> Iterator[Result]:
@@ -156,8 +154,6 @@ class Contest:
                 f"PISA ({name}{', impacts' * impacts})": partial(pisa.search, k=k, algorithm=name, impacts=impacts)
                 for name, impacts in product(Pisa.ALGORITHMS, (False, True))
             }
-            for search in (peers | settings).values():
-                search(queries.head(2))
             peers.update([fastest(settings, queries.tail(64 if self.large else 128))])
             jobs |= {name: partial(search, queries.head(n_queries)) for name, search in peers.items()}
             seconds, show = race(jobs, rounds=5, patience=2), partial(_rate, "{:,.0f}/s", n_queries)
