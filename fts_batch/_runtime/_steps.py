@@ -43,6 +43,13 @@ class KernelLibrary(JITCodeLibrary):
 
 
 class _BareLibrary(KernelLibrary):
+    def add_ir_module(self, module: Any) -> None:
+        """A step is inlined always or never. Once the IR is parsed, older versions of llvmlite cannot mark that."""
+        for function in module.functions:
+            if function.blocks and not function.linkage and "alwaysinline" not in function.attributes:
+                function.attributes.add("noinline")
+        super().add_ir_module(module)
+
     def _optimize_final_module(self) -> None:
         pass
 
@@ -60,12 +67,9 @@ def register_step(function: Callable[..., Any], is_inlined: bool) -> None:
         flags.forceinline = is_inlined
         flags.nrt, flags.error_model = False, "numpy"
         library = _BareLibrary(target.codegen(), function.__qualname__)
-        result = compiler.compile_extra(
+        return compiler.compile_extra(
             cpu_target.typing_context, target, function, argument_types, None, flags, {}, library, LeanCompiler
         )
-        if not is_inlined:
-            library.get_function(result.fndesc.mangled_name).add_function_attribute("noinline")
-        return result
 
     def return_type(*argument_types: Any) -> Any:
         return compiled(tuple(map(types.unliteral, argument_types))).signature
