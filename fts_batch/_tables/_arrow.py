@@ -102,7 +102,7 @@ def uuid_texts(array: pa.Array) -> pa.Array:
     storage = array.storage.fill_null(bytes(16))
     data = np.frombuffer(storage.buffers()[1], np.uint8, 16 * len(array), 16 * storage.offset)
     digits = np.frombuffer(data.tobytes().hex().encode(), np.uint8).reshape(-1, 32)
-    texts = pa.array(np.insert(digits, [8, 12, 16, 20], ord("-"), axis=1).view("S36").ravel(), pa.large_binary())
+    texts = pa.array(np.insert(digits, [8, 12, 16, 20], ord("-"), axis=1).view("S36").ravel(), pa.binary(36))
     return pc.if_else(array.is_valid(), texts.cast(pa.large_string()), None)
 
 

@@ -168,7 +168,9 @@ def _segment(frames: Iterator[pd.DataFrame], reading: Reading, n_bytes: int) -> 
 def _slices(frame: pd.DataFrame) -> Iterator[pd.DataFrame]:
     """Runs of rows of about a quarter of a segment, going by a sample of them."""
     sample = frame.iloc[:: len(frame) // _SAMPLE + 1]
-    size = _SEGMENT_BYTES // 4 * len(sample) // max(int(sample.memory_usage(deep=True).sum()), 1)
+    # pandas 2.2 cannot look deeply at every Arrow type, and has no need to.
+    sizes = (values.memory_usage(False, not isinstance(values.dtype, pd.ArrowDtype)) for _, values in sample.items())
+    size = _SEGMENT_BYTES // 4 * len(sample) // max(sum(sizes), 1)
     return (frame.iloc[rows] for rows in even_chunks(len(frame), size + 1))
 
 
