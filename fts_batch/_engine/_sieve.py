@@ -13,6 +13,7 @@ import numpy as np
 
 from fts_batch._arrays import lower_bound, position_of
 from fts_batch._engine._postings import ABSENT, LARGEST, LEAST, SIZE, START, STEP, TOP, Lists, is_dense, is_held
+from fts_batch._engine._window import Window, clear_outside, list_narrow
 from fts_batch._runtime import (
     LANES,
     PACKED,
@@ -54,14 +55,6 @@ class Tile(NamedTuple):
     stop: int
 
 
-class Window(NamedTuple):
-    """A query's ranges: document d of a block must have ``places[c, first + d]`` within ``bounds[c]``."""
-
-    places: Array
-    bounds: Array
-    first: int
-
-
 class Sieve(NamedTuple):
     """A thread's scratch space. `sums` and `marks` are all zeros between uses."""
 
@@ -100,7 +93,7 @@ def sift(
     A hit holds one of the first `essential` terms, and each that is `required`. If much is to be done at this bar, the
     tile is cut short at `soon`, in the hope of a higher one.
     """
-    docs, highs, sums, _, _, rest, worth = sieve
+    docs, highs, _, _, _, rest, worth = sieve
     table, bar = tile.table, bar * max(0.0, 1 - (len(terms) + 4) * ROUNDING)
     rest[len(terms)] = 0
     for place in range(len(terms) - 1, -1, -1):
@@ -115,34 +108,50 @@ def sift(
     while is_scanned and added < len(terms) and rest[added] > _SMALL_REST * bar and not required[added]:
         added += 1
 
-    size, limit = 0, max(bar - rest[added], 0.0)
-    for place in range(added):
+    # A narrow range has fewer documents than the lists have postings, so then every term is looked up.
+    size = -1
+    if window is not None and is_scanned:
+        size = list_narrow(window, tile.start, tile.stop, docs, highs)
+    summed = added if size < 0 else 0
+    if size < 0:
+        size = _add_up(terms[:added], weights, max(bar - rest[added], 0.0), is_scanned, lists, tile, sieve)
+        if window is not None and len(window.bounds):
+            clear_outside(window, docs[:size], highs)
+            size = _keep(docs, highs, size, 0.0)
+
+    for place in range(summed, len(terms)):
         entry = table[terms[place]]
+        if size and (entry[SIZE] or required[place] or place + 1 == added):
+            _price(entry[TOP], entry[STEP], weights[place], worth)
+            row, first = row_of(lists, tile, terms[place], sieve, size)
+            _look_up(row[first:], weights[place], -np.inf if required[place] else 0.0, worth, docs[:size], highs)
+            if place + 1 >= added:
+                size = _keep(docs, highs, size, max(bar - rest[place + 1], 0.0))
+    return size, tile
+
+
+@step
+def _add_up(
+    terms: Array, weights: Array, limit: float, is_scanned: bool, lists: Lists, tile: Tile, sieve: Sieve
+) -> int:
+    """Make the documents whose bounds for these terms add up to more than `limit` the candidates."""
+    docs, highs, sums, _, _, _, worth = sieve
+    size = 0
+    for place in range(len(terms)):
+        entry = tile.table[terms[place]]
         start, end = range_of(lists, tile, terms[place])
         if is_dense(entry[SIZE], tile.width):
             _add_run(lists.dense[start:end], entry[TOP], entry[STEP], weights[place], worth, sums[tile.start :])
-        elif start < end and (is_scanned or place + 1 < added):
+        elif start < end and (is_scanned or place + 1 < len(terms)):
             _price(entry[TOP], entry[STEP], weights[place], worth)
             _add_list(lists.docs[start:end], lists.bounds[start:end], weights[place], worth, sums)
         elif start < end:  # The last list is the longest, and is added to the candidates themselves.
             size = _collect(lists.docs[start:end], sums, docs, highs)
             _add_run(lists.bounds[start:end], entry[TOP], entry[STEP], weights[place], worth, highs)
-    for place in range(0 if is_scanned else added - 1):
+    for place in range(0 if is_scanned else len(terms) - 1):
         start, end = range_of(lists, tile, terms[place])
         size += _collect(lists.docs[start:end], sums, docs[size:], highs[size:])
-    size = _scan(sums, tile.start, tile.stop, limit, docs, highs) if is_scanned else _keep(docs, highs, size, limit)
-    if window is not None:
-        for column in range(len(window.bounds)):
-            size = _keep_inside(window.places[column][window.first :], window.bounds[column], docs, highs, size)
-
-    for place in range(added, len(terms)):
-        entry = table[terms[place]]
-        if size and (entry[SIZE] or required[place]):
-            _price(entry[TOP], entry[STEP], weights[place], worth)
-            row, first = row_of(lists, tile, terms[place], sieve, size)
-            _look_up(row[first:], weights[place], -np.inf if required[place] else 0.0, worth, docs[:size], highs)
-            size = _keep(docs, highs, size, max(bar - rest[place + 1], 0.0))
-    return size, tile
+    return _scan(sums, tile.start, tile.stop, limit, docs, highs) if is_scanned else _keep(docs, highs, size, limit)
 
 
 @step
@@ -286,14 +295,6 @@ def _keep(docs: Array, highs: Array, size: int, limit: float) -> int:
     for at in range(0, size, PACKED):
         kept = pack_above(highs, at, limit, kept, (docs, highs))
     return kept
-
-
-@routine
-def _keep_inside(places: Array, bounds: Array, docs: Array, highs: Array, size: int) -> int:
-    low, width = bounds[0], np.uint32(max(bounds[1] - bounds[0], 0))
-    for at in range(np.uint64(size)):
-        highs[at] *= np.uint32(places[docs[at]] - low) < width
-    return _keep(docs, highs, size, 0.0)
 
 
 @routine

@@ -141,14 +141,14 @@ def choose(typing: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
 
 @intrinsic
 def lanes_between(typing: Any, data: Any, at: Any, low: Any, high: Any) -> Any:
-    """A mask whose bit i is set where ``low <= data[at + i] <= high``, for `LANES` bytes."""
+    """A mask whose bit i is set where ``low <= data[at + i] <= high``, for `LANES` integers and low <= high."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         lows, spans = splat(builder, args[2], LANES), splat(builder, builder.sub(args[3], args[2]), LANES)
         lanes = builder.load(pointer(context, builder, data, args[0], args[1], lows.type), align=1)
         return builder.bitcast(builder.icmp_unsigned("<=", builder.sub(lanes, lows), spans), _INT64)
 
-    return types.uint64(data, types.int64, types.uint8, types.uint8), generate
+    return types.uint64(data, types.int64, data.dtype, data.dtype), generate
 
 
 @intrinsic

@@ -59,6 +59,27 @@ def test_the_engine_gives_what_pandas_makes_of_all_the_scores(seed, n_words, k, 
     pd.testing.assert_frame_equal(facets, expected, check_dtype=False)
 
 
+@settings(max_examples=examples(40))
+@given(st.integers(0, 9), st.sampled_from([70, 700, 1 << 16]), st.lists(st.booleans(), min_size=3, max_size=3))
+def test_ranges_of_any_width_keep_what_pandas_keeps(seed, block, flags):
+    keeps_weights, is_sorted, has_two = flags
+    random, docs = np.random.default_rng(seed), random_docs(2000, seed, 60)
+    docs = docs.assign(day=docs.index if is_sorted else random.permutation(2000), stars=random.integers(5, size=2000))
+    texts = ["w0", "w1 w0 w9 w55", "+w2 w0 w1", "w0 w3 -w1", "+(w4 w5) w0", "w0^3 w59 +w1"]
+    queries = pd.DataFrame({"query": texts}).merge(pd.Series([-1, 0, 15, 45, 300, 1900], name="width"), how="cross")
+    queries = queries.assign(qid=queries.index, low=random.integers(2000 - queries.width.clip(0)))
+    queries["high"] = queries.low + queries.width
+    bm25 = fts.BM25F(fts.Index.build(docs, ["title", "body"], id_column="docno", store=True))
+    hits = bm25.search(queries, 2000, syntax=True, keep=["low", "high"], fetch=["day", "stars"])
+    hits = hits[hits.day.between(hits.low, hits.high) & (hits.stars >= has_two)]
+    options = {"syntax": True, "between": ({"stars": (1, None)} if has_two else {}) | {"day": ("low", "high")}}
+    with tiny(block, keeps_weights):
+        bm25 = bm25.replace()
+        run, totals = bm25.search(queries, 3, **options), bm25.count(queries, **options)
+    assert run.iloc[:, :3].to_numpy().tolist() == hits.groupby("qid").head(3).iloc[:, :3].to_numpy().tolist()
+    assert totals.hits.tolist() == np.bincount(hits.qid, minlength=len(queries)).tolist()
+
+
 def kept(values, low, high):
     docs = pd.DataFrame({"text": "oak", "value": values})
     return (
