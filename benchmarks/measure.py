@@ -59,7 +59,7 @@ def race(jobs: Mapping[str, Job], rounds: int = 7, patience: float = 4) -> dict[
 
 
 def beside(job: Job, other: Job) -> tuple[float, float]:
-    first, second = race({"job": job, "other": other}, rounds=5, patience=2).values()
+    first, second = race({"job": job, "other": other}, rounds=15, patience=6).values()
     return first, second
 
 

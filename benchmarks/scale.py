@@ -1,4 +1,4 @@
-"""Ten times the AWS API corpus, on one machine and on two Dask workers with less memory."""
+"""Ten times the AWS API corpus, on one machine and on two Dask workers."""
 
 import logging
 import os
@@ -17,7 +17,6 @@ from benchmarks.workloads import N_PAIRS, Workload, grown_parts, random_pairs
 
 SCALE = 10
 PAIRS_PER_FILE = N_PAIRS // 2
-LIMIT_SHARE = 0.85
 N_SHARDS = 4
 WARM_UP = "warm-up"
 
@@ -95,11 +94,11 @@ def on_one_machine(folder: Path) -> dict[str, Any]:
     return warmed(with_threads, folder) | {"peak": peak_megabytes()}
 
 
-def on_two_workers(folder: Path, limit: float) -> dict[str, Any]:
+def on_two_workers(folder: Path) -> dict[str, Any]:
     from distributed import Client, LocalCluster
 
     local = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": logging.ERROR}
-    with LocalCluster(n_workers=2, threads_per_worker=1, memory_limit=int(limit * 1e6), **local) as cluster:
+    with LocalCluster(n_workers=2, threads_per_worker=1, **local) as cluster:
         client = Client(cluster)
         processes = client.run(os.getpid)
         result = warmed(with_dask, folder)
@@ -116,7 +115,7 @@ def dask(settings: Settings) -> None:
         write_inputs(work._replace(docs=work.docs.head(20_000)), 1, Path(name, WARM_UP), 50_000)
         with_threads(Path(name, WARM_UP))  # Compiling would raise a measured process's peak.
         alone = in_new_process(on_one_machine, folder)
-        spread = on_two_workers(folder, max(LIMIT_SHARE * alone["peak"], 1000))
+        spread = on_two_workers(folder)
     assert spread["hits"] == alone["hits"]
     assert abs(spread["total"] / alone["total"] - 1) < 1e-9
     rows = [

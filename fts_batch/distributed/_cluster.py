@@ -1,9 +1,11 @@
 """The little that every distributed job needs of Dask."""
 
+import contextlib
 import copy
 import secrets
 import socket
 from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,7 +15,7 @@ import pandas as pd
 from fts_batch._runtime import import_extra
 from fts_batch._tables import is_strings
 
-_FAN_IN = 16
+_FAN_IN, _RETRIES = 16, 3
 _PRINTED = r"""(?s)[\[(]\(?(np\.str_\()?['"].*['"),\d][\])]|\{['"].*['"]: .+\}"""
 
 
@@ -94,15 +96,20 @@ class Residents:
         except ValueError:
             return list(map(function, self._local, items))
         with library.worker_client() as client:
-            handles = self.handles()
-            library.wait(handles)
-            holders = client.who_has(handles)
-            futures = []
-            for handle, item in zip(handles, client.scatter(items, hash=False), strict=True):
-                # A shard has no holder if its worker has just died.
-                place = {"workers": holders[handle.key], "allow_other_workers": True} if holders[handle.key] else {}
-                futures.append(client.submit(function, handle, item, pure=False, **place))
-            return client.gather(futures)
+            # Dask redoes the tasks of a worker that dies, but cancels those whose scattered items it held.
+            for _ in range(_RETRIES):
+                with contextlib.suppress(CancelledError):
+                    return self._ask(client, function, items)
+            return self._ask(client, function, items)
+
+    def _ask(self, client: Any, function: Callable[[Resident, Any], Any], items: list[Any]) -> list[Any]:
+        import_extra("distributed", "dask").wait(handles := self.handles())
+        holders, futures = client.who_has(handles), []
+        for handle, item in zip(handles, client.scatter(items, hash=False), strict=True):
+            # A shard has no holder if its worker has just died.
+            place = {"workers": holders[handle.key], "allow_other_workers": True} if holders[handle.key] else {}
+            futures.append(client.submit(function, handle, item, pure=False, **place))
+        return client.gather(futures)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_futures": []}

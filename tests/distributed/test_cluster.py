@@ -1,3 +1,5 @@
+import os
+import time
 import warnings
 from pathlib import Path
 from unittest import mock
@@ -9,7 +11,7 @@ import pandas as pd
 import pytest
 from click.testing import CliRunner
 from clusters import die_once, forbid_inverting, partitioned
-from distributed import Client
+from distributed import Client, worker_client
 from numpy.testing import assert_allclose
 
 import fts_batch as fts
@@ -202,6 +204,26 @@ def test_a_killed_worker_changes_no_result(client, docs, bm25, queries, pairs, t
     same(scorer.search(dying(partitioned(queries, 5, 10), tmp_path / "search")), bm25.search(queries))
     assert np.array_equal(scorer.score(dying(partitioned(pairs, 900), tmp_path / "score")).compute(), bm25.score(pairs))
     assert all((tmp_path / job).exists() for job in ("build", "search", "score"))
+
+
+def test_a_visit_is_made_again_if_its_item_dies_with_a_worker(client, tmp_path):
+    def fatal(resident, item):
+        if (tmp_path / "caller").read_text() != str(os.getpid()) and not (tmp_path / "died").exists():
+            with worker_client(separate_thread=False) as inner:
+                inner.amm.run_once()  # Dask drops the spare copy of the item, as it does every two seconds.
+            die_once(tmp_path / "died")
+        for _ in range(300):  # The caller's worker stays busy, so that it does not take over the other's share.
+            time.sleep(0 if (tmp_path / "died").exists() else 0.1)
+        return resident.get() + item
+
+    def call():
+        (tmp_path / "caller").write_text(str(os.getpid()))
+        return residents.visit(fatal, list(range(8)))
+
+    client.wait_for_workers(2)
+    residents = Residents(int, [1] * 8)
+    assert dask.delayed(call)().compute() == list(range(0, 16, 2))
+    assert (tmp_path / "died").exists()
 
 
 def test_a_shard_whose_holder_has_just_died_is_still_visited():
