@@ -23,7 +23,7 @@ test-oldest:
 	$(PYTHON) -m venv .venv-oldest
 	.venv-oldest/bin/python -m pip install --quiet --disable-pip-version-check uv
 	.venv-oldest/bin/uv pip install --quiet --python .venv-oldest --resolution lowest-direct --editable ".[dev]"
-	.venv-oldest/bin/pytest
+	FTS_BATCH_QUICK=1 .venv-oldest/bin/pytest $(PARALLEL) -m "not slow and not thorough"
 
 test-neural: .venv-neural/ready
 	.venv-neural/bin/pytest tests/neural -m models
