@@ -46,7 +46,7 @@ if TYPE_CHECKING:
     from fts_batch.topics import PLSA as PLSA
     from fts_batch.topics import TopicScorer as TopicScorer
 
-__version__ = "0.2.0"
+__version__ = "0.4.0"
 
 _MODULES = ("datasets", "plot", "pyterrier", "io", "distributed")
 _PARTS = _KINDS | {
