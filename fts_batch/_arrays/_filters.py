@@ -1,7 +1,6 @@
 """Which documents a search may return, by row number."""
 
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +9,7 @@ from fts_batch._arrays._hits import Hits, best_of, join_hits
 from fts_batch._arrays._keys import pair_keys, places_in, sorted_distinct, split_keys
 from fts_batch._arrays._spans import offsets_of
 from fts_batch._arrays._sparse import entries_of, row_numbers
-from fts_batch._runtime import Array, fenceposts, weighted_chunks
+from fts_batch._runtime import Array, cached_property, fenceposts, weighted_chunks
 
 _PAIRS_PER_CHUNK = 1 << 20
 

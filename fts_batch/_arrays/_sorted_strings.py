@@ -1,13 +1,11 @@
 """Finding strings in a sorted vocabulary."""
 
-from functools import cached_property
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from fts_batch._arrays._strings import StringTable
-from fts_batch._runtime import Array
+from fts_batch._runtime import Array, cached_property
 
 # Finding one string by halving costs as much as hashing this many, and a call as much as finding this many.
 _HASHED_PER_HALVING, _HALVINGS_PER_CALL = 40, 2000

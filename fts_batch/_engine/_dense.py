@@ -5,7 +5,6 @@ BLAS's sums depend on the batch, so it only picks a search's candidates. Every s
 
 from collections.abc import Callable
 from contextlib import nullcontext
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,8 +15,10 @@ from fts_batch._runtime import (
     LANES,
     Array,
     Lanes,
+    cached_property,
     dot,
     even_chunks,
+    import_late,
     kernel,
     lanes_above,
     lanes_for,
@@ -92,7 +93,7 @@ class DenseMatrix:
 
 
 def _blas_threads(n_jobs: int | None) -> Any:
-    from threadpoolctl import threadpool_limits
+    threadpool_limits = import_late("threadpoolctl").threadpool_limits
 
     return nullcontext() if n_jobs is None else threadpool_limits(thread_count(n_jobs), "blas")
 

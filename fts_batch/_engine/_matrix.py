@@ -1,8 +1,7 @@
 """The engine's face: a weight matrix, and its products with query vectors."""
 
-import threading
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -15,7 +14,7 @@ from fts_batch._engine._pairs import score_pairs
 from fts_batch._engine._postings import Lists, Postings, invert, locate
 from fts_batch._engine._search import Corpus, Wanted, search
 from fts_batch._engine._weights import Vectors, Weights
-from fts_batch._runtime import Array
+from fts_batch._runtime import Array, ProcessLock, cached_property
 
 # With no more than this share of the documents allowed, scoring them all as pairs beats a search.
 FEW_ALLOWED = 1 / 128
@@ -42,7 +41,7 @@ class WeightMatrix:
         self._offsets, self._n_jobs, self._progress = offsets, n_jobs, progress
         self._made: dict[bool, Postings] = {}
         self._grouped: tuple[Groups, Postings] | None = None
-        self._making = threading.Lock()
+        self._making = ProcessLock()
 
     def to_save(self, pile: Callable[[Any], Pile]) -> dict[str, Array]:
         """Postings of bounds. If there are none yet, they are made in piles, and not kept."""

@@ -14,7 +14,6 @@ is at most the float32 with the bits ``top - (255 - b) * step * 256``.
 """
 
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -22,7 +21,7 @@ import numpy as np
 from fts_batch._arrays import Pile
 from fts_batch._engine._matrix import Locate, WeightMatrix
 from fts_batch._engine._postings import BLOCK_DOCS, PLACE, SIZE, START, TOP, TYPES, Lists, Postings, is_dense, locate
-from fts_batch._runtime import Array, kernel
+from fts_batch._runtime import Array, cached_property, kernel
 from fts_batch._storage import Saved
 
 _INFINITY = 0x7F800000  # The bits of a float32.

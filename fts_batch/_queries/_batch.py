@@ -1,7 +1,6 @@
 """A batch of queries, which all the scorers of one call share, so that none is analysed twice."""
 
 from collections.abc import Iterable
-from functools import cached_property
 from typing import Any, Literal, NamedTuple, TypeAlias
 from weakref import WeakValueDictionary
 
@@ -16,7 +15,7 @@ from fts_batch._queries._clauses import Options, as_matching, enough_words, oper
 from fts_batch._queries._phrases import QueryPhrases, read_phrases
 from fts_batch._queries._syntax import PHRASE, Syntax, parsed
 from fts_batch._queries._terms import QueryTerms
-from fts_batch._runtime import Array, brief, require_memory, warn
+from fts_batch._runtime import Array, brief, cached_property, require_memory, warn
 from fts_batch._tables import WEIGHTED_TERMS, Ids, Texts, cell_array, distinct_cells
 from fts_batch.index import IndexReader
 
@@ -175,14 +174,9 @@ class QueryBatch:
         )
 
     def _quoted_by_syntax(self, reader: IndexReader) -> pa.LargeStringArray:
-        """One query of a large batch must not stop the others, so an index with no positions is no error."""
         if self.syntax is None:
             return pa.array([], pa.large_string())
         texts = self.syntax.texts.filter(self.syntax.kinds == PHRASE)
-        if len(texts) and not reader.contents.has_positions:
-            warn(
-                f"A phrase such as {brief(texts[0].as_py())} needs the words' positions, so here it stands for all its "
-                "words, in any order. Build the index with positions=True (--positions)."
-            )
-            return texts[:0]
+        if len(texts):
+            reader.require_positions(f"The phrase {brief(texts[0].as_py())}")
         return texts

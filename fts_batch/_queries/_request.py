@@ -118,7 +118,7 @@ class Request(NamedTuple):
             groups = stored.groups([self.grouped_by], "collapse" if self.collapse else "by").groups
         batch = QueryBatch(cells, rows, n_jobs, qids, self.conditions(reader.lengths, filters), groups)
         if self.syntax and (others := [re.escape(name) for name in stored.names if name not in reader.lengths]):
-            _warn_of_stored_fields(batch.typed, others)
+            _refuse_stored_fields(batch.typed, others)
         return batch
 
     def extra_columns(self, table: pd.DataFrame, ids: Ids, stored: Stored) -> tuple[list[str], pd.DataFrame]:
@@ -150,8 +150,9 @@ class Request(NamedTuple):
                 else:
                     given, what, label = _as_array(end, name), f"the bound {brief(end)} of {name!r}", lambda row: ""
                 bounds[:, place, side] = columns[place].bounds(given, bool(side), what, label)
-            if self.is_whole and len(rows) and (bounds[:, place, 0] > bounds[:, place, 1]).all():
-                warn(f"The range of {name!r} ends below its start, so it leaves nothing. Give the low end first.")
+            are_constants = not any(isinstance(end, str) and end in rows.columns for end in ends)
+            if are_constants and (bounds[:, place, 0] > bounds[:, place, 1]).any():
+                raise ValueError(f"The range of {name!r} ends below its start. Give the low end first.")
         return Between(tuple(column.places for column in columns), bounds)
 
     def _doc_lists(self, frame: pd.DataFrame, name: str, qids: Ids, ids: Ids, n_jobs: int | None) -> DocLists:
@@ -187,10 +188,10 @@ def _warn_if_none_meets(name: str, given: pd.Series, meets: Array, where: str = 
         )
 
 
-def _warn_of_stored_fields(texts: pa.LargeStringArray, patterns: list[str]) -> None:
+def _refuse_stored_fields(texts: pa.LargeStringArray, patterns: list[str]) -> None:
     if len(named := texts.filter(pc.match_substring_regex(texts, rf"(?i)(^|[\s+-])({'|'.join(patterns)}):\S"))):
-        warn(
-            f"The query {brief(named[0].as_py())} names a column that is stored but not indexed, so it is just text. "
+        raise ValueError(
+            f"The query {brief(named[0].as_py())} names a column that is stored but not indexed. "
             "Add it to the index's fields, or filter by it with within."
         )
 
@@ -212,7 +213,7 @@ def _ranges(between: Any) -> dict[str, tuple[Any, Any]] | None:
 
 
 def _as_array(bound: Any, name: str) -> pa.Array:
-    if isinstance(bound, int) and not -(2**63) <= bound < 2**63:
+    if isinstance(bound, int) and not -(2**63) <= bound < 2**64:
         bound = float(min(max(bound, -(10**308)), 10**308))
     if isinstance(bound, np.datetime64 | np.timedelta64):
         bound = (pd.Timestamp if isinstance(bound, np.datetime64) else pd.Timedelta)(bound)

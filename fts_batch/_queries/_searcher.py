@@ -8,13 +8,14 @@ import pandas as pd
 
 from fts_batch._queries._batch import MinMatch
 from fts_batch._queries._request import Request
+from fts_batch._runtime import Immutable
 from fts_batch._tables import Columns, Queries, takes_tables
 
 Selection: TypeAlias = pd.DataFrame | Iterable[Any] | None
 Ranges: TypeAlias = Mapping[str, tuple[Any, Any]] | None
 
 
-class Searcher(ABC):
+class Searcher(Immutable, ABC):
     """Gives every scorer, on one machine or on Dask, the same `search` and `count`."""
 
     @takes_tables

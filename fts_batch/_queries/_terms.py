@@ -5,7 +5,6 @@ has one score to the last bit, in any batch and on any shard. It also lets a sea
 can skip.
 """
 
-from functools import cached_property
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -31,7 +30,7 @@ from fts_batch._arrays import (
 )
 from fts_batch._queries._syntax import Syntax
 from fts_batch._queries._variants import N_SCORED, variants_of
-from fts_batch._runtime import Array
+from fts_batch._runtime import Array, cached_property
 from fts_batch._tables import WEIGHTED_TERMS
 from fts_batch.index import IndexReader
 from fts_batch.text import (

@@ -1,6 +1,5 @@
 """The words of the corpus that a prefix or a fuzzy word stands for."""
 
-from functools import cached_property
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -25,7 +24,7 @@ from fts_batch._arrays import (
     split_keys,
 )
 from fts_batch._queries._syntax import ONE_EDIT, PREFIX, Syntax
-from fts_batch._runtime import Array, even_chunks, in_threads
+from fts_batch._runtime import Array, cached_property, even_chunks, import_late, in_threads
 from fts_batch.index import IndexReader
 from fts_batch.text import Analyzer, Trigrams, find_words, folded, is_unspaced
 
@@ -66,8 +65,8 @@ class _Spellings:
 
     def near(self, typed: pa.LargeStringArray, most: Array, n_jobs: int | None) -> tuple[Array, Array]:
         """Pairs of a typed word and a word within its edits, where swapping two neighbours is one."""
-        from rapidfuzz.distance import OSA
-        from rapidfuzz.process import cpdist
+        OSA = import_late("rapidfuzz.distance").OSA
+        cpdist = import_late("rapidfuzz.process").cpdist
 
         edits = np.minimum(np.searchsorted(_LENGTH_FOR_EDITS, pc.utf8_length(typed).to_numpy(), "right"), most)
         words, (by_length, strings, trigrams) = typed.to_numpy(zero_copy_only=False), self._trigrams

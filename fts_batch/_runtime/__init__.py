@@ -2,6 +2,7 @@
 
 from fts_batch._runtime._checks import (
     LARGEST_PARAMETER,
+    Immutable,
     brief,
     flag,
     float_type,
@@ -13,6 +14,7 @@ from fts_batch._runtime._checks import (
     warn,
     whole_number,
 )
+from fts_batch._runtime._forks import ProcessLock, cached_property, import_late
 from fts_batch._runtime._intrinsics import (
     BLOCK,
     LANES,
@@ -36,7 +38,7 @@ from fts_batch._runtime._intrinsics import (
     prefetch,
 )
 from fts_batch._runtime._jit import Array, kernel, read_only, routine, step
-from fts_batch._runtime._machine import require_memory, thread_count
+from fts_batch._runtime._machine import fits_in_memory, memory_quota, require_memory, thread_count
 from fts_batch._runtime._threads import (
     even_chunks,
     fenceposts,
@@ -70,21 +72,26 @@ __all__ = [
     "SHORT",
     "WINDOW",
     "Array",
+    "Immutable",
     "Lanes",
+    "ProcessLock",
     "as_float32",
     "at_least",
     "bit_length",
     "brief",
+    "cached_property",
     "choose",
     "copy_block",
     "dot",
     "even_chunks",
     "fenceposts",
+    "fits_in_memory",
     "flag",
     "float_bits",
     "float_type",
     "four_sums",
     "import_extra",
+    "import_late",
     "in_order",
     "in_threads",
     "kernel",
@@ -97,6 +104,7 @@ __all__ = [
     "load_vector",
     "lowest_bit",
     "machine_count",
+    "memory_quota",
     "nth_float32",
     "number",
     "one_of",

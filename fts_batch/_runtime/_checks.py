@@ -1,5 +1,6 @@
 """Checks of parameters, memory and optional dependencies, with errors that give the remedy."""
 
+import functools
 import importlib
 import inspect
 import sys
@@ -91,3 +92,25 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
     while frame and frame.f_globals.get("__name__", "").startswith("fts_batch."):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)
+
+
+class Immutable:
+    """Once it is made, an assignment to a parameter would have no effect or only half of one. So it is refused."""
+
+    def __init_subclass__(cls) -> None:
+        initialise = cls.__init__
+
+        @functools.wraps(initialise)
+        def sealing(self: Any, *args: Any, **kwargs: Any) -> None:
+            initialise(self, *args, **kwargs)
+            if type(self) is cls:
+                vars(self)["_is_sealed"] = True
+
+        cls.__init__ = sealing  # type: ignore[method-assign]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        is_parameter = not name.startswith("_") and not callable(getattr(type(self), name, None))
+        if is_parameter and "_is_sealed" in vars(self):
+            maker = "its replace" if hasattr(self, "replace") else type(self).__name__
+            raise AttributeError(f"A {type(self).__name__} cannot be changed. Make another, with {maker}({name}=...).")
+        super().__setattr__(name, value)

@@ -2,13 +2,13 @@
 
 import functools
 import inspect
-import threading
 from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 
 from fts_batch._runtime._cache import CachingDispatcher, Compiler, cache_tag
+from fts_batch._runtime._forks import LOADING
 from fts_batch._runtime._steps import register_step
 
 Array: TypeAlias = np.ndarray[Any, Any]
@@ -17,7 +17,6 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # Without numba's runtime, arrays are not reference-counted, so slices and tuples of arrays are free in hot
 # loops. The price is that a kernel cannot allocate: Python passes in its outputs and scratch space.
 _OPTIONS = {"_nrt": False, "nopython": True, "nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-_MAKING = threading.Lock()
 
 
 def step(function: Function) -> Function:
@@ -42,7 +41,7 @@ def kernel(function: Function) -> Function:
     made: list[Any] = []
 
     def compiled() -> Any:
-        with _MAKING:
+        with LOADING:
             if not made:
                 function.__qualname__ += cache_tag(__name__, function.__module__)
                 dispatcher = CachingDispatcher(function, targetoptions=_OPTIONS, pipeline_class=Compiler)

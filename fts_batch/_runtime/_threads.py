@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from fts_batch._runtime._forks import import_late
 from fts_batch._runtime._jit import Array
 from fts_batch._runtime._machine import thread_count
 
@@ -99,7 +100,5 @@ def tracked(items: Iterable[Item], total: int | None, progress: bool | None, lab
             if progress := time.monotonic() > deadline and done != total:
                 break
     if progress:
-        from tqdm import tqdm
-
-        remaining = iter(tqdm(remaining, desc=label, total=total, initial=done, leave=False))
+        remaining = iter(import_late("tqdm").tqdm(remaining, desc=label, total=total, initial=done, leave=False))
     yield from remaining

@@ -3,7 +3,6 @@
 import contextlib
 import zlib
 from collections.abc import Iterator, Mapping
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from fts_batch._arrays import buffers, entries_of, sorted_distinct
-from fts_batch._runtime import Array, even_chunks, in_threads
+from fts_batch._runtime import Array, cached_property, even_chunks, in_threads
 from fts_batch._storage._maps import mapped, writing
 from fts_batch._storage._replacing import sync_file
 

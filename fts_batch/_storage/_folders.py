@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import re
 import secrets
 import shutil
@@ -10,7 +9,7 @@ import time
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import pyarrow as pa
 
@@ -18,12 +17,13 @@ from fts_batch._runtime import Array, in_threads
 from fts_batch._storage._files import REMEDY, SavedFile, synced, write_array
 from fts_batch._storage._lazy import Lazy
 from fts_batch._storage._maps import DiskPile, passing_through
+from fts_batch._storage._migrations import upgrade
+from fts_batch._storage._paths import PathLike, local_path
 from fts_batch._storage._replacing import sync_folder
 
-PathLike: TypeAlias = str | os.PathLike[str]
 Loaded = TypeVar("Loaded")
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 _CHECKED_AT_ONCE = 1 << 24  # Bytes, which take a few milliseconds.
 _MANIFEST, _LOCK, _SCRATCH = "manifest.json", "save.lock", "scratch"
 _FORMER_KINDS = {"Reranker": "Scorer", "Embeddings": "Scorer"}
@@ -61,8 +61,9 @@ class Saved(NamedTuple):
 class Draft:
     """A save in progress. Nothing in its `folder` counts until `commit`."""
 
-    def __init__(self, folder: Path, kind: str) -> None:
+    def __init__(self, folder: Path, kind: str, replaces: str | None) -> None:
         self.folder, self._kind, self.is_committed = folder, kind, False
+        self.replaces = replaces  # The fingerprint of the save that is there now, if any.
 
     def pile(self, dtype: Any) -> DiskPile:
         """Room on the disk for an array that is too large to hold."""
@@ -103,9 +104,11 @@ def drafting(path: PathLike, kind: str, overwrite: bool) -> Iterator[Draft]:
     path.mkdir(parents=True, exist_ok=True)
     with FileLock(path / _LOCK):
         require_writable(path, kind, overwrite)
+        current = None
         if not _is_damaged(path):
-            _remove_data(path, but=_current_folder(path))  # What killed saves left.
-        draft = Draft(path / f"data-{secrets.token_hex(8)}", kind)
+            current = _current_folder(path)
+            _remove_data(path, but=current)  # What killed saves left.
+        draft = Draft(path / f"data-{secrets.token_hex(8)}", kind, current)
         try:
             draft.folder.mkdir()
             with passing_through():
@@ -145,7 +148,7 @@ def save(path: PathLike, kind: str, settings: Mapping[str, Any], arrays: Mapping
 
 def require_writable(path: PathLike, kind: str, overwrite: bool) -> Path:
     """Only a new or empty folder may be saved to, or with `overwrite`, one that holds the same kind of thing."""
-    path = Path(path).expanduser()
+    path = local_path(path)
     if (found := kind_of(path)) == kind or (found is None and _is_damaged(path)):
         if not overwrite:
             raise FileExistsError(
@@ -172,7 +175,7 @@ def load(
     path: PathLike, kind: str, restore: Callable[[Saved], Loaded], mmap: bool = True, check: bool = True
 ) -> Loaded:
     """Open every file, and pass them to `restore`. Without `check`, a large map is checked as it is read."""
-    path = Path(path).expanduser().absolute()
+    path = local_path(path).absolute()
     manifest = _read_manifest(path, kind)
     folder, entries = path / manifest["folder"], manifest["files"]
     try:
@@ -204,8 +207,16 @@ def _read_manifest(path: Path, kind: str) -> dict[str, Any]:
         raise ValueError(f"{file} has format version {version}, newer than {FORMAT_VERSION}. Upgrade fts_batch.")
     if manifest.pop("crc32", None) != _manifest_checksum(manifest):
         raise ValueError(f"{file} has been altered: its checksum does not match. {REMEDY}")
-    return manifest
+    return upgrade(kind, version, manifest)
 
 
 def _manifest_checksum(manifest: Mapping[str, Any]) -> int:
     return zlib.crc32(json.dumps(manifest, sort_keys=True).encode())
+
+
+def holds_saved_file(folder: PathLike, file: Path) -> bool:
+    """Whether `file`, with its links resolved, is a part of what is saved in `folder`."""
+    if not kind_of(folder) or not file.is_relative_to(root := local_path(folder).resolve()):
+        return False
+    first = file.relative_to(root).parts[0]
+    return first == _MANIFEST or bool(_DATA_FOLDER.fullmatch(first))

@@ -19,7 +19,15 @@ from fts_batch._tables._columns import (
     row_label,
     texts_of,
 )
-from fts_batch._tables._edge import as_pandas, indexed_by_id, takes_tables, takes_tables_as_they_lie
+from fts_batch._tables._edge import (
+    as_pandas,
+    beside_pairs,
+    for_rows,
+    indexed_by_id,
+    require_row_order,
+    takes_tables,
+    takes_tables_as_they_lie,
+)
 from fts_batch._tables._groups import group_codes
 from fts_batch._tables._ids import (
     MISSING_REMEDY,
@@ -34,13 +42,24 @@ from fts_batch._tables._ids import (
     unknown_ids,
 )
 from fts_batch._tables._numbers import boost_by_id, by_id_remedy, factors, factors_by_id, finite_numbers, rows_by_id
-from fts_batch._tables._numerals import MISSING, as_floats, as_numbers, holds_text, without_decimals
+from fts_batch._tables._numerals import (
+    CELL_TYPES,
+    MISSING,
+    as_floats,
+    as_numbers,
+    cell_types,
+    given_cells,
+    holds_text,
+    parsed_cells,
+    without_decimals,
+)
 from fts_batch._tables._queries import Queries, lists_terms, query_cells, query_rows, query_texts, read_queries
 from fts_batch._tables._ranges import as_quantities
 from fts_batch._tables._runs import run_frame
 from fts_batch._tables._stored import Columns, Stored, column_names, joined_stores, to_store
 
 __all__ = [
+    "CELL_TYPES",
     "MISSING",
     "MISSING_REMEDY",
     "WEIGHTED_TERMS",
@@ -54,9 +73,11 @@ __all__ = [
     "as_numbers",
     "as_pandas",
     "as_quantities",
+    "beside_pairs",
     "boost_by_id",
     "by_id_remedy",
     "cell_array",
+    "cell_types",
     "column",
     "column_names",
     "converted_inside",
@@ -69,6 +90,8 @@ __all__ = [
     "factors_by_id",
     "finite_numbers",
     "first_rows",
+    "for_rows",
+    "given_cells",
     "group_codes",
     "holds_text",
     "id_keys",
@@ -83,11 +106,13 @@ __all__ = [
     "laid_out",
     "lists_terms",
     "pair_docs",
+    "parsed_cells",
     "query_cells",
     "query_rows",
     "query_texts",
     "read_queries",
     "require_no_clash",
+    "require_row_order",
     "row_label",
     "rows_by_id",
     "run_frame",

@@ -71,7 +71,7 @@ def distinct_documents(frame: pd.DataFrame, fields: list[str], n_jobs: int | Non
     for cells in columns.values():
         codes, distinct = distinct_cells(cells, n_jobs)
         combined, _ = pd.factorize(combined * len(distinct) + codes)
-    return combined, pd.DataFrame(columns).iloc[first_rows(combined)].reset_index(drop=True)
+    return combined, pd.DataFrame(columns).iloc[first_rows(combined)].reset_index(drop=True).rename_axis("document")
 
 
 def _from_objects(cells: list[Any]) -> pa.LargeListArray:

@@ -38,9 +38,13 @@ def column(frame: Any, name: Hashable, what: str, parameter: str | None, as_it_l
     return values if as_it_lies and text_chunks(values) is not None else without_views(values)
 
 
-def require_no_clash(added: Iterable[Any], present: Iterable[Any], what: str) -> None:
-    if clash := [name for name in present if name in set(added)]:
-        raise ValueError(f"{what} has a column {brief(clash[0])}, and so has the result. Rename or drop it.")
+def require_no_clash(
+    added: Iterable[Any], present: Iterable[Any], what: Any, remedy: str = "Rename or drop it."
+) -> None:
+    """The one guard against a result's column taking the place of a user's."""
+    new = set(added)
+    if clash := [name for name in present if name in new]:
+        raise ValueError(f"{what} has a column {brief(clash[0])} already, and so has the result. {remedy}")
 
 
 def text_chunks(values: pd.Series) -> pa.ChunkedArray | None:

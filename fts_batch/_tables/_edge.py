@@ -14,12 +14,13 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from fts_batch._tables._arrow import arrow_series, without_views
-from fts_batch._tables._columns import column
+from fts_batch._tables._arrow import arrow_series, to_arrow, without_views
+from fts_batch._tables._columns import column, is_strings, require_no_clash
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _HAS_NO_INDEX = "fts_batch.has_no_index"
+_HAS_NO_ORDER = "fts_batch.has_no_order"
 # Polars's types that Arrow lacks. Such a column crosses as its row numbers, and is taken from the original at the end.
 _ONLY_IN_POLARS = re.compile(r"(^|\(|: )(Object|U?Int128)($|[,)}])")
 _ROW_NUMBERS = pa.opaque(pa.int64(), "a type that only Polars has", "fts_batch")
@@ -52,7 +53,29 @@ def as_pandas(value: Any, keeps_views: bool = False) -> Any:
     table = _polars_table(value) if library == "polars" else pa.table(value)
     frame = pd.DataFrame(dict(enumerate(_series(array, keeps_views) for array in table.columns)), copy=False)
     frame.columns, frame.attrs[_HAS_NO_INDEX] = table.column_names, True
+    frame.attrs[_HAS_NO_ORDER] = type(value).__name__ == "DuckDBPyRelation"
     return frame
+
+
+def for_rows(rows: Any, result: Any, prefix: str = "", copied: Collection[Any] = ()) -> Any:
+    """A result with a value for each of the user's rows, or the rows with the result if their order is not fixed.
+
+    A DuckDB relation runs its query again at each use, so bare values could land on other rows. Beside the rows,
+    the result's columns get the `prefix`, and those that it `copied` from them are left out.
+    """
+    if not getattr(rows, "attrs", {}).get(_HAS_NO_ORDER):
+        return result
+    added = pd.DataFrame(result).drop(columns=list(copied)).add_prefix(prefix)
+    require_no_clash(added.columns, rows.columns, "The relation")
+    return pd.concat([rows, added], axis=1)
+
+
+def require_row_order(rows: Any, what: str) -> None:
+    if getattr(rows, "attrs", {}).get(_HAS_NO_ORDER):
+        raise TypeError(
+            f"The result names the rows of {what} by number, but a DuckDB relation has no fixed order. "
+            "Fetch it first, as with .pl(), .df() or .to_arrow_table()."
+        )
 
 
 def answers_in_arrow() -> bool:
@@ -165,3 +188,23 @@ def _array(values: pd.Series) -> Any:
         return pa.array([], pa.string())
     is_float = isinstance(values.dtype, np.dtype) and values.dtype.kind == "f"
     return pa.array(values.to_numpy() if is_float else values, from_pandas=not is_float)
+
+
+def beside_pairs(queries: pd.Series, docs: pd.Series, parts: pd.DataFrame) -> pd.DataFrame:
+    """Many rows for each pair, after its query and its document. `parts` is indexed by the pair's position.
+
+    A query may be long, so its rows share one copy of it.
+    """
+    require_no_clash(parts.columns, [queries.name, docs.name], "pairs")
+    pairs = parts.index.to_numpy(np.int64)
+    if _CALLER.get() == "polars":
+        cells = arrow_series(_ROW_NUMBERS.wrap_array(pa.array(pairs)))
+    elif not is_strings(queries):
+        cells = queries.iloc[pairs]
+    elif answers_in_arrow():
+        cells = arrow_series(to_arrow(queries).dictionary_encode().take(pairs))
+    else:
+        cells = pd.Series(queries.to_numpy(object)[pairs], dtype=object)
+    labels = queries.index[pairs]
+    columns = [cells.rename(queries.name), docs.iloc[pairs], parts]
+    return pd.concat([column.set_axis(labels) for column in columns], axis=1)

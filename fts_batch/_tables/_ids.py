@@ -1,7 +1,6 @@
 """Unique labels, text or integer, and the way from a label to its row and back."""
 
 from collections.abc import Iterable, Mapping
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 
 from fts_batch._arrays import StringTable, gather, hash_strings, spans_of
-from fts_batch._runtime import Array, brief, even_chunks, in_threads, one_of, type_name
+from fts_batch._runtime import Array, brief, cached_property, even_chunks, in_threads, one_of, type_name
 from fts_batch._tables._arrow import decoded, encoded, to_arrow, without_views
 from fts_batch._tables._columns import column, is_strings, row_label, text_chunks, texts_of
 

@@ -34,15 +34,13 @@ def factors(values: pd.Series, what: str) -> Array:
     return result
 
 
-def factors_by_id(values: Any, name: str, ids: Ids) -> Array:
+def factors_by_id(values: Any, name: str, ids: Ids, are_row_labels: bool) -> Array:
     """The `factors` of a Series that is indexed by id, in the order of `ids`. It must cover them all."""
     if not isinstance(values, pd.Series):
         raise TypeError(
             f"{name} must be a Series that is indexed by id, or a stored column's name; got {type_name(values)}."
         )
-    rows = rows_by_id(values, name, ids)
-    if len(values) == len(ids) and has_default_index(values) and (rows != np.arange(len(rows))).any():
-        raise ValueError(f"{name} has a default index, which is not the documents' ids. {by_id_remedy(ids)}")
+    rows = rows_by_id(values, name, ids, are_row_labels)
     result = np.full(len(ids), np.nan)
     result[rows[rows >= 0]] = factors(values[rows >= 0], name)
     if len(lacking := np.flatnonzero(np.isnan(result))):
@@ -59,18 +57,27 @@ def boost_by_id(boost: Any, ids: Ids) -> Any:
     return boost.iloc[:, 0] if boost is not given and isinstance(boost, pd.DataFrame) and boost.shape[1] == 1 else boost
 
 
-def rows_by_id(values: pd.Series | pd.DataFrame, name: str, ids: Ids) -> Array:
-    """The document of each row of `values`, or -1."""
-    if values.index.has_duplicates:
-        repeated = values.index[values.index.duplicated()].tolist()[0]
-        raise ValueError(f"{name} has the id {brief(repeated)} twice. Drop one.")
-    if ids.is_text and len(ids) and len(values) and has_default_index(values):
-        raise TypeError(f"{name} has a default index, which is not the documents' ids. {by_id_remedy(ids)}")
-    return ids.find(values.index.to_series(name=f"{name}.index"))
+def rows_by_id(values: pd.Series | pd.DataFrame, name: str, ids: Ids, are_row_labels: bool) -> Array:
+    """The document of each row of `values`, or -1. The `ids` may have been the row labels of the indexed frame."""
+    labels = values.index
+    if labels.has_duplicates:
+        raise ValueError(f"{name} has the id {brief(labels[labels.duplicated()].tolist()[0])} twice. Drop one.")
+    is_unnamed = labels.name is None and labels.dtype.kind in "iu" and len(labels) > 0 and len(ids) > 0
+    problem = f"{name} has an unnamed or default index, which may be row numbers and not ids. {by_id_remedy(ids)}"
+    if is_unnamed and ids.is_text:
+        raise TypeError(problem)
+    rows = ids.find(labels.to_series(name=f"{name}.index"))
+    if is_unnamed and not are_row_labels and _may_be_row_numbers(labels, rows, ids):
+        raise ValueError(f"{problem} If those are the ids, name them with .rename_axis({ids.name!r}).")
+    return rows
 
 
-def has_default_index(values: pd.Series | pd.DataFrame) -> bool:
-    return values.index.name is None and values.index.equals(pd.RangeIndex(len(values)))
+def _may_be_row_numbers(labels: pd.Index, rows: Array, ids: Ids) -> bool:
+    """Row numbers do no harm if the ids are row numbers too. Other labels that cover the ids are no accident."""
+    if np.array_equal(ids.labels, np.arange(len(ids))) or np.array_equal(ids.labels, labels):
+        return False
+    covers_the_ids = (rows >= 0).sum() == len(ids)
+    return not covers_the_ids or np.array_equal(np.sort(labels), np.arange(len(labels)))
 
 
 def by_id_remedy(ids: Ids) -> str:

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fts_batch._runtime import Array, brief
-from fts_batch._tables._numerals import MISSING
+from fts_batch._tables._numerals import MISSING, parsed_cells
 
 _NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
 _DATE = r"^\d{4}[-/]\d\d?[-/]\d\d?([t ]\d\d?:\d\d(:\d\d(\.\d+)?)?( ?(z|utc|[+-]\d\d(:?\d\d)?))?)?$"
@@ -50,6 +50,9 @@ class SortedColumn:
             )
         if ticks:
             values = _in_ticks(values, ticks, self._read.ticks_a_second, is_high)
+        elif known.dtype.kind in "iu":
+            places[is_given] = _places_among_integers(known, values, is_high)
+            return places
         elif np.float32 in (values.dtype, known.dtype):  # 19.99 is 19.99 in the coarser one.
             with np.errstate(over="ignore"):
                 values, known = values.astype(np.float32), known.astype(np.float32, copy=False)
@@ -62,6 +65,18 @@ def as_quantities(array: pa.Array, what: str, label: Callable[[int], str]) -> tu
     read, result = _read(array, what, label), np.full(len(array), np.nan)
     result[read.is_given] = read.values / (read.ticks_a_second or 1)
     return np.where(np.isinf(result), np.nan, result), read.kind != _NUMBERS
+
+
+def _places_among_integers(known: Array, bounds: Array, is_high: bool) -> Array:
+    """NumPy would compare integers of two types as floats, which cannot tell large ones apart."""
+    if bounds.dtype.kind == "f":
+        bounds = np.floor(bounds) if is_high else np.ceil(bounds)
+    limits = np.iinfo(known.dtype)
+    is_below = bounds < limits.min
+    is_above = bounds >= limits.max + 1
+    whole = np.where(is_below | is_above, 0, bounds).astype(known.dtype)
+    places = np.searchsorted(known, whole, "right" if is_high else "left")
+    return np.select([is_below, is_above], [0, len(known)], places)
 
 
 def _in_ticks(values: Array, given: int, wanted: int, is_high: bool) -> Array:
@@ -79,7 +94,7 @@ def _read(array: pa.Array, what: str, label: Callable[[int], str]) -> _Values:
         array = _from_text(array, what, label)
     kind: Any = array.type
     if pa.types.is_decimal(kind):
-        array = array.cast(pa.string()).cast(pa.float64())  # By way of text, it is the float that a user would type.
+        array = _from_text(array.cast(pa.string()), what, label)  # So it is the number that a user would type.
     elif pa.types.is_date(kind):
         array = array.cast(kind := pa.timestamp("ms"))
     is_given = ~np.asarray(pc.is_null(array, nan_is_null=True))
@@ -97,7 +112,7 @@ def _read(array: pa.Array, what: str, label: Callable[[int], str]) -> _Values:
 def _from_text(cells: pa.Array, what: str, label: Callable[[int], str]) -> pa.Array:
     """As from a CSV file. The first cell says what the others must be, and nothing that has two readings is read."""
     coded = pc.utf8_lower(pc.utf8_trim_whitespace(cells)).dictionary_encode()
-    is_missing = np.asarray(pc.is_in(coded.dictionary, pa.array([*MISSING, "nat"], cells.type)))
+    is_missing = np.asarray(pc.is_in(coded.dictionary, pa.array(MISSING, cells.type)))
     texts = pc.if_else(is_missing, None, coded.dictionary)
     first = int(is_missing.argmin())
 
@@ -115,8 +130,13 @@ def _from_text(cells: pa.Array, what: str, label: Callable[[int], str]) -> pa.Ar
     )
     if is_number[first] or is_missing.all():
         require(is_number, "is a date among numbers.")
-        is_whole = pc.all(pc.match_substring_regex(texts, r"^-?\d{1,18}$"), min_count=0).as_py()
-        return texts.cast(pa.int64() if is_whole else pa.float64()).take(coded.indices)
+        for kind in (pa.int64(), pa.uint64()):
+            if (integers := parsed_cells(pc.replace_substring_regex(texts, r"^\+?0*(\d)", r"\1"), kind)) is not None:
+                return integers.take(coded.indices)
+        floats = texts.cast(pa.float64())
+        is_rounded = np.asarray(pc.match_substring_regex(coded.dictionary, r"^[-+.\d]+$")) & (np.abs(floats) >= 2**53)
+        require(~is_rounded, "is too long to compare exactly beside the others. Use only integers of 64 bits.")
+        return floats.take(coded.indices)
     require(is_date, "is a number among dates.")
     has_zone = np.asarray(pc.match_substring_regex(coded.dictionary, r":\d\d(\.\d+)? ?(z|utc|[+-][\d:]+)$"))
     require(has_zone == has_zone[first], "differs from the first in whether it has a time zone. Give all one, or none.")

@@ -117,6 +117,8 @@ def joined_stores(parts: list[pa.Table]) -> Stored:
     for name in parts[0].column_names:
         pieces = [part[name] for part in parts]
         kinds = [pa.schema({name: part.type}) for part in pieces if part.null_count < len(part)]
+        if any(pa.types.is_timestamp(schema.types[0]) for schema in kinds):  # A date among times is its midnight.
+            kinds = [schema for schema in kinds if not pa.types.is_date(schema.types[0])]
         try:
             kind = pa.unify_schemas(kinds, promote_options="permissive").types[0] if kinds else pieces[0].type
             pieces = [

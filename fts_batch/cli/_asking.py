@@ -11,11 +11,11 @@ import pyarrow as pa
 from fts_batch._runtime import even_chunks
 from fts_batch._tables import Ids, as_numbers, is_weighted, query_rows, read_queries
 from fts_batch.cli import _options
-from fts_batch.cli._help import under
+from fts_batch.cli._help import option, under
 from fts_batch.cli._job import Job
 from fts_batch.cli._stored import stored_names, stored_types
 from fts_batch.cli._values import as_text, as_type
-from fts_batch.io import QID, Batch, Wanted, beir_file, find_columns, stacked
+from fts_batch.io import QID, Batch, Wanted, beir_table, find_columns, stacked
 
 
 def _ranges(context: click.Context, parameter: click.Parameter, texts: tuple[str, ...]) -> dict[str, list[str | None]]:
@@ -29,14 +29,7 @@ def _ranges(context: click.Context, parameter: click.Parameter, texts: tuple[str
     return ranges
 
 
-def once(context: click.Context, parameter: click.Parameter, texts: tuple[str, ...]) -> str | None:
-    if len(texts) > 1:
-        raise click.BadParameter(f"expected one column; got {list(texts)}.")
-    return texts[0] if texts else None
-
-
-def _collapse(context: click.Context, parameter: click.Parameter, texts: tuple[str, ...]) -> tuple[str, int] | None:
-    text = once(context, parameter, texts)
+def _collapse(context: click.Context, parameter: click.Parameter, text: str | None) -> tuple[str, int] | None:
     name, is_counted, most = (text or "").partition("=")
     if is_counted and not (most.isdecimal() and int(most)):
         raise click.BadParameter(f"expected a stored column, as in brand or brand=2; got {text!r}.")
@@ -46,7 +39,7 @@ def _collapse(context: click.Context, parameter: click.Parameter, texts: tuple[s
 asking = _options.group(
     click.argument("index"),
     click.argument("queries", required=False),
-    click.option("--text", "-t", "texts", multiple=True, help="A query, in place of a file. May be repeated."),
+    option("--text", "-t", "texts", multiple=True, help="A query, in place of a file. May be repeated."),
     _options.out,
     _options.qid,
     under("Output")("--keep", callback=_options.names_or_all, help="Columns of QUERIES to add, or all."),
@@ -65,7 +58,6 @@ asking = _options.group(
     ),
     under("Filters")(
         "--collapse",
-        multiple=True,
         callback=_collapse,
         metavar="COLUMN[=N]",
         help="Keep the best hit, or N, for each value.",
@@ -103,7 +95,7 @@ class Asking:
             wanted |= {name: Wanted([name]) for name in (*self._within, *([] if self._keep is True else self._keep))}
             wanted["qid"] = Wanted([options["qid"]] if options["qid"] else QID, "--qid")
             wanted["query"] = Wanted([job.query] if job.query else ["query", "text", "term"], "--query")
-            batches = job.read(beir_file(self.source, "queries") or self.source, wanted, label)
+            batches = job.read(beir_table(self.source, "queries") or self.source, wanted, label)
             batches = map(Batch.with_all, batches) if self._keep is True else batches
             try:
                 first = next(batches)

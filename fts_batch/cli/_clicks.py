@@ -8,6 +8,7 @@ import pyarrow as pa
 import fts_batch as fts
 from fts_batch._tables import as_floats
 from fts_batch.cli import _options
+from fts_batch.cli._guards import OUTPUT
 from fts_batch.cli._help import command, under
 from fts_batch.cli._streams import emit, naming
 from fts_batch.cli._values import as_text
@@ -23,7 +24,7 @@ _POSITIONS_SHOWN = 10
 @under("Columns")("--query", help="The column of query text.  [default: query]")
 @under("Columns")("--doc", help="The column of document ids.  [default: docno]")
 @_options.out
-@under("Output")("--examination-out", help="A table file for every position's examination.")
+@under("Output")("--examination-out", type=OUTPUT, help="A table file for every position's examination.")
 @_options.reading
 def clicks(rows: str, out: str | None, examination_out: str | None, **options: Any) -> None:
     """Write the relevance of each query and document in a click LOG, without the bias of their positions."""

@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 import fts_batch as fts
-from fts_batch.cli._help import command
+from fts_batch.cli._help import command, option
 from fts_batch.index import corpus_of
 
 _TEXTS = ["RunInstances starts an instance", "Stop the instances", "Delete a bucket", "A bucket of tools"]
@@ -18,7 +18,7 @@ _OPERATORS = '+run -"stop the" title:an inst* bukcet~ tools^2'
 
 
 @command("--dtype float32")
-@click.option(
+@option(
     "--dtype",
     "dtypes",
     multiple=True,

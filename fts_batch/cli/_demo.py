@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 import fts_batch as fts
-from fts_batch.cli._help import command
+from fts_batch.cli._help import command, option
 
 _QUERIES = ("RunInstances", "run instances")
 _N_QUERIES = 2000
@@ -16,10 +16,8 @@ _N_TOPICS = 12
 
 
 @command("--service s3")
-@click.option(
-    "--pairs", "n_pairs", type=click.IntRange(1), default=2_000_000, show_default=True, help="Pairs to score."
-)
-@click.option("--service", "services", multiple=True, help="Use only this AWS service, such as ec2. May be repeated.")
+@option("--pairs", "n_pairs", type=click.IntRange(1), default=2_000_000, show_default=True, help="Pairs to score.")
+@option("--service", "services", multiple=True, help="Use only this AWS service, such as ec2. May be repeated.")
 def demo(n_pairs: int, services: tuple[str, ...]) -> None:
     """Index the AWS API reference, score pairs, search it and find its topics."""
     with _timed("Loading the AWS API reference"):

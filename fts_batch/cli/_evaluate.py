@@ -6,23 +6,22 @@ import pyarrow as pa
 
 import fts_batch as fts
 from fts_batch.cli import _options
-from fts_batch.cli._help import command, under
+from fts_batch.cli._guards import INPUT
+from fts_batch.cli._help import command, option, under
 from fts_batch.cli._streams import emit
 from fts_batch.cli._values import ids_like
-from fts_batch.io import ReadOptions, beir_file, output_format, read_judged
+from fts_batch.io import ReadOptions, beir_table, output_format, read_judged
 
 
 @command("run.csv qrels.csv -m nDCG@10 -m RR@10")
 @click.argument("run")
 @click.argument("qrels")
-@click.option(
-    "--measure", "-m", "measures", multiple=True, default=["nDCG@10"], show_default=True, help="May be repeated."
-)
-@click.option("--per-query", is_flag=True, help="A row for each query, in place of the means.")
-@click.option("--baseline", help="Another run to compare with, on the first measure.")
+@option("--measure", "-m", "measures", multiple=True, default=["nDCG@10"], show_default=True, help="May be repeated.")
+@option("--per-query", is_flag=True, help="A row for each query, in place of the means.")
+@option("--baseline", type=INPUT, help="Another run to compare with.")
 @under("Columns")("--qid", help="The column of query ids, in tables.")
 @under("Columns")("--doc", help="The column of document ids, in tables.")
-@click.option("--qrels-columns", callback=_options.name_list, help="As --columns, which is for the runs.")
+@option("--qrels-columns", callback=_options.name_list, help="As --names, which is for the runs.")
 @_options.out
 @_options.reading
 def evaluate(
@@ -42,7 +41,9 @@ def evaluate(
     if baseline and per_query:
         raise click.UsageError("Give either --baseline or --per-query.")
 
-    judged = beir_file(qrels, "qrels") or qrels, reading._replace(columns=qrels_columns)
+    if baseline and len(measures) > 1:
+        raise click.UsageError("--baseline compares on one measure. Give one --measure.")
+    judged = beir_table(qrels, "qrels") or qrels, reading._replace(columns=qrels_columns)
     runs, judgments = read_judged([(path, reading) for path in (run, baseline) if path], judged, qid, doc)
     runs, judgments = [_with_text_ids(ranked) for ranked in runs], _with_text_ids(judgments)
     if baseline:

@@ -11,7 +11,7 @@ import pyarrow as pa
 import fts_batch as fts
 from fts_batch._tables import Ids, to_arrow
 from fts_batch.cli import _options
-from fts_batch.cli._help import command, under
+from fts_batch.cli._help import command, option, under
 from fts_batch.cli._ranking import open_whole, read_pairs
 from fts_batch.cli._stored import stored_names
 from fts_batch.cli._streams import conformed, emit, naming, require_new
@@ -28,7 +28,7 @@ def highlighter(path: str, field: str, option: str, **settings: Any) -> tuple[Id
 @command("index log.csv --field body --out marked.csv")
 @click.argument("index")
 @click.argument("pairs")
-@click.option("--field", required=True, help="The stored column of text.")
+@option("--field", required=True, help="The stored column of text.")
 @_options.out
 @_options.pair_columns
 @_options.stretch

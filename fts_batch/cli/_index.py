@@ -1,8 +1,8 @@
 """``fts-batch index``."""
 
-from collections.abc import Callable, Iterator
+import warnings
+from collections.abc import Callable, Collection, Iterator
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import click
@@ -11,13 +11,25 @@ import pandas as pd
 import fts_batch as fts
 from fts_batch._kinds import KINDS
 from fts_batch._storage import require_writable
+from fts_batch._tables import require_no_clash
 from fts_batch.cli import _options, _scoring_options
 from fts_batch.cli._cluster import build_shards, connect
-from fts_batch.cli._help import command, under
+from fts_batch.cli._help import command, option, under
 from fts_batch.cli._scorers import OF_A_MODEL, chosen_scorer, chosen_source
 from fts_batch.cli._streams import ahead, counted, naming
-from fts_batch.cli._values import as_text
-from fts_batch.io import MARKDOWN_FIELDS, Batch, ReadOptions, Wanted, beir_file, markdown_files, read_batches
+from fts_batch.cli._values import as_stored, as_text, inferred_types
+from fts_batch.io import (
+    MARKDOWN_FIELDS,
+    Batch,
+    ReadOptions,
+    Wanted,
+    beir_table,
+    files_of,
+    has_untyped,
+    is_markdown,
+    on_disk,
+    read_batches,
+)
 from fts_batch.scoring import RUN_OPTIONS, LexicalScorer, Source, kind_named, known_arguments, nodes_in
 
 _DOCS_PER_BATCH = 1 << 16
@@ -25,14 +37,12 @@ _DOCS_PER_BATCH = 1 << 16
 
 @command("docs.csv --fields title,body --stemmer english --store all --out index")
 @click.argument("docs")
-@click.option("--fields", help="The text columns, such as title,body. Markdown and BEIR folders have defaults.")
+@option("--fields", help="The text columns, such as title,body. Markdown and BEIR folders have defaults.")
 @under("Columns")("--id", "id_column", help="The column of document ids.  [default: docno]")
-@click.option(
-    "--store", callback=_options.names_or_all, help="Columns to keep in the index, such as title,url, or all."
-)
-@click.option("--positions", is_flag=True, help="Keep the order of the words, for phrases and proximity.")
+@option("--store", callback=_options.names_or_all, help="Columns to keep in the index, such as title,url, or all.")
+@option("--positions", is_flag=True, help="Keep the order of the words, for phrases and proximity.")
 @under("Output")("--out", "-o", required=True, help="The folder to save the index in.")
-@click.option("--overwrite", is_flag=True, help="Replace an index that is there.")
+@option("--overwrite", is_flag=True, help="Replace an index that is there.")
 @_options.analyzer
 @_scoring_options.model
 @_options.reading
@@ -63,6 +73,7 @@ def index(
     """
     scoring = {name: analysis.pop(name, None) for name in ("model", "scorer", "refresh", *OF_A_MODEL)}
     analyzer = fts.Analyzer(**analysis)
+    _options.refuse([] if scheduler or workers else ["shard_size"], "has no effect without --scheduler or --workers.")
     require_writable(out, "ShardedIndex" if scheduler or workers else "Index", overwrite)
     names = [field.strip() for field in fields.split(",")] if fields else []
     frames, names = documents(docs, names, id_column, store, reading, progress)
@@ -115,22 +126,41 @@ def documents(
     store: Any,
     options: ReadOptions,
     progress: bool | None,
-    are_options: bool = True,
+    known: Collection[str] | None = None,
 ) -> tuple[Iterator[pd.DataFrame], list[str]]:
-    """Frames of the documents in `source`, and their text columns. `are_options` if the user named the columns."""
-    corpus, key = beir_file(source, "corpus"), id_column or "docno"
-    if corpus is None and set(fields) <= set(MARKDOWN_FIELDS) and markdown_files(Path(source)):
+    """Frames of the documents in `source`, and their text columns.
+
+    For an update, `known` lists the stored columns that have their types already.
+    """
+    corpus, key, are_options = beir_table(source, "corpus"), id_column or "docno", known is None
+    if corpus is None and is_markdown(source):
         pages = fts.io.read_markdown(source, encoding=options.encoding, progress=progress)
+        if key != "docno":
+            require_no_clash([key], pages.columns, source, "Choose another --id.")
         return iter([pages.rename(columns={"docno": key})]), fields or list(MARKDOWN_FIELDS)
     optional = ["title"] if corpus and not fields else []
     if not (fields := fields or (["title", "text"] if corpus else [])):
         raise click.UsageError("Name the text columns with --fields, such as --fields title,body.")
-    wanted = {name: Wanted([name], "--store" * are_options) for name in ([] if store is True else store)}
+    wanted = {name: Wanted([name], "--store" * are_options, is_text=False) for name in ([] if store is True else store)}
     wanted |= {field: Wanted([field], "--fields" * are_options, field not in optional) for field in fields}
     wanted[key] = Wanted([key, "_id"] if key == "docno" else [key], "--id")
-    batches = read_batches(corpus or source, wanted, options, _DOCS_PER_BATCH)
-    batches = map(Batch.with_all, batches) if store is True else batches
-    frames = (batch.frame() for batch in counted(ahead(batches), "Indexing", progress))
-    return (
-        frame.assign(**{field: as_text(frame[field]) if field in frame else "" for field in fields}) for frame in frames
-    ), fields
+    table: Any = corpus or source
+    given = [key, *fields, *(known or ())]
+    needs_types = (store is True or set(store) - set(given)) and has_untyped(table, options)
+    if needs_types and len(files := files_of(table)) == 1 and not files[0].is_file():  # A pipe is read only once.
+        table = click.get_current_context().with_resource(on_disk(files[0], options.stdin_format or "csv"))
+
+    def batches() -> Iterator[Batch]:
+        found = read_batches(table, wanted, options, _DOCS_PER_BATCH)
+        return map(Batch.with_all, found) if store is True else found
+
+    def frames() -> Iterator[pd.DataFrame]:
+        with warnings.catch_warnings(action="ignore"):  # The second pass gives them.
+            types = inferred_types(batches(), but=given) if needs_types else {}
+        for batch in counted(ahead(batches()), "Indexing", progress):
+            frame = batch.frame()
+            texts = {field: as_text(frame[field]) if field in frame else "" for field in fields}
+            typed = {name: as_stored(frame[name], kind) for name, kind in types.items() if name in frame}
+            yield frame.assign(**texts, **typed)
+
+    return frames(), fields

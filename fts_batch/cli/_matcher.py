@@ -7,23 +7,31 @@ from typing import Any
 import click
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 import fts_batch as fts
 from fts_batch._runtime import Array
 from fts_batch._storage import require_writable
 from fts_batch._tables import Ids
 from fts_batch.cli import _options
+from fts_batch.cli._guards import INPUT
 from fts_batch.cli._help import under
 from fts_batch.cli._streams import naming
 from fts_batch.cli._values import ids_like
-from fts_batch.io import Batch, ReadOptions, Wanted, read_batches
+from fts_batch.io import Batch, ReadOptions, Wanted, format_of, read_batches
 from fts_batch.matching import MATCHER
+
+# What a spreadsheet would run, after any apostrophes of the cell's own.
+_FORMULA = r"'*\s*[-=+@]"
 
 learning = _options.group(
     under("Learning")(
         "--suggest", type=click.IntRange(1), metavar="N", help="Write so many pairs to label, and no matches."
     ),
-    under("Learning")("--labels", multiple=True, metavar="FILE", help="Labelled pairs to learn from. May be repeated."),
+    under("Learning")(
+        "--labels", type=INPUT, multiple=True, metavar="FILE", help="Labelled pairs to learn from. May be repeated."
+    ),
     under("Learning")("--labels-encoding", help="Of those files, such as cp1252. By default, as --encoding."),
     under("Learning")(
         "--compare", callback=_options.name_list, help="More columns of text, numbers or dates to learn from."
@@ -33,7 +41,9 @@ learning = _options.group(
     ),
     under("Learning")("--save", metavar="FOLDER", help="Where to keep what was learned."),
     under("Learning")("--overwrite", is_flag=True, help="Replace a saved matcher, or a file of pairs to label."),
-    under("Learning")("--matcher", metavar="FOLDER", help="What --save kept, in place of --on and --labels."),
+    under("Learning")(
+        "--matcher", type=INPUT, metavar="FOLDER", help="What --save kept, in place of --on and --labels."
+    ),
 )
 
 
@@ -41,8 +51,8 @@ def chosen_matcher(out: str | None, options: dict[str, Any]) -> Any:
     """None if the options ask for no learning."""
     _options.refuse([] if options["labels"] else ["save"], "keeps what is learned from --labels. Give some.")
     _options.refuse([] if options["save"] or options["suggest"] else ["overwrite"], "goes with --save or --suggest.")
-    is_labels = out and any(Path(out).resolve() == Path(source).resolve() for source in options["labels"])
-    if is_labels or (options["suggest"] and out and Path(out).exists() and not options["overwrite"]):
+    _options.refuse([] if options["labels"] else ["labels_encoding"], "has no effect without --labels.")
+    if options["suggest"] and out and Path(out).exists() and not options["overwrite"]:
         raise FileExistsError(f"{out} may hold labels that you typed, so it is left alone. Choose another name.")
     _options.refuse(["k", "one_to_one", "min_score"] * bool(options["suggest"]), "has no effect with --suggest.")
     if not (options["suggest"] or options["labels"] or options["matcher"]):
@@ -62,6 +72,20 @@ def chosen_matcher(out: str | None, options: dict[str, Any]) -> Any:
     )
 
 
+def without_formulas(table: pa.Table) -> pa.Table:
+    """For CSV that is made for a spreadsheet. An apostrophe keeps a cell from being run, and `teach` takes it off."""
+
+    def as_text(cells: Any) -> Any:
+        if pa.types.is_dictionary(cells.type):
+            cells = cells.cast(cells.type.value_type)
+        if cells.type not in (pa.string(), pa.large_string()):
+            return cells
+        is_number = pc.match_substring_regex(cells, r"^-\d+(\.\d+)?$")
+        return pc.if_else(is_number, cells, pc.replace_substring_regex(cells, f"^({_FORMULA})", r"'\1"))
+
+    return pa.table(list(map(as_text, table.columns)), table.column_names)
+
+
 def teach(
     matcher: Any, tables: dict[str, pd.DataFrame], id_column: str | None, reading: ReadOptions, options: dict[str, Any]
 ) -> None:
@@ -78,6 +102,10 @@ def teach(
     parts = []
     for batch in _batches(options["labels"], wanted, reading):
         frame = batch.frame()
+        if format_of(batch.path) in (None, "csv", "tsv"):
+            frame = frame.assign(
+                **{side: frame[side].str.replace(f"^'({_FORMULA})", r"\1", regex=True) for side in tables}
+            )
         frame = frame[frame["label"].notna().to_numpy()]
         rows = {side: _rows(frame[side], names[side], batch.path) for side in tables}
         parts.append(frame.assign(**rows, label=frame["label"].astype("string")))

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 import fts_batch as fts
 from fts_batch.cli import _options, _scoring_options
-from fts_batch.cli._help import command, under
+from fts_batch.cli._help import command, option, under
 from fts_batch.cli._ranking import open_whole, read_judged_queries
 from fts_batch.cli._scorers import chosen_scorer
 from fts_batch.cli._stored import stored_names, stored_types
@@ -19,9 +19,9 @@ from fts_batch.io import output_format
 @click.argument("index")
 @click.argument("queries")
 @click.argument("qrels")
-@click.option("-n", type=click.IntRange(1), default=5, show_default=True, help="Negatives for each positive.")
-@click.option("--skip", type=click.IntRange(0), default=0, show_default=True, help="Leave out this many of the best.")
-@click.option("--margin", type=float, help="Leave out any above this share of the positive's score.")
+@option("-n", type=click.IntRange(1), default=5, show_default=True, help="Negatives for each positive.")
+@option("--skip", type=click.IntRange(0), default=0, show_default=True, help="Leave out this many of the best.")
+@option("--margin", type=float, help="Leave out any above this share of the positive's score.")
 @_options.fetch
 @under("Filters")(
     "--within", callback=_options.name_list, help="Stored columns shared with the query, or the positive."

@@ -10,7 +10,8 @@ import click
 from click.core import ParameterSource
 
 from fts_batch._tables import as_numbers
-from fts_batch.cli._help import under
+from fts_batch.cli._guards import INPUT, OUTPUT
+from fts_batch.cli._help import option, under
 from fts_batch.io import ReadOptions, Wanted, read_frame
 from fts_batch.text import Analyzer
 
@@ -23,8 +24,8 @@ _TABLES = ("docs", "pairs", "queries", "rows", "run", "baseline", "qrels", "left
 
 def group(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
     def decorate(command: Command) -> Command:
-        for option in reversed(options):
-            command = option(command)
+        for add_option in reversed(options):
+            command = add_option(command)
         return command
 
     return decorate
@@ -52,6 +53,7 @@ def _stop_list(context: click.Context, parameter: click.Parameter, text: str | N
 def stopwords(default: str) -> Callable[[Command], Command]:
     return under("Text rules")(
         "--stopwords",
+        type=INPUT,
         default=default,
         show_default=True,
         callback=_stop_list,
@@ -74,49 +76,44 @@ def names_or_weights(context: click.Context, parameter: click.Parameter, text: s
 def typed(names: Iterable[str]) -> list[click.Parameter]:
     """Those of the running command's options that the user typed."""
     context = click.get_current_context()
-    named = (option for option in context.command.params if option.name in names)
-    return [option for option in named if context.get_parameter_source(str(option.name)) is ParameterSource.COMMANDLINE]
+    named = (each for each in context.command.params if each.name in names)
+    return [each for each in named if context.get_parameter_source(str(each.name)) is ParameterSource.COMMANDLINE]
 
 
 def refuse(names: Iterable[str], reason: str) -> None:
     """An option that would have no effect is an error."""
-    for option in typed(names):
-        raise click.UsageError(f"{option.opts[0]} {reason}")
+    for parameter in typed(names):
+        raise click.UsageError(f"{parameter.opts[0]} {reason}")
 
 
 def _n_piped(given: Any) -> int:
     return given.count("-") if isinstance(given, tuple) else given == "-"
 
 
-def _reading(*header_flags: str) -> Callable[[Command], Command]:
+def reading(command: Command) -> Command:
     """The options of every command that reads a table. It gets them as one argument, `reading`."""
 
-    def decorate(command: Command) -> Command:
-        @under("Reading files")("--encoding", default="utf-8", show_default=True, help="Of text files, such as cp1252.")
-        @under("Reading files")("--no-quotes", is_flag=True, help="Quotation marks in CSV or TSV are text.")
-        @under("Reading files")(
-            *header_flags, "header", callback=name_list, help="For a table with no header, as docno,text."
-        )
-        @under("Reading files")("--sheet", help="Of an xlsx file. By default, the one that has the columns.")
-        @under("Reading files")(
-            "--format", "kind", type=click.Choice(_STDIN_FORMATS), help="Of standard input, which - names."
-        )
-        @functools.wraps(command)
-        def gathered(encoding: str, no_quotes: bool, header: Any, sheet: Any, kind: Any, **rest: Any) -> Any:
-            if (n_piped := sum(map(_n_piped, map(rest.get, _TABLES)))) > 1:
-                raise click.UsageError("Standard input can be read only once. Give a file for the other table.")
-            if not n_piped:
-                refuse(["kind"], "describes standard input, which - names. A file's format goes by its extension.")
-            return command(reading=ReadOptions(encoding, not no_quotes, header, sheet, stdin_format=kind), **rest)
+    @under("Reading files")("--encoding", default="utf-8", show_default=True, help="Of text files, such as cp1252.")
+    @under("Reading files")(
+        "--quotes/--no-quotes", default=None, help="Whether quotation marks in CSV or TSV enclose cells, or are text."
+    )
+    @under("Reading files")("--names", callback=name_list, help="For a table with no header, as docno,text.")
+    @under("Reading files")("--sheet", help="Of an xlsx file. By default, the one that has the columns.")
+    @under("Reading files")(
+        "--format", "kind", type=click.Choice(_STDIN_FORMATS), help="Of standard input, which - names."
+    )
+    @functools.wraps(command)
+    def gathered(encoding: str, quotes: bool | None, names: Any, sheet: Any, kind: Any, **rest: Any) -> Any:
+        if (n_piped := sum(map(_n_piped, map(rest.get, _TABLES)))) > 1:
+            raise click.UsageError("Standard input can be read only once. Give a file for the other table.")
+        if not n_piped:
+            refuse(["kind"], "describes standard input, which - names. A file's format goes by its extension.")
+        options = ReadOptions(encoding=encoding, quotes=quotes, columns=names, sheet=sheet, stdin_format=kind)
+        return command(reading=options, **rest)
 
-        return gathered
-
-    return decorate
+    return gathered
 
 
-reading = _reading("--columns", "--names")
-# For the commands where --columns has its meaning in Python: the numbers to learn from.
-reading_by_names = _reading("--names")
 pair_columns = group(
     under("Columns")("--query", help="The column of query text.  [default: query]"),
     under("Columns")("--doc", help="The column of document ids. By default, named as in the index."),
@@ -143,16 +140,20 @@ log = group(
     under("Click logs")("--impressions", help="The column that counts a row's showings. The label then counts clicks."),
     under("Click logs")("--weight", help="A column of weights for the rows."),
     under("Click logs")(
-        "--examination", callback=_examination, help="If known, as 1,0.6,0.4 or a file from --examination-out."
+        "--examination",
+        type=INPUT,
+        callback=_examination,
+        help="If known, as 1,0.6,0.4 or a file from --examination-out.",
     ),
 )
-seed = click.option(
+seed = option(
     "--seed", "random_state", type=click.IntRange(0), default=42, show_default=True, help="For what is drawn at random."
 )
 fetch = under("Output")("--fetch", callback=names_or_all, help="Stored columns to add, such as title,url, or all.")
 out = under("Output")(
     "--out",
     "-o",
+    type=OUTPUT,
     help="A .parquet, .feather, .xlsx, .csv, .tsv, .jsonl, .json or .trec file. By default, standard output.",
 )
 progress = under("Running")(
@@ -182,10 +183,12 @@ analyzer = group(
     under("Text rules")("--strip-html", is_flag=True, help="Drop tags, scripts and styles, and decode entities."),
     under("Text rules")("--min-length", default=1, show_default=True, help="Leave out shorter words."),
     under("Text rules")("--numbers/--no-numbers", default=True, help="Keep words that have no letter."),
-    under("Text rules")("--synonyms", metavar="FILE", help="Groups of words that count as one, in Solr's format."),
+    under("Text rules")(
+        "--synonyms", type=INPUT, metavar="FILE", help="Groups of words that count as one, in Solr's format."
+    ),
     under("Text rules")("--pretokenized", is_flag=True, help="Only split on white space."),
 )
-syntax = click.option("--syntax", is_flag=True, help='Read operators, as in: +oak -elm "oak table" title:oak head*')
+syntax = option("--syntax", is_flag=True, help='Read operators, as in: +oak -elm "oak table" title:oak head*')
 stretch = group(
     under("Output")("--words", type=click.IntRange(1), default=30, show_default=True, help="In a highlight."),
     under("Output")("--tags", nargs=2, default=("<b>", "</b>"), show_default=True, help="Before and after a match."),

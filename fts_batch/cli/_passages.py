@@ -8,18 +8,18 @@ import pyarrow as pa
 import fts_batch as fts
 from fts_batch._tables import Ids, to_arrow
 from fts_batch.cli import _options
-from fts_batch.cli._help import command, under
+from fts_batch.cli._help import command, option, under
 from fts_batch.cli._streams import ahead, conformed, counted, emit, naming
 from fts_batch.cli._values import as_text
-from fts_batch.io import ReadOptions, Wanted, beir_file, output_format, read_batches, stacked
+from fts_batch.io import ReadOptions, Wanted, beir_table, output_format, read_batches, stacked
 
 
 @command("docs.csv --field body --words 150 --out passages.parquet")
 @click.argument("docs")
-@click.option("--field", required=True, help="The column of text to cut.")
+@option("--field", required=True, help="The column of text to cut.")
 @under("Columns")("--id", "id_column", help="The column of document ids.  [default: docno]")
-@click.option("--words", type=click.IntRange(1), default=150, show_default=True, help="In a passage.")
-@click.option("--overlap", type=click.IntRange(0), default=30, show_default=True, help="Words that the next repeats.")
+@option("--words", type=click.IntRange(1), default=150, show_default=True, help="In a passage.")
+@option("--overlap", type=click.IntRange(0), default=30, show_default=True, help="Words that the next repeats.")
 @_options.out
 @_options.reading
 @_options.progress
@@ -38,7 +38,7 @@ def passages(
 
     def cut() -> Iterator[pa.Table]:
         schema, seen = None, []
-        batches = read_batches(beir_file(docs, "corpus") or docs, wanted, reading)
+        batches = read_batches(beir_table(docs, "corpus") or docs, wanted, reading)
         for batch in counted(ahead(batches), "Cutting", progress):
             if schema is None:
                 schema, names = batch.table.schema, batch.found

@@ -15,7 +15,7 @@ from fts_batch.cli._scorers import made, reranker_source
 from fts_batch.cli._stored import stored_names
 from fts_batch.cli._streams import ahead, counted, naming
 from fts_batch.cli._values import as_text, as_type, ids_for, ids_like
-from fts_batch.io import QID, Batch, Wanted, beir_file, matching_names, read_batches, read_judged, stacked
+from fts_batch.io import QID, Batch, Wanted, beir_table, matching_names, read_batches, read_judged, stacked
 
 
 def open_whole(path: str) -> Any:
@@ -74,11 +74,11 @@ def read_judged_queries(
         "query": Wanted([query] if query else ["query", "text"], "--query"),
     }
     asked = stacked(
-        [batch.frame() for batch in read_batches(beir_file(queries, "queries") or queries, wanted, reading)]
+        [batch.frame() for batch in read_batches(beir_table(queries, "queries") or queries, wanted, reading)]
     )
     typed = {name: as_type(asked[name], kind, queries) for name, kind in within.items() if name in asked}
     asked = asked.assign(**typed, qid=ids_like(asked.qid, text=True), query=as_text(asked["query"]))
-    source = beir_file(qrels, "qrels") or qrels
+    source = beir_table(qrels, "qrels") or qrels
     _, judged = read_judged([], (source, reading._replace(columns=None)), qid, options["doc"])
     judged = judged.assign(qid=ids_like(judged.qid, text=True), docno=ids_for(judged.docno, ids))
     return asked, judged.rename(columns={"docno": ids.name})

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from fts_batch._tables import unknown_ids
 from fts_batch.cli import _options, _scoring_options
-from fts_batch.cli._help import command, under
+from fts_batch.cli._help import command, option, under
 from fts_batch.cli._job import Job
 from fts_batch.cli._streams import conformed, emit, naming, require_new
 from fts_batch.cli._values import ids_for
@@ -24,7 +24,7 @@ from fts_batch.io import (
 @click.argument("pairs")
 @_options.out
 @under("Columns")("--doc", help="The column of document ids. By default, named as in the index.")
-@click.option("--missing", type=click.Choice(["raise", "nan"]), default="raise", help="What an unknown id gives.")
+@option("--missing", type=click.Choice(["raise", "nan"]), default="raise", help="What an unknown id gives.")
 @under("Output")("--name", default="score", show_default=True, help="The new column's name.")
 @_options.syntax
 @_scoring_options.scoring
@@ -43,6 +43,7 @@ def score(index: str, pairs: str, out: str | None, doc: str | None, missing: str
         for batch in job.read(pairs, wanted, "Scoring", keep_encoded=job.takes_encoded):
             schema = schema or batch.table.schema
             require_new(batch, [name], "Call the new one otherwise with --name.")
+            require_new(batch, ["corrected_query"] if job.spell else [], "Rename it.")
             with naming(batch.path):
                 typed = batch.frame()
                 frame = typed.assign(query=job.corrected(typed["query"]))

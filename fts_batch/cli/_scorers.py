@@ -1,11 +1,9 @@
 """From a command's options to a scorer's spec, and from that to the scorer."""
 
-from pathlib import Path
 from typing import Any
 
 import click
 
-from fts_batch._runtime import warn
 from fts_batch.cli import _options
 from fts_batch.io import matching_names
 from fts_batch.scoring import GIVEN, RUN_OPTIONS, Source, kind_named, node, nodes_in, parameters_of, source_of
@@ -86,9 +84,6 @@ def with_models(source: Source, index: Any, options: dict[str, Any]) -> Source:
                 f"Build it with --store {','.join(map(str, dict.fromkeys([*index.stored, *index.fields])))}."
             )
         if model := options.get(_NEURAL[part["kind"]]):
-            # Another name may be the same model in a new place.
-            if params.get("model", model) not in (model, str(Path(model).expanduser().absolute())):
-                warn(f"The scorer was made with {params['model']}, not {model}.")
             params["model"] = model
     return source
 

@@ -7,6 +7,7 @@ import click
 
 from fts_batch._kinds import KINDS
 from fts_batch.cli import _options
+from fts_batch.cli._guards import INPUT
 from fts_batch.cli._help import under
 from fts_batch.scoring import LexicalScorer, kind_named
 
@@ -58,13 +59,17 @@ mixing = _options.group(
         "--neighbours-weight", type=click.FloatRange(0, 1), help="Their share of a score.  [default: 0.3]"
     ),
 )
+refresh = under("Scoring")(
+    "--refresh", is_flag=True, help="Let a saved scorer be used on an index that has changed since."
+)
 bm25f = _options.group(
     under("Scoring")(
-        "--scorer", metavar="SOURCE", help="A saved scorer, a JSON file or JSON text, in place of scoring options."
+        "--scorer",
+        type=INPUT,
+        metavar="SOURCE",
+        help="A saved scorer, a JSON file or JSON text, in place of scoring options.",
     ),
-    under("Scoring")(
-        "--refresh", is_flag=True, help="Let a saved --scorer be used on an index that has changed since."
-    ),
+    refresh,
     under("Scoring")("--weights", callback=_options.by_field, help="Field weights, such as title=5,body=1."),
     under("Scoring")("--b", callback=_options.by_field, help="One number, or as for weights.  [default: 0.75]"),
     under("Scoring")("--k1", type=float, help="[default: 1.5]"),
@@ -113,5 +118,5 @@ features = _options.group(
     ),
     mixing,
     neural,
-    _options.reading_by_names,
+    _options.reading,
 )

@@ -9,8 +9,8 @@ import pyarrow as pa
 import fts_batch as fts
 from fts_batch._tables import Ids, require_no_clash, to_arrow
 from fts_batch.cli import _options, _scoring_options
-from fts_batch.cli._asking import Asking, asking, once
-from fts_batch.cli._help import command, under
+from fts_batch.cli._asking import Asking, asking
+from fts_batch.cli._help import command, option, under
 from fts_batch.cli._highlight import highlighter
 from fts_batch.cli._stored import stored_names, stored_types
 from fts_batch.cli._streams import emit, naming
@@ -23,12 +23,12 @@ _PASSAGES_PER_DOCUMENT = 10
 
 @command("index queries.csv -k 100 --fetch title --out run.csv")
 @asking
-@click.option("-k", type=click.IntRange(1), default=10, show_default=True, help="Documents for each query.")
+@option("-k", type=click.IntRange(1), default=10, show_default=True, help="Documents for each query.")
 @_options.fetch
 @under("Output")("--highlight", metavar="FIELD", help="A stored column, whose best stretch is added as HTML.")
 @_options.stretch
 @under("Output")("--best-passage", is_flag=True, help="In an index of passages, give documents by their best one.")
-@click.option("--depth", type=click.IntRange(1), help="Passages to look at for --best-passage.  [default: 10 times k]")
+@option("--depth", type=click.IntRange(1), help="Passages to look at for --best-passage.  [default: 10 times k]")
 @_scoring_options.scoring
 @_options.reading
 @_options.running
@@ -77,10 +77,8 @@ def search(
 
 @command("index queries.csv --syntax --by guide")
 @asking
-@click.option(
+@option(
     "--by",
-    multiple=True,
-    callback=once,
     metavar="COLUMN",
     help="A stored column, for each value of which the hits are counted.",
 )

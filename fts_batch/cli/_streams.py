@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import click
 import pyarrow as pa
 
+from fts_batch._tables import require_no_clash
 from fts_batch.io import (
     STANDARD_INPUT,
     Batch,
@@ -86,8 +87,7 @@ def whole(batches: Sequence[Batch]) -> pa.Table:
 
 
 def require_new(batch: Batch, names: Iterable[str], remedy: str) -> None:
-    for name in sorted(set(batch.table.schema.names).intersection(names)):
-        raise ValueError(f"{batch.path} has a column {name!r} already. {remedy}")
+    require_no_clash(names, batch.table.schema.names, batch.path, remedy)
 
 
 def emit(tables: Iterable[Any], out: str | None) -> None:

@@ -9,7 +9,8 @@ import pyarrow as pa
 
 import fts_batch as fts
 from fts_batch.cli import _options, _scoring_options
-from fts_batch.cli._help import command, under
+from fts_batch.cli._guards import OUTPUT
+from fts_batch.cli._help import command, option, under
 from fts_batch.cli._ranking import open_whole, read_lessons
 from fts_batch.cli._scorers import chosen_scorer
 from fts_batch.cli._streams import emit, naming
@@ -20,11 +21,11 @@ from fts_batch.io import output_format
 @click.argument("index")
 @click.argument("rows")
 @click.argument("qrels", required=False)
-@click.option("--measure", "-m", default="nDCG@10", show_default=True, help="What to raise.")
-@click.option("--folds", type=click.IntRange(2), default=5, show_default=True, help="Of the cross-validation.")
-@click.option("--n-trials", type=click.IntRange(1), default=100, show_default=True, help="Settings to try.")
+@option("--measure", "-m", default="nDCG@10", show_default=True, help="What to raise.")
+@option("--folds", type=click.IntRange(2), default=5, show_default=True, help="Of the cross-validation.")
+@option("--n-trials", type=click.IntRange(1), default=100, show_default=True, help="Settings to try.")
 @_options.seed
-@under("Output")("--out", "-o", help="A table file for every trial and its score.")
+@under("Output")("--out", "-o", type=OUTPUT, help="A table file for every trial and its score.")
 @_options.label
 @_options.log
 @_options.pair_columns

@@ -1,12 +1,13 @@
 """``fts-batch update``."""
 
 import contextlib
+from collections import Counter
 from collections.abc import Iterator
 from functools import partial
-from itertools import chain
 from typing import Any
 
 import click
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
@@ -14,26 +15,35 @@ import fts_batch as fts
 from fts_batch._kinds import KINDS
 from fts_batch._runtime import brief, warn
 from fts_batch._storage import kind_of
-from fts_batch._tables import Ids, as_floats, holds_text, joined_ids, row_label
+from fts_batch._tables import Ids, cell_types, column, given_cells, joined_ids, row_label
 from fts_batch.cli import _options
-from fts_batch.cli._help import command, under
+from fts_batch.cli._guards import INPUT
+from fts_batch.cli._help import command, option, under
 from fts_batch.cli._index import documents
-from fts_batch.cli._stored import stored_types
 from fts_batch.cli._streams import naming
-from fts_batch.cli._values import as_type, ids_for
+from fts_batch.cli._values import as_stored, as_type, ids_for
 from fts_batch.index import ScorerMaker, stored_scorers, update_saved
-from fts_batch.io import ReadOptions, Wanted, read_batches, stacked
+from fts_batch.io import ReadOptions, Wanted, beir_table, has_untyped, is_markdown, read_batches, stacked
 from fts_batch.scoring import node
+
+_SAMPLE = 1000
 
 
 @command("index --add changed.csv --replace --drop withdrawn.csv")
 @click.argument("index")
-@click.option("--add", "docs", metavar="FILE", multiple=True, help="Documents, with the id, text and stored columns.")
-@click.option("--replace", is_flag=True, help="Let an added document replace the one that has its id.")
-@click.option(
-    "--drop", "rows", metavar="FILE", multiple=True, help="A table whose id column lists the documents to take out."
+@option(
+    "--add", "docs", type=INPUT, metavar="FILE", multiple=True, help="Documents, with the id, text and stored columns."
 )
-@click.option("--missing-ok", is_flag=True, help="Pass over the ids to drop that are not in the index.")
+@option("--replace", is_flag=True, help="Let an added document replace the one that has its id.")
+@option(
+    "--drop",
+    "rows",
+    type=INPUT,
+    metavar="FILE",
+    multiple=True,
+    help="A table whose id column lists the documents to take out.",
+)
+@option("--missing-ok", is_flag=True, help="Pass over the ids to drop that are not in the index.")
 @under("Columns")("--id", "id_column", help="The files' column of document ids. By default, named as in the index.")
 @_options.reading
 @_options.running
@@ -50,23 +60,38 @@ def update(
 ) -> None:
     """Add documents to a saved INDEX, or drop some, and store its scorers' postings again.
 
-    Dropping comes first. Both options can be repeated. With neither, an older index gets the newest format.
+    Both options can be repeated, but no id may be in both. With neither, an older index gets the newest format.
     """
     _options.refuse([] if docs else ["replace"], "has no effect without --add.")
     _options.refuse([] if rows else ["missing_ok"], "has no effect without --drop.")
     if kind_of(index) == "ShardedIndex":
         raise click.UsageError(f"{index} is in shards, which cannot be updated. Index all the documents again.")
 
+    sizes: Counter[str] = Counter()
+
+    def read(old: fts.Index, key: str) -> Iterator[pd.DataFrame]:
+        for source in docs:
+            for frame in _added(source, key, old, reading, progress):
+                sizes["read"] += len(frame)
+                yield frame
+
     def changes(old: fts.Index) -> tuple[Any, pd.Series | None, list[ScorerMaker]]:
         ids = old.reader.ids
         key = id_column or str(ids.name)
         gone = joined_ids([_ids_to_drop(source, key, ids, reading, missing_ok) for source in rows]) if rows else None
-        added = chain.from_iterable(_added(source, key, old, reading, progress) for source in docs) if docs else None
-        return added, gone, _stored_scorers(old, n_jobs)
+        sizes["dropped"] = 0 if gone is None else gone.nunique()
+        return read(old, key) if docs else None, gone, _stored_scorers(old, n_jobs)
 
     with naming(" or ".join(docs or rows) or index):
         n_before, new = update_saved(index, changes, replace, n_jobs)
-    click.echo(f"{index} had {n_before:,} documents, and now has {len(new):,}.", err=True)
+    n_added = len(new) - n_before + sizes["dropped"]
+    n_words = np.sum([new.lengths(field)[len(new) - sizes["read"] :] for field in new.fields], axis=0)
+    click.echo(
+        f"{index} had {n_before:,} documents, and now has {len(new):,}: {n_added:,} added, "
+        f"{sizes['read'] - n_added:,} replaced and {sizes['dropped']:,} dropped, "
+        f"with {(n_words == 0).sum():,} left empty.",
+        err=True,
+    )
 
 
 def _ids_to_drop(source: str, key: str, ids: Ids, reading: ReadOptions, missing_ok: bool) -> pd.Series:
@@ -82,25 +107,36 @@ def _added(
     source: str, key: str, old: fts.Index, reading: ReadOptions, progress: bool | None
 ) -> Iterator[pd.DataFrame]:
     """A file's cells are often all text, so they are given the types that the index has."""
-    ids, types = old.reader.ids, stored_types(old, [name for name in old.stored if name not in old.fields])
-    for frame in documents(source, old.fields, key, old.stored, reading, progress, are_options=False)[0]:
-        labels = _like(ids, frame[key]).rename(ids.name)
-        frame = frame.assign(**{name: _to_store(frame[name], kind, source) for name, kind in types.items()})
-        if old.reader.contents.ids_are_a_column:
-            frame[ids.name] = labels
-        yield frame if old.reader.contents.ids_are_a_column else frame.set_axis(pd.Index(labels))
+    ids, stored = old.reader.ids, old.reader.stored
+    columns = {name: stored.array(name) for name in old.stored if name not in old.fields}
+    columns = {name: array for name, array in columns.items() if array.null_count < len(array)}
+    numerals = {name: kind for name, array in columns.items() if (kind := _type_of_texts(array))}
+    if source != "-" and not is_markdown(source) and not has_untyped(beir_table(source, "corpus") or source, reading):
+        # A format with types says that its digits are text. But JSON has no dates.
+        numerals = {name: kind for name, kind in numerals.items() if pa.types.is_temporal(kind)}
+    for frame in documents(source, old.fields, key, old.stored, reading, progress, known=columns)[0]:
+        with naming(source):
+            for name, kind in numerals.items():
+                as_stored(column(frame, name, source, None), kind)
+            typed = {name: _to_store(column(frame, name, source, None), columns[name].type, source) for name in columns}
+            labels = _like(ids, frame[key]).rename(ids.name)
+        frame = frame.assign(**typed).rename_axis(None)
+        frame[ids.name] = labels
+        yield frame
+
+
+def _type_of_texts(array: pa.Array) -> pa.DataType | None:
+    """Filters read a column of text as numbers or dates if all its cells are such, so new cells must be too."""
+    if array.type != pa.large_string() or not cell_types(array[:_SAMPLE]) or not len(given_cells(array).drop_null()):
+        return None
+    return next(iter(cell_types(array)), None)
 
 
 def _to_store(values: pd.Series, kind: pa.DataType, source: str) -> pd.Series:
-    """A fraction among integers makes the column one of floats, as it does in `Index.add`."""
-    typed = as_type(values, kind, source)
-    if (
-        pa.types.is_integer(kind)
-        and holds_text(values)
-        and (floats := as_floats(values, source)).count() > typed.count()
-    ):
-        return floats
-    return typed
+    is_number = pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
+    if is_number or pa.types.is_date(kind) or pa.types.is_timestamp(kind):
+        return as_stored(values, kind)
+    return as_type(values, kind, source)
 
 
 def _like(ids: Ids, given: pd.Series) -> pd.Series:

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from fts_batch._arrays import unify
 from fts_batch._runtime import Array, brief, flag, type_name
-from fts_batch._storage import Draft, PathLike, Saved, drafting, load, save
+from fts_batch._storage import Draft, PathLike, Saved, drafting, load, local_path, save
 from fts_batch._tables import Columns, column, column_names, joined_stores, labels_to_save
 from fts_batch.distributed._cluster import compute, dataframes, meta_of, reduced, refuse_printed, require_visible, task
 from fts_batch.distributed._sharded import POSTINGS, SHARDED, Shard, ShardedIndex, open_index
@@ -102,7 +102,7 @@ def build_with(
 ) -> ShardedIndex:
     """`write_all` gets the function that makes a frame a shard, and gives the `merged` results of it."""
     makers = scorer_makers(scorers)
-    with drafting(Path(path).expanduser().absolute(), SHARDED, overwrite) as draft:
+    with drafting(local_path(path).absolute(), SHARDED, overwrite) as draft:
         options = {
             "id_column": id_column,
             "analyzer": analyzer,

@@ -83,7 +83,8 @@ class Residents:
         """Arguments for tasks, which then run where their shard is."""
         if (client := current_client()) is None:
             return self._local
-        if not self._futures or self._futures[0].client is not client:
+        # A restart cancels every future.
+        if not self._futures or any(future.client is not client or future.cancelled() for future in self._futures):
             keys = [f"shard-{self._token}-{number}" for number in range(len(self._local))]
             self._futures = client.map(copy.copy, self._local, key=keys)
         return self._futures

@@ -3,13 +3,12 @@
 import secrets
 import shutil
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from fts_batch._storage import PathLike
+from fts_batch._storage import PathLike, local_path
 from fts_batch.distributed._cluster import dataframes, task
 from fts_batch.distributed._sharded import ShardedIndex
 
@@ -52,7 +51,7 @@ def fit_plsa(
     if not (n_terms := len(vocabulary.terms)):
         raise ValueError("The index is empty, so there is nothing to model.")
     require_room((0, n_terms), 0, settings.n_topics, settings.dtype)
-    home = Path(folder or sharded.reader.folder).expanduser().absolute() / f"topics-{secrets.token_hex(8)}"
+    home = local_path(folder or sharded.reader.folder).absolute() / f"topics-{secrets.token_hex(8)}"
     home.mkdir(parents=True)
     try:
         corpus = ShardedCorpus(sharded, vocabulary, settings, home)

@@ -1,7 +1,6 @@
 """What a worker does to score or search a partition."""
 
 import functools
-import threading
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -21,7 +20,7 @@ from fts_batch._arrays import (
     tallied,
 )
 from fts_batch._queries import Request, Search
-from fts_batch._runtime import Array, import_extra
+from fts_batch._runtime import Array, ProcessLock, import_extra
 from fts_batch._tables import MISSING_REMEDY, group_codes, joined_ids, query_rows, read_queries, unknown_ids
 from fts_batch.distributed._across import Spread, SpreadBatch, is_local
 from fts_batch.distributed._cluster import Resident, Residents, require_visible
@@ -29,7 +28,7 @@ from fts_batch.distributed._sharded import Reference, empty_index
 from fts_batch.index import Index, reopen
 from fts_batch.scoring import Scorer, Source, answer, source_of, summed_up
 
-_OPENING = threading.Lock()
+_OPENING = ProcessLock()
 _ID = 2  # The column of the ids, among a shard's hits.
 
 
@@ -44,8 +43,8 @@ class Parcel:
     def made(self, index: Index) -> Scorer:
         source = self._source
         if self._fingerprint and source.path:
-            require_visible(source.path / self._fingerprint)
-            source = source._replace(saved=source_of(source.path).saved)
+            require_visible(Path(source.path, self._fingerprint))
+            source = source_of(str(source.path))._replace(spec=source.spec)  # A worker has its own working folder.
         return source.made(index, self._given, **self._options)
 
     def __hash__(self) -> int:

@@ -1,6 +1,7 @@
 """Scorers over partitions of pairs or queries, against one saved index or against shards."""
 
 import copy
+import operator
 import os
 from functools import partial
 from typing import Any, Literal
@@ -11,11 +12,12 @@ import pandas as pd
 from fts_batch import scoring
 from fts_batch._kinds import KINDS
 from fts_batch._queries import Request, Searcher
-from fts_batch._runtime import Array, flag, one_of, thread_count, type_name
+from fts_batch._runtime import Array, brief, flag, one_of, thread_count, type_name
 from fts_batch._storage import PathLike
 from fts_batch._tables import (
     column,
     factors_by_id,
+    joined_ids,
     lists_terms,
     query_rows,
     read_queries,
@@ -148,7 +150,11 @@ class OnDask(Searcher):
         meta = answer(stand_in, meta_of(queries), request._replace(include=None, exclude=None))
         meta[request.qid] = meta_of(queries)[request.qid]
         shared = _shared(self._parcel), _shared(request.for_parts(self.ids, self.are_indexed))
-        runs = [self._search(partition, *shared, list(meta.columns)) for partition in queries.to_delayed()]
+        partitions = queries.to_delayed()
+        runs = [self._search(partition, *shared, list(meta.columns)) for partition in partitions]
+        if len(partitions) > 1:
+            check = task(_require_distinct, [task(operator.itemgetter(request.qid), part) for part in partitions])
+            runs = [task(_after, run, check) for run in runs]
         with objects_kept():
             return dataframes().from_delayed(runs, meta, verify_meta=False)
 
@@ -179,12 +185,13 @@ class OnDask(Searcher):
                     f"{part['kind']} needs a whole index here, and this one is in shards. On shards, the lexical "
                     "scorers, Proximity, RM3 and a Hybrid of those work, all on one index."
                 )
-        made = source.made(empty_index(self.index), given, refresh=True)
-        for part in nodes_in(LiveWriter(made).spec()):
-            # No one shard can tell whether a boost covers them all.
+        spec = LiveWriter(source.made(empty_index(self.index), given, refresh=True)).spec()
+        for part in nodes_in(spec):
+            # No one shard can tell whether a boost is indexed by id, and covers them all.
             if isinstance(boost := part["params"].get("boost"), pd.Series):
-                factors_by_id(boost, "boost", self.index.reader.all_ids())
-        return made
+                factors_by_id(boost, "boost", self.index.reader.all_ids(), are_row_labels=False)
+                part["params"]["boost"] = boost.rename_axis(self.ids.name)
+        return Source(spec).made(empty_index(self.index))
 
     def are_indexed(self, ids: pd.Series) -> Array:
         """For the package's own parts: a mask of the ids that the index has."""
@@ -235,6 +242,18 @@ class Proximity(OnDask):
 def _unprinted(query: str, frame: pd.DataFrame) -> pd.DataFrame:
     refuse_printed(frame[query])
     return frame
+
+
+def _require_distinct(qids: list[pd.Series]) -> None:
+    if (every := joined_ids(qids)).duplicated().any():
+        raise ValueError(
+            f"Several queries have the {every.name} {brief(every[every.duplicated()].tolist()[0])}. Dask numbers the "
+            "rows of each file from 0, so give the queries a column of ids that are distinct over all partitions."
+        )
+
+
+def _after(result: Any, _: Any) -> Any:
+    return result
 
 
 def _shared(value: Any) -> Any:

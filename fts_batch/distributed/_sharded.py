@@ -7,7 +7,6 @@ their ``id_shards``. Each shard is a saved index inside the data folder, with a 
 
 import dataclasses
 import functools
-import threading
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,7 +15,7 @@ import pandas as pd
 import pyarrow as pa
 
 from fts_batch._arrays import entries_between
-from fts_batch._runtime import Array
+from fts_batch._runtime import Array, ProcessLock
 from fts_batch._storage import PathLike, Saved, kind_of, load
 from fts_batch._tables import Ids, joined_ids, joined_stores, labels_from_saved
 from fts_batch.distributed._cluster import require_visible
@@ -24,7 +23,7 @@ from fts_batch.index import CorpusStats, Index, reopen, scorers_from_saved, stor
 from fts_batch.text import analyzer_from_saved
 
 SHARDED, POSTINGS = "ShardedIndex", "Postings"
-_OPENING = threading.Lock()
+_OPENING = ProcessLock()
 
 
 class Shard(NamedTuple):

@@ -8,6 +8,7 @@ from fts_batch.evaluation._measures import Judge
 from fts_batch.evaluation._runs import (
     as_rows,
     doc_column,
+    mostly_repeats,
     numbers,
     places,
     query_groups,
@@ -15,7 +16,6 @@ from fts_batch.evaluation._runs import (
     shared_codes,
     some_ids,
     tie_order,
-    warn_of_repeats,
 )
 
 __all__ = [
@@ -29,6 +29,7 @@ __all__ = [
     "evaluate",
     "fuse",
     "judgments_for",
+    "mostly_repeats",
     "numbers",
     "places",
     "query_groups",
@@ -37,6 +38,5 @@ __all__ = [
     "shared_codes",
     "some_ids",
     "tie_order",
-    "warn_of_repeats",
     "whole_labels",
 ]

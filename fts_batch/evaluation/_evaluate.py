@@ -14,13 +14,13 @@ from fts_batch.evaluation._measures import Judge, measure_names
 from fts_batch.evaluation._runs import (
     as_rows,
     doc_column,
+    mostly_repeats,
     places,
     query_groups,
     query_numbers,
     require_distinct,
     shared_codes,
     tie_order,
-    warn_of_repeats,
 )
 
 _TIE = 1e-9
@@ -46,7 +46,7 @@ def evaluate(
     Parameters
     ----------
     run : DataFrame
-        Ordered by ``rank`` if it has one, then by ``score``, then by document id as text, descending.
+        Ordered by ``score``. Ties go by any ``rank`` that agrees with the scores, then by id as text, descending.
     qrels : DataFrame, optional
         Query id, document id and a whole-number ``label``. Above 0 is relevant. Without it, `run` holds the labels
         too. Each row is then a result of its own, ordered by `score` alone, then by id, then lowest label first.
@@ -129,11 +129,17 @@ def _split(
     """One table as a run and its judgments, in which each row is a document of its own, and their id columns."""
     (qids, queries), labels = query_groups(rows, query, qid), whole_labels(rows, label, "rows")
     column(rows, score, "rows", "score=")
+    if score == label:
+        raise ValueError(f"Column {score!r} cannot be both the score and the label. Name another in score= or label=.")
     keys = [labels, -finite_numbers(rows, score, "rows"), queries]
     if doc is not None or "docno" in rows.columns:
         shared_codes({"rows": rows}, name := "docno" if doc is None else doc, "doc=")
         keys.insert(1, tie_order(column(rows, name, "rows", "doc=")))
-        warn_of_repeats(queries, -keys[1])
+        if mostly_repeats(queries, -keys[1]):
+            raise ValueError(
+                "Most rows repeat a query and document, so a few documents would fill the top ranks. Keep one row for "
+                "each pair. For a click log, click_model gives those."
+            )
     order = np.lexsort(keys)
     pairs = pd.DataFrame({qids.name: qids.take(queries[order]), "row": np.arange(len(rows))})
     return pairs.assign(rank=pairs["row"]), pairs.assign(label=labels[order]), qids.name, "row"

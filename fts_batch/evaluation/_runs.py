@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fts_batch._arrays import offsets_of, pair_keys, ranks
-from fts_batch._runtime import Array, warn
+from fts_batch._runtime import Array
 from fts_batch._tables import (
     Ids,
     column,
@@ -68,12 +68,9 @@ def require_distinct(frame: pd.DataFrame, what: str, queries: Array, docs: Array
         raise ValueError(f"{what} has the same query and document again in {row}. Drop the repeats.")
 
 
-def warn_of_repeats(queries: Array, docs: Array) -> None:
-    if (n_repeats := int(pd.Index(pair_keys(queries, docs)).duplicated().sum())) > len(docs) / 2:
-        warn(
-            f"{n_repeats:,} rows repeat a query and document, and each counts as a result of its own, so a few "
-            "documents fill the top ranks. Keep one row for each pair. For a click log, click_model gives those."
-        )
+def mostly_repeats(queries: Array, docs: Array) -> bool:
+    """Whether the rows are a log. If each counted as a result of its own, a few documents would fill the top ranks."""
+    return bool(pd.Index(pair_keys(queries, docs)).duplicated().sum() > len(docs) / 2)
 
 
 def some_ids(ids: pd.Series | pd.Index) -> str:
@@ -104,14 +101,14 @@ def query_groups(rows: pd.DataFrame, query: str, qid: str) -> tuple[Ids, Array]:
 
 
 def places(run: pd.DataFrame, what: str, queries: Array, doc: Any) -> Array:
-    """Each row's place in its query from 1: by `rank` if the run has one, then by score, then by the column `doc`."""
+    """Each row's place in its query from 1: by score, by any `rank` that agrees, then by the column `doc`."""
     ids = run[doc]
     if "rank" not in run.columns:
         return places_by(queries, [-finite_numbers(run, "score", what)], ids)
     given, scores = finite_numbers(run, "rank", what), numbers_if_any(run, "score")
     order = _order(queries, [given, -scores], ids)
     if ((scores[order[1:]] > scores[order[:-1]]) & (np.diff(queries[order]) == 0)).any():
-        warn(f"rank and score disagree in {what}, and rank is used. If you re-scored it, drop the rank column.")
+        return places_by(queries, [-scores], ids)  # It has been scored again, and its ranks are the old ones.
     return _places(queries, order)
 
 

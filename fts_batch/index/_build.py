@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from scipy import sparse
 
 from fts_batch._arrays import Pile, StringTable, checked_counts, column_sizes, csr, narrowed, rows_of
-from fts_batch._runtime import Array, brief, even_chunks, thread_pool, tracked, type_name, warn
+from fts_batch._runtime import Array, brief, even_chunks, thread_pool, tracked, type_name
 from fts_batch._tables import (
     WEIGHTED_TERMS,
     Ids,
@@ -56,6 +56,11 @@ _ENTRIES_WORTH_RELEASING = 1 << 20
 
 def field_names(fields: Any, parameter: str = "fields") -> list[str]:
     """What an argument that names text columns stands for."""
+    if hasattr(fields, "items"):
+        raise TypeError(
+            f"{parameter} must list the text columns; got {brief(fields)}. Weights belong to a scorer, as in "
+            "BM25F(index, weights=...)."
+        )
     names = list(fields) if isinstance(fields, Iterable) and not isinstance(fields, str) else [fields]
     if not names or not all(isinstance(name, str) for name in names) or len(set(names)) < len(names):
         raise ValueError(f"{parameter} must name one or more different text columns; got {brief(fields)}.")
@@ -72,6 +77,7 @@ class Reading(NamedTuple):
     positions: bool
     n_jobs: int | None
     progress: bool | None
+    id_name: Any = "docno"  # With no `id_column`, a column of this name comes before the frames' index.
 
 
 def from_frames(docs: Any, reading: Reading, pile: Piles | None = None) -> Contents:
@@ -81,6 +87,10 @@ def from_frames(docs: Any, reading: Reading, pile: Piles | None = None) -> Conte
     if (first := next(frames, None)) is None:
         raise ValueError("docs yielded no frames. If it is a generator, it may have been used up already.")
     store = column_names(reading.store, first.columns, "store")
+    if reading.store is True:
+        frames = (_with_no_other_columns(frame, store) for frame in frames)
+    if reading.id_column is None and reading.id_name in first.columns and first.index.name in (None, reading.id_name):
+        reading = reading._replace(id_column=reading.id_name)
     reading, frames = reading._replace(store=store, progress=is_at_once and reading.progress), chain([first], frames)
     del first
     if pile is None:
@@ -110,7 +120,9 @@ def changed(
     gone, added = np.empty(0, np.int64) if ids is None else old.ids.require(ids, "Leave it out."), []
     if docs is not None:
         columns = list(old.lengths), old.ids.name if old.ids_are_a_column else None
-        reading = Reading(*columns, old.analyzer, list(old.stored.names), old.has_positions, n_jobs, progress)
+        reading = Reading(
+            *columns, old.analyzer, list(old.stored.names), old.has_positions, n_jobs, progress, old.ids.name
+        )
         added.append(Part(new := from_frames(docs, reading, pile)))
         rows = old.ids.find(new.ids.labels.to_series(), n_jobs)
         if not replace and (is_there := (rows >= 0) & ~np.isin(rows, gone)).any():
@@ -118,21 +130,24 @@ def changed(
                 f"The id {brief(new.ids.labels[is_there][:1].tolist()[0])} is in the index already ({is_there.sum():,} "
                 "in all). Give the documents new ids or, if they are new versions, pass replace=True (--replace)."
             )
+        if (is_dropped := np.isin(rows, gone)).any():
+            raise ValueError(
+                f"The id {brief(new.ids.labels[is_dropped][:1].tolist()[0])} is both added and dropped "
+                f"({is_dropped.sum():,} in all). Take it out of one. To change a document, --replace is enough."
+            )
         gone = np.append(gone, rows[rows >= 0])
     return joined([without(old, gone), *added], pile or Pile, n_jobs)
 
 
 def _segment(frames: Iterator[pd.DataFrame], reading: Reading, n_bytes: int) -> tuple[Contents, pd.Series]:
     """The contents of the next frames, up to about so many bytes of them, and their ids with the frames' own index."""
-    fields, id_column, analyzer, store, positions, n_jobs, progress = reading
+    fields, id_column, analyzer, store, positions, n_jobs, progress, _ = reading
     stripes: dict[str, list[Stripe]] = {field: [] for field in fields}
     weights: dict[str, dict[int, Array]] = {field: {} for field in fields}
     id_parts, stored_parts = [], list[pa.Table]()
     for frame in frames:
         columns = [column(frame, field, "docs", "fields") for field in fields]
         id_parts.append(_id_values(frame, id_column))
-        if id_column is None and "docno" in frame.columns and not _are_labels(frame):
-            warn('The ids will be the row labels, and not the column docno. To use that, pass id_column="docno".')
         stored_parts.append(to_store(frame, [name for name in store if name != id_parts[0].name]))
         for field, values in zip(fields, columns, strict=True):
             if (texts := cell_array(values, analyzer.pretokenized)).type == WEIGHTED_TERMS:
@@ -211,7 +226,7 @@ def from_matrices(counts: Any, terms: Any, ids: Any, lengths: Any, analyzer: Ana
     if not analyzer.pretokenized and len(
         capitalised := vocabulary.filter(pc.match_substring_regex(vocabulary, "[A-Z]"))
     ):
-        warn(
+        raise ValueError(
             f"Queries are lower-cased, so they cannot match terms such as {brief(capitalised[0].as_py())}. "
             "To take queries as they are, pass analyzer=Analyzer(pretokenized=True)."
         )
@@ -236,8 +251,13 @@ def _frames(docs: Any) -> Iterator[pd.DataFrame]:
         yield frame
 
 
-def _are_labels(frame: pd.DataFrame) -> bool:
-    return without_views(frame["docno"].head(100)).to_numpy().tolist() == frame.index[:100].tolist()
+def _with_no_other_columns(frame: pd.DataFrame, stored: list[Any]) -> pd.DataFrame:
+    if others := [name for name in frame.columns if name not in stored]:
+        raise ValueError(
+            f"Column {brief(others[0])} is only in a later part of the documents, so it cannot be stored for them all. "
+            "Add it to every part, or name the columns to store."
+        )
+    return frame
 
 
 def _id_values(frame: pd.DataFrame, id_column: str | None) -> pd.Series:

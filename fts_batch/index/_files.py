@@ -10,7 +10,7 @@ scorerS-*                           the postings of stored scorer S, whose spec 
 """
 
 from collections.abc import Mapping
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ import pyarrow as pa
 from scipy import sparse
 
 from fts_batch._arrays import Rows, csr, narrowed, rows_of
-from fts_batch._runtime import Array
+from fts_batch._runtime import Array, cached_property
 from fts_batch._storage import Lazy, Saved
 from fts_batch._tables import Ids, Stored, labels_to_save
 from fts_batch.index._contents import Contents, Counts

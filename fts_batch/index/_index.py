@@ -10,7 +10,7 @@ from scipy import sparse
 
 from fts_batch._arrays import csr, rows_of, widened
 from fts_batch._runtime import Array, brief, flag, one_of, read_only
-from fts_batch._storage import Draft, PathLike, Saved, drafting, load
+from fts_batch._storage import Draft, Location, PathLike, Saved, drafting, load, local_path, location_of
 from fts_batch._tables import Columns, id_series, takes_tables, takes_tables_as_they_lie
 from fts_batch.index._build import Reading, changed, field_names, from_frames, from_matrices
 from fts_batch.index._contents import Contents
@@ -42,7 +42,10 @@ class Index:
             raise TypeError("Make an index with Index.build(docs, fields) or Index.from_counts(counts, terms).")
         self.reader = IndexReader(contents, stats, scorers)  # The seam for other parts; see docs/architecture.md.
         self.saved_as: tuple[Path, str] | None = None
+        self.location: Location | None = None
         self.is_mapped = False
+        # The folders that it, or an index that it was made from, was loaded from or saved to, with their fingerprints.
+        self.origins: frozenset[tuple[Path, str]] = frozenset()
 
     @classmethod
     @takes_tables_as_they_lie
@@ -70,7 +73,8 @@ class Index:
         fields : list of str
             The columns to index. A cell is a string, a list of strings, or missing.
         id_column : str, optional
-            The column of unique text or integer ids. By default, the frame's index.
+            The column of unique text or integer ids. By default ``docno``, unless the frame lacks that column or its
+            index has another name. Then it is the frame's index.
         analyzer : Analyzer, optional
             By default, ``Analyzer()``.
         store : list of str or True, optional
@@ -190,32 +194,43 @@ class Index:
     ) -> "Index":
         """A new index with `docs` at the end. An id that is there already is an error, unless `replace`."""
         frames = [docs] if docs is None else docs  # To `changed`, None means that nothing is added.
-        return Index(changed(self.reader.contents, frames, replace, None, None, n_jobs, progress))
+        contents = changed(self.reader.contents, frames, flag("replace", replace), None, None, n_jobs, progress)
+        return _derived(contents, self.origins)
 
     @takes_tables
     def drop(self, ids: Iterable[Any]) -> "Index":
         """A new index without these documents, all of which must be in this one."""
-        return Index(changed(self.reader.contents, None, False, id_series(ids, "ids"), None, None, False))
+        contents = changed(self.reader.contents, None, False, id_series(ids, "ids"), None, None, False)
+        return _derived(contents, self.origins)
 
     @classmethod
     def concat(cls, indexes: Iterable["Index"]) -> "Index":
         """One index with the documents of several, in order. They need the same fields and analyzer."""
-        parts = [] if isinstance(indexes, Index) else [Part(checked_index(index).reader.contents) for index in indexes]
+        parts = [] if isinstance(indexes, Index) else list(map(checked_index, indexes))
         if not parts:
             raise ValueError("indexes must be a list of one or more indexes.")
-        return cls(joined(parts))
+        contents = joined([Part(part.reader.contents) for part in parts])
+        return _derived(contents, frozenset().union(*(part.origins for part in parts)))
 
     def save(self, path: PathLike, *, overwrite: bool = False, scorers: Iterable[Any] = ()) -> None:
         """Write the index to a folder. If this is cut short, an index that was there stays whole.
 
         The postings of `scorers` are stored too, a block at a time. After `load`, an equal scorer maps them, and so
         starts at once and shares its memory with other processes.
+
+        If the index came from that folder, and another has been saved there since, the save is refused.
         """
         listed = list(scorers) if isinstance(scorers, Iterable) else [scorers]
         require_made_on(self, listed)
-        with drafting(path, "Index", overwrite) as draft:
+        with drafting(path, "Index", flag("overwrite", overwrite)) as draft:
+            known = {fingerprint for folder, fingerprint in self.origins if folder in _spellings(path)}
+            if known and draft.replaces and draft.replaces not in known:
+                raise FileExistsError(
+                    f"{path} has changed since this index was loaded from it or saved to it, and saving would undo "
+                    "that change. Load it again and repeat your own changes, or save to another folder."
+                )
             fingerprint = _write(draft, self, listed)
-        self.saved_as = Path(path).expanduser().absolute(), fingerprint
+        self._note_save(path, fingerprint)
 
     @classmethod
     def load(cls, path: PathLike, *, mmap: bool = True, check: bool = False) -> "Index":
@@ -226,7 +241,8 @@ class Index:
 
         def restore(saved: Saved) -> Index:
             index = cls(SavedContents(saved))
-            index.saved_as, index.is_mapped = (saved.path, saved.fingerprint), mmap
+            index.is_mapped = mmap
+            index._note_save(path, saved.fingerprint)
             return index
 
         return load(path, "Index", restore, mmap, check)
@@ -239,7 +255,23 @@ class Index:
         return f"<Index of {len(self):,} documents and {n_terms:,} terms, with fields {self.fields}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return (reopen, self.saved_as) if self.is_mapped else (Index, (self.reader.contents,))
+        return (reopen, self.saved_as) if self.is_mapped else (_derived, (self.reader.contents, self.origins))
+
+    def _note_save(self, path: PathLike, fingerprint: str) -> None:
+        self.location = location_of(path)
+        self.saved_as = Path(self.location), fingerprint
+        self.origins |= {(folder, fingerprint) for folder in _spellings(path)}
+
+
+def _derived(contents: Contents, origins: frozenset[tuple[Path, str]]) -> Index:
+    index = Index(contents)
+    index.origins = origins
+    return index
+
+
+def _spellings(path: PathLike) -> set[Path]:
+    """A link may lead to the folder, and may since have been pointed at another."""
+    return {local_path(path).absolute(), local_path(path).resolve()}
 
 
 ScorerMaker: TypeAlias = Callable[[Index], Any]

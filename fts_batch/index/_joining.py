@@ -4,6 +4,7 @@ Everything is copied a run of documents at a time into piles, so with piles on t
 ids need fit in memory.
 """
 
+import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -12,11 +13,11 @@ import pandas as pd
 import pyarrow as pa
 
 from fts_batch._arrays import Pile, Rows, buffers, count_type, csr, offsets_of, rows_of, some_rows, tally, unify
-from fts_batch._runtime import Array, in_order, in_threads, warn, weighted_chunks
+from fts_batch._runtime import Array, in_order, in_threads, weighted_chunks
 from fts_batch._tables import Ids, Stored, joined_ids, joined_stores
 from fts_batch.index._contents import Contents, Counts
 from fts_batch.index._positions import Positions
-from fts_batch.text import BREAK, sort_vocabulary
+from fts_batch.text import BREAK, Analyzer, sort_vocabulary
 
 Piles: TypeAlias = Callable[[Any], Pile]
 
@@ -95,17 +96,21 @@ def _require_alike(parts: list[Contents]) -> None:
                 f"Indexes that store {first.stored.names} and {part.stored.names} cannot be joined. Use one store=."
             )
         rules = {part.analyzer.rules, first.analyzer.rules}
-        if rules == {2, 3} and (first.analyzer.strip_html or (first.analyzer.ngrams and first.analyzer.connectors)):
-            warn("These indexes were made under two versions of the analyzer's rules, so a few words may be missed.")
-        if 1 in rules and len(rules) > 1:
+        # Versions 2 and 3 differ only in how they read HTML, and in n-grams of words with connectors.
+        has_changed_rule = first.analyzer.strip_html or (first.analyzer.ngrams and first.analyzer.connectors)
+        if len(rules) > 1 and (1 in rules or has_changed_rule):
             raise ValueError(
                 "These indexes cannot be joined: one was made under an earlier version of the analyzer's rules, which "
                 "gives some words other terms. Index its text again, or build the other with analyzer=older.analyzer."
             )
-        if part.analyzer != first.analyzer:
+        if _settings(part.analyzer) != _settings(first.analyzer):
             raise ValueError(f"Indexes made with {first.analyzer} and {part.analyzer} cannot be joined.")
         if part.has_positions != first.has_positions:
             raise ValueError("Indexes with and without positions cannot be joined. Build them all with positions=True.")
+
+
+def _settings(analyzer: Analyzer) -> list[Any]:
+    return [getattr(analyzer, field.name) for field in dataclasses.fields(analyzer) if field.name != "rules"]
 
 
 def _joined_ids(parts: Sequence[Part]) -> Ids:

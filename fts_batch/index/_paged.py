@@ -1,6 +1,5 @@
 """The large parts of a saved index, read and checked only where a call needs them."""
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -8,7 +7,7 @@ import pandas as pd
 import pyarrow as pa
 
 from fts_batch._arrays import Rows, sorted_distinct
-from fts_batch._runtime import Array, kernel
+from fts_batch._runtime import Array, cached_property, kernel
 from fts_batch._storage import Saved
 from fts_batch._tables import Ids, id_keys, labels_from_saved
 

@@ -4,7 +4,7 @@ import hashlib
 import json
 import zlib
 from collections.abc import Mapping
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -27,7 +27,7 @@ from fts_batch._arrays import (
     summed,
     tally,
 )
-from fts_batch._runtime import Array, even_chunks, in_threads, thread_count, weighted_chunks
+from fts_batch._runtime import Array, cached_property, even_chunks, in_threads, thread_count, weighted_chunks
 from fts_batch._storage import Saved
 from fts_batch._tables import Ids, Stored
 from fts_batch.index._contents import Contents

@@ -1,14 +1,13 @@
 """The corpus-wide figures that a score depends on."""
 
 from collections.abc import Callable
-from functools import cached_property
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from fts_batch._arrays import SortedStrings
-from fts_batch._runtime import Array, read_only
+from fts_batch._runtime import Array, cached_property, read_only
 
 
 class CorpusStats:

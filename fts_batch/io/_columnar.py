@@ -17,7 +17,8 @@ from fts_batch._tables import laid_out
 _DECLARED = b"fts_batch.declared_type"
 ROWS_PER_GROUP = 1 << 20
 _BATCH_BYTES = 1 << 25
-_READING = {"pre_buffer": False, "buffer_size": 1 << 20}
+# Spark's INT96 times run to the year 9999, and nanoseconds only to 2262.
+_READING = {"pre_buffer": False, "buffer_size": 1 << 20, "coerce_int96_timestamp_unit": "us"}
 _TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view())
 _LENGTH_BYTES = 4  # A plain page has these before each text. A dictionary's codes take fewer.
 
@@ -92,7 +93,7 @@ def _declared(field: pa.Field) -> pa.Field:
 
 
 def read_parquet(path: Path, size: int, keep_encoded: bool) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
-    with pq.ParquetFile(path) as file:
+    with pq.ParquetFile(path, **_READING) as file:
         schema, metadata = file.schema_arrow, file.metadata
     texts = [field.name for field in schema if keep_encoded and field.type in _TEXT_TYPES]
     names = [name for name in texts if schema.names.count(name) == 1 and _repeats(path, metadata, name)]

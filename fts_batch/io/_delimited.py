@@ -18,7 +18,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from fts_batch._runtime import warn
 from fts_batch.io._names import (
     LONGEST_ROW,
     ROWS_ABOVE_HEADER,
@@ -50,12 +49,15 @@ def delimited_batches(path: Path, wanted: Mapping[str, Wanted], options: ReadOpt
     with utf8_blocks(path, options.encoding, _BLOCK_BYTES) as blocks:
         header = find_header(start := next(blocks), path, wanted, options)
         require_header(header.names, wanted, path)
+        is_tsv = header.separator == "\t" or (format_of(path) or options.stdin_format) == "tsv"
+        may_swallow_rows = is_tsv and options.quotes is None
+        options = options._replace(quotes=options.quotes is not False)
         yield pa.record_batch([pa.array([], pa.string())] * len(header.names), header.names)
         is_spaced = len(header.names) > 1 and all(name.startswith(" ") for name in header.names[1:])  # As "a, b, c".
         for line, rows in _whole_rows(itertools.chain([start[header.n_bytes :]], blocks), path, header, options):
             for batch in _parse(rows, line, path, header, options).to_batches():
-                if header.separator == "\t" and options.quotes and b'"' in rows:
-                    _warn_of_swallowed_rows(path, batch)
+                if may_swallow_rows and b'"' in rows:
+                    _refuse_swallowed_rows(path, batch)
                 yield (
                     pa.record_batch([pc.utf8_ltrim(cells, " ") for cells in batch], header.names)
                     if is_spaced
@@ -71,7 +73,7 @@ def find_header(start: bytes, path: Path, wanted: Mapping[str, Wanted], options:
     if lines and "\0" in lines[0]:
         raise UnicodeError
     separators = "\t,;| " if options.columns else _SEPARATORS
-    quoting: Any = csv.QUOTE_NONE if options.columns and not options.quotes else csv.QUOTE_MINIMAL
+    quoting: Any = csv.QUOTE_NONE if options.columns and options.quotes is False else csv.QUOTE_MINIMAL
     readings = []
     for first, separator in itertools.product(range(min(len(lines), ROWS_ABOVE_HEADER)), separators):
         reader = csv.reader(lines[first:], delimiter=separator, quoting=quoting)
@@ -101,7 +103,7 @@ def _whole_rows(
     line, rest = header.n_lines + 1, b""
     for block in itertools.chain(blocks, [None]):
         data = rest + (b"\n" if block is None else block)
-        whole, end = leading_rows(data, header.separator.encode(), options.quotes)
+        whole, end = leading_rows(data, header.separator.encode(), bool(options.quotes))
         if whole:
             yield line, whole
         line, rest = line + _n_lines(whole), data[end:]
@@ -162,12 +164,22 @@ def _parse(rows: bytes, line: int, path: Path, header: Header, options: ReadOpti
     return table.take(np.argsort(np.r_[np.delete(np.arange(len(table)), list(mended)), list(mended)]))
 
 
-def _warn_of_swallowed_rows(path: Path, batch: pa.RecordBatch) -> None:
-    """In a TSV file that was written without quoting, two stray quotation marks make one cell of the rows between."""
-    for cells in batch.columns:
-        if len(suspects := cells.filter(pc.match_substring_regex(cells, r"\n[^\t\n]+\t"))):
-            message = f"{path} has a quoted cell that looks like several rows: {suspects[0].as_py()!r:.80}."
-            warn(f"{message} {_NO_QUOTES}")
+def _refuse_swallowed_rows(path: Path, batch: pa.RecordBatch) -> None:
+    """In a TSV file that was written without quoting, two stray quotation marks make one cell of the rows between.
+
+    Such a cell has a row's worth of tabs for each of its line breaks, and its first line has the rest of its own row.
+    """
+    for place, cells in enumerate(batch.columns, 1):
+        cells = cells.filter(pc.match_substring_regex(cells, r"[\r\n]"))
+        n_breaks = np.asarray(pc.count_substring_regex(cells, r"[\r\n]+"))
+        n_tabs = np.asarray(pc.count_substring(cells, "\t"))
+        first_lines = pc.replace_substring_regex(cells, r"(?s)[\r\n].*", "")
+        fits = np.asarray(pc.count_substring(first_lines, "\t")) == batch.num_columns - place
+        if len(suspects := cells.filter(fits & (n_tabs == n_breaks * (batch.num_columns - 1)))):
+            raise ValueError(
+                f"{path} has a quoted cell that could be several rows: {suspects[0].as_py()!r:.80}. "
+                f"{_NO_QUOTES} If it is one cell, pass --quotes."
+            )
 
 
 def leading_rows(data: bytes, separator: bytes, quotes: bool) -> tuple[bytes, int]:

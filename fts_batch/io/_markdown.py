@@ -11,8 +11,9 @@ from urllib.parse import unquote
 import pandas as pd
 
 from fts_batch._runtime import tracked
-from fts_batch._storage import PathLike
+from fts_batch._storage import PathLike, local_path
 from fts_batch._tables import takes_tables, texts_of
+from fts_batch.io._folders import markdown_files, root_of
 from fts_batch.io._sources import decoding
 
 MARKDOWN_FIELDS = ("title", "headers", "code", "body")
@@ -37,7 +38,7 @@ _INLINE_TAGS = frozenset(("a", "b", "em", "i", "s", "span", "strong", "sub", "su
 def read_markdown(
     source: PathLike | pd.Series, *, encoding: str = "utf-8", progress: bool | None = None
 ) -> pd.DataFrame:
-    """Read a folder of ``.md`` files, or a Series of Markdown, as a frame of fields.
+    """Read a folder or a glob of ``.md`` files, or a Series of Markdown, as a frame of fields.
 
     Returns
     -------
@@ -57,9 +58,9 @@ def read_markdown(
     if isinstance(source, pd.Series):
         ids, texts = source.index, iter(texts_of(source.rename(source.name or "source")).to_pylist())
     else:
-        folder = Path(source).expanduser()
-        if not (paths := markdown_files(folder)):
-            raise FileNotFoundError(f"{folder} is not a folder with .md files. For Markdown text, pass a Series.")
+        folder = root_of(local_path(source))
+        if not (paths := markdown_files(source)):
+            raise FileNotFoundError(f"{source} is not a folder with .md files. For Markdown text, pass a Series.")
         ids, texts = pd.Index([path.relative_to(folder).as_posix() for path in paths]), _read(paths, encoding)
     parser = MarkdownIt("commonmark", {"maxNesting": _DEEPEST}).enable(["table", "strikethrough"])
     parser.use(front_matter_plugin)
@@ -67,12 +68,6 @@ def read_markdown(
     frame = pd.DataFrame([_parse(parser, docno, text) for docno, text in pages], columns=[*MARKDOWN_FIELDS, "links"])
     frame.insert(0, "docno", ids)
     return frame
-
-
-def markdown_files(folder: Path) -> list[Path]:
-    """The Markdown files at any depth, outside hidden folders."""
-    paths = (path for path in folder.rglob("*") if path.suffix.lower() in (".md", ".markdown") and path.is_file())
-    return sorted(path for path in paths if not any(part[0] == "." for part in path.relative_to(folder).parts))
 
 
 def _read(paths: list[Path], encoding: str) -> Iterator[str]:

@@ -18,7 +18,7 @@ class ReadOptions(NamedTuple):
     """
 
     encoding: str = "utf-8"
-    quotes: bool = True
+    quotes: bool | None = None  # By default they enclose cells, unless that could swallow rows of TSV.
     columns: Sequence[str] | None = None
     sheet: str | None = None
     keep_encoded: bool = False
@@ -31,6 +31,7 @@ class Wanted(NamedTuple):
     names: Sequence[str]
     option: str = ""
     required: bool = True
+    is_text: bool = True  # Or else JSON's numbers stay numbers.
 
 
 def find_columns(names: list[str], wanted: Mapping[str, Wanted], path: Path, hint: str = "") -> dict[str, str]:

@@ -12,12 +12,14 @@ from fts_batch._runtime import warn
 from fts_batch._storage import PathLike
 from fts_batch.io._columnar import feather_batches, is_encoded, parquet_batches
 from fts_batch.io._delimited import delimited_batches
+from fts_batch.io._folders import files_of, folder_columns
 from fts_batch.io._json import json_batches
 from fts_batch.io._names import ReadOptions, Wanted, find_columns, is_unnamed_index
-from fts_batch.io._sources import STANDARD_INPUT, files_of, folder_columns, format_of, on_disk
+from fts_batch.io._sources import STANDARD_INPUT, compression_of, format_of, on_disk
 from fts_batch.io._xlsx import xlsx_batches
 
 BATCH_ROWS = 1 << 18
+_TYPED_FORMATS = ("parquet", "feather", "json", "jsonl")
 
 
 class Batch(NamedTuple):
@@ -27,6 +29,7 @@ class Batch(NamedTuple):
     table: pa.RecordBatch
     rows: pd.Index
     found: dict[str, str]
+    untyped: frozenset[str]  # The columns that are text only because their format has no types.
 
     def frame(self) -> pd.DataFrame:
         """The wanted columns, under the keys that they were asked for by."""
@@ -69,7 +72,7 @@ def read_batches(
 ) -> Iterator[Batch]:
     """At least one batch for each file, of at most `size` rows unless it is kept encoded, without empty rows."""
     for path in files_of(source):
-        done, n_kept, kind = 0, 0, options.stdin_format if path is STANDARD_INPUT else format_of(path)
+        done, n_kept, kind = 0, 0, _format(path, options)
         for table in _sized(_file_batches(path, kind, wanted, options, size), size):
             rows = pd.RangeIndex(done + 1, done + 1 + len(table))
             done += len(table)
@@ -77,13 +80,26 @@ def read_batches(
                 kept = ~blank.to_numpy(zero_copy_only=False)
                 table, rows = table.filter(kept), rows[kept]
             table = _named(table, path)
+            untyped = set() if kind in _TYPED_FORMATS else set(table.schema.names)
             for name, value in folder_columns(path, source).items():
                 if name not in table.schema.names:
+                    untyped.add(name)
                     table = table.append_column(name, pa.repeat(pa.scalar(value, pa.string()), len(table)))
             n_kept += len(table)
-            yield Batch(path, table, rows, find_columns(table.schema.names, wanted, path))
+            yield Batch(path, table, rows, find_columns(table.schema.names, wanted, path), frozenset(untyped))
         if not n_kept:
             warn(f"{path} has no rows.")
+
+
+def has_untyped(source: PathLike, options: ReadOptions) -> bool:
+    """Whether any batch of the source would have `untyped` columns."""
+    return any(
+        _format(path, options) not in _TYPED_FORMATS or folder_columns(path, source) for path in files_of(source)
+    )
+
+
+def _format(path: Path, options: ReadOptions) -> str | None:
+    return options.stdin_format if path is STANDARD_INPUT else format_of(path)
 
 
 def read_frame(source: PathLike, wanted: Mapping[str, Wanted], options: ReadOptions) -> pd.DataFrame:
@@ -100,11 +116,10 @@ def read_frame(source: PathLike, wanted: Mapping[str, Wanted], options: ReadOpti
 def _file_batches(
     path: Path, kind: str | None, wanted: Mapping[str, Wanted], options: ReadOptions, size: int
 ) -> Iterator[pa.RecordBatch]:
-    if options.columns and kind in ("parquet", "feather", "json", "jsonl"):
-        raise ValueError(
-            f"{path} names its own columns. --columns (--names) is for CSV, TSV and xlsx files with no header."
-        )
-    if path.suffix.lower() in (".xls", ".ods", ".zip", ".pkl"):
+    if options.columns and kind in _TYPED_FORMATS:
+        raise ValueError(f"{path} names its own columns. --names is for CSV, TSV and xlsx files with no header.")
+    is_packed = compression_of(path) and kind in ("parquet", "feather", "xlsx")
+    if is_packed or path.suffix.lower() in (".xls", ".ods", ".zip", ".xz", ".pkl", ".orc", ".avro"):
         raise ValueError(f"{path} is in a format that is not read. Save it as Parquet, CSV, JSON Lines or xlsx.")
     if kind in ("parquet", "feather"):
         with on_disk(path, kind) as file:

@@ -11,12 +11,13 @@ import pandas as pd
 import pyarrow as pa
 
 from fts_batch._runtime import warn
-from fts_batch._storage import PathLike
+from fts_batch._storage import PathLike, local_path
 from fts_batch._tables import as_numbers, finite_numbers, takes_tables
 from fts_batch.evaluation import as_rows, doc_column, places, shared_codes
 from fts_batch.io._delimited import find_header
+from fts_batch.io._folders import files_of
 from fts_batch.io._names import ReadOptions, Wanted, count_found, find_columns, matching_names
-from fts_batch.io._sources import files_of, format_of, on_disk, utf8_blocks
+from fts_batch.io._sources import format_of, on_disk, utf8_blocks
 from fts_batch.io._tables import read_frame, stacked
 from fts_batch.io._writers import output_format, write_batches
 
@@ -55,7 +56,7 @@ def read_qrels(
 
     `columns` names those of a table that has no header, and `sheet` picks one of a workbook's.
     """
-    return _joined(_read(path, _QRELS, qid, doc, ReadOptions(encoding, True, columns, sheet)), _QRELS, doc)
+    return _joined(_read(path, _QRELS, qid, doc, _options(path, encoding, columns, sheet)), _QRELS, doc)
 
 
 def read_run(
@@ -71,7 +72,7 @@ def read_run(
 
     A run with only ranks, as MS MARCO's are, gets minus the rank as its score. The options are `read_qrels`'s.
     """
-    return _joined(_read(path, _RUN, qid, doc, ReadOptions(encoding, True, columns, sheet)), _RUN, doc)
+    return _joined(_read(path, _RUN, qid, doc, _options(path, encoding, columns, sheet)), _RUN, doc)
 
 
 def read_judged(
@@ -88,7 +89,7 @@ def read_judged(
 @takes_tables
 def write_run(run: pd.DataFrame, path: PathLike, *, qid: str = "qid", doc: str | None = None) -> None:
     """Write a run, whole or not at all: as a table if the extension names one, or else in TREC's format."""
-    kind = format_of(Path(path)) or "trec"
+    kind = format_of(local_path(path)) or "trec"
     output_format(path if format_of(Path(path)) else Path(path).with_name("run.trec"))
     run = as_rows(run, qid, "score", doc)
     doc, frames = doc_column(run, "run", qid, doc), {"run": run}
@@ -96,6 +97,12 @@ def write_run(run: pd.DataFrame, path: PathLike, *, qid: str = "qid", doc: str |
     finite_numbers(run, "score", "run")
     ranked = run[[qid, doc, "score"]].assign(rank=places(run, "run", shared_codes(frames, qid, "qid=")[1], doc))
     write_batches([pa.Table.from_pandas(ranked, preserve_index=False)], path, kind)
+
+
+def _options(source: PathLike, encoding: str, columns: Sequence[str] | None, sheet: str | None) -> ReadOptions:
+    if sheet is not None and "xlsx" not in map(format_of, files_of(source)):
+        raise ValueError(f"sheet is for a workbook, and {source} is none. Leave it out.")
+    return ReadOptions(encoding=encoding, columns=columns, sheet=sheet)
 
 
 def _read(source: PathLike, kind: _Kind, qid: str | None, doc: str | None, options: ReadOptions) -> _Parts:
@@ -154,9 +161,7 @@ def _read_trec(path: Path, kind: _Kind, options: ReadOptions) -> pd.DataFrame:
         data = b"".join(blocks)
         width = len(first[0].decode().split()) if (first := re.search(rb"\S[^\r\n]*", data)) else 0
         names = next((form for form in kind.forms if len(form) == width), kind.forms[0])
-        remedy = (
-            f"Each line needs the {len(names)} fields {' '.join(names)}, or else a header or --columns to name them."
-        )
+        remedy = f"Each line needs the {len(names)} fields {' '.join(names)}, or else a header or --names to name them."
         settings = {"keep_default_na": False, "na_values": [""], "quoting": csv.QUOTE_NONE, "skip_blank_lines": False}
         try:
             frame = pd.read_csv(io.BytesIO(data), sep=r"\s+", names=[*names, "extra"], dtype=str, **settings)
@@ -180,5 +185,5 @@ def _require_ranks(values: pd.Series, qids: pd.Series, path: Path) -> None:
     if (values % 1 != 0).any() or (values < 0).any() or (len(steps) and (steps <= 0).all()):
         raise ValueError(
             f"{path} has three fields, and the last does not look like a rank. "
-            "Say which it is: --columns qid,docno,score or --columns qid,docno,rank."
+            "Say which it is: --names qid,docno,score or --names qid,docno,rank."
         )

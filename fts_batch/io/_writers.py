@@ -14,7 +14,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from fts_batch._storage import PathLike, replacing
+from fts_batch._storage import PathLike, local_path, replacing
 from fts_batch._tables import converted_inside
 from fts_batch.io._columnar import ROWS_PER_GROUP, declared_schema, parquet_writer
 from fts_batch.io._json import duckdb_connection
@@ -33,7 +33,7 @@ def output_format(path: PathLike | None, is_run: bool = True) -> str:
     """The format for a path, which is checked now so that no work is lost to it."""
     if path is None:
         return "csv"
-    path = Path(path).expanduser()
+    path = local_path(path)
     if (
         (kind := format_of(path)) is None
         or path.suffix.lower() == ".xlsm"
@@ -80,7 +80,7 @@ def _sink(path: PathLike | None) -> Iterator[Any]:
             yield sys.stdout.buffer
             sys.stdout.buffer.flush()
         else:
-            target = Path(path).expanduser().resolve()
+            target = local_path(path).resolve()
             with (
                 replacing(target) as file,
                 syncing(file.fileno()),

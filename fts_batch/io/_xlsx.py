@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from fts_batch.io._json import duckdb_connection
 from fts_batch.io._lines import as_texts
@@ -28,7 +29,9 @@ from fts_batch.io._names import (
 )
 
 _EXACT_NUMBERS = 1e15  # Excel keeps 15 digits.
-_MOST_ROWS, _LONGEST_TEXT = 1 << 20, 32_767
+_MOST_ROWS = 1 << 20
+_MOST_COLUMNS = 1 << 14
+_LONGEST_TEXT = 32_767
 _UNSAVED = "\0a formula in "  # It stands in for such a cell until its sheet is known to be the one that is read.
 
 
@@ -142,37 +145,50 @@ def xlsx_writer(sink: Any, schema: pa.Schema) -> Iterator[Callable[[pa.RecordBat
     """Text is written as text, so a spreadsheet runs none of it as a formula."""
     import openpyxl
 
-    book, names = openpyxl.Workbook(write_only=True), [name for name in schema.names if not is_unnamed_index(name)]
-    sheet, n_rows = book.create_sheet(), 1
+    names = [name for name in schema.names if not is_unnamed_index(name)]
+    batches: list[pa.RecordBatch] = []
+
+    def gather(batch: pa.RecordBatch) -> None:
+        """Writing is slow, so it starts only once all the rows are known to fit."""
+        batches.append(batch.select(names))
+        if 1 + sum(map(len, batches)) > _MOST_ROWS or len(names) > _MOST_COLUMNS:
+            raise ValueError(
+                f"An xlsx sheet holds {_MOST_ROWS:,} rows and {_MOST_COLUMNS:,} columns, and the result has more. "
+                "Write Parquet or CSV."
+            )
+        for texts in (array for array in batch.columns if array.type in (pa.string(), pa.large_string())):
+            for text in texts.filter(pc.greater(pc.utf8_length(texts), _LONGEST_TEXT))[:1]:
+                _require_short(text.as_py())
+
+    yield gather
+    book = openpyxl.Workbook(write_only=True)
+    sheet = book.create_sheet()
 
     def cell_of(value: Any) -> Any:
         if not isinstance(value, str):
             return value
-        if len(value) > _LONGEST_TEXT:
-            raise ValueError(
-                f"An xlsx cell holds {_LONGEST_TEXT:,} characters, less than {value!r:.60}. Write Parquet."
-            )
+        _require_short(value)
         cell = openpyxl.cell.WriteOnlyCell(
             sheet, re.sub("[\0-\b\v-\x1f]|_(?=x[0-9A-Fa-f]{4})", lambda sign: f"_x{ord(sign[0]):04X}_", value)
         )
         cell.data_type = "s"
         return cell
 
-    def write(batch: pa.RecordBatch) -> None:
-        nonlocal n_rows
-        if (n_rows := n_rows + len(batch)) > _MOST_ROWS:
-            raise ValueError(f"An xlsx sheet holds {_MOST_ROWS:,} rows, and the result has more. Write Parquet or CSV.")
-        for row in zip(*(_cell_values(lambda: duck, array) for array in batch.select(names).columns), strict=True):
-            sheet.append(list(map(cell_of, row)))
-
     with duckdb_connection() as duck, tempfile.TemporaryFile() as whole:
         try:
             sheet.append(list(map(cell_of, names)))
-            yield write
+            for batch in batches:
+                for row in zip(*(_cell_values(lambda: duck, array) for array in batch.columns), strict=True):
+                    sheet.append(list(map(cell_of, row)))
         finally:
             book.save(whole)  # This also removes openpyxl's own temporary file.
         whole.seek(0)
         shutil.copyfileobj(whole, sink)
+
+
+def _require_short(text: str) -> None:
+    if len(text) > _LONGEST_TEXT:
+        raise ValueError(f"An xlsx cell holds {_LONGEST_TEXT:,} characters, less than {text!r:.60}. Write Parquet.")
 
 
 def _cell_values(duck: Any, array: pa.Array) -> list[Any]:

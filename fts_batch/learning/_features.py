@@ -1,19 +1,19 @@
 """Named ranking features for pairs."""
 
 from collections.abc import Callable, Mapping
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from fts_batch._queries import EVERY_ROW, BatchRows, QueryBatch
-from fts_batch._runtime import Array, flag, require_memory
+from fts_batch._runtime import Array, cached_property, flag, require_memory
 from fts_batch._tables import (
     Columns,
     arrow_series,
     column,
     column_names,
+    for_rows,
     pair_docs,
     takable,
     takes_tables,
@@ -67,7 +67,8 @@ def features(
     extractor = Extractor(bm25, scorers, priors, columns, flag("positional", positional))
     docs = pair_docs(pairs, bm25.ids, doc, "raise", bm25.n_jobs)
     batch = QueryBatch(column(pairs, query, "pairs", "query="), pairs, bm25.n_jobs)
-    return Features(extractor, batch).frame(EVERY_ROW, docs).set_axis(pairs.index)
+    table = Features(extractor, batch).frame(EVERY_ROW, docs).set_axis(pairs.index)
+    return for_rows(pairs, table, copied=extractor.columns)
 
 
 class Extractor:

@@ -7,7 +7,7 @@ import pandas as pd
 
 from fts_batch._runtime import Array
 from fts_batch._tables import Ids, distinct_cells, first_rows, is_weighted
-from fts_batch.evaluation import ColumnNames, query_groups
+from fts_batch.evaluation import ColumnNames, mostly_repeats, query_groups
 from fts_batch.learning._clicks import LogColumns, joint_codes, read_amounts, read_clicks
 from fts_batch.learning._pairs import Judged, judged_rows
 
@@ -24,6 +24,16 @@ class Log(NamedTuple):
     def take(self, order: Array) -> "Log":
         """With the judged in another order."""
         return Log(self.judged.take(order), self.rows, None if self.places is None else np.argsort(order)[self.places])
+
+    def by_pair(self) -> "Log":
+        """If most rows are repeats, each query and document is judged once, by its mean label."""
+        rows, pairs = self.judged, self.judged.pairs
+        if self.rows is not None or not mostly_repeats(pairs.queries, pairs.docs):
+            return self
+        places = joint_codes(pairs.queries, pairs.docs)
+        means = np.bincount(places, rows.labels.clip(0)) / np.bincount(places)
+        judged = rows.take(first_rows(places))._replace(labels=as_grades(means))
+        return Log(judged, rows, places)
 
     def run(self, scores: Array, ids: Ids) -> pd.DataFrame:
         """The user's rows, ranked by a score for each of the judged."""
@@ -67,7 +77,7 @@ def read_log(
 
 def as_grades(relevance: Array) -> Array:
     """Trees and measures take whole labels."""
-    return np.round(relevance / relevance.max() * _GRADES).astype(np.int64)
+    return np.round(relevance / (relevance.max() or 1) * _GRADES).astype(np.int64)
 
 
 def refuse_beside_qrels(log: LogColumns) -> None:

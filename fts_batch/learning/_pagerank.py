@@ -8,7 +8,7 @@ import pandas as pd
 from scipy import sparse
 
 from fts_batch._arrays import pair_keys, sorted_distinct, split_keys
-from fts_batch._runtime import number, warn
+from fts_batch._runtime import number
 from fts_batch._tables import Ids, column, id_series, takes_tables
 
 _TOLERANCE = 1e-12
@@ -33,7 +33,7 @@ def pagerank(links: pd.DataFrame, ids: Iterable[Any], *, damping: float = 0.85) 
     sources, targets = (pages.find(column(links, end, "links", None)) for end in ("source", "target"))
     known, size = (sources >= 0) & (targets >= 0), max(len(pages), 1)
     if len(links) and not known.any():
-        warn("No link joins two of the ids, so all ranks are equal. Check that they are the same ids.")
+        raise ValueError("No link joins two of the ids. Check that they are the same ids.")
     sources, targets = split_keys(sorted_distinct(pair_keys(sources, targets)[known & (sources != targets)]))
     passed = sparse.csr_array((damping / np.bincount(sources)[sources], (targets, sources)), (size, size))
     rank, change = np.full(size, 1 / size), 1.0

@@ -8,7 +8,18 @@ import pandas as pd
 from fts_batch._arrays import Hits, best_of, pair_keys, places_in, ranks, row_numbers, sorted_distinct
 from fts_batch._queries import QueryBatch
 from fts_batch._runtime import Array, warn, whole_number
-from fts_batch._tables import Ids, Queries, column, doc_ids, query_rows, read_queries, run_frame, takable
+from fts_batch._tables import (
+    Ids,
+    Queries,
+    column,
+    doc_ids,
+    query_rows,
+    read_queries,
+    require_no_clash,
+    row_label,
+    run_frame,
+    takable,
+)
 from fts_batch.evaluation import (
     ColumnNames,
     Judgments,
@@ -59,7 +70,9 @@ class Pairs(NamedTuple):
             return run_frame(ranked._replace(docs=self.docs[ranked.docs]), self.qids, ids)
         if clash := {self.qids.name, ids.name} & {"score", "rank"}:
             raise ValueError(f"A run has its own column {clash.pop()!r}. Give the id column or the qid another name.")
-        rows = self.rows[self.shown].iloc[ranked.docs].reset_index(drop=True)
+        previous = {name: f"previous_{name}" for name in ("score", "rank") if name in self.shown}
+        require_no_clash(previous.values(), self.shown, "rows")
+        rows = self.rows[self.shown].iloc[ranked.docs].reset_index(drop=True).rename(columns=previous)
         return rows.assign(score=ranked.scores, rank=ranks(ranked.indptr))
 
 
@@ -151,7 +164,8 @@ def judged_candidates(
     listed = as_rows(listed, qids.name, "score", names.doc or ids.name)
     owners = column(listed, qids.name, "candidates", "qid=")
     if owners.hasnans:
-        warn(f"Some candidates have no query id, and are left out: {owners.isna().sum():,} in all.")
+        row = row_label(owners, int(owners.isna().argmax()))
+        raise ValueError(f"Column {qids.name!r} of candidates has no id in {row}. Fill it in, or drop the row.")
     pairs = listed_pairs(queries, listed[qids.find(owners) >= 0], "candidates", ids, names)
     if len(lacking := np.flatnonzero(np.bincount(pairs.queries, minlength=len(qids)) == 0)):
         warn(f"Some queries have no row in candidates: {some_ids(qids.take(lacking))}.")

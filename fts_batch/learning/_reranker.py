@@ -1,7 +1,6 @@
 """Re-ordering candidates by their features."""
 
 from collections.abc import Mapping
-from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -9,14 +8,23 @@ import pandas as pd
 
 from fts_batch._arrays import Hits, best_of, row_numbers
 from fts_batch._queries import EVERY_ROW, BatchRows, QueryBatch, Request, Search
-from fts_batch._runtime import Array, even_chunks, flag, one_of, require_memory, thread_count, warn, whole_number
+from fts_batch._runtime import (
+    Array,
+    cached_property,
+    even_chunks,
+    flag,
+    one_of,
+    require_memory,
+    thread_count,
+    whole_number,
+)
 from fts_batch._storage import PathLike
 from fts_batch._tables import Columns, Queries, takes_tables
 from fts_batch.evaluation import ColumnNames
 from fts_batch.index import Index
 from fts_batch.learning._clicks import LogColumns
 from fts_batch.learning._features import Extractor, Features
-from fts_batch.learning._loading import load_reranker
+from fts_batch.learning._loading import require_alike
 from fts_batch.learning._logs import Log, read_log, refuse_beside_qrels
 from fts_batch.learning._pairs import (
     assign_folds,
@@ -30,7 +38,19 @@ from fts_batch.learning._pairs import (
 from fts_batch.learning._priors import Priors
 from fts_batch.learning._ranker import RETRIEVER, START, Lessons, Ranker
 from fts_batch.learning._recipe import recipe, start_for_texts
-from fts_batch.scoring import BM25F, Hybrid, Prepared, Scorer, checked_bm25f, checked_scorer, save_scorer
+from fts_batch.scoring import (
+    BM25F,
+    MAPPING,
+    Hybrid,
+    Prepared,
+    Scorer,
+    checked_bm25f,
+    checked_scorer,
+    load_scorer,
+    nesting_depth,
+    save_scorer,
+    source_of,
+)
 
 _PAIRS_PER_CHUNK = 1 << 18
 
@@ -82,6 +102,7 @@ class Reranker(Scorer):
         if isinstance(scorers, str) and one_of("scorers, unless a dict,", scorers, ["auto"]):
             scorers = recipe(bm25, self._retriever)
         self._extractor = Extractor(bm25, scorers, priors, columns, positional)
+        self.nesting = nesting_depth([self._retriever, *self._extractor.scorers.values()])
         self.index, self.dtype = bm25.index, bm25.dtype
         self.n_jobs, lengths = bm25.n_jobs, self.index.stats.avg_length
         default = min(lengths, key=lambda field: (field.lower() != "title", lengths[field] or np.inf))
@@ -172,7 +193,7 @@ class Reranker(Scorer):
     ) -> pd.DataFrame:
         """A run in which each query is ranked by a model that never saw it. This re-ranker is left as it is.
 
-        It takes what `fit` takes. One table keeps all its rows and columns.
+        It takes what `fit` takes. One table keeps all its rows and columns, as in `rerank`.
         Equal scores go by id, as in `evaluate`, so that an index built in the order of the labels gives nothing away.
         """
         if qrels is None:
@@ -181,7 +202,9 @@ class Reranker(Scorer):
         log, lessons = self._lessons(queries, qrels, candidates, *names)
         fold_of = assign_folds(log.judged.pairs.qids, log.judged.queries, folds, random_state)[log.judged.pairs.queries]
         if not lessons.labels.any():
-            warn("No candidate is judged relevant, so nothing is learned. Check the ids, or raise depth.")
+            raise ValueError(
+                "No candidate is judged relevant, so nothing can be learned. Check the ids, or raise depth."
+            )
         scores = lessons.inputs[:, 0].copy()
         for held_out in (fold_of == fold for fold in range(folds)):
             if model := self._unfitted.fitted(lessons.take(~held_out), thread_count(self.n_jobs)).model:
@@ -201,7 +224,8 @@ class Reranker(Scorer):
     ) -> pd.DataFrame:
         """Score and order all the rows of a run, from any source. Without `queries`, the rows hold their query.
 
-        `keep` carries the rows' other columns; a ``score`` and a ``rank`` among them are replaced.
+        `keep` carries the rows' other columns; their own ``score`` and ``rank`` become ``previous_score`` and
+        ``previous_rank``.
         """
         if flag("keep", keep):
             self._require_no_clash()
@@ -224,19 +248,33 @@ class Reranker(Scorer):
     def load(
         cls,
         path: PathLike,
-        bm25: Index | BM25F | None = None,
+        index: Index,
         *,
-        index: Index | None = None,
         scorers: Mapping[str, Any] | None = None,
         priors: Priors = None,
         retriever: Scorer | None = None,
+        **options: Any,
     ) -> "Reranker":
-        """Open a saved re-ranker on an index, or on a BM25F in place of the one that it was saved with.
+        """`load_scorer`, with its `options`, for a folder that holds a re-ranker.
 
-        The index may have other documents by now. `scorers`, `priors` and `retriever` replace the saved ones, and
-        are needed for those that hold a Python object. The index may stand second, or be named.
+        `scorers`, `priors` and `retriever` take the place of the saved ones. If the model is fitted, a scorer must have
+        the parameters of the one that it replaces.
         """
-        return load_reranker(path, index if bm25 is None else bm25, scorers, priors, retriever)
+        source = source_of(path, "Reranker")
+        params = source.spec["params"]
+        if scorers is not None:
+            saved = params["scorers"]
+            saved = dict(saved["params"]["items"]) if saved.get("kind") == MAPPING else saved
+            for name in scorers.keys() & saved.keys():
+                require_alike(scorers[name], saved[name], params, f"scorers[{name!r}]")
+            params["scorers"] = saved | dict(scorers)
+        if retriever is not None:
+            if (params.get("learned") or {}).get("start"):
+                require_alike(retriever, params["retriever"] or params["bm25"], params, "retriever")
+            params["retriever"] = retriever
+        if priors is not None:
+            params["priors"] = priors
+        return load_scorer(source, index, **options)
 
     def prepare(self, batch: QueryBatch) -> "_Prepared":
         return _Prepared(self, batch, self._extractor, self._ranker, self._retriever, self._depth)

@@ -12,7 +12,7 @@ from fts_batch._arrays import Hits, best_of, ranks, row_numbers, sorted_distinct
 from fts_batch._queries import EVERY_ROW, QueryBatch, Request
 from fts_batch._runtime import Array, in_threads, whole_number
 from fts_batch._tables import Ids, Queries, run_frame, takes_tables
-from fts_batch.evaluation import ColumnNames, Judge, judgments_for, warn_of_repeats
+from fts_batch.evaluation import ColumnNames, Judge, judgments_for
 from fts_batch.learning._clicks import LogColumns
 from fts_batch.learning._logs import Log, read_log, refuse_beside_qrels
 from fts_batch.learning._pairs import assign_folds, judged_candidates, one_table
@@ -78,12 +78,13 @@ def tune(
 
     With `candidates`, a frame of query ids and document ids, each setting ranks those rows in place of a search.
     Given alone, it holds the queries' text and the `label` too, as for `Reranker.fit`. With `position`, the measure is
-    of the relevance that `click_model` gives. Otherwise, a query counts by the mean `weight` of its rows.
+    of the relevance that `click_model` gives. Otherwise, a query counts by the mean `weight` of its rows, and if most
+    rows are repeats, each query and document counts once, by its mean label.
     """
     ids, names = checked_lexical(bm25).ids, ColumnNames(query, qid, doc, label)
     of_log, log, query_weights = LogColumns(position, impressions, weight, examination), None, None
     if qrels is None:
-        log = read_log(one_table(queries, candidates), ids, names, of_log, True, [])
+        log = read_log(one_table(queries, candidates), ids, names, of_log, True, []).by_pair()
     elif queries is None:
         raise TypeError("qrels needs queries. Pass both, or one table with queries and labels as candidates=.")
     else:
@@ -98,7 +99,6 @@ def tune(
     else:
         judged = (log := log.take(log.judged.order(None, repeats=qrels is None))).judged
         qids, judge = judged.pairs.qids, Judge(judged.judgments(), measure)
-        warn_of_repeats(judged.pairs.queries, judged.pairs.docs)
         rank, as_run = _scoring(log, ids, bm25.n_jobs)
         if judged.weights is not None:
             query_weights = pd.Series(judged.weights).groupby(judged.pairs.queries).mean().to_numpy()

@@ -6,7 +6,7 @@ from scipy import sparse
 
 from fts_batch._arrays import row_numbers
 from fts_batch._runtime import Array, even_chunks
-from fts_batch._tables import Columns, takes_tables
+from fts_batch._tables import Columns, for_rows, takes_tables
 from fts_batch.matching._join import PAIRS_AT_ONCE, Join, On
 from fts_batch.text import Analyzer
 
@@ -47,7 +47,7 @@ def duplicates(
             unfinished.append(rows[np.diff(hits.indptr) == depth])
         pending, depth = np.concatenate(unfinished), 8 * depth
     groups = np.where(join.can_match[join.left.codes], groups[join.left.codes], -1 - np.arange(len(frame)))
-    return pd.Series(pd.factorize(groups)[0], frame.index, name="group")
+    return for_rows(frame, pd.Series(pd.factorize(groups)[0], frame.index, name="group"))
 
 
 def _linked(groups: Array, lefts: Array, rights: Array) -> Array:

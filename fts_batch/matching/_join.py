@@ -17,6 +17,7 @@ from fts_batch._tables import (
     column,
     column_names,
     joined_stores,
+    require_row_order,
     to_store,
     weighted_terms,
 )
@@ -52,7 +53,10 @@ class Join:
         progress: bool | None,
         pooled: bool = True,
     ) -> None:
-        fields, self._min_score = field_names(on, "on"), min(number("min_score", min_score, high=1), _NEARLY_ONE)
+        fields, self._min_score = (
+            field_names(list(on) if isinstance(on, Mapping) else on, "on"),
+            min(number("min_score", min_score, high=1), _NEARLY_ONE),
+        )
         weights = by_field("on", on if isinstance(on, Mapping) else None, fields, 1.0)
         if isinstance(within, bool) or not any(weights.values()):
             raise ValueError("on must give a column a weight above 0, and within must name its columns.")
@@ -60,7 +64,9 @@ class Join:
         blocks, indexes = column_names(within, (), "within"), []
         values = [to_store(frame, blocks, what, "within") for what, frame in tables.items()]
         for what, frame in tables.items():
-            texts = pd.DataFrame({field: cells_of(frame, field, what, analyzer) for field in fields})
+            if len(tables) > 1:
+                require_row_order(frame, what)
+            texts = pd.DataFrame({field: cells_of(frame, field, what, analyzer) for field in fields}).rename_axis("row")
             parts = [fields] if flag("pooled", pooled) else [[field] for field in fields if weights[field]]
             indexes.append(
                 [Index.build(texts, part, analyzer=analyzer, n_jobs=n_jobs, progress=progress) for part in parts]

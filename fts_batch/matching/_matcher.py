@@ -8,7 +8,7 @@ import pandas as pd
 from scipy.special import expit
 
 from fts_batch._arrays import best_of, pair_keys, places_in, ranks, row_numbers, sorted_distinct, split_keys
-from fts_batch._runtime import Array, flag, number, require_memory, thread_count, whole_number
+from fts_batch._runtime import Array, Immutable, flag, number, require_memory, thread_count, whole_number
 from fts_batch._storage import PathLike, Saved, load, save
 from fts_batch._tables import Columns, column, column_names, takable, takes_tables
 from fts_batch.index import field_names
@@ -39,7 +39,7 @@ class _Model(NamedTuple):
         return expit(logits).astype(np.float32)
 
 
-class Matcher:
+class Matcher(Immutable):
     """Learns which rows of two tables are the same thing, from a hundred or two labelled pairs.
 
     Parameters
@@ -64,7 +64,8 @@ class Matcher:
         n_jobs: int | None = None,
         progress: bool | None = None,
     ) -> None:
-        self.on = by_field("on", on if isinstance(on, Mapping) else None, field_names(on, "on"), 1.0)
+        weights = on if isinstance(on, Mapping) else None
+        self.on = by_field("on", weights, field_names(list(weights) if weights else on, "on"), 1.0)
         if compare is True or within is True:
             raise TypeError('compare and within must name their columns, as in ["price"].')
         self.compare = [name for name in column_names(compare, (), "compare") if name not in self.on]

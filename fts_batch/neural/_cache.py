@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fts_batch._runtime import Array, brief, even_chunks, require_memory, tracked, warn
-from fts_batch._storage import PathLike, replacing
+from fts_batch._storage import PathLike, local_path, replacing
 from fts_batch.neural._models import Model, Role
 
 # From row numbers to a row of numbers for each.
@@ -60,12 +60,11 @@ class Cache:
         if not isinstance(folder, str | os.PathLike | None):
             raise TypeError(f"cache must be a folder's path; got {brief(folder)}.")
         self.model = model
-        self._folder = None if folder is None else Path(folder).expanduser().absolute()
+        self._folder = None if folder is None else local_path(folder).absolute()
         if self._folder and self._folder.is_file():
             raise NotADirectoryError(f"cache must be a folder, but {self._folder} is a file. Choose another path.")
         if self._folder and not (model.name or model.model_id or hasattr(model.given, "state_dict")):
-            warn("A function is cached only under a model_id= that names it and its version, so nothing is cached.")
-            self._folder = None
+            raise ValueError("cache needs a model_id= that names the function and its version. Pass one, or no cache.")
         self._shelves: dict[Role, _Shelf] = {}
 
     def __getstate__(self) -> dict[str, Any]:

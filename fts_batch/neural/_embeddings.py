@@ -75,7 +75,7 @@ class Embeddings(Scorer):
         self.fields = text_fields(index, fields) if vectors is None or fields is not None else None
         self._has_given_vectors = vectors is not None
         if worked_out is not None:
-            if worked_out["documents"] != _checksum(index, self.fields):
+            if "documents" in worked_out and worked_out["documents"] != _checksum(index, self.fields):
                 raise StaleError("It was saved for another index: the documents or their order differ. Encode again.")
             self._cache.model.require(worked_out["model"])
             vectors = worked_out.get("vectors", vectors)

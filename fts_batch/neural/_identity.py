@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -14,13 +15,19 @@ _OF_TOKENIZER = ("truncation_side", "padding_side", "do_lower_case")
 _BESIDE_A_MODEL = (".md", ".bin", ".h5", ".onnx", ".ot", ".msgpack")
 
 
+def model_folder() -> str | None:
+    """Where sentence-transformers keeps the hub's models, if not in the hub's own cache."""
+    return os.environ.get("SENTENCE_TRANSFORMERS_HOME")
+
+
 def hub_revision(name: str) -> str | None:
     """The commit that the name stands for now or, with no network, in the hub's cache. Loading reports any failure."""
     with contextlib.suppress(Exception):
         hub = import_extra("huggingface_hub", "neural")
+        errors = import_extra("huggingface_hub.errors", "neural")
         for file in ("config.json", "modules.json"):
-            with contextlib.suppress(hub.errors.EntryNotFoundError):
-                return Path(hub.hf_hub_download(name, file)).parent.name
+            with contextlib.suppress(errors.EntryNotFoundError):
+                return Path(hub.hf_hub_download(name, file, cache_dir=model_folder())).parent.name
     return None
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from fts_batch._runtime import brief, import_extra
+from fts_batch.neural._identity import model_folder
 
 # From one of a model's files, and perhaps a subfolder, to its path if it exists.
 Fetch: TypeAlias = Callable[..., str | None]
@@ -19,14 +20,14 @@ _SCORING_HEADS = ("ForSequenceClassification", "ForCausalLM")
 def load_model(name: str, kind: str, device: str | None, progress: bool | None, revision: str | None) -> Any:
     library = import_extra("sentence_transformers", "neural")
     pinned = {"revision": revision} if revision else {}
-    fetch = partial(library.util.load_file_path, name, **pinned)
+    fetch = partial(library.util.load_file_path, name, cache_folder=model_folder(), **pinned)
     shows_bars = progress or (progress is None and sys.stderr and sys.stderr.isatty())
     try:
         with contextlib.nullcontext() if shows_bars else _without_bars():
             _refuse_pickles(fetch)
             if _suits(kind, fetch):
                 options = {"device": device, "trust_remote_code": False, "model_kwargs": {"use_safetensors": True}}
-                return getattr(library, kind)(name, **options, **pinned)
+                return getattr(library, kind)(name, cache_folder=model_folder(), **options, **pinned)
     except Exception as error:  # The hub's client, transformers and torch each have their own.
         raise OSError(
             f"The model {brief(name)} could not be fetched or loaded ({' '.join(str(error).split()):.300}). Check its "

@@ -2,16 +2,15 @@
 
 import os
 import re
-from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from fts_batch._runtime import Array, brief, type_name, warn
+from fts_batch._runtime import Array, brief, cached_property, type_name, warn
+from fts_batch._storage import local_path, location_of
 from fts_batch.neural._identity import digest_of, hub_revision
 from fts_batch.neural._loading import load_model
-from fts_batch.scoring import StaleError
 
 Role: TypeAlias = Literal["query", "document", "pair"]
 
@@ -25,15 +24,15 @@ class Model:
         if not isinstance(model_id, str | None) or model_id == "":
             raise TypeError(f"model_id must be a name for the model and its version; got {brief(model_id)}.")
         if isinstance(given, str | os.PathLike):
-            if (folder := Path(given).expanduser()).is_dir() and given:
-                given = str(folder.absolute())
+            if local_path(given).is_dir() and given:
+                given = location_of(given)
             elif not isinstance(given, str) or not given or given.startswith((".", "/", "~")):
                 raise FileNotFoundError(f"model names the folder {brief(str(given))}, which does not exist.")
             elif "/" not in given:  # The library would add the owner itself, after the files had been checked.
                 given = f"{_OWNERS[kind]}/{given}"
         elif not callable(given):
             raise TypeError(f"model must be a name, a folder, a loaded model or a function; got {type_name(given)}.")
-        self.name = given if isinstance(given, str) else None
+        self.name = str(given) if isinstance(given, str) else None
         self.given, self._kind, self.device, self.progress = given, kind, device, progress
         self.model_id = model_id
 
@@ -48,12 +47,15 @@ class Model:
 
     def require(self, identity: str | None) -> None:
         """That of the model which made some saved results."""
+        name, _, revision = (identity or "").partition("@")
+        if self._is_on_hub and name == self.name and revision:
+            self._revision = revision  # The hub may have a newer one by now.
         if self.identity is None:
             warn("A function has no model_id=, so nothing checks that it is the one that the scorer was saved with.")
         elif identity is not None and identity != self.identity and not self._was_known_as(identity):
-            raise StaleError(
+            raise ValueError(
                 f"It was saved for another model: {identity}, not {self.identity}. "
-                "Encode again, or if it is that model, pass that model_id."
+                "Make the scorer anew, or if it is that model, pass that model_id."
             )
 
     def __call__(self, role: Role, inputs: list[Any]) -> Array:

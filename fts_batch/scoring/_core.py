@@ -3,7 +3,6 @@
 import dataclasses
 import hashlib
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ import numpy as np
 from fts_batch._arrays import Pile, Rows, row_numbers, row_sums, rows_of, scaled_sum, summed, take_rows
 from fts_batch._engine import Docs, SavedMatrix, Vectors, WeightMatrix, Weights
 from fts_batch._queries import QueryTerms
-from fts_batch._runtime import Array, in_threads
+from fts_batch._runtime import Array, cached_property, in_threads
 from fts_batch._storage import Lazy, Saved
 from fts_batch._tables import factors, factors_by_id
 from fts_batch.index import Index, IndexReader, postings_key
@@ -45,7 +44,11 @@ class Core:
             params["boost"], values = boost, reader.stored.numbers(boost, reader.ids.labels, "boost")
             self.boosts: Array | None = factors(values, f"The boost {boost!r}")
         else:
-            self.boosts = None if boost is None else factors_by_id(boost, "boost", reader.ids)
+            self.boosts = (
+                None
+                if boost is None
+                else factors_by_id(boost, "boost", reader.ids, not reader.contents.ids_are_a_column)
+            )
         self._spec = {"kind": kind, "params": params}
 
     @cached_property

@@ -4,11 +4,14 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from fts_batch._arrays import Rows, csr, entries_of, row_numbers, rows_of, summed, widened
+from fts_batch._arrays import Rows, csr, entries_of, offsets_of, row_numbers, rows_of, summed, widened
 from fts_batch._engine import Vectors
-from fts_batch._runtime import Array, require_memory
+from fts_batch._runtime import Array, require_memory, weighted_chunks
 from fts_batch.index import IndexReader
 from fts_batch.scoring._weighting import Weighting, row_norms
+
+_TERMS_PER_CHUNK = 1 << 19
+_BYTES_PER_ROW = 250
 
 
 def explain(
@@ -18,9 +21,20 @@ def explain(
 
     Only the pairs' own documents are weighed, so the cost does not follow the corpus.
     """
+    sizes = np.diff(vectors.terms.indptr)[queries]
+    n_rows = sum(int(np.minimum(sizes, np.diff(counts.indptr)[docs]).sum()) for counts in reader.counts.values())
+    require_memory(n_rows * _BYTES_PER_ROW, f"Explaining {len(docs):,} pairs", "Explain them in chunks.")
+    parts = []
+    for pairs in weighted_chunks(offsets_of(sizes), _TERMS_PER_CHUNK, len(docs) + 1):
+        part = _explain_some(reader, weighting, rarity, vectors, queries[pairs], docs[pairs])
+        parts.append(part.set_axis(part.index + pairs.start))
+    return pd.concat([part for part in parts if len(part)] or parts[:1])
+
+
+def _explain_some(
+    reader: IndexReader, weighting: Weighting, rarity: Array, vectors: Vectors, queries: Array, docs: Array
+) -> pd.DataFrame:
     fields, weights = list(weighting.weights), np.array(list(weighting.weights.values()))
-    n_rows = int(np.diff(vectors.terms.indptr)[queries].sum()) * len(fields)
-    require_memory(n_rows * 250, f"Explaining {len(docs):,} pairs", "Explain them in chunks.")
     distinct, docs = np.unique(docs, return_inverse=True)
     lengths = {field: reader.lengths[field][distinct] for field in fields}
     counts = [widened(reader.discounted(field, weighting.piece_count, distinct)) for field in fields]

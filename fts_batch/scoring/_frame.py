@@ -8,7 +8,15 @@ import pandas as pd
 
 from fts_batch._queries import EVERY_ROW, QueryBatch
 from fts_batch._runtime import brief
-from fts_batch._tables import column, decoded, distinct_documents, first_rows, row_label, takes_tables_as_they_lie
+from fts_batch._tables import (
+    column,
+    decoded,
+    distinct_documents,
+    first_rows,
+    for_rows,
+    row_label,
+    takes_tables_as_they_lie,
+)
 from fts_batch.index import Index, field_names
 from fts_batch.scoring._bm25f import BM25F
 from fts_batch.text import Analyzer
@@ -47,7 +55,7 @@ def score_frame(
     >>> score_frame(clicks, {"title": 3}).gt(0).tolist()
     [True, False]
     """
-    names, n_jobs = field_names(fields), bm25f_options.get("n_jobs")
+    names, n_jobs = field_names(list(fields) if isinstance(fields, Mapping) else fields), bm25f_options.get("n_jobs")
     if isinstance(fields, Mapping):
         if "weights" in bm25f_options:
             raise ValueError("The weights are given twice. Leave weights= out, or make fields a list.")
@@ -56,10 +64,10 @@ def score_frame(
     docs, corpus = distinct_documents(frame, names, n_jobs)
     if id_column is not None:
         docs, texts = _by_id(decoded(column(frame, id_column, "frame", "id_column")), docs)
-        corpus = corpus.iloc[texts].reset_index(drop=True)
+        corpus = corpus.iloc[texts].reset_index(drop=True).rename_axis("document")
     index = Index.build(corpus, names, analyzer=analyzer, n_jobs=n_jobs, progress=bm25f_options.get("progress"))
     scores = BM25F(index, **bm25f_options).prepare(QueryBatch(queries, frame, n_jobs)).score(EVERY_ROW, docs)
-    return pd.Series(scores, frame.index, name="score", copy=False)
+    return for_rows(frame, pd.Series(scores, frame.index, name="score", copy=False))
 
 
 def _by_id(ids: pd.Series, texts: Any) -> tuple[Any, Any]:

@@ -32,11 +32,12 @@ from fts_batch._runtime import (
 from fts_batch._tables import (
     WEIGHTED_TERMS,
     Texts,
+    beside_pairs,
     column,
     distinct_cells,
     doc_ids,
+    for_rows,
     is_weighted,
-    require_no_clash,
     takes_tables,
     texts_of,
 )
@@ -155,12 +156,11 @@ def highlight(
     parts = [part for jobs in coming for part in in_threads(mark, jobs, n_jobs)]
     if flag("spans", spans):
         found = pa.concat_tables(parts, promote_options="default").sort_by("pair").to_pandas()
-        named = pd.concat([cells, doc_ids(pairs, "pairs", reader.ids, doc)], axis=1).iloc[found.pop("pair")]
-        require_no_clash(found.columns, named.columns, "pairs")
-        return pd.concat([named, found.set_axis(named.index)], axis=1)
+        return beside_pairs(cells, doc_ids(pairs, "pairs", reader.ids, doc), found.set_index("pair"))
     by_document = pa.concat_arrays(parts)
     parts.clear()
-    return by_document.take(np.argsort(order)).to_pandas().set_axis(pairs.index).rename("highlight")
+    marked = by_document.take(np.argsort(order)).to_pandas()
+    return for_rows(pairs, marked.set_axis(pairs.index).rename("highlight"))
 
 
 def _weights(batch: QueryTerms, reader: IndexReader, are_weighted: bool) -> Rows:

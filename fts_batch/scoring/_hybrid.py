@@ -11,10 +11,11 @@ import pandas as pd
 
 from fts_batch._arrays import Hits, best_of, join_hits, last_scores, pair_keys, row_numbers, sorted_distinct, split_keys
 from fts_batch._queries import EVERY_ROW, BatchRows, QueryBatch, Search
-from fts_batch._runtime import Array, brief, even_chunks, number, warn, whole_number
+from fts_batch._runtime import Array, brief, even_chunks, number, whole_number
 from fts_batch._tables import WEIGHTED_TERMS
 from fts_batch.scoring._prepared import Prepared
 from fts_batch.scoring._scorer import Scorer, checked_scorer, shares
+from fts_batch.scoring._spec import nesting_depth
 
 _PAIRS_PER_CHUNK = 1 << 20
 
@@ -46,6 +47,7 @@ class Hybrid(Scorer):
             )
         first = checked_scorer("scorers[0]", scorers[0])
         self.scorers = [checked_scorer(f"scorers[{place}]", part, first) for place, part in enumerate(scorers)]
+        self.nesting = nesting_depth(self.scorers)
         if weights is not None and np.shape(weights) != (len(scorers),):
             raise ValueError(
                 f"weights must be a list of {len(scorers)} numbers, one for each scorer; got {brief(weights)}."
@@ -84,7 +86,9 @@ class _Prepared(Prepared[Hybrid]):
             batch.texts.type == WEIGHTED_TERMS
             and len({part.prepared.scorer.index.analyzer for part in self._parts}) > 1
         ):
-            warn("Weighted terms are not analysed, and this Hybrid's scorers have different analyzers. Pass the text.")
+            raise ValueError(
+                "Weighted terms are not analysed, and this Hybrid's scorers have different analyzers. Pass the text."
+            )
 
     def score(self, rows: BatchRows, docs: Array) -> Array:
         return self._summed(rows, lambda prepared: prepared.score(rows, docs))

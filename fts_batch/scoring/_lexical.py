@@ -2,7 +2,6 @@
 
 import copy
 import dataclasses
-from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
@@ -25,7 +24,7 @@ from fts_batch._arrays import (
 )
 from fts_batch._engine import FEW_ALLOWED, Matching, Vectors
 from fts_batch._queries import EVERY_ROW, BatchRows, QueryBatch, QueryTerms, Search
-from fts_batch._runtime import Array, float_type, require_memory, thread_count, type_name
+from fts_batch._runtime import Array, cached_property, float_type, require_memory, thread_count, type_name
 from fts_batch._tables import (
     Queries,
     boost_by_id,
@@ -85,11 +84,6 @@ class LexicalScorer(Scorer):
 
     def prepare(self, batch: QueryBatch) -> "PreparedTerms":
         return PreparedTerms(self, batch)
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        if "core" in vars(self) and name in ("index", "boost", *vars(self.core.weighting)):
-            raise AttributeError(f"A scorer cannot be changed. Make another, with scorer.replace({name}=...).")
-        super().__setattr__(name, value)
 
     def _vectors(self, queries: Queries, query: str, qid: str) -> Vectors:
         cells = query_cells(queries, query, qid)

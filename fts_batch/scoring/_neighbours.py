@@ -4,7 +4,6 @@ score(q, d) = (1 - weight) * s(q, d)  +  weight * sum over neighbours e of cos(d
 """
 
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -27,11 +26,11 @@ from fts_batch._arrays import (
 )
 from fts_batch._engine import FEW_ALLOWED
 from fts_batch._queries import BatchRows, QueryBatch, Search
-from fts_batch._runtime import Array, even_chunks, number, require_memory, whole_number
+from fts_batch._runtime import Array, cached_property, even_chunks, number, require_memory, whole_number
 from fts_batch.scoring._graph import nearest_documents
 from fts_batch.scoring._prepared import Prepared
 from fts_batch.scoring._scorer import Scorer, checked_scorer
-from fts_batch.scoring._spec import StaleError
+from fts_batch.scoring._spec import StaleError, nesting_depth
 
 _PAIRS_PER_CHUNK = 1 << 20
 # Scorers on one index share its graph for each n, which lives as long as the index does.
@@ -65,6 +64,7 @@ class Neighbours(Scorer):
     def __init__(self, scorer: Scorer, *, n: int = 10, weight: float = 0.3, worked_out: Any = None) -> None:
         self.scorer, self.index, self.n_jobs = checked_scorer("scorer", scorer), scorer.index, scorer.n_jobs
         self._n, self._weight, self.dtype = whole_number("n", n), number("weight", weight, high=1), scorer.dtype
+        self.nesting = nesting_depth([scorer], levels=2)
         if worked_out is not None:
             (graph := csr(Rows(**worked_out), len(self.index))).check_format(full_check=True)
             if graph.shape[0] != len(self.index):

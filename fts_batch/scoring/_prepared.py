@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from functools import cached_property
 from typing import Generic, Protocol, TypeVar
 
 import numpy as np
@@ -22,7 +21,7 @@ from fts_batch._arrays import (
 )
 from fts_batch._engine import HELD, Matching, match_pairs
 from fts_batch._queries import EVERY_ROW, BatchRows, QueryBatch, Request, Search
-from fts_batch._runtime import Array, weighted_chunks
+from fts_batch._runtime import Array, cached_property, weighted_chunks
 from fts_batch.index import Index
 
 HITS_AT_ONCE = 1 << 22

@@ -50,6 +50,8 @@ class Proximity(Scorer):
     [1, 0]
     """
 
+    nesting = 2
+
     def __init__(self, bm25: BM25F, *, ordered: float = 0.1, unordered: float = 0.05, window: int = 8) -> None:
         self.bm25, self.index, self.n_jobs, self.dtype = checked_bm25f(bm25), bm25.index, bm25.n_jobs, bm25.dtype
         self.index.reader.require_positions("Proximity")

@@ -8,7 +8,7 @@ from scipy import sparse
 
 from fts_batch._arrays import Hits, Rows, best_of, csr, last_scores, offsets_of, row_numbers, row_sums, rows_of
 from fts_batch._queries import BatchRows, QueryBatch, Search
-from fts_batch._runtime import Array, even_chunks, number, whole_number
+from fts_batch._runtime import Array, cached_property, even_chunks, number, whole_number
 from fts_batch._tables import Queries, read_queries, takes_tables, weighted_terms
 from fts_batch.scoring._bm25f import IDF
 from fts_batch.scoring._lexical import LexicalScorer, checked_lexical
@@ -35,6 +35,8 @@ class RM3(Scorer):
     query_weight : float
         The share of the weight, from 0 to 1, that stays with the query's own terms.
     """
+
+    nesting = 2
 
     def __init__(self, bm25: LexicalScorer, *, n_docs: int = 10, n_terms: int = 10, query_weight: float = 0.5) -> None:
         self.bm25, self.index, self.n_jobs, self.dtype = checked_lexical(bm25), bm25.index, bm25.n_jobs, bm25.dtype
@@ -74,7 +76,6 @@ class _Prepared(Prepared[RM3]):
 
     def __init__(self, scorer: RM3, batch: QueryBatch) -> None:
         super().__init__(scorer, batch)
-        self._expanded: Prepared[Any] | None = None
         self._first_pass, self._corpus = batch.prepared(scorer.bm25), scorer.index.stats
 
     def score(self, rows: BatchRows, docs: Array) -> Array:
@@ -114,14 +115,11 @@ class _Prepared(Prepared[RM3]):
         mixed.eliminate_zeros()
         return mixed
 
-    @property
+    @cached_property
     def _second_pass(self) -> Prepared[Any]:
-        # Python 3.11's cached_property has one lock for all instances, on which tasks that wait for shards would hang.
-        if self._expanded is None:
-            indptr, terms, weights = rows_of(self.mixed())
-            expansion = weighted_terms(indptr, self._corpus.terms.vocabulary.take(terms), weights)
-            self._expanded = self._first_pass.expanded(expansion)
-        return self._expanded
+        indptr, terms, weights = rows_of(self.mixed())
+        expansion = weighted_terms(indptr, self._corpus.terms.vocabulary.take(terms), weights)
+        return self._first_pass.expanded(expansion)
 
     def _feedback(self, rows: Array) -> sparse.csr_array:
         params = self.scorer.params

@@ -14,12 +14,12 @@ import numpy as np
 import pandas as pd
 
 from fts_batch._kinds import KINDS
-from fts_batch._runtime import brief, flag, one_of, type_name, warn
-from fts_batch._storage import PathLike, Saved, drafting, load
+from fts_batch._runtime import brief, flag, one_of, type_name
+from fts_batch._storage import Location, PathLike, Saved, drafting, load, local_path, location_of
 from fts_batch._tables import to_arrow
 from fts_batch.index import Index, checked_index, scorers_from_saved, scorers_to_save
 from fts_batch.scoring._older import newer_settings
-from fts_batch.scoring._spec import ARRAY, TOPICS, Reader, Writer, node, nodes_in
+from fts_batch.scoring._spec import ARRAY, GIVEN, TOO_DEEP, TOPICS, Reader, Writer, node, nodes_in, require_shallow
 from fts_batch.text import analyzer_from_saved, analyzer_to_save
 
 SCORER = "Scorer"
@@ -62,6 +62,7 @@ def load_scorer(
     """
     options = {"n_jobs": n_jobs, "progress": progress, "cache": cache, "device": device}
     found = source_of(source)
+    _require_needed(given or {}, found.spec)
     while True:
         try:
             return found.made(checked_index(index), given, flag("refresh", refresh), **options)
@@ -71,17 +72,30 @@ def load_scorer(
                 raise
 
 
+def _require_needed(given: Mapping[str, Any], spec: dict[str, Any]) -> None:
+    """A parameter that the spec sets itself would be passed over. A Reranker's ``model`` is of another kind."""
+    nodes = list(nodes_in(spec))
+    needed = {part["params"]["name"] for part in nodes if part["kind"] == GIVEN}
+    needed |= {name.replace("model", "model_id") for name in needed}
+    for name in given.keys() - needed:
+        if any(part.get("params", {}).get(name) is not None for part in nodes if part["kind"] != "Reranker"):
+            raise ValueError(f"given has {brief(name)}, which the scorer has already. Leave it out, or use replace.")
+
+
 class Source(NamedTuple):
     """A spec, and the `path` of any file or `saved` folder that it came from."""
 
     spec: dict[str, Any]
-    path: Path | None = None
+    path: Location | None = None
     saved: Saved | None = None
 
     def made(self, index: Index, given: Any = None, refresh: bool = False, **options: Any) -> Any:
-        folder, is_stale = self.path.parent if self.path else Path(), False
+        folder, is_stale = Path(self.path.given).parent if self.path else Path(), False
         if saved := self.saved:
-            folder, is_stale = saved.path / saved.fingerprint, not self._suits(saved, index, refresh)
+            folder, is_stale = (
+                Path(self.path.given if self.path else "", saved.fingerprint),
+                not self._suits(saved, index, refresh),
+            )
             if "documents" in saved.settings and not is_stale:
                 index.reader.add_scorers(scorers_from_saved(saved))
         options, arrays = (
@@ -102,8 +116,12 @@ class Source(NamedTuple):
         settings = saved.settings
         if set(settings.get("fields", index.fields)) != set(index.fields):
             raise ValueError(f"{self.path} needs an index of the fields {settings['fields']}; got {index.fields}.")
-        if "analyzer" in settings and analyzer_from_saved(settings["analyzer"], saved.path) != index.analyzer:
-            warn(f"{self.path} was saved on an index with another analyzer, so its scores will differ.")
+        analyzer = analyzer_from_saved(settings["analyzer"], saved.path) if "analyzer" in settings else index.analyzer
+        if analyzer != index.analyzer and not refresh:
+            raise ValueError(
+                f"{self.path} was saved for another index, with the analyzer {analyzer}. Use that index, or pass "
+                "refresh=True (--refresh) to score under this one's."
+            )
         if "documents" not in settings or is_index(settings["documents"], index):
             return True
         if not refresh:
@@ -128,17 +146,17 @@ def source_of(source: Any, kind: str | None = None) -> Source:
         return Source(_checked(source, "The spec"))
     if not isinstance(source, str | os.PathLike):
         raise TypeError(f"source must be a spec, a JSON file or a saved scorer's folder; got {type_name(source)}.")
-    if (path := Path(source).expanduser().absolute()).is_file():
-        return Source(_parsed(path.read_bytes(), str(path)), path)
+    if (path := local_path(source)).is_file():
+        return Source(_parsed(path.read_bytes(), str(path)), location_of(source))
     if not path.exists():
         raise FileNotFoundError(f"{path} does not exist. Name a saved scorer's folder, or a JSON file with its spec.")
-    return _saved_source(path)
+    return _saved_source(source)
 
 
 def _saved_source(path: PathLike) -> Source:
     def restore(saved: Saved) -> Source:
         saved = saved if "spec" in saved.settings else saved._replace(settings=newer_settings(saved))
-        return Source(saved.settings["spec"], saved.path, saved)
+        return Source(saved.settings["spec"], location_of(path), saved)
 
     return load(path, SCORER, restore, check=False)
 
@@ -146,11 +164,14 @@ def _saved_source(path: PathLike) -> Source:
 def _parsed(text: str | bytes, what: str) -> dict[str, Any]:
     try:
         return _checked(json.loads(text), what)
-    except (json.JSONDecodeError, UnicodeError, RecursionError) as error:
+    except RecursionError:
+        raise ValueError(f"{what}: {TOO_DEEP}") from None
+    except (json.JSONDecodeError, UnicodeError) as error:
         raise ValueError(f"{what} is not valid JSON: {error}.") from None
 
 
 def _checked(spec: Any, what: str) -> dict[str, Any]:
+    require_shallow(spec, what)
     if not isinstance(spec, dict) or "kind" not in spec:
         raise ValueError(f'{what} must name a scorer, as in {{"kind": "BM25F", "params": {{}}}}; got {brief(spec)}.')
     one_of(f"{what}: kind", spec["kind"], KINDS)

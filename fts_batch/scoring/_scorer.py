@@ -8,13 +8,15 @@ import pandas as pd
 
 from fts_batch._arrays import Hits, offsets_of, row_numbers, tallied
 from fts_batch._queries import QueryBatch, Request, Searcher
-from fts_batch._runtime import Array, flag, type_name
+from fts_batch._runtime import Array, fits_in_memory, flag, require_memory, type_name
 from fts_batch._storage import PathLike
 from fts_batch._tables import (
     Ids,
     Queries,
+    beside_pairs,
     column,
     doc_ids,
+    for_rows,
     pair_docs,
     require_no_clash,
     run_frame,
@@ -26,6 +28,9 @@ from fts_batch.scoring._prepared import Prepared
 from fts_batch.scoring._saving import save_scorer
 from fts_batch.scoring._spec import Writer, arguments_of, known_arguments, parameters_of
 
+_SAMPLED_QUERIES = 64
+_BYTES_PER_FACET = 100
+
 
 class Scorer(Searcher):
     """A subclass checks its arguments, gives them back in `params`, and implements `prepare`."""
@@ -33,6 +38,7 @@ class Scorer(Searcher):
     index: Index
     dtype: np.dtype[Any]
     n_jobs: int | None
+    nesting = 1  # How many levels of scorers it is made of.
 
     @takes_tables_as_they_lie
     def score(
@@ -63,14 +69,16 @@ class Scorer(Searcher):
         Returns
         -------
         Series
-            With the index and order of `pairs`.
+            With the index and order of `pairs`. A DuckDB relation has no fixed order, so it gives its rows too.
         """
         queries = column(pairs, query, "pairs", "query=", as_it_lies=True)
         if flag("keep", keep):
             require_no_clash(["score"], pairs.columns, "pairs")
         docs = pair_docs(pairs, self.ids, doc, missing, self.n_jobs)
         scores = self._prepare_pairs(queries, pairs, syntax).score_if_held(docs)
-        return pairs.assign(score=scores) if keep else pd.Series(scores, pairs.index, name="score", copy=False)
+        if keep:
+            return pairs.assign(score=scores)
+        return for_rows(pairs, pd.Series(scores, pairs.index, name="score", copy=False))
 
     @takes_tables_as_they_lie
     def score_texts(self, frame: pd.DataFrame, *, query: str = "query") -> pd.Series:
@@ -79,7 +87,7 @@ class Scorer(Searcher):
         Such text has no id, and so no boost.
         """
         batch = QueryBatch(column(frame, query, "frame", "query="), frame, self.n_jobs)
-        return pd.Series(self.prepare(batch).score_texts(), frame.index, name="score", copy=False)
+        return for_rows(frame, pd.Series(self.prepare(batch).score_texts(), frame.index, name="score", copy=False))
 
     @takes_tables
     def explain(
@@ -95,10 +103,7 @@ class Scorer(Searcher):
         """
         docs, queries = pair_docs(pairs, self.ids, doc, "raise", self.n_jobs), column(pairs, query, "pairs", "query=")
         parts = self._prepare_pairs(queries, pairs, syntax).explain(docs)
-        named = pd.concat([queries, doc_ids(pairs, "pairs", self.ids, doc)], axis=1).iloc[parts.index]
-        if clash := set(named.columns) & set(parts.columns):
-            raise ValueError(f"An explanation has its own column {clash.pop()!r}. Rename that column of pairs.")
-        return pd.concat([named, parts.set_axis(named.index)], axis=1)
+        return beside_pairs(queries, doc_ids(pairs, "pairs", self.ids, doc), parts)
 
     @property
     @abstractmethod
@@ -158,7 +163,10 @@ def answer(scorer: Scorer, queries: Queries, request: Request) -> pd.DataFrame:
     """`Scorer.search` or `count`, with its arguments checked."""
     batch, stored = request.batch(queries, scorer.index.reader, scorer.n_jobs), scorer.index.reader.stored
     fetched, kept = request.extra_columns(batch.table, scorer.ids, stored)
-    hits = scorer.prepare(batch).answer(batch.search(request.k, request.min_score), request)
+    prepared = scorer.prepare(batch)
+    if request.by is not None:
+        _require_room_for_facets(prepared, request)
+    hits = prepared.answer(batch.search(request.k, request.min_score), request)
     assert batch.qids is not None
     if request.is_count:
         hits = summed_up(hits, batch.groups_of(hits.docs), request)
@@ -172,8 +180,25 @@ def answer(scorer: Scorer, queries: Queries, request: Request) -> pd.DataFrame:
             run_frame(hits, batch.qids, scorer.ids, scorer.n_jobs),
             *(stored.fetched(name, hits.docs) for name in fetched),
         ]
+    n_kept_bytes = kept.memory_usage(index=False).sum() / max(len(kept), 1) * hits.indptr[-1]
+    require_memory(n_kept_bytes, "The kept columns", "Keep fewer, and merge the others in for the rows that need them.")
     table += [kept[name].iloc[row_numbers(hits.indptr)].reset_index(drop=True) for name in kept]
     return pd.concat(table, axis=1) if len(table) > 1 else table[0]
+
+
+def _require_room_for_facets(prepared: Prepared[Any], request: Request) -> None:
+    """If every query having hits in every group would not fit, a sample of the queries tells how many do."""
+    batch, stored = prepared.batch, prepared.scorer.index.reader.stored
+    assert batch.groups is not None
+    assert request.by is not None
+    values = stored.array(request.by)
+    bytes_each = _BYTES_PER_FACET + values.nbytes / max(len(values), 1)
+    if len(batch) > _SAMPLED_QUERIES and not fits_in_memory(len(batch) * len(batch.groups.bounds) * bytes_each):
+        sample = np.arange(_SAMPLED_QUERIES) * len(batch) // _SAMPLED_QUERIES
+        counts = prepared.count(batch.search(1, request.min_score)._replace(rows=sample))
+        n_rows = len(counts.docs) * len(batch) // _SAMPLED_QUERIES
+        remedy = "Count by a column with fewer values, or count the queries in chunks."
+        require_memory(n_rows * bytes_each, f"A count of about {n_rows:,} rows", remedy)
 
 
 def summed_up(counts: Hits, groups: Array, request: Request) -> Hits:

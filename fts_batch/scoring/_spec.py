@@ -8,7 +8,7 @@ import functools
 import inspect
 import json
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -19,12 +19,17 @@ import pyarrow as pa
 
 from fts_batch._kinds import KINDS
 from fts_batch._runtime import Array, brief, one_of
+from fts_batch._storage import Location, PathLike, local_path
 from fts_batch._tables import id_keys, to_arrow
 from fts_batch.index import Index
 
 TABLE, MAPPING, ARRAY, TOPICS, GIVEN = "Table", "Mapping", "Array", "PLSA", "Given"
 # These say how to run, and change no score. So they belong to the caller, and never to a spec.
 RUN_OPTIONS = ("n_jobs", "progress", "cache", "device")
+# Each Neighbours multiplies the work by its n, so it counts as two levels.
+_DEEPEST = 10
+TOO_DEEP = f"Scorers may be nested {_DEEPEST} deep, where Neighbours counts as two. Put the parts in one Hybrid."
+_DEEPEST_JSON = 8 * _DEEPEST
 
 
 class StaleError(ValueError):
@@ -62,6 +67,24 @@ def arguments_of(scorer: Any) -> dict[str, Any]:
     return {name: getattr(scorer, name) for name in parameters_of(kind) if name in held} | scorer.params
 
 
+def nesting_depth(parts: Iterable[Any], levels: int = 1) -> int:
+    """The depth of a scorer that adds so many levels to its `parts`."""
+    depth = levels + max(getattr(part, "nesting", 1) for part in parts)
+    if depth > _DEEPEST:
+        raise ValueError(TOO_DEEP)
+    return depth
+
+
+def require_shallow(spec: Any, what: str) -> None:
+    """Checked level by level, since all else that reads a spec is recursive."""
+    level = [spec]
+    for _ in range(_DEEPEST_JSON):
+        containers = {id(value): value for value in level if isinstance(value, list | dict)}.values()
+        level = [inner for value in containers for inner in (value.values() if isinstance(value, dict) else value)]
+    if level:
+        raise ValueError(f"{what}: {TOO_DEEP}")
+
+
 def nodes_in(value: Any) -> Iterator[dict[str, Any]]:
     """The nodes of a spec, each before those inside it."""
     if kind := _is_node(value) and value["kind"]:
@@ -93,6 +116,8 @@ class Writer:
     def described(self, value: Any, name: Any) -> Any:
         if isinstance(value, np.generic | np.dtype):
             return value.name if isinstance(value, np.dtype) else value.item()
+        if isinstance(value, Location) and not self.keeps_work:
+            return value.given
         if isinstance(value, str | int | float | None):
             return value
         if isinstance(value, list | tuple | set | frozenset):
@@ -110,8 +135,8 @@ class Writer:
             frame, names = pd.DataFrame(value), None if isinstance(value, pd.Series) else value.columns.tolist()
             columns = [self.column(values.to_numpy(np.float64, na_value=np.nan)) for _, values in frame.items()]
             return node(TABLE, ids=self.column(id_keys(value.index.to_series())), names=names, columns=columns)
-        if isinstance(value, Index) and value.saved_as:
-            return str(value.saved_as[0])
+        if isinstance(value, Index) and value.location:
+            return value.location.given
         self._names[name := str(name)] += 1
         return node(GIVEN, name=name if self._names[name] == 1 else f"{name} {self._names[name]}")
 
@@ -184,18 +209,24 @@ class Reader:
         for name, how in inspect.signature(kind).parameters.items():
             if name not in arguments and how.default is how.empty and how.kind != how.VAR_KEYWORD:
                 raise TypeError(f'{kind.__name__} needs {name!r} in its "params". A scorer in it is a spec of its own.')
-        if worked_out is None or self._is_stale:
-            return kind(**arguments)
-        try:
-            return kind(**arguments, worked_out=self.made(worked_out))
-        except StaleError:
-            if not self._refresh:
-                raise
-            return kind(**arguments)
+        if worked_out is not None and not self._is_stale:
+            try:
+                return kind(**arguments, worked_out=self.made(worked_out))
+            except StaleError:
+                if not self._refresh:
+                    raise
+        if worked_out is not None and "model" in worked_out:  # Other documents are no reason to take another model.
+            return kind(**arguments, worked_out={"model": worked_out["model"]})
+        return kind(**arguments)
 
     def _second_index(self, path: str) -> Index:
+        if self._is_stale:
+            raise ValueError(
+                "The scorer has a second index of the documents as they were, and those have changed. "
+                "Build it again, and then make the scorer anew."
+            )
         if path not in self._made:
-            self._made[path] = Index.load(self._folder / Path(path).expanduser())
+            self._made[path] = Index.load(self._path(path))
         if not self._made[path].reader.ids.equals(self._index.reader.ids):
             raise ValueError(
                 f"The second index {path} has other documents than the first, or another order. "
@@ -204,7 +235,10 @@ class Reader:
         return self._made[path]
 
     def _topics(self, path: str) -> Any:
-        return import_module("fts_batch.topics").PLSA.load(self._folder / Path(path).expanduser())
+        return import_module("fts_batch.topics").PLSA.load(self._path(path))
+
+    def _path(self, path: str) -> PathLike:
+        return path if local_path(path).is_absolute() else self._folder / path
 
     def _named(self, name: str) -> Any:
         if name not in self._given:

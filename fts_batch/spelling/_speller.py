@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Iterable
-from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -16,8 +15,8 @@ from fts_batch._arrays import (
     row_numbers,
     spans_of,
 )
-from fts_batch._runtime import flag, in_threads, thread_count, weighted_chunks, whole_number
-from fts_batch._tables import Queries, distinct_texts, query_texts, takes_tables, texts_of
+from fts_batch._runtime import Immutable, cached_property, flag, in_threads, thread_count, weighted_chunks, whole_number
+from fts_batch._tables import Queries, distinct_texts, for_rows, query_texts, takes_tables, texts_of
 from fts_batch.index import Index, IndexReader, corpus_of
 from fts_batch.spelling._bigrams import Bigrams
 from fts_batch.spelling._context import Context
@@ -32,7 +31,7 @@ from fts_batch.text import (
 _BYTES_PER_CHUNK = 1 << 18
 
 
-class Speller:
+class Speller(Immutable):
     """Corrects words that an index lacks to the nearest that it has.
 
     Nearest means the fewest edits, where swapping two neighbours is one; then the most documents; then the
@@ -85,7 +84,8 @@ class Speller:
         codes, texts = distinct_texts(given, self._n_jobs)
         texts = _strings(texts, given)
         corrected = self._in_context(texts) if self._reader else self._word_by_word(texts)
-        return corrected.take(codes).to_pandas().set_axis(given.index).rename(given.name).mask(given.isna())
+        result = corrected.take(codes).to_pandas().set_axis(given.index).mask(given.isna())
+        return for_rows(queries, result.rename(given.name), prefix="corrected_")
 
     @takes_tables
     def suggest(self, words: Iterable[str] | str, n: int = 5) -> pd.DataFrame:

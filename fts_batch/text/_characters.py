@@ -7,7 +7,7 @@ import unicodedata
 import numpy as np
 
 from fts_batch._arrays import Spans
-from fts_batch._runtime import Array, step
+from fts_batch._runtime import Array, import_late, step
 from fts_batch.text._options import Options
 
 # The order matters: kernels test ranges. From LOWER on, a character can start a word.
@@ -109,7 +109,7 @@ def _piece_kinds(connectors: str, rules: int, n_points: int, at_compounds: bool,
 
 @functools.cache
 def _ranges_by_property() -> list[tuple[slice, int]]:
-    import regex
+    regex = import_late("regex")
 
     everything = np.arange(sys.maxunicode + 1, dtype="<u4").tobytes().decode("utf-32-le", "surrogatepass")
     return [

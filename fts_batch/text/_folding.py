@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 import Stemmer
 
 from fts_batch._arrays import buffers
+from fts_batch._runtime import import_late
 from fts_batch.text._characters import APOSTROPHES, INVISIBLES
 from fts_batch.text._options import Options
 
@@ -72,7 +73,7 @@ def _unpointed(found: re.Match[str]) -> str:
 
 @functools.cache
 def _pattern(source: str) -> Any:
-    import regex
+    regex = import_late("regex")
 
     return regex.compile(source)
 

@@ -1,15 +1,15 @@
 """An analyzer's options, checked. The rules read them, and `Analyzer` puts the rules behind them."""
 
 import unicodedata
-from collections.abc import Collection
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
 from typing import Any, Literal
 
 import Stemmer
 
 from fts_batch._runtime import brief, flag, one_of, whole_number
 from fts_batch.text._stopwords import stop_list
-from fts_batch.text._synonyms import synonym_list, warn_of_lost_signs
+from fts_batch.text._synonyms import refuse_lost_signs, synonym_list
 
 LONGEST_WORD = 255
 _FLAGS = ("split_compounds", "split_connectors", "strip_html", "numbers", "pretokenized")
@@ -30,8 +30,7 @@ class Options:
     min_length: int = 1
     numbers: bool = True
     synonyms: Any = None
-    # Equality is of the settings, so that a loaded analyzer equals the one that its program asks for.
-    rules: int = field(default=3, compare=False)
+    rules: int = 3
 
     def __post_init__(self) -> None:
         for name in _FLAGS:
@@ -42,10 +41,6 @@ class Options:
         self._check_number("rules", 1, 3)
         if self.ngrams is not None:
             self._check_number("ngrams", 2, LONGEST_WORD)
-        for name in _OF_SECOND_RULES if self.pretokenized or self.rules == 1 else ():
-            if getattr(self, name) != getattr(Options, name):
-                other = "pretokenized=True, which applies no rules" if self.pretokenized else "rules=1"
-                raise ValueError(f"{name} cannot go with {other}. Drop one of them.")
         if not isinstance(self.connectors, str) or any(
             unicodedata.category(connector)[0] not in "PS" for connector in self.connectors
         ):
@@ -53,16 +48,24 @@ class Options:
         if self.stemmer is not None:
             one_of("stemmer", self.stemmer, Stemmer.algorithms())
         object.__setattr__(self, "stopwords", stop_list(self.stopwords) or None)
-        if (groups := synonym_list(self.synonyms)) and groups is not self.synonyms:
-            warn_of_lost_signs(groups, self.connectors)
+        groups = synonym_list(self.synonyms)
+        if groups and groups is not self.synonyms:
+            refuse_lost_signs(groups, self.connectors)
         object.__setattr__(self, "synonyms", groups)
-        if self.synonyms and (self.pretokenized or self.ngrams):
-            other = "pretokenized=True, which applies no rules" if self.pretokenized else "ngrams, which keeps no word"
-            raise ValueError(f"synonyms cannot go with {other}. Drop one of them.")
         if self.pretokenized:
-            object.__setattr__(self, "stopwords", None)
-            object.__setattr__(self, "stemmer", None)
+            rules = ["connectors", "stopwords", "stemmer", "synonyms", *_OF_SECOND_RULES]
+            rules += ["fold_accents"] if self.fold_accents == "both" else []
+            self._refuse(rules, "pretokenized=True, which applies no rules")
             object.__setattr__(self, "rules", Options.rules)
+        if self.rules == 1:
+            self._refuse(_OF_SECOND_RULES, "rules=1")
+        if self.ngrams:
+            self._refuse(["synonyms"], "ngrams, which keeps no word")
+
+    def _refuse(self, names: Iterable[str], other: str) -> None:
+        for name in names:
+            if getattr(self, name) != getattr(Options, name):
+                raise ValueError(f"{name} cannot go with {other}. Drop one of them.")
 
     def _check_number(self, name: str, low: int, high: int) -> None:
         if (value := whole_number(name, getattr(self, name), low)) > high:

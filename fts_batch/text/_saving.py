@@ -12,6 +12,7 @@ import Stemmer
 from fts_batch._runtime import warn
 from fts_batch.text._analysis import analyse_words
 from fts_batch.text._analyzer import Analyzer
+from fts_batch.text._synonyms import Synonyms
 
 
 def analyzer_to_save(analyzer: Analyzer) -> dict[str, Any]:
@@ -28,7 +29,9 @@ def analyzer_from_saved(
     terms: pa.LargeStringArray | None = None,
 ) -> Analyzer:
     """`terms` are what `words` gave when they were saved."""
-    analyzer = Analyzer(**{"rules": 1} | saved["settings"])
+    groups = saved["settings"].get("synonyms")
+    checked = {"synonyms": Synonyms(map(tuple, groups))} if groups else {}
+    analyzer = Analyzer(**{"rules": 1} | saved["settings"] | checked)
     now = _versions(analyzer)
     then = {name: saved.get(name) for name in now}
     if then["stemmer_version"] == now["stemmer_version"] and not then["stemmer_package"]:

@@ -3,13 +3,13 @@
 import os
 import re
 from collections.abc import Iterable, Mapping
-from functools import cached_property
 from itertools import chain
 from operator import methodcaller
 from pathlib import Path
 from typing import Any
 
-from fts_batch._runtime import brief, warn
+from fts_batch._runtime import brief, cached_property
+from fts_batch._storage import local_path
 
 _SEPARATORS, _LETTER = re.compile(r"(\\.|=>|,)"), re.compile(r"[^\W_]")
 
@@ -36,7 +36,7 @@ def synonym_list(given: Any) -> Synonyms | None:
     if given is None or isinstance(given, Synonyms):
         return given
     if isinstance(given, str | os.PathLike):
-        return Synonyms(_read(Path(given).expanduser())) or None
+        return Synonyms(_read(local_path(given))) or None
     if isinstance(given, Mapping) or not isinstance(given, Iterable):
         raise TypeError(
             f'synonyms must be a file or a list of groups, as in [["tv", "television"]]; got {brief(given)}.'
@@ -46,10 +46,10 @@ def synonym_list(given: Any) -> Synonyms | None:
     return Synonyms(map(tuple, groups)) or None
 
 
-def warn_of_lost_signs(groups: Synonyms, connectors: str) -> None:
+def refuse_lost_signs(groups: Synonyms, connectors: str) -> None:
     signs = tuple(sign for sign in "+#" if sign not in connectors)
     if member := next(filter(methodcaller("endswith", signs), chain.from_iterable(groups)), None):
-        warn(f'The synonym {brief(member)} loses its last sign, and so matches more. Pass connectors="+#" to keep it.')
+        raise ValueError(f'The synonym {brief(member)} would lose its last sign. Pass connectors="+#" to keep it.')
 
 
 def _are_plain(groups: list[Any]) -> bool:
@@ -94,9 +94,9 @@ def _read(path: Path) -> list[tuple[str, ...]]:
         )
         groups.append(_group([member for side in reversed(sides) for member in side], f"{path}, line {number},"))
     if one_way:
-        warn(
-            f"{path}, line {one_way[0]} maps to several words ({len(one_way):,} such lines in all). "
-            "A group is one term, so all the words of such a line become synonyms of each other."
+        raise ValueError(
+            f"{path}, line {one_way[0]} maps to several words ({len(one_way):,} such lines in all), but a group is one "
+            "term and has no direction. Write the line with commas if all its words are equal, or take it out."
         )
     return groups
 

@@ -22,7 +22,7 @@ from fts_batch._arrays import (
     offsets_of,
     row_numbers,
 )
-from fts_batch._runtime import Array, kernel, routine, step
+from fts_batch._runtime import Array, import_late, kernel, routine, step
 from fts_batch.text._folding import folded, stems_of
 from fts_batch.text._options import Options
 from fts_batch.text._synonyms import Synonyms
@@ -53,7 +53,7 @@ class Thesaurus:
     """Synonyms as an analyzer folds and stems them. Groups that share a member are one."""
 
     def __init__(self, synonyms: Synonyms, analyzer: Options) -> None:
-        from scipy.sparse.csgraph import connected_components
+        connected_components = import_late("scipy.sparse.csgraph").connected_components
 
         self._analyzer = analyzer
         members = pa.array(list(chain.from_iterable(synonyms)), pa.large_string())

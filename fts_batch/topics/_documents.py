@@ -5,7 +5,7 @@ those rows are added up in block order. So any number of threads gives the same 
 a few for each thread, holds such rows at one time.
 """
 
-from functools import cached_property, partial
+from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -16,6 +16,7 @@ from fts_batch._arrays import Rows, column_sizes, offsets_of, rows_of, some_rows
 from fts_batch._runtime import (
     GROUP,
     Array,
+    cached_property,
     even_chunks,
     in_threads,
     lanes_for,

@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from fts_batch._runtime import Array, number, whole_number
 from fts_batch._storage import PathLike, Saved, load, save
-from fts_batch._tables import as_pandas, takes_tables
+from fts_batch._tables import Columns, as_pandas, for_rows, takes_tables
 from fts_batch.topics._fitting import fit_topics
 from fts_batch.topics._folding import folded_in, mean_npmi, perplexity_of
 from fts_batch.topics._inputs import corpus_to_fit, counts_for
@@ -148,7 +148,7 @@ class PLSA(TransformerMixin, BaseEstimator):
         doc_topic = folded_in(self.state_, counts, max_iter, self.n_jobs, self.progress).mixtures
         if labels is None:
             return np.ascontiguousarray(doc_topic)
-        return pd.DataFrame(doc_topic, labels, self.get_feature_names_out())
+        return for_rows(X, pd.DataFrame(doc_topic, labels, self.get_feature_names_out()))
 
     @takes_tables
     def perplexity(self, X: Any, *, method: Literal["completion", "fold_in", "background"] = "completion") -> float:
@@ -201,16 +201,20 @@ class PLSA(TransformerMixin, BaseEstimator):
         n_documents: int = 5,
         terms: Sequence[str] | None = None,
         distinctive: float = 0.0,
+        columns: Columns = None,
     ) -> None:
         """Write one HTML file that shows the topics by weight, with their top words and documents.
 
-        Documents are shown by id, and by the start of each column that `index` stores.
+        Documents are shown by id, and by the start of the fitted fields that `index` stores. `columns` names other
+        stored columns to show in their place. The index must hold the fitted documents as they were.
         `terms` and `distinctive` are as in `top_words`.
         """
         if index is not None and not hasattr(index, "stored"):
             raise TypeError(f"index must be the Index that the model was fitted on; got {type(index).__name__}.")
+        if index is None and columns is not None:
+            raise ValueError("columns names stored columns of the index. Pass the index too.")
         words = self.top_words(whole_number("n_words", n_words), terms=terms, distinctive=distinctive)
-        write_report(report_path(path), self.state_, words, whole_number("n_documents", n_documents), index)
+        write_report(report_path(path), self.state_, words, whole_number("n_documents", n_documents), index, columns)
 
     @takes_tables
     def coherence(self, X: Any, n: int = 10) -> pd.Series:

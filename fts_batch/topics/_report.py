@@ -10,9 +10,10 @@ import numpy as np
 import pandas as pd
 
 from fts_batch._runtime import Array
-from fts_batch._storage import PathLike, replacing
-from fts_batch._tables import unknown_ids
+from fts_batch._storage import PathLike, local_path, replacing
+from fts_batch._tables import Columns, unknown_ids
 from fts_batch.index import Index
+from fts_batch.topics._counts import summary_of
 from fts_batch.topics._state import Fitted, TopicState
 
 _LONGEST_TEXT = 240
@@ -86,15 +87,17 @@ def _largest(values: Array, n: int) -> Array:
 
 def report_path(path: PathLike) -> Path:
     """Where a report would go, checked so that no work is lost to it."""
-    target = Path(path).expanduser().resolve()
+    target = local_path(path).resolve()
     if not target.parent.is_dir() or target.is_dir():
         raise FileNotFoundError(f"{path} cannot be written: it must be a file in a folder that exists.")
     return target
 
 
-def write_report(path: Path, state: TopicState, words: pd.DataFrame, n_documents: int, index: Any) -> None:
+def write_report(
+    path: Path, state: TopicState, words: pd.DataFrame, n_documents: int, index: Any, columns: Columns
+) -> None:
     """`words` is a table from `PLSA.top_words`."""
-    weights, documents = state.topic_weights, _documents(state, n_documents, index)
+    weights, documents = state.topic_weights, _documents(state, n_documents, index, columns)
     words_of, overview, sections = words.groupby("topic"), [], []
     for topic in np.argsort(-weights, kind="stable"):
         top_words, share = words_of.get_group(topic), f"{weights[topic]:.1%}"
@@ -131,15 +134,15 @@ def _words(words: pd.DataFrame) -> str:
     return f'<div><h3>Words, by share of the topic</h3><ol class="words">{"".join(items)}</ol></div>'
 
 
-def _documents(state: TopicState, n: int, index: Any) -> dict[int, str]:
+def _documents(state: TopicState, n: int, index: Any, columns: Columns) -> dict[int, str]:
     """Each topic's list of documents, if the model knows its documents."""
     if state.doc_topic is None and state.shards is None:
         return {}
     top = top_documents_of(state, n)
     ids = top.iloc[:, 2]
     cells = [""] * len(top)
-    if index is not None and index.stored and len(top):
-        cells = [_cells(row) for row in _stored(index, ids).iloc[:, 1:].astype(object).to_dict("records")]
+    if index is not None and (shown := _shown_columns(state, index, columns)) and len(top):
+        cells = [_cells(row) for row in _stored(state, index, ids, shown).astype(object).to_dict("records")]
     items = [
         f'<li><span class="share">{share:.0%}</span><div>{cell}<code>{_text(docno)}</code></div></li>'
         for docno, share, cell in zip(ids, top.probability, cells, strict=True)
@@ -149,17 +152,44 @@ def _documents(state: TopicState, n: int, index: Any) -> dict[int, str]:
     return {topic: f'<div>{heading}<ol class="documents">{listed}</ol></div>' for topic, listed in lists.items()}
 
 
-def _stored(index: Any, ids: pd.Series) -> pd.DataFrame:
+def _shown_columns(state: TopicState, index: Any, columns: Columns) -> list[str]:
+    """A report is passed around, so by default it shows only the text that its topics came from."""
+    if columns is not None:
+        return index.reader.stored.chosen(columns, "columns")
+    fields = index.fields if state.vocabulary is None else state.vocabulary.fields
+    return [name for name in index.stored if name in fields]
+
+
+def _stored(state: TopicState, index: Any, ids: pd.Series, columns: list[str]) -> pd.DataFrame:
     """The documents' stored columns, from an index that is whole or in shards."""
     if isinstance(index, Index):
         index.reader.ids.require(ids, _SAME_INDEX)
-        return index.documents(ids)
-    shards = map(index.reader.shard, np.unique(index.reader.locate(ids)[1]))
-    held = ((shard, ids[shard.reader.ids.find(ids) >= 0]) for shard in shards)
-    parts = [shard.documents(found).set_axis(found.index) for shard, found in held]
+        _require_as_fitted(state, index, ids)
+        return index.documents(ids, columns)[columns]
+    parts = []
+    for shard in map(index.reader.shard, np.unique(index.reader.locate(ids)[1])):
+        found = ids[shard.reader.ids.find(ids) >= 0]
+        _require_as_fitted(state._replace(checksum=[]), shard, found)
+        parts.append(shard.documents(found, columns)[columns].set_axis(found.index))
     if len(lacking := ids.drop([row for part in parts for row in part.index])):
         raise unknown_ids(lacking, _SAME_INDEX)
     return pd.concat(parts).sort_index()
+
+
+def _require_as_fitted(state: TopicState, index: Index, shown: pd.Series) -> None:
+    """A document that was replaced would stand under its old text's topic. Documents may have been added since."""
+    if state.vocabulary is None:
+        return
+    counts = state.vocabulary.counts_in(index)
+    if state.checksum and state.ids is not None:
+        rows = index.reader.ids.find(state.ids.to_series())
+        is_same = rows.min() >= 0 and summary_of([counts[rows]], counts.shape[1]).checksum == state.checksum
+    else:  # A fit on Dask has no checksum, but knows how many of its terms each document had.
+        lengths = pd.concat([pd.Series(part.lengths, part.ids)[part.ids.isin(shown)] for part in _parts(state)])
+        now = counts[index.reader.ids.find(lengths.index.to_series())].sum(axis=1)
+        is_same = np.allclose(now.astype(lengths.dtype), lengths)
+    if not is_same:
+        raise ValueError(f"Some documents have changed or gone since the fit. {_SAME_INDEX[:-1]}, or fit it again.")
 
 
 def _cells(row: dict[Any, Any]) -> str:

@@ -11,7 +11,7 @@ from scipy import sparse
 
 from fts_batch._arrays import StringTable, csr, keep_columns
 from fts_batch._queries import QueryTerms
-from fts_batch._runtime import Array, number, warn, whole_number
+from fts_batch._runtime import Array, number, whole_number
 from fts_batch._tables import column
 from fts_batch.index import Index
 from fts_batch.text import Analyzer, folded, is_stopword, stems_of, stop_list
@@ -29,7 +29,7 @@ class Vocabulary(NamedTuple):
         """The index's counts of these terms, of shape (n_docs, n_terms)."""
         for option in ("stemmer", "ngrams"):
             if (fitted := getattr(self.analyzer, option)) != (other := getattr(index.analyzer, option)):
-                warn(
+                raise ValueError(
                     f"The model's terms come from {option}={fitted!r}, but the index's from "
                     f"{option}={other!r}, so many will not match. Pass the text instead."
                 )
@@ -56,7 +56,8 @@ class Vocabulary(NamedTuple):
             texts, fields = pd.Series(values, dtype=getattr(values, "dtype", object)).to_frame("text"), ["text"]
         for field in fields:
             column(texts, field, "X", None)
-        index = Index.build(texts.reset_index(drop=True), fields, analyzer=self.analyzer, n_jobs=n_jobs, progress=False)
+        numbered = texts.reset_index(drop=True).rename_axis("document")
+        index = Index.build(numbered, fields, analyzer=self.analyzer, n_jobs=n_jobs, progress=False)
         return self.counts_in(index), texts.index
 
 

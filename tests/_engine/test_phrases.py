@@ -79,7 +79,7 @@ def test_the_first_of_many_tied_phrases_win():
 def test_pruned_phrases_equal_a_scan_across_many_tiles(model):
     docs = random_docs(40_000, n_words=400)
     scorer, texts = (
-        model(Index.build(docs, ["title", "body"], positions=True)),
+        model(Index.build(docs[["title", "body"]], ["title", "body"], positions=True)),
         " " + docs.title + " | " + docs.body + " ",
     )
     for query in ['"w0 w1"', '"w0 w0 w0" w77', 'w3 "w30 w2"', '"w1 w0" "w5 w4"', "w9 w200", '"w399 w398 w0"']:
@@ -117,7 +117,7 @@ def test_other_scripts_and_analyzers():
 
 def test_a_phrase_stands_in_one_field_that_has_weight():
     docs = pd.DataFrame({"title": ["red", "red oak", "oak"], "body": ["oak", "oak red", "red oak"]})
-    index = Index.build(docs, ["title", "body"], positions=True)
+    index = Index.build(docs[["title", "body"]], ["title", "body"], positions=True)
     assert found(BM25F(index), '"red oak"') == [1, 2]
     assert found(BM25F(index, weights={"title": 0}), '"red oak"') == [2]
 

@@ -12,7 +12,7 @@ from fts_batch import BM25F, Index, QueryLikelihood, TfIdf
 
 @pytest.fixture(scope="module")
 def large():
-    return Index.build(random_docs(70_000, n_words=5000), ["title", "body"])
+    return Index.build(random_docs(70_000, n_words=5000).drop(columns="docno"), ["title", "body"])
 
 
 @pytest.mark.filterwarnings("ignore:No id of")

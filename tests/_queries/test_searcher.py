@@ -182,9 +182,18 @@ def test_counts_come_back_in_the_callers_library_with_kept_columns(shop):
     assert shop.count(queries[:0], by="brand").columns == ["qid", "brand", "hits"]
 
 
-def test_a_filter_that_cannot_mean_what_was_typed_gets_a_warning():
+def test_a_filter_that_cannot_mean_what_was_typed_is_refused():
     bm25 = fts.BM25F(fts.Index.build(fts.datasets.shop().products, "title", id_column="docno", store=True))
-    with pytest.warns(UserWarning, match="stored but not indexed"):
+    with pytest.raises(ValueError, match="stored but not indexed"):
         bm25.search("oak -Brand:Alto", syntax=True)
-    with pytest.warns(UserWarning, match="low end first"):
+    with pytest.raises(ValueError, match="low end first"):
         bm25.search("oak", between={"price": (300, 100)})
+
+
+def test_facets_that_would_not_fit_are_refused_from_a_sample(monkeypatch):
+    docs = pd.DataFrame({"text": "oak", "title": [f"t{n}" for n in range(20_000)]})
+    bm25 = fts.BM25F(fts.Index.build(docs, ["text", "title"], store="title"))
+    monkeypatch.setattr("fts_batch._runtime._machine._free_memory", lambda: 1e9)
+    with pytest.raises(MemoryError, match="about 4,000,000,000 rows"):
+        bm25.count(["oak"] * 200_000, by="title")
+    assert bm25.count(["t7"] * 2000, by="title").hits.tolist() == [1] * 2000

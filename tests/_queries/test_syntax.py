@@ -218,9 +218,9 @@ def test_the_bounds_of_variants_hold_for_every_formula(make):
     assert_allclose(parts, pairs.score, rtol=1e-4, atol=1e-5)
 
 
-def test_without_positions_a_phrase_is_its_words_with_a_warning():
-    with pytest.warns(UserWarning, match="positions=True"):
-        assert found(scorer_of("oak table", "table oak", "oak"), '"oak table"') == [0, 1]
+def test_without_positions_a_phrase_is_refused():
+    with pytest.raises(ValueError, match="positions=True"):
+        found(scorer_of("oak table", "table oak", "oak"), '"oak table"')
 
 
 def test_slop_and_other_quotation_marks_apply():

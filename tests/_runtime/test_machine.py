@@ -1,3 +1,7 @@
+import os
+import subprocess
+import sys
+
 import joblib
 import psutil
 import pytest
@@ -12,8 +16,15 @@ def test_all_cores_means_the_quota(monkeypatch):
 
 
 def test_a_job_past_the_memory_quota_is_refused(monkeypatch):
-    assert psutil.Process().memory_info().rss < _machine._memory_quota() < 1.01 * psutil.virtual_memory().total
+    assert psutil.Process().memory_info().rss < _machine.memory_quota() < 1.01 * psutil.virtual_memory().total
     require_memory(2e8, "A job", "")
-    monkeypatch.setattr(_machine, "_memory_quota", lambda: 1e8)
+    monkeypatch.setattr(_machine, "memory_quota", lambda: 1e8)
     with pytest.raises(MemoryError, match=r"A job would need 0\.2 GB"):
         require_memory(2e8, "A job", "")
+
+
+@pytest.mark.slow
+def test_slurms_limit_of_zero_is_no_limit(tmp_path):
+    (tmp_path / "run.jsonl").write_text('{"qid": 1, "docno": "a", "score": 2.5}')
+    job = "import fts_batch as fts; fts.io.read_run('run.jsonl'); fts._runtime.require_memory(2e8, '', '')"
+    subprocess.run([sys.executable, "-c", job], env=os.environ | {"SLURM_MEM_PER_NODE": "0"}, cwd=tmp_path, check=True)

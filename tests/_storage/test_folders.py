@@ -227,7 +227,7 @@ def test_format_1_of_shards_and_rerankers_opens():
     pairs = pd.DataFrame({"query": "rust", "docno": ["a", "b" * 20, "c"]})
     scores = distributed.BM25F(SAVED / "shards-1").score(pairs).compute()
     assert_allclose(scores, [math.log(1.6) * 5 / 3.5, math.log(1.6), 0], rtol=1e-6)
-    reranker = Reranker.load(SAVED / "reranker-1", BM25F(Index.load(SAVED / "index-1")))
+    reranker = Reranker.load(SAVED / "reranker-1", Index.load(SAVED / "index-1"))
     assert_allclose(reranker.search("rust").score, [8.492698, 5.025901], rtol=1e-5)  # As when it was saved.
 
 
@@ -243,9 +243,11 @@ def test_a_folder_that_cannot_be_synced_is_saved_to(index, tmp_path, monkeypatch
 
 def test_a_load_during_saves_gives_the_old_or_the_new_index(index, tmp_path):
     versions = [index, index.drop(index.ids[:1])]
-    index.save(tmp_path)
+    Index.concat([index]).save(tmp_path)
     with ThreadPoolExecutor(1) as pool:
-        saving = pool.submit(lambda: [versions[n % 2].save(tmp_path, overwrite=True) for n in range(30)])
+        saving = pool.submit(
+            lambda: [Index.concat([versions[n % 2]]).save(tmp_path, overwrite=True) for n in range(30)]
+        )
         while not saving.done():
             loaded = Index.load(tmp_path)
             assert loaded.counts().shape[0] == len(loaded) in map(len, versions)

@@ -42,6 +42,10 @@ CALLS = {
 def test_a_table_comes_back_as_its_own_kind_with_pandass_values(bm25, pairs, kind, call):
     (convert, table_type, column_type), expected = KINDS[kind], CALLS[call](bm25, pairs)
     result = CALLS[call](bm25, convert(pairs))
+    if kind == "duckdb" and call == "correct":
+        expected = expected.rename("corrected_query")
+    if kind == "duckdb" and expected.index.equals(pairs.index) and "query" not in pd.DataFrame(expected):
+        expected = pd.concat([pairs, expected], axis=1)  # A relation's rows come back with their values.
     if isinstance(expected, pd.Series):
         assert isinstance(result, column_type)
         assert pa.chunked_array(result).to_pylist() == expected.tolist()
@@ -115,9 +119,9 @@ def test_a_model_with_stop_words_in_arrow_is_saved(tmp_path):
     assert fts.PLSA.load(tmp_path).stopwords == ["red", "the"]
 
 
-def test_a_warning_names_the_callers_line_through_the_conversion():
-    with pytest.warns(UserWarning, match="lower-cased") as caught:
-        fts.Index.from_counts({"text": [[1]]}, pl.Series(["Oak"]))
+def test_a_warning_names_the_callers_line_through_the_conversion(bm25):
+    with pytest.warns(UserWarning, match="excludes nothing") as caught:
+        bm25.search("w1", exclude=pl.Series(["unknown"]))
     assert caught[0].filename == __file__
 
 
@@ -128,3 +132,27 @@ def test_within_takes_periods_of_the_same_length():
     assert bm25.search(queries, within="month")[["qid", "docno"]].to_numpy().tolist() == [[0, 1], [0, 3]]
     with pytest.raises(TypeError, match="cannot match"):
         bm25.search(queries.assign(month=pd.PeriodIndex.from_ordinals(months.asi8[:2], freq="D")), within="month")
+
+
+def test_a_relation_in_no_fixed_order_gives_its_rows_with_their_values(bm25, pairs):
+    relation = duckdb.from_arrow(pa.table(pairs[["query", "docno"]].to_dict("list"))).order("random()")
+    scored, described = bm25.score(relation).to_pandas(), fts.features(relation, bm25).to_pandas()
+    assert scored.score.tolist() == bm25.score(scored[["query", "docno"]]).tolist()
+    assert described.bm25f.tolist() == bm25.score(described).tolist()
+    with pytest.raises(ValueError, match="'score' already"):
+        bm25.score(relation.select("*, 1 AS score"))
+    with pytest.raises(TypeError, match="no fixed order"):
+        fts.match(relation, relation, "query")
+
+
+@pytest.mark.parametrize("convert", [pd.DataFrame, pa.table, pl.DataFrame])
+def test_the_rows_of_an_explanation_share_one_copy_of_a_long_query(bm25, convert):
+    query = " ".join(f"w{n}" for n in range(30_000))
+    parts = bm25.explain(convert({"query": [query] * 20, "docno": bm25.index.ids[:20].tolist()}))
+    assert len(parts) > 100
+    if convert is pd.DataFrame:
+        assert len(set(map(id, parts["query"].to_numpy()))) <= 20
+        assert parts["query"].iloc[-1] == query
+    else:
+        assert pa.table(parts).column("query").get_total_buffer_size() < 30 * len(query)
+        assert pa.table(parts).column("query")[-1].as_py() == query

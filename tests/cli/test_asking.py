@@ -59,7 +59,7 @@ def test_pairs_and_highlights_take_operators(table):
         ("search shop queries.csv --between price=..cost", 1, "'cost'"),
         ("search shop queries.csv --between price=5", 2, "price=10..50"),
         ("search shop queries.csv --collapse brand=0", 2, "brand=2"),
-        ("count shop queries.csv --by brand --by price", 2, "one column"),
+        ("count shop queries.csv --by brand --by price", 2, "expected it once"),
         ("count shop queries.csv --by colour", 1, "colour"),
         ("search shop -t laptop --syntax --spell", 2, "--syntax"),
         ("index products.csv --fields title --synonyms synonyms.txt --out other", 1, "synonyms.txt"),

@@ -41,8 +41,8 @@ def indexed(run):
         ("a.csv", DOCS.replace("\nNA", "\n\n,\n  \nNA").encode(), ""),
         ("a.csv", DOCS.replace("db\nNA", "db\r\nNA").encode(), ""),
         ("a.csv", DOCS.replace("db\nNA,", "db,,\nNA, ").encode(), ""),
-        ("a.csv", DOCS.partition("\n")[2].encode(), "--columns docno,text"),
-        ("a.csv", DOCS.encode(), "--columns docno,text"),
+        ("a.csv", DOCS.partition("\n")[2].encode(), "--names docno,text"),
+        ("a.csv", DOCS.encode(), "--names docno,text"),
         ("a.tsv", b'docno\ttext\n007\t"rust rust db\nNA\t"rust" db x\n#3\tpython db tool"\n', "--no-quotes"),
         (
             "a.jsonl",
@@ -225,8 +225,8 @@ def test_columns_that_parquet_keeps_outside_its_pages(run):
 
 
 @pytest.mark.usefixtures("indexed")
-@pytest.mark.filterwarnings("always")
-def test_stray_quotation_marks_in_a_tsv_file_get_a_warning(run):
+def test_stray_quotation_marks_in_a_tsv_file_are_refused(run):
     Path("q.tsv").write_text('qid\tquery\n1\t"rust\n2\tdb\n3\ttool 5"\n')
-    assert "--no-quotes" in run("search index q.tsv").stderr
+    assert "--no-quotes" in run("search index q.tsv", 1).stderr
+    assert table(run("search index q.tsv -k 1 --quotes")).qid.tolist() == ["1"]
     assert table(run("search index q.tsv -k 1 --no-quotes")).qid.tolist() == ["1", "2", "3"]

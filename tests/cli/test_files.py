@@ -85,12 +85,12 @@ def test_a_beir_corpus_with_no_title(run):
 @pytest.mark.usefixtures("trees")
 def test_every_command_takes_files_with_no_header(run):
     Path("queries.tsv").write_text("7\toak, elm\n")
-    assert run("search index queries.tsv --columns qid,query -k 1").stdout.splitlines()[1].startswith("7,a,")
+    assert run("search index queries.tsv --names qid,query -k 1").stdout.splitlines()[1].startswith("7,a,")
     Path("pairs.csv").write_text("elm,b\n")
-    assert run("score index pairs.csv --columns query,docno").stdout.splitlines()[1].startswith("elm,b,0.69")
+    assert run("score index pairs.csv --names query,docno").stdout.splitlines()[1].startswith("elm,b,0.69")
     Path("run.csv").write_text("7,a,1\n7,b,2\n")
     Path("qrels.csv").write_text("a,7,1\n")
-    flags = "--columns qid,docno,score --qrels-columns docno,qid,label"
+    flags = "--names qid,docno,score --qrels-columns docno,qid,label"
     assert run(f"evaluate run.csv qrels.csv {flags} -m RR").stdout == "measure,mean\nRR,0.5\n"
 
 

@@ -103,7 +103,7 @@ def test_rerank_takes_a_model_from_python_unless_it_holds_a_function(run, shop):
 def test_rerank_remembers_the_model_that_was_trained_with(run, shop):
     Path("mine").mkdir()
     run("train index log.csv --label clicked --scorers hybrid --k1 1 --embedding-model mine -o model")
-    assert "mine, not a/b" in run("rerank index model new.csv --embedding-model a/b").stderr
+    assert "another model" in run("rerank index model new.csv --embedding-model a/b", 1).stderr
     bm25 = fts.BM25F(shop.index, k1=1)
     scorers = {"hybrid": fts.Hybrid([bm25, fts.Embeddings(shop.index, "mine")])}
     expected = fts.Reranker(bm25, scorers=scorers).fit(shop.log, label="clicked").rerank(shop.new)

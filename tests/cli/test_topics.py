@@ -24,7 +24,7 @@ def tables(run):
 @pytest.fixture
 def model(run, tables):
     run("index docs.csv --fields title,body --out index")
-    run("topics index --topics 8 --out model")
+    run("topics index --topics 8 --save model")
     return fts.PLSA.load("model")
 
 
@@ -38,7 +38,7 @@ def test_the_manuals_recipe_labels_documents_and_writes_a_report(run, recipe):
     assert labelled.loc[2, ["topic", "topic_label"]].isna().all()
     assert "1 rows have no topic" in result.stderr
     assert "Of oak" in Path("report.html").read_text("utf-8")
-    run("topics model --index index --out again.html")
+    run("topics model --index index --report again.html")
     assert Path("again.html").read_bytes() == Path("report.html").read_bytes()
 
 
@@ -75,14 +75,12 @@ def test_out_still_writes_the_top_words(run, model):
     ("line", "code", "message"),
     [
         ("model --topics 3", 2, "--topics is for fitting"),
-        ("index --index index", 2, "--index is for a saved model"),
+        ("index --index index --report a.html", 2, "--index is for a saved model"),
         ("index --fields body", 2, "--apply"),
-        ("index --out model", 1, "--overwrite"),
-        ("index --out one --save two", 2, "Give one"),
-        ("index --out a.html --report b.html", 2, "Give one"),
+        ("index --save model", 1, "--overwrite"),
         ("index --report docs.csv", 2, "must end in .html"),
-        ("index --save fresh --out words.xls", 1, "in a slash"),
-        ("index --save fresh --out absent/report.html", 1, "folder that exists"),
+        ("index --save fresh --out words.xls", 1, "--save"),
+        ("index --save fresh --report absent/report.html", 1, "folder that exists"),
         ("index --save fresh --apply absent.csv", 1, "no such file"),
     ],
 )
@@ -93,7 +91,7 @@ def test_a_mistake_is_refused_before_any_work(run, model, line, code, message):
 
 def test_the_start_is_saved_and_words_can_be_distinctive(run):
     run("index docs.csv --fields title,body --out index")
-    run("topics index --topics 3 --start sample --out model")
+    run("topics index --topics 3 --start sample --save model")
     model, listed = fts.PLSA.load("model"), pd.read_csv(io.StringIO(run("topics model --distinctive 1").stdout))
     assert model.start == "sample"
     assert listed.term.tolist() == model.top_words(distinctive=1).term.tolist() != model.top_words().term.tolist()

@@ -1,4 +1,5 @@
 import json
+import pickle
 import shutil
 from pathlib import Path
 
@@ -120,3 +121,42 @@ def test_an_update_can_be_run_twice(run, shop):
     for _ in range(2):
         assert "now has 38" in run("update twice --drop gone.csv --missing-ok").stderr
     assert "--missing-ok" in run("update twice --drop gone.csv", 1).stderr
+
+
+@pytest.mark.parametrize("replace", ["", "--replace"])
+def test_an_id_that_is_both_added_and_dropped_is_refused(run, shop, replace):
+    shop.docs[:2].to_csv("some.csv", index=False)
+    run("index docs.csv --fields title --out index")
+    assert "'000' is both added and dropped" in run(f"update index --add some.csv --drop some.csv {replace}", 1).stderr
+
+
+def test_an_update_says_what_it_did(run, shop):
+    Path("changed.csv").write_text("docno,title\n000,\n001,\n002,fig\nnew,yew\n")
+    Path("gone.csv").write_text("docno\n005\n006\n005\n")
+    run("index docs.csv --fields title --out index")
+    said = run("update index --add changed.csv --replace --drop gone.csv").stderr
+    assert "now has 39: 1 added, 3 replaced and 2 dropped, with 2 left empty" in said
+
+
+@pytest.mark.parametrize("folder", ["index", "link"])
+def test_a_save_does_not_undo_an_update_that_came_after_its_load(run, shop, folder):
+    fts.Index.build(shop.docs[:30], "title", path="index")
+    Path("link").symlink_to("index")
+    loaded = fts.Index.load("index")
+    loaded.save("backup")
+    shop.docs[30:35].to_csv("b.csv", index=False)
+    run("update index --add b.csv")
+    changed = loaded.add(shop.docs[35:])
+    for index in (
+        loaded,
+        changed,
+        changed.drop(["000"]),
+        fts.Index.concat([changed]),
+        pickle.loads(pickle.dumps(changed)),
+    ):
+        with pytest.raises(FileExistsError, match="has changed since"):
+            index.save(folder, overwrite=True)
+    again = fts.Index.load(folder).add(shop.docs[35:])
+    for _ in range(2):
+        again.save("index", overwrite=True)
+    assert len(fts.Index.load("index")) == 40

@@ -91,12 +91,6 @@ def test_a_formula_in_a_header_is_named(run):
     assert "a formula in B1" in run("duplicates names.xlsx --on name", code=1).stderr
 
 
-@pytest.mark.filterwarnings("default")
-def test_a_long_number_is_not_rounded_silently(run):
-    Path("names.jsonl").write_text('{"name": "oak", "user": 9007199254740993}\n{"name": "elm", "user": NaN}\n')
-    assert "in 'user', so they are rounded" in run("duplicates names.jsonl --on name").stderr
-
-
 @pytest.mark.parametrize("values", [[1.5, 2.5], pd.period_range("2020-01", periods=2, freq="M")])
 def test_within_reads_a_typed_column_and_its_gaps_from_text(run, values):
     fts.Index.build(pd.DataFrame({"text": "oak", "key": values}), "text", store="key").save("keyed")

@@ -287,3 +287,20 @@ def test_any_printed_query_is_refused(cell):
     with pytest.raises(ValueError, match="convert-string"):
         refuse_printed(pd.Series(["(a b)", str(cell)]))
     refuse_printed(pd.Series(["(a b)", "[CLS] a [SEP]", "{ a }"]))
+
+
+def test_queries_of_several_files_need_distinct_ids(scorer, queries):
+    parts = partitioned(queries, 10)
+    with pytest.raises(ValueError, match="Several queries have the qid 0"):
+        scorer.search(parts["query"]).compute()
+    with pytest.raises(ValueError, match="Several queries have the qid 'q0'"):
+        scorer.count(partitioned(pd.concat([queries, queries]), len(queries))).compute()
+
+
+def test_a_scorer_loads_its_shards_again_after_a_restart(client, sharded, queries, bm25):
+    scorer = distributed.BM25F(sharded, **OPTIONS)
+    same(scorer.search(queries), bm25.search(queries))
+    client.restart()
+    same(scorer.search(queries), bm25.search(queries))
+    pairs = bm25.search(queries, keep=True)
+    assert scorer.score(pairs).compute().tolist() == pairs.score.tolist()

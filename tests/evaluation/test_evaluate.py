@@ -59,11 +59,11 @@ def test_few_wins_are_not_significant(n_wins, p_value):
     assert sorted(table.won["new"]) == list(range(n_wins))
 
 
-def test_a_rescored_run_with_its_old_ranks_gets_a_warning(recwarn):
-    evaluate(RUN.assign(score=[2, 1, 3]), QRELS)
-    assert not recwarn
-    with pytest.warns(UserWarning, match="drop the rank column"):
-        evaluate(RUN.assign(score=[1, 2, 3]), QRELS)
+def test_the_new_scores_of_a_rescored_run_decide():
+    run = pd.DataFrame({"qid": 1, "docno": ["a", "b"], "score": [1.0, 2.0], "rank": [1, 2]})
+    qrels = pd.DataFrame({"qid": [1], "docno": ["b"], "label": 1})
+    assert evaluate(run, qrels, "RR").RR == 1
+    assert evaluate(run.assign(score=[2.0, 1.0]), qrels, "RR").RR == 0.5
 
 
 def test_an_extra_column_is_not_taken_for_the_ids(tmp_path):

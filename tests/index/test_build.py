@@ -154,8 +154,8 @@ def test_bad_counts_get_an_error_that_names_the_cause(matrix, terms, message):
         Index.from_counts({"text": matrix}, list(terms))
 
 
-def test_terms_that_no_query_can_reach_get_a_warning():
-    with pytest.warns(UserWarning, match="pretokenized"):
+def test_terms_that_no_query_can_reach_are_refused():
+    with pytest.raises(ValueError, match="pretokenized"):
         Index.from_counts({"text": [[1]]}, ["Oak"])
 
 
@@ -188,6 +188,20 @@ def test_long_rows_are_counted_as_short_ones_are(rows):
     assert index.counts().toarray().tolist() == [[row.count(term) for term in index.terms] for row in tokens]
 
 
-def test_a_column_of_ids_that_is_not_used_gets_a_warning(docs):
-    with pytest.warns(UserWarning, match='id_column="docno"'):
-        Index.build(docs, "title")
+def test_a_column_named_docno_holds_the_ids():
+    docs = pd.DataFrame({"docno": [1, 2, 3], "text": ["oak", "elm", "ash"]})
+    index = Index.build(docs, "text")
+    assert index.ids.tolist() == Index.build(iter([docs[:1], docs[1:]]), "text").ids.tolist() == [1, 2, 3]
+    assert Index.build(docs[:1].set_index("docno"), "text").add(docs[1:]).ids.tolist() == [1, 2, 3]
+    assert Index.build(docs.set_axis(pd.Index(list("abc"), name="sku")), "text").ids.tolist() == list("abc")
+
+
+def test_a_column_that_only_a_later_frame_has_is_not_lost():
+    docs = pd.DataFrame({"docno": [1, 2], "text": "oak", "price": 5})
+    with pytest.raises(ValueError, match="'price' is only in a later part"):
+        Index.build([docs[:1].drop(columns="price"), docs[1:]], "text", store=True)
+
+
+def test_weights_in_place_of_fields_are_refused(docs):
+    with pytest.raises(TypeError, match=r"BM25F\(index, weights="):
+        Index.build(docs, {"title": 5, "body": 1})

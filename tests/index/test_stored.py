@@ -68,7 +68,7 @@ def grouped():
     docs, random = random_docs(40_000, n_words=500), np.random.default_rng(0)
     docs["shop"] = random.choice(np.array(["n", "s", "w", None]), len(docs), p=[0.6, 0.3, 0.001, 0.099])
     docs["year"] = random.integers(2, size=len(docs))
-    return Index.build(docs, ["title", "body"], store=["shop", "year"]), docs
+    return Index.build(docs.drop(columns="docno"), ["title", "body"], store=["shop", "year"]), docs
 
 
 @pytest.mark.filterwarnings("ignore:pLSA")

@@ -50,4 +50,4 @@ def test_bad_updates_get_an_error_that_names_the_cause(docs, index):
     with pytest.raises(ValueError, match="stemmer='english'"):
         Index.concat([index, Index.build(docs, FIELDS, analyzer=Analyzer(stemmer="english"))])
     with pytest.raises(TypeError, match="integer ids"):
-        Index.concat([index, Index.build(docs, FIELDS)])
+        Index.concat([index, Index.build(docs[FIELDS], FIELDS)])

@@ -79,7 +79,7 @@ def test_a_run_with_only_ranks(tmp_path, text, columns):
 @pytest.mark.parametrize("text", ["1 a 0.5\n1 b 0.7\n", "1 a 9\n1 b 3\n"])
 def test_scores_are_not_taken_for_ranks(tmp_path, text):
     (path := tmp_path / "run.txt").write_text(text)
-    with pytest.raises(ValueError, match="--columns qid,docno,score"):
+    with pytest.raises(ValueError, match="--names qid,docno,score"):
         io.read_run(path)
 
 

@@ -12,7 +12,7 @@ from effort import examples
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fts_batch.io import ReadOptions, Wanted, _delimited, read_batches, write_batches
+from fts_batch.io import ReadOptions, Wanted, _delimited, _json, read_batches, write_batches
 
 WANTED = {"docno": Wanted(["docno"]), "text": Wanted(["text"])}
 NAMES = ["docno", "text", "long\nname"]
@@ -52,7 +52,6 @@ def by_us(rows, path, separator):
         assert list(csv.reader(file, delimiter="\t" if separator == "\t" else ",")) == [NAMES, *rows]
 
 
-@pytest.mark.filterwarnings("ignore:.*looks like several rows")
 @pytest.mark.parametrize("write", [by_csv, by_csv_all_quoted, by_pandas, by_polars, by_us])
 @settings(max_examples=examples(100), derandomize=True, deadline=None)
 @given(cells=ROWS, separator=st.sampled_from(",\t;|"), block=st.integers(32, 100) | st.just(1 << 16))
@@ -60,7 +59,7 @@ def test_what_others_write_is_read_cell_for_cell(tmp_path_factory, write, cells,
     rows, path = [[str(n), *own] for n, own in enumerate(cells)], tmp_path_factory.getbasetemp() / "table.csv"
     write(rows, path, separator)
     with mock.patch.object(_delimited, "_BLOCK_BYTES", block):
-        assert read(path) == [[cell or None for cell in row] for row in rows]
+        assert read(path, quotes=True) == [[cell or None for cell in row] for row in rows]
 
 
 def test_cells_that_look_like_rows_and_span_blocks(tmp_path):
@@ -119,3 +118,17 @@ def test_a_workbook_with_titles_and_several_sheets(tmp_path):
         read(path)
     assert read(path, sheet="trees") == expected
     assert read(path, sheet="Sheet", columns=["text", "docno"]) == [["Notes", None]]
+
+
+@pytest.mark.parametrize("text", ['text\n"Best oak\nelm stool\npipe 5"\n', 'text\tn\n"Best oak\t1\r\npipe 5"\t2\r\n'])
+def test_stray_quotes_that_would_join_rows_of_tsv_are_refused(tmp_path, text):
+    (path := tmp_path / "a.tsv").write_bytes(text.encode())
+    with pytest.raises(ValueError, match="could be several rows"):
+        list(read_batches(path, {"text": WANTED["text"]}, ReadOptions()))
+
+
+@given(st.lists(st.sampled_from(["NaN", 'a "NaN', "N\\", float("nan"), 1.5, [float("nan")]])), st.integers(1, 9))
+def test_nan_becomes_null_wherever_a_block_ends(values, size):
+    data = json.dumps(values).encode()
+    blocks = (data[start : start + size] for start in range(0, len(data), size))
+    assert json.loads(b"".join(_json._with_nulls(blocks))) == json.loads(data, parse_constant=lambda _: None)

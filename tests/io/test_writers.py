@@ -70,3 +70,9 @@ def test_a_sync_that_fails_along_the_way_keeps_the_old_file(tmp_path, monkeypatc
     with pytest.raises(OSError, match="left as it was"):
         write_batches(batches(), path, "csv")
     assert [entry.read_text() for entry in tmp_path.iterdir()] == ["old"]
+
+
+def test_too_many_rows_for_a_sheet_are_refused_before_any_is_written(tmp_path, monkeypatch):
+    monkeypatch.setattr("openpyxl.Workbook", None)
+    with pytest.raises(ValueError, match="1,048,576 rows"):
+        write_batches([pa.table({"a": pa.repeat(1, 1_300_000)})], tmp_path / "a.xlsx", "xlsx")

@@ -158,7 +158,22 @@ def test_what_would_be_misread_is_named(shop):
         fts.click_model(counted(log).eval("clicked = clicked / shown"), impressions="shown")
     keyed = fts.click_model(log, examination=dict(enumerate([2, *EXAMINATION])))
     assert keyed.examination.tolist() == EXAMINATION.tolist()
-    with pytest.warns(UserWarning, match="repeat a query and document"):
+    with pytest.raises(ValueError, match="repeat a query and document"):
         fts.evaluate(log.assign(score=log.stars), label="clicked")
-    with pytest.warns(UserWarning, match="repeat a query and document"):
-        fts.tune(bm25, log, label="clicked", n_trials=1)
+    rates = log.groupby(["query", "docno"], as_index=False).clicked.mean()
+    rates["clicked"] = (20 * rates.clicked / rates.clicked.max()).round()
+    tuned = [fts.tune(bm25, rows, label="clicked", n_trials=1).cv_score for rows in (log, rates)]
+    assert tuned[0] == pytest.approx(tuned[1])
+
+
+def test_a_logs_own_rank_and_score_are_kept():
+    products, _, _, log = fts.datasets.shop()
+    log = log.rename(columns={"position": "rank"}).assign(score=0.25, row=range(len(log)))
+    before, reranker = log.copy(), fts.Reranker(fts.BM25F(fts.Index.build(products, "title")))
+    for run in (reranker.cross_validate(log, label="clicked", position="rank"), reranker.rerank(log, keep=True)):
+        run = run.sort_values("row")
+        assert (run.previous_rank.tolist(), set(run.previous_score)) == (log["rank"].tolist(), {0.25})
+    expected = fts.click_model(log.rename(columns={"rank": "position"})).relevance
+    assert fts.click_model(log, position="rank").relevance.equals(expected)
+    assert fts.click_model(log.assign(position=log["rank"], rank=1)).relevance.equals(expected)
+    assert log.equals(before)

@@ -89,8 +89,8 @@ def test_pagerank_solves_its_equation():
     pages = pd.DataFrame({"docno": list("abcd"), "links": [["b", "c", "b", "a"], ["c", "https://x"], ["a"], []]})
     moves = np.array([[0, 0.5, 0.5, 0], [0, 0, 1, 0], [1, 0, 0, 0], [0.25] * 4])
     assert_allclose(pagerank(pages, pages.docno), np.linalg.solve(np.eye(4) - 0.85 * moves.T, np.full(4, 0.15 / 4)))
-    with pytest.warns(UserWarning, match="No link"):
-        assert pagerank(pd.DataFrame({"source": ["x"], "target": ["y"]}), ["a", "b"]).tolist() == [0.5, 0.5]
+    with pytest.raises(ValueError, match="No link"):
+        pagerank(pd.DataFrame({"source": ["x"], "target": ["y"]}), ["a", "b"])
 
 
 def test_priors_with_ids_in_a_column_are_refused():
@@ -108,10 +108,9 @@ def prices(ids, choose):
 
 @pytest.mark.parametrize("ids", [[1, 2, 3], [2, 0, 1]])
 @pytest.mark.parametrize("rows", [[0, 1, 2], [2, 1, 0], [1, 2]])
-def test_priors_by_row_number_get_a_warning(ids, rows):
-    with pytest.warns(UserWarning, match=r"set_index\('sku'\)") as caught:
+def test_priors_by_row_number_are_refused(ids, rows):
+    with pytest.raises(ValueError, match=r"set_index\('sku'\)"):
         prices(ids, lambda docs: docs.iloc[rows])
-    assert caught[0].filename == __file__
     with pytest.raises(TypeError, match="set_index"):
         prices(list(map(str, ids)), lambda docs: docs.iloc[rows])
 

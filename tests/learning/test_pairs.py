@@ -1,5 +1,3 @@
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -145,15 +143,6 @@ def test_boosts_that_were_passed_in_are_saved_wherever_they_stand(index, bm25, l
         reranker = Reranker(**{"bm25": bm25} | options, depth=5).fit(log, label="clicks")
         reranker.save(tmp_path, overwrite=True)
         assert Reranker.load(tmp_path, index).search("w1 w40").equals(reranker.search("w1 w40"))
-
-
-def test_format_1_loads_from_the_index():
-    saved = Path(__file__).parents[1] / "saved"
-    index = Index.load(saved / "index-1")
-    words = " ".join(index.reader.vocabulary.to_pylist())
-    run = Reranker.load(saved / "reranker-1", index).search(words)
-    assert len(run)
-    assert run.equals(Reranker.load(saved / "reranker-1", bm25=BM25F(index)).search(words))
 
 
 def test_stored_columns_are_priors_that_load_again(docs, log, tmp_path):

@@ -29,8 +29,8 @@ def test_a_reranker_keeps_what_its_retriever_knows(lessons, model, tmp_path):
     reranker.save(tmp_path)
     loaded = fts.load_scorer(tmp_path, bm25.index, given={"model": encoder(), "model_id": "toy"})
     assert loaded.score(run).tolist() == run.score.tolist()
-    with pytest.warns(UserWarning, match="another retriever"):
-        fts.Reranker.load(tmp_path, bm25, retriever=fts.RM3(bm25))
+    with pytest.raises(ValueError, match="another retriever"):
+        fts.Reranker.load(tmp_path, bm25.index, retriever=fts.RM3(bm25))
 
 
 def test_unindexed_text_is_scored_though_the_retriever_has_neighbours(lessons):

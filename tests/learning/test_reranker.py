@@ -78,10 +78,10 @@ def test_a_saved_model_keeps_its_priors_and_outlasts_its_index(bm25, asked, prio
     reranker = Reranker(bm25, model=model, **extras).fit(asked, fresh_qrels)
     reranker.save(tmp_path)
     for given in ({}, extras):
-        assert Reranker.load(tmp_path, bm25, **given).search(asked, 60).equals(reranker.search(asked, 60))
+        assert Reranker.load(tmp_path, bm25.index, **given).search(asked, 60).equals(reranker.search(asked, 60))
     smaller = bm25.replace(index=bm25.index.drop(["d7"]))
     expected = reranker.replace(bm25=smaller, scorers={"rm3": RM3(smaller), 7: Neighbours(smaller)})
-    assert Reranker.load(tmp_path, smaller.index).search(asked).equals(expected.search(asked))
+    assert Reranker.load(tmp_path, smaller.index, refresh=True).search(asked).equals(expected.search(asked))
 
 
 def test_a_fitted_model_refuses_other_features(bm25, asked, priors, fresh_qrels):
@@ -109,19 +109,19 @@ def test_ids_that_do_not_meet_get_a_warning(bm25, asked, fresh_qrels):
         reranker.fit(asked, pd.concat([fresh_qrels, fresh_qrels[:1].assign(docno="lost")]))
     with pytest.warns(UserWarning, match=r"no row in candidates: the id 0 \(5 in all"):
         reranker.fit(asked, fresh_qrels, candidates=logged.assign(qid=logged.qid + 5))
-    with pytest.warns(UserWarning, match="No candidate is judged relevant"):
+    with pytest.raises(ValueError, match="No candidate is judged relevant"):
         reranker.cross_validate(asked, fresh_qrels, candidates=logged.merge(fresh_qrels, "left").query("label != 1"))
 
 
-def test_loading_on_another_analyzer_gets_a_warning(docs, asked, fresh_qrels, tmp_path):
+def test_loading_on_another_analyzer_is_refused(docs, asked, fresh_qrels, tmp_path):
     def scorer(**options):
         return BM25F(Index.build(docs, ["title", "body"], id_column="docno", analyzer=Analyzer(**options)))
 
     Reranker(scorer(stopwords="english")).fit(asked, fresh_qrels).save(tmp_path)
     with warnings.catch_warnings(action="error"):
-        Reranker.load(tmp_path, scorer(stopwords="english"))
-    with pytest.warns(UserWarning, match="another analyzer"):
-        Reranker.load(tmp_path, scorer(stopwords="english", stemmer="english"))
+        Reranker.load(tmp_path, scorer(stopwords="english").index)
+    with pytest.raises(ValueError, match="with the analyzer"):
+        Reranker.load(tmp_path, scorer(stopwords="english", stemmer="english").index)
 
 
 def test_trees_train_in_silence_on_a_long_list_and_fill_what_they_never_missed(bm25, capfd):

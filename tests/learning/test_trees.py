@@ -24,7 +24,7 @@ expected = parents.search(queries)
 parents.save("model")
 if not os.fork():
     signal.alarm(120)
-    rerankers = parents, fitted(), fts.Reranker.load("model", bm25), pickle.loads(pickle.dumps(parents))
+    rerankers = parents, fitted(), fts.Reranker.load("model", bm25.index), pickle.loads(pickle.dumps(parents))
     os._exit(not all(reranker.search(queries).equals(expected) for reranker in rerankers))
 sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))
 """

@@ -56,10 +56,10 @@ def test_a_function_is_cached_only_under_its_own_id(tmp_path):
     texts = ["oak elm", "elm ash ash", "fir oak"]
     for seed in (0, 1):
         expected = unit(encoder(seed=seed)(texts))
-        with pytest.warns(UserWarning, match="model_id="):
-            unnamed = fts.Embeddings(index_of(texts), encoder(seed=seed), cache=tmp_path)
+        with pytest.raises(ValueError, match="model_id="):
+            fts.Embeddings(index_of(texts), encoder(seed=seed), cache=tmp_path)
         named = fts.Embeddings(index_of(texts), encoder(seed=seed), cache=tmp_path, model_id=f"toy {seed}")
-        np.testing.assert_allclose([unnamed.vectors, named.vectors], [expected, expected], atol=1e-6)
+        np.testing.assert_allclose(named.vectors, expected, atol=1e-6)
     assert len(list(tmp_path.iterdir())) == 2
 
 
@@ -129,8 +129,9 @@ def test_a_name_without_its_owner_is_the_same_model(tmp_path, monkeypatch):
 def test_a_model_id_does_not_pass_to_another_function(tmp_path):
     index, first, other = index_of(TEXTS[:3]), encoder(seed=0), encoder(seed=1)
     named = fts.Embeddings(index, first, cache=tmp_path / "cache", model_id="first")
-    with pytest.warns(UserWarning, match="nothing is cached"):
-        np.testing.assert_allclose(named.replace(model=other).vectors, unit(other(TEXTS[:3])), atol=1e-6)
+    with pytest.raises(ValueError, match="cache needs a model_id"):
+        named.replace(model=other)
+    np.testing.assert_allclose(named.replace(model=other, cache=None).vectors, unit(other(TEXTS[:3])), atol=1e-6)
     assert fts.CrossEncoder(index, judge([]), model_id="a").replace(model=judge([])).params["model_id"] is None
     named.save(path := tmp_path / "saved")
     with pytest.warns(UserWarning, match="nothing checks"):
@@ -140,3 +141,14 @@ def test_a_model_id_does_not_pass_to_another_function(tmp_path):
     with pytest.raises(ValueError, match="another model: first, not other"):
         fts.load_scorer(path, index, given={"model": other, "model_id": "other"})
     assert fts.load_scorer(path, index, given={"model": first, "model_id": "first"}).params["model_id"] == "first"
+
+
+def test_a_saved_scorer_loads_the_revision_that_it_was_made_with(tmp_path, monkeypatch):
+    index, loaded = index_of(TEXTS[:3]), []
+    monkeypatch.setattr("fts_batch.neural._models.load_model", lambda *given: loaded.append(given[-1]) or encoder())
+    monkeypatch.setattr("fts_batch.neural._models.hub_revision", lambda name: "old")
+    fts.Embeddings(index, "a/b").save(tmp_path)
+    monkeypatch.setattr("fts_batch.neural._models.hub_revision", lambda name: "new")
+    fts.load_scorer(tmp_path, index).search("oak")
+    fts.load_scorer(tmp_path, index.drop([0]), refresh=True).search("oak")
+    assert loaded == ["old"] * 3

@@ -124,9 +124,9 @@ def test_a_reranker_names_the_scorers_that_are_lacking_or_not_those_that_it_was_
     neural = {"retriever": embeddings, "scorers": {"both": fts.Hybrid([bm25, embeddings.replace(feedback=3)])}}
     qrels = embeddings.search(QUERIES, 3)[["qid", "docno"]].assign(label=1)
     fts.Reranker(bm25, **neural).fit(QUERIES, qrels).save(tmp_path)
-    with pytest.raises(ValueError, match=r"retriever=, and \['both'\] as scorers="):
+    with pytest.raises(ValueError, match=r"given={'model': "):
         fts.Reranker.load(tmp_path, stored)
     with warnings.catch_warnings(action="error"):
         fts.Reranker.load(tmp_path, stored, **neural)
-    with pytest.warns(UserWarning, match=r"another scorers\['both'\].*feedback=3"):
+    with pytest.raises(ValueError, match=r"another scorers\['both'\].*feedback=3"):
         fts.Reranker.load(tmp_path, stored, **neural | {"scorers": {"both": fts.Hybrid([bm25, embeddings])}})

@@ -1,4 +1,7 @@
+import os
 import re
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -140,3 +143,13 @@ def test_a_generator_and_a_sparse_encoder_are_refused(library, small, tmp_path):
     library.SparseEncoder("distilbert/distilbert-base-uncased").save(str(tmp_path), create_model_card=False)
     with pytest.raises(ValueError, match="DotProduct"):
         fts.Embeddings(small, tmp_path)
+
+
+def test_a_fresh_process_knows_a_models_revision_and_keeps_it_in_the_librarys_folder(small, tmp_path):
+    small.save(tmp_path / "index")
+    job = "import fts_batch as fts; fts.Embeddings(fts.Index.load('index')).save('saved')"
+    environment = os.environ | {"SENTENCE_TRANSFORMERS_HOME": str(tmp_path / "models")}
+    subprocess.run([sys.executable, "-c", job], cwd=tmp_path, env=environment, check=True)
+    (snapshot,) = tmp_path.glob("models/*/snapshots/*")
+    assert f"{EMBEDDER}@{snapshot.name}" in (tmp_path / "saved/manifest.json").read_text()
+    assert (snapshot / "model.safetensors").exists()

@@ -140,9 +140,9 @@ def test_words_count_for_a_wrapper_where_they_do_for_its_scorer():
             assert fts.Neighbours(inner).search("red oak", **options).docno.tolist() == [1]
 
 
-def test_weighted_terms_that_cannot_meet_an_index_get_a_warning():
+def test_weighted_terms_that_cannot_meet_an_index_are_named():
     with pytest.warns(UserWarning, match="None of the weighted terms.*'W1'"):
         BM25.search([{"W1": 1}])
     grams = fts.Index.build(DOCS, "title", id_column="docno", analyzer=fts.Analyzer(ngrams=3))
-    with pytest.warns(UserWarning, match="different analyzers"):
+    with pytest.raises(ValueError, match="different analyzers"):
         fts.Hybrid([BM25, fts.TfIdf(grams)]).search([{"w10": 1}])

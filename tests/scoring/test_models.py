@@ -71,9 +71,9 @@ def test_a_boost_multiplies_scores_before_the_top_k_is_cut(bm25):
 @pytest.mark.parametrize(
     ("boost", "message"),
     [
-        (pd.Series({2: 1, 1: -1, 0: 1}), "-1.0 in row 1"),
-        (pd.Series({2: np.nan, 1: 1, 0: 1}), "nan in row 2"),
-        (pd.Series({2: 1, 1: 1}), "no value for the id 0"),
+        (pd.Series({2: 1, 0: 1, 1: -1}), "-1.0 in row 1"),
+        (pd.Series({2: np.nan, 0: 1, 1: 1}), "nan in row 2"),
+        (pd.Series({2: 1, 1: 1}).rename_axis("id"), "no value for the id 0"),
         (pd.Series([1, 1, 1], [2, 2, 0]), "id 2 twice"),
         (pd.Series([1, 2, 3]), r"default index.*set_index\('id'\)"),
         (pd.Series({"2": 1}), "text ids"),

@@ -64,7 +64,10 @@ def test_search_is_exact_however_far_down_bm25f_has_the_best(weight):
     docs = random_docs(20_000, n_words=60).assign(
         shop=lambda docs: docs.index % 2, stars=lambda docs: 1 + docs.index % 3
     )
-    bm25 = BM25F(Index.build(docs, ["title", "body"], positions=True, store=["shop", "stars"]), boost="stars")
+    bm25 = BM25F(
+        Index.build(docs.drop(columns="docno"), ["title", "body"], positions=True, store=["shop", "stars"]),
+        boost="stars",
+    )
     scorer = Proximity(bm25, ordered=weight)
     queries = pd.DataFrame({"qid": range(5), "query": ["w50 w40", "w0 w1 w2", "w7", "", "w9 w30 w9"], "shop": 1})
     banned = scorer.search(queries, 2, within="shop")

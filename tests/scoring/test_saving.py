@@ -94,7 +94,7 @@ def test_texts_that_only_changed_places_are_other_documents(tmp_path):
         ('{"kind": "BM25F",}', "not valid JSON.*column"),
         ('["BM25F"]', "must name a scorer"),
         ("", "not valid JSON"),
-        pytest.param('{"kind": "RM3", "params": {"bm25": ' * 400 + "1" + "}}" * 400, "recursion|JSON", id="deep"),
+        pytest.param('{"kind": "RM3", "params": {"bm25": ' * 400 + "1" + "}}" * 400, "nested 10 deep", id="deep"),
     ],
 )
 def test_a_bad_spec_is_named_and_imports_nothing(index, tmp_path, text, message):
@@ -152,3 +152,36 @@ def test_a_load_outlasts_a_save_that_removes_its_second_index(docs, tmp_path, mo
 
     monkeypatch.setattr(fts.Index, "load", saved_over_first)
     assert fts.load_scorer(tmp_path / "saved", first).search("w1").equals(hybrid.search("w1"))
+
+
+@pytest.mark.parametrize(("kind", "depth"), [("Neighbours", 6), ("Hybrid", 80), ("Hybrid", 2000)])
+def test_scorers_that_are_nested_too_deep_are_refused(index, kind, depth):
+    spec = {"kind": "BM25F"}
+    for _ in range(depth):
+        spec = {"kind": kind, "params": {"scorers": [spec]} if kind == "Hybrid" else {"scorer": spec}}
+    with pytest.raises(ValueError, match="nested 10 deep"):
+        fts.load_scorer(spec, index)
+
+
+def test_a_spec_has_a_second_indexs_path_as_it_was_given(docs, index, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    fts.Index.build(docs, "title").save("titles")
+    spec = fts.Hybrid([fts.BM25F(index), fts.BM25F(fts.Index.load("titles"))]).spec
+    assert spec["params"]["scorers"][1]["params"]["index"] == "titles"
+    assert fts.load_scorer(spec, index).spec == spec
+
+
+def test_a_second_index_is_not_used_once_the_documents_have_changed(docs, index, tmp_path):
+    both = fts.Hybrid([fts.BM25F(index), fts.BM25F(fts.Index.build(docs, "title"))])
+    fts.Reranker(fts.BM25F(index), retriever=both).save(tmp_path)
+    changed = index.add(docs[-1:].assign(title="new"), replace=True)
+    for options, message in (({}, "another index"), ({"refresh": True}, "second index")):
+        with pytest.raises(ValueError, match=message):
+            fts.Reranker.load(tmp_path, changed, **options)
+
+
+def test_a_parameter_cannot_be_assigned_to(bm25):
+    made = {"n_terms": fts.RM3(bm25), "k1": bm25, "weight": fts.Neighbours(bm25), "depth": fts.Reranker(bm25)}
+    for name, scorer in (made | {"min_df": fts.Speller(bm25.index), "k": fts.Matcher("name")}).items():
+        with pytest.raises(AttributeError, match=f"cannot be changed.*{name}="):
+            setattr(scorer, name, 50)

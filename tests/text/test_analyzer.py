@@ -112,3 +112,13 @@ def test_an_analyzer_is_plain_data():
 def test_a_bad_option_is_named(options):
     with pytest.raises((ValueError, TypeError), match=next(iter(options))):
         Analyzer(**options)
+
+
+@pytest.mark.parametrize("rule", [{"stemmer": "english"}, {"stopwords": "english"}, {"connectors": "-"}])
+def test_ready_tokens_take_no_rule(rule):
+    with pytest.raises(ValueError, match=f"{next(iter(rule))} cannot go with pretokenized"):
+        Analyzer(pretokenized=True, **rule)
+
+
+def test_analyzers_with_other_rules_differ():
+    assert Analyzer(rules=1) != Analyzer() == Analyzer(rules=3)

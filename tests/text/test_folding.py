@@ -1,3 +1,4 @@
+import dataclasses
 import re
 from pathlib import Path
 
@@ -106,7 +107,8 @@ def test_contractions_are_found_wherever_they_fall_in_a_block_of_bytes(texts):
 def test_an_older_index_keeps_its_rules(tmp_path):
     older = Index.load(SAVED / "index-text-1")
     same = Analyzer(connectors=":-+#", stopwords="english", stemmer="english")
-    assert older.analyzer == same
+    assert older.analyzer != same
+    assert older.analyzer == dataclasses.replace(same, rules=1)
     docs = pd.DataFrame({"docno": ["new"], "title": ["C++ 猫很"], "body": [""]})
     older.add(docs).save(tmp_path / "again")
     again = Index.load(tmp_path / "again")

@@ -115,12 +115,6 @@ def test_a_malformed_line_is_named(tmp_path, line):
         fts.Analyzer(synonyms=path)
 
 
-def test_a_mapping_to_several_words_is_one_group_with_a_warning(tmp_path):
-    (path := tmp_path / "synonyms.txt").write_text("pc => desktop, laptop")
-    with pytest.warns(UserWarning, match="line 1 maps to several"):
-        assert fts.Analyzer(synonyms=path).tokenize("laptop pc") == ["desktop", "desktop"]
-
-
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -135,8 +129,13 @@ def test_a_bad_list_is_named(options, message):
         fts.Analyzer(**options)
 
 
-def test_groups_that_match_more_than_they_say_get_a_warning(tmp_path):
+def test_groups_that_match_more_than_they_say_are_refused(tmp_path):
     (path := tmp_path / "synonyms.txt").write_text("apple => iphone\napple => macbook")
-    for synonyms, message in ((path, "line 2 maps to several"), ([["c++", "cpp"]], "connectors=")):
-        with pytest.warns(UserWarning, match=message):
+    (other := tmp_path / "other.txt").write_text("pc => desktop, laptop")
+    for synonyms, message in (
+        (path, "line 2 maps to several"),
+        (other, "line 1 maps"),
+        ([["c++", "cpp"]], "connectors="),
+    ):
+        with pytest.raises(ValueError, match=message):
             Analyzer(synonyms=synonyms)

@@ -259,8 +259,8 @@ def test_plots(model):
     assert_array_equal(fts.plot.convergence(model).axes[0].lines[0].get_ydata(), model.history_.log_likelihood)
 
 
-def test_an_index_with_another_stemmer_gets_a_warning(model):
-    with pytest.warns(UserWarning, match="stemmer"):
+def test_an_index_with_another_stemmer_is_refused(model):
+    with pytest.raises(ValueError, match="stemmer"):
         model.transform(fts.Index.build(three_blocks(), ["text"], analyzer=fts.Analyzer(stemmer="english")))
 
 

@@ -46,7 +46,7 @@ def marked_up(tmp_path):
         {"<i>id": IDS, "text": [" ".join(WORDS[n:]) for n in range(3)], COLUMN: [TEXT, None, "x" * 999]}
     )
     index = fts.Index.build(docs, ["text"], id_column="<i>id", analyzer=fts.Analyzer(pretokenized=True), store=[COLUMN])
-    PLSA(2).fit(index).report(tmp_path / "report.html", index)
+    PLSA(2).fit(index).report(tmp_path / "report.html", index, columns=COLUMN)
     return tmp_path / "report.html"
 
 
@@ -198,3 +198,27 @@ def test_the_report_can_show_distinctive_words(vague, tmp_path):
     assert {"oak", "roe", "make"} & set(Page((tmp_path / "topics.html").read_text()).texts) == {"oak", "roe"}
     with pytest.raises(ValueError, match="distinctive"):
         vague.top_words(distinctive=2)
+
+
+@pytest.fixture
+def customers():
+    texts = ["oak elm ash", "oak fir elm", "otter river boat", "river fish otter"]
+    docs = pd.DataFrame({"docno": list("abcd"), "text": texts, "email": "ann@example.com"})
+    return docs, fts.Index.build(docs, "text", store=True)
+
+
+def test_a_report_shows_only_the_fitted_fields_unless_others_are_named(customers, tmp_path):
+    model, index = PLSA(2).fit(customers[1]), customers[1]
+    for columns, shown in ((None, (True, False)), ("email", (False, True))):
+        model.report(tmp_path / "a.html", index, columns=columns)
+        page = (tmp_path / "a.html").read_text()
+        assert ("oak elm ash" in page, "ann@" in page) == shown
+
+
+def test_a_report_takes_added_documents_but_no_replaced_one(customers, tmp_path):
+    docs, index = customers
+    model = PLSA(2).fit(index)
+    model.report(tmp_path / "a.html", index.add(docs[:1].assign(docno="e", text="yew")))
+    with pytest.raises(ValueError, match="changed or gone since the fit"):
+        model.report(tmp_path / "b.html", index.add(docs[:1].assign(text="otter boat fish"), replace=True))
+    assert not (tmp_path / "b.html").exists()

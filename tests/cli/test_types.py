@@ -1,0 +1,152 @@
+"""A stored column gets its type when it is indexed, and an update is held to it."""
+
+import datetime
+import json
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import fts_batch as fts
+
+
+def write(name, cells, first=0):
+    table = pd.DataFrame({"docno": range(first, first + len(cells)), "text": "oak", "value": cells})
+    table.to_csv(name, index=False)
+
+
+def stored():
+    return fts.Index.load("index").reader.stored.array("value").to_pylist()
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["9", "10.0", "10", " -3 ", "NA", ""], [9, 10, 10, -3, None, None]),
+        (["9", "0.1", "1e3"], [9.0, 0.1, 1000.0]),
+        (["1700000000000000001", "", "1700000000000000100"], [1700000000000000001, None, 1700000000000000100]),
+        (["18446744073709551615", "1"], [2**64 - 1, 1]),
+        (["2025-03-31", "n/a"], [datetime.date(2025, 3, 31), None]),
+        (["2025-03-31", "2025-03-31 14:00"], [datetime.datetime(2025, 3, 31), datetime.datetime(2025, 3, 31, 14)]),
+        *[
+            (cells, cells)
+            for cells in (
+                ["007", "7"],
+                ["+4420", "5"],
+                ["10", "XL"],
+                ["NA", "NA"],
+                ["1700000000000000001", "0.5"],
+                ["123456789012345678901234", "1"],
+                ["0.1234567890123456789", "1"],
+                ["12E345", "1"],
+                ["03/02/2024", "04/02/2024"],
+            )
+        ],
+    ],
+)
+def test_a_csv_column_is_typed_only_where_that_is_exact(run, cells, expected):
+    write("docs.csv", cells)
+    run("index docs.csv --fields text --store all --out index")
+    assert [(type(value), value) for value in stored()] == [(type(value), value) for value in expected]
+    assert fts.Index.load("index").ids[0] == "0"
+
+
+@pytest.mark.parametrize(("last", "expected"), [("2.5", [1.0, 2.5]), ("007", ["1", "007"])])
+@pytest.mark.parametrize("source", ["parts", "-"])
+def test_the_last_cell_counts_as_the_first_does(run, monkeypatch, last, expected, source):
+    monkeypatch.setattr("fts_batch.cli._index._DOCS_PER_BATCH", 2)
+    Path("parts").mkdir()
+    write("parts/a.csv", ["1"] * 5)
+    write("parts/b.csv", [last], first=5)
+    write("whole.csv", ["1"] * 5 + [last])
+    run(f"index {source} --fields text --store value --out index", stdin=Path("whole.csv").read_text())
+    assert stored()[-2:] == expected
+
+
+def test_equal_numbers_are_one_value_in_filters_facets_and_json(run):
+    write("docs.csv", ["9", "10.0", "10"])
+    Path("queries.csv").write_text("qid,query,value\n1,oak,10\n")
+    run("index docs.csv --fields text --store value --out index")
+    run("search index queries.csv --within value --fetch value --out run.json")
+    assert [(hit["docno"], hit["value"]) for hit in json.loads(Path("run.json").read_text())] == [("1", 10), ("2", 10)]
+    assert run("count index -t oak --by value").stdout.split()[1:] == ["1,10,2", "1,9,1"]
+    assert [line[-1] for line in run("duplicates docs.csv --on text --within value").stdout.split()[1:]] == list("011")
+
+
+@pytest.mark.parametrize("low", [1700000000000000001, 2**63 + 1])
+@pytest.mark.parametrize("kind", [str, int])
+def test_a_range_tells_large_integers_apart(run, low, kind):
+    docs = pd.DataFrame({"text": "oak", "value": [kind(5), kind(low), kind(low + 99)]})
+    bm25 = fts.BM25F(fts.Index.build(docs, "text", store="value", path="index"))
+    for ends, hits in {
+        (low + 99, None): 1,
+        (6, low): 1,
+        (-1, 2**70): 3,
+        (4.5, 5.5): 1,
+        (str(low + 1), None): 1,
+    }.items():
+        assert bm25.count("oak", between={"value": ends}).hits.tolist() == [hits]
+    assert run(f"count index -t oak --between value={low + 99}..").stdout.split()[1] == "1,1"
+
+
+@pytest.mark.parametrize(
+    ("old", "cell"),
+    [("9.5", "1,299.50"), ("9", "#DIV/0!"), ("9", "007"), ("2024-01-31", "03/02/2024"), ("2024-01-31", "5")],
+)
+@pytest.mark.parametrize("is_text", [False, True])
+def test_an_update_that_does_not_fit_is_refused(run, old, cell, is_text):
+    write("docs.csv", [old])
+    if is_text:  # As 0.3 stored it.
+        fts.Index.build(pd.read_csv("docs.csv", dtype=str), "text", store="value", path="index")
+    else:
+        run("index docs.csv --fields text --store value --out index")
+    before = fts.Index.load("index").saved_as
+    write("new.csv", [old, cell, old], first=1)
+    assert f"new.csv: Column 'value', row 2: {cell!r} does not fit" in run("update index --add new.csv", 1).stderr
+    assert fts.Index.load("index").saved_as == before
+
+
+@pytest.mark.parametrize(
+    ("old", "cell", "expected"),
+    [
+        ("9", "9.5", [9.0, 9.5]),
+        ("", "9", [None, 9]),
+        ("2024-01-31", "2024-02-01 08:00", [datetime.datetime(2024, 1, 31), datetime.datetime(2024, 2, 1, 8)]),
+    ],
+)
+def test_an_update_may_widen_a_type(run, old, cell, expected):
+    write("docs.csv", [old])
+    write("new.csv", [cell], first=1)
+    run("index docs.csv --fields text --store value --out index")
+    run("update index --add new.csv")
+    assert stored() == expected
+
+
+def test_nan_in_json_is_missing_and_leaves_integers_exact(run):
+    nan = float("nan")
+    rows = [
+        {"docno": "a", "text": 'NaN is "NaN"', "brand": "NaN", "value": 1234567890123456789, "price": 1.5},
+        {"docno": "b", "text": nan, "brand": nan, "value": nan, "price": nan},
+    ]
+    Path("docs.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    run("index docs.jsonl --fields text --store text,brand,value,price --out index")
+    table = fts.Index.load("index").reader.stored.table().to_pydict()
+    assert table == {name: [rows[0][name], None] for name in ("text", "brand", "value", "price")}
+    assert run("count index -t nan").stdout.split()[1] == "1,1"
+
+
+def test_a_long_integer_beside_a_fraction_is_refused(run):
+    Path("names.jsonl").write_text('{"name": "oak", "user": 9007199254740993}\n{"name": "elm", "user": 0.5}\n')
+    assert "9007199254740993 in 'user'" in run("duplicates names.jsonl --on name", 1).stderr
+    Path("names.jsonl").write_text('{"name": "oak", "user": 1e18}\n{"name": "elm", "user": 0.5}\n')
+    assert "1e+18" in run("duplicates names.jsonl --on name").stdout
+
+
+def test_sparks_timestamps_reach_the_year_9999(run):
+    times = [datetime.datetime(9999, 12, 31), datetime.datetime(1, 1, 2)]
+    table = pa.table({"docno": ["a", "b"], "text": ["oak", "elm"], "value": times})
+    pq.write_table(table, "docs.parquet", use_deprecated_int96_timestamps=True, store_schema=False)
+    run("index docs.parquet --fields text --store value --out index")
+    assert stored() == times
