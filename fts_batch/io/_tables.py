@@ -1,5 +1,6 @@
 """Streaming a user's table from one or more files, with the wanted columns found by name."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -72,7 +73,8 @@ def read_batches(
 ) -> Iterator[Batch]:
     """At least one batch for each file, of at most `size` rows unless it is kept encoded, without empty rows."""
     for path in files_of(source):
-        done, n_kept, kind = 0, 0, _format(path, options)
+        kind = _format(path, options)
+        done, n_kept, last = 0, 0, None
         for table in _sized(_file_batches(path, kind, wanted, options, size), size):
             rows = pd.RangeIndex(done + 1, done + 1 + len(table))
             done += len(table)
@@ -80,6 +82,7 @@ def read_batches(
                 kept = ~blank.to_numpy(zero_copy_only=False)
                 table, rows = table.filter(kept), rows[kept]
             table = _named(table, path)
+            last = table[-1:] if len(table) else last
             untyped = set() if kind in _TYPED_FORMATS else set(table.schema.names)
             for name, value in folder_columns(path, source).items():
                 if name not in table.schema.names:
@@ -89,6 +92,8 @@ def read_batches(
             yield Batch(path, table, rows, find_columns(table.schema.names, wanted, path), frozenset(untyped))
         if not n_kept:
             warn(f"{path} has no rows.")
+        if n_kept > 2 and kind not in _TYPED_FORMATS and _is_total(last):
+            raise ValueError(f"{path} ends in a row of totals. Delete that row or, if it is data, move it up.")
 
 
 def has_untyped(source: PathLike, options: ReadOptions) -> bool:
@@ -153,6 +158,13 @@ def _blank_rows(batch: pa.RecordBatch) -> pa.BooleanArray:
         if not (blank := pc.and_(blank, empty)).true_count:
             break
     return blank
+
+
+def _is_total(row: pa.RecordBatch) -> bool:
+    """Whether it is a spreadsheet's summary: a label, then only numbers and blanks."""
+    label, *others = ((cell or "").strip() for cell in row.to_pylist()[0].values())
+    is_labelled = re.fullmatch(r"(?i)(grand )?(totals?|sum):?", label)
+    return bool(is_labelled) and "" in others and all(re.fullmatch(r"[-+$€£%.,\d ]*", cell) for cell in others)
 
 
 def _named(table: pa.RecordBatch, path: Path) -> pa.RecordBatch:

@@ -182,7 +182,7 @@ KILLS = """
 import os, signal, sys, pandas as pd, fts_batch as fts
 old, new = (fts.Index.build(pd.DataFrame({"text": ["oak"] * n}), ["text"], n_jobs=1) for n in (1, 2))
 for step in range(1000):
-    old.save(sys.argv[1], overwrite=True)
+    fts.Index.concat([old]).save(sys.argv[1], overwrite=True)  # A copy, which does not know the folder.
     if not os.fork():
         events = iter(range(step, -1, -1))
         def hook(event, _):

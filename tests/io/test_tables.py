@@ -132,3 +132,11 @@ def test_nan_becomes_null_wherever_a_block_ends(values, size):
     data = json.dumps(values).encode()
     blocks = (data[start : start + size] for start in range(0, len(data), size))
     assert json.loads(b"".join(_json._with_nulls(blocks))) == json.loads(data, parse_constant=lambda _: None)
+
+
+def test_a_closing_row_of_totals_is_refused(tmp_path):
+    (path := tmp_path / "a.csv").write_text("docno,text,price\na,oak,1\nb,elm,2\nTotal,,3\n\n")
+    with pytest.raises(ValueError, match="row of totals"):
+        read(path)
+    path.write_text("docno,text,price\na,oak,1\nb,elm,2\nTotal,petrol,3\n")
+    assert len(read(path)) == 3
