@@ -28,7 +28,7 @@ def package(tmp_path):
 
 def answer(folder, setup=""):
     """The kernel's result in a new process, and whether it came from the cache."""
-    code = f"{setup}\nfrom fts_batch.top import answer\nprint(answer(), len(answer.compiled().stats.cache_hits))"
+    code = f"{setup}\nfrom fts_batch.top import answer\nprint(answer(), len(answer.dispatcher.stats.cache_hits))"
     environment = os.environ | {"NUMBA_CACHE_DIR": str(folder / "cache"), "PYTHONDONTWRITEBYTECODE": "1"}
     done = subprocess.run([sys.executable, "-c", code], cwd=folder, env=environment, capture_output=True, text=True)
     assert done.stderr == ""
@@ -49,7 +49,7 @@ def test_a_damaged_cache_is_filled_afresh(package, suffix, share):
     answer(package)
     (file,) = package.glob(f"cache/**/*.{suffix}")
     os.truncate(file, int(file.stat().st_size * share))
-    assert [answer(package), answer(package)] == [(2, 0), (2, 1)]
+    assert [answer(package) for _ in range(3)] == [(2, 0), (2, 0), (2, 1)]
 
 
 def test_a_cache_on_a_full_disk_is_done_without(package):
