@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from fts_batch.evaluation import compare as compare
     from fts_batch.evaluation import evaluate as evaluate
     from fts_batch.evaluation import fuse as fuse
+    from fts_batch.highlighting import highlight as highlight
     from fts_batch.index import CorpusStats as CorpusStats
     from fts_batch.index import Index as Index
     from fts_batch.learning import Reranker as Reranker
@@ -37,7 +38,6 @@ if TYPE_CHECKING:
     from fts_batch.scoring import QueryLikelihood as QueryLikelihood
     from fts_batch.scoring import TfIdf as TfIdf
     from fts_batch.scoring import bm25_score as bm25_score
-    from fts_batch.scoring import highlight as highlight
     from fts_batch.scoring import load_scorer as load_scorer
     from fts_batch.scoring import score_frame as score_frame
     from fts_batch.spelling import Speller as Speller
@@ -56,7 +56,7 @@ _PARTS = _KINDS | {
     "load_scorer": "scoring",
     "bm25_score": "scoring",
     "score_frame": "scoring",
-    "highlight": "scoring",
+    "highlight": "highlighting",
     "passages": "text",
     "best_passage": "evaluation",
     "PLSA": "topics",

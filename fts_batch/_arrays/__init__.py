@@ -15,7 +15,7 @@ from fts_batch._arrays._hits import (
     tallied,
 )
 from fts_batch._arrays._keys import pair_keys, places_in, sorted_distinct, split_keys
-from fts_batch._arrays._pile import Pile
+from fts_batch._arrays._pile import ArrayBuilder
 from fts_batch._arrays._repeats import Repeats, row_codes
 from fts_batch._arrays._sorted_strings import SortedStrings
 from fts_batch._arrays._spans import Spans, buffers, gather, offsets_of, pooled, replace_spans, spans_of, stretches
@@ -48,6 +48,7 @@ from fts_batch._arrays._strings import Interner, StringTable, factorize, intern,
 
 __all__ = [
     "NO_FILTERS",
+    "ArrayBuilder",
     "Between",
     "Collapse",
     "DocLists",
@@ -55,7 +56,6 @@ __all__ = [
     "Groups",
     "Hits",
     "Interner",
-    "Pile",
     "Repeats",
     "Rows",
     "SortedStrings",

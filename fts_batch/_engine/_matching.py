@@ -23,7 +23,7 @@ from fts_batch._engine._phrases import Phrases, holds_phrase, new_costs, prefetc
 from fts_batch._runtime import Array, kernel, routine, step
 from fts_batch.text import PIECE, WHOLE, Lexicon
 
-# The columns of `Matching.clauses` and of `Matching.options`. A field or a phrase is -1 if there is none.
+# The columns of `Clauses.clauses` and of `Clauses.options`. A field or a phrase is -1 if there is none.
 FIRST, LAST, IS_FORBIDDEN, CHECKS = range(4)
 NEEDED, FIELD, PHRASE = range(2, 5)
 # How a search checks a clause: for a block's candidates at once, and then for each that might rank.
@@ -35,7 +35,7 @@ MANY_TERMS = 256
 NO_ROWS = DocLists(np.empty(0, np.int32), np.empty(0, np.int32))
 
 
-class Matching(NamedTuple):
+class Clauses(NamedTuple):
     """Row q of `of_queries` is the range of query q's clauses. Theirs are ranges of options, and those of `words`."""
 
     of_queries: Array
@@ -49,7 +49,7 @@ class Matching(NamedTuple):
     n_docs: int
     phrases: Phrases | None
 
-    def part(self, queries: Array) -> "Matching":
+    def part(self, queries: Array) -> "Clauses":
         return self._replace(of_queries=self.of_queries[queries])
 
     @property
@@ -58,7 +58,7 @@ class Matching(NamedTuple):
         _, options = entries_between(*self.clauses[self.clauses[:, CHECKS] & BY_ROWS > 0, :2].T)
         return bool((self.options[options, FIELD] < 0).any())
 
-    def with_rows(self, terms: Rows) -> "Matching":
+    def with_rows(self, terms: Rows) -> "Clauses":
         return self._replace(any_field=DocLists(terms.indptr, terms.indices))
 
 
@@ -67,11 +67,11 @@ class Hints(NamedTuple):
 
     essential: Array  # For each query, a number n such that a hit holds one of the vector's first n terms.
     required: Array  # For each entry of the vectors, whether a hit must hold its term.
-    matching: Matching | None  # What is left to check,
+    matching: Clauses | None  # What is left to check,
     tokens: Array  # and the places in its lexicon of the terms whose postings that takes.
 
 
-def hints_for(vectors: Rows, matching: Matching | None) -> Hints:
+def hints_for(vectors: Rows, matching: Clauses | None) -> Hints:
     """A document that may lack m words holds one of any m + 1, so those whose terms come first are essential.
 
     A term is required if its option may lack no word, its word has no other term, and its clause no other option.
@@ -117,7 +117,7 @@ def hints_for(vectors: Rows, matching: Matching | None) -> Hints:
     return Hints(essential, required, matching._replace(clauses=table), tokens[~is_settled[clause_of_token]])
 
 
-def match_pairs(matching: Matching, terms: Rows, queries: Array, docs: Array) -> Array:
+def match_pairs(matching: Clauses, terms: Rows, queries: Array, docs: Array) -> Array:
     """`LACKING`, `HELD` or `FORBIDDEN` for each pair. `terms` has a row for each document."""
     pairs, out = (queries.astype(np.int64, copy=False), docs.astype(np.int64, copy=False)), np.empty(len(docs), np.int8)
     _match_pairs(matching.with_rows(terms), *pairs, new_costs(matching.phrases), out)
@@ -125,13 +125,13 @@ def match_pairs(matching: Matching, terms: Rows, queries: Array, docs: Array) ->
 
 
 @kernel
-def _match_pairs(matching: Matching, queries: Array, docs: Array, scratch_costs: Array, out: Array) -> None:
+def _match_pairs(matching: Clauses, queries: Array, docs: Array, scratch_costs: Array, out: Array) -> None:
     for pair in range(len(out)):
         out[pair] = verdict(matching, queries[pair], docs[pair], BY_ROWS, scratch_costs)
 
 
 @step
-def verdict(matching: Matching, query: int, doc: int, also: int, costs: Array) -> int:
+def verdict(matching: Clauses, query: int, doc: int, also: int, costs: Array) -> int:
     """By the clauses' own checks other than the postings, and `also` by these."""
     result = HELD
     for clause in range(matching.of_queries[query, 0], matching.of_queries[query, 1]):
@@ -150,13 +150,13 @@ def verdict(matching: Matching, query: int, doc: int, also: int, costs: Array) -
 
 
 @step
-def prefetch_phrases(matching: Matching, query: int, doc: int) -> None:
+def prefetch_phrases(matching: Clauses, query: int, doc: int) -> None:
     for clause in range(matching.of_queries[query, 0], matching.of_queries[query, 1]):
         prefetch_signatures(matching.phrases, matching.options[matching.clauses[clause, FIRST], PHRASE], doc)
 
 
 @routine
-def _holds_words(matching: Matching, number: int, doc: int) -> bool:
+def _holds_words(matching: Clauses, number: int, doc: int) -> bool:
     option, count = matching.options[number], 0
     start: Any
     end: Any

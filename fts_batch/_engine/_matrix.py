@@ -6,10 +6,22 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from fts_batch._arrays import NO_FILTERS, Collapse, Filters, Groups, Hits, Pile, Rows, Within, csr, offsets_of, rows_of
+from fts_batch._arrays import (
+    NO_FILTERS,
+    ArrayBuilder,
+    Collapse,
+    Filters,
+    Groups,
+    Hits,
+    Rows,
+    Within,
+    csr,
+    offsets_of,
+    rows_of,
+)
 from fts_batch._engine._counting import count
 from fts_batch._engine._exhaustive import all_scores
-from fts_batch._engine._matching import HELD, Matching, match_pairs
+from fts_batch._engine._matching import HELD, Clauses, match_pairs
 from fts_batch._engine._pairs import score_pairs
 from fts_batch._engine._postings import Lists, Postings, invert, locate
 from fts_batch._engine._search import Corpus, Wanted, search
@@ -43,9 +55,9 @@ class WeightMatrix:
         self._grouped: tuple[Groups, Postings] | None = None
         self._making = ProcessLock()
 
-    def to_save(self, pile: Callable[[Any], Pile]) -> dict[str, Array]:
+    def to_save(self, new_builder: Callable[[Any], ArrayBuilder]) -> dict[str, Array]:
         """Postings of bounds. If there are none yet, they are made in piles, and not kept."""
-        postings = self._made.get(False) or invert(self.weights, False, self._n_jobs, pile=pile)
+        postings = self._made.get(False) or invert(self.weights, False, self._n_jobs, new_builder=new_builder)
         return {name: values.ravel() for name, values in postings._asdict().items()}
 
     def score(self, vectors: Vectors, queries: Array, docs: Array) -> Array:
@@ -68,7 +80,7 @@ class WeightMatrix:
         vectors: Vectors,
         k: int,
         filters: Filters = NO_FILTERS,
-        matching: Matching | None = None,
+        matching: Clauses | None = None,
         min_score: float | None = None,
     ) -> Hits:
         """Each query's best `k` documents, with ties in index order. Those under `min_score` may be left out."""
@@ -93,7 +105,7 @@ class WeightMatrix:
         vectors: Vectors,
         k: int,
         filters: Filters,
-        matching: Matching | None,
+        matching: Clauses | None,
         min_score: float | None,
         collapse: Collapse,
     ) -> Hits:
@@ -101,7 +113,7 @@ class WeightMatrix:
         corpus, wanted = self._job(vectors, k, filters, matching, min_score)
         return search(corpus, wanted._replace(collapse=collapse))
 
-    def count(self, vectors: Vectors, filters: Filters, matching: Matching | None, groups: Array | None) -> Hits:
+    def count(self, vectors: Vectors, filters: Filters, matching: Clauses | None, groups: Array | None) -> Hits:
         """The number of hits in each group, as the score of one of its documents. No documents may be listed."""
         corpus, wanted = self._job(vectors, 1, filters, matching, None)
         return count(corpus, wanted._replace(limits=self.most_hits(vectors, self.shape[0], filters)), groups)
@@ -127,8 +139,10 @@ class WeightMatrix:
         return 0 < self.weights.n_entries <= min(n_terms * _ENTRIES_PER_TERM, _MOST_KEPT)
 
     def _sums(self, vectors: Vectors, queries: Array, docs: Array, progress: bool | None) -> Array:
-        rows = self._rows if vectors.pools is None and self._keeps_weights(vectors.terms, len(docs)) else None
-        return score_pairs(vectors.terms, vectors.pools, self.weights, rows, queries, docs, self._n_jobs, progress)
+        rows = self._rows if vectors.term_groups is None and self._keeps_weights(vectors.terms, len(docs)) else None
+        return score_pairs(
+            vectors.terms, vectors.term_groups, self.weights, rows, queries, docs, self._n_jobs, progress
+        )
 
     def _candidates(self, vectors: Vectors, queries: Array, docs: Array) -> tuple[Array, Array]:
         sums = self._sums(vectors, queries, docs, False)
@@ -148,7 +162,7 @@ class WeightMatrix:
         return grouped[1], locate
 
     def _job(
-        self, vectors: Vectors, k: int, filters: Filters, matching: Matching | None, min_score: float | None
+        self, vectors: Vectors, k: int, filters: Filters, matching: Clauses | None, min_score: float | None
     ) -> tuple[Corpus, Wanted]:
         if matching is not None and matching.reads_rows:
             matching = matching.with_rows(self.weights.pattern)

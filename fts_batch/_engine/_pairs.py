@@ -39,7 +39,7 @@ _ONE = np.uint64(1)
 
 def score_pairs(
     vectors: Rows,
-    pools: Rows | None,
+    term_groups: Rows | None,
     weights: Weights,
     rows: Rows | None,
     queries: Array,
@@ -53,20 +53,22 @@ def score_pairs(
         return np.where(docs < 0, np.nan, 0).astype(weights.dtype)
     indptr, terms = vectors.indptr.astype(np.int64, copy=False), vectors.indices.astype(np.int32, copy=False)
     vectors = Rows(indptr, terms, vectors.data)
-    rarity = pools.data if pools is not None else weights.rarity(terms) if rows is None else None
+    term_statistic = (
+        term_groups.data if term_groups is not None else weights.term_statistic(terms) if rows is None else None
+    )
     mean_size = sizes[queries[:: len(queries) // 1000 + 1]].mean()
     size = _CHUNK // 2 if rows is not None else int(_CHUNK / (mean_size + 1)) + 1
     shift = (weights.shape[0] // _BUCKETS).bit_length()
 
     def meet(pairs: Array, indptr: Array, out: Array) -> None:
-        assert rarity is not None
+        assert term_statistic is not None
         met_queries, met_docs, size = pairs[:, _QUERY].copy(), pairs[:, _DOC].astype(np.int64), indptr[-1] - indptr[0]
         tf = Rows(indptr - indptr[0], np.empty(size, np.int32), np.empty(size))
         for number, (counts, scales) in enumerate(weights.fields(met_docs)):
             _meet(vectors, counts, scales, met_queries, met_docs, number == 0, tf)
-        if pools is not None:
-            _pool(pools.indices, tf)
-        _add_up(vectors.data, tf._replace(data=weights.weigh(tf, rarity, met_docs)), pairs, out)
+        if term_groups is not None:
+            _pool(term_groups.indices, tf)
+        _add_up(vectors.data, tf._replace(data=weights.weigh(tf, term_statistic, met_docs)), pairs, out)
 
     def score(dealt: Array, ends: Array, out: Array, buckets: slice) -> None:
         pairs = _by_document(dealt[ends[buckets.start] : ends[buckets.stop]], buckets, shift, rows is not None)

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fts_batch._arrays import Pile, Rows, offsets_of, pooled
+from fts_batch._arrays import ArrayBuilder, Rows, offsets_of, pooled
 from fts_batch._engine._weights import Weights
 from fts_batch._runtime import (
     Array,
@@ -87,9 +87,13 @@ def is_held(bound: Any) -> Any:
 
 
 def invert(
-    weights: Weights, is_exact: bool, n_jobs: int | None, order: Array | None = None, pile: Callable[[Any], Pile] = Pile
+    weights: Weights,
+    is_exact: bool,
+    n_jobs: int | None,
+    order: Array | None = None,
+    new_builder: Callable[[Any], ArrayBuilder] = ArrayBuilder,
 ) -> Postings:
-    """With `order`, only those documents, numbered by their places in it. `pile` says where the arrays are to lie."""
+    """With `order`, only those documents, numbered by their places in it. `new_builder` allocates the arrays."""
     entries = weights.entries if order is None else offsets_of(np.diff(weights.entries)[order])
     firsts, n_terms, exact = _block_starts(entries, n_jobs), weights.shape[1], weights.dtype if is_exact else None
 
@@ -99,7 +103,7 @@ def invert(
         parts = (weights.rows(chunk if order is None else order[chunk]) for chunk in chunks)
         return _invert_block(parts, exact, last - first, n_terms, min(n_terms, entries[last] - entries[first]))
 
-    piles = [pile(weights.dtype if is_exact and kind == np.uint8 else kind) for kind in TYPES[1:]]
+    piles = [new_builder(weights.dtype if is_exact and kind == np.uint8 else kind) for kind in TYPES[1:]]
     sizes = [np.zeros(4, np.int64)]
     for block in in_order(one_block, pairwise(firsts), n_jobs):
         sizes.append(block.blocks)

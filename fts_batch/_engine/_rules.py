@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fts_batch._arrays import Collapse, DocLists, Filters, doc_lists, position_of
-from fts_batch._engine._matching import BY_POSTINGS, CHECKS, FIRST, IS_FORBIDDEN, LAST, NEEDED, Matching
+from fts_batch._engine._matching import BY_POSTINGS, CHECKS, FIRST, IS_FORBIDDEN, LAST, NEEDED, Clauses
 from fts_batch._engine._postings import SIZE, START, Lists, is_dense, is_held
 from fts_batch._engine._sieve import Sieve, Tile, row_of
 from fts_batch._engine._window import Window
@@ -77,14 +77,14 @@ def window_of(rules: Rules | None, query: int, first: int) -> Window | None:
     return Window(rules.places, rules.bounds[query][: 0 if len(rules.order) else rules.bounds.shape[1]], first)
 
 
-def new_tallies(matching: Matching | None, width: int) -> Array:
+def new_tallies(matching: Clauses | None, width: int) -> Array:
     """Scratch space for `keep_matches`: four counts for each document of a block."""
     return np.empty((4, 0 if matching is None else width), np.uint32)
 
 
 @step
 def keep_matches(
-    matching: Matching, query: int, lists: Lists, tile: Tile, sieve: Sieve, size: int, tallies: Array
+    matching: Clauses, query: int, lists: Lists, tile: Tile, sieve: Sieve, size: int, tallies: Array
 ) -> int:
     """Keep the candidates that the postings do not show to fail one of the query's clauses."""
     docs = sieve.docs
@@ -106,7 +106,7 @@ def keep_matches(
 
 @step
 def _count_words(
-    matching: Matching,
+    matching: Clauses,
     option: Array,
     is_strict: bool,
     lists: Lists,

@@ -18,7 +18,7 @@ from typing import Any
 
 import numpy as np
 
-from fts_batch._arrays import Pile
+from fts_batch._arrays import ArrayBuilder
 from fts_batch._engine._matrix import Locate, WeightMatrix
 from fts_batch._engine._postings import BLOCK_DOCS, PLACE, SIZE, START, TOP, TYPES, Lists, Postings, is_dense, locate
 from fts_batch._runtime import Array, cached_property, kernel
@@ -51,7 +51,7 @@ class SavedMatrix(WeightMatrix):
         )
         return postings
 
-    def to_save(self, pile: Callable[[Any], Pile]) -> dict[str, Array]:
+    def to_save(self, new_builder: Callable[[Any], ArrayBuilder]) -> dict[str, Array]:
         return {name: self._saved.numbers(name) for name in Postings._fields}
 
     def _postings(self, is_exact: bool) -> tuple[Postings, Locate]:

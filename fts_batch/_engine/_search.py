@@ -17,7 +17,7 @@ from fts_batch._arrays import (
     row_numbers,
     stretches,
 )
-from fts_batch._engine._matching import Matching, hints_for
+from fts_batch._engine._matching import Clauses, hints_for
 from fts_batch._engine._postings import Lists
 from fts_batch._engine._rules import Rules, rules_for
 from fts_batch._engine._selection import UNSURE, Shortlists, new_shortlists
@@ -52,7 +52,7 @@ class Wanted(NamedTuple):
     ranges: Array  # The documents that each one meets, as the postings number them, of shape (n_queries, 2).
     below: float  # Only scores over this are wanted.
     filters: Filters
-    matching: Matching | None
+    matching: Clauses | None
     to_beat: Array | None = None
     collapse: Collapse | None = None
 
@@ -103,7 +103,7 @@ def _resume(lists: Shortlists, limits: Array, positions: Array, hits: Hits) -> N
     lists.thresholds[full] = np.maximum(hits.scores[hits.indptr[full + 1] - 1], lists.thresholds[full])
 
 
-def as_asked(corpus: Corpus, wanted: Wanted) -> tuple[Array, Asked, Rules | None, Matching | None]:
+def as_asked(corpus: Corpus, wanted: Wanted) -> tuple[Array, Asked, Rules | None, Clauses | None]:
     """Only the batch's own terms are looked up in each block, so the rest numbers them among themselves."""
     essential, required, matching, tokens = hints_for(vectors := wanted.vectors.terms, wanted.matching)
     checked = vectors.indices[:0] if matching is None else matching.lexicon.terms[tokens]

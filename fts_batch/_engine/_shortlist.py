@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fts_batch._arrays import Rows, offsets_of
-from fts_batch._engine._matching import HELD, Matching, prefetch_phrases, verdict
+from fts_batch._engine._matching import HELD, Clauses, prefetch_phrases, verdict
 from fts_batch._engine._phrases import new_costs
 from fts_batch._engine._postings import START, STEP, Lists
 from fts_batch._engine._rules import Rules, keep_matches, new_tallies, permits, window_of
@@ -62,7 +62,7 @@ def shortlist(
     asked: Asked,
     work: Array,
     rules: Rules | None,
-    matching: Matching | None,
+    matching: Clauses | None,
     is_fresh: bool,
     out: Shortlists,
     n_jobs: int | None,
@@ -132,7 +132,7 @@ def _visit(
     lists: Lists,
     asked: Asked,
     rules: Rules | None,
-    matching: Matching | None,
+    matching: Clauses | None,
     first_query: int,
     last_query: int,
     scratch_sieve: Sieve,
@@ -199,7 +199,7 @@ def _admit(
     k: int,
     is_last: bool,
     rules: Rules | None,
-    matching: Matching | None,
+    matching: Clauses | None,
     costs: Array,
     taken: Array,
     out: Shortlists,

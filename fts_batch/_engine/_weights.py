@@ -20,12 +20,14 @@ class Vectors(NamedTuple):
     terms: Rows
     scales: Array
     # For scoring pairs alone. Where several terms count as one, they stand side by side with one weight, and their tf
-    # is added up. This has a row like each of `terms`: whether an entry follows another of its kind, and its rarity.
-    pools: Rows | None = None
+    # is added up. This has a row like each of `terms`: whether an entry follows another of its kind, and its statistic.
+    term_groups: Rows | None = None
 
     def part(self, queries: slice | Array) -> "Vectors":
         return Vectors(
-            take_rows(self.terms, queries), self.scales[queries], self.pools and take_rows(self.pools, queries)
+            take_rows(self.terms, queries),
+            self.scales[queries],
+            self.term_groups and take_rows(self.term_groups, queries),
         )
 
 
@@ -33,7 +35,7 @@ class Weights(ABC):
     """Documents x terms, made from fields of counts::
 
         tf[d, t]     = the sum over the fields, in order, of  scales[d] * counts[d, t]
-        weight[d, t] = a function of tf[d, t], the rarity of t, and d
+        weight[d, t] = a function of tf[d, t], the statistic of t, and d
 
     No weight is negative, and an entry has the same bits whichever way it is asked for.
     """
@@ -59,7 +61,7 @@ class Weights(ABC):
         """A matrix with the same entries, whatever their values."""
 
     @abstractmethod
-    def rarity(self, terms: Array) -> Array:
+    def term_statistic(self, terms: Array) -> Array:
         """What `weigh` needs to know of these terms."""
 
     @abstractmethod
@@ -67,8 +69,8 @@ class Weights(ABC):
         """Each field's whole matrix, of which only the rows `docs` may be read, and the scale of each of those."""
 
     @abstractmethod
-    def weigh(self, tf: Rows, rarity: Array, docs: Docs) -> Array:
-        """The weight of each entry of `tf`, which has a row for each of `docs`, and a column for each of `rarity`."""
+    def weigh(self, tf: Rows, term_statistic: Array, docs: Docs) -> Array:
+        """The weight of each entry of `tf`, which has a row per document and a column per `term_statistic`."""
 
     @abstractmethod
     def rows(self, docs: Docs) -> Rows:

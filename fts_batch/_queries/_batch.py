@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 
 from fts_batch._arrays import NO_FILTERS, Filters, Groups, row_numbers
-from fts_batch._engine import Matching
+from fts_batch._engine import Clauses
 from fts_batch._queries._chains import chains_of, phrases_from, signed
 from fts_batch._queries._clauses import Options, as_matching, enough_words, operators
 from fts_batch._queries._phrases import QueryPhrases, read_phrases
@@ -131,7 +131,7 @@ class QueryBatch:
                 )
         return self._terms[key]
 
-    def matching(self, reader: IndexReader, fields: Iterable[str], piece_weight: float = 1) -> Matching | None:
+    def matching(self, reader: IndexReader, fields: Iterable[str], piece_weight: float = 1) -> Clauses | None:
         """What the conditions ask of the words in a document's `fields`, or None if any match will do."""
         if not self.conditions.are_of_words:
             return None

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fts_batch._arrays import entries_of, offsets_of, pair_keys, row_numbers
-from fts_batch._engine import BY_POSITIONS, BY_POSTINGS, BY_ROWS, MANY_TERMS, NO_ROWS, Matching, Phrases
+from fts_batch._engine import BY_POSITIONS, BY_POSTINGS, BY_ROWS, MANY_TERMS, NO_ROWS, Clauses, Phrases
 from fts_batch._queries._syntax import PHRASE
 from fts_batch._queries._terms import QueryTerms, QueryWords
 from fts_batch._runtime import Array
@@ -57,7 +57,7 @@ def operators(terms: QueryTerms, reader: IndexReader, phrases: Phrases | None) -
 
 def as_matching(
     parts: list[Options], n_queries: int, listed: Array, phrases: Phrases | None, reader: IndexReader
-) -> Matching | None:
+) -> Clauses | None:
     """`listed` are the numbers of the fields that the postings are made of."""
     if not any(len(part.queries) for part in parts):
         return None
@@ -82,7 +82,7 @@ def as_matching(
     checks = BY_POSTINGS * by_postings + BY_ROWS * by_rows + BY_POSITIONS * has_phrase
     of_queries = offsets_of(np.bincount(queries[order[bounds[:-1]]], minlength=n_queries))
     named = tuple(list(reader.lengths)[number] for number in np.unique(field[field >= 0]))
-    return Matching(
+    return Clauses(
         np.column_stack([of_queries[:-1], of_queries[1:]]),
         np.column_stack([bounds[:-1], bounds[1:], is_forbidden, checks]),
         np.column_stack([words.indptr[:-1], words.indptr[1:], needed, field, phrase])[order],

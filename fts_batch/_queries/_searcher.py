@@ -9,7 +9,7 @@ import pandas as pd
 from fts_batch._queries._batch import MinMatch
 from fts_batch._queries._request import Request
 from fts_batch._runtime import Immutable
-from fts_batch._tables import Columns, Queries, takes_tables
+from fts_batch._tables import Columns, Queries, accepts_tables
 
 Selection: TypeAlias = pd.DataFrame | Iterable[Any] | None
 Ranges: TypeAlias = Mapping[str, tuple[Any, Any]] | None
@@ -18,7 +18,7 @@ Ranges: TypeAlias = Mapping[str, tuple[Any, Any]] | None
 class Searcher(Immutable, ABC):
     """Gives every scorer, on one machine or on Dask, the same `search` and `count`."""
 
-    @takes_tables
+    @accepts_tables
     def search(
         self,
         queries: Queries,
@@ -82,7 +82,7 @@ class Searcher(Immutable, ABC):
         filters = min_match, include, exclude, within, min_score, fetch, keep, phrases, slop, syntax, between, collapse
         return self._answer(queries, Request(k, query, qid, doc, *filters).checked())
 
-    @takes_tables
+    @accepts_tables
     def count(
         self,
         queries: Queries,

@@ -68,7 +68,7 @@ class QueryTerms:
         Their places in the vocabulary of the corpus's statistics, and in the index's own, or -1.
     counts : Rows
         Queries x `terms`, with sorted rows. A prefix or a fuzzy word has one entry, for its commonest term.
-    pools : Rows or None
+    term_groups : Rows or None
         If there is such a word: a row for each entry of `counts`, with all the terms that it stands for, and its
         number as their data.
     """
@@ -84,7 +84,7 @@ class QueryTerms:
     ) -> None:
         reader.prepare(n_jobs)
         self._analyzer = analyzer = analyzer or reader.analyzer
-        self.syntax, self.pools = queries if isinstance(queries, Syntax) else None, cast(Rows | None, None)
+        self.syntax, self.term_groups = queries if isinstance(queries, Syntax) else None, cast(Rows | None, None)
         if self.syntax is not None:
             self._variants = variants_of(self.syntax, reader, n_jobs)
             # N-grams find a word's variants by themselves.
@@ -124,11 +124,12 @@ class QueryTerms:
         return Rows(offsets_of(kept)[weights.indptr], columns[kept], weights.data[kept])
 
     def spread(self, weights: Array) -> Rows:
-        """Queries x `terms`, with sorted rows, from a weight for each entry of `pools`, or else of `counts`."""
-        if self.pools is None:
+        """Queries x `terms`, with sorted rows, from a weight for each entry of `term_groups`, or else of `counts`."""
+        if self.term_groups is None:
             return self.counts._replace(data=weights)
         matrix = csr(
-            Rows(self.pools.indptr[self.counts.indptr], self.pools.indices.copy(), weights.copy()), len(self.terms)
+            Rows(self.term_groups.indptr[self.counts.indptr], self.term_groups.indices.copy(), weights.copy()),
+            len(self.terms),
         )
         matrix.sum_duplicates()
         return rows_of(matrix)
@@ -210,7 +211,7 @@ class QueryTerms:
         return doc_lists(row_numbers(sets.indptr)[kept][owners[is_whole]], terms[is_whole], len(sets.indptr) - 1)
 
     def _of_queries(self, counts: sparse.csr_array, syntax: Syntax) -> Rows:
-        """From the counts of the items. This also sets `pools`, and which queries `has_variants`."""
+        """From the counts of the items. This also sets `term_groups`, and which queries `has_variants`."""
         weights, of_items = syntax.weights * ~syntax.is_forbidden, self._variants.of_items
         by_query = csr(Rows(syntax.indptr, np.arange(len(weights)), weights), len(weights))
         plain = rows_of((by_query @ counts).sorted_indices())
@@ -227,7 +228,7 @@ class QueryTerms:
         )
         order = np.argsort(pair_keys(queries, terms[ends - 1]), kind="stable")
         owners, members = entries_between(starts[order], ends[order])
-        self.pools = Rows(offsets_of((ends - starts)[order]), terms[members], owners)
+        self.term_groups = Rows(offsets_of((ends - starts)[order]), terms[members], owners)
         indptr = offsets_of(np.bincount(queries, minlength=len(syntax.indptr) - 1))
         return Rows(indptr, terms[ends - 1][order].astype(np.int32), np.append(plain.data, weights[items])[order])
 

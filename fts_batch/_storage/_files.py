@@ -14,10 +14,17 @@ from fts_batch._runtime import Array, cached_property, even_chunks, in_threads
 from fts_batch._storage._maps import mapped, writing
 from fts_batch._storage._replacing import sync_file
 
-REMEDY = "Restore it from a copy, or make and save it again."
+_REMEDY = "Restore it from a copy, or make and save it again."
 _BLOCK = 1 << 16
 _BLOCKS_PER_CHUNK = 256
 _ANY_LENGTH = pa.ipc.IpcWriteOptions(allow_64bit=True)
+
+
+class DamagedError(ValueError):
+    """A saved file is not what was saved."""
+
+    def __str__(self) -> str:
+        return f"{super().__str__()} {_REMEDY}"
 
 
 def write_array(path: Path, values: Any) -> dict[str, Any]:
@@ -35,14 +42,12 @@ class SavedFile:
 
     def __init__(self, path: Path, entry: Mapping[str, Any], mmap: bool) -> None:
         if not path.is_file():
-            raise FileNotFoundError(f"{path} is missing. {REMEDY}")
+            raise FileNotFoundError(f"{path} is missing. {_REMEDY}")
         self.path, self._content = path, mapped(path) if mmap else _read(path)
         if (size := len(self._content)) != entry["size"]:
-            raise ValueError(f"{path} has {size:,} bytes, not the {entry['size']:,} saved. {REMEDY}")
-        if "blocks" in entry:
-            self._block, self._sums = _BLOCK, np.frombuffer(bytes.fromhex(entry["blocks"]), ">u4")
-        else:  # Format 1 has one checksum for the file.
-            self._block, self._sums = size, np.array([entry["crc32"]])
+            raise DamagedError(f"{path} has {size:,} bytes, not the {entry['size']:,} saved.")
+        self._block = entry.get("block_size", _BLOCK)
+        self._sums = np.frombuffer(bytes.fromhex(entry["blocks"]), ">u4")
         self._is_checked, self.n_bytes = np.zeros(len(self._sums), bool), size
 
     def __len__(self) -> int:
@@ -101,7 +106,7 @@ class SavedFile:
         try:
             array.validate(full=full)
         except pa.ArrowException as error:
-            raise ValueError(f"{self.path} is not well-formed ({error}). {REMEDY}") from error
+            raise DamagedError(f"{self.path} is not well-formed ({error}).") from error
         return array
 
     def _check_buffer(self, number: int, starts: Array, ends: Array) -> None:
@@ -113,7 +118,7 @@ class SavedFile:
         blocks = entries_of(bounds.ravel(), 2 * np.arange(len(bounds)))[1]
         blocks = sorted_distinct(blocks[~self._is_checked[blocks]])
         if (_checksums(memoryview(self._content), blocks, self._block) != self._sums[blocks]).any():
-            raise ValueError(f"{self.path} has been altered: its checksum does not match. {REMEDY}")
+            raise DamagedError(f"{self.path} has been altered: its checksum does not match.")
         self._is_checked[blocks] = True
 
 

@@ -14,19 +14,17 @@ from typing import Any, NamedTuple, TypeVar
 import pyarrow as pa
 
 from fts_batch._runtime import Array, in_threads
-from fts_batch._storage._files import REMEDY, SavedFile, synced, write_array
+from fts_batch._storage._files import DamagedError, SavedFile, synced, write_array
 from fts_batch._storage._lazy import Lazy
-from fts_batch._storage._maps import DiskPile, passing_through
-from fts_batch._storage._migrations import upgrade
+from fts_batch._storage._maps import DiskArrayBuilder, passing_through
+from fts_batch._storage._migrations import FORMAT_VERSION, FORMER_KINDS, upgrade
 from fts_batch._storage._paths import PathLike, local_path
 from fts_batch._storage._replacing import sync_folder
 
 Loaded = TypeVar("Loaded")
 
-FORMAT_VERSION = 4
 _CHECKED_AT_ONCE = 1 << 24  # Bytes, which take a few milliseconds.
 _MANIFEST, _LOCK, _SCRATCH = "manifest.json", "save.lock", "scratch"
-_FORMER_KINDS = {"Reranker": "Scorer", "Embeddings": "Scorer"}
 _DATA_FOLDER = re.compile(r"data-[0-9a-f]{16}")
 
 
@@ -55,7 +53,7 @@ class Saved(NamedTuple):
     def require(self, is_sound: Any, name: str) -> None:
         """Kernels trust their arrays, and checksums do not show that another program wrote sound ones."""
         if not is_sound:
-            raise ValueError(f"{self.files[name].path} and the files beside it are not well-formed. {REMEDY}")
+            raise DamagedError(f"{self.files[name].path} and the files beside it are not well-formed.")
 
 
 class Draft:
@@ -65,9 +63,9 @@ class Draft:
         self.folder, self._kind, self.is_committed = folder, kind, False
         self.replaces = replaces  # The fingerprint of the save that is there now, if any.
 
-    def pile(self, dtype: Any) -> DiskPile:
+    def new_builder(self, dtype: Any) -> DiskArrayBuilder:
         """Room on the disk for an array that is too large to hold."""
-        return DiskPile(self.folder / _SCRATCH, dtype)
+        return DiskArrayBuilder(self.folder / _SCRATCH, dtype)
 
     def commit(self, settings: Mapping[str, Any], arrays: Mapping[str, Any]) -> str:
         """Write the arrays and make them current. Returns the fingerprint."""
@@ -168,7 +166,7 @@ def kind_of(path: PathLike) -> str | None:
         owner, _, kind = json.loads(Path(path, _MANIFEST).expanduser().read_bytes())["format"].partition(".")
     except (OSError, ValueError, LookupError, TypeError, AttributeError):
         return None
-    return _FORMER_KINDS.get(kind, kind) if owner == "fts_batch" else None
+    return FORMER_KINDS.get(kind, kind) if owner == "fts_batch" else None
 
 
 def load(
@@ -177,22 +175,27 @@ def load(
     """Open every file, and pass them to `restore`. Without `check`, a large map is checked as it is read."""
     path = local_path(path).absolute()
     manifest = _read_manifest(path, kind)
-    folder, entries = path / manifest["folder"], manifest["files"]
+    folder = path / manifest["folder"]
     try:
+        saved_kind = manifest["format"].partition(".")[2]
+        upgrade(
+            saved_kind, manifest["version"], manifest, lambda name, entry: SavedFile(folder / name, entry, mmap).whole
+        )
+        entries = manifest["files"]
         files = {name.removesuffix(".arrow"): SavedFile(folder / name, entry, mmap) for name, entry in entries.items()}
     except FileNotFoundError:
-        if _read_manifest(path, kind) == manifest:
+        if _current_folder(path) == folder.name:
             raise
         return load(path, kind, restore, mmap, check)  # Another process has just saved over it.
-    is_large = manifest["version"] > 1 and sum(entry["size"] for entry in entries.values()) > _CHECKED_AT_ONCE
+    is_large = sum(file.n_bytes for file in files.values()) > _CHECKED_AT_ONCE
     if not (is_lazy := mmap and is_large and not check):
         in_threads(lambda file: file.whole, list(files.values()), None)
     try:
         return restore(Saved(path, folder.name, manifest["settings"], files, is_lazy))
+    except DamagedError:
+        raise
     except (LookupError, TypeError, ValueError) as error:
-        if REMEDY in str(error):
-            raise
-        raise ValueError(f"{path / _MANIFEST} does not describe a valid {kind} ({error}). {REMEDY}") from error
+        raise DamagedError(f"{path / _MANIFEST} does not describe a valid {kind} ({error}).") from error
 
 
 def _read_manifest(path: Path, kind: str) -> dict[str, Any]:
@@ -206,12 +209,17 @@ def _read_manifest(path: Path, kind: str) -> dict[str, Any]:
     if isinstance(version := manifest.get("version"), int) and version > FORMAT_VERSION:
         raise ValueError(f"{file} has format version {version}, newer than {FORMAT_VERSION}. Upgrade fts_batch.")
     if manifest.pop("crc32", None) != _manifest_checksum(manifest):
-        raise ValueError(f"{file} has been altered: its checksum does not match. {REMEDY}")
-    return upgrade(kind, version, manifest)
+        raise DamagedError(f"{file} has been altered: its checksum does not match.")
+    return manifest
 
 
 def _manifest_checksum(manifest: Mapping[str, Any]) -> int:
     return zlib.crc32(json.dumps(manifest, sort_keys=True).encode())
+
+
+def is_saved_folder(folder: Path) -> bool:
+    """Whether something is saved there, or is being saved."""
+    return (folder / _LOCK).exists() or kind_of(folder) is not None
 
 
 def holds_saved_file(folder: PathLike, file: Path) -> bool:

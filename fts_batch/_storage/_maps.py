@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from fts_batch._arrays import Pile
+from fts_batch._arrays import ArrayBuilder
 from fts_batch._runtime import Array
 
 _HELD_BYTES = 1 << 20
@@ -61,7 +61,7 @@ def writing(path: Path, mode: str = "wb") -> Iterator[Any]:
         raise OSError(error.errno, f"{error.strerror or error}; nothing was saved", str(path)) from error
 
 
-class DiskPile(Pile):
+class DiskArrayBuilder(ArrayBuilder):
     """Once it is large, it goes to a file in `folder`, and `whole` maps that."""
 
     def __init__(self, folder: Path, dtype: Any) -> None:

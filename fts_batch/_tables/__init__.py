@@ -20,13 +20,12 @@ from fts_batch._tables._columns import (
     texts_of,
 )
 from fts_batch._tables._edge import (
+    accepts_tables,
     as_pandas,
     beside_pairs,
     for_rows,
     indexed_by_id,
     require_row_order,
-    takes_tables,
-    takes_tables_as_they_lie,
 )
 from fts_batch._tables._groups import group_codes
 from fts_batch._tables._ids import (
@@ -68,6 +67,7 @@ __all__ = [
     "Queries",
     "Stored",
     "Texts",
+    "accepts_tables",
     "arrow_series",
     "as_floats",
     "as_numbers",
@@ -117,8 +117,6 @@ __all__ = [
     "rows_by_id",
     "run_frame",
     "takable",
-    "takes_tables",
-    "takes_tables_as_they_lie",
     "texts_of",
     "to_arrow",
     "to_store",

@@ -19,10 +19,10 @@ _TEXT = pa.large_string()
 _TEXT_LIST = pa.large_list(_TEXT)
 
 
-def column(frame: Any, name: Hashable, what: str, parameter: str | None, as_it_lies: bool = False) -> pd.Series:
+def column(frame: Any, name: Hashable, what: str, parameter: str | None, copy: bool = True) -> pd.Series:
     """One column of the frame that the caller knows as `what`, chosen through `parameter`.
 
-    `as_it_lies` leaves string views, for `Ids.find` and `distinct_texts` to copy a little at a time.
+    Without `copy`, string views are left for `Ids.find` and `distinct_texts` to copy a little at a time.
     """
     if not isinstance(frame, pd.DataFrame):
         remedy = " Call .compute() on it." if hasattr(frame, "__dask_graph__") else ""
@@ -35,7 +35,7 @@ def column(frame: Any, name: Hashable, what: str, parameter: str | None, as_it_l
         )
     if isinstance(values := frame[name], pd.DataFrame):
         raise ValueError(f"{what} has {values.shape[1]} columns named {name!r}; rename or drop all but one.")
-    return values if as_it_lies and text_chunks(values) is not None else without_views(values)
+    return values if not copy and text_chunks(values) is not None else without_views(values)
 
 
 def require_no_clash(

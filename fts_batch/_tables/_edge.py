@@ -8,7 +8,7 @@ import re
 import sys
 from collections.abc import Callable, Collection
 from contextvars import ContextVar
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar, cast, overload
 
 import numpy as np
 import pandas as pd
@@ -27,18 +27,21 @@ _ROW_NUMBERS = pa.opaque(pa.int64(), "a type that only Polars has", "fts_batch")
 _CALLER = ContextVar("caller", default="pandas")
 
 
-def takes_tables(function: Function) -> Function:
+@overload
+def accepts_tables(function: Function) -> Function: ...
+@overload
+def accepts_tables(*, copy: bool) -> Callable[[Function], Function]: ...
+def accepts_tables(function: Any = None, *, copy: bool = True) -> Any:
     """Let a function that is written for pandas take Polars, pyarrow and any Arrow stream, also in a list or dict.
 
     If its first table is not pandas, a frame or Series that it returns becomes Polars for Polars, and otherwise
     pyarrow. A named index becomes a column then, and any other is dropped.
+
+    Without `copy`, Arrow's string views are not converted here. The function must then read each column through
+    `column`, which converts just that one.
     """
-    return _converting(function, keeps_views=False)
-
-
-def takes_tables_as_they_lie(function: Function) -> Function:
-    """As `takes_tables`, for a function that reads only some columns, all through `column`, which lays them out."""
-    return _converting(function, keeps_views=True)
+    decorate = functools.partial(_converting, keeps_views=not copy)
+    return decorate if function is None else decorate(function)
 
 
 def as_pandas(value: Any, keeps_views: bool = False) -> Any:
@@ -66,7 +69,7 @@ def for_rows(rows: Any, result: Any, prefix: str = "", copied: Collection[Any] =
     if not getattr(rows, "attrs", {}).get(_HAS_NO_ORDER):
         return result
     added = pd.DataFrame(result).drop(columns=list(copied)).add_prefix(prefix)
-    require_no_clash(added.columns, rows.columns, "The relation")
+    require_no_clash(added.columns.str.lower(), rows.columns.str.lower(), "The relation")  # DuckDB ignores case.
     return pd.concat([rows, added], axis=1)
 
 

@@ -213,7 +213,7 @@ def doc_ids(frame: pd.DataFrame, what: str, ids: Ids, doc: str | None) -> pd.Ser
 
 def pair_docs(pairs: pd.DataFrame, ids: Ids, doc: str | None, missing: str, n_jobs: int | None) -> Array:
     """The row of each pair's document. Under ``missing="nan"``, an unknown one gets -1."""
-    values = column(pairs, ids.name if doc is None else doc, "pairs", "doc=", as_it_lies=True)
+    values = column(pairs, ids.name if doc is None else doc, "pairs", "doc=", copy=False)
     if one_of("missing", missing, ("raise", "nan")) == "nan":
         return ids.find(values, n_jobs)
     return ids.require(values, MISSING_REMEDY, n_jobs=n_jobs)

@@ -73,8 +73,8 @@ def rows_by_id(values: pd.Series | pd.DataFrame, name: str, ids: Ids, are_row_la
 
 
 def _may_be_row_numbers(labels: pd.Index, rows: Array, ids: Ids) -> bool:
-    """Row numbers do no harm if the ids are row numbers too. Other labels that cover the ids are no accident."""
-    if np.array_equal(ids.labels, np.arange(len(ids))) or np.array_equal(ids.labels, labels):
+    """Labels are no accident if they are the ids in order, or if they cover the ids and are not 0 to n - 1."""
+    if np.array_equal(ids.labels, labels):
         return False
     covers_the_ids = (rows >= 0).sum() == len(ids)
     return not covers_the_ids or np.array_equal(np.sort(labels), np.arange(len(labels)))

@@ -15,6 +15,7 @@ from fts_batch._tables._columns import is_strings
 MISSING = ["", "na", "nan", "null", "none", "n/a", "#n/a", "<na>", "nat"]
 # A leading zero or plus sign makes a code, such as a postcode or a telephone number.
 _NUMBER = r"(?i)^-?(((0|[1-9]\d*)(\.\d*)?|\.\d+)(e[+-]?\d{1,2})?|inf|infinity)$"
+_CODE = r"^\d+E\d+$"  # No program writes a number so.
 _EXACT_FLOATS, _FLOAT_DIGITS = 2**53, 17
 CELL_TYPES = (pa.int64(), pa.uint64(), pa.float64(), pa.date32(), pa.timestamp("us"), pa.timestamp("us", "UTC"))
 
@@ -65,7 +66,7 @@ def parsed_cells(cells: pa.Array, kind: pa.DataType) -> pa.Array | None:
     """Texts as numbers or dates of one type, or None if that would lose or guess anything."""
     texts = given_cells(cells)
     is_number = pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
-    if is_number and not _all_match(texts, _NUMBER):
+    if is_number and (not _all_match(texts, _NUMBER) or pc.match_substring_regex(texts, _CODE).true_count):
         return None
     if pa.types.is_integer(kind):
         texts = pc.replace_substring_regex(texts, r"\.0*$", "")

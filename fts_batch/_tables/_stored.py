@@ -85,7 +85,7 @@ def column_names(names: Columns, every: Iterable[Any], parameter: str) -> list[A
     if names is None or isinstance(names, bool):
         return list(every) if names else []
     listed = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
-    if not all(isinstance(name, str) for name in listed):
+    if isinstance(names, Mapping) or not all(isinstance(name, str) for name in listed):
         raise TypeError(f"{parameter} must be a column's name, a list of names or True; got {brief(names)}.")
     return list(dict.fromkeys(listed))
 

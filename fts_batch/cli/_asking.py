@@ -74,7 +74,9 @@ class Asking:
         self.source, texts = options["queries"], options["texts"]
         if bool(self.source) == bool(texts):
             raise click.UsageError("Give either a file of QUERIES or --text.")
-        _options.refuse(["within"] * bool(texts), "reads each query's own columns. Give a file of QUERIES.")
+        _options.refuse(
+            ["within", "qid", "query"] * bool(texts), "reads each query's own columns. Give a file of QUERIES."
+        )
         _options.refuse(
             [] if options["phrases"] or options["syntax"] else ["slop"], "has no effect without --phrases or --syntax."
         )

@@ -40,6 +40,12 @@ _DOCS_PER_BATCH = 1 << 16
 @option("--fields", help="The text columns, such as title,body. Markdown and BEIR folders have defaults.")
 @under("Columns")("--id", "id_column", help="The column of document ids.  [default: docno]")
 @option("--store", callback=_options.names_or_all, help="Columns to keep in the index, such as title,url, or all.")
+@option(
+    "--as-text",
+    "codes",
+    callback=_options.name_list,
+    help="Stored columns whose digits are codes, such as zip,version.",
+)
 @option("--positions", is_flag=True, help="Keep the order of the words, for phrases and proximity.")
 @under("Output")("--out", "-o", required=True, help="The folder to save the index in.")
 @option("--overwrite", is_flag=True, help="Replace an index that is there.")
@@ -56,6 +62,7 @@ def index(
     fields: str | None,
     id_column: str | None,
     store: Any,
+    codes: list[str] | None,
     positions: bool,
     out: str,
     overwrite: bool,
@@ -76,7 +83,7 @@ def index(
     _options.refuse([] if scheduler or workers else ["shard_size"], "has no effect without --scheduler or --workers.")
     require_writable(out, "ShardedIndex" if scheduler or workers else "Index", overwrite)
     names = [field.strip() for field in fields.split(",")] if fields else []
-    frames, names = documents(docs, names, id_column, store, reading, progress)
+    frames, names = documents(docs, names, id_column, store, reading, progress, as_codes=codes or ())
     key, scorers = id_column or "docno", _lexical_makers(chosen_source(scoring, names), n_jobs)
     if _options.typed(scoring):  # A wrong value is refused before the documents are indexed.
         sample = fts.Index.build(
@@ -127,10 +134,11 @@ def documents(
     options: ReadOptions,
     progress: bool | None,
     known: Collection[str] | None = None,
+    as_codes: Collection[str] = (),
 ) -> tuple[Iterator[pd.DataFrame], list[str]]:
     """Frames of the documents in `source`, and their text columns.
 
-    For an update, `known` lists the stored columns that have their types already.
+    For an update, `known` lists the stored columns that have their types already. `as_codes` stay text.
     """
     corpus, key, are_options = beir_table(source, "corpus"), id_column or "docno", known is None
     if corpus is None and is_markdown(source):
@@ -143,9 +151,12 @@ def documents(
         raise click.UsageError("Name the text columns with --fields, such as --fields title,body.")
     wanted = {name: Wanted([name], "--store" * are_options, is_text=False) for name in ([] if store is True else store)}
     wanted |= {field: Wanted([field], "--fields" * are_options, field not in optional) for field in fields}
+    if unstored := [name for name in as_codes if store is not True and name not in store]:
+        raise click.UsageError(f"--as-text names {unstored[0]!r}, which --store does not. Add it there.")
+    wanted |= {name: Wanted([name], "--as-text") for name in as_codes}
     wanted[key] = Wanted([key, "_id"] if key == "docno" else [key], "--id")
     table: Any = corpus or source
-    given = [key, *fields, *(known or ())]
+    given = [key, *fields, *(known or ()), *as_codes]
     needs_types = (store is True or set(store) - set(given)) and has_untyped(table, options)
     if needs_types and len(files := files_of(table)) == 1 and not files[0].is_file():  # A pipe is read only once.
         table = click.get_current_context().with_resource(on_disk(files[0], options.stdin_format or "csv"))
@@ -159,7 +170,7 @@ def documents(
             types = inferred_types(batches(), but=given) if needs_types else {}
         for batch in counted(ahead(batches()), "Indexing", progress):
             frame = batch.frame()
-            texts = {field: as_text(frame[field]) if field in frame else "" for field in fields}
+            texts = {field: as_text(frame[field]) if field in frame else "" for field in (*fields, *as_codes)}
             typed = {name: as_stored(frame[name], kind) for name, kind in types.items() if name in frame}
             yield frame.assign(**texts, **typed)
 

@@ -29,7 +29,7 @@ def info(index: str) -> None:
     for number, label in enumerate(stored_scorers(reader.contents.saved) if is_whole else reader.check(), 1):
         params = {name: value for name, value in label["params"].items() if name not in ("dtype", "boost")}
         facts[f"scorer {number}"] = f"{label['kind']} {params}" + ", boosted" * bool(label["boost_digest"])
-        if is_whole and reader.saved_scorer(label) is None:
+        if label.get("is_outdated"):
             facts[f"scorer {number}"] += "; stored in an older layout, which `fts-batch update` renews"
     if not is_whole:
         facts["shards"] = f"{opened.n_shards:,}"

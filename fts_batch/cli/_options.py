@@ -36,9 +36,13 @@ def by_field(context: click.Context, parameter: click.Parameter, text: str | Non
     try:
         if text is None or ("=" not in text and parameter.name == "b"):
             return text and float(text)
-        return {field.strip(): float(value) for field, value in (item.rsplit("=", 1) for item in text.split(","))}
+        items = [item.rsplit("=", 1) for item in text.split(",")]
+        numbers = {field.strip(): float(value) for field, value in items}
     except ValueError:
         raise click.BadParameter(f"expected numbers by field, such as title=0.5,body=1; got {text!r}.") from None
+    if len(numbers) < len(items):
+        raise click.BadParameter(f"expected each field once; got {text!r}.")
+    return numbers
 
 
 def _stop_list(context: click.Context, parameter: click.Parameter, text: str | None) -> Any:

@@ -84,7 +84,7 @@ def read_judged_queries(
     return asked, judged.rename(columns={"docno": ids.name})
 
 
-def read_lessons(
+def read_training_set(
     rows: str, qrels: str | None, ids: Ids, options: dict[str, Any], columns: list[str]
 ) -> tuple[pd.DataFrame, pd.DataFrame | None, dict[str, Any]]:
     """One table with labels, or queries and judgments; and the arguments that describe them."""

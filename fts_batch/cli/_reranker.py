@@ -11,7 +11,7 @@ import fts_batch as fts
 from fts_batch._storage import require_writable
 from fts_batch.cli import _options, _scoring_options
 from fts_batch.cli._help import command, option, under
-from fts_batch.cli._ranking import chosen_reranker, open_whole, read_lessons, read_pairs
+from fts_batch.cli._ranking import chosen_reranker, open_whole, read_pairs, read_training_set
 from fts_batch.cli._scorers import RETRIEVERS, made
 from fts_batch.cli._streams import emit, naming, require_new, whole
 from fts_batch.io import output_format, stacked
@@ -48,7 +48,7 @@ def train(
     """Fit a re-ranker to ROWS of query, document id and label, or to queries and QRELS. Lists what it learned."""
     require_writable(out, SCORER, overwrite)
     reranker = chosen_reranker(index, options, **{name: options[name] for name in ("model", "depth", "title")})
-    table, judged, described = read_lessons(rows, qrels, reranker.ids, options, options["columns"] or [])
+    table, judged, described = read_training_set(rows, qrels, reranker.ids, options, options["columns"] or [])
     _options.refuse([] if folds else ["random_state"], "has no effect without --folds.")
     with naming(rows):
         if folds:

@@ -11,7 +11,7 @@ import fts_batch as fts
 from fts_batch.cli import _options, _scoring_options
 from fts_batch.cli._guards import OUTPUT
 from fts_batch.cli._help import command, option, under
-from fts_batch.cli._ranking import open_whole, read_lessons
+from fts_batch.cli._ranking import open_whole, read_training_set
 from fts_batch.cli._scorers import chosen_scorer
 from fts_batch.cli._streams import emit, naming
 from fts_batch.io import output_format
@@ -40,7 +40,7 @@ def tune(index: str, rows: str, qrels: str | None, out: str | None, **options: A
     """
     output_format(out, is_run=False)
     bm25 = chosen_scorer(open_whole(index), options)
-    table, judged, described = read_lessons(rows, qrels, bm25.ids, options, [])
+    table, judged, described = read_training_set(rows, qrels, bm25.ids, options, [])
     settings = {name: options[name] for name in ("measure", "folds", "n_trials", "random_state")}
     with naming(rows):
         tuned = fts.tune(bm25, table, judged, **settings, **described)

@@ -23,7 +23,7 @@ from fts_batch.cli._index import documents
 from fts_batch.cli._streams import naming
 from fts_batch.cli._values import as_stored, as_type, ids_for
 from fts_batch.index import ScorerMaker, stored_scorers, update_saved
-from fts_batch.io import ReadOptions, Wanted, beir_table, has_untyped, is_markdown, read_batches, stacked
+from fts_batch.io import ReadOptions, Wanted, read_batches, stacked
 from fts_batch.scoring import node
 
 _SAMPLE = 1000
@@ -64,6 +64,7 @@ def update(
     """
     _options.refuse([] if docs else ["replace"], "has no effect without --add.")
     _options.refuse([] if rows else ["missing_ok"], "has no effect without --drop.")
+    _options.refuse([] if docs or rows else ["id_column"], "has no effect without --add or --drop.")
     if kind_of(index) == "ShardedIndex":
         raise click.UsageError(f"{index} is in shards, which cannot be updated. Index all the documents again.")
 
@@ -110,10 +111,8 @@ def _added(
     ids, stored = old.reader.ids, old.reader.stored
     columns = {name: stored.array(name) for name in old.stored if name not in old.fields}
     columns = {name: array for name, array in columns.items() if array.null_count < len(array)}
-    numerals = {name: kind for name, array in columns.items() if (kind := _type_of_texts(array))}
-    if source != "-" and not is_markdown(source) and not has_untyped(beir_table(source, "corpus") or source, reading):
-        # A format with types says that its digits are text. But JSON has no dates.
-        numerals = {name: kind for name, kind in numerals.items() if pa.types.is_temporal(kind)}
+    untyped = columns if old.reader.contents.has_untyped_columns else {}
+    numerals = {name: kind for name, array in untyped.items() if (kind := _type_of_texts(array))}
     for frame in documents(source, old.fields, key, old.stored, reading, progress, known=columns)[0]:
         with naming(source):
             for name, kind in numerals.items():
@@ -167,7 +166,7 @@ def _stored_scorers(old: Any, n_jobs: int | None) -> list[ScorerMaker]:
 
 
 def _boost_column(old: fts.Index, label: dict[str, Any]) -> dict[str, str]:
-    """Format 2 did not name a boost's column, but it has its digest."""
+    """A boost that was saved with no name may still equal a stored column."""
     for name in set(old.stored) - set(old.fields):
         with contextlib.suppress(ValueError, TypeError):  # It holds no boosts.
             scorer = fts.load_scorer(node(label["kind"], **label["params"], boost=name), old)

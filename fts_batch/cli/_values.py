@@ -126,5 +126,6 @@ def as_stored(values: pd.Series, kind: pa.DataType) -> pd.Series:
     held = "dates or times, such as 2025-12-31" if pa.types.is_temporal(kind) else "numbers, such as 1299.5"
     raise ValueError(
         f"Column {values.name!r}, {row_label(values, row)}: {brief(cells[row].as_py())} does not fit the index, which "
-        f"holds {held} ({kind}). Correct it, or index all the documents again."
+        f"holds {held} ({kind}). Correct it. "
+        "If the column is text, index all the documents again with --as-text."
     )

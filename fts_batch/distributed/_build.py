@@ -168,7 +168,7 @@ def _store_postings(
     require_made_on(index, scorers := [make(index) for make in makers])
     with drafting(folder / (name := f"postings-{secrets.token_hex(8)}"), POSTINGS, False) as draft:
         scorers = [scorer.replace(n_jobs=n_jobs, progress=False) for scorer in scorers]
-        settings, arrays = scorers_to_save(scorers, draft.pile)
+        settings, arrays = scorers_to_save(scorers, draft.new_builder)
         draft.commit(settings, arrays)
     return shard._replace(postings=name), settings["scorers"]
 

@@ -15,6 +15,7 @@ from fts_batch._queries import Request, Searcher
 from fts_batch._runtime import Array, brief, flag, one_of, thread_count, type_name
 from fts_batch._storage import PathLike
 from fts_batch._tables import (
+    accepts_tables,
     column,
     factors_by_id,
     joined_ids,
@@ -22,7 +23,6 @@ from fts_batch._tables import (
     query_rows,
     read_queries,
     require_no_clash,
-    takes_tables,
 )
 from fts_batch.distributed._across import is_local, works_on_shards
 from fts_batch.distributed._cluster import Residents, dataframes, meta_of, objects_kept, reduced, refuse_printed, task
@@ -102,7 +102,7 @@ class OnDask(Searcher):
     def __repr__(self) -> str:
         return f"<{type(self._local).__name__} on Dask, over {self.index!r}>"
 
-    @takes_tables
+    @accepts_tables
     def score(
         self,
         pairs: Any,

@@ -5,12 +5,12 @@ import pandas as pd
 
 from fts_batch._arrays import offsets_of, pair_keys, ranks
 from fts_batch._runtime import whole_number
-from fts_batch._tables import column, first_rows, takes_tables
+from fts_batch._tables import accepts_tables, column, first_rows
 from fts_batch.evaluation._runs import as_rows, doc_column, places, shared_codes, unclaimed_columns
 from fts_batch.text import are_passage_ids, documents_of
 
 
-@takes_tables
+@accepts_tables
 def best_passage(run: pd.DataFrame, *, k: int | None = None, qid: str = "qid", doc: str | None = None) -> pd.DataFrame:
     """Rank each document where its best passage stands, with that passage's score and other columns.
 

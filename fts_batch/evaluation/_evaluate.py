@@ -8,7 +8,7 @@ import pandas as pd
 
 from fts_batch._arrays import pair_keys, places_in, sorted_distinct
 from fts_batch._runtime import Array, warn
-from fts_batch._tables import column, finite_numbers, first_rows, takes_tables
+from fts_batch._tables import accepts_tables, column, finite_numbers, first_rows
 from fts_batch.evaluation._judgments import ColumnNames, Judgments, standard_qrels, whole_labels
 from fts_batch.evaluation._measures import Judge, measure_names
 from fts_batch.evaluation._runs import (
@@ -72,7 +72,7 @@ def evaluate(
     return result if per_query else pd.Series(result)
 
 
-@takes_tables
+@accepts_tables
 def _evaluated(
     run: pd.DataFrame, qrels: pd.DataFrame | None, measures: Any, per_query: bool, names: ColumnNames, score: str
 ) -> Any:
@@ -91,7 +91,7 @@ def _evaluated(
     return values if per_query else overall.to_dict()
 
 
-@takes_tables
+@accepts_tables
 def compare(
     runs: Mapping[Any, pd.DataFrame],
     qrels: pd.DataFrame,

@@ -8,7 +8,7 @@ import pandas as pd
 
 from fts_batch._arrays import best_of, pair_keys, ranks
 from fts_batch._runtime import Array, number, one_of, whole_number
-from fts_batch._tables import finite_numbers, first_rows, takes_tables
+from fts_batch._tables import accepts_tables, finite_numbers, first_rows
 from fts_batch.evaluation._runs import (
     as_rows,
     doc_column,
@@ -23,7 +23,7 @@ from fts_batch.evaluation._runs import (
 _RRF_OFFSET = 60
 
 
-@takes_tables
+@accepts_tables
 def fuse(
     runs: Iterable[pd.DataFrame] | Mapping[Any, pd.DataFrame],
     *,

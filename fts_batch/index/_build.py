@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import sparse
 
-from fts_batch._arrays import Pile, StringTable, checked_counts, column_sizes, csr, narrowed, rows_of
+from fts_batch._arrays import ArrayBuilder, StringTable, checked_counts, column_sizes, csr, narrowed, rows_of
 from fts_batch._runtime import Array, brief, even_chunks, thread_pool, tracked, type_name
 from fts_batch._tables import (
     WEIGHTED_TERMS,
@@ -31,7 +31,7 @@ from fts_batch._tables import (
     without_views,
 )
 from fts_batch.index._contents import Contents, Counts
-from fts_batch.index._joining import Part, Piles, joined, without
+from fts_batch.index._joining import NewBuilder, Part, joined, without
 from fts_batch.index._positions import stacked_positions
 from fts_batch.text import (
     Analyzer,
@@ -80,9 +80,9 @@ class Reading(NamedTuple):
     id_name: Any = "docno"  # With no `id_column`, a column of this name comes before the frames' index.
 
 
-def from_frames(docs: Any, reading: Reading, pile: Piles | None = None) -> Contents:
-    """With `pile`, the documents are indexed a segment at a time, and each is put there until all can be joined."""
-    is_at_once = isinstance(docs, pd.DataFrame) and pile is None
+def from_frames(docs: Any, reading: Reading, new_builder: NewBuilder | None = None) -> Contents:
+    """With `new_builder`, the documents are indexed a segment at a time, and the segments are then joined."""
+    is_at_once = isinstance(docs, pd.DataFrame) and new_builder is None
     frames = iter([docs]) if is_at_once else tracked(_frames(docs), None, reading.progress, "Reading frames")
     if (first := next(frames, None)) is None:
         raise ValueError("docs yielded no frames. If it is a generator, it may have been used up already.")
@@ -93,18 +93,18 @@ def from_frames(docs: Any, reading: Reading, pile: Piles | None = None) -> Conte
         reading = reading._replace(id_column=reading.id_name)
     reading, frames = reading._replace(store=store, progress=is_at_once and reading.progress), chain([first], frames)
     del first
-    if pile is None:
+    if new_builder is None:
         return _segment(frames, reading, sys.maxsize)[0]
     frames, parts, labels = chain.from_iterable(map(_slices, frames)), [], []
     while (first := next(frames, None)) is not None:
         contents, segment_labels = _segment(chain([first], frames), reading, _SEGMENT_BYTES)
         no_ids = Ids(segment_labels[:0])  # The segment's would keep their hash table in memory.
-        parts.append(Part(joined([Part(contents)], pile, reading.n_jobs, no_ids)))
+        parts.append(Part(joined([Part(contents)], new_builder, reading.n_jobs, no_ids)))
         labels.append(segment_labels)
         del contents, first
     ids = Ids(joined_ids(labels))
     del labels
-    return replace(parts[0].contents, ids=ids) if len(parts) == 1 else joined(parts, pile, reading.n_jobs, ids)
+    return replace(parts[0].contents, ids=ids) if len(parts) == 1 else joined(parts, new_builder, reading.n_jobs, ids)
 
 
 def changed(
@@ -112,7 +112,7 @@ def changed(
     docs: Any,
     replace: bool,
     ids: pd.Series | None,
-    pile: Piles | None,
+    new_builder: NewBuilder | None,
     n_jobs: int | None,
     progress: bool | None,
 ) -> Contents:
@@ -123,7 +123,7 @@ def changed(
         reading = Reading(
             *columns, old.analyzer, list(old.stored.names), old.has_positions, n_jobs, progress, old.ids.name
         )
-        added.append(Part(new := from_frames(docs, reading, pile)))
+        added.append(Part(new := from_frames(docs, reading, new_builder)))
         rows = old.ids.find(new.ids.labels.to_series(), n_jobs)
         if not replace and (is_there := (rows >= 0) & ~np.isin(rows, gone)).any():
             raise ValueError(
@@ -136,7 +136,7 @@ def changed(
                 f"({is_dropped.sum():,} in all). Take it out of one. To change a document, --replace is enough."
             )
         gone = np.append(gone, rows[rows >= 0])
-    return joined([without(old, gone), *added], pile or Pile, n_jobs)
+    return joined([without(old, gone), *added], new_builder or ArrayBuilder, n_jobs)
 
 
 def _segment(frames: Iterator[pd.DataFrame], reading: Reading, n_bytes: int) -> tuple[Contents, pd.Series]:

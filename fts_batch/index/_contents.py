@@ -40,6 +40,7 @@ class Contents:
     ids_are_a_column: bool  # Or else the frames' index gives them.
     stored: Stored
     positions: Positions | None
+    has_untyped_columns: bool = False  # Whether numbers and dates from CSV may have been stored as text.
 
     @property
     def has_positions(self) -> bool:

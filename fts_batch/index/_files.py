@@ -1,4 +1,4 @@
-"""An index's contents as the settings and arrays of a saved folder. In format 3 the arrays are::
+"""An index's contents as the settings and arrays of a saved folder. The arrays are::
 
 ids, terms, doc_freq                the terms are sorted
 F-lengths, F-totals                 for field number F: each document's length, and each term's count
@@ -36,6 +36,7 @@ def contents_to_save(reader: IndexReader) -> tuple[dict[str, Any], dict[str, Any
     ids, keys = labels_to_save(contents.ids.labels)
     settings = {"fields": list(contents.lengths), "ids": ids, "ids_are_a_column": contents.ids_are_a_column}
     settings |= {"analyzer": analyzer_to_save(contents.analyzer), "total_length": reader.stats.total_length}
+    settings["has_untyped_columns"] = contents.has_untyped_columns
     arrays = {"ids": keys, "doc_freq": reader.stats.terms.doc_freq}
     for kind, counts in (("terms", contents.terms), ("words", contents.words)):
         if counts is not None:
@@ -56,7 +57,7 @@ def stored_to_save(stored: Stored) -> tuple[dict[str, Any], dict[str, Any]]:
 
 
 def stored_from_saved(saved: Saved, n_docs: int) -> Stored:
-    files = {name: f"stored-{number}" for number, name in enumerate(saved.settings.get("stored", []))}
+    files = {name: f"stored-{number}" for number, name in enumerate(saved.settings["stored"])}
     for file in files.values():
         saved.require(len(saved.files[file]) == n_docs, file)
     return Stored({name: saved.files[file] for name, file in files.items()})
@@ -71,6 +72,7 @@ class SavedContents(Contents):
         self.lengths, self.terms = Lazy(settings["fields"], self._lengths), self._counts("terms")
         shape = len(self.ids), len(self.terms.vocabulary)
         self._paged = Lazy(settings["fields"], lambda field: PagedField(saved.part(self._name(field, "")), shape))
+        self.has_untyped_columns = settings["has_untyped_columns"]
         self.stored = stored_from_saved(saved, len(self.ids))
         words = None if saved.is_lazy else saved.arrays.get("words")
         self.analyzer = analyzer_from_saved(settings["analyzer"], saved.path, words, self.terms.vocabulary)
@@ -98,7 +100,7 @@ class SavedContents(Contents):
         return Positions(words.cast(pa.large_string()), indptr, codes)
 
     def own_stats(self) -> CorpusStats | None:
-        if "doc_freq" not in self.saved.files:  # Format 1 did not store them.
+        if self.saved.settings["total_length"] is None:
             return None
         doc_freq, terms = self.saved.numbers("doc_freq"), self.terms.vocabulary
         self.saved.require(
@@ -119,7 +121,7 @@ class SavedContents(Contents):
     def __reduce__(self) -> tuple[Any, ...]:
         ids = Ids(pd.Series(self.ids.labels), known_unique=True)
         counted = self.analyzer, self.terms, self.words, self.lengths
-        return Contents, (ids, *counted, self.ids_are_a_column, self.stored, self.positions)
+        return Contents, (ids, *counted, self.ids_are_a_column, self.stored, self.positions, self.has_untyped_columns)
 
     def _name(self, field: str, part: str) -> str:
         return f"{self.saved.settings['fields'].index(field)}-{part}"

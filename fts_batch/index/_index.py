@@ -11,7 +11,7 @@ from scipy import sparse
 from fts_batch._arrays import csr, rows_of, widened
 from fts_batch._runtime import Array, brief, flag, one_of, read_only
 from fts_batch._storage import Draft, Location, PathLike, Saved, drafting, load, local_path, location_of
-from fts_batch._tables import Columns, id_series, takes_tables, takes_tables_as_they_lie
+from fts_batch._tables import Columns, accepts_tables, id_series
 from fts_batch.index._build import Reading, changed, field_names, from_frames, from_matrices
 from fts_batch.index._contents import Contents
 from fts_batch.index._files import SavedContents, contents_to_save
@@ -48,7 +48,7 @@ class Index:
         self.origins: frozenset[tuple[Path, str]] = frozenset()
 
     @classmethod
-    @takes_tables_as_they_lie
+    @accepts_tables(copy=False)
     def build(
         cls,
         docs: pd.DataFrame | Iterable[pd.DataFrame],
@@ -99,11 +99,11 @@ class Index:
                 raise ValueError("overwrite and scorers are for an index that is built in a folder. Pass path too.")
             return cls(from_frames(docs, reading))
         with drafting(path, "Index", flag("overwrite", overwrite)) as draft:
-            commit(draft, cls(from_frames(docs, reading, draft.pile)), makers, n_jobs)
+            commit(draft, cls(from_frames(docs, reading, draft.new_builder)), makers, n_jobs)
             return cls.load(path)
 
     @classmethod
-    @takes_tables
+    @accepts_tables
     def from_counts(
         cls,
         counts: Mapping[str, Any],
@@ -175,7 +175,7 @@ class Index:
         """Each document's number of words in `field`, without stop words."""
         return read_only(self.reader.lengths[one_of("field", field, self.fields)])
 
-    @takes_tables
+    @accepts_tables
     def documents(self, ids: Iterable[Any] | None = None, columns: Columns = None) -> pd.DataFrame:
         """The ids and stored `columns` of the documents `ids`, in that order. Both default to all."""
         known, stored = self.reader.ids, self.reader.stored
@@ -183,7 +183,7 @@ class Index:
         rows = np.arange(len(self)) if ids is None else known.require(id_series(ids, "ids"), "Leave it out.")
         return pd.concat([known.take(rows), *(stored.fetched(name, rows) for name in names)], axis=1)
 
-    @takes_tables_as_they_lie
+    @accepts_tables(copy=False)
     def add(
         self,
         docs: pd.DataFrame | Iterable[pd.DataFrame],
@@ -197,7 +197,7 @@ class Index:
         contents = changed(self.reader.contents, frames, flag("replace", replace), None, None, n_jobs, progress)
         return _derived(contents, self.origins)
 
-    @takes_tables
+    @accepts_tables
     def drop(self, ids: Iterable[Any]) -> "Index":
         """A new index without these documents, all of which must be in this one."""
         contents = changed(self.reader.contents, None, False, id_series(ids, "ids"), None, None, False)
@@ -255,7 +255,11 @@ class Index:
         return f"<Index of {len(self):,} documents and {n_terms:,} terms, with fields {self.fields}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return (reopen, self.saved_as) if self.is_mapped else (_derived, (self.reader.contents, self.origins))
+        return (
+            (reopen, self.saved_as, {"origins": self.origins})
+            if self.is_mapped
+            else (_derived, (self.reader.contents, self.origins))
+        )
 
     def _note_save(self, path: PathLike, fingerprint: str) -> None:
         self.location = location_of(path)
@@ -315,7 +319,7 @@ def commit(draft: Draft, index: Index, makers: list[ScorerMaker], n_jobs: int | 
 
 
 def _write(draft: Draft, index: Index, scorers: list[Any]) -> str:
-    (settings, arrays), (keys, postings) = contents_to_save(index.reader), scorers_to_save(scorers, draft.pile)
+    (settings, arrays), (keys, postings) = contents_to_save(index.reader), scorers_to_save(scorers, draft.new_builder)
     return draft.commit(settings | keys, arrays | postings)
 
 

@@ -12,14 +12,14 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from fts_batch._arrays import Pile, Rows, buffers, count_type, csr, offsets_of, rows_of, some_rows, tally, unify
+from fts_batch._arrays import ArrayBuilder, Rows, buffers, count_type, csr, offsets_of, rows_of, some_rows, tally, unify
 from fts_batch._runtime import Array, in_order, in_threads, weighted_chunks
 from fts_batch._tables import Ids, Stored, joined_ids, joined_stores
 from fts_batch.index._contents import Contents, Counts
 from fts_batch.index._positions import Positions
 from fts_batch.text import BREAK, Analyzer, sort_vocabulary
 
-Piles: TypeAlias = Callable[[Any], Pile]
+NewBuilder: TypeAlias = Callable[[Any], ArrayBuilder]
 
 _CHUNK_ENTRIES, _CHUNK_BYTES = 1 << 20, 1 << 23
 _INT32_LIMIT = 2**31 - 1
@@ -55,7 +55,9 @@ def without(contents: Contents, rows: Array) -> Part:
     return Part(contents, kept if len(rows) else None)
 
 
-def joined(parts: Sequence[Part], pile: Piles = Pile, n_jobs: int | None = None, ids: Ids | None = None) -> Contents:
+def joined(
+    parts: Sequence[Part], new_builder: NewBuilder = ArrayBuilder, n_jobs: int | None = None, ids: Ids | None = None
+) -> Contents:
     """`ids` are those of the result, if the caller has them already."""
     first, fields = parts[0].contents, list(parts[0].contents.lengths)
     _require_alike([part.contents for part in parts])
@@ -68,7 +70,7 @@ def joined(parts: Sequence[Part], pile: Piles = Pile, n_jobs: int | None = None,
             _Coded(counts.vocabulary, [rows_of(counts.fields[field]) for field in fields], part.kept)
             for counts, part in zip(by_part, parts, strict=True)
         ]
-        return _joined_counts(coded, fields, pile, n_jobs)
+        return _joined_counts(coded, fields, new_builder, n_jobs)
 
     terms = counts([part.contents.terms for part in parts])
     assert terms is not None
@@ -77,10 +79,11 @@ def joined(parts: Sequence[Part], pile: Piles = Pile, n_jobs: int | None = None,
         analyzer=first.analyzer,
         terms=terms,
         words=counts([part.contents.words for part in parts]),
-        lengths={field: _joined_lengths(parts, field, pile) for field in fields},
+        lengths={field: _joined_lengths(parts, field, new_builder) for field in fields},
+        has_untyped_columns=any(part.contents.has_untyped_columns for part in parts),
         ids_are_a_column=first.ids_are_a_column,
-        stored=Stored({name: _joined_column(parts, name, pile) for name in first.stored.names}),
-        positions=_joined_positions(parts, fields, pile, n_jobs) if first.has_positions else None,
+        stored=Stored({name: _joined_column(parts, name, new_builder) for name in first.stored.names}),
+        positions=_joined_positions(parts, fields, new_builder, n_jobs) if first.has_positions else None,
     )
 
 
@@ -158,15 +161,15 @@ def _renumbered(
     return in_order(copy, jobs, n_jobs)
 
 
-def _joined_counts(parts: list[_Coded], fields: list[str], pile: Piles, n_jobs: int | None) -> Counts:
+def _joined_counts(parts: list[_Coded], fields: list[str], new_builder: NewBuilder, n_jobs: int | None) -> Counts:
     """Renumbering from one sorted vocabulary to another keeps sorted rows sorted."""
     vocabulary, tables = _one_vocabulary(parts, n_jobs)
     matrices = {}
     for number, field in enumerate(fields):
         values = [part.fields[number].data for part in parts]
         is_whole = all(counts.dtype.kind in "iu" for counts in values)
-        data = pile(count_type(max(int(counts.max(initial=0)) for counts in values)) if is_whole else np.float64)
-        indices, sizes = pile(np.int32 if sum(map(len, values)) <= _INT32_LIMIT else np.int64), []
+        data = new_builder(count_type(max(int(counts.max(initial=0)) for counts in values)) if is_whole else np.float64)
+        indices, sizes = new_builder(np.int32 if sum(map(len, values)) <= _INT32_LIMIT else np.int64), []
         for chunk in _renumbered(parts, tables, number, n_jobs):
             sizes.append(chunk[0])
             indices.add(chunk[1])
@@ -175,14 +178,16 @@ def _joined_counts(parts: list[_Coded], fields: list[str], pile: Piles, n_jobs: 
     return Counts(vocabulary, matrices)
 
 
-def _joined_positions(parts: Sequence[Part], fields: list[str], pile: Piles, n_jobs: int | None) -> Positions:
+def _joined_positions(
+    parts: Sequence[Part], fields: list[str], new_builder: NewBuilder, n_jobs: int | None
+) -> Positions:
     coded = []
     for contents, kept in parts:
         assert contents.positions is not None
         (words, indptr, row), n_docs = contents.positions, len(contents.lengths[fields[0]])
         firsts = [list(contents.lengths).index(field) * n_docs for field in fields]
         coded.append(_Coded(words, [Rows(indptr[first : first + n_docs + 1], row, row) for first in firsts], kept))
-    (vocabulary, tables), codes, sizes = _one_vocabulary(coded, n_jobs), pile(np.int32), []
+    (vocabulary, tables), codes, sizes = _one_vocabulary(coded, n_jobs), new_builder(np.int32), []
     for field in range(len(fields)):
         for chunk in _renumbered(coded, tables, field, n_jobs):
             sizes.append(chunk[0])
@@ -190,20 +195,20 @@ def _joined_positions(parts: Sequence[Part], fields: list[str], pile: Piles, n_j
     return Positions(vocabulary, offsets_of(np.concatenate(sizes)), codes.whole())
 
 
-def _joined_lengths(parts: Sequence[Part], field: str, pile: Piles) -> Array:
-    lengths = pile(np.result_type(*{part.contents.lengths[field].dtype for part in parts}))
+def _joined_lengths(parts: Sequence[Part], field: str, new_builder: NewBuilder) -> Array:
+    lengths = new_builder(np.result_type(*{part.contents.lengths[field].dtype for part in parts}))
     for contents, kept in parts:
         lengths.add(contents.lengths[field] if kept is None else contents.lengths[field][kept])
     return lengths.whole()
 
 
-def _joined_column(parts: Sequence[Part], name: str, pile: Piles) -> pa.Array:
+def _joined_column(parts: Sequence[Part], name: str, new_builder: NewBuilder) -> pa.Array:
     """Text may be as large as the corpus, so it goes through piles. Other types are joined in memory."""
     arrays = [(contents.stored.array(name), kept) for contents, kept in parts]
     if {array.type for array, _ in arrays if array.null_count < len(array)} != {pa.large_string()}:
         tables = [pa.table({name: array if kept is None else array.filter(kept)}) for array, kept in arrays]
         return joined_stores(tables).array(name)
-    data, sizes, are_given = pile(np.uint8), [], []
+    data, sizes, are_given = new_builder(np.uint8), [], []
     for array, kept in arrays:
         texts = array if array.type == pa.large_string() else pa.nulls(len(array), pa.large_string())
         for rows in weighted_chunks(buffers(texts)[1], _CHUNK_BYTES):

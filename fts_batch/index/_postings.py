@@ -4,31 +4,26 @@ import json
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from fts_batch._arrays import Pile
+from fts_batch._arrays import ArrayBuilder
 from fts_batch._storage import Saved
 
 
-def scorers_to_save(scorers: Iterable[Any], pile: Callable[[Any], Pile]) -> tuple[dict[str, Any], dict[str, Any]]:
+def scorers_to_save(
+    scorers: Iterable[Any], new_builder: Callable[[Any], ArrayBuilder]
+) -> tuple[dict[str, Any], dict[str, Any]]:
     cores, arrays = {postings_key(scorer.core.label): scorer.core for scorer in scorers}, dict[str, Any]()
     for number, core in enumerate(cores.values()):
-        arrays |= {f"scorer{number}-{name}": values for name, values in core.to_save(pile).items()}
+        arrays |= {f"scorer{number}-{name}": values for name, values in core.to_save(new_builder).items()}
     return {"scorers": [core.label for core in cores.values()]}, arrays
 
 
 def scorers_from_saved(saved: Saved) -> dict[str, Saved]:
-    """Format 2's postings have another layout, so they are passed over, and worked out afresh."""
-    parts = {postings_key(label): saved.part(f"scorer{n}-") for n, label in enumerate(stored_scorers(saved))}
-    return {key: part for key, part in parts.items() if "blocks" in part.files}
+    labels = enumerate(stored_scorers(saved))
+    return {postings_key(label): saved.part(f"scorer{n}-") for n, label in labels if not label.get("is_outdated")}
 
 
 def stored_scorers(saved: Saved) -> list[dict[str, Any]]:
-    labels = []
-    for label in saved.settings.get("scorers", []):
-        if isinstance(label, str):  # Format 2.
-            kind, params, digest, dtype = json.loads(label)
-            label = {"kind": kind, "params": params | {"dtype": dtype}, "boost_digest": digest}
-        labels.append(label)
-    return labels
+    return saved.settings["scorers"]
 
 
 def postings_key(label: dict[str, Any]) -> str:

@@ -3,9 +3,9 @@
 import hashlib
 import json
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Hashable, Mapping
 from functools import partial
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar, cast
 
 import numpy as np
 import pyarrow as pa
@@ -47,6 +47,8 @@ from fts_batch.text import (
     with_synonyms_of,
 )
 
+T = TypeVar("T")
+
 _CHUNK_ENTRIES = 1 << 17
 _DOCS_PER_CHUNK, _WORDS_PER_CHUNK = 1 << 13, 1 << 24
 
@@ -80,10 +82,17 @@ class IndexReader:
         self.stored = contents.stored
         self._n_jobs: int | None = 1
         self._some_fields: tuple[tuple[str, ...], DocLists] | None = None
+        self._cache: dict[Hashable, Any] = {}
 
     def prepare(self, n_jobs: int | None) -> None:
         """Let what is worked out on first use take this many threads."""
         self._n_jobs = n_jobs
+
+    def cached(self, key: Hashable, make: Callable[[], T]) -> T:
+        """What another part derives from this index, made once for each `key` and freed with the index."""
+        if key not in self._cache:
+            self._cache.setdefault(key, make())
+        return cast(T, self._cache[key])
 
     def saved_scorer(self, label: dict[str, Any]) -> Saved | None:
         return self._scorers.get(postings_key(label))

@@ -24,7 +24,10 @@ def update_saved(
     Index.load(path)  # A wrong path is refused before a draft makes a folder there.
     with drafting(path, "Index", overwrite=True) as draft:
         docs, ids, makers = changes(old := Index.load(path))
-        new, n_before = Index(changed(old.reader.contents, docs, replace, ids, draft.pile, n_jobs, False)), len(old)
+        new, n_before = (
+            Index(changed(old.reader.contents, docs, replace, ids, draft.new_builder, n_jobs, False)),
+            len(old),
+        )
         del old
         commit(draft, new, makers, n_jobs)
         return n_before, Index.load(path)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import unquote
 
-from fts_batch._storage import PathLike, kind_of, local_path
+from fts_batch._storage import PathLike, is_saved_folder, local_path
 from fts_batch.io._sources import STANDARD_INPUT, compression_of, format_of
 
 _MISSING_PARTITION = "__HIVE_DEFAULT_PARTITION__"
@@ -16,6 +16,7 @@ _BOOKKEEPING = re.compile(
     r"|~\$.*|\._.*|Thumbs\.db|desktop\.ini|.*\.(crc|md5|sha256)"
 )
 _NOTES = re.compile(r"(?i)(readme|licen[cs]e|notice|changelog)(\.(md|markdown|txt|rst))?")
+_SITE_SETTINGS = re.compile(r"(\..*|package(-lock)?|[jt]sconfig|_category_|sidebars)\.json|(requirements|robots)\.txt")
 _PAGES = (".md", ".markdown")
 _OTHER_DATA = (".mdx", ".rst", ".adoc", ".txt", ".xls", ".ods", ".orc", ".avro", ".xz", ".zip")
 # Each of these keeps old versions of its rows beside the current ones, and only its log tells them apart.
@@ -36,7 +37,7 @@ def files_of(source: PathLike) -> list[Path]:
         _refuse_logged_table(folder)
     named = set() if path.is_dir() else set(_matches(path))
     for file in files:
-        if file not in named and format_of(file) in (None, "trec"):
+        if file not in named and (format_of(file) in (None, "trec") or file.name.startswith(".")):
             raise ValueError(f"{file} may hold data, but is not named as a table is. {_choose(source, 'csv')}")
     _refuse_copies(files, source)
     return files
@@ -50,7 +51,7 @@ def is_markdown(source: PathLike) -> bool:
     """Whether a folder or a glob holds Markdown pages. A README beside tables only describes them."""
     files = [] if source == "-" else files_in(local_path(source))
     pages = [file for file in files if file.suffix.lower() in _PAGES]
-    files = [file for file in files if not _NOTES.fullmatch(file.name)]
+    files = [file for file in files if not (_NOTES.fullmatch(file.name) or _SITE_SETTINGS.fullmatch(file.name))]
     others = [file for file in files if format_of(file) or file.suffix.lower() in _OTHER_DATA]
     if others and (page := next((file for file in files if file.suffix.lower() in _PAGES), None)):
         raise ValueError(f"{source} has both pages, such as {page}, and {others[0]}. {_choose(source, 'md')}")
@@ -92,7 +93,7 @@ def _walk(folder: Path, inside: tuple[Path, ...]) -> Iterator[Path]:
             raise FileNotFoundError(f"{entry} is a link to something that is missing. Mend or remove it.")
         if not entry.is_dir():
             yield entry
-        elif entry.resolve() not in inside and not kind_of(entry):
+        elif entry.resolve() not in inside and not is_saved_folder(entry):
             yield from _walk(entry, (*inside, entry.resolve()))
 
 

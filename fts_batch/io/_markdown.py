@@ -12,7 +12,7 @@ import pandas as pd
 
 from fts_batch._runtime import tracked
 from fts_batch._storage import PathLike, local_path
-from fts_batch._tables import takes_tables, texts_of
+from fts_batch._tables import accepts_tables, texts_of
 from fts_batch.io._folders import markdown_files, root_of
 from fts_batch.io._sources import decoding
 
@@ -34,7 +34,7 @@ _NO_TAG = re.compile(r"""<(?!/?[A-Za-z](?:=\s*"[^"<]*"|=\s*'[^'<]*'|=(?!\s*["'])
 _INLINE_TAGS = frozenset(("a", "b", "em", "i", "s", "span", "strong", "sub", "sup", "u"))
 
 
-@takes_tables
+@accepts_tables
 def read_markdown(
     source: PathLike | pd.Series, *, encoding: str = "utf-8", progress: bool | None = None
 ) -> pd.DataFrame:

@@ -1,5 +1,6 @@
 """Streaming a user's table from one or more files, with the wanted columns found by name."""
 
+import json
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -17,7 +18,7 @@ from fts_batch.io._folders import files_of, folder_columns
 from fts_batch.io._json import json_batches
 from fts_batch.io._names import ReadOptions, Wanted, find_columns, is_unnamed_index
 from fts_batch.io._sources import STANDARD_INPUT, compression_of, format_of, on_disk
-from fts_batch.io._xlsx import xlsx_batches
+from fts_batch.io._xlsx import TYPED_AS_TEXT, xlsx_batches
 
 BATCH_ROWS = 1 << 18
 _TYPED_FORMATS = ("parquet", "feather", "json", "jsonl")
@@ -78,12 +79,16 @@ def read_batches(
         for table in _sized(_file_batches(path, kind, wanted, options, size), size):
             rows = pd.RangeIndex(done + 1, done + 1 + len(table))
             done += len(table)
+            codes: list[str] = []
+            if kind == "xlsx" and table.schema.metadata:
+                codes = json.loads(table.schema.metadata[TYPED_AS_TEXT])
+                table = table.replace_schema_metadata()
             if kind not in ("parquet", "feather") and (blank := _blank_rows(table)).true_count:
                 kept = ~blank.to_numpy(zero_copy_only=False)
                 table, rows = table.filter(kept), rows[kept]
             table = _named(table, path)
             last = table[-1:] if len(table) else last
-            untyped = set() if kind in _TYPED_FORMATS else set(table.schema.names)
+            untyped = set() if kind in _TYPED_FORMATS else set(table.schema.names) - set(map(str.strip, codes))
             for name, value in folder_columns(path, source).items():
                 if name not in table.schema.names:
                     untyped.add(name)

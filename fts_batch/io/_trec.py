@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from fts_batch._runtime import warn
 from fts_batch._storage import PathLike, local_path
-from fts_batch._tables import as_numbers, finite_numbers, takes_tables
+from fts_batch._tables import accepts_tables, as_numbers, finite_numbers
 from fts_batch.evaluation import as_rows, doc_column, places, shared_codes
 from fts_batch.io._delimited import find_header
 from fts_batch.io._folders import files_of
@@ -86,7 +86,7 @@ def read_judged(
     return [_joined(parts, _RUN, doc, shared) for parts in ranked], _joined(judged, _QRELS, doc, shared)
 
 
-@takes_tables
+@accepts_tables
 def write_run(run: pd.DataFrame, path: PathLike, *, qid: str = "qid", doc: str | None = None) -> None:
     """Write a run, whole or not at all: as a table if the extension names one, or else in TREC's format."""
     kind = format_of(local_path(path)) or "trec"

@@ -4,6 +4,7 @@ import contextlib
 import datetime
 import functools
 import itertools
+import json
 import re
 import shutil
 import tempfile
@@ -35,6 +36,14 @@ _LONGEST_TEXT = 32_767
 _UNSAVED = "\0a formula in "  # It stands in for such a cell until its sheet is known to be the one that is read.
 
 
+# The key, in a batch's metadata, of the columns in which digits were typed as text.
+TYPED_AS_TEXT = b"fts_batch.typed_as_text"
+
+
+class _Digits(str):
+    """A cell that the workbook holds as text, though it looks like a number."""
+
+
 def xlsx_batches(path: Path, wanted: Mapping[str, Wanted], options: ReadOptions, size: int) -> Iterator[pa.RecordBatch]:
     import openpyxl
 
@@ -51,9 +60,10 @@ def xlsx_batches(path: Path, wanted: Mapping[str, Wanted], options: ReadOptions,
                 raise ValueError(f"{path} has a cell past the last named column, in {wide!r:.80}. Name that column.")
             _require_values(some, path)
             cells = itertools.zip_longest(names, *some)
-            yield pa.record_batch(
-                [pa.array([cell or None for cell in in_column[1:]], pa.string()) for in_column in cells], names
-            )
+            columns = [in_column[1:] for in_column in cells]
+            codes = [name for name, own in zip(names, columns, strict=True) if _Digits in set(map(type, own))]
+            arrays = [pa.array([cell or None for cell in own], pa.string()) for own in columns]
+            yield pa.record_batch(arrays, names, metadata={TYPED_AS_TEXT: json.dumps(codes)})
 
 
 def _require_values(rows: list[list[str]], path: Path) -> None:
@@ -123,6 +133,8 @@ def _text(cell: Any) -> str:
         return str(int(value)).zfill(len(cell.number_format) if set(cell.number_format) == {"0"} else 0)
     if isinstance(value, datetime.datetime):
         return str(value).removesuffix(" 00:00:00")
+    if isinstance(value, str) and re.fullmatch(r"-?[\d.]+", value):
+        return _Digits(value)
     if isinstance(value, str):  # The format escapes control characters, and openpyxl leaves them so.
         return re.sub("_x(00[01][0-9A-Fa-f]|005[Ff])_", lambda code: chr(int(code[1], 16)), value)
     return "" if value is None else str(value)

@@ -9,6 +9,7 @@ import pandas as pd
 from fts_batch._arrays import factorize
 from fts_batch._runtime import Array, thread_count
 from fts_batch._tables import (
+    accepts_tables,
     column,
     distinct_cells,
     first_rows,
@@ -16,7 +17,6 @@ from fts_batch._tables import (
     require_no_clash,
     row_label,
     takable,
-    takes_tables,
 )
 from fts_batch.evaluation import doc_column, read_labels
 from fts_batch.learning._examination import Showings, fitted_examination, given_examination
@@ -93,7 +93,7 @@ def click_model(
     """
     found: list[pd.Series] = []
 
-    @takes_tables
+    @accepts_tables
     def relevance(log: pd.DataFrame) -> pd.DataFrame:
         """Only this is of the caller's library, since another's Series would lose its positions."""
         by = qid if query == "query" and query not in (names := getattr(log, "columns", ())) and qid in names else query

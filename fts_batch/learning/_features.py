@@ -10,13 +10,13 @@ from fts_batch._queries import EVERY_ROW, BatchRows, QueryBatch
 from fts_batch._runtime import Array, cached_property, flag, require_memory
 from fts_batch._tables import (
     Columns,
+    accepts_tables,
     arrow_series,
     column,
     column_names,
     for_rows,
     pair_docs,
     takable,
-    takes_tables,
     without_views,
 )
 from fts_batch.evaluation import numbers
@@ -26,7 +26,7 @@ from fts_batch.learning._priors import Priors, priors_by_document, stored_names
 from fts_batch.scoring import BM25F, Prepared, checked_bm25f, is_registered, on_texts
 
 
-@takes_tables
+@accepts_tables
 def features(
     pairs: pd.DataFrame,
     bm25: BM25F,

@@ -21,7 +21,7 @@ from fts_batch._arrays import (
 )
 from fts_batch._queries import Request
 from fts_batch._runtime import Array, even_chunks, number, type_name, warn, whole_number
-from fts_batch._tables import Columns, Queries, first_rows, takes_tables
+from fts_batch._tables import Columns, Queries, accepts_tables, first_rows
 from fts_batch.evaluation import ColumnNames, judgments_for
 from fts_batch.index import IndexReader
 from fts_batch.learning._pairs import Pairs, found_pairs
@@ -31,7 +31,7 @@ _HITS_PER_CHUNK = 1 << 20
 _GROWTH = 4
 
 
-@takes_tables
+@accepts_tables
 def negatives(
     scorer: Any,
     queries: Queries,

@@ -9,12 +9,12 @@ from scipy import sparse
 
 from fts_batch._arrays import pair_keys, sorted_distinct, split_keys
 from fts_batch._runtime import number
-from fts_batch._tables import Ids, column, id_series, takes_tables
+from fts_batch._tables import Ids, accepts_tables, column, id_series
 
 _TOLERANCE = 1e-12
 
 
-@takes_tables
+@accepts_tables
 def pagerank(links: pd.DataFrame, ids: Iterable[Any], *, damping: float = 0.85) -> pd.Series:
     """The PageRank of each of `ids`, summing to 1.
 

@@ -16,7 +16,7 @@ _OF_THE_QUERY = ("query_length", "query_idf")
 _ROWS_FOR_IMPORTANCES = 5000
 
 
-class Lessons(NamedTuple):
+class TrainingSet(NamedTuple):
     """What a model learns from, sorted by `queries`, which are numbered in the order of their ids."""
 
     inputs: Array
@@ -24,8 +24,8 @@ class Lessons(NamedTuple):
     queries: Array
     weights: Array
 
-    def take(self, rows: Array) -> "Lessons":
-        return Lessons(*(values[rows] for values in self))
+    def take(self, rows: Array) -> "TrainingSet":
+        return TrainingSet(*(values[rows] for values in self))
 
 
 class Ranker(NamedTuple):
@@ -82,12 +82,12 @@ class Ranker(NamedTuple):
             return [*firsts, *places]
         return [*firsts, *[place for place, name in places.items() if name not in _OF_THE_QUERY] * 2]
 
-    def fitted(self, lessons: Lessons, n_threads: int) -> "Ranker":
-        """It has no model if the lessons teach nothing."""
+    def fitted(self, training_set: TrainingSet, n_threads: int) -> "Ranker":
+        """It has no model if the training set teaches nothing."""
         if self.kind == "linear":
-            return self._replace(model=fit_linear(*lessons))
-        alone = fit_linear(*lessons._replace(inputs=lessons.inputs[:, :1]))
-        return self._replace(model=fit_trees(*lessons, float(alone.weights[0]) if alone else 0.0, n_threads))
+            return self._replace(model=fit_linear(*training_set))
+        alone = fit_linear(*training_set._replace(inputs=training_set.inputs[:, :1]))
+        return self._replace(model=fit_trees(*training_set, float(alone.weights[0]) if alone else 0.0, n_threads))
 
     @property
     def learned(self) -> dict[str, Any] | None:
@@ -109,7 +109,7 @@ class Ranker(NamedTuple):
                 f"The model was fitted with other features: it lacks {others}. Leave them out, or pass learned=None "
                 "and fit again."
             )
-        ranker = self._replace(features=features, importances=learned.get("importances"), start=learned.get("start"))
+        ranker = self._replace(features=features, importances=learned["importances"], start=learned["start"])
         if "trees" not in learned and "weights" not in learned:
             return ranker
         if ("trees" in learned) != (self.kind == "lambdamart"):
@@ -121,11 +121,13 @@ class Ranker(NamedTuple):
             raise ValueError(f"learned must have {len(ranker.sources)} weights and fillers. Fit the model again.")
         return ranker._replace(model=model)
 
-    def with_importances(self, lessons: Lessons) -> "Ranker":
-        """Only differences within a query change a ranking. Many lessons are sampled, by whole queries."""
-        step = len(lessons.queries) // _ROWS_FOR_IMPORTANCES + 1
-        has_lesson = pd.Series(lessons.labels).groupby(lessons.queries).transform("nunique").to_numpy() > 1
-        sample = lessons.take(np.flatnonzero(has_lesson)[pd.factorize(lessons.queries[has_lesson])[0] % step == 0])
+    def with_importances(self, training_set: TrainingSet) -> "Ranker":
+        """Only differences within a query change a ranking. A large training set is sampled, by whole queries."""
+        step = len(training_set.queries) // _ROWS_FOR_IMPORTANCES + 1
+        has_lesson = pd.Series(training_set.labels).groupby(training_set.queries).transform("nunique").to_numpy() > 1
+        sample = training_set.take(
+            np.flatnonzero(has_lesson)[pd.factorize(training_set.queries[has_lesson])[0] % step == 0]
+        )
         parts = pd.DataFrame(self._contributions(sample.inputs)[:, :-1])
         sizes = (parts - parts.groupby(sample.queries).transform("mean")).abs().sum()
         return self._replace(importances=(sizes / (sizes.sum() or 1)).tolist())

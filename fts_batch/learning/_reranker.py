@@ -19,7 +19,7 @@ from fts_batch._runtime import (
     whole_number,
 )
 from fts_batch._storage import PathLike
-from fts_batch._tables import Columns, Queries, takes_tables
+from fts_batch._tables import Columns, Queries, accepts_tables
 from fts_batch.evaluation import ColumnNames
 from fts_batch.index import Index
 from fts_batch.learning._clicks import LogColumns
@@ -36,7 +36,7 @@ from fts_batch.learning._pairs import (
     row_pairs,
 )
 from fts_batch.learning._priors import Priors
-from fts_batch.learning._ranker import RETRIEVER, START, Lessons, Ranker
+from fts_batch.learning._ranker import RETRIEVER, START, Ranker, TrainingSet
 from fts_batch.learning._recipe import recipe, start_for_texts
 from fts_batch.scoring import (
     BM25F,
@@ -134,11 +134,11 @@ class Reranker(Scorer):
     def importances_(self) -> pd.Series:
         """Each feature's share in how the scores differed within the training queries, largest first."""
         if self._ranker.importances is None:
-            raise AttributeError("This re-ranker is not fitted, or was saved by 0.1, with no importances. Call fit.")
+            raise AttributeError("This re-ranker is not fitted, or was saved with no importances. Call fit.")
         shares = pd.Series(self._ranker.importances, pd.Index(self._ranker.parts[:-1], name="feature"))
         return shares.rename("importance").sort_values(ascending=False, kind="stable")
 
-    @takes_tables
+    @accepts_tables
     def fit(
         self,
         queries: Queries,
@@ -167,13 +167,13 @@ class Reranker(Scorer):
         document ids, such as a log, to learn on in place of a search.
         """
         names = ColumnNames(query, qid, doc, label), LogColumns(position, impressions, weight, examination)
-        _, lessons = self._lessons(queries, qrels, candidates, *names)
-        if (ranker := self._unfitted.fitted(lessons, thread_count(self.n_jobs))).model is None:
+        _, training_set = self._training_set(queries, qrels, candidates, *names)
+        if (ranker := self._unfitted.fitted(training_set, thread_count(self.n_jobs))).model is None:
             raise ValueError("Too few candidates of one query have different labels. Raise depth, or judge more.")
-        self._ranker = ranker.with_importances(lessons)
+        self._ranker = ranker.with_importances(training_set)
         return self
 
-    @takes_tables
+    @accepts_tables
     def cross_validate(
         self,
         queries: Queries,
@@ -199,19 +199,19 @@ class Reranker(Scorer):
         if qrels is None:
             self._require_no_clash()
         names = ColumnNames(query, qid, doc, label), LogColumns(position, impressions, weight, examination)
-        log, lessons = self._lessons(queries, qrels, candidates, *names)
+        log, training_set = self._training_set(queries, qrels, candidates, *names)
         fold_of = assign_folds(log.judged.pairs.qids, log.judged.queries, folds, random_state)[log.judged.pairs.queries]
-        if not lessons.labels.any():
+        if not training_set.labels.any():
             raise ValueError(
                 "No candidate is judged relevant, so nothing can be learned. Check the ids, or raise depth."
             )
-        scores = lessons.inputs[:, 0].copy()
+        scores = training_set.inputs[:, 0].copy()
         for held_out in (fold_of == fold for fold in range(folds)):
-            if model := self._unfitted.fitted(lessons.take(~held_out), thread_count(self.n_jobs)).model:
-                scores[held_out] = model.predict(lessons.inputs[held_out])
+            if model := self._unfitted.fitted(training_set.take(~held_out), thread_count(self.n_jobs)).model:
+                scores[held_out] = model.predict(training_set.inputs[held_out])
         return log.run(scores.astype(self.dtype), self.ids)
 
-    @takes_tables
+    @accepts_tables
     def rerank(
         self,
         run: pd.DataFrame,
@@ -283,9 +283,9 @@ class Reranker(Scorer):
         if clash := [name for name in self._extractor.columns if name in ("score", "rank")]:
             raise ValueError(f"The result's own {clash[0]!r} would replace the column that is learned from. Rename it.")
 
-    def _lessons(
+    def _training_set(
         self, queries: Queries, qrels: Any, candidates: Any, names: ColumnNames, of_log: LogColumns
-    ) -> tuple[Log, Lessons]:
+    ) -> tuple[Log, TrainingSet]:
         """The pairs and what is learned from them, in an order that no table's order can change."""
         ranker, columns = self._unfitted, self._extractor.columns
         if names.label in columns:
@@ -310,7 +310,7 @@ class Reranker(Scorer):
         order = log.judged.order(table, repeats=qrels is None or bool(columns))
         judged = (log := log.take(order)).judged
         weights = np.ones(len(order)) if judged.weights is None else judged.weights
-        return log, Lessons(ranker.inputs(table.iloc[order]), judged.labels.clip(0), judged.pairs.numbers, weights)
+        return log, TrainingSet(ranker.inputs(table.iloc[order]), judged.labels.clip(0), judged.pairs.numbers, weights)
 
 
 class _Prepared(Prepared[Reranker]):

@@ -60,7 +60,7 @@ def saved_trees(learned: dict[str, Any], n_threads: int) -> Trees:
     """LightGBM's parser can crash on a text that was cut or edited."""
     if zlib.crc32(learned["trees"].encode()) != learned["crc32"]:
         raise ValueError("The text of the learned trees has been altered. Use the original, or fit the model again.")
-    return Trees(learned["trees"], n_threads, learned.get("fillers"), float(learned.get("start_weight", 0)))
+    return Trees(learned["trees"], n_threads, learned["fillers"], float(learned["start_weight"]))
 
 
 def fit_trees(
@@ -78,9 +78,9 @@ def fit_trees(
     settings = {"objective": "lambdarank", "label_gain": list(range(labels.max() + 1)), "num_threads": n_threads}
     settings |= _SETTINGS | _REPEATABLE
     of_rows = {"weight": weights[order] / weights.mean(), "init_score": start * inputs[order, 0]}
-    lessons = library.Dataset(inputs[order], labels[order], group=np.bincount(lists), params=settings, **of_rows)
+    training_set = library.Dataset(inputs[order], labels[order], group=np.bincount(lists), params=settings, **of_rows)
     with ThreadPoolExecutor(1) as pool:  # One new thread for it all, since each has its own level of logging.
-        booster = pool.submit(library.Booster, settings, lessons).result()
+        booster = pool.submit(library.Booster, settings, training_set).result()
         for _ in range(_N_TREES):  # One at a time, so that Ctrl-C is heard.
             pool.submit(booster.update).result()
         text = pool.submit(booster.model_to_string).result()

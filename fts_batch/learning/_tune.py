@@ -11,7 +11,7 @@ import pandas as pd
 from fts_batch._arrays import Hits, best_of, ranks, row_numbers, sorted_distinct
 from fts_batch._queries import EVERY_ROW, QueryBatch, Request
 from fts_batch._runtime import Array, in_threads, whole_number
-from fts_batch._tables import Ids, Queries, run_frame, takes_tables
+from fts_batch._tables import Ids, Queries, accepts_tables, run_frame
 from fts_batch.evaluation import ColumnNames, Judge, judgments_for
 from fts_batch.learning._clicks import LogColumns
 from fts_batch.learning._logs import Log, read_log, refuse_beside_qrels
@@ -49,7 +49,7 @@ class Tuning:
     trials: pd.DataFrame = field(repr=False)
 
 
-@takes_tables
+@accepts_tables
 def tune(
     bm25: LexicalScorer,
     queries: Queries | None = None,

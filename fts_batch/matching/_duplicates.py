@@ -6,14 +6,14 @@ from scipy import sparse
 
 from fts_batch._arrays import row_numbers
 from fts_batch._runtime import Array, even_chunks
-from fts_batch._tables import Columns, for_rows, takes_tables
+from fts_batch._tables import Columns, accepts_tables, for_rows
 from fts_batch.matching._join import PAIRS_AT_ONCE, Join, On
 from fts_batch.text import Analyzer
 
 _FIRST_DEPTH = 8
 
 
-@takes_tables
+@accepts_tables
 def duplicates(
     frame: pd.DataFrame,
     on: On,

@@ -94,7 +94,9 @@ def _of_texts(
         has_digit = np.asarray(pc.match_substring_regex(index.reader.vocabulary, r"\pN"))
         for label, is_kept in ((unit, np.ones_like(has_digit)), (f"digit {unit}", has_digit)):
             kept = is_kept[counts.indices]
-            terms = Rows(offsets_of(kept)[counts.indptr], counts.indices[kept], core.rarity[counts.indices[kept]])
+            terms = Rows(
+                offsets_of(kept)[counts.indptr], counts.indices[kept], core.term_statistic[counts.indices[kept]]
+            )
             masses, asked = row_sums(terms), take_rows(terms, slice(0, len(tables["left"])))
             ones = asked._replace(data=np.ones(len(asked.data), np.float32))
             shared = core.matrix.score(Vectors(ones, np.ones(len(ones.indptr) - 1, np.float32)), lefts, rights)

@@ -5,14 +5,14 @@ import pandas as pd
 
 from fts_batch._arrays import Hits, Repeats, best_of, join_hits, offsets_of, ranks, row_numbers, sorted_distinct
 from fts_batch._runtime import Array, even_chunks, flag, kernel, require_memory, whole_number
-from fts_batch._tables import Columns, takes_tables
+from fts_batch._tables import Columns, accepts_tables
 from fts_batch.matching._join import PAIRS_AT_ONCE, Join, On, as_cosines
 from fts_batch.text import Analyzer
 
 _FIRST_DEPTH = 4
 
 
-@takes_tables
+@accepts_tables
 def match(
     left: pd.DataFrame,
     right: pd.DataFrame,

@@ -10,7 +10,7 @@ from scipy.special import expit
 from fts_batch._arrays import best_of, pair_keys, places_in, ranks, row_numbers, sorted_distinct, split_keys
 from fts_batch._runtime import Array, Immutable, flag, number, require_memory, thread_count, whole_number
 from fts_batch._storage import PathLike, Saved, load, save
-from fts_batch._tables import Columns, column, column_names, takable, takes_tables
+from fts_batch._tables import Columns, accepts_tables, column, column_names, takable
 from fts_batch.index import field_names
 from fts_batch.matching._join import Join, On, as_cosines
 from fts_batch.matching._labels import fingerprints, labelled_pairs
@@ -75,7 +75,7 @@ class Matcher(Immutable):
         self._model: _Model | None = None
         self._labelled: Array = np.empty(0, np.uint64)
 
-    @takes_tables
+    @accepts_tables
     def suggest(self, left: pd.DataFrame, right: pd.DataFrame, n: int = 50) -> pd.DataFrame:
         """Up to `n` pairs to label next: ``left``, ``right``, ``score``, and their columns side by side.
 
@@ -103,7 +103,7 @@ class Matcher(Immutable):
         }
         return pd.DataFrame(pairs | cells)
 
-    @takes_tables
+    @accepts_tables
     def fit(self, left: pd.DataFrame, right: pd.DataFrame, labels: pd.DataFrame) -> "Matcher":
         """Learn afresh from `labels`: the index labels ``left`` and ``right``, and a ``label`` of 1 or 0.
 
@@ -131,7 +131,7 @@ class Matcher(Immutable):
         self._labelled = sorted_distinct(fingerprints(tables, *split_keys(keys)))
         return self
 
-    @takes_tables
+    @accepts_tables
     def match(
         self,
         left: pd.DataFrame,

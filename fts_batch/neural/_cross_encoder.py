@@ -56,7 +56,7 @@ class CrossEncoder(Scorer):
         self.n_jobs, self.progress, self.cache, self.device = n_jobs, progress, cache, device
         self._cache, self._recent = Cache(Model(model, "CrossEncoder", device, progress, model_id), cache), Recent()
         if worked_out is not None:
-            self._cache.model.require(worked_out["model"])
+            self._cache.model.require(worked_out)
 
     @property
     def params(self) -> dict[str, Any]:

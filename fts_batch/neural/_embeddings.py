@@ -20,7 +20,7 @@ from fts_batch.index import Index, checked_index
 from fts_batch.neural._cache import Cache, Recent, digests, keys_of
 from fts_batch.neural._models import Model, Role, checked_numbers
 from fts_batch.neural._texts import frame_texts, query_strings, stored_texts, text_fields
-from fts_batch.scoring import RUN_OPTIONS, PreparedVectors, Scorer, StaleError, source_of
+from fts_batch.scoring import RUN_OPTIONS, PreparedVectors, Scorer, StaleError, load_scorer, source_of
 
 _ROWS_PER_CHUNK = 1 << 12
 
@@ -77,7 +77,7 @@ class Embeddings(Scorer):
         if worked_out is not None:
             if "documents" in worked_out and worked_out["documents"] != _checksum(index, self.fields):
                 raise StaleError("It was saved for another index: the documents or their order differ. Encode again.")
-            self._cache.model.require(worked_out["model"])
+            self._cache.model.require(worked_out)
             vectors = worked_out.get("vectors", vectors)
         if vectors is not None:
             vectors, codes = checked_numbers(vectors, (len(index), None), "vectors", self.ids.labels), None
@@ -121,19 +121,20 @@ class Embeddings(Scorer):
 
     @classmethod
     def load(cls, path: PathLike, index: Index, model: Any = None, **options: Any) -> Self:
-        """Open saved vectors, on any index of the same texts. `options` are the constructor's.
+        """`load_scorer`, with its `options`, for a folder that holds embeddings.
 
-        A function or a loaded model must be passed again, with any `model_id`.
+        A function or a loaded model must be passed again. Other `options` take the place of the saved parameters.
         """
         source = source_of(path, "Embeddings")
-        assert source.saved is not None
-        params, running = source.spec["params"], {name: options.pop(name, None) for name in RUN_OPTIONS}
-        if model is None and not isinstance(model := params["model"], str):
+        params = source.spec["params"]
+        if model is not None:
+            params |= {"model": model, "model_id": None}
+        elif not isinstance(params["model"], str):
             saved_with = params["worked_out"]["model"] or "of a function"
             raise ValueError(f"{path} was saved with the model {saved_with}. Pass it as model=.")
-        params |= ({} if model is params["model"] else {"model_id": None}) | options | {"model": model}
-        # The vectors come with a checksum of the texts, which is all that matters to them.
-        return source._replace(saved=source.saved._replace(settings={})).made(checked_index(index), **running)
+        of_loading = {name: options.pop(name) for name in ("refresh", *RUN_OPTIONS) if name in options}
+        params |= options
+        return load_scorer(source, index, **of_loading)
 
     def prepare(self, batch: QueryBatch) -> PreparedVectors:
         codes, distinct = query_strings(batch)

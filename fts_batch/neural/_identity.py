@@ -9,6 +9,7 @@ from typing import Any
 
 from fts_batch._runtime import import_extra
 
+DIGEST_VERSION = 2
 _SETTINGS = ("prompts", "default_prompt_name", "max_seq_length", "max_length", "truncate_dim", "activation_fn")
 _OF_TOKENIZER = ("truncation_side", "padding_side", "do_lower_case")
 # Files that a model is not read from.
@@ -31,28 +32,28 @@ def hub_revision(name: str) -> str | None:
     return None
 
 
-def digest_of(model: Path | Any, as_in_format_2: bool = False) -> str:
-    """Of a folder's files, or of a loaded model's weights and settings. Format 2 looked at fewer of them."""
+def digest_of(model: Path | Any, version: int = DIGEST_VERSION) -> str:
+    """Of a folder's files, or of a loaded model's weights and settings. Version 1 looks at fewer of them."""
     digest = hashlib.sha256()
-    for part in (_folder_parts if isinstance(model, Path) else _model_parts)(model, as_in_format_2):
+    for part in (_folder_parts if isinstance(model, Path) else _model_parts)(model, version):
         digest.update(part)
     return f"{'a folder' if isinstance(model, Path) else type(model).__name__} ({digest.hexdigest()[:16]})"
 
 
-def _folder_parts(folder: Path, as_in_format_2: bool) -> Iterator[bytes]:
+def _folder_parts(folder: Path, version: int) -> Iterator[bytes]:
     for path in sorted(filter(Path.is_file, folder.rglob("*"))):
         is_hidden = any(name.startswith(".") for name in path.relative_to(folder).parts)
         is_read = not is_hidden and path.suffix not in _BESIDE_A_MODEL
-        if path.suffix in (".json", ".safetensors") if as_in_format_2 else is_read:
+        if path.suffix in (".json", ".safetensors") if version == 1 else is_read:
             with path.open("rb") as file:
                 yield hashlib.file_digest(file, "sha256").digest()
 
 
-def _model_parts(model: Any, as_in_format_2: bool) -> Iterator[bytes]:
-    names = ("prompts", "max_seq_length", "truncate_dim") if as_in_format_2 else _SETTINGS
+def _model_parts(model: Any, version: int) -> Iterator[bytes]:
+    names = ("prompts", "max_seq_length", "truncate_dim") if version == 1 else _SETTINGS
     tokenizer: Any = getattr(model, "tokenizer", None)
     settings = [model, *(getattr(model, name, None) for name in names)]
-    if not as_in_format_2 and hasattr(tokenizer, "get_vocab"):
+    if version > 1 and hasattr(tokenizer, "get_vocab"):
         settings += [sorted(tokenizer.get_vocab().items()), *(getattr(tokenizer, name, None) for name in _OF_TOKENIZER)]
     for setting in settings:
         yield repr(repr(setting)).encode()

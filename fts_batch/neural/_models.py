@@ -1,7 +1,6 @@
 """A model in any of its forms, as a function from texts to checked numbers."""
 
 import os
-import re
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
@@ -9,7 +8,7 @@ import numpy as np
 
 from fts_batch._runtime import Array, brief, cached_property, type_name, warn
 from fts_batch._storage import local_path, location_of
-from fts_batch.neural._identity import digest_of, hub_revision
+from fts_batch.neural._identity import DIGEST_VERSION, digest_of, hub_revision
 from fts_batch.neural._loading import load_model
 
 Role: TypeAlias = Literal["query", "document", "pair"]
@@ -45,14 +44,15 @@ class Model:
             return f"{self.name}@{self._revision}" if self._revision else self.name
         return digest_of(Path(self.name) if self.name else self.given)
 
-    def require(self, identity: str | None) -> None:
-        """That of the model which made some saved results."""
+    def require(self, precomputed: dict[str, Any]) -> None:
+        """Refuse to be another model than the one that made some saved results."""
+        identity = precomputed["model"]
         name, _, revision = (identity or "").partition("@")
         if self._is_on_hub and name == self.name and revision:
             self._revision = revision  # The hub may have a newer one by now.
         if self.identity is None:
             warn("A function has no model_id=, so nothing checks that it is the one that the scorer was saved with.")
-        elif identity is not None and identity != self.identity and not self._was_known_as(identity):
+        elif identity is not None and identity != self.identity and not self._was_known_as(identity, precomputed):
             raise ValueError(
                 f"It was saved for another model: {identity}, not {self.identity}. "
                 "Make the scorer anew, or if it is that model, pass that model_id."
@@ -76,13 +76,14 @@ class Model:
         names = [name for name in ("document", "passage", "corpus") if role == "document" and prompts.get(name)]
         return {"prompt_name": names[0]} if names else {}
 
-    def _was_known_as(self, identity: str) -> bool:
-        """Format 2 knew a hub model by its name alone, and a function by a guess that is no longer made."""
-        if self._is_on_hub:
+    def _was_known_as(self, identity: str, precomputed: dict[str, Any]) -> bool:
+        if self._is_on_hub:  # Its revision may not have been recorded.
             return identity == self.name
+        if precomputed.get("digest_version", DIGEST_VERSION) == DIGEST_VERSION:
+            return False
         if self.name or hasattr(self.given, "state_dict"):
-            return identity == digest_of(Path(self.name) if self.name else self.given, as_in_format_2=True)
-        return bool(re.fullmatch(r".+ \([0-9a-f]{16}\)", identity))
+            return identity == digest_of(Path(self.name) if self.name else self.given, precomputed["digest_version"])
+        return True  # That version told a function by its bytecode, which cannot be checked.
 
     @property
     def _is_on_hub(self) -> bool:

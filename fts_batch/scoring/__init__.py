@@ -3,7 +3,6 @@
 from fts_batch.scoring._bm25f import BM25F, Curve, checked_bm25f, curve_of, saturate
 from fts_batch.scoring._dot_product import DotProduct
 from fts_batch.scoring._frame import score_frame
-from fts_batch.scoring._highlight import highlight
 from fts_batch.scoring._hybrid import Hybrid
 from fts_batch.scoring._lexical import LexicalScorer, checked_lexical, on_texts
 from fts_batch.scoring._likelihood import QueryLikelihood
@@ -60,7 +59,6 @@ __all__ = [
     "checked_lexical",
     "checked_scorer",
     "curve_of",
-    "highlight",
     "identity_of_index",
     "is_index",
     "is_registered",

@@ -71,11 +71,11 @@ class BM25FWeighting(Weighting):
     def field_norm(self, field: str, lengths: Array, stats: CorpusStats) -> Array:
         return length_norm(lengths, stats.avg_length[field], self.b[field])
 
-    def rarity(self, terms: Array, stats: CorpusStats) -> Array:
+    def term_statistic(self, terms: Array, stats: CorpusStats) -> Array:
         return IDF[self.variant](stats.terms.of(terms, stats.terms.doc_freq), stats.n_docs)
 
-    def term_weights(self, tf: Rows, rarity: Array) -> Array:
-        _weigh(tf.data, tf.indices, rarity, self.curve, weights := np.empty(len(tf.data)))
+    def term_weights(self, tf: Rows, term_statistic: Array) -> Array:
+        _weigh(tf.data, tf.indices, term_statistic, self.curve, weights := np.empty(len(tf.data)))
         return weights
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fts_batch._arrays import Pile, Rows, row_numbers, row_sums, rows_of, scaled_sum, summed, take_rows
+from fts_batch._arrays import ArrayBuilder, Rows, row_numbers, row_sums, rows_of, scaled_sum, summed, take_rows
 from fts_batch._engine import Docs, SavedMatrix, Vectors, WeightMatrix, Weights
 from fts_batch._queries import QueryTerms
 from fts_batch._runtime import Array, cached_property, in_threads
@@ -64,8 +64,8 @@ class Core:
         return postings_key(self.label) in self._index.reader.contents.saved_scorers
 
     @cached_property
-    def rarity(self) -> Array:
-        return self._weights.rarity(np.arange(len(self._index.reader.vocabulary)))
+    def term_statistic(self) -> Array:
+        return self._weights.term_statistic(np.arange(len(self._index.reader.vocabulary)))
 
     @cached_property
     def matrix(self) -> WeightMatrix:
@@ -85,9 +85,9 @@ class Core:
 
     def pooled(self, terms: QueryTerms) -> tuple[Vectors, Vectors]:
         """Vectors that score each word's variants as one term, and plain ones whose scores are never less."""
-        assert terms.pools is not None
+        assert terms.term_groups is not None
         (indptr, members, entries), weights, scales = (
-            terms.pools,
+            terms.term_groups,
             self._query_weights(terms),
             self.vectors(terms).scales,
         )
@@ -95,34 +95,38 @@ class Core:
         indptr, columns, entries = terms.indexed(
             Rows(indptr[terms.counts.indptr], members, (entries + 1) * (rounded > 0)[entries])
         )
-        pools = Rows(
-            indptr, np.diff(entries, prepend=0) == 0, self._rarity_of(terms)[terms.counts.indices[entries - 1]]
+        term_groups = Rows(
+            indptr, np.diff(entries, prepend=0) == 0, self._term_statistic_of(terms)[terms.counts.indices[entries - 1]]
         )
         bounds = self.term_by_term(
             terms, weights * np.where(terms.has_variants, _ROUNDING, 1)[row_numbers(terms.counts.indptr)]
         )
         bounds = terms.indexed(bounds._replace(data=bounds.data.astype(self._dtype)))
-        return Vectors(Rows(indptr, columns, rounded[entries - 1]), scales, pools), Vectors(bounds, scales)
+        return Vectors(Rows(indptr, columns, rounded[entries - 1]), scales, term_groups), Vectors(bounds, scales)
 
     def term_by_term(self, terms: QueryTerms, weights: Array) -> Rows:
         """From a weight for each entry of the counts. A variant gets what makes it count as its commonest does."""
-        if terms.pools is not None:
-            (indptr, members, entries), rarity = terms.pools, self._rarity_of(terms)
-            factors = self.weighting.variant_factors(rarity[members], rarity[terms.counts.indices[entries]])
+        if terms.term_groups is not None:
+            (indptr, members, entries), term_statistic = terms.term_groups, self._term_statistic_of(terms)
+            factors = self.weighting.variant_factors(
+                term_statistic[members], term_statistic[terms.counts.indices[entries]]
+            )
             weights = weights[entries] * np.where(np.diff(indptr)[entries] > 1, factors, 1)
         return terms.spread(weights)
 
-    def _rarity_of(self, terms: QueryTerms) -> Array:
-        return self.weighting.rarity(terms.in_corpus, self._index.stats)
+    def _term_statistic_of(self, terms: QueryTerms) -> Array:
+        return self.weighting.term_statistic(terms.in_corpus, self._index.stats)
 
     def _query_weights(self, terms: QueryTerms) -> Array:
-        return self.weighting.query_weights(terms.counts, self._rarity_of(terms))
+        return self.weighting.query_weights(terms.counts, self._term_statistic_of(terms))
 
-    def to_save(self, pile: Callable[[Any], Pile]) -> dict[str, Array]:
-        return self.matrix.to_save(pile) | self._weights.to_save()
+    def to_save(self, new_builder: Callable[[Any], ArrayBuilder]) -> dict[str, Array]:
+        return self.matrix.to_save(new_builder) | self._weights.to_save()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in ("matrix", "rarity", "_weights")}
+        return {
+            name: value for name, value in vars(self).items() if name not in ("matrix", "term_statistic", "_weights")
+        }
 
     @cached_property
     def _weights(self) -> "WeighedCounts":
@@ -167,8 +171,8 @@ class WeighedCounts(Weights):
             return rows_of(self._reader.all_fields)
         return rows_of(summed((self._reader.counts[field] for field in self._fields), self._n_jobs))
 
-    def rarity(self, terms: Array) -> Array:
-        return self._weighting.rarity(self._reader.in_corpus(terms), self._reader.stats)
+    def term_statistic(self, terms: Array) -> Array:
+        return self._weighting.term_statistic(self._reader.in_corpus(terms), self._reader.stats)
 
     def fields(self, docs: Array) -> list[tuple[Rows, Array]]:
         fields = [self._field(field, docs) for field in self._fields]
@@ -176,16 +180,16 @@ class WeighedCounts(Weights):
             return fields
         return [(self._discounted[field], scales) for field, (_, scales) in zip(self._fields, fields, strict=True)]
 
-    def weigh(self, tf: Rows, rarity: Array, docs: Docs) -> Array:
-        return self._weighed(tf, rarity, docs, self._norms[docs] if self._weighting.has_unit_rows else None)
+    def weigh(self, tf: Rows, term_statistic: Array, docs: Docs) -> Array:
+        return self._weighed(tf, term_statistic, docs, self._norms[docs] if self._weighting.has_unit_rows else None)
 
     def rows(self, docs: Docs) -> Rows:
         tf = self._tf(docs)
-        return tf._replace(data=self._weighed(tf, self._rarity, docs, None))
+        return tf._replace(data=self._weighed(tf, self._term_statistic, docs, None))
 
     @cached_property
-    def _rarity(self) -> Array:
-        return self.rarity(np.arange(self.shape[1]))
+    def _term_statistic(self) -> Array:
+        return self.term_statistic(np.arange(self.shape[1]))
 
     @cached_property
     def _norms(self) -> Array:
@@ -196,7 +200,7 @@ class WeighedCounts(Weights):
 
         def norms_of(docs: slice) -> Array:
             tf = self._tf(docs)
-            return row_norms(tf._replace(data=self._weighting.term_weights(tf, self._rarity)))
+            return row_norms(tf._replace(data=self._weighting.term_weights(tf, self._term_statistic)))
 
         return np.concatenate(in_threads(norms_of, self.chunks(self.entries), self._n_jobs))
 
@@ -215,9 +219,9 @@ class WeighedCounts(Weights):
             parts.append((rows, scales))
         return scaled_sum(parts, docs.stop - docs.start if isinstance(docs, slice) else len(docs))
 
-    def _weighed(self, tf: Rows, rarity: Array, docs: Docs, norms: Array | None) -> Array:
+    def _weighed(self, tf: Rows, term_statistic: Array, docs: Docs, norms: Array | None) -> Array:
         """With no `norms`, the rows are whole, and give their own."""
-        weights = self._weighting.term_weights(tf, rarity)
+        weights = self._weighting.term_weights(tf, term_statistic)
         if self._weighting.has_unit_rows:
             weights /= np.repeat(row_norms(tf._replace(data=weights)) if norms is None else norms, np.diff(tf.indptr))
         weights = weights.astype(self.dtype, copy=False)

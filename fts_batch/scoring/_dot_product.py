@@ -18,10 +18,10 @@ from fts_batch.scoring._weighting import Weighting, by_field
 
 @dataclass(frozen=True)
 class PlainWeighting(Weighting):
-    def rarity(self, terms: Array, stats: CorpusStats) -> Array:
+    def term_statistic(self, terms: Array, stats: CorpusStats) -> Array:
         return np.ones(len(terms))
 
-    def term_weights(self, tf: Rows, rarity: Array) -> Array:
+    def term_weights(self, tf: Rows, term_statistic: Array) -> Array:
         return tf.data.astype(np.float64)
 
 

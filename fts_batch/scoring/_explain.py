@@ -15,7 +15,7 @@ _BYTES_PER_ROW = 250
 
 
 def explain(
-    reader: IndexReader, weighting: Weighting, rarity: Array, vectors: Vectors, queries: Array, docs: Array
+    reader: IndexReader, weighting: Weighting, term_statistic: Array, vectors: Vectors, queries: Array, docs: Array
 ) -> pd.DataFrame:
     """A row for each field that holds a term of a pair's query, indexed by the pair's position.
 
@@ -26,13 +26,13 @@ def explain(
     require_memory(n_rows * _BYTES_PER_ROW, f"Explaining {len(docs):,} pairs", "Explain them in chunks.")
     parts = []
     for pairs in weighted_chunks(offsets_of(sizes), _TERMS_PER_CHUNK, len(docs) + 1):
-        part = _explain_some(reader, weighting, rarity, vectors, queries[pairs], docs[pairs])
+        part = _explain_some(reader, weighting, term_statistic, vectors, queries[pairs], docs[pairs])
         parts.append(part.set_axis(part.index + pairs.start))
     return pd.concat([part for part in parts if len(part)] or parts[:1])
 
 
 def _explain_some(
-    reader: IndexReader, weighting: Weighting, rarity: Array, vectors: Vectors, queries: Array, docs: Array
+    reader: IndexReader, weighting: Weighting, term_statistic: Array, vectors: Vectors, queries: Array, docs: Array
 ) -> pd.DataFrame:
     fields, weights = list(weighting.weights), np.array(list(weighting.weights.values()))
     distinct, docs = np.unique(docs, return_inverse=True)
@@ -48,13 +48,15 @@ def _explain_some(
     pairs, entries = entries_of(vectors.terms.indptr, queries)
     cells = docs[pairs], vectors.terms.indices[entries]
     tf, norm_tf = (np.column_stack([_at(matrix, *cells) for matrix in matrices]) for matrices in (counts, normed))
-    term_tf, idf = _at(total, *cells).astype(np.float64), rarity[cells[1]]
-    if vectors.pools is not None:
-        pools, idf = np.cumsum(~vectors.pools.indices[entries]), vectors.pools.data[entries]
-        term_tf = np.bincount(pools, term_tf)[pools]
+    term_tf, idf = _at(total, *cells).astype(np.float64), term_statistic[cells[1]]
+    if vectors.term_groups is not None:
+        term_groups, idf = np.cumsum(~vectors.term_groups.indices[entries]), vectors.term_groups.data[entries]
+        term_tf = np.bincount(term_groups, term_tf)[term_groups]
     weighed = weighting.term_weights(Rows(np.array([0, len(idf)]), np.arange(len(idf), dtype=np.int32), term_tf), idf)
     if weighting.has_unit_rows:
-        weighed /= row_norms(rows_of(total)._replace(data=weighting.term_weights(rows_of(total), rarity)))[cells[0]]
+        weighed /= row_norms(rows_of(total)._replace(data=weighting.term_weights(rows_of(total), term_statistic)))[
+            cells[0]
+        ]
     rows, columns = np.nonzero(norm_tf * weights)
     term_score = (vectors.terms.data[entries] * weighed)[rows]
     table = pd.DataFrame(

@@ -9,20 +9,20 @@ import pandas as pd
 from fts_batch._queries import EVERY_ROW, QueryBatch
 from fts_batch._runtime import brief
 from fts_batch._tables import (
+    accepts_tables,
     column,
     decoded,
     distinct_documents,
     first_rows,
     for_rows,
     row_label,
-    takes_tables_as_they_lie,
 )
 from fts_batch.index import Index, field_names
 from fts_batch.scoring._bm25f import BM25F
 from fts_batch.text import Analyzer
 
 
-@takes_tables_as_they_lie
+@accepts_tables(copy=False)
 def score_frame(
     frame: pd.DataFrame,
     fields: Iterable[str] | Mapping[str, float],

@@ -22,15 +22,15 @@ from fts_batch._arrays import (
     rows_of,
     summed,
 )
-from fts_batch._engine import FEW_ALLOWED, Matching, Vectors
+from fts_batch._engine import FEW_ALLOWED, Clauses, Vectors
 from fts_batch._queries import EVERY_ROW, BatchRows, QueryBatch, QueryTerms, Search
 from fts_batch._runtime import Array, cached_property, float_type, require_memory, thread_count, type_name
 from fts_batch._tables import (
     Queries,
+    accepts_tables,
     boost_by_id,
     distinct_documents,
     query_cells,
-    takes_tables,
 )
 from fts_batch.index import Index
 from fts_batch.scoring._core import Core
@@ -57,7 +57,7 @@ class LexicalScorer(Scorer):
         boost = {} if self._boost is None else {"boost": copy.copy(self._boost)}
         return dataclasses.asdict(self.core.weighting) | boost
 
-    @takes_tables
+    @accepts_tables
     def score_matrix(self, queries: Queries, *, query: str = "query", qid: str = "qid") -> sparse.csr_array:
         """The score of every document that `search` could return, as a matrix of shape (n_queries, n_docs)."""
         vectors, matrix = self._vectors(queries, query, qid), self.core.matrix
@@ -77,7 +77,7 @@ class LexicalScorer(Scorer):
         )
         return csr(weights.all_rows(self.n_jobs), weights.shape[1])
 
-    @takes_tables
+    @accepts_tables
     def query_matrix(self, queries: Queries, *, query: str = "query", qid: str = "qid") -> sparse.csr_array:
         """Each query's weight for each of ``index.terms``, of shape (n_queries, n_terms)."""
         return csr(self._vectors(queries, query, qid).terms, len(self.index.reader.vocabulary)).sorted_indices()
@@ -114,14 +114,14 @@ class PreparedTerms(Prepared[LexicalScorer]):
     @cached_property
     def _scored_and_searched(self) -> tuple[Vectors, Vectors]:
         """They differ where a prefix or a fuzzy word has variants. Then a search gives only bounds."""
-        return (self.vectors, self.vectors) if self.terms.pools is None else self._core.pooled(self.terms)
+        return (self.vectors, self.vectors) if self.terms.term_groups is None else self._core.pooled(self.terms)
 
     @property
     def document_terms(self) -> Rows:
         return self._core.matrix.weights.pattern
 
     @cached_property
-    def matching(self) -> Matching | None:
+    def matching(self) -> Clauses | None:
         weighting = self._core.weighting
         fields = [field for field, weight in weighting.weights.items() if weight]
         return self.batch.matching(self._reader, fields, weighting.piece_count)
@@ -135,16 +135,16 @@ class PreparedTerms(Prepared[LexicalScorer]):
         return self._core.matrix.score(vectors, codes, docs)
 
     def top(self, search: Search) -> Hits:
-        if self.terms.pools is None:
+        if self.terms.term_groups is None:
             return self._top_by_bounds(search)
         k = min(search.k, len(self.scorer.index))
-        has_pools = self.terms.has_variants
+        has_term_groups = self.terms.has_variants
 
         def attempt(some: Array, depth: int) -> tuple[Hits, Array]:
             hits = self._top_by_bounds(search._replace(rows=(rows := search.rows[some]), k=depth))
             owners, unseen = (
                 row_numbers(hits.indptr),
-                np.where(has_pools[self.batch.codes[rows]], last_scores(hits, depth), -np.inf),
+                np.where(has_term_groups[self.batch.codes[rows]], last_scores(hits, depth), -np.inf),
             )
             return best_of(
                 owners, hits.docs, self.score(rows[owners], hits.docs), len(rows), k, self.scorer.n_jobs
@@ -154,7 +154,7 @@ class PreparedTerms(Prepared[LexicalScorer]):
 
     def collapsed(self, search: Search, most: int) -> Hits:
         groups, (vectors, filters, matching) = self.batch.groups, self._asked(search)
-        if groups is None or self.terms.pools is not None or filters.lists_few(FEW_ALLOWED):
+        if groups is None or self.terms.term_groups is not None or filters.lists_few(FEW_ALLOWED):
             return super().collapsed(search, most)
         self._require_room(vectors, k := min(search.k, groups.room(most)), filters)
         return self._core.matrix.top_collapsed(vectors, k, filters, matching, search.min_score, Collapse(groups, most))
@@ -170,7 +170,7 @@ class PreparedTerms(Prepared[LexicalScorer]):
         self._require_room(vectors, search.k, filters)
         return self._core.matrix.top(vectors, search.k, filters, matching, search.min_score)
 
-    def _asked(self, search: Search) -> tuple[Vectors, Filters, Matching | None]:
+    def _asked(self, search: Search) -> tuple[Vectors, Filters, Clauses | None]:
         vectors, matching = self._scored_and_searched[1], self.matching if search.is_filtered else None
         if self.batch.qids is None or len(search.rows) < len(self.batch):
             codes = self.batch.codes[search.rows]
@@ -186,7 +186,9 @@ class PreparedTerms(Prepared[LexicalScorer]):
 
     def explain(self, docs: Array) -> pd.DataFrame:
         core = self._core
-        table = explain(self._reader, core.weighting, core.rarity, self._scored_and_searched[0], self.batch.codes, docs)
+        table = explain(
+            self._reader, core.weighting, core.term_statistic, self._scored_and_searched[0], self.batch.codes, docs
+        )
         if core.boosts is not None:
             table["contribution"] *= core.boosts[docs[table.index]]
         return table

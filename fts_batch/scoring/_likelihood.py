@@ -22,21 +22,21 @@ class DirichletWeighting(Weighting):
     is_logarithm = True
     tuned: ClassVar = {"mu": 20.0}
 
-    def rarity(self, terms: Array, stats: CorpusStats) -> Array:
+    def term_statistic(self, terms: Array, stats: CorpusStats) -> Array:
         """1 / p(t), or 0 for a term that the corpus lacks."""
         totals = {field: stats.terms.totals(field) for field in self.weights}
         of_term = sum(weight * stats.terms.of(terms, totals[field]) for field, weight in self.weights.items())
         everything = sum(weight * totals[field].sum() for field, weight in self.weights.items())
         return np.divide(everything, of_term, out=np.zeros(len(terms)), where=of_term > 0)
 
-    def term_weights(self, tf: Rows, rarity: Array) -> Array:
-        return np.log1p(tf.data * rarity.take(tf.indices) / self.mu)
+    def term_weights(self, tf: Rows, term_statistic: Array) -> Array:
+        return np.log1p(tf.data * term_statistic.take(tf.indices) / self.mu)
 
-    def query_weights(self, counts: Rows, rarity: Array) -> Array:
-        return counts.data * (rarity[counts.indices] > 0)
+    def query_weights(self, counts: Rows, term_statistic: Array) -> Array:
+        return counts.data * (term_statistic[counts.indices] > 0)
 
-    def variant_factors(self, rarity: Array, common: Array) -> Array:
-        return np.maximum(super().variant_factors(rarity, common), 1)
+    def variant_factors(self, term_statistic: Array, common: Array) -> Array:
+        return np.maximum(super().variant_factors(term_statistic, common), 1)
 
     def document_offsets(self, lengths: Mapping[str, Array]) -> Array:
         length = sum(weight * lengths[field] for field, weight in self.weights.items())

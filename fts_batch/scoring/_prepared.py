@@ -19,7 +19,7 @@ from fts_batch._arrays import (
     rows_of,
     tallied,
 )
-from fts_batch._engine import HELD, Matching, match_pairs
+from fts_batch._engine import HELD, Clauses, match_pairs
 from fts_batch._queries import EVERY_ROW, BatchRows, QueryBatch, Request, Search
 from fts_batch._runtime import Array, cached_property, weighted_chunks
 from fts_batch.index import Index
@@ -59,7 +59,7 @@ class Prepared(ABC, Generic[Kind]):
         return pd.DataFrame({"scorer": type(self.scorer).__name__, "contribution": self.score(EVERY_ROW, docs)})
 
     @cached_property
-    def matching(self) -> Matching | None:
+    def matching(self) -> Clauses | None:
         return self.batch.matching(self.scorer.index.reader, self.scorer.index.fields)
 
     @property

@@ -73,8 +73,8 @@ class _Prepared(Prepared[Proximity]):
         super().__init__(scorer, batch)
         self._bm25, self._formula, reader = batch.prepared(scorer.bm25), formula, scorer.index.reader
         self._slots, lexicon, terms = slots_of(chains_of(with_order(batch.texts, "Proximity"), reader), reader)
-        rarity, of_slots = scorer.bm25.core.weighting.rarity, np.zeros(len(self._slots.gaps))
-        of_terms = rarity(reader.stats.terms.table.find(terms), reader.stats)
+        term_statistic, of_slots = scorer.bm25.core.weighting.term_statistic, np.zeros(len(self._slots.gaps))
+        of_terms = term_statistic(reader.stats.terms.table.find(terms), reader.stats)
         np.maximum.at(of_slots, row_numbers(lexicon.indptr), of_terms[lexicon.terms])
         # Of the pair that each slot ends. A query's first ends none.
         self._idf = np.maximum(of_slots, np.roll(of_slots, 1)) * (ranks(self._slots.indptr) > 1)

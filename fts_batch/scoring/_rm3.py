@@ -9,7 +9,7 @@ from scipy import sparse
 from fts_batch._arrays import Hits, Rows, best_of, csr, last_scores, offsets_of, row_numbers, row_sums, rows_of
 from fts_batch._queries import BatchRows, QueryBatch, Search
 from fts_batch._runtime import Array, cached_property, even_chunks, number, whole_number
-from fts_batch._tables import Queries, read_queries, takes_tables, weighted_terms
+from fts_batch._tables import Queries, accepts_tables, read_queries, weighted_terms
 from fts_batch.scoring._bm25f import IDF
 from fts_batch.scoring._lexical import LexicalScorer, checked_lexical
 from fts_batch.scoring._prepared import Prepared
@@ -50,7 +50,7 @@ class RM3(Scorer):
     def params(self) -> dict[str, Any]:
         return {"bm25": self.bm25, **self._params}
 
-    @takes_tables
+    @accepts_tables
     def expand(self, queries: Queries, *, query: str = "query", qid: str = "qid") -> pd.DataFrame:
         """Each query's new terms, heaviest first: query id, ``term`` and ``weight``.
 

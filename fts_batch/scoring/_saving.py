@@ -13,13 +13,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from fts_batch._kinds import KINDS
+from fts_batch._kinds import KINDS, MODELS, is_among
 from fts_batch._runtime import brief, flag, one_of, type_name
 from fts_batch._storage import Location, PathLike, Saved, drafting, load, local_path, location_of
 from fts_batch._tables import to_arrow
 from fts_batch.index import Index, checked_index, scorers_from_saved, scorers_to_save
-from fts_batch.scoring._older import newer_settings
-from fts_batch.scoring._spec import ARRAY, GIVEN, TOO_DEEP, TOPICS, Reader, Writer, node, nodes_in, require_shallow
+from fts_batch.scoring._spec import ARRAY, GIVEN, TOO_DEEP, Reader, Writer, node, nodes_in, require_shallow
 from fts_batch.text import analyzer_from_saved, analyzer_to_save
 
 SCORER = "Scorer"
@@ -96,7 +95,7 @@ class Source(NamedTuple):
                 Path(self.path.given if self.path else "", saved.fingerprint),
                 not self._suits(saved, index, refresh),
             )
-            if "documents" in saved.settings and not is_stale:
+            if not is_stale:
                 index.reader.add_scorers(scorers_from_saved(saved))
         options, arrays = (
             {name: value for name, value in options.items() if value is not None},
@@ -112,17 +111,17 @@ class Source(NamedTuple):
             raise ValueError(f"{self.path or 'The spec'} does not describe a scorer: {error!r:.200}.") from error
 
     def _suits(self, saved: Saved, index: Index, refresh: bool) -> bool:
-        """Whether the folder was saved for these very documents. Formats 1 and 2 do not say, and need not."""
+        """Whether the folder was saved for these very documents. A setting that is None was not recorded."""
         settings = saved.settings
-        if set(settings.get("fields", index.fields)) != set(index.fields):
+        if set(settings["fields"] or index.fields) != set(index.fields):
             raise ValueError(f"{self.path} needs an index of the fields {settings['fields']}; got {index.fields}.")
-        analyzer = analyzer_from_saved(settings["analyzer"], saved.path) if "analyzer" in settings else index.analyzer
+        analyzer = analyzer_from_saved(settings["analyzer"], saved.path) if settings["analyzer"] else index.analyzer
         if analyzer != index.analyzer and not refresh:
             raise ValueError(
                 f"{self.path} was saved for another index, with the analyzer {analyzer}. Use that index, or pass "
                 "refresh=True (--refresh) to score under this one's."
             )
-        if "documents" not in settings or is_index(settings["documents"], index):
+        if settings["documents"] is None or is_index(settings["documents"], index):
             return True
         if not refresh:
             raise ValueError(
@@ -155,7 +154,6 @@ def source_of(source: Any, kind: str | None = None) -> Source:
 
 def _saved_source(path: PathLike) -> Source:
     def restore(saved: Saved) -> Source:
-        saved = saved if "spec" in saved.settings else saved._replace(settings=newer_settings(saved))
         return Source(saved.settings["spec"], location_of(path), saved)
 
     return load(path, SCORER, restore, check=False)
@@ -204,7 +202,7 @@ def save_scorer(scorer: Any, path: PathLike, overwrite: bool, with_postings: boo
                 draft.folder / name, scorers=[part.replace(index=twin) for part in lexical if part.index is second]
             )
         on_first = [part for part in lexical if part.index.reader is index.reader]
-        labels, postings = scorers_to_save([part for part in on_first if not part.core.is_in_index], draft.pile)
+        labels, postings = scorers_to_save([part for part in on_first if not part.core.is_in_index], draft.new_builder)
         draft.commit(settings | labels | {"analyzer": analyzer_to_save(index.analyzer)}, writer.arrays | postings)
 
 
@@ -221,9 +219,9 @@ class _FolderWriter(Writer):
         if isinstance(value, Index):
             self.indexes[path := f"index-{len(self.indexes)}"] = value
             return path
-        if (type(value).__module__, type(value).__name__) == ("fts_batch.topics._plsa", TOPICS):
+        if is_among(value, MODELS):
             value.save(self._folder / (path := f"topics-{len(list(self._folder.iterdir()))}"))
-            return node(TOPICS, path=path)
+            return node(type(value).__name__, path=path)
         return super().other(value, name)
 
     def column(self, values: Any) -> str:

@@ -13,6 +13,7 @@ from fts_batch._storage import PathLike
 from fts_batch._tables import (
     Ids,
     Queries,
+    accepts_tables,
     beside_pairs,
     column,
     doc_ids,
@@ -20,8 +21,6 @@ from fts_batch._tables import (
     pair_docs,
     require_no_clash,
     run_frame,
-    takes_tables,
-    takes_tables_as_they_lie,
 )
 from fts_batch.index import Index
 from fts_batch.scoring._prepared import Prepared
@@ -40,7 +39,7 @@ class Scorer(Searcher):
     n_jobs: int | None
     nesting = 1  # How many levels of scorers it is made of.
 
-    @takes_tables_as_they_lie
+    @accepts_tables(copy=False)
     def score(
         self,
         pairs: pd.DataFrame,
@@ -71,7 +70,7 @@ class Scorer(Searcher):
         Series
             With the index and order of `pairs`. A DuckDB relation has no fixed order, so it gives its rows too.
         """
-        queries = column(pairs, query, "pairs", "query=", as_it_lies=True)
+        queries = column(pairs, query, "pairs", "query=", copy=False)
         if flag("keep", keep):
             require_no_clash(["score"], pairs.columns, "pairs")
         docs = pair_docs(pairs, self.ids, doc, missing, self.n_jobs)
@@ -80,7 +79,7 @@ class Scorer(Searcher):
             return pairs.assign(score=scores)
         return for_rows(pairs, pd.Series(scores, pairs.index, name="score", copy=False))
 
-    @takes_tables_as_they_lie
+    @accepts_tables(copy=False)
     def score_texts(self, frame: pd.DataFrame, *, query: str = "query") -> pd.Series:
         """Score each row's query against the text in that row's field columns, by the index's statistics.
 
@@ -89,7 +88,7 @@ class Scorer(Searcher):
         batch = QueryBatch(column(frame, query, "frame", "query="), frame, self.n_jobs)
         return for_rows(frame, pd.Series(self.prepare(batch).score_texts(), frame.index, name="score", copy=False))
 
-    @takes_tables
+    @accepts_tables
     def explain(
         self, pairs: pd.DataFrame, *, query: str = "query", doc: str | None = None, syntax: bool = False
     ) -> pd.DataFrame:

@@ -1,7 +1,7 @@
 """A scorer as a value: from its arguments to plain JSON, and back.
 
 A dict with a text under ``"kind"`` is a node, and has ``"params"``. Most nodes are scorers of the registry. The others
-stand for values that JSON lacks: `TABLE`, `MAPPING`, `ARRAY`, a saved `TOPICS` model, and `GIVEN` for all the rest.
+stand for values that JSON lacks: `TABLE`, `MAPPING`, `ARRAY`, one of the saved `MODELS`, and `GIVEN` for all the rest.
 """
 
 import functools
@@ -9,7 +9,6 @@ import inspect
 import json
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -17,13 +16,16 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from fts_batch._kinds import KINDS
+from fts_batch._kinds import KINDS, MODELS, is_among, registered_class
 from fts_batch._runtime import Array, brief, one_of
 from fts_batch._storage import Location, PathLike, local_path
 from fts_batch._tables import id_keys, to_arrow
 from fts_batch.index import Index
 
-TABLE, MAPPING, ARRAY, TOPICS, GIVEN = "Table", "Mapping", "Array", "PLSA", "Given"
+TABLE = "Table"
+MAPPING = "Mapping"
+ARRAY = "Array"
+GIVEN = "Given"
 # These say how to run, and change no score. So they belong to the caller, and never to a spec.
 RUN_OPTIONS = ("n_jobs", "progress", "cache", "device")
 # Each Neighbours multiplies the work by its n, so it counts as two levels.
@@ -32,17 +34,19 @@ TOO_DEEP = f"Scorers may be nested {_DEEPEST} deep, where Neighbours counts as t
 _DEEPEST_JSON = 8 * _DEEPEST
 
 
+_OF_A_MODEL = {"model", "digest_version"}
+
+
 class StaleError(ValueError):
     """What a constructor was given as ``worked_out`` does not fit its other arguments."""
 
 
 def kind_named(name: Any) -> Any:
-    return getattr(import_module(f"fts_batch.{KINDS[one_of('kind', name, KINDS)]}"), name)
+    return registered_class(one_of("kind", name, KINDS))
 
 
 def is_registered(scorer: Any) -> bool:
-    """A subclass from elsewhere is not, since a spec could not name it."""
-    return type(scorer).__module__ == f"fts_batch.{KINDS.get(type(scorer).__name__)}"
+    return is_among(scorer, KINDS)
 
 
 @functools.cache
@@ -192,7 +196,7 @@ class Reader:
             return {key: self.made(item) for key, item in value.items()} if isinstance(value, dict) else value
         if (key := json.dumps(value, default=id)) not in self._made:
             others: dict[str, Callable[..., Any]] = {TABLE: self._table, MAPPING: self._mapping, ARRAY: self._array}
-            others |= {TOPICS: self._topics, GIVEN: self._named}
+            others |= {GIVEN: self._named} | {name: functools.partial(self._model, name) for name in MODELS}
             kind, params = value["kind"], dict(value.get("params", {}))
             self._made[key] = others[kind](**params) if kind in others else self._scorer(kind_named(kind), params)
         return self._made[key]
@@ -216,7 +220,7 @@ class Reader:
                 if not self._refresh:
                     raise
         if worked_out is not None and "model" in worked_out:  # Other documents are no reason to take another model.
-            return kind(**arguments, worked_out={"model": worked_out["model"]})
+            return kind(**arguments, worked_out={name: worked_out[name] for name in worked_out.keys() & _OF_A_MODEL})
         return kind(**arguments)
 
     def _second_index(self, path: str) -> Index:
@@ -234,8 +238,8 @@ class Reader:
             )
         return self._made[path]
 
-    def _topics(self, path: str) -> Any:
-        return import_module("fts_batch.topics").PLSA.load(self._path(path))
+    def _model(self, kind: str, path: str) -> Any:
+        return registered_class(kind).load(self._path(path))
 
     def _path(self, path: str) -> PathLike:
         return path if local_path(path).is_absolute() else self._folder / path

@@ -22,21 +22,21 @@ class TfIdfWeighting(Weighting):
     sublinear: bool
     has_unit_rows = True
 
-    def rarity(self, terms: Array, stats: CorpusStats) -> Array:
+    def term_statistic(self, terms: Array, stats: CorpusStats) -> Array:
         return np.log((1 + stats.n_docs) / (1 + stats.terms.of(terms, stats.terms.doc_freq))) + 1
 
-    def term_weights(self, tf: Rows, rarity: Array) -> Array:
+    def term_weights(self, tf: Rows, term_statistic: Array) -> Array:
         counts = tf.data
         if self.sublinear:  # Under a small field weight, 1 + ln(tf) alone would be negative.
             counts = np.maximum(1 + np.log(np.maximum(counts, 0.1)), np.minimum(counts, 1) / 10)
-        return counts * rarity.take(tf.indices)
+        return counts * term_statistic.take(tf.indices)
 
-    def variant_factors(self, rarity: Array, common: Array) -> Array:
+    def variant_factors(self, term_statistic: Array, common: Array) -> Array:
         is_convex = self.sublinear and any(0 < weight < 1 for weight in self.weights.values())
-        return super().variant_factors(rarity, common) * (10 if is_convex else 1)
+        return super().variant_factors(term_statistic, common) * (10 if is_convex else 1)
 
-    def query_weights(self, counts: Rows, rarity: Array) -> Array:
-        weights = counts._replace(data=self.term_weights(counts, rarity))
+    def query_weights(self, counts: Rows, term_statistic: Array) -> Array:
+        weights = counts._replace(data=self.term_weights(counts, term_statistic))
         return weights.data / np.repeat(row_norms(weights), np.diff(counts.indptr))
 
 

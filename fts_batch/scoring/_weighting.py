@@ -1,7 +1,8 @@
 """What a ranking model must say. For term t, document d, query q and fields f::
 
     tf(t, d) = sum over f of  weights[f] * count(t, d, f) / field_norm(d, f)
-    score    = sum over t of  query_weights(q, t) * term_weights(tf(t, d), rarity(t))  +  size(q) * document_offsets(d)
+    score    = sum over t of  query_weights(q, t) * term_weights(tf(t, d), statistic(t))
+               + size(q) * document_offsets(d)
 
 where size(q) is the sum of the query's weights.
 """
@@ -37,7 +38,7 @@ class Weighting(ABC):
         return np.ones(len(lengths))
 
     @abstractmethod
-    def rarity(self, terms: Array, stats: CorpusStats) -> Array:
+    def term_statistic(self, terms: Array, stats: CorpusStats) -> Array:
         """What the corpus says of each term, such as its idf. `terms` are places in its vocabulary, or -1.
 
         ``stats.terms.of(terms, stats.terms.doc_freq)`` gives their document frequencies. ``stats.n_docs`` is the number
@@ -45,19 +46,19 @@ class Weighting(ABC):
         """
 
     @abstractmethod
-    def term_weights(self, tf: Rows, rarity: Array) -> Array:
-        """A weight, 0 or more, for each entry of `tf`, from that entry and its column's rarity. A tf of 0 gives 0."""
+    def term_weights(self, tf: Rows, term_statistic: Array) -> Array:
+        """A weight, 0 or more, for each entry of `tf`, from that entry and its term's statistic. A tf of 0 gives 0."""
 
-    def query_weights(self, counts: Rows, rarity: Array) -> Array:
+    def query_weights(self, counts: Rows, term_statistic: Array) -> Array:
         """A weight, 0 or more, for each entry of `counts`."""
         return counts.data
 
-    def variant_factors(self, rarity: Array, common: Array) -> Array:
-        """A prefix's variants have their tf added up, and weighed by the rarity `common`.
+    def variant_factors(self, term_statistic: Array, common: Array) -> Array:
+        """A prefix's variants have their tf added up, and weighed by the statistic `common`.
 
         With these factors, the sum of their own weights must never be less than that.
         """
-        return np.divide(common, rarity, out=np.zeros(len(rarity)), where=rarity > 0)
+        return np.divide(common, term_statistic, out=np.zeros(len(term_statistic)), where=term_statistic > 0)
 
     def document_offsets(self, lengths: Mapping[str, Array]) -> Array | None:
         """A number to add, 0 or less, for each document, if the model has one."""

@@ -16,7 +16,7 @@ from fts_batch._arrays import (
     spans_of,
 )
 from fts_batch._runtime import Immutable, cached_property, flag, in_threads, thread_count, weighted_chunks, whole_number
-from fts_batch._tables import Queries, distinct_texts, for_rows, query_texts, takes_tables, texts_of
+from fts_batch._tables import Queries, accepts_tables, distinct_texts, for_rows, query_texts, texts_of
 from fts_batch.index import Index, IndexReader, corpus_of
 from fts_batch.spelling._bigrams import Bigrams
 from fts_batch.spelling._context import Context
@@ -73,7 +73,7 @@ class Speller(Immutable):
         kept = np.flatnonzero(doc_freq >= self._min_df)
         self._nearest = Nearest(words.take(kept), doc_freq[kept], analyzer)
 
-    @takes_tables
+    @accepts_tables
     def correct(self, queries: Queries, *, query: str = "query") -> pd.Series:
         """Each query with its unknown words replaced. Of an unknown compound, the pieces are corrected.
 
@@ -87,7 +87,7 @@ class Speller(Immutable):
         result = corrected.take(codes).to_pandas().set_axis(given.index).mask(given.isna())
         return for_rows(queries, result.rename(given.name), prefix="corrected_")
 
-    @takes_tables
+    @accepts_tables
     def suggest(self, words: Iterable[str] | str, n: int = 5) -> pd.DataFrame:
         """Up to `n` near words for each of `words`, best first: ``word``, ``suggestion``, ``distance`` and ``df``."""
         given = query_texts(words, "word")

@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 
 from fts_batch._arrays import Spans, buffers, gather, offsets_of, ranks, row_numbers
 from fts_batch._runtime import Array, brief, kernel, weighted_chunks, whole_number
-from fts_batch._tables import Ids, column, decoded, id_keys, is_strings, row_label, takes_tables, texts_of
+from fts_batch._tables import Ids, accepts_tables, column, decoded, id_keys, is_strings, row_label, texts_of
 from fts_batch.text._analyzer import Analyzer
 from fts_batch.text._characters import IDEOGRAPH, SEPARATOR, UNSPACED, read_character, token_kinds, word_kinds
 from fts_batch.text._places import as_lines
@@ -19,7 +19,7 @@ _TEXT = pa.large_string()
 _CHUNK_BYTES = 1 << 22
 
 
-@takes_tables
+@accepts_tables
 def passages(
     docs: pd.DataFrame, field: str, *, words: int = 150, overlap: int = 30, id_column: str | None = None
 ) -> pd.DataFrame:

@@ -29,13 +29,13 @@ def analyzer_from_saved(
     terms: pa.LargeStringArray | None = None,
 ) -> Analyzer:
     """`terms` are what `words` gave when they were saved."""
-    groups = saved["settings"].get("synonyms")
+    groups = saved["settings"]["synonyms"]
     checked = {"synonyms": Synonyms(map(tuple, groups))} if groups else {}
-    analyzer = Analyzer(**{"rules": 1} | saved["settings"] | checked)
+    analyzer = Analyzer(**saved["settings"] | checked)
     now = _versions(analyzer)
-    then = {name: saved.get(name) for name in now}
+    then = {name: saved[name] for name in now}
     if then["stemmer_version"] == now["stemmer_version"] and not then["stemmer_package"]:
-        # Format 1 has only a number that PyStemmer 2.2 and 3.0 share, so the words must tell.
+        # PyStemmer 2.2 and 3.0 share that number, so without the package's version the words must tell.
         if (
             not analyzer.stemmer
             or words is None

@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from fts_batch._runtime import Array, number, whole_number
 from fts_batch._storage import PathLike, Saved, load, save
-from fts_batch._tables import Columns, as_pandas, for_rows, takes_tables
+from fts_batch._tables import Columns, accepts_tables, as_pandas, for_rows
 from fts_batch.topics._fitting import fit_topics
 from fts_batch.topics._folding import folded_in, mean_npmi, perplexity_of
 from fts_batch.topics._inputs import corpus_to_fit, counts_for
@@ -136,7 +136,7 @@ class PLSA(TransformerMixin, BaseEstimator):
         self.state_ = fit_topics(corpus, settings, init.state_ if isinstance(init, PLSA) else init)
         return self
 
-    @takes_tables
+    @accepts_tables
     def transform(self, X: Any, *, max_iter: int | None = None) -> Any:
         """Fold documents in: find their P(z|d) with the topics fixed. Each row depends on its document alone.
 
@@ -150,7 +150,7 @@ class PLSA(TransformerMixin, BaseEstimator):
             return np.ascontiguousarray(doc_topic)
         return for_rows(X, pd.DataFrame(doc_topic, labels, self.get_feature_names_out()))
 
-    @takes_tables
+    @accepts_tables
     def perplexity(self, X: Any, *, method: Literal["completion", "fold_in", "background"] = "completion") -> float:
         """exp of minus the log-likelihood per token of `X`. Lower is better.
 
@@ -159,7 +159,7 @@ class PLSA(TransformerMixin, BaseEstimator):
         """
         return perplexity_of(self.state_, counts_for(self, X)[0], method, self.max_iter, self.n_jobs, self.progress)
 
-    @takes_tables
+    @accepts_tables
     def score(self, X: Any, y: Any = None) -> float:
         """The log-likelihood per held-out token of `X`, which is ``-ln(perplexity(X))``. Higher is better.
 
@@ -167,7 +167,7 @@ class PLSA(TransformerMixin, BaseEstimator):
         """
         return -float(np.log(self.perplexity(X)))
 
-    @takes_tables
+    @accepts_tables
     def top_words(self, n: int = 10, *, terms: Sequence[str] | None = None, distinctive: float = 0.0) -> pd.DataFrame:
         """Each topic's `n` likeliest words: ``topic``, ``rank``, ``term`` and ``probability``.
 
@@ -191,7 +191,7 @@ class PLSA(TransformerMixin, BaseEstimator):
         """
         return top_documents_of(self.state_, whole_number("n", n))
 
-    @takes_tables
+    @accepts_tables
     def report(
         self,
         path: PathLike,
@@ -216,7 +216,7 @@ class PLSA(TransformerMixin, BaseEstimator):
         words = self.top_words(whole_number("n_words", n_words), terms=terms, distinctive=distinctive)
         write_report(report_path(path), self.state_, words, whole_number("n_documents", n_documents), index, columns)
 
-    @takes_tables
+    @accepts_tables
     def coherence(self, X: Any, n: int = 10) -> pd.Series:
         """The mean NPMI of each topic's top `n` words, from -1 to 1, by the documents of `X` that they share."""
         counts, top = counts_for(self, X)[0], self._top_terms(whole_number("n", n, 2))

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from fts_batch._runtime import Array
-from fts_batch._storage import PathLike, local_path, replacing
+from fts_batch._storage import PathLike, holds_saved_file, local_path, replacing
 from fts_batch._tables import Columns, unknown_ids
 from fts_batch.index import Index
 from fts_batch.topics._counts import summary_of
@@ -90,6 +90,8 @@ def report_path(path: PathLike) -> Path:
     target = local_path(path).resolve()
     if not target.parent.is_dir() or target.is_dir():
         raise FileNotFoundError(f"{path} cannot be written: it must be a file in a folder that exists.")
+    if holds_saved_file(target.parent, target):
+        raise FileExistsError(f"{path} is a part of a saved folder, so it is left alone. Choose another name.")
     return target
 
 

@@ -42,8 +42,8 @@ class Vocabulary(NamedTuple):
     def counts_of_queries(self, batch: QueryTerms) -> sparse.csr_array:
         """The variants of a prefix or a fuzzy word share its count."""
         numbers, shares = StringTable(self.terms).find(batch.terms), batch.counts.data
-        if batch.pools is not None:
-            shares = (shares / np.diff(batch.pools.indptr))[batch.pools.data]
+        if batch.term_groups is not None:
+            shares = (shares / np.diff(batch.term_groups.indptr))[batch.term_groups.data]
         return keep_columns(csr(batch.spread(shares), len(numbers)), numbers, len(self.terms)).sorted_indices()
 
     def read(self, texts: Any, n_jobs: int | None) -> tuple[sparse.csr_array, pd.Index]:

@@ -30,13 +30,13 @@ class Given(Weights):
         self.shape, self.dtype, self.n_entries = matrix.shape, matrix.dtype, matrix.nnz
         self.pattern, self.entries, self.doc_freq = rows_of(matrix), matrix.indptr, (values != 0).sum(axis=0)
 
-    def rarity(self, terms):
+    def term_statistic(self, terms):
         return terms
 
     def fields(self, docs):
         return [(self.pattern, np.ones(len(docs)))]
 
-    def weigh(self, tf, rarity, docs):
+    def weigh(self, tf, term_statistic, docs):
         return tf.data.astype(self.dtype)
 
     def rows(self, docs):

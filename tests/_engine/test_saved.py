@@ -7,7 +7,7 @@ from corpora import random_docs
 
 import fts_batch as fts
 from fts_batch import BM25F, Index, QueryLikelihood, TfIdf
-from fts_batch._arrays import Pile
+from fts_batch._arrays import ArrayBuilder
 
 QUERIES = ["w0 w40", "w3 w900 w77", "w1500"]
 
@@ -106,8 +106,8 @@ def test_a_file_that_is_wrong_throughout_never_gives_a_result(large, tmp_path, n
     ],
 )
 def test_unsound_postings_with_right_checksums_are_refused(large, tmp_path, name, harm):
-    arrays = (scorer := BM25F(large)).core.to_save(Pile)
-    scorer.core.to_save = lambda pile: arrays | {name: harm(arrays[name])}
+    arrays = (scorer := BM25F(large)).core.to_save(ArrayBuilder)
+    scorer.core.to_save = lambda new_builder: arrays | {name: harm(arrays[name])}
     large.save(tmp_path, scorers=[scorer])
     with pytest.raises(ValueError, match="not well-formed"):
         results(BM25F(Index.load(tmp_path)))

@@ -141,7 +141,7 @@ def test_another_stemmer_version_warns_also_after_saving_again(tmp_path, monkeyp
 def test_in_format_1_the_words_show_whether_the_stemmer_has_changed(tmp_path):
     index = Index.build(pd.DataFrame({"text": ["running"]}), ["text"], analyzer=Analyzer(stemmer="english"))
     settings, arrays = contents_to_save(index.reader)
-    del settings["analyzer"]["stemmer_package"]
+    settings["analyzer"]["stemmer_package"] = None
     _storage.save(tmp_path / "same", "Index", settings, arrays, False)
     _storage.save(
         tmp_path / "other", "Index", settings, arrays | {"terms": pa.array(["runn"], pa.large_string())}, False

@@ -2,6 +2,7 @@
 
 import datetime
 import json
+import shutil
 from pathlib import Path
 
 import pandas as pd
@@ -41,6 +42,7 @@ def stored():
                 ["123456789012345678901234", "1"],
                 ["0.1234567890123456789", "1"],
                 ["12E345", "1"],
+                ["1E5", "12E10"],
                 ["03/02/2024", "04/02/2024"],
             )
         ],
@@ -95,13 +97,9 @@ def test_a_range_tells_large_integers_apart(run, low, kind):
     ("old", "cell"),
     [("9.5", "1,299.50"), ("9", "#DIV/0!"), ("9", "007"), ("2024-01-31", "03/02/2024"), ("2024-01-31", "5")],
 )
-@pytest.mark.parametrize("is_text", [False, True])
-def test_an_update_that_does_not_fit_is_refused(run, old, cell, is_text):
+def test_an_update_that_does_not_fit_is_refused(run, old, cell):
     write("docs.csv", [old])
-    if is_text:  # As 0.3 stored it.
-        fts.Index.build(pd.read_csv("docs.csv", dtype=str), "text", store="value", path="index")
-    else:
-        run("index docs.csv --fields text --store value --out index")
+    run("index docs.csv --fields text --store value --out index")
     before = fts.Index.load("index").saved_as
     write("new.csv", [old, cell, old], first=1)
     assert f"new.csv: Column 'value', row 2: {cell!r} does not fit" in run("update index --add new.csv", 1).stderr
@@ -150,3 +148,20 @@ def test_sparks_timestamps_reach_the_year_9999(run):
     pq.write_table(table, "docs.parquet", use_deprecated_int96_timestamps=True, store_schema=False)
     run("index docs.parquet --fields text --store value --out index")
     assert stored() == times
+
+
+def test_numbers_that_an_older_index_stored_as_text_are_guarded_through_its_updates(run):
+    index = fts.Index.load(shutil.copytree(Path(__file__).parents[1] / "saved/index-command-3", "index"))
+    for stars, code in (("4.5", 0), ("1,299.50", 1)):
+        index.documents()[:1].assign(stars=stars).to_csv("new.csv", index=False)
+        run("update index --add new.csv --replace", code)
+
+
+@pytest.mark.parametrize("source", ["docs.csv --as-text value", "docs.xlsx"])
+def test_digits_that_are_said_to_be_text_stay_text(run, source):
+    write("docs.csv", ["3.10", "3.1"])
+    pd.read_csv("docs.csv", dtype=str).to_excel("docs.xlsx", index=False)
+    write("new.csv", ["beta"], first=2)
+    run(f"index {source} --fields text --store all --out index")
+    run("update index --add new.csv")
+    assert stored() == ["3.10", "3.1", "beta"]

@@ -205,3 +205,8 @@ def test_a_column_that_only_a_later_frame_has_is_not_lost():
 def test_weights_in_place_of_fields_are_refused(docs):
     with pytest.raises(TypeError, match=r"BM25F\(index, weights="):
         Index.build(docs, {"title": 5, "body": 1})
+
+
+def test_a_dict_of_columns_to_store_is_refused(docs):
+    with pytest.raises(TypeError, match="store must be"):
+        Index.build(docs, "title", store={"title": True, "body": False})

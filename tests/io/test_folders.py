@@ -52,6 +52,7 @@ def test_a_linked_partition_is_read_and_a_circle_ends():
     ("name", "message"),
     [
         ("data/000000_0", "000000_0 may hold data"),
+        ("data/.old.csv", ".old.csv may hold data"),
         ("data/b.txt", "b.txt may hold data"),
         ("data/b.csv.xz", "b.csv.xz may hold data"),
         ("data/part1.xlsx", "one table twice"),
@@ -82,3 +83,15 @@ def test_a_glob_chooses_the_pages_of_a_mixed_folder():
     for name in ("data/README.md", "data/guide/a.md"):
         write(name)
     assert indexed("data/**/*.md") == ["README.md", "guide/a.md"]
+
+
+def test_an_index_may_lie_in_the_folder_of_its_documents():
+    for _ in range(2):
+        result = CliRunner().invoke(main, ["index", "data", "--fields", "title", "-o", "data/index", "--overwrite"])
+        assert "Indexed 1 documents" in result.stderr
+
+
+def test_a_sites_settings_are_no_table():
+    for name in ("site/a.md", "site/package.json", "site/.markdownlint.json"):
+        write(name)
+    assert indexed("site") == ["a.md"]

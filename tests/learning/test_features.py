@@ -122,6 +122,15 @@ def test_priors_whose_ids_meet_in_part_get_a_warning():
 
 @pytest.mark.filterwarnings("error")
 def test_priors_by_id_get_no_warning():
-    assert prices([0, 1, 2], lambda docs: docs[::-1]) == [10, 20, 30]
+    assert prices([0, 1, 2], lambda docs: docs) == [10, 20, 30]
     assert prices([2, 0, 1], lambda docs: docs.set_index("sku").sort_index()) == [10, 20, 30]
     assert prices([1, 2, 3], lambda docs: docs.set_axis([1, 2, 3])[::-1]) == [10, 20, 30]
+
+
+def test_row_labels_from_before_a_shuffle_are_not_taken_for_ids():
+    docs = pd.DataFrame({"text": "oak", "stars": [1.0, 2.0, 3.0]})[::-1].assign(docno=range(3))
+    index = Index.build(docs, "text")
+    with pytest.raises(ValueError, match="may be row numbers"):
+        features(docs.assign(query="oak"), BM25F(index), priors=docs[["stars"]])
+    with pytest.raises(ValueError, match="may be row numbers"):
+        BM25F(index, boost=docs.stars)

@@ -136,10 +136,15 @@ def test_trees_train_in_silence_on_a_long_list_and_fill_what_they_never_missed(b
 def test_merging_repeated_rows_changes_no_weight(monkeypatch):
     random = np.random.default_rng(0)
     rows = np.repeat(np.arange(200), random.integers(1, 5, 200))
-    lessons = random.normal(size=(200, 4))[rows], random.integers(2, size=len(rows)), rows // 10, np.ones(len(rows))
-    merged = _linear.fit_linear(*lessons).weights
+    training_set = (
+        random.normal(size=(200, 4))[rows],
+        random.integers(2, size=len(rows)),
+        rows // 10,
+        np.ones(len(rows)),
+    )
+    merged = _linear.fit_linear(*training_set).weights
     monkeypatch.setattr(_linear._Lists, "merged", lambda lists: lists)
-    np.testing.assert_allclose(merged, _linear.fit_linear(*lessons).weights, atol=1e-6)
+    np.testing.assert_allclose(merged, _linear.fit_linear(*training_set).weights, atol=1e-6)
 
 
 def test_runs_may_be_nested_dicts_everywhere(bm25, tmp_path):

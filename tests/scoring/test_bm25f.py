@@ -40,7 +40,7 @@ def test_nothing_in_common_scores_zero():
     assert scorer_of().search("oak").empty
 
 
-def test_frequency_length_and_rarity_pull_the_right_way():
+def test_frequency_length_and_term_statistic_pull_the_right_way():
     more, less, longer = all_scores(scorer_of("a a b", "a b b", "a b b b"), "a")
     assert more > less > longer
     scorer = scorer_of("rare common", *["other common"] * 999)

@@ -32,18 +32,18 @@ from fts_batch._runtime import (
 from fts_batch._tables import (
     WEIGHTED_TERMS,
     Texts,
+    accepts_tables,
     beside_pairs,
     column,
     distinct_cells,
     doc_ids,
     for_rows,
     is_weighted,
-    takes_tables,
     texts_of,
 )
+from fts_batch.highlighting._snippets import QuotedWords, all_matches, best_stretches, spellings
+from fts_batch.highlighting._spans import in_characters
 from fts_batch.index import Index, IndexReader, checked_index
-from fts_batch.scoring._spans import in_characters
-from fts_batch.scoring._stretches import QuotedWords, all_matches, best_stretches, spellings
 from fts_batch.text import Places, as_lines, places_of
 
 _DOCS_PER_BLOCK, _CHUNK_BYTES, _WORDS_PER_JOB = 1 << 11, 1 << 20, 1 << 20
@@ -60,7 +60,7 @@ class _Job(NamedTuple):
     pairs: Array
 
 
-@takes_tables
+@accepts_tables
 def highlight(
     pairs: pd.DataFrame,
     index: Index,
@@ -117,6 +117,8 @@ def highlight(
         raise TypeError(f"field must be the name of one stored column; got {brief(field)}.")
     if not (isinstance(tags, tuple | list) and len(tags) == 2 and all(isinstance(tag, str) for tag in tags)):
         raise TypeError(f'tags must be two strings, such as ("<b>", "</b>"); got {brief(tags)}.')
+    if spans and (words, tuple(tags)) != (30, ("<b>", "</b>")):
+        raise ValueError("words and tags have no effect with spans=True, which lists every match. Leave them out.")
     reader.stored.chosen(field, "field")
     cells, spelled = column(pairs, query, "pairs", "query="), spellings(tags)
     docs = reader.ids.require(doc_ids(pairs, "pairs", reader.ids, doc), "Drop those rows.", n_jobs=n_jobs)
@@ -169,7 +171,7 @@ def _weights(batch: QueryTerms, reader: IndexReader, are_weighted: bool) -> Rows
     idf = np.log((reader.stats.n_docs + 1) / (corpus.of(batch.in_corpus, corpus.doc_freq) + 0.5))
     weights = idf[counts.indices] * (counts.data if are_weighted else 1)
     shares = weights / row_sums(counts._replace(data=weights))[row_numbers(counts.indptr)]
-    counts = batch.spread(shares if batch.pools is None else shares[batch.pools.data])
+    counts = batch.spread(shares if batch.term_groups is None else shares[batch.term_groups.data])
     whole = np.ceil(counts.data * _WHOLE_WEIGHT).astype(np.int64)
     return Rows(counts.indptr.astype(np.int64), counts.indices.astype(np.int32), whole)
 

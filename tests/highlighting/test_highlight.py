@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fts_batch as fts
-from fts_batch.scoring import _highlight
+from fts_batch.highlighting import _highlight
 
 
 def marked(text, query, words=30, **analysis):
