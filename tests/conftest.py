@@ -2,6 +2,7 @@ import pandas as pd
 import pytest
 from corpora import random_docs
 from effort import examples
+from engines import keeping_weights, resized
 from hypothesis import HealthCheck, settings
 
 import fts_batch as fts
@@ -15,6 +16,13 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def as_a_large_corpus():
+    """Tests take the path of large corpora, with bounds in the postings and no kept weights, unless they say not."""
+    with resized(**keeping_weights(False)):
+        yield
 
 
 @pytest.fixture(scope="session")

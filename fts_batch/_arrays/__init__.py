@@ -1,7 +1,6 @@
 """Spans, string tables, sparse matrices and ranked lists, with no pandas."""
 
-from fts_batch._arrays._deepen import deepened, last_scores
-from fts_batch._arrays._filters import NO_FILTERS, Between, Collapse, DocLists, Filters, Groups, Within, doc_lists
+from fts_batch._arrays._filters import Between, Collapse, DocLists, Groups, Within, doc_lists
 from fts_batch._arrays._hashing import hash_strings
 from fts_batch._arrays._hits import (
     Hits,
@@ -9,10 +8,12 @@ from fts_batch._arrays._hits import (
     best_first,
     best_of,
     collapsed,
+    counts_by_group,
+    deepened,
     is_worse,
     join_hits,
+    kth_scores,
     ranks,
-    tallied,
 )
 from fts_batch._arrays._keys import pair_keys, places_in, sorted_distinct, split_keys
 from fts_batch._arrays._pile import ArrayBuilder
@@ -47,12 +48,10 @@ from fts_batch._arrays._sparse import (
 from fts_batch._arrays._strings import Interner, StringTable, factorize, intern, sort_order, unify
 
 __all__ = [
-    "NO_FILTERS",
     "ArrayBuilder",
     "Between",
     "Collapse",
     "DocLists",
-    "Filters",
     "Groups",
     "Hits",
     "Interner",
@@ -71,6 +70,7 @@ __all__ = [
     "column_sizes",
     "column_sums",
     "count_type",
+    "counts_by_group",
     "csr",
     "deepened",
     "doc_lists",
@@ -83,7 +83,7 @@ __all__ = [
     "is_worse",
     "join_hits",
     "keep_columns",
-    "last_scores",
+    "kth_scores",
     "lower_bound",
     "narrowed",
     "offsets_of",
@@ -108,7 +108,6 @@ __all__ = [
     "stretches",
     "summed",
     "take_rows",
-    "tallied",
     "tally",
     "unify",
     "widened",

@@ -2,7 +2,9 @@
 
 It takes only arrays, and knows no text, no formula and no frame."""
 
-from fts_batch._engine._dense import DenseMatrix
+from fts_batch._engine._count import count_hits
+from fts_batch._engine._dense import DenseMatrix, PairTest
+from fts_batch._engine._filters import Search
 from fts_batch._engine._matching import (
     BY_POSITIONS,
     BY_POSTINGS,
@@ -14,38 +16,44 @@ from fts_batch._engine._matching import (
     holds_word,
     match_pairs,
 )
-from fts_batch._engine._matrix import FEW_ALLOWED, WeightMatrix
+from fts_batch._engine._matrix import WeightMatrix
 from fts_batch._engine._nearness import Nearness, Slots, measure_nearness, new_nearness, prefetch_sequence
 from fts_batch._engine._pairs import prefetch_rows
 from fts_batch._engine._phrases import NEVER, Phrases, holds_phrase, new_costs
-from fts_batch._engine._saved import SavedMatrix
+from fts_batch._engine._search import all_hits, max_hits, top_k
+from fts_batch._engine._sizes import SIZES
 from fts_batch._engine._weights import Docs, Vectors, Weights
 
 __all__ = [
     "BY_POSITIONS",
     "BY_POSTINGS",
     "BY_ROWS",
-    "FEW_ALLOWED",
     "HELD",
     "MANY_TERMS",
     "NEVER",
     "NO_ROWS",
+    "SIZES",
     "Clauses",
     "DenseMatrix",
     "Docs",
     "Nearness",
+    "PairTest",
     "Phrases",
-    "SavedMatrix",
+    "Search",
     "Slots",
     "Vectors",
     "WeightMatrix",
     "Weights",
+    "all_hits",
+    "count_hits",
     "holds_phrase",
     "holds_word",
     "match_pairs",
+    "max_hits",
     "measure_nearness",
     "new_costs",
     "new_nearness",
     "prefetch_rows",
     "prefetch_sequence",
+    "top_k",
 ]

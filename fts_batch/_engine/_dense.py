@@ -1,16 +1,18 @@
-"""The same two products for dense vectors, whose rows are `padded`.
+"""The engine for dense vectors, whose rows are `padded`: scores of given pairs, and an exact top k.
 
 BLAS's sums depend on the batch, so it only picks a search's candidates. Every score comes from `dot`.
 """
 
 from collections.abc import Callable
 from contextlib import nullcontext
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from fts_batch._arrays import Filters, Hits, is_worse, join_hits, offsets_of
-from fts_batch._engine._dense_pairs import dense_pairs
+from fts_batch._arrays import Hits, is_worse, join_hits, offsets_of
+from fts_batch._engine._filters import Filters, Search, permits, permitted_pairs
+from fts_batch._engine._pairs import DOC, POSITION, QUERY, score_by_document
+from fts_batch._engine._sizes import SIZES
 from fts_batch._runtime import (
     LANES,
     Array,
@@ -19,6 +21,7 @@ from fts_batch._runtime import (
     dot,
     even_chunks,
     import_late,
+    in_threads,
     kernel,
     lanes_above,
     lanes_for,
@@ -28,106 +31,149 @@ from fts_batch._runtime import (
     tracked,
 )
 
-_QUERIES_PER_CHUNK = 512
-_PRODUCTS_PER_BLOCK = 1 << 20
-_BYTES_PER_CHUNK = 1 << 26
-_FEW = 1 / 32
+# From the positions of some queries in a search, and a document for each, to a mask of the pairs that may be hits.
+PairTest: TypeAlias = Callable[[Array, Array], Array]
+
+_HEAP_BYTES_PER_CHUNK = 1 << 26
+# With no more than this share of the documents allowed, scoring them as pairs beats multiplying all of them.
+_FEW_ALLOWED = 1 / 32
 
 
 class DenseMatrix:
     """``score(q, d) = vectors[q] . rows[d]``. A search returns only documents that score above `floor`."""
 
     def __init__(self, rows: Array, n_jobs: int | None, progress: bool | None, floor: float = 0) -> None:
-        self.rows, self._n_jobs, self._progress, self._floor = rows, n_jobs, progress, floor
+        self.rows = rows
+        self._n_jobs = n_jobs
+        self._progress = progress
+        self._floor = floor
 
     def score(self, vectors: Array, queries: Array, docs: Array) -> Array:
-        """The score of each pair: NaN where the document is -1."""
-        return dense_pairs(vectors, self.rows, queries, docs, self._n_jobs, self._progress)
+        """The score of each pair: NaN where the document is -1.
 
-    def top(self, vectors: Array, k: int, filters: Filters, match: Callable[[Array, Array], Array] | None) -> Hits:
-        """Each query's best `k` documents, with ties in index order. `match` masks the pairs that may be hits."""
+        The time goes into loading rows from memory. So the pairs are sorted by the larger of the two matrices, each of
+        whose rows is then loaded once. If rows seldom recur, the pairs keep their own order, which may be by query.
+        """
+        left, right = vectors, self.rows
+        if len(left) > len(right):  # A dot product is symmetric, so queries and documents change roles.
+            left, right = right, left
+            queries, docs = docs, np.where(docs < 0, -1, queries)
+        scores = np.full(len(docs), np.nan, self.rows.dtype)
+        lanes = lanes_for(vectors)
+        chunk_pairs = SIZES.dense_chunk_pairs
+
+        def score_chunk(pairs: Array, out: Array) -> None:
+            _dot_pairs(left, right, pairs, lanes, out)
+
+        def score_unsorted(chunk: slice) -> None:
+            known = np.flatnonzero(docs[chunk] >= 0)
+            pairs = np.column_stack([queries[chunk][known], docs[chunk][known], known])
+            score_chunk(pairs.astype(np.int32), scores[chunk])
+
+        if min(len(docs), SIZES.sorted_pairs) > len(right):
+            score_by_document(
+                score_chunk, queries, docs, len(right), chunk_pairs, True, scores, self._n_jobs, self._progress
+            )
+        else:
+            chunks = even_chunks(len(docs), chunk_pairs)
+            in_threads(score_unsorted, chunks, self._n_jobs, self._progress, "Scoring pairs")
+        return scores
+
+    def top(self, vectors: Array, search: Search, holds_words: PairTest | None = None) -> Hits:
+        """Each query's best documents, with ties in index order. `vectors` has a row for each of the search's."""
 
         def score(queries: Array, docs: Array) -> tuple[Array, Array]:
             scores = self.score(vectors, queries, docs)
-            return scores, (scores > self._floor) & (match is None or match(queries, docs))
+            return scores, (scores > self._floor) & (holds_words is None or holds_words(queries, docs))
 
-        if filters.lists_few(_FEW):
-            return filters.best_listed(score, len(vectors), k)
-        k, is_filtered = max(min(k, len(self.rows)), 1), any(rule is not None for rule in filters)
+        if search.has_few_candidates(_FEW_ALLOWED):
+            return search.best_candidates(score)
+        k = max(min(search.k, len(self.rows)), 1)
 
-        def search(chunk: slice) -> Hits:
-            mask = filters.mask(chunk, len(self.rows)) if is_filtered else None
-            return self._best(vectors[chunk], k, mask, match and (lambda rows, docs: match(rows + chunk.start, docs)))
+        def top_of_chunk(chunk: slice) -> Hits:
+            test = holds_words and (lambda queries, docs: holds_words(queries + chunk.start, docs))
+            return self._scan(vectors[chunk], k, search.part(chunk).filters(), test)
 
-        bytes_each = 32 * k + is_filtered * len(self.rows)
-        chunks = even_chunks(len(vectors), min(_QUERIES_PER_CHUNK, _BYTES_PER_CHUNK // bytes_each + 1))
+        chunks = even_chunks(len(vectors), min(SIZES.dense_chunk_queries, _HEAP_BYTES_PER_CHUNK // (32 * k) + 1))
         with _blas_threads(self._n_jobs):
-            return join_hits([search(chunk) for chunk in tracked(chunks, len(chunks), self._progress, "Searching")])
+            return join_hits([top_of_chunk(each) for each in tracked(chunks, len(chunks), self._progress, "Searching")])
 
-    def _best(self, vectors: Array, k: int, mask: Array | None, match: Callable[[Array, Array], Array] | None) -> Hits:
+    def _scan(self, vectors: Array, k: int, filters: Filters | None, holds_words: PairTest | None) -> Hits:
         """One pass over blocks of documents, with a heap for each query."""
-        dtype, shape = self.rows.dtype, (len(vectors), k)
-        scores, docs = np.full(shape, self._floor, dtype), np.full(shape, -1)
+        dtype = self.rows.dtype
+        n_queries = len(vectors)
+        heap_scores = np.full((n_queries, k), self._floor, dtype)
+        heap_docs = np.full((n_queries, k), -1)
         # In any order, a sum of n products errs by at most n eps / 2 times the product of the norms.
-        slack = (vectors.shape[1] + 2) * np.finfo(dtype).eps * self._longest * np.linalg.norm(vectors, axis=1)
-        width = _PRODUCTS_PER_BLOCK // max(len(vectors), 1)
-        flat = np.zeros(len(vectors) * min(width, len(self.rows)) + LANES, dtype)
-        for block in even_chunks(len(self.rows), width):
+        errors = (vectors.shape[1] + 2) * np.finfo(dtype).eps * self._largest_norm * np.linalg.norm(vectors, axis=1)
+        block_docs = SIZES.dense_block_products // max(n_queries, 1)
+        buffer = np.zeros(n_queries * min(block_docs, len(self.rows)) + LANES, dtype)
+        for block in even_chunks(len(self.rows), block_docs):
             rows = self.rows[block]
-            products = flat[: len(vectors) * len(rows)].reshape(len(vectors), len(rows))
+            products = buffer[: n_queries * len(rows)].reshape(n_queries, len(rows))
             np.matmul(vectors, rows.T, out=products)
-            if mask is not None:
-                np.copyto(products, -np.inf, where=~mask[:, block])
-            if match is not None:
-                queries, places = np.nonzero(products > (scores[:, 0] - slack)[:, None])
-                fails = ~match(queries, places + block.start)
-                products[queries[fails], places[fails]] = -np.inf
-            _keep_best(vectors, rows, block.start, flat, slack, lanes_for(vectors), scores, docs)
-        _sort_heaps(scores, docs)
-        found = docs >= 0
-        return Hits(offsets_of(found.sum(axis=1)), docs[found], scores[found])
+            if holds_words is not None:
+                queries, columns = np.nonzero(products > (heap_scores[:, 0] - errors)[:, None])
+                docs = columns + block.start
+                passes = permitted_pairs(filters, queries, docs)
+                passes[passes] = holds_words(queries[passes], docs[passes])
+                products[queries[~passes], columns[~passes]] = -np.inf
+            lanes = lanes_for(vectors)
+            _push_block(vectors, rows, block.start, buffer, errors, filters, lanes, heap_scores, heap_docs)
+        _sort_heaps(heap_scores, heap_docs)
+        is_hit = heap_docs >= 0
+        return Hits(offsets_of(is_hit.sum(axis=1)), heap_docs[is_hit], heap_scores[is_hit])
 
     @cached_property
-    def _longest(self) -> Any:
+    def _largest_norm(self) -> Any:
         return np.sqrt(np.einsum("ij,ij->i", self.rows, self.rows).max(initial=0))
 
 
 def _blas_threads(n_jobs: int | None) -> Any:
-    threadpool_limits = import_late("threadpoolctl").threadpool_limits
-
-    return nullcontext() if n_jobs is None else threadpool_limits(thread_count(n_jobs), "blas")
+    if n_jobs is None:
+        return nullcontext()
+    return import_late("threadpoolctl").threadpool_limits(thread_count(n_jobs), "blas")
 
 
 @kernel
-def _keep_best(
+def _dot_pairs(vectors: Array, rows: Array, pairs: Array, lanes: Lanes, out: Array) -> None:
+    for pair in range(len(pairs)):
+        out[pairs[pair, POSITION]] = dot(vectors, pairs[pair, QUERY], rows, pairs[pair, DOC], lanes)
+
+
+@kernel
+def _push_block(
     vectors: Array,
     rows: Array,
-    first: int,
+    first_doc: int,
     products: Array,
-    slack: Array,
+    errors: Array,
+    filters: Filters | None,
     lanes: Lanes,
     out_scores: Array,
     out_docs: Array,
 ) -> None:
-    """Score the `rows` whose rough product could beat the root of a query's heap, and keep those that do.
+    """Score the `rows` whose BLAS product could beat the root of a query's heap, and push those that do.
 
     `products` is (n_queries, n_rows), flat, and then `LANES` spare numbers. The heaps are (n_queries, k).
     """
     for query in range(len(vectors)):
         scores, docs = out_scores[query], out_docs[query]
         for start in range(0, len(rows), LANES):
-            above = lanes_above(products, query * len(rows) + start, scores[0] - slack[query])
-            while above and start + lowest_bit(above) < len(rows):
-                row = start + lowest_bit(above)
-                above &= above - 1
+            mask = lanes_above(products, query * len(rows) + start, scores[0] - errors[query])
+            while mask and start + lowest_bit(mask) < len(rows):
+                row = start + lowest_bit(mask)
+                mask &= mask - 1
+                if filters is not None and not permits(filters, query, first_doc + row):
+                    continue
                 score = dot(vectors, query, rows, row, lanes)
                 if score > scores[0]:
-                    _replace_root(scores, docs, len(scores), score, first + row)
+                    _replace_root(scores, docs, len(scores), score, first_doc + row)
 
 
 @kernel
 def _sort_heaps(out_scores: Array, out_docs: Array) -> None:
-    """Each row's best first."""
+    """Heapsort each row, best first."""
     for query in range(len(out_scores)):
         scores, docs = out_scores[query], out_docs[query]
         for last in range(len(scores) - 1, 0, -1):
@@ -138,7 +184,7 @@ def _sort_heaps(out_scores: Array, out_docs: Array) -> None:
 
 @step
 def _replace_root(scores: Array, docs: Array, size: int, score: Any, doc: int) -> None:
-    """The root is the worst: the lowest score, and of those the last document."""
+    """Sift a new root down. The root is the worst hit: the lowest score, and among equal ones the last document."""
     at = 0
     while 2 * at + 1 < size:
         child = 2 * at + 1

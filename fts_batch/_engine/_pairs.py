@@ -1,17 +1,18 @@
 """Scoring given (query, document) pairs.
 
-The pairs are sorted by document, so that the corpus is read once and in order. Only the entries that their queries
-meet are weighed, unless the caller has all the weights at hand.
+The pairs are sorted by document, so that the corpus is read once and in order. Each query term is looked up in its
+document's row of each field, and only those entries are weighed. If all the weights are kept in memory, they are read.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from fts_batch._arrays import Rows, offsets_of, position_of
-from fts_batch._engine._weights import Weights
+from fts_batch._engine._sizes import SIZES
+from fts_batch._engine._weights import Vectors, Weights
 from fts_batch._runtime import (
     SHORT,
     WINDOW,
@@ -28,128 +29,112 @@ from fts_batch._runtime import (
     weighted_chunks,
 )
 
-# Pairs are first dealt into so many buckets of neighbouring documents, each of which is then sorted in the cache.
-_BUCKETS, _MOST_DEALT, _DEALT_PER_THREAD = 1 << 8, 1 << 23, 1 << 16
-# So many terms are looked for at a time, or with the weights at hand, half as many pairs are scored.
-_CHUNK = 1 << 17
-_LOOK_AHEAD = 8
-_QUERY, _DOC, _PLACE = range(3)
+# The columns of a table of sorted pairs. `POSITION` is where the pair stood before the sort.
+QUERY, DOC, POSITION = range(3)
+_N_BUCKETS = 1 << 8
+_PREFETCH_DISTANCE = 8
+# numba tests a signed index for being negative, so hot loops index with unsigned numbers.
 _ONE = np.uint64(1)
 
 
 def score_pairs(
-    vectors: Rows,
-    term_groups: Rows | None,
+    vectors: Vectors,
     weights: Weights,
-    rows: Rows | None,
+    kept_rows: Rows | None,
     queries: Array,
     docs: Array,
     n_jobs: int | None,
     progress: bool | None,
 ) -> Array:
     """The dot product of each pair's rows of `vectors` and `weights`: NaN where the document is -1."""
-    scores, sizes = np.empty(len(docs), weights.dtype), np.diff(vectors.indptr)
     if not len(docs) or not weights.n_entries:
         return np.where(docs < 0, np.nan, 0).astype(weights.dtype)
-    indptr, terms = vectors.indptr.astype(np.int64, copy=False), vectors.indices.astype(np.int32, copy=False)
-    vectors = Rows(indptr, terms, vectors.data)
-    term_statistic = (
-        term_groups.data if term_groups is not None else weights.term_statistic(terms) if rows is None else None
+    n_docs, n_terms = weights.shape
+    terms = Rows(
+        indptr=vectors.terms.indptr.astype(np.int64, copy=False),
+        indices=vectors.terms.indices.astype(np.int32, copy=False),
+        data=vectors.terms.data,
     )
-    mean_size = sizes[queries[:: len(queries) // 1000 + 1]].mean()
-    size = _CHUNK // 2 if rows is not None else int(_CHUNK / (mean_size + 1)) + 1
-    shift = (weights.shape[0] // _BUCKETS).bit_length()
+    groups = vectors.term_groups
+    query_lengths = np.diff(terms.indptr)
 
-    def meet(pairs: Array, indptr: Array, out: Array) -> None:
-        assert term_statistic is not None
-        met_queries, met_docs, size = pairs[:, _QUERY].copy(), pairs[:, _DOC].astype(np.int64), indptr[-1] - indptr[0]
-        tf = Rows(indptr - indptr[0], np.empty(size, np.int32), np.empty(size))
-        for number, (counts, scales) in enumerate(weights.fields(met_docs)):
-            _meet(vectors, counts, scales, met_queries, met_docs, number == 0, tf)
-        if term_groups is not None:
-            _pool(term_groups.indices, tf)
-        _add_up(vectors.data, tf._replace(data=weights.weigh(tf, term_statistic, met_docs)), pairs, out)
+    def from_kept_rows(rows: Rows, pairs: Array, out: Array) -> None:
+        _dot_with_rows(terms, rows, pairs, np.zeros(n_terms, weights.dtype), out)
 
-    def score(dealt: Array, ends: Array, out: Array, buckets: slice) -> None:
-        pairs = _by_document(dealt[ends[buckets.start] : ends[buckets.stop]], buckets, shift, rows is not None)
-        if rows is not None:
-            _spread(vectors, rows, pairs, np.zeros(weights.shape[1], scores.dtype), out)
-            return
-        indptr = offsets_of(sizes.take(pairs[:, _QUERY]))
-        for some in weighted_chunks(indptr, 2 * _CHUNK):
-            meet(pairs[some], indptr[some.start : some.stop + 1], out)
+    def from_counts(term_statistic: Array, all_pairs: Array, out: Array) -> None:
+        lookups = offsets_of(query_lengths.take(all_pairs[:, QUERY]))
+        for chunk in weighted_chunks(lookups, 2 * SIZES.chunk_lookups):
+            pairs = all_pairs[chunk]
+            pair_docs = pairs[:, DOC].astype(np.int64)
+            indptr = lookups[chunk.start : chunk.stop + 1] - lookups[chunk.start]
+            tf = _term_frequencies(terms, weights, pairs[:, QUERY].copy(), pair_docs, indptr)
+            if groups is not None:
+                _sum_term_groups(groups.indices, tf)
+            doc_weights = tf._replace(data=weights.weigh(tf, term_statistic, pair_docs))
+            _sum_products(terms.data, doc_weights, pairs, out)
 
-    with thread_pool(n_jobs, 4 * len(docs) // size) as run:
-        for part in tracked(parts := even_chunks(len(docs), _MOST_DEALT), len(parts), progress, "Scoring pairs"):
-            dealt, ends = _in_buckets(queries[part], docs[part], weights.shape[0], shift, n_jobs, run)
-            scores[part][dealt[: ends[0], _PLACE]] = np.nan
-            chunks = weighted_chunks(ends, min(size, len(dealt) // thread_count(n_jobs) + size // 8))
-            jobs = [buckets for buckets in chunks if ends[buckets.start] < ends[buckets.stop]]
-            list(run(partial(score, dealt, ends, scores[part]), jobs))
+    if kept_rows is not None:
+        score_chunk = partial(from_kept_rows, kept_rows)
+        chunk_pairs = SIZES.chunk_lookups // 2
+    else:
+        score_chunk = partial(from_counts, weights.term_statistic(terms.indices) if groups is None else groups.data)
+        sampled_queries = queries[:: len(queries) // 1000 + 1]
+        chunk_pairs = int(SIZES.chunk_lookups / (query_lengths[sampled_queries].mean() + 1)) + 1
+    scores = np.empty(len(docs), weights.dtype)
+    is_rough = kept_rows is None
+    score_by_document(score_chunk, queries, docs, n_docs, chunk_pairs, is_rough, scores, n_jobs, progress)
     return scores
 
 
-def _in_buckets(
-    queries: Array, docs: Array, n_docs: int, shift: int, n_jobs: int | None, run: Callable[..., Any]
-) -> tuple[Array, Array]:
-    """A row of query, document and place for each pair, and where the buckets end. The first is for document -1."""
-    shares = even_chunks(len(docs), max(-(-len(docs) // thread_count(n_jobs)), _DEALT_PER_THREAD))
-    cursors, dealt = np.zeros((len(shares), (n_docs >> shift) + 2), np.int64), np.empty((len(docs), 3), np.int32)
-
-    def count(share: slice, counts: Array) -> tuple[Array, Array]:
-        columns = np.ascontiguousarray(queries[share], np.int32), np.ascontiguousarray(docs[share], np.int32)
-        _deal(*columns, 0, shift, counts, dealt[:0])
-        return columns
-
-    def deal(share: slice, columns: tuple[Array, Array], places: Array) -> None:
-        _deal(*columns, share.start, shift, places, dealt)
-
-    columns = list(run(count, shares, cursors))
-    cursors[:] = offsets_of(cursors.T.ravel())[:-1].reshape(-1, len(shares)).T
-    list(run(deal, shares, columns, cursors))
-    return dealt, cursors[-1]
-
-
-def _by_document(pairs: Array, buckets: slice, shift: int, is_exact: bool) -> Array:
-    """Where pairs are scarce, it is enough to sort them roughly."""
-    span, out = (buckets.stop - buckets.start) << shift, np.empty_like(pairs)
-    coarseness = 0 if is_exact else (span // len(pairs)).bit_length()
-    _sort(pairs, buckets.start << shift, coarseness, np.zeros((span >> coarseness) + 2, np.uint32), out)
-    return out
+def _term_frequencies(terms: Rows, weights: Weights, queries: Array, docs: Array, indptr: Array) -> Rows:
+    """A row for each pair, with the tf of each of its query's terms. The columns are the entries of `terms`."""
+    tf = Rows(indptr, np.empty(indptr[-1], np.int32), np.empty(indptr[-1]))
+    for field, (counts, scales) in enumerate(weights.fields(docs)):
+        _add_field(terms, counts, scales, queries, docs, field == 0, tf)
+    return tf
 
 
 @kernel
-def _deal(queries: Array, docs: Array, first: int, shift: int, scratch_cursors: Array, out: Array) -> None:
-    """With no room in `out`, this only counts."""
+def _add_field(
+    terms: Rows, counts: Rows, scales: Array, queries: Array, docs: Array, is_first: bool, out: Rows
+) -> None:
+    """Look each pair's query terms up in its row of `counts`, and add their scaled counts to `out`.
+
+    A short row is searched with two SIMD comparisons and no branch, and a long one by binary search.
+    """
+    indptr, doc_terms, doc_counts = counts
+    at = np.uint64(0)
     for pair in range(len(docs)):
-        query, doc = queries[pair], docs[pair]
-        at = np.uint64(scratch_cursors[np.uint64((doc >> shift) + 1)])
-        scratch_cursors[np.uint64((doc >> shift) + 1)] = at + _ONE
-        if len(out):
-            out[at, _QUERY], out[at, _DOC], out[at, _PLACE] = query, doc, first + pair
+        prefetch_rows(counts, docs, pair)
+        query = np.uint64(queries[pair])
+        doc = np.uint64(docs[pair])
+        start, end = indptr[doc], indptr[doc + _ONE]
+        scale = scales[pair] if start < end else 0.0  # An empty field's scale may be infinite.
+        is_short = 0 < end - start <= SHORT and end + 15 <= len(doc_terms)  # The SIMD load reads past the row's end.
+        for entry in range(np.uint64(terms.indptr[query]), np.uint64(terms.indptr[query + _ONE])):
+            term = terms.indices[entry]
+            found = place_in_short(doc_terms, start, end, term) if is_short else _find(doc_terms, start, end, term)
+            tf = scale * (doc_counts[np.uint64(max(found, 0))] * (found >= 0))
+            total = tf if is_first else out.data[at] + tf
+            out.indices[at] = entry
+            out.data[at] = total
+            at += _ONE
 
 
-@kernel
-def _sort(pairs: Array, first: int, shift: int, scratch_ends: Array, out: Array) -> None:
-    for pair in range(len(pairs)):
-        scratch_ends[np.uint64(((pairs[pair, _DOC] - first) >> shift) + 1)] += 1
-    total = np.uint32(0)
-    for key in range(len(scratch_ends)):
-        scratch_ends[key] = total = np.uint32(total + scratch_ends[key])
-    for pair in range(len(pairs)):
-        query, doc, place = pairs[pair, _QUERY], pairs[pair, _DOC], pairs[pair, _PLACE]
-        at = scratch_ends[np.uint64((doc - first) >> shift)]
-        scratch_ends[np.uint64((doc - first) >> shift)] = at + np.uint32(1)
-        out[at, _QUERY], out[at, _DOC], out[at, _PLACE] = query, doc, place
+@routine
+def _find(values: Array, start: int, end: int, wanted: int) -> int:
+    """The binary search as a call, which keeps it out of the hot loop's registers."""
+    return position_of(values, start, end, wanted)
 
 
 @step
 def prefetch_rows(matrix: Rows, docs: Array, pair: int) -> None:
     """Start loading the rows of the pairs to come: first their offsets, and a few pairs later their entries."""
-    if pair + 2 * _LOOK_AHEAD < len(docs):
-        prefetch(matrix.indptr, docs[pair + 2 * _LOOK_AHEAD])
-        doc = max(docs[pair + _LOOK_AHEAD], 0)
-        start, end = np.int64(matrix.indptr[np.uint64(doc)]), np.int64(matrix.indptr[np.uint64(doc + 1)])
+    if pair + 2 * _PREFETCH_DISTANCE < len(docs):
+        prefetch(matrix.indptr, docs[pair + 2 * _PREFETCH_DISTANCE])
+        doc = max(docs[pair + _PREFETCH_DISTANCE], 0)
+        start = np.int64(matrix.indptr[np.uint64(doc)])
+        end = np.int64(matrix.indptr[np.uint64(doc + 1)])
         prefetch(matrix.indices, start)
         prefetch(matrix.indices, start + 16)
         prefetch(matrix.indices, start + WINDOW - 1)
@@ -160,68 +145,147 @@ def prefetch_rows(matrix: Rows, docs: Array, pair: int) -> None:
 
 
 @kernel
-def _meet(vectors: Rows, counts: Rows, scales: Array, queries: Array, docs: Array, is_first: bool, out: Rows) -> None:
-    """Add one field to `out`, which has the tf of each pair's terms, and numbers those as entries of `vectors`."""
-    at, (indptr, terms, data) = np.uint64(0), counts
-    for pair in range(len(docs)):
-        prefetch_rows(counts, docs, pair)
-        query, doc = np.uint64(queries[pair]), np.uint64(docs[pair])
-        start, end = indptr[doc], indptr[doc + _ONE]
-        scale, is_short = scales[pair] if start < end else 0.0, 0 < end - start <= SHORT and end + 15 <= len(terms)
-        for entry in range(np.uint64(vectors.indptr[query]), np.uint64(vectors.indptr[query + _ONE])):
-            term = vectors.indices[entry]
-            found = place_in_short(terms, start, end, term) if is_short else _find(terms, start, end, term)
-            tf = scale * (data[np.uint64(max(found, 0))] * (found >= 0))
-            out.indices[at], out.data[at], at = entry, tf if is_first else out.data[at] + tf, at + _ONE
-
-
-@routine
-def _find(values: Array, start: int, end: int, wanted: int) -> int:
-    return position_of(values, start, end, wanted)
-
-
-@kernel
-def _pool(follows: Array, out: Rows) -> None:
-    """Move the tf of each run of terms that count as one to its first."""
+def _sum_term_groups(continues_group: Array, out: Rows) -> None:
+    """Give the first term of each group the group's whole tf, and the others 0."""
     total = 0.0
     for at in range(len(out.data) - 1, -1, -1):
-        total, is_first = total + out.data[np.uint64(at)], not follows[np.uint64(out.indices[np.uint64(at)])]
-        out.data[np.uint64(at)], total = total * is_first, total * (not is_first)
+        total += out.data[np.uint64(at)]
+        is_first = not continues_group[np.uint64(out.indices[np.uint64(at)])]
+        out.data[np.uint64(at)] = total * is_first
+        total *= not is_first
 
 
 @kernel
-def _add_up(query_weights: Array, met: Rows, pairs: Array, out: Array) -> None:
+def _sum_products(query_weights: Array, doc_weights: Rows, pairs: Array, out: Array) -> None:
+    """Write each pair's score to its position. `doc_weights` has a row for each pair."""
     for pair in range(len(pairs)):
-        prefetch(out, pairs[min(pair + 2 * _LOOK_AHEAD, len(pairs) - 1), _PLACE])
+        prefetch(out, pairs[min(pair + 2 * _PREFETCH_DISTANCE, len(pairs) - 1), POSITION])
         score = out.dtype.type(0)
-        for at in range(np.uint64(met.indptr[pair]), np.uint64(met.indptr[pair + 1])):
-            score += query_weights[np.uint64(met.indices[at])] * met.data[at]
-        out[np.uint64(pairs[pair, _PLACE])] = score
+        for at in range(np.uint64(doc_weights.indptr[pair]), np.uint64(doc_weights.indptr[pair + 1])):
+            score += query_weights[np.uint64(doc_weights.indices[at])] * doc_weights.data[at]
+        out[np.uint64(pairs[pair, POSITION])] = score
 
 
 @kernel
-def _spread(vectors: Rows, weights: Rows, pairs: Array, scratch_row: Array, out: Array) -> None:
-    """Spread each document's row out over all terms, so that finding a term is one read."""
+def _dot_with_rows(terms: Rows, weights: Rows, pairs: Array, scratch_row: Array, out: Array) -> None:
+    """Scatter each document's weights into a dense row, once for all its pairs, so that a lookup is one read."""
     start = end = np.uint64(0)
     for pair in range(len(pairs)):
-        query, doc, score = np.uint64(pairs[pair, _QUERY]), np.uint64(pairs[pair, _DOC]), out.dtype.type(0)
-        prefetch(out, pairs[min(pair + 2 * _LOOK_AHEAD, len(pairs) - 1), _PLACE])
-        if pair == 0 or pairs[pair - 1, _DOC] != pairs[pair, _DOC]:
-            _lay_out(weights.indices[start:end], weights.data[start:end], 0, scratch_row)
+        query = np.uint64(pairs[pair, QUERY])
+        doc = np.uint64(pairs[pair, DOC])
+        prefetch(out, pairs[min(pair + 2 * _PREFETCH_DISTANCE, len(pairs) - 1), POSITION])
+        if pair == 0 or pairs[pair - 1, DOC] != pairs[pair, DOC]:
+            _scatter(weights.indices[start:end], weights.data[start:end], True, scratch_row)
             start, end = np.uint64(weights.indptr[doc]), np.uint64(weights.indptr[doc + _ONE])
-            _lay_out(weights.indices[start:end], weights.data[start:end], 1, scratch_row)
-        for entry in range(np.uint64(vectors.indptr[query]), np.uint64(vectors.indptr[query + _ONE])):
-            score += vectors.data[entry] * scratch_row[np.uint64(vectors.indices[entry])]
-        out[np.uint64(pairs[pair, _PLACE])] = score
+            _scatter(weights.indices[start:end], weights.data[start:end], False, scratch_row)
+        score = out.dtype.type(0)
+        for entry in range(np.uint64(terms.indptr[query]), np.uint64(terms.indptr[query + _ONE])):
+            score += terms.data[entry] * scratch_row[np.uint64(terms.indices[entry])]
+        out[np.uint64(pairs[pair, POSITION])] = score
 
 
 @step
-def _lay_out(terms: Array, weights: Array, is_kept: int, row: Array) -> None:
-    """Four at a time, for the reason that lists are read so. The last four may overlap those before."""
+def _scatter(terms: Array, weights: Array, is_erasing: bool, row: Array) -> None:
+    """Unrolled by four, so that loads need not wait for earlier stores. The last four may overlap those before."""
     for first in range(0, len(terms) if len(terms) >= 4 else 0, 4):
         at = np.uint64(min(first, len(terms) - 4))
         four = terms[at], terms[at + _ONE], terms[at + np.uint64(2)], terms[at + np.uint64(3)]
         for lane in range(4):
-            row[np.uint64(four[lane])] = weights[at + np.uint64(lane)] if is_kept else 0
-    for entry in range(len(terms) if len(terms) < 4 else 0):
-        row[np.uint64(terms[entry])] = weights[entry] if is_kept else 0
+            row[np.uint64(four[lane])] = 0 if is_erasing else weights[at + np.uint64(lane)]
+    if len(terms) < 4:
+        for entry in range(len(terms)):
+            row[np.uint64(terms[entry])] = 0 if is_erasing else weights[entry]
+
+
+def score_by_document(
+    score_chunk: Callable[[Array, Array], None],
+    queries: Array,
+    docs: Array,
+    n_docs: int,
+    chunk_pairs: int,
+    is_rough: bool,
+    out: Array,
+    n_jobs: int | None,
+    progress: bool | None,
+) -> None:
+    """Sort the pairs by document, and call ``score_chunk(pairs, out)`` on threads for about `chunk_pairs` at a time.
+
+    The sort is a radix sort in two passes. The first partitions the pairs into buckets of neighbouring documents, and
+    the second sorts a few buckets in the cache. If `is_rough`, scarce pairs are only brought near their place.
+    """
+    shift = (n_docs // _N_BUCKETS).bit_length()  # A document's bucket is ``doc >> shift``.
+
+    def sort_and_score(partitioned: Array, ends: Array, scores: Array, buckets: slice) -> None:
+        pairs = partitioned[ends[buckets.start] : ends[buckets.stop]]
+        n_spanned = (buckets.stop - buckets.start) << shift
+        ignored_bits = (n_spanned // len(pairs)).bit_length() if is_rough else 0
+        cursors = np.zeros((n_spanned >> ignored_bits) + 2, np.uint32)
+        in_order = np.empty_like(pairs)
+        _counting_sort(pairs, buckets.start << shift, ignored_bits, cursors, in_order)
+        score_chunk(in_order, scores)
+
+    parts = even_chunks(len(docs), SIZES.sorted_pairs)
+    with thread_pool(n_jobs, 4 * len(docs) // chunk_pairs) as run:
+        for part in tracked(parts, len(parts), progress, "Scoring pairs"):
+            partitioned, ends = _partition(queries[part], docs[part], n_docs, shift, n_jobs, run)
+            unknown = partitioned[: ends[0], POSITION]
+            out[part][unknown] = np.nan
+            pairs_per_thread = len(partitioned) // thread_count(n_jobs) + chunk_pairs // 8
+            chunks = weighted_chunks(ends, min(chunk_pairs, pairs_per_thread))
+            filled = [buckets for buckets in chunks if ends[buckets.start] < ends[buckets.stop]]
+            list(run(partial(sort_and_score, partitioned, ends, out[part]), filled))
+
+
+def _partition(
+    queries: Array, docs: Array, n_docs: int, shift: int, n_jobs: int | None, run: Callable[..., Iterator[Any]]
+) -> tuple[Array, Array]:
+    """The table of pairs in buckets, and where each bucket ends. An extra first bucket is for the document -1."""
+    pairs_per_thread = max(-(-len(docs) // thread_count(n_jobs)), SIZES.min_sorted_pairs_per_thread)
+    shares = even_chunks(len(docs), pairs_per_thread)
+    cursors = np.zeros((len(shares), (n_docs >> shift) + 2), np.int64)
+    partitioned = np.empty((len(docs), 3), np.int32)
+
+    def count(share: slice, bucket_sizes: Array) -> tuple[Array, Array]:
+        columns = np.ascontiguousarray(queries[share], np.int32), np.ascontiguousarray(docs[share], np.int32)
+        _put_in_buckets(*columns, 0, shift, bucket_sizes, partitioned[:0])
+        return columns
+
+    def distribute(share: slice, columns: tuple[Array, Array], bucket_starts: Array) -> None:
+        _put_in_buckets(*columns, share.start, shift, bucket_starts, partitioned)
+
+    columns = list(run(count, shares, cursors))
+    # Within a bucket, each thread's pairs follow those of the thread before.
+    starts = offsets_of(cursors.T.ravel())[:-1]
+    cursors[:] = starts.reshape(-1, len(shares)).T
+    list(run(distribute, shares, columns, cursors))
+    return partitioned, cursors[-1]
+
+
+@kernel
+def _put_in_buckets(queries: Array, docs: Array, first: int, shift: int, scratch_cursors: Array, out: Array) -> None:
+    """Write each pair at its bucket's cursor, and advance that. With an empty `out`, this counts the buckets' sizes."""
+    for pair in range(len(docs)):
+        query, doc = queries[pair], docs[pair]
+        bucket = np.uint64((doc >> shift) + 1)
+        at = np.uint64(scratch_cursors[bucket])
+        scratch_cursors[bucket] = at + _ONE
+        if len(out):
+            out[at, QUERY] = query
+            out[at, DOC] = doc
+            out[at, POSITION] = first + pair
+
+
+@kernel
+def _counting_sort(pairs: Array, first_doc: int, ignored_bits: int, scratch_cursors: Array, out: Array) -> None:
+    for pair in range(len(pairs)):
+        scratch_cursors[np.uint64(((pairs[pair, DOC] - first_doc) >> ignored_bits) + 1)] += 1
+    total = np.uint32(0)
+    for key in range(len(scratch_cursors)):
+        total = np.uint32(total + scratch_cursors[key])
+        scratch_cursors[key] = total
+    for pair in range(len(pairs)):
+        query, doc, position = pairs[pair, QUERY], pairs[pair, DOC], pairs[pair, POSITION]
+        bucket = np.uint64((doc - first_doc) >> ignored_bits)
+        at = scratch_cursors[bucket]
+        scratch_cursors[bucket] = at + np.uint32(1)
+        out[at, QUERY], out[at, DOC], out[at, POSITION] = query, doc, position

@@ -1,10 +1,21 @@
-"""The weight matrix turned term by term, a block of documents at a time, with a byte in place of each weight.
+"""The inverted index: posting lists in blocks of documents, with a one-byte upper bound in place of each weight.
 
-The byte stands for an upper bound. A list's bounds are evenly spaced in the bits of a float32, from its least weight
-to its largest. That is nearly a logarithmic scale, so a bound is within a percent or two of an ordinary weight, and
-one huge boost does not blur the rest of the list.
+A list's bounds are evenly spaced in the bits of a float32, from its least weight to its largest. That is nearly a
+logarithmic scale, so a bound is within a percent or two of an ordinary weight, and one huge boost does not blur the
+rest of the list. For a small corpus, `bounds` and `dense` hold the exact weights, and a search needs no rescoring.
 
-Where memory is no object, `bounds` and `dense` may hold the weights themselves. A sum of those needs no second look.
+Each array holds all the blocks, end to end, in memory and in a saved folder alike::
+
+    blocks   int64    four numbers for each block, and for the end: its start in the documents, terms, docs and dense
+    terms    int32    the block's terms, sorted
+    entries  uint32   three numbers for each term: its list's start in docs, or its row in dense; top, the bits of its
+                      largest weight as a float32; and its number of documents less one, with step in the upper half
+    docs     uint16   each posting's document within the block
+    bounds   uint8    a byte that bounds the posting's weight
+    dense    uint8    for a term in a sixteenth of the block or more, such a byte for every document
+
+The byte 0 means that the document lacks the term, and 1 that its weight is 0. Any other byte b means that the weight
+is at most the float32 with the bits ``top - (255 - b) * step * 256``.
 """
 
 from collections.abc import Callable, Iterable
@@ -14,11 +25,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fts_batch._arrays import ArrayBuilder, Rows, offsets_of, pooled
+from fts_batch._engine._sizes import MAX_BLOCK_DOCS, SIZES
 from fts_batch._engine._weights import Weights
 from fts_batch._runtime import (
     Array,
     as_float32,
     bit_length,
+    cached_property,
     choose,
     float_bits,
     in_order,
@@ -29,228 +42,392 @@ from fts_batch._runtime import (
     thread_count,
     weighted_chunks,
 )
+from fts_batch._storage import Saved
 
-# Documents are numbered within their block, in 16 bits. Long ones make smaller blocks, which bounds a build's memory.
-BLOCK_DOCS, _BLOCK_ENTRIES = 1 << 16, 1 << 22
-_WORTH_A_THREAD = 1 << 20
-# A term in this share of a block's documents has a byte for each of them, and no list.
-_DENSE_SHARE = 16
-# The bytes: a document lacks the term, holds it with no weight, or has its list's largest weight.
+# The bytes for a document that lacks the term, for a weight of 0, and for a list's least and largest weights.
 ABSENT, WEIGHTLESS, LEAST, LARGEST = 0, 1, 2, 255
+# The columns of `PostingLists.table`.
+START, SIZE, TOP, STEP, DIRECTORY_ROW = range(5)
+
+_DTYPES = {
+    "blocks": np.int64,
+    "terms": np.int32,
+    "entries": np.uint32,
+    "docs": np.uint16,
+    "bounds": np.uint8,
+    "dense": np.uint8,
+}
+# The columns of `Postings.blocks`.
+_FIRST_DOC, _FIRST_TERM, _FIRST_POSTING, _FIRST_DENSE = range(4)
+# While a block is inverted, each of its terms has a slot of four numbers. The first pass fills in these,
+_LEAST_BITS, _N_DOCS, _TOP_BITS = map(np.uint64, range(3))
+# and for the second pass, these join `_TOP_BITS` or replace the others.
+_CURSOR, _IS_LISTED, _STEPS_PER_BIT = map(np.uint64, (0, 1, 3))
+
+_DENSE_SHARE = 16
 _STEP_UNIT = 1 << 8
-_LOOK_AHEAD = 32
+_MIN_ENTRIES_PER_THREAD = 1 << 20
+_PREFETCH_DISTANCE = 32
 _NEARLY_ONE = 1 - 2.0**-20
-_ONE, _TWO, _THREE = map(np.uint64, (1, 2, 3))
-START, SIZE, TOP, STEP, PLACE = range(5)
+_MAGNITUDE_BITS = 0x7FFFFFFF
+_INFINITY_BITS = 0x7F800000
 
 
-class Postings(NamedTuple):
-    """Each array is that of all the blocks, end to end. A block has its own directory, in `terms` and `entries`."""
-
-    blocks: Array  # (n_blocks + 1, 4): where each starts, in the documents, `terms`, `docs` and `dense`.
-    terms: Array  # Sorted within a block.
-    # Three numbers for each of `terms`: where its list starts in the block, or which of the block's dense rows is its
-    # own; the bits of its largest weight; and in two halves, its number of documents less one, and its step.
-    entries: Array
-    docs: Array
-    bounds: Array  # The byte of each of `docs`.
-    dense: Array
-
-
-TYPES = Postings(*map(np.dtype, (np.int64, np.int32, np.uint32, np.uint16, np.uint8, np.uint8)))  # type: ignore[arg-type]
-
-
-class Lists(NamedTuple):
-    """Some terms' postings in a run of blocks, which hold the documents ``firsts[b]:firsts[b + 1]``.
+class PostingLists(NamedTuple):
+    """Some terms' postings in a range of blocks. Block b holds the documents ``first_docs[b]:first_docs[b + 1]``.
 
     `table` has shape (n_blocks, n_terms, 5). It gives each list's `START` in `docs` and `bounds`, or in `dense`; its
-    `SIZE`; the `TOP` and `STEP` with which a byte b stands for the bits ``TOP - (LARGEST - b) * STEP``; and the `PLACE`
-    in the directory where it is, or would be.
+    `SIZE`; the `TOP` and `STEP` with which a byte b stands for the bits ``TOP - (LARGEST - b) * STEP``; and the
+    `DIRECTORY_ROW`, where the term is or would be in `Postings.terms`.
     """
 
-    firsts: Array
+    first_docs: Array
     table: Array
     docs: Array
     bounds: Array
     dense: Array
 
+    @property
+    def widest_block(self) -> int:
+        return int(np.diff(self.first_docs).max(initial=0))
+
+
+class Postings(NamedTuple):
+    """The arrays that are described above. A block's `terms` and `entries` are its directory."""
+
+    blocks: Array
+    terms: Array
+    entries: Array
+    docs: Array
+    bounds: Array
+    dense: Array
+
+    @property
+    def n_blocks(self) -> int:
+        return len(self.blocks) - 1
+
+    @property
+    def holds_weights(self) -> bool:
+        return bool(self.bounds.dtype != np.uint8)
+
+    def locate(self, blocks: slice, terms: Array) -> PostingLists:
+        """The lists of sorted `terms`."""
+        starts = self.blocks[blocks.start : blocks.stop + 1]
+        table = np.empty((len(starts) - 1, len(terms), 5), np.int64)
+        _locate(starts, self.terms, self.entries, terms, table)
+        return PostingLists(starts[:, _FIRST_DOC].copy(), table, self.docs, self.bounds, self.dense)
+
 
 @step
 def is_dense(size: Any, n_docs: Any) -> Any:
+    """Whether a term with `size` postings in a block of `n_docs` has a dense row in place of a list."""
     return size * _DENSE_SHARE >= n_docs
 
 
 @step
-def is_held(bound: Any) -> Any:
-    """Where postings hold weights, 0.0 is `ABSENT` and -0.0 is `WEIGHTLESS`."""
+def is_present(bound: Any) -> Any:
+    """Whether the document holds the term. Among exact weights, 0.0 stands for `ABSENT` and -0.0 for `WEIGHTLESS`."""
     return float_bits(np.float64(bound)) != 0
+
+
+@kernel
+def _locate(starts: Array, known_terms: Array, entries: Array, terms: Array, out: Array) -> None:
+    """Fill a `PostingLists.table`. The binary searches for all terms advance together, so that cache misses overlap."""
+    for block in range(len(out)):
+        table = out[block]
+        first, end = starts[block, _FIRST_TERM], starts[block + 1, _FIRST_TERM]
+        n_docs = starts[block + 1, _FIRST_DOC] - starts[block, _FIRST_DOC]
+        # During the search, a term's `DIRECTORY_ROW` and `START` hold the low and the high end of its interval.
+        for term in range(len(terms)):
+            table[term, DIRECTORY_ROW], table[term, START] = first, end
+        for _ in range(bit_length(end - first)):
+            for term in range(len(terms)):
+                low, high = table[term, DIRECTORY_ROW], table[term, START]
+                middle = (low + high) >> 1
+                is_below = (low < high) & (known_terms[np.uint64(min(middle, end - 1))] < terms[term])
+                table[term, DIRECTORY_ROW] = choose(is_below, middle + 1, low)
+                table[term, START] = choose(is_below, high, middle)
+        for term in range(len(terms)):
+            row = table[term, DIRECTORY_ROW]
+            prefetch(entries, 3 * table[min(term + 16, len(terms) - 1), DIRECTORY_ROW])
+            start = size = top = bits_per_step = np.int64(0)
+            if row < end and known_terms[row] == terms[term]:
+                top = np.int64(entries[3 * row + 1])
+                size = np.int64(entries[3 * row + 2] & 0xFFFF) + 1
+                bits_per_step = np.int64(entries[3 * row + 2] >> 16) * _STEP_UNIT
+                if is_dense(size, n_docs):
+                    start = starts[block, _FIRST_DENSE] + np.int64(entries[3 * row]) * n_docs
+                else:
+                    start = starts[block, _FIRST_POSTING] + np.int64(entries[3 * row])
+            table[term, START] = start
+            table[term, SIZE] = size
+            table[term, TOP] = top
+            table[term, STEP] = bits_per_step
 
 
 def invert(
     weights: Weights,
-    is_exact: bool,
+    holds_weights: bool,
     n_jobs: int | None,
     order: Array | None = None,
     new_builder: Callable[[Any], ArrayBuilder] = ArrayBuilder,
 ) -> Postings:
-    """With `order`, only those documents, numbered by their places in it. `new_builder` allocates the arrays."""
-    entries = weights.entries if order is None else offsets_of(np.diff(weights.entries)[order])
-    firsts, n_terms, exact = _block_starts(entries, n_jobs), weights.shape[1], weights.dtype if is_exact else None
+    """Build postings. With `order`, they cover only those documents, numbered by their positions in it."""
+    offsets = weights.entry_offsets
+    if order is not None:
+        offsets = offsets_of(np.diff(offsets)[order])
+    n_terms = weights.shape[1]
+    dtypes: dict[str, Any] = _DTYPES | ({"bounds": weights.dtype, "dense": weights.dtype} if holds_weights else {})
 
-    def one_block(docs: tuple[int, int]) -> Postings:
+    def invert_block(docs: tuple[int, int]) -> Postings:
         first, last = docs
-        chunks = [slice(first + chunk.start, first + chunk.stop) for chunk in weights.chunks(entries[first : last + 1])]
+        chunks = [slice(first + chunk.start, first + chunk.stop) for chunk in weights.chunks(offsets[first : last + 1])]
         parts = (weights.rows(chunk if order is None else order[chunk]) for chunk in chunks)
-        return _invert_block(parts, exact, last - first, n_terms, min(n_terms, entries[last] - entries[first]))
+        max_terms = min(n_terms, offsets[last] - offsets[first])
+        return _invert_block(parts, dtypes["bounds"], last - first, n_terms, max_terms)
 
-    piles = [new_builder(weights.dtype if is_exact and kind == np.uint8 else kind) for kind in TYPES[1:]]
-    sizes = [np.zeros(4, np.int64)]
-    for block in in_order(one_block, pairwise(firsts), n_jobs):
-        sizes.append(block.blocks)
-        for array, values in zip(piles, block[1:], strict=True):
-            array.add(values)
-    return Postings(np.cumsum(sizes, axis=0), *in_threads(lambda array: array.whole(), piles, n_jobs))
-
-
-def locate(postings: Postings, blocks: slice, terms: Array) -> Lists:
-    """The lists of sorted `terms`."""
-    starts = postings.blocks[blocks.start : blocks.stop + 1]
-    table = np.empty((len(starts) - 1, len(terms), 5), np.int64)
-    _locate(starts, postings.terms, postings.entries, terms, table)
-    return Lists(starts[:, 0].copy(), table, postings.docs, postings.bounds, postings.dense)
+    builders = {name: new_builder(np.dtype(dtype)) for name, dtype in dtypes.items() if name != "blocks"}
+    block_sizes = [np.zeros(4, np.int64)]
+    for block in in_order(invert_block, pairwise(_block_starts(offsets, n_jobs)), n_jobs):
+        block_sizes.append(block.blocks)
+        for name, builder in builders.items():
+            builder.add(getattr(block, name))
+    arrays = in_threads(lambda builder: builder.whole(), list(builders.values()), n_jobs)
+    return Postings(np.cumsum(block_sizes, axis=0), *arrays)
 
 
-def _block_starts(entries: Array, n_jobs: int | None) -> list[int]:
-    """Blocks of about one size, and where it pays, as many for each thread."""
-    n_docs, n_entries = len(entries) - 1, int(entries[-1])
-    n_threads = max(min(thread_count(n_jobs), n_entries // _WORTH_A_THREAD), 1)
-    n_blocks = max(-(-n_docs // (BLOCK_DOCS * n_threads)), 1) * n_threads
+def _block_starts(entry_offsets: Array, n_jobs: int | None) -> list[int]:
+    """Cut the documents into blocks of about one size. A large corpus gets the same number for each thread."""
+    n_docs = len(entry_offsets) - 1
+    n_threads = max(min(thread_count(n_jobs), int(entry_offsets[-1]) // _MIN_ENTRIES_PER_THREAD), 1)
+    n_blocks = max(-(-n_docs // (SIZES.block_docs * n_threads)), 1) * n_threads
     starts = [0]
     for first, last in pairwise(np.arange(n_blocks + 1) * n_docs // n_blocks):
-        n_held = int(entries[last] - entries[first])
-        parts = weighted_chunks(entries[first : last + 1], n_held // (n_held // _BLOCK_ENTRIES + 1) + 1, BLOCK_DOCS)
+        # A block of long documents is cut again.
+        n_entries = int(entry_offsets[last] - entry_offsets[first])
+        n_parts = n_entries // SIZES.block_entries + 1
+        parts = weighted_chunks(entry_offsets[first : last + 1], n_entries // n_parts + 1, SIZES.block_docs)
         starts += [int(first) + part.stop for part in parts if part.stop]
     return starts
 
 
-def _invert_block(
-    parts: Iterable[Rows], exact: np.dtype[Any] | None, n_docs: int, n_terms: int, most_terms: int
-) -> Postings:
-    """Its `blocks` holds only its own sizes. Terms get slots as they first come, so the common ones lie together."""
-    slot_of, slots = np.zeros(n_terms, np.uint32), np.empty(4 * most_terms + 4, np.uint32)
-    n_slots, chunks = 0, []
+def _invert_block(parts: Iterable[Rows], bound_dtype: Any, n_docs: int, n_terms: int, max_terms: int) -> Postings:
+    """One block's postings, by a counting sort of its rows. Its `blocks` is the block's four sizes."""
+    # The first pass measures each term's list. Slots are given out on first sight, so common terms share cache lines.
+    slot_of_term = np.zeros(n_terms, np.uint32)
+    slots = np.empty((max_terms + 1, 4), np.uint32)
+    n_slots = 0
+    chunks = []
     for rows in parts:
-        held, bits = pooled(len(rows.indices), np.uint32), _rounded_up(rows.data).view(np.uint32)
-        n_slots = _measure(rows.indices, bits, n_slots, slot_of, slots, held)
-        chunks.append((Rows(rows.indptr, held, bits), None if exact is None else rows.data))
+        entry_slots = pooled(len(rows.indices), np.uint32)
+        bits = _rounded_up(rows.data).view(np.uint32)
+        n_slots = _measure_lists(rows.indices, bits, n_slots, slot_of_term, slots.ravel(), entry_slots)
+        chunks.append((Rows(rows.indptr, entry_slots, bits), None if bound_dtype == np.uint8 else rows.data))
 
-    terms = np.flatnonzero(slot_of != 0).astype(np.int32)
-    by_slot, in_order_of_terms = slots.reshape(-1, 4), slot_of[terms] >> 2
-    least, sizes, tops, _ = by_slot.take(in_order_of_terms, axis=0).T
-    steps = -(-(tops - np.minimum(least, tops)).astype(np.int64) // ((LARGEST - LEAST) * _STEP_UNIT))
+    # The directory follows from those figures.
+    terms = np.flatnonzero(slot_of_term != 0).astype(np.int32)
+    term_slots = slot_of_term[terms] >> 2
+    least, sizes, tops, _ = slots.take(term_slots, axis=0).T
+    spreads = (tops - np.minimum(least, tops)).astype(np.int64)
+    steps = -(-spreads // ((LARGEST - LEAST) * _STEP_UNIT))
     dense = is_dense(sizes, n_docs)
-    listed, rows = offsets_of(sizes * ~dense), dense.cumsum() - 1
-    entries = np.column_stack([np.where(dense, rows, listed[:-1]), tops, (sizes - 1) | steps << 16]).astype(np.uint32)
-    n_listed, n_dense = int(listed[-1]), np.count_nonzero(dense) * n_docs
-    # The dense rows follow the lists' bytes, so that one kind of write serves both.
-    by_slot[in_order_of_terms, START] = np.where(dense, n_listed + rows * n_docs, listed[:-1])
-    by_slot[in_order_of_terms, SIZE] = ~dense
+    dense_rows = dense.cumsum() - 1
+    list_starts = offsets_of(sizes * ~dense)
+    entries = np.column_stack([np.where(dense, dense_rows, list_starts[:-1]), tops, (sizes - 1) | steps << 16])
+    n_listed = int(list_starts[-1])
+    n_dense = np.count_nonzero(dense) * n_docs
+
+    # The second pass writes the postings. The dense rows follow the lists in one array, so one store serves both.
+    slots[term_slots, _CURSOR] = np.where(dense, n_listed + dense_rows * n_docs, list_starts[:-1])
+    slots[term_slots, _IS_LISTED] = ~dense
     steps_per_bit = np.float32(_NEARLY_ONE) / np.maximum(steps * _STEP_UNIT, 1).astype(np.float32)
-    by_slot[in_order_of_terms, STEP] = steps_per_bit.view(np.uint32)
-    docs, first = np.empty(n_listed + 1, np.uint16), 0
-    marks = np.zeros(n_listed + n_dense, np.uint8 if exact is None else exact)
-    for chunk, values in chunks:
-        _scatter(chunk, values, first, slots, pooled(len(chunk.data), np.uint64), docs, marks)
-        first += len(chunk.indptr) - 1
-    sizes = np.array([n_docs, len(terms), n_listed, n_dense])
-    return Postings(sizes, terms, entries.ravel(), docs[:-1], marks[:n_listed], marks[n_listed:])
+    slots[term_slots, _STEPS_PER_BIT] = steps_per_bit.view(np.uint32)
+    docs = np.empty(n_listed + 1, np.uint16)  # The dense rows' documents all go to the spare last place.
+    bounds = np.zeros(n_listed + n_dense, bound_dtype)
+    first_doc = 0
+    for chunk, exact_weights in chunks:
+        _write_postings(
+            chunk, exact_weights, first_doc, slots.ravel(), pooled(len(chunk.data), np.uint64), docs, bounds
+        )
+        first_doc += len(chunk.indptr) - 1
+    return Postings(
+        blocks=np.array([n_docs, len(terms), n_listed, n_dense]),
+        terms=terms,
+        entries=entries.astype(np.uint32).ravel(),
+        docs=docs[:-1],
+        bounds=bounds[:n_listed],
+        dense=bounds[n_listed:],
+    )
 
 
 def _rounded_up(weights: Array) -> Array:
+    """The least float32 that is not below each weight."""
     if weights.dtype == np.float32:
         return weights
-    narrow = weights.astype(np.float32)
-    return (narrow.view(np.int32) + (narrow < weights)).view(np.float32)
+    nearest = weights.astype(np.float32)
+    return (nearest.view(np.int32) + (nearest < weights)).view(np.float32)
 
 
 @kernel
-def _measure(terms: Array, weights: Array, n_slots: int, scratch_slot_of: Array, out: Array, out_held: Array) -> int:
-    """Note each entry's slot, which is four numbers of `out`: the least bits above 0, the size and the largest bits."""
+def _measure_lists(
+    terms: Array,
+    weight_bits: Array,
+    n_slots: int,
+    scratch_slot_of_term: Array,
+    out_slots: Array,
+    out_entry_slots: Array,
+) -> int:
+    """Find each entry's slot, and add the entry to the slot's figures. Returns the new number of slots.
+
+    A slot is known by its offset in `out_slots`, and the offset 0 means that a term has none yet.
+    """
+    last = len(terms) - 1
     for at in range(len(terms)):
-        prefetch(scratch_slot_of, terms[np.uint64(min(at + _LOOK_AHEAD, len(terms) - 1))])
-        slot = scratch_slot_of[np.uint64(terms[at])]
+        prefetch(scratch_slot_of_term, terms[np.uint64(min(at + _PREFETCH_DISTANCE, last))])
+        slot = scratch_slot_of_term[np.uint64(terms[at])]
         if slot == 0:
             n_slots += 1
-            scratch_slot_of[np.uint64(terms[at])] = slot = np.uint32(4 * n_slots)
-            out[slot], out[slot + _ONE], out[slot + _TWO] = 0xFFFFFFFF, 0, 0
-        out_held[at] = slot
+            slot = np.uint32(4 * n_slots)
+            scratch_slot_of_term[np.uint64(terms[at])] = slot
+            out_slots[slot + _LEAST_BITS] = 0xFFFFFFFF
+            out_slots[slot + _N_DOCS] = 0
+            out_slots[slot + _TOP_BITS] = 0
+        out_entry_slots[at] = slot
     for at in range(len(terms)):
-        prefetch(out, out_held[np.uint64(min(at + _LOOK_AHEAD, len(terms) - 1))])
-        slot, bits = out_held[at], np.uint32(weights[at] & 0x7FFFFFFF)
-        least, size, top = out[slot], out[slot + _ONE], out[slot + _TWO]
-        out[slot], out[slot + _ONE], out[slot + _TWO] = min(least, np.uint32(bits - 1)), size + 1, max(top, bits)
+        prefetch(out_slots, out_entry_slots[np.uint64(min(at + _PREFETCH_DISTANCE, last))])
+        slot = out_entry_slots[at]
+        bits = np.uint32(weight_bits[at] & _MAGNITUDE_BITS)
+        # Subtracting 1 wraps a weight of 0 around, so that it never counts as the least.
+        out_slots[slot + _LEAST_BITS] = min(out_slots[slot + _LEAST_BITS], np.uint32(bits - 1))
+        out_slots[slot + _N_DOCS] += 1
+        out_slots[slot + _TOP_BITS] = max(out_slots[slot + _TOP_BITS], bits)
     return n_slots
 
 
 @kernel
-def _scatter(
+def _write_postings(
     rows: Rows,
-    values: Array | None,
-    first: int,
+    exact_weights: Array | None,
+    first_doc: int,
     scratch_slots: Array,
-    scratch_places: Array,
+    scratch_postings: Array,
     out_docs: Array,
-    out: Array,
+    out_bounds: Array,
 ) -> None:
-    """Write each entry's byte, rounded up, or its value.
+    """Write each entry's document, and its byte or its exact weight. `rows` has slots as columns, and weights' bits.
 
-    A slot now has its list's next place, whether it is a list, its largest bits, and its steps for each bit. All the
-    places are worked out before any is written, so that the writes' cache misses overlap.
+    The first loop packs each posting's place, document and byte into 64 bits. The second writes them, and since it
+    knows all the places ahead, its cache misses overlap.
     """
-    slots, last = scratch_slots, len(scratch_places) - 1
+    slots = scratch_slots
+    last = len(scratch_postings) - 1
     for row in range(len(rows.indptr) - 1):
-        doc = np.uint64(first + row)
+        doc = np.uint64(first_doc + row)
         for entry in range(np.uint64(rows.indptr[row]), np.uint64(rows.indptr[row + 1])):
-            prefetch(slots, rows.indices[min(entry + np.uint64(_LOOK_AHEAD), np.uint64(last))])
-            slot, bits = rows.indices[entry], np.int64(rows.data[entry] & 0x7FFFFFFF)
-            at, is_listed = np.uint64(slots[slot]), np.uint64(slots[slot + _ONE])
-            below = np.float32(np.int64(slots[slot + _TWO]) - bits) if values is None else np.float32(0)
-            steps = np.int64(below * as_float32(slots[slot + _THREE]))
-            slots[slot] = at + is_listed
-            byte = np.uint64(LARGEST - steps if bits else WEIGHTLESS)
-            scratch_places[entry] = (at + (doc & (is_listed - _ONE))) << np.uint64(32) | doc << np.uint64(8) | byte
-    for entry in range(len(scratch_places)):
-        soon = np.int64(scratch_places[np.uint64(min(entry + _LOOK_AHEAD, last))] >> np.uint64(32))
-        prefetch(out, soon)
-        prefetch(out_docs, min(soon, len(out_docs) - 1))
-        at, place = scratch_places[entry] >> np.uint64(32), scratch_places[entry]
-        out_docs[min(at, np.uint64(len(out_docs) - 1))] = np.uint16(place >> np.uint64(8))
-        out[at] = np.uint8(place) if values is None else values[entry] or -abs(values[entry])
+            prefetch(slots, rows.indices[min(entry + np.uint64(_PREFETCH_DISTANCE), np.uint64(last))])
+            slot = rows.indices[entry]
+            bits = np.int64(rows.data[entry] & _MAGNITUDE_BITS)
+            cursor = np.uint64(slots[slot + _CURSOR])
+            is_listed = np.uint64(slots[slot + _IS_LISTED])
+            below_top = np.float32(np.int64(slots[slot + _TOP_BITS]) - bits) if exact_weights is None else np.float32(0)
+            n_steps = np.int64(below_top * as_float32(slots[slot + _STEPS_PER_BIT]))
+            byte = np.uint64(LARGEST - n_steps if bits else WEIGHTLESS)
+            # A list's cursor advances. A dense row's stays at the row's start, and the document is added to it.
+            slots[slot + _CURSOR] = cursor + is_listed
+            place = cursor + (doc & (is_listed - np.uint64(1)))
+            scratch_postings[entry] = place << np.uint64(32) | doc << np.uint64(8) | byte
+    for entry in range(len(scratch_postings)):
+        coming = np.int64(scratch_postings[np.uint64(min(entry + _PREFETCH_DISTANCE, last))] >> np.uint64(32))
+        prefetch(out_bounds, coming)
+        prefetch(out_docs, min(coming, len(out_docs) - 1))
+        posting = scratch_postings[entry]
+        at = posting >> np.uint64(32)
+        out_docs[min(at, np.uint64(len(out_docs) - 1))] = np.uint16(posting >> np.uint64(8))
+        if exact_weights is None:
+            out_bounds[at] = np.uint8(posting)
+        else:
+            out_bounds[at] = exact_weights[entry] or -abs(exact_weights[entry])  # A weight of 0 is written as -0.0.
+
+
+class SavedPostings:
+    """Memory-mapped postings. A list is verified when a query first needs it, so a search reads only what it uses."""
+
+    holds_weights = False
+
+    def __init__(self, saved: Saved, n_docs: int) -> None:
+        self._saved = saved
+        self._n_docs = n_docs
+        self._is_verified = np.zeros(len(saved.files["terms"]) + 1, bool)
+
+    @property
+    def n_blocks(self) -> int:
+        return self._mapped.n_blocks
+
+    def locate(self, blocks: slice, terms: Array) -> PostingLists:
+        lists = self._mapped.locate(blocks, terms)
+        rows = lists.table[:, :, DIRECTORY_ROW]
+        # The binary search read unverified data. But the terms were saved in order, so its result is right if the two
+        # terms around that result are intact.
+        before = np.maximum(rows.ravel() - 1, 0)
+        after = np.minimum(rows.ravel() + 1, len(self._mapped.terms))
+        self._saved.files["terms"].check(before, after)
+        is_new = (lists.table[:, :, SIZE] > 0) & ~self._is_verified[rows]
+        if is_new.any():
+            block_widths = np.diff(lists.first_docs)[np.nonzero(is_new)[0]]
+            self._verify_lists(lists.table[is_new], block_widths)
+        return lists
+
+    def checked_arrays(self) -> dict[str, Array]:
+        return {name: self._saved.numbers(name) for name in _DTYPES}
+
+    @cached_property
+    def _mapped(self) -> Postings:
+        saved = self._saved
+        arrays = {name: saved.numbers(name) if name == "blocks" else saved.files[name].unchecked() for name in _DTYPES}
+        saved.require(all(arrays[name].dtype == dtype for name, dtype in _DTYPES.items()), "blocks")
+        saved.require(len(arrays["blocks"]) >= 4 and len(arrays["blocks"]) % 4 == 0, "blocks")
+        postings = Postings(**arrays | {"blocks": arrays["blocks"].reshape(-1, 4)})
+        totals = [self._n_docs, len(postings.terms), len(postings.docs), len(postings.dense)]
+        sizes = np.diff(postings.blocks, axis=0)
+        widths = sizes[:, _FIRST_DOC]
+        saved.require(
+            postings.blocks[[0, -1]].tolist() == [[0, 0, 0, 0], totals]
+            and len(postings.entries) == 3 * len(postings.terms)
+            and len(postings.bounds) == len(postings.docs)
+            and (sizes >= 0).all()
+            and ((widths > 0) & (widths <= MAX_BLOCK_DOCS)).all(),
+            "blocks",
+        )
+        return postings
+
+    def _verify_lists(self, table: Array, block_widths: Array) -> None:
+        """`table` has a row of a `PostingLists.table` for each list."""
+        files = self._saved.files
+        postings = self._mapped
+        rows = table[:, DIRECTORY_ROW]
+        files["entries"].check(3 * rows, 3 * rows + 3)
+
+        starts = table[:, START]
+        sizes = table[:, SIZE]
+        dense = is_dense(sizes, block_widths)
+        ends = starts + np.where(dense, block_widths, sizes)
+        is_inside = ends <= np.where(dense, len(postings.dense), len(postings.docs))
+        is_sound = is_inside & (table[:, TOP] < _INFINITY_BITS) & (sizes <= block_widths)
+        self._saved.require(is_sound.all(), "entries")
+
+        files["dense"].check(starts[dense], ends[dense])
+        for name in ("docs", "bounds"):
+            files[name].check(starts[~dense], ends[~dense])
+        self._saved.require(_are_sorted(postings.docs, starts[~dense], ends[~dense], block_widths[~dense]), "docs")
+        self._is_verified[rows] = True
 
 
 @kernel
-def _locate(starts: Array, known: Array, entries: Array, terms: Array, out: Array) -> None:
-    """All the terms are sought by halving, in step, so that their cache misses overlap.
-
-    A place is fixed by its two neighbours alone, which is what lets a saved directory be searched unchecked.
-    """
-    for block in range(len(out)):
-        table, end, n_docs = out[block], starts[block + 1, 1], starts[block + 1, 0] - starts[block, 0]
-        for number in range(len(terms)):
-            table[number, PLACE], table[number, START] = starts[block, 1], end
-        for _ in range(bit_length(end - starts[block, 1])):
-            for number in range(len(terms)):
-                low, high = table[number, PLACE], table[number, START]
-                middle = (low + high) >> 1
-                is_below = (low < high) & (known[np.uint64(min(middle, end - 1))] < terms[number])
-                table[number, PLACE] = choose(is_below, middle + 1, low)
-                table[number, START] = choose(is_below, high, middle)
-        for number in range(len(terms)):
-            at = table[number, PLACE]
-            prefetch(entries, 3 * table[min(number + 16, len(terms) - 1), PLACE])
-            start = size = top = gap = np.int64(0)
-            if at < end and known[at] == terms[number]:
-                start, top, halves = np.int64(entries[3 * at]), np.int64(entries[3 * at + 1]), entries[3 * at + 2]
-                size, gap = np.int64(halves & 0xFFFF) + 1, np.int64(halves >> 16) * _STEP_UNIT
-                start = starts[block, 3] + start * n_docs if is_dense(size, n_docs) else starts[block, 2] + start
-            table[number, START], table[number, SIZE], table[number, TOP], table[number, STEP] = start, size, top, gap
+def _are_sorted(docs: Array, starts: Array, ends: Array, block_widths: Array) -> bool:
+    """Whether each list ascends within its block. Kernels trust that, and a checksum shows only that data is intact."""
+    is_sound = True
+    for number in range(len(starts)):
+        is_sound &= docs[ends[number] - 1] < block_widths[number]
+        for at in range(np.uint64(starts[number] + 1), np.uint64(ends[number])):
+            is_sound &= docs[at - np.uint64(1)] < docs[at]
+    return is_sound

@@ -1,134 +1,509 @@
-"""Exact top-k search: shortlist documents by their bounds, score those as pairs, and sort them."""
+"""Exact top-k search: shortlist documents by their bounds, score the shortlists as pairs, and sort them.
 
-from collections.abc import Callable
+The postings are read a block at a time for a whole batch of queries, so a block comes into the cache, or from the disk,
+only once. Each query keeps its shortlist and its threshold from one block to the next. The higher a threshold starts,
+the more MaxScore prunes, so a short first search estimates it.
+"""
+
+from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from fts_batch._arrays import (
-    Collapse,
-    Filters,
     Hits,
+    Rows,
     best_first,
     collapsed,
+    csr,
     join_hits,
     offsets_of,
     ranks,
     row_numbers,
+    rows_of,
     stretches,
 )
-from fts_batch._engine._matching import Clauses, hints_for
-from fts_batch._engine._postings import Lists
-from fts_batch._engine._rules import Rules, rules_for
-from fts_batch._engine._selection import UNSURE, Shortlists, new_shortlists
-from fts_batch._engine._shortlist import Asked, shortlist
+from fts_batch._engine._clause_postings import keep_matches, new_tallies
+from fts_batch._engine._filters import Filters, Search, beats, indexed_doc, permits
+from fts_batch._engine._matching import HELD, Clauses, hints_for, match_pairs, prefetch_phrases, verdict
+from fts_batch._engine._matrix import WeightMatrix
+from fts_batch._engine._maxscore import (
+    Candidates,
+    Tile,
+    max_score,
+    new_candidates,
+    prefetch_list,
+    rounding_margin,
+    sort_candidates,
+)
+from fts_batch._engine._phrases import new_costs
+from fts_batch._engine._postings import START, STEP, PostingLists, Postings, SavedPostings
+from fts_batch._engine._shortlists import (
+    UNSURE,
+    Shortlists,
+    capacity_of,
+    encode_lower_bound,
+    is_collapsed_away,
+    new_group_counts,
+    new_shortlists,
+    prune,
+)
+from fts_batch._engine._sizes import SIZES
 from fts_batch._engine._weights import Vectors
-from fts_batch._runtime import Array, weighted_chunks
+from fts_batch._runtime import (
+    Array,
+    choose,
+    even_chunks,
+    kernel,
+    prefetch,
+    step,
+    thread_count,
+    thread_pool,
+    tracked,
+    weighted_chunks,
+)
 
-# The most room for candidates that is held at one time. A query has room for twice its k, and this many more.
-_WAVE, _SPARE_ROOM = 1 << 24, 128
-# A query that ran out of room goes on with this many times as much. Exact weights seldom let it run out twice.
-_MORE_ROOM, _MORE_ROOM_IF_EXACT = 8, 2
-
-
-class Corpus(NamedTuple):
-    """What a search needs of a matrix."""
-
-    lists: Callable[[slice, Array], Lists]  # In a run of blocks, of some sorted terms.
-    n_blocks: int
-    is_exact: bool  # Whether the lists hold the weights themselves, so that a bound is the score.
-    doc_freq: Array
-    offsets: Array | None
-    score: Callable[[Vectors, Array, Array], tuple[Array, Array]]  # Pairs' scores, and which of them may be hits.
-    n_jobs: int | None
-    progress: bool | None
-
-
-class Wanted(NamedTuple):
-    """A batch of queries, with all that is asked of their hits."""
-
-    vectors: Vectors
-    limits: Array
-    ranges: Array  # The documents that each one meets, as the postings number them, of shape (n_queries, 2).
-    below: float  # Only scores over this are wanted.
-    filters: Filters
-    matching: Clauses | None
-    to_beat: Array | None = None
-    collapse: Collapse | None = None
-
-    def part(self, queries: Array) -> "Wanted":
-        if len(queries) == len(self.limits):
-            return self
-        some = self.vectors.part(queries), self.limits[queries], self.ranges[queries]
-        rules = self.filters.part(queries), self.matching and self.matching.part(queries), self.to_beat
-        return Wanted(*some, self.below, *rules, self.collapse)
+# A kernel cannot be interrupted, so a chunk takes a fraction of a second even if nothing can be pruned.
+_QUERIES_PER_CHUNK = 512
+_POSTINGS_PER_CHUNK = 1 << 27
+# Nothing can be pruned until a threshold is known, so a query's tiles start small and grow.
+_FIRST_TILE = 512
+_TILE_GROWTH = 3
+# A query whose ties fill its shortlist goes on with a larger one. Exact weights seldom fill that again.
+_CAPACITY_GROWTH = 8
+_CAPACITY_GROWTH_WITH_EXACT_WEIGHTS = 2
+# For a large k, the threshold is estimated from 1/16 of the documents.
+_SAMPLE_SHARE = 16
+# For a small k, it comes from the rarest terms, with about 8 postings for each hit and at most 200.
+_POSTINGS_PER_HIT = 8
+_MAX_POSTINGS_PER_HIT = 200
+# `all_hits` transposes the weight matrix once the queries cover 1/16 of its entries.
+_TRANSPOSE_SHARE = 16
+# Below this, a float32 loses precision.
+_SUBNORMAL = 1e-37
 
 
-def search(corpus: Corpus, wanted: Wanted, growth: int = 1, earlier: tuple[Array, Hits] | None = None) -> Hits:
-    """Each query's best `limits` documents. To go on with a search, `earlier` has its positions and its hits so far."""
-    rooms, parts = (2 * wanted.limits + _SPARE_ROOM) * growth, []
-    for wave in weighted_chunks(offsets_of(rooms), _WAVE):
-        some = wanted.part(queries := np.arange(wave.start, wave.stop))
-        lists = new_shortlists(rooms[wave], some.below, some.ranges[:, 0], some.vectors.scales.dtype)
-        if earlier is not None:
-            _resume(lists, some.limits, earlier[0][wave], earlier[1].part(queries))
-        _fill(lists, corpus, some, earlier is None)
-        if earlier is None and corpus.is_exact:
-            scored = lists.indptr[:-1], lists.sizes, lists.docs, lists.highs
+class Plan(NamedTuple):
+    """A search as the kernels take it, with a row for each of its queries."""
+
+    terms: Array  # The distinct terms to locate in each block, sorted.
+    vectors: Rows  # Its columns are positions in `terms`.
+    is_required: Array  # For each entry of `vectors`, whether every hit holds its term.
+    vector_ends: Array  # Where each query's entries end. An estimate of the threshold reads only the first few.
+    max_essential: Array  # Every hit holds one of the query's first so many terms. With 0, the query is skipped.
+    limits: Array  # How many hits each query wants.
+    doc_ranges: Array  # As `Search.doc_ranges`.
+    sample_shares: Array  # With n, search only the first 1/n of each block, as a sample.
+    scales: Array
+    offsets: Array
+    filters: Filters | None
+    clauses: Clauses | None
+
+    @property
+    def max_terms(self) -> int:
+        return int(np.diff(self.vectors.indptr).max(initial=0))
+
+
+def top_k(matrix: WeightMatrix, vectors: Vectors, search: Search, clauses: Clauses | None = None) -> Hits:
+    """Each query's best documents, with ties in index order. ``search.rows`` are rows of `vectors` and `clauses`."""
+    if search.has_few_candidates():
+        return _top_of_candidates(matrix, vectors, search, clauses)
+    if clauses is not None and clauses.reads_rows:
+        clauses = clauses.with_rows(matrix.weights.pattern)
+    limits = max_hits(matrix, vectors, search)
+    postings = matrix.postings(vectors, int(limits.sum()), search.within.groups if search.within else None)
+    return _PostingsSearch(matrix, postings, vectors, clauses).top(search, limits)
+
+
+def all_hits(matrix: WeightMatrix, vectors: Vectors) -> Rows:
+    """Every hit of every query, in index order."""
+    n_docs = matrix.shape[0]
+    search = Search(np.arange(len(vectors.scales)), k=n_docs)
+    n_postings = matrix.weights.doc_freq[vectors.terms.indices].sum()
+    if matrix.is_transposed or n_postings * _TRANSPOSE_SHARE > matrix.weights.n_entries:
+        return matrix.score_all(vectors, max_hits(matrix, vectors, search))
+    hits = top_k(matrix, vectors, search)
+    return rows_of(csr(Rows(*hits), n_docs).sorted_indices())
+
+
+def max_hits(matrix: WeightMatrix, vectors: Vectors, search: Search) -> Array:
+    """For each query, an upper bound on its number of hits."""
+    n_postings = np.diff(postings_before(matrix, vectors.part(search.rows)))
+    return np.minimum(search.max_hits(matrix.shape[0]), n_postings)
+
+
+def postings_before(matrix: WeightMatrix, vectors: Vectors) -> Array:
+    """How many postings the earlier queries' terms have, for each query and for the end."""
+    return offsets_of(matrix.weights.doc_freq[vectors.terms.indices])[vectors.terms.indptr]
+
+
+def plan_search(matrix: WeightMatrix, vectors: Vectors, search: Search, clauses: Clauses | None, limits: Array) -> Plan:
+    """Here `vectors` and `clauses` have just the search's own rows."""
+    max_essential, is_required, clauses, clause_tokens = hints_for(vectors.terms, clauses)
+    n_entries = len(vectors.terms.indices)
+    clause_terms = vectors.terms.indices[:0] if clauses is None else clauses.lexicon.terms[clause_tokens]
+    all_terms = np.append(vectors.terms.indices, clause_terms).astype(np.int32)
+    terms, positions = np.unique(all_terms, return_inverse=True)
+    if clauses is not None:
+        listed = np.full(len(clauses.lexicon.terms), -1, np.int32)
+        listed[clause_tokens] = positions[n_entries:]
+        clauses = clauses._replace(listed=listed)
+    return Plan(
+        terms=terms,
+        vectors=vectors.terms._replace(indices=positions[:n_entries].astype(np.uint32)),
+        is_required=is_required,
+        vector_ends=vectors.terms.indptr[1:],
+        max_essential=max_essential * (limits > 0),
+        limits=limits,
+        doc_ranges=search.doc_ranges(matrix.shape[0]),
+        sample_shares=np.ones(len(limits), np.int64),
+        scales=vectors.scales,
+        offsets=matrix.offsets,
+        filters=search.filters(),
+        clauses=clauses,
+    )
+
+
+def _top_of_candidates(matrix: WeightMatrix, vectors: Vectors, search: Search, clauses: Clauses | None) -> Hits:
+    vectors = vectors.part(search.rows)
+
+    def score(queries: Array, docs: Array) -> tuple[Array, Array]:
+        scores, is_hit = matrix.score_candidates(vectors, queries, docs)
+        if clauses is not None and is_hit.any():
+            rows = search.rows[queries[is_hit]]
+            is_hit[is_hit] = match_pairs(clauses, matrix.weights.pattern, rows, docs[is_hit]) == HELD
+        return scores, is_hit
+
+    return search.best_candidates(score)
+
+
+class _PostingsSearch:
+    """Searches the postings for any rows of one batch of queries."""
+
+    def __init__(
+        self, matrix: WeightMatrix, postings: Postings | SavedPostings, vectors: Vectors, clauses: Clauses | None
+    ) -> None:
+        self._matrix = matrix
+        self._postings = postings
+        self._vectors = vectors
+        self._clauses = clauses
+
+    def top(self, search: Search, limits: Array, growth: int = 1, resumed: tuple[Array, Hits] | None = None) -> Hits:
+        """Search in waves, which bound the shortlists' memory. `resumed` has a stopped search's cursors and hits."""
+        capacities = (2 * limits + SIZES.spare_slots) * growth
+        parts = []
+        for wave in weighted_chunks(offsets_of(capacities), SIZES.wave_slots):
+            wave_search = search.part(wave)
+            wave_resumed = resumed and (resumed[0][wave], resumed[1].part(np.arange(wave.start, wave.stop)))
+            hits, cursors = self._search_wave(wave_search, limits[wave], capacities[wave], wave_resumed)
+            if (cursors < 0).any():
+                hits = self._finish_stopped(wave_search, limits[wave], growth, hits, cursors)
+            parts.append(hits)
+        return join_hits(parts)
+
+    def _search_wave(
+        self, search: Search, limits: Array, capacities: Array, resumed: tuple[Array, Hits] | None
+    ) -> tuple[Hits, Array]:
+        """The hits, and each query's cursor, which is negative if the query stopped early."""
+        dtype = self._matrix.dtype
+        vectors = self._vectors.part(search.rows)
+        clauses = self._clauses and self._clauses.part(search.rows)
+        plan = plan_search(self._matrix, vectors, search, clauses, limits)
+        shortlists = new_shortlists(capacities, _just_below(search.min_score, dtype), plan.doc_ranges[:, 0], dtype)
+        if resumed is not None:
+            _resume(shortlists, limits, *resumed)
+        self._fill_shortlists(search, plan, shortlists, is_estimated=resumed is None)
+
+        sizes = shortlists.sizes
+        if self._postings.holds_weights and resumed is None:  # Each upper bound is the score itself.
+            starts, docs, scores = shortlists.indptr[:-1], shortlists.docs, shortlists.upper_bounds
         else:
-            scored = _scored(lists, corpus, some)
-        hits, positions = (
-            best_first(*scored, lists.sizes if some.collapse else some.limits, corpus.n_jobs),
-            lists.positions,
-        )
-        if some.collapse:
-            hits = collapsed(hits, some.collapse.groups.codes[hits.docs], some.collapse.most, some.limits)
-        del lists, scored
-        if len(stopped := np.flatnonzero(positions < 0)):
-            more = growth * (_MORE_ROOM_IF_EXACT if corpus.is_exact else _MORE_ROOM)
-            rest = search(corpus, some.part(stopped), more, (~positions[stopped], hits.part(stopped)))
-            order = np.arange(len(queries))
-            order[stopped] = len(queries) + np.arange(len(stopped))
-            hits = join_hits([hits, rest]).part(order)
-        parts.append(hits)
-    return join_hits(parts)
+            starts = offsets_of(sizes)[:-1]
+            docs = stretches(shortlists.docs, shortlists.indptr[:-1], sizes)
+            scores = self._rescore(vectors, np.repeat(np.arange(len(sizes), dtype=np.int32), sizes), docs, search)
+        hits = best_first(starts, sizes, docs, scores, sizes if search.collapse else limits, self._matrix.n_jobs)
+        if search.collapse:
+            hits = collapsed(hits, search.collapse.groups.codes[hits.docs], search.collapse.max_per_group, limits)
+        return hits, shortlists.cursors
+
+    def _rescore(self, vectors: Vectors, queries: Array, docs: Array, search: Search) -> Array:
+        """The exact scores of shortlisted pairs, with minus infinity for those that prove to be no hits."""
+        scores, is_hit = self._matrix.score_candidates(vectors, queries, docs)
+        if search.to_beat is not None:
+            is_hit &= scores > search.to_beat[docs]
+        scores[~is_hit] = -np.inf
+        return scores
+
+    def _finish_stopped(self, search: Search, limits: Array, growth: int, hits: Hits, cursors: Array) -> Hits:
+        """Go on with the queries whose shortlists overflowed, from where they stopped, and replace their hits."""
+        stopped = np.flatnonzero(cursors < 0)
+        growth *= _CAPACITY_GROWTH_WITH_EXACT_WEIGHTS if self._postings.holds_weights else _CAPACITY_GROWTH
+        finished = self.top(search.part(stopped), limits[stopped], growth, (~cursors[stopped], hits.part(stopped)))
+        order = np.arange(len(cursors))
+        order[stopped] = len(cursors) + np.arange(len(stopped))
+        return join_hits([hits, finished]).part(order)
+
+    def _fill_shortlists(self, search: Search, plan: Plan, out: Shortlists, is_estimated: bool) -> None:
+        """Take every block to every query, on threads. If `is_estimated`, the first blocks also estimate thresholds."""
+        matrix = self._matrix
+        n_queries = len(plan.limits)
+        rounds = even_chunks(self._postings.n_blocks, max(SIZES.visits_per_round // max(n_queries, 1), 1))
+        list_sizes = matrix.weights.doc_freq[plan.terms][plan.vectors.indices]
+        chunk_size = min(_QUERIES_PER_CHUNK, max(8, -(-n_queries // (4 * thread_count(matrix.n_jobs)))))
+        work = offsets_of(list_sizes)[plan.vectors.indptr]
+        chunks = weighted_chunks(work, _POSTINGS_PER_CHUNK * len(rounds), chunk_size)
+        max_terms = plan.max_terms
+        first_cursors = out.cursors.copy()
+        first_thresholds = out.thresholds.copy()
+        guesses = np.full(n_queries, -np.inf)
+
+        def restart(queries: slice | Array) -> None:
+            out.cursors[queries] = first_cursors[queries]
+            out.sizes[queries] = 0
+            out.prune_at[queries] = 0
+
+        def visit(lists: PostingLists, plan: Plan, estimate: Plan | None, queries: slice) -> None:
+            scratch = (
+                new_candidates(lists, max_terms, matrix.dtype),
+                new_tallies(plan.clauses, lists.widest_block),
+                new_costs(plan.clauses and plan.clauses.phrases),
+                new_group_counts(search.collapse),
+            )
+            if estimate is not None and estimate.max_essential[queries].any():
+                _visit_blocks(lists, estimate, queries.start, queries.stop, *scratch, out)
+                guesses[queries] = np.where(estimate.sample_shares[queries] > 1, out.thresholds[queries], -np.inf)
+                restart(queries)
+            _visit_blocks(lists, plan, queries.start, queries.stop, *scratch, out)
+
+        def sweep(plan: Plan, estimate: Plan | None) -> Iterator[None]:
+            locate = partial(self._postings.locate, terms=plan.terms)
+            located = run(locate, rounds[:1])
+            for number in range(len(rounds)):
+                (lists,) = located
+                located = run(locate, rounds[number + 1 : number + 2])  # The next round's, while this one runs.
+                yield from run(partial(visit, lists, plan, estimate if number == 0 else None), chunks)
+
+        estimate = _plan_estimate(plan, list_sizes // len(rounds), search.within is None) if is_estimated else None
+        with thread_pool(matrix.n_jobs, len(chunks)) as run:
+            list(tracked(sweep(plan, estimate), len(rounds) * len(chunks), matrix.progress, "Searching"))
+            # A guess from a sample was safe only if k documents were then found above it.
+            was_too_high = (guesses > first_thresholds) & (out.thresholds <= guesses)
+            if was_too_high.any():
+                restart(was_too_high)
+                out.thresholds[was_too_high] = first_thresholds[was_too_high]
+                list(sweep(plan._replace(max_essential=plan.max_essential * was_too_high), None))
 
 
-def _resume(lists: Shortlists, limits: Array, positions: Array, hits: Hits) -> None:
-    """The hits so far are exact, so a later document must score over the k-th. That ends most floods of ties."""
-    slots = lists.indptr[row_numbers(hits.indptr)] + ranks(hits.indptr) - 1
-    lists.docs[slots], lists.highs[slots], lists.lows[slots] = hits.docs, np.inf, UNSURE
-    lists.sizes[:], lists.positions[:] = np.diff(hits.indptr), positions
-    full = np.flatnonzero(lists.sizes == limits)
-    lists.thresholds[full] = np.maximum(hits.scores[hits.indptr[full + 1] - 1], lists.thresholds[full])
+def _just_below(min_score: float | None, dtype: np.dtype[np.floating]) -> float:
+    """The threshold that lets `min_score` itself through."""
+    lowest = dtype.type(-np.inf)
+    return float(lowest if min_score is None else np.nextafter(dtype.type(min_score), lowest))
 
 
-def as_asked(corpus: Corpus, wanted: Wanted) -> tuple[Array, Asked, Rules | None, Clauses | None]:
-    """Only the batch's own terms are looked up in each block, so the rest numbers them among themselves."""
-    essential, required, matching, tokens = hints_for(vectors := wanted.vectors.terms, wanted.matching)
-    checked = vectors.indices[:0] if matching is None else matching.lexicon.terms[tokens]
-    terms, numbers = np.unique(np.append(vectors.indices, checked).astype(np.int32), return_inverse=True)
-    if matching is not None:
-        (listed := np.full(len(matching.lexicon.terms), -1, np.int32))[tokens] = numbers[len(required) :]
-        matching = matching._replace(listed=listed)
-    numbered = vectors._replace(indices=numbers[: len(required)].astype(np.uint32))
-    essential, shares = essential * (wanted.limits > 0), np.ones(len(essential), np.int64)
-    asked = Asked(numbered, required, vectors.indptr[1:], essential, wanted.limits, wanted.ranges, shares)
-    rules = rules_for(wanted.filters, wanted.collapse, wanted.to_beat, corpus.offsets, wanted.vectors.scales)
-    return terms, asked, rules, matching
+def _resume(shortlists: Shortlists, limits: Array, cursors: Array, hits: Hits) -> None:
+    """Start from the hits so far. Their scores are exact, so a later document must beat the k-th, and no tie enters."""
+    slots = shortlists.indptr[row_numbers(hits.indptr)] + ranks(hits.indptr) - 1
+    shortlists.docs[slots] = hits.docs
+    shortlists.upper_bounds[slots] = np.inf
+    shortlists.lower_bounds[slots] = UNSURE
+    shortlists.sizes[:] = np.diff(hits.indptr)
+    shortlists.cursors[:] = cursors
+    full = np.flatnonzero(shortlists.sizes == limits)
+    kth_scores = hits.scores[hits.indptr[full + 1] - 1]
+    shortlists.thresholds[full] = np.maximum(kth_scores, shortlists.thresholds[full])
 
 
-def _fill(lists: Shortlists, corpus: Corpus, wanted: Wanted, is_fresh: bool) -> None:
-    terms, asked, rules, matching = as_asked(corpus, wanted)
-    job = asked, corpus.doc_freq[wanted.vectors.terms.indices], rules, matching, is_fresh
-    shortlist(lambda blocks: corpus.lists(blocks, terms), corpus.n_blocks, *job, lists, corpus.n_jobs, corpus.progress)
+def _plan_estimate(plan: Plan, list_sizes: Array, can_sample: bool) -> Plan:
+    """A cheaper search that estimates thresholds. `list_sizes` are the postings of each entry of the plan's vectors.
+
+    For a small k it reads only the rarest terms, whose k-th best score is a safe threshold. For a large k it searches a
+    sample, and asks for enough more than the sample's share of k that the guess is seldom too high.
+    """
+    starts = plan.vectors.indptr[:-1]
+    essential_ends = starts + plan.max_essential
+    before = offsets_of(list_sizes)
+    n_postings = before[essential_ends] - before[starts]
+    is_large_k = plan.limits >= SIZES.min_k_for_sampling
+
+    rare_ends = np.minimum(np.searchsorted(before, before[starts] + _POSTINGS_PER_HIT * plan.limits), essential_ends)
+    n_rare_postings = before[rare_ends] - before[starts]
+    is_cheap = (4 * n_rare_postings <= n_postings) & (n_rare_postings < _MAX_POSTINGS_PER_HIT * plan.limits)
+    reads_rare_terms = is_cheap & ~is_large_k & ~plan.is_required.any()
+
+    is_sampled = is_large_k & (n_postings > 4 * plan.limits) & can_sample
+    expected_in_sample = plan.limits / _SAMPLE_SHARE
+    sample_limits = 1.2 * expected_in_sample + 5 * np.sqrt(expected_in_sample)
+    return plan._replace(
+        vector_ends=np.where(is_sampled, plan.vector_ends, rare_ends),
+        max_essential=np.where(is_sampled, plan.max_essential, (rare_ends - starts) * reads_rare_terms),
+        limits=np.where(is_sampled, sample_limits, plan.limits).astype(np.int64),
+        sample_shares=np.where(is_sampled, _SAMPLE_SHARE, 1),
+    )
 
 
-def _scored(lists: Shortlists, corpus: Corpus, wanted: Wanted) -> tuple[Array, Array, Array, Array]:
-    """The shortlists with their exact scores, as `best_first` takes them."""
-    queries = np.repeat(np.arange(len(lists.sizes), dtype=np.int32), lists.sizes)
-    scores, kept = corpus.score(wanted.vectors, queries, docs := stretches(lists.docs, lists.indptr[:-1], lists.sizes))
-    if wanted.to_beat is not None:
-        kept &= scores > wanted.to_beat[docs]
-    scores[~kept] = -np.inf
-    return offsets_of(lists.sizes)[:-1], lists.sizes, docs, scores
+@kernel
+def _visit_blocks(
+    lists: PostingLists,
+    plan: Plan,
+    first_query: int,
+    last_query: int,
+    scratch_candidates: Candidates,
+    scratch_tallies: Array,
+    scratch_costs: Array,
+    scratch_group_counts: Array,
+    out: Shortlists,
+) -> None:
+    """For each block, query and tile: run MaxScore, check the clauses by their postings, and shortlist what is left."""
+    candidates = scratch_candidates
+    indptr, all_terms, all_weights = plan.vectors
+    for block in range(len(lists.table)):
+        table = lists.table[block]
+        first_doc, end_doc = lists.first_docs[block], lists.first_docs[block + 1]
+        width = end_doc - first_doc
+        for query in range(first_query, last_query):
+            max_essential = plan.max_essential[query]
+            if max_essential == 0:
+                continue
+            # Prefetch the lists of the next query, and the directory entries of the one after it.
+            for entry in range(indptr[query + 1], indptr[min(query + 2, last_query)]):
+                prefetch_list(lists, table[all_terms[entry]], width)
+            for entry in range(indptr[min(query + 2, last_query)], indptr[min(query + 3, last_query)]):
+                prefetch(table[all_terms[entry]], START)
+                prefetch(table[all_terms[entry]], STEP)
+
+            entries = slice(indptr[query], plan.vector_ends[query])
+            terms = all_terms[entries]
+            weights = all_weights[entries]
+            is_required = plan.is_required[entries]
+            range_start, range_end = plan.doc_ranges[query, 0], plan.doc_ranges[query, 1]
+            stop = min(first_doc + (width - 1) // plan.sample_shares[query] + 1, range_end)
+            while first_doc <= out.cursors[query] < stop:
+                start = out.cursors[query]
+                threshold = max(out.thresholds[query], 0.0)
+                tile = Tile(table, first_doc, width, start - first_doc, stop - first_doc)
+                early_stop = tile.start + max(_TILE_GROWTH * (start - range_start), _FIRST_TILE, 2 * plan.limits[query])
+                size, tile = max_score(
+                    terms,
+                    weights,
+                    is_required,
+                    max_essential,
+                    threshold,
+                    lists,
+                    tile,
+                    early_stop,
+                    plan.filters,
+                    query,
+                    candidates,
+                )
+                # A query that overflows resumes after its last candidate, so only then must they be in order.
+                if _is_nearly_full(out.sizes[query] + size, capacity_of(out, query)):
+                    docs = candidates.docs[:size]
+                    sort_candidates(docs, candidates.upper_bounds, candidates.accumulators, candidates.bitmap)
+                size = keep_matches(plan.clauses, query, lists, tile, candidates, size, scratch_tallies)
+                out.cursors[query] = end_doc if first_doc + tile.stop == stop else first_doc + tile.stop
+                is_last_tile = out.cursors[query] >= min(range_end, lists.first_docs[-1])
+                if size or is_last_tile:
+                    _shortlist(
+                        plan,
+                        plan.filters,
+                        plan.clauses,
+                        query,
+                        candidates,
+                        size,
+                        first_doc,
+                        _quantization_error(terms, weights, table, candidates.byte_scores),
+                        is_last_tile,
+                        scratch_costs,
+                        scratch_group_counts,
+                        out,
+                    )
+
+
+@step
+def _is_nearly_full(size: int, capacity: int) -> bool:
+    return 8 * size > 7 * capacity
+
+
+@step
+def _quantization_error(terms: Array, weights: Array, table: Array, byte_scores: Array | None) -> tuple[float, float]:
+    """A factor and an amount, such that ``factor * upper_bound - amount`` is a lower bound of the sum of weights."""
+    if byte_scores is None:
+        return 1.0, 0.0
+    widest_step = 0
+    amount = 0.0
+    for at in range(len(terms)):
+        widest_step = max(widest_step, table[terms[at], STEP])
+        amount += (weights[at] + 1) * _SUBNORMAL
+    # A float32 has 2^23 values from one power of two to the next, and a bound is at most a little over one step high.
+    return rounding_margin(len(terms)) / (1 + 1.001 * widest_step * 2.0**-23), amount
+
+
+@step
+def _shortlist(
+    plan: Plan,
+    filters: Filters | None,
+    clauses: Clauses | None,
+    query: int,
+    candidates: Candidates,
+    size: int,
+    first_doc: int,
+    error: tuple[float, float],
+    is_last_tile: bool,
+    costs: Array,
+    group_counts: Array,
+    out: Shortlists,
+) -> None:
+    """Append the candidates that pass the filters and clauses, and prune whenever the shortlist grows by a third.
+
+    `filters` and `clauses` are the plan's. numba compiles a test for None away only if it is on an argument.
+    """
+    k = plan.limits[query]
+    first_slot = out.indptr[query]
+    capacity = capacity_of(out, query)
+    error_factor, error_amount = error
+    has_offsets = len(plan.offsets) > 0
+    is_plain = filters is None and clauses is None and not has_offsets
+    n_listed = out.sizes[query]
+    at = 0
+    while True:
+        threshold = out.thresholds[query]
+        prune_at = max(out.prune_at[query], k, n_listed + 1)
+        # Where a candidate is slow to test, it pays to raise the threshold in the middle of a tile.
+        pause_at = capacity if is_plain else prune_at
+        while at < size and n_listed < pause_at:
+            doc = first_doc + candidates.docs[np.uint64(at)]
+            upper = candidates.upper_bounds[np.uint64(at)]
+            lower = candidates.upper_bounds.dtype.type(upper * error_factor - error_amount)
+            is_sure = lower > 0
+            at += 1
+            if filters is not None:
+                doc = indexed_doc(filters, doc)
+            if has_offsets:
+                offset = plan.scales[query] * plan.offsets[doc]
+                upper += offset
+                lower += offset
+            is_hit = upper > threshold
+            if filters is not None:
+                is_hit = is_hit and not is_collapsed_away(out, query, filters, doc, upper)
+                is_hit = is_hit and beats(filters, doc, upper) and permits(filters, query, doc)
+                is_sure &= beats(filters, doc, lower)
+            if clauses is not None and is_hit:
+                prefetch_phrases(clauses, query, first_doc + candidates.docs[min(at + 3, size - 1)])
+                is_hit = verdict(clauses, query, doc, 0, costs) == HELD
+            # The slot is always written, and kept only for a hit, which spares the loop a branch.
+            slot = np.uint64(first_slot + n_listed)
+            out.docs[slot] = doc
+            out.upper_bounds[slot] = upper
+            out.lower_bounds[slot] = choose(is_sure, encode_lower_bound(lower), UNSURE)
+            n_listed += is_hit
+        out.sizes[query] = n_listed
+        if n_listed < prune_at and not is_last_tile:
+            return
+        n_listed = prune(out, query, k, filters, group_counts)
+        out.prune_at[query] = min(n_listed + max(n_listed, k) // 3 + 1, capacity)
+        if _is_nearly_full(n_listed, capacity) and at:
+            out.cursors[query] = ~(first_doc + candidates.docs[at - 1] + 1)
+            return
+        if at == size:
+            return

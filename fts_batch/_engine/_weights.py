@@ -1,4 +1,4 @@
-"""A weight matrix that is never stored: its entries are worked out from the counts when they are needed."""
+"""The engine's two operands: the queries' vectors, and the documents' weights, which are computed when needed."""
 
 from abc import ABC, abstractmethod
 from typing import Any, NamedTuple, TypeAlias
@@ -6,67 +6,68 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from fts_batch._arrays import Rows, rows_of, stack, take_rows
+from fts_batch._engine._sizes import SIZES
 from fts_batch._runtime import Array, in_threads, weighted_chunks
 
-# A run of documents, or their numbers.
+# A range of documents, or their numbers.
 Docs: TypeAlias = slice | Array
-
-_CHUNK_ENTRIES = 1 << 17
 
 
 class Vectors(NamedTuple):
-    """Queries as the engine takes them: weights of an index's terms, and a factor for the documents' offsets."""
+    """A batch of queries, each as a sparse vector over an index's terms."""
 
     terms: Rows
+    # For each query, the factor by which it multiplies a document's offset.
     scales: Array
-    # For scoring pairs alone. Where several terms count as one, they stand side by side with one weight, and their tf
-    # is added up. This has a row like each of `terms`: whether an entry follows another of its kind, and its statistic.
+    # Only scoring pairs reads this. The terms of a group, such as a prefix's variants, count as one term: they are
+    # adjacent, they share a weight, and their tf is summed. This has an entry for each entry of `terms`. Its
+    # ``indices`` say whether the entry continues a group, and its ``data`` is the group's term statistic.
     term_groups: Rows | None = None
 
     def part(self, queries: slice | Array) -> "Vectors":
         return Vectors(
-            take_rows(self.terms, queries),
-            self.scales[queries],
-            self.term_groups and take_rows(self.term_groups, queries),
+            terms=take_rows(self.terms, queries),
+            scales=self.scales[queries],
+            term_groups=self.term_groups and take_rows(self.term_groups, queries),
         )
 
 
 class Weights(ABC):
-    """Documents x terms, made from fields of counts::
+    """A matrix of documents by terms, defined over fields of counts::
 
         tf[d, t]     = the sum over the fields, in order, of  scales[d] * counts[d, t]
         weight[d, t] = a function of tf[d, t], the statistic of t, and d
 
-    No weight is negative, and an entry has the same bits whichever way it is asked for.
+    No weight is negative, and an entry has the same bits whether it comes from `weigh` or from `rows`.
     """
 
     shape: tuple[int, int]
     dtype: np.dtype[Any]
     n_fields: int
-    n_entries: int  # How many counts the fields have in all.
+    n_entries: int  # The nonzero counts of all the fields.
 
     @property
     @abstractmethod
-    def entries(self) -> Array:
-        """How many counts come before each document, and after the last."""
+    def entry_offsets(self) -> Array:
+        """How many entries come before each document, and then the total."""
 
     @property
     @abstractmethod
     def doc_freq(self) -> Array:
-        """For each term, a number that its documents do not exceed."""
+        """For each term, an upper bound on the number of documents that hold it."""
 
     @property
     @abstractmethod
     def pattern(self) -> Rows:
-        """A matrix with the same entries, whatever their values."""
+        """The sparsity pattern: a matrix with the same nonzeros, and any values."""
 
     @abstractmethod
     def term_statistic(self, terms: Array) -> Array:
-        """What `weigh` needs to know of these terms."""
+        """What `weigh` needs to know of these terms, such as their idf."""
 
     @abstractmethod
     def fields(self, docs: Array) -> list[tuple[Rows, Array]]:
-        """Each field's whole matrix, of which only the rows `docs` may be read, and the scale of each of those."""
+        """Each field's counts, of which only the rows `docs` may be read, and the field's scale for each of `docs`."""
 
     @abstractmethod
     def weigh(self, tf: Rows, term_statistic: Array, docs: Docs) -> Array:
@@ -74,11 +75,12 @@ class Weights(ABC):
 
     @abstractmethod
     def rows(self, docs: Docs) -> Rows:
-        """Whole rows, sorted."""
+        """All the weights of some documents, sorted by term."""
 
     def all_rows(self, n_jobs: int | None) -> Rows:
-        return rows_of(stack(in_threads(self.rows, self.chunks(self.entries), n_jobs), self.shape[1], n_jobs))
+        parts = in_threads(self.rows, self.chunks(self.entry_offsets), n_jobs)
+        return rows_of(stack(parts, self.shape[1], n_jobs))
 
-    def chunks(self, entries: Array) -> list[slice]:
-        """Runs of documents whose figures stay in the cache, unless many fields make each run cost many calls."""
-        return weighted_chunks(entries, _CHUNK_ENTRIES * max(self.n_fields // 2, 1))
+    def chunks(self, entry_offsets: Array) -> list[slice]:
+        """Ranges of documents that fit the cache. They grow with the fields, since each field costs some calls."""
+        return weighted_chunks(entry_offsets, SIZES.chunk_entries * max(self.n_fields // 2, 1))

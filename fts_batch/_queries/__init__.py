@@ -1,10 +1,9 @@
 """What does this query ask for? Terms, phrases and filters, as arrays for the engine."""
 
-from fts_batch._queries._batch import EVERY_ROW, BatchRows, QueryBatch, Search
+from fts_batch._queries._batch import EVERY_ROW, BatchRows, QueryBatch
 from fts_batch._queries._chains import chains_of, phrases_from, slots_of
 from fts_batch._queries._phrases import read_phrases, wanted_phrases, with_order
-from fts_batch._queries._request import Request
-from fts_batch._queries._searcher import Searcher
+from fts_batch._queries._request import Request, Searcher
 from fts_batch._queries._syntax import Syntax, parsed
 from fts_batch._queries._terms import QueryTerms, QueryWords
 
@@ -15,7 +14,6 @@ __all__ = [
     "QueryTerms",
     "QueryWords",
     "Request",
-    "Search",
     "Searcher",
     "Syntax",
     "chains_of",

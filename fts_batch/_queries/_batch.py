@@ -1,15 +1,15 @@
 """A batch of queries, which all the scorers of one call share, so that none is analysed twice."""
 
 from collections.abc import Iterable
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, TypeAlias
 from weakref import WeakValueDictionary
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from fts_batch._arrays import NO_FILTERS, Filters, Groups, row_numbers
-from fts_batch._engine import Clauses
+from fts_batch._arrays import Groups, row_numbers
+from fts_batch._engine import Clauses, Search
 from fts_batch._queries._chains import chains_of, phrases_from, signed
 from fts_batch._queries._clauses import Options, as_matching, enough_words, operators
 from fts_batch._queries._phrases import QueryPhrases, read_phrases
@@ -25,44 +25,22 @@ BatchRows: TypeAlias = Array | slice
 EVERY_ROW = slice(None)
 
 
-class Conditions(NamedTuple):
-    """What a hit must meet, beside having a score. The `filters` have a row for each query."""
-
-    filters: Filters = NO_FILTERS
-    min_match: MinMatch = 1
-    phrases: str | None = None
-    slop: int = 0
-    syntax: list[str] | None = None  # If operators are read, the fields that they may name.
-
-    @property
-    def are_of_words(self) -> bool:
-        return self.min_match != 1 or self.phrases is not None or self.syntax is not None
-
-    @property
-    def are_any(self) -> bool:
-        return self.are_of_words or any(condition is not None for condition in self.filters)
-
-
-class Search(NamedTuple):
-    """The best `k` documents for some of a batch's `rows`, which ascend if the batch's conditions apply."""
-
-    rows: Array
-    k: int
-    is_filtered: bool = False  # Whether they do.
-    min_score: float | None = None  # A scorer may prune by it, but need not cut.
-
-
 class QueryBatch:
-    """The queries of a search, which have `qids`, or those of pairs, which repeat.
+    """The queries of a search, which have `qids`, or those of pairs, which have none and may repeat.
 
     Attributes
     ----------
+    cells : Series
+        Each row's query, as the user gave it.
     table : DataFrame
         The user's columns, with a row for each of `cells`.
-    texts, codes
-        What is analysed, as texts or weighted terms, and each row's place there. Texts are without their operators.
+    typed, texts
+        The queries to analyse, as texts or weighted terms, with and without their operators. For pairs they are the
+        distinct ones.
+    codes : array
+        Each row's position in `texts`.
     groups : Groups, optional
-        By which hits are collapsed or counted.
+        The groups by which hits are collapsed or counted.
     """
 
     def __init__(
@@ -71,43 +49,62 @@ class QueryBatch:
         table: pd.DataFrame,
         n_jobs: int | None,
         qids: Ids | None = None,
-        conditions: Conditions | None = None,
         groups: Groups | None = None,
+        *,
+        min_match: MinMatch = 1,
+        phrases: str | None = None,
+        slop: int = 0,
+        syntax_fields: list[str] | None = None,
     ) -> None:
-        self.cells, self.table, self.n_jobs = cells, table, n_jobs
-        self.qids, self.conditions, self.groups = qids, conditions or Conditions(), groups
+        """Operators are read only with `syntax_fields`, which are the fields that they may name."""
+        self.cells = cells
+        self.table = table
+        self.n_jobs = n_jobs
+        self.qids = qids
+        self.groups = groups
+        self._min_match = min_match
+        self._phrases = phrases
+        self._slop = slop
         self.codes: Array
-        self.codes, self.typed = (
-            distinct_cells(cells, n_jobs) if qids is None else (np.arange(len(cells)), cell_array(cells))
-        )
-        self.syntax = None if self.conditions.syntax is None else parsed(self.typed, self.conditions.syntax)
+        if qids is None:
+            self.codes, self.typed = distinct_cells(cells, n_jobs)
+        else:
+            self.codes = np.arange(len(cells))
+            self.typed = cell_array(cells)
+        self.syntax = None if syntax_fields is None else parsed(self.typed, syntax_fields)
         self.texts: Texts = self.typed if self.syntax is None else self.syntax.plain()
         self._terms: dict[tuple[IndexReader, float], QueryTerms] = {}
-        # Each refers to this batch, and a cycle would outlive the call.
+        # Each value refers to this batch, and a reference cycle would keep them all in memory after the call.
         self._prepared = WeakValueDictionary[Any, Any]()
 
     def __len__(self) -> int:
         return len(self.cells)
 
+    @property
+    def has_word_conditions(self) -> bool:
+        return self._min_match != 1 or self._phrases is not None or self.syntax is not None
+
     def prepared(self, scorer: Any) -> Any:
-        """What a scorer makes of these queries. One that is a part of several others does its work once."""
-        if (prepared := self._prepared.get(scorer)) is None:
+        """``scorer.prepare(self)``. A scorer that is a part of several others is prepared only once."""
+        prepared = self._prepared.get(scorer)
+        if prepared is None:
             prepared = self._prepared[scorer] = scorer.prepare(self)
         return prepared
 
-    def search(self, k: int, min_score: float | None = None) -> Search:
-        return Search(np.arange(len(self)), k, self.conditions.are_any, min_score)
+    def search(self, k: int) -> Search:
+        """The search for all rows, with no filter."""
+        return Search(np.arange(len(self)), k, checks_words=self.has_word_conditions)
+
+    def by_text(self, search: Search) -> Search:
+        """`search` with positions in `texts` as its rows. They differ only for pairs, which have no filters."""
+        return search._replace(rows=self.codes[search.rows])
 
     @cached_property
     def examples(self) -> Array:
-        """A row for each of `texts`."""
+        """For each of `texts`, a row that has it."""
         examples = np.zeros(len(self.texts), np.int64)
         examples[self.codes] = np.arange(len(self))
         return examples
-
-    def filters(self, search: Search) -> Filters:
-        filters = self.conditions.filters if search.is_filtered else NO_FILTERS
-        return filters if len(search.rows) == len(self) else filters.part(search.rows)
 
     def groups_of(self, docs: Array) -> Array:
         """A code for each document's group, which ascends with its value, or -1."""
@@ -118,26 +115,24 @@ class QueryBatch:
 
     def terms(self, reader: IndexReader, piece_weight: float = 1) -> QueryTerms:
         """The `texts`, analysed for an index."""
-        if (key := (reader, piece_weight)) not in self._terms:
-            self._terms[key] = QueryTerms(self.to_score, self.cells.name, reader, piece_weight, self.n_jobs)
-            if (
-                self.texts.type == WEIGHTED_TERMS
-                and len(terms := self._terms[key].terms)
-                and self._terms[key].in_corpus.max() < 0
-            ):
+        key = reader, piece_weight
+        if key not in self._terms:
+            analysed = QueryTerms(self.to_score, self.cells.name, reader, piece_weight, self.n_jobs)
+            if self.texts.type == WEIGHTED_TERMS and len(analysed.terms) and analysed.in_corpus.max() < 0:
                 warn(
-                    f"None of the weighted terms is in the index; one is {brief(terms[0].as_py())}. They are not "
-                    "analysed, so spell them as index.terms does, as index.analyzer.tokenize gives them."
+                    f"None of the weighted terms is in the index; one is {brief(analysed.terms[0].as_py())}. They are "
+                    "not analysed, so spell them as index.terms does, as index.analyzer.tokenize gives them."
                 )
+            self._terms[key] = analysed
         return self._terms[key]
 
     def matching(self, reader: IndexReader, fields: Iterable[str], piece_weight: float = 1) -> Clauses | None:
         """What the conditions ask of the words in a document's `fields`, or None if any match will do."""
-        if not self.conditions.are_of_words:
+        if not self.has_word_conditions:
             return None
         terms, numbers = self.terms(reader, piece_weight), np.flatnonzero(np.isin(list(reader.lengths), list(fields)))
         texts, asked, phrases = self._quoted_by_syntax(reader), self._quoting[1], None
-        parts = [] if self.conditions.min_match == 1 else [enough_words(terms, self.conditions.min_match)]
+        parts = [] if self._min_match == 1 else [enough_words(terms, self._min_match)]
         if asked is not None:
             reader.require_positions("A phrase search")
             # Asking for all of a phrase's words lets the postings rule most documents out.
@@ -153,7 +148,7 @@ class QueryBatch:
             texts = pa.concat_arrays([texts, asked.texts]) if len(texts) else asked.texts
         if len(texts):
             chains = chains_of(texts, reader)
-            phrases = signed(phrases_from(chains, self.conditions.slop, numbers, reader), chains, reader)
+            phrases = signed(phrases_from(chains, self._slop, numbers, reader), chains, reader)
         if self.syntax is not None:
             parts.append(operators(terms, reader, phrases))
         return as_matching(parts, len(self.texts), numbers, phrases, reader)
@@ -169,9 +164,7 @@ class QueryBatch:
 
     @cached_property
     def _quoting(self) -> tuple[Texts, QueryPhrases | None]:
-        return (
-            (self.texts, None) if self.conditions.phrases is None else read_phrases(self.texts, self.conditions.phrases)
-        )
+        return (self.texts, None) if self._phrases is None else read_phrases(self.texts, self._phrases)
 
     def _quoted_by_syntax(self, reader: IndexReader) -> pa.LargeStringArray:
         if self.syntax is None:

@@ -1,22 +1,26 @@
-"""A search request: k and every filter, as the user gave them, and how they become a batch for one index."""
+"""`search` and `count` as the user calls them, and how their arguments become a `Search` of one index."""
 
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fts_batch._arrays import NO_FILTERS, Between, DocLists, Filters, doc_lists
-from fts_batch._queries._batch import Conditions, MinMatch, QueryBatch
-from fts_batch._runtime import Array, brief, flag, number, one_of, type_name, warn, whole_number
+from fts_batch._arrays import Between, DocLists, Within, doc_lists
+from fts_batch._engine import Search
+from fts_batch._queries._batch import MinMatch, QueryBatch
+from fts_batch._runtime import Array, Immutable, brief, flag, number, one_of, type_name, warn, whole_number
 from fts_batch._tables import (
     MISSING,
+    Columns,
     Ids,
     Queries,
     Stored,
+    accepts_tables,
     column,
     column_names,
     doc_ids,
@@ -30,13 +34,159 @@ from fts_batch._tables import (
 )
 from fts_batch.index import IndexReader
 
+Selection: TypeAlias = pd.DataFrame | Iterable[Any] | None
+Ranges: TypeAlias = Mapping[str, tuple[Any, Any]] | None
+
 _LARGEST_SCORE = 1e38
 
 
-class Request(NamedTuple):
-    """The arguments of `Searcher.search` or `count`. They know no index, so they can be sent to any shard."""
+class Searcher(Immutable, ABC):
+    """Gives every scorer, on one machine or on Dask, the same `search` and `count`."""
 
-    k: int
+    @accepts_tables
+    def search(
+        self,
+        queries: Queries,
+        k: int = 10,
+        *,
+        query: str = "query",
+        qid: str = "qid",
+        doc: str | None = None,
+        min_match: MinMatch = 1,
+        include: Selection = None,
+        exclude: Selection = None,
+        within: Columns = None,
+        min_score: float | None = None,
+        fetch: Columns = None,
+        keep: Columns = False,
+        phrases: Literal["quoted", "whole"] | None = None,
+        slop: int = 0,
+        syntax: bool = False,
+        between: Ranges = None,
+        collapse: str | Mapping[str, int] | None = None,
+    ) -> Any:
+        """Find each query's best `k` documents.
+
+        Parameters
+        ----------
+        queries : DataFrame, Series, list or str
+            A Series's index, or a list's positions, give the query ids. A frame of query id, ``term`` and
+            ``weight`` gives terms that are not analysed, with weights in place of their counts.
+        query, qid, doc : str
+            The columns of query text, query ids and, in `include` and `exclude`, document ids.
+        min_match : int or "all"
+            How many distinct query words a document must hold. At 1, any match will do, even of one piece.
+        include, exclude : collection of ids, or DataFrame of query ids and document ids
+            The only documents to return, or those never to return: for all queries, or for each.
+        within : str or list of str
+            Stored columns that the queries also have. A query meets only documents with its values, and a
+            missing value meets none.
+        min_score : float, optional
+            The lowest score to return.
+        fetch, keep : str, list of str or True
+            Stored columns, and columns of `queries`, to add to the run.
+        phrases : {"quoted", "whole"}, optional
+            Return only documents that hold each quoted part of the query, or the whole of it, as a phrase. The index
+            needs ``positions=True``. By default, quotes are plain text.
+        slop : int
+            How many other words may stand inside a phrase, in all.
+        syntax : bool
+            Read operators: ``+oak -elm "oak table" +(oak elm) title:oak head* headphnes~ oak^2``. What does not parse
+            is plain text.
+        between : dict, optional
+            For stored columns of numbers or dates, the lowest and the highest value to keep, as in
+            ``{"price": (None, "max_price")}``. A bound is a value, the name of a column of `queries`, or None.
+        collapse : str or dict, optional
+            A stored column, for each value of which only the best hit is kept, or as in ``{"brand": 2}``, the best few.
+
+        Returns
+        -------
+        DataFrame
+            Query id, document id, ``score`` and ``rank``. Equal scores come in index order.
+        """
+        request = Request(
+            k=k,
+            fetch=fetch,
+            query=query,
+            qid=qid,
+            doc=doc,
+            min_match=min_match,
+            include=include,
+            exclude=exclude,
+            within=within,
+            min_score=min_score,
+            keep=keep,
+            phrases=phrases,
+            slop=slop,
+            syntax=syntax,
+            between=between,
+            collapse=collapse,
+        )
+        return self.answer(queries, request.checked())
+
+    @accepts_tables
+    def count(
+        self,
+        queries: Queries,
+        *,
+        by: str | None = None,
+        query: str = "query",
+        qid: str = "qid",
+        doc: str | None = None,
+        min_match: MinMatch = 1,
+        include: Selection = None,
+        exclude: Selection = None,
+        within: Columns = None,
+        min_score: float | None = None,
+        keep: Columns = False,
+        phrases: Literal["quoted", "whole"] | None = None,
+        slop: int = 0,
+        syntax: bool = False,
+        between: Ranges = None,
+        collapse: str | Mapping[str, int] | None = None,
+    ) -> Any:
+        """Count the documents that `search` would find with no limit. The other arguments are as there.
+
+        Parameters
+        ----------
+        by : str, optional
+            A stored column, for each value of which the hits are counted.
+
+        Returns
+        -------
+        DataFrame
+            Query id and ``hits``, for every query. With `by`, that column too, and a row for each value that a query
+            has hits in, the commonest first.
+        """
+        request = Request(
+            is_count=True,
+            by=by,
+            query=query,
+            qid=qid,
+            doc=doc,
+            min_match=min_match,
+            include=include,
+            exclude=exclude,
+            within=within,
+            min_score=min_score,
+            keep=keep,
+            phrases=phrases,
+            slop=slop,
+            syntax=syntax,
+            between=between,
+            collapse=collapse,
+        )
+        return self.answer(queries, request.checked())
+
+    @abstractmethod
+    def answer(self, queries: Queries, request: "Request") -> Any:
+        """For the package's own parts: `search` or `count`, with its arguments checked."""
+
+
+class Request(NamedTuple):
+    """The arguments of `Searcher.search` or `count`. They refer to no index, so they can be sent to any shard."""
+
+    k: int = 1
     query: str = "query"
     qid: str = "qid"
     doc: str | None = None
@@ -54,36 +204,40 @@ class Request(NamedTuple):
     collapse: Any = None  # Once checked, a column and how many hits to keep for each of its values.
     is_count: bool = False
     by: str | None = None
-    is_whole: bool = True  # Or else it meets only some of the queries or documents, and misses mean nothing.
+    # A partition or a shard meets only some of the queries or documents, so there a filter may well match nothing.
+    warns_of_no_match: bool = True
 
     def checked(self) -> "Request":
-        min_match, min_score = self.min_match, self.min_score
+        """The request with each argument in one form, or an error that names the argument."""
+        min_match = self.min_match
         if not (isinstance(min_match, str) and min_match == "all"):
             min_match = whole_number("min_match", min_match, also=', or "all"')
+        min_score = self.min_score
         if min_score is not None:
             min_score = number("min_score", min_score, -_LARGEST_SCORE, _LARGEST_SCORE)
-        phrases, syntax = self.phrases, flag("syntax", self.syntax)
+        phrases = self.phrases
+        syntax = flag("syntax", self.syntax)
         if whole_number("slop", self.slop, 0) and phrases is None and not syntax:
             raise ValueError('slop applies to phrases. Pass phrases="quoted", phrases="whole" or syntax=True too.')
         if phrases is not None and one_of("phrases", phrases, ("quoted", "whole")) == "quoted" and syntax:
-            phrases = None
+            phrases = None  # The syntax reads quotes already.
         if not isinstance(self.by, str | None):
             raise TypeError(f"by must be the name of one stored column; got {brief(self.by)}. Count each by itself.")
         if self.by is not None and self.collapse is not None:
             raise ValueError("by cannot go with collapse, since which documents are left depends on their scores.")
-        columns: dict[str, Any] = {name: getattr(self, name) for name in ("within", "fetch", "keep")}
-        columns |= {name: column_names(each, (), name) for name, each in columns.items() if not isinstance(each, bool)}
         return self._replace(
+            within=_checked_columns(self.within, "within"),
+            fetch=_checked_columns(self.fetch, "fetch"),
+            keep=_checked_columns(self.keep, "keep"),
             k=whole_number("k", self.k),
             min_match=min_match,
-            include=_selection(self.include, "include"),
-            exclude=_selection(self.exclude, "exclude"),
+            include=_checked_selection(self.include, "include"),
+            exclude=_checked_selection(self.exclude, "exclude"),
             min_score=min_score,
             phrases=phrases,
             slop=int(self.slop),
-            between=_ranges(self.between),
-            collapse=_collapse(self.collapse),
-            **columns,
+            between=_checked_ranges(self.between),
+            collapse=_checked_collapse(self.collapse),
         )
 
     @property
@@ -91,125 +245,151 @@ class Request(NamedTuple):
         """The stored column by which hits are collapsed or counted."""
         return self.collapse[0] if self.collapse else self.by
 
-    def conditions(self, fields: Iterable[str], filters: Filters = NO_FILTERS) -> Conditions:
-        return Conditions(filters, self.min_match, self.phrases, self.slop, list(fields) if self.syntax else None)
+    def word_conditions(self, fields: Iterable[str]) -> dict[str, Any]:
+        """The arguments for `QueryBatch` that say which words a hit must hold, on an index with these `fields`."""
+        return {
+            "min_match": self.min_match,
+            "phrases": self.phrases,
+            "slop": self.slop,
+            "syntax_fields": list(fields) if self.syntax else None,
+        }
 
     def batch(self, queries: Queries, reader: IndexReader, n_jobs: int | None) -> QueryBatch:
-        """Ids that the index lacks are passed over: they could not be found."""
-        (qids, cells), ids, stored = read_queries(queries, self.query, self.qid), reader.ids, reader.stored
-        rows, within = query_rows(queries, cells, self.query, self.qid), None
-        if names := stored.chosen(self.within, "within"):
-            within = stored.groups(names, "within").within(to_store(rows, names, "queries", "within"))
-            if self.is_whole and len(ids) and len(qids) and within.queries.max() < 0:
-                warn(
-                    f"No document has any query's values of {names}, so within leaves nothing. Compare their spelling."
-                )
-        allowed = excluded = included = None
-        if isinstance(self.include, pd.DataFrame):
-            included = self._doc_lists(self.include, "include", qids, ids, n_jobs)
-        elif self.include is not None:
-            allowed = self._mask(self.include, "include", ids)
-        if isinstance(self.exclude, pd.DataFrame):
-            excluded = self._doc_lists(self.exclude, "exclude", qids, ids, n_jobs)
-        elif self.exclude is not None:
-            allowed = ~self._mask(self.exclude, "exclude", ids) & (True if allowed is None else allowed)
-        filters, groups = Filters(allowed, excluded, included, within, self._between(rows, reader)), None
+        """Read the queries for one index."""
+        qids, cells = read_queries(queries, self.query, self.qid)
+        table = query_rows(queries, cells, self.query, self.qid)
+        groups = None
         if self.grouped_by is not None:
-            groups = stored.groups([self.grouped_by], "collapse" if self.collapse else "by").groups
-        batch = QueryBatch(cells, rows, n_jobs, qids, self.conditions(reader.lengths, filters), groups)
-        if self.syntax and (others := [re.escape(name) for name in stored.names if name not in reader.lengths]):
-            _refuse_stored_fields(batch.typed, others)
+            groups = reader.stored.groups([self.grouped_by], "collapse" if self.collapse else "by").groups
+        batch = QueryBatch(cells, table, n_jobs, qids, groups, **self.word_conditions(reader.lengths))
+        if self.syntax:
+            _refuse_stored_fields(batch.typed, [name for name in reader.stored.names if name not in reader.lengths])
         return batch
 
+    def resolve(self, batch: QueryBatch, reader: IndexReader) -> Search:
+        """Turn the filters' ids and values into row numbers. An id that the index lacks is passed over."""
+        search = batch.search(self.k)._replace(min_score=self.min_score, within=self._within(batch, reader))
+        if isinstance(self.include, pd.DataFrame):
+            search = search._replace(included=self._doc_lists(self.include, "include", batch, reader.ids))
+        elif self.include is not None:
+            search = search._replace(allowed=self._doc_mask(self.include, "include", reader.ids))
+        if isinstance(self.exclude, pd.DataFrame):
+            search = search._replace(excluded=self._doc_lists(self.exclude, "exclude", batch, reader.ids))
+        elif self.exclude is not None:
+            is_kept = ~self._doc_mask(self.exclude, "exclude", reader.ids)
+            search = search._replace(allowed=is_kept if search.allowed is None else is_kept & search.allowed)
+        return search._replace(between=self._between(batch.table, reader))
+
     def extra_columns(self, table: pd.DataFrame, ids: Ids, stored: Stored) -> tuple[list[str], pd.DataFrame]:
-        """The stored columns that the result gets, and those that it keeps from the queries' `table`."""
-        fetched, of_every_run = stored.chosen(self.fetch, "fetch"), [self.qid, ids.name, "score", "rank"]
-        if self.is_count:
-            fetched, of_every_run = stored.chosen(self.by, "by"), [self.qid, "hits"]
-        require_no_clash(of_every_run, fetched, "The index")
-        alike = {self.qid, *set(fetched) & set(stored.chosen(self.within, "within"))}
-        kept = [name for name in column_names(self.keep, table.columns, "keep") if name not in alike]
-        require_no_clash([*of_every_run, *fetched], kept, "queries")
+        """The stored columns that the result gets, and the columns that it keeps from the queries' `table`."""
+        fetched = stored.chosen(self.by, "by") if self.is_count else stored.chosen(self.fetch, "fetch")
+        own_columns = [self.qid, "hits"] if self.is_count else [self.qid, ids.name, "score", "rank"]
+        require_no_clash(own_columns, fetched, "The index")
+        # Under `within`, a query's value is its documents' value, so the result needs that column only once.
+        already_there = {self.qid, *set(fetched) & set(stored.chosen(self.within, "within"))}
+        kept = [name for name in column_names(self.keep, table.columns, "keep") if name not in already_there]
+        require_no_clash([*own_columns, *fetched], kept, "queries")
         return fetched, pd.DataFrame({name: column(table, name, "queries", "keep").array for name in kept})
-
-    def _between(self, rows: pd.DataFrame, reader: IndexReader) -> Between | None:
-        if not self.between:
-            return None
-        columns = [reader.stored.in_order(name, reader.ids) for name in self.between]
-        bounds = np.empty((len(rows), len(columns), 2), np.int32)
-        for place, (name, ends) in enumerate(self.between.items()):
-            for side, end in enumerate(ends):
-                if isinstance(end, str) and end in rows.columns:
-                    given = to_store(rows, [end], "queries", "between")[end].combine_chunks()
-                    what, label = f"the queries' column {end!r}", lambda row: f" in {row_label(rows.iloc[:, 0], row)}"
-                elif isinstance(end, str) and end[:1].isalpha() and end.lower() not in ("inf", *MISSING):
-                    raise ValueError(
-                        f"The bound {brief(end)} of {name!r} is no column of the queries, which have "
-                        f"{list(rows.columns)!r:.300}. Name one of those, or give a number or a date."
-                    )
-                else:
-                    given, what, label = _as_array(end, name), f"the bound {brief(end)} of {name!r}", lambda row: ""
-                bounds[:, place, side] = columns[place].bounds(given, bool(side), what, label)
-            are_constants = not any(isinstance(end, str) and end in rows.columns for end in ends)
-            if are_constants and (bounds[:, place, 0] > bounds[:, place, 1]).any():
-                raise ValueError(f"The range of {name!r} ends below its start. Give the low end first.")
-        return Between(tuple(column.places for column in columns), bounds)
-
-    def _doc_lists(self, frame: pd.DataFrame, name: str, qids: Ids, ids: Ids, n_jobs: int | None) -> DocLists:
-        queries = qids.find(column(frame, self.qid, name, "qid="), n_jobs)
-        docs = ids.find(given := doc_ids(frame, name, ids, self.doc), n_jobs)
-        if self.is_whole:
-            _warn_if_none_meets(name, frame[self.qid], queries >= 0, "among the queries" if len(qids) else "")
-            _warn_if_none_meets(name, given, docs >= 0)
-        known = (queries >= 0) & (docs >= 0)
-        return doc_lists(queries[known], docs[known], len(qids))
-
-    def _mask(self, given: pd.Series, name: str, ids: Ids) -> Array:
-        rows, mask = ids.find(given), np.zeros(len(ids), bool)
-        if self.is_whole:
-            _warn_if_none_meets(name, given, rows >= 0)
-        mask[rows[rows >= 0]] = True
-        return mask
 
     def for_parts(self, ids: Ids, are_indexed: Callable[[pd.Series], Array]) -> "Request":
         """This request for partitions and shards, once its documents have been checked against the whole index."""
         for name, given in (("include", self.include), ("exclude", self.exclude)):
             if given is not None:
-                given = doc_ids(given, name, ids, self.doc) if isinstance(given, pd.DataFrame) else given
-                _warn_if_none_meets(name, given, are_indexed(given))
-        return self._replace(is_whole=False)
+                docs = doc_ids(given, name, ids, self.doc) if isinstance(given, pd.DataFrame) else given
+                _warn_if_none_found(name, docs, are_indexed(docs))
+        return self._replace(warns_of_no_match=False)
+
+    def _within(self, batch: QueryBatch, reader: IndexReader) -> Within | None:
+        names = reader.stored.chosen(self.within, "within")
+        if not names:
+            return None
+        within = reader.stored.groups(names, "within").within(to_store(batch.table, names, "queries", "within"))
+        if self.warns_of_no_match and len(reader.ids) and len(batch) and within.query_groups.max() < 0:
+            warn(f"No document has any query's values of {names}, so within leaves nothing. Compare their spelling.")
+        return within
+
+    def _between(self, table: pd.DataFrame, reader: IndexReader) -> Between | None:
+        if not self.between:
+            return None
+        columns = [reader.stored.in_order(name, reader.ids) for name in self.between]
+        ranges = np.empty((len(table), len(columns), 2), np.int32)
+        for at, (name, (low, high)) in enumerate(self.between.items()):
+            lows = ranges[:, at, 0] = _ranks_of_bound(columns[at], name, low, False, table)
+            highs = ranges[:, at, 1] = _ranks_of_bound(columns[at], name, high, True, table)
+            is_constant = not _names_column(low, table) and not _names_column(high, table)
+            if is_constant and len(table) and (lows > highs).any():
+                raise ValueError(f"The range of {name!r} ends below its start. Give the low end first.")
+        value_ranks = [each.places for each in columns]
+        return Between(value_ranks[0][None] if len(columns) == 1 else np.stack(value_ranks), ranges)
+
+    def _doc_lists(self, frame: pd.DataFrame, name: str, batch: QueryBatch, ids: Ids) -> DocLists:
+        assert batch.qids is not None
+        queries = batch.qids.find(column(frame, self.qid, name, "qid="), batch.n_jobs)
+        given = doc_ids(frame, name, ids, self.doc)
+        docs = ids.find(given, batch.n_jobs)
+        if self.warns_of_no_match:
+            if len(batch):
+                _warn_if_none_found(name, frame[self.qid], queries >= 0, "among the queries")
+            _warn_if_none_found(name, given, docs >= 0)
+        is_known = (queries >= 0) & (docs >= 0)
+        return doc_lists(queries[is_known], docs[is_known], len(batch))
+
+    def _doc_mask(self, given: pd.Series, name: str, ids: Ids) -> Array:
+        docs = ids.find(given)
+        if self.warns_of_no_match:
+            _warn_if_none_found(name, given, docs >= 0)
+        mask = np.zeros(len(ids), bool)
+        mask[docs[docs >= 0]] = True
+        return mask
 
 
-def _warn_if_none_meets(name: str, given: pd.Series, meets: Array, where: str = "in the index") -> None:
-    if where and len(given) and not meets.any():
-        warn(
-            f"No id of {name} is {where}, so it {name}s nothing. Its first is "
-            f"{brief(without_views(given).iloc[:1].tolist()[0])}: check that both sides use the same ids."
-        )
+def _checked_columns(columns: Any, name: str) -> Any:
+    return columns if isinstance(columns, bool) else column_names(columns, (), name)
 
 
-def _refuse_stored_fields(texts: pa.LargeStringArray, patterns: list[str]) -> None:
-    if len(named := texts.filter(pc.match_substring_regex(texts, rf"(?i)(^|[\s+-])({'|'.join(patterns)}):\S"))):
-        raise ValueError(
-            f"The query {brief(named[0].as_py())} names a column that is stored but not indexed. "
-            "Add it to the index's fields, or filter by it with within."
-        )
-
-
-def _selection(ids: Any, name: str) -> pd.DataFrame | pd.Series | None:
+def _checked_selection(ids: Any, name: str) -> pd.DataFrame | pd.Series | None:
     return ids if ids is None or isinstance(ids, pd.DataFrame) else id_series(ids, name)
 
 
-def _ranges(between: Any) -> dict[str, tuple[Any, Any]] | None:
+def _checked_ranges(between: Any) -> dict[str, tuple[Any, Any]] | None:
+    def is_range(name: Any, ends: Any) -> bool:
+        return isinstance(name, str) and isinstance(ends, tuple | list) and len(ends) == 2
+
     if between is None:
         return None
-    if not isinstance(between, Mapping) or not all(
-        isinstance(name, str) and isinstance(ends, tuple | list) and len(ends) == 2 for name, ends in between.items()
-    ):
+    if not isinstance(between, Mapping) or not all(is_range(*item) for item in between.items()):
         raise TypeError(
             f'between must map stored columns to two bounds, as in {{"price": (None, 50)}}; got {brief(between)}.'
         )
     return {name: (low, high) for name, (low, high) in between.items()}
+
+
+def _checked_collapse(collapse: Any) -> tuple[str, int] | None:
+    if collapse is None:
+        return None
+    items = list(collapse.items()) if isinstance(collapse, Mapping) else [(collapse, 1)]
+    if len(items) != 1 or not isinstance(items[0][0], str):
+        raise TypeError(f'collapse must name one stored column, as "brand" or {{"brand": 2}}; got {brief(collapse)}.')
+    name, max_per_group = items[0]
+    return name, min(whole_number(f"collapse[{name!r}]", max_per_group), 2**31 - 1)
+
+
+def _names_column(bound: Any, table: pd.DataFrame) -> bool:
+    return isinstance(bound, str) and bound in table.columns
+
+
+def _ranks_of_bound(ordered: Any, name: str, bound: Any, is_high: bool, table: pd.DataFrame) -> Array:
+    """Where one end of a range falls in the `ordered` stored column: for each query, or once if it is a constant."""
+    if _names_column(bound, table):
+        values = to_store(table, [bound], "queries", "between")[bound].combine_chunks()
+        what = f"the queries' column {bound!r}"
+        return ordered.bounds(values, is_high, what, lambda row: f" in {row_label(table.iloc[:, 0], row)}")
+    if isinstance(bound, str) and bound[:1].isalpha() and bound.lower() not in ("inf", *MISSING):
+        raise ValueError(
+            f"The bound {brief(bound)} of {name!r} is no column of the queries, which have "
+            f"{list(table.columns)!r:.300}. Name one of those, or give a number or a date."
+        )
+    return ordered.bounds(_as_array(bound, name), is_high, f"the bound {brief(bound)} of {name!r}", lambda row: "")
 
 
 def _as_array(bound: Any, name: str) -> pa.Array:
@@ -225,10 +405,22 @@ def _as_array(bound: Any, name: str) -> pa.Array:
     return pa.array(pd.Series([bound]), from_pandas=True)
 
 
-def _collapse(collapse: Any) -> tuple[str, int] | None:
-    if collapse is None:
-        return None
-    items = list(collapse.items()) if isinstance(collapse, Mapping) else [(collapse, 1)]
-    if len(items) != 1 or not isinstance(items[0][0], str):
-        raise TypeError(f'collapse must name one stored column, as "brand" or {{"brand": 2}}; got {brief(collapse)}.')
-    return items[0][0], min(whole_number(f"collapse[{items[0][0]!r}]", items[0][1]), 2**31 - 1)
+def _warn_if_none_found(name: str, given: pd.Series, is_found: Array, where: str = "in the index") -> None:
+    if len(given) and not is_found.any():
+        first = without_views(given).iloc[:1].tolist()[0]
+        warn(
+            f"No id of {name} is {where}, so it {name}s nothing. Its first is {brief(first)}: "
+            "check that both sides use the same ids."
+        )
+
+
+def _refuse_stored_fields(texts: pa.LargeStringArray, unindexed: list[str]) -> None:
+    if not unindexed:
+        return
+    names = "|".join(map(re.escape, unindexed))
+    offending = texts.filter(pc.match_substring_regex(texts, rf"(?i)(^|[\s+-])({names}):\S"))
+    if len(offending):
+        raise ValueError(
+            f"The query {brief(offending[0].as_py())} names a column that is stored but not indexed. "
+            "Add it to the index's fields, or filter by it with within."
+        )

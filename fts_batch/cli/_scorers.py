@@ -62,7 +62,7 @@ def reranker_source(options: dict[str, Any], fields: list[str], **params: Any) -
 
 def made(source: Source, index: Any, options: dict[str, Any]) -> Any:
     running = {name: options.get(name) for name in RUN_OPTIONS}
-    return with_models(source, index, options).made(index, None, options.get("refresh", False), **running)
+    return with_models(source, index, options).make(index, None, options.get("refresh", False), **running)
 
 
 def with_models(source: Source, index: Any, options: dict[str, Any]) -> Source:

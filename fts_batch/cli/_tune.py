@@ -51,7 +51,7 @@ def tune(index: str, rows: str, qrels: str | None, out: str | None, **options: A
     if options["scorer"] is not None:
         click.echo(json.dumps(tuned.scorer.spec))
         return
-    tried = ("weights", "b", *bm25.core.weighting.tuned)
+    tried = ("weights", "b", *bm25.weighting.tuned)
     best = {name: value for name, value in tuned.params.items() if name in tried or options.get(name) is not None}
     best = ({} if options["model"] == "BM25F" else {"model": options["model"].lower()}) | best
     flags = ([f"--{name.replace('_', '-')}", *[_spelled(value)] * (value is not True)] for name, value in best.items())

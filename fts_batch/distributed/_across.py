@@ -13,7 +13,8 @@ import pyarrow as pa
 from scipy import sparse
 
 from fts_batch._arrays import Hits, best_of, offsets_of, row_numbers
-from fts_batch._queries import BatchRows, QueryBatch, Request, Search
+from fts_batch._engine import Search
+from fts_batch._queries import BatchRows, QueryBatch, Request
 from fts_batch._runtime import Array
 from fts_batch._tables import Ids, arrow_series, group_codes
 from fts_batch.distributed._cluster import Resident, Residents
@@ -64,7 +65,7 @@ class SpreadBatch(QueryBatch):
     def __init__(
         self, spread: Spread, cells: pd.Series, table: pd.DataFrame, qids: Ids | None, request: Request
     ) -> None:
-        super().__init__(cells, table, 1, qids, request.conditions(spread.fields))
+        super().__init__(cells, table, 1, qids, **request.word_conditions(spread.fields))
         self._spread, self._request = spread, request
         distinct = {"qid": np.arange(len(self.typed)), "query": arrow_series(self.typed)}
         self._queries = pd.DataFrame(distinct) if qids is None else table
@@ -94,11 +95,18 @@ class _Part(NamedTuple):
     def call(self, method: str, scorer: Scorer, *arguments: Any) -> Any:
         batch = self.request.batch(self.queries, scorer.index.reader, scorer.n_jobs)
         prepared = batch.prepared(_local_parts(scorer)[self.number])
+        if method == "top" and arguments[0].is_filtered:
+            asked = arguments[0]
+            arguments = (
+                self.request.resolve(batch, scorer.index.reader)._replace(
+                    rows=asked.rows, k=asked.k, min_score=asked.min_score
+                ),
+            )
         return getattr(prepared if self.expansion is None else prepared.expanded(self.expansion), method)(*arguments)
 
 
 class _OnShards(Prepared[Any]):
-    is_exact = True
+    finds_true_top = True
 
     def __init__(self, scorer: Scorer, batch: QueryBatch, spread: Spread, part: _Part) -> None:
         super().__init__(scorer, batch)

@@ -12,21 +12,21 @@ from fts_batch._arrays import (
     Hits,
     best_of,
     collapsed,
+    counts_by_group,
     offsets_of,
     pair_keys,
     ranks,
     row_numbers,
     split_keys,
-    tallied,
 )
-from fts_batch._queries import Request, Search
+from fts_batch._queries import Request
 from fts_batch._runtime import Array, ProcessLock, import_extra
 from fts_batch._tables import MISSING_REMEDY, group_codes, joined_ids, query_rows, read_queries, unknown_ids
 from fts_batch.distributed._across import Spread, SpreadBatch, is_local
 from fts_batch.distributed._cluster import Resident, Residents, require_visible
 from fts_batch.distributed._sharded import Reference, empty_index
 from fts_batch.index import Index, reopen
-from fts_batch.scoring import Scorer, Source, answer, source_of, summed_up
+from fts_batch.scoring import Scorer, Source, count_rows, source_of
 
 _OPENING = ProcessLock()
 _ID = 2  # The column of the ids, among a shard's hits.
@@ -45,7 +45,7 @@ class Parcel:
         if self._fingerprint and source.path:
             require_visible(Path(source.path, self._fingerprint))
             source = source_of(str(source.path))._replace(spec=source.spec)  # A worker has its own working folder.
-        return source.made(index, self._given, **self._options)
+        return source.make(index, self._given, **self._options)
 
     def __hash__(self) -> int:
         return hash(self.token)
@@ -59,7 +59,7 @@ def score_on_whole(saved_as: Any, options: dict[str, Any], pairs: pd.DataFrame, 
 
 
 def search_whole(saved_as: Any, parcel: Parcel, queries: pd.DataFrame, request: Request) -> pd.DataFrame:
-    return answer(_whole_scorer(saved_as, parcel), queries, request)
+    return _whole_scorer(saved_as, parcel).answer(queries, request)
 
 
 def _whole_scorer(saved_as: tuple[Path, str], parcel: Parcel) -> Scorer:
@@ -98,7 +98,7 @@ def score_on_shards(
         spread = Spread(index, residents, scorer)
         batch = SpreadBatch(spread, pairs.iloc[:, 0], pairs, None, Request(1, syntax=syntax))
         unknown = (docs := spread.find(pairs.iloc[:, 1], groups)) < 0
-        scores = scorer.prepare(batch).score_if_held(docs)
+        scores = scorer.prepare(batch).score_matches(docs)
     if missing == "raise" and unknown.any():
         raise unknown_ids(pairs.iloc[unknown, 1], MISSING_REMEDY)
     return pd.Series(scores, pairs.index, name="score")
@@ -114,8 +114,8 @@ def _score_piece(syntax: bool, resident: Resident, pairs: pd.DataFrame) -> tuple
 def search_shard(resident: Resident, queries: pd.DataFrame, request: Request) -> pd.DataFrame:
     """The shard's hits, in numbered columns: the query's position, the score or count, and the `_labels`."""
     scorer = resident.get()
-    search = (batch := request.batch(queries, scorer.index.reader, scorer.n_jobs)).search(request.k, request.min_score)
-    hits = scorer.prepare(batch).answer(search, request)
+    batch = request.batch(queries, scorer.index.reader, scorer.n_jobs)
+    hits = scorer.prepare(batch).results(request.resolve(batch, scorer.index.reader), request)
     return _numbered(hits, _labels(request.fetch, request.grouped_by, scorer, hits.docs))
 
 
@@ -126,10 +126,8 @@ def search_across(
     scorer, index = _without_documents(reference, parcel), reference.open()
     spread, (qids, cells) = Spread(index, residents, scorer), read_queries(queries, request.query, request.qid)
     batch = SpreadBatch(spread, cells, queries, qids, request)
-    is_filtered = request.batch(queries, scorer.index.reader, 1).conditions.are_any
-    hits = scorer.prepare(batch).answer(
-        Search(np.arange(len(qids)), request.k, is_filtered, request.min_score), request
-    )
+    search = request.resolve(batch, scorer.index.reader)
+    hits = scorer.prepare(batch).results(search, request)
     parts, order = spread.by_document(partial(_labels, request.fetch, request.grouped_by), hits.docs)
     return _numbered(hits, _stacked(parts).iloc[order].reset_index(drop=True))
 
@@ -160,7 +158,7 @@ def best_rows(parts: list[pd.DataFrame], request: Request) -> pd.DataFrame:
     rows = _stacked(parts)
     owners, places, scores = rows[0].to_numpy(), np.arange(len(rows)), rows[1].to_numpy()
     if request.is_count:
-        hits = tallied(owners, places, _groups(rows, request), scores, 0)
+        hits = counts_by_group(owners, places, _groups(rows, request), scores, 0)
     elif request.collapse:
         hits = best_of(owners, places, scores, 0, len(rows))
         hits = collapsed(hits, _groups(rows, request)[hits.docs], request.collapse[1], request.k)
@@ -177,7 +175,7 @@ def as_run(rows: pd.DataFrame, queries: pd.DataFrame, request: Request, names: l
     owners, scores, ids, *fetched = (rows[n] for n in rows)
     hits = Hits(offsets_of(np.bincount(owners, minlength=len(qids))), np.arange(len(rows)), scores.to_numpy())
     if request.is_count:
-        hits = summed_up(hits, _groups(rows, request), request)
+        hits = count_rows(hits, _groups(rows, request), request)
         columns: list[Any] = [fetched[0].iloc[hits.docs].reset_index(drop=True)] if request.by is not None else []
         columns.append(hits.scores)
     else:

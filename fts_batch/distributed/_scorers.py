@@ -43,7 +43,6 @@ from fts_batch.scoring import (
     LiveWriter,
     Scorer,
     Source,
-    answer,
     identity_of_index,
     is_index,
     kind_named,
@@ -143,11 +142,11 @@ class OnDask(Searcher):
         require_no_clash(["score"] if flag("keep", keep) else [], pairs.columns, "pairs")
         return pairs.assign(score=scores) if keep else scores
 
-    def _answer(self, queries: Any, request: Request) -> Any:
+    def answer(self, queries: Any, request: Request) -> Any:
         """A result with a partition for each of `queries`. The request goes to every task."""
         queries = self._checked(_query_frame(queries, request.query, request.qid), request.query)
         stand_in = scoring.BM25F(empty_index(self.index), dtype=self._local.dtype)  # It gives the run's types.
-        meta = answer(stand_in, meta_of(queries), request._replace(include=None, exclude=None))
+        meta = stand_in.answer(meta_of(queries), request._replace(include=None, exclude=None))
         meta[request.qid] = meta_of(queries)[request.qid]
         shared = _shared(self._parcel), _shared(request.for_parts(self.ids, self.are_indexed))
         partitions = queries.to_delayed()
@@ -167,7 +166,7 @@ class OnDask(Searcher):
     def _for_whole(self, scorer: Any, given: Any, options: dict[str, Any]) -> tuple[Scorer, Source]:
         """The scorer is made here too, which checks it, and does once what each worker would do again."""
         if not isinstance(scorer, Scorer):
-            scorer = (source := source_of(scorer)).made(self.index, given, **options)
+            scorer = (source := source_of(scorer)).make(self.index, given, **options)
             if source.saved and not options.get("refresh"):
                 return scorer, source
         elif scorer.index is not self.index and not is_index(identity_of_index(scorer.index), self.index):
@@ -185,13 +184,13 @@ class OnDask(Searcher):
                     f"{part['kind']} needs a whole index here, and this one is in shards. On shards, the lexical "
                     "scorers, Proximity, RM3 and a Hybrid of those work, all on one index."
                 )
-        spec = LiveWriter(source.made(empty_index(self.index), given, refresh=True)).spec()
+        spec = LiveWriter(source.make(empty_index(self.index), given, refresh=True)).spec()
         for part in nodes_in(spec):
             # No one shard can tell whether a boost is indexed by id, and covers them all.
             if isinstance(boost := part["params"].get("boost"), pd.Series):
                 factors_by_id(boost, "boost", self.index.reader.all_ids(), are_row_labels=False)
                 part["params"]["boost"] = boost.rename_axis(self.ids.name)
-        return Source(spec).made(empty_index(self.index))
+        return Source(spec).make(empty_index(self.index))
 
     def are_indexed(self, ids: pd.Series) -> Array:
         """For the package's own parts: a mask of the ids that the index has."""

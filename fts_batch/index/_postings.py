@@ -11,10 +11,11 @@ from fts_batch._storage import Saved
 def scorers_to_save(
     scorers: Iterable[Any], new_builder: Callable[[Any], ArrayBuilder]
 ) -> tuple[dict[str, Any], dict[str, Any]]:
-    cores, arrays = {postings_key(scorer.core.label): scorer.core for scorer in scorers}, dict[str, Any]()
-    for number, core in enumerate(cores.values()):
-        arrays |= {f"scorer{number}-{name}": values for name, values in core.to_save(new_builder).items()}
-    return {"scorers": [core.label for core in cores.values()]}, arrays
+    distinct = {postings_key(scorer.postings_label): scorer for scorer in scorers}.values()
+    arrays: dict[str, Any] = {}
+    for number, scorer in enumerate(distinct):
+        arrays |= {f"scorer{number}-{name}": values for name, values in scorer.postings_to_save(new_builder).items()}
+    return {"scorers": [scorer.postings_label for scorer in distinct]}, arrays
 
 
 def scorers_from_saved(saved: Saved) -> dict[str, Saved]:

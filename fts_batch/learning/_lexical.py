@@ -41,7 +41,7 @@ def lexical_features(bm25: BM25F, batch: QueryBatch) -> Callable[[BatchRows, Arr
     prepared, reader, fields, curve = batch.prepared(bm25), bm25.index.reader, _fields(bm25), curve_of(bm25)
     vectors, words = prepared.vectors.terms, prepared.terms.words
     in_order = vectors.indices[np.lexsort((vectors.indices, row_numbers(vectors.indptr)))]
-    queries = _Queries(vectors, bm25.core.term_statistic[vectors.indices] * vectors.data, in_order, words)
+    queries = _Queries(vectors, bm25.term_statistics[vectors.indices] * vectors.data, in_order, words)
     of_queries = {"query_length": np.diff(words.indptr).astype(bm25.dtype), "query_idf": query_idf(bm25, batch)}
 
     def features_of(rows: BatchRows, docs: Array) -> dict[str, Array]:
@@ -66,12 +66,12 @@ def lexical_features(bm25: BM25F, batch: QueryBatch) -> Callable[[BatchRows, Arr
 def query_idf(bm25: BM25F, batch: QueryBatch) -> Array:
     """For each of the batch's texts, the sum over its indexed terms."""
     vectors = batch.prepared(bm25).vectors.terms
-    return row_sums(vectors._replace(data=bm25.core.term_statistic[vectors.indices] * vectors.data)).astype(bm25.dtype)
+    return row_sums(vectors._replace(data=bm25.term_statistics[vectors.indices] * vectors.data)).astype(bm25.dtype)
 
 
 def _fields(bm25: BM25F) -> list[_Field]:
     if bm25 not in _FIELDS:
-        reader, weighting = bm25.index.reader, bm25.core.weighting
+        reader, weighting = bm25.index.reader, bm25.weighting
         _FIELDS[bm25] = [
             _Field(
                 rows_of(reader.counts[name]),

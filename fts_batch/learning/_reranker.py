@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from fts_batch._arrays import Hits, best_of, row_numbers
-from fts_batch._queries import EVERY_ROW, BatchRows, QueryBatch, Request, Search
+from fts_batch._engine import Search
+from fts_batch._queries import EVERY_ROW, BatchRows, QueryBatch, Request
 from fts_batch._runtime import (
     Array,
     cached_property,

@@ -104,7 +104,7 @@ def tune(
             query_weights = pd.Series(judged.weights).groupby(judged.pairs.queries).mean().to_numpy()
     fold_of = assign_folds(qids, judge.queries, folds, random_state)
     settings = _settings(bm25, whole_number("n_trials", n_trials), np.random.default_rng(random_state))
-    across, within = (bm25.n_jobs, 1) if bm25.core.matrix.weights.n_entries < _SMALL_INDEX else (1, bm25.n_jobs)
+    across, within = (bm25.n_jobs, 1) if bm25.matrix.weights.n_entries < _SMALL_INDEX else (1, bm25.n_jobs)
     judging = Lock()  # ir-measures does not promise to be thread-safe.
 
     def search(setting: dict[str, Any]) -> Hits:
@@ -158,7 +158,7 @@ def _scoring(log: Log, ids: Ids, n_jobs: int | None) -> _Trial:
 
 def _settings(scorer: LexicalScorer, count: int, random: np.random.Generator) -> list[dict[str, Any]]:
     """The given setting, and others ever farther from it. Scaling all weights alike gains nothing, so one stays."""
-    start, lengths, reaches = scorer.params, scorer.index.stats.avg_length, scorer.core.weighting.tuned
+    start, lengths, reaches = scorer.params, scorer.index.stats.avg_length, scorer.weighting.tuned
     longest, by_field = max(lengths, key=lengths.__getitem__), [name for name in ("weights", "b") if name in start]
     settings = [{name: start[name] for name in (*by_field, *reaches)}]
     for radius in np.linspace(1, 0.4, count - 1)[::-1]:

@@ -8,8 +8,8 @@ import pandas as pd
 import pyarrow as pa
 from scipy import sparse
 
-from fts_batch._arrays import Filters, Groups, Hits, Repeats, Within, csr, gather, row_codes, rows_of, spans_of, summed
-from fts_batch._engine import Vectors
+from fts_batch._arrays import Groups, Hits, Repeats, Within, csr, gather, row_codes, rows_of, spans_of, summed
+from fts_batch._engine import Search, Vectors, top_k
 from fts_batch._queries import QueryTerms
 from fts_batch._runtime import Array, flag, number, warn
 from fts_batch._tables import (
@@ -113,11 +113,8 @@ class Join:
 
     def best(self, rows: Array, k: int, to_beat: Array | None = None) -> Hits:
         """The best `k` right kinds for each of some left ones. A pair must score over its right kind's `to_beat`."""
-        vectors, matrix = self._vectors.part(rows), self._scorer.core.matrix
-        within = self._within and self._within.part(rows)
-        if to_beat is not None:
-            return matrix.top_beating(vectors, k, within, self._min_score, to_beat)
-        return matrix.top(vectors, k, Filters(within=within), None, self._min_score)
+        search = Search(rows, k, self._min_score, within=self._within, to_beat=to_beat)
+        return top_k(self._scorer.matrix, self._vectors, search)
 
 
 def as_cosines(scores: Array) -> Array:
@@ -131,7 +128,7 @@ def cells_of(frame: pd.DataFrame, name: Any, what: str, analyzer: Analyzer) -> p
 
 def _as_queries(weights: sparse.csr_array, vocabulary: pa.LargeStringArray, scorer: LexicalScorer) -> Vectors:
     terms = weighted_terms(weights.indptr, gather(spans_of(vocabulary), weights.indices), weights.data)
-    return scorer.core.vectors(QueryTerms(terms, "on", scorer.index.reader, 1, scorer.n_jobs))
+    return scorer.query_vectors(QueryTerms(terms, "on", scorer.index.reader, 1, scorer.n_jobs))
 
 
 def _mean(cosines: list[tuple[TfIdf, Vectors]], weights: list[float]) -> tuple[LexicalScorer, Vectors]:

@@ -90,12 +90,12 @@ def _of_texts(
         ]
         sides[1].index += len(sides[0])
         index = Index.build(sides, "text", analyzer=analyzer, n_jobs=n_jobs, progress=False)
-        core, counts = BM25F(index, k1=0, n_jobs=n_jobs, progress=False).core, rows_of(index.reader.counts["text"])
+        core, counts = BM25F(index, k1=0, n_jobs=n_jobs, progress=False), rows_of(index.reader.counts["text"])
         has_digit = np.asarray(pc.match_substring_regex(index.reader.vocabulary, r"\pN"))
         for label, is_kept in ((unit, np.ones_like(has_digit)), (f"digit {unit}", has_digit)):
             kept = is_kept[counts.indices]
             terms = Rows(
-                offsets_of(kept)[counts.indptr], counts.indices[kept], core.term_statistic[counts.indices[kept]]
+                offsets_of(kept)[counts.indptr], counts.indices[kept], core.term_statistics[counts.indices[kept]]
             )
             masses, asked = row_sums(terms), take_rows(terms, slice(0, len(tables["left"])))
             ones = asked._replace(data=np.ones(len(asked.data), np.float32))

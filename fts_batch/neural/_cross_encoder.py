@@ -10,7 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fts_batch._arrays import Hits, factorize, pair_keys, split_keys
-from fts_batch._queries import BatchRows, QueryBatch, Search
+from fts_batch._engine import Search
+from fts_batch._queries import BatchRows, QueryBatch
 from fts_batch._runtime import Array, thread_count
 from fts_batch._storage import PathLike
 from fts_batch._tables import Columns
@@ -102,22 +103,20 @@ class _Prepared(Prepared[CrossEncoder]):
         return scores
 
     def top(self, search: Search) -> Hits:
-        filters = self.batch.filters(search)
-        if filters.included is None and filters.allowed is None:
-            filters = filters._replace(allowed=np.ones(len(self.scorer.index), bool))
-        if filters.included is None and filters.allowed is not None and filters.allowed.sum() > _MOST_UNLISTED:
+        if search.included is None and search.allowed is None:
+            search = search._replace(allowed=np.ones(len(self.scorer.index), bool))
+        if search.included is None and search.allowed is not None and search.allowed.sum() > _MOST_UNLISTED:
             raise ValueError(
                 f"A CrossEncoder runs its model on every pair, so it searches at most {_MOST_UNLISTED:,} documents. "
                 "List each query's candidates, as with include=bm25.search(queries, 100)."
             )
-        holds_words = self.check_for(search)
+        holds_words = self.word_test(search)
 
         def score(queries: Array, docs: Array) -> tuple[Array, Array]:
-            kept = filters.permit(slice(0, len(search.rows)), queries, docs)
-            kept &= holds_words is None or holds_words(queries, docs)
-            return self.score(search.rows[queries], np.where(kept, docs, -1)), kept
+            is_hit = np.ones(len(docs), bool) if holds_words is None else holds_words(queries, docs)
+            return self.score(search.rows[queries], np.where(is_hit, docs, -1)), is_hit
 
-        return filters.best_listed(score, len(search.rows), search.k)
+        return search.best_candidates(score)
 
     def score_texts(self) -> Array:
         texts = frame_texts(self.batch.table, self.scorer.fields)

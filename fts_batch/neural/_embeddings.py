@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import sparse
 
-from fts_batch._arrays import NO_FILTERS, factorize, hash_strings
-from fts_batch._engine import DenseMatrix
+from fts_batch._arrays import factorize, hash_strings
+from fts_batch._engine import DenseMatrix, Search
 from fts_batch._queries import QueryBatch
 from fts_batch._runtime import Array, even_chunks, padded_zeros, read_only, thread_count, whole_number
 from fts_batch._storage import PathLike
@@ -167,7 +167,7 @@ class Embeddings(Scorer):
 
     def _moved(self, vectors: Array) -> Array:
         """Rocchio's feedback. Filters play no part, so that a pair has one score."""
-        hits = self._docs.top(vectors, self.feedback, NO_FILTERS, None)
+        hits = self._docs.top(vectors, Search(np.arange(len(vectors)), self.feedback))
         shares = np.full(len(hits.docs), 1 / min(self.feedback, len(self.index)), np.float32)
         means = sparse.csr_array((shares, hits.docs, hits.indptr), (len(vectors), len(self.index))) @ self._docs.rows
         return _unit_rows(vectors + means * vectors.any(axis=1, keepdims=True))

@@ -1,18 +1,15 @@
 """How well does this query match this document?"""
 
-from fts_batch.scoring._bm25f import BM25F, Curve, checked_bm25f, curve_of, saturate
+from fts_batch.scoring._bm25f import BM25F, Curve, bm25_score, checked_bm25f, curve_of, saturate, score_frame
 from fts_batch.scoring._dot_product import DotProduct
-from fts_batch.scoring._frame import score_frame
 from fts_batch.scoring._hybrid import Hybrid
 from fts_batch.scoring._lexical import LexicalScorer, checked_lexical, on_texts
 from fts_batch.scoring._likelihood import QueryLikelihood
 from fts_batch.scoring._neighbours import Neighbours
-from fts_batch.scoring._one_pair import bm25_score
-from fts_batch.scoring._prepared import Prepared
 from fts_batch.scoring._proximity import Proximity
 from fts_batch.scoring._rm3 import RM3
 from fts_batch.scoring._saving import SCORER, Source, identity_of_index, is_index, load_scorer, save_scorer, source_of
-from fts_batch.scoring._scorer import Scorer, answer, checked_scorer, summed_up
+from fts_batch.scoring._scorer import Prepared, Scorer, checked_scorer, count_rows
 from fts_batch.scoring._spec import (
     GIVEN,
     MAPPING,
@@ -52,12 +49,12 @@ __all__ = [
     "Source",
     "StaleError",
     "TfIdf",
-    "answer",
     "bm25_score",
     "by_field",
     "checked_bm25f",
     "checked_lexical",
     "checked_scorer",
+    "count_rows",
     "curve_of",
     "identity_of_index",
     "is_index",
@@ -74,5 +71,4 @@ __all__ = [
     "save_scorer",
     "score_frame",
     "source_of",
-    "summed_up",
 ]

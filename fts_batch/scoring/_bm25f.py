@@ -4,17 +4,21 @@ tf~   = sum over f of  weight[f] * tf(t, d, f) / length_norm(d, f)
 score = sum over the query's terms with tf~ > 0 of  idf(t) * saturate(tf~)
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 
 from fts_batch._arrays import Rows
-from fts_batch._runtime import Array, kernel, number, one_of, step, type_name
-from fts_batch.index import CorpusStats, Index, checked_index
+from fts_batch._queries import EVERY_ROW, QueryBatch
+from fts_batch._runtime import Array, brief, kernel, number, one_of, step, type_name
+from fts_batch._tables import accepts_tables, column, decoded, distinct_documents, first_rows, for_rows, row_label
+from fts_batch.index import CorpusStats, Index, checked_index, field_names
 from fts_batch.scoring._lexical import LexicalScorer
 from fts_batch.scoring._weighting import Weighting, by_field
+from fts_batch.text import Analyzer
 
 DEFAULT_B = 0.75
 
@@ -75,13 +79,15 @@ class BM25FWeighting(Weighting):
         return IDF[self.variant](stats.terms.of(terms, stats.terms.doc_freq), stats.n_docs)
 
     def term_weights(self, tf: Rows, term_statistic: Array) -> Array:
-        _weigh(tf.data, tf.indices, term_statistic, self.curve, weights := np.empty(len(tf.data)))
+        weights = np.empty(len(tf.data))
+        _weigh(tf.data, tf.indices, term_statistic, self.curve, weights)
         return weights
 
 
 @kernel
 def _weigh(tf: Array, terms: Array, idf: Array, curve: Curve, out: Array) -> None:
-    for entry in range(len(out)):  # Apart from these cache misses, the formula runs on SIMD.
+    """The idf is gathered in a loop of its own, so that the formula's loop runs on SIMD."""
+    for entry in range(len(out)):
         out[entry] = idf[np.uint64(terms[entry])]
     for entry in range(len(out)):
         value = out[entry] * saturate(tf[entry], curve)
@@ -139,7 +145,8 @@ class BM25F(LexicalScorer):
         n_jobs: int | None = None,
         progress: bool | None = None,
     ) -> None:
-        fields, variant = checked_index(index).fields, one_of("variant", variant, IDF)
+        fields = checked_index(index).fields
+        variant = one_of("variant", variant, IDF)
         if delta is not None and variant not in _DEFAULT_DELTA:
             raise ValueError(f"delta applies only to the variants 'bm25l' and 'bm25+', not {variant!r}. Leave it out.")
         if not hasattr(b, "items"):
@@ -156,8 +163,9 @@ class BM25F(LexicalScorer):
 
     def replace(self, **params: Any) -> Self:
         """A BM25F with other values for some arguments. Another `variant` gets its own default for `delta`."""
-        is_other = params.get("variant", variant := self.params["variant"]) != variant
-        return super().replace(**({"delta": None} if is_other else {}) | params)
+        if "variant" in params and params["variant"] != self.params["variant"]:
+            params = {"delta": None} | params
+        return super().replace(**params)
 
 
 def checked_bm25f(bm25: Any) -> BM25F:
@@ -170,6 +178,124 @@ def checked_bm25f(bm25: Any) -> BM25F:
 
 
 def curve_of(bm25: BM25F) -> Curve:
-    weighting = bm25.core.weighting
+    weighting = bm25.weighting
     assert isinstance(weighting, BM25FWeighting)
     return weighting.curve
+
+
+@accepts_tables(copy=False)
+def score_frame(
+    frame: pd.DataFrame,
+    fields: Iterable[str] | Mapping[str, float],
+    *,
+    query: str = "query",
+    id_column: str | None = None,
+    analyzer: Analyzer | None = None,
+    **bm25f_options: Any,
+) -> pd.Series:
+    """Score each row's query against that row's text, with the frame's own documents as the corpus.
+
+    Scores depend on the whole frame. To score in chunks, build an `Index` once and use `BM25F.score_texts`.
+
+    Parameters
+    ----------
+    frame : DataFrame
+    fields : list or dict
+        The text columns, or a map from them to their weights.
+    query : str
+        The column of query text.
+    id_column : str, optional
+        The corpus has a document per id, or by default per distinct combination of texts.
+    analyzer : Analyzer, optional
+    **bm25f_options
+        As for `BM25F`.
+
+    Examples
+    --------
+    >>> clicks = pd.DataFrame({"query": ["oak", "oak"], "title": ["red oak", "red elm"]})
+    >>> score_frame(clicks, {"title": 3}).gt(0).tolist()
+    [True, False]
+    """
+    names = field_names(list(fields) if isinstance(fields, Mapping) else fields)
+    n_jobs = bm25f_options.get("n_jobs")
+    if isinstance(fields, Mapping):
+        if "weights" in bm25f_options:
+            raise ValueError("The weights are given twice. Leave weights= out, or make fields a list.")
+        bm25f_options["weights"] = fields
+    queries = column(frame, query, "frame", "query=")
+    docs, corpus = distinct_documents(frame, names, n_jobs)
+    if id_column is not None:
+        docs, texts = _documents_by_id(decoded(column(frame, id_column, "frame", "id_column")), docs)
+        corpus = corpus.iloc[texts].reset_index(drop=True).rename_axis("document")
+    index = Index.build(corpus, names, analyzer=analyzer, n_jobs=n_jobs, progress=bm25f_options.get("progress"))
+    scores = BM25F(index, **bm25f_options).prepare(QueryBatch(queries, frame, n_jobs)).score(EVERY_ROW, docs)
+    return for_rows(frame, pd.Series(scores, frame.index, name="score", copy=False))
+
+
+def _documents_by_id(ids: pd.Series, texts: Array) -> tuple[Array, Array]:
+    """Each row's document and each document's text, given a code for each row's text."""
+    docs, _ = pd.factorize(ids)
+    if (docs < 0).any():
+        row = row_label(ids, int(docs.argmin()))
+        raise ValueError(f"Column {ids.name!r} has no id in {row}. Fill it in, or drop the row.")
+    firsts = first_rows(docs)
+    differing = np.flatnonzero(texts != texts[firsts][docs])
+    if len(differing):
+        row = differing[0]
+        raise ValueError(
+            f"Column {ids.name!r} has the id {brief(ids.iloc[[row]].tolist()[0])} with different text in "
+            f"{row_label(ids, firsts[docs[row]])} and {row_label(ids, row)}. "
+            "Give each version its own id, or leave id_column out."
+        )
+    return docs, texts[firsts]
+
+
+def bm25_score(
+    query_terms: Iterable[str],
+    term_freq: Mapping[str, float],
+    doc_len: float,
+    avg_doc_len: float,
+    doc_freq: Mapping[str, int],
+    n_docs: int,
+    *,
+    k1: float = 1.5,
+    b: float = DEFAULT_B,
+) -> float:
+    """Plain BM25 for one pair, from statistics that you supply.
+
+    Parameters
+    ----------
+    query_terms : list of str
+        The query's terms. Repeats count.
+    term_freq, doc_freq : dict
+        Each term's count in the document, and its number of documents. A term left out has 0.
+    doc_len, avg_doc_len : float
+        The document's length, and the corpus's mean length.
+    n_docs : int
+        The number of documents in the corpus.
+
+    Examples
+    --------
+    >>> round(bm25_score(["rust"], {"rust": 2, "db": 1}, 3, 3.0, {"rust": 2}, 3), 4)
+    0.6714
+    """
+    if isinstance(query_terms, str):
+        raise TypeError("query_terms must be a list of terms, not a string. Use Analyzer().tokenize(query).")
+    largest = 2.0**63
+    curve = Curve(number("k1", k1))
+    b = number("b", b, high=1)
+    doc_len = number("doc_len", doc_len, high=largest)
+    avg_doc_len = number("avg_doc_len", avg_doc_len, high=largest)
+    norm = length_norm(doc_len, avg_doc_len, b)
+    if number("n_docs", n_docs, high=largest) == 0:
+        return 0.0
+    score = 0.0
+    for term in query_terms:
+        tf = number(f"term_freq[{term!r}]", term_freq.get(term, 0), high=largest)
+        if tf == 0:
+            continue
+        if norm == 0:
+            raise ValueError(f"doc_len is 0, but term_freq[{term!r}] is {tf:g}. Give the document's length.")
+        df = number(f"doc_freq[{term!r}]", doc_freq.get(term, 0), high=n_docs)
+        score += IDF["lucene"](df, n_docs) * saturate(tf / norm, curve)
+    return float(score)

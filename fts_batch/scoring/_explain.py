@@ -19,7 +19,7 @@ def explain(
 ) -> pd.DataFrame:
     """A row for each field that holds a term of a pair's query, indexed by the pair's position.
 
-    Only the pairs' own documents are weighed, so the cost does not follow the corpus.
+    Only the pairs' own documents are weighed, so the cost does not grow with the corpus.
     """
     sizes = np.diff(vectors.terms.indptr)[queries]
     n_rows = sum(int(np.minimum(sizes, np.diff(counts.indptr)[docs]).sum()) for counts in reader.counts.values())
@@ -34,7 +34,10 @@ def explain(
 def _explain_some(
     reader: IndexReader, weighting: Weighting, term_statistic: Array, vectors: Vectors, queries: Array, docs: Array
 ) -> pd.DataFrame:
-    fields, weights = list(weighting.weights), np.array(list(weighting.weights.values()))
+    fields = list(weighting.weights)
+    field_weights = np.array(list(weighting.weights.values()))
+
+    # Each field's counts in the distinct documents, those counts normalised by length, and their weighted sum.
     distinct, docs = np.unique(docs, return_inverse=True)
     lengths = {field: reader.lengths[field][distinct] for field in fields}
     counts = [widened(reader.discounted(field, weighting.piece_count, distinct)) for field in fields]
@@ -42,36 +45,44 @@ def _explain_some(
         _divided(matrix, weighting.field_norm(field, lengths[field], reader.stats))
         for field, matrix in zip(fields, counts, strict=True)
     ]
-    total = summed(matrix * weight for matrix, weight in zip(normed, weights, strict=True))
+    total = summed(matrix * weight for matrix, weight in zip(normed, field_weights, strict=True))
     total.eliminate_zeros()
 
+    # From here on, arrays have a row for each term of each pair.
     pairs, entries = entries_of(vectors.terms.indptr, queries)
-    cells = docs[pairs], vectors.terms.indices[entries]
-    tf, norm_tf = (np.column_stack([_at(matrix, *cells) for matrix in matrices]) for matrices in (counts, normed))
-    term_tf, idf = _at(total, *cells).astype(np.float64), term_statistic[cells[1]]
+    term_docs = docs[pairs]
+    terms = vectors.terms.indices[entries]
+    tf = np.column_stack([_at(matrix, term_docs, terms) for matrix in counts])
+    norm_tf = np.column_stack([_at(matrix, term_docs, terms) for matrix in normed])
+    total_tf = _at(total, term_docs, terms).astype(np.float64)
+    idf = term_statistic[terms]
     if vectors.term_groups is not None:
-        term_groups, idf = np.cumsum(~vectors.term_groups.indices[entries]), vectors.term_groups.data[entries]
-        term_tf = np.bincount(term_groups, term_tf)[term_groups]
-    weighed = weighting.term_weights(Rows(np.array([0, len(idf)]), np.arange(len(idf), dtype=np.int32), term_tf), idf)
+        groups = np.cumsum(~vectors.term_groups.indices[entries])
+        total_tf = np.bincount(groups, total_tf)[groups]
+        idf = vectors.term_groups.data[entries]
+    as_one_row = Rows(np.array([0, len(idf)]), np.arange(len(idf), dtype=np.int32), total_tf)
+    doc_weights = weighting.term_weights(as_one_row, idf)
     if weighting.has_unit_rows:
-        weighed /= row_norms(rows_of(total)._replace(data=weighting.term_weights(rows_of(total), term_statistic)))[
-            cells[0]
-        ]
-    rows, columns = np.nonzero(norm_tf * weights)
-    term_score = (vectors.terms.data[entries] * weighed)[rows]
+        whole_rows = rows_of(total)
+        norms = row_norms(whole_rows._replace(data=weighting.term_weights(whole_rows, term_statistic)))
+        doc_weights /= norms[term_docs]
+    term_scores = vectors.terms.data[entries] * doc_weights
+
+    rows, columns = np.nonzero(norm_tf * field_weights)
     table = pd.DataFrame(
         {
-            "term": reader.vocabulary.take(cells[1][rows]).to_pandas(),
+            "term": reader.vocabulary.take(terms[rows]).to_pandas(),
             "field": pd.Index(fields).take(columns),
             "tf": tf[rows, columns],
             "norm_tf": norm_tf[rows, columns],
-            "weight": weights[columns],
+            "weight": field_weights[columns],
             "idf": idf[rows],
             # A term is weighed after the fields are summed, so each field gets its share of the term's score.
-            "contribution": term_score * norm_tf[rows, columns] * weights[columns] / term_tf[rows],
+            "contribution": term_scores[rows] * norm_tf[rows, columns] * field_weights[columns] / total_tf[rows],
         }
     ).set_axis(pairs[rows])
-    if (doc_offsets := weighting.document_offsets(lengths)) is None:
+    doc_offsets = weighting.document_offsets(lengths)
+    if doc_offsets is None:
         return table
     offsets = pd.DataFrame({"tf": 0, "contribution": vectors.scales[queries] * doc_offsets[docs]})
     return pd.concat([table, offsets[offsets.contribution != 0]]).sort_index(kind="stable")

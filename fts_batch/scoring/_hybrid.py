@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from fts_batch._arrays import Hits, best_of, join_hits, last_scores, pair_keys, row_numbers, sorted_distinct, split_keys
-from fts_batch._queries import EVERY_ROW, BatchRows, QueryBatch, Search
+from fts_batch._arrays import Hits, best_of, join_hits, kth_scores, pair_keys, row_numbers, sorted_distinct, split_keys
+from fts_batch._engine import Search
+from fts_batch._queries import EVERY_ROW, BatchRows, QueryBatch
 from fts_batch._runtime import Array, brief, even_chunks, number, whole_number
 from fts_batch._tables import WEIGHTED_TERMS
-from fts_batch.scoring._prepared import Prepared
-from fts_batch.scoring._scorer import Scorer, checked_scorer, shares
+from fts_batch.scoring._scorer import Prepared, Scorer, checked_scorer, explanation_of
 from fts_batch.scoring._spec import nesting_depth
 
 _PAIRS_PER_CHUNK = 1 << 20
@@ -54,7 +54,9 @@ class Hybrid(Scorer):
             )
         given = [1.0] * len(scorers) if weights is None else weights
         self._weights = [number("Each of weights", weight) for weight in given]
-        self.index, self.n_jobs, self._depth = first.index, first.n_jobs, whole_number("depth", depth)
+        self._depth = whole_number("depth", depth)
+        self.index = first.index
+        self.n_jobs = first.n_jobs
         if not any(self._weights):
             raise ValueError("weights are all 0. Give at least one scorer a weight.")
         self.dtype = np.result_type(*(part.dtype for part, weight in zip(scorers, given, strict=True) if weight))
@@ -67,75 +69,85 @@ class Hybrid(Scorer):
         return _Prepared(self, batch)
 
 
-class _Part(NamedTuple):
+class _Summand(NamedTuple):
     name: str
     prepared: Prepared[Any]
     weight: float
-    best: Array  # Its best score for each of the batch's texts, or NaN until that is known.
+    best_scores: Array  # The scorer's best score for each of the batch's texts, or NaN until that is known.
 
 
 class _Prepared(Prepared[Hybrid]):
     def __init__(self, scorer: Hybrid, batch: QueryBatch) -> None:
         super().__init__(scorer, batch)
-        self._parts = [
-            _Part(f"{place}: {type(part).__name__}", batch.prepared(part), weight, np.full(len(batch.texts), np.nan))
-            for place, (part, weight) in enumerate(zip(scorer.scorers, scorer.params["weights"], strict=True))
+        self._summands = [
+            _Summand(
+                name=f"{number}: {type(part).__name__}",
+                prepared=batch.prepared(part),
+                weight=weight,
+                best_scores=np.full(len(batch.texts), np.nan),
+            )
+            for number, (part, weight) in enumerate(zip(scorer.scorers, scorer.params["weights"], strict=True))
             if weight
         ]
-        if (
-            batch.texts.type == WEIGHTED_TERMS
-            and len({part.prepared.scorer.index.analyzer for part in self._parts}) > 1
-        ):
+        analyzers = (summand.prepared.scorer.index.analyzer for summand in self._summands)
+        if batch.texts.type == WEIGHTED_TERMS and len(set(analyzers)) > 1:
             raise ValueError(
                 "Weighted terms are not analysed, and this Hybrid's scorers have different analyzers. Pass the text."
             )
 
     def score(self, rows: BatchRows, docs: Array) -> Array:
-        return self._summed(rows, lambda prepared: prepared.score(rows, docs))
+        return self._weighted_sum(rows, lambda prepared: prepared.score(rows, docs))
 
     def top(self, search: Search) -> Hits:
         depth = min(max(self.scorer.params["depth"], search.k), max(self.scorer.index.stats.n_docs, 1))
+        first_pass = search._replace(k=depth, min_score=None)
         chunks = even_chunks(len(search.rows), max(_PAIRS_PER_CHUNK // depth, 1))
-        return join_hits(
-            [self._top(Search(search.rows[chunk], depth, search.is_filtered), search.k) for chunk in chunks]
-        )
+        return join_hits([self._best_of_union(first_pass.part(chunk), search.k) for chunk in chunks])
 
     def verdicts(self, rows: BatchRows, docs: Array) -> Array:
-        """It is enough that one part finds the words, whether they are wanted or forbidden."""
-        return np.max([part.prepared.verdicts(rows, docs) for part in self._parts], axis=0)
+        """It is enough that one scorer finds the words, whether they are wanted or forbidden."""
+        return np.max([summand.prepared.verdicts(rows, docs) for summand in self._summands], axis=0)
 
     def score_texts(self) -> Array:
-        return self._summed(EVERY_ROW, lambda prepared: prepared.score_texts())
+        return self._weighted_sum(EVERY_ROW, lambda prepared: prepared.score_texts())
 
     def explain(self, docs: Array) -> pd.DataFrame:
         parts = []
-        for part in self._parts:
-            scores, factors = part.prepared.score(EVERY_ROW, docs), self._factors(part, self.batch.codes)
-            parts.append({"scorer": part.name, "value": scores, "weight": factors, "contribution": scores * factors})
-        return shares(parts)
+        for summand in self._summands:
+            scores = summand.prepared.score(EVERY_ROW, docs)
+            factors = self._factors(summand, self.batch.codes)
+            parts.append({"scorer": summand.name, "value": scores, "weight": factors, "contribution": scores * factors})
+        return explanation_of(parts)
 
-    def _top(self, deep: Search, k: int) -> Hits:
+    def _best_of_union(self, first_pass: Search, k: int) -> Hits:
+        """Score all that any scorer finds in `first_pass`, and keep the best `k`."""
+        rows = first_pass.rows
         keys = []
-        for part in self._parts:
-            hits = part.prepared.top(deep)
+        for summand in self._summands:
+            hits = summand.prepared.top(first_pass)
             keys.append(pair_keys(row_numbers(hits.indptr), hits.docs))
-            if part.prepared.is_exact and not deep.is_filtered:
-                part.best[self.batch.codes[deep.rows]] = last_scores(hits, 1)
+            if summand.prepared.finds_true_top and not first_pass.is_filtered:
+                summand.best_scores[self.batch.codes[rows]] = kth_scores(hits, 1)
         queries, docs = split_keys(sorted_distinct(np.concatenate(keys)))
-        if self.batch.syntax is not None and (check := self.check_for(deep)):
-            kept = check(queries, docs)
-            queries, docs = queries[kept], docs[kept]
-        return best_of(queries, docs, self.score(deep.rows[queries], docs), len(deep.rows), k, self.scorer.n_jobs)
+        # One scorer may find a document in which another sees a forbidden word.
+        holds_words = self.word_test(first_pass)
+        if self.batch.syntax is not None and holds_words is not None:
+            is_kept = holds_words(queries, docs)
+            queries, docs = queries[is_kept], docs[is_kept]
+        return best_of(queries, docs, self.score(rows[queries], docs), len(rows), k, self.scorer.n_jobs)
 
-    def _summed(self, rows: BatchRows, score: Callable[[Prepared[Any]], Array]) -> Array:
+    def _weighted_sum(self, rows: BatchRows, score: Callable[[Prepared[Any]], Array]) -> Array:
         codes = self.batch.codes[rows]
-        parts = (score(part.prepared) * self._factors(part, codes) for part in self._parts)
+        parts = (score(summand.prepared) * self._factors(summand, codes) for summand in self._summands)
         return sum(parts, np.zeros(len(codes))).astype(self.scorer.dtype)
 
-    def _factors(self, part: _Part, codes: Array) -> Array:
-        """A scorer that finds nothing for a query has no say in it."""
-        if (is_unknown := np.isnan(best := part.best[codes])).any():
+    def _factors(self, summand: _Summand, codes: Array) -> Array:
+        """The weight divided by the best score, for each of some texts. A scorer that finds nothing gets 0."""
+        best = summand.best_scores[codes]
+        is_unknown = np.isnan(best)
+        if is_unknown.any():
             unknown = np.flatnonzero(np.bincount(codes[is_unknown]))
-            part.best[unknown] = last_scores(part.prepared.top(Search(self.batch.examples[unknown], 1)), 1)
-            best = part.best[codes]
-        return np.divide(part.weight, np.abs(best), np.zeros_like(best), where=best != 0)
+            hits = summand.prepared.top(Search(self.batch.examples[unknown], k=1))
+            summand.best_scores[unknown] = kth_scores(hits, 1)
+            best = summand.best_scores[codes]
+        return np.divide(summand.weight, np.abs(best), np.zeros_like(best), where=best != 0)

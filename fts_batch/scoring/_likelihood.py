@@ -35,8 +35,8 @@ class DirichletWeighting(Weighting):
     def query_weights(self, counts: Rows, term_statistic: Array) -> Array:
         return counts.data * (term_statistic[counts.indices] > 0)
 
-    def variant_factors(self, term_statistic: Array, common: Array) -> Array:
-        return np.maximum(super().variant_factors(term_statistic, common), 1)
+    def variant_factors(self, term_statistic: Array, of_commonest: Array) -> Array:
+        return np.maximum(super().variant_factors(term_statistic, of_commonest), 1)
 
     def document_offsets(self, lengths: Mapping[str, Array]) -> Array:
         length = sum(weight * lengths[field] for field, weight in self.weights.items())

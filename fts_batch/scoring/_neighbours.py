@@ -5,36 +5,45 @@ score(q, d) = (1 - weight) * s(q, d)  +  weight * sum over neighbours e of cos(d
 
 from collections.abc import Callable
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
 from fts_batch._arrays import (
-    Filters,
+    DocLists,
     Hits,
+    Repeats,
     Rows,
+    best_of,
     csr,
     deepened,
     doc_lists,
     entries_of,
-    last_scores,
+    join_hits,
+    kth_scores,
+    offsets_of,
+    ranks,
+    row_codes,
     row_numbers,
     row_sums,
     rows_of,
+    some_rows,
 )
-from fts_batch._engine import FEW_ALLOWED
-from fts_batch._queries import BatchRows, QueryBatch, Search
-from fts_batch._runtime import Array, cached_property, even_chunks, number, require_memory, whole_number
-from fts_batch.scoring._graph import nearest_documents
-from fts_batch.scoring._prepared import Prepared
-from fts_batch.scoring._scorer import Scorer, checked_scorer
+from fts_batch._engine import Search, Vectors, top_k
+from fts_batch._queries import BatchRows, QueryBatch
+from fts_batch._runtime import Array, cached_property, even_chunks, in_threads, number, require_memory, whole_number
+from fts_batch.index import Index, some_documents
+from fts_batch.scoring._scorer import Prepared, Scorer, checked_scorer
 from fts_batch.scoring._spec import StaleError, nesting_depth
+from fts_batch.scoring._tfidf import TfIdf
 
 _PAIRS_PER_CHUNK = 1 << 20
-# Scorers on one index share its graph for each n, which lives as long as the index does.
-_GRAPHS: WeakKeyDictionary[Any, dict[int, sparse.csr_array]] = WeakKeyDictionary()
+# A document's neighbours are sought through at most this many of its terms, and about this many postings.
+_PROBE_TERMS = 25
+_PROBE_POSTINGS = 1 << 14
+_CANDIDATES_PER_NEIGHBOUR = 10
+_CANDIDATES_PER_CHUNK = 1 << 16
 
 
 class Neighbours(Scorer):
@@ -62,14 +71,19 @@ class Neighbours(Scorer):
     """
 
     def __init__(self, scorer: Scorer, *, n: int = 10, weight: float = 0.3, worked_out: Any = None) -> None:
-        self.scorer, self.index, self.n_jobs = checked_scorer("scorer", scorer), scorer.index, scorer.n_jobs
-        self._n, self._weight, self.dtype = whole_number("n", n), number("weight", weight, high=1), scorer.dtype
+        self.scorer = checked_scorer("scorer", scorer)
+        self.index = scorer.index
+        self.n_jobs = scorer.n_jobs
+        self.dtype = scorer.dtype
+        self._n = whole_number("n", n)
+        self._weight = number("weight", weight, high=1)
         self.nesting = nesting_depth([scorer], levels=2)
         if worked_out is not None:
-            (graph := csr(Rows(**worked_out), len(self.index))).check_format(full_check=True)
+            graph = csr(Rows(**worked_out), len(self.index))
+            graph.check_format(full_check=True)
             if graph.shape[0] != len(self.index):
                 raise StaleError("The graph of neighbours was made for another index.")
-            _GRAPHS.setdefault(self.index, {}).setdefault(self._n, graph)
+            self._shared_graph(lambda: graph)
 
     @property
     def params(self) -> dict[str, Any]:
@@ -85,26 +99,29 @@ class Neighbours(Scorer):
         return rows_of(self._graph)._asdict()
 
     def prepare(self, batch: QueryBatch) -> "_Prepared":
-        return _Prepared(self, batch, lambda: self._mix, lambda: self._reverse)
+        return _Prepared(self, batch, lambda: self._mixing, lambda: self._reverse_mixing)
 
-    @cached_property
+    @property
     def _graph(self) -> sparse.csr_array:
-        if self._n not in (graphs := _GRAPHS.setdefault(self.index, {})):
-            hits = nearest_documents(self.index, self._n, self.n_jobs)
-            graphs[self._n] = csr(Rows(*hits), len(self.index)).sorted_indices()
-        return graphs[self._n]
+        return self._shared_graph(lambda: _nearest_neighbour_graph(self.index, self._n, self.n_jobs))
+
+    def _shared_graph(self, make: Callable[[], sparse.csr_array]) -> sparse.csr_array:
+        """All the scorers on one index share its graph for each n."""
+        return self.index.reader.cached(("neighbour graph", self._n), make)
 
     @cached_property
-    def _mix(self) -> sparse.csr_array:
-        """What each document takes from each other one, and from itself. Rows sum to 1."""
-        sums = row_sums(rows := rows_of(self._graph))
-        of_others = rows._replace(data=self._weight * rows.data.astype(np.float64) / sums[row_numbers(rows.indptr)])
-        of_itself = Rows(np.arange(len(sums) + 1), np.arange(len(sums)), 1 - self._weight * (sums > 0))
-        return csr(of_others, len(sums)) + csr(of_itself, len(sums))
+    def _mixing(self) -> sparse.csr_array:
+        """The share of its score that each document takes from each neighbour, and from itself. Rows sum to 1."""
+        cosines = rows_of(self._graph)
+        sums = row_sums(cosines)
+        n_docs = len(sums)
+        shares = self._weight * cosines.data.astype(np.float64) / sums[row_numbers(cosines.indptr)]
+        diagonal = Rows(np.arange(n_docs + 1), np.arange(n_docs), 1 - self._weight * (sums > 0))
+        return csr(cosines._replace(data=shares), n_docs) + csr(diagonal, n_docs)
 
     @cached_property
-    def _reverse(self) -> sparse.csr_array:
-        return self._mix.T.tocsr()
+    def _reverse_mixing(self) -> sparse.csr_array:
+        return self._mixing.T.tocsr()
 
 
 class _Prepared(Prepared[Neighbours]):
@@ -114,43 +131,40 @@ class _Prepared(Prepared[Neighbours]):
         self,
         scorer: Neighbours,
         batch: QueryBatch,
-        mix: Callable[[], sparse.csr_array],
-        reverse: Callable[[], sparse.csr_array],
+        mixing: Callable[[], sparse.csr_array],
+        reverse_mixing: Callable[[], sparse.csr_array],
     ) -> None:
         super().__init__(scorer, batch)
-        self._inner, self._mix, self._reverse = batch.prepared(scorer.scorer), mix, reverse
+        self._inner = batch.prepared(scorer.scorer)
+        self._mixing = mixing
+        self._reverse_mixing = reverse_mixing
         self._pairs_at_once = max(_PAIRS_PER_CHUNK // (scorer.params["n"] + 1), 1)
 
     def score(self, rows: BatchRows, docs: Array) -> Array:
-        result, rows = np.full(len(docs), np.nan, self.scorer.dtype), self.batch.numbers(rows)
+        rows = self.batch.numbers(rows)
+        result = np.full(len(docs), np.nan, self.scorer.dtype)
         for chunk in even_chunks(len(docs), self._pairs_at_once):
             known = chunk.start + np.flatnonzero(docs[chunk] >= 0)
-            owners, _, scores, weights = self._parts(rows[known], docs[known])
-            result[known] = np.bincount(owners, scores * weights, len(known))
+            pairs, _, scores, shares = self._contributions(rows[known], docs[known])
+            result[known] = np.bincount(pairs, scores * shares, len(known))
         return result
 
     def top(self, search: Search) -> Hits:
-        """A mean is no more than its largest part. So the inner list is deepened until it ends under the k-th best."""
-        k, filters = min(search.k, len(self.scorer.index)), self.batch.filters(search)
+        """A weighted mean never exceeds its largest part, so the inner scorer's list bounds what it has not reached."""
+        k = min(search.k, len(self.scorer.index))
         self.batch.require_room(k * len(search.rows), self.scorer.ids)
-        holds_words = self.check_for(search)
+        search = search._replace(k=k)
+        if search.has_few_candidates():
+            return self._best_candidates(search, None)
 
-        def best(some: Array, listed: Filters) -> Hits:
-            def scored(queries: Array, docs: Array) -> tuple[Array, Array]:
-                scores = self.score(search.rows[some[queries]], docs)
-                return scores, (scores != 0) & (holds_words is None or holds_words(some[queries], docs))
+        def attempt(queries: Array, depth: int) -> tuple[Hits, Array]:
+            hits = self._inner.top(Search(search.rows[queries], depth))
+            reverse = self._reverse_mixing()
+            sources, entries = entries_of(reverse.indptr, hits.docs)
+            reached = doc_lists(row_numbers(hits.indptr)[sources], reverse.indices[entries], len(queries))
+            return self._best_candidates(search.part(queries), reached), kth_scores(hits, depth)
 
-            return listed.best_listed(scored, len(some), k)
-
-        def within_reach(some: Array, depth: int) -> tuple[Hits, Array]:
-            hits, reverse = self._inner.top(Search(search.rows[some], depth)), self._reverse()
-            owners, entries = entries_of(reverse.indptr, hits.docs)
-            reached = doc_lists(row_numbers(hits.indptr)[owners], reverse.indices[entries], len(some))
-            return best(some, filters.part(some)._replace(included=reached)), last_scores(hits, depth)
-
-        if filters.lists_few(FEW_ALLOWED):
-            return best(np.arange(len(search.rows)), filters)
-        return deepened(within_reach, len(search.rows), k, 4 * k + 32, search.min_score, self._pairs_at_once)
+        return deepened(attempt, len(search.rows), k, 4 * k + 32, search.min_score, self._pairs_at_once)
 
     def verdicts(self, rows: BatchRows, docs: Array) -> Array:
         return self._inner.verdicts(rows, docs)
@@ -163,12 +177,74 @@ class _Prepared(Prepared[Neighbours]):
 
     def explain(self, docs: Array) -> pd.DataFrame:
         require_memory(len(docs) * (self.scorer.params["n"] + 1) * 100, "This explanation", "Pass fewer pairs.")
-        owners, met, scores, weights = self._parts(np.arange(len(docs)), docs)
-        columns = {"neighbour": self.scorer.ids.take(met).array, "value": scores, "weight": weights}
-        return pd.DataFrame(columns | {"contribution": scores * weights}, owners)
+        pairs, neighbours, scores, shares = self._contributions(np.arange(len(docs)), docs)
+        columns = {"neighbour": self.scorer.ids.take(neighbours).array, "value": scores, "weight": shares}
+        return pd.DataFrame(columns | {"contribution": scores * shares}, pairs)
 
-    def _parts(self, rows: Array, docs: Array) -> tuple[Array, Array, Array, Array]:
-        """For each document that a pair draws on, itself too: the pair, that document, its score and its share."""
-        owners, entries = entries_of((mix := self._mix()).indptr, docs)
-        met = mix.indices[entries].astype(docs.dtype)
-        return owners, met, self._inner.score(rows[owners], met), mix.data[entries]
+    def _best_candidates(self, search: Search, candidates: DocLists | None) -> Hits:
+        holds_words = self.word_test(search)
+
+        def score(queries: Array, docs: Array) -> tuple[Array, Array]:
+            scores = self.score(search.rows[queries], docs)
+            return scores, (scores != 0) & (holds_words is None or holds_words(queries, docs))
+
+        return search.best_candidates(score, candidates)
+
+    def _contributions(self, rows: Array, docs: Array) -> tuple[Array, Array, Array, Array]:
+        """For each document that a pair draws on, its own too: the pair, that document, its score and its share."""
+        mixing = self._mixing()
+        pairs, entries = entries_of(mixing.indptr, docs)
+        neighbours = mixing.indices[entries].astype(docs.dtype)
+        return pairs, neighbours, self._inner.score(rows[pairs], neighbours), mixing.data[entries]
+
+
+def _nearest_neighbour_graph(index: Index, n: int, n_jobs: int | None) -> sparse.csr_array:
+    """Only distinct documents are searched for. A copy's neighbours are the other copies, and the original's."""
+    n = min(n, len(index))
+    copies = Repeats(row_codes(rows_of(index.reader.all_fields)))
+    of_distinct = _nearest(some_documents(index, copies.firsts), n, n_jobs)
+    hits = copies.expanded(of_distinct, n + 1).part(copies.codes)
+    hits = hits.where(hits.docs != row_numbers(hits.indptr))
+    hits = hits.where(ranks(hits.indptr) <= n)
+    return csr(Rows(*hits), len(index)).sorted_indices()
+
+
+def _nearest(index: Index, n: int, n_jobs: int | None) -> Hits:
+    """Each document itself, and `n` others.
+
+    Candidates come from a few short posting lists, which keeps the work far below all pairs. Their cosines are exact.
+    """
+    matrix = TfIdf(index, sublinear=True, n_jobs=1, progress=False).matrix
+    all_rows = matrix.weights.all_rows(n_jobs)
+    n_candidates = _CANDIDATES_PER_NEIGHBOUR * n + 1
+
+    def nearest(chunk: slice) -> Hits:
+        rows = some_rows(all_rows, chunk)
+        n_rows = chunk.stop - chunk.start
+        scales = np.zeros(n_rows, matrix.dtype)
+        probes = Vectors(_probe_terms(rows, matrix.weights.doc_freq), scales)
+        hits = top_k(matrix, probes, Search(np.arange(n_rows), n_candidates))
+        # The probes may miss the document itself, so it is taken out of the candidates and added to all.
+        owners = row_numbers(hits.indptr)
+        is_other = hits.docs != owners + chunk.start
+        with_terms = np.flatnonzero(np.diff(rows.indptr))
+        owners = np.append(owners[is_other], with_terms)
+        docs = np.append(hits.docs[is_other], with_terms + chunk.start)
+        return best_of(owners, docs, matrix.score(Vectors(rows, scales), owners, docs), n_rows, n + 1)
+
+    chunks = even_chunks(len(index), max(_CANDIDATES_PER_CHUNK // n_candidates, 1))
+    return join_hits(in_threads(nearest, chunks, n_jobs, None, "Finding neighbours"))
+
+
+def _probe_terms(docs: Rows, doc_freq: Array) -> Rows:
+    """Of each document's heaviest terms that others hold too, the rarest, until they have `_PROBE_POSTINGS`."""
+    is_shared = doc_freq[docs.indices] > 1
+    n_docs = len(docs.indptr) - 1
+    shared_owners = row_numbers(docs.indptr)[is_shared]
+    indptr, terms, weights = best_of(shared_owners, docs.indices[is_shared], docs.data[is_shared], n_docs, _PROBE_TERMS)
+    owners = row_numbers(indptr)
+    rarest_first = np.lexsort((doc_freq[terms], owners))
+    postings_before = offsets_of(doc_freq[terms[rarest_first]])
+    is_kept = postings_before[:-1] - postings_before[indptr[owners]] < _PROBE_POSTINGS
+    kept = rarest_first[is_kept]
+    return Rows(offsets_of(is_kept)[indptr], terms[kept], weights[kept])

@@ -10,17 +10,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from fts_batch._arrays import Hits, Rows, best_of, deepened, last_scores, offsets_of, ranks, row_numbers, row_sums
-from fts_batch._engine import Nearness, Slots, measure_nearness, new_nearness, prefetch_sequence
-from fts_batch._queries import EVERY_ROW, BatchRows, QueryBatch, Search, chains_of, slots_of, with_order
+from fts_batch._arrays import Hits, Rows, best_of, deepened, kth_scores, offsets_of, ranks, row_numbers, row_sums
+from fts_batch._engine import Nearness, Search, Slots, measure_nearness, new_nearness, prefetch_sequence
+from fts_batch._queries import EVERY_ROW, BatchRows, QueryBatch, chains_of, slots_of, with_order
 from fts_batch._runtime import Array, in_threads, kernel, number, whole_number
 from fts_batch.index import Sequences
 from fts_batch.scoring._bm25f import BM25F, Curve, checked_bm25f, curve_of, saturate
 from fts_batch.scoring._lexical import on_texts
-from fts_batch.scoring._prepared import Prepared
-from fts_batch.scoring._scorer import Scorer, shares
-
-_PAIRS_AT_ONCE = 1 << 22
+from fts_batch.scoring._scorer import HITS_AT_ONCE, Prepared, Scorer, explanation_of
 
 
 class _Formula(NamedTuple):
@@ -53,38 +50,52 @@ class Proximity(Scorer):
     nesting = 2
 
     def __init__(self, bm25: BM25F, *, ordered: float = 0.1, unordered: float = 0.05, window: int = 8) -> None:
-        self.bm25, self.index, self.n_jobs, self.dtype = checked_bm25f(bm25), bm25.index, bm25.n_jobs, bm25.dtype
+        self.bm25 = checked_bm25f(bm25)
+        self.index = bm25.index
+        self.n_jobs = bm25.n_jobs
+        self.dtype = bm25.dtype
         self.index.reader.require_positions("Proximity")
-        weights = number("ordered", ordered), number("unordered", unordered)
-        self._sizes = *weights, min(whole_number("window", window, 2), 2**31)
+        self._formula = _Formula(
+            ordered=number("ordered", ordered),
+            unordered=number("unordered", unordered),
+            window=min(whole_number("window", window, 2), 2**31),
+            curve=curve_of(bm25),
+        )
 
     @property
     def params(self) -> dict[str, Any]:
-        return {"bm25": self.bm25, **dict(zip(("ordered", "unordered", "window"), self._sizes, strict=True))}
+        ordered, unordered, window, _ = self._formula
+        return {"bm25": self.bm25, "ordered": ordered, "unordered": unordered, "window": window}
 
     def prepare(self, batch: QueryBatch) -> "_Prepared":
-        return _Prepared(self, batch, _Formula(*self._sizes, curve_of(self.bm25)))
+        return _Prepared(self, batch, self._formula)
 
 
 class _Prepared(Prepared[Proximity]):
-    is_exact = True
+    """A query's words are its slots. Each slot but the first ends one bigram, which is a pair of neighbouring words."""
+
+    finds_true_top = True
 
     def __init__(self, scorer: Proximity, batch: QueryBatch, formula: _Formula) -> None:
         super().__init__(scorer, batch)
-        self._bm25, self._formula, reader = batch.prepared(scorer.bm25), formula, scorer.index.reader
+        reader = scorer.index.reader
+        self._bm25 = batch.prepared(scorer.bm25)
+        self._formula = formula
         self._slots, lexicon, terms = slots_of(chains_of(with_order(batch.texts, "Proximity"), reader), reader)
-        term_statistic, of_slots = scorer.bm25.core.weighting.term_statistic, np.zeros(len(self._slots.gaps))
-        of_terms = term_statistic(reader.stats.terms.table.find(terms), reader.stats)
-        np.maximum.at(of_slots, row_numbers(lexicon.indptr), of_terms[lexicon.terms])
-        # Of the pair that each slot ends. A query's first ends none.
-        self._idf = np.maximum(of_slots, np.roll(of_slots, 1)) * (ranks(self._slots.indptr) > 1)
-        # Whether every word that fills one of a query's slots also counts as that slot's one term.
-        rules = reader.analyzer
-        drops_words = rules.stopwords or rules.ngrams or rules.min_length > 1 or not rules.numbers
-        is_odd = (np.diff(lexicon.indptr) != 1) | (np.diff(self._slots.keys.indptr) != 1) | bool(drops_words)
-        self._is_counted = np.diff(offsets_of(is_odd)[self._slots.indptr]) == 0
-        if (syntax := batch.syntax) is not None:
-            self._is_counted &= np.diff(offsets_of(~syntax.count_in_full())[syntax.indptr]) == 0
+
+        term_idf = scorer.bm25.weighting.term_statistic(reader.stats.terms.table.find(terms), reader.stats)
+        slot_idf = np.zeros(len(self._slots.gaps))
+        np.maximum.at(slot_idf, row_numbers(lexicon.indptr), term_idf[lexicon.terms])
+        self._bigram_idf = np.maximum(slot_idf, np.roll(slot_idf, 1)) * (ranks(self._slots.indptr) > 1)
+
+        # A query's bonus is bounded by its BM25F score only if each word that fills a slot is that slot's one term.
+        analyzer = reader.analyzer
+        drops_words = bool(analyzer.stopwords or analyzer.ngrams or analyzer.min_length > 1 or not analyzer.numbers)
+        is_irregular = (np.diff(lexicon.indptr) != 1) | (np.diff(self._slots.keys.indptr) != 1) | drops_words
+        self._is_bounded_by_bm25 = np.diff(offsets_of(is_irregular)[self._slots.indptr]) == 0
+        if batch.syntax is not None:
+            n_discounted = np.diff(offsets_of(~batch.syntax.count_in_full())[batch.syntax.indptr])
+            self._is_bounded_by_bm25 &= n_discounted == 0
 
     def score(self, rows: BatchRows, docs: Array) -> Array:
         return self._with_bonus(self._bm25.score(rows, docs), self.batch.codes[rows], docs)
@@ -92,51 +103,48 @@ class _Prepared(Prepared[Proximity]):
     def top(self, search: Search) -> Hits:
         """Exact: BM25F's list is deepened until its last score, with the largest bonus, is under the k-th best."""
         k = min(search.k, len(self.scorer.index))
+        head_size = 8 * k + 64
 
-        def attempt(some: Array, depth: int) -> tuple[Hits, Array]:
-            hits = self._bm25.top(Search(search.rows[some], depth, search.is_filtered))
-            codes = self.batch.codes[search.rows[some]]
-            unseen = self.ceiling(last_scores(hits, depth), codes)
-            if depth > (head := 8 * k + 64):  # The head sets a bar, which most of the others can be seen to miss.
-                owners, bars = (
-                    row_numbers(hits.indptr),
-                    last_scores(best(hits.where(ranks(hits.indptr) <= head), codes), k),
-                )
-                hits = hits.where(self.ceiling(hits.scores, codes[owners], hits.docs) * (1 + 1e-6) >= bars[owners])
-            return best(hits, codes), unseen
+        def attempt(queries: Array, depth: int) -> tuple[Hits, Array]:
+            hits = self._bm25.top(search.part(queries)._replace(k=depth, min_score=None))
+            codes = self.batch.codes[search.rows[queries]]
+            unseen_bounds = self.upper_bounds(kth_scores(hits, depth), codes)
+            if depth > head_size:  # The head of the list gives a threshold, which most of the rest cannot reach.
+                head = hits.where(ranks(hits.indptr) <= head_size)
+                thresholds = kth_scores(rescored(head, codes), k)
+                owners = row_numbers(hits.indptr)
+                bounds = self.upper_bounds(hits.scores, codes[owners], hits.docs)
+                hits = hits.where(bounds * (1 + 1e-6) >= thresholds[owners])
+            return rescored(hits, codes), unseen_bounds
 
-        def best(hits: Hits, codes: Array) -> Hits:
+        def rescored(hits: Hits, codes: Array) -> Hits:
             owners = row_numbers(hits.indptr)
             return best_of(owners, hits.docs, self._with_bonus(hits.scores, codes[owners], hits.docs), len(codes), k)
 
-        return deepened(attempt, len(search.rows), k, 4 * k + 32, search.min_score, _PAIRS_AT_ONCE)
+        return deepened(attempt, len(search.rows), k, 4 * k + 32, search.min_score, HITS_AT_ONCE)
 
-    def ceiling(self, plain: Array, queries: Array, docs: Array | None = None) -> Array:
-        """The most that a document, or each of `docs`, can score for each query, if its BM25F score is `plain` or less.
+    def upper_bounds(self, plain: Array, queries: Array, docs: Array | None = None) -> Array:
+        """The most that any document, or each of `docs`, can score if its BM25F score is at most `plain`.
 
-        No pair adds more than the curve's top. And a word is the rarer one of two pairs at most, each of which stands
-        in order once, and in a window `window` times, for each time that the word occurs. As the curve is concave,
-        that bounds the bonus by a multiple of the word's own part of `plain`. In a short document one occurrence is
-        already well up the curve, so the multiple is smaller.
+        There are two bounds. First, no bigram adds more than its idf times the limit of the saturation curve. Second,
+        a word is the rarer one of at most two bigrams. For each of its occurrences, a bigram matches at most once in
+        order, and `window` times in a window. As the curve is concave, the bonus is at most that multiple of the word's
+        own part of `plain`. In a short document one occurrence is already high on the curve, so the multiple is less.
         """
-        (ordered, unordered, window, curve), core = self._formula, self.scorer.bm25.core
-        top, multiple = curve.k1 + 1 + curve.bonus, float(window)
+        ordered, unordered, window, curve = self._formula
+        bm25 = self.scorer.bm25
+        curve_limit = curve.k1 + 1 + curve.bonus
+        by_idf = row_sums(Rows(self._slots.indptr, self._bigram_idf, self._bigram_idf))[queries] * curve_limit
+        if bm25.boosts is not None:
+            by_idf *= bm25.boosts.max(initial=0)
+        by_words = 2 * np.maximum(plain, 0) / bm25.weighting.piece_count**2
+        by_words = np.where(self._is_bounded_by_bm25[queries], by_words, np.inf)
+        multiple = float(window)
         if docs is not None:
             scales = self._scales(docs)
-            multiple = np.minimum(window, top / saturate(scales.min(axis=0, where=scales > 0, initial=1e9), curve))
-        most = row_sums(Rows(self._slots.indptr, self._idf, self._idf))[queries] * top
-        most *= 1 if core.boosts is None else core.boosts.max(initial=0)
-        words = np.where(self._is_counted[queries], 2 * np.maximum(plain, 0) / core.weighting.piece_count**2, np.inf)
-        return plain + ordered * np.minimum(most, words) + unordered * np.minimum(most, multiple * words)
-
-    def _scales(self, docs: Array) -> Array:
-        """What a count in each field adds to tf~, of shape (n_fields, n_docs)."""
-        reader, weighting = self.scorer.index.reader, self.scorer.bm25.core.weighting
-        norms = np.array(
-            [weighting.field_norm(name, each[docs], reader.stats) for name, each in reader.lengths.items()]
-        )
-        weights = np.array([[weighting.weights[name]] for name in reader.lengths])
-        return np.divide(weights, norms, out=np.zeros_like(norms), where=norms > 0)
+            least_tf = scales.min(axis=0, where=scales > 0, initial=1e9)
+            multiple = np.minimum(window, curve_limit / saturate(least_tf, curve))
+        return plain + ordered * np.minimum(by_idf, by_words) + unordered * np.minimum(by_idf, multiple * by_words)
 
     def verdicts(self, rows: BatchRows, docs: Array) -> Array:
         return self._bm25.verdicts(rows, docs)
@@ -151,22 +159,45 @@ class _Prepared(Prepared[Proximity]):
     def explain(self, docs: Array) -> pd.DataFrame:
         plain = self._bm25.score(EVERY_ROW, docs)
         bonus = self._with_bonus(plain, self.batch.codes, docs) - plain
-        return shares([{"scorer": "BM25F", "contribution": plain}, {"scorer": "Proximity", "contribution": bonus}])
+        return explanation_of(
+            [{"scorer": "BM25F", "contribution": plain}, {"scorer": "Proximity", "contribution": bonus}]
+        )
+
+    def _scales(self, docs: Array) -> Array:
+        """What a count in each field adds to tf~, of shape (n_fields, n_docs)."""
+        reader = self.scorer.index.reader
+        weighting = self.scorer.bm25.weighting
+        fields = list(reader.lengths)
+        norms = np.array([weighting.field_norm(field, reader.lengths[field][docs], reader.stats) for field in fields])
+        weights = np.array([[weighting.weights[field]] for field in fields])
+        return np.divide(weights, norms, out=np.zeros_like(norms), where=norms > 0)
 
     def _with_bonus(self, scores: Array, queries: Array, docs: Array) -> Array:
-        bm25, reader, slots = self.scorer.bm25, self.scorer.index.reader, self._slots
-        result, (text, _), boosts = scores.copy(), reader.sequences, bm25.core.boosts
+        bm25 = self.scorer.bm25
+        reader = self.scorer.index.reader
+        text, _ = reader.sequences
+        result = scores.copy()
 
-        def add(chunk: slice) -> None:
+        def add_bonus(chunk: slice) -> None:
             pairs = chunk.start + np.flatnonzero(scores[chunk] > 0)
-            asked, met, bonus = queries[pairs].astype(np.int64), docs[pairs].astype(np.int64), np.empty(len(pairs))
-            scales, near = self._scales(met), new_nearness(slots)
+            pair_docs = docs[pairs].astype(np.int64)
+            nearness = new_nearness(self._slots)
+            bonus = np.empty(len(pairs))
             _bonus(
-                slots, self._idf, text, self._formula, asked, met, scales, near, np.empty((2, len(near.last))), bonus
+                self._slots,
+                self._bigram_idf,
+                text,
+                self._formula,
+                queries[pairs].astype(np.int64),
+                pair_docs,
+                self._scales(pair_docs),
+                nearness,
+                np.empty((2, len(nearness.last))),
+                bonus,
             )
-            result[pairs] += bonus if boosts is None else bonus * boosts[met]
+            result[pairs] += bonus if bm25.boosts is None else bonus * bm25.boosts[pair_docs]
 
-        in_threads(add, reader.chunks_by_words(docs), bm25.n_jobs, bm25.progress, "Proximity")
+        in_threads(add_bonus, reader.chunks_by_words(docs), bm25.n_jobs, bm25.progress, "Proximity")
         return result
 
 
@@ -184,18 +215,23 @@ def _bonus(
     out: Array,
 ) -> None:
     """`scales`, of shape (n_fields, n_pairs), is what a count in each field adds to tf~."""
+    ordered_tf, unordered_tf = scratch_tf[0], scratch_tf[1]
     for pair in range(len(out)):
-        first, n_slots = slots.indptr[queries[pair]], slots.indptr[queries[pair] + 1] - slots.indptr[queries[pair]]
+        query = queries[pair]
+        first_slot = slots.indptr[query]
+        n_slots = slots.indptr[query + 1] - first_slot
         for slot in range(n_slots):
-            scratch_tf[0, slot] = scratch_tf[1, slot] = 0
+            ordered_tf[slot] = 0
+            unordered_tf[slot] = 0
         for field in range(len(scales) if n_slots > 1 else 0):
             prefetch_sequence(text, field * text.n_docs, docs, pair)
-            measure_nearness(slots, queries[pair], text, field * text.n_docs + docs[pair], formula.window, scratch)
+            measure_nearness(slots, query, text, field * text.n_docs + docs[pair], formula.window, scratch)
             for slot in range(n_slots):
-                scratch_tf[0, slot] += scales[field, pair] * scratch.ordered[slot]
-                scratch_tf[1, slot] += scales[field, pair] * scratch.unordered[slot]
+                ordered_tf[slot] += scales[field, pair] * scratch.ordered[slot]
+                unordered_tf[slot] += scales[field, pair] * scratch.unordered[slot]
         out[pair] = 0
         for slot in range(n_slots):
-            for kind, weight in ((0, formula.ordered), (1, formula.unordered)):
-                if scratch_tf[kind, slot] > 0:
-                    out[pair] += weight * idf[first + slot] * saturate(scratch_tf[kind, slot], formula.curve)
+            if ordered_tf[slot] > 0:
+                out[pair] += formula.ordered * idf[first_slot + slot] * saturate(ordered_tf[slot], formula.curve)
+            if unordered_tf[slot] > 0:
+                out[pair] += formula.unordered * idf[first_slot + slot] * saturate(unordered_tf[slot], formula.curve)

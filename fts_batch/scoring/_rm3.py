@@ -6,14 +6,14 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from fts_batch._arrays import Hits, Rows, best_of, csr, last_scores, offsets_of, row_numbers, row_sums, rows_of
-from fts_batch._queries import BatchRows, QueryBatch, Search
+from fts_batch._arrays import Hits, Rows, best_of, csr, kth_scores, offsets_of, row_numbers, row_sums, rows_of
+from fts_batch._engine import Search
+from fts_batch._queries import BatchRows, QueryBatch
 from fts_batch._runtime import Array, cached_property, even_chunks, number, whole_number
 from fts_batch._tables import Queries, accepts_tables, read_queries, weighted_terms
 from fts_batch.scoring._bm25f import IDF
 from fts_batch.scoring._lexical import LexicalScorer, checked_lexical
-from fts_batch.scoring._prepared import Prepared
-from fts_batch.scoring._scorer import Scorer
+from fts_batch.scoring._scorer import Prepared, Scorer
 
 _FEEDBACK_DOCS_PER_CHUNK = 1 << 14
 
@@ -39,7 +39,10 @@ class RM3(Scorer):
     nesting = 2
 
     def __init__(self, bm25: LexicalScorer, *, n_docs: int = 10, n_terms: int = 10, query_weight: float = 0.5) -> None:
-        self.bm25, self.index, self.n_jobs, self.dtype = checked_lexical(bm25), bm25.index, bm25.n_jobs, bm25.dtype
+        self.bm25 = checked_lexical(bm25)
+        self.index = bm25.index
+        self.n_jobs = bm25.n_jobs
+        self.dtype = bm25.dtype
         self._params = {
             "n_docs": whole_number("n_docs", n_docs),
             "n_terms": whole_number("n_terms", n_terms),
@@ -60,8 +63,8 @@ class RM3(Scorer):
         qids, cells = read_queries(queries, query, qid)
         if qid in ("term", "weight"):
             raise ValueError(f"An expansion has its own column {qid!r}. Give the query ids another name.")
-        mixed = self.prepare(QueryBatch(cells, cells.to_frame(), self.n_jobs, qids)).mixed()
-        heaviest = best_of(row_numbers(mixed.indptr), mixed.indices, mixed.data, len(qids), mixed.nnz)
+        expanded = self.prepare(QueryBatch(cells, cells.to_frame(), self.n_jobs, qids)).expanded_queries()
+        heaviest = best_of(row_numbers(expanded.indptr), expanded.indices, expanded.data, len(qids), expanded.nnz)
         terms = self.index.stats.terms.vocabulary.take(heaviest.docs).to_pandas()
         return pd.DataFrame({qid: qids.take(row_numbers(heaviest.indptr)), "term": terms, "weight": heaviest.scores})
 
@@ -70,13 +73,14 @@ class RM3(Scorer):
 
 
 class _Prepared(Prepared[RM3]):
-    """It numbers terms as the whole corpus does, so that its lexical scorer may be one on shards."""
+    """Terms are numbered as in the whole corpus, so that the first pass may be spread over shards."""
 
-    is_exact = True
+    finds_true_top = True
 
     def __init__(self, scorer: RM3, batch: QueryBatch) -> None:
         super().__init__(scorer, batch)
-        self._first_pass, self._corpus = batch.prepared(scorer.bm25), scorer.index.stats
+        self._first_pass = batch.prepared(scorer.bm25)
+        self._corpus = scorer.index.stats
 
     def score(self, rows: BatchRows, docs: Array) -> Array:
         return self._second_pass.score(rows, docs)
@@ -84,8 +88,8 @@ class _Prepared(Prepared[RM3]):
     def top(self, search: Search) -> Hits:
         return self._second_pass.top(search)
 
-    def collapsed(self, search: Search, most: int) -> Hits:
-        return self._second_pass.collapsed(search, most)
+    def collapsed(self, search: Search, max_per_group: int) -> Hits:
+        return self._second_pass.collapsed(search, max_per_group)
 
     def count(self, search: Search) -> Hits:
         return self._second_pass.count(search)
@@ -99,42 +103,52 @@ class _Prepared(Prepared[RM3]):
     def explain(self, docs: Array) -> pd.DataFrame:
         return self._second_pass.explain(docs)
 
-    def mixed(self) -> sparse.csr_array:
-        """The batch's texts x the corpus's terms: the new weights."""
-        scorer, examples = self.scorer, self.batch.examples
-        core, share = scorer.bm25.core, scorer.params["query_weight"]
-        terms = self.batch.terms(scorer.index.reader, core.weighting.piece_count)
-        counts = terms.counts.data.astype(scorer.dtype) * (terms.in_corpus[terms.counts.indices] >= 0)
-        sums = row_sums(terms.counts._replace(data=counts))[row_numbers(terms.counts.indptr)]
-        indptr, numbers, shares = core.term_by_term(terms, np.divide(counts, sums, np.zeros_like(sums), where=sums > 0))
-        kept = (shares > 0) & (terms.in_corpus[numbers] >= 0)
-        original = Rows(offsets_of(kept)[indptr], terms.in_corpus[numbers[kept]], shares[kept])
-        chunks = even_chunks(len(examples), max(_FEEDBACK_DOCS_PER_CHUNK // scorer.params["n_docs"], 1))
-        feedback = sparse.vstack([self._feedback(examples[chunk]) for chunk in chunks], "csr")
-        mixed = (share * csr(original, feedback.shape[1]) + (1 - share) * feedback).astype(scorer.dtype)
-        mixed.eliminate_zeros()
-        return mixed
+    def expanded_queries(self) -> sparse.csr_array:
+        """The batch's texts by the corpus's terms: the query model, interpolated with the relevance model."""
+        params = self.scorer.params
+        rows = self.batch.examples
+        chunks = even_chunks(len(rows), max(_FEEDBACK_DOCS_PER_CHUNK // params["n_docs"], 1))
+        query_model = self._query_model()
+        relevance_model = sparse.vstack([self._relevance_model(rows[chunk]) for chunk in chunks], "csr")
+        share = params["query_weight"]
+        expanded = share * csr(query_model, relevance_model.shape[1]) + (1 - share) * relevance_model
+        expanded = expanded.astype(self.scorer.dtype)
+        expanded.eliminate_zeros()
+        return expanded
 
     @cached_property
     def _second_pass(self) -> Prepared[Any]:
-        indptr, terms, weights = rows_of(self.mixed())
+        indptr, terms, weights = rows_of(self.expanded_queries())
         expansion = weighted_terms(indptr, self._corpus.terms.vocabulary.take(terms), weights)
         return self._first_pass.expanded(expansion)
 
-    def _feedback(self, rows: Array) -> sparse.csr_array:
+    def _query_model(self) -> Rows:
+        """Each term's share of its query, among the terms that the corpus has."""
+        bm25 = self.scorer.bm25
+        terms = self.batch.terms(self.scorer.index.reader, bm25.weighting.piece_count)
+        counts = terms.counts.data.astype(self.scorer.dtype) * (terms.in_corpus[terms.counts.indices] >= 0)
+        totals = row_sums(terms.counts._replace(data=counts))[row_numbers(terms.counts.indptr)]
+        shares = bm25.spread_over_variants(terms, np.divide(counts, totals, np.zeros_like(totals), where=totals > 0))
+        columns = terms.in_corpus[shares.indices]
+        is_kept = (shares.data > 0) & (columns >= 0)
+        return Rows(offsets_of(is_kept)[shares.indptr], columns[is_kept], shares.data[is_kept])
+
+    def _relevance_model(self, rows: Array) -> sparse.csr_array:
+        """The probability of a term in the first pass's best documents, for the best `n_terms` by that times idf."""
         params = self.scorer.params
         hits = self._first_pass.top(Search(rows, params["n_docs"]))
-        if self.scorer.bm25.core.weighting.is_logarithm:
-            hits = hits._replace(scores=np.exp(hits.scores - last_scores(hits, 1)[row_numbers(hits.indptr)]))
-        doc_weights = csr(Rows(hits.indptr, np.arange(len(hits.docs)), hits.scores), len(hits.docs))
-        model = _shares(doc_weights) @ _shares(self._first_pass.counts_of(hits.docs))
+        scores = hits.scores
+        if self.scorer.bm25.weighting.is_logarithm:
+            scores = np.exp(scores - kth_scores(hits, 1)[row_numbers(hits.indptr)])
+        doc_weights = csr(Rows(hits.indptr, np.arange(len(hits.docs)), scores), len(hits.docs))
+        model = _normalised(doc_weights) @ _normalised(self._first_pass.counts_of(hits.docs))
         idf = IDF["lucene"](self._corpus.terms.doc_freq, self._corpus.n_docs)
-        telling = model.data * idf[model.indices]
-        best = best_of(row_numbers(model.indptr), model.indices, telling, len(rows), params["n_terms"])
-        return _shares(csr(Rows(best.indptr, best.docs, best.scores / idf[best.docs]), model.shape[1]))
+        merits = model.data * idf[model.indices]
+        indptr, terms, merits = best_of(row_numbers(model.indptr), model.indices, merits, len(rows), params["n_terms"])
+        return _normalised(csr(Rows(indptr, terms, merits / idf[terms]), model.shape[1]))
 
 
-def _shares(matrix: sparse.csr_array) -> sparse.csr_array:
+def _normalised(matrix: sparse.csr_array) -> sparse.csr_array:
     """Each row divided by its sum."""
     rows = rows_of(matrix)
     return csr(rows._replace(data=rows.data / row_sums(rows)[row_numbers(rows.indptr)]), matrix.shape[1])

@@ -18,7 +18,17 @@ from fts_batch._runtime import brief, flag, one_of, type_name
 from fts_batch._storage import Location, PathLike, Saved, drafting, load, local_path, location_of
 from fts_batch._tables import to_arrow
 from fts_batch.index import Index, checked_index, scorers_from_saved, scorers_to_save
-from fts_batch.scoring._spec import ARRAY, GIVEN, TOO_DEEP, Reader, Writer, node, nodes_in, require_shallow
+from fts_batch.scoring._spec import (
+    ARRAY,
+    GIVEN,
+    TOO_DEEP,
+    SpecReader,
+    SpecWriter,
+    is_lexical,
+    node,
+    nodes_in,
+    require_shallow,
+)
 from fts_batch.text import analyzer_from_saved, analyzer_to_save
 
 SCORER = "Scorer"
@@ -64,15 +74,16 @@ def load_scorer(
     _require_needed(given or {}, found.spec)
     while True:
         try:
-            return found.made(checked_index(index), given, flag("refresh", refresh), **options)
+            return found.make(checked_index(index), given, flag("refresh", refresh), **options)
         except FileNotFoundError:  # Another process may have saved over it, and removed its second index.
-            tried, found = found.saved, source_of(source)
+            tried = found.saved
+            found = source_of(source)
             if not (tried and found.saved) or tried.fingerprint == found.saved.fingerprint:
                 raise
 
 
 def _require_needed(given: Mapping[str, Any], spec: dict[str, Any]) -> None:
-    """A parameter that the spec sets itself would be passed over. A Reranker's ``model`` is of another kind."""
+    """Refuse a `given` value that the spec sets itself, and so would ignore. A Reranker's ``model`` is only a name."""
     nodes = list(nodes_in(spec))
     needed = {part["params"]["name"] for part in nodes if part["kind"] == GIVEN}
     needed |= {name.replace("model", "model_id") for name in needed}
@@ -88,21 +99,24 @@ class Source(NamedTuple):
     path: Location | None = None
     saved: Saved | None = None
 
-    def made(self, index: Index, given: Any = None, refresh: bool = False, **options: Any) -> Any:
-        folder, is_stale = Path(self.path.given).parent if self.path else Path(), False
-        if saved := self.saved:
-            folder, is_stale = (
-                Path(self.path.given if self.path else "", saved.fingerprint),
-                not self._suits(saved, index, refresh),
-            )
-            if not is_stale:
-                index.reader.add_scorers(scorers_from_saved(saved))
-        options, arrays = (
-            {name: value for name, value in options.items() if value is not None},
-            saved.arrays if saved else {},
+    def make(self, index: Index, given: Any = None, refresh: bool = False, **options: Any) -> Any:
+        """The scorer, on `index`. An error names the file that the spec came from."""
+        path = Path(self.path.given) if self.path else Path()
+        saved = self.saved
+        is_stale = saved is not None and not self._was_saved_for(saved, index, refresh)
+        if saved and not is_stale:
+            index.reader.add_scorers(scorers_from_saved(saved))
+        reader = SpecReader(
+            index,
+            folder=path / saved.fingerprint if saved else path.parent,
+            arrays=saved.arrays if saved else {},
+            given=given or {},
+            options={name: value for name, value in options.items() if value is not None},
+            refresh=refresh,
+            is_stale=is_stale,
         )
         try:
-            return Reader(index, folder, arrays, given or {}, options, refresh, is_stale).made(self.spec)
+            return reader.make(self.spec)
         except (TypeError, ValueError) as error:
             if self.path is None or str(self.path) in str(error):
                 raise
@@ -110,7 +124,7 @@ class Source(NamedTuple):
         except (LookupError, AttributeError, RecursionError) as error:
             raise ValueError(f"{self.path or 'The spec'} does not describe a scorer: {error!r:.200}.") from error
 
-    def _suits(self, saved: Saved, index: Index, refresh: bool) -> bool:
+    def _was_saved_for(self, saved: Saved, index: Index, refresh: bool) -> bool:
         """Whether the folder was saved for these very documents. A setting that is None was not recorded."""
         settings = saved.settings
         if set(settings["fields"] or index.fields) != set(index.fields):
@@ -134,7 +148,8 @@ class Source(NamedTuple):
 def source_of(source: Any, kind: str | None = None) -> Source:
     """With `kind`, it must be a folder that holds such a scorer."""
     if kind is not None:
-        if (found := _saved_source(source)).spec["kind"] != kind:
+        found = _saved_source(source)
+        if found.spec["kind"] != kind:
             raise ValueError(f"{found.path} is of a saved {found.spec['kind']}. A saved {kind} is needed.")
         return found
     if isinstance(source, Source):
@@ -145,7 +160,8 @@ def source_of(source: Any, kind: str | None = None) -> Source:
         return Source(_checked(source, "The spec"))
     if not isinstance(source, str | os.PathLike):
         raise TypeError(f"source must be a spec, a JSON file or a saved scorer's folder; got {type_name(source)}.")
-    if (path := local_path(source)).is_file():
+    path = local_path(source)
+    if path.is_file():
         return Source(_parsed(path.read_bytes(), str(path)), location_of(source))
     if not path.exists():
         raise FileNotFoundError(f"{path} does not exist. Name a saved scorer's folder, or a JSON file with its spec.")
@@ -184,10 +200,9 @@ def identity_of_index(index: Index) -> dict[str, Any]:
 
 
 def is_index(identity: dict[str, Any], index: Index) -> bool:
-    """The digest reads all the counts, which a copy of the same saved folder is spared."""
-    return (
-        bool(index.saved_as and index.saved_as[1] == identity["saved_as"]) or index.reader.digest == identity["digest"]
-    )
+    """Computing a digest reads all the counts. An index that was loaded from the same save needs none."""
+    is_same_save = bool(index.saved_as and index.saved_as[1] == identity["saved_as"])
+    return is_same_save or index.reader.digest == identity["digest"]
 
 
 def save_scorer(scorer: Any, path: PathLike, overwrite: bool, with_postings: bool = True) -> None:
@@ -195,35 +210,40 @@ def save_scorer(scorer: Any, path: PathLike, overwrite: bool, with_postings: boo
     with drafting(path, SCORER, flag("overwrite", overwrite)) as draft:
         writer = _FolderWriter(scorer, draft.folder)
         settings = {"spec": writer.spec(), "documents": identity_of_index(index), "fields": index.fields}
-        lexical = [part for part in writer.scorers if with_postings and hasattr(part, "core")]
+        lexical = [part for part in writer.scorers if with_postings and is_lexical(part)]
         for name, second in writer.indexes.items():
             twin = Index(second.reader.contents)  # Saving the user's own would make it refer to this folder.
-            twin.save(
-                draft.folder / name, scorers=[part.replace(index=twin) for part in lexical if part.index is second]
-            )
-        on_first = [part for part in lexical if part.index.reader is index.reader]
-        labels, postings = scorers_to_save([part for part in on_first if not part.core.is_in_index], draft.new_builder)
-        draft.commit(settings | labels | {"analyzer": analyzer_to_save(index.analyzer)}, writer.arrays | postings)
+            on_twin = [part.replace(index=twin) for part in lexical if part.index is second]
+            twin.save(draft.folder / name, scorers=on_twin)
+        unsaved = [part for part in lexical if part.index.reader is index.reader and not part.has_postings_in_index]
+        labels, postings = scorers_to_save(unsaved, draft.new_builder)
+        settings |= labels | {"analyzer": analyzer_to_save(index.analyzer)}
+        draft.commit(settings, writer.arrays | postings)
 
 
-class _FolderWriter(Writer):
-    keeps_work = True
+class _FolderWriter(SpecWriter):
+    keeps_worked_out = True
 
     def __init__(self, root: Any, folder: Path) -> None:
         super().__init__(root)
-        self._folder, self.arrays, self.indexes = folder, dict[str, Any](), dict[str, Index]()
+        self._folder = folder
+        self.arrays: dict[str, Any] = {}
+        self.indexes: dict[str, Index] = {}
 
-    def other(self, value: Any, name: Any) -> Any:
+    def describe_object(self, value: Any, name: Any) -> Any:
         if isinstance(value, np.ndarray):
-            return node(ARRAY, values=self.column(value.ravel()), shape=list(value.shape))
+            return node(ARRAY, values=self.describe_column(value.ravel()), shape=list(value.shape))
         if isinstance(value, Index):
-            self.indexes[path := f"index-{len(self.indexes)}"] = value
+            path = f"index-{len(self.indexes)}"
+            self.indexes[path] = value
             return path
         if is_among(value, MODELS):
-            value.save(self._folder / (path := f"topics-{len(list(self._folder.iterdir()))}"))
+            path = f"topics-{len(list(self._folder.iterdir()))}"
+            value.save(self._folder / path)
             return node(type(value).__name__, path=path)
-        return super().other(value, name)
+        return super().describe_object(value, name)
 
-    def column(self, values: Any) -> str:
-        self.arrays[name := f"array-{len(self.arrays)}"] = to_arrow(values) if isinstance(values, pd.Index) else values
+    def describe_column(self, values: Any) -> str:
+        name = f"array-{len(self.arrays)}"
+        self.arrays[name] = to_arrow(values) if isinstance(values, pd.Index) else values
         return name

@@ -1,14 +1,39 @@
-"""The contract of every scorer: frames in and frames out, over one method that prepares a batch of queries."""
+"""The contract of every scorer, in two layers.
 
-from abc import abstractmethod
-from typing import Any, Literal, Self
+`Scorer` takes and gives tables. Each call makes a `QueryBatch`, and asks the scorer to `prepare` it. The result, a
+`Prepared`, does the scoring and searching by row number. A model implements only that second layer.
+"""
+
+from abc import ABC, abstractmethod
+from typing import Any, Generic, Literal, Self, TypeVar
 
 import numpy as np
 import pandas as pd
 
-from fts_batch._arrays import Hits, offsets_of, row_numbers, tallied
-from fts_batch._queries import QueryBatch, Request, Searcher
-from fts_batch._runtime import Array, fits_in_memory, flag, require_memory, type_name
+from fts_batch._arrays import (
+    Hits,
+    Rows,
+    at_least_score,
+    collapsed,
+    counts_by_group,
+    deepened,
+    join_hits,
+    kth_scores,
+    offsets_of,
+    row_numbers,
+    rows_of,
+)
+from fts_batch._engine import HELD, Clauses, PairTest, Search, match_pairs
+from fts_batch._queries import EVERY_ROW, BatchRows, QueryBatch, Request, Searcher
+from fts_batch._runtime import (
+    Array,
+    cached_property,
+    fits_in_memory,
+    flag,
+    require_memory,
+    type_name,
+    weighted_chunks,
+)
 from fts_batch._storage import PathLike
 from fts_batch._tables import (
     Ids,
@@ -23,10 +48,10 @@ from fts_batch._tables import (
     run_frame,
 )
 from fts_batch.index import Index
-from fts_batch.scoring._prepared import Prepared
 from fts_batch.scoring._saving import save_scorer
-from fts_batch.scoring._spec import Writer, arguments_of, known_arguments, parameters_of
+from fts_batch.scoring._spec import SpecWriter, arguments_of, known_arguments, parameters_of
 
+HITS_AT_ONCE = 1 << 22
 _SAMPLED_QUERIES = 64
 _BYTES_PER_FACET = 100
 
@@ -37,7 +62,7 @@ class Scorer(Searcher):
     index: Index
     dtype: np.dtype[Any]
     n_jobs: int | None
-    nesting = 1  # How many levels of scorers it is made of.
+    nesting = 1  # How many levels of scorers this one is made of.
 
     @accepts_tables(copy=False)
     def score(
@@ -74,7 +99,7 @@ class Scorer(Searcher):
         if flag("keep", keep):
             require_no_clash(["score"], pairs.columns, "pairs")
         docs = pair_docs(pairs, self.ids, doc, missing, self.n_jobs)
-        scores = self._prepare_pairs(queries, pairs, syntax).score_if_held(docs)
+        scores = self._prepare_pairs(queries, pairs, syntax).score_matches(docs)
         if keep:
             return pairs.assign(score=scores)
         return for_rows(pairs, pd.Series(scores, pairs.index, name="score", copy=False))
@@ -100,7 +125,8 @@ class Scorer(Searcher):
             A row for each part of a score, labelled as its pair is. It has the query, the document id, columns that
             depend on the scorer, and ``contribution``. A pair's contributions sum to its score.
         """
-        docs, queries = pair_docs(pairs, self.ids, doc, "raise", self.n_jobs), column(pairs, query, "pairs", "query=")
+        docs = pair_docs(pairs, self.ids, doc, "raise", self.n_jobs)
+        queries = column(pairs, query, "pairs", "query=")
         parts = self._prepare_pairs(queries, pairs, syntax).explain(docs)
         return beside_pairs(queries, doc_ids(pairs, "pairs", self.ids, doc), parts)
 
@@ -112,7 +138,7 @@ class Scorer(Searcher):
     @property
     def spec(self) -> dict[str, Any]:
         """The scorer as plain JSON, from which `load_scorer` makes it again on an index."""
-        return Writer(self).spec()
+        return SpecWriter(self).spec()
 
     def replace(self, **params: Any) -> Self:
         """A scorer of the same kind, with other values for some arguments. Another model loses the old `model_id`."""
@@ -122,14 +148,14 @@ class Scorer(Searcher):
         return type(self)(**arguments | known_arguments(type(self), params))
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
-        """Write the spec to a folder, with all that was worked out for it and any second index.
+        """Write the spec to a folder, with all that was computed for it and any second index.
 
         The scorer's own index is not part of it. `load_scorer` opens the folder.
         """
         save_scorer(self, path, overwrite)
 
     def __repr__(self) -> str:
-        shown = [repr(self.index)] * ("index" in parameters_of(type(self)))
+        shown = [repr(self.index)] if "index" in parameters_of(type(self)) else []
         for name, value in self.params.items():
             is_long = hasattr(value, "shape") or (name in ("learned", "models") and value)
             shown.append(f"{name}={'...' if is_long else repr(value)}")
@@ -138,7 +164,7 @@ class Scorer(Searcher):
     # The rest is the seam for the package's other parts.
 
     @abstractmethod
-    def prepare(self, batch: QueryBatch) -> Prepared[Any]:
+    def prepare(self, batch: QueryBatch) -> "Prepared[Any]":
         """For the package's own parts: what scores and searches a batch of queries, by row number."""
 
     @property
@@ -147,70 +173,164 @@ class Scorer(Searcher):
 
     @property
     def worked_out(self) -> dict[str, Any] | None:
-        """What took time to make. `save` stores it, and the constructor gets it back as ``worked_out=``."""
+        """What took long to compute. `save` stores it, and the constructor gets it back as ``worked_out=``."""
         return None
 
-    def _prepare_pairs(self, queries: pd.Series, pairs: pd.DataFrame, syntax: bool) -> Prepared[Any]:
-        conditions = Request(1, syntax=flag("syntax", syntax)).conditions(self.index.fields)
-        return self.prepare(QueryBatch(queries, pairs, self.n_jobs, None, conditions))
+    def answer(self, queries: Queries, request: Request) -> pd.DataFrame:
+        reader = self.index.reader
+        batch = request.batch(queries, reader, self.n_jobs)
+        search = request.resolve(batch, reader)
+        fetched, kept = request.extra_columns(batch.table, self.ids, reader.stored)
+        prepared = self.prepare(batch)
+        if request.by is not None:
+            _require_room_for_facets(prepared, search, reader.stored.array(request.by))
+        hits = prepared.results(search, request)
 
-    def _answer(self, queries: Queries, request: Request) -> pd.DataFrame:
-        return answer(self, queries, request)
+        assert batch.qids is not None
+        if request.is_count:
+            hits = count_rows(hits, batch.groups_of(hits.docs), request)
+        stored_columns = [reader.stored.fetched(name, hits.docs) for name in fetched]
+        if request.is_count:
+            columns = [batch.qids.take(row_numbers(hits.indptr)), *stored_columns, pd.Series(hits.scores, name="hits")]
+        else:
+            columns = [run_frame(hits, batch.qids, self.ids, self.n_jobs), *stored_columns]
+        columns += _repeated_for_hits(kept, hits)
+        return pd.concat(columns, axis=1) if len(columns) > 1 else columns[0]
 
-
-def answer(scorer: Scorer, queries: Queries, request: Request) -> pd.DataFrame:
-    """`Scorer.search` or `count`, with its arguments checked."""
-    batch, stored = request.batch(queries, scorer.index.reader, scorer.n_jobs), scorer.index.reader.stored
-    fetched, kept = request.extra_columns(batch.table, scorer.ids, stored)
-    prepared = scorer.prepare(batch)
-    if request.by is not None:
-        _require_room_for_facets(prepared, request)
-    hits = prepared.answer(batch.search(request.k, request.min_score), request)
-    assert batch.qids is not None
-    if request.is_count:
-        hits = summed_up(hits, batch.groups_of(hits.docs), request)
-        table: list[Any] = [
-            batch.qids.take(row_numbers(hits.indptr)),
-            *(stored.fetched(name, hits.docs) for name in fetched),
-        ]
-        table.append(pd.Series(hits.scores, name="hits"))
-    else:
-        table = [
-            run_frame(hits, batch.qids, scorer.ids, scorer.n_jobs),
-            *(stored.fetched(name, hits.docs) for name in fetched),
-        ]
-    n_kept_bytes = kept.memory_usage(index=False).sum() / max(len(kept), 1) * hits.indptr[-1]
-    require_memory(n_kept_bytes, "The kept columns", "Keep fewer, and merge the others in for the rows that need them.")
-    table += [kept[name].iloc[row_numbers(hits.indptr)].reset_index(drop=True) for name in kept]
-    return pd.concat(table, axis=1) if len(table) > 1 else table[0]
+    def _prepare_pairs(self, queries: pd.Series, pairs: pd.DataFrame, syntax: bool) -> "Prepared[Any]":
+        syntax_fields = self.index.fields if flag("syntax", syntax) else None
+        return self.prepare(QueryBatch(queries, pairs, self.n_jobs, syntax_fields=syntax_fields))
 
 
-def _require_room_for_facets(prepared: Prepared[Any], request: Request) -> None:
-    """If every query having hits in every group would not fit, a sample of the queries tells how many do."""
-    batch, stored = prepared.batch, prepared.scorer.index.reader.stored
-    assert batch.groups is not None
-    assert request.by is not None
-    values = stored.array(request.by)
-    bytes_each = _BYTES_PER_FACET + values.nbytes / max(len(values), 1)
-    if len(batch) > _SAMPLED_QUERIES and not fits_in_memory(len(batch) * len(batch.groups.bounds) * bytes_each):
-        sample = np.arange(_SAMPLED_QUERIES) * len(batch) // _SAMPLED_QUERIES
-        counts = prepared.count(batch.search(1, request.min_score)._replace(rows=sample))
-        n_rows = len(counts.docs) * len(batch) // _SAMPLED_QUERIES
-        remedy = "Count by a column with fewer values, or count the queries in chunks."
-        require_memory(n_rows * bytes_each, f"A count of about {n_rows:,} rows", remedy)
+Kind = TypeVar("Kind", bound=Scorer)
 
 
-def summed_up(counts: Hits, groups: Array, request: Request) -> Hits:
-    """The rows of `count`, from numbers of hits in `groups`, in any order and with any repeats."""
-    n_queries, numbers = len(counts.indptr) - 1, np.arange(len(groups))
-    sums = tallied(row_numbers(counts.indptr), numbers, groups, counts.scores, n_queries)
+class Prepared(ABC, Generic[Kind]):
+    """One scorer's work on one batch of queries. A subclass gives `score`, `top` and `score_texts`."""
+
+    # Whether `top` always finds the best documents of the whole index. A scorer that re-ranks candidates may miss some.
+    finds_true_top = False
+
+    def __init__(self, scorer: Kind, batch: QueryBatch) -> None:
+        self.scorer = scorer
+        self.batch = batch
+
+    @abstractmethod
+    def score(self, rows: BatchRows, docs: Array) -> Array:
+        """The score of each of the batch's `rows` and its document, or NaN where that is -1."""
+
+    @abstractmethod
+    def top(self, search: Search) -> Hits:
+        """The best documents for each of the search's rows."""
+
+    @abstractmethod
+    def score_texts(self) -> Array:
+        """The score of each row of the batch's table, which holds a document's fields."""
+
+    # These have a general form here, which a subclass may replace by a better one.
+
+    def explain(self, docs: Array) -> pd.DataFrame:
+        """The parts of the score of each row and its document, indexed by the row's position."""
+        return pd.DataFrame({"scorer": type(self.scorer).__name__, "contribution": self.score(EVERY_ROW, docs)})
+
+    @cached_property
+    def clauses(self) -> Clauses | None:
+        """What `min_match`, phrases and operators ask of a document."""
+        return self.batch.matching(self.scorer.index.reader, self.scorer.index.fields)
+
+    @property
+    def document_terms(self) -> Rows:
+        """The terms that `clauses` are checked against."""
+        return rows_of(self.scorer.index.reader.all_fields)
+
+    def verdicts(self, rows: BatchRows, docs: Array) -> Array:
+        """Whether each pair's document is `LACKING` what its query asks for, has it `HELD`, or is `FORBIDDEN`."""
+        if self.clauses is None:
+            return np.full(len(docs), HELD)
+        return match_pairs(self.clauses, self.document_terms, self.batch.codes[rows], docs)
+
+    def collapsed(self, search: Search, max_per_group: int) -> Hits:
+        """`top` with at most `max_per_group` hits from each of the batch's groups, by ever deeper searches."""
+        groups = self.batch.groups
+        k = min(search.k, self.scorer.index.stats.n_docs if groups is None else groups.n_collapsed(max_per_group))
+
+        def attempt(queries: Array, depth: int) -> tuple[Hits, Array]:
+            hits = self.top(search.part(queries)._replace(k=depth))
+            return collapsed(hits, self.batch.groups_of(hits.docs), max_per_group, k), kth_scores(hits, depth)
+
+        return deepened(attempt, len(search.rows), k, 2 * k + 8, search.min_score, HITS_AT_ONCE)
+
+    def count(self, search: Search) -> Hits:
+        """The number of hits in each of the batch's groups, as the score of one of its documents."""
+        search = search._replace(k=max(self.scorer.index.stats.n_docs, 1))
+
+        def count_chunk(queries: slice) -> Hits:
+            hits = at_least_score(self.top(search.part(queries)), search.min_score)
+            groups = self.batch.groups_of(hits.docs)
+            ones = np.ones(len(hits.docs), np.int64)
+            return counts_by_group(row_numbers(hits.indptr), hits.docs, groups, ones, len(hits.indptr) - 1)
+
+        # Only lists bound the work: under any other filter, a scorer may rank all the documents first.
+        max_hits = Search(search.rows, search.k, included=search.included).max_hits(search.k)
+        return join_hits([count_chunk(chunk) for chunk in weighted_chunks(offsets_of(max_hits), HITS_AT_ONCE)])
+
+    # The rest is the same for every scorer.
+
+    def results(self, search: Search, request: Request) -> Hits:
+        """The hits or the counts that the request asks for."""
+        if request.is_count:
+            return self.count(search)
+        hits = self.collapsed(search, request.collapse[1]) if request.collapse else self.top(search)
+        return at_least_score(hits, search.min_score)
+
+    def score_matches(self, docs: Array) -> Array:
+        """The score of each row and its document, or NaN where the query's operators rule the document out."""
+        if self.batch.syntax is not None:
+            known = np.flatnonzero(docs >= 0)
+            ruled_out = known[self.verdicts(known, docs[known]) != HELD]
+            docs = docs.copy()
+            docs[ruled_out] = -1
+        return self.score(EVERY_ROW, docs)
+
+    def word_test(self, search: Search) -> PairTest | None:
+        """For scorers without postings: a function that masks the pairs which meet their query's clauses."""
+        if not search.checks_words:
+            return None
+        return lambda queries, docs: self.verdicts(search.rows[queries], docs) == HELD
+
+
+def count_rows(counts: Hits, groups: Array, request: Request) -> Hits:
+    """The rows of `count`'s result, from numbers of hits in `groups`, in any order and with any repeats."""
+    n_queries = len(counts.indptr) - 1
+    positions = np.arange(len(groups))
+    sums = counts_by_group(row_numbers(counts.indptr), positions, groups, counts.scores, n_queries)
     if request.by is not None:
         return sums._replace(docs=counts.docs[sums.docs])
+    n_hits = sums.scores
     if request.collapse:
-        sums = sums._replace(
-            scores=np.where(groups[sums.docs] < 0, sums.scores, np.minimum(sums.scores, request.collapse[1]))
-        )
-    return Hits(np.arange(n_queries + 1), numbers[:0], np.diff(offsets_of(sums.scores)[sums.indptr]))
+        n_hits = np.where(groups[sums.docs] < 0, n_hits, np.minimum(n_hits, request.collapse[1]))
+    return Hits(np.arange(n_queries + 1), positions[:0], np.diff(offsets_of(n_hits)[sums.indptr]))
+
+
+def _repeated_for_hits(kept: pd.DataFrame, hits: Hits) -> list[pd.Series]:
+    """Columns with a row for each query, as columns with a row for each hit."""
+    bytes_per_row = kept.memory_usage(index=False).sum() / max(len(kept), 1)
+    remedy = "Keep fewer, and merge the others in for the rows that need them."
+    require_memory(bytes_per_row * hits.indptr[-1], "The kept columns", remedy)
+    return [kept[name].iloc[row_numbers(hits.indptr)].reset_index(drop=True) for name in kept]
+
+
+def _require_room_for_facets(prepared: Prepared[Any], search: Search, values: Any) -> None:
+    """If a row for every query and every one of `values` would not fit, count a sample to see how many there are."""
+    batch = prepared.batch
+    assert batch.groups is not None
+    bytes_per_row = _BYTES_PER_FACET + values.nbytes / max(len(values), 1)
+    if len(batch) <= _SAMPLED_QUERIES or fits_in_memory(len(batch) * len(batch.groups.bounds) * bytes_per_row):
+        return
+    sample = np.arange(_SAMPLED_QUERIES) * len(batch) // _SAMPLED_QUERIES
+    n_rows = len(prepared.count(search.part(sample)).docs) * len(batch) // _SAMPLED_QUERIES
+    remedy = "Count by a column with fewer values, or count the queries in chunks."
+    require_memory(n_rows * bytes_per_row, f"A count of about {n_rows:,} rows", remedy)
 
 
 def checked_scorer(name: str, scorer: Any, like: Scorer | None = None) -> Scorer:
@@ -225,6 +345,6 @@ def checked_scorer(name: str, scorer: Any, like: Scorer | None = None) -> Scorer
     return scorer
 
 
-def shares(parts: list[dict[str, Any]]) -> pd.DataFrame:
-    """An explanation with a row for each of some `parts` of every pair's score."""
+def explanation_of(parts: list[dict[str, Any]]) -> pd.DataFrame:
+    """An explanation with a row for each pair and part. Each of `parts` has that part's columns for all the pairs."""
     return pd.concat(map(pd.DataFrame, parts)).sort_index(kind="stable")

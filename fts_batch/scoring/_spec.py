@@ -29,12 +29,11 @@ GIVEN = "Given"
 # These say how to run, and change no score. So they belong to the caller, and never to a spec.
 RUN_OPTIONS = ("n_jobs", "progress", "cache", "device")
 # Each Neighbours multiplies the work by its n, so it counts as two levels.
-_DEEPEST = 10
-TOO_DEEP = f"Scorers may be nested {_DEEPEST} deep, where Neighbours counts as two. Put the parts in one Hybrid."
-_DEEPEST_JSON = 8 * _DEEPEST
-
-
-_OF_A_MODEL = {"model", "digest_version"}
+_MAX_DEPTH = 10
+TOO_DEEP = f"Scorers may be nested {_MAX_DEPTH} deep, where Neighbours counts as two. Put the parts in one Hybrid."
+_MAX_JSON_DEPTH = 8 * _MAX_DEPTH
+# The keys of ``worked_out`` that identify a neural model, and so still hold for other documents.
+_MODEL_IDENTITY = {"model", "digest_version"}
 
 
 class StaleError(ValueError):
@@ -49,16 +48,21 @@ def is_registered(scorer: Any) -> bool:
     return is_among(scorer, KINDS)
 
 
+def is_lexical(scorer: Any) -> bool:
+    return hasattr(scorer, "weighting")
+
+
 @functools.cache
 def parameters_of(kind: type) -> tuple[str, ...]:
-    """The constructor's, with those that it passes on."""
-    named = [name for name, how in inspect.signature(kind).parameters.items() if how.kind != how.VAR_KEYWORD]
+    """The names of a constructor's parameters, with those that it passes on through ``**options``."""
+    named = [each.name for each in inspect.signature(kind).parameters.values() if each.kind != each.VAR_KEYWORD]
     return tuple(dict.fromkeys([*named, *getattr(kind, "PASSED_ON", ())]))
 
 
 def known_arguments(kind: type, given: dict[str, Any], but: Collection[str] = ()) -> dict[str, Any]:
     known = [name for name in parameters_of(kind) if name not in but]
-    if unknown := [name for name in given if name not in known]:
+    unknown = [name for name in given if name not in known]
+    if unknown:
         listed = ", ".join(name for name in known if name != "worked_out")
         raise TypeError(f"{kind.__name__} has no parameter {brief(unknown[0])} to set here. It takes {listed}.")
     return given
@@ -66,23 +70,25 @@ def known_arguments(kind: type, given: dict[str, Any], but: Collection[str] = ()
 
 def arguments_of(scorer: Any) -> dict[str, Any]:
     """All that the constructor needs to give the scorer again."""
-    held = {"index", *["dtype"] * hasattr(scorer, "core"), *RUN_OPTIONS}
+    attributes = {"index", *RUN_OPTIONS}
+    if is_lexical(scorer):
+        attributes.add("dtype")
     kind: Any = type(scorer)
-    return {name: getattr(scorer, name) for name in parameters_of(kind) if name in held} | scorer.params
+    return {name: getattr(scorer, name) for name in parameters_of(kind) if name in attributes} | scorer.params
 
 
 def nesting_depth(parts: Iterable[Any], levels: int = 1) -> int:
-    """The depth of a scorer that adds so many levels to its `parts`."""
+    """The depth of a scorer that adds `levels` to those of its `parts`."""
     depth = levels + max(getattr(part, "nesting", 1) for part in parts)
-    if depth > _DEEPEST:
+    if depth > _MAX_DEPTH:
         raise ValueError(TOO_DEEP)
     return depth
 
 
 def require_shallow(spec: Any, what: str) -> None:
-    """Checked level by level, since all else that reads a spec is recursive."""
+    """Refuse deep nesting by a breadth-first walk, before anything reads the spec recursively."""
     level = [spec]
-    for _ in range(_DEEPEST_JSON):
+    for _ in range(_MAX_JSON_DEPTH):
         containers = {id(value): value for value in level if isinstance(value, list | dict)}.values()
         level = [inner for value in containers for inner in (value.values() if isinstance(value, dict) else value)]
     if level:
@@ -91,7 +97,8 @@ def require_shallow(spec: Any, what: str) -> None:
 
 def nodes_in(value: Any) -> Iterator[dict[str, Any]]:
     """The nodes of a spec, each before those inside it."""
-    if kind := _is_node(value) and value["kind"]:
+    kind = value["kind"] if _is_node(value) else None
+    if kind:
         yield value
     if isinstance(value, list | dict) and kind != TABLE:
         for inner in value.values() if isinstance(value, dict) else value:
@@ -102,49 +109,56 @@ def node(kind: str, **params: Any) -> dict[str, Any]:
     return {"kind": kind, "params": params}
 
 
-class Writer:
-    """Describes a scorer. A subclass keeps more of what JSON cannot hold."""
+class SpecWriter:
+    """Describes a scorer. A subclass decides what becomes of the objects that JSON cannot hold."""
 
-    keeps_work = False
+    keeps_worked_out = False
 
     def __init__(self, root: Any) -> None:
         if not is_registered(root):
             raise TypeError(f"{type(root).__name__} is not in the registry of scorers, so no spec can name it.")
-        self.root, self.scorers = root, list[Any]()
+        self.root = root
+        self.scorers: list[Any] = []
         self._written: dict[int, tuple[Any, Any]] = {}
         self._names = Counter[str]()
 
     def spec(self) -> dict[str, Any]:
-        return self.described(self.root, "scorer")
+        return self.describe(self.root, "scorer")
 
-    def described(self, value: Any, name: Any) -> Any:
+    def describe(self, value: Any, name: Any) -> Any:
         if isinstance(value, np.generic | np.dtype):
             return value.name if isinstance(value, np.dtype) else value.item()
-        if isinstance(value, Location) and not self.keeps_work:
+        if isinstance(value, Location) and not self.keeps_worked_out:
             return value.given
         if isinstance(value, str | int | float | None):
             return value
         if isinstance(value, list | tuple | set | frozenset):
-            return [self.described(item, name) for item in (value if isinstance(value, Sequence) else sorted(value))]
+            in_order = value if isinstance(value, Sequence) else sorted(value)
+            return [self.describe(item, name) for item in in_order]
         if isinstance(value, dict):
-            items = {key: self.described(item, key) for key, item in value.items()}
+            items = {key: self.describe(item, key) for key, item in value.items()}
             is_plain = all(isinstance(key, str) for key in items)
-            return items if is_plain else node(MAPPING, items=self.described(list(value.items()), name))
-        if id(value) not in self._written:  # The value is held too, or a later one could get its id.
-            self._written[id(value)] = value, self._scorer(value) if is_registered(value) else self.other(value, name)
+            return items if is_plain else node(MAPPING, items=self.describe(list(value.items()), name))
+        if id(value) not in self._written:
+            description = self._scorer(value) if is_registered(value) else self.describe_object(value, name)
+            self._written[id(value)] = value, description  # The value is kept alive, or a later one could get its id.
         return self._written[id(value)][1]
 
-    def other(self, value: Any, name: Any) -> Any:
+    def describe_object(self, value: Any, name: Any) -> Any:
         if isinstance(value, pd.Series | pd.DataFrame):
-            frame, names = pd.DataFrame(value), None if isinstance(value, pd.Series) else value.columns.tolist()
-            columns = [self.column(values.to_numpy(np.float64, na_value=np.nan)) for _, values in frame.items()]
-            return node(TABLE, ids=self.column(id_keys(value.index.to_series())), names=names, columns=columns)
+            frame = pd.DataFrame(value)
+            names = None if isinstance(value, pd.Series) else value.columns.tolist()
+            columns = [
+                self.describe_column(values.to_numpy(np.float64, na_value=np.nan)) for _, values in frame.items()
+            ]
+            return node(TABLE, ids=self.describe_column(id_keys(value.index.to_series())), names=names, columns=columns)
         if isinstance(value, Index) and value.location:
             return value.location.given
-        self._names[name := str(name)] += 1
+        name = str(name)
+        self._names[name] += 1
         return node(GIVEN, name=name if self._names[name] == 1 else f"{name} {self._names[name]}")
 
-    def column(self, values: Any) -> Any:
+    def describe_column(self, values: Any) -> Any:
         return to_arrow(values).to_pylist()
 
     def _scorer(self, scorer: Any) -> dict[str, Any]:
@@ -154,30 +168,32 @@ class Writer:
             arguments.pop("index", None)
         if np.dtype(arguments.get("dtype", "float32")) == np.float32:
             arguments.pop("dtype", None)
-        if self.keeps_work and (worked_out := scorer.worked_out):
+        worked_out = scorer.worked_out if self.keeps_worked_out else None
+        if worked_out:
             arguments["worked_out"] = worked_out
-        return {"kind": type(scorer).__name__, "params": self.described(arguments, "")}
+        return {"kind": type(scorer).__name__, "params": self.describe(arguments, "")}
 
 
-class LiveWriter(Writer):
+class LiveWriter(SpecWriter):
     """For use in memory: what JSON cannot hold stays in the spec as it is, and so does what was worked out."""
 
-    keeps_work = True
+    keeps_worked_out = True
 
-    def other(self, value: Any, name: Any) -> Any:
+    def describe_object(self, value: Any, name: Any) -> Any:
         return value
 
 
-class Reader:
+class SpecReader:
     """Makes the scorers of a spec, each distinct one once. Any value in it that is not JSON is taken as it is.
 
-    Paths count from `folder`, and columns that are not listed lie in `arrays`. If those were made for other documents,
-    it `is_stale`. To `refresh` is to work out again what does not fit, where otherwise that is an error.
+    Paths are relative to `folder`, and a column that the spec only names is in `arrays`. If those were saved for other
+    documents, the spec `is_stale`. With `refresh`, what does not fit the index is computed again, and is no error.
     """
 
     def __init__(
         self,
         index: Index,
+        *,
         folder: Path,
         arrays: Mapping[str, pa.Array],
         given: Mapping[str, Any],
@@ -185,43 +201,70 @@ class Reader:
         refresh: bool,
         is_stale: bool,
     ) -> None:
-        self._index, self._folder, self._arrays, self._given = index, folder, arrays, given
-        self._options, self._refresh, self._is_stale = options, refresh, is_stale
+        self._index = index
+        self._folder = folder
+        self._arrays = arrays
+        self._given = given
+        self._options = options
+        self._refresh = refresh
+        self._is_stale = is_stale
         self._made: dict[str, Any] = {}
 
-    def made(self, value: Any) -> Any:
+    def make(self, value: Any) -> Any:
         if isinstance(value, list):
-            return [self.made(item) for item in value]
+            return [self.make(item) for item in value]
+        if not isinstance(value, dict):
+            return value
         if not _is_node(value):
-            return {key: self.made(item) for key, item in value.items()} if isinstance(value, dict) else value
-        if (key := json.dumps(value, default=id)) not in self._made:
-            others: dict[str, Callable[..., Any]] = {TABLE: self._table, MAPPING: self._mapping, ARRAY: self._array}
-            others |= {GIVEN: self._named} | {name: functools.partial(self._model, name) for name in MODELS}
-            kind, params = value["kind"], dict(value.get("params", {}))
-            self._made[key] = others[kind](**params) if kind in others else self._scorer(kind_named(kind), params)
+            return {key: self.make(item) for key, item in value.items()}
+        key = json.dumps(value, default=id)
+        if key not in self._made:
+            self._made[key] = self._make_node(value["kind"], dict(value.get("params", {})))
         return self._made[key]
+
+    def _make_node(self, kind: str, params: dict[str, Any]) -> Any:
+        makers: dict[str, Callable[..., Any]] = {
+            TABLE: self._table,
+            MAPPING: self._mapping,
+            ARRAY: self._array,
+            GIVEN: self._given_object,
+        }
+        if kind in makers:
+            return makers[kind](**params)
+        if kind in MODELS:
+            return self._model(kind, **params)
+        return self._scorer(kind_named(kind), params)
 
     def _scorer(self, kind: type, params: dict[str, Any]) -> Any:
         worked_out = known_arguments(kind, params, but=RUN_OPTIONS).pop("worked_out", None)
-        held = {"index": self._index, **self._options}
-        arguments = {name: held[name] for name in held if name in parameters_of(kind)} | self.made(params)
-        if worked_out is not None and params.get("model_id") and _is_node(model := params["model"]):
-            # The saved name says nothing of the object that is given now. Only its giver can.
-            arguments["model_id"] = self._given.get(model["params"]["name"].replace("model", "model_id"))
-        if isinstance(path := arguments.get("index"), str):
-            arguments["index"] = self._second_index(path)
-        for name, how in inspect.signature(kind).parameters.items():
-            if name not in arguments and how.default is how.empty and how.kind != how.VAR_KEYWORD:
-                raise TypeError(f'{kind.__name__} needs {name!r} in its "params". A scorer in it is a spec of its own.')
-        if worked_out is not None and not self._is_stale:
+        arguments = self._arguments(kind, params, is_saved=worked_out is not None)
+        if worked_out is None:
+            return kind(**arguments)
+        if not self._is_stale:
             try:
-                return kind(**arguments, worked_out=self.made(worked_out))
+                return kind(**arguments, worked_out=self.make(worked_out))
             except StaleError:
                 if not self._refresh:
                     raise
-        if worked_out is not None and "model" in worked_out:  # Other documents are no reason to take another model.
-            return kind(**arguments, worked_out={name: worked_out[name] for name in worked_out.keys() & _OF_A_MODEL})
+        if "model" in worked_out:  # The documents have changed, but the model must still be the saved one.
+            arguments["worked_out"] = {name: worked_out[name] for name in worked_out.keys() & _MODEL_IDENTITY}
         return kind(**arguments)
+
+    def _arguments(self, kind: type, params: dict[str, Any], is_saved: bool) -> dict[str, Any]:
+        shared = {"index": self._index, **self._options}
+        arguments = {name: value for name, value in shared.items() if name in parameters_of(kind)}
+        arguments |= self.make(params)
+        if is_saved and params.get("model_id") and _is_node(params["model"]):
+            # The saved id was that of the object given then. Only the caller knows the id of the one given now.
+            model_name = params["model"]["params"]["name"]
+            arguments["model_id"] = self._given.get(model_name.replace("model", "model_id"))
+        if isinstance(arguments.get("index"), str):
+            arguments["index"] = self._second_index(arguments["index"])
+        for name, parameter in inspect.signature(kind).parameters.items():
+            is_required = parameter.default is parameter.empty and parameter.kind != parameter.VAR_KEYWORD
+            if is_required and name not in arguments:
+                raise TypeError(f'{kind.__name__} needs {name!r} in its "params". A scorer in it is a spec of its own.')
+        return arguments
 
     def _second_index(self, path: str) -> Index:
         if self._is_stale:
@@ -244,7 +287,7 @@ class Reader:
     def _path(self, path: str) -> PathLike:
         return path if local_path(path).is_absolute() else self._folder / path
 
-    def _named(self, name: str) -> Any:
+    def _given_object(self, name: str) -> Any:
         if name not in self._given:
             raise ValueError(
                 f"The scorer's {name} was a Python object that is not stored with it. "
@@ -258,7 +301,7 @@ class Reader:
         return values[0] if names is None else pd.DataFrame(dict(zip(names, values, strict=True)), labels)
 
     def _mapping(self, items: list[list[Any]]) -> dict[Any, Any]:
-        return {tuple(key) if isinstance(key, list) else key: self.made(value) for key, value in items}
+        return {tuple(key) if isinstance(key, list) else key: self.make(value) for key, value in items}
 
     def _array(self, values: Any, shape: list[int]) -> Array:
         if self._is_stale:

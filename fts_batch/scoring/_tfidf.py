@@ -31,9 +31,10 @@ class TfIdfWeighting(Weighting):
             counts = np.maximum(1 + np.log(np.maximum(counts, 0.1)), np.minimum(counts, 1) / 10)
         return counts * term_statistic.take(tf.indices)
 
-    def variant_factors(self, term_statistic: Array, common: Array) -> Array:
+    def variant_factors(self, term_statistic: Array, of_commonest: Array) -> Array:
+        # The floor under 1 + ln(tf) makes the curve convex where tf is under 1, by a factor of 10 at most.
         is_convex = self.sublinear and any(0 < weight < 1 for weight in self.weights.values())
-        return super().variant_factors(term_statistic, common) * (10 if is_convex else 1)
+        return super().variant_factors(term_statistic, of_commonest) * (10 if is_convex else 1)
 
     def query_weights(self, counts: Rows, term_statistic: Array) -> Array:
         weights = counts._replace(data=self.term_weights(counts, term_statistic))

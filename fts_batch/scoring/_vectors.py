@@ -7,22 +7,28 @@ import numpy as np
 import pandas as pd
 
 from fts_batch._arrays import Hits, row_numbers
-from fts_batch._engine import DenseMatrix
-from fts_batch._queries import BatchRows, QueryBatch, Search
+from fts_batch._engine import DenseMatrix, Search
+from fts_batch._queries import BatchRows, QueryBatch
 from fts_batch._runtime import Array, require_memory
-from fts_batch.scoring._prepared import Prepared
-from fts_batch.scoring._scorer import Scorer
+from fts_batch.scoring._scorer import Prepared, Scorer
 
 
 class PreparedVectors(Prepared[Any]):
-    """`vectors` has a row for each of the batch's texts.
+    """A batch of queries as dense vectors.
 
-    `encode` gives a code for each row of a frame, and the vectors of the documents that those stand for.
-    Texts outside the mask `is_asked` find nothing. With `dimensions`, which has a row to label each, an explanation
-    lists those.
+    Parameters
+    ----------
+    vectors : array
+        A row for each of the batch's texts.
+    encode : callable
+        From a frame of unindexed text to each row's document, and those documents' vectors.
+    is_asked : array, optional
+        A mask over the batch's texts. The others find nothing.
+    dimensions : DataFrame, optional
+        A row that labels each dimension. With it, an explanation lists the dimensions.
     """
 
-    is_exact = True
+    finds_true_top = True
 
     def __init__(
         self,
@@ -35,16 +41,19 @@ class PreparedVectors(Prepared[Any]):
         dimensions: pd.DataFrame | None = None,
     ) -> None:
         super().__init__(scorer, batch)
-        self._documents, self._vectors, self._encode = documents, vectors, encode
-        self._is_asked, self._dimensions = is_asked, dimensions
+        self._documents = documents
+        self._vectors = vectors
+        self._encode = encode
+        self._is_asked = is_asked
+        self._dimensions = dimensions
 
     def score(self, rows: BatchRows, docs: Array) -> Array:
         return self._documents.score(self._vectors, self.batch.codes[rows], docs)
 
     def top(self, search: Search) -> Hits:
         self.batch.require_room(min(search.k, len(self.scorer.index)) * len(search.rows), self.scorer.ids)
-        filters, codes = self.batch.filters(search), self.batch.codes[search.rows]
-        hits = self._documents.top(self._vectors[codes], search.k, filters, self.check_for(search))
+        codes = self.batch.codes[search.rows]
+        hits = self._documents.top(self._vectors[codes], search, self.word_test(search))
         return hits if self._is_asked is None else hits.where(self._is_asked[codes][row_numbers(hits.indptr)])
 
     def score_texts(self) -> Array:

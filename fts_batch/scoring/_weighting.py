@@ -1,4 +1,6 @@
-"""What a ranking model must say. For term t, document d, query q and fields f::
+"""A ranking formula, and the weight matrix that it makes of an index's counts.
+
+For term t, document d, query q and fields f::
 
     tf(t, d) = sum over f of  weights[f] * count(t, d, f) / field_norm(d, f)
     score    = sum over t of  query_weights(q, t) * term_weights(tf(t, d), statistic(t))
@@ -14,14 +16,16 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from fts_batch._arrays import Rows, row_sums
-from fts_batch._runtime import LARGEST_PARAMETER, Array, number
-from fts_batch.index import CorpusStats
+from fts_batch._arrays import Rows, row_sums, rows_of, scaled_sum, summed, take_rows
+from fts_batch._engine import Docs, Weights
+from fts_batch._runtime import LARGEST_PARAMETER, Array, cached_property, in_threads, number
+from fts_batch._storage import Lazy, Saved
+from fts_batch.index import CorpusStats, IndexReader
 
 
 @dataclass(frozen=True)
 class Weighting(ABC):
-    """A subclass's fields are its scorer's checked parameters. No result of it may depend on another row."""
+    """A subclass's fields are its scorer's checked parameters. A row's result may never depend on another row."""
 
     weights: dict[str, float]
     has_unit_rows: ClassVar[bool] = False  # Whether each document's weights are divided by their Euclidean norm.
@@ -39,7 +43,7 @@ class Weighting(ABC):
 
     @abstractmethod
     def term_statistic(self, terms: Array, stats: CorpusStats) -> Array:
-        """What the corpus says of each term, such as its idf. `terms` are places in its vocabulary, or -1.
+        """What the corpus says of each term, such as its idf. `terms` are positions in its vocabulary, or -1.
 
         ``stats.terms.of(terms, stats.terms.doc_freq)`` gives their document frequencies. ``stats.n_docs`` is the number
         of documents, and ``stats.avg_length[field]`` is a field's mean length.
@@ -53,16 +57,126 @@ class Weighting(ABC):
         """A weight, 0 or more, for each entry of `counts`."""
         return counts.data
 
-    def variant_factors(self, term_statistic: Array, common: Array) -> Array:
-        """A prefix's variants have their tf added up, and weighed by the statistic `common`.
+    def variant_factors(self, term_statistic: Array, of_commonest: Array) -> Array:
+        """A prefix's variants are scored as one term, with their summed tf and the commonest variant's statistic.
 
-        With these factors, the sum of their own weights must never be less than that.
+        A search reads each variant's own postings. Times these factors, their weights must sum to at least that score.
         """
-        return np.divide(common, term_statistic, out=np.zeros(len(term_statistic)), where=term_statistic > 0)
+        return np.divide(of_commonest, term_statistic, out=np.zeros(len(term_statistic)), where=term_statistic > 0)
 
     def document_offsets(self, lengths: Mapping[str, Array]) -> Array | None:
         """A number to add, 0 or less, for each document, if the model has one."""
         return None
+
+
+class WeightedCounts(Weights):
+    """An index's counts under a `Weighting`. It has an entry wherever a field with a weight has a count.
+
+    `saved` holds what `to_save` once gave: for TfIdf, the float64 ``norms`` of the documents' vectors.
+    """
+
+    def __init__(
+        self,
+        reader: IndexReader,
+        weighting: Weighting,
+        boosts: Array | None,
+        dtype: np.dtype[Any],
+        n_jobs: int | None,
+        saved: Saved | None,
+    ) -> None:
+        self._reader = reader
+        self._weighting = weighting
+        self._boosts = boosts
+        self._n_jobs = n_jobs
+        self._saved = saved
+        n_counts = {field: reader.contents.n_counts(field) for field, weight in weighting.weights.items() if weight}
+        self._fields = [field for field in n_counts if n_counts[field]]
+        self._discounted = Lazy(self._fields, lambda field: rows_of(reader.discounted(field, weighting.piece_count)))
+        self.shape = len(reader.ids), len(reader.vocabulary)
+        self.dtype = dtype
+        self.n_fields = len(self._fields)
+        self.n_entries = sum(n_counts.values())
+
+    @property
+    def entry_offsets(self) -> Array:
+        return sum((self._reader.counts[field].indptr for field in self._fields), np.zeros(self.shape[0] + 1, np.int64))
+
+    @property
+    def doc_freq(self) -> Array:
+        return self._reader.own_stats.terms.doc_freq
+
+    @cached_property
+    def pattern(self) -> Rows:
+        if all(self._weighting.weights.values()):
+            return rows_of(self._reader.all_fields)
+        return rows_of(summed((self._reader.counts[field] for field in self._fields), self._n_jobs))
+
+    def term_statistic(self, terms: Array) -> Array:
+        return self._weighting.term_statistic(self._reader.in_corpus(terms), self._reader.stats)
+
+    @cached_property
+    def all_term_statistics(self) -> Array:
+        return self.term_statistic(np.arange(self.shape[1]))
+
+    def fields(self, docs: Array) -> list[tuple[Rows, Array]]:
+        fields = []
+        for field in self._fields:
+            counts, scales = self._counts_and_scales(field, docs)
+            fields.append((counts if self._weighting.piece_count == 1 else self._discounted[field], scales))
+        return fields
+
+    def weigh(self, tf: Rows, term_statistic: Array, docs: Docs) -> Array:
+        norms = self._norms[docs] if self._weighting.has_unit_rows else None
+        return self._weights_of(tf, term_statistic, docs, norms)
+
+    def rows(self, docs: Docs) -> Rows:
+        tf = self._tf(docs)
+        return tf._replace(data=self._weights_of(tf, self.all_term_statistics, docs, None))
+
+    def to_save(self) -> dict[str, Array]:
+        return {"norms": self._norms} if self._weighting.has_unit_rows else {}
+
+    @cached_property
+    def _norms(self) -> Array:
+        if self._saved is not None:
+            norms = self._saved.numbers("norms")
+            self._saved.require(len(norms) == self.shape[0] and (norms > 0).all(), "norms")
+            return norms
+
+        def norms_of(docs: slice) -> Array:
+            tf = self._tf(docs)
+            return row_norms(tf._replace(data=self._weighting.term_weights(tf, self.all_term_statistics)))
+
+        return np.concatenate(in_threads(norms_of, self.chunks(self.entry_offsets), self._n_jobs))
+
+    def _counts_and_scales(self, field: str, docs: Docs) -> tuple[Rows, Array]:
+        counts, lengths = self._reader.contents.field_for(field, docs)
+        with np.errstate(divide="ignore"):  # Only a field with no counts has a norm of 0.
+            norms = self._weighting.field_norm(field, lengths[docs], self._reader.stats)
+            return counts, self._weighting.weights[field] / norms
+
+    def _tf(self, docs: Docs) -> Rows:
+        """Whole rows of the fields' scaled counts, summed."""
+        piece_count = self._weighting.piece_count
+        parts = []
+        for field in self._fields:
+            counts, scales = self._counts_and_scales(field, docs)
+            if piece_count == 1:
+                parts.append((take_rows(counts, docs), scales))
+            else:
+                parts.append((rows_of(self._reader.discounted(field, piece_count, docs)), scales))
+        return scaled_sum(parts, docs.stop - docs.start if isinstance(docs, slice) else len(docs))
+
+    def _weights_of(self, tf: Rows, term_statistic: Array, docs: Docs, norms: Array | None) -> Array:
+        """With no `norms`, the rows of `tf` are whole, and any norms are computed from them."""
+        weights = self._weighting.term_weights(tf, term_statistic)
+        if self._weighting.has_unit_rows:
+            norms = row_norms(tf._replace(data=weights)) if norms is None else norms
+            weights /= np.repeat(norms, np.diff(tf.indptr))
+        weights = weights.astype(self.dtype, copy=False)
+        if self._boosts is not None:
+            weights *= np.repeat(self._boosts[docs], np.diff(tf.indptr))
+        return weights
 
 
 def row_norms(weights: Rows) -> Array:

@@ -16,19 +16,19 @@ from scipy import sparse
 
 import fts_batch as fts
 from fts_batch._arrays import Rows, rows_of, take_rows
-from fts_batch._engine import Vectors, WeightMatrix, Weights
+from fts_batch._engine import Search, Vectors, WeightMatrix, Weights, all_hits, top_k
 
 
 class Given(Weights):
     """Any matrix of weights, with no formula behind it."""
 
-    entries = doc_freq = pattern = None
+    entry_offsets = doc_freq = pattern = None
     n_fields = 1
 
     def __init__(self, values):
         matrix = sparse.csr_array(values)
         self.shape, self.dtype, self.n_entries = matrix.shape, matrix.dtype, matrix.nnz
-        self.pattern, self.entries, self.doc_freq = rows_of(matrix), matrix.indptr, (values != 0).sum(axis=0)
+        self.pattern, self.entry_offsets, self.doc_freq = rows_of(matrix), matrix.indptr, (values != 0).sum(axis=0)
 
     def term_statistic(self, terms):
         return terms
@@ -75,7 +75,7 @@ def assert_as_in_numpy(values, vectors, offsets, k, n_jobs):
             row += factors[entry] * values[:, terms[entry]]
     scores = sums if offsets is None else sums + vectors.scales[:, None] * offsets
 
-    hits = matrix.top(vectors, k)
+    hits = top_k(matrix, vectors, Search(np.arange(len(sums)), k))
     for query, row in enumerate(scores):
         best = [doc for doc in np.argsort(-row, kind="stable") if sums[query, doc] > 0][:k]
         found = slice(hits.indptr[query], hits.indptr[query + 1])
@@ -83,7 +83,7 @@ def assert_as_in_numpy(values, vectors, offsets, k, n_jobs):
         assert hits.scores[found].tolist() == row[best].tolist()
     queries, docs = np.divmod(np.random.default_rng(k).integers(scores.size, size=700), len(values))
     assert matrix.score(vectors, queries, docs).tolist() == scores[queries, docs].tolist()
-    everything = matrix.all_hits(vectors)
+    everything = all_hits(matrix, vectors)
     assert everything.indices.tolist() == np.nonzero(sums)[1].tolist()
     assert everything.data.tolist() == scores[sums > 0].tolist()
 
@@ -120,9 +120,7 @@ def test_a_query_may_have_thousands_of_terms(spread, keeps_weights):
 @pytest.mark.parametrize("spread", SPREADS)
 @pytest.mark.parametrize("k", [10, 1000])
 @pytest.mark.thorough
-def test_blocks_of_full_size_lose_no_hit(spread, k, monkeypatch):
-    monkeypatch.setattr("fts_batch._engine._matrix._SMALL", 0)
-    monkeypatch.setattr("fts_batch._engine._matrix._MOST_KEPT", 0)
+def test_blocks_of_full_size_lose_no_hit(spread, k):
     assert_as_in_numpy(*made_up(1, (2 << 16, 10), spread, np.float32, 10), None, k, 2)
 
 

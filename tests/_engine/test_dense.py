@@ -2,20 +2,19 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fts_batch._arrays import NO_FILTERS
-from fts_batch._engine import DenseMatrix, _dense, _dense_pairs
+from fts_batch._engine import SIZES, DenseMatrix, Search
 from fts_batch._runtime import padded
 
 
 @given(st.integers(0, 99), st.integers(0, 300), st.integers(1, 400), st.sampled_from([0, -np.inf]), st.booleans())
 def test_search_is_the_sorted_pair_scores_even_when_only_rounding_parts_them(monkeypatch, seed, n, k, floor, alike):
-    monkeypatch.setattr(_dense, "_PRODUCTS_PER_BLOCK", 300)
-    monkeypatch.setattr(_dense, "_QUERIES_PER_CHUNK", 3)
+    monkeypatch.setattr(SIZES, "dense_block_products", 300)
+    monkeypatch.setattr(SIZES, "dense_chunk_queries", 3)
     rng = np.random.default_rng(seed)
     rows = rng.normal(size=70) + 1e-7 * rng.normal(size=(n, 70)) if alike else rng.integers(-1, 2, (n, 70))
     vectors = rng.normal(size=(5, 70)) if alike else rng.integers(-1, 2, (5, 70))
     matrix, queries = DenseMatrix(padded(rows, np.float32), 1, False, floor), padded(vectors, np.float32)
-    hits = matrix.top(queries, k, NO_FILTERS, None)
+    hits = matrix.top(queries, Search(np.arange(5), k))
     for query in range(5):
         scores = matrix.score(queries, np.full(n, query), np.arange(n))
         np.testing.assert_allclose(scores, rows @ vectors[query], atol=1e-4)
@@ -26,8 +25,8 @@ def test_search_is_the_sorted_pair_scores_even_when_only_rounding_parts_them(mon
 
 @given(st.integers(0, 99), st.integers(1, 150), st.integers(1, 150), st.sampled_from([1, 2]))
 def test_pairs_get_their_dot_products_however_they_are_sorted(monkeypatch, seed, n_docs, n_queries, n_jobs):
-    for name, value in {"_PAIRS_PER_CHUNK": 10, "_MOST_SORTED": 120, "_MOST_BUCKETS": 8}.items():
-        monkeypatch.setattr(_dense_pairs, name, value)
+    for name, value in {"dense_chunk_pairs": 10, "sorted_pairs": 120, "min_sorted_pairs_per_thread": 50}.items():
+        monkeypatch.setattr(SIZES, name, value)
     rng = np.random.default_rng(seed)
     rows, vectors = (padded(rng.standard_normal((size, 70)), np.float32) for size in (n_docs, n_queries))
     queries, docs = rng.integers(n_queries, size=300), rng.integers(-1, n_docs, 300)

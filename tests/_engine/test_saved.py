@@ -106,8 +106,8 @@ def test_a_file_that_is_wrong_throughout_never_gives_a_result(large, tmp_path, n
     ],
 )
 def test_unsound_postings_with_right_checksums_are_refused(large, tmp_path, name, harm):
-    arrays = (scorer := BM25F(large)).core.to_save(ArrayBuilder)
-    scorer.core.to_save = lambda new_builder: arrays | {name: harm(arrays[name])}
+    arrays = (scorer := BM25F(large)).postings_to_save(ArrayBuilder)
+    scorer.postings_to_save = lambda new_builder: arrays | {name: harm(arrays[name])}
     large.save(tmp_path, scorers=[scorer])
     with pytest.raises(ValueError, match="not well-formed"):
         results(BM25F(Index.load(tmp_path)))

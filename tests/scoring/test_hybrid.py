@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import fts_batch as fts
 from fts_batch._queries import _terms
-from fts_batch.scoring import _graph
+from fts_batch.scoring import _neighbours
 
 DOCS = random_docs(400, n_words=150).assign(shop=np.arange(400) % 7)
 INDEX = fts.Index.build(DOCS, ["title", "body"], id_column="docno", store=["shop"], positions=True)
@@ -47,7 +47,7 @@ def test_the_graph_holds_the_nearest_documents_by_cosine():
 
 
 def test_neighbours_are_sought_by_the_rarest_terms_first(monkeypatch):
-    monkeypatch.setattr(_graph, "_POSTINGS", 2)
+    monkeypatch.setattr(_neighbours, "_PROBE_POSTINGS", 2)
     docs = pd.DataFrame({"text": ["oak table red", "oak red", "table", "table", "table", "sky"]})
     graph = fts.Neighbours(fts.BM25F(fts.Index.build(docs, ["text"]))).graph
     assert [row.nonzero()[0].tolist() for row in graph.toarray()] == [[1], [0], [0, 3, 4], [0, 2, 4], [0, 2, 3], []]

@@ -55,7 +55,7 @@ def test_no_score_passes_the_ceiling_that_search_relies_on(docs, query, analyzer
         Request(1, "query", "qid").batch([query], index.reader, 1),
     )
     for known in (None, np.arange(len(docs))):
-        ceilings = scorer.prepare(batch).ceiling(all_scores(bm25, query), np.zeros(len(docs), int), known)
+        ceilings = scorer.prepare(batch).upper_bounds(all_scores(bm25, query), np.zeros(len(docs), int), known)
         assert (all_scores(scorer, query) <= ceilings * (1 + 1e-9)).all()
 
 

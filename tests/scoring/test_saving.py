@@ -26,7 +26,7 @@ def test_a_folder_holds_all_that_was_worked_out(docs, grams, queries, tmp_path, 
     expected = scorer.search(queries)
     scorer.save(tmp_path / "first")
     shutil.move(tmp_path / "first", tmp_path / "moved")
-    for name in ("_engine._matrix.invert", "scoring._neighbours.nearest_documents", "topics._plsa.PLSA.fit"):
+    for name in ("_engine._matrix.invert", "scoring._neighbours._nearest", "topics._plsa.PLSA.fit"):
         monkeypatch.setattr(f"fts_batch.{name}", None)
     index = fts.Index.build(docs, ["title", "body"], id_column="docno", store=True)
     loaded = fts.load_scorer(tmp_path / "moved", index, given={"model": encoder(log=log)})
