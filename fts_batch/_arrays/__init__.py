@@ -2,7 +2,22 @@
 
 from fts_batch._arrays._deepen import deepened, last_scores
 from fts_batch._arrays._filters import NO_FILTERS, Between, Collapse, DocLists, Filters, Groups, Within, doc_lists
-from fts_batch._arrays._hashing import hash_strings
+from fts_batch._arrays._flat import (
+    ArrayBuilder,
+    Spans,
+    buffers,
+    entries_between,
+    gather,
+    offsets_of,
+    pair_keys,
+    places_in,
+    pooled,
+    replace_spans,
+    sorted_distinct,
+    spans_of,
+    split_keys,
+    stretches,
+)
 from fts_batch._arrays._hits import (
     Hits,
     at_least_score,
@@ -14,11 +29,7 @@ from fts_batch._arrays._hits import (
     ranks,
     tallied,
 )
-from fts_batch._arrays._keys import pair_keys, places_in, sorted_distinct, split_keys
-from fts_batch._arrays._pile import ArrayBuilder
 from fts_batch._arrays._repeats import Repeats, row_codes
-from fts_batch._arrays._sorted_strings import SortedStrings
-from fts_batch._arrays._spans import Spans, buffers, gather, offsets_of, pooled, replace_spans, spans_of, stretches
 from fts_batch._arrays._sparse import (
     Rows,
     checked_counts,
@@ -26,7 +37,6 @@ from fts_batch._arrays._sparse import (
     column_sums,
     count_type,
     csr,
-    entries_between,
     entries_of,
     keep_columns,
     lower_bound,
@@ -44,7 +54,16 @@ from fts_batch._arrays._sparse import (
     tally,
     widened,
 )
-from fts_batch._arrays._strings import Interner, StringTable, factorize, intern, sort_order, unify
+from fts_batch._arrays._strings import (
+    Interner,
+    SortedStrings,
+    StringTable,
+    factorize,
+    hash_strings,
+    intern,
+    sort_order,
+    unify,
+)
 
 __all__ = [
     "NO_FILTERS",

@@ -5,9 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fts_batch._arrays._flat import offsets_of, pair_keys, places_in, sorted_distinct, split_keys
 from fts_batch._arrays._hits import Hits, best_of, join_hits
-from fts_batch._arrays._keys import pair_keys, places_in, sorted_distinct, split_keys
-from fts_batch._arrays._spans import offsets_of
 from fts_batch._arrays._sparse import entries_of, row_numbers
 from fts_batch._runtime import Array, cached_property, fenceposts, weighted_chunks
 

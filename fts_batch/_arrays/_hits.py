@@ -4,8 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fts_batch._arrays._keys import pair_keys
-from fts_batch._arrays._spans import offsets_of, stretches
+from fts_batch._arrays._flat import offsets_of, pair_keys, stretches
 from fts_batch._arrays._sparse import Rows, row_numbers, take_rows
 from fts_batch._runtime import Array, bit_length, fenceposts, float_bits, in_threads, kernel, step, weighted_chunks
 

@@ -1,8 +1,18 @@
-"""A hash table over UTF-8 bytes, which numbers words, queries and ids without making Python strings.
+"""Numbering, finding and sorting strings as UTF-8 bytes, without making Python strings.
 
-A slot is two numbers. They hold a short string whole, with its size, or else a long one's hash; and in the lower
-half of the second, its code plus one. So most words are found in one read. Collisions go to the next slot, and the
-table is never more than half full.
+Words, queries and ids all go through one hash table, which gives each distinct string a code: 0, 1, 2 and so on. The
+table uses open addressing with linear probing, and is never more than half full. A slot is two 64-bit words:
+
+===================  =================  ==================================  ==================
+string               word 0: the key    upper half of word 1: the tag       lower half
+===================  =================  ==================================  ==================
+up to 11 bytes       bytes 0 to 7       bytes 8 to 10, and then the size    the code plus one
+longer               a hash             `_LONG_TAG`                         the code plus one
+none (a free slot)   0                  0                                   0
+===================  =================  ==================================  ==================
+
+A string's home slot is the first that is probed for it. A short string lies in its slot whole, so most words are found
+with one read of memory.
 """
 
 from typing import Any, NamedTuple, TypeAlias
@@ -11,225 +21,457 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fts_batch._arrays._hashing import head, quick_hash, same_bytes
-from fts_batch._arrays._spans import Spans, buffers, gather, pooled, spans_of, spans_of_views
-from fts_batch._runtime import Array, choose, even_chunks, in_threads, kernel, lowest_bit, prefetch, routine, step
+from fts_batch._arrays._flat import Spans, buffers, gather, pooled, spans_of, spans_of_views
+from fts_batch._runtime import (
+    LANES,
+    Array,
+    cached_property,
+    choose,
+    even_chunks,
+    in_threads,
+    kernel,
+    lanes_differ,
+    load_uint64,
+    lowest_bit,
+    prefetch,
+    routine,
+    step,
+)
 
-Strings: TypeAlias = pa.Array | pa.ChunkedArray  # In any layout, with none missing.
+Strings: TypeAlias = pa.Array | pa.ChunkedArray  # In any of Arrow's layouts, with no nulls.
 
-_CHUNK = 1 << 17
+_FACTORIZE_CHUNK = 1 << 17
+_FIND_CHUNK = 1 << 15
+_MAX_CAPACITY = 2**31 - 1
+# A table of up to this many slots stays in the processor's cache.
+_CACHED_SLOTS = 1 << 17
+
+# One binary search costs as much as hashing this many strings, and each call's overhead as much as this many searches.
+_HASHES_PER_SEARCH = 40
+_SEARCHES_PER_CALL = 2000
+
+# The layout of a slot. These are unsigned, since numba makes a float of an unsigned plus a signed 64-bit integer.
+_MAX_INLINE_BYTES = 11
+_ONE = np.uint64(1)
+_HALF_WORD = np.uint64(32)
+_SIZE_SHIFT = np.uint64(24)
+_CODE_MASK = np.uint64(0xFFFFFFFF)
+_LONG_TAG = np.uint64(0xFF << 56)
+
+# Strings are looked up in batches. A batch's scratch array holds their keys, then their tags, then their home slots.
 _BATCH = 32
-_LONGEST_INLINE = 11
-_IS_LONG = np.uint64(0xFF << 56)
-_HALF, _CODE = np.uint64(32), np.uint64(0xFFFFFFFF)
-_ONE, _TAGS, _SLOTS = np.uint64(1), np.uint64(_BATCH), np.uint64(2 * _BATCH)  # Where a batch's keys have those.
-_SPREADER = np.uint64(0x9E3779B97F4A7C15)
+_TAGS = np.uint64(_BATCH)
+_HOME_SLOTS = np.uint64(2 * _BATCH)
+
+_MULTIPLIER_A = np.uint64(0x9E3779B97F4A7C15)
+_MULTIPLIER_B = np.uint64(0xC2B2AE3D27D4EB4F)
+# Row n is two words that keep the first n of sixteen bytes.
+_PREFIX_MASKS = (255 * np.tri(17, 16, -1, np.uint8)).view(np.uint64)
 
 
-class _Table(NamedTuple):
-    """`slots` has two numbers for each slot, and `places` two for each code: its start and end in the buffer."""
+# Numbering strings
 
-    slots: Array
-    places: Array
+
+def intern(spans: Spans, expected: int = 1 << 13) -> tuple[Array, pa.LargeStringArray]:
+    """A code for each string, and the distinct strings in order of first appearance, about `expected` in number."""
+    interner = Interner(spans.data, min(len(spans.starts), expected))
+    codes = interner.add(spans)
+    return codes, interner.strings()
+
+
+def factorize(strings: Strings, n_jobs: int | None) -> tuple[Array, pa.LargeStringArray]:
+    """`intern` on threads. Each chunk is numbered on its own, and then only the chunks' distinct strings are merged."""
+    chunks = even_chunks(len(strings), _FACTORIZE_CHUNK)
+    interned = in_threads(lambda rows: intern(_chunk_spans(strings, rows)), chunks, n_jobs)
+    local_codes, vocabularies = zip(*interned, strict=True)
+    to_global, distinct = unify(list(vocabularies))
+    codes = np.empty(len(strings), np.int32)
+
+    def recode(chunk: int) -> None:
+        # In its default mode, `take` would write to a temporary buffer first.
+        to_global[chunk].take(local_codes[chunk], out=codes[chunks[chunk]], mode="clip")
+
+    in_threads(recode, range(len(chunks)), n_jobs)
+    return codes, distinct
+
+
+def unify(parts: list[pa.LargeStringArray]) -> tuple[list[Array], pa.LargeStringArray]:
+    """Merge vocabularies that each have no duplicates. Returns each one's codes in the union, and the union."""
+    sizes = [len(part) for part in parts]
+    if len(parts) == 1:
+        return [np.arange(sizes[0], dtype=np.int32)], parts[0]
+    codes, union = intern(spans_of(pa.concat_arrays(parts)), expected=2 * max(sizes))
+    return np.split(codes, np.cumsum(sizes[:-1], dtype=np.int64)), union
+
+
+class _HashTable(NamedTuple):
+    slots: Array  # Two words for each slot. A slot is known by the index of its first word.
+    bounds: Array  # Two numbers for each code: the start and the end of its string in the interner's buffer.
 
 
 class Interner:
-    """Numbers strings that lie in the buffer `data`, in order of first appearance."""
+    """Numbers strings that lie in the buffer `data`, in order of first appearance.
+
+    `size` is the number of distinct strings so far. The table grows if that passes `expected`.
+    """
 
     def __init__(self, data: Array, expected: int) -> None:
-        self._data, self.size = data, 0
+        self._data = data
         self._table = _empty_table(expected + _BATCH)
+        self.size = 0
 
     def add(self, spans: Spans) -> Array:
-        """The code of each string."""
-        codes, done = pooled(len(spans.starts), np.int32), 0
-        while (done := self._resolve(spans, done, True, codes)) < len(codes):
-            known, self._table, self.size = (
-                self._known(),
-                _empty_table(max(min(4 * self.size, 2**31 - 1), self.size + 2 * _BATCH)),
-                0,
-            )
-            self.add(known)  # In their order, so that early and common words keep the first pick of slots.
+        """The code of each string, with new codes for new strings. The spans must lie in this interner's buffer."""
+        codes = pooled(len(spans.starts), np.int32)
+        n_done = self._look_up(spans, codes, start=0, inserts=True)
+        while n_done < len(codes):
+            self._grow()
+            n_done = self._look_up(spans, codes, start=n_done, inserts=True)
+        return codes
+
+    def find(self, strings: Strings, n_jobs: int | None = 1) -> Array:
+        """The code of each string, or -1 if it was never added."""
+        codes = np.empty(len(strings), np.int64)
+
+        def find_chunk(rows: slice) -> None:
+            chunk_codes = np.empty(rows.stop - rows.start, np.int32)
+            self._look_up(_chunk_spans(strings, rows), chunk_codes, start=0, inserts=False)
+            codes[rows] = chunk_codes
+
+        in_threads(find_chunk, even_chunks(len(strings), _FIND_CHUNK), n_jobs)
         return codes
 
     def strings(self) -> pa.LargeStringArray:
-        return gather(self._known())
+        """The distinct strings, in the order of their codes."""
+        return gather(self._distinct_spans())
 
-    def find(self, strings: Strings, n_jobs: int | None = 1) -> Array:
-        """The code of each string, or -1."""
-        found = np.empty(len(strings), np.int64)
+    def _distinct_spans(self) -> Spans:
+        bounds = self._table.bounds[: 2 * self.size].reshape(-1, 2)
+        starts, ends = np.ascontiguousarray(bounds.T)
+        return Spans(self._data, starts, ends)
 
-        def find(rows: slice) -> None:
-            self._resolve(_spans_in(strings, rows), 0, False, codes := np.empty(rows.stop - rows.start, np.int32))
-            found[rows] = codes
+    def _grow(self) -> None:
+        distinct = self._distinct_spans()
+        capacity = min(4 * self.size, _MAX_CAPACITY)
+        self._table = _empty_table(max(capacity, self.size + 2 * _BATCH))
+        self.size = 0
+        # Adding them in order keeps their codes, and gives the home slots to early words, which are the common ones.
+        self.add(distinct)
 
-        in_threads(find, even_chunks(len(strings), _CHUNK // 4), n_jobs)
-        return found
+    def _look_up(self, spans: Spans, out: Array, start: int, inserts: bool) -> int:
+        """Write the codes of the strings from `start` on to `out`. Returns where it stopped, early if out of room."""
+        scratch = np.empty(3 * _BATCH, np.uint64)
+        stop, self.size = _look_up_batches(spans, start, inserts, self._data, self.size, scratch, self._table, out)
+        return stop
 
-    def _known(self) -> Spans:
-        return Spans(self._data, *np.ascontiguousarray(self._table.places[: 2 * self.size].reshape(-1, 2).T))
 
-    def _resolve(self, spans: Spans, done: int, adds: bool, out: Array) -> int:
-        keys = np.empty(3 * _BATCH, np.uint64)
-        done, self.size = _resolve(spans, done, adds, self._data, self.size, keys, self._table, out)
-        return done
+def _empty_table(capacity: int) -> _HashTable:
+    """A table for `capacity` strings, which has twice as many slots."""
+    if capacity > _MAX_CAPACITY:
+        raise ValueError("There are too many ids or terms: the limit is about 2^31. Split the corpus into shards.")
+    n_slots = 2 * capacity
+    return _HashTable(slots=np.zeros(2 * n_slots, np.uint64), bounds=np.empty(2 * capacity, np.int64))
+
+
+def _chunk_spans(strings: Strings, rows: slice) -> Spans:
+    """The spans of some rows. A layout that must be converted is converted here, on the thread that will read it."""
+    chosen = strings[rows]
+    parts = chosen.chunks if isinstance(chosen, pa.ChunkedArray) else [chosen]
+    if len(parts) == 1 and chosen.type == pa.string_view():
+        spans = spans_of_views(parts[0])
+        if spans is not None:
+            return spans
+    parts = [part if part.type == pa.large_binary() else part.cast(pa.large_string()) for part in parts]
+    if len(parts) == 1:
+        return spans_of(parts[0])
+    return spans_of(pa.concat_arrays([pa.array([], pa.large_string()), *parts]))
+
+
+# Finding and sorting strings
 
 
 class StringTable(Interner):
-    """Finds where strings stand in a fixed array, which must be `is_unique`."""
+    """A hash table over a fixed array. If the array `is_unique`, `find` gives each string's index in it."""
 
     def __init__(self, strings: pa.LargeStringArray) -> None:
-        super().__init__((spans := spans_of(strings)).data, len(strings))
+        spans = spans_of(strings)
+        super().__init__(spans.data, expected=len(strings))
         self.add(spans)
         self.is_unique = self.size == len(strings)
 
 
-def intern(spans: Spans, expected: int = 1 << 13) -> tuple[Array, pa.LargeStringArray]:
-    """A code for each string, and the distinct strings in order of first appearance."""
-    interner = Interner(spans.data, min(len(spans.starts), expected))
-    return interner.add(spans), interner.strings()
+class SortedStrings:
+    """Finds strings in a sorted vocabulary.
 
+    It uses binary search until the searches have cost as much as a hash table would, and then builds the table. So a
+    few queries never pay for hashing all the terms.
+    """
 
-def unify(parts: list[pa.LargeStringArray]) -> tuple[list[Array], pa.LargeStringArray]:
-    """One vocabulary for several that each have no repeats, and each part's codes in it."""
-    if len(parts) == 1:
-        return [np.arange(len(parts[0]), dtype=np.int32)], parts[0]
-    codes, distinct = intern(spans_of(pa.concat_arrays(parts)), 2 * max(map(len, parts)))
-    return np.split(codes, np.cumsum([len(part) for part in parts[:-1]], dtype=np.int64)), distinct
+    def __init__(self, strings: pa.LargeStringArray) -> None:
+        self._strings = strings
+        self._searches_left = len(strings) // _HASHES_PER_SEARCH
 
+    def find(self, wanted: pa.LargeStringArray) -> Array:
+        """The index of each string, or -1."""
+        self._searches_left -= len(wanted) + _SEARCHES_PER_CALL
+        if self._searches_left < 0:
+            return self._table.find(wanted)
+        return self._search(wanted)
 
-def factorize(strings: Strings, n_jobs: int | None) -> tuple[Array, pa.LargeStringArray]:
-    """`intern` on threads: each chunk is numbered alone, and then only the distinct strings meet."""
-    chunks, codes = even_chunks(len(strings), _CHUNK), np.empty(len(strings), np.int32)
-    parts = in_threads(lambda rows: intern(_spans_in(strings, rows)), chunks, n_jobs)
-    renumberings, distinct = unify([part for _, part in parts])
-    in_threads(lambda n: renumber(parts[n][0], renumberings[n], codes[chunks[n]]), range(len(chunks)), n_jobs)
-    return codes, distinct
+    def _search(self, wanted: pa.LargeStringArray) -> Array:
+        """A binary search for all the strings at once."""
+        indices = np.zeros(len(wanted), np.int64)
+        size = len(self._strings)
+        while size > 1:
+            half = size // 2
+            is_in_upper_half = pc.less_equal(self._strings.take(indices + half), wanted)
+            indices += half * is_in_upper_half.to_numpy(zero_copy_only=False)
+            size -= half
+        is_found = pc.equal(self._strings.take(indices), wanted)
+        return np.where(is_found.to_numpy(zero_copy_only=False), indices, -1)
 
-
-def renumber(codes: Array, new_codes: Array, out: Array) -> None:
-    """``out[:] = new_codes[codes]``, where `out` may be `codes`."""
-    new_codes.take(codes, out=out, mode="clip")
+    @cached_property
+    def _table(self) -> StringTable:
+        return StringTable(self._strings)
 
 
 def sort_order(strings: pa.LargeStringArray) -> Array:
-    """The order of distinct strings by code point. Their first eight bytes, as numbers, settle most of it."""
-    data, starts, ends = spans_of(strings)
-    heads, _ = buffers(gather(Spans(np.append(data, np.zeros(8, np.uint8)), starts, starts + 8)))
-    past_end = (8 * (8 - np.minimum(ends - starts, 8))).astype(np.uint64)
-    keys = heads.view(">u8").astype(np.uint64) >> past_end << past_end
+    """The indices that sort distinct strings by code point.
+
+    Their first eight bytes are sorted as integers, which is fast. Only the strings that tie are compared in full.
+    """
+    spans = spans_of(strings)
+    data_with_margin = np.append(spans.data, np.zeros(8, np.uint8))
+    prefixes, _ = buffers(gather(Spans(data_with_margin, spans.starts, spans.starts + 8)))
+    prefix_sizes = np.minimum(spans.ends - spans.starts, 8)
+    bits_past_end = (8 * (8 - prefix_sizes)).astype(np.uint64)
+    keys = prefixes.view(">u8").astype(np.uint64) >> bits_past_end << bits_past_end
     order = np.argsort(keys)
-    ties = np.diff(keys[order]) == 0
-    tied = np.flatnonzero(np.append(ties, False) | np.append(False, ties)) if len(order) else order
-    order[tied] = order[tied][pc.sort_indices(gather(Spans(data, starts, ends), order[tied])).to_numpy()]
+
+    equals_next = np.diff(keys[order]) == 0
+    is_tied = np.zeros(len(order), bool)
+    is_tied[:-1] = equals_next
+    is_tied[1:] |= equals_next
+    tied = order[is_tied]
+    order[is_tied] = tied[pc.sort_indices(gather(spans, tied)).to_numpy()]
     return order
 
 
-def _spans_in(strings: Strings, rows: slice) -> Spans:
-    """Another layout is copied here, on a thread and just before it is read."""
-    chosen = strings[rows]
-    parts = chosen.chunks if isinstance(chosen, pa.ChunkedArray) else [chosen]
-    if len(parts) == 1 and chosen.type == pa.string_view() and (spans := spans_of_views(parts[0])):
-        return spans
-    parts = [part if part.type == pa.large_binary() else part.cast(pa.large_string()) for part in parts]
-    return spans_of(parts[0] if len(parts) == 1 else pa.concat_arrays([pa.array([], pa.large_string()), *parts]))
-
-
-def _empty_table(room: int) -> _Table:
-    if room >= 2**31:
-        raise ValueError("There are too many ids or terms: the limit is about 2^31. Split the corpus into shards.")
-    return _Table(np.zeros(4 * room, np.uint64), np.empty(2 * room, np.int64))
+# The hash table's kernel
 
 
 @kernel
-def _resolve(
-    spans: Spans, done: int, adds: bool, known: Array, size: int, scratch_keys: Array, out: _Table, out_codes: Array
+def _look_up_batches(
+    spans: Spans,
+    start: int,
+    inserts: bool,
+    table_data: Array,
+    size: int,
+    scratch_batch: Array,
+    out_table: _HashTable,
+    out_codes: Array,
 ) -> tuple[int, int]:
-    """Give the strings from `done` on their codes, until the table is full. Returns `done` and `size`, updated.
+    """Write the codes of n `spans` to n `out_codes`, from row `start` on. A new string gets -1, unless it `inserts`.
 
-    A look-up misses the cache for the slot and, if the string is long, for its place and its bytes. So a batch
-    takes each of those steps together.
+    The table holds `size` strings, whose bytes are in `table_data`. `scratch_batch` has ``3 * _BATCH`` words. It stops
+    early if the table may have no room for another batch, and returns the row that it reached and the new size.
+
+    A look-up misses the cache for the slot and, if the string is long, for its bounds and its bytes. A whole batch
+    takes each of those steps together, so that the misses overlap.
     """
-    (slots, places), (data, starts, ends) = out, spans
-    while done < len(out_codes) and not (adds and 2 * (size + _BATCH) > len(places)):
-        stop = min(done + _BATCH, len(out_codes))
-        n_long = _make_keys(data, starts[done:stop], ends[done:], slots, scratch_keys)
-        if 4 * n_long > stop - done and len(slots) > 2 * _CHUNK:
-            _prefetch_long(scratch_keys, stop - done, known, out)
-        waiting = _find_at_once(scratch_keys, slots, out_codes[done:stop]) if n_long < stop - done else ~(-1 << n_long)
-        while waiting:
-            at, waiting = np.uint64(lowest_bit(waiting)), waiting & (waiting - 1)
-            row, key, tag = np.uint64(done) + at, scratch_keys[at], scratch_keys[at + _TAGS]
-            slot, code = _probe(out, known, key, tag, scratch_keys[at + _SLOTS], spans, row)
-            if code < 0 and adds:
-                slots[slot], slots[slot + _ONE] = key, tag | np.uint64(size + 1)
-                places[2 * size], places[2 * size + 1] = starts[row], ends[row]
-                code, size = size, size + 1
+    slots, bounds = out_table
+    data, starts, ends = spans
+    while start < len(out_codes) and not (inserts and 2 * (size + _BATCH) > len(bounds)):
+        stop = min(start + _BATCH, len(out_codes))
+        batch_size = stop - start
+        n_long = _hash_batch(data, starts[start:stop], ends[start:], slots, scratch_batch)
+        if 4 * n_long > batch_size and len(slots) > 2 * _CACHED_SLOTS:
+            _prefetch_long_strings(scratch_batch, batch_size, table_data, out_table)
+
+        # A bit for each string of the batch that still needs a probe.
+        if n_long < batch_size:
+            pending = _find_in_home_slots(scratch_batch, slots, out_codes[start:stop])
+        else:
+            pending = (1 << batch_size) - 1
+
+        while pending:
+            at = np.uint64(lowest_bit(pending))
+            pending &= pending - 1
+            row = np.uint64(start) + at
+            key = scratch_batch[at]
+            tag = scratch_batch[at + _TAGS]
+            slot, code = _probe(out_table, table_data, key, tag, scratch_batch[at + _HOME_SLOTS], spans, row)
+            if code < 0 and inserts:
+                slots[slot] = key
+                slots[slot + _ONE] = tag | np.uint64(size + 1)
+                bounds[2 * size] = starts[row]
+                bounds[2 * size + 1] = ends[row]
+                code = size
+                size += 1
             out_codes[row] = code
-        done = stop
-    return done, size
+        start = stop
+    return start, size
 
 
 @routine
-def _make_keys(data: Array, starts: Array, ends: Array, slots: Array, keys: Array) -> int:
-    """Note each string's key, tag and first slot, and start loading that. Returns how many of them are long."""
+def _hash_batch(data: Array, starts: Array, ends: Array, slots: Array, batch: Array) -> int:
+    """Write each string's key, tag and home slot to `batch`, and prefetch that slot. Returns how many are long."""
+    n_slots = np.uint64(len(slots) >> 1)
     n_long = 0
     for at in range(np.uint64(len(starts))):
-        key, tag = _key(data, starts[at], ends[at])
-        slot = ((key ^ (key >> _HALF) ^ tag) * _SPREADER >> _HALF) * np.uint64(len(slots) >> 1) >> _HALF << _ONE
-        keys[at], keys[at + _TAGS], keys[at + _SLOTS] = key, tag, slot
+        key, tag = _key_and_tag(data, starts[at], ends[at])
+        hash32 = (key ^ (key >> _HALF_WORD) ^ tag) * _MULTIPLIER_A >> _HALF_WORD
+        # A multiplication and a shift scale the hash to the number of slots, without a division.
+        slot = (hash32 * n_slots >> _HALF_WORD) << _ONE
+        batch[at] = key
+        batch[at + _TAGS] = tag
+        batch[at + _HOME_SLOTS] = slot
         prefetch(slots, slot)
-        n_long += tag == _IS_LONG
+        n_long += tag == _LONG_TAG
     return n_long
 
 
-@routine
-def _find_at_once(keys: Array, slots: Array, codes: Array) -> Any:
-    """Give the short strings that are in their first slots their codes. Returns a mask of the others."""
-    waiting = np.int64(0)
-    for at in range(np.uint64(len(codes))):
-        slot, tag = keys[at + _SLOTS], keys[at + _TAGS]
-        differs = (slots[slot] ^ keys[at]) | (slots[slot + _ONE] ^ tag) >> _HALF
-        codes[at] = (slots[slot + _ONE] & _CODE) - _ONE
-        waiting |= np.int64((differs != 0) | (tag - _ONE >= _IS_LONG - _ONE)) << np.int64(at)
-    return waiting
+@step
+def _key_and_tag(data: Array, start: int, end: int) -> tuple[Any, Any]:
+    """The two words of a string's slot, with zeros in place of its code."""
+    if end - start > _MAX_INLINE_BYTES:
+        return _table_hash(data, start, end), _LONG_TAG
+    low, high = _load_prefix(data, start, end)
+    return low, (high | np.uint64(end - start) << _SIZE_SHIFT) << _HALF_WORD
 
 
 @step
-def _key(data: Array, start: int, end: int) -> tuple[Any, Any]:
-    """A slot's first number, and the upper half of its second."""
-    if end - start > _LONGEST_INLINE:
-        return quick_hash(data, start, end), _IS_LONG
-    low, high = head(data, start, end)
-    return low, (high | np.uint64(end - start) << np.uint64(24)) << _HALF
-
-
-@step
-def _prefetch_long(keys: Array, count: int, known: Array, table: _Table) -> None:
+def _prefetch_long_strings(batch: Array, batch_size: int, table_data: Array, table: _HashTable) -> None:
+    """Prefetch what comparing long strings will read: their bounds in the first pass, and their bytes in the second."""
     for stage in range(2):
-        for at in range(np.uint64(count)):
-            slot = np.int64(keys[at + _SLOTS])
-            slot = choose(table.slots[slot] == keys[at], slot, min(slot + 2, len(table.slots) - 2))
-            code = np.int64(table.slots[slot + 1] & _CODE) - 1
+        for at in range(np.uint64(batch_size)):
+            # A string that is not in its home slot is most likely in the next.
+            slot = np.int64(batch[at + _HOME_SLOTS])
+            next_slot = min(slot + 2, len(table.slots) - 2)
+            slot = choose(table.slots[slot] == batch[at], slot, next_slot)
+            code = np.int64(table.slots[slot + 1] & _CODE_MASK) - 1
             if stage == 0:
-                prefetch(table.places, 2 * code)
+                prefetch(table.bounds, 2 * code)
             elif code >= 0:
-                prefetch(known, table.places[2 * code])
-                prefetch(known, table.places[2 * code + 1] - 1)
+                prefetch(table_data, table.bounds[2 * code])
+                prefetch(table_data, table.bounds[2 * code + 1] - 1)
+
+
+@routine
+def _find_in_home_slots(batch: Array, slots: Array, codes: Array) -> Any:
+    """Write the codes of the short strings in their home slots, without a branch. Returns a mask of the rest."""
+    pending = np.int64(0)
+    for at in range(np.uint64(len(codes))):
+        slot = batch[at + _HOME_SLOTS]
+        tag = batch[at + _TAGS]
+        difference = _slot_difference(slots, slot, batch[at], tag)
+        codes[at] = (slots[slot + _ONE] & _CODE_MASK) - _ONE
+        # The empty string looks like a free slot. Its tag of 0 wraps around, so one comparison finds both cases.
+        is_long_or_empty = tag - _ONE >= _LONG_TAG - _ONE
+        pending |= np.int64((difference != 0) | is_long_or_empty) << np.int64(at)
+    return pending
 
 
 @step
-def _probe(table: _Table, known: Array, key: Any, tag: Any, slot: Any, spans: Spans, row: Any) -> tuple[Any, Any]:
-    """The string's slot and code, or else the free slot where it belongs and -1."""
+def _probe(
+    table: _HashTable, table_data: Array, key: Any, tag: Any, slot: Any, spans: Spans, row: Any
+) -> tuple[Any, Any]:
+    """Search from `slot` on for the string at `row`. Returns its slot and its code, or else a free slot and -1."""
     while table.slots[slot + _ONE] != 0:
-        code = (table.slots[slot + _ONE] & _CODE) - _ONE
-        if (table.slots[slot] ^ key) | (table.slots[slot + _ONE] ^ tag) >> _HALF == 0:
-            if tag != _IS_LONG:
+        code = (table.slots[slot + _ONE] & _CODE_MASK) - _ONE
+        if _slot_difference(table.slots, slot, key, tag) == 0:
+            if tag != _LONG_TAG:
                 return slot, np.int64(code)
-            at, size = table.places[code + code], spans.ends[row] - spans.starts[row]
-            if table.places[code + code + _ONE] - at == size and same_bytes(
-                known, at, spans.data, spans.starts[row], size
-            ):
+            size = spans.ends[row] - spans.starts[row]
+            known_start = table.bounds[code + code]
+            known_size = table.bounds[code + code + _ONE] - known_start
+            if known_size == size and _same_bytes(table_data, known_start, spans.data, spans.starts[row], size):
                 return slot, np.int64(code)
         slot = slot + np.uint64(2) if np.int64(slot) + 2 < len(table.slots) else np.uint64(0)
     return slot, -1
+
+
+@step
+def _slot_difference(slots: Array, slot: Any, key: Any, tag: Any) -> Any:
+    """Zero if the slot has this key and this tag, whatever its code."""
+    return (slots[slot] ^ key) | ((slots[slot + _ONE] ^ tag) >> _HALF_WORD)
+
+
+@step
+def _same_bytes(left: Array, left_start: int, right: Array, right_start: int, size: int) -> bool:
+    """Compare two strings of one `size`, which must be eight bytes or more."""
+    if size < LANES and left_start + LANES <= len(left) and right_start + LANES <= len(right):
+        # The shift drops the lanes past the strings' ends.
+        return lanes_differ(left, left_start, right, right_start) << (LANES - size) == 0
+    difference = load_uint64(left, left_start + size - 8) ^ load_uint64(right, right_start + size - 8)
+    for offset in range(0, size - 8, 8):
+        difference |= load_uint64(left, left_start + offset) ^ load_uint64(right, right_start + offset)
+    return difference == 0
+
+
+# Hash functions, which read sixteen bytes at a time
+
+
+def hash_strings(strings: pa.LargeStringArray) -> Array:
+    """A 64-bit hash of each string. Sharded indexes save these, so they must be the same in every release."""
+    hashes = np.empty(len(strings), np.int64)
+    _hash_all(spans_of(strings), hashes)
+    return hashes
+
+
+@kernel
+def _hash_all(spans: Spans, out: Array) -> None:
+    for row in range(len(out)):
+        out[row] = _stable_hash(spans.data, spans.starts[row], spans.ends[row])
+
+
+@step
+def _stable_hash(data: Array, start: int, end: int) -> Any:
+    """The hash that `hash_strings` gives. Its last block overlaps the one before, so that it ends with the string."""
+    low, high = _load_prefix(data, start, end)
+    state = _mix(np.uint64(end - start) * _MULTIPLIER_B, low, high)
+    while start + 16 < end:
+        start = min(start + 16, end - 16)
+        state = _mix(state, load_uint64(data, start), load_uint64(data, start + 8))
+    return state * _MULTIPLIER_A
+
+
+@step
+def _table_hash(data: Array, start: int, end: int) -> Any:
+    """The hash of a long string in the table, which is never saved.
+
+    Every string of 17 to 48 bytes is read as three blocks, which may overlap, so no branch depends on its exact size.
+    """
+    if not 16 < end - start <= 48:
+        return _stable_hash(data, start, end)
+    state = np.uint64(end - start) * _MULTIPLIER_B
+    for at in (start, min(start + 16, end - 16), end - 16):
+        state = _mix(state, load_uint64(data, at), load_uint64(data, at + 8))
+    return state * _MULTIPLIER_A
+
+
+@step
+def _mix(state: Any, low: Any, high: Any) -> Any:
+    """Fold the two words of a block into a hash's state."""
+    state = (state ^ low) * _MULTIPLIER_A + (high ^ (high >> np.uint64(29))) * _MULTIPLIER_B
+    return state ^ (state >> _HALF_WORD)
+
+
+@step
+def _load_prefix(data: Array, start: int, end: int) -> tuple[Any, Any]:
+    """A string's first sixteen bytes as two words, with zeros in place of the bytes from `end` on."""
+    size = min(end - start, 16)
+    if start + 16 <= len(data):
+        low = load_uint64(data, start) & _PREFIX_MASKS[size, 0]
+        high = load_uint64(data, start + 8) & _PREFIX_MASKS[size, 1]
+        return low, high
+    # Whole words would reach past the end of the buffer.
+    low = np.uint64(0)
+    high = np.uint64(0)
+    for byte in range(size):
+        value = np.uint64(data[start + byte]) << np.uint64(8 * (byte & 7))
+        if byte < 8:
+            low |= value
+        else:
+            high |= value
+    return low, high

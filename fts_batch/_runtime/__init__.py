@@ -14,31 +14,50 @@ from fts_batch._runtime._checks import (
     warn,
     whole_number,
 )
-from fts_batch._runtime._forks import ProcessLock, cached_property, import_late
-from fts_batch._runtime._intrinsics import (
+from fts_batch._runtime._jit import Array, kernel, read_only, routine, step
+from fts_batch._runtime._process import (
+    ProcessLock,
+    cached_property,
+    fits_in_memory,
+    import_late,
+    memory_quota,
+    require_memory,
+    thread_count,
+)
+from fts_batch._runtime._simd import (
     BLOCK,
+    GROUP,
     LANES,
     PACKED,
     SHORT,
     WINDOW,
+    Lanes,
     as_float32,
+    at_least,
     bit_length,
     choose,
     copy_block,
+    dot,
     float_bits,
+    four_sums,
     lanes_above,
     lanes_between,
     lanes_differ,
     lanes_equal,
+    lanes_for,
     load_uint64,
+    load_vector,
     lowest_bit,
     nth_float32,
     pack_above,
+    padded,
+    padded_zeros,
     place_in_short,
     prefetch,
+    store_vector,
+    vector_sum,
+    zero_vector,
 )
-from fts_batch._runtime._jit import Array, kernel, read_only, routine, step
-from fts_batch._runtime._machine import fits_in_memory, memory_quota, require_memory, thread_count
 from fts_batch._runtime._threads import (
     even_chunks,
     fenceposts,
@@ -47,20 +66,6 @@ from fts_batch._runtime._threads import (
     thread_pool,
     tracked,
     weighted_chunks,
-)
-from fts_batch._runtime._vectors import (
-    GROUP,
-    Lanes,
-    at_least,
-    dot,
-    four_sums,
-    lanes_for,
-    load_vector,
-    padded,
-    padded_zeros,
-    store_vector,
-    vector_sum,
-    zero_vector,
 )
 
 __all__ = [

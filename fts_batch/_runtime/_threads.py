@@ -8,39 +8,48 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from itertools import pairwise
 from typing import Any, TypeVar
 
 import numpy as np
 
-from fts_batch._runtime._forks import import_late
 from fts_batch._runtime._jit import Array
-from fts_batch._runtime._machine import thread_count
+from fts_batch._runtime._process import import_late, thread_count
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+# How long a job runs before it shows a progress bar that nobody asked for.
 _QUIET_SECONDS = 1.0
-_TURNS = itertools.count(os.getpid())
+# Deals out cores to new threads in turn. It starts at the process id, so that processes start on different cores.
+_CORE_COUNTER = itertools.count(os.getpid())
+
+
+# Chunks
 
 
 def even_chunks(count: int, size: int) -> list[slice]:
-    """Cut ``range(count)`` into slices of `size`. There is always one, so results can be concatenated."""
+    """Cut ``range(count)`` into slices of `size`. There is always at least one, so results can be concatenated."""
     return [slice(start, min(start + size, count)) for start in range(0, max(count, 1), size)]
 
 
 def weighted_chunks(offsets: Array, size: int, max_rows: int = 1 << 16) -> list[slice]:
-    """Cut rows into slices of about `size` units, where row i spans ``offsets[i:i + 2]``."""
-    count = len(offsets) - 1
-    by_size = np.searchsorted(offsets, np.arange(offsets[0], offsets[-1], size, dtype=offsets.dtype))
-    cuts = sorted({*by_size.tolist(), *range(0, count, max_rows), count})
-    return [slice(start, stop) for start, stop in pairwise(cuts)] or [slice(0, 0)]
+    """Cut rows into one or more slices of about `size` units each, and of at most `max_rows` rows.
+
+    Row i has the units from ``offsets[i]`` to ``offsets[i + 1]``, such as a CSR matrix's entries or a text's bytes.
+    """
+    n_rows = len(offsets) - 1
+    targets = np.arange(offsets[0], offsets[-1], size, dtype=offsets.dtype)
+    cuts_by_size = np.searchsorted(offsets, targets).tolist()
+    cuts = sorted({*cuts_by_size, *range(0, n_rows, max_rows), n_rows})
+    return [slice(start, stop) for start, stop in itertools.pairwise(cuts)] or [slice(0, 0)]
 
 
 def fenceposts(offsets: Array, rows: slice) -> Array:
-    """The offsets that bound `rows`: one more than there are rows."""
+    """The part of `offsets` that bounds a slice of rows. It has one more item than there are rows."""
     return offsets[rows.start : rows.stop + 1]
+
+
+# Threads
 
 
 def in_threads(
@@ -50,27 +59,34 @@ def in_threads(
     progress: bool | None = False,
     label: str = "",
 ) -> list[Result]:
-    """Map `work` over `items`, in order."""
-    with thread_pool(n_jobs, len(items)) as run:
-        return list(tracked(run(work, items), len(items), progress, label))
+    """Map `work` over `items` on threads, and return the results in the items' order."""
+    with thread_pool(n_jobs, len(items)) as pool_map:
+        return list(tracked(pool_map(work, items), len(items), progress, label))
 
 
 def in_order(work: Callable[[Item], Result], items: Iterable[Item], n_jobs: int | None) -> Iterator[Result]:
-    """`in_threads` as a stream, for results that are too large to hold: only one for each thread is made ahead."""
+    """Map `work` over `items` on threads, and yield the results in the items' order.
+
+    This is for results that are too large to hold all at once: only one for each thread is computed ahead.
+    """
     items = list(items)
-    with thread_pool(n_jobs, len(items)) as run:
-        coming = deque[Iterator[Result]]()
+    with thread_pool(n_jobs, len(items)) as pool_map:
+        pending = deque[Iterator[Result]]()
         for item in items:
-            coming.append(run(work, [item]))
-            if len(coming) > thread_count(n_jobs):
-                yield from coming.popleft()
-        yield from itertools.chain.from_iterable(coming)
+            pending.append(pool_map(work, [item]))
+            if len(pending) > thread_count(n_jobs):
+                yield from pending.popleft()
+        yield from itertools.chain.from_iterable(pending)
 
 
-@contextmanager
+@contextlib.contextmanager
 def thread_pool(n_jobs: int | None, n_items: int) -> Iterator[Callable[..., Iterator[Any]]]:
-    """A `map` on threads. It lives for one job, which keeps forks and concurrent callers safe; numba's do not."""
-    if (n_threads := min(thread_count(n_jobs), n_items)) <= 1:
+    """Give a `map` function that runs on threads.
+
+    The pool lives for one job, so it is safe with forks and with concurrent callers. numba's own pools are not.
+    """
+    n_threads = min(thread_count(n_jobs), n_items)
+    if n_threads <= 1:
         yield map
         return
     pool = ThreadPoolExecutor(n_threads, initializer=_move_to_next_core)
@@ -81,24 +97,41 @@ def thread_pool(n_jobs: int | None, n_items: int) -> Iterator[Callable[..., Iter
 
 
 def _move_to_next_core() -> None:
-    """Linux may leave new threads on their parent's core for longer than a job lasts. They stay free to move on."""
+    """Move this thread to a core of its own, without pinning it there.
+
+    Linux may otherwise leave new threads on their parent's core for longer than a job lasts.
+    """
     if hasattr(os, "sched_setaffinity"):
         with contextlib.suppress(OSError):
             cores = sorted(os.sched_getaffinity(0))
-            os.sched_setaffinity(0, [cores[next(_TURNS) % len(cores)]])
+            core = cores[next(_CORE_COUNTER) % len(cores)]
+            os.sched_setaffinity(0, [core])
             os.sched_setaffinity(0, cores)
 
 
+# Progress
+
+
 def tracked(items: Iterable[Item], total: int | None, progress: bool | None, label: str) -> Iterator[Item]:
-    """Yield `items` behind a bar. With ``progress=None`` it appears only if someone is left waiting."""
-    remaining, done = iter(items), 0
-    if progress is None and ("ipykernel" in sys.modules or (sys.stderr and sys.stderr.isatty())):
+    """Yield `items`, and show a progress bar if `progress` is true.
+
+    With ``progress=None``, the bar appears only in a terminal or a notebook, once the work has taken `_QUIET_SECONDS`.
+    """
+    remaining = iter(items)
+    n_done = 0
+    if progress is None and _is_interactive():
         deadline = time.monotonic() + _QUIET_SECONDS
         for item in remaining:
             yield item
-            done += 1
-            if progress := time.monotonic() > deadline and done != total:
+            n_done += 1
+            if time.monotonic() > deadline and n_done != total:
+                progress = True
                 break
     if progress:
-        remaining = iter(import_late("tqdm").tqdm(remaining, desc=label, total=total, initial=done, leave=False))
+        bar = import_late("tqdm").tqdm(remaining, desc=label, total=total, initial=n_done, leave=False)
+        remaining = iter(bar)
     yield from remaining
+
+
+def _is_interactive() -> bool:
+    return "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())

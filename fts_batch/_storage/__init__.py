@@ -1,7 +1,9 @@
 """How is a folder saved safely?"""
 
+from fts_batch._storage._files import Location, PathLike, local_path, location_of, replacing
 from fts_batch._storage._folders import (
     Draft,
+    Lazy,
     Saved,
     drafting,
     holds_saved_file,
@@ -11,9 +13,6 @@ from fts_batch._storage._folders import (
     require_writable,
     save,
 )
-from fts_batch._storage._lazy import Lazy
-from fts_batch._storage._paths import Location, PathLike, local_path, location_of
-from fts_batch._storage._replacing import replacing
 
 __all__ = [
     "Draft",

@@ -1,6 +1,6 @@
 """All that is known of older formats. `upgrade` turns an older manifest into one of today's, a version at a time.
 
-Files are never rewritten, so a step that needs a value which was not saved writes None, and the reader works it out.
+Saved files are never rewritten. Where an older format lacks a value, a step writes None, and the reader computes it.
 A step also writes in any setting whose default has changed since, so that a saved scorer scores as it did.
 """
 
@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 import pyarrow as pa
 
 Json: TypeAlias = dict[str, Any]
-# From a file's name and its entry in the manifest to its array.
+# Reads a file's array, given the file's name and its entry in the manifest.
 ReadArray: TypeAlias = Callable[[str, Json], pa.Array]
 
 FORMAT_VERSION = 4
@@ -25,7 +25,7 @@ _NEURAL_FEATURE = re.compile(r"(embeddings|hybrid|cross-encoder)(?:\((.+?),(.+?)
 
 
 def upgrade(kind: str, version: int, manifest: Json, read: ReadArray) -> Json:
-    """`kind` is the one that the manifest names, which is changed in place."""
+    """Change `manifest` in place, and return it. `kind` is as the manifest names it, so it may be a former kind."""
     if version <= 1:
         _from_1(kind, manifest)
     if version <= 2:
@@ -38,6 +38,7 @@ def upgrade(kind: str, version: int, manifest: Json, read: ReadArray) -> Json:
 def _from_1(kind: str, manifest: Json) -> None:
     """Format 2 brought checksums by block, stored columns, statistics and postings, and versions of the text rules."""
     for entry in manifest["files"].values():
+        # One checksum covered the whole file, so the file is one block.
         entry["block_size"] = entry["size"]
         entry["blocks"] = f"{entry['crc32']:08x}"
     settings = manifest["settings"]
@@ -49,8 +50,16 @@ def _from_1(kind: str, manifest: Json) -> None:
     if kind == "ShardedIndex":
         settings |= {"stored": [], "positions": False}
     if kind == "Reranker":
-        settings |= {"scorers": [], "retriever": "bm25", "positional": False, "dtype": "float32", "analyzer": None}
-        settings |= {"importances": None, "priors": None, "columns": None}
+        settings |= {
+            "scorers": [],
+            "retriever": "bm25",
+            "positional": False,
+            "dtype": "float32",
+            "analyzer": None,
+            "importances": None,
+            "priors": None,
+            "columns": None,
+        }
 
 
 def _from_2(kind: str, manifest: Json, read: ReadArray) -> None:
@@ -63,8 +72,13 @@ def _from_2(kind: str, manifest: Json, read: ReadArray) -> None:
     if kind == "ShardedIndex":
         settings["scorers"] = []
     if kind == "Embeddings":
-        spec = _embeddings_spec(settings)
-        manifest["settings"] = {"spec": spec, "fields": None, "analyzer": None, "documents": None, "scorers": []}
+        manifest["settings"] = {
+            "spec": _embeddings_spec(settings),
+            "fields": None,
+            "analyzer": None,
+            "documents": None,
+            "scorers": [],
+        }
     if kind == "Reranker":
         arrays = {name.removesuffix(".arrow"): read(name, entry) for name, entry in manifest["files"].items()}
         manifest["settings"] = {
@@ -80,37 +94,44 @@ def _from_3(kind: str, settings: Json) -> None:
     """Format 4 gives CSV columns types, and refuses text rules beside ``pretokenized``, which had no effect."""
     if kind == "Index":
         settings["has_untyped_columns"] = True
-    if settings.get("analyzer") and (rules := settings["analyzer"]["settings"])["pretokenized"]:
-        rules["connectors"] = ""
-        rules["fold_accents"] = bool(rules["fold_accents"])
+    if settings.get("analyzer"):
+        analyzer = settings["analyzer"]["settings"]
+        if analyzer["pretokenized"]:
+            analyzer["connectors"] = ""
+            analyzer["fold_accents"] = bool(analyzer["fold_accents"])
 
 
 def _label_without_postings(text: str) -> Json:
-    """The scorer is still known, so that an update stores its postings in today's layout."""
+    """Describe a scorer whose stored postings are in format 2's layout, and so cannot be used.
+
+    The scorer stays listed, so that an update of the index stores its postings again, in today's layout.
+    """
     kind, params, boost_digest, dtype = json.loads(text)
     return {"kind": kind, "params": params | {"dtype": dtype}, "boost_digest": boost_digest, "is_outdated": True}
 
 
 def _embeddings_spec(settings: Json) -> Json:
+    """The spec for what format 2 saved as the kind "Embeddings"."""
     vectors = _node("Array", values="vectors", shape=[-1, settings["dimensions"]])
     model = settings["model"] or _node("Given", name="model")
     params = {"model": model, "fields": settings["fields"], "feedback": settings["feedback"]}
     precomputed = {"model": settings["identity"], "digest_version": 1, "documents": settings["documents"]}
     if settings["fields"]:
         precomputed["vectors"] = vectors
-    else:  # The user gave them.
+    else:  # With no fields to encode, the vectors were the user's own.
         params["vectors"] = vectors
     return _node("Embeddings", **params, worked_out=precomputed)
 
 
 def _reranker_spec(settings: Json, arrays: dict[str, pa.Array]) -> Json:
+    """The spec for what format 2 saved as the kind "Reranker"."""
     bm25 = _node("BM25F", **settings["bm25"])
     if settings["dtype"] == "float64":
         bm25["params"]["dtype"] = "float64"
     if bm25["params"].get("boost") is True:
         bm25["params"]["boost"] = _node("Given", name="boost")
 
-    # These models start from the title rule, and not from the retriever's score.
+    # A start of None means the title rule, which these models started from, and not the retriever's score.
     learned = {"features": settings["features"], "importances": settings["importances"], "start": None}
     if "trees" in arrays:
         text = arrays["trees"][0].as_py()
@@ -129,7 +150,11 @@ def _reranker_spec(settings: Json, arrays: dict[str, pa.Array]) -> Json:
 
 
 def _spec_of_recipe(recipe: Any, name: Any, bm25: Json) -> Any:
-    """A recipe is ``"bm25"``, a kind with its parts, a list of recipes, or None for what could not be saved."""
+    """The spec for a recipe, which is how format 2 described the scorer that a reranker knew by `name`.
+
+    A recipe is ``"bm25"``, a kind with its parts, a list of recipes, or None for a scorer that could not be saved. The
+    user must give that scorer again on loading, unless `name` says which neural model it was.
+    """
     if isinstance(recipe, list):
         return [_spec_of_recipe(part, name, bm25) for part in recipe]
     if isinstance(recipe, dict):
@@ -137,10 +162,10 @@ def _spec_of_recipe(recipe: Any, name: Any, bm25: Json) -> Any:
         return _node(recipe["kind"], **recipe["params"] | parts)
     if recipe:
         return bm25
-    found = _NEURAL_FEATURE.fullmatch(str(name))
-    if found is None:
+    match = _NEURAL_FEATURE.fullmatch(str(name))
+    if match is None:
         return _node("Given", name=str(name))
-    label, lexical_weight, neural_weight, model = found.groups()
+    label, lexical_weight, neural_weight, model = match.groups()
     neural = _node("CrossEncoder" if label == "cross-encoder" else "Embeddings", model=model)
     if label != "hybrid":
         return neural
@@ -149,4 +174,5 @@ def _spec_of_recipe(recipe: Any, name: Any, bm25: Json) -> Any:
 
 
 def _node(kind: str, /, **params: Any) -> Json:
+    """One node of a spec."""
     return {"kind": kind, "params": params}

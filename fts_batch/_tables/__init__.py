@@ -1,25 +1,40 @@
 """How does a user's table become checked arrays, and back?"""
 
-from fts_batch._tables._arrow import arrow_series, converted_inside, decoded, laid_out, takable, to_arrow, without_views
-from fts_batch._tables._cells import (
-    WEIGHTED_TERMS,
-    cell_array,
-    distinct_cells,
-    distinct_documents,
-    is_weighted,
-    weighted_terms,
-)
 from fts_batch._tables._columns import (
     Texts,
+    arrow_series,
     column,
+    converted_inside,
+    decoded,
     distinct_texts,
     first_rows,
     is_strings,
+    laid_out,
     require_no_clash,
     row_label,
+    takable,
     texts_of,
+    to_arrow,
+    without_views,
 )
-from fts_batch._tables._edge import (
+from fts_batch._tables._ids import (
+    MISSING_REMEDY,
+    Ids,
+    boost_by_id,
+    by_id_remedy,
+    doc_ids,
+    factors_by_id,
+    id_keys,
+    id_series,
+    joined_ids,
+    labels_from_saved,
+    labels_to_save,
+    pair_docs,
+    rows_by_id,
+    run_frame,
+    unknown_ids,
+)
+from fts_batch._tables._libraries import (
     accepts_tables,
     as_pandas,
     beside_pairs,
@@ -27,35 +42,35 @@ from fts_batch._tables._edge import (
     indexed_by_id,
     require_row_order,
 )
-from fts_batch._tables._groups import group_codes
-from fts_batch._tables._ids import (
-    MISSING_REMEDY,
-    Ids,
-    doc_ids,
-    id_keys,
-    id_series,
-    joined_ids,
-    labels_from_saved,
-    labels_to_save,
-    pair_docs,
-    unknown_ids,
-)
-from fts_batch._tables._numbers import boost_by_id, by_id_remedy, factors, factors_by_id, finite_numbers, rows_by_id
-from fts_batch._tables._numerals import (
+from fts_batch._tables._numbers import (
     CELL_TYPES,
     MISSING,
     as_floats,
     as_numbers,
+    as_quantities,
     cell_types,
+    factors,
+    finite_numbers,
     given_cells,
     holds_text,
     parsed_cells,
     without_decimals,
 )
-from fts_batch._tables._queries import Queries, lists_terms, query_cells, query_rows, query_texts, read_queries
-from fts_batch._tables._ranges import as_quantities
-from fts_batch._tables._runs import run_frame
-from fts_batch._tables._stored import Columns, Stored, column_names, joined_stores, to_store
+from fts_batch._tables._queries import (
+    WEIGHTED_TERMS,
+    Queries,
+    cell_array,
+    distinct_cells,
+    distinct_documents,
+    is_weighted,
+    lists_terms,
+    query_cells,
+    query_rows,
+    query_texts,
+    read_queries,
+    weighted_terms,
+)
+from fts_batch._tables._stored import Columns, Stored, column_names, group_codes, joined_stores, to_store
 
 __all__ = [
     "CELL_TYPES",

@@ -1,4 +1,8 @@
-"""Unique labels, text or integer, and the way from a label to its row and back."""
+"""The ids of documents and queries, and the way from an id to its row number and back.
+
+Inside the package, a document or a query is a row number. Users' ids become row numbers here on the way in, and row
+numbers become ids again on the way out.
+"""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -7,45 +11,58 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from fts_batch._arrays import StringTable, gather, hash_strings, spans_of
+from fts_batch._arrays import Hits, StringTable, gather, hash_strings, ranks, row_numbers, spans_of
 from fts_batch._runtime import Array, brief, cached_property, even_chunks, in_threads, one_of, type_name
-from fts_batch._tables._arrow import decoded, encoded, to_arrow, without_views
-from fts_batch._tables._columns import column, is_strings, row_label, text_chunks, texts_of
+from fts_batch._tables._columns import (
+    column,
+    decoded,
+    dictionary_encoding,
+    is_strings,
+    row_label,
+    text_chunks,
+    texts_of,
+    to_arrow,
+    without_views,
+)
+from fts_batch._tables._libraries import indexed_by_id
+from fts_batch._tables._numbers import factors
 
 MISSING_REMEDY = 'Drop those rows, or score with missing="nan".'
+
 _TAKE_CHUNK = 1 << 16
+# With more ids than this, duplicates are first looked for by sorting.
+_MANY_IDS = 1 << 16
+# With more hits than this, the columns of a run are made on threads.
+_MANY_HITS = 1 << 18
 
 
 class Ids:
-    """The ids of documents or queries. `labels` has the name and type that the user gave them."""
+    """Unique ids, which are all text or all integers.
+
+    `labels` holds them with the name and type that the user gave them. `bytes_each` estimates the memory that one id
+    takes in a result. With `known_unique`, the check for duplicates is skipped.
+    """
 
     def __init__(self, values: pd.Series, known_unique: bool = False) -> None:
-        if (values := decoded(without_views(values))).hasnans:
+        values = decoded(without_views(values))
+        if values.hasnans:
             row = row_label(values, int(values.isna().to_numpy().argmax()))
             raise ValueError(f"Column {values.name!r} has no id in {row}. Fill it in, or drop the row.")
-        values = _in_one_piece(values)
-        self._keys = keys = id_keys(values)
+        values = _combine_chunks(values)
+        self._keys = id_keys(values)
         self.labels = pd.Index(values.array, name=values.name, dtype=values.dtype, copy=True)
-        self.name, self.is_text = values.name, isinstance(keys, pa.Array)
-        self.bytes_each = 8 + (keys.nbytes // max(len(keys), 1) if self.is_text else 0)
+        self.name = values.name
+        self.is_text = isinstance(self._keys, pa.Array)
+        self.bytes_each = 8
+        if self.is_text:
+            self.bytes_each += self._keys.nbytes // max(len(self._keys), 1)
         if not known_unique and not self._are_unique():
-            repeats = values[values.duplicated().to_numpy()]
+            duplicates = values[values.duplicated().to_numpy()]
             raise ValueError(
-                f"Column {values.name!r} has duplicate ids: {brief(repeats.iloc[:1].tolist()[0])} stands again in "
-                f"{row_label(repeats, 0)} ({len(repeats):,} in all). Give each row its own id, or drop the repeats."
+                f"Column {values.name!r} has duplicate ids: {_show_first(duplicates)} stands again in "
+                f"{row_label(duplicates, 0)} ({len(duplicates):,} in all). "
+                "Give each row its own id, or drop the repeats."
             )
-
-    def _are_unique(self) -> bool:
-        """Sorting hashes takes a sixth of the memory of the table, which a build or a search never needs."""
-        if len(self._keys) > _TAKE_CHUNK:
-            hashes = np.sort(hash_strings(self._keys) if self.is_text else self._keys.to_numpy())
-            if (hashes[1:] != hashes[:-1]).all():
-                return True
-        return bool(self._table.is_unique)
-
-    @cached_property
-    def _table(self) -> Any:
-        return StringTable(self._keys) if self.is_text else self._keys
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -54,17 +71,27 @@ class Ids:
         return self is other or self.labels.equals(other.labels)
 
     def find(self, values: pd.Series, n_jobs: int | None = 1) -> Array:
-        """The row of each value, or -1 if it is unknown or missing."""
-        if self.is_text and (chunks := text_chunks(values)) is not None:
+        """The row number of each value, or -1 if it is unknown or missing."""
+        chunks = text_chunks(values) if self.is_text else None
+        if chunks is not None:
             return self._table.find(chunks, n_jobs)
+
         values = without_views(values)
-        if (parts := encoded(values)) is not None and len(parts[1]) <= len(values):
-            return np.append(self.find(parts[1], n_jobs), -1)[parts[0]]
-        if (values := decoded(values)).hasnans or not len(values) or not len(self):
-            rows, given = np.full(len(values), -1), values.notna().to_numpy()
-            if given.any() and len(self):
-                rows[given] = self.find(values[given], n_jobs)
+        encoding = dictionary_encoding(values)
+        if encoding is not None:
+            codes, dictionary = encoding
+            if len(dictionary) <= len(values):
+                # The code -1 of a missing value reaches the extra last item.
+                return np.append(self.find(dictionary, n_jobs), -1)[codes]
+
+        values = decoded(values)
+        if values.hasnans or not len(values) or not len(self):
+            rows = np.full(len(values), -1)
+            is_present = values.notna().to_numpy()
+            if is_present.any() and len(self):
+                rows[is_present] = self.find(values[is_present], n_jobs)
             return rows
+
         keys = id_keys(values)
         if isinstance(keys, pa.Array) != self.is_text:
             given_kind, known_kind = ("integer", "text") if self.is_text else ("text", "integer")
@@ -75,145 +102,282 @@ class Ids:
         return self._table.find(keys, n_jobs) if self.is_text else self._table.get_indexer(keys)
 
     def require(self, values: pd.Series, remedy: str, where: str = "in the index", n_jobs: int | None = 1) -> Array:
-        """The row of each value, all of which must be known."""
+        """The row number of each value, all of which must be known."""
         rows = self.find(values, n_jobs)
         if len(rows) and rows.min() < 0:
             raise unknown_ids(without_views(values)[rows < 0], remedy, where)
         return rows
 
-    def hashes(self, values: pd.Series) -> Array:
-        """A 64-bit number for each of some ids of this kind, the same in every process and release."""
-        keys = id_keys(values)
-        return hash_strings(keys) if isinstance(keys, pa.Array) else keys.to_numpy().astype(np.int64)
-
     def take(self, rows: Array, n_jobs: int | None = 1) -> pd.Series:
-        """The ids at `rows`. Copying strings is much of a deep search, so Arrow's are taken on threads."""
+        """The ids at `rows`. Copying strings is much of the time of a deep search, so Arrow's are copied on threads."""
         values = self.labels.array
         if self.is_text and isinstance(values, pd.arrays.ArrowExtensionArray) and len(rows) > _TAKE_CHUNK:
-            spans, kind = spans_of(self._keys), to_arrow(values).type
-            parts = in_threads(
-                lambda part: gather(spans, rows[part]).cast(kind), even_chunks(len(rows), _TAKE_CHUNK), n_jobs
-            )
-            taken = values.dtype.__from_arrow__(pa.chunked_array(parts))
+            spans = spans_of(self._keys)
+            arrow_type = to_arrow(values).type
+
+            def take_chunk(chunk: slice) -> pa.Array:
+                return gather(spans, rows[chunk]).cast(arrow_type)
+
+            chunks = in_threads(take_chunk, even_chunks(len(rows), _TAKE_CHUNK), n_jobs)
+            taken = values.dtype.__from_arrow__(pa.chunked_array(chunks))
         else:
             taken = self.labels.take(rows)
         return pd.Series(taken, name=self.labels.name, dtype=self.labels.dtype, copy=False)
 
+    def hashes(self, values: pd.Series) -> Array:
+        """A 64-bit hash of each of `values`, which is the same in every process and release."""
+        keys = id_keys(values)
+        return hash_strings(keys) if isinstance(keys, pa.Array) else keys.to_numpy().astype(np.int64)
 
-def _in_one_piece(values: pd.Series) -> pd.Series:
-    """To take even one row of a column in chunks, Arrow first joins them all. This does so once."""
-    if not isinstance(values.array, pd.arrays.ArrowExtensionArray):
-        return values
-    joined = pa.table({"ids": pa.array(values.array)}).combine_chunks().column(0)
-    dtype: Any = values.dtype
-    return pd.Series(dtype.__from_arrow__(joined), values.index, name=values.name, copy=False)
+    @cached_property
+    def _table(self) -> Any:
+        """The hash table from id to row number. For integers, the pandas Index is one."""
+        return StringTable(self._keys) if self.is_text else self._keys
+
+    def _are_unique(self) -> bool:
+        # Sorting hashes takes a sixth of the memory of the hash table, which a build or a search never needs.
+        if len(self._keys) > _MANY_IDS:
+            hashes = np.sort(hash_strings(self._keys) if self.is_text else self._keys.to_numpy())
+            if (hashes[1:] != hashes[:-1]).all():
+                return True
+        return bool(self._table.is_unique)
+
+
+def id_keys(values: pd.Series) -> Any:
+    """Ids in the form in which they are compared: Arrow strings, or a pandas Index of integers. None may be missing."""
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        values = pd.Series(values.cat.categories.take(values.cat.codes), values.index, name=values.name)
+    values = decoded(values)
+    if is_strings(values):
+        return texts_of(values)
+
+    numbers: Any = values.infer_objects().to_numpy() if len(values) else np.empty(0, np.int64)
+    if numbers.dtype.kind in "iu":
+        # Ids are signed wherever they fit, since NumPy would join signed and unsigned integers as floats.
+        return pd.Index(numbers.astype(np.int64 if numbers.max(initial=0) < 2**63 else np.uint64))
+    if numbers.dtype.kind == "f":
+        # Past the size of its mantissa, a float has already lost the id's last digits.
+        limit = 2.0 ** (np.finfo(numbers.dtype).nmant + 1)
+        is_integer = (numbers == np.floor(numbers)) & (np.abs(numbers) < limit)
+        if is_integer.all():
+            return pd.Index(numbers.astype(np.int64))
+        bad_row = int(is_integer.argmin())
+    else:
+        bad_row = _first_odd_row(values)
+    raise TypeError(
+        f"Column {values.name!r} has the id {brief(values.iloc[bad_row])} in {row_label(values, bad_row)}. "
+        "Ids must be all text or all exact integers of 64 bits; convert them with .astype(str)."
+    )
 
 
 def unknown_ids(unknown: pd.Series, remedy: str, where: str = "in the index") -> ValueError:
+    """The error to raise for the `unknown` rows of a column of ids."""
     return ValueError(
-        f"Column {unknown.name!r} has unknown ids: {brief(unknown.iloc[:1].tolist()[0])} in {row_label(unknown, 0)} "
+        f"Column {unknown.name!r} has unknown ids: {_show_first(unknown)} in {row_label(unknown, 0)} "
         f"is not {where} ({len(unknown):,} in all). {remedy}"
     )
 
 
 def joined_ids(parts: list[pd.Series]) -> pd.Series:
-    """Columns of ids end to end. Integers of different types stay integers, where pandas would make floats."""
+    """Concatenate columns of ids. Integers of different types stay integers, where pandas would make floats."""
     parts = [decoded(part) for part in parts if len(part)] or parts[:1]
     if len({part.dtype for part in parts}) == 1 or any(part.hasnans for part in parts):
         return pd.concat(parts)
-    keys = [id_keys(part) for part in parts]
-    if not all(isinstance(key, pd.Index) for key in keys):
+    keys_by_part = [id_keys(part) for part in parts]
+    if not all(isinstance(keys, pd.Index) for keys in keys_by_part):
         return pd.concat(parts)
-    is_unsigned = any(key.dtype == np.uint64 for key in keys)
-    if is_unsigned and min(key.min() for key in keys) < 0:
+    is_unsigned = any(keys.dtype == np.uint64 for keys in keys_by_part)
+    if is_unsigned and min(keys.min() for keys in keys_by_part) < 0:
         raise ValueError(f"Column {parts[0].name!r} has negative ids and ids of 2^63 or more. Use .astype(str).")
-    kind = np.uint64 if is_unsigned else np.int64
-    return pd.concat(
-        [pd.Series(key.to_numpy(kind), part.index, name=part.name) for key, part in zip(keys, parts, strict=True)]
-    )
+    dtype = np.uint64 if is_unsigned else np.int64
+    converted = [
+        pd.Series(keys.to_numpy(dtype), part.index, name=part.name)
+        for keys, part in zip(keys_by_part, parts, strict=True)
+    ]
+    return pd.concat(converted)
 
 
-def series_of(values: Iterable[Any], name: str) -> pd.Series:
-    """Python's values stay objects, so that a bad one is named later and a big integer beside None stays exact."""
-    if hasattr(values, "dtype"):
-        return pd.Series(values, name=name)
-    given = pd.Series(list(values), name=name, dtype=object)
-    try:
-        return given if given.hasnans or given.empty else given.infer_objects()
-    except UnicodeError:
-        return given
+def _combine_chunks(values: pd.Series) -> pd.Series:
+    """Join a column's Arrow chunks once. Arrow would otherwise join them each time that any row is taken."""
+    if not isinstance(values.array, pd.arrays.ArrowExtensionArray):
+        return values
+    combined = pa.table({"ids": pa.array(values.array)}).combine_chunks().column(0)
+    dtype: Any = values.dtype
+    return pd.Series(dtype.__from_arrow__(combined), values.index, name=values.name, copy=False)
 
 
-def id_keys(values: pd.Series) -> Any:
-    """Ids without missing values, as Arrow strings or as a pandas Index of integers."""
-    if isinstance(values.dtype, pd.CategoricalDtype):
-        values = pd.Series(values.cat.categories.take(values.cat.codes), values.index, name=values.name)
-    if is_strings(values := decoded(values)):
-        return texts_of(values)
-    numbers: Any = values.infer_objects().to_numpy() if len(values) else np.empty(0, np.int64)
-    if numbers.dtype.kind in "iu":  # One type where it can be, since NumPy joins signed and unsigned as floats.
-        return pd.Index(numbers.astype(np.int64 if numbers.max(initial=0) < 2**63 else np.uint64))
-    if numbers.dtype.kind == "f":
-        # Past the mantissa, a float has already lost the id's last digits.
-        exact = (numbers == np.floor(numbers)) & (np.abs(numbers) < 2.0 ** (np.finfo(numbers.dtype).nmant + 1))
-        if exact.all():
-            return pd.Index(numbers.astype(np.int64))
-        position = int(exact.argmin())
-    else:
-        kind = type(values.iloc[0])
-        position = int(
-            np.argmin([isinstance(value, kind) and not (kind is int and abs(value) >= 2**63) for value in values])
-        )
-    raise TypeError(
-        f"Column {values.name!r} has the id {brief(values.iloc[position])} in {row_label(values, position)}. "
-        "Ids must be all text or all exact integers of 64 bits; convert them with .astype(str)."
-    )
+def _first_odd_row(values: pd.Series) -> int:
+    """The first row whose type differs from that of row 0, or whose integer is too large. Failing that, row 0."""
+    first_type = type(values.iloc[0])
+    for row, value in enumerate(values):
+        if not isinstance(value, first_type) or (first_type is int and abs(value) >= 2**63):
+            return row
+    return 0
 
 
-def labels_to_save(labels: pd.Index) -> tuple[dict[str, Any], pa.Array]:
-    """Plain settings and an Arrow array, from which `labels_from_saved` restores the name, values and type."""
-    if not isinstance(labels.name, str | int | None):
-        raise TypeError(f"The ids are named {labels.name!r}, which cannot be saved. Name them with a string.")
-    dtype, keys = labels.dtype, id_keys(labels.to_series())
-    is_arrow = isinstance(dtype, pd.ArrowDtype)
-    name = f"string[{dtype.storage}]" if dtype.name == "string" and not is_arrow else dtype.name
-    settings = {"name": labels.name, "dtype": str(dtype.pyarrow_dtype) if is_arrow else name, "is_arrow": is_arrow}
-    return settings, keys if isinstance(keys, pa.Array) else pa.array(keys.to_numpy())
+def _show_first(values: pd.Series) -> str:
+    """The first id, for an error. `tolist` gives a Python value, whose repr is plain."""
+    return brief(values.iloc[:1].tolist()[0])
 
 
-def labels_from_saved(settings: dict[str, Any], keys: pa.Array) -> pd.Series:
-    dtype = pd.ArrowDtype(pa.type_for_alias(settings["dtype"])) if settings["is_arrow"] else settings["dtype"]
-    if dtype == "string[pyarrow_numpy]":  # Only pandas 2 has this name, for what became its default for text.
-        return keys.to_pandas().rename(settings["name"])
-    return keys.to_pandas().astype(dtype).rename(settings["name"])
+# From users' ids to row numbers
+
+
+def doc_ids(frame: pd.DataFrame, what: str, ids: Ids, doc: str | None) -> pd.Series:
+    """The frame's column of document ids: `doc`, or by default the column that has the name of `ids`."""
+    return column(frame, ids.name if doc is None else doc, what, "doc=")
+
+
+def pair_docs(pairs: pd.DataFrame, ids: Ids, doc: str | None, missing: str, n_jobs: int | None) -> Array:
+    """The row number of each pair's document. With ``missing="nan"``, an unknown document gets -1."""
+    values = column(pairs, ids.name if doc is None else doc, "pairs", "doc=", copy=False)
+    if one_of("missing", missing, ("raise", "nan")) == "nan":
+        return ids.find(values, n_jobs)
+    return ids.require(values, MISSING_REMEDY, n_jobs=n_jobs)
 
 
 def id_series(values: Any, name: str) -> pd.Series:
-    """A collection of ids as a Series."""
+    """The collection of ids that was passed for the parameter `name`, as a Series."""
     if isinstance(values, str | bytes | pd.DataFrame | Mapping) or not isinstance(values, Iterable):
         also = ", or a frame of (qid, id) rows" if name in ("include", "exclude") else ""
         raise TypeError(f"{name} must be a collection of ids, such as a list{also}; got {type_name(values)}.")
-    refuse_lazy(values, name)
-    ids = without_views(series_of(values, name))
+    require_plain_iterable(values, name)
+    ids = without_views(_lossless_series(values, name))
     if pd.api.types.is_bool_dtype(ids):
         raise TypeError(f"{name} takes ids, not a mask. Pass index.ids[mask].")
     return ids
 
 
-def refuse_lazy(values: Any, name: str) -> None:
-    """Iterating over another library's frame or a Dask object would lose its index, or give its column names."""
+def require_plain_iterable(values: Any, name: str) -> None:
+    """Refuse a Dask object or another library's frame. Iterating would lose the index, or give the column names."""
     if hasattr(values, "__dask_graph__") or hasattr(values, "columns"):
         raise TypeError(f"{name} cannot be a {type_name(values)}. Pass a pandas object or a list, as from .compute().")
 
 
-def doc_ids(frame: pd.DataFrame, what: str, ids: Ids, doc: str | None) -> pd.Series:
-    """The frame's column `doc`, or by default the one that is named as `ids` are."""
-    return column(frame, ids.name if doc is None else doc, what, "doc=")
+def _lossless_series(values: Iterable[Any], name: str) -> pd.Series:
+    """A Series that keeps Python's values as objects wherever inferring a type would do harm.
+
+    A large integer beside None would become a float. A string that is not valid Unicode is named in a later error.
+    """
+    if hasattr(values, "dtype"):
+        return pd.Series(values, name=name)
+    objects = pd.Series(list(values), name=name, dtype=object)
+    try:
+        return objects if objects.hasnans or objects.empty else objects.infer_objects()
+    except UnicodeError:
+        return objects
 
 
-def pair_docs(pairs: pd.DataFrame, ids: Ids, doc: str | None, missing: str, n_jobs: int | None) -> Array:
-    """The row of each pair's document. Under ``missing="nan"``, an unknown one gets -1."""
-    values = column(pairs, ids.name if doc is None else doc, "pairs", "doc=", copy=False)
-    if one_of("missing", missing, ("raise", "nan")) == "nan":
-        return ids.find(values, n_jobs)
-    return ids.require(values, MISSING_REMEDY, n_jobs=n_jobs)
+# Values that users give by document id
+
+
+def boost_by_id(boost: Any, ids: Ids) -> Any:
+    """Turn another library's table of ids and boosts into a Series that is indexed by id."""
+    indexed = indexed_by_id(boost, ids.name)
+    was_converted = indexed is not boost
+    if was_converted and isinstance(indexed, pd.DataFrame) and indexed.shape[1] == 1:
+        return indexed.iloc[:, 0]
+    return indexed
+
+
+def factors_by_id(values: Any, name: str, ids: Ids, are_row_labels: bool) -> Array:
+    """The `factors` of a Series that is indexed by id, in the order of `ids`. The Series must cover every id."""
+    if not isinstance(values, pd.Series):
+        raise TypeError(
+            f"{name} must be a Series that is indexed by id, or a stored column's name; got {type_name(values)}."
+        )
+    rows = rows_by_id(values, name, ids, are_row_labels)
+    is_known = rows >= 0
+    result = np.full(len(ids), np.nan)
+    result[rows[is_known]] = factors(values[is_known], name)
+    uncovered = np.flatnonzero(np.isnan(result))
+    if len(uncovered):
+        raise ValueError(
+            f"{name} has no value for the id {_show_first(ids.take(uncovered[:1]))} ({len(uncovered):,} in all). "
+            f"{by_id_remedy(ids)} Fill any gaps with .reindex(index.ids, fill_value=1)."
+        )
+    return result
+
+
+def rows_by_id(values: pd.Series | pd.DataFrame, name: str, ids: Ids, are_row_labels: bool) -> Array:
+    """The row number of the document for each label in the index of `values`, or -1.
+
+    An unnamed index of integers may just be pandas's default, so it is refused where it looks like one. It is trusted
+    if the ids themselves `are_row_labels` of the frame that was indexed.
+    """
+    labels = values.index
+    if labels.has_duplicates:
+        duplicates = labels[labels.duplicated()].tolist()
+        raise ValueError(f"{name} has the id {brief(duplicates[0])} twice. Drop one.")
+    is_unnamed = labels.name is None and labels.dtype.kind in "iu" and len(labels) > 0 and len(ids) > 0
+    problem = f"{name} has an unnamed or default index, which may be row numbers and not ids. {by_id_remedy(ids)}"
+    if is_unnamed and ids.is_text:
+        raise TypeError(problem)
+    rows = ids.find(labels.to_series(name=f"{name}.index"))
+    if is_unnamed and not are_row_labels and _may_be_row_numbers(labels, rows, ids):
+        raise ValueError(f"{problem} If those are the ids, name them with .rename_axis({ids.name!r}).")
+    return rows
+
+
+def by_id_remedy(ids: Ids) -> str:
+    return f"Index it by id, with .set_index({ids.name!r})."
+
+
+def _may_be_row_numbers(labels: pd.Index, rows: Array, ids: Ids) -> bool:
+    """Labels are surely ids if they equal the ids in order, or if they cover every id and are not just 0 to n - 1."""
+    if np.array_equal(ids.labels, labels):
+        return False
+    covers_every_id = (rows >= 0).sum() == len(ids)
+    return not covers_every_id or np.array_equal(np.sort(labels), np.arange(len(labels)))
+
+
+# From row numbers back to ids
+
+
+def run_frame(hits: Hits, qids: Ids, ids: Ids, n_jobs: int | None = 1) -> pd.DataFrame:
+    """The run that a search returns, with the columns query id, document id, score and rank."""
+    names = [qids.name, ids.name, "score", "rank"]
+    if len(set(names)) < len(names):
+        raise ValueError(f"A run would have the columns {names}. Give the id column or the qid another name.")
+    n_threads = n_jobs if len(hits.docs) > _MANY_HITS else 1
+    queries, hit_ranks = in_threads(lambda compute: compute(hits.indptr), [row_numbers, ranks], n_threads)
+    columns = {
+        qids.name: qids.take(queries, n_jobs),
+        ids.name: ids.take(hits.docs, n_jobs),
+        "score": hits.scores,
+        "rank": hit_ranks,
+    }
+    return pd.DataFrame(columns, copy=False)
+
+
+# Saving ids
+
+
+def labels_to_save(labels: pd.Index) -> tuple[dict[str, Any], pa.Array]:
+    """JSON settings and an Arrow array, from which `labels_from_saved` restores the ids' name, values and type."""
+    if not isinstance(labels.name, str | int | None):
+        raise TypeError(f"The ids are named {labels.name!r}, which cannot be saved. Name them with a string.")
+    keys = id_keys(labels.to_series())
+    settings = {
+        "name": labels.name,
+        "dtype": _dtype_name(labels.dtype),
+        "is_arrow": isinstance(labels.dtype, pd.ArrowDtype),
+    }
+    return settings, keys if isinstance(keys, pa.Array) else pa.array(keys.to_numpy())
+
+
+def labels_from_saved(settings: dict[str, Any], keys: pa.Array) -> pd.Series:
+    dtype = pd.ArrowDtype(pa.type_for_alias(settings["dtype"])) if settings["is_arrow"] else settings["dtype"]
+    labels = keys.to_pandas()
+    # Only pandas 2 knows this name, for the type that became the default for text in pandas 3.
+    if dtype != "string[pyarrow_numpy]":
+        labels = labels.astype(dtype)
+    return labels.rename(settings["name"])
+
+
+def _dtype_name(dtype: Any) -> str:
+    if isinstance(dtype, pd.ArrowDtype):
+        return str(dtype.pyarrow_dtype)
+    if dtype.name == "string":
+        return f"string[{dtype.storage}]"
+    return dtype.name

@@ -1,4 +1,8 @@
-"""The columns that an index keeps as they were given, in Arrow, and the groups of documents that they form."""
+"""The columns that an index stores as they were given, and the two ways in which a search uses them.
+
+`StoredGroups` groups the documents by equal values, for ``within``, ``collapse`` and facets. `SortedColumn` ranks them
+by value, for ``between``. Both replace the values by small integers, which is all that the kernels see.
+"""
 
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
@@ -6,82 +10,104 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from fts_batch._arrays import Groups, Within, pair_keys, places_in, sorted_distinct
 from fts_batch._runtime import Array, brief
-from fts_batch._tables._arrow import arrow_series, to_arrow
-from fts_batch._tables._columns import column
-from fts_batch._tables._edge import answers_in_arrow, carried
-from fts_batch._tables._groups import StoredGroups
+from fts_batch._tables._columns import arrow_series, column, to_arrow
 from fts_batch._tables._ids import Ids
-from fts_batch._tables._numerals import as_floats
-from fts_batch._tables._ranges import SortedColumn
+from fts_batch._tables._libraries import answers_in_arrow, copy_to_arrow
+from fts_batch._tables._numbers import NAIVE_DATES, ZONED_DATES, DescribeRow, as_floats, read_quantities
 
+# An argument that chooses columns: a name, several names, True for all, or None or False for none.
 Columns: TypeAlias = str | Iterable[str] | bool | None
 
 
 class Stored:
-    """Each of `columns` is an Arrow array, or a saved file of one."""
+    """An index's stored columns. Each of `columns` is an Arrow array, or a saved file that holds one.
+
+    A method's `parameter` is the user's argument that named the column, for errors.
+    """
 
     def __init__(self, columns: Mapping[str, Any]) -> None:
-        self._columns, self.names = columns, list(columns)
+        self.names = list(columns)
+        self._columns = columns
         self._groups: dict[tuple[str, ...], StoredGroups] = {}
         self._sorted: dict[str, SortedColumn] = {}
-
-    def chosen(self, names: Columns, parameter: str) -> list[str]:
-        """What an argument that names stored columns stands for. True means them all."""
-        listed = column_names(names, self.names, parameter)
-        if lacking := [name for name in listed if name not in self._columns]:
-            or_else = ", or name one of those" if self.names else ""
-            raise ValueError(
-                f"{parameter} names {brief(lacking[0])}, but the index stores {self.names or 'no column'}. "
-                f"Build it with store={brief([*self.names, lacking[0]])} (--store){or_else}."
-            )
-        return listed
-
-    def array(self, name: str, rows: Array | None = None) -> pa.Array:
-        source = self._columns[name]
-        return getattr(source, "whole", source) if rows is None else source.take(rows)
-
-    def column(self, name: str, rows: Array | None = None, parameter: str = "The call") -> pd.Series:
-        """The values at some row numbers, or all, in the type that pandas would give them if that loses nothing."""
-        (name,) = self.chosen(name, parameter)
-        array = self.array(name, rows)
-        is_exact = pa.types.is_integer(array.type) or array.type == pa.bool_()
-        if (is_exact and self._columns[name].null_count) or pa.types.is_nested(array.type):
-            return arrow_series(array).rename(name)
-        return array.to_pandas().rename(name)
-
-    def fetched(self, name: str, rows: Array) -> pd.Series:
-        """`column`, for a result."""
-        return arrow_series(self.array(name, rows)).rename(name) if answers_in_arrow() else self.column(name, rows)
-
-    def numbers(self, name: str, ids: pd.Index, parameter: str) -> pd.Series:
-        """A column by id. Text, as from a CSV file, is read as numbers, and an empty cell is missing."""
-        values = self.column(name, parameter=parameter).set_axis(ids)
-        return pd.Series(np.nan, ids, name=name) if values.isna().all() else as_floats(values, "The index")
-
-    def groups(self, names: list[str], parameter: str) -> StoredGroups:
-        if (key := tuple(self.chosen(names, parameter))) not in self._groups:
-            self._groups[key] = StoredGroups({name: self.array(name) for name in names}, parameter)
-        return self._groups[key]
-
-    def in_order(self, name: str, ids: Ids) -> SortedColumn:
-        def label(row: int) -> str:
-            return f" of the document {brief(ids.take(np.array([row])).tolist()[0])}"
-
-        if self.chosen(name, "between") and name not in self._sorted:
-            self._sorted[name] = SortedColumn(name, self.array(name), label)
-        return self._sorted[name]
-
-    def table(self, rows: Array | None = None) -> pa.Table:
-        return pa.table({name: self.array(name, rows) for name in self.names})
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Stored, ({name: self.array(name) for name in self.names},)
 
+    def chosen(self, names: Columns, parameter: str) -> list[str]:
+        """The names that an argument stands for, all of which must be stored."""
+        listed = column_names(names, self.names, parameter)
+        unknown = [name for name in listed if name not in self._columns]
+        if unknown:
+            alternative = ", or name one of those" if self.names else ""
+            raise ValueError(
+                f"{parameter} names {brief(unknown[0])}, but the index stores {self.names or 'no column'}. "
+                f"Build it with store={brief([*self.names, unknown[0]])} (--store){alternative}."
+            )
+        return listed
+
+    def array(self, name: str, rows: Array | None = None) -> pa.Array:
+        """A column in Arrow: the values at `rows`, or all of them."""
+        source = self._columns[name]
+        if rows is not None:
+            return source.take(rows)
+        return getattr(source, "whole", source)  # A saved file reads and checks its array here.
+
+    def table(self, rows: Array | None = None) -> pa.Table:
+        return pa.table({name: self.array(name, rows) for name in self.names})
+
+    def column(self, name: str, rows: Array | None = None, parameter: str = "The call") -> pd.Series:
+        """A column in pandas: the values at `rows`, or all of them.
+
+        It has pandas's usual type unless that would lose something, as it would for integers or booleans with nulls
+        and for nested values. Those stay in Arrow.
+        """
+        (name,) = self.chosen(name, parameter)
+        array = self.array(name, rows)
+        has_no_nan = pa.types.is_integer(array.type) or array.type == pa.bool_()
+        if (has_no_nan and self._columns[name].null_count) or pa.types.is_nested(array.type):
+            return arrow_series(array).rename(name)
+        return array.to_pandas().rename(name)
+
+    def fetched(self, name: str, rows: Array) -> pd.Series:
+        """The values at `rows` for a result. They stay in Arrow if the result will leave pandas."""
+        if answers_in_arrow():
+            return arrow_series(self.array(name, rows)).rename(name)
+        return self.column(name, rows)
+
+    def numbers(self, name: str, ids: pd.Index, parameter: str) -> pd.Series:
+        """A column of numbers, indexed by id. Text, as from a CSV file, is parsed, and an empty cell is missing."""
+        values = self.column(name, parameter=parameter).set_axis(ids)
+        if values.isna().all():
+            return pd.Series(np.nan, ids, name=name)
+        return as_floats(values, "The index")
+
+    def groups(self, names: list[str], parameter: str) -> "StoredGroups":
+        """The documents grouped by their values in some columns. The result is cached."""
+        key = tuple(self.chosen(names, parameter))
+        if key not in self._groups:
+            self._groups[key] = StoredGroups({name: self.array(name) for name in names}, parameter)
+        return self._groups[key]
+
+    def in_order(self, name: str, ids: Ids) -> "SortedColumn":
+        """The documents ranked by their values in one column. The result is cached."""
+
+        def describe_row(row: int) -> str:
+            (doc_id,) = ids.take(np.array([row])).tolist()
+            return f" of the document {brief(doc_id)}"
+
+        self.chosen(name, "between")  # Raises if the column is not stored.
+        if name not in self._sorted:
+            self._sorted[name] = SortedColumn(name, self.array(name), describe_row)
+        return self._sorted[name]
+
 
 def column_names(names: Columns, every: Iterable[Any], parameter: str) -> list[Any]:
-    """A name, a list of them, True for `every` one, or None or False for none."""
+    """The names that an argument stands for, without duplicates. True stands for `every` name."""
     if names is None or isinstance(names, bool):
         return list(every) if names else []
     listed = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
@@ -90,44 +116,228 @@ def column_names(names: Columns, every: Iterable[Any], parameter: str) -> list[A
     return list(dict.fromkeys(listed))
 
 
+# Storing columns
+
+
 def to_store(frame: pd.DataFrame, names: list[Any], what: str = "docs", parameter: str = "store") -> pa.Table:
-    """A copy of some columns that later changes to `frame` cannot reach."""
+    """Copy some columns to Arrow, out of the reach of later changes to `frame`."""
     arrays = {}
     for name in names:
         values = column(frame, name, what, parameter)
         if not isinstance(name, str):
             raise TypeError(f"Column {brief(name)} cannot be stored, since its name is not text. Rename it.")
         try:
-            array = carried(frame, values)
+            array = copy_to_arrow(frame, values)
         except (pa.ArrowException, TypeError, ValueError, OverflowError) as error:
             raise TypeError(
                 f"Column {name!r} of {what} does not hold values of one type ({error!s:.200}). "
                 'Convert it, as with .astype("string").'
             ) from None
-        kind = array.type.value_type if pa.types.is_dictionary(array.type) else array.type
-        if isinstance(kind, pa.BaseExtensionType) and kind != array.type:  # Such as the intervals of pd.cut.
-            array = to_arrow(array).dictionary_decode()
-        arrays[name] = array.cast(kind).cast(pa.large_string() if kind == pa.string() else kind)
+        arrays[name] = _in_stored_layout(array)
     return pa.table(arrays)
 
 
+def _in_stored_layout(array: pa.Array) -> pa.Array:
+    """The array without dictionary encoding, and with 64-bit offsets if it holds strings."""
+    if pa.types.is_dictionary(array.type):
+        value_type = array.type.value_type
+        if isinstance(value_type, pa.BaseExtensionType):  # Arrow cannot cast to these, such as pd.cut's intervals.
+            array = to_arrow(array).dictionary_decode()
+        array = array.cast(value_type)
+    return array.cast(pa.large_string()) if array.type == pa.string() else array
+
+
 def joined_stores(parts: list[pa.Table]) -> Stored:
-    """Tables with the same columns, end to end. A part with no values of a column has no say in its type."""
-    columns = {}
-    for name in parts[0].column_names:
-        pieces = [part[name] for part in parts]
-        kinds = [pa.schema({name: part.type}) for part in pieces if part.null_count < len(part)]
-        if any(pa.types.is_timestamp(schema.types[0]) for schema in kinds):  # A date among times is its midnight.
-            kinds = [schema for schema in kinds if not pa.types.is_date(schema.types[0])]
-        try:
-            kind = pa.unify_schemas(kinds, promote_options="permissive").types[0] if kinds else pieces[0].type
-            pieces = [
-                part.cast(kind) if part.null_count < len(part) else pa.chunked_array([pa.nulls(len(part), kind)])
-                for part in pieces
-            ]
-        except pa.ArrowException as error:
+    """Concatenate tables that have the same columns, whose types may differ."""
+    return Stored({name: _concat_column(name, [part[name] for part in parts]) for name in parts[0].column_names})
+
+
+def _concat_column(name: str, pieces: list[pa.ChunkedArray]) -> pa.Array:
+    # A piece that is all null has no say in the type.
+    types = [piece.type for piece in pieces if piece.null_count < len(piece)]
+    if any(map(pa.types.is_timestamp, types)):  # A date among timestamps becomes its midnight.
+        types = [arrow_type for arrow_type in types if not pa.types.is_date(arrow_type)]
+    chunks = []
+    try:
+        common_type = _common_type(name, types) if types else pieces[0].type
+        for piece in pieces:
+            if piece.null_count < len(piece):
+                chunks += piece.cast(common_type).chunks
+            else:
+                chunks.append(pa.nulls(len(piece), common_type))
+    except pa.ArrowException as error:
+        raise TypeError(
+            f"The stored column {name!r} has types that do not go together ({error}). Convert one."
+        ) from None
+    return to_arrow(pa.chunked_array(chunks, common_type))
+
+
+def _common_type(name: str, types: list[pa.DataType]) -> pa.DataType:
+    """The type that all of `types` can be promoted to. If there is none, Arrow's error names the column `name`."""
+    schemas = [pa.schema({name: arrow_type}) for arrow_type in types]
+    return pa.unify_schemas(schemas, promote_options="permissive").types[0]
+
+
+# Grouping by equal values
+
+
+class StoredGroups:
+    """The documents grouped by their combination of values in some columns.
+
+    `groups` are numbered in the sorted order of their values. A document with a missing value is in no group.
+    """
+
+    def __init__(self, columns: dict[str, pa.Array], parameter: str) -> None:
+        # Each column in turn splits the groups of the columns before it. These record the steps, for `within` to
+        # repeat: the column's sorted values, and the sorted keys of the (group, value) pairs that occur.
+        self._values: dict[str, pa.Array] = {}
+        self._keys: dict[str, Array] = {}
+        n_docs = len(next(iter(columns.values())))
+        codes = np.zeros(n_docs, np.int64)
+        for name, array in columns.items():
+            self._values[name] = _sorted_values(array, name, parameter)
+            keys = self._group_keys(codes, array, name)
+            self._keys[name] = sorted_distinct(keys[keys >= 0])
+            codes = places_in(self._keys[name], keys)
+            n_groups = len(self._keys[name])
+        self.groups = Groups(codes, n_groups)
+
+    def within(self, table: pa.Table) -> Within:
+        """Find each query's group, by the columns of the same names in the queries' `table`."""
+        codes = np.zeros(len(table), np.int64)
+        for name, known_keys in self._keys.items():
+            codes = places_in(known_keys, self._group_keys(codes, table[name], name))
+        return Within(self.groups, codes)
+
+    def _group_keys(self, codes: Array, values: Any, name: str) -> Array:
+        """A key for each row's group so far and its value in the column `name`, or -1 if it lacks either."""
+        value_codes = _value_codes(values, self._values[name], name)
+        return np.where((codes < 0) | (value_codes < 0), -1, pair_keys(codes, value_codes))
+
+
+def group_codes(values: pd.Series) -> Array:
+    """The rank of each value among the sorted distinct values, from 0, or -1 if it is missing."""
+    return StoredGroups({"values": to_arrow(values)}, "A group").groups.codes
+
+
+def _sorted_values(array: pa.Array, name: str, parameter: str) -> pa.Array:
+    """The distinct values of a column that are not missing, in order."""
+    comparable = _comparable(array)
+    if pa.types.is_nested(comparable.type):
+        raise TypeError(f"{parameter} cannot use {name!r}, which holds {array.type}. It needs one value a document.")
+    is_missing = pc.is_null(comparable, nan_is_null=True)
+    distinct = pc.unique(comparable.filter(pc.invert(is_missing)))
+    if len(distinct):
+        distinct = distinct.sort()
+    return distinct.cast(array.type)
+
+
+def _value_codes(values: Any, distinct: pa.Array, name: str) -> Array:
+    """The index in `distinct` of each value, or -1. The two may have different types."""
+    if values.null_count == len(values) or not len(distinct):
+        return np.full(len(values), -1)
+    types = [values.type, distinct.type]
+    try:
+        if all(map(pa.types.is_floating, types)):
+            # A float32 0.1 equals a float64 0.1 only in the narrower type.
+            common_type = min(types, key=lambda arrow_type: arrow_type.bit_width)
+        else:
+            common_type = _common_type(name, types)
+        indices = pc.index_in(_comparable(values.cast(common_type)), _comparable(distinct.cast(common_type)))
+        return indices.fill_null(-1).to_numpy()
+    except pa.ArrowException:
+        raise TypeError(
+            f"Column {name!r} holds {values.type} in the queries but {distinct.type} in the index, so within cannot "
+            "match them. Convert the queries' column to that type."
+        ) from None
+
+
+def _comparable(values: Any) -> Any:
+    """The values in a form in which Arrow finds equal ones.
+
+    Arrow hashes floats by their bits, so adding 0 turns -0.0 into 0.0. It cannot compare an extension type, such as a
+    period or a UUID, so that becomes its storage type.
+    """
+    if values.type in (pa.float32(), pa.float64()):
+        return pc.add(values, pa.scalar(0, values.type))
+    return values.cast(getattr(values.type, "storage_type", values.type))
+
+
+# Ranking by value
+
+
+class SortedColumn:
+    """A column of numbers or dates as ranks, so that a range of its values is a range of integers.
+
+    `places` has the rank of each document's value among the distinct values, from 0, or -1 if it is missing.
+    """
+
+    def __init__(self, name: str, array: pa.Array, describe_row: DescribeRow) -> None:
+        quantities = read_quantities(array, f"the stored column {name!r}", describe_row)
+        self._name = name
+        self._kind = quantities.kind
+        self._ticks_per_second = quantities.ticks_per_second
+        self._sorted_values, value_ranks = np.unique(quantities.values, return_inverse=True)
+        self.places = np.full(len(array), -1, np.int32)
+        self.places[quantities.is_present] = value_ranks
+
+    def bounds(self, given: pa.Array, is_high: bool, what: str, label: DescribeRow) -> Array:
+        """Turn the `given` low or high ends of inclusive ranges of values into the ends of half-open ranges of ranks.
+
+        A missing end leaves its range open on that side. Errors call the ends `what`, and `label` describes a row.
+        """
+        ends = read_quantities(given, what, label)
+        n_ranks = len(self._sorted_values)
+        result = np.full(len(given), n_ranks if is_high else 0, np.int32)
+        if not len(ends.values) or not n_ranks:
+            return result
+        if ends.kind != self._kind:
+            differ_in_zone = {ends.kind, self._kind} == {NAIVE_DATES, ZONED_DATES}
+            remedy = "Give both a time zone, or neither" if differ_in_zone else "Convert one"
             raise TypeError(
-                f"The stored column {name!r} has types that do not go together ({error}). Convert one."
-            ) from None
-        columns[name] = to_arrow(pa.chunked_array([chunk for part in pieces for chunk in part.chunks], kind))
-    return Stored(columns)
+                f"between cannot compare {self._name!r}, of {self._kind}, with {what}, of {ends.kind}. {remedy}."
+            )
+        if ends.ticks_per_second:
+            ticks = _rescale_ticks(ends.values, ends.ticks_per_second, self._ticks_per_second, is_high)
+            result[ends.is_present] = _search(self._sorted_values, ticks, is_high)
+        elif self._sorted_values.dtype.kind in "iu":
+            result[ends.is_present] = _search_integers(self._sorted_values, ends.values, is_high)
+        else:
+            result[ends.is_present] = _search_floats(self._sorted_values, ends.values, is_high)
+        return result
+
+
+def _search(sorted_values: Array, ends: Array, is_high: bool) -> Array:
+    """The first rank whose value is above a high end, or is at least a low end."""
+    return np.searchsorted(sorted_values, ends, "right" if is_high else "left")
+
+
+def _search_floats(sorted_values: Array, ends: Array, is_high: bool) -> Array:
+    """`_search` in float32 if either side is float32, since 19.99 equals 19.99 only in the narrower type."""
+    if np.float32 in (ends.dtype, sorted_values.dtype):
+        with np.errstate(over="ignore"):
+            ends = ends.astype(np.float32)
+            sorted_values = sorted_values.astype(np.float32, copy=False)
+    return _search(sorted_values, ends, is_high)
+
+
+def _search_integers(sorted_values: Array, ends: Array, is_high: bool) -> Array:
+    """`_search` in the column's own type. NumPy would compare two types as floats, which confuse large integers."""
+    if ends.dtype.kind == "f":
+        ends = np.floor(ends) if is_high else np.ceil(ends)
+    limits = np.iinfo(sorted_values.dtype)
+    is_below = ends < limits.min
+    is_above = ends >= limits.max + 1
+    castable = np.where(is_below | is_above, 0, ends).astype(sorted_values.dtype)
+    found = _search(sorted_values, castable, is_high)
+    return np.select([is_below, is_above], [0, len(sorted_values)], found)
+
+
+def _rescale_ticks(ticks: Array, old_per_second: int, new_per_second: int, is_high: bool) -> Array:
+    """Convert the ends of ranges to another unit of time, rounding towards the inside of the range."""
+    if old_per_second >= new_per_second:
+        divisor = old_per_second // new_per_second
+        return ticks // divisor if is_high else -(-ticks // divisor)
+    multiplier = new_per_second // old_per_second
+    limit = (2**63 - 1) // multiplier  # A date such as 9999-12-31 may not fit a finer unit.
+    return ticks.clip(-limit, limit) * multiplier

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from fts_batch._arrays import (
     SortedStrings,
     StringTable,
-    _hashing,
+    _strings,
     factorize,
     gather,
     hash_strings,
@@ -34,7 +34,7 @@ def test_strings_are_numbered_as_a_dict_numbers_them(strings, others):
 
 def test_strings_with_one_hash_stay_apart():
     """The hash of sixteen bytes is a sum of two products, so any second half has a first that collides."""
-    mixer, other, wrap = int(_hashing._MIXER), int(_hashing._OTHER_MIXER), 2**64
+    mixer, other, wrap = int(_strings._MULTIPLIER_A), int(_strings._MULTIPLIER_B), 2**64
     lows = [(-high * other * pow(mixer, -1, wrap) % wrap) ^ (16 * other % wrap) for high in range(200)]
     strings = pa.array([struct.pack("<QQ", low, high) for high, low in enumerate(lows)], pa.large_binary())
     assert len(set(hash_strings(strings))) == 1

@@ -193,7 +193,7 @@ def test_a_filter_that_cannot_mean_what_was_typed_is_refused():
 def test_facets_that_would_not_fit_are_refused_from_a_sample(monkeypatch):
     docs = pd.DataFrame({"text": "oak", "title": [f"t{n}" for n in range(20_000)]})
     bm25 = fts.BM25F(fts.Index.build(docs, ["text", "title"], store="title"))
-    monkeypatch.setattr("fts_batch._runtime._machine._free_memory", lambda: 1e9)
+    monkeypatch.setattr("fts_batch._runtime._process._free_memory", lambda: 1e9)
     with pytest.raises(MemoryError, match="about 4,000,000,000 rows"):
         bm25.count(["oak"] * 200_000, by="title")
     assert bm25.count(["t7"] * 2000, by="title").hits.tolist() == [1] * 2000

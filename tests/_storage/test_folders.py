@@ -31,6 +31,12 @@ def folder(index, tmp_path):
     return tmp_path / "index"
 
 
+def saved_form(index):
+    """The settings and arrays that `Index.save` writes when it stores no scorers."""
+    settings, arrays = contents_to_save(index.reader)
+    return settings | {"scorers": []}, arrays
+
+
 @pytest.mark.parametrize("mmap", [True, False])
 def test_a_loaded_index_is_the_saved_one(folder, bm25, queries, mmap):
     loaded = Index.load(folder, mmap=mmap)
@@ -117,7 +123,7 @@ def test_any_damaged_file_is_named(folder, harm):
 
 
 def test_an_unsound_matrix_with_right_checksums_is_refused(index, tmp_path):
-    settings, arrays = contents_to_save(index.reader)
+    settings, arrays = saved_form(index)
     _storage.save(tmp_path, "Index", settings, arrays | {"0-terms-indices": arrays["0-terms-indices"] + 9999}, False)
     with pytest.raises(ValueError, match="0-terms-indices"):
         Index.load(tmp_path)
@@ -140,7 +146,7 @@ def test_another_stemmer_version_warns_also_after_saving_again(tmp_path, monkeyp
 
 def test_in_format_1_the_words_show_whether_the_stemmer_has_changed(tmp_path):
     index = Index.build(pd.DataFrame({"text": ["running"]}), ["text"], analyzer=Analyzer(stemmer="english"))
-    settings, arrays = contents_to_save(index.reader)
+    settings, arrays = saved_form(index)
     settings["analyzer"]["stemmer_package"] = None
     _storage.save(tmp_path / "same", "Index", settings, arrays, False)
     _storage.save(

@@ -24,7 +24,7 @@ def tiny_segments(monkeypatch):
     monkeypatch.setattr("fts_batch.index._build._SEGMENT_BYTES", 4000)
     monkeypatch.setattr("fts_batch.index._joining._CHUNK_ENTRIES", 500)
     monkeypatch.setattr("fts_batch.index._joining._CHUNK_BYTES", 500)
-    monkeypatch.setattr("fts_batch._storage._maps._HELD_BYTES", 100)
+    monkeypatch.setattr("fts_batch._storage._files._HELD_BYTES", 100)
 
 
 def leftovers(path):
@@ -105,7 +105,7 @@ KILLS = """
 import os, signal, sys, pandas as pd, fts_batch as fts
 import fts_batch.index
 path, docs = sys.argv[1], pd.DataFrame({"text": ["oak elm", "oak ash", "oak"]})
-fts.index._build._SEGMENT_BYTES = fts._storage._maps._HELD_BYTES = 1
+fts.index._build._SEGMENT_BYTES = fts._storage._files._HELD_BYTES = 1
 def build(docs):
     fts.Index.build(docs, ["text"], path=path, overwrite=True, scorers=[fts.BM25F], n_jobs=1)
 def update():

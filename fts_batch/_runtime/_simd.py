@@ -1,0 +1,544 @@
+"""Machine operations that numba lacks, in portable LLVM IR: on scalars, on runs of an array, and on SIMD vectors.
+
+Each is a numba intrinsic, which only compiled code can call. Its outer function receives the types of the arguments,
+and returns a signature and a `generate` function. That receives their LLVM values, and emits the instructions.
+
+Only `load_vector` and `store_vector` take part in numba's bounds checks. For all the others, the caller must make sure
+that every lane lies inside the array.
+"""
+
+import operator
+import struct
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any, TypeAlias
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils, config
+from numba.extending import intrinsic, models, overload, register_model
+
+from fts_batch._runtime._jit import Array, step
+
+LANES = 64  # The values that `lanes_above`, `lanes_between` and `lanes_differ` compare.
+WINDOW = 32  # The values that `lanes_equal` compares.
+BLOCK = 64  # The bytes that `copy_block` copies.
+PACKED = 8  # The entries that `pack_above` handles.
+GROUP = 16  # A vector's length, and the width of a padded row, are multiples of this.
+
+_N_PIVOTS = 8
+_PIVOT_STRIDE = 16
+SHORT = (_N_PIVOTS + 1) * _PIVOT_STRIDE  # The most values that `place_in_short` can search.
+
+_CACHE_LINE = 64
+_INT8 = ir.IntType(8)
+_INT32 = ir.IntType(32)
+_INT64 = ir.IntType(64)
+# Tells LLVM that a count of leading or trailing zeros must be defined for 0 too.
+_DEFINED_AT_ZERO = ir.IntType(1)(0)
+
+
+# Scalars
+
+
+@intrinsic
+def prefetch(typing: Any, array: Any, at: Any) -> Any:
+    """Start loading ``array[at]`` into the cache. Any index is safe, even outside the array."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        array, at = args
+        address = _pointer(context, builder, signature.args[0], array, at, _INT8)
+        function_type = ir.FunctionType(ir.VoidType(), [address.type, _INT32, _INT32, _INT32])
+        function = cgutils.get_or_insert_function(builder.module, function_type, "llvm.prefetch.p0")
+        for_reading = _INT32(0)
+        into_all_levels = _INT32(3)
+        as_data = _INT32(1)
+        builder.call(function, [address, for_reading, into_all_levels, as_data])
+
+    return types.void(array, types.int64), generate
+
+
+@intrinsic
+def load_uint64(typing: Any, data: Any, at: Any) -> Any:
+    """The eight bytes ``data[at : at + 8]`` as one integer."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        data, at = args
+        return _load(context, builder, signature.args[0], data, at, _INT64)
+
+    return types.uint64(data, types.int64), generate
+
+
+@intrinsic
+def choose(typing: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
+    """Pick one of two integers without a branch, for a condition that the processor cannot predict."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _branchless_select(builder, *args)
+
+    return types.int64(types.boolean, types.int64, types.int64), generate
+
+
+@intrinsic
+def lowest_bit(typing: Any, mask: Any) -> Any:
+    """The number of trailing zeros, which is the index of the lowest set bit."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.cttz(args[0], _DEFINED_AT_ZERO)
+
+    return types.int64(types.int64), generate
+
+
+@intrinsic
+def bit_length(typing: Any, value: Any) -> Any:
+    """Python's `int.bit_length`, with `value` taken as unsigned."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        leading_zeros = builder.ctlz(args[0], _DEFINED_AT_ZERO)
+        return builder.sub(_INT64(64), leading_zeros)
+
+    return types.int64(types.int64), generate
+
+
+@intrinsic
+def float_bits(typing: Any, value: Any) -> Any:
+    """An integer that sorts as the float `value` does. It is 0 for 0.0, and -1 for -0.0."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        bits = builder.bitcast(args[0], ir.IntType(value.bitwidth))
+        # Negative floats sort in the reverse order of their bits, so all their bits but the sign are flipped.
+        ones_if_negative = builder.ashr(bits, bits.type(value.bitwidth - 1))
+        to_flip = builder.lshr(ones_if_negative, bits.type(1))
+        return builder.sext(builder.xor(bits, to_flip), _INT64)
+
+    return types.int64(value), generate
+
+
+@intrinsic
+def as_float32(typing: Any, bits: Any) -> Any:
+    """The float that has these 32 bits."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.bitcast(args[0], ir.FloatType())
+
+    return types.float32(types.int32), generate
+
+
+@intrinsic
+def nth_float32(typing: Any, first: Any, gap: Any, n: Any, least: Any) -> Any:
+    """The float whose bits are ``first + n * gap``, or 0 if `n` is below `least`.
+
+    numba would do this arithmetic in 64 bits, which halves the lanes of a vectorised loop.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        first, gap, n, least = args
+        bits = builder.add(first, builder.mul(gap, n))
+        is_zero = builder.icmp_signed("<", n, least)
+        return builder.bitcast(builder.select(is_zero, _INT32(0), bits), ir.FloatType())
+
+    return types.float32(types.int32, types.int32, types.int32, types.int32), generate
+
+
+# Runs of an array: comparing, searching and moving many values at once
+
+
+@intrinsic
+def lanes_above(typing: Any, values: Any, at: Any, limit: Any) -> Any:
+    """A mask whose bit i is set where ``values[at + i] > limit``, for `LANES` floats."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        values, at, limit = args
+        limits = _splat(builder, limit, LANES)
+        loaded = _load(context, builder, signature.args[0], values, at, limits.type)
+        return _bit_mask(builder, builder.fcmp_ordered(">", loaded, limits))
+
+    return types.int64(values, types.int64, values.dtype), generate
+
+
+@intrinsic
+def lanes_between(typing: Any, data: Any, at: Any, low: Any, high: Any) -> Any:
+    """A mask whose bit i is set where ``low <= data[at + i] <= high``, for `LANES` integers and ``low <= high``."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        data, at, low, high = args
+        lows = _splat(builder, low, LANES)
+        widths = _splat(builder, builder.sub(high, low), LANES)
+        loaded = _load(context, builder, signature.args[0], data, at, lows.type)
+        # A value below `low` wraps around, so one unsigned comparison tests both ends.
+        return _bit_mask(builder, builder.icmp_unsigned("<=", builder.sub(loaded, lows), widths))
+
+    return types.uint64(data, types.int64, data.dtype, data.dtype), generate
+
+
+@intrinsic
+def lanes_equal(typing: Any, values: Any, at: Any, wanted: Any) -> Any:
+    """A mask whose bit i is set where ``values[at + i] == wanted``, for `WINDOW` integers."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        values, at, wanted = args
+        copies = _splat(builder, wanted, WINDOW)
+        loaded = _load(context, builder, signature.args[0], values, at, copies.type)
+        return _bit_mask(builder, builder.icmp_signed("==", loaded, copies))
+
+    return types.int64(values, types.int64, values.dtype), generate
+
+
+@intrinsic
+def lanes_differ(typing: Any, left: Any, at: Any, right: Any, start: Any) -> Any:
+    """A mask whose bit i is set where ``left[at + i] != right[start + i]``, for `LANES` bytes."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        left, at, right, start = args
+        left_type, _, right_type, _ = signature.args
+        vector_type = ir.VectorType(_INT8, LANES)
+        left_bytes = _load(context, builder, left_type, left, at, vector_type)
+        right_bytes = _load(context, builder, right_type, right, start, vector_type)
+        return _bit_mask(builder, builder.icmp_unsigned("!=", left_bytes, right_bytes))
+
+    return types.int64(left, types.int64, right, types.int64), generate
+
+
+@intrinsic
+def place_in_short(typing: Any, values: Any, start: Any, end: Any, wanted: Any) -> Any:
+    """The index of `wanted` in sorted ``values[start:end]``, or -1, in two SIMD comparisons and with no branch.
+
+    The first comparison is with the pivots, which are every 16th value. The second is with the window of 16 values
+    that the pivots point to. There must be from 1 to `SHORT` values, and the array must have 15 more after `end`.
+    The values must not change while the kernel runs, since a loop of calls loads the pivots only once.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        values, start, end, wanted = args
+        array_type = signature.args[0]
+        last = builder.sub(end, _INT64(1))
+
+        pivots = ir.VectorType(wanted.type, _N_PIVOTS)(ir.Undefined)
+        for lane in range(_N_PIVOTS):
+            window_last = builder.add(start, _INT64(_PIVOT_STRIDE * (lane + 1) - 1))
+            at = _minimum(builder, window_last, last)
+            pivot = builder.load(_pointer(context, builder, array_type, values, at, wanted.type))
+            pivot.set_metadata("invariant.load", builder.module.add_metadata([]))
+            pivots = builder.insert_element(pivots, pivot, _INT32(lane))
+
+        is_below = builder.icmp_signed("<", pivots, _splat(builder, wanted, _N_PIVOTS))
+        n_skipped = builder.mul(builder.ctpop(_bit_mask(builder, is_below)), _INT64(_PIVOT_STRIDE))
+        window_start = _minimum(builder, builder.add(start, n_skipped), last)
+
+        copies = _splat(builder, wanted, _PIVOT_STRIDE)
+        window = _load(context, builder, array_type, values, window_start, copies.type)
+        matches = _bit_mask(builder, builder.icmp_signed("==", window, copies))
+        at = builder.add(window_start, builder.cttz(matches, _DEFINED_AT_ZERO))
+        window_end = _minimum(builder, end, builder.add(window_start, _INT64(_PIVOT_STRIDE)))
+        return _branchless_select(builder, builder.icmp_signed("<", at, window_end), at, _INT64(-1))
+
+    return types.int64(values, types.int64, types.int64, values.dtype), generate
+
+
+@intrinsic
+def copy_block(typing: Any, source: Any, start: Any, target: Any, at: Any) -> Any:
+    """Copy `BLOCK` bytes from ``source[start:]`` to ``target[at:]``."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        source, start, target, at = args
+        source_type, _, target_type, _ = signature.args
+        block = _load(context, builder, source_type, source, start, ir.VectorType(_INT8, BLOCK))
+        builder.store(block, _pointer(context, builder, target_type, target, at, block.type), align=1)
+
+    return types.void(source, types.int64, target, types.int64), generate
+
+
+def _compress_order(mask: int) -> list[int]:
+    """The lanes whose bits are set in `mask`, and then the other lanes."""
+    return sorted(range(PACKED), key=lambda lane: not mask >> lane & 1)
+
+
+# A table of int32, with a row for each possible mask.
+_COMPRESS_ORDERS = b"".join(struct.pack(f"{PACKED}i", *_compress_order(mask)) for mask in range(1 << PACKED))
+
+
+@intrinsic
+def pack_above(typing: Any, values: Any, at: Any, limit: Any, size: Any, arrays: Any) -> Any:
+    """Filter a tuple of parallel `arrays` in place, `PACKED` entries at a time and with no branch.
+
+    Of the entries from index `at` on, those whose `values` are above `limit` move to index `size` and on. Returns
+    `size` plus their number. All `PACKED` entries from `size` on may be overwritten.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        values, at, limit, size, arrays = args
+        values_type, *_, array_types = signature.args
+
+        limits = _splat(builder, limit, PACKED)
+        loaded = _load(context, builder, values_type, values, at, limits.type)
+        mask = _bit_mask(builder, builder.fcmp_ordered(">", loaded, limits))
+
+        table = context.insert_unique_const(builder.module, "compress_orders", cgutils.make_bytearray(_COMPRESS_ORDERS))
+        rows = builder.bitcast(table, ir.VectorType(_INT32, PACKED).as_pointer())
+        order = builder.load(builder.gep(rows, [mask]), align=1)
+
+        # Every array is loaded before any is stored, so that no load waits for a store that might overlap it.
+        stores = []
+        for array_type, array in zip(array_types, cgutils.unpack_tuple(builder, arrays), strict=True):
+            vector_type = ir.VectorType(ir.IntType(array_type.dtype.bitwidth), PACKED)
+            entries = _load(context, builder, array_type, array, at, vector_type)
+            target = _pointer(context, builder, array_type, array, size, vector_type)
+            stores.append((_permute(context, builder, entries, order), target))
+        for entries, target in stores:
+            builder.store(entries, target, align=1)
+        return builder.add(size, builder.ctpop(mask))
+
+    return types.int64(values, types.int64, values.dtype, types.int64, arrays), generate
+
+
+def _permute(context: Any, builder: Any, vector: Any, order: Any) -> Any:
+    """Emit ``vector[order]``, for an order that is known only at run time.
+
+    LLVM has no portable instruction for this, and does not find AVX2's by itself.
+    """
+    _, _, cpu_features = context.codegen().magic_tuple()
+    if vector.type == order.type and "+avx2" in cpu_features.split(","):
+        function_type = ir.FunctionType(order.type, [order.type, order.type])
+        function = cgutils.get_or_insert_function(builder.module, function_type, "llvm.x86.avx2.permd")
+        return builder.call(function, [vector, order])
+    result = vector
+    for lane in map(_INT32, range(PACKED)):
+        entry = builder.extract_element(vector, builder.extract_element(order, lane))
+        result = builder.insert_element(result, entry, lane)
+    return result
+
+
+# Vectors of floats as values in kernels, so that a row of a dense matrix stays in registers
+
+# A vector's length must be known at compile time. It is passed as a tuple with one item for each `GROUP` floats,
+# because the length of a tuple is a part of its numba type.
+Lanes: TypeAlias = tuple[int, ...]
+
+
+def padded_zeros(n_rows: int, n_columns: int, dtype: Any) -> Array:
+    """A matrix of zeros whose width is rounded up to a multiple of `GROUP`, and whose rows start on cache lines."""
+    width = (n_columns + GROUP - 1) // GROUP * GROUP
+    n_bytes = n_rows * width * np.dtype(dtype).itemsize
+    memory = np.zeros(n_bytes + _CACHE_LINE, np.uint8)
+    start = -memory.ctypes.data % _CACHE_LINE
+    return memory[start : start + n_bytes].view(dtype).reshape(n_rows, width)
+
+
+def padded(matrix: Array, dtype: Any) -> Array:
+    """A copy of `matrix` in the layout of `padded_zeros`."""
+    n_rows, n_columns = matrix.shape
+    result = padded_zeros(n_rows, n_columns, dtype)
+    result[:, :n_columns] = matrix
+    return result
+
+
+def lanes_for(matrix: Array) -> Lanes:
+    """The length of the vectors to read a padded matrix with: twice `GROUP` if that divides a row, or else `GROUP`.
+
+    Longer vectors would spill out of AVX2's registers.
+    """
+    return (0,) if matrix.shape[1] % (2 * GROUP) else (0, 0)
+
+
+class _Vector(types.Type):
+    """The numba type of `count` floats in SIMD registers."""
+
+    def __init__(self, dtype: Any, count: int) -> None:
+        self.dtype = dtype
+        self.count = count
+        super().__init__(f"Vector({dtype}, {count})")
+
+
+@register_model(_Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector_type: _Vector) -> None:
+        element_type = manager.lookup(vector_type.dtype).get_value_type()
+        super().__init__(manager, vector_type, ir.VectorType(element_type, vector_type.count))
+
+
+@intrinsic
+def zero_vector(typing: Any, matrix: Any, lanes: Any) -> Any:
+    """A vector of zeros, of the type that `load_vector` gives for the same arguments."""
+    vector_type = _Vector(matrix.dtype, GROUP * len(lanes))
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return ir.Constant(context.get_value_type(vector_type), None)
+
+    return vector_type(matrix, lanes), generate
+
+
+@intrinsic
+def load_vector(typing: Any, matrix: Any, row: Any, column: Any, lanes: Any) -> Any:
+    """Read a vector from ``matrix[row, column:]``. The matrix must be contiguous."""
+    vector_type = _Vector(matrix.dtype, GROUP * len(lanes))
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(_vector_pointer(context, builder, matrix, args, vector_type), align=1)
+
+    return vector_type(matrix, types.int64, types.int64, lanes), generate
+
+
+@intrinsic
+def store_vector(typing: Any, matrix: Any, row: Any, column: Any, vector: Any) -> Any:
+    """Write a vector to ``matrix[row, column:]``. The matrix must be contiguous and writable."""
+    if not matrix.mutable:
+        return None
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.store(args[-1], _vector_pointer(context, builder, matrix, args, vector), align=1)
+
+    return types.void(matrix, types.int64, types.int64, vector), generate
+
+
+def _vector_pointer(context: Any, builder: Any, matrix_type: Any, args: Any, vector_type: _Vector) -> Any:
+    """Emit the address of a vector in a matrix. `args` starts with the matrix, the row and the column."""
+    matrix, row, column = args[:3]
+    shape = context.make_array(matrix_type)(context, builder, matrix).shape
+    height, width = cgutils.unpack_tuple(builder, shape)
+    if config.BOUNDSCHECK:
+        last_column = builder.add(column, column.type(vector_type.count - 1))
+        cgutils.do_boundscheck(context, builder, row, height)
+        cgutils.do_boundscheck(context, builder, last_column, width)
+    at = builder.add(builder.mul(row, width), column)
+    return _pointer(context, builder, matrix_type, matrix, at, context.get_value_type(vector_type))
+
+
+def at_least(vector: Any, floor: Any) -> Any:
+    """The element-wise maximum of `vector` and `floor`."""
+    return np.maximum(vector, floor)
+
+
+def _overload_for_vectors(operation: Any, emit: Callable[[Any, Any, Any], Any]) -> None:
+    """Let `operation` take a vector on the left, and a vector or a scalar on the right. `emit` gives its IR."""
+
+    @intrinsic
+    def apply(typing: Any, left: Any, right: Any) -> Any:
+        is_scalar = right != left
+
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            vector, other = args
+            if is_scalar:
+                other = _splat(builder, other, left.count)
+            return emit(builder, vector, other)
+
+        return left(left, left.dtype if is_scalar else left), generate
+
+    def implementation(left: Any, right: Any) -> Any:
+        return apply(left, right)
+
+    @overload(operation, jit_options={"_nrt": False, "forceinline": True})
+    def implementation_for(left: Any, right: Any) -> Any:
+        return implementation if isinstance(left, _Vector) else None
+
+
+# "contract" lets LLVM fuse a multiplication and an addition into one instruction.
+_overload_for_vectors(operator.add, lambda builder, a, b: builder.fadd(a, b, flags=["contract"]))
+_overload_for_vectors(operator.iadd, lambda builder, a, b: builder.fadd(a, b, flags=["contract"]))
+_overload_for_vectors(operator.mul, lambda builder, a, b: builder.fmul(a, b, flags=["contract"]))
+_overload_for_vectors(operator.sub, lambda builder, a, b: builder.fsub(a, b))
+_overload_for_vectors(operator.truediv, lambda builder, a, b: builder.fdiv(a, b))
+_overload_for_vectors(at_least, lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
+
+
+@intrinsic
+def vector_sum(typing: Any, vector: Any) -> Any:
+    """The horizontal sum of a vector. Its elements are added in the same order on every processor."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.extract_element(_horizontal_sums(builder, args), _INT32(0))
+
+    return vector.dtype(vector), generate
+
+
+@intrinsic
+def four_sums(typing: Any, first: Any, second: Any, third: Any, fourth: Any) -> Any:
+    """The `vector_sum` of each of four vectors, as a vector of four, in half the instructions of four calls."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _horizontal_sums(builder, args)
+
+    return _Vector(first.dtype, 4)(first, second, third, fourth), generate
+
+
+def _horizontal_sums(builder: Any, vectors: Sequence[Any]) -> Any:
+    """Emit a vector that holds the sum of each of `vectors`, whose number must be a power of two.
+
+    Each round adds the upper half of every input's partial sums to their lower half. While several vectors are left,
+    a round also joins them in pairs, so that the registers stay full.
+    """
+    partial_sums = [_add_groups(builder, vector) for vector in vectors]
+    half = GROUP // 2
+    while half:
+        n_lanes = partial_sums[0].type.count
+        if len(partial_sums) == 1:
+            pairs = [(partial_sums[0], partial_sums[0])]
+        else:
+            pairs = list(zip(partial_sums[::2], partial_sums[1::2], strict=True))
+            n_lanes *= 2
+        lower = [lane for lane in range(n_lanes) if not lane & half]
+        upper = [lane + half for lane in lower]
+        partial_sums = [builder.fadd(_shuffle(builder, pair, lower), _shuffle(builder, pair, upper)) for pair in pairs]
+        half //= 2
+    return partial_sums[0]
+
+
+def _add_groups(builder: Any, vector: Any) -> Any:
+    """Cut a vector into parts of `GROUP` elements, and emit their sum."""
+    starts = range(0, vector.type.count, GROUP)
+    groups = [_shuffle(builder, (vector, vector), range(start, start + GROUP)) for start in starts]
+    return reduce(builder.fadd, groups)
+
+
+@step
+def dot(left: Array, left_row: int, right: Array, right_row: int, lanes: Lanes) -> Any:
+    """The dot product of ``left[left_row]`` and ``right[right_row]``, for padded matrices of one width."""
+    size = GROUP * len(lanes)
+    products = load_vector(left, left_row, 0, lanes) * load_vector(right, right_row, 0, lanes)
+    for column in range(size, left.shape[1], size):
+        products += load_vector(left, left_row, column, lanes) * load_vector(right, right_row, column, lanes)
+    return vector_sum(products)
+
+
+# Pieces of IR that the intrinsics share
+
+
+def _pointer(context: Any, builder: Any, array_type: Any, array: Any, at: Any, value_type: Any) -> Any:
+    """The address of ``array[at]``, as a pointer to `value_type`."""
+    data = context.make_array(array_type)(context, builder, array).data
+    return builder.bitcast(builder.gep(data, [at]), value_type.as_pointer())
+
+
+def _load(context: Any, builder: Any, array_type: Any, array: Any, at: Any, value_type: Any) -> Any:
+    """An unaligned load of a `value_type` that starts at ``array[at]``."""
+    return builder.load(_pointer(context, builder, array_type, array, at, value_type), align=1)
+
+
+def _splat(builder: Any, value: Any, n_lanes: int) -> Any:
+    """A vector with `value` in every lane."""
+    blank = ir.Constant(ir.VectorType(value.type, n_lanes), ir.Undefined)
+    in_first_lane = builder.insert_element(blank, value, _INT32(0))
+    all_zero = ir.Constant(ir.VectorType(_INT32, n_lanes), None)
+    return builder.shuffle_vector(in_first_lane, blank, all_zero)
+
+
+def _shuffle(builder: Any, pair: tuple[Any, Any], lanes: Sequence[int]) -> Any:
+    """The chosen `lanes` of two vectors that are laid end to end."""
+    return builder.shuffle_vector(*pair, ir.VectorType(_INT32, len(lanes))(list(lanes)))
+
+
+def _bit_mask(builder: Any, comparison: Any) -> Any:
+    """A vector of booleans as the low bits of a 64-bit integer."""
+    bits = builder.bitcast(comparison, ir.IntType(comparison.type.count))
+    return builder.zext(bits, _INT64)
+
+
+def _minimum(builder: Any, left: Any, right: Any) -> Any:
+    return builder.select(builder.icmp_signed("<", left, right), left, right)
+
+
+def _branchless_select(builder: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
+    """A select that LLVM will not turn back into a branch."""
+    selected = builder.select(condition, if_true, if_false)
+    selected.set_metadata("unpredictable", builder.module.add_metadata([]))
+    return selected
