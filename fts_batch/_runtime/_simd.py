@@ -159,7 +159,10 @@ def lanes_above(typing: Any, values: Any, at: Any, limit: Any) -> Any:
 
 @intrinsic
 def lanes_between(typing: Any, data: Any, at: Any, low: Any, high: Any) -> Any:
-    """A mask whose bit i is set where ``low <= data[at + i] <= high``, for `LANES` integers and ``low <= high``."""
+    """A mask whose bit i is set where ``low <= data[at + i] <= high``, for `LANES` integers.
+
+    `low` must not be above `high`.
+    """
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         data, at, low, high = args
@@ -205,8 +208,10 @@ def place_in_short(typing: Any, values: Any, start: Any, end: Any, wanted: Any) 
     """The index of `wanted` in sorted ``values[start:end]``, or -1, in two SIMD comparisons and with no branch.
 
     The first comparison is with the pivots, which are every 16th value. The second is with the window of 16 values
-    that the pivots point to. There must be from 1 to `SHORT` values, and the array must have 15 more after `end`.
-    The values must not change while the kernel runs, since a loop of calls loads the pivots only once.
+    that the pivots point to.
+
+    There must be from 1 to `SHORT` values, and the array must have 15 more after `end`. The values
+    must not change while the kernel runs, since a loop of calls loads the pivots only once.
     """
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -317,7 +322,7 @@ Lanes: TypeAlias = tuple[int, ...]
 
 
 def padded_zeros(n_rows: int, n_columns: int, dtype: Any) -> Array:
-    """A matrix of zeros whose width is rounded up to a multiple of `GROUP`, and whose rows start on cache lines."""
+    """A matrix of zeros whose rows start on cache lines, and are widened to a multiple of `GROUP`."""
     width = (n_columns + GROUP - 1) // GROUP * GROUP
     n_bytes = n_rows * width * np.dtype(dtype).itemsize
     memory = np.zeros(n_bytes + _CACHE_LINE, np.uint8)
@@ -334,9 +339,10 @@ def padded(matrix: Array, dtype: Any) -> Array:
 
 
 def lanes_for(matrix: Array) -> Lanes:
-    """The length of the vectors to read a padded matrix with: twice `GROUP` if that divides a row, or else `GROUP`.
+    """The length of the vectors to read a padded matrix with.
 
-    Longer vectors would spill out of AVX2's registers.
+    It is twice `GROUP` if that divides a row, or else `GROUP`. Longer vectors would spill out of
+    AVX2's registers.
     """
     return (0,) if matrix.shape[1] % (2 * GROUP) else (0, 0)
 

@@ -158,8 +158,8 @@ def _convert_weighted(cells: pd.Series) -> pa.LargeListArray:
     except _CONVERSION_ERRORS as error:
         row = _first_unconvertible_row(cells) if cells.dtype == object else 0
         raise TypeError(
-            f"Column {cells.name!r}, {row_label(cells, row)}: {brief(cells.iloc[row])} is not weighted terms, as the "
-            'column\'s other cells are. Each must map text to numbers, as in {"oak": 1.5}.'
+            f"Column {cells.name!r}, {row_label(cells, row)}: {brief(cells.iloc[row])} is not weighted terms, "
+            'as the column\'s other cells are. Each must map text to numbers, as in {"oak": 1.5}.'
         ) from error
 
 
