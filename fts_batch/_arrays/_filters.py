@@ -4,8 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fts_batch._arrays._keys import pair_keys, sorted_distinct, split_keys
-from fts_batch._arrays._spans import offsets_of
+from fts_batch._arrays._flat import offsets_of, pair_keys, sorted_distinct, split_keys
 from fts_batch._arrays._sparse import entries_of
 from fts_batch._runtime import Array, cached_property
 
