@@ -1,8 +1,8 @@
-"""Making an index's contents from frames of text, or from ready-made counts."""
+"""Making an index's contents: from frames of text, by changing other contents, or from ready-made counts."""
 
+import dataclasses
 import sys
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -30,32 +30,35 @@ from fts_batch._tables import (
     to_store,
     without_views,
 )
-from fts_batch.index._contents import Contents, Counts
-from fts_batch.index._joining import NewBuilder, Part, joined, without
-from fts_batch.index._positions import stacked_positions
+from fts_batch.index._merge import NewBuilder, Segment, merge, without_rows
+from fts_batch.index._positions import stack_positions
+from fts_batch.index._reader import Contents, Counts
 from fts_batch.text import (
     Analyzer,
     Lexicon,
-    Run,
-    Stripe,
+    Partition,
+    WordRows,
     analyse_words,
     count_terms,
     merge_words,
     plain_lexicon,
-    read_weighted,
+    read_weighted_terms,
     read_words,
     sort_vocabulary,
     sum_weights,
 )
 
-_LARGEST_COUNT = 2**31 - 1
-# Indexing this much text takes about four times as much memory.
-_SEGMENT_BYTES, _SAMPLE = 1 << 26, 256
+_MAX_COUNT = 2**31 - 1
+# The text in one segment of a build in a folder. Indexing it takes about four times as much memory.
+_SEGMENT_BYTES = 1 << 26
+# The size of a frame's rows is estimated from about this many of them.
+_SAMPLE_ROWS = 256
+# After counting more entries than this, it is worth handing Arrow's freed memory back to the system.
 _ENTRIES_WORTH_RELEASING = 1 << 20
 
 
 def field_names(fields: Any, parameter: str = "fields") -> list[str]:
-    """What an argument that names text columns stands for."""
+    """The names in an argument that lists text columns."""
     if hasattr(fields, "items"):
         raise TypeError(
             f"{parameter} must list the text columns; got {brief(fields)}. Weights belong to a scorer, as in "
@@ -67,8 +70,11 @@ def field_names(fields: Any, parameter: str = "fields") -> list[str]:
     return names
 
 
-class Reading(NamedTuple):
-    """How frames become an index."""
+# From frames of text
+
+
+class BuildOptions(NamedTuple):
+    """The arguments of `Index.build` that say how frames become an index."""
 
     fields: list[str]
     id_column: str | None
@@ -77,173 +83,32 @@ class Reading(NamedTuple):
     positions: bool
     n_jobs: int | None
     progress: bool | None
-    id_name: Any = "docno"  # With no `id_column`, a column of this name comes before the frames' index.
+    # Without an `id_column`, a column of this name is preferred to the frames' index.
+    default_id_column: Any = "docno"
 
 
-def from_frames(docs: Any, reading: Reading, new_builder: NewBuilder | None = None) -> Contents:
-    """With `new_builder`, the documents are indexed a segment at a time, and the segments are then joined."""
-    is_at_once = isinstance(docs, pd.DataFrame) and new_builder is None
-    frames = iter([docs]) if is_at_once else tracked(_frames(docs), None, reading.progress, "Reading frames")
-    if (first := next(frames, None)) is None:
-        raise ValueError("docs yielded no frames. If it is a generator, it may have been used up already.")
-    store = column_names(reading.store, first.columns, "store")
-    if reading.store is True:
-        frames = (_with_no_other_columns(frame, store) for frame in frames)
-    if reading.id_column is None and reading.id_name in first.columns and first.index.name in (None, reading.id_name):
-        reading = reading._replace(id_column=reading.id_name)
-    reading, frames = reading._replace(store=store, progress=is_at_once and reading.progress), chain([first], frames)
-    del first
-    if new_builder is None:
-        return _segment(frames, reading, sys.maxsize)[0]
-    frames, parts, labels = chain.from_iterable(map(_slices, frames)), [], []
-    while (first := next(frames, None)) is not None:
-        contents, segment_labels = _segment(chain([first], frames), reading, _SEGMENT_BYTES)
-        no_ids = Ids(segment_labels[:0])  # The segment's would keep their hash table in memory.
-        parts.append(Part(joined([Part(contents)], new_builder, reading.n_jobs, no_ids)))
-        labels.append(segment_labels)
-        del contents, first
-    ids = Ids(joined_ids(labels))
-    del labels
-    return replace(parts[0].contents, ids=ids) if len(parts) == 1 else joined(parts, new_builder, reading.n_jobs, ids)
+def from_frames(docs: Any, options: BuildOptions, new_builder: NewBuilder | None = None) -> Contents:
+    """Index a frame or an iterable of frames.
+
+    With `new_builder`, memory is bounded: the documents are indexed a segment at a time, and the segments are merged.
+    """
+    if isinstance(docs, pd.DataFrame) and new_builder is None:
+        frames = iter([docs])
+    else:  # One progress bar counts the frames, in place of a bar for each column.
+        frames = tracked(_checked_frames(docs), None, options.progress, "Reading frames")
+        options = options._replace(progress=False)
+    frames, options = _resolve_columns(frames, options)
+    if new_builder is not None:
+        return _build_in_segments(frames, options, new_builder)
+    contents, _ = _build_segment(frames, options, max_bytes=sys.maxsize)
+    return contents
 
 
-def changed(
-    old: Contents,
-    docs: Any,
-    replace: bool,
-    ids: pd.Series | None,
-    new_builder: NewBuilder | None,
-    n_jobs: int | None,
-    progress: bool | None,
-) -> Contents:
-    """Without `ids`, and then with `docs` at the end."""
-    gone, added = np.empty(0, np.int64) if ids is None else old.ids.require(ids, "Leave it out."), []
-    if docs is not None:
-        columns = list(old.lengths), old.ids.name if old.ids_are_a_column else None
-        reading = Reading(
-            *columns, old.analyzer, list(old.stored.names), old.has_positions, n_jobs, progress, old.ids.name
-        )
-        added.append(Part(new := from_frames(docs, reading, new_builder)))
-        rows = old.ids.find(new.ids.labels.to_series(), n_jobs)
-        if not replace and (is_there := (rows >= 0) & ~np.isin(rows, gone)).any():
-            raise ValueError(
-                f"The id {brief(new.ids.labels[is_there][:1].tolist()[0])} is in the index already ({is_there.sum():,} "
-                "in all). Give the documents new ids or, if they are new versions, pass replace=True (--replace)."
-            )
-        if (is_dropped := np.isin(rows, gone)).any():
-            raise ValueError(
-                f"The id {brief(new.ids.labels[is_dropped][:1].tolist()[0])} is both added and dropped "
-                f"({is_dropped.sum():,} in all). Take it out of one. To change a document, --replace is enough."
-            )
-        gone = np.append(gone, rows[rows >= 0])
-    return joined([without(old, gone), *added], new_builder or ArrayBuilder, n_jobs)
-
-
-def _segment(frames: Iterator[pd.DataFrame], reading: Reading, n_bytes: int) -> tuple[Contents, pd.Series]:
-    """The contents of the next frames, up to about so many bytes of them, and their ids with the frames' own index."""
-    fields, id_column, analyzer, store, positions, n_jobs, progress, _ = reading
-    stripes: dict[str, list[Stripe]] = {field: [] for field in fields}
-    weights: dict[str, dict[int, Array]] = {field: {} for field in fields}
-    id_parts, stored_parts = [], list[pa.Table]()
-    for frame in frames:
-        columns = [column(frame, field, "docs", "fields") for field in fields]
-        id_parts.append(_id_values(frame, id_column))
-        stored_parts.append(to_store(frame, [name for name in store if name != id_parts[0].name]))
-        for field, values in zip(fields, columns, strict=True):
-            if (texts := cell_array(values, analyzer.pretokenized)).type == WEIGHTED_TERMS:
-                stripe, given = read_weighted(texts, field, analyzer, positions)
-                weights[field][sum(len(earlier.chunks) for earlier in stripes[field])] = given
-                stripes[field].append(stripe)
-            else:
-                stripes[field] += read_words(texts, field, analyzer, n_jobs, progress, positions)
-            n_bytes -= texts.nbytes * (analyzer.ngrams or 1)
-        if (n_bytes := n_bytes - stored_parts[-1].nbytes) <= 0:
-            break
-    labels = joined_ids(id_parts)
-    del frame, columns, values, texts
-    with thread_pool(n_jobs, 2) as run:
-        coming = run(Ids, [labels])  # Neither job has threads of its own, so they run side by side.
-        words, runs = merge_words([stripes.pop(field) for field in fields], analyzer, n_jobs)
-        lexicon, vocabulary = analyse_words(words, analyzer)
-        (ids,) = coming
-    placed = stacked_positions(list(chain.from_iterable(runs)), words, n_jobs) if positions else None
-    word_counts = _telling_words(words, dict(zip(fields, runs, strict=True)), lexicon, analyzer, n_jobs)
-    counts, lengths = {}, {}
-    for field in fields:
-        if weights[field]:
-            counts[field], lengths[field] = sum_weights(runs.pop(0), weights.pop(field), lexicon, len(vocabulary))
-        else:
-            counts[field], lengths[field] = count_terms(runs.pop(0), lexicon, len(vocabulary), n_jobs)
-    if sum(matrix.nnz for matrix in counts.values()) > _ENTRIES_WORTH_RELEASING:
-        pa.default_memory_pool().release_unused()
-    terms, stored = Counts(vocabulary, counts), joined_stores(stored_parts)
-    return Contents(ids, analyzer, terms, word_counts, lengths, id_column is not None, stored, placed), labels
-
-
-def _slices(frame: pd.DataFrame) -> Iterator[pd.DataFrame]:
-    """Runs of rows of about a quarter of a segment, going by a sample of them."""
-    sample = frame.iloc[:: len(frame) // _SAMPLE + 1]
-    # pandas 2.2 cannot look deeply at every Arrow type, and has no need to.
-    sizes = (values.memory_usage(False, not isinstance(values.dtype, pd.ArrowDtype)) for _, values in sample.items())
-    size = _SEGMENT_BYTES // 4 * len(sample) // max(sum(sizes), 1)
-    return (frame.iloc[rows] for rows in even_chunks(len(frame), size + 1))
-
-
-def _telling_words(
-    words: pa.LargeStringArray, runs: dict[str, list[Run]], lexicon: Lexicon, analyzer: Analyzer, n_jobs: int | None
-) -> Counts:
-    """The counts of the words that their terms say too little of: compounds, or under stems or n-grams, all."""
-    kept = np.diff(lexicon.indptr) > 0 if analyzer.hides_words else lexicon.has_pieces
-    as_words, words = plain_lexicon(len(words)).renumbered(kept.cumsum() - 1).where(kept), words.filter(kept)
-    if not len(words):
-        n_docs = sum(len(run.indptr) - 1 for run in next(iter(runs.values())))
-        return Counts(words, dict.fromkeys(runs, sparse.csr_array((n_docs, 0), dtype=np.uint8)))
-    return Counts(words, {field: count_terms(runs[field], as_words, len(words), n_jobs)[0] for field in runs})
-
-
-def from_matrices(counts: Any, terms: Any, ids: Any, lengths: Any, analyzer: Analyzer) -> Contents:
-    if not isinstance(counts, Mapping):
-        raise TypeError(f'counts must map fields to matrices, as in {{"text": matrix}}; got {type(counts).__name__}.')
-    matrices = {field: checked_counts(counts[field], f"counts[{field!r}]") for field in field_names(list(counts))}
-    vocabulary = _vocabulary(terms)
-    n_docs = next(iter(matrices.values())).shape[0]
-    labels = id_series(range(n_docs) if ids is None else ids, "ids")
-    for field, matrix in matrices.items():
-        if matrix.shape != (len(labels), len(vocabulary)):
-            raise ValueError(
-                f"counts[{field!r}] has shape {matrix.shape}, but there are {len(labels)} documents and "
-                f"{len(vocabulary)} terms. Every matrix must be documents x terms."
-            )
-        if matrix.data.max(initial=0) > _LARGEST_COUNT:
-            raise ValueError(f"counts[{field!r}] holds a count above the limit of {_LARGEST_COUNT:,}. Scale it down.")
-    if lengths is not None and not (isinstance(lengths, Mapping) and set(lengths) <= set(matrices)):
-        raise ValueError(f"lengths must map some of the fields {list(matrices)} to a number per document.")
-    sizes = {field: _lengths(matrix, field, (lengths or {}).get(field)) for field, matrix in matrices.items()}
-
-    used = sum(column_sizes(matrix.indices, len(vocabulary)) for matrix in matrices.values()) > 0
-    numbers = np.zeros(len(vocabulary), np.int32)
-    numbers[used], vocabulary = sort_vocabulary(vocabulary.filter(used))
-    if not analyzer.pretokenized and len(
-        capitalised := vocabulary.filter(pc.match_substring_regex(vocabulary, "[A-Z]"))
-    ):
-        raise ValueError(
-            f"Queries are lower-cased, so they cannot match terms such as {brief(capitalised[0].as_py())}. "
-            "To take queries as they are, pass analyzer=Analyzer(pretokenized=True)."
-        )
-    is_whole = all(_is_whole(matrix.data, _LARGEST_COUNT // len(matrices)) for matrix in matrices.values())
-    for field, matrix in matrices.items():
-        data = narrowed(matrix.data.astype(np.int32)) if is_whole else matrix.data
-        matrices[field] = csr(rows_of(matrix)._replace(indices=numbers[matrix.indices], data=data), len(vocabulary))
-        matrices[field].sort_indices()
-    name = getattr(ids, "name", None) or "docno"
-    return Contents(
-        Ids(labels.rename(name)), analyzer, Counts(vocabulary, matrices), None, sizes, ids is not None, Stored({}), None
-    )
-
-
-def _frames(docs: Any) -> Iterator[pd.DataFrame]:
-    for frame in docs if isinstance(docs, Iterable) and not isinstance(docs, str | bytes | pd.DataFrame) else [docs]:
-        if not isinstance(frame := as_pandas(frame, keeps_views=True), pd.DataFrame):
+def _checked_frames(docs: Any) -> Iterator[pd.DataFrame]:
+    is_iterable = isinstance(docs, Iterable) and not isinstance(docs, str | bytes | pd.DataFrame)
+    for frame in docs if is_iterable else [docs]:
+        frame = as_pandas(frame, keeps_views=True)
+        if not isinstance(frame, pd.DataFrame):
             raise TypeError(
                 f"docs must be a DataFrame (pandas, Polars or Arrow) or an iterable of them; got {type_name(frame)}. "
                 'Put texts in a frame: Index.build(pd.DataFrame({"text": texts}), ["text"]).'
@@ -251,45 +116,319 @@ def _frames(docs: Any) -> Iterator[pd.DataFrame]:
         yield frame
 
 
-def _with_no_other_columns(frame: pd.DataFrame, stored: list[Any]) -> pd.DataFrame:
-    if others := [name for name in frame.columns if name not in stored]:
+def _resolve_columns(
+    frames: Iterator[pd.DataFrame], options: BuildOptions
+) -> tuple[Iterator[pd.DataFrame], BuildOptions]:
+    """Settle the stored columns and the id column from the first frame. Returns all the frames again."""
+    first = next(frames, None)
+    if first is None:
+        raise ValueError("docs yielded no frames. If it is a generator, it may have been used up already.")
+    store = column_names(options.store, first.columns, "store")
+    if options.store is True:
+        frames = (_require_no_new_column(frame, store) for frame in frames)
+    default = options.default_id_column
+    if options.id_column is None and default in first.columns and first.index.name in (None, default):
+        options = options._replace(id_column=default)
+    return chain([first], frames), options._replace(store=store)
+
+
+def _require_no_new_column(frame: pd.DataFrame, stored: list[Any]) -> pd.DataFrame:
+    new_columns = [name for name in frame.columns if name not in stored]
+    if new_columns:
         raise ValueError(
-            f"Column {brief(others[0])} is only in a later part of the documents, so it cannot be stored for them all. "
-            "Add it to every part, or name the columns to store."
+            f"Column {brief(new_columns[0])} is only in a later part of the documents, so it cannot be stored for them "
+            "all. Add it to every part, or name the columns to store."
         )
     return frame
 
 
-def _id_values(frame: pd.DataFrame, id_column: str | None) -> pd.Series:
+def _build_in_segments(frames: Iterator[pd.DataFrame], options: BuildOptions, new_builder: NewBuilder) -> Contents:
+    slices = chain.from_iterable(map(_slice_frame, frames))
+    segments = []
+    labels = []
+    for first in slices:  # `_build_segment` takes the rest of its slices from the same iterator.
+        contents, segment_labels = _build_segment(chain([first], slices), options, _SEGMENT_BYTES)
+        # Merging one segment alone moves its arrays into the builders. Its ids would keep their hash table in memory.
+        no_ids = Ids(segment_labels[:0])
+        segments.append(Segment(merge([Segment(contents)], new_builder, options.n_jobs, no_ids)))
+        labels.append(segment_labels)
+        del contents, first  # Free them before the next segment is read.
+    ids = Ids(joined_ids(labels))
+    del labels
+    if len(segments) == 1:
+        return dataclasses.replace(segments[0].contents, ids=ids)
+    return merge(segments, new_builder, options.n_jobs, ids)
+
+
+def _slice_frame(frame: pd.DataFrame) -> Iterator[pd.DataFrame]:
+    """Cut a frame into slices of about a quarter of a segment, judging by a sample of its rows."""
+    sample = frame.iloc[:: len(frame) // _SAMPLE_ROWS + 1]
+    # pandas 2.2 cannot measure every Arrow type with deep=True, and Arrow columns do not need it.
+    sample_bytes = sum(
+        values.memory_usage(index=False, deep=not isinstance(values.dtype, pd.ArrowDtype))
+        for _, values in sample.items()
+    )
+    rows_per_slice = _SEGMENT_BYTES // 4 * len(sample) // max(sample_bytes, 1) + 1
+    return (frame.iloc[rows] for rows in even_chunks(len(frame), rows_per_slice))
+
+
+class _TokenizedFrames(NamedTuple):
+    """What is kept of some frames once their text has been tokenized."""
+
+    partitions: dict[str, list[Partition]]  # For each field.
+    weights: dict[str, dict[int, Array]]  # For each field, those of its chunks that hold weighted terms, by number.
+    labels: pd.Series  # The ids. They keep the frames' own index, so that an error can name a row.
+    stored: list[pa.Table]
+
+
+def _build_segment(frames: Iterator[pd.DataFrame], options: BuildOptions, max_bytes: int) -> tuple[Contents, pd.Series]:
+    """Index the next frames, up to about `max_bytes` of them. Returns the contents and `_TokenizedFrames.labels`."""
+    fields = options.fields
+    analyzer = options.analyzer
+    n_jobs = options.n_jobs
+    partitions, weights, labels, stored = _tokenize_frames(frames, options, max_bytes)
+
+    # Hashing the ids and analysing the words have no threads of their own, so they run side by side.
+    with thread_pool(n_jobs, 2) as pool_map:
+        pending_ids = pool_map(Ids, [labels])
+        words, field_chunks = merge_words([partitions.pop(field) for field in fields], analyzer, n_jobs)
+        lexicon, vocabulary = analyse_words(words, analyzer)
+        (ids,) = pending_ids
+    chunks = dict(zip(fields, field_chunks, strict=True))
+    del field_chunks
+
+    positions = None
+    if options.positions:
+        positions = stack_positions(list(chain.from_iterable(chunks.values())), words, n_jobs)
+    word_counts = _count_words_as_written(words, chunks, lexicon, analyzer, n_jobs)
+    counts = {}
+    lengths = {}
+    for field in fields:  # Each field's chunks are popped, so that they are freed as soon as they are counted.
+        if weights[field]:
+            counts[field], lengths[field] = sum_weights(chunks.pop(field), weights.pop(field), lexicon, len(vocabulary))
+        else:
+            counts[field], lengths[field] = count_terms(chunks.pop(field), lexicon, len(vocabulary), n_jobs)
+    if sum(matrix.nnz for matrix in counts.values()) > _ENTRIES_WORTH_RELEASING:
+        pa.default_memory_pool().release_unused()
+
+    contents = Contents(
+        ids=ids,
+        analyzer=analyzer,
+        terms=Counts(vocabulary, counts),
+        words=word_counts,
+        lengths=lengths,
+        ids_are_a_column=options.id_column is not None,
+        stored=joined_stores(stored),
+        positions=positions,
+    )
+    return contents, labels
+
+
+def _tokenize_frames(frames: Iterator[pd.DataFrame], options: BuildOptions, max_bytes: int) -> _TokenizedFrames:
+    """Take frames until their text and stored columns reach `max_bytes`. No frame's text is kept."""
+    analyzer = options.analyzer
+    partitions: dict[str, list[Partition]] = {field: [] for field in options.fields}
+    weights: dict[str, dict[int, Array]] = {field: {} for field in options.fields}
+    labels = []
+    stored = []
+    n_bytes = 0
+    for frame in frames:
+        columns = {field: column(frame, field, "docs", "fields") for field in options.fields}
+        labels.append(_id_labels(frame, options.id_column))
+        stored.append(to_store(frame, [name for name in options.store if name != labels[0].name]))
+        n_bytes += stored[-1].nbytes
+        for field, values in columns.items():
+            cells = cell_array(values, analyzer.pretokenized)
+            if cells.type == WEIGHTED_TERMS:
+                partition, term_weights = read_weighted_terms(cells, field, analyzer, options.positions)
+                chunk_number = sum(len(earlier.chunks) for earlier in partitions[field])
+                weights[field][chunk_number] = term_weights
+                partitions[field].append(partition)
+            else:
+                partitions[field] += read_words(
+                    cells, field, analyzer, options.n_jobs, options.progress, has_breaks=options.positions
+                )
+            n_bytes += cells.nbytes * (analyzer.ngrams or 1)  # N-grams give several times as many tokens.
+        if n_bytes >= max_bytes:
+            break
+    return _TokenizedFrames(partitions=partitions, weights=weights, labels=joined_ids(labels), stored=stored)
+
+
+def _id_labels(frame: pd.DataFrame, id_column: str | None) -> pd.Series:
     """A copy of the ids, so that they do not keep the rest of a streamed frame alive."""
     if id_column is not None:
         return column(frame, id_column, "docs", "id_column").copy()
     return without_views(pd.Series(frame.index, name="docno" if frame.index.name is None else frame.index.name))
 
 
-def _vocabulary(terms: Any) -> pa.LargeStringArray:
+def _count_words_as_written(
+    words: pa.LargeStringArray,
+    chunks: dict[str, list[WordRows]],
+    lexicon: Lexicon,
+    analyzer: Analyzer,
+    n_jobs: int | None,
+) -> Counts:
+    """Make `Contents.words`, from each field's chunks."""
+    kept = np.diff(lexicon.indptr) > 0 if analyzer.hides_words else lexicon.has_pieces
+    kept_words = words.filter(kept)
+    if not len(kept_words):
+        n_docs = sum(len(chunk.indptr) - 1 for chunk in next(iter(chunks.values())))
+        return Counts(kept_words, dict.fromkeys(chunks, sparse.csr_array((n_docs, 0), dtype=np.uint8)))
+    # In this lexicon, each kept word is its own term, and the others have none.
+    own_terms = plain_lexicon(len(words)).renumbered(kept.cumsum() - 1).where(kept)
+    matrices = {field: count_terms(chunks[field], own_terms, len(kept_words), n_jobs)[0] for field in chunks}
+    return Counts(kept_words, matrices)
+
+
+# By changing other contents
+
+
+def apply_changes(
+    old: Contents,
+    *,
+    add: Any = None,
+    drop: pd.Series | None = None,
+    replace: bool = False,
+    new_builder: NewBuilder | None = None,
+    n_jobs: int | None = None,
+    progress: bool | None = False,
+) -> Contents:
+    """`old` without the ids `drop`, and with the frames `add` at the end.
+
+    With `replace`, an added document deletes the old one that has its id. Otherwise a known id is an error.
+    """
+    deleted = np.empty(0, np.int64) if drop is None else old.ids.require(drop, "Leave it out.")
+    added = []
+    if add is not None:
+        options = BuildOptions(
+            fields=list(old.lengths),
+            id_column=old.ids.name if old.ids_are_a_column else None,
+            analyzer=old.analyzer,
+            store=list(old.stored.names),
+            positions=old.has_positions,
+            n_jobs=n_jobs,
+            progress=progress,
+            default_id_column=old.ids.name,
+        )
+        new = from_frames(add, options, new_builder)
+        added.append(Segment(new))
+        deleted = np.append(deleted, _replaced_rows(old.ids, new.ids, deleted, replace, n_jobs))
+    return merge([without_rows(old, deleted), *added], new_builder or ArrayBuilder, n_jobs)
+
+
+def _replaced_rows(old: Ids, new: Ids, dropped_rows: Array, replace: bool, n_jobs: int | None) -> Array:
+    """The rows of the old documents whose ids are among the new ones."""
+    rows = old.find(new.labels.to_series(), n_jobs)
+    is_dropped = np.isin(rows, dropped_rows)
+    is_replaced = (rows >= 0) & ~is_dropped
+    if is_replaced.any() and not replace:
+        raise ValueError(
+            f"The id {brief(new.labels[is_replaced][:1].tolist()[0])} is in the index already ({is_replaced.sum():,} "
+            "in all). Give the documents new ids or, if they are new versions, pass replace=True (--replace)."
+        )
+    if is_dropped.any():
+        raise ValueError(
+            f"The id {brief(new.labels[is_dropped][:1].tolist()[0])} is both added and dropped "
+            f"({is_dropped.sum():,} in all). Take it out of one. To change a document, --replace is enough."
+        )
+    return rows[is_replaced]
+
+
+# From ready-made counts
+
+
+def from_matrices(counts: Any, terms: Any, ids: Any, lengths: Any, analyzer: Analyzer) -> Contents:
+    """Check the arguments of `Index.from_counts`, and bring them to the form that a build from text gives."""
+    if not isinstance(counts, Mapping):
+        raise TypeError(f'counts must map fields to matrices, as in {{"text": matrix}}; got {type(counts).__name__}.')
+    matrices = {field: checked_counts(counts[field], f"counts[{field!r}]") for field in field_names(list(counts))}
+    vocabulary = _checked_vocabulary(terms)
+    n_docs = next(iter(matrices.values())).shape[0]
+    labels = id_series(range(n_docs) if ids is None else ids, "ids")
+    for field, matrix in matrices.items():
+        _check_matrix(matrix, field, len(labels), len(vocabulary))
+    if lengths is None:
+        lengths = {}
+    if not isinstance(lengths, Mapping) or not set(lengths) <= set(matrices):
+        raise ValueError(f"lengths must map some of the fields {list(matrices)} to a number per document.")
+    lengths = {field: _checked_lengths(matrix, field, lengths.get(field)) for field, matrix in matrices.items()}
+
+    term_counts = _canonical_counts(matrices, vocabulary)
+    if not analyzer.pretokenized:
+        _require_lower_case(term_counts.vocabulary)
+    return Contents(
+        ids=Ids(labels.rename(getattr(ids, "name", None) or "docno")),
+        analyzer=analyzer,
+        terms=term_counts,
+        words=None,
+        lengths=lengths,
+        ids_are_a_column=ids is not None,
+        stored=Stored({}),
+        positions=None,
+    )
+
+
+def _checked_vocabulary(terms: Any) -> pa.LargeStringArray:
     if isinstance(terms, str | Mapping | set | frozenset) or not isinstance(terms, Iterable):
         raise TypeError(f"terms must list each column's term, in order; got {type(terms).__name__}.")
     values = pd.Series(list(terms), dtype=object)
     if len(values) and (values.hasnans or not is_strings(values)):
         raise TypeError("terms must all be strings.")
-    if not StringTable(vocabulary := texts_of(values.rename("terms"))).is_unique:
+    vocabulary = texts_of(values.rename("terms"))
+    if not StringTable(vocabulary).is_unique:
         raise ValueError(f"terms has {brief(values[values.duplicated()].iloc[0])} twice. Sum those columns into one.")
     return vocabulary
 
 
-def _lengths(matrix: Any, field: str, given: Any) -> Array:
+def _check_matrix(matrix: sparse.csr_array, field: str, n_docs: int, n_terms: int) -> None:
+    if matrix.shape != (n_docs, n_terms):
+        raise ValueError(
+            f"counts[{field!r}] has shape {matrix.shape}, but there are {n_docs} documents and "
+            f"{n_terms} terms. Every matrix must be documents x terms."
+        )
+    if matrix.data.max(initial=0) > _MAX_COUNT:
+        raise ValueError(f"counts[{field!r}] holds a count above the limit of {_MAX_COUNT:,}. Scale it down.")
+
+
+def _checked_lengths(matrix: sparse.csr_array, field: str, given: Any) -> Array:
+    """The `given` lengths, or by default the sums of the rows."""
     totals = matrix.sum(axis=1)
     lengths = totals if given is None else np.array(given, np.float64)
     if lengths.shape != totals.shape:
         raise ValueError(f"lengths[{field!r}] has shape {lengths.shape}; it needs {len(totals)} numbers.")
-    if not (valid := np.isfinite(lengths) & np.where(totals > 0, lengths > 0, lengths >= 0)).all():
+    is_valid = np.isfinite(lengths) & np.where(totals > 0, lengths > 0, lengths >= 0)
+    if not is_valid.all():
+        row = is_valid.argmin()
         raise ValueError(
-            f"lengths[{field!r}] holds {lengths[valid.argmin()]} in row {valid.argmin()}. Lengths must be "
+            f"lengths[{field!r}] holds {lengths[row]} in row {row}. Lengths must be "
             "finite, not negative, and above 0 where the field has terms."
         )
-    return lengths.astype(np.int64) if _is_whole(lengths, _LARGEST_COUNT) else lengths
+    return lengths.astype(np.int64) if _are_integers(lengths, _MAX_COUNT) else lengths
 
 
-def _is_whole(values: Array, limit: int) -> bool:
+def _canonical_counts(matrices: dict[str, sparse.csr_array], vocabulary: pa.LargeStringArray) -> Counts:
+    """Drop the unused terms, sort the others, and store whole counts as integers. `matrices` is changed in place."""
+    is_used = sum(column_sizes(matrix.indices, len(vocabulary)) for matrix in matrices.values()) > 0
+    numbers = np.zeros(len(vocabulary), np.int32)
+    numbers[is_used], vocabulary = sort_vocabulary(vocabulary.filter(is_used))
+    # The sum of a term's counts over the fields must fit in 32 bits too.
+    are_integers = all(_are_integers(matrix.data, _MAX_COUNT // len(matrices)) for matrix in matrices.values())
+    for field, matrix in matrices.items():
+        data = narrowed(matrix.data.astype(np.int32)) if are_integers else matrix.data
+        matrices[field] = csr(rows_of(matrix)._replace(indices=numbers[matrix.indices], data=data), len(vocabulary))
+        matrices[field].sort_indices()
+    return Counts(vocabulary, matrices)
+
+
+def _require_lower_case(vocabulary: pa.LargeStringArray) -> None:
+    capitalised = vocabulary.filter(pc.match_substring_regex(vocabulary, "[A-Z]"))
+    if len(capitalised):
+        raise ValueError(
+            f"Queries are lower-cased, so they cannot match terms such as {brief(capitalised[0].as_py())}. "
+            "To take queries as they are, pass analyzer=Analyzer(pretokenized=True)."
+        )
+
+
+def _are_integers(values: Array, limit: int) -> bool:
+    """Whether all the values are whole numbers of at most `limit`."""
     return bool(((values == np.floor(values)) & (values <= limit)).all())

@@ -1,4 +1,8 @@
-"""The index: an immutable count matrix per field, over one vocabulary."""
+"""The public `Index`: an immutable count matrix per field, over one vocabulary.
+
+This file checks arguments and keeps track of folders. `_build.py` and `_merge.py` make an index's contents,
+`_reader.py` holds them, and `_saved.py` writes and reads them.
+"""
 
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
@@ -12,13 +16,10 @@ from fts_batch._arrays import csr, rows_of, widened
 from fts_batch._runtime import Array, brief, flag, one_of, read_only
 from fts_batch._storage import Draft, Location, PathLike, Saved, drafting, load, local_path, location_of
 from fts_batch._tables import Columns, accepts_tables, id_series
-from fts_batch.index._build import Reading, changed, field_names, from_frames, from_matrices
-from fts_batch.index._contents import Contents
-from fts_batch.index._files import SavedContents, contents_to_save
-from fts_batch.index._joining import Part, joined, without
-from fts_batch.index._postings import scorers_to_save
-from fts_batch.index._reader import CorpusReader, IndexReader
-from fts_batch.index._stats import CorpusStats
+from fts_batch.index._build import BuildOptions, apply_changes, field_names, from_frames, from_matrices
+from fts_batch.index._merge import Segment, merge, without_rows
+from fts_batch.index._reader import Contents, CorpusReader, CorpusStats, IndexReader
+from fts_batch.index._saved import SavedContents, contents_to_save, scorers_to_save
 from fts_batch.text import Analyzer, checked_analyzer
 
 
@@ -41,10 +42,12 @@ class Index:
         if not isinstance(contents, Contents):
             raise TypeError("Make an index with Index.build(docs, fields) or Index.from_counts(counts, terms).")
         self.reader = IndexReader(contents, stats, scorers)  # The seam for other parts; see docs/architecture.md.
+        # The folder that it was last loaded from or saved to, and the fingerprint of that save.
         self.saved_as: tuple[Path, str] | None = None
         self.location: Location | None = None
         self.is_mapped = False
-        # The folders that it, or an index that it was made from, was loaded from or saved to, with their fingerprints.
+        # Every such folder and fingerprint, of this index and of those that it was derived from. `save` uses them to
+        # notice that it would overwrite a later save.
         self.origins: frozenset[tuple[Path, str]] = frozenset()
 
     @classmethod
@@ -92,14 +95,23 @@ class Index:
         progress : bool, optional
             By default, a bar appears for long work on a terminal or in a notebook.
         """
-        names, positions, makers = field_names(fields), flag("positions", positions), scorer_makers(scorers)
-        reading = Reading(names, id_column, checked_analyzer(analyzer), store, positions, n_jobs, progress)
+        options = BuildOptions(
+            fields=field_names(fields),
+            id_column=id_column,
+            analyzer=checked_analyzer(analyzer),
+            store=store,
+            positions=flag("positions", positions),
+            n_jobs=n_jobs,
+            progress=progress,
+        )
+        factories = scorer_makers(scorers)
+        overwrite = flag("overwrite", overwrite)
         if path is None:
-            if flag("overwrite", overwrite) or makers:
+            if overwrite or factories:
                 raise ValueError("overwrite and scorers are for an index that is built in a folder. Pass path too.")
-            return cls(from_frames(docs, reading))
-        with drafting(path, "Index", flag("overwrite", overwrite)) as draft:
-            commit(draft, cls(from_frames(docs, reading, draft.new_builder)), makers, n_jobs)
+            return cls(from_frames(docs, options))
+        with drafting(path, "Index", overwrite) as draft:
+            _commit_with_new_scorers(draft, cls(from_frames(docs, options, draft.new_builder)), factories, n_jobs)
             return cls.load(path)
 
     @classmethod
@@ -178,10 +190,11 @@ class Index:
     @accepts_tables
     def documents(self, ids: Iterable[Any] | None = None, columns: Columns = None) -> pd.DataFrame:
         """The ids and stored `columns` of the documents `ids`, in that order. Both default to all."""
-        known, stored = self.reader.ids, self.reader.stored
+        all_ids = self.reader.ids
+        stored = self.reader.stored
         names = stored.chosen(True if columns is None else columns, "columns")
-        rows = np.arange(len(self)) if ids is None else known.require(id_series(ids, "ids"), "Leave it out.")
-        return pd.concat([known.take(rows), *(stored.fetched(name, rows) for name in names)], axis=1)
+        rows = np.arange(len(self)) if ids is None else all_ids.require(id_series(ids, "ids"), "Leave it out.")
+        return pd.concat([all_ids.take(rows), *(stored.fetched(name, rows) for name in names)], axis=1)
 
     @accepts_tables(copy=False)
     def add(
@@ -193,24 +206,26 @@ class Index:
         progress: bool | None = None,
     ) -> "Index":
         """A new index with `docs` at the end. An id that is there already is an error, unless `replace`."""
-        frames = [docs] if docs is None else docs  # To `changed`, None means that nothing is added.
-        contents = changed(self.reader.contents, frames, flag("replace", replace), None, None, n_jobs, progress)
+        # To `apply_changes`, None would mean that nothing is added. In a list, it is refused like any other non-frame.
+        frames = [docs] if docs is None else docs
+        replace = flag("replace", replace)
+        contents = apply_changes(self.reader.contents, add=frames, replace=replace, n_jobs=n_jobs, progress=progress)
         return _derived(contents, self.origins)
 
     @accepts_tables
     def drop(self, ids: Iterable[Any]) -> "Index":
         """A new index without these documents, all of which must be in this one."""
-        contents = changed(self.reader.contents, None, False, id_series(ids, "ids"), None, None, False)
+        contents = apply_changes(self.reader.contents, drop=id_series(ids, "ids"))
         return _derived(contents, self.origins)
 
     @classmethod
     def concat(cls, indexes: Iterable["Index"]) -> "Index":
         """One index with the documents of several, in order. They need the same fields and analyzer."""
-        parts = [] if isinstance(indexes, Index) else list(map(checked_index, indexes))
-        if not parts:
+        sources = [] if isinstance(indexes, Index) else list(map(checked_index, indexes))
+        if not sources:
             raise ValueError("indexes must be a list of one or more indexes.")
-        contents = joined([Part(part.reader.contents) for part in parts])
-        return _derived(contents, frozenset().union(*(part.origins for part in parts)))
+        contents = merge([Segment(source.reader.contents) for source in sources])
+        return _derived(contents, frozenset().union(*(source.origins for source in sources)))
 
     def save(self, path: PathLike, *, overwrite: bool = False, scorers: Iterable[Any] = ()) -> None:
         """Write the index to a folder. If this is cut short, an index that was there stays whole.
@@ -223,13 +238,13 @@ class Index:
         listed = list(scorers) if isinstance(scorers, Iterable) else [scorers]
         require_made_on(self, listed)
         with drafting(path, "Index", flag("overwrite", overwrite)) as draft:
-            known = {fingerprint for folder, fingerprint in self.origins if folder in _spellings(path)}
+            known = {fingerprint for folder, fingerprint in self.origins if folder in _path_aliases(path)}
             if known and draft.replaces and draft.replaces not in known:
                 raise FileExistsError(
                     f"{path} has changed since this index was loaded from it or saved to it, and saving would undo "
                     "that change. Load it again and repeat your own changes, or save to another folder."
                 )
-            fingerprint = _write(draft, self, listed)
+            fingerprint = _commit(draft, self, listed)
         self._note_save(path, fingerprint)
 
     @classmethod
@@ -239,6 +254,7 @@ class Index:
         Nothing in it is used unchecked. A large map is checked as it is read, or with `check`, all at once.
         """
 
+        # `_storage.load` upgrades an older manifest before it calls this. `_saved.py` describes the steps.
         def restore(saved: Saved) -> Index:
             index = cls(SavedContents(saved))
             index.is_mapped = mmap
@@ -255,29 +271,17 @@ class Index:
         return f"<Index of {len(self):,} documents and {n_terms:,} terms, with fields {self.fields}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return (
-            (reopen, self.saved_as, {"origins": self.origins})
-            if self.is_mapped
-            else (_derived, (self.reader.contents, self.origins))
-        )
+        if self.is_mapped:
+            return reopen, self.saved_as, {"origins": self.origins}
+        return _derived, (self.reader.contents, self.origins)
 
     def _note_save(self, path: PathLike, fingerprint: str) -> None:
         self.location = location_of(path)
         self.saved_as = Path(self.location), fingerprint
-        self.origins |= {(folder, fingerprint) for folder in _spellings(path)}
+        self.origins |= {(folder, fingerprint) for folder in _path_aliases(path)}
 
 
-def _derived(contents: Contents, origins: frozenset[tuple[Path, str]]) -> Index:
-    index = Index(contents)
-    index.origins = origins
-    return index
-
-
-def _spellings(path: PathLike) -> set[Path]:
-    """A link may lead to the folder, and may since have been pointed at another."""
-    return {local_path(path).absolute(), local_path(path).resolve()}
-
-
+# A function that makes a scorer from an index, such as the class `BM25F`.
 ScorerMaker: TypeAlias = Callable[[Index], Any]
 
 
@@ -287,50 +291,95 @@ def checked_index(index: Any) -> Index:
     return index
 
 
+def corpus_of(index: Any) -> CorpusReader:
+    """The reader of an `Index` or of a `ShardedIndex`, which belongs to a higher layer and cannot be imported here."""
+    if hasattr(index, "n_shards"):
+        return index.reader
+    return checked_index(index).reader
+
+
 def some_documents(index: Index, docs: Array) -> Index:
-    """The documents at these ascending rows, scored under the statistics of them all."""
+    """An index of the documents at the ascending rows `docs`, which keeps the statistics of the whole `index`."""
     if len(docs) == len(index):
         return index
     others = np.flatnonzero(np.bincount(docs, minlength=len(index)) == 0)
-    return Index(joined([without(index.reader.contents, others)]), index.stats)
+    return Index(merge([without_rows(index.reader.contents, others)]), index.stats)
 
 
-def scorer_makers(scorers: Any) -> list[ScorerMaker]:
-    """What the ``scorers=`` of a build stands for."""
-    makers = list(scorers) if isinstance(scorers, Iterable) else [scorers]
-    if not all(map(callable, makers)):
-        raise TypeError(
-            "The index does not exist yet, so scorers must list functions that make a scorer from it, such as "
-            f"[fts_batch.BM25F] or [functools.partial(fts_batch.BM25F, k1=1.2)]; got {brief(scorers)}."
-        )
-    return makers
+def _derived(contents: Contents, origins: frozenset[tuple[Path, str]]) -> Index:
+    """A new index that inherits the `origins` of those that it was made from."""
+    index = Index(contents)
+    index.origins = origins
+    return index
 
 
-def require_made_on(index: Index, scorers: list[Any]) -> None:
-    if not all(hasattr(scorer, "core") and scorer.index.reader is index.reader for scorer in scorers):
-        raise ValueError("scorers must list lexical scorers, such as BM25F, that were made on this index.")
-
-
-def commit(draft: Draft, index: Index, makers: list[ScorerMaker], n_jobs: int | None) -> None:
-    """Save an index that was made for this draft, with the scorers that `makers` make from it."""
-    index.reader.prepare(n_jobs)
-    require_made_on(index, scorers := [make(index) for make in makers])
-    _write(draft, index, scorers)
-
-
-def _write(draft: Draft, index: Index, scorers: list[Any]) -> str:
-    (settings, arrays), (keys, postings) = contents_to_save(index.reader), scorers_to_save(scorers, draft.new_builder)
-    return draft.commit(settings | keys, arrays | postings)
+# Indexes in folders
 
 
 def reopen(path: Path, fingerprint: str) -> Index:
-    """The very index that another process had open."""
+    """Load the very save that another process had open."""
     index = Index.load(path)
     if index.saved_as != (path, fingerprint):
         raise ValueError(f"{path} has been saved over since this index was opened. Load it again.")
     return index
 
 
-def corpus_of(index: Any) -> CorpusReader:
-    """What is known of all the documents of an `Index` or a `ShardedIndex`."""
-    return (index if hasattr(index, "n_shards") else checked_index(index)).reader
+def update_saved(
+    path: PathLike,
+    changes: Callable[[Index], tuple[Any, pd.Series | None, list[ScorerMaker]]],
+    replace: bool,
+    n_jobs: int | None,
+) -> tuple[int, Index]:
+    """Change a saved index in bounded memory. Returns its former number of documents, and the new index.
+
+    `changes` takes the old index, and gives the frames to add, the ids to drop and the scorers to store. It is called
+    only once the folder is locked, so that neither of two simultaneous updates is lost.
+    """
+    Index.load(path)  # This refuses a wrong path before the draft would make a folder there.
+    with drafting(path, "Index", overwrite=True) as draft:
+        old = Index.load(path)
+        n_docs_before = len(old)
+        docs, ids, factories = changes(old)
+        contents = apply_changes(
+            old.reader.contents, add=docs, drop=ids, replace=replace, new_builder=draft.new_builder, n_jobs=n_jobs
+        )
+        del old  # Release its maps before the new index is written.
+        _commit_with_new_scorers(draft, Index(contents), factories, n_jobs)
+        return n_docs_before, Index.load(path)
+
+
+def scorer_makers(scorers: Any) -> list[ScorerMaker]:
+    """The functions in the ``scorers=`` argument of a build."""
+    factories = list(scorers) if isinstance(scorers, Iterable) else [scorers]
+    if not all(map(callable, factories)):
+        raise TypeError(
+            "The index does not exist yet, so scorers must list functions that make a scorer from it, such as "
+            f"[fts_batch.BM25F] or [functools.partial(fts_batch.BM25F, k1=1.2)]; got {brief(scorers)}."
+        )
+    return factories
+
+
+def require_made_on(index: Index, scorers: list[Any]) -> None:
+    """Only a lexical scorer has postings, and they are valid only for its own index."""
+    if not all(hasattr(scorer, "core") and scorer.index.reader is index.reader for scorer in scorers):
+        raise ValueError("scorers must list lexical scorers, such as BM25F, that were made on this index.")
+
+
+def _commit_with_new_scorers(draft: Draft, index: Index, factories: list[ScorerMaker], n_jobs: int | None) -> None:
+    """Save an index that was built in `draft`, with the scorers that `factories` make from it."""
+    index.reader.prepare(n_jobs)
+    scorers = [factory(index) for factory in factories]
+    require_made_on(index, scorers)
+    _commit(draft, index, scorers)
+
+
+def _commit(draft: Draft, index: Index, scorers: list[Any]) -> str:
+    """Write the index and its scorers' postings, and return the fingerprint of the save."""
+    settings, arrays = contents_to_save(index.reader)
+    scorer_settings, scorer_arrays = scorers_to_save(scorers, draft.new_builder)
+    return draft.commit(settings | scorer_settings, arrays | scorer_arrays)
+
+
+def _path_aliases(path: PathLike) -> set[Path]:
+    """The path as given and with its links resolved. A link may later point elsewhere, so both are remembered."""
+    return {local_path(path).absolute(), local_path(path).resolve()}

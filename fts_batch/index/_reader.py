@@ -1,18 +1,25 @@
-"""What other parts may know of an index."""
+"""An index's data, as the other parts read it.
+
+`Contents` is what an index stores about its own documents. `CorpusStats` is what a score needs to know of the whole
+corpus, which may be larger, as it is for a shard. `IndexReader` pairs the two, and caches what is derived from them.
+"""
 
 import hashlib
 import json
 import zlib
 from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, Protocol, TypeVar, cast
+from typing import Any, NamedTuple, Protocol, TypeVar, cast
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 from scipy import sparse
 
 from fts_batch._arrays import (
     DocLists,
+    Rows,
     SortedStrings,
     StringTable,
     column_sizes,
@@ -27,34 +34,155 @@ from fts_batch._arrays import (
     summed,
     tally,
 )
-from fts_batch._runtime import Array, cached_property, even_chunks, in_threads, thread_count, weighted_chunks
+from fts_batch._runtime import Array, cached_property, even_chunks, in_threads, read_only, thread_count, weighted_chunks
 from fts_batch._storage import Saved
 from fts_batch._tables import Ids, Stored
-from fts_batch.index._contents import Contents
-from fts_batch.index._positions import Sequences, sequences_of
-from fts_batch.index._postings import postings_key
-from fts_batch.index._signatures import Signatures, signatures_of
-from fts_batch.index._stats import CorpusStats
+from fts_batch.index._positions import Positions, Sequences, Signatures, sequences_of, signatures_of
 from fts_batch.text import (
     Analyzer,
     Lexicon,
+    add_synonym_words,
     analyse_words,
-    as_run,
     count_terms,
     discount_pieces,
+    expand_counts,
     for_real_words,
     plain_lexicon,
-    with_synonyms_of,
 )
 
 T = TypeVar("T")
 
-_CHUNK_ENTRIES = 1 << 17
-_DOCS_PER_CHUNK, _WORDS_PER_CHUNK = 1 << 13, 1 << 24
+_ENTRIES_PER_CHUNK = 1 << 17
+_DOCS_PER_CHUNK = 1 << 13
+_WORDS_PER_CHUNK = 1 << 24
+
+
+class Counts(NamedTuple):
+    """A documents x vocabulary matrix for each field. Every entry of the vocabulary occurs in some document."""
+
+    vocabulary: pa.LargeStringArray
+    fields: Mapping[str, sparse.csr_array]
+
+
+@dataclass(eq=False, repr=False)
+class Contents:
+    """Everything that an index stores. `SavedContents` overrides the methods to read from a folder.
+
+    Whole counts have the narrowest type that holds them, so they must be widened before they are added up.
+    """
+
+    ids: Ids
+    analyzer: Analyzer
+    terms: Counts  # The vocabulary and each row are sorted.
+    # The counts of the words as written that their terms do not reveal: compounds or, with stems or n-grams, all words.
+    # It is None for an index that was not made from text.
+    words: Counts | None
+    lengths: Mapping[str, Array]  # For each field, in the fields' order.
+    ids_are_a_column: bool  # Otherwise the ids came from the frames' index.
+    stored: Stored
+    positions: Positions | None
+    has_untyped_columns: bool = False  # Whether numbers and dates from CSV may have been stored as text.
+
+    @property
+    def has_positions(self) -> bool:
+        return self.positions is not None
+
+    def n_counts(self, field: str) -> int:
+        """The number of nonzero entries in the field's matrix."""
+        return int(self.terms.fields[field].nnz)
+
+    def field_for(self, field: str, docs: slice | Array) -> tuple[Rows, Array]:
+        """The field's counts and lengths. The caller may read only those of `docs`, as others may be unchecked."""
+        return rows_of(self.terms.fields[field]), self.lengths[field]
+
+    def own_stats(self) -> "CorpusStats | None":
+        """The statistics of just these documents, if they were saved with them."""
+        return None
+
+    @property
+    def saved_scorers(self) -> Mapping[str, Saved]:
+        """The postings that were saved with these documents, by `postings_key`."""
+        return {}
+
+
+def postings_key(label: dict[str, Any]) -> str:
+    """A key that is equal for scorers with the same weight matrix. A boost counts by its values, not by its source."""
+    return json.dumps([label["kind"], label["params"] | {"boost": label["boost_digest"]}], sort_keys=True)
+
+
+class CorpusStats:
+    """All that a scorer knows of the corpus as a whole, as given by `Index.stats`.
+
+    Attributes
+    ----------
+    n_docs : int
+        The number of documents, empty ones included.
+    doc_freq : Series
+        For each term, the number of documents that hold it in any field.
+    avg_length : dict
+        For each field, its mean number of words.
+    """
+
+    def __init__(
+        self,
+        n_docs: int,
+        terms: pa.LargeStringArray,
+        doc_freq: Array,
+        total_length: dict[str, float],
+        count_field: Callable[[str], Array] | None = None,
+        words: tuple[pa.LargeStringArray, Array] | None = None,
+    ) -> None:
+        self.n_docs = n_docs
+        self.total_length = total_length
+        self.terms = TermStats(terms, read_only(doc_freq), count_field)
+        # The result of `IndexReader.real_words` for a sharded corpus, where no one shard could compute it.
+        self.words = words
+
+    @property
+    def doc_freq(self) -> pd.Series:
+        labels = pd.Index(self.terms.vocabulary.to_pandas(), name="term")
+        return pd.Series(self.terms.doc_freq, labels, name="df", copy=True)
+
+    @property
+    def avg_length(self) -> dict[str, float]:
+        return {field: total / max(self.n_docs, 1) for field, total in self.total_length.items()}
+
+    def __repr__(self) -> str:
+        return f"CorpusStats(n_docs={self.n_docs}, n_terms={len(self.terms.doc_freq)}, avg_length={self.avg_length})"
+
+
+class TermStats:
+    """The corpus's sorted `vocabulary`, and statistics of its terms in that order."""
+
+    def __init__(
+        self, vocabulary: pa.LargeStringArray, doc_freq: Array, count_field: Callable[[str], Array] | None
+    ) -> None:
+        self.vocabulary = vocabulary
+        self.doc_freq = doc_freq
+        self._count_field = count_field
+        self._totals: dict[str, Array] = {}
+
+    @cached_property
+    def table(self) -> SortedStrings:
+        """Finds terms in `vocabulary`."""
+        return SortedStrings(self.vocabulary)
+
+    def totals(self, field: str) -> Array:
+        """Each term's collection frequency in `field`. Few models need it, so `count_field` gives it on first use."""
+        if field not in self._totals:
+            assert self._count_field is not None
+            self._totals[field] = self._count_field(field)
+        return self._totals[field]
+
+    def of(self, terms: Array, figures: Array) -> Array:
+        """``figures[terms]``, with 0 for the term -1, which stands for one that the corpus lacks."""
+        if not len(figures):
+            return np.zeros(len(terms), figures.dtype)
+        return np.where(terms < 0, 0, figures[terms])
 
 
 class CorpusReader(Protocol):
-    """The part of a reader that a sharded index has too."""
+    """What the readers of an `Index` and of a `ShardedIndex` have in common."""
 
     analyzer: Analyzer
     ids: Ids
@@ -67,93 +195,159 @@ class CorpusReader(Protocol):
 
 
 class IndexReader:
-    """An index's contents, and the statistics to score them under: their own, or those of a larger corpus.
+    """An index's contents, and the statistics to score them under.
 
-    `scorers` are postings that were saved for those statistics.
+    Those are the contents' own, unless `stats` gives those of a larger corpus. Postings depend on the statistics, so in
+    that case the saved postings are those in `scorers`, and not the contents' own.
     """
 
     def __init__(
         self, contents: Contents, stats: CorpusStats | None = None, scorers: Mapping[str, Saved] | None = None
     ) -> None:
-        self.contents, self._corpus = contents, stats
-        self._scorers = contents.saved_scorers if stats is None else scorers or {}
-        self.ids, self.analyzer, self.lengths = contents.ids, contents.analyzer, contents.lengths
-        self.vocabulary, self.counts = contents.terms
+        self.contents = contents
+        self.ids = contents.ids
+        self.analyzer = contents.analyzer
+        self.lengths = contents.lengths
+        self.vocabulary = contents.terms.vocabulary
+        self.counts = contents.terms.fields
         self.stored = contents.stored
+        self._corpus_stats = stats
+        self._saved_scorers = contents.saved_scorers if stats is None else scorers or {}
         self._n_jobs: int | None = 1
         self._some_fields: tuple[tuple[str, ...], DocLists] | None = None
         self._cache: dict[Hashable, Any] = {}
 
     def prepare(self, n_jobs: int | None) -> None:
-        """Let what is worked out on first use take this many threads."""
+        """Set the number of threads for whatever is computed on first use."""
         self._n_jobs = n_jobs
 
     def cached(self, key: Hashable, make: Callable[[], T]) -> T:
         """What another part derives from this index, made once for each `key` and freed with the index."""
         if key not in self._cache:
-            self._cache.setdefault(key, make())
+            self._cache.setdefault(key, make())  # If two threads race, both get the first result.
         return cast(T, self._cache[key])
 
+    # Saved postings
+
     def saved_scorer(self, label: dict[str, Any]) -> Saved | None:
-        return self._scorers.get(postings_key(label))
+        """The saved postings of the scorer with this label, if there are any."""
+        return self._saved_scorers.get(postings_key(label))
 
     def add_scorers(self, scorers: Mapping[str, Saved]) -> None:
-        """Use postings that were saved elsewhere, for an index with this `digest`."""
-        self._scorers = {**scorers, **self._scorers}
+        """Also use postings that were saved in another folder, for an index with this `digest`."""
+        self._saved_scorers = {**scorers, **self._saved_scorers}
 
     @cached_property
     def digest(self) -> str:
-        """Of the ids, the terms and every count, however they were made and are held."""
-        parts = [self.ids.hashes(self.ids.labels.to_series()), hash_strings(self.vocabulary)]
+        """A hash of the ids, terms, counts and lengths. It does not depend on the integer types that hold them."""
+        arrays = [self.ids.hashes(self.ids.labels.to_series()), hash_strings(self.vocabulary)]
         for field, counts in self.counts.items():
-            parts += [np.diff(counts.indptr).astype(np.int64), counts.indices.astype(np.int32, copy=False)]
-            parts += [narrowed(counts.data), self.lengths[field].astype(np.float64)]
-        sums = in_threads(lambda values: zlib.crc32(np.ascontiguousarray(values).data), parts, None)
-        return hashlib.sha256(json.dumps([list(self.counts), sums]).encode()).hexdigest()
+            arrays += [
+                np.diff(counts.indptr).astype(np.int64),
+                counts.indices.astype(np.int32, copy=False),
+                narrowed(counts.data),
+                self.lengths[field].astype(np.float64),
+            ]
+        checksums = in_threads(lambda values: zlib.crc32(np.ascontiguousarray(values).data), arrays, None)
+        return hashlib.sha256(json.dumps([list(self.counts), checksums]).encode()).hexdigest()
+
+    # Terms and their statistics
 
     @property
     def stats(self) -> CorpusStats:
-        return self._corpus or self.own_stats
+        """The statistics to score under."""
+        return self._corpus_stats or self.own_stats
 
     @cached_property
     def own_stats(self) -> CorpusStats:
-        if (known := self.contents.own_stats()) is not None:
-            return known
-        doc_freq = _doc_freq(list(self.counts.values()), self._n_jobs)
-        total_length = {field: float(lengths.sum()) for field, lengths in self.lengths.items()}
-        return CorpusStats(len(self.ids), self.vocabulary, doc_freq, total_length, partial(_totals, self.counts))
-
-    def in_corpus(self, terms: Array) -> Array:
-        """The places of some of this index's terms in the vocabulary of `stats`, or -1."""
-        return terms if self._corpus is None else self.stats.terms.table.find(self.vocabulary.take(terms))
-
-    @cached_property
-    def all_fields(self) -> sparse.csr_array:
-        """The sum of `counts`."""
-        return summed(self.counts.values(), self._n_jobs)
+        """The statistics of just this index's documents."""
+        saved = self.contents.own_stats()
+        if saved is not None:
+            return saved
+        return CorpusStats(
+            n_docs=len(self.ids),
+            terms=self.vocabulary,
+            doc_freq=_doc_freq(list(self.counts.values()), self._n_jobs),
+            total_length={field: float(lengths.sum()) for field, lengths in self.lengths.items()},
+            count_field=partial(_collection_freq, self.counts),
+        )
 
     @cached_property
     def term_table(self) -> SortedStrings:
         """Finds terms in this index's own vocabulary."""
-        return self.stats.terms.table if self._corpus is None else SortedStrings(self.vocabulary)
+        return self.stats.terms.table if self._corpus_stats is None else SortedStrings(self.vocabulary)
+
+    def in_corpus(self, terms: Array) -> Array:
+        """Convert the numbers of terms in this index's vocabulary to those in the vocabulary of `stats`, or to -1."""
+        return terms if self._corpus_stats is None else self.stats.terms.table.find(self.vocabulary.take(terms))
+
+    @cached_property
+    def all_fields(self) -> sparse.csr_array:
+        """The sum of the fields' counts."""
+        return summed(self.counts.values(), self._n_jobs)
+
+    def some_fields(self, fields: tuple[str, ...]) -> DocLists:
+        """The terms of field f in document d, as row ``f * n_docs + d``. The rows of fields not named are empty."""
+        # A result can be as large as the index, and there are many sets of fields, so only the last one is kept.
+        last = self._some_fields
+        if last is not None and last[0] == fields:
+            return last[1]
+        empty = np.zeros(len(self.ids), np.int32)
+        sizes = [np.diff(self.counts[field].indptr) if field in fields else empty for field in self.lengths]
+        terms = [self.counts[field].indices for field in self.lengths if field in fields]
+        rows = DocLists(offsets_of(np.concatenate(sizes)), terms[0] if len(terms) == 1 else np.concatenate(terms))
+        self._some_fields = fields, rows
+        return rows
+
+    # Words as written
 
     @cached_property
     def lexicon(self) -> Lexicon:
-        """The terms of each word as written."""
-        if (words := self.contents.words) is None:
+        """The terms of each word in `contents.words`."""
+        words = self.contents.words
+        if words is None:
             return plain_lexicon(0)
         lexicon, vocabulary = analyse_words(words.vocabulary, self.analyzer)
         lexicon = lexicon.renumbered(self.term_table.find(vocabulary))
-        return lexicon.where(lexicon.terms >= 0)  # Another version of the stemmer may give terms that are not here.
+        return lexicon.where(lexicon.terms >= 0)  # Another version of the stemmer may give terms that the index lacks.
 
     @cached_property
     def compounds(self) -> dict[str, sparse.csr_array]:
-        """For each field, the counts of those words as written that have pieces."""
-        if (words := self.contents.words) is None:
+        """For each field, the counts in `contents.words` of just the words that have pieces."""
+        words = self.contents.words
+        if words is None:
             return dict.fromkeys(self.counts, sparse.csr_array((len(self.ids), 0), dtype=np.int32))
         has_pieces = self.lexicon.has_pieces
-        numbers = np.where(has_pieces, np.arange(len(has_pieces)), -1)
-        return {field: keep_columns(bags, numbers, len(numbers)) for field, bags in words.fields.items()}
+        columns = np.where(has_pieces, np.arange(len(has_pieces)), -1)
+        return {field: keep_columns(counts, columns, len(columns)) for field, counts in words.fields.items()}
+
+    def discounted(self, field: str, piece_weight: float, docs: slice | Array | None = None) -> sparse.csr_array:
+        """The field's counts for `docs`, or for all, with each piece of a compound counting `piece_weight`."""
+        counts = self.counts[field] if docs is None else self.counts[field][docs]
+        if piece_weight == 1:
+            return counts
+        compounds = self.compounds[field] if docs is None else self.compounds[field][docs]
+        return discount_pieces(counts, [expand_counts(compounds)], self._pieces, piece_weight, n_jobs=1)
+
+    @cached_property
+    def _pieces(self) -> Lexicon:
+        return self.lexicon.pieces
+
+    def real_words(self, n_jobs: int | None) -> tuple[pa.LargeStringArray, Array]:
+        """The corpus's sorted words as they were before stems, n-grams or synonyms, and their document frequencies."""
+        if self.stats.words is not None:
+            return self.stats.words
+        terms = self.stats.terms
+        words = self.contents.words
+        if words is not None and self.analyzer.hides_words:
+            vocabulary, doc_freq = _doc_freq_of_words(words, for_real_words(self.analyzer), n_jobs)
+        else:
+            vocabulary, doc_freq = terms.vocabulary, terms.doc_freq
+        if self.analyzer.synonyms:
+            return add_synonym_words(vocabulary, doc_freq, terms.table, terms.doc_freq, self.analyzer)
+        return vocabulary, doc_freq
+
+    # Positions
 
     def require_positions(self, what: str) -> None:
         if not self.contents.has_positions:
@@ -161,85 +355,63 @@ class IndexReader:
 
     @cached_property
     def sequences(self) -> tuple[Sequences, StringTable]:
-        """The positions for kernels, and the table that finds their keys."""
+        """The positions for kernels, and the table that finds a key's number from its text."""
         self.require_positions("This")
         assert self.contents.positions is not None
         return sequences_of(self.contents.positions, self.analyzer, len(self.ids))
 
-    def chunks_by_words(self, docs: Array) -> list[slice]:
-        """Runs of `docs` whose words are soon read, so that Ctrl-C is heard between them."""
-        if self._longest * _DOCS_PER_CHUNK <= _WORDS_PER_CHUNK:
-            return even_chunks(len(docs), _DOCS_PER_CHUNK)
-        sizes: Any = sum(lengths[docs].astype(np.int64) for lengths in self.lengths.values())
-        return weighted_chunks(offsets_of(sizes), _WORDS_PER_CHUNK, _DOCS_PER_CHUNK)
-
-    @cached_property
-    def _longest(self) -> float:
-        return float(sum(lengths.max(initial=0) for lengths in self.lengths.values()))
-
     @cached_property
     def signatures(self) -> Signatures:
-        return signatures_of(self.sequences[0], True, self._n_jobs)
+        """The signatures of pairs of neighbouring words, for exact phrases."""
+        return signatures_of(self.sequences[0], of_pairs=True, n_jobs=self._n_jobs)
 
     @cached_property
     def word_signatures(self) -> Signatures:
-        return signatures_of(self.sequences[0], False, self._n_jobs)
+        """The signatures of single words, for phrases with slop."""
+        return signatures_of(self.sequences[0], of_pairs=False, n_jobs=self._n_jobs)
 
-    def discounted(self, field: str, piece_weight: float, docs: slice | Array | None = None) -> sparse.csr_array:
-        """The field's counts in `docs` or in all, with the pieces of compounds counting `piece_weight` each."""
-        counts = self.counts[field] if docs is None else self.counts[field][docs]
-        if piece_weight == 1:
-            return counts
-        compounds = self.compounds[field] if docs is None else self.compounds[field][docs]
-        return discount_pieces(counts, [as_run(compounds)], self._pieces, piece_weight, 1)
-
-    def real_words(self, n_jobs: int | None) -> tuple[pa.LargeStringArray, Array]:
-        """The corpus's sorted words as they were before stems, n-grams or synonyms, and their numbers of documents."""
-        if self.stats.words is not None:
-            return self.stats.words
-        terms = self.stats.terms
-        vocabulary, doc_freq = terms.vocabulary, terms.doc_freq
-        if (words := self.contents.words) is not None and self.analyzer.hides_words:
-            lexicon, vocabulary = analyse_words(words.vocabulary, for_real_words(self.analyzer))
-            counts, _ = count_terms([as_run(summed(words.fields.values()))], lexicon, len(vocabulary), n_jobs)
-            doc_freq = column_sizes(counts.indices, len(vocabulary))
-            vocabulary, doc_freq = vocabulary.filter(doc_freq > 0), doc_freq[doc_freq > 0]
-        if self.analyzer.synonyms:
-            return with_synonyms_of(vocabulary, doc_freq, terms.table, terms.doc_freq, self.analyzer)
-        return vocabulary, doc_freq
-
-    def some_fields(self, fields: tuple[str, ...]) -> DocLists:
-        """The terms of field f in document d as row ``f * n_docs + d``. The rows of other fields are empty."""
-        if (known := self._some_fields) is None or known[0] != fields:
-            nothing = np.zeros(len(self.ids), np.int32)
-            sizes = [np.diff(self.counts[field].indptr) if field in fields else nothing for field in self.lengths]
-            terms = [self.counts[field].indices for field in self.lengths if field in fields]
-            rows = DocLists(offsets_of(np.concatenate(sizes)), terms[0] if len(terms) == 1 else np.concatenate(terms))
-            self._some_fields = known = fields, rows
-        return known[1]
+    def chunks_by_words(self, docs: Array) -> list[slice]:
+        """Cut `docs` into chunks with a bounded number of words. Ctrl-C can interrupt a job only between chunks."""
+        if self._max_doc_length * _DOCS_PER_CHUNK <= _WORDS_PER_CHUNK:
+            return even_chunks(len(docs), _DOCS_PER_CHUNK)
+        doc_lengths: Any = sum(lengths[docs].astype(np.int64) for lengths in self.lengths.values())
+        return weighted_chunks(offsets_of(doc_lengths), _WORDS_PER_CHUNK, _DOCS_PER_CHUNK)
 
     @cached_property
-    def _pieces(self) -> Lexicon:
-        return self.lexicon.pieces
+    def _max_doc_length(self) -> float:
+        """An upper bound on a document's length over all its fields."""
+        return float(sum(lengths.max(initial=0) for lengths in self.lengths.values()))
 
 
 def _doc_freq(fields: list[sparse.csr_array], n_jobs: int | None) -> Array:
-    """The fields are merged a run of rows at a time, so that their sum is never held."""
-    n_terms = fields[0].shape[1]
-    if len(fields) == 1:
-        return column_sizes(fields[0].indices, n_terms, n_jobs)
-    entries = sum((field.indptr for field in fields[1:]), fields[0].indptr.astype(np.int64))
-    chunks = weighted_chunks(entries, _CHUNK_ENTRIES)
+    """How many documents hold each term in any field. Fields are summed a chunk of rows at a time, to save memory."""
+    first, *others = fields
+    n_terms = first.shape[1]
+    if not others:
+        return column_sizes(first.indices, n_terms, n_jobs)
+    entries_before = sum((field.indptr for field in others), first.indptr.astype(np.int64))
+    chunks = weighted_chunks(entries_before, _ENTRIES_PER_CHUNK)
+    n_threads = min(thread_count(n_jobs), len(chunks))
 
-    def count(first: int) -> Array:
-        sizes = np.zeros(n_terms, np.int64)
-        for docs in chunks[first :: thread_count(n_jobs)]:
+    def count(thread: int) -> Array:
+        doc_freq = np.zeros(n_terms, np.int64)
+        for docs in chunks[thread::n_threads]:
             ones = np.ones(docs.stop - docs.start)
-            tally(scaled_sum([(some_rows(rows_of(field), docs), ones) for field in fields], len(ones)).indices, sizes)
-        return sizes
+            union = scaled_sum([(some_rows(rows_of(field), docs), ones) for field in fields], len(ones))
+            tally(union.indices, doc_freq)
+        return doc_freq
 
-    return np.sum(in_threads(count, range(min(thread_count(n_jobs), len(chunks))), n_jobs), axis=0)
+    return np.sum(in_threads(count, range(n_threads), n_jobs), axis=0)
 
 
-def _totals(counts: Mapping[str, sparse.csr_array], field: str) -> Array:
+def _collection_freq(counts: Mapping[str, sparse.csr_array], field: str) -> Array:
     return column_sums(counts[field])
+
+
+def _doc_freq_of_words(words: Counts, analyzer: Analyzer, n_jobs: int | None) -> tuple[pa.LargeStringArray, Array]:
+    """The sorted terms that `analyzer` gives the words as written, and their document frequencies."""
+    lexicon, vocabulary = analyse_words(words.vocabulary, analyzer)
+    counts, _ = count_terms([expand_counts(summed(words.fields.values()))], lexicon, len(vocabulary), n_jobs)
+    doc_freq = column_sizes(counts.indices, len(vocabulary))
+    is_used = doc_freq > 0
+    return vocabulary.filter(is_used), doc_freq[is_used]

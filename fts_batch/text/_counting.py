@@ -1,4 +1,10 @@
-"""From columns of text to sparse counts: first to sequences of words as written, and from those, to terms."""
+"""From columns of text to sparse matrices of term counts.
+
+1. `read_words` tokenizes a column on threads. Each thread codes the words of its partition, as written, by itself.
+2. `merge_words` makes one vocabulary of words for all the partitions.
+3. The caller runs `analyse_words` on that vocabulary, which gives each word's terms.
+4. `count_terms` replaces the words by their terms, and counts those in each row.
+"""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -25,26 +31,30 @@ from fts_batch._arrays import (
 )
 from fts_batch._runtime import Array, choose, fenceposts, in_threads, kernel, thread_count, weighted_chunks
 from fts_batch._tables import Texts
-from fts_batch.text._analyzer import Analyzer
+from fts_batch.text._analyzer import Analyzer, Lexicon
 from fts_batch.text._html import plain_text
-from fts_batch.text._lexicon import Lexicon
-from fts_batch.text._runs import BREAK, Run, with_members_joined
-from fts_batch.text._thesaurus import has_sequences
-from fts_batch.text._words import find_words
+from fts_batch.text._synonyms import has_multiwords, replace_multiwords
+from fts_batch.text._tokenizer import BREAK, WordRows, find_words, map_numbers
 
-# A stripe is one thread's job. It is read in chunks, whose words stay in the cache.
-_STRIPE_BYTES, _CHUNK_BYTES = 1 << 26, 1 << 20
-_BYTES_PER_NEW_WORD = 256
+_MAX_CELL_BYTES = 1 << 30
+# A partition is one thread's job. It is read in chunks that are small enough for their words to stay in the cache.
+_PARTITION_BYTES = 1 << 26
+_CHUNK_BYTES = 1 << 20
+# An estimate, for the first size of a partition's hash table.
+_BYTES_PER_DISTINCT_WORD = 256
+
 _CHUNK_WORDS = 1 << 16
-# Rows of more tokens than this repeat so many that it pays to count those before they are sorted.
-_LONG_ROW = 256
-_LARGEST_CELL = 1 << 30
-# A row and a term share a key, which has 32 bits if that leaves this many for the row.
-_LEAST_ROW_BITS = 8
+# Rows with more tokens than this repeat so many terms that it pays to remove the repeats before sorting.
+_LONG_ROW_TOKENS = 256
+# A token's sort key packs its row and its term. It has 32 bits if that leaves this many for the row, and otherwise 64.
+_MIN_ROW_BITS = 8
+# The values of `_term_shortcuts` that are not terms. Word w with several terms has ``_SEVERAL_TERMS - w``.
+_NO_TERM = -1
+_SEVERAL_TERMS = -2
 
 
-class Stripe(NamedTuple):
-    """Rows with a vocabulary of their own, as offsets and codes for each chunk of them."""
+class Partition(NamedTuple):
+    """Tokenized rows with a vocabulary of their own. Each chunk has the `indptr` and `codes` of a `WordRows`."""
 
     words: pa.LargeStringArray
     chunks: list[tuple[Array, Array]]
@@ -57,201 +67,295 @@ def read_words(
     n_jobs: int | None,
     progress: bool | None = False,
     has_breaks: bool = False,
-) -> list[Stripe]:
-    """The words of the column `name`."""
+) -> list[Partition]:
+    """Tokenize the column called `name`. With `has_breaks`, `BREAK` separates the values of a list."""
     offsets = _byte_offsets(texts)
-    if len(texts) and (sizes := np.diff(offsets)).max() > _LARGEST_CELL:
-        raise ValueError(f"Column {name!r} has over 1 GiB of text at position {sizes.argmax()}. Split that row.")
+    cell_bytes = np.diff(offsets)
+    if cell_bytes.max(initial=0) > _MAX_CELL_BYTES:
+        raise ValueError(f"Column {name!r} has over 1 GiB of text at position {cell_bytes.argmax()}. Split that row.")
 
-    def read(stripe: slice) -> Stripe:
-        plain, chunks, words = plain_text(texts[stripe], analyzer), [], None
-        has_values = (
-            isinstance(plain, pa.LargeListArray)
-            and not analyzer.pretokenized
-            and (has_breaks or has_sequences(analyzer))
-        )
-        for rows in weighted_chunks(bounds := _byte_offsets(plain), _CHUNK_BYTES):
-            spans, indptr = find_words(plain[rows].flatten() if has_values else plain[rows], analyzer)
-            words = words or Interner(spans.data, int(bounds[-1] - bounds[0]) // _BYTES_PER_NEW_WORD)
-            codes = words.add(spans)
-            chunks.append(_with_breaks(codes, indptr, plain[rows]) if has_values else (indptr, codes))
-        assert words is not None
-        return Stripe(words.strings(), chunks)
+    n_bytes = int(offsets[-1] - offsets[0])
+    n_threads = thread_count(n_jobs)
+    partitions_per_thread = n_bytes // (n_threads * _PARTITION_BYTES) + 1
+    partition_bytes = max(n_bytes // (n_threads * partitions_per_thread) + 1, _CHUNK_BYTES)
+    partitions = weighted_chunks(offsets, partition_bytes, max_rows=len(offsets))
 
-    n_bytes, n_threads = int(offsets[-1] - offsets[0]), thread_count(n_jobs)
-    n_stripes = n_threads * (n_bytes // (n_threads * _STRIPE_BYTES) + 1)
-    stripes = weighted_chunks(offsets, max(n_bytes // n_stripes + 1, _CHUNK_BYTES), max_rows=len(offsets))
+    def read(rows: slice) -> Partition:
+        return _read_partition(plain_text(texts[rows], analyzer), analyzer, has_breaks)
+
     try:
-        return in_threads(read, stripes, n_jobs, progress, f"Reading {name}")
+        return in_threads(read, partitions, n_jobs, progress, f"Reading {name}")
     except pa.ArrowInvalid:
         raise ValueError(f"Column {name!r} is not valid UTF-8. Read the text in its right encoding.") from None
 
 
-def read_weighted(cells: pa.LargeListArray, name: str, analyzer: Analyzer, positions: bool) -> tuple[Stripe, Array]:
-    """A column of weighted terms as a stripe of one chunk, and the weight of each of its words."""
+def _read_partition(texts: Texts, analyzer: Analyzer, has_breaks: bool) -> Partition:
+    # Like a phrase, a synonym of several words must not run from one value of a list into the next.
+    needs_breaks = (
+        isinstance(texts, pa.LargeListArray) and not analyzer.pretokenized and (has_breaks or has_multiwords(analyzer))
+    )
+    offsets = _byte_offsets(texts)
+    expected_words = int(offsets[-1] - offsets[0]) // _BYTES_PER_DISTINCT_WORD
+    interner = None
+    chunks = []
+    for rows in weighted_chunks(offsets, _CHUNK_BYTES):
+        cells = texts[rows]
+        words, indptr = find_words(cells.flatten() if needs_breaks else cells, analyzer)
+        if interner is None:
+            interner = Interner(words.data, expected_words)
+        codes = interner.add(words)
+        chunks.append(_insert_breaks(codes, indptr, cells) if needs_breaks else (indptr, codes))
+    assert interner is not None  # There is always at least one chunk.
+    return Partition(interner.strings(), chunks)
+
+
+def _insert_breaks(codes: Array, value_indptr: Array, lists: pa.LargeListArray) -> tuple[Array, Array]:
+    """From a row of `codes` for each value, make a row for each list, with `BREAK` between its values."""
+    list_indptr = offsets_of(np.diff(lists.offsets))
+    follows_value = ranks(list_indptr) > 1
+    indptr = value_indptr[list_indptr] + offsets_of(follows_value)[list_indptr]
+    return indptr, np.insert(codes, value_indptr[:-1][follows_value], BREAK)
+
+
+def _byte_offsets(texts: Texts) -> Array:
+    """Where each cell's text starts in the buffer, and where the last one ends."""
+    if isinstance(texts, pa.LargeListArray):
+        return buffers(texts.values)[1][texts.offsets.to_numpy()]
+    return buffers(texts)[1]
+
+
+def read_weighted_terms(
+    cells: pa.LargeListArray, name: str, analyzer: Analyzer, positions: bool
+) -> tuple[Partition, Array]:
+    """A column of weighted terms as a partition of one chunk, and the weight that goes with each of its codes."""
     if positions or not analyzer.pretokenized:
         raise ValueError(
             f"Column {name!r} holds weighted terms, which are not analysed and have no order. "
             "Index it with analyzer=Analyzer(pretokenized=True) (--pretokenized), and without positions."
         )
     terms, weights = cells.flatten().flatten()
-    is_kept = weights.to_numpy() > 0
+    weights = weights.to_numpy()
+    is_kept = weights > 0
     codes, words = intern(spans_of(terms.filter(is_kept)))
-    return Stripe(words, [(offsets_of(is_kept)[offsets_of(np.diff(cells.offsets))], codes)]), weights.to_numpy()[
-        is_kept
-    ]
+    indptr = offsets_of(is_kept)[offsets_of(np.diff(cells.offsets))]
+    return Partition(words, [(indptr, codes)]), weights[is_kept]
 
 
 def merge_words(
-    columns: Sequence[list[Stripe]], analyzer: Analyzer, n_jobs: int | None
-) -> tuple[pa.LargeStringArray, list[list[Run]]]:
-    """One vocabulary for all the stripes, and each column's rows as numbers in it."""
-    stripes = [stripe for column in columns for stripe in column]
-    renumberings, words = unify([stripe.words for stripe in stripes])
-    runs = [
-        Run(*chunk, numbers) for stripe, numbers in zip(stripes, renumberings, strict=True) for chunk in stripe.chunks
+    columns: Sequence[list[Partition]], analyzer: Analyzer, n_jobs: int | None
+) -> tuple[pa.LargeStringArray, list[list[WordRows]]]:
+    """One vocabulary of words for all the partitions, multiwords included, and each column's chunks of rows."""
+    partitions = [partition for column in columns for partition in column]
+    renumberings, words = unify([partition.words for partition in partitions])
+    chunks = [
+        WordRows(indptr, codes, numbers)
+        for partition, numbers in zip(partitions, renumberings, strict=True)
+        for indptr, codes in partition.chunks
     ]
-    if has_sequences(analyzer):
-        words, runs = with_members_joined(words, runs, analyzer, n_jobs)
-    bounds = offsets_of(np.array([sum(len(stripe.chunks) for stripe in column) for column in columns]))
-    return words, [runs[start:end] for start, end in pairwise(bounds)]
+    if has_multiwords(analyzer):
+        words, chunks = replace_multiwords(words, chunks, analyzer, n_jobs)
+    chunks_per_column = [sum(len(partition.chunks) for partition in column) for column in columns]
+    return words, [chunks[start:end] for start, end in pairwise(offsets_of(np.array(chunks_per_column)))]
 
 
-def as_run(counts: sparse.csr_array) -> Run:
-    """Counts of words, as each word that many times."""
-    codes = np.repeat(counts.indices.astype(np.int32, copy=False), counts.data)
-    return Run(offsets_of(counts.data)[counts.indptr], codes, np.arange(counts.shape[1]))
+def expand_counts(counts: sparse.csr_array) -> WordRows:
+    """Turn a matrix of word counts into rows in which each word is repeated as often as it was counted."""
+    return WordRows(
+        indptr=offsets_of(counts.data)[counts.indptr],
+        codes=np.repeat(counts.indices.astype(np.int32, copy=False), counts.data),
+        numbers=np.arange(counts.shape[1]),
+    )
+
+
+class _CountingJob(NamedTuple):
+    """Some rows of word codes. The word with the code c has its shortcut at ``c + 1``, so that `BREAK` has one too."""
+
+    indptr: Array
+    codes: Array
+    shortcuts: Array
 
 
 def count_terms(
-    runs: Sequence[Run], lexicon: Lexicon, n_terms: int, n_jobs: int | None
+    chunks: Sequence[WordRows], lexicon: Lexicon, n_terms: int, n_jobs: int | None
 ) -> tuple[sparse.csr_array, Array]:
-    """How often each row has each term, sorted and in the narrowest type; and its number of words that have any.
+    """The rows x terms matrix of counts, and each row's length, which is its number of words that have a term.
 
-    Row and term are packed into one integer per token, so that NumPy's SIMD sort does the grouping.
+    The matrix has sorted rows, and the narrowest type that holds the counts. Each token's row and term are packed into
+    one integer key, so that NumPy's SIMD sort does the grouping.
     """
-    term_bits, sizes = n_terms.bit_length(), np.diff(lexicon.indptr)
-    key_type = np.dtype(np.uint32 if term_bits + _LEAST_ROW_BITS <= 32 else np.uint64)
-    indptr, terms = lexicon.indptr.astype(np.int64, copy=False), lexicon.terms.astype(np.int32, copy=False)
-    # Most words have one term, which is then one read away. Others have -1 for none, or below that, their number.
-    lone = np.where(sizes == 1, np.append(terms, 0)[indptr[:-1]], np.where(sizes, -2 - np.arange(len(sizes)), -1))
-    tables = {id(run.numbers): run.numbers for run in runs}
-    tables = {key: np.append(-1, lone[numbers]).astype(np.int32) for key, numbers in tables.items()}
-    # A chunk's keys should fill the cache, so it is longer where few words have any term.
-    n_words = _CHUNK_WORDS * int(np.clip(len(sizes) // (len(terms) + 1), 1, 8))
-    chunks = [
-        (fenceposts(run.indptr, rows), run.codes, tables[id(run.numbers)])
-        for run in runs
-        for rows in weighted_chunks(run.indptr, n_words, max_rows=1 << (8 * key_type.itemsize - term_bits))
+    term_bits = n_terms.bit_length()
+    key_type = np.dtype(np.uint32 if term_bits + _MIN_ROW_BITS <= 32 else np.uint64)
+    word_indptr = lexicon.indptr.astype(np.int64, copy=False)
+    word_terms = lexicon.terms.astype(np.int32, copy=False)
+    n_words = len(word_indptr) - 1
+    expected_terms_per_word = len(word_terms) // max(n_words, 1) + 1
+
+    shortcuts = _term_shortcuts(word_indptr, word_terms)
+    by_code = map_numbers(chunks, lambda numbers: np.append(_NO_TERM, shortcuts[numbers]).astype(np.int32))
+    # A job's keys should fill the cache, so it takes more words where few of them have a term.
+    words_per_job = _CHUNK_WORDS * int(np.clip(n_words // (len(word_terms) + 1), 1, 8))
+    max_rows = 1 << (8 * key_type.itemsize - term_bits)
+    jobs = [
+        _CountingJob(fenceposts(chunk.indptr, rows), chunk.codes, chunk_shortcuts)
+        for chunk, chunk_shortcuts in zip(chunks, by_code, strict=True)
+        for rows in weighted_chunks(chunk.indptr, words_per_job, max_rows=max_rows)
     ]
-    terms_a_word = len(terms) // max(len(sizes), 1) + 1
 
-    def count(chunk: tuple[Array, Array, Array]) -> tuple[Rows, Array]:
-        offsets, lengths = chunk[0], np.empty(len(chunk[0]) - 1, np.int64)
-        keys = np.empty((offsets[-1] - offsets[0]) * terms_a_word, key_type)
-        while (size := _pack(*chunk, indptr, terms, term_bits, keys, lengths)) < 0:
-            keys = np.empty(2 * len(keys), key_type)
-        if is_bagged := size > _LONG_ROW * len(lengths):
-            by_term, counts = pooled(n_terms, np.uint32), np.empty(size, np.int32)
-            size = _bag(keys[:size], term_bits, by_term, counts, keys)
-        out = Rows(np.zeros(len(offsets), np.int64), pooled(size, np.int32), np.empty(size, np.int32))
-        size = _unpack(np.sort(keys[:size]), term_bits, out)
-        if is_bagged:
-            _recount(keys, counts, term_bits, by_term, out)
-        return Rows(out.indptr, out.indices[:size], narrowed(out.data[:size])), lengths
+    def count(job: _CountingJob) -> tuple[Rows, Array]:
+        lengths = np.empty(len(job.indptr) - 1, np.int64)
+        capacity = (job.indptr[-1] - job.indptr[0]) * expected_terms_per_word
+        while True:
+            keys = np.empty(capacity, key_type)
+            n_keys = _pack_keys(job.indptr, job.codes, job.shortcuts, word_indptr, word_terms, term_bits, keys, lengths)
+            if n_keys >= 0:
+                return _count_keys(keys[:n_keys], len(lengths), n_terms), lengths
+            capacity *= 2
 
-    parts, lengths = zip(*in_threads(count, chunks, n_jobs), strict=True)
-    return stack(parts, n_terms, n_jobs), np.concatenate(lengths)
+    blocks, lengths = zip(*in_threads(count, jobs, n_jobs), strict=True)
+    return stack(blocks, n_terms, n_jobs), np.concatenate(lengths)
+
+
+def _term_shortcuts(indptr: Array, terms: Array) -> Array:
+    """For each word, its term if it has just one, as most do. That saves the kernel two reads of the lexicon."""
+    sizes = np.diff(indptr)
+    first_terms = np.append(terms, 0)[indptr[:-1]]
+    markers = np.where(sizes == 0, _NO_TERM, _SEVERAL_TERMS - np.arange(len(sizes)))
+    return np.where(sizes == 1, first_terms, markers)
+
+
+def _count_keys(keys: Array, n_rows: int, n_terms: int) -> Rows:
+    """The sorted rows of counts, from keys that are in the order of their rows. `keys` may be overwritten."""
+    term_bits = n_terms.bit_length()
+    has_long_rows = len(keys) > _LONG_ROW_TOKENS * n_rows
+    if has_long_rows:
+        by_term = pooled(n_terms, np.uint32)
+        counts = np.empty(len(keys), np.int32)
+        keys = keys[: _deduplicate(keys, term_bits, by_term, counts, keys)]
+    rows = Rows(
+        indptr=np.zeros(n_rows + 1, np.int64), indices=pooled(len(keys), np.int32), data=np.empty(len(keys), np.int32)
+    )
+    n_entries = _run_length_encode(np.sort(keys), term_bits, rows)
+    if has_long_rows:
+        _restore_counts(keys, counts, term_bits, by_term, rows)
+    return Rows(rows.indptr, rows.indices[:n_entries], narrowed(rows.data[:n_entries]))
 
 
 def sum_weights(
-    runs: Sequence[Run], weights: dict[int, Array], lexicon: Lexicon, n_terms: int
+    chunks: Sequence[WordRows], weights: dict[int, Array], lexicon: Lexicon, n_terms: int
 ) -> tuple[sparse.csr_array, Array]:
-    """`count_terms` where each word is one term, and those of some runs have `weights` in place of 1."""
-    parts = [
-        Rows(indptr, lexicon.terms[numbers][codes], weights.get(place, np.ones(len(codes))))
-        for place, (indptr, codes, numbers) in enumerate(runs)
+    """Like `count_terms` for weighted terms, where each word is one term and a row's length is its total weight.
+
+    `weights` maps the number of a chunk to a weight for each of its codes. In the other chunks, each word weighs 1.
+    """
+    blocks = [
+        Rows(chunk.indptr, lexicon.terms[chunk.numbers][chunk.codes], weights.get(number, np.ones(len(chunk.codes))))
+        for number, chunk in enumerate(chunks)
     ]
-    (counts := stack(parts, n_terms)).sum_duplicates()
+    counts = stack(blocks, n_terms)
+    counts.sum_duplicates()
     return counts, row_sums(rows_of(counts))
 
 
 def discount_pieces(
-    counts: sparse.csr_array, runs: Sequence[Run], pieces: Lexicon, piece_weight: float, n_jobs: int | None
+    counts: sparse.csr_array, chunks: Sequence[WordRows], pieces: Lexicon, piece_weight: float, n_jobs: int | None
 ) -> sparse.csr_array:
-    """What `count_terms` gave, with the `pieces` of compounds counting `piece_weight` each. The pattern stays."""
-    return counts - (1 - piece_weight) * count_terms(runs, pieces, counts.shape[1], n_jobs)[0]
-
-
-def _with_breaks(codes: Array, starts: Array, lists: pa.LargeListArray) -> tuple[Array, Array]:
-    """The codes of each of the lists' values begin at `starts`. Put `BREAK` between the values of one list."""
-    values = offsets_of(np.diff(lists.offsets))
-    follows = ranks(values) > 1
-    return starts[values] + offsets_of(follows)[values], np.insert(codes, starts[:-1][follows], BREAK)
-
-
-def _byte_offsets(texts: Texts) -> Array:
-    if isinstance(texts, pa.LargeListArray):
-        return buffers(texts.values)[1][texts.offsets.to_numpy()]
-    return buffers(texts)[1]
+    """The `counts` of `chunks`, with each of the compounds' `pieces` counting `piece_weight`. No entry is added."""
+    piece_counts, _ = count_terms(chunks, pieces, counts.shape[1], n_jobs)
+    return counts - (1 - piece_weight) * piece_counts
 
 
 @kernel
-def _pack(
-    offsets: Array, codes: Array, lone: Array, indptr: Array, terms: Array, bits: int, out: Array, out_lengths: Array
+def _pack_keys(
+    indptr: Array,
+    codes: Array,
+    shortcuts: Array,
+    word_indptr: Array,
+    word_terms: Array,
+    term_bits: int,
+    out_keys: Array,
+    out_lengths: Array,
 ) -> Any:
-    """Write a key for each token, and return their number, or -1 if `out` has no room."""
-    size, one = np.uint64(0), np.uint64(1)
+    """Write the key ``row << term_bits | term`` of each token. Returns their number, or -1 if `out_keys` is too short.
+
+    The first three arrays are a `_CountingJob`, the next two are the lexicon, and `out_lengths` has shape (n_rows,).
+    `out_keys` must have room for a key per word, so that room need only be checked at a word with several terms.
+    """
+    one = np.uint64(1)
+    size = np.uint64(0)
     for row in range(len(out_lengths)):
-        length = offsets[row + 1] - offsets[row]
-        for at in range(np.uint64(offsets[row]), np.uint64(offsets[row + 1])):
-            term = lone[np.uint64(codes[at] + 1)]
-            if term >= 0:
-                out[size], size = row << bits | term, size + one
-            elif term == -1:
+        length = indptr[row + 1] - indptr[row]
+        for at in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
+            shortcut = shortcuts[np.uint64(codes[at] + 1)]
+            if shortcut >= 0:
+                out_keys[size] = row << term_bits | shortcut
+                size += one
+            elif shortcut == _NO_TERM:
                 length -= 1
             else:
-                start, end = indptr[-2 - term], indptr[-1 - term]
-                if np.int64(size - at) + end - start + offsets[-1] - 1 > len(out):
+                word = _SEVERAL_TERMS - shortcut
+                start, end = word_indptr[word], word_indptr[word + 1]
+                n_later_words = indptr[-1] - np.int64(at) - 1
+                if np.int64(size) + end - start + n_later_words > len(out_keys):
                     return -1
                 for token in range(np.uint64(start), np.uint64(end)):
-                    out[size], size = row << bits | terms[token], size + one
+                    out_keys[size] = row << term_bits | word_terms[token]
+                    size += one
         out_lengths[row] = length
     return np.int64(size)
 
 
 @kernel
-def _bag(keys: Array, bits: int, scratch_places: Array, out_counts: Array, out: Array) -> Any:
-    """Keep the first of equal keys, with their number. A term's noted place is trusted only if its key stands there."""
+def _deduplicate(keys: Array, term_bits: int, scratch_slots: Array, out_counts: Array, out_keys: Array) -> Any:
+    """Write each distinct key once, with its count, and return their number. `out_keys` may be `keys`.
+
+    `scratch_slots`, of shape (n_terms,), says where each term's latest key was written. It is never cleared, because a
+    slot is trusted only if it holds the same key. The loop has no branch to mispredict.
+    """
     size = np.uint64(0)
     for key in keys:
-        term = np.uint64(key & ((1 << bits) - 1))
-        out[size], out_counts[size], place = key, 0, min(np.uint64(scratch_places[term]), size)
-        place = np.uint64(choose(out[place] == key, np.int64(place), np.int64(size)))
-        scratch_places[term], size = place, size + np.uint64(place == size)
-        out_counts[place] += 1
+        term = np.uint64(key & ((1 << term_bits) - 1))
+        slot = min(np.uint64(scratch_slots[term]), size)
+        # The key is appended in any case, but `size` moves past it only if it is new.
+        out_keys[size] = key
+        out_counts[size] = 0
+        slot = np.uint64(choose(out_keys[slot] == key, np.int64(slot), np.int64(size)))
+        scratch_slots[term] = slot
+        size += np.uint64(slot == size)
+        out_counts[slot] += 1
     return np.int64(size)
 
 
 @kernel
-def _recount(keys: Array, counts: Array, bits: int, scratch_counts: Array, out: Rows) -> None:
-    """Give the sorted rows the counts that `_bag` noted."""
-    for row in range(len(out.indptr) - 1):
-        for at in range(np.uint64(out.indptr[row]), np.uint64(out.indptr[row + 1])):
-            scratch_counts[np.uint64(keys[at] & ((1 << bits) - 1))] = counts[at]
-        for at in range(np.uint64(out.indptr[row]), np.uint64(out.indptr[row + 1])):
-            out.data[at] = scratch_counts[np.uint64(out.indices[at])]
+def _run_length_encode(keys: Array, term_bits: int, out: Rows) -> int:
+    """Write an entry of `out` for each run of equal sorted `keys`, and return the number of entries.
+
+    Every key rewrites the current entry, so the loop has no branch to mispredict. `out.indptr` must start as zeros.
+    """
+    size = 0
+    count = 0
+    previous = np.int64(-1)
+    for at in range(len(keys)):
+        key = np.int64(keys[at])
+        size += key != previous
+        count = 1 + count * (key == previous)
+        previous = key
+        out.indices[np.uint64(size - 1)] = key & ((1 << term_bits) - 1)
+        out.data[np.uint64(size - 1)] = count
+        out.indptr[np.uint64((key >> term_bits) + 1)] = size
+    for row in range(1, len(out.indptr)):  # An empty row ends where the row before it does.
+        out.indptr[row] = max(out.indptr[row], out.indptr[row - 1])
+    return size
 
 
 @kernel
-def _unpack(keys: Array, bits: int, out: Rows) -> int:
-    """Count the sorted keys that are equal, and return how many differ."""
-    size, count, previous = 0, 0, np.int64(-1)
-    for at in range(len(keys)):
-        key = np.int64(keys[at])
-        size, count, previous = size + (key != previous), 1 + count * (key == previous), key
-        out.indices[np.uint64(size - 1)], out.data[np.uint64(size - 1)] = key & ((1 << bits) - 1), count
-        out.indptr[np.uint64((key >> bits) + 1)] = size
-    for row in range(1, len(out.indptr)):
-        out.indptr[row] = max(out.indptr[row], out.indptr[row - 1])
-    return size
+def _restore_counts(keys: Array, counts: Array, term_bits: int, scratch_counts: Array, out: Rows) -> None:
+    """Copy the `counts` of the unsorted `keys` from `_deduplicate` to the sorted rows `out`.
+
+    A row takes the same range in both orders, so its counts are scattered by term into `scratch_counts`, of shape
+    (n_terms,), and gathered again.
+    """
+    for row in range(len(out.indptr) - 1):
+        for at in range(np.uint64(out.indptr[row]), np.uint64(out.indptr[row + 1])):
+            scratch_counts[np.uint64(keys[at] & ((1 << term_bits) - 1))] = counts[at]
+        for at in range(np.uint64(out.indptr[row]), np.uint64(out.indptr[row + 1])):
+            out.data[at] = scratch_counts[np.uint64(out.indices[at])]

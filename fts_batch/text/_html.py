@@ -1,7 +1,13 @@
-"""The text of HTML."""
+"""Stripping HTML: the text that a page shows, and the way back from offsets in that text to the source.
+
+A kernel finds each item of markup (a tag, a comment, an entity or a whole script) with its name. Python then decides,
+once for each distinct name, what replaces the item. Version 3 of the analyzer's rules follows browsers more closely
+than version 2, and the flag `is_rules_3` selects it.
+"""
 
 import html
 import html.entities
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -9,244 +15,333 @@ import pyarrow as pa
 from fts_batch._arrays import Spans, buffers, intern, offsets_of, replace_spans
 from fts_batch._runtime import Array, kernel, step
 from fts_batch._tables import Texts
-from fts_batch.text._options import Options
+from fts_batch.text._options import AnalyzerOptions
+from fts_batch.text._tokenizer import DIGIT_0, DIGIT_9, LOWER_A, LOWER_CASE_BIT, LOWER_Z
 
-# These can stand inside a word. Any other tag leaves a space, and a comment, whose name is empty, leaves nothing.
-_INLINE_TAGS = (
+# These tags can stand inside a word, so they leave nothing. Any other tag leaves a space.
+_INLINE_NAMES = (
     "a abbr b bdi bdo big cite code del dfn em font i ins kbd mark s samp small span strike strong sub sup tt u var wbr"
 )
-_INLINE = frozenset(["", *_INLINE_TAGS.split()])
-# From the third rules on, so can these. A ruby's readings and a CDATA section's brackets are markup with no name.
-_ALSO_INLINE = frozenset(["ruby", "rb"])
-_OPEN, _CLOSE, _SLASH, _BANG, _QUERY, _EQUALS, _DOUBLE, _SINGLE, _AMPERSAND, _HASH, _SEMICOLON = b"<>/!?=\"'&#;"
+# Comments, ruby annotations and the brackets of a CDATA section are given the empty name, and leave nothing too.
+_INLINE_TAGS = frozenset(["", *_INLINE_NAMES.split()])
+_INLINE_TAGS_OF_RULES_3 = _INLINE_TAGS | {"ruby", "rb"}
+_MAX_ENTITY_LENGTH = 32
+_PAST_ANY_TEXT = 2**62
+
+_LESS_THAN, _GREATER_THAN, _SLASH, _BANG, _QUESTION_MARK, _EQUALS = b"<>/!?="
+_DOUBLE_QUOTE, _SINGLE_QUOTE, _AMPERSAND, _HASH, _SEMICOLON = b"\"'&#;"
 _DASH, _COLON, _BRACKET, _SPACE, _UNDERSCORE = b"-:[ _"
-_COMMENT, _SCRIPT, _STYLE, _CDATA, _CDATA_END, _TITLE, _TEXTAREA, _READING, _ITS_BRACKET = (
-    np.frombuffer(mark, np.uint8)
-    for mark in (b"<!--", b"</script", b"</style", b"<![cdata[", b"]]>", b"</title", b"</textarea", b"</rt", b"</rp")
-)
-_COMMENT_END, _IFRAME, _XMP, _NOEMBED, _NOFRAMES = (
-    np.frombuffer(mark, np.uint8) for mark in (b"-->", b"</iframe", b"</xmp", b"</noembed", b"</noframes")
-)
-_LONGEST_ENTITY = 32
 
 
-def plain_text(texts: Texts, analyzer: Options) -> Texts:
-    """The text in which words are found: under `strip_html`, without markup and with its entities decoded."""
+def _bytes(text: str) -> Array:
+    """Text in a form that kernels can use as a constant."""
+    return np.frombuffer(text.encode(), np.uint8)
+
+
+_COMMENT_START = _bytes("<!--")
+_COMMENT_END = _bytes("-->")
+_CDATA_START = _bytes("<![cdata[")
+_CDATA_END = _bytes("]]>")
+# An element is written here as the start of its closing tag, whose name begins at `_NAME_START`.
+_NAME_START = len("</")
+# The content of these elements is not shown.
+_SCRIPT = _bytes("</script")
+_STYLE = _bytes("</style")
+_IFRAME = _bytes("</iframe")
+_NOEMBED = _bytes("</noembed")
+_NOFRAMES = _bytes("</noframes")
+# The content of these is raw text, in which a tag is not markup.
+_TITLE = _bytes("</title")
+_TEXTAREA = _bytes("</textarea")
+_XMP = _bytes("</xmp")
+# A ruby annotation gives the pronunciation of the text before it, and would cut that text's words apart.
+_RUBY_TEXT = _bytes("</rt")
+_RUBY_PARENTHESIS = _bytes("</rp")
+_RUBY_INITIAL = _bytes("r")
+
+
+def plain_text(texts: Texts, analyzer: AnalyzerOptions) -> Texts:
+    """The text that the tokenizer reads. With `strip_html`, markup is removed and entities are decoded."""
     if not analyzer.strip_html:
         return texts
     if isinstance(texts, pa.LargeListArray):
-        rows = texts.offsets.to_numpy()
-        return pa.LargeListArray.from_arrays(rows - rows[0], plain_text(texts.flatten(), analyzer))
-    markup = _markup(texts, analyzer)
-    return texts if markup is None else replace_spans(texts, *markup)
+        offsets = texts.offsets.to_numpy()
+        return pa.LargeListArray.from_arrays(offsets - offsets[0], plain_text(texts.flatten(), analyzer))
+    found = _markup_and_replacements(texts, analyzer)
+    return texts if found is None else replace_spans(texts, *found)
 
 
-def as_written(texts: pa.LargeStringArray, analyzer: Options, starts: Array, ends: Array) -> tuple[Array, Array]:
-    """From stretches of the `plain_text`'s bytes to those of `texts`. Both count from the first text's start."""
-    if not analyzer.strip_html or (markup := _markup(texts, analyzer)) is None:
+def as_written(
+    texts: pa.LargeStringArray, analyzer: AnalyzerOptions, starts: Array, ends: Array
+) -> tuple[Array, Array]:
+    """Map byte ranges of `plain_text(texts)` to byte ranges of `texts`. Both count from the start of the first text.
+
+    At either end, a range takes in the whole of an entity, but no tag.
+    """
+    found = _markup_and_replacements(texts, analyzer) if analyzer.strip_html else None
+    if found is None:
         return starts, ends
-    (_, firsts, lasts), sizes = markup[0], np.diff(buffers(markup[1])[1])
-    shifts, origin = offsets_of(lasts - firsts - sizes), buffers(texts)[1][0]
-    plain_firsts, plain_lasts = firsts - origin - shifts[:-1], lasts - origin - shifts[1:]
-    # A stretch takes in all of an entity at either end, and no tag.
-    before, after = np.searchsorted(plain_lasts, starts, "right"), np.searchsorted(plain_firsts, ends, "left")
-    starts = np.minimum(starts, np.append(plain_firsts, 2**62)[before]) + shifts[before]
-    return starts, np.maximum(ends, np.append(0, plain_lasts)[after]) + shifts[after]
+    markup, replacements = found
+    origin = buffers(texts)[1][0]
+    replacement_sizes = np.diff(buffers(replacements)[1])
+    removed_before = offsets_of(markup.ends - markup.starts - replacement_sizes)
+    plain_starts = markup.starts - origin - removed_before[:-1]
+    plain_ends = markup.ends - origin - removed_before[1:]
+
+    n_before_start = np.searchsorted(plain_ends, starts, "right")
+    n_before_end = np.searchsorted(plain_starts, ends, "left")
+    starts = np.minimum(starts, np.append(plain_starts, _PAST_ANY_TEXT)[n_before_start])
+    ends = np.maximum(ends, np.append(0, plain_ends)[n_before_end])
+    return starts + removed_before[n_before_start], ends + removed_before[n_before_end]
 
 
-def _markup(texts: pa.LargeStringArray, analyzer: Options) -> tuple[Spans, pa.LargeStringArray] | None:
-    """Any markup, and what stands for each piece of it."""
+class _Markup(NamedTuple):
+    """The byte range of each item of markup, and that of its name. An entity's name is the whole entity."""
+
+    starts: Array
+    ends: Array
+    name_starts: Array
+    name_ends: Array
+
+
+def _markup_and_replacements(
+    texts: pa.LargeStringArray, analyzer: AnalyzerOptions
+) -> tuple[Spans, pa.LargeStringArray] | None:
+    """Each item of markup and the text that replaces it, or None if the texts cannot hold any."""
     data, offsets = buffers(texts)
     used = data[offsets[0] : offsets[-1]]
-    if not (room := np.count_nonzero(used == _OPEN) + np.count_nonzero(used == _AMPERSAND)):
+    n_openers = np.count_nonzero(used == _LESS_THAN) + np.count_nonzero(used == _AMPERSAND)
+    if not n_openers:
         return None
-    found, is_third = np.empty((4, 2 * room), np.int64), analyzer.rules > 2
-    starts, ends, name_starts, name_ends = found[:, : _find_markup(data, offsets, is_third, found)]
-    codes, names = intern(Spans(data, name_starts, name_ends))
-    meanings = pa.array([_meaning(name, is_third) for name in names.to_pylist()], texts.type)
-    return Spans(data, starts, ends), meanings.take(codes)
+    is_rules_3 = analyzer.rules > 2
+    # A CDATA section has one opener, but gives two items.
+    markup = _Markup(*np.empty((len(_Markup._fields), 2 * n_openers), np.int64))
+    count = _find_markup(data, offsets, is_rules_3, markup)
+    codes, names = intern(Spans(data, markup.name_starts[:count], markup.name_ends[:count]))
+    replacements = pa.array([_replacement(name, is_rules_3) for name in names.to_pylist()], texts.type)
+    return Spans(data, markup.starts[:count], markup.ends[:count]), replacements.take(codes)
 
 
-def _meaning(name: str, is_third: bool) -> str:
-    """What stands in place of an entity, or of a tag of this name."""
+def _replacement(name: str, is_rules_3: bool) -> str:
+    """The text that replaces an entity, or a tag of this name."""
     if name.startswith("&"):
-        return html.unescape(name) if is_third or name.startswith("&#") or name[1:] in html.entities.html5 else name
-    return "" if name.lower() in _INLINE or (is_third and name.lower() in _ALSO_INLINE) else " "
+        is_decoded = is_rules_3 or name.startswith("&#") or name[1:] in html.entities.html5
+        return html.unescape(name) if is_decoded else name
+    inline_tags = _INLINE_TAGS_OF_RULES_3 if is_rules_3 else _INLINE_TAGS
+    return "" if name.lower() in inline_tags else " "
 
 
 @kernel
-def _find_markup(data: Array, offsets: Array, is_third: bool, out: Array) -> int:
-    """Fill `out`, of shape (4, room), with each piece of markup's start and end and its name's. Returns how many."""
+def _find_markup(data: Array, offsets: Array, is_rules_3: bool, out: _Markup) -> int:
+    """Write the items of markup in order, and return their number. `offsets` has shape (n_rows + 1,).
+
+    Each row is read from left to right without building a tree, and no item runs past the end of its row.
+    """
     count = 0
     for row in range(len(offsets) - 1):
         at, end = offsets[row], offsets[row + 1]
-        unclosed_until = at  # Before here quotes are not followed again, which would take quadratic time.
-        text_until = cdata_end = -1  # A title holds no tags, and a CDATA section's end is markup.
+        # A tag that never closed was read up to here. Following quotes through that text again would be quadratic.
+        unclosed_until = at
+        raw_text_until = -1
+        cdata_end = -1
         while at < end:
-            stop = name = name_end = at
+            stop = name = name_end = at  # If `stop` stays here, then no markup starts at this byte.
             if data[at] == _AMPERSAND:
                 stop = name_end = _entity_end(data, at, end)
             elif at == cdata_end:
                 stop = at + len(_CDATA_END)
-            elif data[at] == _OPEN and is_third and at > cdata_end and _has(data, at, end, _CDATA):
-                stop, cdata_end = at + len(_CDATA), _find(data, at, end, _CDATA_END)
-            elif data[at] == _OPEN and at >= text_until and _has(data, at, end, _COMMENT):
-                stop = _comment_end(data, at, end, is_third)
-            elif data[at] == _OPEN and at >= text_until:
-                name, name_end = _tag_name(data, at, end, is_third)
+            elif data[at] == _LESS_THAN and is_rules_3 and at > cdata_end and _starts_with(data, at, end, _CDATA_START):
+                stop = at + len(_CDATA_START)
+                cdata_end = _find(data, at, end, _CDATA_END)
+            elif data[at] == _LESS_THAN and at >= raw_text_until and _starts_with(data, at, end, _COMMENT_START):
+                stop = _comment_end(data, at, end, is_rules_3)
+            elif data[at] == _LESS_THAN and at >= raw_text_until:
+                name, name_end = _tag_name(data, at, end, is_rules_3)
                 if name < name_end:
-                    last = _tag_end(data, name_end, end, at >= unclosed_until)
-                    if last < end and data[last] == _CLOSE:
-                        stop = _content_end(data, at, name_end, last, end, is_third)
+                    tag_end = _tag_end(data, name_end, end, at >= unclosed_until)
+                    if tag_end < end and data[tag_end] == _GREATER_THAN:
+                        stop = _hidden_content_end(data, at, name_end, tag_end, end, is_rules_3)
+                        if is_rules_3:
+                            raw_text_until = _raw_text_end(data, at, name_end, tag_end, end)
+                        if is_rules_3 and _is_ruby_annotation(data, name, name_end):
+                            if name == at + 1:  # An opening tag.
+                                stop = _ruby_annotation_end(data, stop, end)
+                            name_end = name
                     else:
-                        unclosed_until = max(unclosed_until, last)
-                    if is_third and stop > at and data[last - 1] != _SLASH:
-                        for closing in (_TITLE, _TEXTAREA, _XMP):
-                            if _is_named(data, at + 1, name_end, closing):
-                                text_until = _closing_tag(data, last, end, closing)
-                    if is_third and (
-                        _is_named(data, name, name_end, _READING) or _is_named(data, name, name_end, _ITS_BRACKET)
-                    ):
-                        stop, name_end = _reading_end(data, stop, end) if stop > at and name == at + 1 else stop, name
+                        unclosed_until = max(unclosed_until, tag_end)
             if stop > at:
-                out[0, count], out[1, count], out[2, count], out[3, count] = at, stop, name, name_end
+                out.starts[count] = at
+                out.ends[count] = stop
+                out.name_starts[count] = name
+                out.name_ends[count] = name_end
                 count += 1
             at = max(stop, at + 1)
     return count
 
 
 @step
-def _is_named(data: Array, name: int, name_end: int, closing: Array) -> bool:
-    return name_end - name == len(closing) - 2 and _has(data, name, name_end, closing[2:])
+def _entity_end(data: Array, start: int, end: int) -> int:
+    """Where the entity ends whose & is at `start`, or `start` if there is none. Its semicolon is optional."""
+    is_numeric = start + 1 < end and data[start + 1] == _HASH
+    at = first = start + 1 + is_numeric
+    while at < min(end, first + _MAX_ENTITY_LENGTH) and _is_alphanumeric(data[at]):
+        at += 1
+    if at == first:
+        return start
+    return at + (at < end and data[at] == _SEMICOLON)
 
 
 @step
-def _closing_tag(data: Array, at: int, end: int, closing: Array) -> int:
-    """Where it starts, or `end`. A longer name that begins alike is another tag."""
-    at = _find(data, at, end, closing)
-    while (
-        at + len(closing) < end and data[at + len(closing)] > _SPACE and data[at + len(closing)] not in (_SLASH, _CLOSE)
-    ):
-        at = _find(data, at + 1, end, closing)
-    return at
-
-
-@step
-def _comment_end(data: Array, start: int, end: int, is_third: bool) -> int:
-    for at in range(start + len(_COMMENT), end):
-        last = at - 1 - (is_third and data[at - 1] == _BANG and at > start + 6)
-        if data[at] == _CLOSE and data[last] == _DASH and data[last - 1] == _DASH:
+def _comment_end(data: Array, start: int, end: int, is_rules_3: bool) -> int:
+    """A comment ends after ``-->``. Browsers also accept ``--!>``, unless its dashes are those of the ``<!--``."""
+    for at in range(start + len(_COMMENT_START), end):
+        has_bang = is_rules_3 and data[at - 1] == _BANG and at > start + len(_COMMENT_START) + 2
+        last_dash = at - 1 - has_bang
+        if data[at] == _GREATER_THAN and data[last_dash] == _DASH and data[last_dash - 1] == _DASH:
             return at + 1
     return end
 
 
 @step
-def _reading_end(data: Array, at: int, end: int) -> int:
-    """A reading's closing tag may be left out. It then ends with its parent, or at the ruby's next tag, named r..."""
+def _tag_name(data: Array, at: int, end: int, is_rules_3: bool) -> tuple[int, int]:
+    """The range of the name after the < at `at`. It is empty for text such as ``a < b`` or ``<ann@example.org>``."""
+    if at + 2 >= end:
+        return at, at
+    if data[at + 1] in (_BANG, _QUESTION_MARK):  # As in <!DOCTYPE html> and <?xml ...?>, whose name is that sign.
+        return at + 1, at + 1 + (_is_letter(data[at + 2]) or data[at + 2] == _BRACKET)
+    start = stop = at + 1 + (data[at + 1] == _SLASH)
+    while stop < end and (
+        _is_alphanumeric(data[stop]) or data[stop] in (_DASH, _COLON) or (is_rules_3 and data[stop] == _UNDERSCORE)
+    ):
+        stop += 1
+    after = stop + (stop < end and data[stop] == _SLASH)
+    is_name = _is_letter(data[start]) and after < end and (data[after] <= _SPACE or data[after] == _GREATER_THAN)
+    return start, stop if is_name else start
+
+
+@step
+def _tag_end(data: Array, at: int, end: int, follows_quotes: bool) -> int:
+    """Where the next < or > is. With `follows_quotes`, those in an attribute's quoted value are skipped."""
+    expects_value = False
+    while at < end and data[at] not in (_LESS_THAN, _GREATER_THAN):
+        byte = data[at]
+        at += 1
+        if expects_value and byte in (_DOUBLE_QUOTE, _SINGLE_QUOTE):
+            while at < end and data[at] != byte:
+                at += 1
+            at = min(at + 1, end)
+        expects_value = follows_quotes and (byte == _EQUALS or (expects_value and byte <= _SPACE))
+    return at
+
+
+@step
+def _hidden_content_end(data: Array, start: int, name_end: int, tag_end: int, end: int, is_rules_3: bool) -> int:
+    """Where to read on after the tag from `start` to the > at `tag_end`: past its content, if that is not shown."""
+    if data[tag_end - 1] == _SLASH:
+        return tag_end + 1
+    if is_rules_3 and _is_named(data, start + 1, name_end, _SCRIPT):
+        return _script_end(data, tag_end, end)
+    for element in (_SCRIPT, _STYLE):
+        if _is_named(data, start + 1, name_end, element):
+            return _find_closing_tag(data, tag_end, end, element) if is_rules_3 else _find(data, tag_end, end, element)
+    for element in (_IFRAME, _NOEMBED, _NOFRAMES):
+        if is_rules_3 and _is_named(data, start + 1, name_end, element):
+            return _find_closing_tag(data, tag_end, end, element)
+    return tag_end + 1
+
+
+@step
+def _script_end(data: Array, at: int, end: int) -> int:
+    """Where a script's closing tag starts. Inside a comment, it may write another script with its own closing tag."""
+    stop = _find_closing_tag(data, at, end, _SCRIPT)
+    in_comment = False
+    in_inner_script = False
+    while at < stop:
+        if data[at] == _LESS_THAN:
+            in_inner_script |= in_comment and _starts_with(data, at + 1, end, _SCRIPT[_NAME_START:])
+            in_comment |= _starts_with(data, at, end, _COMMENT_START)
+        elif data[at] == _DASH and _starts_with(data, at, end, _COMMENT_END):
+            in_comment = in_inner_script = False
+        at += 1
+        if at == stop and in_inner_script and stop < end:
+            stop = _find_closing_tag(data, stop + 1, end, _SCRIPT)
+            in_inner_script = False
+    return stop
+
+
+@step
+def _raw_text_end(data: Array, start: int, name_end: int, tag_end: int, end: int) -> int:
+    """If the tag from `start` to `tag_end` opens an element of raw text, where that text ends. Otherwise -1."""
+    if data[tag_end - 1] != _SLASH:
+        for element in (_TITLE, _TEXTAREA, _XMP):
+            if _is_named(data, start + 1, name_end, element):
+                return _find_closing_tag(data, tag_end, end, element)
+    return -1
+
+
+@step
+def _is_ruby_annotation(data: Array, name: int, name_end: int) -> bool:
+    return _is_named(data, name, name_end, _RUBY_TEXT) or _is_named(data, name, name_end, _RUBY_PARENTHESIS)
+
+
+@step
+def _ruby_annotation_end(data: Array, at: int, end: int) -> int:
+    """The closing tag is optional, so an annotation ends with its parent, or at the next tag whose name starts with r.
+
+    All the elements of a ruby have such names.
+    """
     depth = 0
     while at + 2 < end:
-        if data[at] == _OPEN:
+        if data[at] == _LESS_THAN:
             is_closing = data[at + 1] == _SLASH
             depth += -1 if is_closing else _is_letter(data[at + 1])
-            if depth < 0 or _has(data, at + 1 + is_closing, end, _READING[2:3]):
+            if depth < 0 or _starts_with(data, at + 1 + is_closing, end, _RUBY_INITIAL):
                 return at
         at += 1
     return end
 
 
 @step
-def _is_letter(byte: int) -> bool:
-    return 0x61 <= byte | 0x20 <= 0x7A
+def _is_named(data: Array, name: int, name_end: int, element: Array) -> bool:
+    return name_end - name == len(element) - _NAME_START and _starts_with(data, name, name_end, element[_NAME_START:])
 
 
 @step
-def _is_alphanumeric(byte: int) -> bool:
-    return _is_letter(byte) or 0x30 <= byte <= 0x39
+def _find_closing_tag(data: Array, at: int, end: int, element: Array) -> int:
+    """Where the element's closing tag starts, or `end`. A longer name with the same beginning is another tag."""
+    at = _find(data, at, end, element)
+    while at + len(element) < end and not _ends_name(data[at + len(element)]):
+        at = _find(data, at + 1, end, element)
+    return at
 
 
 @step
-def _has(data: Array, at: int, end: int, text: Array) -> bool:
-    """Whether `text` stands at `at`, in either case."""
+def _find(data: Array, at: int, end: int, text: Array) -> int:
+    """Where `text` next starts, in upper or lower case, or `end`."""
+    while at < end and not _starts_with(data, at, end, text):
+        at += 1
+    return at
+
+
+@step
+def _starts_with(data: Array, at: int, end: int, text: Array) -> bool:
+    """Whether the bytes ``at:end`` start with the lower-case `text`, in upper or lower case."""
     size = 0
-    while size < min(len(text), end - at) and data[at + size] | 0x20 * _is_letter(text[size]) == text[size]:
+    while size < min(len(text), end - at) and data[at + size] | LOWER_CASE_BIT * _is_letter(text[size]) == text[size]:
         size += 1
     return size == len(text)
 
 
 @step
-def _find(data: Array, at: int, end: int, text: Array) -> int:
-    while at < end and not _has(data, at, end, text):
-        at += 1
-    return at
+def _ends_name(byte: int) -> bool:
+    return byte <= _SPACE or byte in (_SLASH, _GREATER_THAN)
 
 
 @step
-def _entity_end(data: Array, start: int, end: int) -> int:
-    at = first = start + 1 + (start + 1 < end and data[start + 1] == _HASH)
-    while at < min(end, first + _LONGEST_ENTITY) and _is_alphanumeric(data[at]):
-        at += 1
-    return start if at == first else at + (at < end and data[at] == _SEMICOLON)
+def _is_letter(byte: int) -> bool:
+    return LOWER_A <= byte | LOWER_CASE_BIT <= LOWER_Z
 
 
 @step
-def _tag_name(data: Array, at: int, end: int, is_third: bool) -> tuple[int, int]:
-    """The name after the < at `at`. It is empty for what is no tag, such as ``a < b`` or ``<ann@example.org>``."""
-    if at + 2 >= end:
-        return at, at
-    if data[at + 1] in (_BANG, _QUERY):
-        return at + 1, at + 1 + (_is_letter(data[at + 2]) or data[at + 2] == _BRACKET)
-    start = stop = at + 1 + (data[at + 1] == _SLASH)
-    while stop < end and (
-        _is_alphanumeric(data[stop]) or data[stop] in (_DASH, _COLON) or (is_third and data[stop] == _UNDERSCORE)
-    ):
-        stop += 1
-    after = stop + (stop < end and data[stop] == _SLASH)
-    is_name = _is_letter(data[start]) and after < end and (data[after] <= _SPACE or data[after] == _CLOSE)
-    return start, stop if is_name else start
-
-
-@step
-def _tag_end(data: Array, at: int, end: int, follows_quotes: bool) -> int:
-    """Where the next < or > outside an attribute's quotes is."""
-    is_value = False
-    while at < end and data[at] not in (_OPEN, _CLOSE):
-        byte = data[at]
-        at += 1
-        if is_value and byte in (_DOUBLE, _SINGLE):
-            while at < end and data[at] != byte:
-                at += 1
-            at = min(at + 1, end)
-        is_value = follows_quotes and (byte == _EQUALS or (is_value and byte <= _SPACE))
-    return at
-
-
-@step
-def _content_end(data: Array, start: int, name_end: int, last: int, end: int, is_third: bool) -> int:
-    """Where text goes on after the tag from `start` to `last`: for a script or a style, at its closing tag."""
-    if data[last - 1] == _SLASH:
-        return last + 1
-    if is_third and _is_named(data, start + 1, name_end, _SCRIPT):
-        return _script_end(data, last, end)
-    for closing in (_SCRIPT, _STYLE):
-        if _is_named(data, start + 1, name_end, closing):
-            return _closing_tag(data, last, end, closing) if is_third else _find(data, last, end, closing)
-    for closing in (_IFRAME, _NOEMBED, _NOFRAMES):
-        if is_third and _is_named(data, start + 1, name_end, closing):
-            return _closing_tag(data, last, end, closing)
-    return last + 1
-
-
-@step
-def _script_end(data: Array, at: int, end: int) -> int:
-    """Within a comment, a script may write another, whose closing tag is then not its own."""
-    stop, in_comment, in_another = _closing_tag(data, at, end, _SCRIPT), False, False
-    while at < stop:
-        if data[at] == _OPEN:
-            in_another |= in_comment and _has(data, at + 1, end, _SCRIPT[2:])
-            in_comment |= _has(data, at, end, _COMMENT)
-        elif data[at] == _DASH and _has(data, at, end, _COMMENT_END):
-            in_comment = in_another = False
-        at += 1
-        if at == stop and in_another and stop < end:
-            stop, in_another = _closing_tag(data, stop + 1, end, _SCRIPT), False
-    return stop
+def _is_alphanumeric(byte: int) -> bool:
+    return _is_letter(byte) or DIGIT_0 <= byte <= DIGIT_9

@@ -1,4 +1,8 @@
-"""An analyzer's options, checked. The rules read them, and `Analyzer` puts the rules behind them."""
+"""The options of an analyzer, their checks, and the stop lists that they may name.
+
+Every stage of the analysis reads `AnalyzerOptions`. The public `Analyzer` subclasses it and runs those stages, so the
+options have a class of their own to keep the imports in one direction.
+"""
 
 import unicodedata
 from collections.abc import Collection, Iterable
@@ -8,16 +12,35 @@ from typing import Any, Literal
 import Stemmer
 
 from fts_batch._runtime import brief, flag, one_of, whole_number
-from fts_batch.text._stopwords import stop_list
-from fts_batch.text._synonyms import refuse_lost_signs, synonym_list
+from fts_batch._tables import as_pandas
 
-LONGEST_WORD = 255
+# In characters. The tokenizer drops longer words.
+MAX_WORD_LENGTH = 255
+
 _FLAGS = ("split_compounds", "split_connectors", "strip_html", "numbers", "pretokenized")
-_OF_SECOND_RULES = ("split_connectors", "ngrams", "strip_html", "min_length", "numbers")
+_ADDED_IN_RULES_2 = ("split_connectors", "ngrams", "strip_html", "min_length", "numbers")
+WITH_PRETOKENIZED = "pretokenized=True, which applies no rules"
+
+# Function words only. Nouns and verbs such as "system", "name" and "get" carry meaning in technical text.
+_ENGLISH = """
+    a an the this that these those each every either neither some any no such both other another same own
+    i me my myself we our ours ourselves you your yours yourself yourselves he him his himself she her hers
+    herself it its itself they them their theirs themselves s
+    what which who whom whose when where why how whether
+    am is are was were be been being have has had having do does did doing
+    can cannot could may might must shall should will would
+    about above across after against along among at before below between by during for from in into of off
+    on onto out over per through to toward towards under until up upon via with within without
+    and but or nor so yet if then than because although though while whereas unless as since
+    not also only just very too more most much many here there again however therefore thus hence
+"""
+ENGLISH_STOPWORDS = frozenset(_ENGLISH.split())
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Options:
+class AnalyzerOptions:
+    """`Analyzer` documents the options. It also checks `synonyms`, since the synonym code imports this class."""
+
     split_compounds: bool = True
     connectors: str = ""
     stopwords: str | Collection[str] | None = None
@@ -33,51 +56,77 @@ class Options:
     rules: int = 3
 
     def __post_init__(self) -> None:
-        for name in _FLAGS:
-            object.__setattr__(self, name, flag(name, getattr(self, name)))
-        if not (isinstance(self.fold_accents, str) and self.fold_accents == "both"):
-            object.__setattr__(self, "fold_accents", flag('fold_accents, unless "both",', self.fold_accents))
-        self._check_number("min_length", 1, LONGEST_WORD)
-        self._check_number("rules", 1, 3)
-        if self.ngrams is not None:
-            self._check_number("ngrams", 2, LONGEST_WORD)
-        if not isinstance(self.connectors, str) or any(
-            unicodedata.category(connector)[0] not in "PS" for connector in self.connectors
-        ):
-            raise ValueError(f'connectors must be a string of punctuation, such as ":-."; got {self.connectors!r}.')
-        if self.stemmer is not None:
-            one_of("stemmer", self.stemmer, Stemmer.algorithms())
-        object.__setattr__(self, "stopwords", stop_list(self.stopwords) or None)
-        groups = synonym_list(self.synonyms)
-        if groups and groups is not self.synonyms:
-            refuse_lost_signs(groups, self.connectors)
-        object.__setattr__(self, "synonyms", groups)
-        if self.pretokenized:
-            rules = ["connectors", "stopwords", "stemmer", "synonyms", *_OF_SECOND_RULES]
-            rules += ["fold_accents"] if self.fold_accents == "both" else []
-            self._refuse(rules, "pretokenized=True, which applies no rules")
-            object.__setattr__(self, "rules", Options.rules)
-        if self.rules == 1:
-            self._refuse(_OF_SECOND_RULES, "rules=1")
-        if self.ngrams:
-            self._refuse(["synonyms"], "ngrams, which keeps no word")
-
-    def _refuse(self, names: Iterable[str], other: str) -> None:
-        for name in names:
-            if getattr(self, name) != getattr(Options, name):
-                raise ValueError(f"{name} cannot go with {other}. Drop one of them.")
-
-    def _check_number(self, name: str, low: int, high: int) -> None:
-        if (value := whole_number(name, getattr(self, name), low)) > high:
-            raise ValueError(f"{name} must be a whole number from {low} to {high}; got {brief(value)}.")
-        object.__setattr__(self, name, value)
+        self._check_values()
+        self._check_combinations()
 
     @property
     def hides_words(self) -> bool:
-        """Whether terms are other than words, so that an index must keep the words as well."""
+        """Whether terms are stems or n-grams, so that an index must keep the words as written too."""
         return bool(self.stemmer or self.ngrams)
 
     @property
     def stems_accents(self) -> bool:
-        """Whether the stemmer sees accents that are then taken off."""
+        """Whether words keep their accents for the stemmer, and lose them only afterwards."""
         return bool(self.stemmer and self.fold_accents) and self.rules > 1 and not self.ngrams
+
+    def _check_values(self) -> None:
+        """Check each option alone, and store it in its canonical type."""
+        for name in _FLAGS:
+            self._set(name, flag(name, getattr(self, name)))
+        if not (isinstance(self.fold_accents, str) and self.fold_accents == "both"):
+            self._set("fold_accents", flag('fold_accents, unless "both",', self.fold_accents))
+        self._check_number("min_length", 1, MAX_WORD_LENGTH)
+        self._check_number("rules", 1, 3)
+        if self.ngrams is not None:
+            self._check_number("ngrams", 2, MAX_WORD_LENGTH)
+        if not isinstance(self.connectors, str) or not all(map(_is_punctuation_or_symbol, self.connectors)):
+            raise ValueError(f'connectors must be a string of punctuation, such as ":-."; got {self.connectors!r}.')
+        if self.stemmer is not None:
+            one_of("stemmer", self.stemmer, Stemmer.algorithms())
+        self._set("stopwords", stop_list(self.stopwords) or None)
+
+    def _check_combinations(self) -> None:
+        if self.pretokenized:
+            self._require_defaults(["connectors", "stopwords", "stemmer", *_ADDED_IN_RULES_2], WITH_PRETOKENIZED)
+            if self.fold_accents == "both":
+                self._require_defaults(["fold_accents"], WITH_PRETOKENIZED)
+            # No rule applies, so analyzers that differ only in the version of the rules should be equal.
+            self._set("rules", AnalyzerOptions.rules)
+        if self.rules == 1:
+            self._require_defaults(_ADDED_IN_RULES_2, "rules=1")
+
+    def _require_defaults(self, names: Iterable[str], conflict: str) -> None:
+        for name in names:
+            if getattr(self, name) != getattr(AnalyzerOptions, name):
+                raise ValueError(f"{name} cannot go with {conflict}. Drop one of them.")
+
+    def _check_number(self, name: str, low: int, high: int) -> None:
+        value = whole_number(name, getattr(self, name), low)
+        if value > high:
+            raise ValueError(f"{name} must be a whole number from {low} to {high}; got {brief(value)}.")
+        self._set(name, value)
+
+    def _set(self, name: str, value: Any) -> None:
+        """Assign to a field, although the dataclass is frozen."""
+        object.__setattr__(self, name, value)
+
+
+def stop_list(stopwords: Any) -> frozenset[str]:
+    """The words that a ``stopwords=`` argument stands for."""
+    stopwords = as_pandas(stopwords)
+    if stopwords is None:
+        return frozenset()
+    if isinstance(stopwords, str):
+        if stopwords == "english":
+            return ENGLISH_STOPWORDS
+    elif hasattr(stopwords, "columns"):
+        raise ValueError("stopwords cannot be a frame. Pass the column that holds the words.")
+    elif isinstance(stopwords, Iterable):
+        words = list(stopwords)
+        if all(isinstance(word, str) for word in words):
+            return frozenset(words)
+    raise ValueError(f'stopwords must be "english", a collection of words or None; got {stopwords!r:.80}.')
+
+
+def _is_punctuation_or_symbol(character: str) -> bool:
+    return unicodedata.category(character).startswith(("P", "S"))

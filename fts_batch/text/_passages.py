@@ -9,14 +9,17 @@ from fts_batch._arrays import Spans, buffers, gather, offsets_of, ranks, row_num
 from fts_batch._runtime import Array, brief, kernel, weighted_chunks, whole_number
 from fts_batch._tables import Ids, accepts_tables, column, decoded, id_keys, is_strings, row_label, texts_of
 from fts_batch.text._analyzer import Analyzer
-from fts_batch.text._characters import IDEOGRAPH, SEPARATOR, UNSPACED, read_character, token_kinds, word_kinds
-from fts_batch.text._places import as_lines
+from fts_batch.text._positions import as_lines
+from fts_batch.text._tokenizer import IDEOGRAPH, SEPARATOR, UNSPACED, read_character, whitespace_classes, word_classes
 
-# The last mark in an id is ours, so a document's id may hold any. It also tells the type, even in a run file.
-_AFTER_TEXT, _AFTER_INTEGER = "#", ":"
-_PASSAGE_ID = rf"(?s)^(?:(?P<text>.*){_AFTER_TEXT}|(?P<integer>-?\d{{1,20}}){_AFTER_INTEGER})\d+$"
-_TEXT = pa.large_string()
+# A passage's id is its document's id, a separator and a number. Only the last separator counts, so a document's id may
+# hold either. The separator also tells the type of the document's id, which a run file would otherwise lose.
+_TEXT_SEPARATOR = "#"
+_INTEGER_SEPARATOR = ":"
+_PASSAGE_ID = rf"(?s)^(?:(?P<text>.*){_TEXT_SEPARATOR}|(?P<integer>-?\d{{1,20}}){_INTEGER_SEPARATOR})\d+$"
 _CHUNK_BYTES = 1 << 22
+# More words than any text has. Larger arguments are clipped to it, so that they cannot overflow.
+_MAX_WORDS = 2**40
 
 
 @accepts_tables
@@ -51,44 +54,47 @@ def passages(
     if whole_number("overlap", overlap, 0) >= whole_number("words", words):
         raise ValueError(f"overlap must be less than words, which is {brief(words)}; got {brief(overlap)}. Lower it.")
     values = column(docs, field, "docs", "field")
-    if id_column is None and "docno" not in docs.columns:
-        ids = Ids(docs.index.to_series(name="docno" if docs.index.name is None else docs.index.name))
-    else:
-        ids = Ids(column(docs, "docno" if id_column is None else id_column, "docs", "id_column="))
+    ids = _document_ids(docs, id_column)
     if ids.name == field:
         raise ValueError(f"Column {field!r} cannot be both the text and the ids. Name another in id_column=.")
-    texts, width, stride = as_lines(texts_of(values, False)), min(words, 2**40), min(words - overlap, 2**40)
-    parts = [_cut(texts[rows], width, stride) for rows in weighted_chunks(buffers(texts)[1], _CHUNK_BYTES)]
-    indptr = offsets_of(np.concatenate([counts for counts, _ in parts]))
-    owners = row_numbers(indptr)
-    cut = pc.if_else(values.isna().to_numpy()[owners], None, pa.chunked_array([part for _, part in parts]))
-    keys, mark = id_keys(ids.labels.to_series()), _AFTER_TEXT if ids.is_text else _AFTER_INTEGER
-    names = pc.binary_join_element_wise(
-        pa.array(keys).cast(_TEXT).take(owners), pa.array(ranks(indptr)).cast(_TEXT), pa.scalar(mark, _TEXT)
-    ).to_pandas()
-    # The long texts are left behind first, or each would be copied for every one of its passages.
-    result = docs.drop(columns=field).take(owners).reset_index(drop=True)
-    result.insert(list(docs.columns).index(field), field, cut.to_pandas())
-    result[ids.name] = names
-    return result.set_axis(pd.Index(names))
+
+    texts = as_lines(texts_of(values, False))
+    width = min(words, _MAX_WORDS)
+    stride = min(words - overlap, _MAX_WORDS)
+    chunks = [_cut(texts[rows], width, stride) for rows in weighted_chunks(buffers(texts)[1], _CHUNK_BYTES)]
+    indptr = offsets_of(np.concatenate([counts for counts, _ in chunks]))
+    doc_of_passage = row_numbers(indptr)
+    is_missing = values.isna().to_numpy()[doc_of_passage]
+    passage_texts = pc.if_else(is_missing, None, pa.chunked_array([strings for _, strings in chunks]))
+    passage_ids = _passage_ids(ids, doc_of_passage, ranks(indptr))
+
+    # The long texts are dropped first, or each would be copied for every one of its passages.
+    result = docs.drop(columns=field).take(doc_of_passage).reset_index(drop=True)
+    result.insert(list(docs.columns).index(field), field, passage_texts.to_pandas())
+    result[ids.name] = passage_ids
+    return result.set_axis(pd.Index(passage_ids))
 
 
 def are_passage_ids(ids: pd.Series) -> Array:
-    if not is_strings(ids := ids.astype(object) if isinstance(ids.dtype, pd.CategoricalDtype) else decoded(ids)):
+    """Whether each id has the form that `passages` gives."""
+    ids = ids.astype(object) if isinstance(ids.dtype, pd.CategoricalDtype) else decoded(ids)
+    if not is_strings(ids):
         return np.zeros(len(ids), bool)
     return pc.match_substring_regex(texts_of(ids), _PASSAGE_ID).to_numpy(zero_copy_only=False)
 
 
 def documents_of(ids: pd.Series) -> pd.Series:
-    """The id of each passage's document, in its own type."""
-    if not (known := are_passage_ids(ids)).all():
-        row = int(known.argmin())
+    """The id of each passage's document, as text or as an integer, whichever it was."""
+    is_passage = are_passage_ids(ids)
+    if not is_passage.all():
+        row = int(is_passage.argmin())
         raise ValueError(
             f"Column {ids.name!r} has {brief(ids.tolist()[row])} in {row_label(ids, row)}, which is not the id of a "
             "passage. Search an index of what passages() gives."
         )
     texts, integers = pc.extract_regex(texts_of(ids), _PASSAGE_ID).flatten()
-    if not (n_integers := np.count_nonzero(pc.binary_length(integers))):
+    n_integers = np.count_nonzero(pc.binary_length(integers))
+    if not n_integers:
         return texts.to_pandas().rename(ids.name)
     if n_integers < len(ids):
         raise TypeError(f"Column {ids.name!r} has passages of both text and integer ids. Give the documents one kind.")
@@ -96,32 +102,61 @@ def documents_of(ids: pd.Series) -> pd.Series:
     return integers.cast(pa.uint64() if is_unsigned else pa.int64()).to_pandas().rename(ids.name)
 
 
+def _document_ids(docs: pd.DataFrame, id_column: str | None) -> Ids:
+    if id_column is None and "docno" not in docs.columns:
+        return Ids(docs.index.to_series(name="docno" if docs.index.name is None else docs.index.name))
+    return Ids(column(docs, "docno" if id_column is None else id_column, "docs", "id_column="))
+
+
+def _passage_ids(ids: Ids, doc_of_passage: Array, numbers: Array) -> pd.Series:
+    text = pa.large_string()
+    prefixes = pa.array(id_keys(ids.labels.to_series())).cast(text).take(doc_of_passage)
+    separator = pa.scalar(_TEXT_SEPARATOR if ids.is_text else _INTEGER_SEPARATOR, text)
+    return pc.binary_join_element_wise(prefixes, pa.array(numbers).cast(text), separator).to_pandas()
+
+
 def _cut(texts: pa.LargeStringArray, width: int, stride: int) -> tuple[Array, pa.LargeStringArray]:
-    """Each row's number of passages, and all of them. One runs on to the start of the word after its last."""
-    texts.validate(full=True)  # The kernel trusts its UTF-8.
+    """Each row's number of passages, and all the passages. A passage runs on to the start of the next word."""
+    texts.validate(full=True)  # The kernel trusts that the bytes are UTF-8.
     data, offsets = buffers(texts)
-    used, indptr = data[offsets[0] : offsets[-1]], np.zeros(len(offsets), np.int64)
-    cuts = np.empty(len(used) // 2 + 3 * len(texts), np.int64)
-    _find_cuts(data, offsets, token_kinds(), word_kinds(Analyzer(), used), cuts, indptr)
-    counts = 1 + (np.maximum(np.diff(indptr) - 1 - width, 0) + stride - 1) // stride
-    owners = row_numbers(bounds := offsets_of(counts))
-    firsts = indptr[owners] + (ranks(bounds) - 1) * stride
-    return counts, gather(Spans(data, cuts[firsts], cuts[np.minimum(firsts + width, indptr[owners + 1] - 1)]))
+    used = data[offsets[0] : offsets[-1]]
+    boundaries = np.empty(len(used) // 2 + 3 * len(texts), np.int64)
+    boundary_indptr = np.zeros(len(offsets), np.int64)
+    _find_boundaries(data, offsets, whitespace_classes(), word_classes(Analyzer(), used), boundaries, boundary_indptr)
+
+    n_words = np.diff(boundary_indptr) - 1
+    n_passages = 1 + (np.maximum(n_words - width, 0) + stride - 1) // stride
+    passage_indptr = offsets_of(n_passages)
+    rows = row_numbers(passage_indptr)
+    firsts = boundary_indptr[rows] + (ranks(passage_indptr) - 1) * stride
+    lasts = np.minimum(firsts + width, boundary_indptr[rows + 1] - 1)
+    return n_passages, gather(Spans(data, boundaries[firsts], boundaries[lasts]))
 
 
 @kernel
-def _find_cuts(data: Array, offsets: Array, spaces: Array, kinds: Array, out: Array, out_indptr: Array) -> None:
-    """Note each row's start, the starts of its words after the first, and its end."""
+def _find_boundaries(
+    data: Array, offsets: Array, space_classes: Array, classes: Array, out: Array, out_indptr: Array
+) -> None:
+    """Write the bytes at which each row may be cut: its start, the starts of its words after the first, and its end.
+
+    `offsets` and `out_indptr` have shape (n_rows + 1,).
+    """
     count = 0
     for row in range(len(offsets) - 1):
         at, end = offsets[row], offsets[row + 1]
-        out[count], count = at, count + 1
-        follows_space, has_word = True, False
+        out[count] = at
+        count += 1
+        follows_space = True
+        has_word = False
         while at < end:
-            is_space = read_character(data, at, spaces)[0] == SEPARATOR
-            kind, after = read_character(data, at, kinds)
-            if not is_space and (follows_space or IDEOGRAPH <= kind <= UNSPACED):
-                out[count], count, has_word = at, count + has_word, True
-            at, follows_space = after, is_space
-        out[count], count = end, count + 1
+            is_space = read_character(data, at, space_classes)[0] == SEPARATOR
+            char_class, after = read_character(data, at, classes)
+            if not is_space and (follows_space or IDEOGRAPH <= char_class <= UNSPACED):
+                out[count] = at
+                count += has_word  # The row's start stands for its first word.
+                has_word = True
+            follows_space = is_space
+            at = after
+        out[count] = end
+        count += 1
         out_indptr[row + 1] = count

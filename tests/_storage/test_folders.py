@@ -19,7 +19,7 @@ from corpora import all_scores
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fts_batch import BM25F, PLSA, Analyzer, Index, Reranker, Speller, _storage, distributed
-from fts_batch.index._files import contents_to_save
+from fts_batch.index._saved import contents_to_save
 
 SAVED = Path(__file__).parents[1] / "saved"
 OAK = pd.DataFrame({"text": ["oak"]})

@@ -84,6 +84,6 @@ def test_candidates_in_small_batches_give_the_same_suggestions(monkeypatch):
 
 def test_a_huge_word_is_near_nothing_without_being_read(monkeypatch):
     speller, folded = speller_of(TEXT), []
-    monkeypatch.setattr("fts_batch.text._folding.fold", lambda word, *_: folded.append(word) or word)
+    monkeypatch.setattr("fts_batch.text._token_filters.fold", lambda word, *_: folded.append(word) or word)
     assert speller.suggest(["é" * 10**6, "bukcet"]).suggestion.tolist() == ["bucket"]
     assert folded == []

@@ -1,14 +1,19 @@
+import dataclasses
 import pickle
-import unicodedata
+from pathlib import Path
 
+import pandas as pd
 import pytest
 import reference
+from corpora import all_scores
 from effort import examples
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from fts_batch import Analyzer
+import fts_batch as fts
+from fts_batch import BM25F, Analyzer, Index
 
+SAVED = Path(__file__).parent.parent / "saved"
 TECHNICAL = Analyzer(connectors=":-./@")
 
 
@@ -76,18 +81,6 @@ def test_tokens_follow_the_plain_rules(text, analyzer):
     assert analyzer.tokenize(text) == reference.terms(text, analyzer)
 
 
-@given(st.lists(st.lists(st.sampled_from(["a", "Bc", "_", " ", "-", "é", "x" * 63, "y" * 130, " " * 61]), max_size=9)))
-def test_words_are_cut_alike_wherever_they_fall_in_a_block_of_bytes(rows):
-    texts, analyzer = ["".join(row) for row in rows], Analyzer(split_compounds=False, connectors="-")
-    expected = [term for text in texts for term in reference.terms(text.replace("é", "e"), analyzer) if len(term) < 256]
-    assert analyzer.tokenize(texts) == expected
-
-
-@given(st.text("éÉüaB한국어がパ中 _", max_size=12))
-def test_decomposed_text_gives_the_same_tokens(text):
-    assert Analyzer().tokenize(unicodedata.normalize("NFD", text)) == Analyzer().tokenize(text)
-
-
 @given(st.text(), st.sampled_from([TECHNICAL, Analyzer(ngrams=3, connectors="+^]\\-§…"), Analyzer(strip_html=True)]))
 @example("\ufe70 \u0640", TECHNICAL)
 def test_any_text_gives_only_filled_tokens(text, analyzer):
@@ -100,25 +93,26 @@ def test_an_analyzer_is_plain_data():
     assert repr(analyzer) == "Analyzer(stopwords='english', stemmer='english')"
 
 
-@pytest.mark.parametrize(
-    "options",
-    [
-        *({"stemmer": "klingon"}, {"stopwords": "the"}, {"connectors": "a "}, {"split_compounds": "no"}),
-        *({"ngrams": value} for value in (1, True, 2.5, (3, 5), 10**30)),
-        *({"min_length": 0}, {"numbers": "no"}, {"strip_html": None}, {"rules": 4}),
-        *({"ngrams": 3, "pretokenized": True}, {"ngrams": 3, "rules": 1}),
-    ],
-)
-def test_a_bad_option_is_named(options):
-    with pytest.raises((ValueError, TypeError), match=next(iter(options))):
-        Analyzer(**options)
+@pytest.mark.filterwarnings("ignore:.*PyStemmer")
+def test_an_older_index_keeps_its_rules(tmp_path):
+    older = Index.load(SAVED / "index-text-1")
+    same = Analyzer(connectors=":-+#", stopwords="english", stemmer="english")
+    assert older.analyzer != same
+    assert older.analyzer == dataclasses.replace(same, rules=1)
+    docs = pd.DataFrame({"docno": ["new"], "title": ["C++ 猫很"], "body": [""]})
+    older.add(docs).save(tmp_path / "again")
+    again = Index.load(tmp_path / "again")
+    assert again.analyzer.tokenize("C++ don't 猫很 a\u00adb") == ["c", "don", "t", "猫很", "b"]
+    assert all_scores(BM25F(again), "c")[-1] > 0
+    with pytest.raises(ValueError, match="earlier version"):
+        Index.concat([older, Index.build(docs, older.fields, id_column="docno", analyzer=same)])
+    joined = Index.concat([older, Index.build(docs, older.fields, id_column="docno", analyzer=older.analyzer)])
+    assert joined.terms.equals(again.terms)
 
 
-@pytest.mark.parametrize("rule", [{"stemmer": "english"}, {"stopwords": "english"}, {"connectors": "-"}])
-def test_ready_tokens_take_no_rule(rule):
-    with pytest.raises(ValueError, match=f"{next(iter(rule))} cannot go with pretokenized"):
-        Analyzer(pretokenized=True, **rule)
-
-
-def test_analyzers_with_other_rules_differ():
-    assert Analyzer(rules=1) != Analyzer() == Analyzer(rules=3)
+def test_an_index_of_the_second_rules_joins_a_new_one():
+    older, newer = (
+        fts.Index.build(pd.DataFrame({"text": "oak"}, [rules]), "text", analyzer=fts.Analyzer(rules=rules))
+        for rules in (2, 3)
+    )
+    assert fts.Index.concat([older, newer]).analyzer.rules == 2

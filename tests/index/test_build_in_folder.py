@@ -22,8 +22,8 @@ FIELDS = ["title", "body"]
 @pytest.fixture(autouse=True)
 def tiny_segments(monkeypatch):
     monkeypatch.setattr("fts_batch.index._build._SEGMENT_BYTES", 4000)
-    monkeypatch.setattr("fts_batch.index._joining._CHUNK_ENTRIES", 500)
-    monkeypatch.setattr("fts_batch.index._joining._CHUNK_BYTES", 500)
+    monkeypatch.setattr("fts_batch.index._merge._CHUNK_ENTRIES", 500)
+    monkeypatch.setattr("fts_batch.index._merge._CHUNK_BYTES", 500)
     monkeypatch.setattr("fts_batch._storage._maps._HELD_BYTES", 100)
 
 

@@ -1,17 +1,14 @@
-import dataclasses
-import re
-from pathlib import Path
-
 import pandas as pd
 import pytest
+import reference
 from corpora import all_scores
-from hypothesis import given
+from effort import examples
+from hypothesis import given, settings
 from hypothesis import strategies as st
+from numpy.testing import assert_allclose
 
 import fts_batch as fts
-from fts_batch import BM25F, PLSA, Analyzer, Index
-
-SAVED = Path(__file__).parent.parent / "saved"
+from fts_batch import BM25F, PLSA, Analyzer, Index, Speller, features
 
 
 def found(query, texts, min_match="all", **options):
@@ -97,29 +94,6 @@ def test_contractions_leave_no_fragment(apostrophe):
     assert Analyzer(stopwords=["don", "t"]).tokenize(f"don{apostrophe}t go") == ["go"]
 
 
-@given(st.lists(st.lists(st.sampled_from(["n", "t", "'", "'", "d", "ll", " ", "x" * 61]), max_size=9).map("".join)))
-def test_contractions_are_found_wherever_they_fall_in_a_block_of_bytes(texts):
-    words = re.findall(r"\w+(?:(?:(?<=n)'t|'d|'ll)\b)*", " ".join(texts))
-    assert Analyzer().tokenize(texts) == [re.sub("'d|'ll", "", word) for word in words if len(word) < 256]
-
-
-@pytest.mark.filterwarnings("ignore:.*PyStemmer")
-def test_an_older_index_keeps_its_rules(tmp_path):
-    older = Index.load(SAVED / "index-text-1")
-    same = Analyzer(connectors=":-+#", stopwords="english", stemmer="english")
-    assert older.analyzer != same
-    assert older.analyzer == dataclasses.replace(same, rules=1)
-    docs = pd.DataFrame({"docno": ["new"], "title": ["C++ 猫很"], "body": [""]})
-    older.add(docs).save(tmp_path / "again")
-    again = Index.load(tmp_path / "again")
-    assert again.analyzer.tokenize("C++ don't 猫很 a\u00adb") == ["c", "don", "t", "猫很", "b"]
-    assert all_scores(BM25F(again), "c")[-1] > 0
-    with pytest.raises(ValueError, match="earlier version"):
-        Index.concat([older, Index.build(docs, older.fields, id_column="docno", analyzer=same)])
-    joined = Index.concat([older, Index.build(docs, older.fields, id_column="docno", analyzer=older.analyzer)])
-    assert joined.terms.equals(again.terms)
-
-
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @pytest.mark.parametrize(
     ("options", "text", "words"),
@@ -136,12 +110,6 @@ def test_the_words_of_topics(options, text, words):
     assert sorted(model.top_words(9).term) == words
 
 
-@pytest.mark.parametrize("mark", "\u02bb\u02bc\u2018\u00b4")
-def test_marks_that_look_like_an_apostrophe_are_one(mark):
-    assert fts.Analyzer().tokenize(f"Kaua{mark}i") == fts.Analyzer().tokenize("Kaua'i") == ["kaua", "i"]
-    assert fts.Analyzer(rules=2).tokenize("Kaua\u02bbi") == ["kaua\u02bbi"]
-
-
 @pytest.mark.parametrize("options", [{}, {"ngrams": 3}, {"stemmer": "french"}])
 def test_both_forms_match_without_marks_and_prefer_the_same_marks(options):
     analyzer, docs = fts.Analyzer(fold_accents="both", **options), pd.DataFrame({"text": ["bàn cũ", "bán cũ", "xe"]})
@@ -150,9 +118,43 @@ def test_both_forms_match_without_marks_and_prefer_the_same_marks(options):
         assert bm25.search(["ban cu", "bán cũ", "bàn cũ"], **filters).docno.tolist() == [0, 1, 1, 0, 0, 1]
 
 
-def test_an_index_of_the_second_rules_joins_a_new_one():
-    older, newer = (
-        fts.Index.build(pd.DataFrame({"text": "oak"}, [rules]), "text", analyzer=fts.Analyzer(rules=rules))
-        for rules in (2, 3)
-    )
-    assert fts.Index.concat([older, newer]).analyzer.rules == 2
+WORDS = ["cat", "car", "carcat", "Cat-s", "cats", "aaaa", "a", "the", "猫", "猫很", "很猫猫很"]
+texts = st.lists(st.sampled_from(WORDS), max_size=5).map(" ".join)
+analyzers = st.sampled_from(
+    [
+        Analyzer(connectors="-", split_connectors=True),
+        Analyzer(ngrams=3, connectors="-"),
+        Analyzer(ngrams=2, stopwords="english", stemmer="english"),
+    ]
+)
+
+
+@settings(max_examples=examples(150))
+@given(st.lists(texts, min_size=1, max_size=6), texts, analyzers, st.sampled_from([1, 0.5]))
+def test_scores_lengths_matches_and_coverage_count_words(rows, query, analyzer, piece_weight):
+    docs = pd.DataFrame({"text": rows})
+    bm25 = BM25F(Index.build(docs, ["text"], analyzer=analyzer), piece_weight=piece_weight)
+    assert_allclose(all_scores(bm25, query), reference.bm25f(docs, query, analyzer, piece_weight=piece_weight), 1e-5)
+    held = [reference.words_held(query, text, analyzer) for text in rows]
+    covered = [reference.words_covered(query, text, analyzer) for text in rows]
+    table = features(pd.DataFrame({"query": query, "docno": docs.index}), bm25)
+    assert table.text_length.tolist() == [n for _, n in covered]
+    assert_allclose(table.text_query_coverage, [n_held / max(n, 1) for n_held, n in held], 1e-6)
+    assert_allclose(table.text_field_coverage, [n_held / max(n, 1) for n_held, n in covered], 1e-6)
+    for min_match in (2, "all"):
+        expected = [doc for doc, (n_held, n) in enumerate(held) if n_held >= (max(n, 1) if min_match == "all" else 2)]
+        assert sorted(bm25.search(query, min_match=min_match).docno) == expected
+
+
+def test_ngrams_are_of_characters_and_ignore_connectors():
+    analyzer = Analyzer(ngrams=3, connectors="-./")
+    assert analyzer.tokenize("PS-LX_350H") == analyzer.tokenize("pslx350h")
+    assert analyzer.tokenize("Дом 𐐨") == ["_до", "дом", "ом_", "_𐐨_"]
+
+
+@pytest.mark.parametrize("options", [{"ngrams": 3}, {"stemmer": "portuguese"}, {}])
+def test_spelling_goes_by_real_words(options, tmp_path):
+    docs = pd.DataFrame({"text": ["bucket informação ที่นี่ 猫很"]})
+    Index.build(docs, ["text"], analyzer=Analyzer(**options)).save(tmp_path / "index")
+    speller = Speller(Index.load(tmp_path / "index"), min_df=1)
+    assert speller.correct("bukcet bucket infromacao ที่นี้ 猫狗")[0] == "bucket bucket informacao ที่นี้ 猫狗"

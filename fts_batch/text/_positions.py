@@ -1,0 +1,213 @@
+"""Where the tokens of a text stand: as byte offsets for highlighting, and as positions in a sequence for phrases."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fts_batch._arrays import (
+    Rows,
+    Spans,
+    buffers,
+    entries_between,
+    entries_of,
+    gather,
+    intern,
+    offsets_of,
+    row_numbers,
+    row_sums,
+    spans_of,
+)
+from fts_batch._runtime import Array
+from fts_batch._tables import Texts
+from fts_batch.text._analyzer import Analyzer, Lexicon, analyse_tokens, plain_lexicon
+from fts_batch.text._html import plain_text
+from fts_batch.text._synonyms import has_multiwords, is_multiword, join_words, split_multiwords, thesaurus_of
+from fts_batch.text._token_filters import PART, PIECE, WHOLE, split_bigrams, split_compounds
+from fts_batch.text._tokenizer import find_words, is_unspaced
+
+# Byte offsets, for highlighting
+
+
+class Places(NamedTuple):
+    """The byte offsets of every word and token in some rows of text. Tokens are listed once for each distinct word."""
+
+    offsets: Array  # Row r is the bytes offsets[r]:offsets[r + 1] of words.data.
+    indptr: Array  # Row r has the words indptr[r]:indptr[r + 1].
+    words: Spans
+    codes: Array  # For each word, its number among the distinct words.
+    # The word with the code c has the tokens token_indptr[c]:token_indptr[c + 1]. They are the word itself, its pieces
+    # and its characters, in the order of their starts.
+    token_indptr: Array
+    token_starts: Array  # Both are counted in bytes from the start of the word.
+    token_ends: Array
+    lexicon: Lexicon  # The terms of each token.
+
+
+def places_of(texts: Texts, analyzer: Analyzer) -> tuple[Places, pa.LargeStringArray]:
+    """The offsets of the tokens in `plain_text(texts)`, and the vocabulary that their terms are numbered in."""
+    texts = plain_text(texts, analyzer)
+    if analyzer.pretokenized and isinstance(texts, pa.LargeListArray):
+        strings, words, indptr = _join_pretokenized(texts)
+    else:
+        strings = as_lines(texts)
+        words, indptr = find_words(strings, analyzer)
+    codes, distinct_words = intern(words)
+    token_spans, token_indptr = _split_into_tokens(spans_of(distinct_words), analyzer)
+    word_starts = buffers(distinct_words)[1][row_numbers(token_indptr)]
+    tokens = gather(token_spans)
+    located = Places(
+        offsets=buffers(strings)[1],
+        indptr=indptr,
+        words=words,
+        codes=codes,
+        token_indptr=token_indptr,
+        token_starts=token_spans.starts - word_starts,
+        token_ends=token_spans.ends - word_starts,
+        lexicon=plain_lexicon(0),  # It is filled in below, once all the tokens are known.
+    )
+    if has_multiwords(analyzer):
+        located, tokens = _add_multiword_tokens(located, distinct_words, tokens, analyzer)
+
+    lexicon, vocabulary = analyse_tokens(tokens, analyzer)
+    if not analyzer.pretokenized:
+        # A bigram's characters are tokens of their own here, so their terms must not count for the bigram as well.
+        is_of_bigram = is_unspaced(spans_of(tokens), analyzer)[row_numbers(lexicon.indptr)]
+        lexicon = lexicon.where((lexicon.roles != PART) | ~is_of_bigram)
+    return located._replace(lexicon=lexicon), vocabulary
+
+
+def as_lines(texts: Texts) -> pa.LargeStringArray:
+    """One string for each row, in which the values of a list are lines."""
+    return pc.binary_join(texts, pa.scalar("\n", pa.large_string())) if isinstance(texts, pa.LargeListArray) else texts
+
+
+def _join_pretokenized(lists: pa.LargeListArray) -> tuple[pa.LargeStringArray, Spans, Array]:
+    """Each list of tokens joined with spaces, the tokens in those strings, and the offsets of each row's tokens.
+
+    A token may hold a space, so the tokenizer could not find the tokens again.
+    """
+    strings = pc.binary_join(lists, pa.scalar(" ", pa.large_string()))
+    data, offsets = buffers(strings)
+    indptr = offsets_of(np.diff(lists.offsets))
+    sizes = pc.binary_length(lists.flatten()).to_numpy()
+    bytes_before = offsets_of(sizes + 1)  # As if every token were followed by a space.
+    starts = bytes_before[:-1] + (offsets - bytes_before[indptr])[row_numbers(indptr)]
+    ends = starts + sizes
+    is_nonempty = sizes > 0
+    return strings, Spans(data, starts[is_nonempty], ends[is_nonempty]), offsets_of(is_nonempty)[indptr]
+
+
+def _split_into_tokens(words: Spans, analyzer: Analyzer) -> tuple[Spans, Array]:
+    """The tokens of the words as written, and the offsets of each word's tokens."""
+    tokens = words
+    indptr = np.arange(len(words.starts) + 1)
+    if analyzer.pretokenized:
+        return tokens, indptr
+    if analyzer.split_compounds or analyzer.split_connectors:
+        tokens, _, indptr = split_compounds(tokens, analyzer)
+    if analyzer.rules > 1 and is_unspaced(tokens, analyzer).any():
+        tokens, bigram_indptr = split_bigrams(tokens, analyzer)
+        indptr = bigram_indptr[indptr]
+    return tokens, indptr
+
+
+def _add_multiword_tokens(
+    located: Places, distinct_words: pa.LargeStringArray, tokens: pa.LargeStringArray, analyzer: Analyzer
+) -> tuple[Places, pa.LargeStringArray]:
+    """Give a new code to each word that starts a synonym of several words.
+
+    The new code's first token spans the whole synonym, and the word's own tokens follow.
+    """
+    thesaurus = thesaurus_of(analyzer)
+    codes = located.codes.copy()
+    word_keys = thesaurus.word_keys(thesaurus.keys_of(distinct_words))
+    firsts, ends = thesaurus.find_multiwords(located.indptr, codes, word_keys)
+    _, matched = entries_between(firsts, ends)
+    multiwords = join_words(offsets_of(ends - firsts), distinct_words.take(codes[matched]))
+    multiword_bytes = located.words.ends[ends - 1] - located.words.starts[firsts]
+
+    # `order` picks the new list of tokens from the old tokens followed by the multiwords.
+    n_tokens = np.diff(located.token_indptr)
+    n_own_tokens = n_tokens[codes[firsts]]
+    _, own_tokens = entries_of(located.token_indptr, codes[firsts])
+    added = np.insert(own_tokens, offsets_of(n_own_tokens)[:-1], len(tokens) + np.arange(len(firsts)))
+    order = np.append(np.arange(len(tokens)), added)
+
+    codes[firsts] = len(distinct_words) + np.arange(len(firsts))
+    located = located._replace(
+        codes=codes,
+        token_indptr=offsets_of(np.append(n_tokens, n_own_tokens + 1)),
+        token_starts=np.append(located.token_starts, np.zeros_like(firsts))[order],
+        token_ends=np.append(located.token_ends, multiword_bytes)[order],
+    )
+    return located, pa.concat_arrays([tokens, multiwords]).take(order)
+
+
+# Positions, for phrases
+
+
+class Units(NamedTuple):
+    """How a phrase may match each word: whole, at one position, or piece by piece, at one position for each piece.
+
+    Word i has the units ``indptr[i]:indptr[i + 1]``, which are the word itself and then any pieces in order. Unit u
+    matches any of ``keys[key_indptr[u]:key_indptr[u + 1]]``. Keys are like terms, except that no word is dropped or cut
+    into n-grams, so a stop word takes a position too.
+    """
+
+    indptr: Array
+    key_indptr: Array
+    keys: Array
+
+
+def units_of(
+    words: pa.LargeStringArray, analyzer: Analyzer, is_query: bool
+) -> tuple[Units, pa.LargeStringArray, pa.LargeStringArray]:
+    """The words' units, the vocabulary that their keys are numbered in, and the text of each unit as written."""
+    if (analyzer.split_compounds or analyzer.split_connectors) and not (analyzer.pretokenized or analyzer.ngrams):
+        texts, indptr = _words_and_pieces(words, analyzer, is_query)
+    else:
+        texts = words
+        indptr = np.arange(len(words) + 1)
+    if has_multiwords(analyzer):
+        texts, indptr = _with_multiword_pieces(words, pa.LargeListArray.from_arrays(indptr, texts))
+    keeping_all = replace(analyzer, stopwords=None, ngrams=None, min_length=1, numbers=True)
+    lexicon, vocabulary = analyse_tokens(texts, keeping_all)
+    if is_query:  # A character in a query finds the bigrams that hold it, but a bigram must not find its characters.
+        lexicon = lexicon.where(lexicon.roles != PART)
+    return Units(indptr=indptr, key_indptr=lexicon.indptr, keys=lexicon.terms.astype(np.int64)), vocabulary, texts
+
+
+def _words_and_pieces(
+    words: pa.LargeStringArray, analyzer: Analyzer, is_query: bool
+) -> tuple[pa.LargeStringArray, Array]:
+    """Each word followed by its pieces, and the offsets of each word's units."""
+    tokens, roles, indptr = split_compounds(spans_of(words), analyzer)
+    is_piece = roles == PIECE
+    uses_pieces = ~is_unspaced(spans_of(words), analyzer)
+    if is_query and is_piece.any():
+        # Pieces may stand for a word only if they have all its letters. Those of s3:GetObject leave out the s3.
+        n_letters = pc.count_substring_regex(gather(tokens), r"[\pL\pN]").to_numpy()
+        n_letters_in_pieces = row_sums(Rows(indptr, roles, n_letters * is_piece))
+        uses_pieces &= n_letters_in_pieces >= n_letters[indptr[:-1]]
+    kept = (roles == WHOLE) | (is_piece & uses_pieces[row_numbers(indptr)])
+    return gather(tokens, np.flatnonzero(kept)), offsets_of(kept)[indptr]
+
+
+def _with_multiword_pieces(words: pa.LargeStringArray, units: pa.LargeListArray) -> tuple[pa.LargeStringArray, Array]:
+    """Replace the units of each multiword by the multiword and its own words. Returns the units and their offsets."""
+    rows = np.flatnonzero(is_multiword(words))
+    multiwords = words.take(rows)
+    pieces = split_multiwords(multiwords)
+    piece_indptr = pieces.offsets.to_numpy()
+    whole_then_pieces = np.insert(len(rows) + np.arange(piece_indptr[-1]), piece_indptr[:-1], np.arange(len(rows)))
+    multiword_units = pa.LargeListArray.from_arrays(
+        piece_indptr + np.arange(len(piece_indptr)),
+        pa.concat_arrays([multiwords, pieces.values]).take(whole_then_pieces),
+    )
+    sources = np.arange(len(words))
+    sources[rows] = len(words) + np.arange(len(rows))
+    units = pa.concat_arrays([units, multiword_units]).take(sources)
+    return units.values, units.offsets.to_numpy()
