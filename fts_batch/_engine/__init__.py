@@ -2,8 +2,7 @@
 
 It takes only arrays, and knows no text, no formula and no frame."""
 
-from fts_batch._engine._dense import DenseMatrix
-from fts_batch._engine._matching import (
+from fts_batch._engine._clauses import (
     BY_POSITIONS,
     BY_POSTINGS,
     BY_ROWS,
@@ -14,10 +13,11 @@ from fts_batch._engine._matching import (
     holds_word,
     match_pairs,
 )
+from fts_batch._engine._dense import DenseMatrix
 from fts_batch._engine._matrix import FEW_ALLOWED, WeightMatrix
-from fts_batch._engine._nearness import Nearness, Slots, measure_nearness, new_nearness, prefetch_sequence
 from fts_batch._engine._pairs import prefetch_rows
 from fts_batch._engine._phrases import NEVER, Phrases, holds_phrase, new_costs
+from fts_batch._engine._proximity import Nearness, Slots, measure_nearness, new_nearness, prefetch_sequence
 from fts_batch._engine._saved import SavedMatrix
 from fts_batch._engine._weights import Docs, Vectors, Weights
 

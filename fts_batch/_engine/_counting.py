@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from fts_batch._arrays import Hits, join_hits, offsets_of
-from fts_batch._engine._matching import HELD, Clauses, verdict
+from fts_batch._engine._clauses import HELD, Clauses, verdict
 from fts_batch._engine._phrases import new_costs
 from fts_batch._engine._postings import LEAST, SIZE, START, Lists, is_dense
 from fts_batch._engine._rules import Rules, keep_matches, new_tallies, permits, window_of

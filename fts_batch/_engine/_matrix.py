@@ -19,9 +19,9 @@ from fts_batch._arrays import (
     offsets_of,
     rows_of,
 )
+from fts_batch._engine._clauses import HELD, Clauses, match_pairs
 from fts_batch._engine._counting import count
 from fts_batch._engine._exhaustive import all_scores
-from fts_batch._engine._matching import HELD, Clauses, match_pairs
 from fts_batch._engine._pairs import score_pairs
 from fts_batch._engine._postings import Lists, Postings, invert, locate
 from fts_batch._engine._search import Corpus, Wanted, search

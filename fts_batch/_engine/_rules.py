@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fts_batch._arrays import Collapse, DocLists, Filters, doc_lists, position_of
-from fts_batch._engine._matching import BY_POSTINGS, CHECKS, FIRST, IS_FORBIDDEN, LAST, NEEDED, Clauses
+from fts_batch._engine._clauses import BY_POSTINGS, CHECKS, FIRST, IS_FORBIDDEN, LAST, NEEDED, Clauses
 from fts_batch._engine._postings import SIZE, START, Lists, is_dense, is_held
 from fts_batch._engine._sieve import Sieve, Tile, row_of
 from fts_batch._engine._window import Window

@@ -17,7 +17,7 @@ from fts_batch._arrays import (
     row_numbers,
     stretches,
 )
-from fts_batch._engine._matching import Clauses, hints_for
+from fts_batch._engine._clauses import Clauses, hints_for
 from fts_batch._engine._postings import Lists
 from fts_batch._engine._rules import Rules, rules_for
 from fts_batch._engine._selection import UNSURE, Shortlists, new_shortlists

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fts_batch._arrays import Rows, offsets_of
-from fts_batch._engine._matching import HELD, Clauses, prefetch_phrases, verdict
+from fts_batch._engine._clauses import HELD, Clauses, prefetch_phrases, verdict
 from fts_batch._engine._phrases import new_costs
 from fts_batch._engine._postings import START, STEP, Lists
 from fts_batch._engine._rules import Rules, keep_matches, new_tallies, permits, window_of

@@ -41,8 +41,8 @@ from fts_batch._tables import (
     is_weighted,
     texts_of,
 )
+from fts_batch.highlighting._matches import in_characters
 from fts_batch.highlighting._snippets import QuotedWords, all_matches, best_stretches, spellings
-from fts_batch.highlighting._spans import in_characters
 from fts_batch.index import Index, IndexReader, checked_index
 from fts_batch.text import Places, as_lines, places_of
 

@@ -6,7 +6,7 @@ from scipy import sparse
 
 from fts_batch._arrays import StringTable, gather, intern, row_numbers, spans_of
 from fts_batch._runtime import Array
-from fts_batch.spelling._typed import pieces_of, plain_forms
+from fts_batch.spelling._words import pieces_of, plain_forms
 from fts_batch.text import BREAK, Analyzer
 
 _CODES_PER_CHUNK = 1 << 20

@@ -10,7 +10,7 @@ from fts_batch._arrays import Spans, best_of, buffers, entries_of, gather, inter
 from fts_batch._runtime import Array
 from fts_batch.spelling._bigrams import Bigrams
 from fts_batch.spelling._nearest import Nearest
-from fts_batch.spelling._typed import is_exempt, is_fragment, pieces_of, plain_forms, rewritten, some_spans
+from fts_batch.spelling._words import is_exempt, is_fragment, pieces_of, plain_forms, rewritten, some_spans
 from fts_batch.text import Analyzer, find_words, is_stopword, letters_of
 
 # Costs are in nats, and were chosen on the GCIDE dictionary.

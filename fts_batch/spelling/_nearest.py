@@ -8,7 +8,7 @@ from rapidfuzz.process import cpdist
 
 from fts_batch._arrays import Hits, best_of, join_hits, row_numbers
 from fts_batch._runtime import Array, even_chunks, in_threads
-from fts_batch.spelling._typed import plain_forms
+from fts_batch.spelling._words import plain_forms
 from fts_batch.text import Analyzer, Trigrams
 
 # A word of at least this many characters may be one, two and three edits from its correction.

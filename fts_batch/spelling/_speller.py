@@ -21,7 +21,7 @@ from fts_batch.index import Index, IndexReader, corpus_of
 from fts_batch.spelling._bigrams import Bigrams
 from fts_batch.spelling._context import Context
 from fts_batch.spelling._nearest import Nearest
-from fts_batch.spelling._typed import rewritten, some_spans, suspects
+from fts_batch.spelling._words import rewritten, some_spans, suspects
 from fts_batch.text import (
     folded,
     for_real_words,
