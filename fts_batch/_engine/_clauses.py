@@ -1,7 +1,18 @@
-"""What a document must hold, as clauses: for ``min_match``, for operators and for phrases.
+"""Boolean clauses: what a document must or must not hold, for ``min_match``, operators and phrases alike.
 
-A clause is required or forbidden, and a document meets it if it meets any of its options. An option needs so many of
-its words, perhaps in one field, and perhaps as a phrase. A word is held by any whole term, or by all its pieces.
+Clauses filter documents, and change no score. They have four levels:
+
+- A query has clauses, each of which is required or forbidden.
+- A clause has options, and a document meets the clause if it meets any of them. ``+(oak elm)`` has two options.
+- An option needs a given number of its words, perhaps in one field, and perhaps as a phrase.
+- A word has tokens, each of which is a term. A document holds the word if it has a term for the whole word, or has
+  all the word's pieces, such as ``red`` and ``oak`` for ``RedOak``.
+
+Before a search, `hints_for` tells MaxScore which terms a hit must hold. The search then checks clauses against the
+postings, for all the candidates of a block at once. What the postings cannot decide is left to `verdict`, which takes
+one document at a time. Pairs use no postings, so `match_pairs` calls `verdict` for every clause.
+
+The top of `_phrases.py` follows a phrase through all these stages.
 """
 
 from typing import Any, NamedTuple
@@ -23,29 +34,41 @@ from fts_batch._engine._phrases import Phrases, holds_phrase, new_costs, prefetc
 from fts_batch._runtime import Array, kernel, routine, step
 from fts_batch.text import PIECE, WHOLE, Lexicon
 
-# The columns of `Clauses.clauses` and of `Clauses.options`. A field or a phrase is -1 if there is none.
-FIRST, LAST, IS_FORBIDDEN, CHECKS = range(4)
-NEEDED, FIELD, PHRASE = range(2, 5)
-# How a search checks a clause: for a block's candidates at once, and then for each that might rank.
-BY_POSTINGS, BY_ROWS, BY_POSITIONS = 1, 2, 4
-# What a document is to a query. Of several opinions, the largest counts.
+# Each table of `Clauses` starts with the range ``FIRST:LAST`` of the next level: a query's clauses, a clause's options,
+# or an option's words.
+FIRST, LAST = 0, 1
+# The other columns of a clause.
+IS_FORBIDDEN, CHECKS = 2, 3
+# The other columns of an option: how many of its words are needed, its field or -1, and its phrase or -1.
+NEEDED, FIELD, PHRASE = 2, 3, 4
+
+# The bits of CHECKS, which say what a search reads to check the clause. They are in order of cost.
+BY_POSTINGS = 1  # The postings of its terms.
+BY_ROWS = 2  # The document's row, which is its sorted list of terms.
+BY_POSITIONS = 4  # The document's sequence of words.
+
+# The verdicts on a document: it lacks a required clause, passes all the clauses, or meets a forbidden one.
+# Where several scorers each give a verdict, the largest counts.
 LACKING, HELD, FORBIDDEN = range(3)
-# A word with more terms than this has only whole ones, sorted, and is sought in rows.
+
+# A word with more terms than this, such as a short prefix, is checked in rows and not in postings. Its terms are all
+# whole and are sorted, so that each of a document's terms can be looked up among them.
 MANY_TERMS = 256
+
 NO_ROWS = DocLists(np.empty(0, np.int32), np.empty(0, np.int32))
 
 
 class Clauses(NamedTuple):
-    """Row q of `of_queries` is the range of query q's clauses. Theirs are ranges of options, and those of `words`."""
+    """The clauses of a batch of queries, as a table for each level. The columns are named above."""
 
-    of_queries: Array
-    clauses: Array
-    options: Array
-    words: Array  # Their numbers in the lexicon.
-    lexicon: Lexicon  # A term that is not indexed is -1.
-    listed: Array  # The lexicon's terms, as the postings at hand number them.
+    of_queries: Array  # (n_queries, 2)
+    clauses: Array  # (n_clauses, 4)
+    options: Array  # (n_options, 5)
+    words: Array  # The options' words, as rows of the lexicon.
+    lexicon: Lexicon  # Each word's terms. A term that is not indexed is -1.
+    listed: Array  # The lexicon's terms, as the postings of the current search number them.
     by_field: DocLists  # The terms of field f in document d are row ``f * n_docs + d``.
-    any_field: DocLists  # Each document's terms.
+    any_field: DocLists  # Each document's terms, in all its fields. Empty until `with_rows` sets them.
     n_docs: int
     phrases: Phrases | None
 
@@ -55,145 +78,290 @@ class Clauses(NamedTuple):
     @property
     def reads_rows(self) -> bool:
         """Whether a search needs `any_field`."""
-        _, options = entries_between(*self.clauses[self.clauses[:, CHECKS] & BY_ROWS > 0, :2].T)
+        checked_in_rows = self.clauses[self.clauses[:, CHECKS] & BY_ROWS > 0]
+        _, options = _next_level(checked_in_rows)
         return bool((self.options[options, FIELD] < 0).any())
 
     def with_rows(self, terms: Rows) -> "Clauses":
         return self._replace(any_field=DocLists(terms.indptr, terms.indices))
 
 
-class Hints(NamedTuple):
-    """What the clauses say of a batch's vectors."""
+def clause_table(*, option_indptr: Array, is_forbidden: Array, checks: Array) -> Array:
+    """`Clauses.clauses`, from its columns."""
+    table = np.empty((len(checks), 4), np.int64)
+    table[:, FIRST] = option_indptr[:-1]
+    table[:, LAST] = option_indptr[1:]
+    table[:, IS_FORBIDDEN] = is_forbidden
+    table[:, CHECKS] = checks
+    return table
 
-    essential: Array  # For each query, a number n such that a hit holds one of the vector's first n terms.
-    required: Array  # For each entry of the vectors, whether a hit must hold its term.
-    matching: Clauses | None  # What is left to check,
-    tokens: Array  # and the places in its lexicon of the terms whose postings that takes.
+
+def option_table(*, word_indptr: Array, needed: Array, fields: Array, phrases: Array) -> Array:
+    """`Clauses.options`, from its columns."""
+    table = np.empty((len(needed), 5), np.int64)
+    table[:, FIRST] = word_indptr[:-1]
+    table[:, LAST] = word_indptr[1:]
+    table[:, NEEDED] = needed
+    table[:, FIELD] = fields
+    table[:, PHRASE] = phrases
+    return table
 
 
-def hints_for(vectors: Rows, matching: Clauses | None) -> Hints:
-    """A document that may lack m words holds one of any m + 1, so those whose terms come first are essential.
+def _next_level(table: Array) -> tuple[Array, Array]:
+    """Every member of the rows' ranges: the row that it belongs to, and its own number."""
+    return entries_between(table[:, FIRST], table[:, LAST])
 
-    A term is required if its option may lack no word, its word has no other term, and its clause no other option.
-    """
-    sizes, required = np.diff(vectors.indptr), np.zeros(len(vectors.indices), bool)
-    if matching is None:
-        return Hints(sizes, required, None, np.empty(0, np.int64))
-    query_of_clause, clauses = entries_between(*matching.of_queries.T)
-    is_listed = matching.clauses[clauses, CHECKS] & BY_POSTINGS > 0
-    query_of_clause, clauses = query_of_clause[is_listed], clauses[is_listed]
-    clause_of_option, options = entries_between(*matching.clauses[clauses, :2].T)
-    option_of_word, words = entries_between(*matching.options[options, :2].T)
-    word_of_token, tokens = entries_of(matching.lexicon.indptr, matching.words[words])
-    is_indexed = matching.lexicon.terms[tokens] >= 0
-    word_of_token, tokens = word_of_token[is_indexed], tokens[is_indexed]
-    clause_of_token = clause_of_option[option_of_word[word_of_token]]
-    queries, is_required = query_of_clause[clause_of_token], matching.clauses[clauses, IS_FORBIDDEN] == 0
 
-    # How much of the vector it takes to cover each token: all of it, for a term that was given no weight.
-    owners = row_numbers(vectors.indptr)
-    entries = places_in(pair_keys(owners, vectors.indices), pair_keys(queries, matching.lexicon.terms[tokens]))
-    of_tokens = np.where(entries < 0, sizes[queries], entries + 1 - vectors.indptr[queries])
-    np.maximum.at(of_words := np.zeros(len(words), np.int64), word_of_token, of_tokens)
-    needed, n_words = matching.options[options, NEEDED], np.bincount(option_of_word, minlength=len(options))
-    of_options = np.where(needed == 0, sizes[query_of_clause[clause_of_option]], 0)
-    possible, nearest_first = (needed > 0) & (needed <= n_words), of_words[np.lexsort((of_words, option_of_word))]
-    of_options[possible] = nearest_first[(offsets_of(n_words)[1:] - needed)[possible]]
-    np.maximum.at(of_clauses := np.zeros(len(clauses), np.int64), clause_of_option, of_options)
-    np.minimum.at(essential := sizes.astype(np.int64), query_of_clause[is_required], of_clauses[is_required])
-
-    is_strict = (needed == n_words) & (is_required & (np.bincount(clause_of_option) == 1))[clause_of_option]
-    is_alone = (np.bincount(word_of_token)[word_of_token] == 1) & is_strict[option_of_word[word_of_token]]
-    required[entries[(is_alone := is_alone & (entries >= 0))]] = True
-
-    # The sieve itself insists on a required term that it looks up, or that is the only one that it adds.
-    places = np.arange(len(owners)) - vectors.indptr[owners]
-    is_only_one = (places == 0) & ((sizes[owners] == 1) | np.roll(required, -1))
-    is_alone &= np.append(is_only_one | (places >= essential[owners]), False)[entries]
-    is_alone &= matching.lexicon.roles[tokens] == WHOLE
-    n_settled = np.bincount(clause_of_token[is_alone], minlength=len(clauses))
-    is_settled = (n_settled == np.bincount(clause_of_option, n_words)) & (n_settled > 0)
-    (table := matching.clauses.copy())[clauses[is_settled], CHECKS] &= ~BY_POSTINGS
-    return Hints(essential, required, matching._replace(clauses=table), tokens[~is_settled[clause_of_token]])
+# Checking one document.
 
 
 def match_pairs(matching: Clauses, terms: Rows, queries: Array, docs: Array) -> Array:
-    """`LACKING`, `HELD` or `FORBIDDEN` for each pair. `terms` has a row for each document."""
-    pairs, out = (queries.astype(np.int64, copy=False), docs.astype(np.int64, copy=False)), np.empty(len(docs), np.int8)
-    _match_pairs(matching.with_rows(terms), *pairs, new_costs(matching.phrases), out)
-    return out
+    """The verdict on each pair: `LACKING`, `HELD` or `FORBIDDEN`. `terms` has a row for each document."""
+    queries = queries.astype(np.int64, copy=False)
+    docs = docs.astype(np.int64, copy=False)
+    verdicts = np.empty(len(docs), np.int8)
+    _match_pairs(matching.with_rows(terms), queries, docs, new_costs(matching.phrases), verdicts)
+    return verdicts
 
 
 @kernel
-def _match_pairs(matching: Clauses, queries: Array, docs: Array, scratch_costs: Array, out: Array) -> None:
+def _match_pairs(clauses: Clauses, queries: Array, docs: Array, scratch_costs: Array, out: Array) -> None:
+    """`queries`, `docs` and `out` have shape (n_pairs,). No postings were read, so every clause is checked in rows."""
     for pair in range(len(out)):
-        out[pair] = verdict(matching, queries[pair], docs[pair], BY_ROWS, scratch_costs)
+        out[pair] = verdict(clauses, queries[pair], docs[pair], BY_ROWS, scratch_costs)
 
 
 @step
-def verdict(matching: Clauses, query: int, doc: int, also: int, costs: Array) -> int:
-    """By the clauses' own checks other than the postings, and `also` by these."""
+def verdict(clauses: Clauses, query: int, doc: int, extra_checks: int, costs: Array) -> int:
+    """`LACKING`, `HELD` or `FORBIDDEN`, by each clause's checks of rows and positions, and by `extra_checks`.
+
+    A clause with neither check is skipped, since the postings have decided it. `costs` comes from `new_costs`.
+    """
     result = HELD
-    for clause in range(matching.of_queries[query, 0], matching.of_queries[query, 1]):
-        checks, is_forbidden = matching.clauses[clause, CHECKS] | also, matching.clauses[clause, IS_FORBIDDEN]
-        if checks > BY_POSTINGS and (is_forbidden or result == HELD):
-            is_met = False
-            for number in range(matching.clauses[clause, FIRST], matching.clauses[clause, LAST]):
-                is_met = is_met or (
-                    (not checks & BY_ROWS or _holds_words(matching, number, doc))
-                    and _holds_its_phrase(matching.phrases, matching.options[number], doc, costs)
-                )
-            if is_forbidden and is_met:
-                return FORBIDDEN
-            result = result if is_forbidden or is_met else LACKING
+    for clause in range(clauses.of_queries[query, FIRST], clauses.of_queries[query, LAST]):
+        checks = clauses.clauses[clause, CHECKS] | extra_checks
+        is_forbidden = clauses.clauses[clause, IS_FORBIDDEN]
+        can_change_result = is_forbidden or result == HELD
+        if not (checks & (BY_ROWS | BY_POSITIONS) and can_change_result):
+            continue
+        is_met = False
+        for option in range(clauses.clauses[clause, FIRST], clauses.clauses[clause, LAST]):
+            has_words = not checks & BY_ROWS or _holds_enough_words(clauses, option, doc)
+            if has_words and _holds_phrase_of(clauses.phrases, clauses.options[option], doc, costs):
+                is_met = True
+                break
+        if is_forbidden and is_met:
+            return FORBIDDEN
+        if not is_forbidden and not is_met:
+            result = LACKING
     return result
 
 
 @step
-def prefetch_phrases(matching: Clauses, query: int, doc: int) -> None:
-    for clause in range(matching.of_queries[query, 0], matching.of_queries[query, 1]):
-        prefetch_signatures(matching.phrases, matching.options[matching.clauses[clause, FIRST], PHRASE], doc)
+def prefetch_phrases(clauses: Clauses, query: int, doc: int) -> None:
+    """Start loading the signatures that `verdict` will read for the first option of each clause."""
+    for clause in range(clauses.of_queries[query, FIRST], clauses.of_queries[query, LAST]):
+        first_option = clauses.clauses[clause, FIRST]
+        prefetch_signatures(clauses.phrases, clauses.options[first_option, PHRASE], doc)
 
 
 @routine
-def _holds_words(matching: Clauses, number: int, doc: int) -> bool:
-    option, count = matching.options[number], 0
+def _holds_enough_words(clauses: Clauses, option_number: int, doc: int) -> bool:
+    """Whether the document's row, or that of the option's field, has as many of the option's words as it needs."""
+    option = clauses.options[option_number]
     start: Any
     end: Any
+    # The two kinds of rows have offsets of different types, so each branch casts its own.
     if option[FIELD] < 0:
-        terms, row = matching.any_field.docs, doc
-        start, end = np.int64(matching.any_field.indptr[row]), np.int64(matching.any_field.indptr[row + 1])
+        terms = clauses.any_field.docs
+        start = np.int64(clauses.any_field.indptr[doc])
+        end = np.int64(clauses.any_field.indptr[doc + 1])
     else:
-        terms, row = matching.by_field.docs, option[FIELD] * matching.n_docs + doc
-        start, end = np.int64(matching.by_field.indptr[row]), np.int64(matching.by_field.indptr[row + 1])
-    for word in matching.words[option[FIRST] : option[LAST]]:
-        count += holds_word(terms, start, end, matching.lexicon, word)
-    return count >= option[NEEDED]
-
-
-@step
-def _holds_its_phrase(phrases: Phrases | None, option: Array, doc: int, costs: Array) -> bool:
-    if phrases is not None:
-        phrase, is_held = option[PHRASE], option[PHRASE] < 0 or phrases.sizes[option[PHRASE]] == 0
-        for field in phrases.fields if option[FIELD] < 0 else option[FIELD : FIELD + 1]:
-            is_held = is_held or holds_phrase(phrases, phrase, field * phrases.text.n_docs + doc, costs)
-        return is_held
-    return True
+        row = option[FIELD] * clauses.n_docs + doc
+        terms = clauses.by_field.docs
+        start = np.int64(clauses.by_field.indptr[row])
+        end = np.int64(clauses.by_field.indptr[row + 1])
+    n_held = 0
+    for word in clauses.words[option[FIRST] : option[LAST]]:
+        n_held += holds_word(terms, start, end, clauses.lexicon, word)
+    return n_held >= option[NEEDED]
 
 
 @step
 def holds_word(terms: Array, start: int, end: int, lexicon: Lexicon, word: int) -> bool:
     """Whether sorted ``terms[start:end]`` has the word whole, or has all its pieces."""
-    first, last, n_pieces, n_found = lexicon.indptr[word], lexicon.indptr[word + 1], 0, 0
+    first = lexicon.indptr[word]
+    last = lexicon.indptr[word + 1]
+    n_found = 0
     if last - first > MANY_TERMS and lexicon.roles[last - 1] == WHOLE:
         for term in terms[start:end]:
             n_found += position_of(lexicon.terms, first, last, term) >= 0
         return n_found > 0
+    n_pieces = 0
     for token in range(first, last):
-        found = position_of(terms, start, end, lexicon.terms[token]) >= 0
-        if found and lexicon.roles[token] == WHOLE:
+        is_found = position_of(terms, start, end, lexicon.terms[token]) >= 0
+        if is_found and lexicon.roles[token] == WHOLE:
             return True
         if lexicon.roles[token] == PIECE:
             n_pieces += 1
-            n_found += found
+            n_found += is_found
     return 0 < n_pieces == n_found
+
+
+@step
+def _holds_phrase_of(phrases: Phrases | None, option: Array, doc: int, costs: Array) -> bool:
+    """Whether the document has the option's phrase in a field that counts. True if there is no phrase to have."""
+    if phrases is not None:  # numba drops this branch from a search without phrases.
+        phrase = option[PHRASE]
+        if phrase < 0 or phrases.sizes[phrase] == 0:
+            return True
+        fields = phrases.fields if option[FIELD] < 0 else option[FIELD : FIELD + 1]
+        is_held = False
+        for field in fields:
+            row = field * phrases.text.n_docs + doc
+            is_held = is_held or holds_phrase(phrases, phrase, row, costs)
+        return is_held
+    return True
+
+
+# What the clauses tell MaxScore before a search.
+
+
+class Hints(NamedTuple):
+    """What the clauses imply for a batch's query vectors, whose terms are in order of rising document frequency."""
+
+    essential: Array  # For each query, a number n such that every hit holds one of the vector's first n terms.
+    required: Array  # For each entry of the vectors, whether every hit holds its term.
+    matching: Clauses | None  # The clauses, without the checks of postings that `required` makes needless.
+    tokens: Array  # The tokens of the lexicon whose postings the remaining checks read.
+
+
+class _Tree(NamedTuple):
+    """The clauses that postings check, unfolded to their indexed tokens. Each level is numbered afresh from 0."""
+
+    # For each clause:
+    clauses: Array  # Its row in `Clauses.clauses`.
+    query_of_clause: Array
+    is_required: Array
+    # For each option:
+    clause_of_option: Array
+    needed: Array
+    n_words: Array
+    # For each word:
+    option_of_word: Array
+    # For each token:
+    tokens: Array  # Its place in the lexicon.
+    word_of_token: Array
+    clause_of_token: Array
+    entry_of_token: Array  # The entry of its query's vector that has its term, or -1 if the term has no weight.
+
+
+def hints_for(vectors: Rows, matching: Clauses | None) -> Hints:
+    """Derive from the clauses which terms MaxScore may treat as non-essential, and which it must find."""
+    required = np.zeros(len(vectors.indices), bool)
+    if matching is None:
+        return Hints(essential=np.diff(vectors.indptr), required=required, matching=None, tokens=np.empty(0, np.int64))
+
+    tree = _unfold(matching, vectors)
+    essential = _count_essential_terms(tree, vectors)
+    is_required_token = _is_required_token(tree)
+    required[tree.entry_of_token[is_required_token]] = True
+
+    # A clause needs no check of postings if MaxScore itself insists on a whole term for each of the clause's words.
+    is_enforced = np.append(_is_enforced_if_required(vectors, essential, required), False)[tree.entry_of_token]
+    is_enforced &= is_required_token & (matching.lexicon.roles[tree.tokens] == WHOLE)
+    n_enforced = np.bincount(tree.clause_of_token[is_enforced], minlength=len(tree.clauses))
+    n_words = np.bincount(tree.clause_of_option, tree.n_words)
+    is_settled = (n_enforced == n_words) & (n_enforced > 0)
+    table = matching.clauses.copy()
+    table[tree.clauses[is_settled], CHECKS] &= ~BY_POSTINGS
+    return Hints(
+        essential=essential,
+        required=required,
+        matching=matching._replace(clauses=table),
+        tokens=tree.tokens[~is_settled[tree.clause_of_token]],
+    )
+
+
+def _unfold(clauses: Clauses, vectors: Rows) -> _Tree:
+    query_of_clause, numbers = _next_level(clauses.of_queries)
+    uses_postings = clauses.clauses[numbers, CHECKS] & BY_POSTINGS > 0
+    query_of_clause = query_of_clause[uses_postings]
+    numbers = numbers[uses_postings]
+    clause_of_option, options = _next_level(clauses.clauses[numbers])
+    option_of_word, words = _next_level(clauses.options[options])
+
+    word_of_token, tokens = entries_of(clauses.lexicon.indptr, clauses.words[words])
+    is_indexed = clauses.lexicon.terms[tokens] >= 0
+    word_of_token = word_of_token[is_indexed]
+    tokens = tokens[is_indexed]
+    clause_of_token = clause_of_option[option_of_word[word_of_token]]
+
+    entry_keys = pair_keys(row_numbers(vectors.indptr), vectors.indices)
+    token_keys = pair_keys(query_of_clause[clause_of_token], clauses.lexicon.terms[tokens])
+    return _Tree(
+        clauses=numbers,
+        query_of_clause=query_of_clause,
+        is_required=clauses.clauses[numbers, IS_FORBIDDEN] == 0,
+        clause_of_option=clause_of_option,
+        needed=clauses.options[options, NEEDED],
+        n_words=np.bincount(option_of_word, minlength=len(options)),
+        option_of_word=option_of_word,
+        tokens=tokens,
+        word_of_token=word_of_token,
+        clause_of_token=clause_of_token,
+        entry_of_token=places_in(entry_keys, token_keys),
+    )
+
+
+def _count_essential_terms(tree: _Tree, vectors: Rows) -> Array:
+    """For each query, the length of a prefix of its vector in which every hit has a term.
+
+    The length is worked out for each token, and then for each level above.
+    """
+    n_terms = np.diff(vectors.indptr)
+
+    # A token's prefix ends with its term. If the term has no weight, only the whole vector is safe.
+    queries = tree.query_of_clause[tree.clause_of_token]
+    up_to_term = tree.entry_of_token + 1 - vectors.indptr[queries]
+    token_prefix = np.where(tree.entry_of_token < 0, n_terms[queries], up_to_term)
+
+    # Any token may be the one by which a document holds the word.
+    word_prefix = np.zeros(len(tree.option_of_word), np.int64)
+    np.maximum.at(word_prefix, tree.word_of_token, token_prefix)
+
+    # A document that may lack m of an option's words holds one of any m + 1, so take those with the shortest prefixes.
+    # An option that needs no word rules nothing out, and one that needs more than it has is never met.
+    option_prefix = np.where(tree.needed == 0, n_terms[tree.query_of_clause[tree.clause_of_option]], 0)
+    can_be_met = (tree.needed > 0) & (tree.needed <= tree.n_words)
+    shortest_first = word_prefix[np.lexsort((word_prefix, tree.option_of_word))]
+    last_word_taken = offsets_of(tree.n_words)[1:] - tree.needed
+    option_prefix[can_be_met] = shortest_first[last_word_taken[can_be_met]]
+
+    # Any option may be the one that meets the clause, but every required clause must be met.
+    clause_prefix = np.zeros(len(tree.clauses), np.int64)
+    np.maximum.at(clause_prefix, tree.clause_of_option, option_prefix)
+    query_prefix = n_terms.astype(np.int64)
+    np.minimum.at(query_prefix, tree.query_of_clause[tree.is_required], clause_prefix[tree.is_required])
+    return query_prefix
+
+
+def _is_required_token(tree: _Tree) -> Array:
+    """Whether each token is in its query's vector, and has no alternative at any level."""
+    is_plain_requirement = tree.is_required & (np.bincount(tree.clause_of_option) == 1)
+    needs_every_word = (tree.needed == tree.n_words) & is_plain_requirement[tree.clause_of_option]
+    is_only_token = np.bincount(tree.word_of_token)[tree.word_of_token] == 1
+    return is_only_token & needs_every_word[tree.option_of_word[tree.word_of_token]] & (tree.entry_of_token >= 0)
+
+
+def _is_enforced_if_required(vectors: Rows, essential: Array, required: Array) -> Array:
+    """For each entry of the vectors, whether MaxScore drops the documents that lack its term, if that is required.
+
+    It does so for a non-essential term, which it looks up in each candidate. It also does so for a first term whose
+    postings are the only source of candidates, as they are if the next term is required or there is none.
+    """
+    queries = row_numbers(vectors.indptr)
+    places = np.arange(len(queries)) - vectors.indptr[queries]
+    is_only_term = np.diff(vectors.indptr)[queries] == 1
+    is_only_source = (places == 0) & (is_only_term | np.roll(required, -1))
+    return is_only_source | (places >= essential[queries])

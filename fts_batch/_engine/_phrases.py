@@ -1,4 +1,24 @@
-"""Checking phrases against a field's sequence of words."""
+"""Checking whether a field holds a phrase.
+
+The postings have no positions. The index keeps each field as its sequence of words instead, and a phrase is checked
+in stages, each of which costs more and sees fewer documents than the one before.
+
+1. Text. `_queries/_syntax.py` finds the quoted parts of a query. `_queries/_clauses.py` makes of each a clause that
+   needs all the phrase's words, and an automaton that accepts them in order (`Phrases`).
+2. Postings. MaxScore scores the query as a bag of words. The clause makes the phrase's words required, so only the
+   documents in the intersection of their postings become candidates. A candidate whose upper bound beats the threshold
+   goes to `verdict` in `_clauses.py`, which calls `holds_phrase` for each field.
+3. Signatures. Each block of 32 words has a Bloom filter of its pairs of neighbours (`index/_signatures.py`).
+   `_next_block` skips the blocks that lack one of the phrase's pairs. With slop, the filters are of single words.
+4. Positions. In the blocks that are left, `_next_start` looks for the phrase's first word with its second close behind.
+   From there, `holds_phrase` runs the automaton over the words. Only this last step can accept a document.
+
+The postings cannot show that a document has a phrase, so a forbidden phrase skips their intersection. Scoring given
+pairs reads no postings either. Both look the words up in the document's row of terms, and go on from stage 3.
+
+A *span* is a word as written, or one piece of a compound word. A *key* is a span's analysed form. Keys are like terms,
+except that stop words have them too.
+"""
 
 from typing import NamedTuple
 
@@ -9,95 +29,141 @@ from fts_batch._runtime import Array, choose, lowest_bit, step
 from fts_batch.index import WORDS_PER_BLOCK, WORDS_PER_COLUMN, Sequences, blocks_with, prefetch_blocks
 from fts_batch.text import BREAK, Units
 
+# The cost of a state that no match has reached. It is more than any slop.
 NEVER = 1 << 40
+
+# The columns of `Phrases.edges`. Reading the key leads from the source state to the target state.
+_KEY, _SOURCE, _TARGET = range(3)
+# The rows of the costs: one for the costs between words, and two that take turns while a word's pieces are read.
+_BETWEEN_WORDS, _EVEN_PIECES, _ODD_PIECES = range(3)
+# A column of the signatures has a bit for each of 64 blocks.
+_LAST_BLOCK = 63
 
 
 class Phrases(NamedTuple):
-    """Phrase p has the edges ``indptr[p]:indptr[p + 1]``.
+    """An automaton for each phrase, with the text to run them on. Phrase p has the edges ``indptr[p]:indptr[p + 1]``.
 
-    An edge is a key, and the nodes that it leads from and to.
+    State s means that the phrase's first s words or pieces have been read. The masks are as `key_masks` makes them.
     """
 
     indptr: Array
     edges: Array  # (n_edges, 3)
-    sizes: Array  # Each phrase's last node.
-    first_masks: Array  # Of the keys that can start each phrase.
-    second_masks: Array  # Of those of which one must then be in that word or, slop aside, the next.
-    slop: int
-    fields: Array
+    sizes: Array  # Each phrase's accepting state, which is 0 if it has no words.
+    first_masks: Array  # For each phrase, the keys that can start a match.
+    second_masks: Array  # The keys of which a match has one in its first word or, slop aside, in the next.
+    slop: int  # How many other words may stand inside a match, in all.
+    fields: Array  # The fields to try, for a phrase that names none.
     text: Sequences
-    signatures: Array
-    pairs: Rows  # For each phrase, the hashes of pairs that a match must hold, and how far in each starts.
+    signatures: Array  # Empty if they are not used.
+    pairs: Rows  # For each phrase, the hashes of the pairs that every match holds. The data are their source states.
+
+
+def edge_table(*, keys: Array, sources: Array, targets: Array) -> Array:
+    """`Phrases.edges`, from its columns."""
+    table = np.empty((len(keys), 3), np.int64)
+    table[:, _KEY] = keys
+    table[:, _SOURCE] = sources
+    table[:, _TARGET] = targets
+    return table
 
 
 def new_costs(phrases: Phrases | None) -> Array:
-    """Scratch space for `holds_phrase`."""
-    return np.empty((3, 1 if phrases is None else phrases.sizes.max(initial=0) + 1), np.int64)
-
-
-@step
-def prefetch_signatures(phrases: Phrases | None, phrase: int, doc: int) -> None:
-    if phrases is not None:
-        pairs, text = phrases.pairs, phrases.text
-        for field in phrases.fields[: 0 if phrase < 0 else len(phrases.fields)]:
-            column = text.indptr[field * text.n_docs + doc] // WORDS_PER_COLUMN
-            for pair in range(pairs.indptr[phrase], pairs.indptr[phrase + 1]):
-                prefetch_blocks(phrases.signatures, pairs.indices[pair], column)
+    """Scratch space for `holds_phrase`, of shape (3, the most states of any phrase)."""
+    n_states = 1 if phrases is None else phrases.sizes.max(initial=0) + 1
+    return np.empty((3, n_states), np.int64)
 
 
 @step
 def holds_phrase(phrases: Phrases, phrase: int, row: int, costs: Array) -> bool:
-    """One pass over the row. ``costs[0, node]`` is the least slop with which a match has come to that node here.
+    """Whether a row of `phrases.text`, which is one field of one document, holds the phrase.
 
-    While no match is under way, blocks are passed over by their signatures, and words by their masks.
+    A state's cost is the least slop with which any partial match has reached it. That tracks all the partial matches in
+    one pass over the row. While there is none, `_next_start` skips ahead, so the automaton reads few of the words.
     """
-    text, size = phrases.text, phrases.sizes[phrase]
-    edges, is_under_way = phrases.edges[phrases.indptr[phrase] : phrases.indptr[phrase + 1]], False
-    at, stop = text.indptr[row], text.indptr[row + 1]
+    text = phrases.text
+    accepting = phrases.sizes[phrase]
+    edges = phrases.edges[phrases.indptr[phrase] : phrases.indptr[phrase + 1]]
+    at = text.indptr[row]
+    stop = text.indptr[row + 1]
+    has_partial_match = False
     while at < stop:
-        if not is_under_way:
+        if not has_partial_match:
             at = _next_start(phrases, phrase, at, stop)
             if at == stop:
                 break
-        word, at = text.codes[at], at + 1
-        if word == BREAK:
-            is_under_way = False
+        word = text.codes[at]
+        at += 1
+        if word == BREAK:  # No match runs from one item of a list into the next.
+            has_partial_match = False
             continue
-        for node in range(size + 1):
-            costs[1, node] = costs[0, node] if is_under_way else NEVER
-        whole, end = text.units.indptr[word], text.units.indptr[word + 1]
-        _advance(text.units, whole, edges, size, costs, 1, 0)
-        last = 1
-        for piece in range(whole + 1, end):
-            _advance(text.units, piece, edges, size, costs, last, 3 - last)
-            last = 3 - last
-            if costs[last, size] <= phrases.slop:
+
+        # Read the word whole.
+        for state in range(accepting + 1):
+            costs[_EVEN_PIECES, state] = costs[_BETWEEN_WORDS, state] if has_partial_match else NEVER
+        whole = text.units.indptr[word]
+        pieces_end = text.units.indptr[word + 1]
+        _advance(text.units, whole, edges, accepting, costs, _EVEN_PIECES, _BETWEEN_WORDS)
+
+        # From the same costs, read it again piece by piece. A match may end inside the word.
+        latest, spare = _EVEN_PIECES, _ODD_PIECES
+        for piece in range(whole + 1, pieces_end):
+            _advance(text.units, piece, edges, accepting, costs, latest, spare)
+            latest, spare = spare, latest
+            if costs[latest, accepting] <= phrases.slop:
                 return True
-        is_under_way = False
-        for node in range(1, size + 1):
-            costs[0, node] = min(costs[0, node], costs[last, node] if end > whole + 1 else NEVER)
-            is_under_way |= costs[0, node] <= phrases.slop
-        if costs[0, size] <= phrases.slop:
+
+        # Keep the cheaper of the two readings.
+        has_pieces = pieces_end > whole + 1
+        has_partial_match = False
+        for state in range(1, accepting + 1):
+            cost_by_pieces = costs[latest, state] if has_pieces else NEVER
+            costs[_BETWEEN_WORDS, state] = min(costs[_BETWEEN_WORDS, state], cost_by_pieces)
+            has_partial_match |= costs[_BETWEEN_WORDS, state] <= phrases.slop
+        if costs[_BETWEEN_WORDS, accepting] <= phrases.slop:
             return True
     return False
 
 
 @step
-def _next_start(phrases: Phrases, phrase: int, at: int, stop: int) -> int:
-    """The first place from `at` on where a match might start, or else `stop`.
+def _advance(units: Units, span: int, edges: Array, accepting: int, costs: Array, before: int, after: int) -> None:
+    """Read one span, from row `before` of the costs into row `after`.
 
-    A common word would defeat the branch predictor, so the one test is for a second word soon after a first.
+    A partial match skips the span at a cost of 1, or follows an edge with one of the span's keys at no cost.
     """
-    codes, masks, reach = phrases.text.codes, phrases.text.masks, phrases.slop + 1
-    first_mask, second_mask = phrases.first_masks[phrase], phrases.second_masks[phrase]
+    costs[before, 0] = 0  # A match may start anywhere.
+    for state in range(1, accepting + 1):
+        costs[after, state] = costs[before, state] + 1
+    for entry in range(units.key_indptr[span], units.key_indptr[span + 1]):
+        for edge in range(len(edges)):
+            if edges[edge, _KEY] == units.keys[entry]:
+                source = edges[edge, _SOURCE]
+                target = edges[edge, _TARGET]
+                costs[after, target] = min(costs[after, target], costs[before, source])
+
+
+@step
+def _next_start(phrases: Phrases, phrase: int, at: int, stop: int) -> int:
+    """The first position from `at` on where a match might start, or else `stop`.
+
+    A branch on the first word alone would often be mispredicted, if that word is common. So the inner loop has one
+    branch, which is taken only for a second word within reach of a first.
+    """
+    codes = phrases.text.codes
+    masks = phrases.text.masks
+    first_mask = phrases.first_masks[phrase]
+    second_mask = phrases.second_masks[phrase]
+    reach = phrases.slop + 1
     at = _next_block(phrases, phrase, at, stop)
     while at < stop:
-        end, reached = min((at | WORDS_PER_BLOCK - 1) + 1, stop) if len(phrases.signatures) else stop, -1
-        for place in range(at, min(end + reach, stop)):
-            mask = masks[codes[np.uint64(place)]]
-            reached = choose(mask & first_mask != 0, place + reach, reached)
-            if choose(place <= reached, mask & second_mask, 0):
-                at = max(at, place - reach)
+        block_end = (at | (WORDS_PER_BLOCK - 1)) + 1
+        end = min(block_end, stop) if len(phrases.signatures) else stop
+        reached = -1  # The last position that is within reach of a first word.
+        for position in range(at, min(end + reach, stop)):
+            mask = masks[codes[np.uint64(position)]]
+            reached = choose(mask & first_mask != 0, position + reach, reached)
+            if choose(position <= reached, mask & second_mask, 0):
+                # Go back to the earliest first word within reach.
+                at = max(at, position - reach)
                 while not masks[codes[at]] & first_mask:
                     at += 1
                 return at
@@ -107,27 +173,37 @@ def _next_start(phrases: Phrases, phrase: int, at: int, stop: int) -> int:
 
 @step
 def _next_block(phrases: Phrases, phrase: int, at: int, stop: int) -> int:
-    """The first place from `at` on in a block that the signatures leave open, or one that is not before `stop`."""
+    """The first position from `at` on whose block the signatures allow a match to start in, or at least `stop`.
+
+    The 64 blocks of a column are tested at once, as the bits of one integer.
+    """
     pairs = phrases.pairs
     while at < stop:
-        column, blocks = at // WORDS_PER_COLUMN, -1 << (at // WORDS_PER_BLOCK & 63)
+        column = at // WORDS_PER_COLUMN
+        block = (at // WORDS_PER_BLOCK) & _LAST_BLOCK
+        possible = -1 << block
         for pair in range(pairs.indptr[phrase], pairs.indptr[phrase + 1]):
-            holding = blocks_with(phrases.signatures, pairs.indices[pair], column)
-            # A later pair may start in the next block, which for the last block is in another column.
-            blocks &= (holding | holding >> 1 | -1 << 63) if pairs.data[pair] else holding
-        if blocks:
-            return max(at, column * WORDS_PER_COLUMN + lowest_bit(blocks) * WORDS_PER_BLOCK)
+            allowed = blocks_with(phrases.signatures, pairs.indices[pair], column)
+            if pairs.data[pair]:
+                # A pair that does not start the phrase may lie in the next block. The last block's next is in another
+                # column, so the last block is never ruled out.
+                allowed |= (allowed >> 1) | (-1 << _LAST_BLOCK)
+            possible &= allowed
+        if possible:
+            return max(at, column * WORDS_PER_COLUMN + lowest_bit(possible) * WORDS_PER_BLOCK)
         at = (column + 1) * WORDS_PER_COLUMN
     return at
 
 
 @step
-def _advance(units: Units, span: int, edges: Array, size: int, costs: Array, before: int, after: int) -> None:
-    """Read one span: it takes an edge for nothing, or is passed over for one word of slop."""
-    costs[before, 0] = 0
-    for node in range(1, size + 1):
-        costs[after, node] = costs[before, node] + 1
-    for entry in range(units.key_indptr[span], units.key_indptr[span + 1]):
-        for edge in range(len(edges)):
-            if edges[edge, 0] == units.keys[entry]:
-                costs[after, edges[edge, 2]] = min(costs[after, edges[edge, 2]], costs[before, edges[edge, 1]])
+def prefetch_signatures(phrases: Phrases | None, phrase: int, doc: int) -> None:
+    """Start loading what `_next_block` reads first in each of the document's fields. The phrase may be -1, for none."""
+    if phrases is not None:  # numba drops this branch from a search without phrases.
+        if phrase < 0:
+            return
+        pairs = phrases.pairs
+        text = phrases.text
+        for field in phrases.fields:
+            column = text.indptr[field * text.n_docs + doc] // WORDS_PER_COLUMN
+            for pair in range(pairs.indptr[phrase], pairs.indptr[phrase + 1]):
+                prefetch_blocks(phrases.signatures, pairs.indices[pair], column)

@@ -1,16 +1,17 @@
 """What does this query ask for? Terms, phrases and filters, as arrays for the engine."""
 
 from fts_batch._queries._batch import EVERY_ROW, BatchRows, QueryBatch, Search
-from fts_batch._queries._chains import chains_of, phrases_from, slots_of
-from fts_batch._queries._phrases import read_phrases, wanted_phrases, with_order
+from fts_batch._queries._clauses import chains_of, phrases_from, slots_of
 from fts_batch._queries._request import Request
 from fts_batch._queries._searcher import Searcher
-from fts_batch._queries._syntax import Syntax, parsed
+from fts_batch._queries._syntax import Syntax, parse_quotes, parsed, with_order
 from fts_batch._queries._terms import QueryTerms, QueryWords
+from fts_batch._queries._variants import EditDistanceIndex, edits_for_length
 
 __all__ = [
     "EVERY_ROW",
     "BatchRows",
+    "EditDistanceIndex",
     "QueryBatch",
     "QueryTerms",
     "QueryWords",
@@ -19,10 +20,10 @@ __all__ = [
     "Searcher",
     "Syntax",
     "chains_of",
+    "edits_for_length",
+    "parse_quotes",
     "parsed",
     "phrases_from",
-    "read_phrases",
     "slots_of",
-    "wanted_phrases",
     "with_order",
 ]

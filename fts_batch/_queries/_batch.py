@@ -6,14 +6,11 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
-from fts_batch._arrays import NO_FILTERS, Filters, Groups, row_numbers
+from fts_batch._arrays import NO_FILTERS, Filters, Groups
 from fts_batch._engine import Clauses
-from fts_batch._queries._chains import chains_of, phrases_from, signed
-from fts_batch._queries._clauses import Options, as_matching, enough_words, operators
-from fts_batch._queries._phrases import QueryPhrases, read_phrases
-from fts_batch._queries._syntax import PHRASE, Syntax, parsed
+from fts_batch._queries._clauses import build_clauses
+from fts_batch._queries._syntax import Syntax, parsed, texts_to_score
 from fts_batch._queries._terms import QueryTerms
 from fts_batch._runtime import Array, brief, cached_property, require_memory, warn
 from fts_batch._tables import WEIGHTED_TERMS, Ids, Texts, cell_array, distinct_cells
@@ -135,48 +132,22 @@ class QueryBatch:
         """What the conditions ask of the words in a document's `fields`, or None if any match will do."""
         if not self.conditions.are_of_words:
             return None
-        terms, numbers = self.terms(reader, piece_weight), np.flatnonzero(np.isin(list(reader.lengths), list(fields)))
-        texts, asked, phrases = self._quoted_by_syntax(reader), self._quoting[1], None
-        parts = [] if self.conditions.min_match == 1 else [enough_words(terms, self.conditions.min_match)]
-        if asked is not None:
-            reader.require_positions("A phrase search")
-            # Asking for all of a phrase's words lets the postings rule most documents out.
-            words = (
-                terms.words
-                if asked.texts is self.texts
-                else QueryTerms(asked.texts, self.cells.name, reader, 1, self.n_jobs).words
-            )
-            places = np.arange(len(asked.texts))
-            parts.append(
-                Options(words, row_numbers(asked.indptr), np.diff(words.indptr), places, phrase=len(texts) + places)
-            )
-            texts = pa.concat_arrays([texts, asked.texts]) if len(texts) else asked.texts
-        if len(texts):
-            chains = chains_of(texts, reader)
-            phrases = signed(phrases_from(chains, self.conditions.slop, numbers, reader), chains, reader)
-        if self.syntax is not None:
-            parts.append(operators(terms, reader, phrases))
-        return as_matching(parts, len(self.texts), numbers, phrases, reader)
+        return build_clauses(
+            self.texts,
+            self.terms(reader, piece_weight),
+            reader,
+            fields,
+            min_match=self.conditions.min_match,
+            phrases=self.conditions.phrases,
+            slop=self.conditions.slop,
+            n_jobs=self.n_jobs,
+        )
 
     def require_room(self, n_hits: int, ids: Ids) -> None:
         size = n_hits * (40 + ids.bytes_each + (0 if self.qids is None else self.qids.bytes_each))
         require_memory(size, f"A run of up to {n_hits:,} rows", "Lower k, or search the queries in chunks.")
 
-    @property
+    @cached_property
     def to_score(self) -> Texts | Syntax:
         """What `QueryTerms` takes."""
-        return self._quoting[0] if self.syntax is None else self.syntax
-
-    @cached_property
-    def _quoting(self) -> tuple[Texts, QueryPhrases | None]:
-        return (
-            (self.texts, None) if self.conditions.phrases is None else read_phrases(self.texts, self.conditions.phrases)
-        )
-
-    def _quoted_by_syntax(self, reader: IndexReader) -> pa.LargeStringArray:
-        if self.syntax is None:
-            return pa.array([], pa.large_string())
-        texts = self.syntax.texts.filter(self.syntax.kinds == PHRASE)
-        if len(texts):
-            reader.require_positions(f"The phrase {brief(texts[0].as_py())}")
-        return texts
+        return texts_to_score(self.texts, self.conditions.phrases) if self.syntax is None else self.syntax

@@ -1,107 +1,397 @@
-"""From ``min_match``, operators and phrases to the engine's clauses."""
+"""From ``min_match``, operators and phrases to the engine's clauses and phrase automata.
 
+`_engine/_clauses.py` says what clauses and options are, and `_engine/_phrases.py` how a phrase is checked.
+"""
+
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
-from fts_batch._arrays import entries_of, offsets_of, pair_keys, row_numbers
-from fts_batch._engine import BY_POSITIONS, BY_POSTINGS, BY_ROWS, MANY_TERMS, NO_ROWS, Clauses, Phrases
-from fts_batch._queries._syntax import PHRASE
+from fts_batch._arrays import Rows, entries_of, intern, offsets_of, pair_keys, row_numbers
+from fts_batch._engine import (
+    BY_POSITIONS,
+    BY_POSTINGS,
+    BY_ROWS,
+    MANY_TERMS,
+    NEVER,
+    NO_ROWS,
+    Clauses,
+    Phrases,
+    Slots,
+    clause_table,
+    edge_table,
+    option_table,
+)
+from fts_batch._queries._syntax import PHRASE, Syntax, parse_quotes
 from fts_batch._queries._terms import QueryTerms, QueryWords
-from fts_batch._runtime import Array
-from fts_batch.index import IndexReader
-from fts_batch.text import Lexicon
+from fts_batch._runtime import Array, brief
+from fts_batch._tables import Texts
+from fts_batch.index import WORDS_PER_BLOCK, IndexReader, key_masks, pair_hash
+from fts_batch.text import Lexicon, analyse_tokens, find_words, plain_text, units_of, words_in_order
+
+_MORE_THAN_ANY_QUERY = 2**31
 
 
-class Options(NamedTuple):
-    """A row of `words` and an entry of each array for each option. Those of a query with one `clause` are a clause."""
+class _ClauseOptions(NamedTuple):
+    """Options of clauses. Each has a row of `words`, and an entry of each array. A scalar holds for all the options."""
 
     words: QueryWords
     queries: Array
-    needed: Array
-    clause: Array | int = 0
+    needed: Array  # How many of its words a document must hold.
+    clauses: Array | int = 0  # The options of a query that have the same number make one clause.
     is_forbidden: Array | bool = False
-    field: Array | int = -1
-    phrase: Array | int = -1
+    fields: Array | int = -1
+    phrases: Array | int = -1
 
 
-def enough_words(terms: QueryTerms, min_match: int | str) -> Options:
-    """``"all"`` leaves a choice among words, as in ``+(oak elm)``, a choice."""
-    queries, words = np.arange(len(terms)), terms.words
-    if not isinstance(min_match, str):
-        return Options(words, queries, np.full(len(terms), min(min_match, 2**31)))
-    if (syntax := terms.syntax) is not None:
-        _, clauses, sizes = np.unique(syntax.clauses, return_inverse=True, return_counts=True)
-        words = terms.words_of((syntax.clauses < 0) | ((sizes[clauses] == 1) & ~syntax.is_forbidden))
-    return Options(words, queries, np.diff(words.indptr))
-
-
-def operators(terms: QueryTerms, reader: IndexReader, phrases: Phrases | None) -> Options:
-    """`phrases` begin with the queries' own, in order. An item that has no word, such as ``+the``, asks nothing."""
-    syntax = terms.syntax
-    assert syntax is not None
-    (words, needed), phrase = terms.words_of_items(), np.full(len(syntax.kinds), -1)
-    asks = needed > 0
-    if phrases is not None:
-        items = np.flatnonzero(syntax.kinds == PHRASE)
-        phrase[items], asks[items] = np.arange(len(items)), phrases.sizes[: len(items)] > 0
-    kept, fields = np.flatnonzero(asks & (syntax.clauses >= 0)), list(reader.lengths)
-    # Another index of the same documents may lack the field. There, any will do.
-    numbers = np.array([fields.index(name) if name in fields else -1 for name in syntax.names] + [-1])
-    words = QueryWords(
-        offsets_of(np.diff(words.indptr)[kept]), words.words[entries_of(words.indptr, kept)[1]], words.lexicon
-    )
-    columns = row_numbers(syntax.indptr), needed, syntax.clauses, syntax.is_forbidden, numbers[syntax.fields], phrase
-    return Options(words, *(values[kept] for values in columns))
-
-
-def as_matching(
-    parts: list[Options], n_queries: int, listed: Array, phrases: Phrases | None, reader: IndexReader
+def build_clauses(
+    texts: Texts,
+    terms: QueryTerms,
+    reader: IndexReader,
+    fields: Iterable[str],
+    *,
+    min_match: int | str,
+    phrases: str | None,
+    slop: int,
+    n_jobs: int | None,
 ) -> Clauses | None:
-    """`listed` are the numbers of the fields that the postings are made of."""
-    if not any(len(part.queries) for part in parts):
+    """The clauses that the queries' hits must pass, or None if there are none.
+
+    `texts` are the queries without any operators. `terms` are the same queries analysed, with their syntax if that was
+    parsed. `fields` are those that the scorer's postings are made of. The other arguments are those of `search`.
+    """
+    searched_fields = np.flatnonzero(np.isin(list(reader.lengths), list(fields)))
+    sources = []
+    if min_match != 1:
+        sources.append(_min_match_options(terms, min_match))
+
+    # One list has all the phrases: first those of the syntax, and then those that the argument `phrases` asks for.
+    phrase_texts = _syntax_phrases(terms.syntax, reader)
+    if phrases is not None:
+        reader.require_positions("A phrase search")
+        if phrases == "whole":
+            added = texts
+            queries = np.arange(len(texts))
+            words = terms.words
+        else:
+            added, indptr = parse_quotes(texts).phrases()
+            queries = row_numbers(indptr)
+            words = QueryTerms(added, "phrase", reader, 1, n_jobs).words
+        sources.append(_phrase_options(words, queries, first_phrase=len(phrase_texts)))
+        phrase_texts = pa.concat_arrays([phrase_texts, added]) if len(phrase_texts) else added
+
+    all_phrases = None
+    if len(phrase_texts):
+        automata = chains_of(phrase_texts, reader)
+        all_phrases = _with_signatures(phrases_from(automata, slop, searched_fields, reader), automata, reader)
+
+    if terms.syntax is not None:
+        sources.append(_operator_options(terms, terms.syntax, all_phrases, reader))
+    if not any(len(options.queries) for options in sources):
         return None
-    words = _joined([part.words for part in parts])
-    queries, needed, clause, is_forbidden, field, phrase = (
-        np.concatenate([np.broadcast_to(part[column], len(part.queries)) for part in parts]) for column in range(1, 7)
+    return _as_clauses(sources, len(texts), searched_fields, all_phrases, reader)
+
+
+def _syntax_phrases(syntax: Syntax | None, reader: IndexReader) -> pa.LargeStringArray:
+    """The text of every phrase in the syntax, whether required or forbidden."""
+    if syntax is None:
+        return pa.array([], pa.large_string())
+    texts = syntax.texts.filter(syntax.kinds == PHRASE)
+    if len(texts):
+        reader.require_positions(f"The phrase {brief(texts[0].as_py())}")
+    return texts
+
+
+def _min_match_options(terms: QueryTerms, min_match: int | str) -> _ClauseOptions:
+    """One clause for each query, which needs `min_match` of its words."""
+    queries = np.arange(len(terms))
+    if not isinstance(min_match, str):
+        return _ClauseOptions(terms.words, queries, needed=np.full(len(terms), min(min_match, _MORE_THAN_ANY_QUERY)))
+    syntax = terms.syntax
+    if syntax is None:
+        words = terms.words
+    else:
+        # "all" leaves out the words of a choice, such as +(oak elm), so that it stays a choice.
+        _, clause_of_item, clause_sizes = np.unique(syntax.clauses, return_inverse=True, return_counts=True)
+        is_required_alone = (clause_sizes[clause_of_item] == 1) & ~syntax.is_forbidden
+        words = terms.words_of((syntax.clauses < 0) | is_required_alone)
+    return _ClauseOptions(words, queries, needed=np.diff(words.indptr))
+
+
+def _phrase_options(words: QueryWords, queries: Array, first_phrase: int) -> _ClauseOptions:
+    """One clause for each phrase. It also needs all the phrase's words, so that postings rule most documents out."""
+    numbers = np.arange(len(queries))
+    return _ClauseOptions(words, queries, needed=np.diff(words.indptr), clauses=numbers, phrases=first_phrase + numbers)
+
+
+def _operator_options(
+    terms: QueryTerms, syntax: Syntax, phrases: Phrases | None, reader: IndexReader
+) -> _ClauseOptions:
+    """An option for each item of the syntax that belongs to a clause. `phrases` start with the syntax's, in order."""
+    words, needed = terms.words_of_items()
+    has_words = needed > 0  # An item without any, such as +the, asks for nothing.
+    phrase_of_item = np.full(len(syntax.kinds), -1)
+    if phrases is not None:
+        phrase_items = np.flatnonzero(syntax.kinds == PHRASE)
+        phrase_of_item[phrase_items] = np.arange(len(phrase_items))
+        has_words[phrase_items] = phrases.sizes[: len(phrase_items)] > 0  # In a phrase, stop words count.
+    items = np.flatnonzero(has_words & (syntax.clauses >= 0))
+
+    # The syntax may name a field of another index of the same documents. If this index lacks it, any field will do.
+    indexed = list(reader.lengths)
+    field_numbers = [indexed.index(name) if name in indexed else -1 for name in syntax.field_names]
+    field_of_item = np.array([*field_numbers, -1])[syntax.fields]
+    return _ClauseOptions(
+        words=words.take(items),
+        queries=row_numbers(syntax.indptr)[items],
+        needed=needed[items],
+        clauses=syntax.clauses[items],
+        is_forbidden=syntax.is_forbidden[items],
+        fields=field_of_item[items],
+        phrases=phrase_of_item[items],
     )
-    is_large = np.diff(offsets_of(np.diff(words.lexicon.indptr)[words.words] > MANY_TERMS)[words.indptr]) > 0
-    is_unlisted = is_large | ((field >= 0) & ~np.isin(field, listed))
-    sources = np.repeat(np.arange(len(parts)), [len(part.queries) for part in parts])
-    keys = pair_keys(queries, clause * len(parts) + sources)
+
+
+def _as_clauses(
+    sources: list[_ClauseOptions], n_queries: int, searched_fields: Array, phrases: Phrases | None, reader: IndexReader
+) -> Clauses:
+    """Group the options by query and clause, and decide how a search is to check each clause."""
+    sizes = [len(options.queries) for options in sources]
+
+    def column(name: str) -> Array:
+        parts = [np.broadcast_to(getattr(options, name), len(options.queries)) for options in sources]
+        return np.concatenate(parts)
+
+    words = _concatenate_words([options.words for options in sources])
+    queries = column("queries")
+    fields = column("fields")
+    phrase_numbers = column("phrases")
+
+    # Each source numbers its own clauses, so the source is a part of the key.
+    source_of_option = np.repeat(np.arange(len(sources)), sizes)
+    keys = pair_keys(queries, column("clauses") * len(sources) + source_of_option)
     order = np.argsort(keys, kind="stable")
-    bounds = np.append(np.flatnonzero(np.diff(keys[order], prepend=-1)), len(order))
+    option_indptr = _run_offsets(keys[order])
+    first_options = order[option_indptr[:-1]]
 
-    def in_any_option(is_so: Array) -> Array:
-        return np.diff(offsets_of(is_so[order])[bounds]) > 0
+    is_forbidden = column("is_forbidden")[first_options]
+    lacks_postings = _has_word_of_many_terms(words) | ((fields >= 0) & ~np.isin(fields, searched_fields))
+    checks = _choose_checks(
+        option_indptr,
+        is_forbidden,
+        lacks_postings=lacks_postings[order],
+        has_field=fields[order] >= 0,
+        has_phrase=phrase_numbers[order] >= 0,
+    )
 
-    # The postings know no field and no order. So they can show that a document lacks these, but not that it has them.
-    is_forbidden, has_phrase = is_forbidden[order[bounds[:-1]]], in_any_option(phrase >= 0)
-    by_postings = ~in_any_option(is_unlisted) & ~(is_forbidden & (has_phrase | in_any_option(field >= 0)))
-    by_rows = ~by_postings | in_any_option((field >= 0) & (phrase < 0)) | (has_phrase & (np.diff(bounds) > 1))
-    checks = BY_POSTINGS * by_postings + BY_ROWS * by_rows + BY_POSITIONS * has_phrase
-    of_queries = offsets_of(np.bincount(queries[order[bounds[:-1]]], minlength=n_queries))
-    named = tuple(list(reader.lengths)[number] for number in np.unique(field[field >= 0]))
+    clause_indptr = offsets_of(np.bincount(queries[first_options], minlength=n_queries))
+    options = option_table(word_indptr=words.indptr, needed=column("needed"), fields=fields, phrases=phrase_numbers)
+    named_fields = tuple(list(reader.lengths)[number] for number in np.unique(fields[fields >= 0]))
+    # With no named field, the rows still have the types that `some_fields` gives, so that kernels compile only once.
+    by_field = reader.some_fields(named_fields) if named_fields else NO_ROWS._replace(indptr=np.empty(0, np.int64))
     return Clauses(
-        np.column_stack([of_queries[:-1], of_queries[1:]]),
-        np.column_stack([bounds[:-1], bounds[1:], is_forbidden, checks]),
-        np.column_stack([words.indptr[:-1], words.indptr[1:], needed, field, phrase])[order],
-        words.words,
-        words.lexicon,
-        words.lexicon.terms,
-        reader.some_fields(named) if named else NO_ROWS._replace(indptr=np.empty(0, np.int64)),
-        NO_ROWS,
-        len(reader.ids),
-        phrases,
+        of_queries=np.column_stack([clause_indptr[:-1], clause_indptr[1:]]),
+        clauses=clause_table(option_indptr=option_indptr, is_forbidden=is_forbidden, checks=checks),
+        options=options[order],
+        words=words.words,
+        lexicon=words.lexicon,
+        listed=words.lexicon.terms,
+        by_field=by_field,
+        any_field=NO_ROWS,
+        n_docs=len(reader.ids),
+        phrases=phrases,
     )
 
 
-def _joined(parts: list[QueryWords]) -> QueryWords:
+def _choose_checks(
+    option_indptr: Array, is_forbidden: Array, *, lacks_postings: Array, has_field: Array, has_phrase: Array
+) -> Array:
+    """What a search must read to check each clause. The keyword arguments have an entry for each option.
+
+    The postings know neither fields nor order. They can show that a document lacks an option with a field or a phrase,
+    which helps with a required clause. They cannot show that it has one, which is what a forbidden clause asks.
+    """
+    by_positions = _any_in_row(option_indptr, has_phrase)
+    is_beyond_postings = is_forbidden & _any_in_row(option_indptr, has_phrase | has_field)
+    by_postings = ~_any_in_row(option_indptr, lacks_postings) & ~is_beyond_postings
+
+    # Checking a phrase checks its field too. Among several options, only the rows tell whose words were found.
+    has_words_in_field = _any_in_row(option_indptr, has_field & ~has_phrase)
+    is_choice_with_phrase = by_positions & (np.diff(option_indptr) > 1)
+    by_rows = ~by_postings | has_words_in_field | is_choice_with_phrase
+    return BY_POSTINGS * by_postings + BY_ROWS * by_rows + BY_POSITIONS * by_positions
+
+
+def _has_word_of_many_terms(words: QueryWords) -> Array:
+    n_terms = np.diff(words.lexicon.indptr)[words.words]
+    return _any_in_row(words.indptr, n_terms > MANY_TERMS)
+
+
+def _any_in_row(indptr: Array, flags: Array) -> Array:
+    return np.diff(offsets_of(flags)[indptr]) > 0
+
+
+def _run_offsets(keys: Array) -> Array:
+    """Where each run of equal keys starts, and where the last one ends. No key is negative."""
+    return np.append(np.flatnonzero(np.diff(keys, prepend=-1)), len(keys))
+
+
+def _concatenate_words(parts: list[QueryWords]) -> QueryWords:
+    """The rows of all the parts, over one lexicon that is theirs end to end."""
     lexicons = [part.lexicon for part in parts]
-    firsts = offsets_of(np.array([len(lexicon.indptr) - 1 for lexicon in lexicons]))
-    sizes, terms, roles = zip(*((np.diff(indptr), *others) for indptr, *others in lexicons), strict=True)
+    lexicon = Lexicon(
+        indptr=offsets_of(np.concatenate([np.diff(each.indptr) for each in lexicons])),
+        terms=np.concatenate([each.terms for each in lexicons]),
+        roles=np.concatenate([each.roles for each in lexicons]),
+    )
+    first_words = offsets_of(np.array([len(each.indptr) - 1 for each in lexicons]))[:-1]
     return QueryWords(
-        offsets_of(np.concatenate([np.diff(part.indptr) for part in parts])),
-        np.concatenate([part.words + first for part, first in zip(parts, firsts, strict=False)]),
-        Lexicon(offsets_of(np.concatenate(sizes)), np.concatenate(terms), np.concatenate(roles)),
+        indptr=offsets_of(np.concatenate([np.diff(part.indptr) for part in parts])),
+        words=np.concatenate([part.words + first for part, first in zip(parts, first_words, strict=True)]),
+        lexicon=lexicon,
+    )
+
+
+# Phrase automata.
+
+
+class PhraseAutomata(NamedTuple):
+    """For each text, an automaton that accepts its words in order. Text t has the edges ``indptr[t]:indptr[t + 1]``.
+
+    The states lie in a line, with one step for each word, or for each piece of a compound. A whole compound is an edge
+    that jumps over its pieces. A document's compounds are also read both ways, so either side may be written either
+    way. A span with several keys has an edge for each. For "big RedOak"::
+
+        0 --big--> 1 --red--> 2 --oak--> 3
+                   1 ------redoak------> 3
+    """
+
+    indptr: Array
+    sizes: Array  # Each text's accepting state.
+    # For each edge:
+    keys: Array  # As the index numbers them, or -1 if it has no such key.
+    sources: Array
+    targets: Array
+    is_step: Array  # False for the edge of a whole compound.
+    is_only_edge: Array  # Whether its word has no other edge.
+    spans: Array  # The word or piece that it reads, as a place in `span_texts`.
+    span_texts: pa.LargeStringArray
+
+
+def chains_of(texts: Texts, reader: IndexReader) -> PhraseAutomata:
+    """The phrase automaton of each text."""
+    analyzer = reader.analyzer
+    found, word_indptr = find_words(plain_text(texts, analyzer), analyzer)
+    found, word_indptr = words_in_order(found, word_indptr, analyzer)
+    codes, distinct = intern(found)
+    units, key_texts, span_texts = units_of(distinct, analyzer, is_query=True)
+
+    # Each word of the texts takes one step, or one for each piece.
+    n_pieces = np.diff(units.indptr)[codes] - 1
+    n_steps = np.maximum(n_pieces, 1)
+    steps_before = offsets_of(n_steps)
+
+    # Each word has a span for itself, and then one for each piece.
+    word_of_span, spans = entries_of(units.indptr, codes)
+    text_of_span = row_numbers(word_indptr)[word_of_span]
+    piece = spans - units.indptr[codes[word_of_span]] - 1  # -1 for the word itself.
+    word_source = steps_before[word_of_span] - steps_before[word_indptr[text_of_span]]
+    sources = word_source + np.maximum(piece, 0)
+    targets = sources + np.where(piece < 0, n_steps[word_of_span], 1)
+    is_step = (piece >= 0) | (n_pieces[word_of_span] == 0)
+
+    # Each span has an edge for each of its keys.
+    span_of_edge, entries = entries_of(units.key_indptr, spans)
+    word_of_edge = word_of_span[span_of_edge]
+    _, key_table = reader.sequences
+    return PhraseAutomata(
+        indptr=offsets_of(np.bincount(text_of_span[span_of_edge], minlength=len(texts))),
+        sizes=np.diff(steps_before[word_indptr]),
+        keys=key_table.find(key_texts)[units.keys[entries]].astype(np.int64),
+        sources=sources[span_of_edge],
+        targets=targets[span_of_edge],
+        is_step=is_step[span_of_edge],
+        is_only_edge=np.bincount(word_of_edge)[word_of_edge] == 1,
+        spans=spans[span_of_edge],
+        span_texts=span_texts,
+    )
+
+
+def phrases_from(automata: PhraseAutomata, slop: int, fields: Array, reader: IndexReader) -> Phrases:
+    """The automata as the engine runs them, without signatures."""
+    phrase_of_edge = row_numbers(automata.indptr)
+    is_first = automata.sources == 0
+    first_word_end = np.zeros(len(automata.sizes), np.int64)
+    np.maximum.at(first_word_end, phrase_of_edge[is_first], automata.targets[is_first])
+    # The second edge of a match starts inside the first word or at its end. A match of one edge is its own second.
+    is_whole_phrase = automata.targets == automata.sizes[phrase_of_edge]
+    is_second = np.where(is_first, is_whole_phrase, automata.sources <= first_word_end[phrase_of_edge])
+
+    text, _ = reader.sequences
+    nothing = np.empty(0, np.int64)
+    return Phrases(
+        indptr=automata.indptr,
+        edges=edge_table(keys=automata.keys, sources=automata.sources, targets=automata.targets),
+        sizes=automata.sizes,
+        first_masks=key_masks(automata.indptr, np.where(is_first, automata.keys, -1)),
+        second_masks=key_masks(automata.indptr, np.where(is_second, automata.keys, -1)),
+        slop=min(slop, NEVER - 1),
+        fields=fields,
+        text=text,
+        signatures=np.empty((0, 0), np.int64),
+        pairs=Rows(np.zeros_like(automata.indptr), nothing, nothing),
+    )
+
+
+def _with_signatures(phrases: Phrases, automata: PhraseAutomata, reader: IndexReader) -> Phrases:
+    """Add what the signatures must show of every match: its pairs of neighbours or, with slop, its single words."""
+    keys = automata.keys
+    if phrases.slop > WORDS_PER_BLOCK or not len(keys):
+        return phrases
+    bits, is_signed = reader.word_signatures if phrases.slop else reader.signatures
+    # Every match takes a word's only edge. A key of -1 is in no document, so it is safe to ask for too.
+    is_needed = automata.is_only_edge & np.append(is_signed, True)[keys]
+    if phrases.slop:
+        hashes = pair_hash(keys, keys)
+    else:
+        hashes = pair_hash(keys, np.roll(keys, -1))
+        leads_to_needed_edge = is_needed[1:] & (automata.targets[:-1] == automata.sources[1:])
+        is_needed &= np.append(leads_to_needed_edge, False)
+    # The engine looks only in the block where a match starts, and in the next.
+    is_needed &= automata.sources + phrases.slop <= WORDS_PER_BLOCK
+    pairs = Rows(offsets_of(is_needed)[automata.indptr], hashes[is_needed], automata.sources[is_needed])
+    return phrases._replace(signatures=bits, pairs=pairs)
+
+
+def slots_of(automata: PhraseAutomata, reader: IndexReader) -> tuple[Slots, Lexicon, pa.LargeStringArray]:
+    """The slots for term proximity, which are the automata's steps other than stop words.
+
+    Also returns each slot's terms, and the vocabulary that those are numbered in.
+    """
+    span_lexicon, vocabulary = analyse_tokens(automata.span_texts, reader.analyzer)
+    n_terms = np.diff(span_lexicon.indptr)
+    edges = np.flatnonzero(automata.is_step & (n_terms[automata.spans] > 0))
+    queries = row_numbers(automata.indptr)[edges]
+    keys = automata.keys[edges]
+    sources = automata.sources[edges]
+
+    # The edges from one state make one slot.
+    key_indptr = _run_offsets(pair_keys(queries, sources))
+    first_edges = key_indptr[:-1]
+    indptr = offsets_of(np.bincount(queries[first_edges], minlength=len(automata.sizes)))
+    slots = Slots(
+        indptr=indptr,
+        keys=Rows(key_indptr, keys, keys[:0]),
+        gaps=np.diff(sources[first_edges], prepend=0),
+        masks=key_masks(key_indptr[indptr], keys),
+    )
+
+    spans = automata.spans[edges[first_edges]]
+    _, tokens = entries_of(span_lexicon.indptr, spans)
+    return (
+        slots,
+        Lexicon(offsets_of(n_terms[spans]), span_lexicon.terms[tokens], span_lexicon.roles[tokens]),
+        vocabulary,
     )

@@ -1,7 +1,10 @@
-"""The words of the corpus that a prefix or a fuzzy word stands for."""
+"""The variants of a prefix or a fuzzy word: the corpus's words that ``head*`` or ``headphnes~`` stands for.
 
+Spell correction finds its candidates with the same `EditDistanceIndex`.
+"""
+
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
-from weakref import WeakKeyDictionary
 
 import numpy as np
 import pyarrow as pa
@@ -28,124 +31,179 @@ from fts_batch._runtime import Array, cached_property, even_chunks, import_late,
 from fts_batch.index import IndexReader
 from fts_batch.text import Analyzer, Trigrams, find_words, folded, is_unspaced
 
-N_SCORED = 50
-# A word of at least this many characters may be one and two edits from its variants.
-_LENGTH_FOR_EDITS = (3, 6)
+# Only this many of a word's variants are scored.
+N_SCORED_VARIANTS = 50
+# A fuzzy word may take one edit from 3 characters on, and two from 6. That is stricter than spell correction, which
+# takes only the best candidate. Here every variant matches, so a wider reach would bring in unrelated words.
+_MIN_LENGTHS_FOR_EDITS = (3, 6)
 _WORDS_PER_CHUNK = 512
+_ABOVE_ANY_DOC_FREQ = 2.0**40
+_LAST_CHARACTER = "\U0010ffff"
 
 
 class Variants(NamedTuple):
-    """For the items that end in such a word: that word's set, and each item's text without it. Others have the set -1.
+    """The variants of the items of a `Syntax`. Items that end in the same prefix or fuzzy word share one set.
 
-    A set lists places in `words`, with the word as typed and then the commonest first. It stops at `N_SCORED`, unless
-    it is required or forbidden.
+    A set starts with the word as typed, if the corpus has it, and goes on by falling document frequency. It stops at
+    `N_SCORED_VARIANTS`, unless a clause requires or forbids it.
     """
 
-    texts: pa.LargeStringArray
-    of_items: Array
-    sets: Rows
+    texts: pa.LargeStringArray  # Each item's text, without the word that has variants.
+    set_of_item: Array  # -1 if the item has no such word.
+    sets: Rows  # Sets x `words`.
     words: pa.LargeStringArray
 
 
-class _Spellings:
-    """A corpus's words as written, in the order of their folded forms."""
+def variants_of(syntax: Syntax, reader: IndexReader, n_jobs: int | None) -> Variants:
+    items, leading_texts, last_words = _split_off_last_words(syntax, reader.analyzer)
+    set_of_item = np.full(len(syntax.kinds), -1)
+    if not len(items):
+        nothing = np.empty(0, np.int64)
+        no_sets = Rows(offsets_of(nothing), nothing, nothing)
+        return Variants(texts=syntax.texts, set_of_item=set_of_item, sets=no_sets, words=last_words)
 
-    def __init__(self, words: pa.LargeStringArray, doc_freq: Array, analyzer: Analyzer) -> None:
-        self.words, self.plain, self.doc_freq = words, words, doc_freq
-        if analyzer.stems_accents:
-            order = pc.sort_indices(plain := folded(words, analyzer)).to_numpy()
-            self.words, self.plain, self.doc_freq = words.take(order), plain.take(order), doc_freq[order]
+    # There is a set for each distinct kind and word. They are sorted by kind, so the prefixes come first.
+    encoded = last_words.dictionary_encode()
+    keys, set_numbers = np.unique(pair_keys(syntax.kinds[items], encoded.indices.to_numpy()), return_inverse=True)
+    set_of_item[items] = set_numbers
+    kinds, codes = split_keys(keys)
+    typed = encoded.dictionary.take(codes)
+    n_prefixes = np.count_nonzero(kinds == PREFIX)
 
-    def starting(self, prefixes: pa.LargeStringArray) -> tuple[Array, Array]:
-        """Pairs of a prefix and a word."""
-        last, nothing = pa.scalar("\U0010ffff", prefixes.type), pa.scalar("", prefixes.type)
-        return entries_between(
-            self._places(prefixes), self._places(pc.binary_join_element_wise(prefixes, last, nothing))
-        )
+    corpus = reader.cached(_CorpusWords, lambda: _CorpusWords(reader, n_jobs))
+    parts = [corpus.with_prefixes(typed[:n_prefixes], n_jobs)]
+    if n_prefixes < len(typed):
+        max_edits = np.where(kinds[n_prefixes:] == ONE_EDIT, 1, 2)
+        parts.append(corpus.within_edits(typed[n_prefixes:], max_edits, n_jobs))
+    found = join_hits(parts)
 
-    def near(self, typed: pa.LargeStringArray, most: Array, n_jobs: int | None) -> tuple[Array, Array]:
-        """Pairs of a typed word and a word within its edits, where swapping two neighbours is one."""
-        OSA = import_late("rapidfuzz.distance").OSA
-        cpdist = import_late("rapidfuzz.process").cpdist
+    is_in_clause = np.bincount(set_numbers, syntax.clauses[items] >= 0) > 0
+    found = found.where((ranks(found.indptr) <= N_SCORED_VARIANTS) | is_in_clause[row_numbers(found.indptr)])
+    used_words, members = np.unique(found.docs, return_inverse=True)
+    return Variants(
+        texts=pc.replace_with_mask(syntax.texts, pa.array(set_of_item >= 0), leading_texts),
+        set_of_item=set_of_item,
+        sets=Rows(found.indptr, members, members),
+        words=corpus.words.take(used_words),
+    )
 
-        edits = np.minimum(np.searchsorted(_LENGTH_FOR_EDITS, pc.utf8_length(typed).to_numpy(), "right"), most)
-        words, (by_length, strings, trigrams) = typed.to_numpy(zero_copy_only=False), self._trigrams
-        # Two swaps can spoil every trigram of a word, so it is also sought with the first undone.
-        swapped = pc.replace_substring_regex(typed, "^(.)(.)", r"\2\1").to_numpy(zero_copy_only=False)
 
-        def find(rows: slice) -> Array:
+def _split_off_last_words(syntax: Syntax, analyzer: Analyzer) -> tuple[Array, pa.LargeStringArray, pa.LargeStringArray]:
+    """The items whose ``*`` or ``~`` follows a word, their texts before that word, and the word folded.
+
+    A word of a script without spaces is left as it is, since its characters already find the longer words.
+    """
+    items = np.flatnonzero(syntax.kinds >= PREFIX)
+    texts = syntax.texts.take(items)
+    _, offsets = buffers(texts)
+    words, indptr = find_words(texts, analyzer)
+    rows = np.flatnonzero(np.diff(indptr))
+    last = indptr[rows + 1] - 1
+    last_words = Spans(words.data, words.starts[last], words.ends[last])
+
+    # What stands between the word and its operator, as in "max_*", belongs to the word if it could be inside one.
+    tails = gather(Spans(words.data, last_words.ends, offsets[rows + 1]))
+    has_variants = np.asarray(pc.equal(pc.utf8_trim(tails, "_" + analyzer.connectors), ""))
+    if not analyzer.pretokenized:
+        has_variants &= ~is_unspaced(last_words, analyzer)
+
+    rows = rows[has_variants]
+    cuts = last_words.starts[has_variants]
+    leading_texts = gather(Spans(words.data, offsets[rows], cuts))
+    typed = gather(Spans(words.data, cuts, offsets[rows + 1]))
+    return items[rows], leading_texts, typed if analyzer.pretokenized else folded(typed, analyzer)
+
+
+class _CorpusWords:
+    """A corpus's words before stemming, sorted by their folded forms. Its searches give places in `words`."""
+
+    def __init__(self, reader: IndexReader, n_jobs: int | None) -> None:
+        self.words, self._doc_freq = reader.real_words(n_jobs)
+        self._folded = self.words
+        if reader.analyzer.stems_accents:  # Then the words still have their accents, for the stemmer's sake.
+            folded_words = folded(self.words, reader.analyzer)
+            order = pc.sort_indices(folded_words).to_numpy()
+            self.words = self.words.take(order)
+            self._doc_freq = self._doc_freq[order]
+            self._folded = folded_words.take(order)
+
+    def with_prefixes(self, prefixes: pa.LargeStringArray, n_jobs: int | None) -> Hits:
+        """For each prefix, the ranked words that start with it."""
+        last_character = pa.scalar(_LAST_CHARACTER, prefixes.type)
+        after_prefixes = pc.binary_join_element_wise(prefixes, last_character, pa.scalar("", prefixes.type))
+        rows, found = entries_between(self._lower_bounds(prefixes), self._lower_bounds(after_prefixes))
+        return self._ranked(prefixes, rows, found, n_jobs)
+
+    def within_edits(self, typed: pa.LargeStringArray, max_edits: Array, n_jobs: int | None) -> Hits:
+        """For each typed word, the ranked words within its `max_edits`, or within fewer if it is short."""
+        max_edits = np.minimum(edits_for_length(typed, _MIN_LENGTHS_FOR_EDITS), max_edits)
+        strings = typed.to_numpy(zero_copy_only=False)
+        index = self._edit_distance_index
+
+        def find(chunk: slice) -> Array:
             keys = [np.empty(0, np.int64)]
-            for sought, reach in ((words, edits), (swapped, edits // 2)):
-                for asked, found in trigrams.candidates(sought[rows], reach[rows]):
-                    is_near = cpdist(words[rows][asked], strings[found], scorer=OSA.distance) <= edits[rows][asked]
-                    keys.append(pair_keys(rows.start + asked[is_near], by_length[found[is_near]]))
+            for rows, found, _ in index.within(strings[chunk], max_edits[chunk], also_swapped=True):
+                keys.append(pair_keys(chunk.start + rows, found))
             return sorted_distinct(np.concatenate(keys))
 
-        return split_keys(np.concatenate(in_threads(find, even_chunks(len(words), _WORDS_PER_CHUNK), n_jobs)))
+        chunks = even_chunks(len(typed), _WORDS_PER_CHUNK)
+        rows, found = split_keys(np.concatenate(in_threads(find, chunks, n_jobs)))
+        return self._ranked(typed, rows, found, n_jobs)
 
-    def _places(self, wanted: pa.LargeStringArray) -> Array:
-        """How many words are less than each."""
-        places, size = np.zeros(len(wanted), np.int64), len(self.plain) + 1
-        while half := size // 2:
-            places += half * np.asarray(pc.less(self.plain.take(places + half - 1), wanted))
+    def _ranked(self, typed: pa.LargeStringArray, rows: Array, found: Array, n_jobs: int | None) -> Hits:
+        """Rank pairs of a row of `typed` and a word: the typed word itself first, and then by document frequency."""
+        is_as_typed = np.asarray(pc.equal(self._folded.take(found), typed.take(rows)))
+        scores = self._doc_freq[found] + is_as_typed * _ABOVE_ANY_DOC_FREQ
+        return best_of(rows, found, scores, len(typed), len(found), n_jobs)
+
+    def _lower_bounds(self, wanted: pa.LargeStringArray) -> Array:
+        """How many words sort before each of `wanted`, by one binary search for all of them at once."""
+        bounds = np.zeros(len(wanted), np.int64)
+        size = len(self._folded) + 1
+        while size > 1:
+            half = size // 2
+            bounds += half * np.asarray(pc.less(self._folded.take(bounds + half - 1), wanted))
             size -= half
-        return places
+        return bounds
 
     @cached_property
-    def _trigrams(self) -> tuple[Array, Array, Trigrams]:
-        by_length = np.argsort(pc.utf8_length(self.plain).to_numpy(), kind="stable")
-        strings = self.plain.take(by_length).to_numpy(zero_copy_only=False)
-        return by_length, strings, Trigrams(strings)
+    def _edit_distance_index(self) -> "EditDistanceIndex":
+        return EditDistanceIndex(self._folded)
 
 
-_SPELLINGS = WeakKeyDictionary[IndexReader, _Spellings]()
+def edits_for_length(words: pa.LargeStringArray, min_lengths: Sequence[int]) -> Array:
+    """How many edits each word may take, if edit i + 1 is allowed from ``min_lengths[i]`` characters on."""
+    return np.searchsorted(min_lengths, pc.utf8_length(words).to_numpy(), side="right")
 
 
-def variants_of(syntax: Syntax, reader: IndexReader, n_jobs: int | None) -> Variants:
-    items, heads, typed = _last_words(syntax, reader.analyzer)
-    of_items, nothing = np.full(len(syntax.kinds), -1), np.empty(0, np.int64)
-    if not len(items):
-        return Variants(syntax.texts, of_items, Rows(offsets_of(nothing), nothing, nothing), typed)
-    if reader not in _SPELLINGS:
-        _SPELLINGS[reader] = _Spellings(*reader.real_words(n_jobs), reader.analyzer)
-    corpus, coded = _SPELLINGS[reader], typed.dictionary_encode()
-    keys, of_items[items] = np.unique(pair_keys(syntax.kinds[items], coded.indices.to_numpy()), return_inverse=True)
-    kinds, codes = split_keys(keys)
-    typed, n_prefixes = coded.dictionary.take(codes), np.count_nonzero(kinds == PREFIX)
+class EditDistanceIndex:
+    """Finds which of some words are within a few edits of another.
 
-    def ranked(asked: pa.LargeStringArray, owners: Array, words: Array) -> Hits:
-        is_typed = np.asarray(pc.equal(corpus.plain.take(words), asked.take(owners)))
-        return best_of(owners, words, corpus.doc_freq[words] + is_typed * 2.0**40, len(asked), len(words), n_jobs)
-
-    prefixes, fuzzy = typed[:n_prefixes], typed[n_prefixes:]
-    parts = [ranked(prefixes, *corpus.starting(prefixes))]
-    if len(fuzzy):
-        parts.append(ranked(fuzzy, *corpus.near(fuzzy, kinds[n_prefixes:] - ONE_EDIT + 1, n_jobs)))
-    hits = join_hits(parts)
-    is_whole = np.bincount(of_items[items], syntax.clauses[items] >= 0) > 0
-    hits = hits.where((ranks(hits.indptr) <= N_SCORED) | is_whole[row_numbers(hits.indptr)])
-    used, places = np.unique(hits.docs, return_inverse=True)
-    texts = pc.replace_with_mask(syntax.texts, pa.array(of_items >= 0), heads)
-    return Variants(texts, of_items, Rows(hits.indptr, places, places), corpus.words.take(used))
-
-
-def _last_words(syntax: Syntax, analyzer: Analyzer) -> tuple[Array, pa.LargeStringArray, pa.LargeStringArray]:
-    """The items whose operator follows a word, their texts before that word, and the word folded.
-
-    In a script without spaces, a word's letters find it as they are.
+    The distance is optimal string alignment, in which swapping two neighbours is one edit. It is computed only for the
+    words that share enough trigrams, so a word that shares none is never found.
     """
-    texts = syntax.texts.take(items := np.flatnonzero(syntax.kinds >= PREFIX))
-    (data, starts, ends), indptr = find_words(texts, analyzer)
-    filled, offsets = np.flatnonzero(np.diff(indptr)), buffers(texts)[1]
-    last = Spans(data, starts[indptr[filled + 1] - 1], ends[indptr[filled + 1] - 1])
-    # What stands between the word and a star, as in "max_*", is part of the prefix if it can be inside a word.
-    tails = gather(Spans(data, last.ends, offsets[filled + 1]))
-    kept = np.asarray(pc.equal(pc.utf8_trim(tails, "_" + analyzer.connectors), ""))
-    kept &= analyzer.pretokenized or ~is_unspaced(last, analyzer)
-    filled, starts = filled[kept], last.starts[kept]
-    words = gather(Spans(data, starts, offsets[filled + 1]))
-    return (
-        items[filled],
-        gather(Spans(data, offsets[filled], starts)),
-        words if analyzer.pretokenized else folded(words, analyzer),
-    )
+
+    def __init__(self, words: pa.LargeStringArray) -> None:
+        self._by_length = np.argsort(pc.utf8_length(words).to_numpy(), kind="stable")
+        self._strings = words.take(self._by_length).to_numpy(zero_copy_only=False)
+        self._trigrams = Trigrams(self._strings)
+
+    def within(
+        self, words: Array, max_edits: Array, *, also_swapped: bool = False
+    ) -> Iterator[tuple[Array, Array, Array]]:
+        """Batches of matches: a row of `words`, an indexed word within that row's `max_edits`, and their distance.
+
+        `words` is an array of Python strings. Two swaps can spoil every trigram of a word. `also_swapped` finds those
+        matches too, by a second search with the word's first two letters swapped. A match may then come twice.
+        """
+        distance = import_late("rapidfuzz.distance").OSA.distance
+        pairwise = import_late("rapidfuzz.process").cpdist
+        searches = [(words, max_edits)]
+        if also_swapped:
+            swapped = pc.replace_substring_regex(pa.array(words, pa.large_string()), "^(.)(.)", r"\2\1")
+            searches.append((swapped.to_numpy(zero_copy_only=False), max_edits // 2))
+        for probes, probe_edits in searches:
+            for rows, candidates in self._trigrams.candidates(probes, probe_edits):
+                distances = pairwise(words[rows], self._strings[candidates], scorer=distance).astype(np.int64)
+                is_near = distances <= max_edits[rows]
+                yield rows[is_near], self._by_length[candidates[is_near]], distances[is_near]

@@ -1,5 +1,6 @@
-"""Showing where a document matches a query."""
+"""`highlight`, which shows where documents match queries. It analyses both, and hands the pairs to the kernels."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ from fts_batch._arrays import (
     row_sums,
     sorted_distinct,
 )
-from fts_batch._queries import QueryTerms, Syntax, parsed, read_phrases, wanted_phrases
+from fts_batch._queries import QueryTerms, Syntax, parse_quotes, parsed
 from fts_batch._runtime import (
     Array,
     brief,
@@ -41,23 +42,30 @@ from fts_batch._tables import (
     is_weighted,
     texts_of,
 )
-from fts_batch.highlighting._matches import in_characters
-from fts_batch.highlighting._snippets import QuotedWords, all_matches, best_stretches, spellings
+from fts_batch.highlighting._matches import TextPairs, all_matches, in_characters
+from fts_batch.highlighting._snippets import PhraseTerms, best_snippets, html_symbols
 from fts_batch.index import Index, IndexReader, checked_index
-from fts_batch.text import Places, as_lines, places_of
+from fts_batch.text import Analyzer, Places, as_lines, places_of
 
-_DOCS_PER_BLOCK, _CHUNK_BYTES, _WORDS_PER_JOB = 1 << 11, 1 << 20, 1 << 20
-_WHOLE_WEIGHT = 1 << 40
+_DEFAULT_WORDS = 30
+_DEFAULT_TAGS = ("<b>", "</b>")
+_WIDER_THAN_ANY_TEXT = 2**31
+_FIXED_POINT_ONE = 1 << 40
+
+# Texts are read a block at a time, and analysed a chunk at a time.
+_DOCS_PER_BLOCK = 1 << 11
+_CHUNK_BYTES = 1 << 20
+# A kernel cannot be interrupted, so each job is kept short for Ctrl-C's sake.
+_WORDS_PER_JOB = 1 << 20
 
 
 class _Job(NamedTuple):
-    """Some stored texts, and pairs of a query and one of those. `pairs` are their places among the user's."""
+    """A chunk of texts, and some of the pairs whose documents they are."""
 
-    contents: Texts
-    text: Places
-    queries: Array
-    rows: Array
-    pairs: Array
+    stored: Texts
+    text: Places  # The same texts, analysed.
+    pairs: TextPairs
+    pair_numbers: Array  # The pairs' rows in the user's table.
 
 
 @accepts_tables
@@ -66,8 +74,8 @@ def highlight(
     index: Index,
     field: str,
     *,
-    words: int = 30,
-    tags: tuple[str, str] = ("<b>", "</b>"),
+    words: int = _DEFAULT_WORDS,
+    tags: tuple[str, str] = _DEFAULT_TAGS,
     spans: bool = False,
     syntax: bool = False,
     query: str = "query",
@@ -75,11 +83,11 @@ def highlight(
     n_jobs: int | None = None,
     progress: bool | None = None,
 ) -> Any:
-    """The stretch of each row's document that best matches its query, as HTML with the matches marked.
+    """The snippet of each row's document that best matches its query, as HTML with the matches marked.
 
-    That is the one whose distinct query terms have the largest sum of idf, then the one with the most matches, and
-    then the earliest. If nothing matches, it is the start of the text. A query's first quoted phrase comes before all
-    that, where the document holds it.
+    The best snippet is the one whose distinct query terms have the largest sum of idf. Ties go to the one with the most
+    matches, and then to the earliest. If nothing matches, it is the start of the text. But if the document holds the
+    query's first quoted phrase, the snippet shows that phrase.
 
     Parameters
     ----------
@@ -89,7 +97,7 @@ def highlight(
     field : str
         A stored column of text.
     words : int
-        The length of the stretch. In a script without spaces, a letter counts as a word.
+        The length of the snippet. In a script without spaces, a letter counts as a word.
     tags : (str, str)
         What stands before and after a match. Only these are not escaped.
     spans : bool
@@ -112,79 +120,126 @@ def highlight(
     >>> highlight(pd.DataFrame({"query": ["instances"], "docno": [0]}), index, "text").tolist()
     ['Call Run<b>Instances</b> &amp; wait.']
     """
-    reader, width = checked_index(index).reader, min(whole_number("words", words), 2**31)
+    reader = checked_index(index).reader
+    width = min(whole_number("words", words), _WIDER_THAN_ANY_TEXT)
+    _check_arguments(field, words, tags, spans)
+    reader.stored.chosen(field, "field")
+    cells = column(pairs, query, "pairs", "query=")
+    ids = doc_ids(pairs, "pairs", reader.ids, doc)
+    docs = reader.ids.require(ids, "Drop those rows.", n_jobs=n_jobs)
+
+    query_of_pair, texts = distinct_cells(cells, n_jobs)
+    operators = parsed(texts, index.fields) if flag("syntax", syntax) else None
+    terms = QueryTerms(texts if operators is None else operators, cells.name, reader, n_jobs=n_jobs)
+    term_table = StringTable(terms.terms)
+    weights = _term_weights(terms, reader, is_weighted(cells))
+    phrases = _first_phrases(texts, operators, reader.analyzer, term_table)
+    symbols = html_symbols(tags)
+
+    # The pairs are sorted by document, so that each text is read and analysed once.
+    order = np.argsort(docs, kind="stable")
+    distinct_docs = sorted_distinct(docs)
+    pair_indptr = np.append(np.searchsorted(docs[order], distinct_docs), len(docs))
+
+    def jobs_of(block: slice) -> list[_Job]:
+        jobs = []
+        for chunk, stored, text in _analysed_texts(reader, field, distinct_docs[block], term_table):
+            indptr = fenceposts(fenceposts(pair_indptr, block), chunk)
+            pair_numbers = order[indptr[0] : indptr[-1]]
+            queries = query_of_pair[pair_numbers].astype(np.int64)
+            rows = row_numbers(indptr)
+            n_words = np.diff(text.indptr)[rows] + 1
+            for some in weighted_chunks(offsets_of(n_words), _WORDS_PER_JOB):
+                some_pairs = TextPairs(queries=queries[some], rows=rows[some], weights=weights, n_terms=term_table.size)
+                jobs.append(_Job(stored=stored, text=text, pairs=some_pairs, pair_numbers=pair_numbers[some]))
+        return jobs
+
+    def run(job: _Job) -> Any:
+        if spans:
+            return _table_of_matches(job, reader.analyzer)
+        return best_snippets(job.text, job.pairs, phrases, width, symbols)
+
+    blocks = even_chunks(len(distinct_docs), _DOCS_PER_BLOCK)
+    jobs_by_block = tracked(in_order(jobs_of, blocks, n_jobs), len(blocks), progress, "Highlighting")
+    parts = [part for jobs in jobs_by_block for part in in_threads(run, jobs, n_jobs)]
+
+    if flag("spans", spans):
+        matches = pa.concat_tables(parts, promote_options="default").sort_by("pair").to_pandas()
+        return beside_pairs(cells, ids, matches.set_index("pair"))
+    by_document = pa.concat_arrays(parts)
+    parts.clear()  # Free one copy of the snippets before the next is made.
+    snippets = by_document.take(np.argsort(order)).to_pandas()
+    return for_rows(pairs, snippets.set_axis(pairs.index).rename("highlight"))
+
+
+def _check_arguments(field: Any, words: int, tags: Any, spans: bool) -> None:
     if not isinstance(field, str):
         raise TypeError(f"field must be the name of one stored column; got {brief(field)}.")
     if not (isinstance(tags, tuple | list) and len(tags) == 2 and all(isinstance(tag, str) for tag in tags)):
         raise TypeError(f'tags must be two strings, such as ("<b>", "</b>"); got {brief(tags)}.')
-    if spans and (words, tuple(tags)) != (30, ("<b>", "</b>")):
+    if spans and (words != _DEFAULT_WORDS or tuple(tags) != _DEFAULT_TAGS):
         raise ValueError("words and tags have no effect with spans=True, which lists every match. Leave them out.")
-    reader.stored.chosen(field, "field")
-    cells, spelled = column(pairs, query, "pairs", "query="), spellings(tags)
-    docs = reader.ids.require(doc_ids(pairs, "pairs", reader.ids, doc), "Drop those rows.", n_jobs=n_jobs)
-    codes, texts = distinct_cells(cells, n_jobs)
-    operators = parsed(texts, index.fields) if flag("syntax", syntax) else None
-    batch = QueryTerms(operators or texts, cells.name, reader, n_jobs=n_jobs)
-    weights, table = _weights(batch, reader, is_weighted(cells)), StringTable(batch.terms)
-    phrases = _first_phrases(texts, operators, reader, table)
-    order, distinct = np.argsort(docs, kind="stable"), sorted_distinct(docs)
-    indptr = np.append(np.searchsorted(docs[order], distinct), len(docs))
-
-    def analysed(block: slice) -> list[_Job]:
-        """Each job is short, so Ctrl-C is heard."""
-        stored = reader.stored.column(field, distinct[block]).set_axis(reader.ids.take(distinct[block]))
-        contents, jobs = texts_of(stored, reader.analyzer.pretokenized), []
-        for chunk in weighted_chunks(offsets_of(pc.binary_length(as_lines(contents)).to_numpy()), _CHUNK_BYTES):
-            text, vocabulary = places_of(contents[chunk], reader.analyzer)
-            text = text._replace(lexicon=text.lexicon.renumbered(table.find(vocabulary) % (table.size + 1)))
-            bounds = fenceposts(fenceposts(indptr, block), chunk)
-            queries, rows = codes[order[bounds[0] : bounds[-1]]].astype(np.int64), row_numbers(bounds)
-            by_words = weighted_chunks(offsets_of(np.diff(text.indptr)[rows] + 1), _WORDS_PER_JOB)
-            jobs += [
-                _Job(contents[chunk], text, queries[pairs], rows[pairs], order[bounds[0] : bounds[-1]][pairs])
-                for pairs in by_words
-            ]
-        return jobs
-
-    def mark(job: _Job) -> Any:
-        if not spans:
-            return best_stretches(job.text, weights, phrases, table.size, job.queries, job.rows, width, spelled)
-        owners, starts, ends = all_matches(job.text, weights, table.size, job.queries, job.rows).T
-        places = in_characters(job.contents, job.text, reader.analyzer, job.rows[owners], starts, ends)
-        return pa.table({"pair": job.pairs[owners]} | places)
-
-    chunks = even_chunks(len(distinct), _DOCS_PER_BLOCK)
-    coming = tracked(in_order(analysed, chunks, n_jobs), len(chunks), progress, "Highlighting")
-    parts = [part for jobs in coming for part in in_threads(mark, jobs, n_jobs)]
-    if flag("spans", spans):
-        found = pa.concat_tables(parts, promote_options="default").sort_by("pair").to_pandas()
-        return beside_pairs(cells, doc_ids(pairs, "pairs", reader.ids, doc), found.set_index("pair"))
-    by_document = pa.concat_arrays(parts)
-    parts.clear()
-    marked = by_document.take(np.argsort(order)).to_pandas()
-    return for_rows(pairs, marked.set_axis(pairs.index).rename("highlight"))
 
 
-def _weights(batch: QueryTerms, reader: IndexReader, are_weighted: bool) -> Rows:
-    """Each term's share of its query's idf. A word that a query repeats counts once."""
-    counts, corpus = batch.counts, reader.stats.terms
-    idf = np.log((reader.stats.n_docs + 1) / (corpus.of(batch.in_corpus, corpus.doc_freq) + 0.5))
-    weights = idf[counts.indices] * (counts.data if are_weighted else 1)
+def _term_weights(terms: QueryTerms, reader: IndexReader, are_weighted: bool) -> Rows:
+    """Each term's share of its query's total idf, in fixed point. A word that a text repeats counts once."""
+    counts = terms.counts
+    corpus = reader.stats.terms
+    doc_freq = corpus.of(terms.in_corpus, corpus.doc_freq)
+    idf = np.log((reader.stats.n_docs + 1) / (doc_freq + 0.5))
+    weights = idf[counts.indices]
+    if are_weighted:
+        weights = weights * counts.data
     shares = weights / row_sums(counts._replace(data=weights))[row_numbers(counts.indptr)]
-    counts = batch.spread(shares if batch.term_groups is None else shares[batch.term_groups.data])
-    whole = np.ceil(counts.data * _WHOLE_WEIGHT).astype(np.int64)
-    return Rows(counts.indptr.astype(np.int64), counts.indices.astype(np.int32), whole)
+    if terms.term_groups is not None:  # Each variant of a word gets the word's share.
+        shares = shares[terms.term_groups.data]
+    by_term = terms.spread(shares)
+    return Rows(
+        indptr=by_term.indptr.astype(np.int64),
+        indices=by_term.indices.astype(np.int32),
+        data=np.ceil(by_term.data * _FIXED_POINT_ONE).astype(np.int64),
+    )
 
 
-def _first_phrases(queries: Texts, syntax: Syntax | None, reader: IndexReader, table: StringTable) -> QuotedWords:
-    """A word of a phrase is known by its first term, and a compound by those of its pieces."""
-    if queries.type == WEIGHTED_TERMS or reader.analyzer.pretokenized:
-        return QuotedWords(np.zeros(len(queries) + 1, np.int64), np.empty(0, np.int64))
-    quoted = read_phrases(queries, "quoted")[1] if syntax is None else wanted_phrases(syntax)
-    has_one = np.diff(quoted.indptr) > 0
-    text, vocabulary = places_of(quoted.texts.take(quoted.indptr[:-1][has_one]), reader.analyzer)
-    words, tokens = entries_of(text.token_indptr, text.codes)
-    is_compound = (tokens == text.token_indptr[text.codes][words]) & (np.diff(text.token_indptr)[text.codes][words] > 1)
-    kept = ~is_compound & (np.diff(text.lexicon.indptr)[tokens] > 0)
-    terms = table.find(vocabulary)[text.lexicon.terms[text.lexicon.indptr[tokens[kept]]]]
-    return QuotedWords(np.searchsorted(words[kept], text.indptr[offsets_of(has_one)]), terms.astype(np.int64))
+def _first_phrases(
+    queries: Texts, operators: Syntax | None, analyzer: Analyzer, term_table: StringTable
+) -> PhraseTerms:
+    """Each query's first quoted phrase, as the first term of each word. A compound gives those of its pieces."""
+    if queries.type == WEIGHTED_TERMS or analyzer.pretokenized:
+        return PhraseTerms(np.zeros(len(queries) + 1, np.int64), np.empty(0, np.int64))
+    quoted = (parse_quotes(queries) if operators is None else operators).phrases()
+    has_phrase = np.diff(quoted.indptr) > 0
+    text, vocabulary = places_of(quoted.texts.take(quoted.indptr[:-1][has_phrase]), analyzer)
+
+    word_of_token, tokens = entries_of(text.token_indptr, text.codes)
+    codes = text.codes[word_of_token]
+    is_whole_compound = (tokens == text.token_indptr[codes]) & (np.diff(text.token_indptr)[codes] > 1)
+    has_terms = np.diff(text.lexicon.indptr)[tokens] > 0
+    is_kept = has_terms & ~is_whole_compound
+
+    first_terms = text.lexicon.terms[text.lexicon.indptr[tokens[is_kept]]]
+    word_indptr = text.indptr[offsets_of(has_phrase)]
+    return PhraseTerms(
+        indptr=np.searchsorted(word_of_token[is_kept], word_indptr),
+        terms=term_table.find(vocabulary)[first_terms].astype(np.int64),
+    )
+
+
+def _analysed_texts(
+    reader: IndexReader, field: str, docs: Array, term_table: StringTable
+) -> Iterator[tuple[slice, Texts, Places]]:
+    """Each chunk of `docs`, with its texts as stored and as analysed. Their terms are numbered as in `term_table`."""
+    cells = reader.stored.column(field, docs).set_axis(reader.ids.take(docs))
+    stored = texts_of(cells, reader.analyzer.pretokenized)
+    n_bytes = pc.binary_length(as_lines(stored)).to_numpy()
+    for chunk in weighted_chunks(offsets_of(n_bytes), _CHUNK_BYTES):
+        text, vocabulary = places_of(stored[chunk], reader.analyzer)
+        numbers = term_table.find(vocabulary)
+        numbers = np.where(numbers < 0, term_table.size, numbers)
+        yield chunk, stored[chunk], text._replace(lexicon=text.lexicon.renumbered(numbers))
+
+
+def _table_of_matches(job: _Job, analyzer: Analyzer) -> pa.Table:
+    pairs, starts, ends = all_matches(job.text, job.pairs)
+    columns = in_characters(job.stored, job.text, analyzer, job.pairs.rows[pairs], starts, ends)
+    return pa.table({"pair": job.pair_numbers[pairs]} | columns)

@@ -1,4 +1,4 @@
-"""The kernels of `highlight`: choosing each pair's stretch of words, and writing it as HTML."""
+"""Choosing each pair's snippet, which is a window of its text's words, and writing it as HTML."""
 
 import html
 from collections.abc import Sequence
@@ -7,242 +7,268 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from fts_batch._arrays import Rows, Spans, pooled, spans_of
+from fts_batch._arrays import Spans, pooled, spans_of
 from fts_batch._runtime import Array, kernel, step
-from fts_batch.text import Lexicon, Places
+from fts_batch.highlighting._matches import TextPairs, clear_term_weights, is_match, new_term_weights, set_term_weights
+from fts_batch.text import Places
 
-_OPEN, _CLOSE = 256, 257
+# The symbols of `html_symbols` that come after the 256 bytes.
+_OPENING_TAG = 256
+_CLOSING_TAG = 257
 _SPACE = ord(" ")
-_LONGEST_PHRASE = 32  # So many words tell where a phrase is, and more could take quadratic time.
+# Only this many words of a phrase are compared. They are enough to locate it, and more could take quadratic time.
+_MAX_PHRASE_WORDS = 32
+# How `_update_window` changes the counts of a word's terms.
+_ENTER = 1
+_LEAVE = -1
+_STAY = 0
 
 
-class _Pairs(NamedTuple):
-    """Pair i has the row ``queries[i]`` of `weights`, and the row ``rows[i]`` of the text."""
-
-    weights: Rows
-    queries: Array
-    rows: Array
-
-
-class QuotedWords(NamedTuple):
+class PhraseTerms(NamedTuple):
     """Query q's phrase has a term for each of its words and pieces, in ``terms[indptr[q]:indptr[q + 1]]``."""
 
     indptr: Array
     terms: Array
 
 
-def spellings(tags: Sequence[str]) -> Spans:
-    """What is written for each of the 256 bytes, and then for the two tags."""
-    written = [html.escape(chr(byte)).encode("latin-1") for byte in range(256)] + [tag.encode() for tag in tags]
-    return spans_of(pa.array(written, pa.large_binary()))
+def html_symbols(tags: Sequence[str]) -> Spans:
+    """The HTML to write for each of the 256 bytes, and then for the two tags."""
+    escaped_bytes = [html.escape(chr(byte)).encode("latin-1") for byte in range(256)]
+    return spans_of(pa.array(escaped_bytes + [tag.encode() for tag in tags], pa.large_binary()))
 
 
-def best_stretches(
-    text: Places,
-    weights: Rows,
-    phrases: QuotedWords,
-    n_terms: int,
-    queries: Array,
-    rows: Array,
-    width: int,
-    spelled: Spans,
+def best_snippets(
+    text: Places, pairs: TextPairs, phrases: PhraseTerms, width: int, symbols: Spans
 ) -> pa.LargeStringArray:
-    """Each pair's highlight. `weights` are integers, so that ties are exact. No query has the term `n_terms`."""
-    pairs, firsts, offsets = _Pairs(weights, queries, rows), np.empty_like(rows), np.zeros(len(rows) + 1, np.int64)
-    by_term, counts = np.zeros((2, n_terms + 1), np.int64)
-    _choose(text, pairs, width, by_term, counts, firsts)
+    """Each pair's best window of `width` words, as HTML."""
+    n_pairs = len(pairs.rows)
+    term_weights = new_term_weights(pairs)
+    first_words = np.empty_like(pairs.rows)
+    _choose_windows(text, pairs, width, term_weights, np.zeros_like(term_weights), first_words)
     if len(phrases.terms):
-        _move_to_phrases(text, pairs, phrases, width, firsts)
-    _write(text, pairs, width, firsts, spelled, by_term, offsets, np.empty(0, np.uint8))
-    _write(text, pairs, width, firsts, spelled, by_term, offsets, data := pooled(offsets[-1], np.uint8))
-    return pa.LargeStringArray.from_buffers(len(rows), pa.py_buffer(offsets), pa.py_buffer(data))
+        _move_to_phrases(text, pairs, phrases, width, first_words)
 
-
-def all_matches(text: Places, weights: Rows, n_terms: int, queries: Array, rows: Array) -> Array:
-    """For each match in each pair's whole text, a row of the pair and of the bytes where it starts and ends."""
-    pairs, by_term = _Pairs(weights, queries, rows), np.zeros(n_terms + 1, np.int64)
-    out = np.empty((_list(text, pairs, by_term, np.empty((0, 3), np.int64)), 3), np.int64)
-    _list(text, pairs, by_term, out)
-    return out
+    # A kernel cannot allocate, so the first pass only measures.
+    offsets = np.zeros(n_pairs + 1, np.int64)
+    _write_html(text, pairs, width, first_words, symbols, term_weights, offsets, np.empty(0, np.uint8))
+    data = pooled(offsets[-1], np.uint8)
+    _write_html(text, pairs, width, first_words, symbols, term_weights, offsets, data)
+    return pa.LargeStringArray.from_buffers(n_pairs, pa.py_buffer(offsets), pa.py_buffer(data))
 
 
 @kernel
-def _list(text: Places, pairs: _Pairs, scratch_weights: Array, out: Array) -> int:
-    """With an empty `out`, this only counts. Matches that overlap or touch become one, as marks do."""
-    count = 0
-    for pair in range(len(pairs.rows)):
-        _spread(pairs, pair, 1, scratch_weights)
-        end = -1
-        for word in range(text.indptr[pairs.rows[pair]], text.indptr[pairs.rows[pair] + 1]):
-            code, origin = text.codes[word], text.words.starts[word]
-            for token in range(text.token_indptr[code], text.token_indptr[code + 1]):
-                if _is_match(text.lexicon, token, scratch_weights):
-                    start = origin + text.token_starts[token]
-                    if start > end and len(out):
-                        out[count, 0], out[count, 1] = pair, start
-                    count, end = count + (start > end), max(end, origin + text.token_ends[token])
-                    if len(out):
-                        out[count - 1, 2] = end
-        _spread(pairs, pair, 0, scratch_weights)
-    return count
+def _choose_windows(
+    text: Places, pairs: TextPairs, width: int, scratch_weights: Array, scratch_counts: Array, out: Array
+) -> None:
+    """Write the first word of each pair's best window to `out`, of shape (n_pairs,).
 
-
-@kernel
-def _choose(text: Places, pairs: _Pairs, width: int, scratch_weights: Array, scratch_counts: Array, out: Array) -> None:
-    """Note each stretch's first word. A window slides over the row, so time is linear in its length."""
+    The scratch arrays have an entry for each term. A window slides over the text and updates its score as words enter
+    and leave, so the time is linear in the text's length.
+    """
     for pair in range(len(out)):
-        _spread(pairs, pair, 1, scratch_weights)
-        start, end = text.indptr[pairs.rows[pair]], text.indptr[pairs.rows[pair] + 1]
+        set_term_weights(pairs, pair, scratch_weights)
+        start = text.indptr[pairs.rows[pair]]
+        end = text.indptr[pairs.rows[pair] + 1]
         size = min(width, end - start)
-        weight = matches = best_weight = best_matches = 0
-        last = start
-        for word in range(start, end + size):  # Past the end, so that the counts go back to 0.
+
+        weight = n_matches = 0
+        best_weight = best_n_matches = 0
+        last_match = start
+        for word in range(start, end + size):  # The window slides past the end, so that the counts go back to 0.
             if word - size >= start:
-                lost, is_match = _tally(text, word - size, -1, scratch_weights, scratch_counts)
-                weight, matches = weight - lost, matches - is_match
+                lost, has_match = _update_window(text, word - size, _LEAVE, scratch_weights, scratch_counts)
+                weight -= lost
+                n_matches -= has_match
             if word < end:
-                gained, is_match = _tally(text, word, 1, scratch_weights, scratch_counts)
-                weight, matches = weight + gained, matches + is_match
-                if weight > best_weight or (weight == best_weight and matches > best_matches):
-                    best_weight, best_matches, last = weight, matches, word
-        first = max(start, last - size + 1)
-        while first < last and not _tally(text, first, 0, scratch_weights, scratch_counts)[1]:
-            first += 1
-        context = (size - (last - first + 1) + 2) // 3
-        out[pair] = max(start, min(first - context, end - size))
-        _spread(pairs, pair, 0, scratch_weights)
+                gained, has_match = _update_window(text, word, _ENTER, scratch_weights, scratch_counts)
+                weight += gained
+                n_matches += has_match
+                if weight > best_weight or (weight == best_weight and n_matches > best_n_matches):
+                    best_weight = weight
+                    best_n_matches = n_matches
+                    last_match = word
 
-
-@kernel
-def _move_to_phrases(text: Places, pairs: _Pairs, phrases: QuotedWords, width: int, out: Array) -> None:
-    """Keep a stretch that holds the phrase. Otherwise, take its first place in the text, if it has one."""
-    for pair in range(len(out)):
-        first, last = phrases.indptr[pairs.queries[pair]], phrases.indptr[pairs.queries[pair] + 1]
-        start, end = text.indptr[pairs.rows[pair]], text.indptr[pairs.rows[pair] + 1]
-        size, found, length = min(width, end - start), -1, 0
-        for place in range(start, end if last > first else start):
-            stop = _phrase_end(text, place, end, phrases, first, min(last, first + _LONGEST_PHRASE))
-            if stop > place >= out[pair] and stop <= out[pair] + size:
-                found = -1
+        # The best window ends in a match. Find its first match, and put context on both sides.
+        first_match = max(start, last_match - size + 1)
+        while first_match < last_match:
+            _, has_match = _update_window(text, first_match, _STAY, scratch_weights, scratch_counts)
+            if has_match:
                 break
-            if stop > place and found < 0:
-                found, length = place, stop - place
-        if found >= 0:
-            out[pair] = max(start, min(found - max(size - length + 2, 0) // 3, end - size))
+            first_match += 1
+        out[pair] = _window_around(first_match, last_match + 1, size, start, end)
+        clear_term_weights(pairs, pair, scratch_weights)
 
 
 @step
-def _phrase_end(text: Places, place: int, end: int, phrases: QuotedWords, word: int, last: int) -> int:
-    """Where the phrase that starts at `place` ends, or 0. Stop words are passed over, and a compound is its pieces."""
-    first = word
-    while word < last and place < end:
-        token, token_end = text.token_indptr[text.codes[place]], text.token_indptr[text.codes[place] + 1]
-        terms, before = text.lexicon.terms[text.lexicon.indptr[token] : text.lexicon.indptr[token_end]], word
-        while word < min(last, before + max(token_end - token - 1, 1)) and _holds(terms, phrases.terms[word]):
-            word += 1
-        if word == before and (len(terms) or word == first):
-            return 0
-        place += 1
-    return place if word == last else 0
+def _update_window(text: Places, word: int, change: int, term_weights: Array, out_counts: Array) -> tuple[int, int]:
+    """Add `change` to the window's count of each term of the word's matching tokens.
+
+    Returns the weight of the terms that no other word of the window has, and 1 if the word has a match or else 0.
+    """
+    code = text.codes[word]
+    weight = 0
+    has_match = 0
+    for token in range(text.token_indptr[code], text.token_indptr[code + 1]):
+        if is_match(text.lexicon, token, term_weights):
+            has_match = 1
+            for term in text.lexicon.terms[text.lexicon.indptr[token] : text.lexicon.indptr[token + 1]]:
+                is_only_occurrence = min(out_counts[term], out_counts[term] + change) == 0
+                weight += term_weights[term] * is_only_occurrence
+                out_counts[term] += change
+    return weight, has_match
 
 
 @step
-def _holds(terms: Array, term: int) -> bool:
-    is_held = False
-    for other in terms:
-        is_held |= other == term
-    return is_held
+def _window_around(first: int, stop: int, size: int, start: int, end: int) -> int:
+    """Where a window of `size` words starts, within ``start:end``, if it is to show the words ``first:stop``.
+
+    A third of the spare words, rounded up, go before them.
+    """
+    n_spare = max(size - (stop - first), 0)
+    n_before = (n_spare + 2) // 3
+    return max(start, min(first - n_before, end - size))
 
 
 @kernel
-def _write(
+def _move_to_phrases(text: Places, pairs: TextPairs, phrases: PhraseTerms, width: int, out: Array) -> None:
+    """Move each window in `out` to the first occurrence of its query's phrase, unless it already shows one."""
+    for pair in range(len(out)):
+        query = pairs.queries[pair]
+        phrase = phrases.terms[phrases.indptr[query] : phrases.indptr[query + 1]][:_MAX_PHRASE_WORDS]
+        if len(phrase) == 0:
+            continue
+        start = text.indptr[pairs.rows[pair]]
+        end = text.indptr[pairs.rows[pair] + 1]
+        size = min(width, end - start)
+        found_start = found_stop = -1
+        is_shown = False
+        for word in range(start, end):
+            stop = _phrase_end(text, word, end, phrase)
+            if stop < 0:
+                continue
+            if out[pair] <= word and stop <= out[pair] + size:
+                is_shown = True
+                break
+            if found_start < 0:
+                found_start = word
+                found_stop = stop
+        if found_start >= 0 and not is_shown:
+            out[pair] = _window_around(found_start, found_stop, size, start, end)
+
+
+@step
+def _phrase_end(text: Places, word: int, end: int, phrase: Array) -> int:
+    """Where the phrase ends if it starts at this word, or else -1.
+
+    This is looser than the engine's `holds_phrase`, which decides what a search returns. It only places a snippet, and
+    compares the terms that are marked. So it skips stop words, and lets a compound stand for any of its pieces.
+    """
+    n_matched = 0
+    while n_matched < len(phrase) and word < end:
+        first_token = text.token_indptr[text.codes[word]]
+        tokens_end = text.token_indptr[text.codes[word] + 1]
+        terms = text.lexicon.terms[text.lexicon.indptr[first_token] : text.lexicon.indptr[tokens_end]]
+        n_pieces = max(tokens_end - first_token - 1, 1)
+        n_before = n_matched
+        while n_matched < min(len(phrase), n_before + n_pieces) and _contains(terms, phrase[n_matched]):
+            n_matched += 1
+        is_inner_stop_word = len(terms) == 0 and n_before > 0
+        if n_matched == n_before and not is_inner_stop_word:
+            return -1
+        word += 1
+    return word if n_matched == len(phrase) else -1
+
+
+@step
+def _contains(terms: Array, wanted: int) -> bool:
+    is_found = False
+    for term in terms:
+        is_found |= term == wanted
+    return is_found
+
+
+@kernel
+def _write_html(
     text: Places,
-    pairs: _Pairs,
+    pairs: TextPairs,
     width: int,
-    firsts: Array,
-    spelled: Spans,
+    first_words: Array,
+    symbols: Spans,
     scratch_weights: Array,
     out_offsets: Array,
     out: Array,
 ) -> None:
-    """With an empty `out`, this only measures. Marks that overlap or touch become one."""
-    size, data = 0, text.words.data
-    for pair in range(len(firsts)):
-        _spread(pairs, pair, 1, scratch_weights)
-        first, row = firsts[pair], pairs.rows[pair]
+    """Write pair i's snippet to the bytes ``out[out_offsets[i]:out_offsets[i + 1]]``.
+
+    With an empty `out`, only the offsets are written. Matches that overlap or touch share one pair of tags.
+    """
+    data = text.words.data
+    size = 0
+    for pair in range(len(first_words)):
+        set_term_weights(pairs, pair, scratch_weights)
+        row = pairs.rows[pair]
+        first = first_words[pair]
         stop = min(first + width, text.indptr[row + 1])
-        at, end = _bounds(text, row, first, stop)
-        is_open = False
+        at, end = _byte_range(text, row, first, stop)
+        is_tag_open = False
         for word in range(first, stop):
-            code, origin = text.codes[word], text.words.starts[word]
+            code = text.codes[word]
+            word_start = text.words.starts[word]
             for token in range(text.token_indptr[code], text.token_indptr[code + 1]):
-                if _is_match(text.lexicon, token, scratch_weights):
-                    mark, mark_end = origin + text.token_starts[token], origin + text.token_ends[token]
-                    if mark > at or not is_open:
-                        size = _put(spelled, _CLOSE, size, out) if is_open else size
-                        size = _put(spelled, _OPEN, _escape(data, at, mark, spelled, size, out), out)
-                        at, is_open = max(at, mark), True
-                    size, at = _escape(data, at, mark_end, spelled, size, out), max(at, mark_end)
-        size = _put(spelled, _CLOSE, size, out) if is_open else size
-        size = _escape(data, at, end, spelled, size, out)
+                if not is_match(text.lexicon, token, scratch_weights):
+                    continue
+                match_start = word_start + text.token_starts[token]
+                match_end = word_start + text.token_ends[token]
+                if match_start > at or not is_tag_open:
+                    if is_tag_open:
+                        size = _write_symbol(symbols, _CLOSING_TAG, size, out)
+                    size = _write_escaped(data, at, match_start, symbols, size, out)
+                    size = _write_symbol(symbols, _OPENING_TAG, size, out)
+                    at = max(at, match_start)
+                    is_tag_open = True
+                size = _write_escaped(data, at, match_end, symbols, size, out)
+                at = max(at, match_end)
+        if is_tag_open:
+            size = _write_symbol(symbols, _CLOSING_TAG, size, out)
+        size = _write_escaped(data, at, end, symbols, size, out)
         out_offsets[pair + 1] = size
-        _spread(pairs, pair, 0, scratch_weights)
+        clear_term_weights(pairs, pair, scratch_weights)
 
 
 @step
-def _spread(pairs: _Pairs, pair: int, factor: int, out: Array) -> None:
-    weights, query = pairs.weights, pairs.queries[pair]
-    for entry in range(weights.indptr[query], weights.indptr[query + 1]):
-        out[weights.indices[entry]] = factor * weights.data[entry]
-
-
-@step
-def _is_match(lexicon: Lexicon, token: int, weights: Array) -> bool:
-    """Whether the query has half of the token's terms or more: one of its stems, or many of its n-grams."""
-    found = 0
-    for entry in range(lexicon.indptr[token], lexicon.indptr[token + 1]):
-        found += weights[lexicon.terms[entry]] > 0
-    return found > 0 and 2 * found >= lexicon.indptr[token + 1] - lexicon.indptr[token]
-
-
-@step
-def _tally(text: Places, word: int, change: int, weights: Array, out_counts: Array) -> tuple[int, int]:
-    """Let a word into the window or out. Gives the weight of the terms that only it has there, and 1 if it matches."""
-    code, weight, is_match = text.codes[word], 0, 0
-    for token in range(text.token_indptr[code], text.token_indptr[code + 1]):
-        if _is_match(text.lexicon, token, weights):
-            is_match = 1
-            for term in text.lexicon.terms[text.lexicon.indptr[token] : text.lexicon.indptr[token + 1]]:
-                weight += weights[term] * (min(out_counts[term], out_counts[term] + change) == 0)
-                out_counts[term] += change
-    return weight, is_match
-
-
-@step
-def _bounds(text: Places, row: int, first: int, stop: int) -> tuple[int, int]:
-    """The bytes of some words. At either end of the text they take in its punctuation, but not its white space."""
-    at, end = text.offsets[row], text.offsets[row + 1]
-    inner_start, inner_end = (text.words.starts[first], text.words.ends[stop - 1]) if first < stop else (end, at)
-    at = inner_start if first > text.indptr[row] else at
-    end = inner_end if stop < text.indptr[row + 1] else end
-    while at < inner_start and text.words.data[at] <= _SPACE:
-        at += 1
-    while end > max(at, inner_end) and text.words.data[end - 1] <= _SPACE:
+def _byte_range(text: Places, row: int, first: int, stop: int) -> tuple[int, int]:
+    """The bytes of the words ``first:stop``. At either end of the text, they include its punctuation but no spaces."""
+    start = text.offsets[row]
+    end = text.offsets[row + 1]
+    if first < stop:
+        words_start = text.words.starts[first]
+        words_end = text.words.ends[stop - 1]
+    else:  # With no words, all of the text may be trimmed.
+        words_start = end
+        words_end = start
+    if first > text.indptr[row]:
+        start = words_start
+    if stop < text.indptr[row + 1]:
+        end = words_end
+    while start < words_start and text.words.data[start] <= _SPACE:
+        start += 1
+    while end > max(start, words_end) and text.words.data[end - 1] <= _SPACE:
         end -= 1
-    return at, end
+    return start, end
 
 
 @step
-def _escape(data: Array, start: int, end: int, spelled: Spans, size: int, out: Array) -> int:
+def _write_escaped(data: Array, start: int, end: int, symbols: Spans, size: int, out: Array) -> int:
     for at in range(start, end):
-        size = _put(spelled, data[at], size, out)
+        size = _write_symbol(symbols, data[at], size, out)
     return size
 
 
 @step
-def _put(spelled: Spans, which: int, size: int, out: Array) -> int:
-    for at in range(spelled.starts[which], spelled.ends[which]):
+def _write_symbol(symbols: Spans, symbol: int, size: int, out: Array) -> int:
+    """Append a symbol's HTML to the `size` bytes so far, if `out` has room, and return the new size."""
+    for at in range(symbols.starts[symbol], symbols.ends[symbol]):
         if size < len(out):
-            out[size] = spelled.data[at]
+            out[size] = symbols.data[at]
         size += 1
     return size

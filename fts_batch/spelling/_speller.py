@@ -7,35 +7,23 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from fts_batch._arrays import (
-    StringTable,
-    buffers,
-    gather,
-    intern,
-    row_numbers,
-    spans_of,
-)
+from fts_batch._arrays import StringTable, buffers, gather, intern, row_numbers, spans_of
 from fts_batch._runtime import Immutable, cached_property, flag, in_threads, thread_count, weighted_chunks, whole_number
 from fts_batch._tables import Queries, accepts_tables, distinct_texts, for_rows, query_texts, texts_of
 from fts_batch.index import Index, IndexReader, corpus_of
-from fts_batch.spelling._bigrams import Bigrams
-from fts_batch.spelling._context import Context
-from fts_batch.spelling._nearest import Nearest
-from fts_batch.spelling._words import rewritten, some_spans, suspects
-from fts_batch.text import (
-    folded,
-    for_real_words,
-    sort_vocabulary,
-)
+from fts_batch.spelling._context import BigramModel, ContextCorrector
+from fts_batch.spelling._words import Dictionary, replace_words, take_spans, unknown_words
+from fts_batch.text import folded, for_real_words, sort_vocabulary
 
 _BYTES_PER_CHUNK = 1 << 18
 
 
 class Speller(Immutable):
-    """Corrects words that an index lacks to the nearest that it has.
+    """Corrects words that an index lacks to the nearest words that it has.
 
-    Nearest means the fewest edits, where swapping two neighbours is one; then the most documents; then the
-    alphabet. Words of 3 or 4 characters get one edit, of 5 to 7 two, and longer ones three.
+    The nearest word takes the fewest edits, where swapping two neighbours is one. Ties go to the word in the most
+    documents, and then by the alphabet. Words of 3 or 4 characters may take one edit, words of 5 to 7 two, and longer
+    ones three.
 
     Parameters
     ----------
@@ -44,7 +32,7 @@ class Speller(Immutable):
         Only words in at least this many documents are suggested, which keeps the corpus's own typos out.
     context : bool, optional
         Whether `correct` weighs near words by their neighbours, and joins and splits words. That needs an `Index`
-        with positions, and by default is done if this is one.
+        with positions. By default, context is used if the index has them.
     n_jobs : int, optional
         The number of threads. By default, all usable cores.
 
@@ -58,20 +46,23 @@ class Speller(Immutable):
     def __init__(
         self, index: Index, *, min_df: int = 3, context: bool | None = None, n_jobs: int | None = None
     ) -> None:
-        self._corpus, self._n_jobs = corpus_of(index), thread_count(n_jobs)
-        self._reader = _reader_for_context(index, context)
-        words, doc_freq = self._corpus.real_words(n_jobs)
+        self._corpus = corpus_of(index)
+        self._n_jobs = thread_count(n_jobs)
+        self._context_reader = _reader_for_context(index, context)
+        self._min_df = whole_number("min_df", min_df)
         analyzer = self._corpus.analyzer
-        # No term of n-grams is a word, so there the real words tell what is known.
+        words, doc_freq = self._corpus.real_words(n_jobs)
+
+        # A word is known if its terms are indexed. N-grams cannot show that, so with them the word itself is looked up.
         self._analyzer = for_real_words(analyzer) if analyzer.ngrams else analyzer
         self._known = StringTable(words) if analyzer.ngrams else self._corpus.stats.terms.table
-        if analyzer.stems_accents:
-            codes, words = intern(spans_of(folded(words, analyzer)))
-            numbers, words = sort_vocabulary(words)
+
+        if analyzer.stems_accents:  # Then the words still have their accents. Merge those that fold to the same.
+            codes, distinct = intern(spans_of(folded(words, analyzer)))
+            numbers, words = sort_vocabulary(distinct)
             doc_freq = np.bincount(numbers[codes], doc_freq).astype(doc_freq.dtype)
-        self._min_df = whole_number("min_df", min_df)
-        kept = np.flatnonzero(doc_freq >= self._min_df)
-        self._nearest = Nearest(words.take(kept), doc_freq[kept], analyzer)
+        common = np.flatnonzero(doc_freq >= self._min_df)
+        self._dictionary = Dictionary(words.take(common), doc_freq[common], analyzer)
 
     @accepts_tables
     def correct(self, queries: Queries, *, query: str = "query") -> pd.Series:
@@ -82,8 +73,10 @@ class Speller(Immutable):
         """
         given = query_texts(queries, query)
         codes, texts = distinct_texts(given, self._n_jobs)
-        texts = _strings(texts, given)
-        corrected = self._in_context(texts) if self._reader else self._word_by_word(texts)
+        texts = _require_strings(texts, given)
+        corrected = (
+            self._correct_word_by_word(texts) if self._context_reader is None else self._correct_in_context(texts)
+        )
         result = corrected.take(codes).to_pandas().set_axis(given.index).mask(given.isna())
         return for_rows(queries, result.rename(given.name), prefix="corrected_")
 
@@ -91,40 +84,50 @@ class Speller(Immutable):
     def suggest(self, words: Iterable[str] | str, n: int = 5) -> pd.DataFrame:
         """Up to `n` near words for each of `words`, best first: ``word``, ``suggestion``, ``distance`` and ``df``."""
         given = query_texts(words, "word")
-        typed = _strings(texts_of(given), given)
-        hits = self._nearest.find(typed, whole_number("n", n), self._n_jobs)
-        columns = {"word": typed.take(row_numbers(hits.indptr))}
-        columns["suggestion"] = self._nearest.words.take(hits.docs)
-        return pa.table(columns | {"distance": -hits.scores, "df": self._nearest.doc_freq[hits.docs]}).to_pandas()
+        typed = _require_strings(texts_of(given), given)
+        hits = self._dictionary.nearest(typed, whole_number("n", n), self._n_jobs)
+        columns = {
+            "word": typed.take(row_numbers(hits.indptr)),
+            "suggestion": self._dictionary.words.take(hits.docs),
+            "distance": -hits.scores,
+            "df": self._dictionary.doc_freq[hits.docs],
+        }
+        return pa.table(columns).to_pandas()
 
-    def _word_by_word(self, texts: pa.LargeStringArray) -> pa.LargeStringArray:
-        spans = suspects(texts, self._analyzer, self._known)
-        codes, typed = intern(spans)
-        hits = self._nearest.find(typed, 1, self._n_jobs)
-        changed = np.diff(hits.indptr)[codes] > 0
-        fixes = self._nearest.words.take(hits.docs[hits.indptr[codes[changed]]])
-        return rewritten(texts, some_spans(spans, changed), fixes, self._analyzer)
+    def _correct_word_by_word(self, texts: pa.LargeStringArray) -> pa.LargeStringArray:
+        unknown = unknown_words(texts, self._analyzer, self._known)
+        codes, distinct = intern(unknown)
+        hits = self._dictionary.nearest(distinct, 1, self._n_jobs)
+        has_correction = np.diff(hits.indptr)[codes] > 0
+        best = hits.docs[hits.indptr[codes[has_correction]]]
+        corrections = self._dictionary.words.take(best)
+        return replace_words(texts, take_spans(unknown, has_correction), corrections, self._analyzer)
 
-    def _in_context(self, texts: pa.LargeStringArray) -> pa.LargeStringArray:
-        context = self._context
+    def _correct_in_context(self, texts: pa.LargeStringArray) -> pa.LargeStringArray:
+        corrector = self._context_corrector
 
-        def correct(rows: slice) -> pa.LargeStringArray:
-            joined = context.joined(gather(spans_of(texts[rows])))
-            return context.corrected(joined, suspects(joined, self._analyzer, self._known))
+        def correct(chunk: slice) -> pa.LargeStringArray:
+            # A slice shares the whole batch's buffer, which `replace_words` would copy for every chunk.
+            own_copy = gather(spans_of(texts[chunk]))
+            joined = corrector.join_words(own_copy)
+            return corrector.correct_words(joined, unknown_words(joined, self._analyzer, self._known))
 
-        return pa.concat_arrays(in_threads(correct, weighted_chunks(buffers(texts)[1], _BYTES_PER_CHUNK), self._n_jobs))
+        _, offsets = buffers(texts)
+        return pa.concat_arrays(in_threads(correct, weighted_chunks(offsets, _BYTES_PER_CHUNK), self._n_jobs))
 
     @cached_property
-    def _context(self) -> Context:
-        assert self._reader is not None
-        positions = self._reader.contents.positions
+    def _context_corrector(self) -> ContextCorrector:
+        assert self._context_reader is not None
+        positions = self._context_reader.contents.positions
         assert positions is not None
         # Suggestions are folded as the index is, even where the analyzer of real words keeps accents.
         analyzer = dataclasses.replace(self._analyzer, fold_accents=self._corpus.analyzer.fold_accents)
-        return Context(Bigrams(*positions, self._nearest.words, analyzer), self._nearest, analyzer, self._min_df)
+        model = BigramModel(positions.vocabulary, positions.indptr, positions.codes, self._dictionary.words, analyzer)
+        return ContextCorrector(model, self._dictionary, analyzer, self._min_df)
 
 
 def _reader_for_context(index: Index, context: bool | None) -> IndexReader | None:
+    """The reader whose positions give the context, or None if each word is to be corrected alone."""
     if context is None:
         context = isinstance(index, Index) and index.has_positions
     if not flag("context", context):
@@ -135,7 +138,7 @@ def _reader_for_context(index: Index, context: bool | None) -> IndexReader | Non
     return index.reader
 
 
-def _strings(texts: pa.Array, given: pd.Series) -> pa.LargeStringArray:
+def _require_strings(texts: pa.Array, given: pd.Series) -> pa.LargeStringArray:
     if not isinstance(texts, pa.LargeStringArray):
         raise TypeError(f"Column {given.name!r} holds lists. Spelling needs strings: join them with .str.join(' ').")
     return texts

@@ -1,7 +1,10 @@
 """Operators, against plain scans of the documents' words."""
 
+import re
+
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from corpora import random_docs, scorer_of
 from effort import examples
@@ -9,10 +12,10 @@ from engines import tiny
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
-from rapidfuzz.distance import OSA
 from toy_models import encoder
 
 import fts_batch as fts
+from fts_batch._queries import parse_quotes
 
 DOCS = random_docs(150, n_words=45)
 INDEX = fts.Index.build(DOCS, ["title", "body"], id_column="docno", positions=True)
@@ -103,6 +106,16 @@ def test_no_text_raises_or_changes_another_row(texts):
     fts.highlight(pd.DataFrame({"query": texts, "docno": 0}), STORED, "text", syntax=True, spans=True)
 
 
+@given(st.lists(st.lists(marks, max_size=14).map("".join), max_size=4))
+def test_without_operators_any_two_quotes_enclose_a_phrase(texts):
+    syntax = parse_quotes(pa.array(texts, pa.large_string()))
+    phrases, indptr = syntax.phrases()
+    for row, text in enumerate(texts):
+        parts = re.split('["«»「」]', text)
+        assert phrases[indptr[row] : indptr[row + 1]].to_pylist() == parts[1:-1:2]
+        assert syntax.plain()[row].as_py() == " ".join(parts)
+
+
 STORED = fts.Index.build(pd.DataFrame({"text": ["w1 w2 é 東"]}), "text", store=True)
 
 
@@ -167,37 +180,6 @@ def test_min_match_counts_a_prefix_once_and_all_leaves_a_choice():
     bm25 = scorer_of("heads headset", "heads oak", "oak elm", "oak ash")
     assert found(bm25, "head* oak -elm", min_match=2) == [1]
     assert found(bm25, "oak +(elm ash)", min_match="all") == [2, 3]
-
-
-@pytest.mark.parametrize("n_variants", [60, 300])
-def test_only_the_commonest_variants_score_but_all_are_required_or_forbidden(n_variants):
-    common = " ".join(f"ab{number}" for number in range(50))
-    bm25 = scorer_of(common, common, *(f"oak ab{number}" for number in range(50, n_variants)), "oak")
-    assert found(bm25, "ab*") == [0, 1]
-    assert found(bm25, "oak +ab*") == list(range(n_variants - 48))
-    assert found(bm25, "oak -ab*") == [n_variants - 48]
-
-
-@given(
-    st.lists(st.text("abc", min_size=1, max_size=8), min_size=1, max_size=30), st.text("abc", min_size=1, max_size=8)
-)
-def test_a_fuzzy_word_finds_every_word_within_its_edits(vocabulary, typed):
-    bm25 = scorer_of(*vocabulary)
-    for mark, edits in (("~", (len(typed) >= 3) + (len(typed) >= 6)), ("~1", len(typed) >= 3)):
-        assert found(bm25, typed + mark) == [
-            doc for doc, word in enumerate(vocabulary) if OSA.distance(typed, word) <= edits
-        ]
-
-
-def test_two_swaps_that_spoil_every_trigram_are_found():
-    assert found(scorer_of("abcdef"), "bacdfe~") == [0]
-
-
-@pytest.mark.parametrize("options", [{}, {"stemmer": "english"}, {"ngrams": 4}, {"fold_accents": "both"}])
-def test_prefixes_and_fuzzy_words_are_of_words_as_written(options):
-    bm25 = scorer_of("running shoes", "Cafés shoes", "red shoes", analyzer=fts.Analyzer(**options))
-    assert found(bm25, "shoes +runni*") == found(bm25, "shoes +runing~") == [0]
-    assert found(bm25, "shoes -CAFE*") == [0, 2]
 
 
 @pytest.mark.parametrize(

@@ -64,7 +64,7 @@ def some_words(size):
 @given(
     st.lists(some_words(25), min_size=1, max_size=5), st.lists(some_words(3), min_size=1, max_size=3), st.integers(1, 9)
 )
-def test_the_stretch_is_the_best_of_all_windows(docs, queries, width):
+def test_the_snippet_is_the_best_of_all_windows(docs, queries, width):
     index = fts.Index.build(pd.DataFrame({"text": map(" ".join, docs)}), ["text"], store=True)
     pairs = pd.DataFrame(
         [(" ".join(asked), doc) for asked in queries for doc in range(len(docs))], columns=["query", "docno"]
@@ -95,7 +95,7 @@ def index():
     return fts.Index.build(docs, ["text"], id_column="id", store=True)
 
 
-def test_weights_choose_the_stretch(index):
+def test_weights_choose_the_snippet(index):
     terms = pd.DataFrame({"qid": [1, 1, 2, 2], "term": ["oak", "elm"] * 2, "weight": [1, 2, 2, 1]})
     _, cells = fts._tables.read_queries(terms, "query", "qid")
     found = fts.highlight(cells.to_frame().assign(id="a"), index, "text", words=1)

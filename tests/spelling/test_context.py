@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import fts_batch as fts
 from fts_batch import Analyzer, Index, Speller
-from fts_batch.spelling._bigrams import Bigrams
+from fts_batch.spelling._context import BigramModel
 
 TEXT = [
     *["a dead letter queue", "at a later time", "the later version", "delete bucket now", "open the database"] * 30,
@@ -124,8 +124,8 @@ def test_the_model_is_that_of_a_plain_count(docs, chunk):
         for left, right in pairwise(value):
             pairs.update((a, b) for a in {left.lower(), PIECES[left][-1]} for b in {right.lower(), PIECES[right][0]})
     index = index_of([[" ".join(value) for value in doc] for doc in docs], stopwords="english")
-    with mock.patch("fts_batch.spelling._bigrams._CODES_PER_CHUNK", chunk):
-        model = Bigrams(*index.reader.contents.positions, pa.array([], pa.large_string()), index.analyzer)
+    with mock.patch("fts_batch.spelling._context._CODES_PER_CHUNK", chunk):
+        model = BigramModel(*index.reader.contents.positions, pa.array([], pa.large_string()), index.analyzer)
     words = [*counts, "unknown"]
     numbers = model.find(pa.array(words, pa.large_string()))
     for left, number in zip(words, numbers, strict=True):
