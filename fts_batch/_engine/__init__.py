@@ -5,7 +5,7 @@ It takes only arrays, and knows no text, no formula and no frame."""
 from fts_batch._engine._count import count_hits
 from fts_batch._engine._dense import DenseMatrix, PairTest
 from fts_batch._engine._filters import Search
-from fts_batch._engine._matching import (
+from fts_batch._engine._clauses import (clause_table, option_table,
     BY_POSITIONS,
     BY_POSTINGS,
     BY_ROWS,
@@ -17,9 +17,9 @@ from fts_batch._engine._matching import (
     match_pairs,
 )
 from fts_batch._engine._matrix import WeightMatrix
-from fts_batch._engine._nearness import Nearness, Slots, measure_nearness, new_nearness, prefetch_sequence
+from fts_batch._engine._proximity import Nearness, Slots, measure_nearness, new_nearness, prefetch_sequence
 from fts_batch._engine._pairs import prefetch_rows
-from fts_batch._engine._phrases import NEVER, Phrases, holds_phrase, new_costs
+from fts_batch._engine._phrases import edge_table, NEVER, Phrases, holds_phrase, new_costs
 from fts_batch._engine._search import all_hits, max_hits, top_k
 from fts_batch._engine._sizes import SIZES
 from fts_batch._engine._weights import Docs, Vectors, Weights
@@ -46,7 +46,7 @@ __all__ = [
     "Weights",
     "all_hits",
     "count_hits",
-    "holds_phrase",
+    "holds_phrase", "edge_table", "clause_table", "option_table",
     "holds_word",
     "match_pairs",
     "max_hits",

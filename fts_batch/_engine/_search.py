@@ -24,9 +24,9 @@ from fts_batch._arrays import (
     rows_of,
     stretches,
 )
-from fts_batch._engine._clause_postings import keep_matches, new_tallies
+from fts_batch._engine._clauses import keep_matches, new_tallies
 from fts_batch._engine._filters import Filters, Search, beats, indexed_doc, permits
-from fts_batch._engine._matching import HELD, Clauses, hints_for, match_pairs, prefetch_phrases, verdict
+from fts_batch._engine._clauses import HELD, Clauses, hints_for, match_pairs, prefetch_phrases, verdict
 from fts_batch._engine._matrix import WeightMatrix
 from fts_batch._engine._maxscore import (
     Candidates,

@@ -85,11 +85,11 @@ def stored_to_save(stored: Stored) -> _ToSave:
 
 def scorers_to_save(scorers: Iterable[Any], new_builder: NewBuilder) -> _ToSave:
     """The labels and postings of lexical scorers. Scorers with the same postings are saved once."""
-    cores = {postings_key(scorer.core.label): scorer.core for scorer in scorers}
+    distinct = {postings_key(scorer.postings_label): scorer for scorer in scorers}.values()
     arrays: dict[str, Any] = {}
-    for number, core in enumerate(cores.values()):
-        arrays |= _with_prefix(f"scorer{number}-", core.to_save(new_builder))
-    return {"scorers": [core.label for core in cores.values()]}, arrays
+    for number, scorer in enumerate(distinct):
+        arrays |= _with_prefix(f"scorer{number}-", scorer.postings_to_save(new_builder))
+    return {"scorers": [scorer.postings_label for scorer in distinct]}, arrays
 
 
 def _counts_to_save(kind: str, counts: Counts) -> dict[str, Any]:

@@ -223,7 +223,7 @@ class PreparedTerms(Prepared[LexicalScorer]):
     def clauses(self) -> Clauses | None:
         weighting = self.scorer.weighting
         fields = [field for field, weight in weighting.weights.items() if weight]
-        return self.batch.matching(self._reader, fields, weighting.piece_count)
+        return self.batch.clauses(self._reader, fields, weighting.piece_count)
 
     @property
     def document_terms(self) -> Rows:

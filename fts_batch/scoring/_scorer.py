@@ -236,7 +236,7 @@ class Prepared(ABC, Generic[Kind]):
     @cached_property
     def clauses(self) -> Clauses | None:
         """What `min_match`, phrases and operators ask of a document."""
-        return self.batch.matching(self.scorer.index.reader, self.scorer.index.fields)
+        return self.batch.clauses(self.scorer.index.reader, self.scorer.index.fields)
 
     @property
     def document_terms(self) -> Rows:
