@@ -2,10 +2,7 @@
 
 It takes only arrays, and knows no text, no formula and no frame."""
 
-from fts_batch._engine._count import count_hits
-from fts_batch._engine._dense import DenseMatrix, PairTest
-from fts_batch._engine._filters import Search
-from fts_batch._engine._clauses import (clause_table, option_table,
+from fts_batch._engine._clauses import (
     BY_POSITIONS,
     BY_POSTINGS,
     BY_ROWS,
@@ -13,13 +10,18 @@ from fts_batch._engine._clauses import (clause_table, option_table,
     MANY_TERMS,
     NO_ROWS,
     Clauses,
+    clause_table,
     holds_word,
     match_pairs,
+    option_table,
 )
+from fts_batch._engine._count import count_hits
+from fts_batch._engine._dense import DenseMatrix, PairTest
+from fts_batch._engine._filters import Search
 from fts_batch._engine._matrix import WeightMatrix
-from fts_batch._engine._proximity import Nearness, Slots, measure_nearness, new_nearness, prefetch_sequence
 from fts_batch._engine._pairs import prefetch_rows
-from fts_batch._engine._phrases import edge_table, NEVER, Phrases, holds_phrase, new_costs
+from fts_batch._engine._phrases import NEVER, Phrases, edge_table, holds_phrase, new_costs
+from fts_batch._engine._proximity import Nearness, Slots, measure_nearness, new_nearness, prefetch_sequence
 from fts_batch._engine._search import all_hits, max_hits, top_k
 from fts_batch._engine._sizes import SIZES
 from fts_batch._engine._weights import Docs, Vectors, Weights
@@ -45,14 +47,17 @@ __all__ = [
     "WeightMatrix",
     "Weights",
     "all_hits",
+    "clause_table",
     "count_hits",
-    "holds_phrase", "edge_table", "clause_table", "option_table",
+    "edge_table",
+    "holds_phrase",
     "holds_word",
     "match_pairs",
     "max_hits",
     "measure_nearness",
     "new_costs",
     "new_nearness",
+    "option_table",
     "prefetch_rows",
     "prefetch_sequence",
     "top_k",

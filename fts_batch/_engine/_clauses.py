@@ -31,8 +31,8 @@ from fts_batch._arrays import (
     row_numbers,
 )
 from fts_batch._engine._maxscore import Candidates, Tile, bounds_by_doc
-from fts_batch._engine._postings import SIZE, START, PostingLists, is_dense, is_present
 from fts_batch._engine._phrases import Phrases, holds_phrase, new_costs, prefetch_signatures
+from fts_batch._engine._postings import SIZE, START, PostingLists, is_dense, is_present
 from fts_batch._runtime import Array, kernel, routine, step
 from fts_batch.text import PART, PIECE, WHOLE, Lexicon
 

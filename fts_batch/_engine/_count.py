@@ -5,9 +5,8 @@ from typing import Any
 import numpy as np
 
 from fts_batch._arrays import Hits, Rows, join_hits, offsets_of
-from fts_batch._engine._clauses import keep_matches, new_tallies
+from fts_batch._engine._clauses import HELD, Clauses, keep_matches, new_tallies, verdict
 from fts_batch._engine._filters import Filters, Search, indexed_doc, permits
-from fts_batch._engine._clauses import HELD, Clauses, verdict
 from fts_batch._engine._matrix import WeightMatrix
 from fts_batch._engine._maxscore import Candidates, Tile, max_score, new_candidates
 from fts_batch._engine._phrases import new_costs

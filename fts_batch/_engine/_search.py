@@ -24,9 +24,17 @@ from fts_batch._arrays import (
     rows_of,
     stretches,
 )
-from fts_batch._engine._clauses import keep_matches, new_tallies
+from fts_batch._engine._clauses import (
+    HELD,
+    Clauses,
+    hints_for,
+    keep_matches,
+    match_pairs,
+    new_tallies,
+    prefetch_phrases,
+    verdict,
+)
 from fts_batch._engine._filters import Filters, Search, beats, indexed_doc, permits
-from fts_batch._engine._clauses import HELD, Clauses, hints_for, match_pairs, prefetch_phrases, verdict
 from fts_batch._engine._matrix import WeightMatrix
 from fts_batch._engine._maxscore import (
     Candidates,

@@ -361,7 +361,7 @@ def scorer_makers(scorers: Any) -> list[ScorerMaker]:
 
 def require_made_on(index: Index, scorers: list[Any]) -> None:
     """Only a lexical scorer has postings, and they are valid only for its own index."""
-    if not all(hasattr(scorer, "core") and scorer.index.reader is index.reader for scorer in scorers):
+    if not all(hasattr(scorer, "weighting") and scorer.index.reader is index.reader for scorer in scorers):
         raise ValueError("scorers must list lexical scorers, such as BM25F, that were made on this index.")
 
 
