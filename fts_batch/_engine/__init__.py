@@ -20,7 +20,7 @@ from fts_batch._engine._dense import DenseMatrix, PairTest
 from fts_batch._engine._filters import Search
 from fts_batch._engine._matrix import WeightMatrix
 from fts_batch._engine._pairs import prefetch_rows
-from fts_batch._engine._phrases import NEVER, Phrases, edge_table, holds_phrase, new_costs
+from fts_batch._engine._phrases import NEVER, Phrases, edge_table, holds_phrase, new_costs, phrase_end
 from fts_batch._engine._proximity import Nearness, Slots, measure_nearness, new_nearness, prefetch_sequence
 from fts_batch._engine._search import all_hits, max_hits, top_k
 from fts_batch._engine._sizes import SIZES
@@ -58,6 +58,7 @@ __all__ = [
     "new_costs",
     "new_nearness",
     "option_table",
+    "phrase_end",
     "prefetch_rows",
     "prefetch_sequence",
     "top_k",

@@ -9,7 +9,7 @@ Clauses filter documents, and change no score. They have four levels:
   all the word's pieces, such as ``red`` and ``oak`` for ``RedOak``.
 
 Before a search, `hints_for` tells MaxScore which terms a hit must hold. Then `keep_matches` checks clauses against
-the postings, for all the candidates of a block at once. What the postings cannot decide is left to `verdict`, which takes
+the postings, for all of a block's candidates at once. What the postings cannot decide is left to `verdict`, which takes
 one document at a time. Pairs use no postings, so `match_pairs` calls `verdict` for every clause.
 
 The top of `_phrases.py` follows a phrase through all these stages.

@@ -8,10 +8,10 @@ in stages, each of which costs more and sees fewer documents than the one before
 2. Postings. MaxScore scores the query as a bag of words. The clause makes the phrase's words required, so only the
    documents in the intersection of their postings become candidates. A candidate whose upper bound beats the threshold
    goes to `verdict` in `_clauses.py`, which calls `holds_phrase` for each field.
-3. Signatures. Each block of 32 words has a Bloom filter of its pairs of neighbours (`index/_signatures.py`).
+3. Signatures. Each block of 32 words has a Bloom filter of its pairs of neighbours (`index/_positions.py`).
    `_next_block` skips the blocks that lack one of the phrase's pairs. With slop, the filters are of single words.
 4. Positions. In the blocks that are left, `_next_start` looks for the phrase's first word with its second close behind.
-   From there, `holds_phrase` runs the automaton over the words. Only this last step can accept a document.
+   From there, `phrase_end` runs the automaton over the words. Only this last step can accept a document.
 
 The postings cannot show that a document has a phrase, so a forbidden phrase skips their intersection. Scoring given
 pairs reads no postings either. Both look the words up in the document's row of terms, and go on from stage 3.
@@ -75,7 +75,13 @@ def new_costs(phrases: Phrases | None) -> Array:
 
 @step
 def holds_phrase(phrases: Phrases, phrase: int, row: int, costs: Array) -> bool:
-    """Whether a row of `phrases.text`, which is one field of one document, holds the phrase.
+    """Whether a row of `phrases.text`, which is one field of one document, holds the phrase."""
+    return phrase_end(phrases, phrase, phrases.text.indptr[row], phrases.text.indptr[row + 1], costs) >= 0
+
+
+@step
+def phrase_end(phrases: Phrases, phrase: int, at: int, stop: int, costs: Array) -> int:
+    """The position after the phrase's first match in the words ``at:stop`` of `phrases.text`, or -1.
 
     A state's cost is the least slop with which any partial match has reached it. That tracks all the partial matches in
     one pass over the row. While there is none, `_next_start` skips ahead, so the automaton reads few of the words.
@@ -83,8 +89,6 @@ def holds_phrase(phrases: Phrases, phrase: int, row: int, costs: Array) -> bool:
     text = phrases.text
     accepting = phrases.sizes[phrase]
     edges = phrases.edges[phrases.indptr[phrase] : phrases.indptr[phrase + 1]]
-    at = text.indptr[row]
-    stop = text.indptr[row + 1]
     has_partial_match = False
     while at < stop:
         if not has_partial_match:
@@ -110,7 +114,7 @@ def holds_phrase(phrases: Phrases, phrase: int, row: int, costs: Array) -> bool:
             _advance(text.units, piece, edges, accepting, costs, latest, spare)
             latest, spare = spare, latest
             if costs[latest, accepting] <= phrases.slop:
-                return True
+                return at
 
         # Keep the cheaper of the two readings.
         has_pieces = pieces_end > whole + 1
@@ -120,8 +124,8 @@ def holds_phrase(phrases: Phrases, phrase: int, row: int, costs: Array) -> bool:
             costs[_BETWEEN_WORDS, state] = min(costs[_BETWEEN_WORDS, state], cost_by_pieces)
             has_partial_match |= costs[_BETWEEN_WORDS, state] <= phrases.slop
         if costs[_BETWEEN_WORDS, accepting] <= phrases.slop:
-            return True
-    return False
+            return at
+    return -1
 
 
 @step

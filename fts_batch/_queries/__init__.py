@@ -1,7 +1,7 @@
 """What does this query ask for? Terms, phrases and filters, as arrays for the engine."""
 
 from fts_batch._queries._batch import EVERY_ROW, BatchRows, QueryBatch
-from fts_batch._queries._clauses import chains_of, phrases_from, slots_of
+from fts_batch._queries._clauses import automata_of_words, chains_of, phrases_from, slots_of
 from fts_batch._queries._request import Request, Searcher
 from fts_batch._queries._syntax import Syntax, parse_quotes, parsed, with_order
 from fts_batch._queries._terms import QueryTerms, QueryWords
@@ -17,6 +17,7 @@ __all__ = [
     "Request",
     "Searcher",
     "Syntax",
+    "automata_of_words",
     "chains_of",
     "edits_for_length",
     "parse_quotes",

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from fts_batch._arrays import Rows, entries_of, intern, offsets_of, pair_keys, row_numbers
+from fts_batch._arrays import Rows, Spans, entries_of, intern, offsets_of, pair_keys, row_numbers
 from fts_batch._engine import (
     BY_POSITIONS,
     BY_POSTINGS,
@@ -28,8 +28,8 @@ from fts_batch._queries._syntax import PHRASE, Syntax, parse_quotes
 from fts_batch._queries._terms import QueryTerms, QueryWords
 from fts_batch._runtime import Array, brief
 from fts_batch._tables import Texts
-from fts_batch.index import WORDS_PER_BLOCK, IndexReader, key_masks, pair_hash
-from fts_batch.text import Lexicon, analyse_tokens, find_words, plain_text, units_of, words_in_order
+from fts_batch.index import WORDS_PER_BLOCK, IndexReader, Sequences, key_masks, pair_hash
+from fts_batch.text import Analyzer, Lexicon, analyse_tokens, find_words, plain_text, units_of, words_in_order
 
 _MORE_THAN_ANY_QUERY = 2**31
 
@@ -85,7 +85,9 @@ def build_clauses(
     all_phrases = None
     if len(phrase_texts):
         automata = chains_of(phrase_texts, reader)
-        all_phrases = _with_signatures(phrases_from(automata, slop, searched_fields, reader), automata, reader)
+        all_phrases = _with_signatures(
+            phrases_from(automata, slop, searched_fields, reader.sequences[0]), automata, reader
+        )
 
     if terms.syntax is not None:
         sources.append(_operator_options(terms, terms.syntax, all_phrases, reader))
@@ -281,11 +283,20 @@ class PhraseAutomata(NamedTuple):
 
 
 def chains_of(texts: Texts, reader: IndexReader) -> PhraseAutomata:
-    """The phrase automaton of each text."""
+    """The phrase automaton of each text, for the index's positions."""
     analyzer = reader.analyzer
     found, word_indptr = find_words(plain_text(texts, analyzer), analyzer)
     found, word_indptr = words_in_order(found, word_indptr, analyzer)
-    codes, distinct = intern(found)
+    automata, key_texts = automata_of_words(found, word_indptr, analyzer)
+    _, key_table = reader.sequences
+    return automata._replace(keys=key_table.find(key_texts)[automata.keys].astype(np.int64))
+
+
+def automata_of_words(
+    words: Spans, word_indptr: Array, analyzer: Analyzer
+) -> tuple[PhraseAutomata, pa.LargeStringArray]:
+    """The automaton of each row of words, and the vocabulary that its keys are numbered in."""
+    codes, distinct = intern(words)
     units, key_texts, span_texts = units_of(distinct, analyzer, is_query=True)
 
     # Each word of the texts takes one step, or one for each piece.
@@ -305,11 +316,10 @@ def chains_of(texts: Texts, reader: IndexReader) -> PhraseAutomata:
     # Each span has an edge for each of its keys.
     span_of_edge, entries = entries_of(units.key_indptr, spans)
     word_of_edge = word_of_span[span_of_edge]
-    _, key_table = reader.sequences
-    return PhraseAutomata(
-        indptr=offsets_of(np.bincount(text_of_span[span_of_edge], minlength=len(texts))),
+    automata = PhraseAutomata(
+        indptr=offsets_of(np.bincount(text_of_span[span_of_edge], minlength=len(word_indptr) - 1)),
         sizes=np.diff(steps_before[word_indptr]),
-        keys=key_table.find(key_texts)[units.keys[entries]].astype(np.int64),
+        keys=units.keys[entries].astype(np.int64),
         sources=sources[span_of_edge],
         targets=targets[span_of_edge],
         is_step=is_step[span_of_edge],
@@ -317,10 +327,11 @@ def chains_of(texts: Texts, reader: IndexReader) -> PhraseAutomata:
         spans=spans[span_of_edge],
         span_texts=span_texts,
     )
+    return automata, key_texts
 
 
-def phrases_from(automata: PhraseAutomata, slop: int, fields: Array, reader: IndexReader) -> Phrases:
-    """The automata as the engine runs them, without signatures."""
+def phrases_from(automata: PhraseAutomata, slop: int, fields: Array, text: Sequences) -> Phrases:
+    """The automata as the engine runs them on `text`, without signatures."""
     phrase_of_edge = row_numbers(automata.indptr)
     is_first = automata.sources == 0
     first_word_end = np.zeros(len(automata.sizes), np.int64)
@@ -329,7 +340,6 @@ def phrases_from(automata: PhraseAutomata, slop: int, fields: Array, reader: Ind
     is_whole_phrase = automata.targets == automata.sizes[phrase_of_edge]
     is_second = np.where(is_first, is_whole_phrase, automata.sources <= first_word_end[phrase_of_edge])
 
-    text, _ = reader.sequences
     nothing = np.empty(0, np.int64)
     return Phrases(
         indptr=automata.indptr,

@@ -10,14 +10,17 @@ import pyarrow.compute as pc
 
 from fts_batch._arrays import (
     Rows,
+    Spans,
     StringTable,
-    entries_of,
+    intern,
     offsets_of,
     row_numbers,
     row_sums,
     sorted_distinct,
+    spans_of,
 )
-from fts_batch._queries import QueryTerms, Syntax, parse_quotes, parsed
+from fts_batch._engine import Phrases
+from fts_batch._queries import QueryTerms, Syntax, automata_of_words, parse_quotes, parsed, phrases_from
 from fts_batch._runtime import (
     Array,
     brief,
@@ -43,9 +46,9 @@ from fts_batch._tables import (
     texts_of,
 )
 from fts_batch.highlighting._matches import TextPairs, all_matches, in_characters
-from fts_batch.highlighting._snippets import PhraseTerms, best_snippets, html_symbols
-from fts_batch.index import Index, IndexReader, checked_index
-from fts_batch.text import Analyzer, Places, as_lines, places_of
+from fts_batch.highlighting._snippets import best_snippets, html_symbols
+from fts_batch.index import Index, IndexReader, Positions, Sequences, checked_index, sequences_of
+from fts_batch.text import Analyzer, Places, as_lines, find_words, places_of, plain_text
 
 _DEFAULT_WORDS = 30
 _DEFAULT_TAGS = ("<b>", "</b>")
@@ -64,6 +67,7 @@ class _Job(NamedTuple):
 
     stored: Texts
     text: Places  # The same texts, analysed.
+    phrases: Phrases | None
     pairs: TextPairs
     pair_numbers: Array  # The pairs' rows in the user's table.
 
@@ -133,7 +137,7 @@ def highlight(
     terms = QueryTerms(texts if operators is None else operators, cells.name, reader, n_jobs=n_jobs)
     term_table = StringTable(terms.terms)
     weights = _term_weights(terms, reader, is_weighted(cells))
-    phrases = _first_phrases(texts, operators, reader.analyzer, term_table)
+    phrases = _QuotedPhrases(texts, operators, reader.analyzer)
     symbols = html_symbols(tags)
 
     # The pairs are sorted by document, so that each text is read and analysed once.
@@ -149,15 +153,16 @@ def highlight(
             queries = query_of_pair[pair_numbers].astype(np.int64)
             rows = row_numbers(indptr)
             n_words = np.diff(text.indptr)[rows] + 1
+            chunk_phrases = None if spans else phrases.on(text)
             for some in weighted_chunks(offsets_of(n_words), _WORDS_PER_JOB):
                 some_pairs = TextPairs(queries=queries[some], rows=rows[some], weights=weights, n_terms=term_table.size)
-                jobs.append(_Job(stored=stored, text=text, pairs=some_pairs, pair_numbers=pair_numbers[some]))
+                jobs.append(_Job(stored, text, chunk_phrases, some_pairs, pair_numbers[some]))
         return jobs
 
     def run(job: _Job) -> Any:
         if spans:
             return _table_of_matches(job, reader.analyzer)
-        return best_snippets(job.text, job.pairs, phrases, width, symbols)
+        return best_snippets(job.text, job.pairs, job.phrases, width, symbols)
 
     blocks = even_chunks(len(distinct_docs), _DOCS_PER_BLOCK)
     jobs_by_block = tracked(in_order(jobs_of, blocks, n_jobs), len(blocks), progress, "Highlighting")
@@ -201,28 +206,32 @@ def _term_weights(terms: QueryTerms, reader: IndexReader, are_weighted: bool) ->
     )
 
 
-def _first_phrases(
-    queries: Texts, operators: Syntax | None, analyzer: Analyzer, term_table: StringTable
-) -> PhraseTerms:
-    """Each query's first quoted phrase, as the first term of each word. A compound gives those of its pieces."""
-    if queries.type == WEIGHTED_TERMS or analyzer.pretokenized:
-        return PhraseTerms(np.zeros(len(queries) + 1, np.int64), np.empty(0, np.int64))
-    quoted = (parse_quotes(queries) if operators is None else operators).phrases()
-    has_phrase = np.diff(quoted.indptr) > 0
-    text, vocabulary = places_of(quoted.texts.take(quoted.indptr[:-1][has_phrase]), analyzer)
+class _QuotedPhrases:
+    """Each query's first quoted phrase, as the automaton that a search would run. A query without one has no states."""
 
-    word_of_token, tokens = entries_of(text.token_indptr, text.codes)
-    codes = text.codes[word_of_token]
-    is_whole_compound = (tokens == text.token_indptr[codes]) & (np.diff(text.token_indptr)[codes] > 1)
-    has_terms = np.diff(text.lexicon.indptr)[tokens] > 0
-    is_kept = has_terms & ~is_whole_compound
+    def __init__(self, queries: Texts, operators: Syntax | None, analyzer: Analyzer) -> None:
+        self._analyzer = analyzer
+        self._automata = None
+        if queries.type == WEIGHTED_TERMS or analyzer.pretokenized:
+            return
+        quoted = (parse_quotes(queries) if operators is None else operators).phrases()
+        has_phrase = np.diff(quoted.indptr) > 0
+        if has_phrase.any():
+            first_phrases = quoted.texts.take(quoted.indptr[:-1][has_phrase])
+            words, indptr = find_words(plain_text(first_phrases, analyzer), analyzer)
+            automata, keys = automata_of_words(words, indptr[offsets_of(has_phrase)], analyzer)
+            self._keys = StringTable(keys)
+            no_text = self._sequences(spans_of(keys[:0]), np.zeros(1, np.int64))
+            self._automata = phrases_from(automata, 0, np.empty(0, np.int64), no_text)
 
-    first_terms = text.lexicon.terms[text.lexicon.indptr[tokens[is_kept]]]
-    word_indptr = text.indptr[offsets_of(has_phrase)]
-    return PhraseTerms(
-        indptr=np.searchsorted(word_of_token[is_kept], word_indptr),
-        terms=term_table.find(vocabulary)[first_terms].astype(np.int64),
-    )
+    def on(self, text: Places) -> Phrases | None:
+        """The phrases with a chunk of texts to run them on, or None if no query has a phrase."""
+        return self._automata and self._automata._replace(text=self._sequences(text.words, text.indptr))
+
+    def _sequences(self, words: Spans, indptr: Array) -> Sequences:
+        codes, vocabulary = intern(words)
+        positions = Positions(vocabulary, indptr, codes.astype(np.int32, copy=False))
+        return sequences_of(positions, self._analyzer, len(indptr) - 1, self._keys)[0]
 
 
 def _analysed_texts(

@@ -2,12 +2,12 @@
 
 import html
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from fts_batch._arrays import Spans, pooled, spans_of
+from fts_batch._engine import Phrases, new_costs, phrase_end
 from fts_batch._runtime import Array, kernel, step
 from fts_batch.highlighting._matches import TextPairs, clear_term_weights, is_match, new_term_weights, set_term_weights
 from fts_batch.text import Places
@@ -16,19 +16,10 @@ from fts_batch.text import Places
 _OPENING_TAG = 256
 _CLOSING_TAG = 257
 _SPACE = ord(" ")
-# Only this many words of a phrase are compared. They are enough to locate it, and more could take quadratic time.
-_MAX_PHRASE_WORDS = 32
 # How `_update_window` changes the counts of a word's terms.
 _ENTER = 1
 _LEAVE = -1
 _STAY = 0
-
-
-class PhraseTerms(NamedTuple):
-    """Query q's phrase has a term for each of its words and pieces, in ``terms[indptr[q]:indptr[q + 1]]``."""
-
-    indptr: Array
-    terms: Array
 
 
 def html_symbols(tags: Sequence[str]) -> Spans:
@@ -38,15 +29,15 @@ def html_symbols(tags: Sequence[str]) -> Spans:
 
 
 def best_snippets(
-    text: Places, pairs: TextPairs, phrases: PhraseTerms, width: int, symbols: Spans
+    text: Places, pairs: TextPairs, phrases: Phrases | None, width: int, symbols: Spans
 ) -> pa.LargeStringArray:
     """Each pair's best window of `width` words, as HTML."""
     n_pairs = len(pairs.rows)
     term_weights = new_term_weights(pairs)
     first_words = np.empty_like(pairs.rows)
     _choose_windows(text, pairs, width, term_weights, np.zeros_like(term_weights), first_words)
-    if len(phrases.terms):
-        _move_to_phrases(text, pairs, phrases, width, first_words)
+    if phrases is not None:
+        _move_to_phrases(pairs, phrases, width, new_costs(phrases), first_words)
 
     # A kernel cannot allocate, so the first pass only measures.
     offsets = np.zeros(n_pairs + 1, np.int64)
@@ -130,61 +121,18 @@ def _window_around(first: int, stop: int, size: int, start: int, end: int) -> in
 
 
 @kernel
-def _move_to_phrases(text: Places, pairs: TextPairs, phrases: PhraseTerms, width: int, out: Array) -> None:
+def _move_to_phrases(pairs: TextPairs, phrases: Phrases, width: int, scratch_costs: Array, out: Array) -> None:
     """Move each window in `out` to the first occurrence of its query's phrase, unless it already shows one."""
     for pair in range(len(out)):
-        query = pairs.queries[pair]
-        phrase = phrases.terms[phrases.indptr[query] : phrases.indptr[query + 1]][:_MAX_PHRASE_WORDS]
-        if len(phrase) == 0:
-            continue
-        start = text.indptr[pairs.rows[pair]]
-        end = text.indptr[pairs.rows[pair] + 1]
+        phrase = pairs.queries[pair]
+        start = phrases.text.indptr[pairs.rows[pair]]
+        end = phrases.text.indptr[pairs.rows[pair] + 1]
         size = min(width, end - start)
-        found_start = found_stop = -1
-        is_shown = False
-        for word in range(start, end):
-            stop = _phrase_end(text, word, end, phrase)
-            if stop < 0:
-                continue
-            if out[pair] <= word and stop <= out[pair] + size:
-                is_shown = True
-                break
-            if found_start < 0:
-                found_start = word
-                found_stop = stop
-        if found_start >= 0 and not is_shown:
-            out[pair] = _window_around(found_start, found_stop, size, start, end)
-
-
-@step
-def _phrase_end(text: Places, word: int, end: int, phrase: Array) -> int:
-    """Where the phrase ends if it starts at this word, or else -1.
-
-    This is looser than the engine's `holds_phrase`, which decides what a search returns. It only places a snippet, and
-    compares the terms that are marked. So it skips stop words, and lets a compound stand for any of its pieces.
-    """
-    n_matched = 0
-    while n_matched < len(phrase) and word < end:
-        first_token = text.token_indptr[text.codes[word]]
-        tokens_end = text.token_indptr[text.codes[word] + 1]
-        terms = text.lexicon.terms[text.lexicon.indptr[first_token] : text.lexicon.indptr[tokens_end]]
-        n_pieces = max(tokens_end - first_token - 1, 1)
-        n_before = n_matched
-        while n_matched < min(len(phrase), n_before + n_pieces) and _contains(terms, phrase[n_matched]):
-            n_matched += 1
-        is_inner_stop_word = len(terms) == 0 and n_before > 0
-        if n_matched == n_before and not is_inner_stop_word:
-            return -1
-        word += 1
-    return word if n_matched == len(phrase) else -1
-
-
-@step
-def _contains(terms: Array, wanted: int) -> bool:
-    is_found = False
-    for term in terms:
-        is_found |= term == wanted
-    return is_found
+        if phrases.sizes[phrase] == 0 or phrase_end(phrases, phrase, out[pair], out[pair] + size, scratch_costs) >= 0:
+            continue
+        stop = phrase_end(phrases, phrase, start, end, scratch_costs)
+        if stop >= 0:  # A match has at most one word for each of the automaton's steps.
+            out[pair] = _window_around(stop - phrases.sizes[phrase], stop, size, start, end)
 
 
 @kernel

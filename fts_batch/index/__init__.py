@@ -15,11 +15,13 @@ from fts_batch.index._index import (
 from fts_batch.index._positions import (
     WORDS_PER_BLOCK,
     WORDS_PER_COLUMN,
+    Positions,
     Sequences,
     blocks_with,
     key_masks,
     pair_hash,
     prefetch_blocks,
+    sequences_of,
 )
 from fts_batch.index._reader import CorpusStats, IndexReader, postings_key
 from fts_batch.index._saved import (
@@ -36,6 +38,7 @@ __all__ = [
     "CorpusStats",
     "Index",
     "IndexReader",
+    "Positions",
     "ScorerMaker",
     "Sequences",
     "blocks_with",
@@ -51,6 +54,7 @@ __all__ = [
     "scorer_makers",
     "scorers_from_saved",
     "scorers_to_save",
+    "sequences_of",
     "some_documents",
     "stored_from_saved",
     "stored_scorers",

@@ -68,9 +68,15 @@ class Sequences(NamedTuple):
     n_docs: int
 
 
-def sequences_of(positions: Positions, analyzer: Analyzer, n_docs: int) -> tuple[Sequences, StringTable]:
-    """The positions for kernels, and the table that finds a key's number from its text."""
+def sequences_of(
+    positions: Positions, analyzer: Analyzer, n_docs: int, key_table: StringTable | None = None
+) -> tuple[Sequences, StringTable]:
+    """The positions for kernels, and the table that numbers their keys. A given `key_table` makes other keys -1."""
     units, keys, _ = units_of(positions.vocabulary, analyzer, is_query=False)
+    if key_table is None:
+        key_table = StringTable(keys)
+    else:
+        units = units._replace(keys=key_table.find(keys)[units.keys].astype(units.keys.dtype))
     word_masks = key_masks(units.key_indptr[units.indptr], units.keys)
     sequences = Sequences(
         indptr=positions.indptr.astype(np.int64, copy=False),
@@ -79,7 +85,7 @@ def sequences_of(positions: Positions, analyzer: Analyzer, n_docs: int) -> tuple
         masks=np.append(word_masks, -1),
         n_docs=n_docs,
     )
-    return sequences, StringTable(keys)
+    return sequences, key_table
 
 
 def key_masks(indptr: Array, keys: Array) -> Array:

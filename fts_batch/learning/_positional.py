@@ -29,7 +29,7 @@ def positional_names(fields: Iterable[str]) -> list[str]:
 def positional_features(bm25: BM25F, batch: QueryBatch) -> Callable[[BatchRows, Array], dict[str, Array]]:
     """A function from some of the batch's rows, and their documents, to the features."""
     chains = chains_of(with_order(batch.texts, "Positional features"), reader := bm25.index.reader)
-    phrases = phrases_from(chains, 0, np.empty(0, np.int64), reader)
+    phrases = phrases_from(chains, 0, np.empty(0, np.int64), reader.sequences[0])
     slots, names = slots_of(chains, reader)[0], positional_names(reader.counts)
 
     def features_of(rows: BatchRows, docs: Array) -> dict[str, Array]:

@@ -176,15 +176,23 @@ def test_spans_in_a_list_count_within_an_item_and_no_pairs_give_the_columns():
 @pytest.mark.parametrize(
     ("query", "phrase"),
     [
-        ("oak table", "oak of the table"),
-        ("oak of table", "oak table"),
+        ("oak of the table", "oak of the table"),
+        ("Oak tablé", "OAK, table"),
         ("OakTable", "oak table"),
         ("oak table", "OakTable"),
     ],
 )
-def test_a_phrase_is_found_across_stop_words_and_compounds(query, phrase):
+def test_a_phrase_is_found_as_a_search_finds_it(query, phrase):
     docs = pd.DataFrame({"text": [f"table oak x table oak {'elm ' * 40}{phrase} last"]})
     index = fts.Index.build(docs, "text", analyzer=fts.Analyzer(stopwords="english"), store=True)
     assert fts.highlight(pd.DataFrame({"query": [f'"{query}"'], "docno": 0}), index, "text", words=8)[0].endswith(
         "last"
     )
+
+
+def test_words_that_are_no_phrase_to_a_search_do_not_move_the_snippet():
+    docs = pd.DataFrame({"text": [f"table oak x table oak {'elm ' * 40}oak of the table last"]})
+    index = fts.Index.build(docs, "text", analyzer=fts.Analyzer(stopwords="english"), store=True, positions=True)
+    assert fts.BM25F(index).search('"oak table"', phrases="quoted").empty
+    snippet = fts.highlight(pd.DataFrame({"query": ['"oak table"'], "docno": 0}), index, "text", words=8)[0]
+    assert snippet.startswith("<b>table</b> <b>oak</b> x")
