@@ -31,7 +31,7 @@ def upgrade(kind: str, version: int, manifest: Json, read: ReadArray) -> Json:
     if version <= 2:
         _from_2(kind, manifest, read)
     if version <= 3:
-        _from_3(kind, manifest["settings"])
+        _from_3(kind, manifest)
     return manifest
 
 
@@ -76,8 +76,12 @@ def _from_2(kind: str, manifest: Json, read: ReadArray) -> None:
         }
 
 
-def _from_3(kind: str, settings: Json) -> None:
+def _from_3(kind: str, manifest: Json) -> None:
     """Format 4 gives CSV columns types, and refuses text rules beside ``pretokenized``, which had no effect."""
+    settings = manifest["settings"]
+    if kind == "PLSA":
+        # Format 1 saved no documents' lengths. Formats 2 and 3 lack them too, if such a model was saved again.
+        settings["has_lengths"] = "lengths.arrow" in manifest["files"]
     if kind == "Index":
         settings["has_untyped_columns"] = True
     if settings.get("analyzer") and (rules := settings["analyzer"]["settings"])["pretokenized"]:

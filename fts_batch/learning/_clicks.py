@@ -1,17 +1,24 @@
-"""The position-based click model: P(click) = examination(position) x relevance(query, document)."""
+"""The position-based click model: P(click) = examination(position) x relevance(query, document).
 
+A log is read and checked, the examination of each position is fitted or given, and each pair's relevance follows.
+"""
+
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
+from threadpoolctl import threadpool_limits
 
-from fts_batch._arrays import factorize
-from fts_batch._runtime import Array, thread_count
+from fts_batch._arrays import Rows, csr, factorize, offsets_of
+from fts_batch._runtime import Array, brief, thread_count, warn
 from fts_batch._tables import (
     accepts_tables,
     column,
     distinct_cells,
+    factors,
     first_rows,
     id_keys,
     require_no_clash,
@@ -19,19 +26,18 @@ from fts_batch._tables import (
     takable,
 )
 from fts_batch.evaluation import doc_column, read_labels
-from fts_batch.learning._examination import Showings, fitted_examination, given_examination
 
-# Each pair starts with so many examinations at the mean relevance.
-_PRIOR = 0.5
+# Relevance is smoothed as if each pair had this many more examinations, clicked at the log's mean rate.
+_PRIOR_EXAMINATIONS = 0.5
+_TOP_GRADE = 20
 
-
-class LogColumns(NamedTuple):
-    """What the user calls them, and any `examination` that is known already."""
-
-    position: str | None = None
-    impressions: str | None = None
-    weight: str | None = None
-    examination: Any = None
+_MAX_POSITIONS = 2000
+_MAX_NEWTON_STEPS = 50
+_NEWTON_TOLERANCE = 1e-6
+# The fit warns if the log examination of one of the top positions has a larger standard error than this.
+_MAX_STANDARD_ERROR = 0.3
+_TOP_POSITIONS = 5
+_REMEDY = "Pass examination= (--examination), as measured where some results were shuffled."
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -52,6 +58,15 @@ class ClickModel:
 
     def __repr__(self) -> str:
         return f"<ClickModel of {len(self.relevance):,} pairs at {len(self.examination):,} positions>"
+
+
+class LogOptions(NamedTuple):
+    """The user's arguments that describe a click log: the names of three columns, and any known `examination`."""
+
+    position: str | None = None
+    impressions: str | None = None
+    weight: str | None = None
+    examination: Any = None
 
 
 def click_model(
@@ -76,9 +91,9 @@ def click_model(
     position, label : str
         The columns of positions, from 0 or 1, and of clicks.
     impressions : str, optional
-        The column that counts a row's showings. `label` then counts its clicks.
+        The column that counts how often a row was shown. `label` then counts its clicks.
     weight : str, optional
-        A column by which a row counts as so many equal ones.
+        A column of row weights. A row of weight 3 counts as three equal rows.
     examination : Series, dict or list, optional
         By position. It is needed if the log never shows one document at several positions for a query.
     query, qid, doc : str
@@ -91,105 +106,146 @@ def click_model(
     >>> model.examination.round(2).tolist(), model.relevance.relevance.round(2).tolist()
     ([1.0, 0.5], [0.4, 0.2])
     """
-    found: list[pd.Series] = []
+    options = LogOptions(position=position, impressions=impressions, weight=weight, examination=examination)
+    examination_by_position = None
 
+    # Only the relevance table is converted to the caller's library. The examination stays a pandas Series, because
+    # another library's Series has no index to hold the positions.
     @accepts_tables
-    def relevance(log: pd.DataFrame) -> pd.DataFrame:
-        """Only this is of the caller's library, since another's Series would lose its positions."""
-        by = qid if query == "query" and query not in (names := getattr(log, "columns", ())) and qid in names else query
-        queries = column(log, by, "log", "query=")
-        unnamed = log.iloc[:0].drop(columns=[position, label, impressions, weight], errors="ignore")
-        docs = column(log, doc_column(unnamed, "log", by, doc), "log", "doc=")
-        require_no_clash(["relevance", "clicks", "impressions"], [by, docs.name], "log")
-        thread_count(n_jobs)
-        codes = distinct_cells(queries, n_jobs)[0] if by == query else _id_codes(queries, n_jobs)
-        pairs = joint_codes(codes, _id_codes(docs, n_jobs))
-        clicks = read_clicks(log, pairs, label, LogColumns(position, impressions, weight, examination))
-        found.append(clicks.examination)
-        named = takable(log[[by, docs.name]]).iloc[first_rows(pairs)].reset_index(drop=True)
-        return named.assign(**clicks.summed(pairs))
+    def relevance_table(log: pd.DataFrame) -> pd.DataFrame:
+        nonlocal examination_by_position
+        columns = getattr(log, "columns", ())
+        has_only_qid = query == "query" and query not in columns and qid in columns
+        query_column = qid if has_only_qid else query
+        queries = column(log, query_column, "log", "query=")
+        other_columns = log.iloc[:0].drop(columns=[position, label, impressions, weight], errors="ignore")
+        docs = column(log, doc_column(other_columns, "log", query_column, doc), "log", "doc=")
+        require_no_clash(["relevance", "clicks", "impressions"], [query_column, docs.name], "log")
+        thread_count(n_jobs)  # Refuses a bad n_jobs, even if the work below needs no threads.
 
-    table = relevance(log)
-    return ClickModel(found[0], table)
+        query_codes = _id_codes(queries, n_jobs) if has_only_qid else distinct_cells(queries, n_jobs)[0]
+        pairs = joint_codes(query_codes, _id_codes(docs, n_jobs))
+        clicks = read_clicks(log, pairs, label, options)
+        examination_by_position = clicks.examination
+        distinct_pairs = takable(log[[query_column, docs.name]]).iloc[first_rows(pairs)].reset_index(drop=True)
+        return distinct_pairs.assign(**clicks.by_group(pairs))
+
+    relevance = relevance_table(log)
+    return ClickModel(examination=examination_by_position, relevance=relevance)
+
+
+def as_grades(relevance: Array) -> Array:
+    """Relevance as whole labels from 0 to 20, which LambdaMART and the evaluation measures need."""
+    return np.round(relevance / (relevance.max() or 1) * _TOP_GRADE).astype(np.int64)
+
+
+def joint_codes(codes: Array, *others: Array) -> Array:
+    """A code for each distinct combination of the given codes, numbered in order of appearance."""
+    for other in others:
+        n_codes = int(other.max(initial=0)) + 1
+        codes, _ = pd.factorize(codes.astype(np.int64, copy=False) * n_codes + other)
+    return codes
+
+
+def _id_codes(ids: pd.Series, n_jobs: int | None) -> Array:
+    if ids.hasnans:
+        raise ValueError(f"Column {ids.name!r} has no id in {row_label(ids, int(ids.isna().argmax()))}. Drop the row.")
+    keys = id_keys(ids)
+    if isinstance(keys, pd.Index):
+        return pd.factorize(keys)[0]
+    return factorize(keys, n_jobs)[0]
+
+
+# Reading a log.
 
 
 class Clicks(NamedTuple):
-    """For each row of a log: its `clicks` and `impressions`, and the place of its position in `examination`."""
+    """A checked log. The arrays have an entry for each row, and `position_codes` are places in `examination`."""
 
     clicks: Array
     impressions: Array
-    places: Array
+    position_codes: Array
     examination: pd.Series
 
-    def summed(self, groups: Array) -> dict[str, Array]:
-        """A group's relevance is its clicks over the times that it was looked at, drawn towards the mean."""
-        clicks, impressions = (np.bincount(groups, values) for values in (self.clicks, self.impressions))
-        looks = np.bincount(groups, self.impressions * self.examination.to_numpy()[self.places])
-        relevance = np.minimum((clicks + _PRIOR * clicks.sum() / looks.sum()) / (looks + _PRIOR), 1)
-        counts = {"clicks": clicks, "impressions": impressions}
-        return {"relevance": relevance} | {
-            name: values if (values % 1).any() else values.astype(np.int64) for name, values in counts.items()
-        }
+    def by_group(self, groups: Array) -> dict[str, Array]:
+        """The ``relevance``, ``clicks`` and ``impressions`` of each group of rows.
+
+        Relevance is clicks over expected examinations, smoothed towards the mean of the whole log.
+        """
+        clicks = np.bincount(groups, self.clicks)
+        impressions = np.bincount(groups, self.impressions)
+        examinations = np.bincount(groups, self.impressions * self.examination.to_numpy()[self.position_codes])
+        prior_clicks = _PRIOR_EXAMINATIONS * clicks.sum() / examinations.sum()
+        relevance = np.minimum((clicks + prior_clicks) / (examinations + _PRIOR_EXAMINATIONS), 1)
+        return {"relevance": relevance, "clicks": _int_if_whole(clicks), "impressions": _int_if_whole(impressions)}
 
 
-def read_clicks(log: pd.DataFrame, pairs: Array, label: str, names: LogColumns) -> Clicks:
-    """`pairs` has a code for each row's query and document."""
-    positions, clicks = read_amounts(log, names.position, "position="), read_amounts(log, label, "label=")
-    _require(log, names.position, (positions == np.floor(positions)) & (positions < 2**53), "is not a position")
-    impressions = (
-        np.ones(len(log)) if names.impressions is None else read_amounts(log, names.impressions, "impressions=")
-    )
-    remedy = (
-        ""
-        if names.impressions
-        else ". If it counts clicks, name the column of showings in impressions= (--impressions)"
-    )
-    _require(log, label, clicks <= impressions, f"is more clicks than the row has impressions{remedy}")
-    if clicks.max() <= 1 < impressions.max() and (clicks % 1).any():
-        raise ValueError(f"Column {label!r} holds rates, and not counts of clicks. Multiply it by the impressions.")
-    if names.weight is not None:
-        clicks, impressions = clicks * (weights := read_amounts(log, names.weight, "weight=")), impressions * weights
+def _int_if_whole(values: Array) -> Array:
+    return values if (values % 1).any() else values.astype(np.int64)
+
+
+def read_clicks(log: pd.DataFrame, pairs: Array, label: str, options: LogOptions) -> Clicks:
+    """Check a log, and find the examination of its positions. `pairs` has a code for each row's query and document."""
+    row_positions = read_non_negative(log, options.position, "position=")
+    clicks = read_non_negative(log, label, "label=")
+    is_position = (row_positions == np.floor(row_positions)) & (row_positions < 2**53)
+    _require_rows(log, options.position, is_position, "is not a position")
+    impressions = _read_impressions(log, clicks, label, options)
+    if options.weight is not None:
+        weights = read_non_negative(log, options.weight, "weight=")
+        clicks = clicks * weights
+        impressions = impressions * weights
     if not impressions.any():
-        raise ValueError(f"Column {names.weight or names.impressions!r} leaves the log with no impressions at all.")
+        raise ValueError(f"Column {options.weight or options.impressions!r} leaves the log with no impressions at all.")
     if not 0 < clicks.sum() < impressions.sum():
         raise ValueError(
             f"Column {label!r} says that {'every' if clicks.any() else 'no'} result was clicked. A log needs both the "
             "results that were clicked and those that were only shown."
         )
-    places, distinct = pd.factorize(positions.astype(np.int64), sort=True)
-    if distinct[0] == 0 and len(distinct) > 1:
-        _require_real_zero(names.position, places, clicks, impressions)
-    if names.examination is None:
-        triples, keys = pd.factorize(pairs * len(distinct) + places)
-        sums = [np.bincount(triples, values) for values in (clicks, impressions)]
-        order = np.argsort(keys)
-        order = order[sums[1][order] > 0]
-        shown = Showings(*np.divmod(keys[order], len(distinct)), *(values[order] for values in sums))
-        examination = fitted_examination(shown, distinct)
+
+    position_codes, positions = pd.factorize(row_positions.astype(np.int64), sort=True)
+    if positions[0] == 0 and len(positions) > 1:
+        _require_zero_is_the_top(options.position, position_codes, clicks, impressions)
+    if options.examination is None:
+        totals = _totals_by_pair_and_position(pairs, position_codes, clicks, impressions, len(positions))
+        examination = _fit_examination(totals, positions)
     else:
-        examination = given_examination(names.examination, distinct)
+        examination = _given_examination(options.examination, positions)
     return Clicks(
-        clicks, impressions, places, pd.Series(examination, pd.Index(distinct, name="position"), name="examination")
+        clicks=clicks,
+        impressions=impressions,
+        position_codes=position_codes,
+        examination=pd.Series(examination, pd.Index(positions, name="position"), name="examination"),
     )
 
 
-def read_amounts(log: pd.DataFrame, name: Any, parameter: str) -> Array:
-    """A column of numbers from 0 up."""
-    _require(log, name, column(log, name, "log", parameter).notna().to_numpy(), "is not a number")
-    _require(log, name, (values := read_labels(log, name, "log")) >= 0, "is negative")
+def read_non_negative(log: pd.DataFrame, name: Any, parameter: str) -> Array:
+    """A column of numbers that are 0 or more. `parameter` is the argument that named the column."""
+    is_present = column(log, name, "log", parameter).notna().to_numpy()
+    _require_rows(log, name, is_present, "is not a number")
+    values = read_labels(log, name, "log")
+    _require_rows(log, name, values >= 0, "is negative")
     return values
 
 
-def joint_codes(first: Array, *others: Array) -> Array:
-    """A code for each combination of some codes, in order of appearance."""
-    for codes in others:
-        first, _ = pd.factorize(first.astype(np.int64, copy=False) * (int(codes.max(initial=0)) + 1) + codes)
-    return first
+def _read_impressions(log: pd.DataFrame, clicks: Array, label: str, options: LogOptions) -> Array:
+    """How often each row was shown, checked against its `clicks`."""
+    problem = "is more clicks than the row has impressions"
+    if options.impressions is None:
+        impressions = np.ones(len(log))
+        problem += ". If it counts clicks, name the column of showings in impressions= (--impressions)"
+    else:
+        impressions = read_non_negative(log, options.impressions, "impressions=")
+    _require_rows(log, label, clicks <= impressions, problem)
+    if clicks.max() <= 1 < impressions.max() and (clicks % 1).any():
+        raise ValueError(f"Column {label!r} holds rates, and not counts of clicks. Multiply it by the impressions.")
+    return impressions
 
 
-def _require_real_zero(name: Any, places: Array, clicks: Array, impressions: Array) -> None:
-    """Logs also write 0 for a position that is unknown, and all the others would be measured against it."""
-    clicked, shown = (np.bincount(places, values) for values in (clicks, impressions))
+def _require_zero_is_the_top(name: Any, position_codes: Array, clicks: Array, impressions: Array) -> None:
+    """Some logs write 0 for an unknown position. Every other position would then be measured against those rows."""
+    clicked = np.bincount(position_codes, clicks)
+    shown = np.bincount(position_codes, impressions)
     if shown[0] < shown[1] / 10 or (clicked[0] == 0 and clicked[1] >= 10):
         raise ValueError(
             f"Column {name!r} has {shown[0]:,.0f} impressions and {clicked[0]:,.0f} clicks at position 0, but "
@@ -197,15 +253,129 @@ def _require_real_zero(name: Any, places: Array, clicks: Array, impressions: Arr
         )
 
 
-def _id_codes(ids: pd.Series, n_jobs: int | None) -> Array:
-    if ids.hasnans:
-        raise ValueError(f"Column {ids.name!r} has no id in {row_label(ids, int(ids.isna().argmax()))}. Drop the row.")
-    return (pd.factorize(keys) if isinstance(keys := id_keys(ids), pd.Index) else factorize(keys, n_jobs))[0]
-
-
-def _require(log: pd.DataFrame, name: Any, is_sound: Array, problem: str) -> None:
-    if not is_sound.all():
-        row = int(is_sound.argmin())
+def _require_rows(log: pd.DataFrame, name: Any, is_valid: Array, problem: str) -> None:
+    if not is_valid.all():
+        row = int(is_valid.argmin())
         raise ValueError(
             f"Column {name!r}, {row_label(log[name], row)}: {log[name].iloc[row]} {problem}. Mend or drop such rows."
         )
+
+
+# The examination of each position.
+
+
+class _ClickTotals(NamedTuple):
+    """The clicks and impressions of each pair at each position where it was shown, sorted by pair."""
+
+    pairs: Array
+    position_codes: Array
+    clicks: Array
+    impressions: Array
+
+
+def _totals_by_pair_and_position(
+    pairs: Array, position_codes: Array, clicks: Array, impressions: Array, n_positions: int
+) -> _ClickTotals:
+    groups, keys = pd.factorize(pairs * n_positions + position_codes)
+    clicks = np.bincount(groups, clicks)
+    impressions = np.bincount(groups, impressions)
+    order = np.argsort(keys)
+    order = order[impressions[order] > 0]
+    pairs, position_codes = np.divmod(keys[order], n_positions)
+    return _ClickTotals(pairs, position_codes, clicks=clicks[order], impressions=impressions[order])
+
+
+def _fit_examination(totals: _ClickTotals, positions: Array) -> Array:
+    """Estimate the examination from the clicked pairs that were shown at several positions.
+
+    Whatever a pair's relevance, its clicks should fall on its positions in proportion to impressions times examination.
+    So the conditional likelihood of where the clicks fell does not involve relevance. That is why pairs with few
+    impressions do not bias this estimate, as they do a joint fit, and why Newton's method ends in a few steps.
+    """
+    n_positions = len(positions)
+    if n_positions > _MAX_POSITIONS:
+        raise ValueError(
+            f"The log has {n_positions:,} different positions, and {_MAX_POSITIONS:,} is the most. "
+            "Drop the deepest rows."
+        )
+    positions_per_pair = np.bincount(totals.pairs)
+    pair_clicks = np.bincount(totals.pairs, totals.clicks)
+    is_informative = (positions_per_pair > 1) & (pair_clicks > 0)
+    if not is_informative.any():
+        raise ValueError(
+            "No clicked document was shown at two positions for one query, so the log cannot tell position from "
+            f"relevance. Check that query= names the queries' text. If the ranking never varies: {_REMEDY}"
+        )
+    kept = is_informative[totals.pairs]
+    indptr = offsets_of(positions_per_pair[is_informative])
+    impressions = csr(Rows(indptr, totals.position_codes[kept], totals.impressions[kept]), n_positions)
+    position_clicks = np.bincount(totals.position_codes[kept], totals.clicks[kept], n_positions)
+
+    with threadpool_limits(1):  # BLAS rounds differently for each number of threads.
+        log_examination, variances = _maximise_likelihood(impressions, pair_clicks[is_informative], position_clicks)
+    is_uncertain = variances[: _TOP_POSITIONS - 1] > _MAX_STANDARD_ERROR**2
+    if is_uncertain.any():
+        warn(
+            "Too few clicked documents were shown at several positions to tell how often position "
+            f"{positions[1 + is_uncertain.argmax()]} is examined, so some bias will remain. {_REMEDY}"
+        )
+    return np.exp(log_examination)
+
+
+def _maximise_likelihood(
+    impressions: sparse.csr_array, pair_clicks: Array, position_clicks: Array
+) -> tuple[Array, Array]:
+    """Newton's method on the log examination, which is fixed at 0 for the first position.
+
+    `impressions` has shape (n_pairs, n_positions). Returns the log examination of every position, and the variance
+    of the estimate for each position after the first.
+    """
+    n_positions = len(position_clicks)
+    by_position = impressions.T.tocsr()
+    # A penalty on the differences between neighbours steadies a position that has few clicks. It grows with the
+    # depth, since deeper positions are more alike.
+    differences = np.diff(np.eye(n_positions), axis=0) * np.sqrt(np.arange(1, n_positions))[:, None]
+    smoothing = differences.T @ differences
+
+    def loss(logs: Array) -> float:
+        with np.errstate(all="ignore"):
+            negative_log_likelihood = pair_clicks @ np.log(impressions @ np.exp(logs)) - position_clicks @ logs
+            return negative_log_likelihood + logs @ smoothing @ logs / 2
+
+    log_examination = np.zeros(n_positions)
+    for _ in range(_MAX_NEWTON_STEPS):
+        examination = np.exp(log_examination)
+        pair_examinations = impressions @ examination
+        expected_clicks = examination * (by_position @ (pair_clicks / pair_examinations))
+        cross_terms = (by_position @ (sparse.diags_array(pair_clicks / pair_examinations**2) @ impressions)).toarray()
+        information = np.diag(expected_clicks) - cross_terms * np.outer(examination, examination)
+        gradient = (expected_clicks - position_clicks + smoothing @ log_examination)[1:]
+        step = np.append(0, np.linalg.solve((information + smoothing)[1:, 1:], gradient))
+        if gradient @ step[1:] < _NEWTON_TOLERANCE:
+            break
+        current_loss = loss(log_examination)
+        while not loss(log_examination - step) <= current_loss:  # Written with "not", so that NaN halves the step too.
+            step /= 2
+        log_examination = log_examination - step
+
+    # The variances should say what the data alone supports. A trace of the penalty keeps the matrix invertible.
+    covariance = np.linalg.inv((information + 1e-6 * smoothing)[1:, 1:])
+    return log_examination, np.diag(covariance)
+
+
+def _given_examination(given: Any, positions: Array) -> Array:
+    """The user's examination of `positions`, relative to the first. A list starts at 1, or at 0 if the log does."""
+    if not isinstance(given, pd.Series | Mapping | list | tuple | np.ndarray):
+        raise TypeError(f"examination must be a Series or dict by position, or a list; got {brief(given)}.")
+    values = pd.Series(given)
+    if not isinstance(given, pd.Series | Mapping):
+        values = values.set_axis(np.arange(len(values)) + min(positions[0], 1))
+    checked = pd.Series(factors(values, "examination"), values.index)
+    examination = checked.groupby(level=0).first().reindex(positions)
+    is_given = examination > 0
+    if not is_given.all():
+        raise ValueError(
+            f"examination has no value above 0 for position {is_given.idxmin()}. It needs one for each of the "
+            f"log's positions, which run from {positions[0]} to {positions[-1]}."
+        )
+    return examination.to_numpy() / examination.iloc[0]

@@ -1,127 +1,204 @@
-"""The lexical features of pairs, in one kernel."""
+"""The features that are computed from a pair's words: lexical ones from the counts, and positional ones.
 
-from collections.abc import Callable
-from typing import NamedTuple
-from weakref import WeakKeyDictionary
+Each group is a class that analyses a batch of queries once, and a kernel that it runs for any pairs of that batch.
+"""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fts_batch._arrays import Rows, position_of, row_numbers, row_sums, rows_of
-from fts_batch._engine import holds_word, prefetch_rows
-from fts_batch._queries import BatchRows, QueryBatch, QueryWords
+from fts_batch._engine import (
+    Nearness,
+    Phrases,
+    Slots,
+    holds_phrase,
+    holds_word,
+    measure_nearness,
+    new_costs,
+    new_nearness,
+    prefetch_rows,
+    prefetch_sequence,
+)
+from fts_batch._queries import BatchRows, QueryBatch, QueryWords, chains_of, phrases_from, slots_of, with_order
 from fts_batch._runtime import Array, even_chunks, in_threads, kernel, prefetch, step
 from fts_batch.scoring import BM25F, Curve, curve_of, saturate
 from fts_batch.text import Lexicon
 
-OF_EACH_FIELD = ("bm25", "length", "query_coverage", "field_coverage", "same_words")
+# The features of each field, and the rows of the kernels' outputs that hold them.
+_LEXICAL = ("bm25", "length", "query_coverage", "field_coverage", "same_words")
+_BM25, _LENGTH, _QUERY_COVERAGE, _FIELD_COVERAGE, _SAME_WORDS = range(len(_LEXICAL))
+_POSITIONAL = ("phrase", "ordered_pairs", "window_pairs", "shortest_span", "first_match")
+_PHRASE, _ORDERED_PAIRS, _WINDOW_PAIRS, _SHORTEST_SPAN, _FIRST_MATCH = range(len(_POSITIONAL))
+# The lexical features that are the same for all of a query's documents.
+QUERY_FEATURES = ("query_length", "query_idf")
+
 _PAIRS_PER_CHUNK = 1 << 13
+_WINDOW = 8  # In words, for ``window_pairs``.
 
 
-class _Queries(NamedTuple):
+def lexical_names(fields: Iterable[str]) -> list[str]:
+    return ["bm25f", *_names_by_field(fields, _LEXICAL), *QUERY_FEATURES]
+
+
+def positional_names(fields: Iterable[str]) -> list[str]:
+    return _names_by_field(fields, _POSITIONAL)
+
+
+def _names_by_field(fields: Iterable[str], features: tuple[str, ...]) -> list[str]:
+    return [f"{field}_{feature}" for field in fields for feature in features]
+
+
+def _by_name(values: Array, names: list[str]) -> dict[str, Array]:
+    """The rows of `values`, of shape (n_fields, n_features, n_pairs), under their `names`."""
+    return dict(zip(names, values.reshape(len(names), values.shape[-1]), strict=True))
+
+
+# Lexical features.
+
+
+class _QueryArrays(NamedTuple):
+    """A batch's distinct queries, as the kernel reads them."""
+
     vectors: Rows
-    idf: Array  # Of each entry of `vectors`, times its count.
-    sorted_terms: Array  # The entries of `vectors`, with each row in vocabulary order.
+    weights: Array  # For each entry of `vectors`, the term's idf times its count.
+    sorted_terms: Array  # The terms of `vectors`, with each row in vocabulary order.
     words: QueryWords
 
 
-class _Field(NamedTuple):
+class _FieldArrays(NamedTuple):
+    """One field of all the documents, as the kernel reads it."""
+
     counts: Rows
-    discounted: Array  # The counts under `piece_weight`.
-    compounds: Rows  # The counts of those words, as written, that have pieces.
+    discounted_counts: Array  # The data of `counts`, with each piece of a compound counting `piece_weight`.
+    compounds: Rows  # The counts of the words, as written, that have pieces.
     lengths: Array
-    norms: Array
+    length_norms: Array
 
 
-# These are the size of the corpus, so they are worked out once for a scorer, and kept while it lives.
-_FIELDS = WeakKeyDictionary[BM25F, list[_Field]]()
+class LexicalFeatures:
+    """The features in `lexical_names`, for one batch of queries."""
 
-
-def lexical_features(bm25: BM25F, batch: QueryBatch) -> Callable[[BatchRows, Array], dict[str, Array]]:
-    """A function from some of the batch's rows, and their documents, to the features."""
-    prepared, reader, fields, curve = batch.prepared(bm25), bm25.index.reader, _fields(bm25), curve_of(bm25)
-    vectors, words = prepared.vectors.terms, prepared.terms.words
-    in_order = vectors.indices[np.lexsort((vectors.indices, row_numbers(vectors.indptr)))]
-    queries = _Queries(vectors, bm25.core.term_statistic[vectors.indices] * vectors.data, in_order, words)
-    of_queries = {"query_length": np.diff(words.indptr).astype(bm25.dtype), "query_idf": query_idf(bm25, batch)}
-
-    def features_of(rows: BatchRows, docs: Array) -> dict[str, Array]:
-        columns, codes = {"bm25f": prepared.score(rows, docs)}, batch.codes[rows].astype(np.int32)
-        values, docs = (
-            np.empty((len(fields), len(OF_EACH_FIELD), len(docs)), bm25.dtype),
-            docs.astype(np.int64, copy=False),
+    def __init__(self, bm25: BM25F, batch: QueryBatch) -> None:
+        self._bm25 = bm25
+        self._batch = batch
+        self._prepared = batch.prepared(bm25)
+        self._fields = [_field_arrays(bm25, field) for field in bm25.index.reader.counts]
+        vectors = self._prepared.vectors.terms
+        words = self._prepared.terms.words
+        self._queries = _QueryArrays(
+            vectors=vectors,
+            weights=_idf_weights(bm25, vectors),
+            sorted_terms=vectors.indices[np.lexsort((vectors.indices, row_numbers(vectors.indptr)))],
+            words=words,
         )
+        self._query_length = np.diff(words.indptr).astype(bm25.dtype)
+        self._query_idf = query_idf(bm25, batch)
 
-        def measure(pairs: slice) -> None:
-            for field, out in zip(fields, values, strict=True):
-                _measure(queries, field, reader.lexicon, curve, codes[pairs], docs[pairs], pairs.start, out)
+    def compute(self, rows: BatchRows, docs: Array) -> dict[str, Array]:
+        """The features of some of the batch's rows, each paired with its document in `docs`."""
+        bm25 = self._bm25
+        reader = bm25.index.reader
+        curve = curve_of(bm25)
+        scores = self._prepared.score(rows, docs)
+        codes = self._batch.codes[rows].astype(np.int32)
+        docs = docs.astype(np.int64, copy=False)
+        values = np.empty((len(self._fields), len(_LEXICAL), len(docs)), bm25.dtype)
 
-        in_threads(measure, even_chunks(len(docs), _PAIRS_PER_CHUNK), bm25.n_jobs, bm25.progress, "Features")
-        for name, of_field in zip(reader.counts, values, strict=True):
-            columns |= {f"{name}_{feature}": row for feature, row in zip(OF_EACH_FIELD, of_field, strict=True)}
-        return columns | {name: figures[codes] for name, figures in of_queries.items()}
+        def compute_chunk(pairs: slice) -> None:
+            for field, out in zip(self._fields, values, strict=True):
+                _lexical_kernel(
+                    self._queries, field, reader.lexicon, curve, codes[pairs], docs[pairs], pairs.start, out
+                )
 
-    return features_of
+        in_threads(compute_chunk, even_chunks(len(docs), _PAIRS_PER_CHUNK), bm25.n_jobs, bm25.progress, "Features")
+        return {
+            "bm25f": scores,
+            **_by_name(values, _names_by_field(reader.counts, _LEXICAL)),
+            "query_length": self._query_length[codes],
+            "query_idf": self._query_idf[codes],
+        }
 
 
 def query_idf(bm25: BM25F, batch: QueryBatch) -> Array:
-    """For each of the batch's texts, the sum over its indexed terms."""
+    """For each of the batch's distinct queries, the sum of the idf of its indexed terms."""
     vectors = batch.prepared(bm25).vectors.terms
-    return row_sums(vectors._replace(data=bm25.core.term_statistic[vectors.indices] * vectors.data)).astype(bm25.dtype)
+    return row_sums(vectors._replace(data=_idf_weights(bm25, vectors))).astype(bm25.dtype)
 
 
-def _fields(bm25: BM25F) -> list[_Field]:
-    if bm25 not in _FIELDS:
-        reader, weighting = bm25.index.reader, bm25.core.weighting
-        _FIELDS[bm25] = [
-            _Field(
-                rows_of(reader.counts[name]),
-                reader.discounted(name, weighting.piece_count).data,
-                rows_of(reader.compounds[name]),
-                lengths,
-                weighting.field_norm(name, lengths, reader.stats),
-            )
-            for name, lengths in reader.lengths.items()
-        ]
-    return _FIELDS[bm25]
+def _idf_weights(bm25: BM25F, vectors: Rows) -> Array:
+    return bm25.core.term_statistic[vectors.indices] * vectors.data
+
+
+def _field_arrays(bm25: BM25F, field: str) -> _FieldArrays:
+    """Two of the arrays take a pass over the corpus to make, so the index caches each by the parameter that it uses."""
+    reader = bm25.index.reader
+    weighting: Any = bm25.core.weighting
+    lengths = reader.lengths[field]
+    discounted_counts = reader.cached(
+        ("discounted_counts", field, weighting.piece_count),
+        lambda: reader.discounted(field, weighting.piece_count).data,
+    )
+    length_norms = reader.cached(
+        ("bm25f_length_norms", field, weighting.b[field]),
+        lambda: weighting.field_norm(field, lengths, reader.stats),
+    )
+    return _FieldArrays(
+        counts=rows_of(reader.counts[field]),
+        discounted_counts=discounted_counts,
+        compounds=rows_of(reader.compounds[field]),
+        lengths=lengths,
+        length_norms=length_norms,
+    )
 
 
 @kernel
-def _measure(
-    queries: _Queries, field: _Field, lexicon: Lexicon, curve: Curve, codes: Array, docs: Array, first: int, out: Array
+def _lexical_kernel(
+    queries: _QueryArrays,
+    field: _FieldArrays,
+    lexicon: Lexicon,
+    curve: Curve,
+    codes: Array,
+    docs: Array,
+    first_column: int,
+    out: Array,
 ) -> None:
-    """Fill the columns of `out`, of shape (len(OF_EACH_FIELD), n_pairs), from `first` on."""
-    counts, vectors, words = field.counts, queries.vectors, queries.words
+    """One field's features for the pairs of query `codes[i]` and document `docs[i]`.
+
+    `out` has shape (len(_LEXICAL), n_pairs of all chunks), and this chunk's columns start at `first_column`.
+    It is fast because later pairs' rows are prefetched, and a field that matches no term skips the coverages.
+    """
     for pair in range(len(docs)):
-        _prefetch(field, lexicon, docs, pair)
-        query, doc = codes[pair], docs[pair]
-        start, end = counts.indptr[doc], counts.indptr[doc + 1]
-        score = matched = query_coverage = field_coverage = 0.0
-        for entry in range(vectors.indptr[query], vectors.indptr[query + 1]):
-            at = position_of(counts.indices, start, end, vectors.indices[entry])
-            if at >= 0:
-                score += queries.idf[entry] * saturate(field.discounted[at] / field.norms[doc], curve)
-                matched += counts.data[at]
-        if matched > 0:
-            of_query = words.words[words.indptr[query] : words.indptr[query + 1]]
-            for word in of_query:
-                query_coverage += holds_word(counts.indices, start, end, words.lexicon, word)
-            query_coverage /= len(of_query)
-            terms = queries.sorted_terms[vectors.indptr[query] : vectors.indptr[query + 1]]
-            covered = matched + _compound_correction(field.compounds, doc, lexicon, terms)
-            field_coverage = min(covered / field.lengths[doc], 1.0)
-        column = first + pair
-        out[0, column], out[1, column] = score, field.lengths[doc]
-        out[2, column], out[3, column] = query_coverage, field_coverage
-        out[4, column] = query_coverage == 1 and field_coverage == 1
+        _prefetch_later_pairs(field, lexicon, docs, pair)
+        query = codes[pair]
+        doc = docs[pair]
+        score, n_matched_tokens = _field_bm25(queries, query, field, doc, curve)
+        query_coverage = 0.0
+        field_coverage = 0.0
+        if n_matched_tokens > 0:
+            query_coverage = _query_coverage(queries.words, query, field.counts, doc)
+            terms = queries.sorted_terms[queries.vectors.indptr[query] : queries.vectors.indptr[query + 1]]
+            n_matched_words = n_matched_tokens + _compound_correction(field.compounds, doc, lexicon, terms)
+            field_coverage = min(n_matched_words / field.lengths[doc], 1.0)
+        column = first_column + pair
+        out[_BM25, column] = score
+        out[_LENGTH, column] = field.lengths[doc]
+        out[_QUERY_COVERAGE, column] = query_coverage
+        out[_FIELD_COVERAGE, column] = field_coverage
+        out[_SAME_WORDS, column] = query_coverage == 1 and field_coverage == 1
 
 
 @step
-def _prefetch(field: _Field, lexicon: Lexicon, docs: Array, pair: int) -> None:
-    """Start loading what later pairs need. Each link from a document to its compounds' tokens is a cache miss."""
+def _prefetch_later_pairs(field: _FieldArrays, lexicon: Lexicon, docs: Array, pair: int) -> None:
+    """Each link from a document to the tokens of its compounds is a cache miss.
+
+    So the four links are prefetched in stages, 16, 8, 4 and 2 pairs ahead, and each stage reads what the last loaded.
+    """
     prefetch_rows(field.counts, docs, pair)
     compounds = field.compounds
     if pair + 16 < len(docs):
-        prefetch(field.norms, docs[pair + 16])
+        prefetch(field.length_norms, docs[pair + 16])
         prefetch(field.lengths, docs[pair + 16])
         prefetch(compounds.indptr, docs[pair + 16])
         prefetch(compounds.indices, compounds.indptr[docs[pair + 8]])
@@ -134,13 +211,117 @@ def _prefetch(field: _Field, lexicon: Lexicon, docs: Array, pair: int) -> None:
 
 
 @step
+def _field_bm25(queries: _QueryArrays, query: int, field: _FieldArrays, doc: int, curve: Curve) -> tuple[float, float]:
+    """The BM25 score of this field alone, and how many of the field's tokens are terms of the query."""
+    counts = field.counts
+    vectors = queries.vectors
+    start, end = counts.indptr[doc], counts.indptr[doc + 1]
+    score = 0.0
+    n_matched_tokens = 0.0
+    for entry in range(vectors.indptr[query], vectors.indptr[query + 1]):
+        found = position_of(counts.indices, start, end, vectors.indices[entry])
+        if found >= 0:
+            score += queries.weights[entry] * saturate(field.discounted_counts[found] / field.length_norms[doc], curve)
+            n_matched_tokens += counts.data[found]
+    return score, n_matched_tokens
+
+
+@step
+def _query_coverage(words: QueryWords, query: int, counts: Rows, doc: int) -> float:
+    """The share of the query's words that the field holds."""
+    start, end = counts.indptr[doc], counts.indptr[doc + 1]
+    query_words = words.words[words.indptr[query] : words.indptr[query + 1]]
+    n_held = 0.0
+    for word in query_words:
+        n_held += holds_word(counts.indices, start, end, words.lexicon, word)
+    return n_held / len(query_words)
+
+
+@step
 def _compound_correction(compounds: Rows, doc: int, lexicon: Lexicon, terms: Array) -> int:
-    """From the tokens that match to the words that do: a compound counts once if it is held, or else not at all."""
+    """What to add to a field's number of matched tokens to get its number of matched words.
+
+    A compound has several tokens. It counts as one word if the query's sorted `terms` hold it, and otherwise as none.
+    """
     correction = 0
     for entry in range(compounds.indptr[doc], compounds.indptr[doc + 1]):
-        word, n_matching = compounds.indices[entry], 0
+        word = compounds.indices[entry]
+        n_matched = 0
         for token in range(lexicon.indptr[word], lexicon.indptr[word + 1]):
-            n_matching += position_of(terms, 0, len(terms), lexicon.terms[token]) >= 0
-        if n_matching:
-            correction += compounds.data[entry] * (holds_word(terms, 0, len(terms), lexicon, word) - n_matching)
+            n_matched += position_of(terms, 0, len(terms), lexicon.terms[token]) >= 0
+        if n_matched:
+            correction += compounds.data[entry] * (holds_word(terms, 0, len(terms), lexicon, word) - n_matched)
     return correction
+
+
+# Positional features.
+
+
+class PositionalFeatures:
+    """The features in `positional_names`, for one batch of queries. The index must have positions."""
+
+    def __init__(self, bm25: BM25F, batch: QueryBatch) -> None:
+        self._bm25 = bm25
+        self._batch = batch
+        reader = bm25.index.reader
+        chains = chains_of(with_order(batch.texts, "Positional features"), reader)
+        self._phrases = phrases_from(chains, 0, np.empty(0, np.int64), reader)
+        self._slots = slots_of(chains, reader)[0]
+
+    def compute(self, rows: BatchRows, docs: Array) -> dict[str, Array]:
+        """The features of some of the batch's rows, each paired with its document in `docs`."""
+        bm25 = self._bm25
+        reader = bm25.index.reader
+        phrases = self._phrases
+        slots = self._slots
+        codes = self._batch.codes[rows].astype(np.int32)
+        docs = docs.astype(np.int64, copy=False)
+        values = np.empty((len(reader.counts), len(_POSITIONAL), len(docs)), bm25.dtype)
+
+        def compute_chunk(pairs: slice) -> None:
+            costs = new_costs(phrases)
+            nearness = new_nearness(slots)
+            for field, out in enumerate(values):
+                first_row = field * len(reader.ids)
+                _positional_kernel(
+                    phrases, slots, first_row, codes[pairs], docs[pairs], pairs.start, costs, nearness, out
+                )
+
+        in_threads(compute_chunk, reader.chunks_by_words(docs), bm25.n_jobs, bm25.progress, "Positions")
+        return _by_name(values, positional_names(reader.counts))
+
+
+@kernel
+def _positional_kernel(
+    phrases: Phrases,
+    slots: Slots,
+    first_row: int,
+    codes: Array,
+    docs: Array,
+    first_column: int,
+    scratch_costs: Array,
+    scratch: Nearness,
+    out: Array,
+) -> None:
+    """One field's features for the pairs of query `codes[i]` and document `docs[i]`.
+
+    The field's words in document d are row ``first_row + d`` of `phrases.text`. `out` has shape (len(_POSITIONAL),
+    n_pairs of all chunks), and this chunk's columns start at `first_column`. It is fast because later pairs' words are
+    prefetched, and one pass over the words gives every feature but the phrase.
+    """
+    for pair in range(len(docs)):
+        prefetch_sequence(phrases.text, first_row, docs, pair)
+        query = codes[pair]
+        row = first_row + docs[pair]
+        shortest_span, first_match = measure_nearness(slots, query, phrases.text, row, _WINDOW, scratch)
+        n_ordered = 0
+        n_in_window = 0
+        for slot in range(slots.indptr[query + 1] - slots.indptr[query]):
+            n_ordered += scratch.ordered[slot]
+            n_in_window += scratch.unordered[slot]
+        column = first_column + pair
+        out[_PHRASE, column] = phrases.sizes[query] > 0 and holds_phrase(phrases, query, row, scratch_costs)
+        out[_ORDERED_PAIRS, column] = n_ordered
+        out[_WINDOW_PAIRS, column] = n_in_window
+        out[_SHORTEST_SPAN, column] = shortest_span
+        out[_FIRST_MATCH, column] = first_match

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from fts_batch._arrays import (
     Hits,
@@ -24,11 +25,11 @@ from fts_batch._runtime import Array, even_chunks, number, type_name, warn, whol
 from fts_batch._tables import Columns, Queries, accepts_tables, first_rows
 from fts_batch.evaluation import ColumnNames, judgments_for
 from fts_batch.index import IndexReader
-from fts_batch.learning._pairs import Pairs, found_pairs
+from fts_batch.learning._pairs import Pairs, pairs_from_hits
 from fts_batch.scoring import LexicalScorer
 
 _HITS_PER_CHUNK = 1 << 20
-_GROWTH = 4
+_DEPTH_GROWTH = 4
 
 
 @accepts_tables
@@ -49,7 +50,7 @@ def negatives(
 ) -> pd.DataFrame:
     """For each query and each of its positives, the `n` best documents that are not positives of that query.
 
-    Queries with the same terms share their positives in this, and a copy of a positive counts as one.
+    Nor is a negative ever a positive of another query with the same terms, or a copy of a positive.
 
     Parameters
     ----------
@@ -58,7 +59,7 @@ def negatives(
     queries, qrels
         A positive has a `label` above 0.
     skip : int
-        Leave out this many of the best others, which are often relevant but not judged.
+        Leave out this many of the best other documents, which are often relevant but not judged.
     margin : float, optional
         Leave out any that score above this share of the positive's score. At 0.9, a negative is at least a tenth of
         the positive's size below it, also where scores are negative.
@@ -74,128 +75,195 @@ def negatives(
     """
     if not all(hasattr(scorer, name) for name in ("index", "score", "search")):
         raise TypeError(f"scorer must be a scorer that can search, such as BM25F(index); got {type_name(scorer)}.")
-    n, skip, reader = whole_number("n", n), whole_number("skip", skip, 0), scorer.index.reader
-    share = None if margin is None else number("margin", margin)
-    fetch, within, ids = reader.stored.chosen(fetch, "fetch"), reader.stored.chosen(within, "within"), reader.ids
-    added = ["positive", "negative"] + [
-        f"{side}_{name}" for name in ("score", *fetch) for side in ("positive", "negative")
-    ]
-    if len(set(columns := [qid, query, *added])) < len(columns):
+    n = whole_number("n", n)
+    skip = whole_number("skip", skip, 0)
+    margin = None if margin is None else number("margin", margin)
+    reader = scorer.index.reader
+    fetch = reader.stored.chosen(fetch, "fetch")
+    within = reader.stored.chosen(within, "within")
+    fetched_columns = [f"{side}_{name}" for name in fetch for side in ("positive", "negative")]
+    columns = [qid, query, "positive", "negative", "positive_score", "negative_score", *fetched_columns]
+    if len(set(columns)) < len(columns):
         raise ValueError(f"The result would have the columns {columns}. Rename the one that stands twice.")
 
-    pairs = _positives(queries, qrels, reader, ColumnNames(query, qid, doc, label))
-    asked = pairs.rows.assign(query=pairs.texts.array)
-    fetched = {name: reader.stored.fetched(name, pairs.docs).array for name in fetch}
-    of_positive = {name: reader.stored.column(name, pairs.docs).array for name in within if name not in asked.columns}
-    # Positives of one query that agree in those columns share a search.
-    searches = pd.DataFrame(of_positive, asked.index).groupby(
-        [pairs.queries, *of_positive], dropna=False, observed=True
-    )
-    scores = np.asarray(scorer.score(asked))
-    limits = np.full(len(scores), np.inf) if share is None else scores * np.where(scores < 0, 2 - share, share)
-    if share is not None and (n_blank := int((scores == 0).sum())):
-        warn(f"{n_blank:,} positives score 0, so margin may leave them no negative. Drop margin to keep them.")
-    batch = pairs.batch(1)
-    miner = _Miner(
-        scorer,
-        pairs,
-        row_codes(batch.terms(reader).counts)[batch.codes],
-        asked.assign(**of_positive),
-        searches.ngroup().to_numpy(),
-        limits,
-        within,
-        skip,
-        n,
-    )
-    owners, docs, found_scores = miner.mine()
+    positives = _positives(queries, qrels, reader, ColumnNames(query=query, qid=qid, doc=doc, label=label))
+    fetched_positives = {name: reader.stored.fetched(name, positives.docs).array for name in fetch}
+    positive_scores = np.asarray(scorer.score(_query_table(positives)))
+    max_scores = _max_scores(positive_scores, margin)
+    mined = _NegativeMiner(scorer, positives, max_scores=max_scores, within=within, skip=skip, n=n).mine()
 
-    values = [pairs.qids.take(pairs.queries[owners]).array, pairs.texts.array.take(owners)]
-    values += [ids.take(pairs.docs[owners]).array, ids.take(docs).array, scores[owners], found_scores]
+    result = {
+        qid: positives.qids.take(positives.queries[mined.positives]).array,
+        query: positives.texts.array.take(mined.positives),
+        "positive": reader.ids.take(positives.docs[mined.positives]).array,
+        "negative": reader.ids.take(mined.docs).array,
+        "positive_score": positive_scores[mined.positives],
+        "negative_score": mined.scores,
+    }
     for name in fetch:
-        values += [fetched[name].take(owners), reader.stored.fetched(name, docs).array]
-    mined = pd.DataFrame(dict(zip(columns, values, strict=True)))
-    if n_gaps := int(mined.iloc[:, 6:].isna().any(axis=1).sum()):
+        result[f"positive_{name}"] = fetched_positives[name].take(mined.positives)
+        result[f"negative_{name}"] = reader.stored.fetched(name, mined.docs).array
+    table = pd.DataFrame(result)
+    n_gaps = int(table[fetched_columns].isna().any(axis=1).sum())
+    if n_gaps:
         warn(f"{n_gaps:,} rows have a missing value in a fetched column. Drop or fill those before you train on them.")
-    return mined
+    return table
 
 
 def _positives(queries: Queries, qrels: pd.DataFrame, reader: IndexReader, names: ColumnNames) -> Pairs:
-    """In the order of the queries, and then of the index."""
+    """The relevant pairs whose documents are indexed, in the order of the queries and then of the index."""
     batch = Request(1, names.query, names.qid).batch(queries, reader, 1)
-    qids, ids = batch.qids, reader.ids
+    qids = batch.qids
     assert qids is not None
-    judged = judgments_for(qrels, qids, ids, names.doc, names.label)
-    kept = (judged.labels > 0) & (judged.docs < len(ids))
-    owners, docs = split_keys(np.sort(pair_keys(judged.queries[kept], judged.docs[kept])))
-    hits = Hits(offsets_of(np.bincount(owners, minlength=len(qids))), docs, np.zeros(len(docs)))
-    return found_pairs(hits, batch, ids)
+    judged = judgments_for(qrels, qids, reader.ids, names.doc, names.label)
+    kept = (judged.labels > 0) & (judged.docs < len(reader.ids))
+    pair_queries, docs = split_keys(np.sort(pair_keys(judged.queries[kept], judged.docs[kept])))
+    indptr = offsets_of(np.bincount(pair_queries, minlength=len(qids)))
+    return pairs_from_hits(Hits(indptr, docs, np.zeros(len(docs))), batch, reader.ids)
 
 
-class _Miner(NamedTuple):
-    """`asked`, `searches` and `limits` have a row for each of `positives`."""
+def _query_table(positives: Pairs) -> pd.DataFrame:
+    """A row for each positive, with the query under the name that a scorer expects."""
+    return positives.rows.assign(query=positives.texts.array)
 
-    scorer: Any
-    positives: Pairs
-    texts: Array  # A code for the query's terms.
-    asked: pd.DataFrame
-    searches: Array
-    limits: Array
-    within: list[str]
-    skip: int
-    n: int
 
-    def mine(self) -> tuple[Array, Array, Array]:
-        """Each negative's positive, document and score. The search goes deeper for those that have too few."""
-        waiting, k = np.arange(len(self.limits)), 2 * (self.skip + self.n)
-        parts: list[tuple[Array, Array, Array]] = []
-        while len(waiting):
-            chunks = even_chunks(len(waiting), max(_HITS_PER_CHUNK // k, 1))
-            found, short = zip(*(self._to_depth(waiting[chunk], k) for chunk in chunks), strict=True)
-            parts += found
-            waiting, k = np.concatenate(short), k * _GROWTH
-        owners, docs, scores = map(np.concatenate, zip(*parts, strict=True))
-        order = np.argsort(owners, kind="stable")
-        return owners[order], docs[order], scores[order]
+def _max_scores(positive_scores: Array, margin: float | None) -> Array:
+    """For each positive, the highest score that its negatives may have."""
+    if margin is None:
+        return np.full(len(positive_scores), np.inf)
+    n_zeros = int((positive_scores == 0).sum())
+    if n_zeros:
+        warn(f"{n_zeros:,} positives score 0, so margin may leave them no negative. Drop margin to keep them.")
+    return positive_scores * np.where(positive_scores < 0, 2 - margin, margin)
 
-    def _to_depth(self, rows: Array, k: int) -> tuple[tuple[Array, Array, Array], Array]:
-        """The negatives of those `rows` for which the top `k` settles them, and the other rows."""
-        ids = self.scorer.index.reader.ids
-        searches, _ = pd.factorize(self.searches[rows])
-        firsts = rows[first_rows(searches)]
-        asked = self.asked.iloc[firsts].drop(columns=ids.name).assign(qid=np.arange(len(firsts)))
-        run = self.scorer.search(asked, k, **({"within": self.within} if self.within else {}))
-        owners, docs, scores = run["qid"].to_numpy(), ids.find(run[ids.name]), run["score"].to_numpy()
-        has_more = (np.bincount(owners, minlength=len(firsts)) >= k) & (k < len(ids))
-        kept = np.flatnonzero(~self._are_positives(firsts[owners], docs))
-        indptr = offsets_of(np.bincount(owners[kept], minlength=len(firsts)))
-        # A search's scores fall, so a row's negatives are the next n from the first that is under its limit.
-        places = np.unique(-np.append(scores[kept], self.limits[rows]), return_inverse=True)[1]
-        under = np.searchsorted(pair_keys(owners[kept], places[: len(kept)]), pair_keys(searches, places[len(kept) :]))
-        starts = np.maximum(under, indptr[searches] + min(self.skip, len(ids)))
-        sizes = np.clip(indptr[searches + 1] - starts, 0, min(self.n, len(ids)))
-        is_short = (sizes < self.n) & has_more[searches]
-        bounds = offsets_of(np.where(is_short, 0, sizes))
-        chosen = kept[starts[row_numbers(bounds)] + ranks(bounds) - 1]
-        return (rows[row_numbers(bounds)], docs[chosen], scores[chosen]), rows[is_short]
 
-    def _are_positives(self, rows: Array, docs: Array) -> Array:
-        """Whether each document has the very counts of a positive, for the text of the query in that row."""
-        is_asked, reader = np.isin(self.texts, self.texts[rows]), self.scorer.index.reader
-        texts, docs = np.append(self.texts[is_asked], self.texts[rows]), np.append(self.positives.docs[is_asked], docs)
-        weights = self.scorer.params["weights"] if isinstance(self.scorer, LexicalScorer) else {}
-        n_positives, scored = (
-            int(is_asked.sum()),
-            [reader.counts[name] for name in reader.counts if weights.get(name, 1)],
-        )
+class _Negatives(NamedTuple):
+    """For each negative: the place of its positive among the positives, its document and its score."""
 
-        def with_a_positive(some: Array, kinds: Array) -> Array:
-            keys = pair_keys(texts[some], kinds)
-            return some[places_in(sorted_distinct(keys[:n_positives]), keys) >= 0]
+    positives: Array
+    docs: Array
+    scores: Array
 
-        sizes = sum(counts.indptr[docs + 1] - counts.indptr[docs] for counts in scored)
-        alike = with_a_positive(np.arange(len(docs)), np.asarray(sizes))  # This spares reading most documents.
-        places, distinct = pd.factorize(docs[alike])
-        fields = [take_rows(rows_of(counts), distinct) for counts in scored]
-        is_empty = sum(np.diff(field.indptr) for field in fields) == 0  # With no terms, nothing shows it to be a copy.
-        kinds = Repeats(np.where(is_empty, distinct + 1, 0), *map(row_codes, fields)).codes[places]
-        return np.bincount(with_a_positive(alike, kinds), minlength=len(docs))[n_positives:] > 0
+
+class _NegativeMiner:
+    """Searches ever deeper, until each positive has `n` negatives or its query has no more hits."""
+
+    def __init__(
+        self, scorer: Any, positives: Pairs, *, max_scores: Array, within: list[str], skip: int, n: int
+    ) -> None:
+        self._scorer = scorer
+        self._reader: IndexReader = scorer.index.reader
+        self._within = within
+        self._skip = skip
+        self._n = n
+
+        # The rest has an entry for each positive.
+        self._positive_docs = positives.docs
+        self._max_scores = max_scores
+        table = _query_table(positives)
+        stored = self._reader.stored
+        of_documents = {name: stored.column(name, positives.docs).array for name in within if name not in table.columns}
+        self._query_table = table.assign(**of_documents)
+        # The positives of one query share a search, if they agree in the `within` columns.
+        keys = [positives.queries, *of_documents]
+        groups = pd.DataFrame(of_documents, table.index).groupby(keys, dropna=False, observed=True)
+        self._search_codes = groups.ngroup().to_numpy()
+        # Queries with the same terms have the same code here.
+        batch = positives.batch(1)
+        self._query_codes = row_codes(batch.terms(self._reader).counts)[batch.codes]
+
+    def mine(self) -> _Negatives:
+        """The negatives of all the positives, in the order of the positives, and best first."""
+        pending = np.arange(len(self._positive_docs))
+        k = 2 * (self._skip + self._n)
+        parts = []
+        while len(pending):
+            still_pending = []
+            for chunk in even_chunks(len(pending), max(_HITS_PER_CHUNK // k, 1)):
+                found, unfinished = self._mine_to_depth(pending[chunk], k)
+                parts.append(found)
+                still_pending.append(unfinished)
+            pending = np.concatenate(still_pending)
+            k *= _DEPTH_GROWTH
+        positives, docs, scores = map(np.concatenate, zip(*parts, strict=True))
+        order = np.argsort(positives, kind="stable")
+        return _Negatives(positives=positives[order], docs=docs[order], scores=scores[order])
+
+    def _mine_to_depth(self, positives: Array, k: int) -> tuple[_Negatives, Array]:
+        """The negatives of the `positives` for which the top `k` hits are enough, and the other positives."""
+        n_docs = len(self._reader.ids)
+        search_of_positive, _ = pd.factorize(self._search_codes[positives])
+        hits, has_more = self._search(positives[first_rows(search_of_positive)], k)
+
+        # A search's scores descend, so a positive's negatives are the next n from the first hit that scores low enough.
+        first_allowed = _first_at_most(hits, search_of_positive, self._max_scores[positives])
+        starts = np.maximum(first_allowed, hits.indptr[search_of_positive] + min(self._skip, n_docs))
+        sizes = np.clip(hits.indptr[search_of_positive + 1] - starts, 0, min(self._n, n_docs))
+        is_unfinished = (sizes < self._n) & has_more[search_of_positive]
+
+        indptr = offsets_of(np.where(is_unfinished, 0, sizes))
+        owners = row_numbers(indptr)
+        chosen = starts[owners] + ranks(indptr) - 1
+        found = _Negatives(positives=positives[owners], docs=hits.docs[chosen], scores=hits.scores[chosen])
+        return found, positives[is_unfinished]
+
+    def _search(self, positives: Array, k: int) -> tuple[Hits, Array]:
+        """For each positive's query, the top `k` hits less the positives, and whether a deeper search may find more."""
+        ids = self._reader.ids
+        n_searches = len(positives)
+        queries = self._query_table.iloc[positives].drop(columns=ids.name).assign(qid=np.arange(n_searches))
+        options = {"within": self._within} if self._within else {}
+        run = self._scorer.search(queries, k, **options)
+        searches = run["qid"].to_numpy()
+        docs = ids.find(run[ids.name])
+        has_more = (np.bincount(searches, minlength=n_searches) >= k) & (k < len(ids))
+
+        kept = ~self._is_copy_of_a_positive(self._query_codes[positives[searches]], docs)
+        indptr = offsets_of(np.bincount(searches[kept], minlength=n_searches))
+        return Hits(indptr, docs[kept], run["score"].to_numpy()[kept]), has_more
+
+    def _is_copy_of_a_positive(self, hit_queries: Array, hit_docs: Array) -> Array:
+        """Whether each hit has the same term counts as a positive of its query. `hit_queries` are query codes."""
+        # The queries' positives and the hits form one list, with the positives first.
+        is_searched = np.isin(self._query_codes, hit_queries)
+        n_positives = int(is_searched.sum())
+        queries = np.append(self._query_codes[is_searched], hit_queries)
+        docs = np.append(self._positive_docs[is_searched], hit_docs)
+
+        def equal_to_a_positive(entries: Array, codes: Array) -> Array:
+            """The `entries` of the list that share query and code with a positive. They include all the positives."""
+            keys = pair_keys(queries[entries], codes)
+            return entries[places_in(sorted_distinct(keys[:n_positives]), keys) >= 0]
+
+        # Comparing the numbers of distinct terms first spares reading most documents.
+        fields = self._scored_fields()
+        n_terms = sum(counts.indptr[docs + 1] - counts.indptr[docs] for counts in fields)
+        candidates = equal_to_a_positive(np.arange(len(docs)), np.asarray(n_terms))
+        copies = equal_to_a_positive(candidates, _content_codes(fields, docs[candidates]))
+        is_copy = np.zeros(len(docs), bool)
+        is_copy[copies] = True
+        return is_copy[n_positives:]
+
+    def _scored_fields(self) -> list[sparse.csr_array]:
+        """The counts of each field, but for those that the scorer gives the weight 0."""
+        weights = self._scorer.params["weights"] if isinstance(self._scorer, LexicalScorer) else {}
+        return [self._reader.counts[name] for name in self._reader.counts if weights.get(name, 1)]
+
+
+def _first_at_most(hits: Hits, searches: Array, max_scores: Array) -> Array:
+    """For each of `searches`, the place in `hits` of its first hit that scores no more than its `max_scores`."""
+    # With each score replaced by its rank among all the scores, (search, score) is one ascending integer key.
+    n_hits = len(hits.scores)
+    _, score_ranks = np.unique(-np.append(hits.scores, max_scores), return_inverse=True)
+    hit_keys = pair_keys(row_numbers(hits.indptr), score_ranks[:n_hits])
+    return np.searchsorted(hit_keys, pair_keys(searches, score_ranks[n_hits:]))
+
+
+def _content_codes(fields: list[sparse.csr_array], docs: Array) -> Array:
+    """A code for each of `docs`, which documents share if they have the same counts in all the `fields`."""
+    places, distinct = pd.factorize(docs)
+    contents = [take_rows(rows_of(counts), distinct) for counts in fields]
+    # Nothing shows that a document without terms is a copy, so each such document gets a code of its own.
+    is_empty = sum(np.diff(rows.indptr) for rows in contents) == 0
+    empty_codes = np.where(is_empty, distinct + 1, 0)
+    return Repeats(empty_codes, *map(row_codes, contents)).codes[places]

@@ -1,4 +1,8 @@
-"""From a table of features to scores: the fixed rule, the models' inputs, and each feature's part in a score."""
+"""From a table of features to scores: the title rule, a model's inputs, and each feature's contribution to a score.
+
+A model's inputs are made from the features, and one feature may give two inputs. The first input is the base score,
+which is the retriever's score on one scale for all queries.
+"""
 
 from typing import Any, NamedTuple
 
@@ -6,143 +10,122 @@ import numpy as np
 import pandas as pd
 
 from fts_batch._runtime import Array
-from fts_batch.learning._linear import Linear, fit_linear
-from fts_batch.learning._positional import positional_names
-from fts_batch.learning._trees import Trees, fit_trees, saved_trees
+from fts_batch.learning._lexical import QUERY_FEATURES, positional_names
+from fts_batch.learning._models import LinearModel, TrainingSet, TreeEnsemble, fit_linear, fit_trees
 
-RULE, BASELINE, RETRIEVER = "title_rule", "baseline", "retriever"
-START = "\0start"  # The table's column of the retriever's score. No feature of a user's has this name.
-_OF_THE_QUERY = ("query_length", "query_idf")
+# What an explanation lists beside the features.
+RETRIEVER = "retriever"
+_TITLE_RULE = "title_rule"
+_BASELINE = "baseline"
+# The column of a feature table that holds the base score. No feature of a user's has this name.
+BASE_SCORE = "\0base_score"
+
 _ROWS_FOR_IMPORTANCES = 5000
 
 
-class TrainingSet(NamedTuple):
-    """What a model learns from, sorted by `queries`, which are numbered in the order of their ids."""
-
-    inputs: Array
-    labels: Array
-    queries: Array
-    weights: Array
-
-    def take(self, rows: Array) -> "TrainingSet":
-        return TrainingSet(*(values[rows] for values in self))
-
-
 class Ranker(NamedTuple):
-    """Scores by the rule until it has a `model`. `features` are in the order that the model knows them."""
+    """Scores by the title rule until it has a `model`."""
 
-    kind: str
-    title: str
+    kind: str  # "linear" or "lambdamart".
+    title: str  # The field that the title rule reads.
     fields: list[str]
-    features: list[Any]
+    features: list[Any]  # In the order that the model knows them.
     is_positional: bool
-    # The part that the first input counts towards, which is the retriever's scaled score. Older models start from
-    # the rule.
-    start: str | None
-    model: Linear | Trees | None = None
-    importances: list[float] | None = None  # Of `parts`, less the baseline.
+    # The contributor that the base score counts towards: "bm25f" or `RETRIEVER`. It is None for a model that was saved
+    # with no base score, whose first input is the title rule.
+    base: str | None
+    model: LinearModel | TreeEnsemble | None = None
+    importances: list[float] | None = None  # For each of `contributors` but the baseline.
 
-    @property
-    def parts(self) -> list[Any]:
-        """What a model's score is split into."""
-        return [*[RETRIEVER] * (self.start == RETRIEVER), RULE, *self.features, BASELINE]
+    # Scoring.
 
     def scores(self, table: pd.DataFrame) -> Array:
-        return self.rule(table) if self.model is None else self.model.predict(self.inputs(table))
-
-    def rule(self, table: pd.DataFrame) -> Array:
-        covered = table[f"{self.title}_query_coverage"] * table[f"{self.title}_field_coverage"]
-        return table["bm25f"].to_numpy() * (1 + np.square(np.square(covered.to_numpy())))
+        if self.model is None:
+            return self._title_rule(table)
+        return self.model.predict(self.inputs(table))
 
     def inputs(self, table: pd.DataFrame) -> Array:
-        """Any start, the rule's score, and each feature alone and weighted by how name-like the query is.
+        """The model's inputs, of shape (n_pairs, n_inputs). Saved models rely on exactly these columns.
 
-        BM25 scores are divided by the query's idf, which puts all queries on one scale. Saved models rely on this.
+        They are the base score, the title rule's score and the scaled features. The linear model also gets each feature
+        divided by the query's length, so that it can rank for short, name-like queries in another way than for long
+        ones. Trees find such interactions by themselves.
         """
-        start = [table[START]] if self.start else []
-        table = table[self.features].astype(np.float64).reset_index(drop=True)
-        scale = table["query_idf"].mask(table["query_idf"] == 0, 1)
-        for name in ("bm25f", *(f"{field}_bm25" for field in self.fields)):
-            table[name] /= scale
-        lengths = (f"{field}_length" for field in self.fields)
-        for name in (*lengths, *(positional_names(self.fields) if self.is_positional else ())):
-            table[name] = np.log1p(table[name])
+        scaled = self._scaled_features(table)
+        columns = [table[BASE_SCORE]] if self.base else []
+        columns.append(self._title_rule(scaled))
         if self.kind == "lambdamart":
-            return np.column_stack([*start, self.rule(table), table])  # Trees find such interactions by themselves.
-        shortness = 1 / np.maximum(table["query_length"].to_numpy(), 1)
-        values = table.drop(columns=list(_OF_THE_QUERY)).to_numpy()
-        return np.column_stack([*start, self.rule(table), values, values * shortness[:, None]])
+            return np.column_stack([*columns, scaled])
+        inverse_length = 1 / np.maximum(scaled["query_length"].to_numpy(), 1)
+        values = scaled.drop(columns=list(QUERY_FEATURES)).to_numpy()  # These alone cannot reorder a query's pairs.
+        return np.column_stack([*columns, values, values * inverse_length[:, None]])
 
-    @property
-    def sources(self) -> list[int]:
-        """For each column of `inputs`, the place in `parts` of what it was made from."""
-        firsts = [self.parts.index(name) for name in (self.start, RULE) if name]
-        places = dict(enumerate(self.features, firsts[-1] + 1))
-        if self.kind == "lambdamart":
-            return [*firsts, *places]
-        return [*firsts, *[place for place, name in places.items() if name not in _OF_THE_QUERY] * 2]
+    def _title_rule(self, table: pd.DataFrame) -> Array:
+        coverage = table[f"{self.title}_query_coverage"] * table[f"{self.title}_field_coverage"]
+        return table["bm25f"].to_numpy() * (1 + np.square(np.square(coverage.to_numpy())))
+
+    def _scaled_features(self, table: pd.DataFrame) -> pd.DataFrame:
+        """BM25 scores are divided by the query's idf, which puts all queries on one scale. Counts become logarithms."""
+        scaled = table[self.features].astype(np.float64).reset_index(drop=True)
+        idf = scaled["query_idf"].mask(scaled["query_idf"] == 0, 1)
+        for name in ("bm25f", *(f"{field}_bm25" for field in self.fields)):
+            scaled[name] /= idf
+        counts = [f"{field}_length" for field in self.fields]
+        if self.is_positional:
+            counts += positional_names(self.fields)
+        for name in counts:
+            scaled[name] = np.log1p(scaled[name])
+        return scaled
+
+    # Fitting.
 
     def fitted(self, training_set: TrainingSet, n_threads: int) -> "Ranker":
-        """It has no model if the training set teaches nothing."""
+        """A ranker with a new model, or with none if there is nothing to learn from the training set."""
         if self.kind == "linear":
-            return self._replace(model=fit_linear(*training_set))
-        alone = fit_linear(*training_set._replace(inputs=training_set.inputs[:, :1]))
-        return self._replace(model=fit_trees(*training_set, float(alone.weights[0]) if alone else 0.0, n_threads))
-
-    @property
-    def learned(self) -> dict[str, Any] | None:
-        """The model as plain JSON."""
-        if self.model is None:
-            return None
-        inputs = {"features": self.features, "start": self.start}
-        return inputs | {"importances": self.importances} | self.model.to_save()
-
-    def with_learned(self, learned: dict[str, Any], n_threads: int) -> "Ranker":
-        features = list(learned["features"])
-        if lacking := [name for name in features if name not in self.features]:
-            raise ValueError(
-                f"The model was fitted with other features: {lacking} cannot be made from the index. Pass the same "
-                "fields, and those as scorers= or priors=. To start afresh, pass learned=None."
-            )
-        if others := [name for name in self.features if name not in features]:
-            raise ValueError(
-                f"The model was fitted with other features: it lacks {others}. Leave them out, or pass learned=None "
-                "and fit again."
-            )
-        ranker = self._replace(features=features, importances=learned["importances"], start=learned["start"])
-        if "trees" not in learned and "weights" not in learned:
-            return ranker
-        if ("trees" in learned) != (self.kind == "lambdamart"):
-            raise ValueError(f"What was learned is not for model={self.kind!r}. Pass learned=None, and fit again.")
-        if "trees" in learned:
-            return ranker._replace(model=saved_trees(learned, n_threads))
-        model = Linear(*(np.array(learned[name], np.float64) for name in Linear._fields))
-        if any(values.shape != (len(ranker.sources),) for values in model):
-            raise ValueError(f"learned must have {len(ranker.sources)} weights and fillers. Fit the model again.")
-        return ranker._replace(model=model)
+            return self._replace(model=fit_linear(training_set))
+        return self._replace(model=fit_trees(training_set, n_threads))
 
     def with_importances(self, training_set: TrainingSet) -> "Ranker":
-        """Only differences within a query change a ranking. A large training set is sampled, by whole queries."""
-        step = len(training_set.queries) // _ROWS_FOR_IMPORTANCES + 1
-        has_lesson = pd.Series(training_set.labels).groupby(training_set.queries).transform("nunique").to_numpy() > 1
-        sample = training_set.take(
-            np.flatnonzero(has_lesson)[pd.factorize(training_set.queries[has_lesson])[0] % step == 0]
-        )
-        parts = pd.DataFrame(self._contributions(sample.inputs)[:, :-1])
-        sizes = (parts - parts.groupby(sample.queries).transform("mean")).abs().sum()
-        return self._replace(importances=(sizes / (sizes.sum() or 1)).tolist())
+        """A contributor's importance is how much it varies within queries, since only that changes a ranking.
 
-    def explained(self, table: pd.DataFrame) -> pd.DataFrame:
+        It is measured on the queries whose labels differ. A large training set is sampled, by whole queries.
+        """
+        n_labels = pd.Series(training_set.labels).groupby(training_set.queries).transform("nunique").to_numpy()
+        rows = np.flatnonzero(n_labels > 1)
+        queries = pd.factorize(training_set.queries[rows])[0]
+        stride = len(training_set.queries) // _ROWS_FOR_IMPORTANCES + 1
+        sample = training_set.take(rows[queries % stride == 0])
+
+        contributions = pd.DataFrame(self._contributions(sample.inputs)[:, :-1])
+        query_means = contributions.groupby(sample.queries).transform("mean")
+        deviations = (contributions - query_means).abs().sum()
+        return self._replace(importances=(deviations / (deviations.sum() or 1)).tolist())
+
+    # Explaining.
+
+    @property
+    def contributors(self) -> list[Any]:
+        """The names of the parts that a model's score is split into. The baseline is the last."""
+        retriever = [RETRIEVER] if self.base == RETRIEVER else []
+        return [*retriever, _TITLE_RULE, *self.features, _BASELINE]
+
+    def explain(self, table: pd.DataFrame) -> pd.DataFrame:
         """``feature``, ``value`` and ``contribution``, indexed by the row's position in `table`."""
-        rule = self.rule(table).astype(np.float64)
+        rule = self._title_rule(table).astype(np.float64)
         if self.model is None:
-            names, bm25f = ["bm25f", RULE], table["bm25f"].to_numpy(np.float64)
-            values, contributions = np.column_stack([bm25f, rule]), np.column_stack([bm25f, rule - bm25f])
+            bm25f = table["bm25f"].to_numpy(np.float64)
+            names = ["bm25f", _TITLE_RULE]
+            values = np.column_stack([bm25f, rule])
+            contributions = np.column_stack([bm25f, rule - bm25f])
         else:
-            names = self.parts[:-1] if self.kind == "linear" else self.parts
-            start = [table[START]] if self.start == RETRIEVER else []
-            values = np.column_stack([*start, rule, table[self.features], np.full(len(table), np.nan)])[:, : len(names)]
-            contributions = self._contributions(self.inputs(table))[:, : len(names)]
+            retriever = [table[BASE_SCORE]] if self.base == RETRIEVER else []
+            names = self.contributors
+            values = np.column_stack([*retriever, rule, table[self.features], np.full(len(table), np.nan)])
+            contributions = self._contributions(self.inputs(table))
+            if self.kind == "linear":  # Its baseline is always 0, so it is left out.
+                names = names[:-1]
+                values = values[:, :-1]
+                contributions = contributions[:, :-1]
         columns = {
             "feature": pd.Index(names).take(np.tile(np.arange(len(names)), len(table))),
             "value": values.ravel(),
@@ -151,9 +134,67 @@ class Ranker(NamedTuple):
         return pd.DataFrame(columns).set_axis(np.repeat(np.arange(len(table)), len(names)))
 
     def _contributions(self, inputs: Array) -> Array:
-        """Of shape (n_pairs, len(parts))."""
+        """The contributions of the model's inputs, summed by contributor. The shape is (n_pairs, n_contributors)."""
         assert self.model is not None
-        result = np.zeros((len(inputs), len(self.parts)))
-        for place, values in zip([*self.sources, -1], self.model.contributions(inputs).T, strict=True):
+        n_contributors = len(self.contributors)
+        places = [*self._contributor_of_input(), n_contributors - 1]
+        result = np.zeros((len(inputs), n_contributors))
+        for place, values in zip(places, self.model.contributions(inputs).T, strict=True):
             result[:, place] += values
         return result
+
+    def _contributor_of_input(self) -> list[int]:
+        """For each column of `inputs`, the place in `contributors` of what the column was made from."""
+        base = [self.contributors.index(self.base)] if self.base else []
+        rule = self.contributors.index(_TITLE_RULE)
+        features = list(enumerate(self.features, rule + 1))
+        if self.kind == "lambdamart":
+            return [*base, rule, *(place for place, _ in features)]
+        of_pairs = [place for place, name in features if name not in QUERY_FEATURES]
+        return [*base, rule, *of_pairs, *of_pairs]
+
+    # Saving.
+
+    @property
+    def learned(self) -> dict[str, Any] | None:
+        """The model as plain JSON."""
+        if self.model is None:
+            return None
+        return {"features": self.features, "start": self.base, "importances": self.importances} | self.model.to_save()
+
+    def with_learned(self, learned: dict[str, Any], n_threads: int) -> "Ranker":
+        """The reverse of `learned`. This ranker must have the same features, in any order."""
+        features = list(learned["features"])
+        self._require_same_features(features)
+        ranker = self._replace(features=features, importances=learned["importances"], base=learned["start"])
+        if not has_model(learned):
+            return ranker
+        has_trees = "trees" in learned
+        if has_trees != (self.kind == "lambdamart"):
+            raise ValueError(f"What was learned is not for model={self.kind!r}. Pass learned=None, and fit again.")
+        if has_trees:
+            return ranker._replace(model=TreeEnsemble.from_saved(learned, n_threads))
+        return ranker._replace(model=LinearModel.from_saved(learned, ranker.n_inputs))
+
+    @property
+    def n_inputs(self) -> int:
+        return len(self._contributor_of_input())
+
+    def _require_same_features(self, learned_features: list[Any]) -> None:
+        missing = [name for name in learned_features if name not in self.features]
+        if missing:
+            raise ValueError(
+                f"The model was fitted with other features: {missing} cannot be made from the index. Pass the same "
+                "fields, and those as scorers= or priors=. To start afresh, pass learned=None."
+            )
+        unknown = [name for name in self.features if name not in learned_features]
+        if unknown:
+            raise ValueError(
+                f"The model was fitted with other features: it lacks {unknown}. Leave them out, or pass learned=None "
+                "and fit again."
+            )
+
+
+def has_model(learned: dict[str, Any] | None) -> bool:
+    """Whether `learned` holds a model. It may list only the features, for a re-ranker that was never fitted."""
+    return learned is not None and ("weights" in learned or "trees" in learned)

@@ -1,4 +1,4 @@
-"""Re-ordering candidates by their features."""
+"""`Reranker`: the scorer that re-orders a retriever's candidates by their features, and learns how to."""
 
 from collections.abc import Mapping
 from typing import Any, Literal
@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from fts_batch._arrays import Hits, best_of, row_numbers
+from fts_batch._kinds import KINDS
 from fts_batch._queries import EVERY_ROW, BatchRows, QueryBatch, Request, Search
 from fts_batch._runtime import (
     Array,
@@ -22,30 +23,33 @@ from fts_batch._storage import PathLike
 from fts_batch._tables import Columns, Queries, accepts_tables
 from fts_batch.evaluation import ColumnNames
 from fts_batch.index import Index
-from fts_batch.learning._clicks import LogColumns
-from fts_batch.learning._features import Extractor, Features
-from fts_batch.learning._loading import require_alike
-from fts_batch.learning._logs import Log, read_log, refuse_beside_qrels
+from fts_batch.learning._clicks import LogOptions
+from fts_batch.learning._features import FeatureExtractor, FeatureSet, Priors, auto_scorers, nested_scorers
+from fts_batch.learning._models import TrainingSet
 from fts_batch.learning._pairs import (
+    Dataset,
     assign_folds,
-    found_pairs,
-    judged_by,
-    judged_candidates,
-    listed_pairs,
-    one_table,
-    row_pairs,
+    dataset_from_candidates,
+    dataset_from_table,
+    labelled_by_qrels,
+    labelled_table,
+    pairs_from_hits,
+    pairs_from_run,
+    pairs_from_table,
+    require_no_log_options,
 )
-from fts_batch.learning._priors import Priors
-from fts_batch.learning._ranker import RETRIEVER, START, Ranker, TrainingSet
-from fts_batch.learning._recipe import recipe, start_for_texts
+from fts_batch.learning._ranker import BASE_SCORE, RETRIEVER, Ranker, has_model
 from fts_batch.scoring import (
     BM25F,
     MAPPING,
     Hybrid,
+    LiveWriter,
+    Neighbours,
     Prepared,
     Scorer,
     checked_bm25f,
     checked_scorer,
+    is_registered,
     load_scorer,
     nesting_depth,
     save_scorer,
@@ -53,6 +57,9 @@ from fts_batch.scoring import (
 )
 
 _PAIRS_PER_CHUNK = 1 << 18
+_BYTES_PER_CONTRIBUTION = 100
+# In the description of a scorer, this stands for a value that cannot be compared, such as a Python function.
+_UNKNOWN = "..."
 
 
 class Reranker(Scorer):
@@ -68,7 +75,7 @@ class Reranker(Scorer):
     depth : int
         How many candidates to take for each query. `search` takes `k` if that is more.
     scorers, priors, columns
-        Further features to learn from, as for `features`. ``scorers="auto"`` is a recipe that suits most corpora.
+        Further features to learn from, as for `features`. ``scorers="auto"`` is a set that suits most corpora.
     positional : bool, optional
         Whether to learn from the positional features too. By default, if the index has positions.
     retriever : scorer, optional
@@ -96,38 +103,51 @@ class Reranker(Scorer):
         model: Literal["linear", "lambdamart"] = "linear",
         learned: dict[str, Any] | None = None,
     ) -> None:
-        self._retriever = checked_scorer(
-            "retriever", checked_bm25f(bm25) if retriever is None else retriever, checked_bm25f(bm25)
-        )
-        if isinstance(scorers, str) and one_of("scorers, unless a dict,", scorers, ["auto"]):
-            scorers = recipe(bm25, self._retriever)
-        self._extractor = Extractor(bm25, scorers, priors, columns, positional)
-        self.nesting = nesting_depth([self._retriever, *self._extractor.scorers.values()])
-        self.index, self.dtype = bm25.index, bm25.dtype
-        self.n_jobs, lengths = bm25.n_jobs, self.index.stats.avg_length
-        default = min(lengths, key=lambda field: (field.lower() != "title", lengths[field] or np.inf))
+        checked_bm25f(bm25)
+        self._retriever = checked_scorer("retriever", bm25 if retriever is None else retriever, bm25)
+        if isinstance(scorers, str):
+            one_of("scorers, unless a dict,", scorers, ["auto"])
+            scorers = auto_scorers(bm25, self._retriever)
+        self._feature_set = FeatureSet(bm25, scorers=scorers, priors=priors, columns=columns, positional=positional)
+        self.nesting = nesting_depth([self._retriever, *self._feature_set.scorers.values()])
+        self.index = bm25.index
+        self.dtype = bm25.dtype
+        self.n_jobs = bm25.n_jobs
         self._depth = whole_number("depth", depth)
-        title, kind = one_of("title", title or default, lengths), one_of("model", model, ("linear", "lambdamart"))
-        inputs = self._extractor.names, self._extractor.positional, "bm25f" if self._retriever is bm25 else RETRIEVER
-        self._ranker = self._unfitted = Ranker(kind, title, self.index.fields, *inputs)
+
+        lengths = self.index.stats.avg_length
+        default_title = min(lengths, key=lambda field: (field.lower() != "title", lengths[field] or np.inf))
+        self._unfitted = Ranker(
+            title=one_of("title", title or default_title, lengths),
+            kind=one_of("model", model, ("linear", "lambdamart")),
+            fields=self.index.fields,
+            features=self._feature_set.names,
+            is_positional=self._feature_set.positional,
+            base="bm25f" if self._retriever is bm25 else RETRIEVER,
+        )
+        self._ranker = self._unfitted
         if learned is not None:
-            self._ranker = self._ranker.with_learned(learned, thread_count(self.n_jobs))
+            self._ranker = self._unfitted.with_learned(learned, thread_count(self.n_jobs))
 
     @property
     def params(self) -> dict[str, Any]:
-        extractor, ranker = self._extractor, self._ranker
-        by_id = pd.DataFrame(extractor.priors, self.ids.labels) if extractor.priors else None
+        feature_set = self._feature_set
+        priors: Priors = None
+        if feature_set.stored_priors:
+            priors = list(feature_set.stored_priors)
+        elif feature_set.priors:
+            priors = pd.DataFrame(feature_set.priors, self.ids.labels)
         return {
-            "bm25": extractor.bm25,
+            "bm25": feature_set.bm25,
             "depth": self._depth,
-            "scorers": dict(extractor.scorers),
-            "priors": list(extractor.stored_priors) or by_id,
-            "columns": list(extractor.columns),
-            "positional": extractor.positional,
-            "retriever": None if self._retriever is extractor.bm25 else self._retriever,
-            "title": ranker.title,
-            "model": ranker.kind,
-            "learned": ranker.learned,
+            "scorers": dict(feature_set.scorers),
+            "priors": priors,
+            "columns": list(feature_set.columns),
+            "positional": feature_set.positional,
+            "retriever": None if self._retriever is feature_set.bm25 else self._retriever,
+            "title": self._ranker.title,
+            "model": self._ranker.kind,
+            "learned": self._ranker.learned,
         }
 
     @property
@@ -135,7 +155,7 @@ class Reranker(Scorer):
         """Each feature's share in how the scores differed within the training queries, largest first."""
         if self._ranker.importances is None:
             raise AttributeError("This re-ranker is not fitted, or was saved with no importances. Call fit.")
-        shares = pd.Series(self._ranker.importances, pd.Index(self._ranker.parts[:-1], name="feature"))
+        shares = pd.Series(self._ranker.importances, pd.Index(self._ranker.contributors[:-1], name="feature"))
         return shares.rename("importance").sort_values(ascending=False, kind="stable")
 
     @accepts_tables
@@ -159,16 +179,18 @@ class Reranker(Scorer):
         In one table every row counts, repeated or not, and with no ``qid`` column a query is its text. The linear
         model takes labels that are not whole.
 
-        For a click log, name its `position`. Each query text and document is then one lesson, with the relevance that
+        For a click log, name its `position`. Each query text and document is then one example, with the relevance that
         `click_model` gives it, and `impressions`, `weight` and `examination` are as there. Otherwise, `weight` names a
         column that scales a row's share in its query, and a query counts by the mean weight of its rows.
 
         With `qrels`, a candidate that was not judged counts as not relevant. `candidates` is a frame of query ids and
         document ids, such as a log, to learn on in place of a search.
         """
-        names = ColumnNames(query, qid, doc, label), LogColumns(position, impressions, weight, examination)
-        _, training_set = self._training_set(queries, qrels, candidates, *names)
-        if (ranker := self._unfitted.fitted(training_set, thread_count(self.n_jobs))).model is None:
+        names = ColumnNames(query=query, qid=qid, doc=doc, label=label)
+        log_options = LogOptions(position=position, impressions=impressions, weight=weight, examination=examination)
+        _, training_set = self._training_data(queries, qrels, candidates, names, log_options)
+        ranker = self._unfitted.fitted(training_set, thread_count(self.n_jobs))
+        if ranker.model is None:
             raise ValueError("Too few candidates of one query have different labels. Raise depth, or judge more.")
         self._ranker = ranker.with_importances(training_set)
         return self
@@ -197,19 +219,24 @@ class Reranker(Scorer):
         Equal scores go by id, as in `evaluate`, so that an index built in the order of the labels gives nothing away.
         """
         if qrels is None:
-            self._require_no_clash()
-        names = ColumnNames(query, qid, doc, label), LogColumns(position, impressions, weight, examination)
-        log, training_set = self._training_set(queries, qrels, candidates, *names)
-        fold_of = assign_folds(log.judged.pairs.qids, log.judged.queries, folds, random_state)[log.judged.pairs.queries]
+            self._require_no_run_columns()
+        names = ColumnNames(query=query, qid=qid, doc=doc, label=label)
+        log_options = LogOptions(position=position, impressions=impressions, weight=weight, examination=examination)
+        dataset, training_set = self._training_data(queries, qrels, candidates, names, log_options)
+        examples = dataset.examples
+        fold_of_query = assign_folds(examples.pairs.qids, examples.judged_queries, folds, random_state)
+        fold_of_example = fold_of_query[examples.pairs.queries]
         if not training_set.labels.any():
             raise ValueError(
                 "No candidate is judged relevant, so nothing can be learned. Check the ids, or raise depth."
             )
-        scores = training_set.inputs[:, 0].copy()
-        for held_out in (fold_of == fold for fold in range(folds)):
-            if model := self._unfitted.fitted(training_set.take(~held_out), thread_count(self.n_jobs)).model:
-                scores[held_out] = model.predict(training_set.inputs[held_out])
-        return log.run(scores.astype(self.dtype), self.ids)
+        scores = training_set.inputs[:, 0].copy()  # A fold for which nothing can be learned keeps the base score.
+        for fold in range(folds):
+            is_held_out = fold_of_example == fold
+            model = self._unfitted.fitted(training_set.take(~is_held_out), thread_count(self.n_jobs)).model
+            if model is not None:
+                scores[is_held_out] = model.predict(training_set.inputs[is_held_out])
+        return dataset.to_run(scores.astype(self.dtype), self.ids)
 
     @accepts_tables
     def rerank(
@@ -228,17 +255,17 @@ class Reranker(Scorer):
         ``previous_rank``.
         """
         if flag("keep", keep):
-            self._require_no_clash()
-        names = ColumnNames(query, qid, doc)
-        pairs = (
-            row_pairs(run, self.ids, names) if queries is None else listed_pairs(queries, run, "run", self.ids, names)
-        )
+            self._require_no_run_columns()
+        names = ColumnNames(query=query, qid=qid, doc=doc)
+        if queries is None:
+            pairs = pairs_from_table(run, self.ids, names)
+        else:
+            pairs = pairs_from_run(queries, run, "run", self.ids, names)
         scores = self.prepare(pairs.batch(self.n_jobs)).score(EVERY_ROW, pairs.docs)
-        order = np.lexsort((-scores, pairs.docs))
-        if queries is not None and not keep and not self._extractor.columns:
-            order = order[pairs.take(order).firsts()]
-        pairs = pairs.take(order)
-        return pairs.run(pairs.ranked(scores[order]), self.ids, keep)
+        order = np.lexsort((-scores, pairs.docs))  # Equal scores will go in the index's order, as they do in a search.
+        if queries is not None and not keep and not self._feature_set.columns:
+            order = pairs.without_repeats(order)  # Nothing in the result could tell a pair's repeats apart.
+        return pairs.take(order).to_run(scores[order], self.ids, keep)
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write the spec, with what was learned, to a folder. A model outlasts its index, so it stores no postings."""
@@ -261,98 +288,135 @@ class Reranker(Scorer):
         the parameters of the one that it replaces.
         """
         source = source_of(path, "Reranker")
-        params = source.spec["params"]
-        if scorers is not None:
-            saved = params["scorers"]
-            saved = dict(saved["params"]["items"]) if saved.get("kind") == MAPPING else saved
-            for name in scorers.keys() & saved.keys():
-                require_alike(scorers[name], saved[name], params, f"scorers[{name!r}]")
-            params["scorers"] = saved | dict(scorers)
-        if retriever is not None:
-            if (params.get("learned") or {}).get("start"):
-                require_alike(retriever, params["retriever"] or params["bm25"], params, "retriever")
-            params["retriever"] = retriever
-        if priors is not None:
-            params["priors"] = priors
+        _replace_saved_params(source.spec["params"], scorers=scorers, priors=priors, retriever=retriever)
         return load_scorer(source, index, **options)
 
-    def prepare(self, batch: QueryBatch) -> "_Prepared":
-        return _Prepared(self, batch, self._extractor, self._ranker, self._retriever, self._depth)
+    def prepare(self, batch: QueryBatch) -> "_PreparedReranker":
+        return self._prepare(batch, self._ranker, needs_inputs=self._ranker.model is not None)
 
-    def _require_no_clash(self) -> None:
-        if clash := [name for name in self._extractor.columns if name in ("score", "rank")]:
-            raise ValueError(f"The result's own {clash[0]!r} would replace the column that is learned from. Rename it.")
+    def _prepare(self, batch: QueryBatch, ranker: Ranker, needs_inputs: bool) -> "_PreparedReranker":
+        return _PreparedReranker(
+            self,
+            batch,
+            feature_set=self._feature_set,
+            ranker=ranker,
+            retriever=self._retriever,
+            depth=self._depth,
+            needs_inputs=needs_inputs,
+        )
 
-    def _training_set(
-        self, queries: Queries, qrels: Any, candidates: Any, names: ColumnNames, of_log: LogColumns
-    ) -> tuple[Log, TrainingSet]:
-        """The pairs and what is learned from them, in an order that no table's order can change."""
-        ranker, columns = self._unfitted, self._extractor.columns
+    def _require_no_run_columns(self) -> None:
+        for name in self._feature_set.columns:
+            if name in ("score", "rank"):
+                raise ValueError(f"The result's own {name!r} would replace the column that is learned from. Rename it.")
+
+    def _training_data(
+        self, queries: Queries, qrels: Any, candidates: Any, names: ColumnNames, log_options: LogOptions
+    ) -> tuple[Dataset, TrainingSet]:
+        """The examples and their inputs, in one order that does not depend on the order of the user's rows."""
+        columns = self._feature_set.columns
         if names.label in columns:
             raise ValueError(f"{names.label!r} is the label, and cannot be learned from too. Take it out of columns=.")
         if qrels is not None:
-            refuse_beside_qrels(of_log)
-        if is_search := qrels is not None and candidates is None:
-            batch = Request(self._depth, names.query, names.qid).batch(queries, self.index.reader, self.n_jobs)
+            require_no_log_options(log_options)
+
+        if qrels is None:
+            dataset = dataset_from_table(
+                labelled_table(queries, candidates),
+                self.ids,
+                names,
+                log_options,
+                needs_grades=self._unfitted.kind != "linear",
+                feature_columns=columns,
+            )
+            table = self._training_features(dataset)
+        elif candidates is not None:
+            dataset = dataset_from_candidates(queries, qrels, candidates, self.ids, names)
+            table = self._training_features(dataset)
         else:
-            if qrels is None:
-                log = read_log(
-                    one_table(queries, candidates), self.ids, names, of_log, ranker.kind != "linear", columns
-                )
-            else:
-                log = Log(judged_candidates(queries, qrels, candidates, self.ids, names))
-            batch = log.judged.pairs.batch(self.n_jobs)
-        prepared = _Prepared(self, batch, self._extractor, ranker, self._retriever, self._depth, is_learning=True)
-        if is_search:
-            hits = prepared.candidates(batch.search(self._depth))
-            log = Log(judged_by(found_pairs(hits, batch, self.ids), qrels, self.ids, names))
-        table = prepared.table(log.judged.pairs.queries if is_search else EVERY_ROW, log.judged.pairs.docs)
-        order = log.judged.order(table, repeats=qrels is None or bool(columns))
-        judged = (log := log.take(order)).judged
-        weights = np.ones(len(order)) if judged.weights is None else judged.weights
-        return log, TrainingSet(ranker.inputs(table.iloc[order]), judged.labels.clip(0), judged.pairs.numbers, weights)
+            dataset, table = self._search_for_examples(queries, qrels, names)
+
+        order = dataset.examples.canonical_order(table, keep_repeats=qrels is None or bool(columns))
+        dataset = dataset.take(order)
+        examples = dataset.examples
+        return dataset, TrainingSet(
+            inputs=self._unfitted.inputs(table.iloc[order]),
+            labels=examples.labels.clip(0),
+            queries=examples.pairs.canonical_queries,
+            weights=np.ones(len(order)) if examples.weights is None else examples.weights,
+        )
+
+    def _training_features(self, dataset: Dataset) -> pd.DataFrame:
+        pairs = dataset.examples.pairs
+        prepared = self._prepare(pairs.batch(self.n_jobs), self._unfitted, needs_inputs=True)
+        return prepared.feature_table(EVERY_ROW, pairs.docs)
+
+    def _search_for_examples(self, queries: Queries, qrels: Any, names: ColumnNames) -> tuple[Dataset, pd.DataFrame]:
+        """The retriever's candidates with their labels, and their features. Both steps share one batch of queries."""
+        batch = Request(self._depth, names.query, names.qid).batch(queries, self.index.reader, self.n_jobs)
+        prepared = self._prepare(batch, self._unfitted, needs_inputs=True)
+        hits = prepared.candidates(batch.search(self._depth))
+        pairs = pairs_from_hits(hits, batch, self.ids)
+        dataset = Dataset(labelled_by_qrels(pairs, qrels, self.ids, names))
+        return dataset, prepared.feature_table(pairs.queries, pairs.docs)
 
 
-class _Prepared(Prepared[Reranker]):
+class _PreparedReranker(Prepared[Reranker]):
+    """A re-ranker's work on one batch of queries.
+
+    With `needs_inputs`, feature tables have all that a model's inputs are made from. Otherwise they have just the
+    lexical features, which are enough for the title rule.
+    """
+
     def __init__(
         self,
         scorer: Reranker,
         batch: QueryBatch,
-        extractor: Extractor,
+        *,
+        feature_set: FeatureSet,
         ranker: Ranker,
         retriever: Scorer,
         depth: int,
-        is_learning: bool = False,
+        needs_inputs: bool,
     ) -> None:
         super().__init__(scorer, batch)
-        self._extractor, self._ranker, self._retriever, self._depth = extractor, ranker, retriever, depth
-        has_model = is_learning or ranker.model is not None
-        self._features = Features(extractor, batch, has_extras=has_model)
-        self._start = Hybrid([retriever]) if has_model and ranker.start else None
+        self._feature_set = feature_set
+        self._ranker = ranker
+        self._retriever = retriever
+        self._depth = depth
+        self._needs_inputs = needs_inputs
+        self._extractor = FeatureExtractor(feature_set, batch, lexical_only=not needs_inputs)
+        # A Hybrid of one scorer normalises its scores, which puts all queries on one scale.
+        self._base_scorer = Hybrid([retriever]) if needs_inputs and ranker.base else None
 
-    def table(self, rows: BatchRows, docs: Array) -> pd.DataFrame:
-        """The features, and any score to start from."""
-        table = self._features.frame(rows, docs)
-        return table if self._start is None else table.assign(**{START: self._scaled_first_pass.score(rows, docs)})
+    def feature_table(self, rows: BatchRows, docs: Array) -> pd.DataFrame:
+        """The features of some pairs, and their base score if the model has one."""
+        table = self._extractor.for_pairs(rows, docs)
+        if self._base_scorer is None:
+            return table
+        return table.assign(**{BASE_SCORE: self._prepared_base.score(rows, docs)})
 
     def score(self, rows: BatchRows, docs: Array) -> Array:
-        scores, rows = np.full(len(docs), np.nan, self.scorer.dtype), self.batch.numbers(rows)
+        rows = self.batch.numbers(rows)
+        scores = np.full(len(docs), np.nan, self.scorer.dtype)
         for chunk in even_chunks(len(docs), _PAIRS_PER_CHUNK):
             known = chunk.start + np.flatnonzero(docs[chunk] >= 0)
-            scores[known] = self._ranker.scores(self.table(rows[known], docs[known]))
+            scores[known] = self._ranker.scores(self.feature_table(rows[known], docs[known]))
         return scores
 
     def top(self, search: Search) -> Hits:
         hits = self.candidates(search)
-        queries, docs = row_numbers(hits.indptr), hits.docs.astype(np.int64)
+        queries = row_numbers(hits.indptr)
+        docs = hits.docs.astype(np.int64)
         return best_of(queries, docs, self.score(search.rows[queries], docs), len(search.rows), search.k)
 
     def candidates(self, search: Search) -> Hits:
-        if lacking := [name for name in self._extractor.columns if name not in self.batch.table.columns]:
-            raise ValueError(
-                f"This re-ranker reads the column {lacking[0]!r}, which a search cannot supply. Use rerank or fit on "
-                "rows that have it, or add it to the queries."
-            )
+        for name in self._feature_set.columns:
+            if name not in self.batch.table.columns:
+                raise ValueError(
+                    f"This re-ranker reads the column {name!r}, which a search cannot supply. Use rerank or fit on "
+                    "rows that have it, or add it to the queries."
+                )
         return self._first_pass.top(search._replace(k=max(self._depth, search.k), min_score=None))
 
     def verdicts(self, rows: BatchRows, docs: Array) -> Array:
@@ -362,23 +426,83 @@ class _Prepared(Prepared[Reranker]):
         return self._first_pass.count(search) if search.min_score is None else super().count(search)
 
     def score_texts(self) -> Array:
-        batch, scores = self.batch, []
+        batch = self.batch
+        scores = []
         for chunk in even_chunks(len(batch), _PAIRS_PER_CHUNK):
-            some = QueryBatch(batch.cells.iloc[chunk], batch.table.iloc[chunk], batch.n_jobs)
-            table = Features(self._extractor, some, self._ranker.model is not None).of_texts()
-            if self._start is not None:
-                table[START] = start_for_texts(self._extractor.bm25, self._retriever).prepare(some).score_texts()
+            chunk_batch = QueryBatch(batch.cells.iloc[chunk], batch.table.iloc[chunk], batch.n_jobs)
+            table = FeatureExtractor(self._feature_set, chunk_batch, lexical_only=not self._needs_inputs).for_texts()
+            if self._base_scorer is not None:
+                table[BASE_SCORE] = self._base_scorer_for_texts().prepare(chunk_batch).score_texts()
             scores.append(self._ranker.scores(table))
         return np.concatenate(scores, dtype=self.scorer.dtype)
 
     def explain(self, docs: Array) -> pd.DataFrame:
-        require_memory(len(docs) * len(self._ranker.parts) * 100, "This explanation", "Pass fewer pairs.")
-        return self._ranker.explained(self.table(EVERY_ROW, docs))
+        n_bytes = len(docs) * len(self._ranker.contributors) * _BYTES_PER_CONTRIBUTION
+        require_memory(n_bytes, "This explanation", "Pass fewer pairs.")
+        return self._ranker.explain(self.feature_table(EVERY_ROW, docs))
 
     @cached_property
     def _first_pass(self) -> Prepared[Any]:
         return self.batch.prepared(self._retriever)
 
     @cached_property
-    def _scaled_first_pass(self) -> Prepared[Any]:
-        return self.batch.prepared(self._start)
+    def _prepared_base(self) -> Prepared[Any]:
+        return self.batch.prepared(self._base_scorer)
+
+    def _base_scorer_for_texts(self) -> Hybrid:
+        """Unindexed text has no neighbours. So an outer `Neighbours` is unwrapped, and BM25F replaces any other."""
+        retriever = self._retriever
+        while isinstance(retriever, Neighbours):
+            retriever = retriever.scorer
+        if any(isinstance(part, Neighbours) for part in nested_scorers(retriever)):
+            retriever = self._feature_set.bm25
+        return Hybrid([retriever])
+
+
+# Replacing parts of a saved re-ranker.
+
+
+def _replace_saved_params(
+    params: dict[str, Any], *, scorers: Mapping[str, Any] | None, priors: Priors, retriever: Scorer | None
+) -> None:
+    """Put the given objects into the `params` of a saved spec, where `load_scorer` takes them as they are."""
+    is_fitted = has_model(params["learned"])
+    if scorers is not None:
+        saved = params["scorers"]
+        if saved.get("kind") == MAPPING:  # A spec writes a dict in this form if some key is not a string.
+            saved = dict(saved["params"]["items"])
+        for name, scorer in scorers.items():
+            if is_fitted and name in saved:
+                _require_same_scorer(scorer, saved[name], f"scorers[{name!r}]")
+        params["scorers"] = saved | dict(scorers)
+    if retriever is not None:
+        if is_fitted and params["learned"]["start"]:  # Without a base score, the model never sees the retriever's.
+            _require_same_scorer(retriever, params["retriever"] or params["bm25"], "retriever")
+        params["retriever"] = retriever
+    if priors is not None:
+        params["priors"] = priors
+
+
+def _require_same_scorer(given: Any, saved_spec: Any, what: str) -> None:
+    """A model that was fitted on one scorer's scores would misread another's. Only our own scorers can be compared."""
+    saved = _description(saved_spec)
+    if saved != _UNKNOWN and is_registered(given) and saved != _description(LiveWriter(given).spec()):
+        raise ValueError(f"The re-ranker was fitted with another {what}: {saved}. Pass that, or fit it again.")
+
+
+def _description(value: Any) -> str:
+    """A spec, or a value in one, as text such as ``RM3(bm25=BM25F(...), ...)``. Scorers that are alike get one text."""
+    if isinstance(value, list):
+        return f"[{', '.join(map(_description, value))}]"
+    if isinstance(value, dict) and isinstance(value.get("kind"), str):
+        return _scorer_description(value["kind"], value["params"]) if value["kind"] in KINDS else _UNKNOWN
+    return repr(value) if isinstance(value, str | int | float | dict | None) else _UNKNOWN
+
+
+def _scorer_description(kind: str, params: dict[str, Any]) -> str:
+    compared = {name: value for name, value in params.items() if name not in ("worked_out", "index", "dtype")}
+    # A neural scorer records the identity of its model, which says more than the argument that named the model.
+    if "model" in params.get("worked_out", {}):
+        compared["model"] = params["worked_out"]["model"]
+    arguments = ", ".join(f"{name}={_description(compared[name])}" for name in sorted(compared))
+    return f"{kind}({arguments})"

@@ -1,31 +1,37 @@
-"""Searching for a lexical scorer's parameters."""
+"""`tune`: a cross-validated random search for a lexical scorer's parameters."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from threading import Lock
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from fts_batch._arrays import Hits, best_of, ranks, row_numbers, sorted_distinct
-from fts_batch._queries import EVERY_ROW, QueryBatch, Request
+from fts_batch._queries import EVERY_ROW, Request
 from fts_batch._runtime import Array, in_threads, whole_number
 from fts_batch._tables import Ids, Queries, accepts_tables, run_frame
 from fts_batch.evaluation import ColumnNames, Judge, judgments_for
-from fts_batch.learning._clicks import LogColumns
-from fts_batch.learning._logs import Log, read_log, refuse_beside_qrels
-from fts_batch.learning._pairs import assign_folds, judged_candidates, one_table
+from fts_batch.learning._clicks import LogOptions
+from fts_batch.learning._pairs import (
+    Dataset,
+    assign_folds,
+    dataset_from_candidates,
+    dataset_from_table,
+    labelled_table,
+    require_no_log_options,
+)
 from fts_batch.scoring import LexicalScorer, checked_lexical
 
 _DEPTH_WITHOUT_CUTOFF = 1000
 # An index with fewer nonzeros cannot keep threads busy, so trials run side by side, each with its own weights.
 _SMALL_INDEX = 1 << 21
-# The farthest that a trial goes from the given parameters: a factor for a weight, and a step for b.
-_WEIGHT_REACH, _B_REACH = 12.0, 0.8
-
-# How a trial's scorer ranks, and how its hits become a run.
-_Trial: TypeAlias = tuple[Callable[[LexicalScorer], Hits], Callable[[Hits], pd.DataFrame]]
+# The farthest that a trial goes from the given parameters.
+_MAX_WEIGHT_FACTOR = 12.0
+_MAX_B_STEP = 0.8
+# The share of that distance within which the first random trial stays. The last trial may go all the way.
+_FIRST_RADIUS = 0.4
 
 
 @dataclass(frozen=True)
@@ -74,104 +80,172 @@ def tune(
     Those are the field weights, each b and k1 of `BM25F`, and mu of `QueryLikelihood`.
 
     The settings are drawn before any is measured, so cross-validation leaks nothing and costs no more searches.
-    Quote ``cv_score``: the best trial's own score is flattered by having been picked.
+    Quote ``cv_score``: the best trial's own score is too high, because it was picked for being high.
 
     With `candidates`, a frame of query ids and document ids, each setting ranks those rows in place of a search.
     Given alone, it holds the queries' text and the `label` too, as for `Reranker.fit`. With `position`, the measure is
     of the relevance that `click_model` gives. Otherwise, a query counts by the mean `weight` of its rows, and if most
     rows are repeats, each query and document counts once, by its mean label.
     """
-    ids, names = checked_lexical(bm25).ids, ColumnNames(query, qid, doc, label)
-    of_log, log, query_weights = LogColumns(position, impressions, weight, examination), None, None
-    if qrels is None:
-        log = read_log(one_table(queries, candidates), ids, names, of_log, True, []).by_pair()
-    elif queries is None:
-        raise TypeError("qrels needs queries. Pass both, or one table with queries and labels as candidates=.")
-    else:
-        refuse_beside_qrels(of_log)
-        log = None if candidates is None else Log(judged_candidates(queries, qrels, candidates, ids, names))
-    if log is None:
-        batch = Request(1, query, qid).batch(queries, bm25.index.reader, bm25.n_jobs)
-        qids = batch.qids
-        assert qids is not None
-        judge = Judge(judgments_for(qrels, qids, ids, doc, label), measure)
-        rank, as_run = _searching(batch, qids, ids, judge.depth or _DEPTH_WITHOUT_CUTOFF)
-    else:
-        judged = (log := log.take(log.judged.order(None, repeats=qrels is None))).judged
-        qids, judge = judged.pairs.qids, Judge(judged.judgments(), measure)
-        rank, as_run = _scoring(log, ids, bm25.n_jobs)
-        if judged.weights is not None:
-            query_weights = pd.Series(judged.weights).groupby(judged.pairs.queries).mean().to_numpy()
-    fold_of = assign_folds(qids, judge.queries, folds, random_state)
-    settings = _settings(bm25, whole_number("n_trials", n_trials), np.random.default_rng(random_state))
-    across, within = (bm25.n_jobs, 1) if bm25.core.matrix.weights.n_entries < _SMALL_INDEX else (1, bm25.n_jobs)
-    judging = Lock()  # ir-measures does not promise to be thread-safe.
+    checked_lexical(bm25)
+    names = ColumnNames(query=query, qid=qid, doc=doc, label=label)
+    log_options = LogOptions(position=position, impressions=impressions, weight=weight, examination=examination)
+    task = _read_task(bm25, queries, qrels, candidates, names, log_options, measure)
+    fold_of_query = assign_folds(task.qids, task.judge.queries, folds, random_state)
+    settings = _draw_settings(bm25, whole_number("n_trials", n_trials), np.random.default_rng(random_state))
 
-    def search(setting: dict[str, Any]) -> Hits:
-        return rank(bm25.replace(n_jobs=within, progress=False, **setting))
+    is_small = bm25.core.matrix.weights.n_entries < _SMALL_INDEX
+    parallel_trials = bm25.n_jobs if is_small else 1
+    threads_per_trial = 1 if is_small else bm25.n_jobs
+    judge_lock = Lock()  # ir-measures does not promise to be thread-safe.
 
-    def measured(setting: dict[str, Any]) -> Array:
-        hits = search(setting)
-        with judging:
-            return judge(row_numbers(hits.indptr), hits.docs, ranks(hits.indptr))
+    def rank(setting: dict[str, Any]) -> Hits:
+        return task.rank(bm25.replace(n_jobs=threads_per_trial, progress=False, **setting))
 
-    def overall(values: Array, kept: Any = slice(None)) -> pd.Series:
-        """For each row of `values`, over the `kept` queries."""
-        if query_weights is not None:
-            values = values * query_weights / (query_weights[kept].mean() or 1)
-        return pd.Series(map(judge.overall, values[:, kept]))
+    def measure_trial(setting: dict[str, Any]) -> Array:
+        hits = rank(setting)
+        with judge_lock:
+            return task.judge(row_numbers(hits.indptr), hits.docs, ranks(hits.indptr))
 
-    def best(values: Array, kept: Any = slice(None)) -> int:
-        return int(overall(values, kept).fillna(-np.inf).argmax())
+    # Of shape (n_trials, n_judged_queries).
+    scores = np.array(in_threads(measure_trial, settings, parallel_trials, bm25.progress, "Tuning"))
 
-    scores = np.array(in_threads(measured, settings, across, bm25.progress, "Tuning"))
-    best_without = [best(scores, fold_of[judge.queries] != fold) for fold in range(folds)]
-    chosen = np.array(best_without)[fold_of]
-    parts = []
-    for trial in sorted_distinct(chosen):
-        hits = search(settings[trial])
-        owners = row_numbers(hits.indptr)
-        parts.append([values[chosen[owners] == trial] for values in (owners, hits.docs, hits.scores)])
-    owners, docs, values = map(np.concatenate, zip(*parts, strict=True))
-    scorer = bm25.replace(**settings[best(scores)])
+    # For cross-validation, each query gets the trial that was best on the other folds.
+    judged = task.judge.queries
+    trial_of_fold = np.array([task.best_trial(scores, fold_of_query[judged] != fold) for fold in range(folds)])
+    trial_of_query = trial_of_fold[fold_of_query]
+    cv_scores = scores[trial_of_query[judged], np.arange(len(judged))]
+    cv_hits = _combined_hits(lambda trial: rank(settings[trial]), trial_of_query)
+
+    scorer = bm25.replace(**settings[task.best_trial(scores)])
     return Tuning(
         params=scorer.params,
-        cv_score=float(overall(scores[None, chosen[judge.queries], np.arange(len(judge.queries))])[0]),
+        cv_score=float(task.overall(cv_scores[None])[0]),
         scorer=scorer,
-        cv_run=as_run(best_of(owners, docs, values, len(qids), len(docs))),
-        trials=pd.json_normalize(settings, sep="_").assign(score=overall(scores)),
+        cv_run=task.to_run(cv_hits),
+        trials=pd.json_normalize(settings, sep="_").assign(score=task.overall(scores)),
     )
 
 
-def _searching(batch: QueryBatch, qids: Ids, ids: Ids, k: int) -> _Trial:
-    return lambda scorer: scorer.prepare(batch).top(batch.search(k)), lambda hits: run_frame(hits, qids, ids)
+class _RankingTask(NamedTuple):
+    """What every trial does, and how it is measured."""
+
+    qids: Ids
+    rank: Callable[[LexicalScorer], Hits]
+    to_run: Callable[[Hits], pd.DataFrame]
+    judge: Judge
+    query_weights: Array | None = None
+
+    def overall(self, scores: Array, queries: Any = slice(None)) -> pd.Series:
+        """Each trial's measure over some of the judged `queries`. `scores` has shape (n_trials, n_judged_queries)."""
+        if self.query_weights is not None:
+            scores = scores * self.query_weights / (self.query_weights[queries].mean() or 1)
+        return pd.Series(map(self.judge.overall, scores[:, queries]))
+
+    def best_trial(self, scores: Array, queries: Any = slice(None)) -> int:
+        return int(self.overall(scores, queries).fillna(-np.inf).argmax())
 
 
-def _scoring(log: Log, ids: Ids, n_jobs: int | None) -> _Trial:
-    """The hits number the pairs, and not the documents."""
-    batch = (pairs := log.judged.pairs).batch(n_jobs)
-    return (
-        lambda scorer: pairs.ranked(scorer.prepare(batch).score(EVERY_ROW, pairs.docs)),
-        lambda hits: log.run(hits.scores[np.argsort(hits.docs)], ids),
+def _read_task(
+    scorer: LexicalScorer,
+    queries: Queries | None,
+    qrels: pd.DataFrame | None,
+    candidates: pd.DataFrame | None,
+    names: ColumnNames,
+    log_options: LogOptions,
+    measure: str,
+) -> _RankingTask:
+    if qrels is None:
+        table = labelled_table(queries, candidates)
+        dataset = dataset_from_table(table, scorer.ids, names, log_options, needs_grades=True, feature_columns=[])
+        return _reranking_task(scorer, dataset.with_repeats_merged(), measure)
+    if queries is None:
+        raise TypeError("qrels needs queries. Pass both, or one table with queries and labels as candidates=.")
+    require_no_log_options(log_options)
+    if candidates is None:
+        return _search_task(scorer, queries, qrels, names, measure)
+    return _reranking_task(scorer, dataset_from_candidates(queries, qrels, candidates, scorer.ids, names), measure)
+
+
+def _search_task(
+    scorer: LexicalScorer, queries: Queries, qrels: pd.DataFrame, names: ColumnNames, measure: str
+) -> _RankingTask:
+    """Each trial searches the whole index."""
+    batch = Request(1, names.query, names.qid).batch(queries, scorer.index.reader, scorer.n_jobs)
+    qids = batch.qids
+    assert qids is not None
+    judge = Judge(judgments_for(qrels, qids, scorer.ids, names.doc, names.label), measure)
+    k = judge.depth or _DEPTH_WITHOUT_CUTOFF
+    return _RankingTask(
+        qids=qids,
+        rank=lambda trial: trial.prepare(batch).top(batch.search(k)),
+        to_run=lambda hits: run_frame(hits, qids, scorer.ids),
+        judge=judge,
     )
 
 
-def _settings(scorer: LexicalScorer, count: int, random: np.random.Generator) -> list[dict[str, Any]]:
-    """The given setting, and others ever farther from it. Scaling all weights alike gains nothing, so one stays."""
-    start, lengths, reaches = scorer.params, scorer.index.stats.avg_length, scorer.core.weighting.tuned
-    longest, by_field = max(lengths, key=lengths.__getitem__), [name for name in ("weights", "b") if name in start]
-    settings = [{name: start[name] for name in (*by_field, *reaches)}]
-    for radius in np.linspace(1, 0.4, count - 1)[::-1]:
-        steps = iter(random.uniform(-radius, radius, len(by_field) * len(lengths) + len(reaches)).tolist())
-        weights = {
-            field: _rounded((weight or 1) * _WEIGHT_REACH ** (next(steps) * (field != longest)))
-            for field, weight in start["weights"].items()
-        }
-        b = {field: round(min(max(old + _B_REACH * next(steps), 0), 1), 2) for field, old in start.get("b", {}).items()}
-        others = {name: _rounded((start[name] or 1) * reach ** next(steps)) for name, reach in reaches.items()}
-        settings.append({"weights": weights} | ({"b": b} if b else {}) | others)
+def _reranking_task(scorer: LexicalScorer, dataset: Dataset, measure: str) -> _RankingTask:
+    """Each trial ranks the dataset's examples. Its hits have places among the examples in place of documents."""
+    order = dataset.examples.canonical_order(keep_repeats=dataset.examples.qrels is None)
+    dataset = dataset.take(order)
+    examples = dataset.examples
+    pairs = examples.pairs
+    judge = Judge(examples.judgments(), measure)
+    batch = pairs.batch(scorer.n_jobs)
+    query_weights = None
+    if examples.weights is not None:
+        query_weights = pd.Series(examples.weights).groupby(pairs.queries).mean().to_numpy()
+    return _RankingTask(
+        qids=pairs.qids,
+        rank=lambda trial: pairs.ranked(trial.prepare(batch).score(EVERY_ROW, pairs.docs)),
+        to_run=lambda hits: dataset.to_run(hits.scores[np.argsort(hits.docs)], scorer.ids),
+        judge=judge,
+        query_weights=query_weights,
+    )
+
+
+def _combined_hits(hits_of_trial: Callable[[int], Hits], trial_of_query: Array) -> Hits:
+    """Each query's hits under its own trial."""
+    parts = []
+    for trial in sorted_distinct(trial_of_query):
+        hits = hits_of_trial(trial)
+        queries = row_numbers(hits.indptr)
+        kept = trial_of_query[queries] == trial
+        parts.append((queries[kept], hits.docs[kept], hits.scores[kept]))
+    queries, docs, scores = map(np.concatenate, zip(*parts, strict=True))
+    return best_of(queries, docs, scores, len(trial_of_query), len(docs))
+
+
+def _draw_settings(scorer: LexicalScorer, n_trials: int, random: np.random.Generator) -> list[dict[str, Any]]:
+    """The scorer's own setting, and then random ones within an ever larger distance of it."""
+    given = scorer.params
+    max_factors = scorer.core.weighting.tuned
+    lengths = scorer.index.stats.avg_length
+    longest_field = max(lengths, key=lengths.__getitem__)
+    by_field = [name for name in ("weights", "b") if name in given]
+    n_values = len(by_field) * len(lengths) + len(max_factors)
+
+    settings = [{name: given[name] for name in (*by_field, *max_factors)}]
+    for radius in np.linspace(1, _FIRST_RADIUS, n_trials - 1)[::-1]:
+        steps = iter(random.uniform(-radius, radius, n_values).tolist())
+        weight_steps = {name: next(steps) for name in given["weights"]}
+        weight_steps[longest_field] = 0  # Scaling all the weights alike gains nothing, so one of them stays.
+        weights = {name: _scaled(old, _MAX_WEIGHT_FACTOR, weight_steps[name]) for name, old in given["weights"].items()}
+        setting: dict[str, Any] = {"weights": weights}
+        if "b" in given:
+            setting["b"] = {name: _shifted_b(old, next(steps)) for name, old in given["b"].items()}
+        for name, max_factor in max_factors.items():
+            setting[name] = _scaled(given[name], max_factor, next(steps))
+        settings.append(setting)
     return settings
 
 
-def _rounded(value: float) -> float:
-    return float(f"{value:.3g}")
+def _scaled(value: float, max_factor: float, step: float) -> float:
+    """``value * max_factor ** step``, to three digits. A `value` of 0 could never move, so it is taken for 1."""
+    scaled = (value or 1) * max_factor**step
+    return float(f"{scaled:.3g}")
+
+
+def _shifted_b(b: float, step: float) -> float:
+    shifted = b + _MAX_B_STEP * step
+    return round(min(max(shifted, 0), 1), 2)

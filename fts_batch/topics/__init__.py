@@ -1,15 +1,11 @@
 """What is the corpus about?"""
 
-from fts_batch.topics._counts import HELD_OUT_SHARE, hold_out, predictable
-from fts_batch.topics._documents import Documents, require_room
-from fts_batch.topics._fitting import Trial, fit_topics
+from fts_batch.topics._documents import HELD_OUT_SHARE, Documents, hold_out, predictable, require_room
+from fts_batch.topics._fitting import FitSettings, Trial, WarmStart, fit_settings, fit_topics, sampled_rows
 from fts_batch.topics._plsa import PLSA
 from fts_batch.topics._report import report_path
 from fts_batch.topics._scorer import TopicScorer
-from fts_batch.topics._settings import FitSettings, fit_settings
-from fts_batch.topics._starts import WarmStart, sampled_rows
-from fts_batch.topics._state import Fitted, TopicState
-from fts_batch.topics._vocabulary import Vocabulary
+from fts_batch.topics._state import Fitted, TopicState, Vocabulary
 
 __all__ = [
     "HELD_OUT_SHARE",

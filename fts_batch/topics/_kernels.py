@@ -3,8 +3,19 @@
     new P(z|d)  is proportional to  P(z|d) * sum over w of  ratio * P(w|z)
     new P(w|z)  is proportional to  P(w|z) * sum over d of  ratio * P(z|d)
 
-So the E-step's Q(z|d, w) is never stored. `doc_topic` has shape (n_docs, width) and `term_topic` has shape
-(n_terms, width), where width is the number of topics padded with zeros, so each nonzero meets whole vectors.
+So the E-step's Q(z|d, w) is never stored. The two sums are the gradients of the log-likelihood, and each update
+multiplies a parameter by its gradient.
+
+The kernels share these arguments, where `width` is the number of topics, padded with zeros to whole SIMD vectors:
+
+    counts       X, with a row for each document of a block. An "entry" is one of its nonzeros.
+    doc_topic    (n_docs, width)     P(z|d)
+    term_topic   (n_terms, width)    P(w|z), already raised to the power beta under tempering
+    predicted    (1, n_entries + 3)  P(w|d) for each entry, from `new_predictions`
+    floors       (1, width)          `FLOOR` for each topic, and 0 for the padding
+    lanes        Its length is the number of SIMD groups in one vector.
+
+They are fast because a term's topics lie side by side, so that each entry meets whole vectors.
 """
 
 from typing import Any
@@ -29,183 +40,90 @@ from fts_batch._runtime import (
 
 # No probability falls below this, so no product of two is a denormal number, which is slow.
 FLOOR = 1e-15
-# Fold-in stops once a step gains about this much log-likelihood per token.
-_FOLD_IN_GAIN = 1e-6
-# About a document ahead.
-_LOOK_AHEAD = 24
+# Fold-in stops once a step's chi-squared distance is below this. That is about its gain in log-likelihood per token.
+_FOLD_IN_TOLERANCE = 1e-6
+# In entries, which makes it about one document.
+_PREFETCH_DISTANCE = 24
 
 
 def new_predictions(counts: Rows) -> Array:
-    """One row, with a place for each entry. They are written four at a time."""
+    """Room for each entry's P(w|d). They are written four at a time, so there are three spare places."""
     return np.empty((1, len(counts.data) + 3), counts.data.dtype)
 
 
-@step
-def _predict(counts: Rows, doc: int, weights: Array, row: int, term_topic: Array, lanes: Lanes, out: Array) -> None:
-    """P(w|d) for a document's entries, from that `row` of `weights`."""
-    last = counts.indptr[doc + 1] - 1
-    for entry in range(counts.indptr[doc], last + 1, 4):
-        first = second = third = fourth = zero_vector(term_topic, lanes)
-        for column in range(0, term_topic.shape[1], GROUP * len(lanes)):
-            topics = load_vector(weights, row, column, lanes)
-            first += topics * load_vector(term_topic, counts.indices[np.uint64(entry)], column, lanes)
-            second += topics * load_vector(term_topic, counts.indices[np.uint64(min(entry + 1, last))], column, lanes)
-            third += topics * load_vector(term_topic, counts.indices[np.uint64(min(entry + 2, last))], column, lanes)
-            fourth += topics * load_vector(term_topic, counts.indices[np.uint64(min(entry + 3, last))], column, lanes)
-        store_vector(out, 0, entry, four_sums(first, second, third, fourth))
-
-
-@step
-def _fetch_ahead(matrix: Array, rows: Array, entry: Any, column: int, lanes: Lanes) -> None:
-    row = rows[min(entry + np.uint64(_LOOK_AHEAD), np.uint64(len(rows) - 1))]
-    for group in range(len(lanes)):
-        prefetch(matrix, row * matrix.shape[1] + column + GROUP * group)
-
-
-@step
-def _pull(counts: Rows, start: Any, end: Any, predicted: Array, term_topic: Array, column: int, lanes: Lanes) -> Any:
-    """The sum of ratio * P(w|z) over a document's entries, for each of its tokens, and the topics from `column` on."""
-    pull, length = zero_vector(term_topic, lanes), np.float32(0)
-    for entry in range(start, end):
-        _fetch_ahead(term_topic, counts.indices, entry, column, lanes)
-        ratio = counts.data[entry] / predicted[0, entry]
-        pull += load_vector(term_topic, counts.indices[entry], column, lanes) * ratio
-        length += counts.data[entry]
-    return pull * (1 / length)
-
-
-@step
-def _normalise(matrix: Array, row: int, mass: Any, floors: Array, lanes: Lanes) -> None:
-    for column in range(0, matrix.shape[1], GROUP * len(lanes)):
-        scaled = load_vector(matrix, row, column, lanes) * (np.float32(1) / mass)
-        store_vector(matrix, row, column, at_least(scaled, load_vector(floors, 0, column, lanes)))
-
-
-@step
-def _beyond(new: Any, old: Any, reach: float) -> Any:
-    """About ``new * (new / old) ** reach``, by Padé's approximant: it needs no power, and its factor is bounded."""
-    low, high = 1 - reach, 1 + reach
-    return new * ((old * low + new * high + FLOOR**2) / (old * high + new * low + FLOOR**2))
+# Kernels over a block of documents.
 
 
 @kernel
-def predict(counts: Rows, doc_topic: Array, term_topic: Array, lanes: Lanes, out: Array) -> None:
+def predict(counts: Rows, doc_topic: Array, term_topic: Array, lanes: Lanes, out_predicted: Array) -> None:
+    """P(w|d) for every entry."""
     for doc in range(len(doc_topic)):
-        _predict(counts, doc, doc_topic, doc, term_topic, lanes, out)
+        _predict_document(counts, doc, doc_topic, doc, term_topic, lanes, out_predicted)
 
 
 @kernel
 def sweep(
     counts: Rows,
-    slots: Array,
+    sum_rows: Array,
     term_topic: Array,
     floors: Array,
-    reach: float,
+    extrapolation: float,
     lanes: Lanes,
     scratch_predicted: Array,
     out_doc_topic: Array,
     out_sums: Array,
     out_predicted: Array,
 ) -> None:
-    """One fused E and M step over a block of documents. With a `reach`, each first leaps, while its rows are at hand.
+    """One fused E-step and M-step, which updates P(z|d) in place and sums up the gradient of P(w|z).
 
-    P(z|d) is updated in place, and each entry's ratio * P(z|d) is added to the row `slots[entry]` of `out_sums`.
+    Each entry's ratio * P(z|d) is added to row `sum_rows[entry]` of `out_sums`, of shape (n_block_terms, width).
+    `out_predicted` gets P(w|d) as it was before any update. With an `extrapolation`, each document first takes an
+    over-relaxed step. That is cheap here, since it loads the same rows of `term_topic` that EM's step needs next.
     """
-    predicted = scratch_predicted if reach else out_predicted
+    predicted = scratch_predicted if extrapolation else out_predicted
     for doc in range(len(out_doc_topic)):
         start, end = np.uint64(counts.indptr[doc]), np.uint64(counts.indptr[doc + 1])
         if start == end:
             continue
-        if reach:
-            _leap(counts, doc, out_doc_topic, term_topic, floors, reach, lanes, out_doc_topic, out_predicted)
-        _predict(counts, doc, out_doc_topic, doc, term_topic, lanes, predicted)
-        mass = zero_vector(term_topic, lanes)
+        if extrapolation:
+            _over_relax_document(
+                counts, doc, out_doc_topic, term_topic, floors, extrapolation, lanes, out_doc_topic, out_predicted
+            )
+        _predict_document(counts, doc, out_doc_topic, doc, term_topic, lanes, predicted)
+        total = zero_vector(term_topic, lanes)
         for column in range(0, term_topic.shape[1], GROUP * len(lanes)):
-            topics, pull = load_vector(out_doc_topic, doc, column, lanes), zero_vector(term_topic, lanes)
+            mixture = load_vector(out_doc_topic, doc, column, lanes)
+            gradient = zero_vector(term_topic, lanes)
             for entry in range(start, end):
-                _fetch_ahead(out_sums, slots, entry, column, lanes)
-                if not reach:
-                    _fetch_ahead(term_topic, counts.indices, entry, column, lanes)
-                ratio, slot = counts.data[entry] / predicted[0, entry], slots[entry]
-                pull += load_vector(term_topic, counts.indices[entry], column, lanes) * ratio
-                store_vector(out_sums, slot, column, load_vector(out_sums, slot, column, lanes) + topics * ratio)
-            store_vector(out_doc_topic, doc, column, topics * pull)
-            mass += topics * pull
-        _normalise(out_doc_topic, doc, vector_sum(mass), floors, lanes)
+                _prefetch_later_row(out_sums, sum_rows, entry, column, lanes)
+                if not extrapolation:  # Otherwise the over-relaxed step has prefetched these rows.
+                    _prefetch_later_row(term_topic, counts.indices, entry, column, lanes)
+                ratio = counts.data[entry] / predicted[0, entry]
+                row = sum_rows[entry]
+                gradient += load_vector(term_topic, counts.indices[entry], column, lanes) * ratio
+                store_vector(out_sums, row, column, load_vector(out_sums, row, column, lanes) + mixture * ratio)
+            store_vector(out_doc_topic, doc, column, mixture * gradient)
+            total += mixture * gradient
+        _normalise_row(out_doc_topic, doc, vector_sum(total), floors, lanes)
 
 
 @kernel
-def leap(
+def over_relax(
     counts: Rows,
-    weights: Array,
+    tempered_doc_topic: Array,
     term_topic: Array,
     floors: Array,
-    reach: float,
+    extrapolation: float,
     lanes: Lanes,
     out_doc_topic: Array,
     out_predicted: Array,
 ) -> None:
-    """Under tempering, NumPy takes powers between the leap and the step. `weights` are P(z|d), tempered."""
+    """The over-relaxed step of `sweep` by itself. Under tempering, NumPy must take powers between the two steps."""
     for doc in range(len(out_doc_topic)):
         if counts.indptr[doc] < counts.indptr[doc + 1]:
-            _leap(counts, doc, weights, term_topic, floors, reach, lanes, out_doc_topic, out_predicted)
-
-
-@step
-def _leap(
-    counts: Rows,
-    doc: int,
-    weights: Array,
-    term_topic: Array,
-    floors: Array,
-    reach: float,
-    lanes: Lanes,
-    doc_topic: Array,
-    predicted: Array,
-) -> None:
-    """A step on P(z|d) alone that goes beyond EM's."""
-    start, end = np.uint64(counts.indptr[doc]), np.uint64(counts.indptr[doc + 1])
-    _predict(counts, doc, weights, doc, term_topic, lanes, predicted)
-    mass = zero_vector(term_topic, lanes)
-    for column in range(0, term_topic.shape[1], GROUP * len(lanes)):
-        pull = _pull(counts, start, end, predicted, term_topic, column, lanes)
-        new = _beyond(
-            load_vector(weights, doc, column, lanes) * pull, load_vector(doc_topic, doc, column, lanes), reach
-        )
-        store_vector(doc_topic, doc, column, new)
-        mass += new
-    _normalise(doc_topic, doc, vector_sum(mass), floors, lanes)
-
-
-@kernel
-def carry_on(weights: Array, reach: float, lanes: Lanes, out_sums: Array, out_earlier: Array) -> None:
-    """Make `out_sums` the expected counts, and replace the last step's, `out_earlier`, by a point beyond them."""
-    for term in range(len(weights)):
-        for column in range(0, weights.shape[1], GROUP * len(lanes)):
-            expected = load_vector(out_sums, term, column, lanes) * load_vector(weights, term, column, lanes)
-            store_vector(out_sums, term, column, expected)
-            ahead = _beyond(expected, load_vector(out_earlier, term, column, lanes), reach)
-            store_vector(out_earlier, term, column, ahead)
-
-
-@kernel
-def rescale(scales: Array, out: Array) -> None:
-    """Multiply the leading columns by `scales`, and keep them at the floor or above."""
-    floor = out.dtype.type(FLOOR)
-    for term in range(len(out)):
-        for topic in range(len(scales)):
-            out[term, topic] = max(out[term, topic] * scales[topic], floor)
-
-
-@kernel
-def drain(terms: Array, starts: Array, ends: Array, lanes: Lanes, scratch_sums: Array, out: Array) -> None:
-    """Move the rows ``starts[i]:ends[i]`` of the blocks' sums, in order, onto their `terms` in `out`."""
-    for block in range(len(starts)):
-        for slot in range(starts[block], ends[block]):
-            for column in range(0, out.shape[1], GROUP * len(lanes)):
-                summed = load_vector(out, terms[slot], column, lanes) + load_vector(scratch_sums, slot, column, lanes)
-                store_vector(out, terms[slot], column, summed)
-                store_vector(scratch_sums, slot, column, zero_vector(out, lanes))
+            _over_relax_document(
+                counts, doc, tempered_doc_topic, term_topic, floors, extrapolation, lanes, out_doc_topic, out_predicted
+            )
 
 
 @kernel
@@ -218,26 +136,159 @@ def fold_in(
     lanes: Lanes,
     scratch_tempered: Array,
     scratch_predicted: Array,
-    out: Array,
+    out_doc_topic: Array,
 ) -> None:
-    """EM on P(z|d) alone. Each document runs to its own end while its terms' rows are in the cache."""
-    for doc in range(len(out)):
+    """EM on P(z|d) alone, in place. `scratch_tempered`, of shape (1, width), holds one document's P(z|d) ** beta.
+
+    Each document is iterated to convergence before the next, so that its terms' rows stay in the cache.
+    """
+    for doc in range(len(out_doc_topic)):
         start, end = np.uint64(counts.indptr[doc]), np.uint64(counts.indptr[doc + 1])
-        weights, row = (out, doc) if beta == 1 else (scratch_tempered, 0)
-        for _ in range(max_iter if start < end else 0):
-            for topic in range(0 if beta == 1 else out.shape[1]):
-                weights[row, topic] = out[doc, topic] ** beta
-            _predict(counts, doc, weights, row, term_topic, lanes, scratch_predicted)
-            mass, movement = zero_vector(out, lanes), zero_vector(out, lanes)
-            for column in range(0, out.shape[1], GROUP * len(lanes)):
-                pull = _pull(counts, start, end, scratch_predicted, term_topic, column, lanes)
-                old, new = (
-                    load_vector(out, doc, column, lanes),
-                    load_vector(weights, row, column, lanes) * pull,
-                )
-                store_vector(out, doc, column, new)
-                mass += new
-                movement += (new - old) * (new - old) / (old + FLOOR)
-            _normalise(out, doc, vector_sum(mass), floors, lanes)
-            if vector_sum(movement) < _FOLD_IN_GAIN:
+        if start == end:
+            continue
+        tempered = out_doc_topic if beta == 1 else scratch_tempered
+        row = doc if beta == 1 else 0
+        for _ in range(max_iter):
+            if beta != 1:
+                for topic in range(out_doc_topic.shape[1]):
+                    tempered[row, topic] = out_doc_topic[doc, topic] ** beta
+            _predict_document(counts, doc, tempered, row, term_topic, lanes, scratch_predicted)
+            total = zero_vector(out_doc_topic, lanes)
+            distance = zero_vector(out_doc_topic, lanes)
+            for column in range(0, out_doc_topic.shape[1], GROUP * len(lanes)):
+                gradient = _gradient_per_token(counts, start, end, scratch_predicted, term_topic, column, lanes)
+                old = load_vector(out_doc_topic, doc, column, lanes)
+                new = load_vector(tempered, row, column, lanes) * gradient
+                store_vector(out_doc_topic, doc, column, new)
+                total += new
+                distance += (new - old) * (new - old) / (old + FLOOR)
+            _normalise_row(out_doc_topic, doc, vector_sum(total), floors, lanes)
+            if vector_sum(distance) < _FOLD_IN_TOLERANCE:
                 break
+
+
+# Kernels over the terms.
+
+
+@kernel
+def add_block_sums(terms: Array, starts: Array, ends: Array, lanes: Lanes, scratch_sums: Array, out: Array) -> None:
+    """Add the rows ``starts[i]:ends[i]`` of the blocks' sums to `out`, in block order, and reset them to 0.
+
+    Row r of `scratch_sums` belongs to row `terms[r]` of `out`, which has shape (n_terms, width).
+    """
+    for block in range(len(starts)):
+        for row in range(starts[block], ends[block]):
+            for column in range(0, out.shape[1], GROUP * len(lanes)):
+                summed = load_vector(out, terms[row], column, lanes) + load_vector(scratch_sums, row, column, lanes)
+                store_vector(out, terms[row], column, summed)
+                store_vector(scratch_sums, row, column, zero_vector(out, lanes))
+
+
+@kernel
+def apply_momentum(term_topic: Array, momentum: float, lanes: Lanes, out_sums: Array, out_previous: Array) -> None:
+    """The M-step for P(w|z) with momentum, in one pass over three arrays of shape (n_terms, width).
+
+    `out_sums` goes from the sums of `sweep` to this step's expected counts. `out_previous` goes from the previous
+    step's expected counts to a point extrapolated beyond this step's.
+    """
+    for term in range(len(term_topic)):
+        for column in range(0, term_topic.shape[1], GROUP * len(lanes)):
+            expected = load_vector(out_sums, term, column, lanes) * load_vector(term_topic, term, column, lanes)
+            store_vector(out_sums, term, column, expected)
+            previous = load_vector(out_previous, term, column, lanes)
+            store_vector(out_previous, term, column, _extrapolate(expected, previous, momentum))
+
+
+@kernel
+def scale_topics(scales: Array, out_term_topic: Array) -> None:
+    """Multiply each topic's column by its entry of `scales`, keeping it at `FLOOR` or above. The padding stays 0."""
+    floor = out_term_topic.dtype.type(FLOOR)
+    for term in range(len(out_term_topic)):
+        for topic in range(len(scales)):
+            out_term_topic[term, topic] = max(out_term_topic[term, topic] * scales[topic], floor)
+
+
+# Steps for one document.
+
+
+@step
+def _predict_document(
+    counts: Rows, doc: int, mixtures: Array, row: int, term_topic: Array, lanes: Lanes, out_predicted: Array
+) -> None:
+    """P(w|d) for the entries of `doc`, whose P(z|d) is that `row` of `mixtures`.
+
+    Four entries' dot products share one horizontal sum. Past the document's end, its last entry is repeated.
+    """
+    last = counts.indptr[doc + 1] - 1
+    for entry in range(counts.indptr[doc], last + 1, 4):
+        first = second = third = fourth = zero_vector(term_topic, lanes)
+        for column in range(0, term_topic.shape[1], GROUP * len(lanes)):
+            mixture = load_vector(mixtures, row, column, lanes)
+            first += mixture * load_vector(term_topic, counts.indices[np.uint64(entry)], column, lanes)
+            second += mixture * load_vector(term_topic, counts.indices[np.uint64(min(entry + 1, last))], column, lanes)
+            third += mixture * load_vector(term_topic, counts.indices[np.uint64(min(entry + 2, last))], column, lanes)
+            fourth += mixture * load_vector(term_topic, counts.indices[np.uint64(min(entry + 3, last))], column, lanes)
+        store_vector(out_predicted, 0, entry, four_sums(first, second, third, fourth))
+
+
+@step
+def _over_relax_document(
+    counts: Rows,
+    doc: int,
+    tempered_doc_topic: Array,
+    term_topic: Array,
+    floors: Array,
+    extrapolation: float,
+    lanes: Lanes,
+    out_doc_topic: Array,
+    out_predicted: Array,
+) -> None:
+    """A step on P(z|d) alone, which is longer than EM's step by the share `extrapolation`."""
+    start, end = np.uint64(counts.indptr[doc]), np.uint64(counts.indptr[doc + 1])
+    _predict_document(counts, doc, tempered_doc_topic, doc, term_topic, lanes, out_predicted)
+    total = zero_vector(term_topic, lanes)
+    for column in range(0, term_topic.shape[1], GROUP * len(lanes)):
+        gradient = _gradient_per_token(counts, start, end, out_predicted, term_topic, column, lanes)
+        after_em = load_vector(tempered_doc_topic, doc, column, lanes) * gradient
+        new = _extrapolate(after_em, load_vector(out_doc_topic, doc, column, lanes), extrapolation)
+        store_vector(out_doc_topic, doc, column, new)
+        total += new
+    _normalise_row(out_doc_topic, doc, vector_sum(total), floors, lanes)
+
+
+@step
+def _gradient_per_token(
+    counts: Rows, start: Any, end: Any, predicted: Array, term_topic: Array, column: int, lanes: Lanes
+) -> Any:
+    """The sum of ratio * P(w|z) over a document's entries, divided by its length, for one vector of topics."""
+    gradient = zero_vector(term_topic, lanes)
+    length = np.float32(0)
+    for entry in range(start, end):
+        _prefetch_later_row(term_topic, counts.indices, entry, column, lanes)
+        ratio = counts.data[entry] / predicted[0, entry]
+        gradient += load_vector(term_topic, counts.indices[entry], column, lanes) * ratio
+        length += counts.data[entry]
+    return gradient * (1 / length)
+
+
+@step
+def _extrapolate(new: Any, old: Any, power: float) -> Any:
+    """About ``new * (new / old) ** power``. This Padé approximant needs no power, and its factor is bounded."""
+    low = 1 - power
+    high = 1 + power
+    return new * ((old * low + new * high + FLOOR**2) / (old * high + new * low + FLOOR**2))
+
+
+@step
+def _normalise_row(matrix: Array, row: int, total: Any, floors: Array, lanes: Lanes) -> None:
+    for column in range(0, matrix.shape[1], GROUP * len(lanes)):
+        scaled = load_vector(matrix, row, column, lanes) * (np.float32(1) / total)
+        store_vector(matrix, row, column, at_least(scaled, load_vector(floors, 0, column, lanes)))
+
+
+@step
+def _prefetch_later_row(matrix: Array, rows: Array, entry: Any, column: int, lanes: Lanes) -> None:
+    """Prefetch the vector at `column` of the row of `matrix` that a later entry will need."""
+    row = rows[min(entry + np.uint64(_PREFETCH_DISTANCE), np.uint64(len(rows) - 1))]
+    for group in range(len(lanes)):
+        prefetch(matrix, row * matrix.shape[1] + column + GROUP * group)

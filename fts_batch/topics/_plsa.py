@@ -1,26 +1,32 @@
-"""The pLSA estimator."""
+"""`PLSA`, the estimator that users meet, and how what they pass as `X` becomes checked counts."""
 
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 from sklearn.base import BaseEstimator, TransformerMixin
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.validation import check_is_fitted, validate_data
 
-from fts_batch._runtime import Array, number, whole_number
+from fts_batch._arrays import checked_counts
+from fts_batch._runtime import Array, number, one_of, padded, whole_number
 from fts_batch._storage import PathLike, Saved, load, save
 from fts_batch._tables import Columns, accepts_tables, as_pandas, for_rows
-from fts_batch.topics._fitting import fit_topics
-from fts_batch.topics._folding import folded_in, mean_npmi, perplexity_of
-from fts_batch.topics._inputs import corpus_to_fit, counts_for
+from fts_batch.index import Index
+from fts_batch.topics._documents import Counts, Documents, IndexCounts, folded_in, hold_out, require_room
+from fts_batch.topics._fitting import FitSettings, LocalCorpus, fit_settings, fit_topics
 from fts_batch.topics._report import report_path, top_documents_of, write_report
-from fts_batch.topics._settings import fit_settings
-from fts_batch.topics._state import TopicState, model_from_saved, model_to_save
+from fts_batch.topics._state import TermFilter, TopicState, Vocabulary, model_from_saved, model_to_save
 
-_NEVER_SEEN = 1e-12
-# The attribute for each field of the state that may be None. scikit-learn wants it absent then.
-_OPTIONAL = {
+# If the largest count is in this range, no ratio in the kernels overflows a float32 or sinks under their floor.
+_WEIGHT_RANGE = (1e-6, 2.0**31)
+# The counts of an index are copied if they have at most this many entries. A larger index is read again in each
+# iteration, which is slower but needs no memory.
+_MAX_COPIED_ENTRIES = 1 << 24
+_MIN_TERM_PROBABILITY = 1e-12
+# The model's attribute for each field of the state that may be None. scikit-learn expects it to be absent in that case.
+_OPTIONAL_ATTRIBUTES = {
     "vocabulary": "_vocabulary",
     "columns": "feature_names_in_",
     "doc_topic": "doc_topic_",
@@ -30,8 +36,8 @@ _OPTIONAL = {
 }
 
 
-class _ByDocument:
-    """Stands in for an attribute until a fit sets it, which a fit on Dask does only if asked."""
+class _PerDocumentAttribute:
+    """Raises a helpful error until a fit sets the attribute, which a fit on Dask does only with ``gather=True``."""
 
     def __set_name__(self, owner: type, name: str) -> None:
         self._name = name
@@ -97,8 +103,8 @@ class PLSA(TransformerMixin, BaseEstimator):
     ['cod', 'oak']
     """
 
-    doc_topic_: Any = _ByDocument()
-    ids_: Any = _ByDocument()
+    doc_topic_: Any = _PerDocumentAttribute()
+    ids_: Any = _PerDocumentAttribute()
 
     def __init__(
         self,
@@ -118,11 +124,24 @@ class PLSA(TransformerMixin, BaseEstimator):
         n_jobs: int | None = None,
         progress: bool | None = None,
     ) -> None:
-        if isinstance(stopwords, Iterator):  # Each fit reads them, and so does `save`.
+        if isinstance(
+            stopwords, Iterator
+        ):  # An iterator can be read only once, but each fit and `save` need the words.
             stopwords = tuple(stopwords)
-        self.n_topics, self.max_iter, self.tol, self.beta, self.n_init = n_topics, max_iter, tol, beta, n_init
-        self.solver, self.start, self.stopwords, self.min_df, self.max_df = solver, start, stopwords, min_df, max_df
-        self.random_state, self.dtype, self.n_jobs, self.progress = random_state, dtype, n_jobs, progress
+        self.n_topics = n_topics
+        self.solver = solver
+        self.start = start
+        self.max_iter = max_iter
+        self.tol = tol
+        self.beta = beta
+        self.n_init = n_init
+        self.stopwords = stopwords
+        self.min_df = min_df
+        self.max_df = max_df
+        self.random_state = random_state
+        self.dtype = dtype
+        self.n_jobs = n_jobs
+        self.progress = progress
 
     def fit(self, X: Any, y: Any = None, *, init: Any = None) -> "PLSA":
         """Find the topics of an Index, or of a documents x terms matrix of non-negative weights.
@@ -130,9 +149,10 @@ class PLSA(TransformerMixin, BaseEstimator):
         `init` is a fitted model, or the pair ``(doc_topic, components)``, to start from; topics keep their
         numbers. It may also come second, in the place of scikit-learn's `y`. Any other `y` is ignored.
         """
-        init = y if _is_start(y) else init
+        if _is_warm_start(y):
+            init = y
         settings = fit_settings(self, is_warm=init is not None)
-        corpus = corpus_to_fit(as_pandas(X), settings, PLSA())
+        corpus = _corpus_to_fit(as_pandas(X), settings)
         self.state_ = fit_topics(corpus, settings, init.state_ if isinstance(init, PLSA) else init)
         return self
 
@@ -143,7 +163,7 @@ class PLSA(TransformerMixin, BaseEstimator):
         A matrix must have the fitted width, and gives an array. A model that was fitted on an Index also takes
         another Index, a frame with its fields, or texts, and gives a labelled frame.
         """
-        counts, labels = counts_for(self, X)
+        counts, labels = self._counts_and_labels(X)
         max_iter = self.max_iter if max_iter is None else max_iter
         doc_topic = folded_in(self.state_, counts, max_iter, self.n_jobs, self.progress).mixtures
         if labels is None:
@@ -157,7 +177,20 @@ class PLSA(TransformerMixin, BaseEstimator):
         ``"completion"`` folds in a random half of each document and scores the other half, so it is the one to
         compare models by. ``"fold_in"`` scores what it folded in. ``"background"`` scores under the topics' mean.
         """
-        return perplexity_of(self.state_, counts_for(self, X)[0], method, self.max_iter, self.n_jobs, self.progress)
+        state = self.state_
+        counts, _ = self._counts_and_labels(X)
+        observed = scored = counts
+        if one_of("method", method, ("completion", "fold_in", "background")) == "completion":
+            observed, scored = hold_out(counts, 0.5, np.random.default_rng(0))
+        if not scored.nnz:
+            raise ValueError("X has too few of the model's terms to score: it is empty, or all zeros.")
+        dtype = state.components.dtype
+        if method == "background":
+            documents = Documents(scored, len(state.components), dtype, self.n_jobs)  # Their mixtures are uniform.
+        else:
+            documents = folded_in(state, observed, self.max_iter, self.n_jobs, self.progress).with_counts(scored)
+        log_likelihood = documents.log_likelihood(padded(state.components.T, dtype))
+        return float(np.exp(-log_likelihood / scored.data.sum()))
 
     @accepts_tables
     def score(self, X: Any, y: Any = None) -> float:
@@ -181,13 +214,19 @@ class PLSA(TransformerMixin, BaseEstimator):
         if len(terms) != len(self.terms_):
             raise ValueError(f"terms must name the model's {len(self.terms_):,} columns; got {len(terms):,} names.")
         topics, ranks = np.indices(top.shape).reshape(2, -1)
-        words, probabilities = pd.Index(terms).take(top.ravel()), self.components_[topics, top.ravel()]
-        return pd.DataFrame({"topic": topics, "rank": ranks + 1, "term": words, "probability": probabilities})
+        return pd.DataFrame(
+            {
+                "topic": topics,
+                "rank": ranks + 1,
+                "term": pd.Index(terms).take(top.ravel()),
+                "probability": self.components_[topics, top.ravel()],
+            }
+        )
 
     def top_documents(self, n: int = 5) -> pd.DataFrame:
         """Each topic's `n` fitted documents of highest P(z|d): ``topic``, ``rank``, the id and ``probability``.
 
-        Of equals, the longer comes first, and then the earlier. Documents with none of the terms are left out.
+        Ties go to the longer document, and then to the earlier. Documents with none of the terms are left out.
         """
         return top_documents_of(self.state_, whole_number("n", n))
 
@@ -214,19 +253,23 @@ class PLSA(TransformerMixin, BaseEstimator):
         if index is None and columns is not None:
             raise ValueError("columns names stored columns of the index. Pass the index too.")
         words = self.top_words(whole_number("n_words", n_words), terms=terms, distinctive=distinctive)
-        write_report(report_path(path), self.state_, words, whole_number("n_documents", n_documents), index, columns)
+        target = report_path(path)
+        n_documents = whole_number("n_documents", n_documents)
+        write_report(target, self.state_, words, n_documents=n_documents, index=index, columns=columns)
 
     @accepts_tables
     def coherence(self, X: Any, n: int = 10) -> pd.Series:
         """The mean NPMI of each topic's top `n` words, from -1 to 1, by the documents of `X` that they share."""
-        counts, top = counts_for(self, X)[0], self._top_terms(whole_number("n", n, 2))
+        counts, _ = self._counts_and_labels(X)
+        top = self._top_terms(whole_number("n", n, 2))
         if top.shape[1] < 2 or not counts.shape[0]:
             raise ValueError(f"Coherence needs a document and two terms; X has shape {counts.shape}.")
-        return pd.Series(mean_npmi(counts, top), name="npmi").rename_axis("topic")
+        return pd.Series(_mean_npmi(counts, top), name="npmi").rename_axis("topic")
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write the fitted model to a folder. If this is cut short, a model that was there stays whole."""
-        save(path, "PLSA", *model_to_save(self.get_params(), self.state_), overwrite)
+        settings, arrays = model_to_save(self.get_params(), self.state_)
+        save(path, "PLSA", settings, arrays, overwrite)
 
     @classmethod
     def load(cls, path: PathLike, *, mmap: bool = True) -> "PLSA":
@@ -254,40 +297,144 @@ class PLSA(TransformerMixin, BaseEstimator):
 
     @property
     def state_(self) -> TopicState:
-        """Read from the attributes, so that it follows a user who assigns to one."""
+        """Built from the attributes each time, so that it reflects a user's assignment to one of them."""
         check_is_fitted(self)
-        topics = self.components_, self.topic_weights_, self.beta_, self.history_, self.converged_
-        optional: dict[str, Any] = {field: vars(self).get(name) for field, name in _OPTIONAL.items()}
-        return TopicState(*topics, self._checksum, **optional)
+        optional: dict[str, Any] = {field: vars(self).get(name) for field, name in _OPTIONAL_ATTRIBUTES.items()}
+        return TopicState(
+            components=self.components_,
+            topic_weights=self.topic_weights_,
+            beta=self.beta_,
+            history=self.history_,
+            converged=self.converged_,
+            checksum=self._checksum,
+            **optional,
+        )
 
     @state_.setter
     def state_(self, state: TopicState) -> None:
-        self.components_, self.topic_weights_, self.beta_ = state.components, state.topic_weights, state.beta
-        self.history_, self.converged_, self.n_iter_ = state.history, state.converged, len(state.history)
+        self.components_ = state.components
+        self.topic_weights_ = state.topic_weights
+        self.beta_ = state.beta
+        self.history_ = state.history
+        self.converged_ = state.converged
+        self.n_iter_ = len(state.history)
         self.log_likelihood_ = float(state.history.log_likelihood.iloc[-1])
-        self.n_features_in_, self._checksum = state.components.shape[1], state.checksum
-        for field, name in _OPTIONAL.items():
-            if (value := getattr(state, field)) is not None:
+        self.n_features_in_ = state.components.shape[1]
+        self._checksum = state.checksum
+        for field, name in _OPTIONAL_ATTRIBUTES.items():
+            value = getattr(state, field)
+            if value is not None:
                 setattr(self, name, value)
             elif name in vars(self):
                 delattr(self, name)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = tags.input_tags.positive_only = True
+        tags.input_tags.sparse = True
+        tags.input_tags.positive_only = True
         tags.transformer_tags.preserves_dtype = [getattr(self.dtype, "__name__", str(self.dtype))]
         return tags
 
     def _top_terms(self, n: int, distinctive: float = 0) -> Array:
-        """By relevance (Sievert and Shirley, 2014), whose lambda is 1 - `distinctive`."""
-        relevance = components = self.state_.components
+        """Each topic's `n` top terms by "relevance" (Sievert and Shirley, 2014), with lambda = 1 - `distinctive`."""
+        components = self.state_.components
+        relevance = components
         if distinctive:
-            overall = self.topic_weights_.astype(np.float64) @ components
-            # A term that no document has is at the floor in every topic, and its ratio says nothing.
-            relevance = components / np.maximum(overall, _NEVER_SEEN) ** distinctive
+            term_probabilities = self.topic_weights_.astype(np.float64) @ components
+            # A term that no document has is at the floor in every topic, and must not rank high by its ratio.
+            relevance = components / np.maximum(term_probabilities, _MIN_TERM_PROBABILITY) ** distinctive
         return np.argsort(-relevance, axis=1, kind="stable")[:, :n]
 
+    def _counts_and_labels(self, X: Any) -> tuple[sparse.csr_array, pd.Index | None]:
+        """The counts of the fitted terms in `X`, and the labels of its rows unless it is a matrix."""
+        vocabulary = self.state_.vocabulary
+        if vocabulary is not None and _is_text(X):
+            return vocabulary.read(X, self.n_jobs)
+        if hasattr(X, "n_shards"):
+            raise TypeError("X cannot be a sharded index. Pass a sample of its documents as a pandas DataFrame.")
+        if isinstance(X, Index | str):
+            raise TypeError("This model was fitted on a matrix, so it knows no terms. Pass a matrix of its width.")
+        return _matrix_counts(X, self, reset=False), None
 
-def _is_start(y: Any) -> bool:
-    """Whether `y` is a model or a pair of matrices, which no labels are."""
+
+def _mean_npmi(counts: sparse.csr_array, top_terms: Array) -> Array:
+    """For each row of `top_terms`, the mean normalised PMI of its pairs of terms, by the documents that they share.
+
+    A pair that never occurs together gets -1, and one that is in every document gets 1 (Bouma, 2009).
+    """
+    terms, columns = np.unique(top_terms, return_inverse=True)
+    is_present = (counts[:, terms] > 0).astype(np.float64).tocsc()
+    first, second = np.triu_indices(top_terms.shape[1], 1)
+    means = []
+    for topic_columns in columns.reshape(top_terms.shape):
+        occurrences = is_present[:, topic_columns]
+        probabilities = (occurrences.T @ occurrences).toarray() / counts.shape[0]
+        joint = probabilities[first, second]
+        marginal = probabilities.diagonal()
+        with np.errstate(divide="ignore", invalid="ignore"):
+            npmi = np.log(joint / (marginal[first] * marginal[second])) / -np.log(joint)
+        means.append(np.select([joint == 0, joint == 1], [-1, 1], npmi).mean())
+    return np.array(means)
+
+
+# Reading the user's arguments.
+
+
+def _corpus_to_fit(X: Any, settings: FitSettings) -> LocalCorpus:
+    if isinstance(X, Index):
+        require_room((len(X), 0), 0, settings.n_topics, settings.dtype)
+        vocabulary = settings.term_filter.vocabulary(X, settings.n_jobs)
+        return LocalCorpus(_index_counts(X, vocabulary, settings.n_jobs), X.ids, settings, vocabulary=vocabulary)
+    if _is_text(X):
+        raise TypeError("fit takes an Index or a matrix of counts, not text. Use fts.Index.build(docs, fields).")
+    if settings.term_filter != TermFilter(stopwords=None, min_df=1, max_df=1.0):
+        raise ValueError("stopwords, min_df and max_df apply to an Index. For a matrix, set them where it is made.")
+    # scikit-learn's checks write to an estimator. They get a spare one, so that a failed fit changes no model.
+    spare = PLSA()
+    counts = _matrix_counts(X, spare, reset=True)
+    ids = X.index if isinstance(X, pd.DataFrame) else pd.RangeIndex(counts.shape[0])
+    return LocalCorpus(counts, ids, settings, columns=getattr(spare, "feature_names_in_", None))
+
+
+def _index_counts(index: Index, vocabulary: Vocabulary, n_jobs: int | None) -> Counts:
+    """Fractional counts are always copied, since only a copy has its range checked."""
+    fields = index.reader.counts.values()
+    is_small = sum(field.nnz for field in fields) <= _MAX_COPIED_ENTRIES
+    if is_small or any(field.dtype.kind == "f" for field in fields):
+        return _checked_range(vocabulary.counts_in(index))
+    return IndexCounts(index.reader, vocabulary.columns_for(index), len(vocabulary.terms), n_jobs)
+
+
+def _matrix_counts(X: Any, model: PLSA, reset: bool) -> sparse.csr_array:
+    """With `reset`, the width and column names of `X` are recorded in `model`. Otherwise they are checked."""
+    if sparse.issparse(X):  # scikit-learn trusts a sparse matrix to be well-formed, so that is checked first.
+        X = checked_counts(X, "X")
+    X = validate_data(model, X, accept_sparse=True, ensure_non_negative=True, reset=reset)
+    return _checked_range(X if sparse.issparse(X) else checked_counts(X, "X"))
+
+
+def _checked_range(counts: sparse.csr_array) -> sparse.csr_array:
+    low, high = _WEIGHT_RANGE
+    if counts.nnz and not low <= counts.data.max() <= high:
+        raise ValueError(f"X's largest weight is {counts.data.max():g}; it must be from {low:g} to {high:g}. Scale X.")
+    return counts
+
+
+def _is_text(X: Any) -> bool:
+    """Whether `X` is an Index or text, and not a matrix of numbers."""
+    if isinstance(X, pd.DataFrame):
+        return not all(map(pd.api.types.is_numeric_dtype, X.dtypes))
+    if isinstance(X, list | tuple):
+        # A list holds texts, lists of tokens or rows of numbers. Its first value tells which.
+        first = next((cell for cell in X if not isinstance(cell, list | tuple) or cell), None)
+        if isinstance(first, list | tuple):
+            first = first[0]
+        return isinstance(first, str) or (pd.api.types.is_scalar(first) and pd.isna(first))
+    if isinstance(X, np.ndarray):
+        return X.ndim == 1 and X.dtype.kind in "OUT"
+    return isinstance(X, Index | str | pd.Series | pd.Index | pd.api.extensions.ExtensionArray)
+
+
+def _is_warm_start(y: Any) -> bool:
+    """Whether `y` is a model or a pair of matrices. scikit-learn's labels are never either."""
     return isinstance(y, PLSA) or (isinstance(y, tuple) and len(y) == 2 and np.ndim(y[0]) == 2)

@@ -1,7 +1,8 @@
-"""What a fit leaves behind, and that as the settings and arrays of a saved folder.
+"""A fitted topic model as plain values: its state, the vocabulary that it keeps from an index, and its saved form.
 
-Those are ``components`` and ``doc_topic`` in row order, ``topic_weights``, ``ids``, and the history's
-``log_likelihood`` and ``beta``. A fit on an index adds ``terms`` and their ``words``, and one on a frame ``columns``.
+A saved folder has the arrays ``components`` in row order, ``topic_weights``, and the history's ``log_likelihood`` and
+``beta``. A model that holds its documents adds ``ids``, ``doc_topic`` in row order and, if it knows them, ``lengths``.
+A fit on an index adds ``terms`` and their ``words``, and a fit on a frame adds ``columns``.
 """
 
 from collections.abc import Collection
@@ -10,12 +11,46 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from scipy import sparse
 
-from fts_batch._runtime import Array, float_type
+from fts_batch._arrays import StringTable, csr, keep_columns
+from fts_batch._queries import QueryTerms
+from fts_batch._runtime import Array, float_type, number, whole_number
 from fts_batch._storage import Saved
-from fts_batch._tables import as_pandas, labels_from_saved, labels_to_save
-from fts_batch.text import analyzer_from_saved, analyzer_to_save
-from fts_batch.topics._vocabulary import Vocabulary
+from fts_batch._tables import as_pandas, column, labels_from_saved, labels_to_save
+from fts_batch.index import Index
+from fts_batch.text import Analyzer, analyzer_from_saved, analyzer_to_save, folded, is_stopword, stems_of, stop_list
+
+
+class TopicState(NamedTuple):
+    """A fitted model. The fields that `PLSA` has as attributes are described there."""
+
+    components: Array
+    topic_weights: Array
+    beta: float
+    history: pd.DataFrame
+    converged: bool
+    checksum: list[int]  # Of the fitted counts. It is empty after a fit on Dask, where they are never in one place.
+    vocabulary: "Vocabulary | None" = None  # Only after a fit on an index.
+    columns: Array | None = None  # Only after a fit on a frame of numbers.
+    doc_topic: Array | None = None
+    ids: pd.Index | None = None
+    shards: Any = None  # Where a fit on Dask left P(z|d). Its `parts()` gives a `Fitted` for each shard.
+    lengths: Array | None = None  # Each document's number of fitted tokens.
+
+    @property
+    def terms(self) -> pd.Index:
+        if self.vocabulary is not None:
+            return pd.Index(self.vocabulary.terms.to_pandas(), name="term")
+        if self.columns is not None:
+            return pd.Index(self.columns, name="term")
+        return pd.RangeIndex(self.components.shape[1], name="term")
+
+    def fitted_mixtures(self, checksum: list[int]) -> Array | None:
+        """P(z|d) as fitted, if the counts with this checksum are the fitted ones."""
+        return self.doc_topic if checksum and checksum == self.checksum else None
 
 
 class Fitted(NamedTuple):
@@ -26,82 +61,203 @@ class Fitted(NamedTuple):
     lengths: Array
 
 
-class TopicState(NamedTuple):
-    """A fitted model as plain values. Those that `PLSA` has as attributes are described there."""
-
-    components: Array
-    topic_weights: Array
-    beta: float
-    history: pd.DataFrame
-    converged: bool
-    checksum: list[int]  # Of the fitted counts. Empty if they were never in one place.
-    vocabulary: Vocabulary | None = None  # Of a fit on an index.
-    columns: Array | None = None  # Of a fit on a frame of numbers.
-    doc_topic: Array | None = None
-    ids: pd.Index | None = None
-    shards: Any = None  # Where a fit on Dask left P(z|d). Its `parts()` gives a `Fitted` for each shard.
-    lengths: Array | None = None  # Each document's number of fitted tokens.
-
-    @property
-    def terms(self) -> pd.Index:
-        if self.vocabulary is not None:
-            return pd.Index(self.vocabulary.terms.to_pandas(), name="term")
-        return pd.Index(range(self.components.shape[1]) if self.columns is None else self.columns, name="term")
-
-    def fitted_mixtures(self, checksum: list[int]) -> Array | None:
-        """P(z|d) as fitted, if the counts with this checksum are the fitted ones."""
-        return self.doc_topic if checksum and checksum == self.checksum else None
-
-
 def history_table(log_likelihoods: list[float], betas: list[float]) -> pd.DataFrame:
     return pd.DataFrame({"iteration": range(1, len(betas) + 1), "log_likelihood": log_likelihoods, "beta": betas})
 
 
-def plain_params(params: dict[str, Any]) -> dict[str, Any]:
-    seed = params["random_state"] if isinstance(params["random_state"], Integral) else None
-    params = params | {"dtype": float_type(params["dtype"]).name, "random_state": seed}
-    return {name: _plain(value) for name, value in params.items()}
+# The vocabulary.
+
+
+class Vocabulary(NamedTuple):
+    """A model's sorted `terms`, the real word to show for each, and how text is turned into those terms."""
+
+    terms: pa.LargeStringArray
+    words: pa.LargeStringArray
+    analyzer: Analyzer
+    fields: list[str]
+
+    def counts_in(self, index: Index) -> sparse.csr_array:
+        """The index's counts of these terms, of shape (n_docs, n_terms)."""
+        for option in ("stemmer", "ngrams"):
+            of_model = getattr(self.analyzer, option)
+            of_index = getattr(index.analyzer, option)
+            if of_model != of_index:
+                raise ValueError(
+                    f"The model's terms come from {option}={of_model!r}, but the index's from "
+                    f"{option}={of_index!r}, so many will not match. Pass the text instead."
+                )
+        return keep_columns(index.counts(), self.columns_for(index), len(self.terms))
+
+    def columns_for(self, index: Index) -> Array:
+        """For each of the index's terms, its place among these terms, or -1."""
+        return StringTable(self.terms).find(index.reader.vocabulary)
+
+    def counts_of_queries(self, queries: QueryTerms) -> sparse.csr_array:
+        """The queries' counts of these terms. The variants of a prefix or a fuzzy word share that word's count."""
+        columns = StringTable(self.terms).find(queries.terms)
+        shares = queries.counts.data
+        if queries.term_groups is not None:
+            shares = (shares / np.diff(queries.term_groups.indptr))[queries.term_groups.data]
+        counts = csr(queries.spread(shares), len(columns))
+        return keep_columns(counts, columns, len(self.terms)).sorted_indices()
+
+    def read(self, texts: Any, n_jobs: int | None) -> tuple[sparse.csr_array, pd.Index]:
+        """The counts and row labels of an Index, a frame with the fields, a Series, a list or a string."""
+        if isinstance(texts, Index):
+            return self.counts_in(texts), texts.ids
+        if isinstance(texts, pd.DataFrame):
+            frame = texts
+            fields = self.fields
+        else:
+            values = [texts] if isinstance(texts, str) else texts
+            frame = pd.Series(values, dtype=getattr(values, "dtype", object)).to_frame("text")
+            fields = ["text"]
+        for field in fields:
+            column(frame, field, "X", None)  # If the column is missing, this error names the user's argument.
+        numbered = frame.reset_index(drop=True).rename_axis("document")
+        index = Index.build(numbered, fields, analyzer=self.analyzer, n_jobs=n_jobs, progress=False)
+        return self.counts_in(index), frame.index
+
+
+class TermFilter(NamedTuple):
+    """The parameters of `PLSA` that choose which of an index's terms to model."""
+
+    stopwords: Any
+    min_df: Any
+    max_df: Any
+
+    def vocabulary(self, index: Any, n_jobs: int | None) -> Vocabulary:
+        """The terms that pass, from an index that is whole or in shards."""
+        analyzer = index.analyzer
+        n_docs = index.stats.n_docs
+        terms = index.stats.terms
+        if analyzer.stemmer and not analyzer.ngrams:
+            real_words, doc_freq = index.reader.real_words(n_jobs)
+            words, kept = _commonest_words(terms.vocabulary, real_words, doc_freq, analyzer)
+        else:
+            words = terms.vocabulary
+            kept = np.ones(len(words), bool)
+        if not analyzer.ngrams:
+            kept &= ~self._is_stopword(words, analyzer)  # So a stem is a stop word if its commonest word is one.
+        kept &= terms.doc_freq >= _as_document_count("min_df", self.min_df, n_docs)
+        kept &= terms.doc_freq <= _as_document_count("max_df", self.max_df, n_docs)
+        if len(kept) and not kept.any():
+            raise ValueError(
+                f"No term is left after stopwords, min_df={self.min_df} and max_df={self.max_df}, "
+                f"among {n_docs:,} documents. Loosen them."
+            )
+        return Vocabulary(
+            terms=terms.vocabulary.filter(kept), words=words.filter(kept), analyzer=analyzer, fields=index.fields
+        )
+
+    def _is_stopword(self, words: pa.LargeStringArray, analyzer: Analyzer) -> Array:
+        """Whether each word is in the stop list, either as that was written or as the analyzer reads it."""
+        stopwords = stop_list(self.stopwords)
+        as_written = pc.is_in(words, pa.array(list(stopwords), words.type)).to_numpy(zero_copy_only=False)
+        as_analysed = is_stopword(folded(words, analyzer) if analyzer.stems_accents else words, stopwords, analyzer)
+        return as_written | as_analysed
+
+
+def _as_document_count(name: str, value: Any, n_docs: int) -> float:
+    """A whole number is a number of documents, and a float is a share of them."""
+    if isinstance(value, Integral):
+        return whole_number(name, value, 0)
+    return number(name, value, high=1) * n_docs
+
+
+def _commonest_words(
+    terms: pa.LargeStringArray, words: pa.LargeStringArray, doc_freq: Array, analyzer: Analyzer
+) -> tuple[pa.LargeStringArray, Array]:
+    """For each of `terms`, the word with the most documents that stems to it, or else the term itself.
+
+    Also a mask of the terms to keep. A word may have two stems, and a term that is only ever the second is dropped,
+    since it would show that word twice.
+    """
+    words = words.take(np.argsort(-doc_freq, kind="stable"))
+    first_stems, second_stems = stems_of(words, analyzer)
+    places = pc.index_in(terms, first_stems)
+    kept = pc.or_(places.is_valid(), pc.invert(pc.is_in(terms, second_stems)))
+    return pc.coalesce(words.take(places), terms), np.array(kept)
+
+
+# The saved form.
 
 
 def model_to_save(params: dict[str, Any], state: TopicState) -> tuple[dict[str, Any], dict[str, Any]]:
-    settings: dict[str, Any] = {"params": plain_params(params)}
-    settings |= {"converged": state.converged, "checksum": state.checksum}
-    arrays: dict[str, Any] = {"components": state.components.ravel(), "topic_weights": state.topic_weights}
-    arrays |= {name: state.history[name].to_numpy() for name in ("log_likelihood", "beta")}
+    """The settings and the arrays of a saved folder."""
+    has_lengths = state.doc_topic is not None and state.lengths is not None
+    settings: dict[str, Any] = {
+        "params": plain_params(params),
+        "converged": state.converged,
+        "checksum": state.checksum,
+        "has_lengths": has_lengths,
+    }
+    arrays: dict[str, Any] = {
+        "components": state.components.ravel(),
+        "topic_weights": state.topic_weights,
+        "log_likelihood": state.history["log_likelihood"].to_numpy(),
+        "beta": state.history["beta"].to_numpy(),
+    }
     if state.doc_topic is not None:
         settings["ids"], arrays["ids"] = labels_to_save(state.ids)
         arrays["doc_topic"] = state.doc_topic.ravel()
-        if state.lengths is not None:
-            arrays["lengths"] = state.lengths
-    if (vocabulary := state.vocabulary) is not None:
-        settings |= {"analyzer": analyzer_to_save(vocabulary.analyzer), "fields": vocabulary.fields}
-        arrays |= {"terms": vocabulary.terms, "words": vocabulary.words}
+    if has_lengths:
+        arrays["lengths"] = state.lengths
+    if state.vocabulary is not None:
+        settings["analyzer"] = analyzer_to_save(state.vocabulary.analyzer)
+        settings["fields"] = state.vocabulary.fields
+        arrays["terms"] = state.vocabulary.terms
+        arrays["words"] = state.vocabulary.words
     if state.columns is not None:
         arrays["columns"] = state.columns
     return settings, arrays
 
 
 def model_from_saved(saved: Saved) -> tuple[dict[str, Any], TopicState]:
-    settings, arrays, weights = saved.settings, saved.arrays, saved.numbers("topic_weights")
-    components, betas = saved.numbers("components").reshape(len(weights), -1), arrays["beta"].to_pylist()
-    history = history_table(arrays["log_likelihood"].to_pylist(), betas)
-    state = TopicState(components, weights, betas[-1], history, settings["converged"], settings["checksum"])
+    """The parameters and the state of a saved model."""
+    settings = saved.settings
+    arrays = saved.arrays
+    topic_weights = saved.numbers("topic_weights")
+    n_topics = len(topic_weights)
+    betas = arrays["beta"].to_pylist()
+    state = TopicState(
+        components=saved.numbers("components").reshape(n_topics, -1),
+        topic_weights=topic_weights,
+        beta=betas[-1],
+        history=history_table(arrays["log_likelihood"].to_pylist(), betas),
+        converged=settings["converged"],
+        checksum=settings["checksum"],
+    )
     if "terms" in arrays:
-        if len(arrays["terms"]) != components.shape[1]:
-            raise ValueError("the terms do not fit the components")
-        analyzer = analyzer_from_saved(settings["analyzer"], saved.path, arrays["words"], arrays["terms"])
-        state = state._replace(vocabulary=Vocabulary(arrays["terms"], arrays["words"], analyzer, settings["fields"]))
+        state = state._replace(vocabulary=_vocabulary_from_saved(saved, state.components.shape[1]))
     if "doc_topic" in arrays:
         ids = pd.Index(labels_from_saved(settings["ids"], arrays["ids"]))
-        state = state._replace(ids=ids, doc_topic=saved.numbers("doc_topic").reshape(len(ids), len(weights)))
-    if "lengths" in arrays:
-        state = state._replace(lengths=saved.numbers("lengths").reshape(len(ids)))
+        state = state._replace(ids=ids, doc_topic=saved.numbers("doc_topic").reshape(len(ids), n_topics))
+        if settings["has_lengths"]:
+            state = state._replace(lengths=saved.numbers("lengths").reshape(len(ids)))
     if "columns" in arrays:
         state = state._replace(columns=np.array(arrays["columns"].to_pylist(), object))
     return settings["params"], state
 
 
-def _plain(value: Any) -> Any:
-    if isinstance(value := as_pandas(value), Collection) and not isinstance(value, str):
+def _vocabulary_from_saved(saved: Saved, n_terms: int) -> Vocabulary:
+    terms = saved.arrays["terms"]
+    if len(terms) != n_terms:
+        raise ValueError("the terms do not fit the components")
+    words = saved.arrays["words"]
+    analyzer = analyzer_from_saved(saved.settings["analyzer"], saved.path, words, terms)
+    return Vocabulary(terms=terms, words=words, analyzer=analyzer, fields=saved.settings["fields"])
+
+
+def plain_params(params: dict[str, Any]) -> dict[str, Any]:
+    """A model's parameters as JSON values. A `random_state` that is not a number cannot be kept, and becomes None."""
+    seed = params["random_state"] if isinstance(params["random_state"], Integral) else None
+    params = params | {"dtype": float_type(params["dtype"]).name, "random_state": seed}
+    return {name: _plain_value(value) for name, value in params.items()}
+
+
+def _plain_value(value: Any) -> Any:
+    value = as_pandas(value)
+    if isinstance(value, Collection) and not isinstance(value, str):
         return sorted(value)
     return value.item() if isinstance(value, np.generic) else value

@@ -37,7 +37,7 @@ def test_it_warm_starts(sharded, index, solver):
 
 @pytest.mark.parametrize("solver", ["em", "fast"])
 def test_it_starts_from_the_same_samples(sharded, index, solver, monkeypatch):
-    monkeypatch.setattr("fts_batch.topics._starts._TOKENS_PER_TOPIC", 1)
+    monkeypatch.setattr("fts_batch.topics._fitting._MIN_TOKENS_PER_TOPIC", 1)
     options = {"solver": solver, "max_iter": 2, "min_df": 3}
     spread = distributed.fit_plsa(sharded, 4, start="sample", **options)
     assert_allclose(spread.components_, fts.PLSA(4, start="sample", **options).fit(index).components_, atol=1e-5)

@@ -5,33 +5,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import reference
-from corpora import all_scores, analyzers, frames, scorer_of, texts
-from effort import examples
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from corpora import all_scores, scorer_of
 from numpy.testing import assert_allclose
 
 from fts_batch import BM25F, RM3, Index, features, pagerank
-
-
-@settings(max_examples=examples(150))
-@given(frames, texts, analyzers, st.sampled_from([1, 0.5]))
-def test_lexical_features_follow_the_plain_rules(docs, query, analyzer, piece_weight):
-    index = Index.build(docs, ["title", "body"], analyzer=analyzer)
-    bm25 = BM25F(index, weights={"title": 3}, piece_weight=piece_weight)
-    table = features(pd.DataFrame({"query": query, "docno": docs.index}), bm25)
-    assert (table.bm25f == all_scores(bm25, query)).all()
-    asked = set(reference.terms(query, analyzer))
-    for field, other in (("title", "body"), ("body", "title")):
-        alone = reference.bm25f(docs, query, analyzer, {other: 0}, piece_weight=piece_weight)
-        assert_allclose(table[f"{field}_bm25"], alone, rtol=1e-5)
-        for text, row in zip(docs[field], table.filter(like=field).to_numpy(), strict=True):
-            words = reference.words(text, analyzer)
-            covered = sum(tokens[0] in asked or (bool(pieces) and asked >= set(pieces)) for tokens, pieces in words)
-            held, n_words = reference.words_held(query, text, analyzer)
-            shares = [held / max(n_words, 1), covered / max(len(words), 1)]
-            assert row[1:].tolist() == pytest.approx([len(words), *shares, float(shares == [1, 1])])
-            assert (table.query_length == n_words).all()
 
 
 def test_scorers_and_priors_follow_the_lexical_features():

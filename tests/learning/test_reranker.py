@@ -4,10 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from corpora import random_docs
+from numpy.testing import assert_allclose
+from toy_models import encoder
 
 import fts_batch as fts
 from fts_batch import BM25F, RM3, Analyzer, Index, Neighbours, Reranker, evaluate, tune
-from fts_batch.learning import _linear
 
 
 @pytest.fixture(scope="module")
@@ -124,29 +125,6 @@ def test_loading_on_another_analyzer_is_refused(docs, asked, fresh_qrels, tmp_pa
         Reranker.load(tmp_path, scorer(stopwords="english", stemmer="english").index)
 
 
-def test_trees_train_in_silence_on_a_long_list_and_fill_what_they_never_missed(bm25, capfd):
-    random = np.random.default_rng(0)
-    log = pd.DataFrame({"query": "w1", "docno": "d1", "ctr": random.uniform(1, 2, 10_200)})
-    reranker = Reranker(bm25, columns="ctr", model="lambdamart").fit(log.assign(label=log.ctr > 1.2))
-    scores = reranker.score(log[:3].assign(ctr=[np.nan, log.ctr.mean(), 0]))
-    assert scores[0] == scores[1] > scores[2]
-    assert capfd.readouterr().out == ""
-
-
-def test_merging_repeated_rows_changes_no_weight(monkeypatch):
-    random = np.random.default_rng(0)
-    rows = np.repeat(np.arange(200), random.integers(1, 5, 200))
-    training_set = (
-        random.normal(size=(200, 4))[rows],
-        random.integers(2, size=len(rows)),
-        rows // 10,
-        np.ones(len(rows)),
-    )
-    merged = _linear.fit_linear(*training_set).weights
-    monkeypatch.setattr(_linear._Lists, "merged", lambda lists: lists)
-    np.testing.assert_allclose(merged, _linear.fit_linear(*training_set).weights, atol=1e-6)
-
-
 def test_runs_may_be_nested_dicts_everywhere(bm25, tmp_path):
     run = bm25.search(queries := {"a": "w1 w2", "b": "w3"}, 5)
     nested = {qid: dict(zip(rows.docno, rows.score, strict=True)) for qid, rows in run.groupby("qid")}
@@ -157,3 +135,47 @@ def test_runs_may_be_nested_dicts_everywhere(bm25, tmp_path):
     fts.io.write_run(nested, tmp_path / "run.trec")
     assert set(fts.io.read_run(tmp_path / "run.trec").docno) == set(run.docno)
     assert fts.best_passage({"a": {"x#1": 1, "x#2": 2}}).docno.tolist() == ["x"]
+
+
+QUERIES = pd.DataFrame({"qid": range(30), "query": [f"w{n} w{n + 1}" for n in range(30)]})
+
+
+@pytest.fixture(scope="module")
+def semantic_task(docs):
+    """Only the embeddings know what is relevant."""
+    bm25 = fts.BM25F(fts.Index.build(docs, ["title", "body"], id_column="docno", store=True))
+    hybrid = fts.Hybrid([bm25, fts.Embeddings(bm25.index, encoder(), model_id="toy")], weights=[1, 9])
+    return bm25, hybrid, hybrid.search(QUERIES, 5).assign(label=1)
+
+
+@pytest.mark.parametrize("model", ["linear", "lambdamart"])
+def test_a_reranker_keeps_what_its_retriever_knows(semantic_task, model, tmp_path):
+    bm25, hybrid, qrels = semantic_task
+    reranker = fts.Reranker(bm25, retriever=hybrid, model=model)
+    assert fts.evaluate(reranker.cross_validate(QUERIES, qrels), qrels).iloc[0] > 0.98
+    run = reranker.fit(QUERIES, qrels).search(QUERIES[:3], 5, keep=True, fetch=["title", "body"])
+    assert reranker.importances_.index[0] == "retriever"
+    assert reranker.score(run).tolist() == run.score.tolist()
+    assert_allclose(reranker.score_texts(run), run.score, rtol=1e-4)
+    assert_allclose(reranker.explain(run).contribution.groupby(level=0).sum(), run.score, rtol=1e-5)
+    reranker.save(tmp_path)
+    loaded = fts.load_scorer(tmp_path, bm25.index, given={"model": encoder(), "model_id": "toy"})
+    assert loaded.score(run).tolist() == run.score.tolist()
+    with pytest.raises(ValueError, match="another retriever"):
+        fts.Reranker.load(tmp_path, bm25.index, retriever=fts.RM3(bm25))
+
+
+def test_unindexed_text_is_scored_though_the_retriever_has_neighbours(semantic_task):
+    near = fts.Neighbours(semantic_task[0])
+    reranker = fts.Reranker(semantic_task[0], retriever=near).fit(QUERIES, near.search(QUERIES, 5).assign(label=1))
+    assert reranker.score_texts(pd.DataFrame({"query": "w20", "title": "", "body": ["w20", "w21"]})).idxmax() == 0
+
+
+def test_the_auto_scorers_take_the_retrievers_embeddings(semantic_task, tmp_path):
+    bm25, hybrid, qrels = semantic_task
+    plain, neural = (fts.Reranker(bm25, scorers="auto", retriever=first) for first in (None, hybrid))
+    assert neural.params["scorers"].keys() - plain.params["scorers"].keys() >= {"embeddings", "feedback_5"}
+    plain.fit(QUERIES, qrels).save(tmp_path)
+    assert fts.Reranker.load(tmp_path, bm25.index).search(QUERIES).equals(plain.search(QUERIES))
+    with pytest.raises(ValueError, match="'auto'"):
+        fts.Reranker(bm25, scorers="best")

@@ -15,7 +15,9 @@ from fts_batch import PLSA
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
 WORDS = ["<b>oak</b>", "&amp;", "<!--", "</style>{title}"]
+
 IDS = ['"><hr>', "</section>", "<textarea>"]
+
 COLUMN, TEXT = "<u>note</u>", "<script>document.title = 'ran'</script><img src=x> 猫"
 
 
@@ -106,24 +108,9 @@ def test_top_documents_are_merged_from_shards(tmp_path):
         PLSA.load(tmp_path / "model").top_documents()
 
 
-def test_polars_in_gives_polars_out():
-    polars = pytest.importorskip("polars")
-    docs = pd.DataFrame({"text": ["oak elm oak elm", "cod eel cod eel", None]})
-    model, other = PLSA(2).fit(fts.Index.build(docs, ["text"])), polars.from_pandas(docs)
-    mixtures = model.transform(other)
-    assert isinstance(mixtures, polars.DataFrame)
-    np.testing.assert_array_equal(mixtures.to_numpy(), model.transform(docs))
-    assert model.score(other) == model.score(docs)
-    assert model.coherence(other).columns == ["topic", "npmi"]
-
-
 def test_a_grid_search_finds_the_planted_number_of_topics():
     search = GridSearchCV(PLSA(), {"n_topics": [1, 3, 24]}, cv=2).fit(planted())
     assert search.best_params_ == {"n_topics": 3}
-
-
-def test_the_score_of_equally_likely_words_is_their_log_probability():
-    assert PLSA(1).fit(np.ones((4, 8))).score(np.full((2, 8), 5)) == pytest.approx(np.log(1 / 8))
 
 
 def test_a_report_lists_topics_by_weight(tmp_path):

@@ -57,12 +57,5 @@ def test_topics_too_many_to_compare_are_refused_before_any_fit(monkeypatch):
         TopicScorer(Index.build(three_blocks()[:4], ["text"]), 10**6)
 
 
-@pytest.mark.parametrize("name", ["n_topics", "max_iter", "n_init", "tol", "beta"])
-@pytest.mark.parametrize("digits", [30, 5000])
-def test_an_endless_number_gets_a_short_error_that_names_it(index, name, digits):
-    with pytest.raises(ValueError, match=f"^{name}.{{,200}}$"):
-        PLSA(**{name: 10**digits}).fit(index)
-
-
 def test_a_query_of_unknown_words_finds_nothing(index, models):
     assert TopicScorer(index, models=models).search(["zzz", ""]).empty

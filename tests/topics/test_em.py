@@ -1,19 +1,21 @@
 import numpy as np
 import pytest
+from corpora import random_docs
 from dense_topics import dense_step, problem
 from effort import examples
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 
 from fts_batch import PLSA
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
 
-def beyond(new, old, reach):
+def extrapolated(new, old, power):
     factor = new / old
-    ahead = new * (1 - reach + (1 + reach) * factor) / (1 + reach + (1 - reach) * factor)
+    ahead = new * (1 - power + (1 + power) * factor) / (1 + power + (1 - power) * factor)
     return np.maximum(ahead / ahead.sum(axis=1, keepdims=True), 1e-15)
 
 
@@ -22,11 +24,11 @@ def dense_fast_steps(counts, doc_topic, components, beta, n_steps):
     for _ in range(n_steps):
         objective = (counts * np.log(doc_topic**beta @ components**beta)).sum()
         if not fell:
-            doc_topic = beyond(dense_step(counts, doc_topic, components, beta)[0], doc_topic, 0.9)
+            doc_topic = extrapolated(dense_step(counts, doc_topic, components, beta)[0], doc_topic, 0.9)
         posterior = (doc_topic[:, :, None] * components[None]) ** beta
         expected = np.einsum("dw,dzw->zw", counts, posterior / posterior.sum(axis=1, keepdims=True))
         doc_topic, fell = dense_step(counts, doc_topic, components, beta)[0], objective < before
-        components = beyond(expected, expected if fell or earlier is None else earlier, 0.8)
+        components = extrapolated(expected, expected if fell or earlier is None else earlier, 0.8)
         earlier, before = expected, objective
         yield doc_topic, components
 
@@ -37,7 +39,7 @@ def log_likelihood(counts, doc_topic, components):
 
 @settings(max_examples=examples(30))
 @given(st.integers(0, 99), st.sampled_from([2, 17, 64]), st.sampled_from([1, 0.8]), st.integers(1, 6))
-def test_each_step_equals_a_dense_one(seed, n_topics, beta, n_steps):
+def test_each_fast_step_equals_a_dense_one(seed, n_topics, beta, n_steps):
     counts, *start = problem(seed, n_topics)
     model = PLSA(n_topics, solver="fast", max_iter=n_steps, tol=0, beta=beta).fit(counts, init=start)
     states = list(dense_fast_steps(counts, *start, beta, n_steps))
@@ -56,7 +58,7 @@ def test_a_fall_is_recorded_and_drops_the_momentum(seed):
 
 
 @pytest.mark.parametrize("beta", [1, 0.8])
-def test_it_ends_where_em_stands_still(beta):
+def test_the_fast_solver_ends_where_em_stands_still(beta):
     counts, *start = problem(0, 3)
     model = PLSA(3, solver="fast", max_iter=500, tol=0, beta=beta, dtype="float64").fit(counts, init=start)
     doc_topic, components = dense_step(counts, model.doc_topic_, model.components_, beta)
@@ -64,7 +66,7 @@ def test_it_ends_where_em_stands_still(beta):
     assert_allclose(model.components_, components, atol=1e-7)
 
 
-def test_it_needs_a_third_of_the_iterations_on_a_corpus_sorted_by_topic():
+def test_the_fast_solver_needs_a_third_of_the_iterations_on_a_corpus_sorted_by_topic():
     random = np.random.default_rng(0)
     mixtures = random.dirichlet([0.2] * 12, 600)
     counts = random.multinomial(40, mixtures[mixtures.argmax(axis=1).argsort()] @ random.dirichlet([0.1] * 400, 12))
@@ -92,3 +94,46 @@ def test_the_solver_is_saved(index, tmp_path):
     model = PLSA(4, solver="fast", max_iter=5).fit(index)
     model.save(tmp_path)
     assert_array_equal(PLSA.load(tmp_path).fit(index).components_, model.components_)
+
+
+@settings(max_examples=examples(30))
+@given(st.integers(0, 99), st.sampled_from([1, 3, 17, 64, 100]), st.sampled_from([1, 0.8]), st.integers(1, 4))
+def test_each_step_equals_a_dense_one(seed, n_topics, beta, n_steps):
+    counts, *state = problem(seed, n_topics)
+    model = PLSA(n_topics, max_iter=n_steps, tol=0, beta=beta).fit(sparse.csr_array(counts), init=tuple(state))
+    for log_likelihood in model.history_.log_likelihood:
+        state = dense_step(counts, *state, beta)
+        assert log_likelihood == pytest.approx((counts * np.log(state[0] @ state[1])).sum(), rel=1e-5)
+    assert model.n_iter_ == n_steps
+    assert_allclose(model.doc_topic_, state[0], rtol=1e-4, atol=1e-9)
+    assert_allclose(model.components_, state[1], rtol=1e-4, atol=1e-9)
+
+
+def test_the_likelihood_never_falls(index):
+    history = PLSA(8, max_iter=60, tol=0).fit(index).history_
+    assert (history.log_likelihood.diff().dropna() > 1e-6 * history.log_likelihood[0]).all()
+
+
+def test_the_pause_before_similar_topics_part_is_not_taken_for_convergence():
+    random = np.random.default_rng(0)
+    topics = np.kron(np.eye(2), [[0.65, 0.35], [0.35, 0.65]]).repeat(100, axis=1) / 100
+    counts = np.vstack([random.multinomial(100, topics[doc % 4]) for doc in range(2000)])
+    two = PLSA(2).fit(counts).log_likelihood_
+    assert all(PLSA(4, random_state=seed).fit(counts).log_likelihood_ > two + 0.02 * counts.sum() for seed in range(6))
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_auto_does_not_judge_plain_em_at_its_peak(seed):
+    """With four times too many topics, plain EM predicts held-out tokens well for a moment, and then overfits."""
+    random = np.random.default_rng(0)
+    chances = random.dirichlet([0.3] * 8, 400) @ random.dirichlet([0.1] * 300, 8)
+    counts, new = np.split(random.multinomial(100, chances), [300])
+    plain, auto = (PLSA(32, beta=beta, random_state=seed).fit(counts) for beta in (1, "auto"))
+    assert auto.perplexity(new) < plain.perplexity(new)
+
+
+def test_auto_tempers_a_model_that_would_overfit(index):
+    plain, auto = PLSA(16).fit(index), PLSA(16, beta="auto").fit(index)
+    new = random_docs(300, seed=9)
+    assert auto.beta_ < 1
+    assert auto.perplexity(new) < plain.perplexity(new)

@@ -2,7 +2,12 @@ import os
 import subprocess
 import sys
 
+import numpy as np
+import pandas as pd
 import pytest
+
+from fts_batch import Reranker
+from fts_batch.learning import _models
 
 PROGRAM = """
 import os, pickle, signal, sys
@@ -36,3 +41,26 @@ sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))
 def test_lambdamart_works_after_a_fork(tmp_path, used_first):
     done = subprocess.run([sys.executable, "-c", PROGRAM, used_first], cwd=tmp_path, capture_output=True, check=False)
     assert done.returncode == 0, done.stderr.decode()
+
+
+def test_trees_train_in_silence_on_a_long_list_and_fill_what_they_never_missed(bm25, capfd):
+    random = np.random.default_rng(0)
+    log = pd.DataFrame({"query": "w1", "docno": "d1", "ctr": random.uniform(1, 2, 10_200)})
+    reranker = Reranker(bm25, columns="ctr", model="lambdamart").fit(log.assign(label=log.ctr > 1.2))
+    scores = reranker.score(log[:3].assign(ctr=[np.nan, log.ctr.mean(), 0]))
+    assert scores[0] == scores[1] > scores[2]
+    assert capfd.readouterr().out == ""
+
+
+def test_merging_repeated_rows_changes_no_weight(monkeypatch):
+    random = np.random.default_rng(0)
+    rows = np.repeat(np.arange(200), random.integers(1, 5, 200))
+    training_set = _models.TrainingSet(
+        inputs=random.normal(size=(200, 4))[rows],
+        labels=random.integers(2, size=len(rows)),
+        queries=rows // 10,
+        weights=np.ones(len(rows)),
+    )
+    merged = _models.fit_linear(training_set).weights
+    monkeypatch.setattr(_models._QueryLists, "merged", lambda lists: lists)
+    np.testing.assert_allclose(merged, _models.fit_linear(training_set).weights, atol=1e-6)

@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 from scipy import sparse
+from sklearn.exceptions import ConvergenceWarning
 
-import fts_batch as fts
 from fts_batch import PLSA
 from fts_batch.topics import sampled_rows
 
@@ -75,15 +75,12 @@ def test_any_run_of_rows_gives_its_share_wherever_a_shard_ends(first, cut, share
     assert_array_equal(rows, [*sampled_rows(first, cut, share), *(cut + sampled_rows(first + cut, 1000 - cut, share))])
 
 
-@pytest.mark.parametrize("options", [{"solver": "fast", "min_df": 3}, {"beta": "auto"}, {"start": "sample"}])
-def test_a_large_index_is_read_in_blocks_and_gives_the_same_bits(index, tmp_path, monkeypatch, options):
-    for name in ("_documents._BLOCK_ENTRIES", "_counts._CHUNK_ENTRIES"):
-        monkeypatch.setattr(f"fts_batch.topics.{name}", 200)
-    monkeypatch.setattr("fts_batch.topics._starts._TOKENS_PER_TOPIC", 1)
-    copied = PLSA(4, max_iter=4, **options).fit(index)
-    index.save(tmp_path)
-    monkeypatch.setattr("fts_batch.topics._inputs._MOST_COPIED", 0)
-    monkeypatch.setattr(fts.Index, "counts", None)
-    read = PLSA(4, max_iter=4, **options).fit(fts.Index.load(tmp_path))
-    for name in ("components", "doc_topic", "history", "checksum", "lengths"):
-        assert_array_equal(getattr(read.state_, name), getattr(copied.state_, name))
+def test_running_out_of_iterations_warns(index):
+    with pytest.warns(ConvergenceWarning, match="max_iter=3") as caught:
+        assert not PLSA(4, max_iter=3).fit(index).converged_
+    assert caught[0].filename == __file__
+
+
+def test_topics_that_collapse_into_one_get_a_warning(index):
+    with pytest.warns(ConvergenceWarning, match="all alike"):
+        PLSA(4, beta=0.2).fit(index)
