@@ -78,7 +78,7 @@ class Join:
         ]
         groups = joined_stores(values[-1:]).groups(blocks, "within") if blocks else None
         places = [
-            groups.within(table).queries if groups else np.zeros(len(frame), int)
+            groups.within(table).query_groups if groups else np.zeros(len(frame), int)
             for table, frame in zip(values, tables.values(), strict=True)
         ]
         repeats = [
