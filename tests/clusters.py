@@ -26,3 +26,7 @@ def die_once(marker):
 
 def forbid_inverting(is_forbidden):
     (_NO_INVERTING.start if is_forbidden else _NO_INVERTING.stop)()
+
+
+def assert_same(result, expected):
+    assert result.compute().to_dict("list") == expected.to_dict("list")

@@ -14,7 +14,7 @@ from toy_models import encoder, judge
 import fts_batch as fts
 from fts_batch._kinds import KINDS
 from fts_batch.cli import main
-from fts_batch.distributed._across import works_on_shards
+from fts_batch.distributed._scorer_tasks import works_on_shards
 from fts_batch.scoring import LexicalScorer, parameters_of
 
 ROOT = Path(__file__).parent.parent

@@ -47,7 +47,7 @@ def _from_1(kind: str, manifest: Json) -> None:
     if kind == "Index":
         settings |= {"total_length": None, "stored": [], "scorers": []}
     if kind == "ShardedIndex":
-        settings |= {"stored": [], "positions": False}
+        settings |= {"stored": [], "positions": False, "lacks_term_totals": True}
     if kind == "Reranker":
         settings |= {"scorers": [], "retriever": "bm25", "positional": False, "dtype": "float32", "analyzer": None}
         settings |= {"importances": None, "priors": None, "columns": None}
@@ -62,6 +62,8 @@ def _from_2(kind: str, manifest: Json, read: ReadArray) -> None:
         settings["scorers"] = list(map(_label_without_postings, settings["scorers"]))
     if kind == "ShardedIndex":
         settings["scorers"] = []
+        for shard in settings["shards"]:
+            shard["postings"] = ""
     if kind == "Embeddings":
         spec = _embeddings_spec(settings)
         manifest["settings"] = {"spec": spec, "fields": None, "analyzer": None, "documents": None, "scorers": []}

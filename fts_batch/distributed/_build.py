@@ -1,4 +1,10 @@
-"""Writing a shard for each partition, and reducing their statistics."""
+"""Building a sharded index.
+
+1. A task indexes each partition as a shard, and returns a `ShardSummary` of it.
+2. The summaries are merged into the statistics of the whole corpus.
+3. A task weighs each shard's postings under those statistics, and stores them.
+4. The manifest is written. Until then, the folder does not open as an index.
+"""
 
 import secrets
 import shutil
@@ -16,8 +22,16 @@ from fts_batch._arrays import unify
 from fts_batch._runtime import Array, brief, flag, type_name
 from fts_batch._storage import Draft, PathLike, Saved, drafting, load, local_path, save
 from fts_batch._tables import Columns, column, column_names, joined_stores, labels_to_save
-from fts_batch.distributed._cluster import compute, dataframes, meta_of, reduced, refuse_printed, require_visible, task
-from fts_batch.distributed._sharded import POSTINGS, SHARDED, Shard, ShardedIndex, open_index
+from fts_batch.distributed._cluster import (
+    compute,
+    dask_dataframe,
+    meta_of,
+    refuse_stringified,
+    require_visible,
+    task,
+    tree_reduce,
+)
+from fts_batch.distributed._sharded import POSTINGS, SHARDED, Shard, ShardedIndex, open_index, term_totals_name
 from fts_batch.index import (
     CorpusStats,
     Index,
@@ -32,24 +46,31 @@ from fts_batch.index import (
 from fts_batch.scoring import BM25F
 from fts_batch.text import Analyzer, analyzer_to_save, checked_analyzer, sort_vocabulary
 
-_STATS = "statistics"
-# A vocabulary, and figures for its entries that add up over shards: first, their numbers of documents.
-Frequencies = tuple[pa.LargeStringArray, list[Array]]
+# The name and kind of the temporary folder from which the workers read the corpus's statistics in step 3.
+_STATISTICS = "statistics"
 
 
-class Summary(NamedTuple):
-    """What the whole needs to know of some shards, in order."""
+class _Frequencies(NamedTuple):
+    """A sorted vocabulary, with counts that add up over shards."""
+
+    vocabulary: pa.LargeStringArray
+    doc_freq: Array
+    field_totals: list[Array]  # For each field, the collection frequency of each term. Words have none.
+
+
+class ShardSummary(NamedTuple):
+    """What the manifest needs to know of one shard, or of several consecutive ones."""
 
     shards: list[Shard]
     total_length: dict[str, float]
-    terms: Frequencies
-    words: Frequencies | None
+    terms: _Frequencies
+    words: _Frequencies | None  # Of the words as they were written, if the analyzer changes them.
     id_hashes: Array
-    first_id: pd.Index
-    samples: list[pa.Table]  # Of the stored columns: enough values to tell their types.
+    first_id: pd.Index  # It gives the name and type of the ids, and is empty if there are no documents.
+    stored_samples: list[pa.Table]  # For each shard, a value of each stored column, from which to tell its type.
 
 
-ShardWriter = Callable[[pd.DataFrame], Summary]
+ShardWriter = Callable[[pd.DataFrame], ShardSummary]
 
 
 def build_index(
@@ -70,26 +91,37 @@ def build_index(
     Nothing opens as an index until every shard is written. `n_jobs` is the number of threads in each task; the
     other arguments are as for `Index.build`. By default, each shard stores the postings of ``BM25F``.
     """
-    if not isinstance(docs, dataframes().DataFrame):
+    if not isinstance(docs, dask_dataframe().DataFrame):
         raise TypeError(f"docs must be a Dask DataFrame; got {type_name(docs)}. Use dask.dataframe.from_pandas.")
     if id_column is None:
         raise ValueError("id_column must name a column. If the ids are the index, call docs.reset_index().")
-    names = field_names(fields)
+    fields = field_names(fields)
     store = column_names(store, docs.columns, "store")
-    for name in [*names, id_column, *store]:
+    needed_columns = list(dict.fromkeys([*fields, id_column, *store]))
+    for name in needed_columns:
         column(meta_of(docs), name, "docs", "fields, id_column or store")
-    partitions = docs[list(dict.fromkeys([*names, id_column, *store]))].to_delayed()
+    partitions = docs[needed_columns].to_delayed()
 
-    def write_all(write: ShardWriter) -> Summary:
-        return compute([reduced(merged, [task(write, partition) for partition in partitions])])[0]
+    def write_all(write: ShardWriter) -> ShardSummary:
+        summaries = [task(write, partition) for partition in partitions]
+        return compute([tree_reduce(merge_summaries, summaries)])[0]
 
     return build_with(
-        write_all, names, path, id_column, checked_analyzer(analyzer), overwrite, n_jobs, store, positions, scorers
+        write_all,
+        fields,
+        path,
+        id_column=id_column,
+        analyzer=checked_analyzer(analyzer),
+        overwrite=overwrite,
+        n_jobs=n_jobs,
+        store=store,
+        positions=positions,
+        scorers=scorers,
     )
 
 
 def build_with(
-    write_all: Callable[[ShardWriter], Summary],
+    write_all: Callable[[ShardWriter], ShardSummary],
     fields: list[str],
     path: PathLike,
     id_column: str,
@@ -100,138 +132,192 @@ def build_with(
     positions: bool = False,
     scorers: Iterable[ScorerMaker] = (),
 ) -> ShardedIndex:
-    """`write_all` gets the function that makes a frame a shard, and gives the `merged` results of it."""
+    """`build_index` for a caller that sends the documents to the workers itself.
+
+    `write_all` is given the function that writes a frame as a shard. It must call that on each frame, and return the
+    merged summaries.
+    """
     makers = scorer_makers(scorers)
     with drafting(local_path(path).absolute(), SHARDED, overwrite) as draft:
-        options = {
+        build_options = {
             "id_column": id_column,
             "analyzer": analyzer,
             "store": store,
             "positions": flag("positions", positions),
             "n_jobs": n_jobs,
         }
-        whole = write_all(partial(_write_shard, draft.folder, fields, options))
-        _commit(draft, whole, analyzer, positions, makers, n_jobs)
+        corpus = write_all(partial(_write_shard, draft.folder, fields, build_options))
+        id_hashes, id_shards = _id_directory(corpus)
+        _require_distinct_ids(draft.folder, corpus.shards, id_hashes, id_shards)
+        shards, scorer_labels = _write_all_postings(draft.folder, corpus, makers, n_jobs)
+        _remove_leftovers(draft.folder, shards)
+        settings = {"scorers": scorer_labels, "positions": bool(positions), "analyzer": analyzer_to_save(analyzer)}
+        _commit(draft, corpus._replace(shards=shards), settings, {"id_hashes": id_hashes, "id_shards": id_shards})
     return open_index(path)
 
 
-def merged(parts: list[Summary]) -> Summary:
-    parts = [part for part in parts if len(part.first_id)] or parts[:1]
-    first, words = parts[0], [part.words for part in parts if part.words]
-    if len({labels_to_save(part.first_id)[1].type == pa.large_string() for part in parts}) > 1:
-        raise TypeError(f"Column {first.first_id.name!r} has text ids in some partitions and integers in others.")
-    return first._replace(
-        shards=[shard for part in parts for shard in part.shards],
-        total_length={field: sum(part.total_length[field] for part in parts) for field in first.total_length},
-        terms=_summed([part.terms for part in parts]),
-        words=_summed(words) if words else None,
-        samples=[sample for part in parts for sample in part.samples],
-        id_hashes=np.concatenate([part.id_hashes for part in parts]),
-    )
-
-
-def _write_shard(folder: Path, fields: list[str], options: dict[str, Any], docs: pd.DataFrame) -> Summary:
-    analyzer = options["analyzer"]
+def _write_shard(folder: Path, fields: list[str], build_options: dict[str, Any], docs: pd.DataFrame) -> ShardSummary:
+    analyzer = build_options["analyzer"]
     require_visible(folder)
-    for field in fields if analyzer.pretokenized else ():
-        refuse_printed(docs[field])
-    index = Index.build(docs, fields, progress=False, **options)
+    if analyzer.pretokenized:
+        for field in fields:
+            refuse_stringified(docs[field])
+    index = Index.build(docs, fields, progress=False, **build_options)
     # A task may run twice if a worker dies, so each attempt has a folder of its own.
-    index.save(folder / (name := f"shard-{secrets.token_hex(8)}"))
+    name = f"shard-{secrets.token_hex(8)}"
+    index.save(folder / name)
     assert index.saved_as is not None
-    stats, ids = index.stats, index.reader.ids
-    words, word_doc_freq = index.reader.real_words(options["n_jobs"])
-    return Summary(
-        [Shard(name, index.saved_as[1], len(index), int(stats.terms.doc_freq.sum()))],
-        stats.total_length,
-        (stats.terms.vocabulary, [stats.terms.doc_freq, *map(stats.terms.totals, fields)]),
-        (words, [word_doc_freq]) if analyzer.hides_words or analyzer.synonyms else None,
-        ids.hashes(ids.labels.to_series()),
-        pd.Index(ids.take(np.arange(min(len(ids), 1)))),
-        [pa.table({name: _sample(index.reader.stored.array(name)) for name in index.stored})],
+    _, fingerprint = index.saved_as
+
+    terms = index.stats.terms
+    ids = index.reader.ids
+    shard = Shard(
+        folder=name, fingerprint=fingerprint, n_docs=len(index), n_entries=int(terms.doc_freq.sum()), postings=""
+    )
+    words, word_doc_freq = index.reader.real_words(build_options["n_jobs"])
+    stored_sample = pa.table({name: _first_valid(index.reader.stored.array(name)) for name in index.stored})
+    return ShardSummary(
+        shards=[shard],
+        total_length=index.stats.total_length,
+        terms=_Frequencies(terms.vocabulary, terms.doc_freq, [terms.totals(field) for field in fields]),
+        words=_Frequencies(words, word_doc_freq, []) if analyzer.hides_words or analyzer.synonyms else None,
+        id_hashes=ids.hashes(ids.labels.to_series()),
+        first_id=pd.Index(ids.take(np.arange(min(len(ids), 1)))),
+        stored_samples=[stored_sample],
     )
 
 
-def _store_postings(
+def _first_valid(values: pa.Array) -> pa.Array:
+    """An array of the first value that is not null, or else of the first value, if there is one."""
+    if not len(values):
+        return values
+    position = pc.index(values.is_valid(), True).as_py()
+    return values.take([max(position, 0)])
+
+
+def merge_summaries(summaries: list[ShardSummary]) -> ShardSummary:
+    """One summary for consecutive ones. Empty shards are dropped, unless all are empty."""
+    summaries = [summary for summary in summaries if len(summary.first_id)] or summaries[:1]
+    first = summaries[0]
+    id_types = [labels_to_save(summary.first_id)[1].type for summary in summaries]
+    if len({id_type == pa.large_string() for id_type in id_types}) > 1:
+        raise TypeError(f"Column {first.first_id.name!r} has text ids in some partitions and integers in others.")
+    words = [summary.words for summary in summaries if summary.words]
+    return ShardSummary(
+        shards=[shard for summary in summaries for shard in summary.shards],
+        total_length={field: sum(summary.total_length[field] for summary in summaries) for field in first.total_length},
+        terms=_sum_frequencies([summary.terms for summary in summaries]),
+        words=_sum_frequencies(words) if words else None,
+        id_hashes=np.concatenate([summary.id_hashes for summary in summaries]),
+        first_id=first.first_id,
+        stored_samples=[sample for summary in summaries for sample in summary.stored_samples],
+    )
+
+
+def _sum_frequencies(parts: list[_Frequencies]) -> _Frequencies:
+    codes, unsorted = unify([part.vocabulary for part in parts])
+    sorted_numbers, vocabulary = sort_vocabulary(unsorted)
+    term_numbers = sorted_numbers[np.concatenate(codes)]
+
+    def total(counts: list[Array]) -> Array:
+        return np.bincount(term_numbers, np.concatenate(counts), len(vocabulary)).astype(counts[0].dtype)
+
+    n_fields = len(parts[0].field_totals)
+    return _Frequencies(
+        vocabulary=vocabulary,
+        doc_freq=total([part.doc_freq for part in parts]),
+        field_totals=[total([part.field_totals[field] for part in parts]) for field in range(n_fields)],
+    )
+
+
+def _id_directory(corpus: ShardSummary) -> tuple[Array, Array]:
+    """The sorted hashes of all the ids, and the number of the shard that holds each id."""
+    shard_sizes = [shard.n_docs for shard in corpus.shards]
+    id_shards = np.repeat(np.arange(len(shard_sizes), dtype=np.int32), shard_sizes)
+    order = np.argsort(corpus.id_hashes)
+    return corpus.id_hashes[order], id_shards[order]
+
+
+def _require_distinct_ids(folder: Path, shards: list[Shard], id_hashes: Array, id_shards: Array) -> None:
+    """Compare the ids that share a hash. They are nearly always equal, so the loop rarely gets past the first."""
+    for start in np.flatnonzero(id_hashes[1:] == id_hashes[:-1]):
+        shared_hash = id_hashes[start]
+        end = np.searchsorted(id_hashes, shared_hash, "right")
+        colliding = []
+        for number in np.unique(id_shards[start:end]):
+            ids = Index.load(folder / shards[number].folder).reader.ids
+            colliding += ids.labels[ids.hashes(ids.labels.to_series()) == shared_hash].tolist()
+        repeated = [label for label in colliding if colliding.count(label) > 1]
+        if repeated:
+            raise ValueError(
+                f"Column {ids.labels.name!r} has duplicate ids: {brief(repeated[0])} is in more than one partition. "
+                "Give each row its own id, or drop the repeats."
+            )
+
+
+def _write_all_postings(
+    folder: Path, corpus: ShardSummary, makers: list[ScorerMaker], n_jobs: int | None
+) -> tuple[list[Shard], list[Any]]:
+    """Gives the shards with their folders of postings, and the labels of the scorers that those are for."""
+    if not makers:
+        return corpus.shards, []
+    settings = {"n_docs": len(corpus.id_hashes), "total_length": corpus.total_length}
+    save(folder / _STATISTICS, _STATISTICS, settings, _term_arrays(corpus.terms), False)
+    results = compute([task(partial(_write_postings, folder, makers, n_jobs, shard)) for shard in corpus.shards])
+    _, scorer_labels = results[0]  # They are the same for every shard.
+    return [shard for shard, _ in results], scorer_labels
+
+
+def _write_postings(
     folder: Path, makers: list[ScorerMaker], n_jobs: int | None, shard: Shard
 ) -> tuple[Shard, list[Any]]:
-    """Weights depend on the whole corpus, so this follows the shards. Also gives the scorers' labels."""
-
-    def stats_from(saved: Saved) -> CorpusStats:
-        n_docs, total_length = saved.settings["n_docs"], saved.settings["total_length"]
-        figures = saved.arrays["terms"], saved.numbers("doc_freq"), total_length
-        return CorpusStats(n_docs, *figures, lambda field: saved.numbers(f"{list(total_length).index(field)}-totals"))
-
     require_visible(folder)
     contents = reopen(folder / shard.folder, shard.fingerprint).reader.contents
-    index = Index(contents, load(folder / _STATS, _STATS, stats_from, check=False))
-    require_made_on(index, scorers := [make(index) for make in makers])
-    with drafting(folder / (name := f"postings-{secrets.token_hex(8)}"), POSTINGS, False) as draft:
+    index = Index(contents, load(folder / _STATISTICS, _STATISTICS, _stats_from_saved, check=False))
+    scorers = [make(index) for make in makers]
+    require_made_on(index, scorers)
+    name = f"postings-{secrets.token_hex(8)}"
+    with drafting(folder / name, POSTINGS, False) as draft:
         scorers = [scorer.replace(n_jobs=n_jobs, progress=False) for scorer in scorers]
         settings, arrays = scorers_to_save(scorers, draft.new_builder)
         draft.commit(settings, arrays)
     return shard._replace(postings=name), settings["scorers"]
 
 
-def _sample(values: pa.Array) -> pa.Array:
-    return values.take([max(pc.index(values.is_valid(), True).as_py(), 0)]) if len(values) else values
+def _term_arrays(terms: _Frequencies) -> dict[str, Any]:
+    totals = {term_totals_name(field): counts for field, counts in enumerate(terms.field_totals)}
+    return {"terms": terms.vocabulary, "doc_freq": terms.doc_freq} | totals
 
 
-def _summed(parts: list[Frequencies]) -> Frequencies:
-    codes, terms = unify([terms for terms, _ in parts])
-    numbers, terms = sort_vocabulary(terms)
-    places, figures = numbers[np.concatenate(codes)], zip(*(figure for _, figure in parts), strict=True)
-    return terms, [
-        np.bincount(places, np.concatenate(figure), len(terms)).astype(figure[0].dtype) for figure in figures
-    ]
-
-
-def _commit(
-    draft: Draft, whole: Summary, analyzer: Analyzer, positions: bool, makers: list[ScorerMaker], n_jobs: int | None
-) -> None:
-    order = np.argsort(whole.id_hashes)
-    owners = np.repeat(np.arange(len(whole.shards), dtype=np.int32), [shard.n_docs for shard in whole.shards])
-    hashes, owners = whole.id_hashes[order], owners[order]
-    _require_distinct(draft.folder, whole.shards, hashes, owners)
-    terms, (doc_freq, *totals) = whole.terms
-    arrays = {"terms": terms, "doc_freq": doc_freq} | {
-        f"{number}-totals": counts for number, counts in enumerate(totals)
-    }
-    shards, keys = whole.shards, []
-    if makers:
-        figures = {"n_docs": len(owners), "total_length": whole.total_length}
-        save(draft.folder / _STATS, _STATS, figures, arrays, False)
-        store = partial(_store_postings, draft.folder, makers, n_jobs)
-        stored = compute([task(partial(store, shard)) for shard in shards])
-        shards, keys = [shard for shard, _ in stored], stored[0][1]
-    kept = {draft.folder / name for shard in shards for name in (shard.folder, shard.postings)}
-    for abandoned in set(draft.folder.iterdir()) - kept:
-        shutil.rmtree(abandoned, ignore_errors=True)
-    ids, first_id = labels_to_save(whole.first_id)
-    settings: dict[str, Any] = {
-        "shards": [shard._asdict() for shard in shards],
-        "scorers": keys,
-        "total_length": whole.total_length,
-        "ids": ids,
-    }
-    arrays |= {"first_id": first_id}
-    arrays |= {"words": whole.words[0], "word_doc_freq": whole.words[1][0]} if whole.words else {}
-    stored_settings, no_rows = stored_to_save(joined_stores([joined_stores(whole.samples).table(np.arange(0))]))
-    settings, arrays = settings | stored_settings | {"positions": bool(positions)}, arrays | no_rows
-    draft.commit(
-        settings | {"analyzer": analyzer_to_save(analyzer)}, arrays | {"id_hashes": hashes, "id_shards": owners}
+def _stats_from_saved(saved: Saved) -> CorpusStats:
+    fields = list(saved.settings["total_length"])
+    return CorpusStats(
+        n_docs=saved.settings["n_docs"],
+        terms=saved.arrays["terms"],
+        doc_freq=saved.numbers("doc_freq"),
+        total_length=saved.settings["total_length"],
+        count_field=lambda field: saved.numbers(term_totals_name(fields.index(field))),
     )
 
 
-def _require_distinct(folder: Path, shards: list[Shard], hashes: Array, owners: Array) -> None:
-    """Ids that share a hash are nearly always the same id, so the first of them usually settles it."""
-    for at in np.flatnonzero(hashes[1:] == hashes[:-1]):
-        suspects = []
-        for number in np.unique(owners[at : np.searchsorted(hashes, hashes[at], "right")]):
-            ids = Index.load(folder / shards[number].folder).reader.ids
-            suspects += ids.labels[ids.hashes(ids.labels.to_series()) == hashes[at]].tolist()
-        if repeated := [label for label in suspects if suspects.count(label) > 1]:
-            raise ValueError(
-                f"Column {ids.labels.name!r} has duplicate ids: {brief(repeated[0])} is in more than one partition. "
-                "Give each row its own id, or drop the repeats."
-            )
+def _remove_leftovers(folder: Path, shards: list[Shard]) -> None:
+    """Remove the temporary statistics, the empty shards, and the first attempts of tasks that ran twice."""
+    in_use = {folder / name for shard in shards for name in (shard.folder, shard.postings)}
+    for leftover in set(folder.iterdir()) - in_use:
+        shutil.rmtree(leftover, ignore_errors=True)
+
+
+def _commit(draft: Draft, corpus: ShardSummary, settings: dict[str, Any], arrays: dict[str, Any]) -> None:
+    """Write the manifest and the arrays: those that describe the corpus, and the given ones."""
+    id_settings, first_id = labels_to_save(corpus.first_id)
+    no_stored_rows = joined_stores(corpus.stored_samples).table(np.arange(0))
+    stored_settings, stored_arrays = stored_to_save(joined_stores([no_stored_rows]))
+    corpus_settings = {
+        "shards": [shard._asdict() for shard in corpus.shards],
+        "total_length": corpus.total_length,
+        "ids": id_settings,
+    }
+    corpus_arrays = _term_arrays(corpus.terms) | {"first_id": first_id}
+    if corpus.words:
+        corpus_arrays |= {"words": corpus.words.vocabulary, "word_doc_freq": corpus.words.doc_freq}
+    draft.commit(corpus_settings | stored_settings | settings, corpus_arrays | stored_arrays | arrays)

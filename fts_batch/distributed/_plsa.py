@@ -1,4 +1,7 @@
-"""pLSA on a sharded index. `topics` brings scikit-learn, so it is imported only when these are called."""
+"""The public functions of pLSA on a sharded index. The fit itself is in `_plsa_shards.py`.
+
+That file and `topics` load scikit-learn, so they are imported only when one of these functions is called.
+"""
 
 import secrets
 import shutil
@@ -9,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from fts_batch._storage import PathLike, local_path
-from fts_batch.distributed._cluster import dataframes, task
+from fts_batch.distributed._cluster import dask_dataframe, task
 from fts_batch.distributed._sharded import ShardedIndex
 
 if TYPE_CHECKING:
@@ -48,16 +51,19 @@ def fit_plsa(
     model = PLSA(n_topics, n_jobs=n_jobs, **plsa_options)
     settings = fit_settings(model, is_warm=init is not None)
     vocabulary = settings.term_filter.vocabulary(sharded, n_jobs)
-    if not (n_terms := len(vocabulary.terms)):
+    n_terms = len(vocabulary.terms)
+    if not n_terms:
         raise ValueError("The index is empty, so there is nothing to model.")
-    require_room((0, n_terms), 0, settings.n_topics, settings.dtype)
-    home = local_path(folder or sharded.reader.folder).absolute() / f"topics-{secrets.token_hex(8)}"
-    home.mkdir(parents=True)
+    require_room((0, n_terms), 0, settings.n_topics, settings.dtype)  # This process holds no documents.
+
+    work_folder = local_path(folder or sharded.reader.folder).absolute() / f"topics-{secrets.token_hex(8)}"
+    work_folder.mkdir(parents=True)
     try:
-        corpus = ShardedCorpus(sharded, vocabulary, settings, home)
+        corpus = ShardedCorpus(sharded, vocabulary, settings, work_folder)
         model.state_ = fit_topics(corpus, settings, init.state_ if isinstance(init, PLSA) else init)
     finally:
-        shutil.rmtree(home, ignore_errors=True)
+        shutil.rmtree(work_folder, ignore_errors=True)
+
     if gather:
         table = doc_topic(model).compute()
         lengths = np.concatenate([part.lengths for part in model.state_.shards.parts()])
@@ -67,11 +73,12 @@ def fit_plsa(
 
 def doc_topic(model: "PLSA") -> Any:
     """P(z|d) of a model from `fit_plsa`, as a lazy Dask DataFrame that is indexed by id."""
-    from fts_batch.distributed._plsa_tasks import labelled
-
     if not hasattr(model, "state_") or model.state_.shards is None:
         raise ValueError("model must come straight from fit_plsa. For any other, use model.transform.")
-    (reference, folder), columns = model.state_.shards, model.get_feature_names_out()
-    read = partial(labelled, reference, folder, columns)
-    meta = pd.DataFrame(index=reference.open().reader.ids.labels[:0], columns=columns, dtype=model.components_.dtype)
-    return dataframes().from_delayed([task(read, n) for n in range(reference.open().n_shards)], meta, verify_meta=False)
+    mixtures = model.state_.shards
+    sharded = mixtures.reference.open()
+    columns = model.get_feature_names_out()
+    read = partial(mixtures.frame, columns)
+    partitions = [task(read, number) for number in range(sharded.n_shards)]
+    meta = pd.DataFrame(index=sharded.reader.ids.labels[:0], columns=columns, dtype=model.components_.dtype)
+    return dask_dataframe().from_delayed(partitions, meta, verify_meta=False)

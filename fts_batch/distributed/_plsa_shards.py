@@ -1,125 +1,324 @@
-"""Shards as the corpus of a pLSA fit: EM runs here, and only the terms x topics sums travel."""
+"""Shards as the corpus of a pLSA fit.
+
+The EM loop runs in the calling process. In each iteration a task sweeps each shard, and sends back only its
+(terms, topics) sums.
+
+Each shard's P(z|d), its "mixtures", is a file in a shared folder, and each iteration has a new folder. A task reads
+one file and writes the next, so it can safely be run again if its worker dies.
+"""
 
 import secrets
 import shutil
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
-from fts_batch._arrays import offsets_of, stack
-from fts_batch._runtime import Array, even_chunks
-from fts_batch.distributed import _plsa_tasks as tasks
-from fts_batch.distributed._cluster import Residents, compute, task
-from fts_batch.distributed._sharded import ShardedIndex
-from fts_batch.topics import FitSettings, TopicState, Trial, Vocabulary, WarmStart
+from fts_batch._arrays import Rows, column_sums, keep_columns, rows_of, stack
+from fts_batch._runtime import Array, even_chunks, padded
+from fts_batch.distributed._cluster import LazyObject, ShardObjects, compute, require_visible, task
+from fts_batch.distributed._sharded import IndexReference, ShardedIndex
+from fts_batch.topics import (
+    HELD_OUT_SHARE,
+    Documents,
+    FitSettings,
+    Fitted,
+    TopicState,
+    Trial,
+    Vocabulary,
+    WarmStart,
+    hold_out,
+    predictable,
+    sampled_rows,
+)
 
-# The sums of this many shards are held at one time.
+# Shards are run in rounds, so that the calling process holds the sums of only this many at a time.
 _SHARDS_PER_ROUND = 64
+# Estimates of a worker's memory for each nonzero count, and for each value of P(z|d).
 _BYTES_PER_ENTRY = 16
+_BYTES_PER_PROBABILITY = 4
+# For each term of the index, its number in the model's vocabulary, or -1.
+_TERM_NUMBERS_FILE = "numbers.npy"
 
 
 class ShardedCorpus:
-    """Its mixtures are a folder with a file for each shard. All but the finished one are inside `home`."""
+    """The corpus that `fit_topics` asks for, in shards.
 
-    def __init__(self, sharded: ShardedIndex, vocabulary: Vocabulary, settings: FitSettings, home: Path) -> None:
-        self._reader, self._settings, self._home = sharded.reader, settings, home
-        self.shape, self.checksum = (len(sharded), len(vocabulary.terms)), list[int]()
+    Mixtures are passed around as the path of their folder. All but the final ones are inside `work_folder`.
+    """
+
+    def __init__(self, sharded: ShardedIndex, vocabulary: Vocabulary, settings: FitSettings, work_folder: Path) -> None:
+        self._reader = sharded.reader
+        self._settings = settings
+        self._work_folder = work_folder
+        self.shape = len(sharded), len(vocabulary.terms)
         self.vocabulary: Vocabulary | None = vocabulary
-        numbers = np.full(len(sharded.stats.terms.vocabulary), -1)
-        numbers[sharded.stats.terms.table.find(vocabulary.terms)] = np.arange(len(vocabulary.terms))
-        tasks.write(home / "numbers.npy", numbers)
-        self._parts = self._read_parts(None)
-        self.term_totals, _ = self._totals(self._parts)
+        self.checksum: list[int] = []  # There is none, since the counts are never all in one place.
+
+        term_numbers = np.full(len(sharded.stats.terms.vocabulary), -1)
+        term_numbers[sharded.stats.terms.table.find(vocabulary.terms)] = np.arange(len(vocabulary.terms))
+        _save_atomically(work_folder / _TERM_NUMBERS_FILE, term_numbers)
+        self._shards = self._load_shards(held_out_seed=None)
+        self.term_totals, _ = self._count_tokens(self._shards)
 
     def sample(self, share: float) -> sparse.csr_array:
-        firsts, n_terms = offsets_of(np.array([shard.n_docs for shard in self._reader.shards])), self.shape[1]
-        return stack(list(_each(tasks.sample, self._parts, self._home, firsts, share, n_terms)), n_terms)
+        _, n_terms = self.shape
+        samples = _map_shards(_sample, self._shards, self._work_folder, self._reader.doc_offsets, share, n_terms)
+        return stack(list(samples), n_terms)
 
     def trial(self, random: np.random.Generator) -> Trial:
-        parts = self._read_parts(int(random.integers(2**31)))
-        totals, n_held = self._totals(parts)
-        tasks.write(path := self._home / "totals.npy", totals)
-        training = _ShardSweeper(parts, self._home)
-        training.start(None, None)
-        return Trial(training, totals, partial(training.log_likelihood, training_totals=path), n_held)
+        shards = self._load_shards(held_out_seed=int(random.integers(2**31)))
+        term_totals, n_held_out = self._count_tokens(shards)
+        totals_file = self._work_folder / "totals.npy"
+        _save_atomically(totals_file, term_totals)
+        training = _ShardSweeper(shards, self._work_folder)
+        training.start(None, self._settings.dtype)
+        held_out_log_likelihood = partial(training.log_likelihood, training_totals_file=totals_file)
+        return Trial(training, term_totals, held_out_log_likelihood, n_held_out)
 
     def start(self, warm: WarmStart | None) -> "_ShardSweeper":
-        documents, dtype = _ShardSweeper(self._parts, self._home), self._settings.dtype
+        sweeper = _ShardSweeper(self._shards, self._work_folder)
+        dtype = self._settings.dtype
         if warm is None or warm.mixtures is None:
-            documents.start(warm, dtype)
+            sweeper.start(warm, dtype)
         else:
-            ends = np.cumsum([shard.n_docs for shard in self._reader.shards])
-            for number, mixtures in enumerate(np.split(warm.mixtures, ends[:-1])):
-                tasks.write(documents.mixtures / f"{number}.npy", mixtures.astype(dtype))
-        return documents
+            for number, mixtures in enumerate(np.split(warm.mixtures, self._reader.doc_offsets[1:-1])):
+                _save_atomically(_mixtures_file(sweeper.mixtures, number), mixtures.astype(dtype))
+        return sweeper
 
     def topic_totals(self, mixtures: Path) -> Array:
-        return np.sum(list(_each(tasks.totals_by_topic, self._parts, mixtures)), axis=0)
+        return np.sum(list(_map_shards(_topic_totals, self._shards, mixtures)), axis=0)
 
     def finish(self, mixtures: Path, state: TopicState) -> TopicState:
-        list(_each(tasks.fill_empty, self._parts, mixtures, state.topic_weights))
-        folder = mixtures.replace(self._home.with_name(f"doc-{self._home.name}"))
-        return state._replace(shards=tasks.ShardMixtures(self._reader.reference, folder))
+        list(_map_shards(_finish, self._shards, mixtures, state.topic_weights))
+        folder = mixtures.replace(self._work_folder.with_name(f"doc-{self._work_folder.name}"))
+        return state._replace(shards=ShardMixtures(self._reader.reference, folder))
 
-    def _read_parts(self, seed: int | None) -> list[Any]:
-        n_topics = self._settings.n_topics
-        options = n_topics, self._settings.dtype, self._settings.n_jobs
-        sizes = [shard.n_entries * _BYTES_PER_ENTRY + shard.n_docs * 4 * n_topics for shard in self._reader.shards]
-        return Residents(partial(tasks.read_part, self._reader.reference, self._home, options, seed), sizes).handles()
+    def _load_shards(self, held_out_seed: int | None) -> list[Any]:
+        """A handle on each shard's `_ShardCounts`, which stays on its worker."""
+        settings = self._settings
+        sizes = [
+            shard.n_entries * _BYTES_PER_ENTRY + shard.n_docs * settings.n_topics * _BYTES_PER_PROBABILITY
+            for shard in self._reader.shards
+        ]
+        load = partial(
+            _load_shard,
+            reference=self._reader.reference,
+            work_folder=self._work_folder,
+            n_topics=settings.n_topics,
+            dtype=settings.dtype,
+            n_jobs=settings.n_jobs,
+            held_out_seed=held_out_seed,
+        )
+        return ShardObjects(load, sizes).handles()
 
-    def _totals(self, parts: list[Any]) -> tuple[Array, float]:
-        """Each term's number of fitted tokens, and the number that are held out."""
-        totals, n_held = np.zeros(self.shape[1]), 0.0
-        for terms, of_shard, held_of_shard in _each(tasks.totals_by_term, parts, self._home):
-            totals[terms] += of_shard
-            n_held += held_of_shard
-        return totals, n_held
+    def _count_tokens(self, shards: list[Any]) -> tuple[Array, float]:
+        """Each term's number of training tokens, and the total number of held-out tokens."""
+        _, n_terms = self.shape
+        term_totals = np.zeros(n_terms)
+        n_held_out = 0.0
+        for terms, shard_totals, shard_n_held_out in _map_shards(_term_totals, shards, self._work_folder):
+            term_totals[terms] += shard_totals
+            n_held_out += shard_n_held_out
+        return term_totals, n_held_out
 
 
 class _ShardSweeper:
-    """One run's documents. `mixtures` is the folder with each shard's current P(z|d)."""
+    """The documents' side of one EM run. `mixtures` is the folder that has each shard's current P(z|d)."""
 
-    def __init__(self, parts: list[Any], home: Path) -> None:
-        self._parts, self._home = parts, home
+    def __init__(self, shards: list[Any], work_folder: Path) -> None:
+        self._shards = shards
+        self._work_folder = work_folder
         self.mixtures = self._new_folder()
 
     def start(self, warm: WarmStart | None, dtype: Any) -> None:
-        """Make P(z|d) uniform, and then fold the documents in if there are topics."""
-        folding = () if warm is None else (self._shared(warm.term_topic(dtype)), warm.beta, warm.n_steps)
-        list(_each(tasks.start, self._parts, self.mixtures, *folding))
+        """Make P(z|d) uniform. With a warm start, then fold the documents into its topics."""
+        fold_in = () if warm is None else (self._publish(warm.term_topic(dtype)), warm.beta, warm.n_steps)
+        list(_map_shards(_start, self._shards, self.mixtures, *fold_in))
 
     def sweep(self, term_topic: Array, beta: float, reach: float = 0) -> tuple[Array, float]:
-        sums, total = np.zeros_like(term_topic), 0.0
-        topics, following = self._shared(term_topic), self._new_folder()
-        swept = _each(tasks.sweep, self._parts, self.mixtures, topics, beta, reach, following)
-        for terms, of_shard, log_likelihood in swept:
-            sums[terms] += of_shard
-            total += log_likelihood
+        topics_file = self._publish(term_topic)
+        next_mixtures = self._new_folder()
+        sums = np.zeros_like(term_topic)
+        log_likelihood = 0.0
+        results = _map_shards(_sweep, self._shards, self.mixtures, topics_file, beta, reach, next_mixtures)
+        for terms, shard_sums, shard_log_likelihood in results:
+            sums[terms] += shard_sums
+            log_likelihood += shard_log_likelihood
         shutil.rmtree(self.mixtures)
-        self.mixtures = following
-        return sums, total
+        self.mixtures = next_mixtures
+        return sums, log_likelihood
 
-    def log_likelihood(self, term_topic: Array, training_totals: Path | None = None) -> float:
-        return sum(_each(tasks.log_likelihood, self._parts, self.mixtures, self._shared(term_topic), training_totals))
+    def log_likelihood(self, term_topic: Array, training_totals_file: Path | None = None) -> float:
+        topics_file = self._publish(term_topic)
+        return sum(_map_shards(_log_likelihood, self._shards, self.mixtures, topics_file, training_totals_file))
 
-    def _shared(self, term_topic: Array) -> Path:
-        """Workers read P(w|z) from a file, so that it is not copied into every task."""
-        for earlier in self._home.glob("topics-*.npy"):
+    def _publish(self, term_topic: Array) -> Path:
+        """Write P(w|z) to a file for the workers, so that it is not copied into every task."""
+        for earlier in self._work_folder.glob("topics-*.npy"):
             earlier.unlink()
-        tasks.write(path := self._home / f"topics-{secrets.token_hex(8)}.npy", term_topic)
+        path = self._work_folder / f"topics-{secrets.token_hex(8)}.npy"
+        _save_atomically(path, term_topic)
         return path
 
     def _new_folder(self) -> Path:
-        (folder := self._home / f"state-{secrets.token_hex(8)}").mkdir()
+        folder = self._work_folder / f"state-{secrets.token_hex(8)}"
+        folder.mkdir()
         return folder
 
 
-def _each(function: Callable[..., Any], parts: list[Any], mixtures: Path, *args: Any) -> Iterator[Any]:
-    """``function(part, its file of P(z|d), *args)`` for each shard, in order."""
-    for group in even_chunks(len(parts), _SHARDS_PER_ROUND):
-        numbers = range(group.start, group.stop)
-        yield from compute([task(tasks.on_part, function, parts[n], mixtures / f"{n}.npy", *args) for n in numbers])
+class ShardMixtures(NamedTuple):
+    """Where a finished fit left P(z|d)."""
+
+    reference: IndexReference
+    folder: Path
+
+    def parts(self) -> Iterator[Fitted]:
+        require_visible(self.folder)
+        sharded = self.reference.open()
+        for number in range(sharded.n_shards):
+            path = _mixtures_file(self.folder, number)
+            doc_topic = np.load(path)
+            lengths = np.load(_lengths_file(path))
+            yield Fitted(sharded.reader.shard(number).ids, doc_topic, lengths)
+
+    def frame(self, columns: Array, number: int) -> pd.DataFrame:
+        """One shard's P(z|d), indexed by id."""
+        require_visible(self.folder)
+        doc_topic = np.load(_mixtures_file(self.folder, number))
+        return pd.DataFrame(doc_topic, index=self.reference.open().reader.shard(number).ids, columns=columns)
+
+
+def _map_shards(function: Callable[..., Any], shards: list[Any], mixtures: Path, *args: Any) -> Iterator[Any]:
+    """``function(shard, mixtures_file, *args)`` for each shard on its worker. The results come in shard order."""
+    for chunk in even_chunks(len(shards), _SHARDS_PER_ROUND):
+        tasks = [
+            task(_run_on_shard, function, shards[number], _mixtures_file(mixtures, number), *args)
+            for number in range(chunk.start, chunk.stop)
+        ]
+        yield from compute(tasks)
+
+
+def _mixtures_file(folder: Path, shard_number: int) -> Path:
+    return folder / f"{shard_number}.npy"
+
+
+def _lengths_file(mixtures_file: Path) -> Path:
+    return mixtures_file.with_suffix(".lengths.npy")
+
+
+def _save_atomically(path: Path, values: Array) -> None:
+    temporary = path.with_name(f"{secrets.token_hex(8)}.npy")
+    np.save(temporary, values)
+    temporary.replace(path)
+
+
+# The rest runs on the workers.
+
+
+class _ShardCounts(NamedTuple):
+    """A shard's counts. They have a column only for each of the model's terms that occurs in the shard."""
+
+    number: int
+    terms: Array  # For each column, the term's number in the model.
+    counts: sparse.csr_array
+    held_out: sparse.csr_array
+    documents: Documents
+
+
+def _load_shard(
+    number: int,
+    *,
+    reference: IndexReference,
+    work_folder: Path,
+    n_topics: int,
+    dtype: Any,
+    n_jobs: int | None,
+    held_out_seed: int | None,
+) -> _ShardCounts:
+    require_visible(work_folder)
+    shard = reference.open().reader.shard(number)
+    corpus_terms = shard.stats.terms.table.find(shard.reader.vocabulary)
+    model_terms = np.load(work_folder / _TERM_NUMBERS_FILE)[corpus_terms]
+    is_modelled = model_terms >= 0
+    new_columns = np.where(is_modelled, is_modelled.cumsum() - 1, -1)
+    counts = keep_columns(shard.counts(), new_columns, int(is_modelled.sum()))
+    held_out = counts[:0]
+    if held_out_seed is not None:
+        counts, held_out = hold_out(counts, HELD_OUT_SHARE, np.random.default_rng([held_out_seed, number]))
+    return _ShardCounts(
+        number=number,
+        terms=model_terms[is_modelled],
+        counts=counts,
+        held_out=held_out,
+        documents=Documents(counts, n_topics, dtype, n_jobs),
+    )
+
+
+def _run_on_shard(function: Callable[..., Any], lazy_shard: LazyObject, mixtures_file: Path, *args: Any) -> Any:
+    """Read the shard's P(z|d) from its file, if there is one yet, and call `function`."""
+    require_visible(mixtures_file.parent)
+    shard = lazy_shard.get()
+    if mixtures_file.exists():
+        shard.documents.start_from(np.load(mixtures_file, mmap_mode="r"))
+    return function(shard, mixtures_file, *args)
+
+
+def _term_totals(shard: _ShardCounts, mixtures_file: Path) -> tuple[Array, Array, float]:
+    return shard.terms, column_sums(shard.counts), float(shard.held_out.sum())
+
+
+def _topic_totals(shard: _ShardCounts, mixtures_file: Path) -> Array:
+    return np.einsum("d,dz->z", shard.counts.sum(axis=1), shard.documents.mixtures, dtype=np.float64)
+
+
+def _sample(shard: _ShardCounts, mixtures_file: Path, doc_offsets: Array, share: float, n_terms: int) -> Rows:
+    """The counts of the shard's sampled documents, with a column for each of the model's terms."""
+    rows = sampled_rows(doc_offsets[shard.number], shard.counts.shape[0], share)
+    return rows_of(keep_columns(shard.counts[rows], shard.terms, n_terms))
+
+
+def _start(
+    shard: _ShardCounts, mixtures_file: Path, topics_file: Path | None = None, beta: float = 1, n_steps: int = 0
+) -> None:
+    shard.documents.start_from(None)
+    if topics_file is not None:
+        shard.documents.fold_in(_read_term_topic(shard, topics_file), beta, n_steps, False)
+    _save_atomically(mixtures_file, shard.documents.mixtures)
+
+
+def _sweep(
+    shard: _ShardCounts, mixtures_file: Path, topics_file: Path, beta: float, reach: float, next_mixtures: Path
+) -> tuple[Array, Array, float]:
+    sums, log_likelihood = shard.documents.sweep(_read_term_topic(shard, topics_file), beta, reach)
+    _save_atomically(_mixtures_file(next_mixtures, shard.number), shard.documents.mixtures)
+    return shard.terms, sums, log_likelihood
+
+
+def _log_likelihood(
+    shard: _ShardCounts, mixtures_file: Path, topics_file: Path, training_totals_file: Path | None
+) -> float:
+    """The log-likelihood of the training tokens or, given the corpus's training totals, of the held-out tokens."""
+    documents = shard.documents
+    if training_totals_file is not None:
+        training_totals = np.load(training_totals_file)[shard.terms]
+        documents = documents.with_counts(predictable(shard.held_out, training_totals))
+    return documents.log_likelihood(_read_term_topic(shard, topics_file))
+
+
+def _finish(shard: _ShardCounts, mixtures_file: Path, topic_weights: Array) -> None:
+    """Give the empty documents the corpus's topic weights, and save each document's length beside P(z|d)."""
+    is_empty = np.diff(shard.counts.indptr) == 0
+    shard.documents.mixtures[is_empty] = topic_weights
+    _save_atomically(mixtures_file, shard.documents.mixtures)
+    _save_atomically(_lengths_file(mixtures_file), shard.counts.sum(axis=1))
+
+
+def _read_term_topic(shard: _ShardCounts, topics_file: Path) -> Array:
+    """The rows of P(w|z) for the shard's terms."""
+    rows = np.load(topics_file, mmap_mode="r")[shard.terms]
+    return padded(rows, rows.dtype)

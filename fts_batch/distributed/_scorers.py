@@ -1,4 +1,7 @@
-"""Scorers over partitions of pairs or queries, against one saved index or against shards."""
+"""Scorers for Dask frames of pairs or queries, on one saved index or on shards.
+
+This file checks the arguments and builds the task graphs. The tasks themselves are in `_scorer_tasks.py`.
+"""
 
 import copy
 import operator
@@ -24,18 +27,27 @@ from fts_batch._tables import (
     read_queries,
     require_no_clash,
 )
-from fts_batch.distributed._across import is_local, works_on_shards
-from fts_batch.distributed._cluster import Residents, dataframes, meta_of, objects_kept, reduced, refuse_printed, task
+from fts_batch.distributed._cluster import (
+    ShardObjects,
+    dask_dataframe,
+    meta_of,
+    refuse_stringified,
+    task,
+    tree_reduce,
+    without_string_conversion,
+)
 from fts_batch.distributed._scorer_tasks import (
-    Parcel,
-    as_run,
-    best_rows,
-    score_on_shards,
-    score_on_whole,
-    search_across,
+    PortableScorer,
+    is_shard_local,
+    load_on_shard,
+    merge_hits,
+    result_frame,
+    score_shards,
+    score_whole_index,
+    search_coordinated,
     search_shard,
-    search_whole,
-    shard_scorer,
+    search_whole_index,
+    works_on_shards,
 )
 from fts_batch.distributed._sharded import ShardedIndex, empty_index, open_any
 from fts_batch.index import Index, corpus_of
@@ -52,11 +64,14 @@ from fts_batch.scoring import (
     source_of,
 )
 
-# The count, its posting and perhaps its weight, and a share of the dense rows and the ids.
+# A shard's memory for each (document, term) pair: the count, the posting, perhaps the weight, and a share of the
+# dense rows and the ids.
 _BYTES_PER_ENTRY = 24
 
 
-def scorer(scorer: Any, index: ShardedIndex | Index | PathLike, *, n_jobs: int | None = 1, **options: Any) -> "OnDask":
+def scorer(
+    scorer: Any, index: ShardedIndex | Index | PathLike, *, n_jobs: int | None = 1, **options: Any
+) -> "DaskScorer":
     """Any scorer, with its scores and rankings, for Dask DataFrames. Results are lazy.
 
     Parameters
@@ -70,30 +85,36 @@ def scorer(scorer: Any, index: ShardedIndex | Index | PathLike, *, n_jobs: int |
     **options
         `given`, `refresh`, `cache` and `device`, as for `load_scorer`.
     """
-    return OnDask(scorer, index, n_jobs, options)
+    return DaskScorer(scorer, index, n_jobs, options)
 
 
-class OnDask(Searcher):
+class DaskScorer(Searcher):
     """What `distributed.scorer` gives. It has `score`, `search` and `count`, and the `spec` that the workers follow."""
 
     def __init__(self, scorer: Any, index: Any, n_jobs: int | None, options: dict[str, Any]) -> None:
-        dataframes()
-        if unknown := options.keys() - {"given", "refresh", "cache", "device"}:
+        dask_dataframe()  # Raises at once if the extra is missing.
+        unknown = options.keys() - {"given", "refresh", "cache", "device"}
+        if unknown:
             raise TypeError(f"distributed.scorer has no option {min(unknown)!r}. Parameters belong in the scorer.")
         self.index: Any = open_any(index) if isinstance(index, str | os.PathLike) else index
-        self.ids, self.n_jobs, given = corpus_of(self.index).ids, n_jobs, options.pop("given", None)
+        self.ids = corpus_of(self.index).ids
         thread_count(n_jobs)
-        running = options | {"n_jobs": n_jobs, "progress": False}
+        self.n_jobs = n_jobs
+        given = options.pop("given", None)
+        worker_options = options | {"n_jobs": n_jobs, "progress": False}
+
+        # `_local` is the scorer in this process. It checks the parameters, and tells the type of the scores.
         if isinstance(self.index, ShardedIndex):
-            self._local = self._for_shards(scorer, given)
-            self._parcel = Parcel(Source(LiveWriter(self._local).spec()), None, running)
-            sizes = [shard.n_entries * _BYTES_PER_ENTRY for shard in self.index.reader.shards]
-            self._residents = Residents(partial(shard_scorer, self.index.reader.reference, self._parcel), sizes)
+            self._local = _scorer_for_shards(scorer, self.index, given)
+            self._portable = PortableScorer(Source(LiveWriter(self._local).spec()), None, worker_options)
+            reader = self.index.reader
+            sizes = [shard.n_entries * _BYTES_PER_ENTRY for shard in reader.shards]
+            self._shard_scorers = ShardObjects(partial(load_on_shard, reader.reference, self._portable), sizes)
         elif self.index.saved_as is None:
             raise ValueError("Workers open an index from its folder. Call index.save(path) first.")
         else:
-            self._local, source = self._for_whole(scorer, given, options)
-            self._parcel = Parcel(source, given, running)
+            self._local, source = _scorer_for_whole_index(scorer, self.index, given, options)
+            self._portable = PortableScorer(source, given, worker_options)
 
     @property
     def spec(self) -> dict[str, Any]:
@@ -114,103 +135,90 @@ class OnDask(Searcher):
         syntax: bool = False,
     ) -> Any:
         """A Dask Series with the index and order of `pairs`. The arguments are as on one machine."""
-        pairs, doc = _as_dask(pairs), self.ids.name if doc is None else doc
-        for name, parameter in ((query, "query="), (doc, "doc=")):
-            column(meta_of(pairs), name, "pairs", parameter)
-        pairs = self._checked(pairs, query)
+        pairs = _as_dask_frame(pairs)
+        doc = self.ids.name if doc is None else doc
+        column(meta_of(pairs), query, "pairs", "query=")
+        column(meta_of(pairs), doc, "pairs", "doc=")
+        pairs = self._with_tokens_checked(pairs, query)
         one_of("missing", missing, ("raise", "nan"))
-        # One blockwise step, or Dask would shuffle by index when the scores are assigned to the pairs.
+        syntax = flag("syntax", syntax)
+
+        # The scores come from one blockwise step, or Dask would shuffle by index to assign them to the pairs.
         meta = pd.Series(index=meta_of(pairs).index, dtype=self._local.dtype, name="score")
         if isinstance(self.index, ShardedIndex):
-            self._residents.handles()
-            work = partial(
-                score_on_shards,
-                self.index.reader.reference,
-                self._residents,
-                self._parcel,
-                missing,
-                flag("syntax", syntax),
-            )
+            self._shard_scorers.handles()  # This client's futures keep the shards loaded between one task and the next.
+            reference = self.index.reader.reference
+            work = partial(score_shards, reference, self._shard_scorers, self._portable, missing, syntax)
             scores = pairs[[query, doc]].map_partitions(work, meta=meta, enforce_metadata=False)
         else:
-            needed = pairs[[query, doc]] if is_local(self._local) else pairs  # A re-ranker may read any column.
-            work = partial(
-                score_on_whole,
-                self.index.saved_as,
-                {"query": query, "doc": doc, "missing": missing, "syntax": flag("syntax", syntax)},
-            )
-            scores = needed.map_partitions(work, _shared(self._parcel), meta=meta, enforce_metadata=False)
-        require_no_clash(["score"] if flag("keep", keep) else [], pairs.columns, "pairs")
-        return pairs.assign(score=scores) if keep else scores
+            needed = pairs[[query, doc]] if is_shard_local(self._local) else pairs  # A re-ranker may read any column.
+            options = {"query": query, "doc": doc, "missing": missing, "syntax": syntax}
+            work = partial(score_whole_index, self.index.saved_as, options)
+            scores = needed.map_partitions(work, _broadcast(self._portable), meta=meta, enforce_metadata=False)
 
-    def _answer(self, queries: Any, request: Request) -> Any:
-        """A result with a partition for each of `queries`. The request goes to every task."""
-        queries = self._checked(_query_frame(queries, request.query, request.qid), request.query)
-        stand_in = scoring.BM25F(empty_index(self.index), dtype=self._local.dtype)  # It gives the run's types.
-        meta = answer(stand_in, meta_of(queries), request._replace(include=None, exclude=None))
-        meta[request.qid] = meta_of(queries)[request.qid]
-        shared = _shared(self._parcel), _shared(request.for_parts(self.ids, self.are_indexed))
-        partitions = queries.to_delayed()
-        runs = [self._search(partition, *shared, list(meta.columns)) for partition in partitions]
-        if len(partitions) > 1:
-            check = task(_require_distinct, [task(operator.itemgetter(request.qid), part) for part in partitions])
-            runs = [task(_after, run, check) for run in runs]
-        with objects_kept():
-            return dataframes().from_delayed(runs, meta, verify_meta=False)
-
-    def _checked(self, frame: Any, query: str) -> Any:
-        """Other analyzers find the same words in a printed list, and text may look like one."""
-        if not self.index.analyzer.pretokenized or query not in frame.columns:
-            return frame
-        return frame.map_partitions(partial(_unprinted, query), meta=meta_of(frame), enforce_metadata=False)
-
-    def _for_whole(self, scorer: Any, given: Any, options: dict[str, Any]) -> tuple[Scorer, Source]:
-        """The scorer is made here too, which checks it, and does once what each worker would do again."""
-        if not isinstance(scorer, Scorer):
-            scorer = (source := source_of(scorer)).made(self.index, given, **options)
-            if source.saved and not options.get("refresh"):
-                return scorer, source
-        elif scorer.index is not self.index and not is_index(identity_of_index(scorer.index), self.index):
-            raise ValueError("The scorer was made on other documents than the index has. Pass its spec in its place.")
-        return scorer, Source(LiveWriter(scorer).spec())
-
-    def _for_shards(self, scorer: Any, given: Any) -> Scorer:
-        """The scorer on an index with no documents."""
-        source = source_of(scorer.spec if isinstance(scorer, Scorer) else scorer)
-        for part in nodes_in(source.spec):
-            if part["kind"] in KINDS and (
-                not works_on_shards(kind_named(part["kind"])) or "index" in part.get("params", {})
-            ):
-                raise ValueError(
-                    f"{part['kind']} needs a whole index here, and this one is in shards. On shards, the lexical "
-                    "scorers, Proximity, RM3 and a Hybrid of those work, all on one index."
-                )
-        spec = LiveWriter(source.made(empty_index(self.index), given, refresh=True)).spec()
-        for part in nodes_in(spec):
-            # No one shard can tell whether a boost is indexed by id, and covers them all.
-            if isinstance(boost := part["params"].get("boost"), pd.Series):
-                factors_by_id(boost, "boost", self.index.reader.all_ids(), are_row_labels=False)
-                part["params"]["boost"] = boost.rename_axis(self.ids.name)
-        return Source(spec).made(empty_index(self.index))
+        if not flag("keep", keep):
+            return scores
+        require_no_clash(["score"], pairs.columns, "pairs")
+        return pairs.assign(score=scores)
 
     def are_indexed(self, ids: pd.Series) -> Array:
         """For the package's own parts: a mask of the ids that the index has."""
         if isinstance(self.index, ShardedIndex):
-            return np.bincount(self.index.reader.locate(ids)[0], minlength=len(ids)) > 0
+            rows, _ = self.index.reader.locate(ids)
+            return np.bincount(rows, minlength=len(ids)) > 0
         return self.ids.find(ids) >= 0
 
-    def _search(self, queries: Any, parcel: Any, request: Any, names: list[Any]) -> Any:
+    def _answer(self, queries: Any, request: Request) -> Any:
+        """The result of `search` or `count`, with a partition for each partition of `queries`."""
+        queries = _as_query_frame(queries, request.query, request.qid)
+        queries = self._with_tokens_checked(queries, request.query)
+        meta = self._empty_result(meta_of(queries), request)
+        portable = _broadcast(self._portable)
+        task_request = _broadcast(request.for_parts(self.ids, self.are_indexed))
+        partitions = queries.to_delayed()
+        results = [self._search_task(partition, portable, task_request, list(meta.columns)) for partition in partitions]
+        if len(partitions) > 1:
+            qids = [task(operator.itemgetter(request.qid), partition) for partition in partitions]
+            check = task(_require_distinct_qids, qids)
+            results = [task(_after_check, result, check) for result in results]
+        with without_string_conversion():
+            return dask_dataframe().from_delayed(results, meta, verify_meta=False)
+
+    def _empty_result(self, no_queries: pd.DataFrame, request: Request) -> pd.DataFrame:
+        """The result's columns and types, from a search of no documents. That also checks the request."""
+        stand_in = scoring.BM25F(empty_index(self.index), dtype=self._local.dtype)
+        result = answer(stand_in, no_queries, request._replace(include=None, exclude=None))
+        result[request.qid] = no_queries[request.qid]
+        return result
+
+    def _search_task(self, queries: Any, portable: Any, request: Any, names: list[Any]) -> Any:
+        """The result for one partition of queries. All the arguments but the column `names` are tasks."""
         if not isinstance(self.index, ShardedIndex):
-            return task(partial(search_whole, self.index.saved_as), parcel, queries, request)
-        handles = self._residents.handles()
-        if is_local(self._local):
-            rows = reduced(best_rows, [task(search_shard, handle, queries, request) for handle in handles], request)
+            return task(partial(search_whole_index, self.index.saved_as), portable, queries, request)
+        reader = self.index.reader
+        handles = self._shard_scorers.handles()
+        if is_shard_local(self._local):
+            shard_hits = [
+                task(search_shard, handle, first_doc, queries, request)
+                for handle, first_doc in zip(handles, reader.doc_offsets[:-1].tolist(), strict=True)
+            ]
+            hits = tree_reduce(merge_hits, shard_hits, request)
         else:
-            rows = task(partial(search_across, self.index.reader.reference, self._residents), parcel, queries, request)
-        return task(as_run, rows, queries, request, names)
+            hits = task(partial(search_coordinated, reader.reference, self._shard_scorers), portable, queries, request)
+        return task(result_frame, hits, queries, request, names)
+
+    def _with_tokens_checked(self, frame: Any, query: str) -> Any:
+        """The frame, with a lazy check that Dask has not converted lists of tokens to strings.
+
+        Only a pretokenized index needs it. Other analyzers find the same words in the string, and their queries may
+        rightly look like lists.
+        """
+        if not self.index.analyzer.pretokenized or query not in frame.columns:
+            return frame
+        return frame.map_partitions(partial(_check_tokens, query), meta=meta_of(frame), enforce_metadata=False)
 
 
-class _Lexical(OnDask):
+class _LexicalDaskScorer(DaskScorer):
     """`distributed.scorer` for the scorer of the same name in `fts_batch`, with that one's options."""
 
     def __init__(self, index: ShardedIndex | Index | PathLike, *, n_jobs: int | None = 1, **options: Any) -> None:
@@ -218,19 +226,19 @@ class _Lexical(OnDask):
         super().__init__(node(type(self).__name__, **options), index, n_jobs, {})
 
 
-class BM25F(_Lexical):
-    __doc__ = _Lexical.__doc__
+class BM25F(_LexicalDaskScorer):
+    __doc__ = _LexicalDaskScorer.__doc__
 
 
-class TfIdf(_Lexical):
-    __doc__ = _Lexical.__doc__
+class TfIdf(_LexicalDaskScorer):
+    __doc__ = _LexicalDaskScorer.__doc__
 
 
-class QueryLikelihood(_Lexical):
-    __doc__ = _Lexical.__doc__
+class QueryLikelihood(_LexicalDaskScorer):
+    __doc__ = _LexicalDaskScorer.__doc__
 
 
-class Proximity(OnDask):
+class Proximity(DaskScorer):
     """`fts_batch.Proximity` over a `BM25F` on Dask, with the same arguments."""
 
     def __init__(self, bm25: BM25F, **options: Any) -> None:
@@ -239,43 +247,86 @@ class Proximity(OnDask):
         super().__init__(node("Proximity", bm25=bm25.spec, **options), bm25.index, bm25.n_jobs, {})
 
 
-def _unprinted(query: str, frame: pd.DataFrame) -> pd.DataFrame:
-    refuse_printed(frame[query])
+def _scorer_for_whole_index(scorer: Any, index: Index, given: Any, options: dict[str, Any]) -> tuple[Scorer, Source]:
+    """The scorer in this process, and the source from which the workers load it.
+
+    What a scorer precomputes, such as document vectors, is computed here once, and not again by each worker.
+    """
+    if isinstance(scorer, Scorer):
+        if scorer.index is not index and not is_index(identity_of_index(scorer.index), index):
+            raise ValueError("The scorer was made on other documents than the index has. Pass its spec in its place.")
+    else:
+        source = source_of(scorer)
+        scorer = source.made(index, given, **options)
+        if source.saved and not options.get("refresh"):  # The workers can read everything from the saved folder.
+            return scorer, source
+    return scorer, Source(LiveWriter(scorer).spec())
+
+
+def _scorer_for_shards(scorer: Any, index: ShardedIndex, given: Any) -> Scorer:
+    """The scorer on an index that has the statistics of the shards, but no documents."""
+    source = source_of(scorer.spec if isinstance(scorer, Scorer) else scorer)
+    for part in nodes_in(source.spec):
+        if part["kind"] not in KINDS:
+            continue
+        has_second_index = "index" in part.get("params", {})
+        if has_second_index or not works_on_shards(kind_named(part["kind"])):
+            raise ValueError(
+                f"{part['kind']} needs a whole index here, and this one is in shards. On shards, the lexical "
+                "scorers, Proximity, RM3 and a Hybrid of those work, all on one index."
+            )
+    spec = LiveWriter(source.made(empty_index(index), given, refresh=True)).spec()
+    for part in nodes_in(spec):
+        boost = part["params"].get("boost")
+        if isinstance(boost, pd.Series):
+            # No single shard can check that a boost is indexed by id and covers every document, so it is done here.
+            factors_by_id(boost, "boost", index.reader.all_ids(), are_row_labels=False)
+            part["params"]["boost"] = boost.rename_axis(index.reader.ids.name)
+    return Source(spec).made(empty_index(index))
+
+
+def _as_query_frame(queries: Any, query: str, qid: str) -> Any:
+    """Queries in any accepted form as a Dask frame, in which each query lies within one partition."""
+    if isinstance(queries, dask_dataframe().Series):
+        return queries.to_frame(query).assign(**{qid: queries.index.to_series()})
+    if not isinstance(queries, dask_dataframe().DataFrame):
+        qids, cells = read_queries(queries, query, qid)
+        rows = query_rows(queries, cells, query, qid).reset_index(drop=True)
+        return _as_dask_frame(rows.assign(**{qid: qids.labels.array, query: cells.array}))
+    if lists_terms(queries, query):  # There is a row for each weighted term, and a query's rows may lie anywhere.
+        return queries.repartition(npartitions=1)
+    return queries
+
+
+def _as_dask_frame(frame: Any) -> Any:
+    if isinstance(frame, pd.DataFrame):
+        with without_string_conversion():
+            return dask_dataframe().from_pandas(frame, npartitions=1, sort=False)
+    if not isinstance(frame, dask_dataframe().DataFrame):
+        raise TypeError(f"pairs must be a Dask or pandas DataFrame; got {type_name(frame)}.")
     return frame
 
 
-def _require_distinct(qids: list[pd.Series]) -> None:
-    if (every := joined_ids(qids)).duplicated().any():
+def _broadcast(value: Any) -> Any:
+    """A task that gives `value`. As the argument of many tasks, the value is then sent to each worker only once."""
+    return task(partial(copy.copy, value))
+
+
+def _check_tokens(query: str, frame: pd.DataFrame) -> pd.DataFrame:
+    refuse_stringified(frame[query])
+    return frame
+
+
+def _require_distinct_qids(partitions: list[pd.Series]) -> None:
+    qids = joined_ids(partitions)
+    repeated = qids[qids.duplicated()]
+    if len(repeated):
         raise ValueError(
-            f"Several queries have the {every.name} {brief(every[every.duplicated()].tolist()[0])}. Dask numbers the "
+            f"Several queries have the {qids.name} {brief(repeated.tolist()[0])}. Dask numbers the "
             "rows of each file from 0, so give the queries a column of ids that are distinct over all partitions."
         )
 
 
-def _after(result: Any, _: Any) -> Any:
+def _after_check(result: Any, check: None) -> Any:
+    """As a task, this makes `result` wait for the task `check`, and fail with it."""
     return result
-
-
-def _shared(value: Any) -> Any:
-    """An argument of many tasks, which is then sent to each worker once."""
-    return task(partial(copy.copy, value))
-
-
-def _query_frame(queries: Any, query: str, qid: str) -> Any:
-    if isinstance(queries, dataframes().Series):
-        return queries.to_frame(query).assign(**{qid: queries.index.to_series()})
-    if not isinstance(queries, dataframes().DataFrame):
-        qids, cells = read_queries(queries, query, qid)
-        rows = query_rows(queries, cells, query, qid).reset_index(drop=True)
-        return _as_dask(rows.assign(**{qid: qids.labels.array, query: cells.array}))
-    # A query's weighted terms may lie in any partition.
-    return queries.repartition(npartitions=1) if lists_terms(queries, query) else queries
-
-
-def _as_dask(frame: Any) -> Any:
-    if isinstance(frame, pd.DataFrame):
-        with objects_kept():
-            return dataframes().from_pandas(frame, npartitions=1, sort=False)
-    if not isinstance(frame, dataframes().DataFrame):
-        raise TypeError(f"pairs must be a Dask or pandas DataFrame; got {type_name(frame)}.")
-    return frame

@@ -1,8 +1,12 @@
-"""A sharded index: ordinary saved indexes, the statistics of them all, and a directory of their ids.
+"""A sharded index: ordinary saved indexes, the statistics of the whole corpus, and a directory of their ids.
 
-Its arrays are the whole corpus's ``terms``, ``doc_freq`` and ``F-totals`` (with a stemmer, also ``words`` and
-``word_doc_freq``), ``first_id``, an empty ``stored-C`` of each stored column's type, and the sorted ``id_hashes`` with
-their ``id_shards``. Each shard is a saved index inside the data folder, with a folder of its postings beside it.
+Each shard is a saved index inside the data folder, with a folder of its postings beside it. The arrays are:
+
+- ``terms``, ``doc_freq`` and ``F-totals``: the corpus's vocabulary, each term's document frequency, and its
+  collection frequency in field number F.
+- ``words`` and ``word_doc_freq``: the same for words as they were written, if the analyzer changes them.
+- ``first_id``, and an empty ``stored-C`` for each stored column: these carry only their types.
+- ``id_hashes`` and ``id_shards``: the sorted hashes of all the ids, and the shard that holds each id.
 """
 
 import dataclasses
@@ -14,7 +18,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from fts_batch._arrays import entries_between
+from fts_batch._arrays import entries_between, offsets_of
 from fts_batch._runtime import Array, ProcessLock
 from fts_batch._storage import PathLike, Saved, kind_of, load
 from fts_batch._tables import Ids, joined_ids, joined_stores, labels_from_saved
@@ -22,16 +26,21 @@ from fts_batch.distributed._cluster import require_visible
 from fts_batch.index import CorpusStats, Index, reopen, scorers_from_saved, stored_from_saved, stored_scorers
 from fts_batch.text import analyzer_from_saved
 
-SHARDED, POSTINGS = "ShardedIndex", "Postings"
-_OPENING = ProcessLock()
+# The kinds that the manifests name.
+SHARDED = "ShardedIndex"
+POSTINGS = "Postings"
+
+_OPEN_LOCK = ProcessLock()
 
 
 class Shard(NamedTuple):
+    """A shard's entry in the manifest."""
+
     folder: str
     fingerprint: str
     n_docs: int
-    n_entries: int
-    postings: str = ""  # The folder of those that were stored for the statistics of all the shards.
+    n_entries: int  # The number of distinct (document, term) pairs.
+    postings: str  # The folder of its postings, which are weighted by the whole corpus's statistics. Empty if none.
 
 
 class ShardedIndex:
@@ -46,10 +55,14 @@ class ShardedIndex:
     """
 
     def __init__(self, saved: Saved) -> None:
-        self.reader = reader = ShardReader(saved)
-        self.path, self.fields, self.n_shards = saved.path, list(reader.stats.total_length), len(reader.shards)
-        self.analyzer, self.stats, self.stored = reader.analyzer, reader.stats, reader.stored.names
-        self.has_positions = saved.settings.get("positions", False)
+        self.reader = ShardReader(saved)
+        self.path = saved.path
+        self.fields = list(self.reader.stats.total_length)
+        self.analyzer = self.reader.analyzer
+        self.stats = self.reader.stats
+        self.stored = self.reader.stored.names
+        self.has_positions = saved.settings["positions"]
+        self.n_shards = len(self.reader.shards)
 
     def __len__(self) -> int:
         return self.stats.n_docs
@@ -58,36 +71,52 @@ class ShardedIndex:
         return f"<ShardedIndex of {len(self):,} documents in {self.n_shards} shards, with fields {self.fields}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Reference.open, (self.reader.reference,)
+        return IndexReference.open, (self.reader.reference,)
 
 
 class ShardReader:
-    """What other modules may know of a sharded index. In `ids`, one id stands for the name and type of them all."""
+    """What other modules may know of a sharded index.
+
+    Attributes
+    ----------
+    ids, stored
+        These give only the names and types of the id column and the stored columns. The values are in the shards.
+    doc_offsets : array of shape (n_shards + 1,)
+        Documents are numbered through all the shards in order. Shard i has ``doc_offsets[i]:doc_offsets[i + 1]``.
+    """
 
     def __init__(self, saved: Saved) -> None:
-        settings, self._saved = saved.settings, saved
-        self.reference, self.folder = Reference(saved.path, saved.fingerprint), saved.path / saved.fingerprint
-        self.analyzer = analyzer_from_saved(
-            settings["analyzer"], saved.path, saved.arrays.get("words"), saved.arrays["terms"]
-        )
+        settings = saved.settings
+        terms = saved.arrays["terms"]
+        words = saved.arrays.get("words")
+        self._saved = saved
+        self.reference = IndexReference(saved.path, saved.fingerprint)
+        self.folder = saved.path / saved.fingerprint
+        self.analyzer = analyzer_from_saved(settings["analyzer"], saved.path, words, terms)
         self.shards = [Shard(**shard) for shard in settings["shards"]]
+        self.doc_offsets = offsets_of(np.array([shard.n_docs for shard in self.shards]))
         self.ids = Ids(labels_from_saved(settings["ids"], saved.arrays["first_id"]))
-        self.stored = stored_from_saved(saved, 0)  # Only their names and types.
-        n_docs, terms = sum(shard.n_docs for shard in self.shards), saved.arrays["terms"]
-        words = (saved.arrays["words"], saved.numbers("word_doc_freq")) if "words" in saved.arrays else None
+        self.stored = stored_from_saved(saved, 0)
         self.stats = CorpusStats(
-            n_docs, terms, saved.numbers("doc_freq"), settings["total_length"], self._totals, words
+            n_docs=int(self.doc_offsets[-1]),
+            terms=terms,
+            doc_freq=saved.numbers("doc_freq"),
+            total_length=settings["total_length"],
+            count_field=self._term_totals,
+            words=None if words is None else (words, saved.numbers("word_doc_freq")),
         )
 
     def shard(self, number: int) -> Index:
-        """One shard, which scores as a part of the whole."""
-        shard, scorers = self.shards[number], None
+        """One shard, as an index that is scored under the whole corpus's statistics."""
+        shard = self.shards[number]
+        postings = None
         if shard.postings:
-            scorers = load(self.folder / shard.postings, POSTINGS, scorers_from_saved, check=False)
-        return Index(reopen(self.folder / shard.folder, shard.fingerprint).reader.contents, self.stats, scorers)
+            postings = load(self.folder / shard.postings, POSTINGS, scorers_from_saved, check=False)
+        contents = reopen(self.folder / shard.folder, shard.fingerprint).reader.contents
+        return Index(contents, self.stats, postings)
 
     def check(self) -> list[dict[str, Any]]:
-        """Check every shard now. Gives the labels of the scorers whose postings they have."""
+        """Verify every shard's checksums now. Gives the labels of the scorers whose postings the shards store."""
         for shard in self.shards:
             Index.load(self.folder / shard.folder, check=True)
             if shard.postings:
@@ -99,26 +128,36 @@ class ShardReader:
         return Ids(joined_ids(parts), known_unique=True)
 
     def real_words(self, n_jobs: int | None) -> tuple[pa.LargeStringArray, Array]:
+        """The corpus's words as they were written, and their document frequencies."""
         return self.stats.words or (self.stats.terms.vocabulary, self.stats.terms.doc_freq)
 
     def locate(self, ids: pd.Series) -> tuple[Array, Array]:
-        """Pairs of a row of `ids` and a shard that may hold it. Ids that share a hash lead to more than one."""
-        self.ids.find(ids.dropna().iloc[:1])  # Raises if the ids are of the wrong kind.
+        """Pairs of a row of `ids` and a shard that may hold that id. A hash collision gives a row several shards."""
+        self.ids.find(ids.dropna().iloc[:1])  # Raises if the ids are of the wrong type.
         rows = np.flatnonzero(ids.notna())
         hashes = self.ids.hashes(ids.iloc[rows] if len(rows) < len(ids) else ids)
-        known = self._saved.numbers("id_hashes")
-        order = np.argsort(hashes)  # Sorted look-ups stay in the cache.
+        order = np.argsort(hashes)  # Binary searches in sorted order stay in the CPU's cache.
         hashes = hashes[order]
-        owners, entries = entries_between(np.searchsorted(known, hashes), np.searchsorted(known, hashes, "right"))
-        return rows[order[owners]], self._saved.numbers("id_shards")[entries]
+        indexed_hashes = self._saved.numbers("id_hashes")
+        starts = np.searchsorted(indexed_hashes, hashes)
+        ends = np.searchsorted(indexed_hashes, hashes, "right")
+        found, entries = entries_between(starts, ends)
+        return rows[order[found]], self._saved.numbers("id_shards")[entries]
 
-    def _totals(self, field: str) -> Array:
-        if (name := f"{list(self.stats.total_length).index(field)}-totals") in self._saved.arrays:
-            return self._saved.numbers(name)
-        totals = np.zeros(len(self.stats.terms.vocabulary))  # Format 1 did not store them.
-        for reader in (self.shard(number).reader for number in range(len(self.shards))):
-            totals[self.stats.terms.table.find(reader.vocabulary)] += reader.counts[field].sum(axis=0, dtype=float)
+    def _term_totals(self, field: str) -> Array:
+        """Each term's collection frequency in a field."""
+        if not self._saved.settings.get("lacks_term_totals"):  # Only a migration writes this setting.
+            return self._saved.numbers(term_totals_name(list(self.stats.total_length).index(field)))
+        totals = np.zeros(len(self.stats.terms.vocabulary))
+        for number in range(len(self.shards)):
+            reader = self.shard(number).reader
+            terms = self.stats.terms.table.find(reader.vocabulary)
+            totals[terms] += reader.counts[field].sum(axis=0, dtype=float)
         return totals
+
+
+def term_totals_name(field_number: int) -> str:
+    return f"{field_number}-totals"
 
 
 def open_index(path: PathLike) -> ShardedIndex:
@@ -131,27 +170,33 @@ def open_any(path: PathLike) -> Index | ShardedIndex:
     return open_index(path) if kind_of(path) == SHARDED else Index.load(path)
 
 
-class Reference(NamedTuple):
-    """What tasks carry. A scheduler unpickles every task, and need not be able to see the folder."""
+class IndexReference(NamedTuple):
+    """What a task carries in place of a `ShardedIndex`.
+
+    The scheduler unpickles every task. Unpickling an index would open its folder, which the scheduler may not see.
+    """
 
     path: Path
     fingerprint: str
 
     def open(self) -> ShardedIndex:
-        with _OPENING:
-            return _opened(*self)
+        with _OPEN_LOCK:
+            return _cached_index(self.path, self.fingerprint)
 
 
 @functools.lru_cache(maxsize=2)
-def _opened(path: Path, fingerprint: str) -> ShardedIndex:
+def _cached_index(path: Path, fingerprint: str) -> ShardedIndex:
     require_visible(path / fingerprint)
     return open_index(path)
 
 
 def empty_index(index: Index | ShardedIndex) -> Index:
-    """An index with no documents, but with the fields, the types and the statistics of this one."""
-    ids, stored = index.reader.ids, joined_stores([index.reader.stored.table(np.arange(0))])
-    nothing = pd.DataFrame({ids.name: ids.take(np.arange(0))} | dict.fromkeys(index.fields, ""))
-    options = {"id_column": ids.name, "analyzer": index.analyzer, "positions": index.has_positions}
-    contents = Index.build(nothing, index.fields, **options).reader.contents
-    return Index(dataclasses.replace(contents, stored=stored), index.stats)
+    """An index with no documents, but with the fields, the types and the statistics of the given one."""
+    no_rows = np.arange(0)
+    ids = index.reader.ids
+    stored = joined_stores([index.reader.stored.table(no_rows)])
+    no_docs = pd.DataFrame({ids.name: ids.take(no_rows)} | dict.fromkeys(index.fields, ""))
+    empty = Index.build(
+        no_docs, index.fields, id_column=ids.name, analyzer=index.analyzer, positions=index.has_positions
+    )
+    return Index(dataclasses.replace(empty.reader.contents, stored=stored), index.stats)

@@ -1,27 +1,33 @@
 """How good is a ranking?"""
 
-from fts_batch.evaluation._best_passage import best_passage
-from fts_batch.evaluation._evaluate import compare, evaluate
-from fts_batch.evaluation._fuse import fuse
-from fts_batch.evaluation._judgments import ColumnNames, Judgments, judgments_for, read_labels, whole_labels
-from fts_batch.evaluation._measures import Judge
+from fts_batch.evaluation._evaluate import Judge, compare, evaluate
+from fts_batch.evaluation._fusion import best_passage, fuse
 from fts_batch.evaluation._runs import (
+    ColumnNames,
+    Judgments,
+    as_floats,
     as_rows,
     doc_column,
+    judgments_for,
     mostly_repeats,
-    numbers,
-    places,
     query_groups,
     query_numbers,
+    read_labels,
+    run_ranks,
     shared_codes,
     some_ids,
     tie_order,
+    whole_labels,
 )
+
+numbers = as_floats
+places = run_ranks
 
 __all__ = [
     "ColumnNames",
     "Judge",
     "Judgments",
+    "as_floats",
     "as_rows",
     "best_passage",
     "compare",
@@ -35,6 +41,7 @@ __all__ = [
     "query_groups",
     "query_numbers",
     "read_labels",
+    "run_ranks",
     "shared_codes",
     "some_ids",
     "tie_order",

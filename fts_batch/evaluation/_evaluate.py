@@ -1,30 +1,40 @@
-"""Measuring runs, and comparing them query by query."""
+"""Measuring runs against judgments, and comparing runs query by query. The measures are those of ir-measures."""
 
+import itertools
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from fts_batch._arrays import pair_keys, places_in, sorted_distinct
-from fts_batch._runtime import Array, warn
+from fts_batch._arrays import offsets_of, pair_keys, places_in, sorted_distinct
+from fts_batch._runtime import Array, import_extra, warn
 from fts_batch._tables import accepts_tables, column, finite_numbers, first_rows
-from fts_batch.evaluation._judgments import ColumnNames, Judgments, standard_qrels, whole_labels
-from fts_batch.evaluation._measures import Judge, measure_names
 from fts_batch.evaluation._runs import (
+    HIGHEST_LABEL,
+    ColumnNames,
+    Judgments,
     as_rows,
     doc_column,
     mostly_repeats,
-    places,
     query_groups,
     query_numbers,
     require_distinct,
+    run_ranks,
     shared_codes,
+    standard_qrels,
     tie_order,
+    whole_labels,
 )
 
-_TIE = 1e-9
-_MOST_TO_PERMUTE = 200
+# Two values of a measure that differ by no more than this are a tie.
+_TIE_TOLERANCE = 1e-9
+_MAX_QUERIES_TO_PERMUTE = 200
+_MAX_CUTOFF = 2**31 - 1
+# gdeval, which computes the measures whose gain is exponential in the label, takes no higher label.
+_MAX_EXPONENTIAL_LABEL = 4
+# A document number that no run holds.
+_DUMMY_DOC = -1
 
 
 def evaluate(
@@ -68,27 +78,67 @@ def evaluate(
     """
     if isinstance(qrels, str | list | tuple):
         raise TypeError(f"qrels must be a table. To measure one table, name the measures: measures={qrels!r:.80}.")
-    result = _evaluated(run, qrels, measures, per_query, ColumnNames(query, qid, doc, label), score)
+    names = ColumnNames(query=query, qid=qid, doc=doc, label=label)
+    result = _evaluate_tables(run, qrels, measures, per_query, names, score)
     return result if per_query else pd.Series(result)
 
 
 @accepts_tables
-def _evaluated(
+def _evaluate_tables(
     run: pd.DataFrame, qrels: pd.DataFrame | None, measures: Any, per_query: bool, names: ColumnNames, score: str
 ) -> Any:
-    """The means come as a dict, since another library's Series would lose their names."""
-    query, qid, doc, label = names
-    run, qrels = as_rows(run, qid, score), as_rows(qrels, qid, label)
+    """The means are returned as a dict. A Series would be converted to the caller's library, and lose its labels."""
+    run = as_rows(run, names.qid, score)
+    qrels = as_rows(qrels, names.qid, names.label)
     if qrels is None:
-        run, qrels, qid, doc = _split(run, score, label, query, qid, doc)
+        run, qrels, names = _split_labelled_rows(run, names, score)
     else:
         if score != "score":
             run = run.assign(score=finite_numbers(run, score, "the run"))
             run = run.drop(columns=[score, "rank"], errors="ignore")
-        if label != "label":
-            qrels = qrels.assign(label=whole_labels(qrels, label, "qrels")).drop(columns=label)
-    values, overall = _measured("the run", run, qrels, measure_names(measures), qid, doc)
-    return values if per_query else overall.to_dict()
+        if names.label != "label":
+            qrels = qrels.assign(label=whole_labels(qrels, names.label, "qrels")).drop(columns=names.label)
+    results = _measure_run("the run", run, qrels, _measure_list(measures), names.qid, names.doc)
+    return results.per_query if per_query else results.overall.to_dict()
+
+
+def _measure_list(measures: Any) -> list[Any]:
+    is_several = isinstance(measures, Iterable) and not isinstance(measures, str)
+    names = list(measures) if is_several else [measures]
+    if not names:
+        raise ValueError('measures must name at least one measure, such as "nDCG@10".')
+    return names
+
+
+def _split_labelled_rows(
+    rows: pd.DataFrame, names: ColumnNames, score: str
+) -> tuple[pd.DataFrame, pd.DataFrame, ColumnNames]:
+    """One table of scores and labels as a run, its qrels and their column names. Each row is a document of its own."""
+    qids, queries = query_groups(rows, names.query, names.qid)
+    labels = whole_labels(rows, names.label, "rows")
+    column(rows, score, "rows", "score=")
+    if score == names.label:
+        raise ValueError(f"Column {score!r} cannot be both the score and the label. Name another in score= or label=.")
+    scores = finite_numbers(rows, score, "rows")
+
+    # Among ties the lowest label comes first, so that a table that is sorted by label earns nothing by that.
+    if names.doc is None and "docno" not in rows.columns:
+        order = np.lexsort((labels, -scores, queries))
+    else:
+        doc = "docno" if names.doc is None else names.doc
+        shared_codes({"rows": rows}, doc, "doc=")  # Checks the ids.
+        id_order = tie_order(column(rows, doc, "rows", "doc="))
+        if mostly_repeats(queries, -id_order):
+            raise ValueError(
+                "Most rows repeat a query and document, so a few documents would fill the top ranks. Keep one row for "
+                "each pair. For a click log, click_model gives those."
+            )
+        order = np.lexsort((labels, id_order, -scores, queries))
+
+    pairs = pd.DataFrame({qids.name: qids.take(queries[order]), "row": np.arange(len(rows))})
+    run = pairs.assign(rank=pairs["row"])
+    qrels = pairs.assign(label=labels[order])
+    return run, qrels, names._replace(qid=qids.name, doc="row")
 
 
 @accepts_tables
@@ -110,46 +160,52 @@ def compare(
     """
     if not isinstance(runs, Mapping) or not runs:
         raise ValueError('runs must map names to runs, as in {"baseline": run, "new": other}.')
-    results = [_measured(f"run {name!r}", runs[name], qrels, [measure], qid, doc) for name in runs]
-    baseline, rows = results[0][0].iloc[:, 0], []
-    by_id = np.argsort(query_numbers(baseline.index.to_series()))
-    for values, overall in results:
-        change = (values.iloc[:, 0] - baseline).iloc[by_id].fillna(0)
-        won = change[change > _TIE].sort_values(ascending=False, kind="stable").index.tolist()
-        lost = change[change < -_TIE].sort_values(kind="stable").index.tolist()
-        counts = len(won), len(change) - len(won) - len(lost), len(lost)
-        rows.append([overall.iloc[0], *counts, _p_value(change.to_numpy()), won, lost])
-    columns = ["mean", "wins", "ties", "losses", "p_value", "won", "lost"]
-    return pd.DataFrame(rows, pd.Index(list(runs), name="run"), columns)
+    results = [_measure_run(f"run {name!r}", run, qrels, [measure], qid, doc) for name, run in runs.items()]
+    baseline = results[0].per_query.iloc[:, 0]
+    by_id = np.argsort(query_numbers(baseline.index.to_series()))  # The p-value must not depend on the tables' order.
+    rows = []
+    for result in results:
+        change = (result.per_query.iloc[:, 0] - baseline).iloc[by_id].fillna(0)
+        won = change[change > _TIE_TOLERANCE].sort_values(ascending=False, kind="stable").index.tolist()
+        lost = change[change < -_TIE_TOLERANCE].sort_values(kind="stable").index.tolist()
+        rows.append(
+            {
+                "mean": result.overall.iloc[0],
+                "wins": len(won),
+                "ties": len(change) - len(won) - len(lost),
+                "losses": len(lost),
+                "p_value": _paired_p_value(change.to_numpy()),
+                "won": won,
+                "lost": lost,
+            }
+        )
+    return pd.DataFrame(rows, index=pd.Index(list(runs), name="run"))
 
 
-def _split(
-    rows: pd.DataFrame, score: str, label: str, query: str, qid: str, doc: str | None
-) -> tuple[pd.DataFrame, pd.DataFrame, Any, str]:
-    """One table as a run and its judgments, in which each row is a document of its own, and their id columns."""
-    (qids, queries), labels = query_groups(rows, query, qid), whole_labels(rows, label, "rows")
-    column(rows, score, "rows", "score=")
-    if score == label:
-        raise ValueError(f"Column {score!r} cannot be both the score and the label. Name another in score= or label=.")
-    keys = [labels, -finite_numbers(rows, score, "rows"), queries]
-    if doc is not None or "docno" in rows.columns:
-        shared_codes({"rows": rows}, name := "docno" if doc is None else doc, "doc=")
-        keys.insert(1, tie_order(column(rows, name, "rows", "doc=")))
-        if mostly_repeats(queries, -keys[1]):
-            raise ValueError(
-                "Most rows repeat a query and document, so a few documents would fill the top ranks. Keep one row for "
-                "each pair. For a click log, click_model gives those."
-            )
-    order = np.lexsort(keys)
-    pairs = pd.DataFrame({qids.name: qids.take(queries[order]), "row": np.arange(len(rows))})
-    return pairs.assign(rank=pairs["row"]), pairs.assign(label=labels[order]), qids.name, "row"
+def _paired_p_value(changes: Array) -> float:
+    """A sign-flip permutation test, which is valid for few queries. With many, the t-test agrees and is quicker."""
+    from scipy import stats
+
+    untied = changes[np.abs(changes) > _TIE_TOLERANCE]
+    if len(untied) < 2:
+        return 1.0
+    if len(untied) <= _MAX_QUERIES_TO_PERMUTE:
+        return float(stats.permutation_test((untied,), np.mean, permutation_type="samples", random_state=0).pvalue)
+    if np.ptp(changes) > _TIE_TOLERANCE:
+        return float(stats.ttest_1samp(changes, 0).pvalue)
+    return 0.0  # Every query changed by the same amount, so the t-test has no variance to divide by.
 
 
-def _measured(
+class _Results(NamedTuple):
+    per_query: pd.DataFrame  # A row for each judged query, and a column for each measure.
+    overall: pd.Series
+
+
+def _measure_run(
     what: str, run: pd.DataFrame, qrels: pd.DataFrame, measures: list[Any], qid: str, doc: str | None
-) -> tuple[pd.DataFrame, pd.Series]:
-    """Each measure for each judged query, and over all of them."""
-    run, qrels = as_rows(run, qid, "score"), as_rows(qrels, qid, "label")
+) -> _Results:
+    run = as_rows(run, qid, "score")
+    qrels = as_rows(qrels, qid, "label")
     if isinstance(run, pd.DataFrame) and isinstance(qrels, pd.DataFrame) and (qid in run) != (qid in qrels):
         raise ValueError(
             f"{what} has the columns {list(run)!r:.300}, and qrels has {list(qrels)!r:.300}. Both need {qid!r}, and "
@@ -157,46 +213,153 @@ def _measured(
         )
     doc = doc_column(run, what, qid, doc, qrels)
     qrels = standard_qrels(qrels, qid, doc)
+
     frames = {"qrels": qrels, what: run}
     (judged_queries, queries), _ = shared_codes(frames, qid, "qid=")
     (judged_docs, docs), _ = shared_codes(frames, doc, "doc=")
     require_distinct(qrels, "qrels", judged_queries, judged_docs)
-    if "score" in run.columns:  # A log may show a pair many times.
-        is_first = (
-            ~pd.DataFrame({"pair": pair_keys(queries, docs), "score": run["score"].array}).duplicated().to_numpy()
-        )
-        run, queries, docs = run[is_first], queries[is_first], docs[is_first]
+    if "score" in run.columns:  # A log may show a pair many times. With the same score each time, it counts once.
+        scored_pairs = pd.DataFrame({"pair": pair_keys(queries, docs), "score": run["score"].array})
+        is_first = ~scored_pairs.duplicated().to_numpy()
+        run = run[is_first]
+        queries = queries[is_first]
+        docs = docs[is_first]
     require_distinct(run, what, queries, docs)
-    judgments = Judgments(judged_queries, judged_docs, qrels["label"].to_numpy())
-    ranking, values, overall = (queries, docs, places(run, what, queries, doc)), {}, {}
+
+    judgments = Judgments(queries=judged_queries, docs=judged_docs, labels=qrels["label"].to_numpy())
+    ranks = run_ranks(run, what, queries, doc)
+    per_query = {}
+    overall = {}
     for measure in measures:
-        judge, name = Judge(judgments, measure), str(measure)
-        values[name] = judge(*ranking)
-        overall[name] = judge.overall(values[name])
+        name = str(measure)
+        evaluator = Judge(judgments, measure)
+        per_query[name] = evaluator(queries, docs, ranks)
+        overall[name] = evaluator.overall(per_query[name])
     _warn_of_mismatch(what, queries, docs, judgments)
-    return pd.DataFrame(values, pd.Index(qrels[qid].iloc[first_rows(judged_queries)])), pd.Series(overall)
+    judged_qids = pd.Index(qrels[qid].iloc[first_rows(judged_queries)])
+    return _Results(pd.DataFrame(per_query, index=judged_qids), pd.Series(overall))
 
 
 def _warn_of_mismatch(what: str, queries: Array, docs: Array, judgments: Judgments) -> None:
-    asked, judged = sorted_distinct(queries), sorted_distinct(judgments.queries)
-    if not np.array_equal(asked, judged):
-        n_both = np.isin(asked, judged).sum()
-        gaps = {
+    answered = sorted_distinct(queries)
+    judged = sorted_distinct(judgments.queries)
+    if not np.array_equal(answered, judged):
+        n_both = np.isin(answered, judged).sum()
+        problems = {
             f"judged queries have no results in {what}, and count as zero": len(judged) - n_both,
-            "queries have no judgments, and are left out": len(asked) - n_both,
+            "queries have no judgments, and are left out": len(answered) - n_both,
         }
-        warn("; ".join(f"{count:,} {gap}" for gap, count in gaps.items() if count) + ".")
+        warn("; ".join(f"{count:,} {problem}" for problem, count in problems.items() if count) + ".")
     if len(docs) and places_in(pair_keys(judgments.queries, judgments.docs), pair_keys(queries, docs)).max() < 0:
         warn(f"The judgments and {what} share no document id in any query. Check that both use the same ids.")
 
 
-def _p_value(changes: Array) -> float:
-    """A sign-flip test, which is honest about few queries. With many, the t-test agrees and is quicker."""
-    from scipy import stats
+class Judge:
+    """Computes one measure for rankings of numbered queries and documents.
 
-    untied = changes[np.abs(changes) > _TIE]
-    if len(untied) < 2:
-        return 1.0
-    if len(untied) > _MOST_TO_PERMUTE:
-        return float(stats.ttest_1samp(changes, 0).pvalue) if np.ptp(changes) > _TIE else 0.0
-    return float(stats.permutation_test((untied,), np.mean, permutation_type="samples", random_state=0).pvalue)
+    Measures that share an evaluator in ir-measures take on each other's `gains` and `judged_only`, so each has its own.
+
+    Attributes
+    ----------
+    queries : array
+        The judged queries, in ascending order.
+    depth : int or None
+        The lowest rank that the measure looks at, if it has a limit.
+    """
+
+    def __init__(self, judgments: Judgments, name: Any) -> None:
+        ir_measures = import_extra("ir_measures", "eval")
+        measure = _parse_measure(ir_measures, name)
+        self._name = str(name)
+        self._aggregator = measure.aggregator
+        self.queries = sorted_distinct(judgments.queries)
+        # Under `judged_only`, the cutoff counts judged documents, which may stand at any depth.
+        self.depth = None if measure.params.get("judged_only") else measure.params.get("cutoff")
+
+        measure, labels = _fold_into_labels(measure, judgments.labels)
+        has_exponential_gain = measure.NAME == "ERR" or measure.params.get("dcg") == "exp-log2"
+        if has_exponential_gain and labels.max() > _MAX_EXPONENTIAL_LABEL:
+            raise ValueError(
+                f"{name} takes labels up to {_MAX_EXPONENTIAL_LABEL}; qrels has {labels.max()}. "
+                "Regrade them, or use nDCG."
+            )
+        qrels = _as_nested_dicts(judgments.queries, judgments.docs, labels)
+        for query_labels in qrels.values():
+            if max(query_labels.values()) < 0:  # trec_eval sizes an array by the highest label, and would crash.
+                query_labels[str(_DUMMY_DOC)] = 0
+        try:
+            self._evaluator = ir_measures.evaluator([measure], qrels)
+        except ValueError as error:
+            raise ValueError(
+                f"No installed provider of ir-measures computes {name}. Install one, or choose another measure. "
+                + " ".join(str(error).split())
+            ) from None
+
+    def __call__(self, queries: Array, docs: Array, ranks: Array) -> Array:
+        """A value for each of `self.queries`: 0 if it has no results, and NaN if the measure leaves it out."""
+        is_measured = np.isin(queries, self.queries) & (ranks <= (self.depth or np.inf))
+        ranks = ranks[is_measured]
+        # The scores stay above 0, since the measure Compat gives 0 to the documents that are not ranked.
+        scores = ranks.max(initial=0) + 1.0 - ranks
+        run = _as_nested_dicts(queries[is_measured], docs[is_measured], scores)
+        values = np.full(self.queries[-1] + 1, np.nan)
+        try:
+            for metric in self._evaluator.iter_calc(run):
+                values[int(metric.query_id)] = metric.value
+        except ZeroDivisionError:
+            raise ValueError(
+                f"{self._name} is undefined for a query whose results are all relevant. Choose another measure."
+            ) from None
+        return values[self.queries]
+
+    def overall(self, values: Array) -> float:
+        """The measure's own aggregate of the queries' values: a mean, or for counts a sum."""
+        aggregator = self._aggregator()
+        for value in np.sort(values[~np.isnan(values)]).tolist():  # Sorted, so that rounding is the same in any order.
+            aggregator.add(value)
+        return float(aggregator.result())
+
+
+def _parse_measure(ir_measures: Any, name: Any) -> Any:
+    try:
+        measure = ir_measures.parse_measure(name)
+        measure.validate_params()
+        is_valid = all(1 <= measure.params.get(parameter, 1) <= _MAX_CUTOFF for parameter in ("cutoff", "rel"))
+    except (NameError, ValueError, TypeError, AssertionError, KeyError):
+        is_valid = False
+    if not is_valid:
+        raise ValueError(
+            f"The measure {name!r:.80} is unknown or lacks a valid cutoff. Try nDCG@10, AP, RR@10, P@5, R@100."
+        )
+    if not all(gain % 1 == 0 and abs(gain) <= HIGHEST_LABEL for gain in measure.params.get("gains", {}).values()):
+        raise ValueError(f"The gains of {name!r:.80} must be whole numbers up to {HIGHEST_LABEL:,}. Scale them.")
+    return measure
+
+
+def _fold_into_labels(measure: Any, labels: Array) -> tuple[Any, Array]:
+    """An equivalent measure and labels, in which the measure's `gains` and threshold `rel` are applied to the labels.
+
+    trec_eval uses both to index its arrays, without checking that they fit.
+    """
+    params = dict(measure.params)
+    gains = params.pop("gains", None)
+    if gains:
+        grades = pd.Series(labels)
+        labels = grades.map(gains).fillna(grades).to_numpy(np.int64)
+    if "rel" in params:
+        labels = np.where(labels < 0, labels, labels >= params["rel"])
+        params["rel"] = 1
+    return type(measure)(**params), labels
+
+
+def _as_nested_dicts(queries: Array, docs: Array, values: Array) -> dict[str, dict[str, Any]]:
+    """``{query: {document: value}}`` with the numbers as strings, which is the form that ir-measures takes."""
+    order = np.argsort(queries, kind="stable")
+    doc_names = list(map(str, docs[order].tolist()))
+    sorted_values = values[order].tolist()
+    offsets = offsets_of(np.bincount(queries)).tolist()
+    return {
+        str(query): dict(zip(doc_names[start:end], sorted_values[start:end], strict=True))
+        for query, (start, end) in enumerate(itertools.pairwise(offsets))
+        if end > start
+    }

@@ -1,15 +1,28 @@
-"""Joining two tables on text that nearly matches."""
+"""Matching without labels: `match` links the rows of two tables, and `duplicates` groups the rows of one.
+
+Both search a `Join`, and so work on its records, which are sets of equal rows.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from fts_batch._arrays import Hits, Repeats, best_of, join_hits, offsets_of, ranks, row_numbers, sorted_distinct
 from fts_batch._runtime import Array, even_chunks, flag, kernel, require_memory, whole_number
-from fts_batch._tables import Columns, accepts_tables
-from fts_batch.matching._join import PAIRS_AT_ONCE, Join, On, as_cosines
+from fts_batch._tables import Columns, accepts_tables, for_rows
+from fts_batch.matching._join import Join, On, as_cosines
 from fts_batch.text import Analyzer
 
-_FIRST_DEPTH = 4
+# The most pairs that a deepening search holds at one time, beyond a few for each row.
+_PAIRS_AT_ONCE = 1 << 20
+# The most pairs that a plain top-k search asks for in one call.
+_MATCHES_AT_ONCE = 16 * _PAIRS_AT_ONCE
+_BYTES_PER_MATCH = 64
+# Each of the two deepening searches first asks for this many hits, and then for this many times more in each round.
+_ONE_TO_ONE_DEPTH = 4
+_DUPLICATES_DEPTH = 8
 
 
 @accepts_tables
@@ -65,83 +78,227 @@ def match(
     0     0      1    1.0     1
     """
     k = whole_number("k", k)
+    check_one_to_one(one_to_one, k)
+    join = Join(
+        {"left": left, "right": right},
+        on,
+        min_score=min_score,
+        within=within,
+        pooled=pooled,
+        analyzer=analyzer,
+        n_jobs=n_jobs,
+        progress=progress,
+    )
+    hits = _one_to_one_matches(join) if one_to_one else top_matches(join, k)
+    return match_table(left, right, hits._replace(scores=as_cosines(hits.scores)))
+
+
+def check_one_to_one(one_to_one: bool, k: int) -> None:
     if flag("one_to_one", one_to_one) and k > 1:
         raise ValueError(f"one_to_one gives each row one match at most, so k cannot be {k}. Leave k out.")
-    join = Join({"left": left, "right": right}, on, min_score, within, analyzer, n_jobs, progress, pooled)
-    hits = _one_to_one(join) if one_to_one else best_matches(join, k)
-    return as_table(left, right, hits._replace(scores=as_cosines(hits.scores)))
 
 
-def best_matches(join: Join, k: int) -> Hits:
-    """For each left row."""
-    chunks = even_chunks(join.shape[0], max(16 * PAIRS_AT_ONCE // max(min(k, len(join.right.codes)), 1), 1))
-    hits = join_hits([_held(join.right.expanded(join.best(np.arange(rows.start, rows.stop), k), k)) for rows in chunks])
-    require_memory(64 * int(np.diff(hits.indptr) @ join.left.sizes), "The matches", "Lower k, or raise min_score.")
+def top_matches(join: Join, k: int) -> Hits:
+    """The best `k` right rows for each left row."""
+    most_per_record = max(min(k, len(join.right.codes)), 1)
+    chunks = []
+    for records in even_chunks(join.n_left, max(_MATCHES_AT_ONCE // most_per_record, 1)):
+        record_hits = join.top(np.arange(records.start, records.stop), k)
+        row_hits = join.right.expanded(record_hits, k)
+        _require_room(len(row_hits.docs))
+        chunks.append(row_hits)
+    hits = join_hits(chunks)
+    _require_room(int(np.diff(hits.indptr) @ join.left.sizes))
     return hits.part(join.left.codes)
 
 
-def as_table(left: pd.DataFrame, right: pd.DataFrame, hits: Hits) -> pd.DataFrame:
-    labels = {"left": left.index.take(row_numbers(hits.indptr)), "right": right.index.take(hits.docs)}
-    columns = {name: label.to_flat_index() for name, label in labels.items()}
-    return pd.DataFrame(columns | {"score": hits.scores, "rank": ranks(hits.indptr)})
+def match_table(left: pd.DataFrame, right: pd.DataFrame, hits: Hits) -> pd.DataFrame:
+    """The result of `match`, from the hits of each left row."""
+    return pd.DataFrame(
+        {
+            "left": left.index.take(row_numbers(hits.indptr)).to_flat_index(),
+            "right": right.index.take(hits.docs).to_flat_index(),
+            "score": hits.scores,
+            "rank": ranks(hits.indptr),
+        }
+    )
 
 
-def taken_once(lefts: Array, rights: Array, scores: Array) -> Array:
-    """Those of some pairs that are taken when they go best first, and no row is used twice."""
-    order, taken = np.argsort(-scores, kind="stable"), np.empty(len(scores), np.int64)
-    left_room, right_room = (np.ones(rows.max(initial=0) + 1, np.int64) for rows in (lefts, rights))
-    _accept(lefts[order], rights[order], np.zeros_like(taken), left_room, right_room, taken)
+def _require_room(n_matches: int) -> None:
+    require_memory(_BYTES_PER_MATCH * n_matches, "The matches", "Lower k, or raise min_score.")
+
+
+# One-to-one matching.
+
+
+def greedy_assignment(lefts: Array, rights: Array, scores: Array) -> Array:
+    """The positions of the pairs of rows that are taken when they go best first, and no row is used twice."""
+    order = np.argsort(-scores, kind="stable")
+    left_capacity = np.ones(lefts.max(initial=0) + 1, np.int64)
+    right_capacity = np.ones(rights.max(initial=0) + 1, np.int64)
+    taken = np.empty(len(scores), np.int64)
+    _assign(lefts[order], rights[order], np.zeros_like(taken), left_capacity, right_capacity, taken)
     return order[taken > 0]
 
 
-def _held(hits: Hits) -> Hits:
-    require_memory(64 * len(hits.docs), "The matches", "Lower k, or raise min_score.")
-    return hits
+class _Links(NamedTuple):
+    """Pairs of a left and a right record."""
+
+    lefts: Array
+    rights: Array
+    scores: Array
+    n_rows: Array  # How many rows of each of the two records are matched by this link. A new proposal has 0.
+
+    def take(self, selection: Array) -> "_Links":
+        return _Links(*(values[selection] for values in self))
+
+    def append(self, other: "_Links") -> "_Links":
+        return _Links(*(np.append(ours, theirs) for ours, theirs in zip(self, other, strict=True)))
 
 
-def _one_to_one(join: Join) -> Hits:
-    """Deferred acceptance (Gale and Shapley, 1962), which ends where taking all pairs best first would.
+def _one_to_one_matches(join: Join) -> Hits:
+    """Deferred acceptance (Gale and Shapley, 1962). It gives the greedy assignment without scoring all the pairs.
 
-    Each left kind with free rows asks for its best few among the right kinds that have a free row, or would give up
-    their worst partner for it. What a right kind asks only rises, so a left kind that finds none is done.
+    In each round, each left record that has unmatched rows proposes to its best few among the right records that would
+    accept it. A right record accepts if it has an unmatched row, or if the score beats that of its worst link. That
+    threshold only rises, so a left record that finds nothing to propose to is finished.
     """
-    none: list[Array] = [np.empty(0, kind) for kind in (np.int64, np.int64, np.float32, np.int64)]
-    lefts, rights, scores, counts = none
-    free, depth, to_beat = np.arange(join.shape[0]), _FIRST_DEPTH, np.zeros(join.shape[1], np.float32)
-    while len(free):
-        n_asked = depth + int(
-            np.bincount(lefts, minlength=join.shape[0])[free].max()
-        )  # It may find its partners again.
-        hits, n_held = join.best(free, n_asked, to_beat), len(counts)
-        found = free[row_numbers(hits.indptr)], hits.docs, hits.scores, np.zeros(len(hits.docs), np.int64)
-        pairs = [np.append(held, new) for held, new in zip((lefts, rights, scores, counts), found, strict=True)]
-        # Among equals, the pairs that are held come first, and keep what they have.
-        order = np.argsort(-pairs[2], kind="stable")
-        lefts, rights, scores, before = (values[order] for values in pairs)
-        left_room, right_room = join.left.sizes.copy(), join.right.sizes.copy()
-        _accept(lefts, rights, before, left_room, right_room, counts := np.empty(len(order), np.int64))
-        may_find_more = np.append(free[np.diff(hits.indptr) == n_asked], lefts[(order < n_held) & (counts < before)])
-        free = sorted_distinct(may_find_more[left_room[may_find_more] > 0])
-        lefts, rights, scores, counts = (values[counts > 0] for values in (lefts, rights, scores, counts))
-        to_beat = np.where(right_room > 0, 0, np.inf).astype(np.float32)
-        np.minimum.at(to_beat, rights, scores)
-        depth = max(min(4 * depth, PAIRS_AT_ONCE // max(len(free), 1)), _FIRST_DEPTH)
-    rows = [_dealt(repeats, np.repeat(kinds, counts)) for repeats, kinds in ((join.left, lefts), (join.right, rights))]
-    return best_of(rows[0], rows[1], np.repeat(scores, counts), len(join.left.codes), 1)
+    no_numbers = np.empty(0, np.int64)
+    links = _Links(lefts=no_numbers, rights=no_numbers, scores=np.empty(0, np.float32), n_rows=no_numbers)
+    proposers = np.arange(join.n_left)
+    thresholds = np.zeros(join.n_right, np.float32)
+    depth = _ONE_TO_ONE_DEPTH
+    while len(proposers):
+        # Propose. A record may find the right records that it is already linked to, so it looks that much deeper.
+        k = depth + int(np.bincount(links.lefts, minlength=join.n_left)[proposers].max())
+        hits = join.top(proposers, k, thresholds)
+        proposals = _Links(
+            lefts=proposers[row_numbers(hits.indptr)],
+            rights=hits.docs,
+            scores=hits.scores,
+            n_rows=np.zeros(len(hits.docs), np.int64),
+        )
+
+        # Accept, best first. The sort is stable, so on equal scores an existing link comes first and keeps its rows.
+        offers = links.append(proposals)
+        offers = offers.take(np.argsort(-offers.scores, kind="stable"))
+        left_capacity = join.left.sizes.copy()
+        right_capacity = join.right.sizes.copy()
+        n_rows = np.empty(len(offers.scores), np.int64)
+        _assign(offers.lefts, offers.rights, offers.n_rows, left_capacity, right_capacity, n_rows)
+        links = offers._replace(n_rows=n_rows).take(n_rows > 0)
+
+        # A record with unmatched rows proposes again if its list was cut off at k, or if it has just lost rows.
+        cut_off = proposers[np.diff(hits.indptr) == k]
+        displaced = offers.lefts[n_rows < offers.n_rows]
+        unfinished = np.append(cut_off, displaced)
+        proposers = sorted_distinct(unfinished[left_capacity[unfinished] > 0])
+        thresholds = np.where(right_capacity > 0, 0, np.inf).astype(np.float32)
+        np.minimum.at(thresholds, links.rights, links.scores)
+        affordable_depth = _PAIRS_AT_ONCE // max(len(proposers), 1)
+        depth = max(min(_ONE_TO_ONE_DEPTH * depth, affordable_depth), _ONE_TO_ONE_DEPTH)
+
+    left_rows = _distinct_rows(join.left, np.repeat(links.lefts, links.n_rows))
+    right_rows = _distinct_rows(join.right, np.repeat(links.rights, links.n_rows))
+    return best_of(left_rows, right_rows, np.repeat(links.scores, links.n_rows), len(join.left.codes), 1)
 
 
-def _dealt(repeats: Repeats, kinds: Array) -> Array:
-    """Another row for each of `kinds`, the earliest first."""
-    turns = np.empty(len(kinds), np.int64)
-    turns[np.argsort(kinds, kind="stable")] = ranks(offsets_of(np.bincount(kinds))) - 1
-    return repeats.groups.order[repeats.groups.bounds[kinds] + turns]
+def _distinct_rows(repeats: Repeats, records: Array) -> Array:
+    """A row for each item of `records`. The n-th occurrence of a record gets that record's n-th row."""
+    occurrences = np.empty(len(records), np.int64)
+    occurrences[np.argsort(records, kind="stable")] = ranks(offsets_of(np.bincount(records))) - 1
+    return repeats.groups.order[repeats.groups.bounds[records] + occurrences]
 
 
 @kernel
-def _accept(lefts: Array, rights: Array, held: Array, out_left_room: Array, out_right_room: Array, out: Array) -> None:
-    """Go through pairs of kinds that come best first, and give each as many rows as both have left."""
+def _assign(
+    lefts: Array, rights: Array, limits: Array, out_left_capacity: Array, out_right_capacity: Array, out_n_rows: Array
+) -> None:
+    """Go through pairs of records in order, and give each pair as many rows as both of its records still have free.
+
+    `lefts`, `rights`, `limits` and `out_n_rows` have shape (n_pairs,). A pair gets no more than its limit, where 0
+    means no limit. The capacities have an entry for each record, and are counted down. Each pair depends on those
+    before it, so this one pass cannot be written with NumPy.
+    """
     for pair in range(len(lefts)):
-        room = min(out_left_room[lefts[pair]], out_right_room[rights[pair]])
-        out[pair] = min(room, held[pair]) if held[pair] else room
-        out_left_room[lefts[pair]] -= out[pair]
-        out_right_room[rights[pair]] -= out[pair]
+        left = lefts[pair]
+        right = rights[pair]
+        n_rows = min(out_left_capacity[left], out_right_capacity[right])
+        if limits[pair]:
+            n_rows = min(n_rows, limits[pair])
+        out_n_rows[pair] = n_rows
+        out_left_capacity[left] -= n_rows
+        out_right_capacity[right] -= n_rows
+
+
+# Duplicates within one table.
+
+
+@accepts_tables
+def duplicates(
+    frame: pd.DataFrame,
+    on: On,
+    *,
+    min_score: float = 0.8,
+    within: Columns = None,
+    pooled: bool = True,
+    analyzer: Analyzer | None = None,
+    n_jobs: int | None = None,
+    progress: bool | None = None,
+) -> pd.Series:
+    """A group number for each row. Rows share one if a chain of pairs at or above `min_score` links them.
+
+    Groups count from 0, in order of their first rows. A row with no text is alone. The arguments are as for `match`.
+
+    Examples
+    --------
+    >>> duplicates(pd.DataFrame({"name": ["Acme Ltd.", "Zenith", "ACME Ltd", None]}), "name").tolist()
+    [0, 1, 0, 2]
+    """
+    join = Join(
+        {"frame": frame},
+        on,
+        min_score=min_score,
+        within=within,
+        pooled=pooled,
+        analyzer=analyzer,
+        n_jobs=n_jobs,
+        progress=progress,
+    )
+    record_of_row = join.left.codes
+    components = _connected_records(join)[record_of_row]
+    # Rows that can match nothing may share a record, so each gets a negative number of its own.
+    groups = np.where(join.can_match[record_of_row], components, -1 - np.arange(len(frame)))
+    group_numbers, _ = pd.factorize(groups)
+    return for_rows(frame, pd.Series(group_numbers, frame.index, name="group"))
+
+
+def _connected_records(join: Join) -> Array:
+    """Each record's connected component in the graph of matching pairs, found without listing all the pairs."""
+    components = np.arange(join.n_left)
+    pending = np.arange(join.n_left)  # The records that may have links which have not been seen yet.
+    depth = _DUPLICATES_DEPTH
+    while len(np.unique(components[pending])) > 1:
+        # A link that leaves a component is also found from its other end, so the largest component can wait.
+        largest = np.bincount(components[pending]).argmax()
+        is_waiting = components[pending] == largest
+        searched = pending[~is_waiting]
+        still_pending = [pending[is_waiting]]
+        for chunk in even_chunks(len(searched), max(_PAIRS_AT_ONCE // depth, 1)):
+            records = searched[chunk]
+            hits = join.top(records, depth)
+            components = _merge_components(components, records[row_numbers(hits.indptr)], hits.docs)
+            still_pending.append(records[np.diff(hits.indptr) == depth])
+        pending = np.concatenate(still_pending)
+        depth *= _DUPLICATES_DEPTH
+    return components
+
+
+def _merge_components(components: Array, lefts: Array, rights: Array) -> Array:
+    """Each record's component, once the given pairs of records are linked too."""
+    from scipy.sparse.csgraph import connected_components
+
+    edges = components[lefts], components[rights]
+    graph = sparse.coo_array((np.ones(len(lefts), bool), edges), shape=(len(components), len(components)))
+    _, merged = connected_components(graph, directed=False)
+    return merged[components]

@@ -1,4 +1,4 @@
-"""Matching that learns from labelled pairs: a logistic regression over `match`'s best candidates."""
+"""Matching that learns from labelled pairs: a logistic regression over the best candidates of `match`."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -8,35 +8,28 @@ import pandas as pd
 from scipy.special import expit
 
 from fts_batch._arrays import best_of, pair_keys, places_in, ranks, row_numbers, sorted_distinct, split_keys
-from fts_batch._runtime import Array, Immutable, flag, number, require_memory, thread_count, whole_number
+from fts_batch._runtime import Array, Immutable, brief, flag, number, thread_count, warn, whole_number
 from fts_batch._storage import PathLike, Saved, load, save
-from fts_batch._tables import Columns, accepts_tables, column, column_names, takable
+from fts_batch._tables import Columns, accepts_tables, column, column_names, decoded, row_label, takable
 from fts_batch.index import field_names
+from fts_batch.matching._features import N_COSINE_FEATURES, TEXT, Candidates, column_kind, pair_features
 from fts_batch.matching._join import Join, On, as_cosines
-from fts_batch.matching._labels import fingerprints, labelled_pairs
-from fts_batch.matching._likeness import TEXT, kind_of_column, likeness, margins
-from fts_batch.matching._match import as_table, best_matches, taken_once
+from fts_batch.matching._match import check_one_to_one, greedy_assignment, match_table, top_matches
 from fts_batch.scoring import by_field
 
+# The kind that a saved matcher's manifest names.
 MATCHER = "Matcher"
-# A pair that has beaten its rivals is right more often than its probability alone says.
-_MIN_SCORE = 0.25
-_REGULARISATION = 0.3
-# The first features are the cosine and its margins. They are penalised less, so few labels leave it near `match`.
-_OF_MATCH, _TRUST = 3, 2
 
-
-class _Model(NamedTuple):
-    kinds: list[str]  # Of the columns.
-    fillers: list[float]  # For each feature, what stands for a missing value.
-    weights: list[float]
-    bias: float
-
-    def chances(self, features: list[Array]) -> Array:
-        logits = np.full(len(features[0]), self.bias)
-        for values, filler, weight in zip(features, self.fillers, self.weights, strict=True):
-            logits += weight * np.where(np.isnan(values), filler, values)
-        return expit(logits).astype(np.float32)
+# This is under 0.5, since a pair that has beaten its rivals is right more often than its probability alone says.
+_DEFAULT_MIN_SCORE = 0.25
+# scikit-learn's C: the inverse of the strength of the L2 penalty.
+_INVERSE_PENALTY = 0.3
+# The cosine features are scaled up by this, and so are penalised less. With few labels, the model stays near `match`.
+_COSINE_FEATURE_SCALE = 2
+# A floor on a feature's standard deviation, so that standardising does not inflate one that is nearly constant.
+_MIN_STD = 0.05
+_MIN_EXAMPLES_PER_CLASS = 3
+_LABEL_VALUES = dict.fromkeys(["1", "1.0", "true", "yes", "y"], 1) | dict.fromkeys(["0", "0.0", "false", "no", "n"], 0)
 
 
 class Matcher(Immutable):
@@ -65,43 +58,49 @@ class Matcher(Immutable):
         progress: bool | None = None,
     ) -> None:
         weights = on if isinstance(on, Mapping) else None
-        self.on = by_field("on", weights, field_names(list(weights) if weights else on, "on"), 1.0)
+        fields = field_names(list(weights) if weights else on, "on")
+        self.on = by_field("on", weights, fields, 1.0)
         if compare is True or within is True:
             raise TypeError('compare and within must name their columns, as in ["price"].')
         self.compare = [name for name in column_names(compare, (), "compare") if name not in self.on]
-        self.k, self.within = whole_number("k", k), column_names(within, (), "within")
+        self.k = whole_number("k", k)
+        self.within = column_names(within, (), "within")
         thread_count(n_jobs)
-        self.n_jobs, self.progress = n_jobs, progress
-        self._model: _Model | None = None
-        self._labelled: Array = np.empty(0, np.uint64)
+        self.n_jobs = n_jobs
+        self.progress = progress
+        self._model: _LogisticModel | None = None
+        self._labelled: Array = np.empty(0, np.uint64)  # The `_pair_hashes` of the pairs that `fit` was given.
 
     @accepts_tables
     def suggest(self, left: pd.DataFrame, right: pd.DataFrame, n: int = 50) -> pd.DataFrame:
         """Up to `n` pairs to label next: ``left``, ``right``, ``score``, and their columns side by side.
 
-        Before `fit`, they range from likely to unlikely. After it, they are the most doubtful that it has not seen.
+        Before `fit`, they range from likely to unlikely. After it, they are the unlabelled pairs that the model is
+        least sure of.
         """
-        n, tables = whole_number("n", n), {"left": left, "right": right}
-        lefts, rights, scores, places = self._candidates(tables)
+        n = whole_number("n", n)
+        tables = {"left": left, "right": right}
+        pairs, pair_ranks = self._candidates(tables)
         if self._model is None:
-            pool = np.flatnonzero(places <= max(2, -(-n // max(len(left), 1))))
-            pool = pool[np.argsort(-scores[pool], kind="stable")]
-            chosen = pool[np.linspace(0, len(pool) - 1, min(n, len(pool))).round().astype(int)]
+            scores = pairs.cosines
+            chosen = _evenly_by_score(scores, pair_ranks, n, len(left))
         else:
-            scores = self._model.chances(self._features(tables, self._model.kinds, lefts, rights, scores))
-            doubtful = np.argsort(np.abs(scores - 0.5), kind="stable")[: n + len(self._labelled)]
-            is_new = ~np.isin(fingerprints(tables, lefts[doubtful], rights[doubtful]), self._labelled)
-            chosen = doubtful[is_new][:n]
-        sides = {"left": left.iloc[:0], "right": right.iloc[:0]}
-        for (side, frame), rows in zip(tables.items(), (lefts, rights), strict=True):
-            for name in (*self.on, *self.compare):
-                column(frame, name, side, "on or compare")
-            sides[side] = takable(frame[[*self.on, *self.compare]]).iloc[rows[chosen]]
-        pairs = {side: rows.index.to_flat_index() for side, rows in sides.items()} | {"score": scores[chosen]}
-        cells = {
-            f"{side}_{name}": rows[name].array for name in (*self.on, *self.compare) for side, rows in sides.items()
+            scores = self._model.probabilities(self._features(tables, self._model.kinds, pairs))
+            uncertain = np.argsort(np.abs(scores - 0.5), kind="stable")[: n + len(self._labelled)]
+            hashes = _pair_hashes(tables, pairs.lefts[uncertain], pairs.rights[uncertain])
+            chosen = uncertain[~np.isin(hashes, self._labelled)][:n]
+
+        left_rows = self._compared_columns(left, "left").iloc[pairs.lefts[chosen]]
+        right_rows = self._compared_columns(right, "right").iloc[pairs.rights[chosen]]
+        columns = {
+            "left": left_rows.index.to_flat_index(),
+            "right": right_rows.index.to_flat_index(),
+            "score": scores[chosen],
         }
-        return pd.DataFrame(pairs | cells)
+        for name in self._column_names:
+            columns[f"left_{name}"] = left_rows[name].array
+            columns[f"right_{name}"] = right_rows[name].array
+        return pd.DataFrame(columns)
 
     @accepts_tables
     def fit(self, left: pd.DataFrame, right: pd.DataFrame, labels: pd.DataFrame) -> "Matcher":
@@ -109,26 +108,14 @@ class Matcher(Immutable):
 
         A row with no label is passed over.
         """
-        from sklearn.linear_model import LogisticRegression
-
         tables = {"left": left, "right": right}
-        kinds = [TEXT] * len(self.on) + [kind_of_column(tables, name) for name in self.compare]
-        lefts, rights, scores, _ = self._candidates(tables)
-        keys, truth = labelled_pairs(tables, labels, next(iter(self.on)))
-        # A labelled pair may be no candidate. Its score is then taken to be that of its row's last one.
-        others = keys[places_in(found := pair_keys(lefts, rights), keys) < 0]
-        last = np.ones(len(left), scores.dtype) * np.isin(np.arange(len(left)), lefts)
-        np.minimum.at(last, lefts, scores)
-        rows, pairs = places_in(np.append(found, others), keys), split_keys(np.append(found, others))
-        features = self._features(tables, kinds, *pairs, np.append(scores, last[split_keys(others)[0]]))
-        summary = pd.DataFrame(dict(enumerate(features)), copy=False).agg(["mean", "std"]).fillna(0).astype(float)
-        fillers, scales = summary.loc["mean"].to_numpy(), 1 / np.maximum(summary.loc["std"].to_numpy(), 0.05)
-        scales[:_OF_MATCH] *= _TRUST
-        inputs = np.nan_to_num((np.column_stack([values[rows] for values in features]) - fillers) * scales)
-        fitted = LogisticRegression(C=_REGULARISATION, solver="newton-cholesky").fit(inputs, truth)
-        weights = fitted.coef_[0] * scales
-        self._model = _Model(kinds, fillers.tolist(), weights.tolist(), float(fitted.intercept_[0] - weights @ fillers))
-        self._labelled = sorted_distinct(fingerprints(tables, *split_keys(keys)))
+        kinds = [TEXT] * len(self.on) + [column_kind(tables, name) for name in self.compare]
+        candidates, _ = self._candidates(tables)
+        labelled_keys, is_match = _read_labels(tables, labels, text_column=next(iter(self.on)))
+        pairs = _with_labelled_pairs(candidates, labelled_keys, len(left))
+        labelled_rows = places_in(pair_keys(pairs.lefts, pairs.rights), labelled_keys)
+        self._model = _fit_model(kinds, self._features(tables, kinds, pairs), labelled_rows, is_match)
+        self._labelled = sorted_distinct(_pair_hashes(tables, *split_keys(labelled_keys)))
         return self
 
     @accepts_tables
@@ -142,21 +129,29 @@ class Matcher(Immutable):
         min_score: float | None = None,
     ) -> pd.DataFrame:
         """As `fts_batch.match`, but the score is a probability, and `min_score` defaults to 0.25."""
-        least = _MIN_SCORE if min_score is None else number("min_score", min_score, high=1)
-        if whole_number("k", k) > 1 and flag("one_to_one", one_to_one):
-            raise ValueError(f"one_to_one gives each row one match at most, so k cannot be {k}. Leave k out.")
-        model, tables = self._fitted(), {"left": left, "right": right}
-        lefts, rights, scores, _ = self._candidates(tables)
-        chances = model.chances(self._features(tables, model.kinds, lefts, rights, scores))
-        kept = np.flatnonzero(chances >= least)
-        if flag("one_to_one", one_to_one):
-            kept = kept[taken_once(lefts[kept], rights[kept], chances[kept])]
-        return as_table(left, right, best_of(lefts[kept], rights[kept], chances[kept], len(left), min(k, self.k)))
+        min_score = _DEFAULT_MIN_SCORE if min_score is None else number("min_score", min_score, high=1)
+        k = whole_number("k", k)
+        check_one_to_one(one_to_one, k)
+        if self._model is None:
+            raise ValueError("This Matcher is not fitted. Label the pairs that suggest gives, and call fit.")
+        tables = {"left": left, "right": right}
+        pairs, _ = self._candidates(tables)
+        scores = self._model.probabilities(self._features(tables, self._model.kinds, pairs))
+        kept = np.flatnonzero(scores >= min_score)
+        if one_to_one:
+            kept = kept[greedy_assignment(pairs.lefts[kept], pairs.rights[kept], scores[kept])]
+        hits = best_of(pairs.lefts[kept], pairs.rights[kept], scores[kept], len(left), min(k, self.k))
+        return match_table(left, right, hits)
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write the settings and what was learned to a folder."""
-        settings = {"on": list(self.on.items()), "compare": self.compare, "k": self.k, "within": self.within}
-        settings["model"] = self._model and self._model._asdict()
+        settings = {
+            "on": list(self.on.items()),
+            "compare": self.compare,
+            "k": self.k,
+            "within": self.within,
+            "model": None if self._model is None else self._model._asdict(),
+        }
         save(path, MATCHER, settings, {"labelled": self._labelled}, flag("overwrite", overwrite))
 
     @classmethod
@@ -165,9 +160,10 @@ class Matcher(Immutable):
 
         def restore(saved: Saved) -> Matcher:
             settings = dict(saved.settings)
-            model, on = settings.pop("model"), dict(settings.pop("on"))
+            model = settings.pop("model")
+            on = dict(settings.pop("on"))
             matcher = cls(on, **settings, n_jobs=n_jobs, progress=progress)
-            vars(matcher).update(_model=model and _Model(**model), _labelled=saved.numbers("labelled"))
+            vars(matcher).update(_model=_LogisticModel(**model) if model else None, _labelled=saved.numbers("labelled"))
             return matcher
 
         return load(path, MATCHER, restore, mmap=False)
@@ -175,25 +171,177 @@ class Matcher(Immutable):
     def __repr__(self) -> str:
         return f"Matcher({self.on}, compare={self.compare}, k={self.k}, within={self.within})"
 
-    def _fitted(self) -> _Model:
-        if self._model is None:
-            raise ValueError("This Matcher is not fitted. Label the pairs that suggest gives, and call fit.")
-        return self._model
+    @property
+    def _column_names(self) -> list[str]:
+        return [*self.on, *self.compare]
 
-    def _candidates(self, tables: dict[str, pd.DataFrame]) -> tuple[Array, Array, Array, Array]:
-        """Each one's rows, its cosine, and its rank for its left row."""
-        hits = best_matches(Join(tables, self.on, 0, self.within, None, self.n_jobs, self.progress), self.k)
-        return row_numbers(hits.indptr), hits.docs.astype(np.int64), as_cosines(hits.scores), ranks(hits.indptr)
+    def _compared_columns(self, frame: pd.DataFrame, what: str) -> pd.DataFrame:
+        for name in self._column_names:
+            column(frame, name, what, "on or compare")
+        return takable(frame[self._column_names])
 
-    def _features(
-        self, tables: dict[str, pd.DataFrame], kinds: list[str], lefts: Array, rights: Array, scores: Array
-    ) -> list[Array]:
-        """Saved models rely on their order."""
-        require_memory(len(lefts) * 40 * (len(kinds) + 1), "The candidates' features", "Lower k, or match in parts.")
-        # In a small left table a pair has no rival for its right row, and that must not count in its favour.
-        features = [scores, margins(lefts, scores), np.minimum(margins(rights, scores), 0)]
-        for name, kind in zip([*self.on, *self.compare], kinds, strict=True):
-            features += [
-                values.astype(np.float32) for _, values in likeness(tables, name, kind, lefts, rights, self.n_jobs)
-            ]
-        return features
+    def _candidates(self, tables: dict[str, pd.DataFrame]) -> tuple[Candidates, Array]:
+        """The best `k` right rows for each left row, and each pair's rank among those."""
+        join = Join(tables, self.on, within=self.within, n_jobs=self.n_jobs, progress=self.progress)
+        hits = top_matches(join, self.k)
+        pairs = Candidates(
+            lefts=row_numbers(hits.indptr), rights=hits.docs.astype(np.int64), cosines=as_cosines(hits.scores)
+        )
+        return pairs, ranks(hits.indptr)
+
+    def _features(self, tables: dict[str, pd.DataFrame], kinds: list[str], pairs: Candidates) -> list[Array]:
+        return pair_features(tables, list(zip(self._column_names, kinds, strict=True)), pairs, self.n_jobs)
+
+
+def _evenly_by_score(scores: Array, pair_ranks: Array, n: int, n_left: int) -> Array:
+    """The positions of `n` pairs at even steps from the highest score to the lowest.
+
+    They come from each left row's best two candidates, or from more if those would be fewer than `n`.
+    """
+    needed_per_row = (n - 1) // max(n_left, 1) + 1  # Rounded up.
+    depth = max(2, needed_per_row)
+    pool = np.flatnonzero(pair_ranks <= depth)
+    pool = pool[np.argsort(-scores[pool], kind="stable")]
+    steps = np.linspace(0, len(pool) - 1, min(n, len(pool)))
+    return pool[steps.round().astype(int)]
+
+
+def _pair_hashes(tables: dict[str, pd.DataFrame], lefts: Array, rights: Array) -> Array:
+    """A hash of each pair's two index labels. Unlike row numbers, it stays the same if the tables are reordered."""
+    labels = {
+        "left": tables["left"].index.take(lefts).to_flat_index().map(str),
+        "right": tables["right"].index.take(rights).to_flat_index().map(str),
+    }
+    return pd.util.hash_pandas_object(pd.DataFrame(labels, dtype=object), index=False).to_numpy()
+
+
+# The model.
+
+
+class _LogisticModel(NamedTuple):
+    """The names of these fields are keys in a saved matcher's manifest."""
+
+    kinds: list[str]  # For each column, whether it is compared as text, numbers or dates.
+    fillers: list[float]  # For each feature, the mean, which is imputed for a missing value.
+    weights: list[float]
+    bias: float
+
+    def probabilities(self, features: list[Array]) -> Array:
+        logits = np.full(len(features[0]), self.bias)
+        for values, mean, weight in zip(features, self.fillers, self.weights, strict=True):
+            logits += weight * np.where(np.isnan(values), mean, values)
+        return expit(logits).astype(np.float32)
+
+
+def _fit_model(kinds: list[str], features: list[Array], labelled_rows: Array, is_match: Array) -> _LogisticModel:
+    """The features are standardised over all the pairs, and the regression is fitted to the labelled ones."""
+    from sklearn.linear_model import LogisticRegression
+
+    moments = pd.DataFrame(dict(enumerate(features)), copy=False).agg(["mean", "std"]).fillna(0).astype(float)
+    means = moments.loc["mean"].to_numpy()
+    scales = 1 / np.maximum(moments.loc["std"].to_numpy(), _MIN_STD)
+    scales[:N_COSINE_FEATURES] *= _COSINE_FEATURE_SCALE
+    examples = np.column_stack([values[labelled_rows] for values in features])
+    standardised = np.nan_to_num((examples - means) * scales)
+    regression = LogisticRegression(C=_INVERSE_PENALTY, solver="newton-cholesky").fit(standardised, is_match)
+
+    # The standardisation is folded into the weights and the bias, so that the model takes raw features.
+    weights = regression.coef_[0] * scales
+    bias = float(regression.intercept_[0] - weights @ means)
+    return _LogisticModel(kinds=kinds, fillers=means.tolist(), weights=weights.tolist(), bias=bias)
+
+
+def _with_labelled_pairs(candidates: Candidates, labelled_keys: Array, n_left: int) -> Candidates:
+    """The candidates, followed by the labelled pairs that are not among them.
+
+    The join did not score those pairs. Each is given the lowest cosine among its left row's candidates, or else 0.
+    """
+    candidate_keys = pair_keys(candidates.lefts, candidates.rights)
+    extra_keys = labelled_keys[places_in(candidate_keys, labelled_keys) < 0]
+    lowest_cosines = np.zeros(n_left, candidates.cosines.dtype)
+    lowest_cosines[candidates.lefts] = 1
+    np.minimum.at(lowest_cosines, candidates.lefts, candidates.cosines)
+    extra_lefts, _ = split_keys(extra_keys)
+    lefts, rights = split_keys(np.append(candidate_keys, extra_keys))
+    return Candidates(lefts=lefts, rights=rights, cosines=np.append(candidates.cosines, lowest_cosines[extra_lefts]))
+
+
+# Reading the user's labels.
+
+
+def _read_labels(tables: dict[str, pd.DataFrame], labels: pd.DataFrame, text_column: str) -> tuple[Array, Array]:
+    """The distinct labelled pairs of rows, as sorted keys, and for each a 1 if it is a match or else a 0."""
+    cells = column(labels, "label", "labels", None)
+    words = decoded(cells).astype("string").str.strip().str.lower().fillna("")
+    is_labelled = ~words.isin(["", "nan"]).to_numpy(bool)
+    labels = labels[is_labelled]
+    cells = cells[is_labelled]
+    is_match = words[is_labelled].map(_LABEL_VALUES).to_numpy(float, na_value=np.nan)
+    if np.isnan(is_match).any():
+        row = int(np.isnan(is_match).argmax())
+        raise ValueError(
+            f"Column 'label', {row_label(cells, row)}: {brief(cells.tolist()[row])} is no label. Write 1 or yes for a "
+            "match, 0 or no for none, or leave it empty."
+        )
+
+    lefts = _labelled_rows(tables["left"], "left", labels, text_column)
+    rights = _labelled_rows(tables["right"], "right", labels, text_column)
+    keys, first_rows, codes = np.unique(pair_keys(lefts, rights), return_index=True, return_inverse=True)
+    is_pair_match = is_match[first_rows]
+    is_contradiction = is_match != is_pair_match[codes]
+    if is_contradiction.any():
+        row = int(is_contradiction.argmax())
+        raise ValueError(
+            f"Column 'label' says both yes and no of one pair, in {row_label(cells, first_rows[codes[row]])} and "
+            f"{row_label(cells, row)}: {brief(labels.iloc[row][['left', 'right']].tolist())}. Drop one."
+        )
+    if len(set(is_match)) < 2:
+        raise ValueError(
+            f"Column 'label' has {int(is_match.sum()):,} matches and {int((is_match == 0).sum()):,} pairs that are "
+            "none. Both are needed, so label more pairs."
+        )
+    if min(np.bincount(is_pair_match.astype(int))) < _MIN_EXAMPLES_PER_CLASS:
+        warn(
+            f"Fewer than {_MIN_EXAMPLES_PER_CLASS} pairs have one of the two labels, so little is learned. "
+            "Label more pairs."
+        )
+    return keys, is_pair_match
+
+
+def _labelled_rows(frame: pd.DataFrame, side: str, labels: pd.DataFrame, text_column: str) -> Array:
+    """The row numbers in `frame` of the index labels in the column `side` of `labels`."""
+    ids = column(labels, side, "labels", None)
+    if frame.index.has_duplicates:
+        raise ValueError(f"The index of {side} has repeats, so labels cannot name its rows. Give each row its own.")
+    rows = frame.index.to_flat_index().get_indexer(pd.Index(ids.tolist(), tupleize_cols=False))
+    if (rows < 0).any():
+        row = int(rows.argmin())
+        raise ValueError(
+            f"Column {side!r} of labels, {row_label(ids, row)}: {brief(ids.tolist()[row])} is not in the index of "
+            f"the {side} table ({(rows < 0).sum():,} in all). Index that table by these ids, or drop the pair."
+        )
+    shown_column = f"{side}_{text_column}"
+    if shown_column in labels.columns:
+        _require_same_texts(labels[shown_column], frame[text_column].iloc[rows], side)
+    return rows
+
+
+def _require_same_texts(shown: pd.Series, actual: pd.Series, side: str) -> None:
+    """Check the texts that `suggest` showed against the table, in case its ids now stand for other rows.
+
+    A spreadsheet may rewrite some cells, so only letters are compared, and it is an error only if most cells differ.
+    """
+    shown_letters = _letters(shown)
+    has_letters = shown_letters != ""
+    differs = has_letters & (shown_letters != _letters(actual))
+    if differs.sum() > has_letters.sum() / 2:
+        row = int(differs.argmax())
+        raise ValueError(
+            f"Column {shown.name!r} of labels, {row_label(shown, row)}, has {brief(shown.iloc[row])}, but that "
+            f"row of the {side} table has {brief(actual.iloc[row])}. Pass the tables in the order, and "
+            "with the ids, that the pairs were suggested for."
+        )
+
+
+def _letters(cells: pd.Series) -> Array:
+    return cells.astype("string").str.lower().str.replace("[^a-z]", "", regex=True).fillna("").to_numpy()

@@ -1,4 +1,4 @@
-"""A model's results, kept so that no text is read twice: the latest in memory, and all in a folder."""
+"""Caches of a model's results, so that no text is encoded twice: the latest in memory, and all of them in a folder."""
 
 import hashlib
 import itertools
@@ -15,46 +15,59 @@ from fts_batch._runtime import Array, brief, even_chunks, require_memory, tracke
 from fts_batch._storage import PathLike, local_path, replacing
 from fts_batch.neural._models import Model, Role
 
-# From row numbers to a row of numbers for each.
-Compute: TypeAlias = Callable[[Array], Array]
+# From the positions of some keys to the texts, or the pairs of texts, that they stand for.
+Inputs: TypeAlias = Callable[[Array], list[Any]]
 
-_STEP = 256
-_RECENT, _SMALL_FILE = 1 << 15, 1 << 16
+_DIGEST_BYTES = 16
+_TEXTS_HASHED_AT_ONCE = 1 << 15
+_MEMORY_CACHE_SIZE = 1 << 15
+# The model is given this many texts at a time, and each such batch becomes one file.
+_BATCH_SIZE = 256
+# Room for three float32 copies of each value.
+_BYTES_PER_VALUE = 12
+# A process may hold only so many memory maps, so a file of up to this many bytes is copied and not mapped.
+_LARGEST_COPIED_FILE = 1 << 16
+# Looking for abandoned temporary files lists the whole folder, so it is done only once in this many files.
+_FILES_PER_TIDYING = 256
 
 
-def digests(texts: pa.LargeStringArray) -> Array:
-    """Sixteen bytes for each text, as rows. A digest costs a thousandth of what a model does."""
-    parts = (texts[rows].cast(pa.large_binary()).to_pylist() for rows in even_chunks(len(texts), _RECENT))
-    joined = b"".join(hashlib.sha256(text).digest()[:16] for part in parts for text in part)
-    return np.frombuffer(joined, np.uint8).reshape(-1, 16)
+def text_digests(texts: pa.LargeStringArray) -> Array:
+    """A row of 16 bytes for each text. Hashing in a Python loop still costs a thousandth of what a model does."""
+    chunks = (
+        texts[rows].cast(pa.large_binary()).to_pylist() for rows in even_chunks(len(texts), _TEXTS_HASHED_AT_ONCE)
+    )
+    joined = b"".join(hashlib.sha256(text).digest()[:_DIGEST_BYTES] for chunk in chunks for text in chunk)
+    return np.frombuffer(joined, np.uint8).reshape(-1, _DIGEST_BYTES)
 
 
-def keys_of(rows: Array) -> pa.Array:
-    """Each row of bytes as one value."""
+def as_keys(rows: Array) -> pa.Array:
+    """Each row of a matrix of bytes as one binary value."""
     return pa.Array.from_buffers(pa.binary(rows.shape[1]), len(rows), [None, pa.py_buffer(rows.tobytes())])
 
 
-class Recent:
-    """The results for the last batch, and for some before it."""
+class MemoryCache:
+    """The results of recent calls. When it is full, it keeps only those of the last call."""
 
     def __init__(self) -> None:
-        self._kept: tuple[pa.Array, Array] | None = None
+        # The keys and their values are one attribute, so that another thread never sees one without the other.
+        self._entries: tuple[pa.Array, Array] | None = None
 
-    def get(self, keys: pa.Array, compute: Compute) -> Array:
-        """A row for each of one or more distinct keys."""
-        known, values = self._kept or (keys[:0], np.empty(0))
-        places = _places(keys, known)
-        if len(new := np.flatnonzero(places < 0)):
+    def get(self, keys: pa.Array, compute: Callable[[Array], Array]) -> Array:
+        """A row for each of one or more distinct keys. `compute` is given the positions of the keys that are new."""
+        known_keys, values = self._entries or (keys[:0], np.empty(0))
+        rows = np.array(pc.index_in(keys, known_keys).fill_null(-1), np.int64)
+        new = np.flatnonzero(rows < 0)
+        if len(new):
             computed = compute(new)
-            places[new] = len(known) + np.arange(len(new))
-            known = pa.concat_arrays([known, keys.take(new)])
+            rows[new] = len(known_keys) + np.arange(len(new))
+            known_keys = pa.concat_arrays([known_keys, keys.take(new)])
             values = np.concatenate([values, computed]) if len(values) else computed
-            self._kept = (known, values) if len(known) <= _RECENT else (keys, values[places])
-        return values[places]
+            self._entries = (known_keys, values) if len(known_keys) <= _MEMORY_CACHE_SIZE else (keys, values[rows])
+        return values[rows]
 
 
-class Cache:
-    """Runs a model in steps. With a `folder`, each step is a file there, named by its checksum."""
+class Encoder:
+    """Runs a model in batches. With a cache `folder`, it saves each batch there, and runs only what is not saved."""
 
     def __init__(self, model: Model, folder: PathLike | None) -> None:
         if not isinstance(folder, str | os.PathLike | None):
@@ -63,98 +76,113 @@ class Cache:
         self._folder = None if folder is None else local_path(folder).absolute()
         if self._folder and self._folder.is_file():
             raise NotADirectoryError(f"cache must be a folder, but {self._folder} is a file. Choose another path.")
-        if self._folder and not (model.name or model.model_id or hasattr(model.given, "state_dict")):
+        if self._folder and model.is_function and not model.model_id:
             raise ValueError("cache needs a model_id= that names the function and its version. Pass one, or no cache.")
-        self._shelves: dict[Role, _Shelf] = {}
+        self._disk_caches: dict[Role, _DiskCache] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_shelves": {}}
+        """A copy reads the cache's files again, so their contents are not pickled."""
+        return vars(self) | {"_disk_caches": {}}
 
-    def get(self, role: Role, keys: pa.Array, sizes: Array, inputs: Callable[[Array], list[Any]]) -> Array:
-        """A row for each of one or more distinct keys. `inputs` gives the texts or pairs at some of their rows."""
-        result, is_done = None, np.zeros(len(keys), bool)
-        if self._folder and role not in self._shelves:
-            name = hashlib.sha256(str(self.model.identity).encode()).hexdigest()[:16]
-            self._shelves[role] = _Shelf(self._folder / name / role)
-        shelf = self._shelves.get(role)
-
-        def computed() -> Iterator[tuple[Array, Array]]:
-            # Texts of like size are padded least.
-            todo = np.flatnonzero(~is_done)[np.argsort(-sizes[~is_done], kind="stable")]
-            steps = even_chunks(len(todo), _STEP) if len(todo) else []
-            for step in tracked(steps, len(steps), self.model.progress, f"Encoding {len(todo):,} {role} texts"):
-                values = self.model(role, inputs(todo[step])).astype(np.float32)
-                yield todo[step], values
-                if shelf:
-                    shelf.add(keys.take(todo[step]), values)
-
-        for rows, values in itertools.chain(shelf.find(keys) if shelf else (), computed()):
+    def encode(self, role: Role, keys: pa.Array, lengths: Array, inputs: Inputs) -> Array:
+        """A row for each of one or more distinct keys, whose texts have these `lengths`."""
+        result = None
+        for rows, values in self._batches(role, keys, lengths, inputs):
+            n_dimensions = values.shape[1]
             if result is None:
-                require_memory(12 * len(keys) * values.shape[1], f"{len(keys):,} vectors", "Pass fewer texts.")
-                result = np.empty((len(keys), values.shape[1]), np.float32)
-            if values.shape[1] != result.shape[1]:
+                n_bytes = _BYTES_PER_VALUE * len(keys) * n_dimensions
+                require_memory(n_bytes, f"{len(keys):,} vectors", "Pass fewer texts.")
+                result = np.empty((len(keys), n_dimensions), np.float32)
+            if n_dimensions != result.shape[1]:
                 raise ValueError(
-                    f"The model gave vectors of {result.shape[1]} dimensions and then of {values.shape[1]}. "
+                    f"The model gave vectors of {result.shape[1]} dimensions and then of {n_dimensions}. "
                     "Give all texts one size of vector, and a changed model a new cache."
                 )
-            result[rows], is_done[rows] = values, True
+            result[rows] = values
         assert result is not None
         return result
 
+    def _batches(self, role: Role, keys: pa.Array, lengths: Array, inputs: Inputs) -> Iterator[tuple[Array, Array]]:
+        """The positions of some keys and their values: first all that are cached, and then the rest from the model."""
+        cache = self._disk_cache(role)
+        is_missing = np.ones(len(keys), bool)
+        if cache:
+            for rows, values in cache.find(keys):
+                is_missing[rows] = False
+                yield rows, values
 
-def _places(keys: Any, among: pa.Array) -> Array:
-    return np.array(pc.index_in(keys, among).fill_null(-1), np.int64)
+        # A batch is padded to its longest text, so texts of similar length go together.
+        missing = np.flatnonzero(is_missing)[np.argsort(-lengths[is_missing], kind="stable")]
+        batches = even_chunks(len(missing), _BATCH_SIZE) if len(missing) else []
+        for batch in tracked(batches, len(batches), self.model.progress, f"Encoding {len(missing):,} {role} texts"):
+            rows = missing[batch]
+            values = self.model(role, inputs(rows)).astype(np.float32)
+            yield rows, values
+            if cache:  # This follows the yield, so that a batch which the caller refuses is not saved.
+                cache.add(keys.take(rows), values)
+
+    def _disk_cache(self, role: Role) -> "_DiskCache | None":
+        if self._folder and role not in self._disk_caches:
+            model_name = hashlib.sha256(str(self.model.identity).encode()).hexdigest()[:16]
+            self._disk_caches[role] = _DiskCache(self._folder / model_name / role)
+        return self._disk_caches.get(role)
 
 
-class _Shelf:
-    """The files of one model and role. Each is checked and read once, so a small call does not pay for them all."""
+class _DiskCache:
+    """The saved results of one model in one role: Arrow files of keys and values, each named by its checksum.
+
+    Each file is checked and read only once, so that a small call does not pay for them all.
+    """
 
     def __init__(self, folder: Path) -> None:
-        self._folder, self._seen = folder, set[str]()
-        self._values, self._places = list[Array](), dict[bytes, tuple[int, int]]()
+        self._folder = folder
+        self._names_read: set[str] = set()
+        self._values_by_file: list[Array] = []
+        self._locations: dict[bytes, tuple[int, int]] = {}  # From a key to the number of its file, and its row there.
         folder.mkdir(parents=True, exist_ok=True)
         self._read_new_files()
+
+    def find(self, keys: pa.Array) -> Iterator[tuple[Array, Array]]:
+        """For each file that holds some of the keys, the positions of those keys and their values."""
+        if len(keys) >= _BATCH_SIZE:  # A large call is worth a look for the files that other jobs have added.
+            self._read_new_files()
+        files, file_rows = np.array([self._locations.get(key, (-1, -1)) for key in keys.to_pylist()]).T
+        order = np.argsort(files, kind="stable")
+        for positions in np.split(order, np.flatnonzero(np.diff(files[order])) + 1):
+            file = files[positions[0]]
+            if file >= 0:
+                yield positions, self._values_by_file[file][file_rows[positions]]
 
     def add(self, keys: pa.Array, values: Array) -> None:
         vectors = pa.FixedSizeListArray.from_arrays(values.ravel(), values.shape[1])
         batch = pa.record_batch({"key": keys, "values": vectors})
-        with pa.ipc.new_file(sink := pa.BufferOutputStream(), batch.schema) as writer:
+        sink = pa.BufferOutputStream()
+        with pa.ipc.new_file(sink, batch.schema) as writer:
             writer.write(batch)
+        content = sink.getvalue()
+        path = self._folder / _file_name(content)
         self._folder.mkdir(parents=True, exist_ok=True)  # A cache may be deleted at any time.
-        with replacing(
-            path := self._folder / _file_name(content := sink.getvalue()), tidies=len(self._seen) % _STEP == 0
-        ) as file:
+        with replacing(path, tidies=len(self._names_read) % _FILES_PER_TIDYING == 0) as file:
             file.write(content)
         self._read(path)
 
-    def find(self, keys: pa.Array) -> Iterator[tuple[Array, Array]]:
-        """The rows of `keys` that each file holds, and their values. A large call looks for other jobs' files too."""
-        if len(keys) >= _STEP:
-            self._read_new_files()
-        found = np.array([self._places.get(key, (-1, -1)) for key in keys.to_pylist()])
-        order = np.argsort(found[:, 0], kind="stable")
-        for rows in np.split(order, np.flatnonzero(np.diff(found[order, 0])) + 1):
-            if (file := found[rows[0], 0]) >= 0:
-                yield rows, self._values[file][found[rows, 1]]
-
     def _read_new_files(self) -> None:
         for path in sorted(self._folder.glob("*.arrow")):
-            if path.name not in self._seen:
+            if path.name not in self._names_read:
                 self._read(path)
 
     def _read(self, path: Path) -> None:
-        self._seen.add(path.name)
+        self._names_read.add(path.name)
         with pa.memory_map(str(path)) as file:
-            # A process may hold only so many maps, so the file of a few texts is copied.
-            content = file.read_buffer() if file.size() > _SMALL_FILE else pa.py_buffer(file.read())
+            content = file.read_buffer() if file.size() > _LARGEST_COPIED_FILE else pa.py_buffer(file.read())
         if path.name != _file_name(content):
             warn(f"{path} is damaged, so its texts are encoded again. Delete it.")
             return
         batch = pa.ipc.open_file(content).get_batch(0)
-        self._places.update(
-            zip(batch["key"].to_pylist(), zip(itertools.repeat(len(self._values)), itertools.count()), strict=False)
-        )
-        self._values.append(batch["values"].values.to_numpy().reshape(len(batch), -1))
+        file_number = len(self._values_by_file)
+        locations = zip(itertools.repeat(file_number), range(len(batch)))
+        self._locations.update(zip(batch["key"].to_pylist(), locations, strict=True))
+        self._values_by_file.append(batch["values"].values.to_numpy().reshape(len(batch), -1))
 
 
 def _file_name(content: pa.Buffer) -> str:

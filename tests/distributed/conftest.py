@@ -18,3 +18,8 @@ def client():
 def sharded(client, docs, tmp_path_factory):
     path = tmp_path_factory.mktemp("sharded")
     return distributed.build_index(partitioned(docs, 0, 90, 90, 91, 300), ["title", "body"], path, id_column="docno")
+
+
+@pytest.fixture(scope="module")
+def pairs(docs, queries):
+    return queries.merge(docs[["docno"]], how="cross").sample(3000, random_state=0, ignore_index=True)

@@ -52,7 +52,7 @@ def test_it_chooses_about_the_same_beta(sharded, index):
 
 
 def test_a_killed_worker_changes_no_result(sharded, tmp_path, monkeypatch):
-    calm, sweep = distributed.fit_plsa(sharded, 3, solver="fast", max_iter=4), distributed._plsa_tasks.sweep
+    calm, sweep = distributed.fit_plsa(sharded, 3, solver="fast", max_iter=4), distributed._plsa_shards._sweep
 
     def fatal_sweep(*args):
         result = sweep(*args)
@@ -61,6 +61,6 @@ def test_a_killed_worker_changes_no_result(sharded, tmp_path, monkeypatch):
         (tmp_path / f"swept-{args[-1].name}-{args[1].name}").touch()
         return result
 
-    monkeypatch.setattr("fts_batch.distributed._plsa_tasks.sweep", fatal_sweep)
+    monkeypatch.setattr("fts_batch.distributed._plsa_shards._sweep", fatal_sweep)
     assert np.array_equal(distributed.fit_plsa(sharded, 3, solver="fast", max_iter=4).components_, calm.components_)
     assert (tmp_path / "died").exists()

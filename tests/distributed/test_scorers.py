@@ -1,13 +1,14 @@
-"""`distributed.scorer`, on real workers."""
+"""Scorers on shards and on one saved index, on real workers."""
 
 import datetime
 import decimal
 import json
 
 import dask.dataframe as dd
+import numpy as np
 import pandas as pd
 import pytest
-from clusters import partitioned
+from clusters import assert_same, partitioned
 from toy_models import encoder
 
 import fts_batch as fts
@@ -15,6 +16,119 @@ from fts_batch import distributed
 
 pytestmark = pytest.mark.slow
 FIELDS = ["title", "body"]
+OPTIONS = {"weights": {"title": 3}, "b": {"title": 0.3}}
+
+
+@pytest.fixture(scope="module", params=["shards", "one saved index"])
+def scorer(request, sharded, index, tmp_path_factory):
+    index.save(path := tmp_path_factory.mktemp("whole"))
+    return distributed.BM25F(sharded if request.param == "shards" else path, **OPTIONS)
+
+
+def test_scores_equal_one_machines(scorer, bm25, pairs):
+    lazy = partitioned(pairs, 0, 1000, 1001)
+    assert_same(lazy.assign(score=scorer.score(lazy)), pairs.assign(score=bm25.score(pairs)))
+    backwards = pairs[::-1]
+    assert scorer.score(backwards).compute().equals(bm25.score(backwards))
+
+
+def test_unknown_ids(scorer):
+    pairs = pd.DataFrame({"query": "w1", "docno": ["d1", "nope", None]})
+    assert scorer.score(pairs, missing="nan").compute().isna().tolist() == [False, True, True]
+    with pytest.raises(ValueError, match="'nope' in row 1"):
+        scorer.score(pairs).compute()
+    with pytest.raises(TypeError, match="integer ids"):
+        scorer.score(pairs.assign(docno=1)).compute()
+
+
+def test_phrases_and_proximity_equal_one_machines(docs, queries, pairs, sharded, tmp_path):
+    distributed.build_index(partitioned(docs, 1, 250), FIELDS, tmp_path, id_column="docno", positions=True)
+    local = fts.BM25F(fts.Index.build(docs, FIELDS, id_column="docno", positions=True), **OPTIONS)
+    spread = distributed.BM25F(tmp_path, **OPTIONS)
+    assert_same(spread.search(queries, phrases="whole", slop=2), local.search(queries, phrases="whole", slop=2))
+    local, spread = fts.Proximity(local, window=5), distributed.Proximity(spread, window=5)
+    assert_same(spread.search(queries), local.search(queries))
+    assert np.array_equal(spread.score(pairs).compute(), local.score(pairs))
+    with pytest.raises(ValueError, match="positions=True"):
+        distributed.BM25F(sharded).search("w1", phrases="whole")
+
+
+@pytest.mark.parametrize("is_sharded", [True, False])
+def test_stored_columns_serve_as_on_one_machine(docs, queries, tmp_path, is_sharded):
+    docs = docs.assign(shop=["n", "s", "s", "w"] * 100, stars=range(400), note=[None] * 300 + ["new"] * 100)
+    index = fts.Index.build(docs, FIELDS, id_column="docno", store=True)
+    if is_sharded:
+        distributed.build_index(partitioned(docs, 0, 1, 250), FIELDS, tmp_path, id_column="docno", store=True)
+    else:
+        index.save(tmp_path)
+    asked = queries.assign(shop=["n", "s"] * 10, user=range(20))
+    options = {"within": "shop", "fetch": ["title", "shop", "note"], "keep": True, "min_score": 300}
+    expected = fts.BM25F(index, boost="stars").search(asked, 30, **options).fillna("")
+    for given in (asked, partitioned(asked, 0, 7)):
+        run = distributed.BM25F(tmp_path, boost="stars").search(given, 30, **options)
+        assert run.compute().fillna("").to_dict("list") == expected.to_dict("list")
+    assert 20 < len(expected) < 600
+
+
+def test_a_boost_is_checked_against_all_the_shards_at_once(scorer, index):
+    with pytest.raises(ValueError, match=r"no value for the id 'd5' \(395 in all"):
+        distributed.BM25F(scorer.index, boost=pd.Series(1, index.ids[:5]))
+
+
+def test_a_filter_warns_only_if_it_meets_no_shard(scorer, recwarn):
+    scorer.search("w1", exclude=["d1"])
+    assert not [warning for warning in recwarn if "No id" in str(warning.message)]
+    with pytest.warns(UserWarning, match="No id of exclude"):
+        scorer.search("w1", exclude=["D1"])
+
+
+@pytest.mark.parametrize("options", [{"k": 1}, {"k": 500}, {"min_match": 2, "exclude": ["d5", "d399"]}])
+def test_rankings_equal_one_machines(scorer, bm25, queries, options):
+    assert_same(scorer.search(partitioned(queries, 7, 7), **options), bm25.search(queries, **options))
+
+
+@pytest.mark.parametrize("model", ["TfIdf", "QueryLikelihood", "BM25F"])
+def test_every_model_equals_one_machines(scorer, index, queries, pairs, model):
+    options = {"weights": {"title": 2.5}} | ({"boost": pd.Series(range(400), index.ids)} if model == "BM25F" else {})
+    local, spread = getattr(fts, model)(index, **options), getattr(distributed, model)(scorer.index, **options)
+    assert np.array_equal(spread.score(pairs).compute(), local.score(pairs))
+    assert_same(spread.search(queries, 30), local.search(queries, 30))
+    terms = fts.RM3(fts.BM25F(index)).expand(queries).sample(frac=1, random_state=0)
+    for given in (terms, partitioned(terms, 50, 100)):
+        assert_same(spread.search(given), local.search(terms))
+
+
+def test_ties_across_many_shards_keep_index_order(tmp_path):
+    docs = pd.DataFrame({"id": range(40, 0, -1), "text": "oak"})
+    sharded = distributed.build_index(dd.from_pandas(docs, npartitions=20), "text", tmp_path, id_column="id")
+    assert distributed.BM25F(sharded).search("oak", 35).compute().id.tolist() == list(range(40, 5, -1))
+
+
+def test_each_worker_opens_a_saved_index_once(client, index, pairs, tmp_path):
+    def opened():
+        return fts.distributed._scorer_tasks._cached_scorer.cache_info().misses
+
+    index.save(tmp_path)
+    before = client.run(opened)
+    distributed.BM25F(index).score(dd.from_pandas(pairs, npartitions=30)).compute()
+    assert max(count - before[worker] for worker, count in client.run(opened).items()) == 1
+
+
+def test_dask_series_keep_their_qids_and_dask_filters_are_refused(scorer, bm25, queries):
+    series = pd.Series(["w1", "w2 w9", "w5"], [101, 205, 309])
+    assert_same(scorer.search(dd.from_pandas(series, npartitions=2)), bm25.search(series))
+    with pytest.raises(TypeError, match=r"got dask DataFrame. Call .compute"):
+        fts.evaluate(partitioned(queries), queries)
+    with pytest.raises(TypeError, match="exclude cannot be a dask DataFrame"):
+        scorer.search(queries, exclude=partitioned(bm25.search(queries)))
+
+
+def test_queries_of_several_files_need_distinct_ids(scorer, queries):
+    parts = partitioned(queries, 10)
+    with pytest.raises(ValueError, match="Several queries have the qid 0"):
+        scorer.search(parts["query"]).compute()
+    with pytest.raises(ValueError, match="Several queries have the qid 'q0'"):
+        scorer.count(partitioned(pd.concat([queries, queries]), len(queries))).compute()
 
 
 @pytest.fixture(scope="module")

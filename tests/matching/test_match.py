@@ -150,10 +150,8 @@ def test_repeated_rows_match_as_distinct_ones_would(names, cut, k):
 
 
 def test_equal_rows_are_searched_for_once(monkeypatch):
-    asked, best = [], _join.Join.best
-    monkeypatch.setattr(
-        _join.Join, "best", lambda join, rows, *more: asked.append(len(rows)) or best(join, rows, *more)
-    )
+    asked, top = [], _join.Join.top
+    monkeypatch.setattr(_join.Join, "top", lambda join, rows, *more: asked.append(len(rows)) or top(join, rows, *more))
     frame = pd.DataFrame({"name": ["Acme Ltd", "ACME ltd.", "Zenith"] * 2000})
     assert match(frame, frame, "name", one_to_one=True).right.tolist() == list(range(6000))
     assert match(frame, frame, "name", k=2).right[:6].tolist() == [0, 1, 0, 1, 2, 5]
@@ -162,8 +160,8 @@ def test_equal_rows_are_searched_for_once(monkeypatch):
 
 
 def test_long_texts_get_a_warning_before_the_wait(monkeypatch, docs):
-    monkeypatch.setattr(_join, "_LONG_WORK", 1000)
-    monkeypatch.setattr(_join, "_LONG_ROW", 5)
+    monkeypatch.setattr(_join, "_SLOW_POSTINGS", 1000)
+    monkeypatch.setattr(_join, "_LONG_ROW_NGRAMS", 5)
     with pytest.warns(UserWarning, match=r"Analyzer\(\)"):
         duplicates(docs, "body")
 
