@@ -21,8 +21,9 @@ import pandas as pd
 import pyarrow as pa
 from scipy import sparse
 
-from fts_batch._arrays import Hits, best_of, collapsed, pair_keys, ranks, row_numbers, split_keys, tallied
-from fts_batch._queries import BatchRows, QueryBatch, Request, Search
+from fts_batch._arrays import Hits, best_of, collapsed, counts_by_group, pair_keys, ranks, row_numbers, split_keys
+from fts_batch._engine import Search
+from fts_batch._queries import BatchRows, QueryBatch, Request
 from fts_batch._runtime import Array, ProcessLock, import_extra
 from fts_batch._tables import (
     MISSING_REMEDY,
@@ -45,9 +46,8 @@ from fts_batch.scoring import (
     Proximity,
     Scorer,
     Source,
-    answer,
+    count_rows,
     source_of,
-    summed_up,
 )
 
 _OPEN_LOCK = ProcessLock()
@@ -83,7 +83,7 @@ class PortableScorer:
             require_visible(Path(source.path, self._fingerprint))
             # `str` gives the absolute path. The path as typed may be relative to another working folder.
             source = source_of(str(source.path))._replace(spec=source.spec)
-        return source.made(index, self._given, **self._options)
+        return source.make(index, self._given, **self._options)
 
     def __hash__(self) -> int:
         return hash(self.token)
@@ -104,7 +104,7 @@ def score_whole_index(
 def search_whole_index(
     saved_as: Any, portable: PortableScorer, queries: pd.DataFrame, request: Request
 ) -> pd.DataFrame:
-    return answer(_whole_index_scorer(saved_as, portable), queries, request)
+    return _whole_index_scorer(saved_as, portable).answer(queries, request)
 
 
 def _whole_index_scorer(saved_as: tuple[Path, str], portable: PortableScorer) -> Scorer:
@@ -149,10 +149,10 @@ def score_shards(
             is_unknown[rows[is_in_shard]] = False
     else:
         coordinator = _Coordinator(reference, shard_scorers, scorer)
-        batch = _CoordinatedBatch(coordinator, queries, pairs, qids=None, request=Request(k=1, syntax=syntax))
+        batch = _CoordinatedBatch(coordinator, queries, pairs, qids=None, request=Request(syntax=syntax))
         docs = coordinator.find(ids, rows_by_shard)
         is_unknown = docs < 0
-        scores = scorer.prepare(batch).score_if_held(docs)
+        scores = scorer.prepare(batch).score_matches(docs)
     if missing == "raise" and is_unknown.any():
         raise unknown_ids(ids.iloc[is_unknown], MISSING_REMEDY)
     return pd.Series(scores, pairs.index, name="score")
@@ -194,7 +194,7 @@ def search_shard(shard_scorer: LazyObject, first_doc: int, queries: pd.DataFrame
     """One shard's answer, from a shard-local scorer."""
     scorer = shard_scorer.get()
     batch = _batch_on(scorer, queries, request)
-    hits = scorer.prepare(batch).answer(batch.search(request.k, request.min_score), request)
+    hits = scorer.prepare(batch).results(request.resolve(batch, scorer.index.reader), request)
     columns = _hit_columns(request.fetch, request.grouped_by, scorer, hits.docs)
     return ShardHits(_renumbered(hits, first_doc), columns)
 
@@ -211,9 +211,9 @@ def search_coordinated(
     coordinator = _Coordinator(reference, shard_scorers, scorer)
     qids, cells = read_queries(queries, request.query, request.qid)
     batch = _CoordinatedBatch(coordinator, cells, queries, qids, request)
-    # Each shard applies the filters itself, so only an ordinary batch can tell whether the search has any.
-    search = _batch_on(scorer, queries, request).search(request.k, request.min_score)
-    hits = scorer.prepare(batch).answer(search, request)
+    # This index has no documents, so its filters only show that there are some. Each shard resolves its own.
+    search = request.resolve(_batch_on(scorer, queries, request), scorer.index.reader)
+    hits = scorer.prepare(batch).results(search, request)
     parts, order = coordinator.map_documents(partial(_hit_columns, request.fetch, request.grouped_by), hits.docs)
     return ShardHits(hits, _concat_columns(parts).iloc[order].reset_index(drop=True))
 
@@ -231,7 +231,7 @@ def merge_hits(parts: list[ShardHits], request: Request) -> ShardHits:
     # Rows are ranked in place of documents, so that the columns can follow. A query's tied rows are in document order.
     rows = np.arange(len(docs))
     if request.is_count:
-        best = tallied(queries, rows, _group_codes(columns, request), scores, n_queries)
+        best = counts_by_group(queries, rows, _group_codes(columns, request), scores, n_queries)
     elif request.collapse:
         _, most_per_group = request.collapse
         ranked = best_of(queries, rows, scores, n_queries, len(rows))
@@ -250,7 +250,7 @@ def result_frame(merged: ShardHits, queries: pd.DataFrame, request: Request, nam
     assert columns is not None
     if request.is_count:
         by_row = hits._replace(docs=np.arange(len(columns)))
-        hits = summed_up(by_row, _group_codes(columns, request), request)
+        hits = count_rows(by_row, _group_codes(columns, request), request)
         facets = [] if request.by is None else [columns[_GROUP].iloc[hits.docs].reset_index(drop=True)]
         values: list[Any] = [*facets, hits.scores]
     else:
@@ -355,7 +355,7 @@ class _CoordinatedBatch(QueryBatch):
     def __init__(
         self, coordinator: _Coordinator, cells: pd.Series, table: pd.DataFrame, qids: Ids | None, request: Request
     ) -> None:
-        super().__init__(cells, table, 1, qids, request.conditions(coordinator.fields))
+        super().__init__(cells, table, 1, qids, **request.word_conditions(coordinator.fields))
         self._coordinator = coordinator
         self._request = request
         if qids is None:  # Pairs repeat their queries, so only the distinct ones are sent to the shards.
@@ -386,17 +386,26 @@ class _RemotePrepared(NamedTuple):
 
     def call(self, method: str, scorer: Scorer, *arguments: Any) -> Any:
         """On a shard, call a method of the part's `Prepared`."""
+        return getattr(self._prepare(scorer), method)(*arguments)
+
+    def top(self, scorer: Scorer, search: Search) -> Hits:
+        """On a shard, run the coordinator's search. If that is filtered, the shard's own filters take its place."""
+        prepared = self._prepare(scorer)
+        if search.is_filtered:
+            own = self.request.resolve(prepared.batch, scorer.index.reader)
+            search = own._replace(rows=search.rows, k=search.k, min_score=search.min_score)
+        return prepared.top(search)
+
+    def _prepare(self, scorer: Scorer) -> Prepared[Any]:
         part = _shard_local_parts(scorer)[self.part_number]
         prepared = _batch_on(scorer, self.queries, self.request).prepared(part)
-        if self.expansion is not None:
-            prepared = prepared.expanded(self.expansion)
-        return getattr(prepared, method)(*arguments)
+        return prepared if self.expansion is None else prepared.expanded(self.expansion)
 
 
 class _PreparedOnShards(Prepared[Any]):
     """Stands in for the `Prepared` of a shard-local scorer. Each method is scattered to the shards and gathered."""
 
-    is_exact = True
+    finds_true_top = True
 
     def __init__(self, scorer: Scorer, batch: QueryBatch, coordinator: _Coordinator, remote: _RemotePrepared) -> None:
         super().__init__(scorer, batch)
@@ -404,9 +413,9 @@ class _PreparedOnShards(Prepared[Any]):
         self._remote = remote
 
     def top(self, search: Search) -> Hits:
-        search = search._replace(rows=self.batch.codes[search.rows])
+        search = self.batch.by_text(search)
         first_docs = self._coordinator.first_docs
-        results = self._coordinator.map_shards(partial(self._remote.call, "top"), [[search] for _ in first_docs])
+        results = self._coordinator.map_shards(self._remote.top, [[search] for _ in first_docs])
         parts = [ShardHits(_renumbered(hits, first_doc)) for hits, first_doc in zip(results, first_docs, strict=True)]
         return merge_hits(parts, Request(k=search.k)).hits
 

@@ -55,7 +55,6 @@ from fts_batch.scoring import (
     LiveWriter,
     Scorer,
     Source,
-    answer,
     identity_of_index,
     is_index,
     kind_named,
@@ -168,7 +167,7 @@ class DaskScorer(Searcher):
             return np.bincount(rows, minlength=len(ids)) > 0
         return self.ids.find(ids) >= 0
 
-    def _answer(self, queries: Any, request: Request) -> Any:
+    def answer(self, queries: Any, request: Request) -> Any:
         """The result of `search` or `count`, with a partition for each partition of `queries`."""
         queries = _as_query_frame(queries, request.query, request.qid)
         queries = self._with_tokens_checked(queries, request.query)
@@ -187,7 +186,7 @@ class DaskScorer(Searcher):
     def _empty_result(self, no_queries: pd.DataFrame, request: Request) -> pd.DataFrame:
         """The result's columns and types, from a search of no documents. That also checks the request."""
         stand_in = scoring.BM25F(empty_index(self.index), dtype=self._local.dtype)
-        result = answer(stand_in, no_queries, request._replace(include=None, exclude=None))
+        result = stand_in.answer(no_queries, request._replace(include=None, exclude=None))
         result[request.qid] = no_queries[request.qid]
         return result
 
@@ -257,7 +256,7 @@ def _scorer_for_whole_index(scorer: Any, index: Index, given: Any, options: dict
             raise ValueError("The scorer was made on other documents than the index has. Pass its spec in its place.")
     else:
         source = source_of(scorer)
-        scorer = source.made(index, given, **options)
+        scorer = source.make(index, given, **options)
         if source.saved and not options.get("refresh"):  # The workers can read everything from the saved folder.
             return scorer, source
     return scorer, Source(LiveWriter(scorer).spec())
@@ -275,14 +274,14 @@ def _scorer_for_shards(scorer: Any, index: ShardedIndex, given: Any) -> Scorer:
                 f"{part['kind']} needs a whole index here, and this one is in shards. On shards, the lexical "
                 "scorers, Proximity, RM3 and a Hybrid of those work, all on one index."
             )
-    spec = LiveWriter(source.made(empty_index(index), given, refresh=True)).spec()
+    spec = LiveWriter(source.make(empty_index(index), given, refresh=True)).spec()
     for part in nodes_in(spec):
         boost = part["params"].get("boost")
         if isinstance(boost, pd.Series):
             # No single shard can check that a boost is indexed by id and covers every document, so it is done here.
             factors_by_id(boost, "boost", index.reader.all_ids(), are_row_labels=False)
             part["params"]["boost"] = boost.rename_axis(index.reader.ids.name)
-    return Source(spec).made(empty_index(index))
+    return Source(spec).make(empty_index(index))
 
 
 def _as_query_frame(queries: Any, query: str, qid: str) -> Any:

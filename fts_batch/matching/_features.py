@@ -147,15 +147,15 @@ def _text_similarities(
     for unit, analyzer in analyzers.items():
         index = _index_of_both(tables, name, analyzer, n_jobs)
         # With k1 = 0, BM25 weighs each term of a document by its idf alone.
-        core = BM25F(index, k1=0, n_jobs=n_jobs, progress=False).core
+        bm25 = BM25F(index, k1=0, n_jobs=n_jobs, progress=False)
         counts = rows_of(index.reader.counts["text"])
         has_digit = np.asarray(pc.match_substring_regex(index.reader.vocabulary, r"\pN"))
         for label, is_term_used in {unit: np.ones_like(has_digit), f"digit {unit}": has_digit}.items():
             is_entry_used = is_term_used[counts.indices]
             terms = counts.indices[is_entry_used]
-            idf_rows = Rows(offsets_of(is_entry_used)[counts.indptr], terms, core.term_statistic[terms])
+            idf_rows = Rows(offsets_of(is_entry_used)[counts.indptr], terms, bm25.term_statistics[terms])
             total_idf = row_sums(idf_rows)
-            shared_idf = core.matrix.score(_binary_queries(take_rows(idf_rows, slice(0, n_left))), lefts, rights)
+            shared_idf = bm25.matrix.score(_binary_queries(take_rows(idf_rows, slice(0, n_left))), lefts, rights)
             with np.errstate(invalid="ignore", divide="ignore"):
                 left_share = shared_idf / total_idf[lefts]
                 right_share = shared_idf / total_idf[rights]

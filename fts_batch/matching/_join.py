@@ -11,8 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import sparse
 
-from fts_batch._arrays import Filters, Groups, Hits, Repeats, Within, csr, gather, row_codes, rows_of, spans_of, summed
-from fts_batch._engine import Vectors
+from fts_batch._arrays import Groups, Hits, Repeats, Within, csr, gather, row_codes, rows_of, spans_of, summed
+from fts_batch._engine import Search, Vectors, top_k
 from fts_batch._queries import QueryTerms
 from fts_batch._runtime import Array, flag, number, warn
 from fts_batch._tables import (
@@ -119,12 +119,8 @@ class Join:
 
         With `thresholds`, of shape (n_right,), a pair must also score more than its right record's threshold.
         """
-        queries = self._queries.part(records)
-        within = None if self._within is None else self._within.part(records)
-        matrix = self._scorer.core.matrix
-        if thresholds is not None:
-            return matrix.top_beating(queries, k, within, self._min_score, thresholds)
-        return matrix.top(queries, k, Filters(within=within), None, self._min_score)
+        search = Search(records, k, self._min_score, within=self._within, to_beat=thresholds)
+        return top_k(self._scorer.matrix, self._queries, search)
 
     def _warn_if_slow(self) -> None:
         query_terms = self._queries.terms.indices
@@ -155,7 +151,7 @@ def _block_codes(tables: dict[str, pd.DataFrame], columns: list[str], values: li
     if not columns:
         return [np.zeros(len(frame), int) for frame in tables.values()]
     right_groups = joined_stores(values[-1:]).groups(columns, "within")
-    return [right_groups.within(table).queries for table in values]
+    return [right_groups.within(table).query_groups for table in values]
 
 
 def _make_side(indexes: list[Index], blocks: Array, weights: dict[str, float]) -> _Side:
@@ -206,7 +202,7 @@ def _weighted_mean(cosines: list[_Cosine], weights: list[float]) -> _Cosine:
 def _as_queries(weights: sparse.csr_array, vocabulary: pa.LargeStringArray, scorer: LexicalScorer) -> Vectors:
     """The rows of a matrix over `vocabulary`, as query vectors over the scorer's own vocabulary."""
     terms = weighted_terms(weights.indptr, gather(spans_of(vocabulary), weights.indices), weights.data)
-    return scorer.core.vectors(QueryTerms(terms, "on", scorer.index.reader, 1, scorer.n_jobs))
+    return scorer.query_vectors(QueryTerms(terms, "on", scorer.index.reader, 1, scorer.n_jobs))
 
 
 # Normalising names before they are cut into n-grams.

@@ -12,9 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import sparse
 
-from fts_batch._arrays import NO_FILTERS, Hits, factorize, hash_strings, pair_keys, split_keys
-from fts_batch._engine import DenseMatrix
-from fts_batch._queries import BatchRows, QueryBatch, Search
+from fts_batch._arrays import Hits, factorize, hash_strings, pair_keys, split_keys
+from fts_batch._engine import DenseMatrix, Search
+from fts_batch._queries import BatchRows, QueryBatch
 from fts_batch._runtime import Array, even_chunks, padded_zeros, read_only, thread_count, whole_number
 from fts_batch._storage import PathLike
 from fts_batch._tables import WEIGHTED_TERMS, Columns, Texts, arrow_series, column, texts_of
@@ -173,7 +173,7 @@ class Embeddings(Scorer):
 
     def _with_feedback(self, vectors: Array) -> Array:
         """Rocchio's pseudo-relevance feedback. Filters play no part in it, so that a pair has one score."""
-        hits = self._docs.top(vectors, self.feedback, NO_FILTERS, None)
+        hits = self._docs.top(vectors, Search(np.arange(len(vectors)), self.feedback))
         shares = np.full(len(hits.docs), 1 / min(self.feedback, len(self.index)), np.float32)
         averaging = sparse.csr_array((shares, hits.docs, hits.indptr), shape=(len(vectors), len(self.index)))
         centroids = averaging @ self._docs.rows
@@ -318,26 +318,23 @@ class _PreparedCrossEncoder(Prepared[CrossEncoder]):
         return scores
 
     def top(self, search: Search) -> Hits:
-        filters = self.batch.filters(search)
-        if filters.included is None:
-            allowed = np.ones(len(self.scorer.index), bool) if filters.allowed is None else filters.allowed
+        if search.included is None:
+            allowed = np.ones(len(self.scorer.index), bool) if search.allowed is None else search.allowed
             if allowed.sum() > _MAX_DOCS_TO_CROSS_ENCODE:
                 raise ValueError(
                     f"A CrossEncoder runs its model on every pair, so it searches at most "
                     f"{_MAX_DOCS_TO_CROSS_ENCODE:,} documents. List each query's candidates, as with "
                     "include=bm25.search(queries, 100)."
                 )
-            filters = filters._replace(allowed=allowed)
-        has_required_words = self.check_for(search)
+            search = search._replace(allowed=allowed)
+        has_required_words = self.word_test(search)
 
         def score(queries: Array, docs: Array) -> tuple[Array, Array]:
-            """The filters are applied first, so that the model runs only on the pairs that could be returned."""
-            is_kept = filters.permit(slice(0, len(search.rows)), queries, docs)
-            if has_required_words is not None:
-                is_kept &= has_required_words(queries, docs)
+            """The words are tested first, so that the model runs only on the pairs that could be returned."""
+            is_kept = np.ones(len(docs), bool) if has_required_words is None else has_required_words(queries, docs)
             return self.score(search.rows[queries], np.where(is_kept, docs, -1)), is_kept
 
-        return filters.best_listed(score, len(search.rows), search.k)
+        return search.best_candidates(score)
 
     def score_texts(self) -> Array:
         texts = _frame_texts(self.batch.table, self.scorer.fields)
