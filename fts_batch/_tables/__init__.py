@@ -27,6 +27,7 @@ from fts_batch._tables._edge import (
     indexed_by_id,
     require_row_order,
 )
+from fts_batch._tables._errors import ColumnError, ColumnTypeError
 from fts_batch._tables._groups import group_codes
 from fts_batch._tables._ids import (
     MISSING_REMEDY,
@@ -62,6 +63,8 @@ __all__ = [
     "MISSING",
     "MISSING_REMEDY",
     "WEIGHTED_TERMS",
+    "ColumnError",
+    "ColumnTypeError",
     "Columns",
     "Ids",
     "Queries",

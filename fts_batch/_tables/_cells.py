@@ -12,6 +12,7 @@ from fts_batch._arrays import Rows, factorize, offsets_of, row_codes, row_number
 from fts_batch._runtime import LARGEST_PARAMETER, Array, brief
 from fts_batch._tables._arrow import is_list, to_arrow, without_views
 from fts_batch._tables._columns import Texts, column, distinct_texts, first_rows, row_label, texts_of
+from fts_batch._tables._errors import ColumnError, ColumnTypeError
 
 # With a query's weighted terms in one cell, they pass through frames and partitions just as its text would.
 WEIGHTED_TERMS = pa.large_list(pa.struct({"term": pa.large_string(), "weight": pa.float64()}))
@@ -109,7 +110,7 @@ def _checked(lists: pa.LargeListArray, cells: pd.Series) -> pa.LargeListArray:
     if not (is_valid := (values >= 0) & (values <= LARGEST_PARAMETER) & np.asarray(terms.is_valid())).all():
         at = int(is_valid.argmin())
         row = row_label(cells, int(row_numbers(lists.offsets.to_numpy())[at]))
-        raise ValueError(
+        raise ColumnError(
             f"Column {cells.name!r}, {row}: the term {brief(terms[at].as_py())} has the weight {values[at]}. "
             f"Terms must be text, with weights from 0 to {LARGEST_PARAMETER:g}: drop or clip the others."
         )
@@ -125,7 +126,7 @@ def _not_weighted(cells: pd.Series) -> TypeError:
             start = middle
         except (pa.ArrowException, TypeError, ValueError, OverflowError):
             stop = middle
-    return TypeError(
+    return ColumnTypeError(
         f"Column {cells.name!r}, {row_label(cells, start)}: {brief(cells.iloc[start])} is not weighted terms, as the "
         'column\'s other cells are. Each must map text to numbers, as in {"oak": 1.5}.'
     )

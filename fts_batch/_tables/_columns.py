@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from fts_batch._arrays import factorize
 from fts_batch._runtime import Array, brief, type_name
 from fts_batch._tables._arrow import decoded, encoded, is_list, to_arrow, without_views
+from fts_batch._tables._errors import ColumnError, ColumnTypeError
 
 # A string per row, or a list of strings per row. Neither has nulls.
 Texts: TypeAlias = pa.LargeStringArray | pa.LargeListArray
@@ -158,9 +159,9 @@ def _is_text(item: Any, values: pd.Series, position: int) -> bool:
         return True
     where = f"Column {values.name!r}, {row_label(values, position)}"
     if isinstance(item, str):
-        raise ValueError(f"{where}: {brief(item)} is not valid Unicode. Read the text in its right encoding.")
+        raise ColumnError(f"{where}: {brief(item)} is not valid Unicode. Read the text in its right encoding.")
     remedy = '.str.decode("utf-8")' if isinstance(item, bytes) else '.astype("string")'
-    raise TypeError(
+    raise ColumnTypeError(
         f"{where}: {brief(item)} is {type(item).__name__}, not text. "
         f"Cells must be strings or lists of strings; convert the column with {remedy}."
     )

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from fts_batch._arrays import Groups, Within, pair_keys, places_in, sorted_distinct
 from fts_batch._runtime import Array
 from fts_batch._tables._arrow import to_arrow
+from fts_batch._tables._errors import ColumnTypeError
 
 
 class StoredGroups:
@@ -68,7 +69,7 @@ def _places(values: Any, distinct: pa.Array, name: str) -> Array:
             kind = min(values.type, distinct.type, key=lambda each: each.bit_width)  # 0.1 is 0.1 in the coarser one.
         return pc.index_in(_plain(values.cast(kind)), _plain(distinct.cast(kind))).fill_null(-1).to_numpy()
     except pa.ArrowException:
-        raise TypeError(
+        raise ColumnTypeError(
             f"Column {name!r} holds {values.type} in the queries but {distinct.type} in the index, so within cannot "
             "match them. Convert the queries' column to that type."
         ) from None

@@ -11,6 +11,7 @@ from fts_batch._arrays import StringTable, gather, hash_strings, spans_of
 from fts_batch._runtime import Array, brief, cached_property, even_chunks, in_threads, one_of, type_name
 from fts_batch._tables._arrow import decoded, encoded, to_arrow, without_views
 from fts_batch._tables._columns import column, is_strings, row_label, text_chunks, texts_of
+from fts_batch._tables._errors import ColumnError, ColumnTypeError
 
 MISSING_REMEDY = 'Drop those rows, or score with missing="nan".'
 _TAKE_CHUNK = 1 << 16
@@ -22,7 +23,7 @@ class Ids:
     def __init__(self, values: pd.Series, known_unique: bool = False) -> None:
         if (values := decoded(without_views(values))).hasnans:
             row = row_label(values, int(values.isna().to_numpy().argmax()))
-            raise ValueError(f"Column {values.name!r} has no id in {row}. Fill it in, or drop the row.")
+            raise ColumnError(f"Column {values.name!r} has no id in {row}. Fill it in, or drop the row.")
         values = _in_one_piece(values)
         self._keys = keys = id_keys(values)
         self.labels = pd.Index(values.array, name=values.name, dtype=values.dtype, copy=True)
@@ -30,7 +31,7 @@ class Ids:
         self.bytes_each = 8 + (keys.nbytes // max(len(keys), 1) if self.is_text else 0)
         if not known_unique and not self._are_unique():
             repeats = values[values.duplicated().to_numpy()]
-            raise ValueError(
+            raise ColumnError(
                 f"Column {values.name!r} has duplicate ids: {brief(repeats.iloc[:1].tolist()[0])} stands again in "
                 f"{row_label(repeats, 0)} ({len(repeats):,} in all). Give each row its own id, or drop the repeats."
             )
@@ -68,7 +69,7 @@ class Ids:
         keys = id_keys(values)
         if isinstance(keys, pa.Array) != self.is_text:
             given_kind, known_kind = ("integer", "text") if self.is_text else ("text", "integer")
-            raise TypeError(
+            raise ColumnTypeError(
                 f"Column {values.name!r} holds {given_kind} ids ({values.dtype}), but the ids to match are "
                 f"{known_kind} ({self.labels.dtype}). Convert it with .astype({'str' if self.is_text else 'int'})."
             )
@@ -110,7 +111,7 @@ def _in_one_piece(values: pd.Series) -> pd.Series:
 
 
 def unknown_ids(unknown: pd.Series, remedy: str, where: str = "in the index") -> ValueError:
-    return ValueError(
+    return ColumnError(
         f"Column {unknown.name!r} has unknown ids: {brief(unknown.iloc[:1].tolist()[0])} in {row_label(unknown, 0)} "
         f"is not {where} ({len(unknown):,} in all). {remedy}"
     )
@@ -126,7 +127,7 @@ def joined_ids(parts: list[pd.Series]) -> pd.Series:
         return pd.concat(parts)
     is_unsigned = any(key.dtype == np.uint64 for key in keys)
     if is_unsigned and min(key.min() for key in keys) < 0:
-        raise ValueError(f"Column {parts[0].name!r} has negative ids and ids of 2^63 or more. Use .astype(str).")
+        raise ColumnError(f"Column {parts[0].name!r} has negative ids and ids of 2^63 or more. Use .astype(str).")
     kind = np.uint64 if is_unsigned else np.int64
     return pd.concat(
         [pd.Series(key.to_numpy(kind), part.index, name=part.name) for key, part in zip(keys, parts, strict=True)]
@@ -164,7 +165,7 @@ def id_keys(values: pd.Series) -> Any:
         position = int(
             np.argmin([isinstance(value, kind) and not (kind is int and abs(value) >= 2**63) for value in values])
         )
-    raise TypeError(
+    raise ColumnTypeError(
         f"Column {values.name!r} has the id {brief(values.iloc[position])} in {row_label(values, position)}. "
         "Ids must be all text or all exact integers of 64 bits; convert them with .astype(str)."
     )

@@ -8,6 +8,7 @@ import pandas as pd
 from fts_batch._runtime import LARGEST_PARAMETER, Array, brief, type_name
 from fts_batch._tables._columns import column, row_label
 from fts_batch._tables._edge import indexed_by_id
+from fts_batch._tables._errors import ColumnError, ColumnTypeError
 from fts_batch._tables._ids import Ids
 from fts_batch._tables._numerals import without_decimals
 
@@ -18,7 +19,7 @@ def finite_numbers(frame: pd.DataFrame, name: Any, what: str) -> Array:
     result = _floats(values, f"Column {name!r} of {what}")
     if not (finite := np.isfinite(result)).all():
         row = int(finite.argmin())
-        raise ValueError(f"Column {name!r} of {what} has {result[row]} in {row_label(values, row)}. Fill it in.")
+        raise ColumnError(f"Column {name!r} of {what} has {result[row]} in {row_label(values, row)}. Fill it in.")
     return result
 
 
@@ -27,7 +28,7 @@ def factors(values: pd.Series, what: str) -> Array:
     result = _floats(values, what)
     if not (valid := (result >= 0) & (result <= LARGEST_PARAMETER)).all():
         row = int(valid.argmin())
-        raise ValueError(
+        raise ColumnError(
             f"{what} has {result[row]} in {row_label(values, row)}. It takes numbers from 0 to "
             f"{LARGEST_PARAMETER:g}: fill in or clip the others."
         )
@@ -86,5 +87,5 @@ def by_id_remedy(ids: Ids) -> str:
 
 def _floats(values: pd.Series, what: str) -> Array:
     if len(values := without_decimals(values)) and not pd.api.types.is_numeric_dtype(values.infer_objects()):
-        raise TypeError(f"{what} must hold numbers, not {values.dtype}. Use pd.to_numeric.")
+        raise ColumnTypeError(f"{what} must hold numbers, not {values.dtype}. Use pd.to_numeric.")
     return values.to_numpy(np.float64, na_value=np.nan)

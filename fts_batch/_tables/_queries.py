@@ -12,6 +12,7 @@ from fts_batch._runtime import type_name
 from fts_batch._tables._arrow import arrow_series, decoded, without_views
 from fts_batch._tables._cells import weighted_terms
 from fts_batch._tables._columns import column, first_rows, row_label, texts_of
+from fts_batch._tables._errors import ColumnError, ColumnTypeError
 from fts_batch._tables._ids import Ids, refuse_lazy
 from fts_batch._tables._numbers import factors
 
@@ -70,9 +71,13 @@ def _read_terms(frame: Any, query: str, qid: str) -> tuple[Ids, pd.Series]:
     labels, given = decoded(column(frame, qid, "queries", "qid=")), decoded(column(frame, "term", "queries", None))
     weights = factors(column(frame, "weight", "queries", None), "Column 'weight' of queries")
     if not isinstance(terms := texts_of(given), pa.LargeStringArray):
-        raise TypeError("Column 'term' of queries holds lists. Give each term a row of its own, as with .explode().")
+        raise ColumnTypeError(
+            "Column 'term' of queries holds lists. Give each term a row of its own, as with .explode()."
+        )
     if given.hasnans:
-        raise ValueError(f"Column 'term' of queries has no term in {row_label(given, given.isna().argmax())}. Drop it.")
+        raise ColumnError(
+            f"Column 'term' of queries has no term in {row_label(given, given.isna().argmax())}. Drop it."
+        )
     owners, _ = pd.factorize(labels, use_na_sentinel=False)
     order = np.argsort(owners, kind="stable")
     cells = weighted_terms(offsets_of(np.bincount(owners)), terms.take(order), weights[order])

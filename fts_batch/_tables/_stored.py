@@ -11,6 +11,7 @@ from fts_batch._runtime import Array, brief
 from fts_batch._tables._arrow import arrow_series, to_arrow
 from fts_batch._tables._columns import column
 from fts_batch._tables._edge import answers_in_arrow, carried
+from fts_batch._tables._errors import ColumnTypeError
 from fts_batch._tables._groups import StoredGroups
 from fts_batch._tables._ids import Ids
 from fts_batch._tables._numerals import as_floats
@@ -96,11 +97,11 @@ def to_store(frame: pd.DataFrame, names: list[Any], what: str = "docs", paramete
     for name in names:
         values = column(frame, name, what, parameter)
         if not isinstance(name, str):
-            raise TypeError(f"Column {brief(name)} cannot be stored, since its name is not text. Rename it.")
+            raise ColumnTypeError(f"Column {brief(name)} cannot be stored, since its name is not text. Rename it.")
         try:
             array = carried(frame, values)
         except (pa.ArrowException, TypeError, ValueError, OverflowError) as error:
-            raise TypeError(
+            raise ColumnTypeError(
                 f"Column {name!r} of {what} does not hold values of one type ({error!s:.200}). "
                 'Convert it, as with .astype("string").'
             ) from None

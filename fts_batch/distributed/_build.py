@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from fts_batch._arrays import unify
 from fts_batch._runtime import Array, brief, flag, type_name
 from fts_batch._storage import Draft, PathLike, Saved, drafting, load, local_path, save
-from fts_batch._tables import Columns, column, column_names, joined_stores, labels_to_save
+from fts_batch._tables import ColumnError, Columns, ColumnTypeError, column, column_names, joined_stores, labels_to_save
 from fts_batch.distributed._cluster import compute, dataframes, meta_of, reduced, refuse_printed, require_visible, task
 from fts_batch.distributed._sharded import POSTINGS, SHARDED, Shard, ShardedIndex, open_index
 from fts_batch.index import (
@@ -119,7 +119,7 @@ def merged(parts: list[Summary]) -> Summary:
     parts = [part for part in parts if len(part.first_id)] or parts[:1]
     first, words = parts[0], [part.words for part in parts if part.words]
     if len({labels_to_save(part.first_id)[1].type == pa.large_string() for part in parts}) > 1:
-        raise TypeError(f"Column {first.first_id.name!r} has text ids in some partitions and integers in others.")
+        raise ColumnTypeError(f"Column {first.first_id.name!r} has text ids in some partitions and integers in others.")
     return first._replace(
         shards=[shard for part in parts for shard in part.shards],
         total_length={field: sum(part.total_length[field] for part in parts) for field in first.total_length},
@@ -231,7 +231,7 @@ def _require_distinct(folder: Path, shards: list[Shard], hashes: Array, owners: 
             ids = Index.load(folder / shards[number].folder).reader.ids
             suspects += ids.labels[ids.hashes(ids.labels.to_series()) == hashes[at]].tolist()
         if repeated := [label for label in suspects if suspects.count(label) > 1]:
-            raise ValueError(
+            raise ColumnError(
                 f"Column {ids.labels.name!r} has duplicate ids: {brief(repeated[0])} is in more than one partition. "
                 "Give each row its own id, or drop the repeats."
             )

@@ -13,7 +13,7 @@ from typing import Any
 import pandas as pd
 
 from fts_batch._runtime import import_extra
-from fts_batch._tables import is_strings
+from fts_batch._tables import ColumnError, is_strings
 
 _FAN_IN, _RETRIES = 16, 3
 _PRINTED = r"""(?s)[\[(]\(?(np\.str_\()?['"].*['"),\d][\])]|\{['"].*['"]: .+\}"""
@@ -132,7 +132,7 @@ def objects_kept() -> Any:
 def refuse_printed(cells: pd.Series) -> None:
     """A frame that the user made has been through that already."""
     if is_strings(cells) and cells.str.fullmatch(_PRINTED, na=False).any():
-        raise ValueError(
+        raise ColumnError(
             f"Column {cells.name!r} holds lists or dicts that Dask has turned into strings. "
             'Call dask.config.set({"dataframe.convert-string": False}) before making the frame.'
         )

@@ -8,7 +8,7 @@ import pandas as pd
 
 from fts_batch._arrays import pair_keys, places_in, sorted_distinct
 from fts_batch._runtime import Array, warn
-from fts_batch._tables import accepts_tables, column, finite_numbers, first_rows
+from fts_batch._tables import ColumnError, accepts_tables, column, finite_numbers, first_rows
 from fts_batch.evaluation._judgments import ColumnNames, Judgments, standard_qrels, whole_labels
 from fts_batch.evaluation._measures import Judge, measure_names
 from fts_batch.evaluation._runs import (
@@ -130,7 +130,7 @@ def _split(
     (qids, queries), labels = query_groups(rows, query, qid), whole_labels(rows, label, "rows")
     column(rows, score, "rows", "score=")
     if score == label:
-        raise ValueError(f"Column {score!r} cannot be both the score and the label. Name another in score= or label=.")
+        raise ColumnError(f"Column {score!r} cannot be both the score and the label. Name another in score= or label=.")
     keys = [labels, -finite_numbers(rows, score, "rows"), queries]
     if doc is not None or "docno" in rows.columns:
         shared_codes({"rows": rows}, name := "docno" if doc is None else doc, "doc=")

@@ -9,6 +9,7 @@ import pandas as pd
 from fts_batch._arrays import factorize
 from fts_batch._runtime import Array, thread_count
 from fts_batch._tables import (
+    ColumnError,
     accepts_tables,
     column,
     distinct_cells,
@@ -146,13 +147,13 @@ def read_clicks(log: pd.DataFrame, pairs: Array, label: str, names: LogColumns) 
     )
     _require(log, label, clicks <= impressions, f"is more clicks than the row has impressions{remedy}")
     if clicks.max() <= 1 < impressions.max() and (clicks % 1).any():
-        raise ValueError(f"Column {label!r} holds rates, and not counts of clicks. Multiply it by the impressions.")
+        raise ColumnError(f"Column {label!r} holds rates, and not counts of clicks. Multiply it by the impressions.")
     if names.weight is not None:
         clicks, impressions = clicks * (weights := read_amounts(log, names.weight, "weight=")), impressions * weights
     if not impressions.any():
-        raise ValueError(f"Column {names.weight or names.impressions!r} leaves the log with no impressions at all.")
+        raise ColumnError(f"Column {names.weight or names.impressions!r} leaves the log with no impressions at all.")
     if not 0 < clicks.sum() < impressions.sum():
-        raise ValueError(
+        raise ColumnError(
             f"Column {label!r} says that {'every' if clicks.any() else 'no'} result was clicked. A log needs both the "
             "results that were clicked and those that were only shown."
         )
@@ -191,7 +192,7 @@ def _require_real_zero(name: Any, places: Array, clicks: Array, impressions: Arr
     """Logs also write 0 for a position that is unknown, and all the others would be measured against it."""
     clicked, shown = (np.bincount(places, values) for values in (clicks, impressions))
     if shown[0] < shown[1] / 10 or (clicked[0] == 0 and clicked[1] >= 10):
-        raise ValueError(
+        raise ColumnError(
             f"Column {name!r} has {shown[0]:,.0f} impressions and {clicked[0]:,.0f} clicks at position 0, but "
             f"{shown[1]:,.0f} and {clicked[1]:,.0f} at the next. If 0 means unknown, drop those rows. Otherwise add 1."
         )
@@ -199,13 +200,13 @@ def _require_real_zero(name: Any, places: Array, clicks: Array, impressions: Arr
 
 def _id_codes(ids: pd.Series, n_jobs: int | None) -> Array:
     if ids.hasnans:
-        raise ValueError(f"Column {ids.name!r} has no id in {row_label(ids, int(ids.isna().argmax()))}. Drop the row.")
+        raise ColumnError(f"Column {ids.name!r} has no id in {row_label(ids, int(ids.isna().argmax()))}. Drop the row.")
     return (pd.factorize(keys) if isinstance(keys := id_keys(ids), pd.Index) else factorize(keys, n_jobs))[0]
 
 
 def _require(log: pd.DataFrame, name: Any, is_sound: Array, problem: str) -> None:
     if not is_sound.all():
         row = int(is_sound.argmin())
-        raise ValueError(
+        raise ColumnError(
             f"Column {name!r}, {row_label(log[name], row)}: {log[name].iloc[row]} {problem}. Mend or drop such rows."
         )

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from fts_batch._runtime import Array
-from fts_batch._tables import Ids, distinct_cells, first_rows, is_weighted
+from fts_batch._tables import ColumnError, Ids, distinct_cells, first_rows, is_weighted
 from fts_batch.evaluation import ColumnNames, mostly_repeats, query_groups
 from fts_batch.learning._clicks import LogColumns, joint_codes, read_amounts, read_clicks
 from fts_batch.learning._pairs import Judged, judged_rows
@@ -53,7 +53,7 @@ def read_log(
             raise ValueError("impressions and examination describe a click log. Name its positions too, in position=.")
         judged = judged_rows(table, ids, names, whole)
         if log.weight is not None and not (weights := read_amounts(table, log.weight, "weight=")).any():
-            raise ValueError(f"Column {log.weight!r} gives every row the weight 0. Give some more.")
+            raise ColumnError(f"Column {log.weight!r} gives every row the weight 0. Give some more.")
         return Log(judged._replace(weights=None if log.weight is None else weights))
     if log.position in columns:
         raise ValueError(f"{log.position!r} is corrected for, and cannot be learned from too. Take it out of columns=.")

@@ -9,6 +9,7 @@ from fts_batch._arrays import Hits, best_of, pair_keys, places_in, ranks, row_nu
 from fts_batch._queries import QueryBatch
 from fts_batch._runtime import Array, warn, whole_number
 from fts_batch._tables import (
+    ColumnError,
     Ids,
     Queries,
     column,
@@ -165,7 +166,7 @@ def judged_candidates(
     owners = column(listed, qids.name, "candidates", "qid=")
     if owners.hasnans:
         row = row_label(owners, int(owners.isna().argmax()))
-        raise ValueError(f"Column {qids.name!r} of candidates has no id in {row}. Fill it in, or drop the row.")
+        raise ColumnError(f"Column {qids.name!r} of candidates has no id in {row}. Fill it in, or drop the row.")
     pairs = listed_pairs(queries, listed[qids.find(owners) >= 0], "candidates", ids, names)
     if len(lacking := np.flatnonzero(np.bincount(pairs.queries, minlength=len(qids)) == 0)):
         warn(f"Some queries have no row in candidates: {some_ids(qids.take(lacking))}.")

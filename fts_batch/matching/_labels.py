@@ -5,7 +5,7 @@ import pandas as pd
 
 from fts_batch._arrays import pair_keys
 from fts_batch._runtime import Array, brief, warn
-from fts_batch._tables import column, decoded, row_label
+from fts_batch._tables import ColumnError, column, decoded, row_label
 
 _FEW = 3
 _MEANINGS = dict.fromkeys(["1", "1.0", "true", "yes", "y"], 1) | dict.fromkeys(["0", "0.0", "false", "no", "n"], 0)
@@ -19,7 +19,7 @@ def labelled_pairs(tables: dict[str, pd.DataFrame], labels: pd.DataFrame, name: 
     truth, cells = words[is_given].map(_MEANINGS).to_numpy(float, na_value=np.nan), cells[is_given]
     if np.isnan(truth).any():
         row = int(np.isnan(truth).argmax())
-        raise ValueError(
+        raise ColumnError(
             f"Column 'label', {row_label(cells, row)}: {brief(cells.tolist()[row])} is no label. Write 1 or yes for a "
             "match, 0 or no for none, or leave it empty."
         )
@@ -27,12 +27,12 @@ def labelled_pairs(tables: dict[str, pd.DataFrame], labels: pd.DataFrame, name: 
     distinct, firsts, codes = np.unique(keys, return_index=True, return_inverse=True)
     if (differs := truth != truth[firsts][codes]).any():
         row = int(differs.argmax())
-        raise ValueError(
+        raise ColumnError(
             f"Column 'label' says both yes and no of one pair, in {row_label(cells, firsts[codes[row]])} and "
             f"{row_label(cells, row)}: {brief(labels[is_given].iloc[row][['left', 'right']].tolist())}. Drop one."
         )
     if len(set(truth)) < 2:
-        raise ValueError(
+        raise ColumnError(
             f"Column 'label' has {int(truth.sum()):,} matches and {int((truth == 0).sum()):,} pairs that are none. "
             "Both are needed, so label more pairs."
         )
@@ -55,7 +55,7 @@ def _rows(frame: pd.DataFrame, side: str, labels: pd.DataFrame, name: str) -> Ar
     rows = frame.index.to_flat_index().get_indexer(pd.Index(names.tolist(), tupleize_cols=False))
     if (rows < 0).any():
         row = int(rows.argmin())
-        raise ValueError(
+        raise ColumnError(
             f"Column {side!r} of labels, {row_label(names, row)}: {brief(names.tolist()[row])} is not in the index of "
             f"the {side} table ({(rows < 0).sum():,} in all). Index that table by these ids, or drop the pair."
         )
@@ -67,7 +67,7 @@ def _rows(frame: pd.DataFrame, side: str, labels: pd.DataFrame, name: str) -> Ar
         )
         if (differs := (typed != held) & (typed != "")).sum() > (typed != "").sum() / 2:
             row = int(differs.argmax())
-            raise ValueError(
+            raise ColumnError(
                 f"Column {shown!r} of labels, {row_label(names, row)}, has {brief(labels[shown].iloc[row])}, but that "
                 f"row of the {side} table has {brief(frame[name].iloc[rows[row]])}. Pass the tables in the order, and "
                 "with the ids, that the pairs were suggested for."

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from fts_batch._arrays import Rows, offsets_of, row_sums, rows_of, take_rows
 from fts_batch._engine import Vectors
 from fts_batch._runtime import Array, warn
-from fts_batch._tables import arrow_series, as_quantities, column, decoded, row_label, to_arrow
+from fts_batch._tables import ColumnTypeError, arrow_series, as_quantities, column, decoded, row_label, to_arrow
 from fts_batch.index import Index
 from fts_batch.matching._join import cells_of
 from fts_batch.matching._names import TRIGRAMS
@@ -35,7 +35,9 @@ def kind_of_column(tables: dict[str, pd.DataFrame], name: Any) -> str:
             kinds.add(TEXT)
             problems += [str(error)] * bool(cells.dropna().head(1000).astype(str).str.fullmatch(_NUMERAL).mean() > 0.5)
     if DATES in kinds and len(kinds) > 1:
-        raise TypeError(f"Column {name!r} holds dates in only one table. Convert the other's, as with pd.to_datetime.")
+        raise ColumnTypeError(
+            f"Column {name!r} holds dates in only one table. Convert the other's, as with pd.to_datetime."
+        )
     if problems:
         warn(f"Column {name!r} is compared as text, which tells less. {problems[0]}")
     return TEXT if TEXT in kinds or not kinds else kinds.pop()
@@ -51,7 +53,7 @@ def likeness(
     sides = {what: _quantities(frame, name, what) for what, frame in tables.items()}
     for what, (values, are_times) in sides.items():
         if are_times != (kind == DATES) and not np.isnan(values).all():
-            raise TypeError(f"Column {name!r} of {what} must hold {kind}, as it did for fit. Convert it.")
+            raise ColumnTypeError(f"Column {name!r} of {what} must hold {kind}, as it did for fit. Convert it.")
     ours, theirs = sides["left"][0][lefts], sides["right"][0][rights]
     gap = np.abs(ours - theirs)
     yield "equal", np.where(np.isnan(gap), np.nan, gap == 0)

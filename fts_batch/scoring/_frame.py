@@ -9,6 +9,7 @@ import pandas as pd
 from fts_batch._queries import EVERY_ROW, QueryBatch
 from fts_batch._runtime import brief
 from fts_batch._tables import (
+    ColumnError,
     accepts_tables,
     column,
     decoded,
@@ -75,11 +76,11 @@ def _by_id(ids: pd.Series, texts: Any) -> tuple[Any, Any]:
     docs, _ = pd.factorize(ids)
     if (docs < 0).any():
         row = row_label(ids, int(docs.argmin()))
-        raise ValueError(f"Column {ids.name!r} has no id in {row}. Fill it in, or drop the row.")
+        raise ColumnError(f"Column {ids.name!r} has no id in {row}. Fill it in, or drop the row.")
     firsts = first_rows(docs)
     if len(differing := np.flatnonzero(texts != texts[firsts][docs])):
         row = differing[0]
-        raise ValueError(
+        raise ColumnError(
             f"Column {ids.name!r} has the id {brief(ids.iloc[[row]].tolist()[0])} with different text in "
             f"{row_label(ids, firsts[docs[row]])} and {row_label(ids, row)}. "
             "Give each version its own id, or leave id_column out."

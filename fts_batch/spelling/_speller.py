@@ -16,7 +16,7 @@ from fts_batch._arrays import (
     spans_of,
 )
 from fts_batch._runtime import Immutable, cached_property, flag, in_threads, thread_count, weighted_chunks, whole_number
-from fts_batch._tables import Queries, accepts_tables, distinct_texts, for_rows, query_texts, texts_of
+from fts_batch._tables import ColumnTypeError, Queries, accepts_tables, distinct_texts, for_rows, query_texts, texts_of
 from fts_batch.index import Index, IndexReader, corpus_of
 from fts_batch.spelling._bigrams import Bigrams
 from fts_batch.spelling._context import Context
@@ -137,5 +137,7 @@ def _reader_for_context(index: Index, context: bool | None) -> IndexReader | Non
 
 def _strings(texts: pa.Array, given: pd.Series) -> pa.LargeStringArray:
     if not isinstance(texts, pa.LargeStringArray):
-        raise TypeError(f"Column {given.name!r} holds lists. Spelling needs strings: join them with .str.join(' ').")
+        raise ColumnTypeError(
+            f"Column {given.name!r} holds lists. Spelling needs strings: join them with .str.join(' ')."
+        )
     return texts

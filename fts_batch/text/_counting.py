@@ -24,7 +24,7 @@ from fts_batch._arrays import (
     unify,
 )
 from fts_batch._runtime import Array, choose, fenceposts, in_threads, kernel, thread_count, weighted_chunks
-from fts_batch._tables import Texts
+from fts_batch._tables import ColumnError, Texts
 from fts_batch.text._analyzer import Analyzer
 from fts_batch.text._html import plain_text
 from fts_batch.text._lexicon import Lexicon
@@ -61,7 +61,7 @@ def read_words(
     """The words of the column `name`."""
     offsets = _byte_offsets(texts)
     if len(texts) and (sizes := np.diff(offsets)).max() > _LARGEST_CELL:
-        raise ValueError(f"Column {name!r} has over 1 GiB of text at position {sizes.argmax()}. Split that row.")
+        raise ColumnError(f"Column {name!r} has over 1 GiB of text at position {sizes.argmax()}. Split that row.")
 
     def read(stripe: slice) -> Stripe:
         plain, chunks, words = plain_text(texts[stripe], analyzer), [], None
@@ -84,13 +84,13 @@ def read_words(
     try:
         return in_threads(read, stripes, n_jobs, progress, f"Reading {name}")
     except pa.ArrowInvalid:
-        raise ValueError(f"Column {name!r} is not valid UTF-8. Read the text in its right encoding.") from None
+        raise ColumnError(f"Column {name!r} is not valid UTF-8. Read the text in its right encoding.") from None
 
 
 def read_weighted(cells: pa.LargeListArray, name: str, analyzer: Analyzer, positions: bool) -> tuple[Stripe, Array]:
     """A column of weighted terms as a stripe of one chunk, and the weight of each of its words."""
     if positions or not analyzer.pretokenized:
-        raise ValueError(
+        raise ColumnError(
             f"Column {name!r} holds weighted terms, which are not analysed and have no order. "
             "Index it with analyzer=Analyzer(pretokenized=True) (--pretokenized), and without positions."
         )

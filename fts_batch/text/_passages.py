@@ -7,7 +7,18 @@ import pyarrow.compute as pc
 
 from fts_batch._arrays import Spans, buffers, gather, offsets_of, ranks, row_numbers
 from fts_batch._runtime import Array, brief, kernel, weighted_chunks, whole_number
-from fts_batch._tables import Ids, accepts_tables, column, decoded, id_keys, is_strings, row_label, texts_of
+from fts_batch._tables import (
+    ColumnError,
+    ColumnTypeError,
+    Ids,
+    accepts_tables,
+    column,
+    decoded,
+    id_keys,
+    is_strings,
+    row_label,
+    texts_of,
+)
 from fts_batch.text._analyzer import Analyzer
 from fts_batch.text._characters import IDEOGRAPH, SEPARATOR, UNSPACED, read_character, token_kinds, word_kinds
 from fts_batch.text._places import as_lines
@@ -56,7 +67,7 @@ def passages(
     else:
         ids = Ids(column(docs, "docno" if id_column is None else id_column, "docs", "id_column="))
     if ids.name == field:
-        raise ValueError(f"Column {field!r} cannot be both the text and the ids. Name another in id_column=.")
+        raise ColumnError(f"Column {field!r} cannot be both the text and the ids. Name another in id_column=.")
     texts, width, stride = as_lines(texts_of(values, False)), min(words, 2**40), min(words - overlap, 2**40)
     parts = [_cut(texts[rows], width, stride) for rows in weighted_chunks(buffers(texts)[1], _CHUNK_BYTES)]
     indptr = offsets_of(np.concatenate([counts for counts, _ in parts]))
@@ -83,7 +94,7 @@ def documents_of(ids: pd.Series) -> pd.Series:
     """The id of each passage's document, in its own type."""
     if not (known := are_passage_ids(ids)).all():
         row = int(known.argmin())
-        raise ValueError(
+        raise ColumnError(
             f"Column {ids.name!r} has {brief(ids.tolist()[row])} in {row_label(ids, row)}, which is not the id of a "
             "passage. Search an index of what passages() gives."
         )
@@ -91,7 +102,9 @@ def documents_of(ids: pd.Series) -> pd.Series:
     if not (n_integers := np.count_nonzero(pc.binary_length(integers))):
         return texts.to_pandas().rename(ids.name)
     if n_integers < len(ids):
-        raise TypeError(f"Column {ids.name!r} has passages of both text and integer ids. Give the documents one kind.")
+        raise ColumnTypeError(
+            f"Column {ids.name!r} has passages of both text and integer ids. Give the documents one kind."
+        )
     is_unsigned = pc.max(integers.cast(pa.decimal128(21))).as_py() >= 2**63
     return integers.cast(pa.uint64() if is_unsigned else pa.int64()).to_pandas().rename(ids.name)
 
