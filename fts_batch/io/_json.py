@@ -1,81 +1,166 @@
-"""JSON Lines and JSON arrays as Arrow batches, through DuckDB, which also spells typed values for the writers."""
+"""JSON Lines and JSON arrays as Arrow batches, through DuckDB.
+
+DuckDB reads the file twice: once to infer the types from all rows, and once with those types corrected so that every
+value stays as it was written.
+"""
 
 import codecs
 import contextlib
 import glob
 import re
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from fts_batch._runtime import memory_quota
-from fts_batch.io._names import LONGEST_ROW, Wanted, count_found
-from fts_batch.io._sources import compression_of, decoding, utf8_blocks
+from fts_batch.io._files import MAX_ROW_BYTES, WantedColumns, compression_of, count_found, decoding_errors, utf8_blocks
 
-# Types that DuckDB guesses from the look of a string, a long number or mixed values, and that would not stay as typed.
-_GUESSED = re.compile(r"\b(DATE|TIME\w*( WITH TIME ZONE)?|UUID|U?HUGEINT|JSON)(?=$|[,)\[])")
-_WEIGHTED_TERMS = re.compile(r'MAP\(.*|STRUCT\((?:(?:"(?:[^"]|"")*+"|\w++) (?:BIGINT|DOUBLE)(?:, |\)$))++')
+# DuckDB infers these types from the look of a string, a long number or mixed values, which they would then alter.
+_LOSSY_TYPES = re.compile(r"\b(DATE|TIME\w*( WITH TIME ZONE)?|UUID|U?HUGEINT|JSON)(?=$|[,)\[])")
+# A map, or a struct whose fields are all numbers.
+_WEIGHTED_TERMS_TYPE = re.compile(r'MAP\(.*|STRUCT\((?:(?:"(?:[^"]|"")*+"|\w++) (?:BIGINT|DOUBLE)(?:, |\)$))++')
+
 _STRING = rb'"(?:[^"\\]++|\\.)*+"'
 _WHOLE_TOKENS = re.compile(rb'(?:[^"N]++|%b|NaN)*+' % _STRING)
 _UP_TO_NAN = re.compile(rb'((?:[^"N]++|%b)*+)NaN' % _STRING)
-_ITS_ADVICE = re.compile(r"Possible (?:fixes|Solution)|, and the reader|Try (?:auto|setting|increasing)|\n\s*\n")
-_ADVICE = {
-    "only in case": "Spell each key the same way in every row.",
+
+# DuckDB has one exception type for all bad input, so its messages are told apart by their text.
+_DUCKDB_ENCODING_ERROR = re.compile(r"(?i)invalid (unicode|utf-?8)|not utf-8|utf-(16|32)")
+_DUCKDB_ADVICE = re.compile(r"Possible (?:fixes|Solution)|, and the reader|Try (?:auto|setting|increasing)|\n\s*\n")
+_KEY_CASE_REMEDY = "Spell each key the same way in every row."
+_REMEDY_BY_DUCKDB_PHRASE = {
+    "only in case": _KEY_CASE_REMEDY,
     "non-record": "The file must hold one JSON object on each line, or one array of objects.",
     "maximum_object_size": "A row may have 16 MiB. Use Parquet.",
 }
 
 
-def json_batches(path: Path, wanted: Mapping[str, Wanted], encoding: str, size: int) -> Iterator[pa.RecordBatch]:
-    """Types come from the whole file. A wanted column is text, lists of text, or integers."""
+class _JsonColumn(NamedTuple):
+    """The SQL type that a column is read as, and the SQL expression that gives its values."""
+
+    sql_type: str
+    expression: str
+
+
+def json_batches(path: Path, wanted: WantedColumns, encoding: str, batch_rows: int) -> Iterator[pa.RecordBatch]:
+    """A column that is wanted as text comes as strings, lists of strings, weighted terms or integers."""
     import duckdb
 
-    with decoding(path, encoding), _as_json(path, encoding) as (source, is_empty), duckdb_connection() as connection:
+    with (
+        decoding_errors(path, encoding),
+        _standard_json(path, encoding) as (file, is_empty),
+        duckdb_connection() as connection,
+    ):
         if is_empty:
-            yield pa.record_batch({choice.names[0]: pa.array([], pa.string()) for choice in wanted.values()})
+            yield pa.record_batch({column.names[0]: pa.array([], pa.string()) for column in wanted.values()})
             return
-        texts = {key: column for key, column in wanted.items() if column.is_text}
-        settings = {"records": "true", "hive_partitioning": False, "maximum_object_size": LONGEST_ROW}
-        read = partial(connection.read_json, glob.escape(str(source.absolute())), **settings)
+        read = partial(
+            connection.read_json,
+            glob.escape(str(file.absolute())),
+            records="true",
+            hive_partitioning=False,
+            maximum_object_size=MAX_ROW_BYTES,
+        )
         try:
-            try:
-                guess = read(sample_size=-1, map_inference_threshold=-1)
-            except duckdb.NotImplementedException:  # No struct can have both Oak and oak, as weighted terms may.
-                guess = read(sample_size=-1, map_inference_threshold=1)
-            columns = {
-                name: _reading(name, str(kind), count_found([name], texts) > 0)
-                for name, kind in zip(guess.columns, guess.types, strict=True)
-            }
-            rows = read(columns={name: kind for name, (kind, _) in columns.items()})
-            for name, (_, value) in columns.items():  # DuckDB 1 makes such a key an empty column "key_1".
-                key = re.sub(r"_\d+$", "", name)
-                if (
-                    key not in columns
-                    and key.lower() in map(str.lower, columns)
-                    and not rows.aggregate(f"count({value})").fetchall()[0][0]
-                ):
-                    raise ValueError(
-                        f"{path} has keys like {key!r} that differ only in case. {_ADVICE['only in case']}"
-                    )
-            if floats := {name: value for name, (kind, value) in columns.items() if kind == "DOUBLE"}:
-                _refuse_rounding(read(columns=dict.fromkeys(floats, "JSON")), floats, path)
-            for batch in rows.select(", ".join(value for _, value in columns.values())).arrow(size):
+            columns = _infer_columns(read, wanted)
+            rows = read(columns={name: column.sql_type for name, column in columns.items()})
+            _refuse_keys_differing_in_case(rows, columns, path)
+            _refuse_rounded_integers(read, columns, path)
+            expressions = ", ".join(column.expression for column in columns.values())
+            for batch in rows.select(expressions).arrow(batch_rows):
                 yield batch.rename_columns(list(columns))
         except (duckdb.Error, OSError) as error:
-            if re.search(r"(?i)invalid (unicode|utf-?8)|not utf-8|utf-(16|32)", str(error)):
+            if _DUCKDB_ENCODING_ERROR.search(str(error)):
                 raise UnicodeError from error
-            raise ValueError(f"{path} could not be read: {_reason(str(error))}") from error
+            raise ValueError(f"{path} could not be read: {_with_our_remedy(str(error))}") from error
 
 
-def _refuse_rounding(rows: Any, cells: dict[str, str], path: Path) -> None:
-    """`cells` has the SQL for each column that will be read as floats. In `rows`, those are still as written."""
+@contextlib.contextmanager
+def duckdb_connection() -> Iterator[Any]:
+    """A connection that fetches no extension, writes no file, and stays within the process's memory quota."""
+    import duckdb
+
+    config: Any = {
+        "autoinstall_known_extensions": False,
+        "autoload_known_extensions": False,
+        "temp_directory": "",
+        "memory_limit": f"{0.8 * memory_quota():.0f} bytes",
+    }
+    try:
+        with duckdb.connect(config=config) as connection:
+            connection.execute("SET enable_progress_bar = false; SET arrow_large_buffer_size = true")
+            yield connection
+    except RuntimeError as error:
+        # DuckDB wraps what a signal handler raises, such as KeyboardInterrupt.
+        if error.__cause__ and not isinstance(error.__cause__, Exception):
+            raise error.__cause__ from None
+        raise
+
+
+def _with_our_remedy(message: str) -> str:
+    """DuckDB's message with our advice in place of its own, which is about options that our users do not have."""
+    reason = _DUCKDB_ADVICE.split(message)[0]
+    reason = re.sub(r' in file "[^"]*",?', "", reason)
+    reason = " ".join(reason.split())[:300].rstrip(".")
+    remedies = (remedy for phrase, remedy in _REMEDY_BY_DUCKDB_PHRASE.items() if phrase in message)
+    return f"{reason}. {next(remedies, 'Mend that row.')}"
+
+
+# The columns' types
+
+
+def _infer_columns(read: Callable[..., Any], wanted: WantedColumns) -> dict[str, _JsonColumn]:
+    import duckdb
+
+    try:
+        inferred = read(sample_size=-1, map_inference_threshold=-1)
+    except duckdb.NotImplementedException:  # Weighted terms may have both Oak and oak, which no struct can hold.
+        inferred = read(sample_size=-1, map_inference_threshold=1)
+    wanted_as_text = {key: column for key, column in wanted.items() if column.is_text}
+    return {
+        name: _corrected_column(name, str(sql_type), is_wanted_as_text=count_found([name], wanted_as_text) > 0)
+        for name, sql_type in zip(inferred.columns, inferred.types, strict=True)
+    }
+
+
+def _corrected_column(name: str, inferred_type: str, is_wanted_as_text: bool) -> _JsonColumn:
+    cell = '"' + name.replace('"', '""') + '"'
+    if is_wanted_as_text:
+        if inferred_type == "JSON":  # Some rows have text, and others may have lists of text.
+            joined = f"array_to_string({cell} ->> '$[*]', ' ')"
+            return _JsonColumn("JSON", f"if(json_type({cell}) = 'ARRAY', {joined}, {cell} ->> '$')")
+        if _WEIGHTED_TERMS_TYPE.fullmatch(inferred_type):  # A struct would have a field for every term, in every row.
+            return _JsonColumn("MAP(VARCHAR, DOUBLE)", cell)
+        if inferred_type != "BIGINT" and not inferred_type.startswith("STRUCT"):
+            return _JsonColumn("VARCHAR[]" if inferred_type.endswith("[]") else "VARCHAR", cell)
+    return _JsonColumn(_LOSSY_TYPES.sub("VARCHAR", inferred_type), cell)
+
+
+def _refuse_keys_differing_in_case(rows: Any, columns: dict[str, _JsonColumn], path: Path) -> None:
+    """Given both "Key" and "key", DuckDB 1 raises no error, but makes the second an empty column "key_1"."""
+    lowered_names = {name.lower() for name in columns}
+    for name, column in columns.items():
+        key = re.sub(r"_\d+$", "", name)
+        if key not in columns and key.lower() in lowered_names:
+            [(n_values,)] = rows.aggregate(f"count({column.expression})").fetchall()
+            if not n_values:
+                raise ValueError(f"{path} has keys like {key!r} that differ only in case. {_KEY_CASE_REMEDY}")
+
+
+def _refuse_rounded_integers(read: Callable[..., Any], columns: dict[str, _JsonColumn], path: Path) -> None:
+    """A column that has any fraction is read as floats, which cannot hold every integer from 2**53 up."""
+    floats = {name: column.expression for name, column in columns.items() if column.sql_type == "DOUBLE"}
+    if not floats:
+        return
+    as_written = read(columns=dict.fromkeys(floats, "JSON"))
     is_rounded = "regexp_full_match({0}::VARCHAR, '-?[0-9]+') AND abs({0}::DOUBLE) >= 2 ** 53"
-    examples = ", ".join(f"min({cell}::VARCHAR) FILTER ({is_rounded.format(cell)})" for cell in cells.values())
-    for name, example in zip(cells, rows.aggregate(examples).fetchall()[0], strict=True):
+    aggregates = ", ".join(f"min({cell}::VARCHAR) FILTER ({is_rounded.format(cell)})" for cell in floats.values())
+    [examples] = as_written.aggregate(aggregates).fetchall()
+    for name, example in zip(floats, examples, strict=True):
         if example is not None:
             raise ValueError(
                 f"{path} has the integer {example:.40} in {name!r}, which is too long to hold exactly beside that "
@@ -83,87 +168,63 @@ def _refuse_rounding(rows: Any, cells: dict[str, str], path: Path) -> None:
             )
 
 
-def _reading(name: str, guessed: str, is_wanted: bool) -> tuple[str, str]:
-    """The type to read a column as, and the SQL for its values."""
-    cell = '"' + name.replace('"', '""') + '"'
-    if is_wanted and guessed == "JSON":  # Text in some rows, and perhaps lists of text in others.
-        return "JSON", f"if(json_type({cell}) = 'ARRAY', array_to_string({cell} ->> '$[*]', ' '), {cell} ->> '$')"
-    if is_wanted and _WEIGHTED_TERMS.fullmatch(guessed):  # A struct would have a field for every term, in every row.
-        return "MAP(VARCHAR, DOUBLE)", cell
-    if is_wanted and guessed != "BIGINT" and not guessed.startswith("STRUCT"):
-        return "VARCHAR[]" if guessed.endswith("[]") else "VARCHAR", cell
-    return _GUESSED.sub("VARCHAR", guessed), cell
+# Preparing a file for DuckDB
 
 
 @contextlib.contextmanager
-def _as_json(path: Path, encoding: str) -> Iterator[tuple[Path, bool]]:
+def _standard_json(path: Path, encoding: str) -> Iterator[tuple[Path, bool]]:
     """A file of standard JSON in UTF-8 that DuckDB can read twice, and whether it has no rows."""
     with tempfile.TemporaryDirectory() as folder:
-        is_utf8 = path.is_file() and codecs.lookup(encoding).name == "utf-8" and not _has_bom(path)
-        source = path
-        if not (is_utf8 and path.suffix.islower() and compression_of(path) in (None, "gzip")):
+        file = path
+        if not _duckdb_can_open(path, encoding):
+            file = Path(folder, "utf-8")
             with utf8_blocks(path, encoding) as blocks:
-                source = _written(blocks, Path(folder, "utf-8"))
-        # DuckDB notices neither a compressed stream nor an array that is cut short, so the file is read through.
-        first, last, has_nan = b"", b"", False
-        with utf8_blocks(source, "utf-8") as blocks:
+                _write_blocks(blocks, file)
+
+        # DuckDB does not notice that a compressed stream or an array is cut short, so the file is read through here.
+        head = tail = b""
+        has_nan = False
+        with utf8_blocks(file, "utf-8") as blocks:
             for block in blocks:
-                has_nan = has_nan or b"NaN" in block or b"NaN" in last[-2:] + block[:2]
-                first = first or block.lstrip()
-                last = block.rstrip() or last
-        if first.startswith(b"[") and not last.endswith(b"]"):
+                has_nan = has_nan or b"NaN" in block or b"NaN" in tail[-2:] + block[:2]
+                head = head or block.lstrip()
+                tail = block.rstrip() or tail
+        if head.startswith(b"[") and not tail.endswith(b"]"):
             raise ValueError(f"{path} could not be read: its array does not end with ']', so it may be cut short.")
+
         if has_nan:
-            with utf8_blocks(source, "utf-8") as blocks:
-                source = _written(_with_nulls(blocks), Path(folder, "nulls"))
-        yield source, not first or bool(re.fullmatch(rb"\[\s*\]\s*", first))
+            with utf8_blocks(file, "utf-8") as blocks:
+                file = Path(folder, "nulls")
+                _write_blocks(_nan_to_null(blocks), file)
+        is_empty = not head or bool(re.fullmatch(rb"\[\s*\]\s*", head))
+        yield file, is_empty
 
 
-def _written(blocks: Iterable[bytes], path: Path) -> Path:
+def _duckdb_can_open(path: Path, encoding: str) -> bool:
+    if not path.is_file() or codecs.lookup(encoding).name != "utf-8":
+        return False
+    compression = compression_of(path)
+    with pa.input_stream(str(path), compression) as file:
+        has_byte_order_mark = file.read(3) == codecs.BOM_UTF8
+    return not has_byte_order_mark and path.suffix.islower() and compression in (None, "gzip")
+
+
+def _write_blocks(blocks: Iterable[bytes], path: Path) -> None:
     with path.open("wb") as file:
         file.writelines(blocks)
-    return path
 
 
-def _with_nulls(blocks: Iterator[bytes]) -> Iterator[bytes]:
-    """Python writes a missing cell as NaN. DuckDB would make that the text "NaN", or make floats of its column."""
+def _nan_to_null(blocks: Iterator[bytes]) -> Iterator[bytes]:
+    """Python writes a missing cell as NaN. DuckDB would read that as the text "NaN", or make floats of its column."""
     rest = b""
     for block in blocks:
         data = rest + block
-        whole = _WHOLE_TOKENS.match(data)
-        end = whole.end() if whole else 0
-        # With one more NaN at the end, every match starts outside a string.
-        yield _UP_TO_NAN.sub(rb"\1null", data[:end] + b"NaN")[:-4]
+        whole_tokens = _WHOLE_TOKENS.match(data)
+        end = whole_tokens.end() if whole_tokens else 0
+        # A sentinel NaN at the end makes every search succeed, so that none starts again inside a string.
+        yield _UP_TO_NAN.sub(rb"\1null", data[:end] + b"NaN")[: -len(b"null")]
         rest = data[end:]
-        if len(rest) > LONGEST_ROW:  # It is malformed or too long, and DuckDB will say which.
+        if len(rest) > MAX_ROW_BYTES:  # The row is malformed or too long, and DuckDB will say which.
             break
     yield rest
     yield from blocks
-
-
-def _has_bom(path: Path) -> bool:
-    with pa.input_stream(str(path), compression_of(path)) as file:
-        return file.read(3) == codecs.BOM_UTF8
-
-
-def _reason(message: str) -> str:
-    """DuckDB's message without its advice, which is about options that our users do not have."""
-    reason = _ITS_ADVICE.split(message)[0]
-    reason = " ".join(re.sub(r' in file "[^"]*",?', "", reason).split())[:300].rstrip(".")
-    return f"{reason}. {next((advice for sign, advice in _ADVICE.items() if sign in message), 'Mend that row.')}"
-
-
-@contextlib.contextmanager
-def duckdb_connection() -> Iterator[Any]:
-    import duckdb
-
-    settings: Any = {"autoinstall_known_extensions": False, "autoload_known_extensions": False, "temp_directory": ""}
-    settings["memory_limit"] = f"{0.8 * memory_quota():.0f} bytes"
-    try:
-        with duckdb.connect(config=settings) as connection:
-            connection.execute("SET enable_progress_bar = false; SET arrow_large_buffer_size = true")
-            yield connection
-    except RuntimeError as error:
-        if error.__cause__ and not isinstance(error.__cause__, Exception):  # It wraps what a signal handler raises.
-            raise error.__cause__ from None
-        raise

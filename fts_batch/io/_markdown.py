@@ -1,4 +1,7 @@
-"""Markdown pages as fields."""
+"""Markdown pages as the fields title, headers, code and body, with their links.
+
+Markdown may hold HTML, so each page is rendered to HTML, and the fields are read from that alone.
+"""
 
 import posixpath
 import re
@@ -13,8 +16,7 @@ import pandas as pd
 from fts_batch._runtime import tracked
 from fts_batch._storage import PathLike, local_path
 from fts_batch._tables import accepts_tables, texts_of
-from fts_batch.io._folders import markdown_files, root_of
-from fts_batch.io._sources import decoding
+from fts_batch.io._files import decoding_errors, markdown_files, root_folder
 
 MARKDOWN_FIELDS = ("title", "headers", "code", "body")
 
@@ -23,14 +25,16 @@ _DECLARED_TITLE = re.compile(r"""^title *[:=] *(["']?)(.+?)\1\s*$""", re.MULTILI
 _HEADING_ANCHOR = re.compile(r"\{#[^{}]*\}")
 _EXTERNAL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*:|//")
 _FIELD_OF_TAG = {"pre": "code", "code": "code"} | {f"h{n}": "headers" for n in range(1, 7)}
-_DEEPEST = 200
-# Python's parser takes all that follows one of these tags as its content.
+_MAX_NESTING = 200
+# Python's HTML parser takes all that follows one of these tags as its content.
 _RAW_TAGS = ("script", "style", "textarea", "title", "xmp", "iframe", "noembed", "noframes", "noscript", "plaintext")
-_UNSEEN = re.compile(
+# Comments, scripts, styles and declarations, which a browser does not show.
+_INVISIBLE = re.compile(
     r"<!--(?:(?!<!--).)*?-->|<(script|style)\b(?:(?!<\1\b).)*?</\1\s*>|<(?:!doctype|\?xml)[^<>]*>", re.I | re.DOTALL
 )
-_NO_TAG = re.compile(r"""<(?!/?[A-Za-z](?:=\s*"[^"<]*"|=\s*'[^'<]*'|=(?!\s*["'])|[^<>=])*+>)""")
-# These tags may stand inside a word. Any other parts words.
+# A "<" that starts no well-formed tag.
+_STRAY_BRACKET = re.compile(r"""<(?!/?[A-Za-z](?:=\s*"[^"<]*"|=\s*'[^'<]*'|=(?!\s*["'])|[^<>=])*+>)""")
+# These tags may stand inside a word. Any other tag separates words.
 _INLINE_TAGS = frozenset(("a", "b", "em", "i", "s", "span", "strong", "sub", "sup", "u"))
 
 
@@ -56,93 +60,127 @@ def read_markdown(
     from mdit_py_plugins.front_matter import front_matter_plugin
 
     if isinstance(source, pd.Series):
-        ids, texts = source.index, iter(texts_of(source.rename(source.name or "source")).to_pylist())
+        ids = source.index
+        texts = iter(texts_of(source.rename(source.name or "source")).to_pylist())
     else:
-        folder = root_of(local_path(source))
-        if not (paths := markdown_files(source)):
+        folder = root_folder(local_path(source))
+        paths = markdown_files(source)
+        if not paths:
             raise FileNotFoundError(f"{source} is not a folder with .md files. For Markdown text, pass a Series.")
-        ids, texts = pd.Index([path.relative_to(folder).as_posix() for path in paths]), _read(paths, encoding)
-    parser = MarkdownIt("commonmark", {"maxNesting": _DEEPEST}).enable(["table", "strikethrough"])
+        ids = pd.Index([path.relative_to(folder).as_posix() for path in paths])
+        texts = _read_pages(paths, encoding)
+
+    parser = MarkdownIt("commonmark", {"maxNesting": _MAX_NESTING}).enable(["table", "strikethrough"])
     parser.use(front_matter_plugin)
     pages = tracked(zip(ids, texts, strict=True), len(ids), progress, "Parsing Markdown")
-    frame = pd.DataFrame([_parse(parser, docno, text) for docno, text in pages], columns=[*MARKDOWN_FIELDS, "links"])
+    rows = [_parse_page(parser, docno, text) for docno, text in pages]
+    frame = pd.DataFrame(rows, columns=[*MARKDOWN_FIELDS, "links"])
     frame.insert(0, "docno", ids)
     return frame
 
 
-def _read(paths: list[Path], encoding: str) -> Iterator[str]:
+def _read_pages(paths: list[Path], encoding: str) -> Iterator[str]:
     for path in paths:
-        with decoding(path, encoding):
+        with decoding_errors(path, encoding):
             text = path.read_text(encoding)
         yield text
 
 
-def _parse(parser: Any, docno: Any, text: Any) -> list[Any]:
-    """Markdown may hold HTML, so the page is rendered and its fields are read from the one result."""
+def _parse_page(parser: Any, docno: Any, text: Any) -> list[Any]:
+    """The text of each field, and then the list of links."""
     if not isinstance(text, str):
         raise TypeError(f"Row {docno!r} holds a list. Each page must be one string of Markdown.")
-    text = _TOML_FRONT_MATTER.sub(r"---\1---", text.removeprefix("\N{ZERO WIDTH NO-BREAK SPACE}"))
-    tokens, page = parser.parse(text), _Page()
-    if any(token.nesting > 0 and token.level >= _DEEPEST - 1 for token in tokens):
-        raise ValueError(f"Page {docno!r} nests lists or quotes about {_DEEPEST // 2} deep or more. Flatten it.")
+    text = text.removeprefix("\N{ZERO WIDTH NO-BREAK SPACE}")
+    text = _TOML_FRONT_MATTER.sub(r"---\1---", text)  # The plugin knows only YAML's delimiters.
+    tokens = parser.parse(text)
+    if any(token.nesting > 0 and token.level >= _MAX_NESTING - 1 for token in tokens):
+        raise ValueError(f"Page {docno!r} nests lists or quotes about {_MAX_NESTING // 2} deep or more. Flatten it.")
     for token in tokens:
-        _open_tags_as_text(token.children or [])
-    markup = _UNSEEN.sub(lambda unseen: " " if unseen[1] else "", parser.renderer.render(tokens, parser.options, {}))
-    page.feed(_NO_TAG.sub("&lt;", markup))
+        _unclosed_tags_to_text(token.children or [])
+
+    html = parser.renderer.render(tokens, parser.options, {})
+    # A script or a style separates words, and a comment does not.
+    html = _INVISIBLE.sub(lambda match: " " if match[1] else "", html)
+    page = _FieldCollector()
+    page.feed(_STRAY_BRACKET.sub("&lt;", html))
     page.close()
+
     fields = {field: " ".join("".join(parts).split()) for field, parts in page.parts.items()}
-    if tokens and tokens[0].type == "front_matter" and (declared := _DECLARED_TITLE.search(tokens[0].content)):
-        fields["title"] = fields["title"] or declared[2]
-    links = dict.fromkeys(filter(None, (_resolve(link, str(docno)) for link in page.links)))
-    return [*(fields[field] for field in MARKDOWN_FIELDS), list(links)]
+    fields["title"] = fields["title"] or _front_matter_title(tokens)
+    targets = (_resolve_link(link, str(docno)) for link in page.links)
+    distinct_targets = list(dict.fromkeys(filter(None, targets)))
+    return [*(fields[field] for field in MARKDOWN_FIELDS), distinct_targets]
 
 
-def _open_tags_as_text(tokens: list[Any]) -> None:
-    """In "Run python <script> now", a tag that its paragraph never closes is a word, and takes nothing with it."""
+def _unclosed_tags_to_text(tokens: list[Any]) -> None:
+    """In "Run python <script> now", a tag that its paragraph never closes is a word, and hides nothing after it."""
     closed = set()
     for token in reversed(tokens):
-        if token.type == "html_inline" and (tag := re.match(r"<(/?)([\w-]+)", token.content.lower())):
-            if tag[1]:
-                closed.add(tag[2])
-            elif tag[2] in (*_FIELD_OF_TAG, *_RAW_TAGS) and tag[2] not in closed:
-                token.type = "text"
+        if token.type != "html_inline":
+            continue
+        tag = re.match(r"<(/?)([\w-]+)", token.content.lower())
+        if tag is None:
+            continue
+        slash, name = tag.groups()
+        if slash:
+            closed.add(name)
+        elif name in (*_FIELD_OF_TAG, *_RAW_TAGS) and name not in closed:
+            token.type = "text"
 
 
-def _resolve(link: str, docno: str) -> str:
+def _front_matter_title(tokens: list[Any]) -> str:
+    if not tokens or tokens[0].type != "front_matter":
+        return ""
+    declared = _DECLARED_TITLE.search(tokens[0].content)
+    return declared[2] if declared else ""
+
+
+def _resolve_link(link: str, docno: str) -> str:
+    """A relative link as the docno of its target. A link within the page gives an empty string."""
     if _EXTERNAL.match(link):
         return link
     path = unquote(re.split("[#?]", link)[0])
-    return path and posixpath.normpath(posixpath.join(posixpath.dirname(docno), path)).lstrip("/")
+    if not path:
+        return ""
+    return posixpath.normpath(posixpath.join(posixpath.dirname(docno), path)).lstrip("/")
 
 
-class _Page(HTMLParser):
-    """Sends each stretch of text to the field of the outermost tag that has one."""
+class _FieldCollector(HTMLParser):
+    """Sends each piece of text to the field of the outermost tag that has one, or else to the body."""
 
     def __init__(self) -> None:
         super().__init__()
         self.parts: dict[str, list[str]] = {field: [] for field in MARKDOWN_FIELDS}
         self.links: list[str] = []
-        self._field, self._opened_by = "body", ""
+        self._field = "body"
+        self._field_tag = ""  # The open tag that chose the field.
 
     def set_cdata_mode(self, *_: Any, **__: Any) -> None:
-        """Scripts and styles are gone by now, so no tag may hide the markup after it."""
+        """Scripts and styles have been removed, so no tag may hide the markup after it."""
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
         if tag not in _INLINE_TAGS:
             self.handle_data(" ")
-        if not self._opened_by and tag in _FIELD_OF_TAG:
-            self._field = "title" if tag == "h1" and not self.parts["title"] else _FIELD_OF_TAG[tag]
-            self._opened_by = tag
-        if tag == "a" and (link := dict(attrs).get("href")):
-            self.links.append(link)
+        if not self._field_tag and tag in _FIELD_OF_TAG:
+            is_title = tag == "h1" and not self.parts["title"]
+            self._field = "title" if is_title else _FIELD_OF_TAG[tag]
+            self._field_tag = tag
+        if tag == "a":
+            link = dict(attrs).get("href")
+            if link:
+                self.links.append(link)
         if tag == "img":
-            self.handle_data(f"{dict(attrs).get('alt') or ''} ")
+            description = dict(attrs).get("alt") or ""
+            self.handle_data(f"{description} ")
 
     def handle_endtag(self, tag: str) -> None:
         if tag not in _INLINE_TAGS:
             self.handle_data(" ")
-        if tag == self._opened_by:
-            self._field, self._opened_by = "body", ""
+        if tag == self._field_tag:
+            self._field = "body"
+            self._field_tag = ""
 
     def handle_data(self, data: str) -> None:
-        self.parts[self._field].append(_HEADING_ANCHOR.sub("", data) if self._field in MARKDOWN_FIELDS[:2] else data)
+        if self._field in ("title", "headers"):
+            data = _HEADING_ANCHOR.sub("", data)
+        self.parts[self._field].append(data)

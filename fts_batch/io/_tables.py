@@ -1,8 +1,8 @@
-"""Streaming a user's table from one or more files, with the wanted columns found by name."""
+"""Streaming a user's table from files of any format, with its rows numbered and the wanted columns found by name."""
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,169 +12,223 @@ import pyarrow.compute as pc
 
 from fts_batch._runtime import warn
 from fts_batch._storage import PathLike
-from fts_batch.io._columnar import feather_batches, is_encoded, parquet_batches
-from fts_batch.io._delimited import delimited_batches
-from fts_batch.io._folders import files_of, folder_columns
+from fts_batch.io._arrow import feather_batches, is_encoded, parquet_batches
+from fts_batch.io._csv import csv_batches
+from fts_batch.io._files import (
+    BINARY_FORMATS,
+    STANDARD_INPUT,
+    ReadOptions,
+    WantedColumns,
+    compression_of,
+    find_columns,
+    format_of,
+    is_unnamed_index,
+    on_disk,
+    partition_columns,
+    table_files,
+)
 from fts_batch.io._json import json_batches
-from fts_batch.io._names import ReadOptions, Wanted, find_columns, is_unnamed_index
-from fts_batch.io._sources import STANDARD_INPUT, compression_of, format_of, on_disk
-from fts_batch.io._xlsx import TYPED_AS_TEXT, xlsx_batches
+from fts_batch.io._xlsx import TEXT_COLUMNS_KEY, xlsx_batches
 
 BATCH_ROWS = 1 << 18
+# These formats name their columns and give their cells types. The others give only text.
 _TYPED_FORMATS = ("parquet", "feather", "json", "jsonl")
+_UNSUPPORTED_SUFFIXES = (".xls", ".ods", ".zip", ".xz", ".pkl", ".orc", ".avro")
 
 
-class Batch(NamedTuple):
-    """Some rows of a file. `rows` numbers them from 1 below the header, and `found` names the wanted columns."""
+class FileBatch(NamedTuple):
+    """Consecutive rows of one file, with all their columns."""
 
     path: Path
     table: pa.RecordBatch
-    rows: pd.Index
-    found: dict[str, str]
+    row_numbers: pd.Index  # They count from 1 below the header, and error messages show them.
+    found: dict[str, str]  # The name in the file of each wanted column, by its key.
     untyped: frozenset[str]  # The columns that are text only because their format has no types.
 
     def frame(self) -> pd.DataFrame:
-        """The wanted columns, under the keys that they were asked for by."""
+        """The wanted columns under their keys, indexed by row number."""
         fields = [self.table.field(name).with_name(key) for key, name in self.found.items()]
         columns = [self.table[name] for name in self.found.values()]
-        return exact_frame(pa.table(columns, schema=pa.schema(fields))).set_axis(self.rows)
+        return lossless_frame(pa.table(columns, schema=pa.schema(fields))).set_axis(self.row_numbers)
 
-    def with_all(self) -> "Batch":
-        """With every other column found too, under its own name, and all in the file's order."""
+    def with_all_columns(self) -> "FileBatch":
+        """This batch with every other column wanted too, under its own name, and all in the file's order."""
         names = self.table.schema.names
-        others = [name for name in names if name not in self.found.values() and not is_unnamed_index(name)]
-        for name in set(others) & set(self.found):
-            raise ValueError(f"{self.path} has a column {name!r}, which {self.found[name]!r} is read as. Rename it.")
-        found = self.found | dict(zip(others, others, strict=True))
-        return self._replace(found=dict(sorted(found.items(), key=lambda item: names.index(item[1]))))
-
-
-def exact_frame(table: pa.Table | pa.RecordBatch) -> pd.DataFrame:
-    """Integers with missing values stay integers, where Arrow would make floats of them."""
-    gapped = {array.type for array in table.columns if array.null_count and pa.types.is_integer(array.type)}
-    kept = gapped | {field.type for field in table.schema if is_encoded(field) or field.type == pa.uuid()}
-    return table.to_pandas(
-        ignore_metadata=True, integer_object_nulls=True, types_mapper={kind: pd.ArrowDtype(kind) for kind in kept}.get
-    )
-
-
-def stacked(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
-    """`pd.concat`, but for integer columns that it would make floats, as when only some are unsigned."""
-    frames = [frame for frame in frames if len(frame)] or frames[:1]
-    whole = pd.concat(frames)
-    for name in whole.columns:
-        parts = [frame[name] if name in frame else pd.Series(pd.NA, frame.index, "Int64") for frame in frames]
-        if whole[name].dtype.kind == "f" and all(part.dtype.kind in "iu" for part in parts):
-            whole[name] = pd.concat([part.astype(object) for part in parts]).infer_objects().array
-    return whole
+        found = dict(self.found)
+        for name in names:
+            if name in self.found.values() or is_unnamed_index(name):
+                continue
+            if name in self.found:
+                raise ValueError(
+                    f"{self.path} has a column {name!r}, which {self.found[name]!r} is read as. Rename it."
+                )
+            found[name] = name
+        keys_in_file_order = sorted(found, key=lambda key: names.index(found[key]))
+        return self._replace(found={key: found[key] for key in keys_in_file_order})
 
 
 def read_batches(
-    source: PathLike, wanted: Mapping[str, Wanted], options: ReadOptions, size: int = BATCH_ROWS
-) -> Iterator[Batch]:
-    """At least one batch for each file, of at most `size` rows unless it is kept encoded, without empty rows."""
-    for path in files_of(source):
-        kind = _format(path, options)
-        done, n_kept, last = 0, 0, None
-        for table in _sized(_file_batches(path, kind, wanted, options, size), size):
-            rows = pd.RangeIndex(done + 1, done + 1 + len(table))
-            done += len(table)
-            codes: list[str] = []
-            if kind == "xlsx" and table.schema.metadata:
-                codes = json.loads(table.schema.metadata[TYPED_AS_TEXT])
-                table = table.replace_schema_metadata()
-            if kind not in ("parquet", "feather") and (blank := _blank_rows(table)).true_count:
-                kept = ~blank.to_numpy(zero_copy_only=False)
-                table, rows = table.filter(kept), rows[kept]
-            table = _named(table, path)
-            last = table[-1:] if len(table) else last
-            untyped = set() if kind in _TYPED_FORMATS else set(table.schema.names) - set(map(str.strip, codes))
-            for name, value in folder_columns(path, source).items():
-                if name not in table.schema.names:
-                    untyped.add(name)
-                    table = table.append_column(name, pa.repeat(pa.scalar(value, pa.string()), len(table)))
-            n_kept += len(table)
-            yield Batch(path, table, rows, find_columns(table.schema.names, wanted, path), frozenset(untyped))
-        if not n_kept:
-            warn(f"{path} has no rows.")
-        if n_kept > 2 and kind not in _TYPED_FORMATS and _is_total(last):
-            raise ValueError(f"{path} ends in a row of totals. Delete that row or, if it is data, move it up.")
+    source: PathLike, wanted: WantedColumns, options: ReadOptions, batch_rows: int = BATCH_ROWS
+) -> Iterator[FileBatch]:
+    """The rows of a source, without blank ones. Each file gives at least one batch, so that its columns are known.
+
+    A batch has at most `batch_rows` rows, unless it has a column that is kept encoded.
+    """
+    for path in table_files(source):
+        yield from _read_file(path, partition_columns(path, source), wanted, options, batch_rows)
 
 
-def has_untyped(source: PathLike, options: ReadOptions) -> bool:
-    """Whether any batch of the source would have `untyped` columns."""
-    return any(
-        _format(path, options) not in _TYPED_FORMATS or folder_columns(path, source) for path in files_of(source)
-    )
-
-
-def _format(path: Path, options: ReadOptions) -> str | None:
-    return options.stdin_format if path is STANDARD_INPUT else format_of(path)
-
-
-def read_frame(source: PathLike, wanted: Mapping[str, Wanted], options: ReadOptions) -> pd.DataFrame:
+def read_frame(source: PathLike, wanted: WantedColumns, options: ReadOptions) -> pd.DataFrame:
     """A whole table, indexed by row number, with the wanted columns first and under their keys."""
     frames = []
     for batch in read_batches(source, wanted, options):
-        taken = (*batch.found.values(), *wanted)
+        frame = batch.frame()
+        taken = {*batch.found.values(), *wanted}
         others = [name for name in batch.table.schema.names if name not in taken and not is_unnamed_index(name)]
-        rest = exact_frame(batch.table.select(others)).set_axis(batch.rows) if others else None
-        frames.append(pd.concat([batch.frame(), rest], axis=1))
-    return stacked(frames)
+        if others:
+            other_columns = lossless_frame(batch.table.select(others)).set_axis(batch.row_numbers)
+            frame = pd.concat([frame, other_columns], axis=1)
+        frames.append(frame)
+    return concat_frames(frames)
 
 
-def _file_batches(
-    path: Path, kind: str | None, wanted: Mapping[str, Wanted], options: ReadOptions, size: int
+def has_untyped_columns(source: PathLike, options: ReadOptions) -> bool:
+    """Whether any batch of the source would have `untyped` columns."""
+    return any(
+        _input_format(path, options) not in _TYPED_FORMATS or partition_columns(path, source)
+        for path in table_files(source)
+    )
+
+
+def lossless_frame(table: pa.Table | pa.RecordBatch) -> pd.DataFrame:
+    """`to_pandas`, except that integers with missing values, encoded text and UUIDs keep their Arrow types."""
+    arrow_types = {array.type for array in table.columns if array.null_count and pa.types.is_integer(array.type)}
+    arrow_types |= {field.type for field in table.schema if is_encoded(field) or field.type == pa.uuid()}
+    dtypes = {arrow_type: pd.ArrowDtype(arrow_type) for arrow_type in arrow_types}
+    return table.to_pandas(ignore_metadata=True, integer_object_nulls=True, types_mapper=dtypes.get)
+
+
+def concat_frames(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    """`pd.concat`, except that integers do not become floats, as they would if only some frames had them unsigned."""
+    frames = [frame for frame in frames if len(frame)] or frames[:1]
+    result = pd.concat(frames)
+    for name in result.columns:
+        parts = [frame[name] if name in frame else pd.Series(pd.NA, frame.index, "Int64") for frame in frames]
+        if result[name].dtype.kind == "f" and all(part.dtype.kind in "iu" for part in parts):
+            result[name] = pd.concat([part.astype(object) for part in parts]).infer_objects().array
+    return result
+
+
+def _read_file(
+    path: Path, partition: dict[str, str | None], wanted: WantedColumns, options: ReadOptions, batch_rows: int
+) -> Iterator[FileBatch]:
+    file_format = _input_format(path, options)
+    is_typed = file_format in _TYPED_FORMATS
+    n_read = 0
+    n_kept = 0
+    last_row = None
+    for table in _sliced(_record_batches(path, file_format, wanted, options, batch_rows), batch_rows):
+        row_numbers = pd.RangeIndex(n_read + 1, n_read + 1 + len(table))
+        n_read += len(table)
+
+        text_columns = set[str]()
+        if file_format == "xlsx" and table.schema.metadata:
+            text_columns = {name.strip() for name in json.loads(table.schema.metadata[TEXT_COLUMNS_KEY])}
+            table = table.replace_schema_metadata()
+        if file_format not in ("parquet", "feather"):
+            table, row_numbers = _without_blank_rows(table, row_numbers)
+        table = _with_clean_names(table, path)
+        n_kept += len(table)
+        if len(table):
+            last_row = table[-1:]
+
+        untyped = set() if is_typed else set(table.schema.names) - text_columns
+        for name, value in partition.items():
+            if name not in table.schema.names:
+                untyped.add(name)
+                table = table.append_column(name, pa.repeat(pa.scalar(value, pa.string()), len(table)))
+        found = find_columns(table.schema.names, wanted, path)
+        yield FileBatch(path=path, table=table, row_numbers=row_numbers, found=found, untyped=frozenset(untyped))
+
+    if not n_kept:
+        warn(f"{path} has no rows.")
+    if n_kept > 2 and not is_typed and _is_row_of_totals(last_row):
+        raise ValueError(f"{path} ends in a row of totals. Delete that row or, if it is data, move it up.")
+
+
+def _input_format(path: Path, options: ReadOptions) -> str | None:
+    return options.stdin_format if path is STANDARD_INPUT else format_of(path)
+
+
+def _record_batches(
+    path: Path, file_format: str | None, wanted: WantedColumns, options: ReadOptions, batch_rows: int
 ) -> Iterator[pa.RecordBatch]:
-    if options.columns and kind in _TYPED_FORMATS:
+    """What the format's own reader gives. A file of no known format is read as CSV."""
+    if options.columns and file_format in _TYPED_FORMATS:
         raise ValueError(f"{path} names its own columns. --names is for CSV, TSV and xlsx files with no header.")
-    is_packed = compression_of(path) and kind in ("parquet", "feather", "xlsx")
-    if is_packed or path.suffix.lower() in (".xls", ".ods", ".zip", ".xz", ".pkl", ".orc", ".avro"):
+    is_compressed_binary = compression_of(path) and file_format in BINARY_FORMATS
+    if is_compressed_binary or path.suffix.lower() in _UNSUPPORTED_SUFFIXES:
         raise ValueError(f"{path} is in a format that is not read. Save it as Parquet, CSV, JSON Lines or xlsx.")
-    if kind in ("parquet", "feather"):
-        with on_disk(path, kind) as file:
-            yield from parquet_batches(file, size, options.keep_encoded) if kind == "parquet" else feather_batches(file)
-    elif kind in ("json", "jsonl"):
-        yield from json_batches(path, wanted, options.encoding, size)
-    elif kind == "xlsx":
-        yield from xlsx_batches(path, wanted, options, size)
+
+    if file_format == "parquet":
+        with on_disk(path, file_format) as file:
+            yield from parquet_batches(file, batch_rows, options.keep_encoded)
+    elif file_format == "feather":
+        with on_disk(path, file_format) as file:
+            yield from feather_batches(file)
+    elif file_format in ("json", "jsonl"):
+        yield from json_batches(path, wanted, options.encoding, batch_rows)
+    elif file_format == "xlsx":
+        yield from xlsx_batches(path, wanted, options, batch_rows)
     else:
-        yield from delimited_batches(path, wanted, options)
+        yield from csv_batches(path, wanted, options)
 
 
-def _sized(batches: Iterable[pa.RecordBatch], size: int) -> Iterator[pa.RecordBatch]:
-    """A reader's empty batch is kept only if it has no other, so that a file without rows still has columns."""
-    empty, has_rows = [], False
+def _sliced(batches: Iterable[pa.RecordBatch], max_rows: int) -> Iterator[pa.RecordBatch]:
+    """Slices of at most `max_rows`. An empty batch is kept only if there is no other, to give the file its columns."""
+    last_batch = None
+    has_rows = False
     for batch in batches:
-        empty, has_rows = [batch.slice(0, 0)], has_rows or len(batch) > 0
-        step = max(len(batch), 1) if any(map(is_encoded, batch.schema)) else size
-        yield from (batch.slice(start, step) for start in range(0, len(batch), step))
-    if not has_rows:
-        yield from empty
+        last_batch = batch
+        if not len(batch):
+            continue
+        has_rows = True
+        if any(map(is_encoded, batch.schema)):  # Each slice would carry the whole dictionary.
+            yield batch
+        else:
+            yield from (batch.slice(start, max_rows) for start in range(0, len(batch), max_rows))
+    if not has_rows and last_batch is not None:
+        yield last_batch
 
 
-def _blank_rows(batch: pa.RecordBatch) -> pa.BooleanArray:
-    """Rows with nothing but missing cells and white space."""
-    blank = pa.repeat(True, len(batch))
-    for cells in batch.columns:
-        empty = cells.is_null()
+def _without_blank_rows(table: pa.RecordBatch, row_numbers: pd.Index) -> tuple[pa.RecordBatch, pd.Index]:
+    """A row is blank if it has nothing but missing cells and white space."""
+    is_blank = pa.repeat(True, len(table))
+    for cells in table.columns:
+        is_empty = cells.is_null()
         if cells.type in (pa.string(), pa.large_string()):
-            empty = pc.or_kleene(empty, pc.or_(pc.equal(cells, ""), pc.utf8_is_space(cells)))
-        if not (blank := pc.and_(blank, empty)).true_count:
+            is_empty = pc.or_kleene(is_empty, pc.or_(pc.equal(cells, ""), pc.utf8_is_space(cells)))
+        is_blank = pc.and_(is_blank, is_empty)
+        if not is_blank.true_count:
             break
-    return blank
+    if not is_blank.true_count:
+        return table, row_numbers
+    is_kept = ~is_blank.to_numpy(zero_copy_only=False)
+    return table.filter(is_kept), row_numbers[is_kept]
 
 
-def _is_total(row: pa.RecordBatch) -> bool:
-    """Whether it is a spreadsheet's summary: a label, then only numbers and blanks."""
-    label, *others = ((cell or "").strip() for cell in row.to_pylist()[0].values())
-    is_labelled = re.fullmatch(r"(?i)(grand )?(totals?|sum):?", label)
-    return bool(is_labelled) and "" in others and all(re.fullmatch(r"[-+$€£%.,\d ]*", cell) for cell in others)
-
-
-def _named(table: pa.RecordBatch, path: Path) -> pa.RecordBatch:
-    """A column with no name, as pandas and spreadsheets leave, is called by its number."""
-    names = [name.strip() or f"column{place + 1}" for place, name in enumerate(table.schema.names)]
-    if repeated := [name for place, name in enumerate(names) if name in names[:place]]:
-        raise ValueError(f"{path} has more than one column named {repeated[0]!r}. Rename one.")
+def _with_clean_names(table: pa.RecordBatch, path: Path) -> pa.RecordBatch:
+    """Names are stripped. A column with no name, as pandas and spreadsheets leave, is named by its number."""
+    names = [name.strip() or f"column{number}" for number, name in enumerate(table.schema.names, 1)]
+    for position, name in enumerate(names):
+        if name in names[:position]:
+            raise ValueError(f"{path} has more than one column named {name!r}. Rename one.")
     return table if names == table.schema.names else table.rename_columns(names)
+
+
+def _is_row_of_totals(row: pa.RecordBatch) -> bool:
+    """Whether the row is a spreadsheet's summary: a label such as Total, and then only numbers and blanks."""
+    label, *others = [(cell or "").strip() for cell in row.to_pylist()[0].values()]
+    if not re.fullmatch(r"(?i)(grand )?(totals?|sum):?", label):
+        return False
+    return "" in others and all(re.fullmatch(r"[-+$€£%.,\d ]*", cell) for cell in others)

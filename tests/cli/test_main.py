@@ -72,3 +72,10 @@ def test_no_room_to_write(monkeypatch, name, unbuffered):
 def test_words_in_place_of_a_file_of_queries_get_the_option_for_them(run, shop):
     run("index docs.csv -o i --fields title")
     assert "put --text before them" in run("search i 'oak elm'", 1).stderr
+
+
+def test_the_list_of_commands_loads_no_heavy_library():
+    code = "import sys; from fts_batch.cli import main; main(['--help'], standalone_mode=False); print(*sys.modules)"
+    words = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    assert {"search", "evaluate"} <= set(words)
+    assert not {"numba", "numpy", "pandas", "pyarrow"} & set(words)

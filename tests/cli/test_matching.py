@@ -73,3 +73,9 @@ def test_pairs_are_labelled_in_a_spreadsheet_and_then_matched(run, suffix):
 def test_columns_can_be_compared_each_with_its_like(run):
     Path("trips.csv").write_text("start,end\nLeeds,York\nYork,Leeds\n")
     assert run("duplicates trips.csv --on start,end --no-pooled").stdout.split()[1:] == ["Leeds,York,0", "York,Leeds,1"]
+
+
+def test_labels_in_another_encoding_name_their_own_option(run):
+    Path("names.csv").write_text("name\nAcme\nApex\n")
+    Path("labels.csv").write_bytes("left,right,label,note\n1,1,1,café\n".encode("cp1252"))
+    assert "with --labels-encoding" in run("match names.csv names.csv --on name --labels labels.csv", 1).stderr

@@ -12,9 +12,9 @@ from effort import examples
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fts_batch.io import ReadOptions, Wanted, _delimited, _json, read_batches, write_batches
+from fts_batch.io import ReadOptions, WantedColumn, _csv, _json, read_batches, write_batches
 
-WANTED = {"docno": Wanted(["docno"]), "text": Wanted(["text"])}
+WANTED = {"docno": WantedColumn(["docno"]), "text": WantedColumn(["text"])}
 NAMES = ["docno", "text", "long\nname"]
 CELLS = st.lists(st.sampled_from([*'ab ,;\t|"\n\r#\\é猫\0\ufeff', "\r\n", '""', "NA", "x" * 70]), max_size=8).map(
     "".join
@@ -58,7 +58,7 @@ def by_us(rows, path, separator):
 def test_what_others_write_is_read_cell_for_cell(tmp_path_factory, write, cells, separator, block):
     rows, path = [[str(n), *own] for n, own in enumerate(cells)], tmp_path_factory.getbasetemp() / "table.csv"
     write(rows, path, separator)
-    with mock.patch.object(_delimited, "_BLOCK_BYTES", block):
+    with mock.patch.object(_csv, "_BLOCK_BYTES", block):
         assert read(path, quotes=True) == [[cell or None for cell in row] for row in rows]
 
 
@@ -131,7 +131,7 @@ def test_stray_quotes_that_would_join_rows_of_tsv_are_refused(tmp_path, text):
 def test_nan_becomes_null_wherever_a_block_ends(values, size):
     data = json.dumps(values).encode()
     blocks = (data[start : start + size] for start in range(0, len(data), size))
-    assert json.loads(b"".join(_json._with_nulls(blocks))) == json.loads(data, parse_constant=lambda _: None)
+    assert json.loads(b"".join(_json._nan_to_null(blocks))) == json.loads(data, parse_constant=lambda _: None)
 
 
 def test_a_closing_row_of_totals_is_refused(tmp_path):

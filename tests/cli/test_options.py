@@ -1,17 +1,24 @@
-"""Nothing that a command reads is written over, and no option is dropped."""
+"""Nothing that a command reads is written over, no option is dropped, and the help describes every one."""
 
 import csv
 import os
+import re
+import shlex
 import subprocess
 import sys
 import warnings
 from pathlib import Path
 
+import click
 import pandas as pd
 import pytest
 
+from fts_batch.cli import main
 
-@pytest.fixture(autouse=True)
+# The guards
+
+
+@pytest.fixture
 def files(run, shop):
     run("index docs.csv --fields title,body --store all --out index")
     run("search index queries.csv --out run.csv")
@@ -28,6 +35,7 @@ def contents():
     return {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
 
 
+@pytest.mark.usefixtures("files")
 @pytest.mark.parametrize(
     "line",
     [
@@ -54,6 +62,7 @@ def test_an_output_that_is_an_input_is_refused(run, line):
     assert contents() == before
 
 
+@pytest.mark.usefixtures("files")
 @pytest.mark.slow
 def test_a_redirected_stream_counts_as_its_file():
     before = contents()
@@ -63,6 +72,7 @@ def test_a_redirected_stream_counts_as_its_file():
     assert contents() == before
 
 
+@pytest.mark.usefixtures("files")
 @pytest.mark.parametrize(
     ("line", "message"),
     [
@@ -80,6 +90,7 @@ def test_an_option_that_would_be_dropped_is_refused(run, line, message):
     assert message in run(line, 2).stderr
 
 
+@pytest.mark.usefixtures("files")
 @pytest.mark.parametrize(
     "line",
     [
@@ -96,6 +107,7 @@ def test_a_url_is_refused(run, line):
     assert sorted(Path().iterdir()) == before
 
 
+@pytest.mark.usefixtures("files")
 def test_rerank_keeps_the_rows_own_score_and_rank(run):
     run("train index queries.csv qrels.csv --out model")
     run("search index queries.csv --keep query --out first.csv")
@@ -106,11 +118,13 @@ def test_rerank_keeps_the_rows_own_score_and_rank(run):
     assert "'previous_score' already" in run("rerank index model second.csv", 1).stderr
 
 
+@pytest.mark.usefixtures("files")
 def test_a_corrected_query_replaces_no_column(run, shop):
     shop.new.assign(corrected_query="mine").to_csv("mine.csv", index=False)
     assert "'corrected_query' already" in run("score index mine.csv --spell", 1).stderr
 
 
+@pytest.mark.usefixtures("files")
 def test_pairs_to_label_hold_no_formula_and_are_read_back(run):
     ids = ["=A1", "+2", "-3", "@4", "'=5", "6"]
     names = ["=1+1", "@SUM(oak)", " =elm", "-ash+1", "+fir", "yew"]
@@ -124,3 +138,16 @@ def test_pairs_to_label_hold_no_formula_and_are_read_back(run):
     pairs.assign(label=["no"] + ["yes"] * (len(pairs) - 1)).to_csv("labels.csv", index=False)
     with warnings.catch_warnings(action="ignore"):
         run("match names.csv names.csv --id sku --on name --labels labels.csv")
+
+
+# The help
+
+
+@pytest.mark.parametrize("name", main.list_commands(None))
+def test_help_describes_every_option_in_short_groups_and_ends_with_a_valid_example(run, name):
+    command, text = main.get_command(None, name), run(f"{name} --help").stdout
+    assert [option.name for option in command.params if isinstance(option, click.Option) and not option.help] == []
+    assert max(len(re.findall(r"(?m)^  -", section)) for section in text.split("\n\n")) <= 16
+    _, same, *arguments = shlex.split(text.partition("Example:")[2])
+    assert same == name
+    command.make_context(name, arguments)

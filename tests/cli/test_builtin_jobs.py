@@ -1,4 +1,4 @@
-"""The manual's recipe for a container image."""
+"""``compile``, by the manual's recipe for a container image, and ``demo``."""
 
 import os
 import re
@@ -9,8 +9,13 @@ import tempfile
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 
 import fts_batch as fts
+from fts_batch.cli import main
+
+# compile
+
 
 # This Python may lie in root's home, so the user may read everything. It may write only what it owns.
 AS_ANOTHER_USER = ["setpriv", "--reuid=nobody", "--regid=nogroup", "--clear-groups"]
@@ -36,3 +41,24 @@ def test_a_job_of_another_user_compiles_nothing():
             log = subprocess.run(command, capture_output=True, text=True, **options).stdout
             assert "data loaded" in log
             assert "data saved" not in log
+
+
+# demo
+
+
+@pytest.mark.slow
+def test_the_corpus_is_plain_text_with_unique_ids():
+    docs = fts.datasets.aws_api()
+    assert list(docs) == ["docno", "kind", "service", "title", "body"]
+    assert len(docs) > 200_000
+    assert docs.docno.is_unique
+    assert docs.set_index("docno").body["ec2/operation/RunInstances"].startswith("Launches the specified number")
+
+
+@pytest.mark.slow
+def test_the_demo_finds_the_operation():
+    result = CliRunner().invoke(main, ["demo", "--service", "ec2", "--pairs", "1000"])
+    assert result.exit_code == 0, result.output
+    assert "Fitting 12 topics" in result.output
+    assert "Scoring 1,000 pairs" in result.output
+    assert "ec2/operation/RunInstances" in result.output.split("Search: RunInstances")[1].splitlines()[1]

@@ -1,12 +1,19 @@
+"""``update`` and ``index``."""
+
 import json
 import pickle
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pandas as pd
 import pytest
 
 import fts_batch as fts
+
+# update
+
 
 SAVED = Path(__file__).parents[1] / "saved"
 SEARCH = "queries.csv --within guide --fetch title,stars"
@@ -16,7 +23,7 @@ def postings_only(monkeypatch):
     monkeypatch.setattr("fts_batch._engine._matrix.invert", None)
 
 
-@pytest.mark.parametrize("scoring", ["", "--k1 2 --weights title=3", "--model tfidf", "--model ql"])
+@pytest.mark.parametrize("scoring", ["", "--k1 2 --weights title=3", "--model tfidf", "--model query-likelihood"])
 def test_an_update_gives_what_indexing_again_would(run, shop, monkeypatch, scoring):
     newer = pd.concat([shop.docs[3:5].assign(title="fig fig"), shop.docs[30:]])
     after = pd.concat([shop.docs[:30].drop([0, 3, 4, 7]), newer])
@@ -160,3 +167,38 @@ def test_a_save_does_not_undo_an_update_that_came_after_its_load(run, shop, fold
     for _ in range(2):
         again.save("index", overwrite=True)
     assert len(fts.Index.load("index")) == 40
+
+
+# index
+
+
+@pytest.fixture
+def two_docs(run):
+    Path("docs.csv").write_text("docno,title\na,oak\nb,elm oak\n")
+
+
+@pytest.mark.usefixtures("two_docs")
+@pytest.mark.parametrize("options", ["", "--k1 2 --weights Title=3", "--model query-likelihood --mu 5"])
+def test_index_stores_the_postings_that_search_needs(run, monkeypatch, options):
+    run(f"index docs.csv --fields title --out index {options}")
+    fts.Index.build(pd.read_csv("docs.csv"), ["title"], id_column="docno").save("bare")
+    expected = run(f"search bare -t oak {options}").stdout
+    monkeypatch.setattr("fts_batch._engine._matrix.invert", None)
+    assert run(f"search index -t oak {options}").stdout == expected
+    run(f"search bare -t oak {options}", 1)
+
+
+@pytest.mark.usefixtures("two_docs")
+def test_index_refuses_wrong_scoring_options_before_it_reads(run):
+    assert "k1" in run("index absent.csv --fields title --out index --k1 -1", 1).stderr
+
+
+@pytest.mark.usefixtures("two_docs")
+@pytest.mark.slow
+@pytest.mark.parametrize("line", ["search index -t oak", "score index pairs.parquet -o out.parquet"])
+def test_a_command_loads_no_library_that_it_does_not_use(run, line):
+    run("index docs.csv --fields title --out index")
+    pd.DataFrame({"query": ["oak"], "docno": ["a"]}).to_parquet("pairs.parquet")
+    code = "import sys; from fts_batch.cli import main; main(standalone_mode=False); print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", code, *line.split()], capture_output=True, text=True, check=True)
+    assert not {"sklearn", "tqdm", "duckdb", "openpyxl", "markdown_it", "polars"} & set(loaded.stdout.split())
