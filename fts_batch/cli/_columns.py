@@ -144,6 +144,8 @@ def parse_as(values: pd.Series, arrow_type: pa.DataType) -> pd.Series:
     if pa.types.is_date(arrow_type):
         allowed_types += [pa.timestamp("us")]
     cells = _plain_array(values)
+    if isinstance(cells, pa.ChunkedArray):  # The frame was put together from several batches.
+        cells = cells.combine_chunks()
     for allowed_type in allowed_types:
         parsed = parsed_cells(cells, allowed_type)
         if parsed is not None:
@@ -169,5 +171,6 @@ def _dtype_kind(values: pd.Series) -> str:
 
 
 def _plain_array(values: pd.Series) -> pa.Array:
+    """The values without dictionary encoding."""
     array = pa.array(values, from_pandas=True)
     return array.dictionary_decode() if pa.types.is_dictionary(array.type) else array

@@ -79,3 +79,12 @@ def test_labels_in_another_encoding_name_their_own_option(run):
     Path("names.csv").write_text("name\nAcme\nApex\n")
     Path("labels.csv").write_bytes("left,right,label,note\n1,1,1,café\n".encode("cp1252"))
     assert "with --labels-encoding" in run("match names.csv names.csv --on name --labels labels.csv", 1).stderr
+
+
+def test_within_is_typed_across_batches(run):
+    Path("names.csv").write_text("name,price\nAcme,10\nAcme,3\nAcme,10.0")  # An unended last line is a batch alone.
+    assert run("duplicates names.csv --on name --within price").stdout.split()[1:] == [
+        "Acme,10,0",
+        "Acme,3,1",
+        "Acme,10.0,0",
+    ]
