@@ -17,6 +17,7 @@ from fts_batch._tables._columns import (
     to_arrow,
     without_views,
 )
+from fts_batch._tables._errors import ColumnError, ColumnTypeError
 from fts_batch._tables._ids import (
     MISSING_REMEDY,
     Ids,
@@ -77,6 +78,8 @@ __all__ = [
     "MISSING",
     "MISSING_REMEDY",
     "WEIGHTED_TERMS",
+    "ColumnError",
+    "ColumnTypeError",
     "Columns",
     "Ids",
     "Queries",

@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 
 from fts_batch._arrays import factorize, offsets_of
 from fts_batch._runtime import Array, brief, type_name
+from fts_batch._tables._errors import ColumnError, ColumnTypeError
 
 # A string for each row, or a list of strings for each row. Neither has nulls.
 Texts: TypeAlias = pa.LargeStringArray | pa.LargeListArray
@@ -190,9 +191,9 @@ def _is_text_item(item: Any, values: pd.Series, position: int) -> bool:
         return True
     where = f"Column {values.name!r}, {row_label(values, position)}"
     if isinstance(item, str):
-        raise ValueError(f"{where}: {brief(item)} is not valid Unicode. Read the text in its right encoding.")
+        raise ColumnError(f"{where}: {brief(item)} is not valid Unicode. Read the text in its right encoding.")
     remedy = '.str.decode("utf-8")' if isinstance(item, bytes) else '.astype("string")'
-    raise TypeError(
+    raise ColumnTypeError(
         f"{where}: {brief(item)} is {type(item).__name__}, not text. "
         f"Cells must be strings or lists of strings; convert the column with {remedy}."
     )

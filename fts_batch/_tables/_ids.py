@@ -24,6 +24,7 @@ from fts_batch._tables._columns import (
     to_arrow,
     without_views,
 )
+from fts_batch._tables._errors import ColumnError, ColumnTypeError
 from fts_batch._tables._libraries import indexed_by_id
 from fts_batch._tables._numbers import factors
 
@@ -47,7 +48,7 @@ class Ids:
         values = decoded(without_views(values))
         if values.hasnans:
             row = row_label(values, int(values.isna().to_numpy().argmax()))
-            raise ValueError(f"Column {values.name!r} has no id in {row}. Fill it in, or drop the row.")
+            raise ColumnError(f"Column {values.name!r} has no id in {row}. Fill it in, or drop the row.")
         values = _combine_chunks(values)
         self._keys = id_keys(values)
         self.labels = pd.Index(values.array, name=values.name, dtype=values.dtype, copy=True)
@@ -58,7 +59,7 @@ class Ids:
             self.bytes_each += self._keys.nbytes // max(len(self._keys), 1)
         if not known_unique and not self._are_unique():
             duplicates = values[values.duplicated().to_numpy()]
-            raise ValueError(
+            raise ColumnError(
                 f"Column {values.name!r} has duplicate ids: {_show_first(duplicates)} stands again in "
                 f"{row_label(duplicates, 0)} ({len(duplicates):,} in all). "
                 "Give each row its own id, or drop the repeats."
@@ -95,7 +96,7 @@ class Ids:
         keys = id_keys(values)
         if isinstance(keys, pa.Array) != self.is_text:
             given_kind, known_kind = ("integer", "text") if self.is_text else ("text", "integer")
-            raise TypeError(
+            raise ColumnTypeError(
                 f"Column {values.name!r} holds {given_kind} ids ({values.dtype}), but the ids to match are "
                 f"{known_kind} ({self.labels.dtype}). Convert it with .astype({'str' if self.is_text else 'int'})."
             )
@@ -164,7 +165,7 @@ def id_keys(values: pd.Series) -> Any:
         bad_row = int(is_integer.argmin())
     else:
         bad_row = _first_odd_row(values)
-    raise TypeError(
+    raise ColumnTypeError(
         f"Column {values.name!r} has the id {brief(values.iloc[bad_row])} in {row_label(values, bad_row)}. "
         "Ids must be all text or all exact integers of 64 bits; convert them with .astype(str)."
     )
@@ -172,7 +173,7 @@ def id_keys(values: pd.Series) -> Any:
 
 def unknown_ids(unknown: pd.Series, remedy: str, where: str = "in the index") -> ValueError:
     """The error to raise for the `unknown` rows of a column of ids."""
-    return ValueError(
+    return ColumnError(
         f"Column {unknown.name!r} has unknown ids: {_show_first(unknown)} in {row_label(unknown, 0)} "
         f"is not {where} ({len(unknown):,} in all). {remedy}"
     )
@@ -188,7 +189,7 @@ def joined_ids(parts: list[pd.Series]) -> pd.Series:
         return pd.concat(parts)
     is_unsigned = any(keys.dtype == np.uint64 for keys in keys_by_part)
     if is_unsigned and min(keys.min() for keys in keys_by_part) < 0:
-        raise ValueError(f"Column {parts[0].name!r} has negative ids and ids of 2^63 or more. Use .astype(str).")
+        raise ColumnError(f"Column {parts[0].name!r} has negative ids and ids of 2^63 or more. Use .astype(str).")
     dtype = np.uint64 if is_unsigned else np.int64
     converted = [
         pd.Series(keys.to_numpy(dtype), part.index, name=part.name)

@@ -18,6 +18,7 @@ import pyarrow.compute as pc
 
 from fts_batch._runtime import LARGEST_PARAMETER, Array, brief
 from fts_batch._tables._columns import column, decoded, is_strings, row_label
+from fts_batch._tables._errors import ColumnError, ColumnTypeError
 
 # Gives the words that place a row in an error, such as " in row 3".
 DescribeRow: TypeAlias = Callable[[int], str]
@@ -57,7 +58,7 @@ def finite_numbers(frame: pd.DataFrame, name: Any, what: str) -> Array:
     is_finite = np.isfinite(floats)
     if not is_finite.all():
         row = int(is_finite.argmin())
-        raise ValueError(f"Column {name!r} of {what} has {floats[row]} in {row_label(values, row)}. Fill it in.")
+        raise ColumnError(f"Column {name!r} of {what} has {floats[row]} in {row_label(values, row)}. Fill it in.")
     return floats
 
 
@@ -67,7 +68,7 @@ def factors(values: pd.Series, what: str) -> Array:
     is_valid = (floats >= 0) & (floats <= LARGEST_PARAMETER)
     if not is_valid.all():
         row = int(is_valid.argmin())
-        raise ValueError(
+        raise ColumnError(
             f"{what} has {floats[row]} in {row_label(values, row)}. It takes numbers from 0 to "
             f"{LARGEST_PARAMETER:g}: fill in or clip the others."
         )
@@ -84,7 +85,7 @@ def without_decimals(values: pd.Series) -> pd.Series:
 def _to_floats(values: pd.Series, what: str) -> Array:
     values = without_decimals(values)
     if len(values) and not pd.api.types.is_numeric_dtype(values.infer_objects()):
-        raise TypeError(f"{what} must hold numbers, not {values.dtype}. Use pd.to_numeric.")
+        raise ColumnTypeError(f"{what} must hold numbers, not {values.dtype}. Use pd.to_numeric.")
     return values.to_numpy(np.float64, na_value=np.nan)
 
 

@@ -28,6 +28,7 @@ from fts_batch._tables._columns import (
     to_arrow,
     without_views,
 )
+from fts_batch._tables._errors import ColumnError, ColumnTypeError
 from fts_batch._tables._ids import Ids, require_plain_iterable
 from fts_batch._tables._numbers import factors
 
@@ -99,10 +100,12 @@ def _read_term_frame(frame: Any, query: str, qid: str) -> tuple[Ids, pd.Series]:
     weights = factors(column(frame, "weight", "queries", None), "Column 'weight' of queries")
     terms = texts_of(term_column)
     if not isinstance(terms, pa.LargeStringArray):
-        raise TypeError("Column 'term' of queries holds lists. Give each term a row of its own, as with .explode().")
+        raise ColumnTypeError(
+            "Column 'term' of queries holds lists. Give each term a row of its own, as with .explode()."
+        )
     if term_column.hasnans:
         row = row_label(term_column, term_column.isna().argmax())
-        raise ValueError(f"Column 'term' of queries has no term in {row}. Drop it.")
+        raise ColumnError(f"Column 'term' of queries has no term in {row}. Drop it.")
 
     query_codes, _ = pd.factorize(qids, use_na_sentinel=False)
     order = np.argsort(query_codes, kind="stable")
@@ -157,7 +160,7 @@ def _convert_weighted(cells: pd.Series) -> pa.LargeListArray:
         return _weighted_from_arrow(to_arrow(without_views(cells)))
     except _CONVERSION_ERRORS as error:
         row = _first_unconvertible_row(cells) if cells.dtype == object else 0
-        raise TypeError(
+        raise ColumnTypeError(
             f"Column {cells.name!r}, {row_label(cells, row)}: {brief(cells.iloc[row])} is not weighted terms, "
             'as the column\'s other cells are. Each must map text to numbers, as in {"oak": 1.5}.'
         ) from error
@@ -222,7 +225,7 @@ def _require_valid_terms(lists: pa.LargeListArray, cells: pd.Series) -> None:
     if not is_valid.all():
         entry = int(is_valid.argmin())
         row = int(row_numbers(lists.offsets.to_numpy())[entry])
-        raise ValueError(
+        raise ColumnError(
             f"Column {cells.name!r}, {row_label(cells, row)}: "
             f"the term {brief(terms[entry].as_py())} has the weight {weights[entry]}. "
             f"Terms must be text, with weights from 0 to {LARGEST_PARAMETER:g}: drop or clip the others."

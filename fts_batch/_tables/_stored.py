@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 from fts_batch._arrays import Groups, Within, pair_keys, places_in, sorted_distinct
 from fts_batch._runtime import Array, brief
 from fts_batch._tables._columns import arrow_series, column, to_arrow
+from fts_batch._tables._errors import ColumnTypeError
 from fts_batch._tables._ids import Ids
 from fts_batch._tables._libraries import answers_in_arrow, copy_to_arrow
 from fts_batch._tables._numbers import NAIVE_DATES, ZONED_DATES, DescribeRow, as_floats, read_quantities
@@ -125,11 +126,11 @@ def to_store(frame: pd.DataFrame, names: list[Any], what: str = "docs", paramete
     for name in names:
         values = column(frame, name, what, parameter)
         if not isinstance(name, str):
-            raise TypeError(f"Column {brief(name)} cannot be stored, since its name is not text. Rename it.")
+            raise ColumnTypeError(f"Column {brief(name)} cannot be stored, since its name is not text. Rename it.")
         try:
             array = copy_to_arrow(frame, values)
         except (pa.ArrowException, TypeError, ValueError, OverflowError) as error:
-            raise TypeError(
+            raise ColumnTypeError(
                 f"Column {name!r} of {what} does not hold values of one type ({error!s:.200}). "
                 'Convert it, as with .astype("string").'
             ) from None
@@ -246,7 +247,7 @@ def _value_codes(values: Any, distinct: pa.Array, name: str) -> Array:
         indices = pc.index_in(_comparable(values.cast(common_type)), _comparable(distinct.cast(common_type)))
         return indices.fill_null(-1).to_numpy()
     except pa.ArrowException:
-        raise TypeError(
+        raise ColumnTypeError(
             f"Column {name!r} holds {values.type} in the queries but {distinct.type} in the index, so within cannot "
             "match them. Convert the queries' column to that type."
         ) from None

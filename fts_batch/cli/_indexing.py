@@ -413,7 +413,7 @@ def _find_boost_column(old: fts.Index, label: dict[str, Any]) -> dict[str, str]:
     for name in set(old.stored) - set(old.fields):
         with contextlib.suppress(ValueError, TypeError):  # The column's values cannot be boosts.
             scorer = fts.load_scorer(node(label["kind"], **label["params"], boost=name), old)
-            if scorer.core.label["boost_digest"] == label["boost_digest"]:
+            if scorer.postings_label["boost_digest"] == label["boost_digest"]:
                 return {"boost": name}
     return {}
 

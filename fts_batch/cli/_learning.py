@@ -263,7 +263,7 @@ def tune(index: str, rows: str, qrels: str | None, out: str | None, **options: A
         click.echo(json.dumps(tuned.scorer.spec))
         return
     best = {} if options["model"] == "BM25F" else {"model": options["model"].lower()}
-    tried = ("weights", "b", *scorer.core.weighting.tuned)
+    tried = ("weights", "b", *scorer.weighting.tuned)
     best |= {name: value for name, value in tuned.params.items() if name in tried or options.get(name) is not None}
     click.echo(_as_command_line(best))
 

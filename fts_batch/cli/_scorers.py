@@ -334,7 +334,7 @@ def scorer_from_options(index: Any, options: OptionValues) -> Any:
 def build_scorer(source: Source, index: Any, options: OptionValues) -> Any:
     run_options = {name: options.get(name) for name in RUN_OPTIONS}
     source = _with_neural_models(source, index, options)
-    return source.made(index, None, options.get("refresh", False), **run_options)
+    return source.make(index, None, options.get("refresh", False), **run_options)
 
 
 def _with_neural_models(source: Source, index: Any, options: OptionValues) -> Source:

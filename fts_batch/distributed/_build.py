@@ -21,7 +21,7 @@ import pyarrow.compute as pc
 from fts_batch._arrays import unify
 from fts_batch._runtime import Array, brief, flag, type_name
 from fts_batch._storage import Draft, PathLike, Saved, drafting, load, local_path, save
-from fts_batch._tables import Columns, column, column_names, joined_stores, labels_to_save
+from fts_batch._tables import ColumnError, Columns, ColumnTypeError, column, column_names, joined_stores, labels_to_save
 from fts_batch.distributed._cluster import (
     compute,
     dask_dataframe,
@@ -201,7 +201,7 @@ def merge_summaries(summaries: list[ShardSummary]) -> ShardSummary:
     first = summaries[0]
     id_types = [labels_to_save(summary.first_id)[1].type for summary in summaries]
     if len({id_type == pa.large_string() for id_type in id_types}) > 1:
-        raise TypeError(f"Column {first.first_id.name!r} has text ids in some partitions and integers in others.")
+        raise ColumnTypeError(f"Column {first.first_id.name!r} has text ids in some partitions and integers in others.")
     words = [summary.words for summary in summaries if summary.words]
     return ShardSummary(
         shards=[shard for summary in summaries for shard in summary.shards],
@@ -249,7 +249,7 @@ def _require_distinct_ids(folder: Path, shards: list[Shard], id_hashes: Array, i
             colliding += ids.labels[ids.hashes(ids.labels.to_series()) == shared_hash].tolist()
         repeated = [label for label in colliding if colliding.count(label) > 1]
         if repeated:
-            raise ValueError(
+            raise ColumnError(
                 f"Column {ids.labels.name!r} has duplicate ids: {brief(repeated[0])} is in more than one partition. "
                 "Give each row its own id, or drop the repeats."
             )

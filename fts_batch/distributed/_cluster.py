@@ -13,7 +13,7 @@ from typing import Any
 import pandas as pd
 
 from fts_batch._runtime import import_extra
-from fts_batch._tables import is_strings
+from fts_batch._tables import ColumnError, is_strings
 
 _FAN_IN = 16
 _RETRIES = 3
@@ -70,7 +70,7 @@ def without_string_conversion() -> Any:
 def refuse_stringified(cells: pd.Series) -> None:
     """Refuse lists and dicts that Dask converted to strings when the user made the frame. That cannot be undone."""
     if is_strings(cells) and cells.str.fullmatch(_STRINGIFIED_COLLECTION, na=False).any():
-        raise ValueError(
+        raise ColumnError(
             f"Column {cells.name!r} holds lists or dicts that Dask has turned into strings. "
             'Call dask.config.set({"dataframe.convert-string": False}) before making the frame.'
         )

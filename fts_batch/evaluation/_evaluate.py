@@ -9,7 +9,7 @@ import pandas as pd
 
 from fts_batch._arrays import offsets_of, pair_keys, places_in, sorted_distinct
 from fts_batch._runtime import Array, import_extra, warn
-from fts_batch._tables import accepts_tables, column, finite_numbers, first_rows
+from fts_batch._tables import ColumnError, accepts_tables, column, finite_numbers, first_rows
 from fts_batch.evaluation._runs import (
     HIGHEST_LABEL,
     ColumnNames,
@@ -118,7 +118,7 @@ def _split_labelled_rows(
     labels = whole_labels(rows, names.label, "rows")
     column(rows, score, "rows", "score=")
     if score == names.label:
-        raise ValueError(f"Column {score!r} cannot be both the score and the label. Name another in score= or label=.")
+        raise ColumnError(f"Column {score!r} cannot be both the score and the label. Name another in score= or label=.")
     scores = finite_numbers(rows, score, "rows")
 
     # Among ties the lowest label comes first, so that a table that is sorted by label earns nothing by that.

@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from fts_batch._arrays import offsets_of, pair_keys, places_in, ranks
 from fts_batch._runtime import Array, warn
 from fts_batch._tables import (
+    ColumnTypeError,
     Ids,
     column,
     decoded,
@@ -82,7 +83,7 @@ def as_floats(values: pd.Series, what: str) -> Array:
     values = without_decimals(values)
     values = decoded(values).convert_dtypes() if values.dtype == object else decoded(values)
     if not (pd.api.types.is_numeric_dtype(values) or pd.api.types.is_bool_dtype(values)):
-        raise TypeError(f"{what} is {values.dtype}. Turn it into numbers, such as an age or a 0/1 flag.")
+        raise ColumnTypeError(f"{what} is {values.dtype}. Turn it into numbers, such as an age or a 0/1 flag.")
     return values.to_numpy(np.float64, na_value=np.nan)
 
 
@@ -104,7 +105,7 @@ def shared_codes(frames: dict[str, pd.DataFrame], name: Any, parameter: str) -> 
             keys[what] = pd.Series(ids if isinstance(ids, pd.Index) else pd.arrays.ArrowExtensionArray(ids))
     frame_with = {"integer" if values.dtype.kind in "iu" else "text": what for what, values in keys.items()}
     if len(frame_with) > 1:
-        raise TypeError(
+        raise ColumnTypeError(
             f"Column {name!r} holds integer ids in {frame_with['integer']} but text ids in {frame_with['text']}. "
             "Convert one with .astype(str)."
         )

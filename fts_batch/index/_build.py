@@ -16,6 +16,7 @@ from fts_batch._arrays import ArrayBuilder, StringTable, checked_counts, column_
 from fts_batch._runtime import Array, brief, even_chunks, thread_pool, tracked, type_name
 from fts_batch._tables import (
     WEIGHTED_TERMS,
+    ColumnError,
     Ids,
     Stored,
     as_pandas,
@@ -135,7 +136,7 @@ def _resolve_columns(
 def _require_no_new_column(frame: pd.DataFrame, stored: list[Any]) -> pd.DataFrame:
     new_columns = [name for name in frame.columns if name not in stored]
     if new_columns:
-        raise ValueError(
+        raise ColumnError(
             f"Column {brief(new_columns[0])} is only in a later part of the documents, so it cannot be stored for them "
             "all. Add it to every part, or name the columns to store."
         )

@@ -15,6 +15,7 @@ from threadpoolctl import threadpool_limits
 from fts_batch._arrays import Rows, csr, factorize, offsets_of
 from fts_batch._runtime import Array, brief, thread_count, warn
 from fts_batch._tables import (
+    ColumnError,
     accepts_tables,
     column,
     distinct_cells,
@@ -149,7 +150,7 @@ def joint_codes(codes: Array, *others: Array) -> Array:
 
 def _id_codes(ids: pd.Series, n_jobs: int | None) -> Array:
     if ids.hasnans:
-        raise ValueError(f"Column {ids.name!r} has no id in {row_label(ids, int(ids.isna().argmax()))}. Drop the row.")
+        raise ColumnError(f"Column {ids.name!r} has no id in {row_label(ids, int(ids.isna().argmax()))}. Drop the row.")
     keys = id_keys(ids)
     if isinstance(keys, pd.Index):
         return pd.factorize(keys)[0]
@@ -196,9 +197,11 @@ def read_clicks(log: pd.DataFrame, pairs: Array, label: str, options: LogOptions
         clicks = clicks * weights
         impressions = impressions * weights
     if not impressions.any():
-        raise ValueError(f"Column {options.weight or options.impressions!r} leaves the log with no impressions at all.")
+        raise ColumnError(
+            f"Column {options.weight or options.impressions!r} leaves the log with no impressions at all."
+        )
     if not 0 < clicks.sum() < impressions.sum():
-        raise ValueError(
+        raise ColumnError(
             f"Column {label!r} says that {'every' if clicks.any() else 'no'} result was clicked. A log needs both the "
             "results that were clicked and those that were only shown."
         )
@@ -238,7 +241,7 @@ def _read_impressions(log: pd.DataFrame, clicks: Array, label: str, options: Log
         impressions = read_non_negative(log, options.impressions, "impressions=")
     _require_rows(log, label, clicks <= impressions, problem)
     if clicks.max() <= 1 < impressions.max() and (clicks % 1).any():
-        raise ValueError(f"Column {label!r} holds rates, and not counts of clicks. Multiply it by the impressions.")
+        raise ColumnError(f"Column {label!r} holds rates, and not counts of clicks. Multiply it by the impressions.")
     return impressions
 
 
@@ -247,7 +250,7 @@ def _require_zero_is_the_top(name: Any, position_codes: Array, clicks: Array, im
     clicked = np.bincount(position_codes, clicks)
     shown = np.bincount(position_codes, impressions)
     if shown[0] < shown[1] / 10 or (clicked[0] == 0 and clicked[1] >= 10):
-        raise ValueError(
+        raise ColumnError(
             f"Column {name!r} has {shown[0]:,.0f} impressions and {clicked[0]:,.0f} clicks at position 0, but "
             f"{shown[1]:,.0f} and {clicked[1]:,.0f} at the next. If 0 means unknown, drop those rows. Otherwise add 1."
         )
@@ -256,7 +259,7 @@ def _require_zero_is_the_top(name: Any, position_codes: Array, clicks: Array, im
 def _require_rows(log: pd.DataFrame, name: Any, is_valid: Array, problem: str) -> None:
     if not is_valid.all():
         row = int(is_valid.argmin())
-        raise ValueError(
+        raise ColumnError(
             f"Column {name!r}, {row_label(log[name], row)}: {log[name].iloc[row]} {problem}. Mend or drop such rows."
         )
 

@@ -14,6 +14,7 @@ from fts_batch._arrays import Hits, best_of, pair_keys, places_in, ranks, row_nu
 from fts_batch._queries import QueryBatch
 from fts_batch._runtime import Array, warn, whole_number
 from fts_batch._tables import (
+    ColumnError,
     Ids,
     Queries,
     column,
@@ -252,7 +253,7 @@ def dataset_from_candidates(
     candidate_qids = column(candidates, qids.name, "candidates", "qid=")
     if candidate_qids.hasnans:
         row = row_label(candidate_qids, int(candidate_qids.isna().argmax()))
-        raise ValueError(f"Column {qids.name!r} of candidates has no id in {row}. Fill it in, or drop the row.")
+        raise ColumnError(f"Column {qids.name!r} of candidates has no id in {row}. Fill it in, or drop the row.")
     pairs = pairs_from_run(queries, candidates[qids.find(candidate_qids) >= 0], "candidates", ids, names)
     without_candidates = np.flatnonzero(np.bincount(pairs.queries, minlength=len(qids)) == 0)
     if len(without_candidates):
@@ -279,7 +280,7 @@ def dataset_from_table(
         return Dataset(examples)
     weights = read_non_negative(table, log_options.weight, "weight=")
     if not weights.any():
-        raise ValueError(f"Column {log_options.weight!r} gives every row the weight 0. Give some more.")
+        raise ColumnError(f"Column {log_options.weight!r} gives every row the weight 0. Give some more.")
     return Dataset(examples._replace(weights=weights))
 
 

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from fts_batch._arrays import Rows, offsets_of, row_sums, rows_of, take_rows
 from fts_batch._engine import Vectors
 from fts_batch._runtime import Array, require_memory, warn
-from fts_batch._tables import arrow_series, as_quantities, column, decoded, row_label, to_arrow
+from fts_batch._tables import ColumnTypeError, arrow_series, as_quantities, column, decoded, row_label, to_arrow
 from fts_batch.index import Index
 from fts_batch.matching._join import TRIGRAMS, text_column
 from fts_batch.scoring import BM25F
@@ -84,7 +84,9 @@ def column_kind(tables: dict[str, pd.DataFrame], name: Any) -> str:
             if not np.isnan(values).all():
                 kinds.add(DATES if are_dates else NUMBERS)
     if DATES in kinds and len(kinds) > 1:
-        raise TypeError(f"Column {name!r} holds dates in only one table. Convert the other's, as with pd.to_datetime.")
+        raise ColumnTypeError(
+            f"Column {name!r} holds dates in only one table. Convert the other's, as with pd.to_datetime."
+        )
     if parse_errors:
         warn(f"Column {name!r} is compared as text, which tells less. {parse_errors[0]}")
     return TEXT if TEXT in kinds or not kinds else kinds.pop()
@@ -111,7 +113,7 @@ def _quantity_similarities(
     for what, frame in tables.items():
         values[what], are_dates = _quantities(frame, name, what)
         if are_dates != (kind == DATES) and not np.isnan(values[what]).all():
-            raise TypeError(f"Column {name!r} of {what} must hold {kind}, as it did for fit. Convert it.")
+            raise ColumnTypeError(f"Column {name!r} of {what} must hold {kind}, as it did for fit. Convert it.")
     left_values = values["left"][lefts]
     right_values = values["right"][rights]
     difference = np.abs(left_values - right_values)

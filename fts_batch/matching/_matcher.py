@@ -10,7 +10,7 @@ from scipy.special import expit
 from fts_batch._arrays import best_of, pair_keys, places_in, ranks, row_numbers, sorted_distinct, split_keys
 from fts_batch._runtime import Array, Immutable, brief, flag, number, thread_count, warn, whole_number
 from fts_batch._storage import PathLike, Saved, load, save
-from fts_batch._tables import Columns, accepts_tables, column, column_names, decoded, row_label, takable
+from fts_batch._tables import ColumnError, Columns, accepts_tables, column, column_names, decoded, row_label, takable
 from fts_batch.index import field_names
 from fts_batch.matching._features import N_COSINE_FEATURES, TEXT, Candidates, column_kind, pair_features
 from fts_batch.matching._join import Join, On, as_cosines
@@ -279,7 +279,7 @@ def _read_labels(tables: dict[str, pd.DataFrame], labels: pd.DataFrame, text_col
     is_match = words[is_labelled].map(_LABEL_VALUES).to_numpy(float, na_value=np.nan)
     if np.isnan(is_match).any():
         row = int(np.isnan(is_match).argmax())
-        raise ValueError(
+        raise ColumnError(
             f"Column 'label', {row_label(cells, row)}: {brief(cells.tolist()[row])} is no label. Write 1 or yes for a "
             "match, 0 or no for none, or leave it empty."
         )
@@ -291,12 +291,12 @@ def _read_labels(tables: dict[str, pd.DataFrame], labels: pd.DataFrame, text_col
     is_contradiction = is_match != is_pair_match[codes]
     if is_contradiction.any():
         row = int(is_contradiction.argmax())
-        raise ValueError(
+        raise ColumnError(
             f"Column 'label' says both yes and no of one pair, in {row_label(cells, first_rows[codes[row]])} and "
             f"{row_label(cells, row)}: {brief(labels.iloc[row][['left', 'right']].tolist())}. Drop one."
         )
     if len(set(is_match)) < 2:
-        raise ValueError(
+        raise ColumnError(
             f"Column 'label' has {int(is_match.sum()):,} matches and {int((is_match == 0).sum()):,} pairs that are "
             "none. Both are needed, so label more pairs."
         )
@@ -316,7 +316,7 @@ def _labelled_rows(frame: pd.DataFrame, side: str, labels: pd.DataFrame, text_co
     rows = frame.index.to_flat_index().get_indexer(pd.Index(ids.tolist(), tupleize_cols=False))
     if (rows < 0).any():
         row = int(rows.argmin())
-        raise ValueError(
+        raise ColumnError(
             f"Column {side!r} of labels, {row_label(ids, row)}: {brief(ids.tolist()[row])} is not in the index of "
             f"the {side} table ({(rows < 0).sum():,} in all). Index that table by these ids, or drop the pair."
         )
@@ -336,7 +336,7 @@ def _require_same_texts(shown: pd.Series, actual: pd.Series, side: str) -> None:
     differs = has_letters & (shown_letters != _letters(actual))
     if differs.sum() > has_letters.sum() / 2:
         row = int(differs.argmax())
-        raise ValueError(
+        raise ColumnError(
             f"Column {shown.name!r} of labels, {row_label(shown, row)}, has {brief(shown.iloc[row])}, but that "
             f"row of the {side} table has {brief(actual.iloc[row])}. Pass the tables in the order, and "
             "with the ids, that the pairs were suggested for."

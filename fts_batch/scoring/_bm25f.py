@@ -14,7 +14,16 @@ import pandas as pd
 from fts_batch._arrays import Rows
 from fts_batch._queries import EVERY_ROW, QueryBatch
 from fts_batch._runtime import Array, brief, kernel, number, one_of, step, type_name
-from fts_batch._tables import accepts_tables, column, decoded, distinct_documents, first_rows, for_rows, row_label
+from fts_batch._tables import (
+    ColumnError,
+    accepts_tables,
+    column,
+    decoded,
+    distinct_documents,
+    first_rows,
+    for_rows,
+    row_label,
+)
 from fts_batch.index import CorpusStats, Index, checked_index, field_names
 from fts_batch.scoring._lexical import LexicalScorer
 from fts_batch.scoring._weighting import Weighting, by_field
@@ -237,12 +246,12 @@ def _documents_by_id(ids: pd.Series, texts: Array) -> tuple[Array, Array]:
     docs, _ = pd.factorize(ids)
     if (docs < 0).any():
         row = row_label(ids, int(docs.argmin()))
-        raise ValueError(f"Column {ids.name!r} has no id in {row}. Fill it in, or drop the row.")
+        raise ColumnError(f"Column {ids.name!r} has no id in {row}. Fill it in, or drop the row.")
     firsts = first_rows(docs)
     differing = np.flatnonzero(texts != texts[firsts][docs])
     if len(differing):
         row = differing[0]
-        raise ValueError(
+        raise ColumnError(
             f"Column {ids.name!r} has the id {brief(ids.iloc[[row]].tolist()[0])} with different text in "
             f"{row_label(ids, firsts[docs[row]])} and {row_label(ids, row)}. "
             "Give each version its own id, or leave id_column out."

@@ -30,7 +30,7 @@ from fts_batch._arrays import (
     unify,
 )
 from fts_batch._runtime import Array, choose, fenceposts, in_threads, kernel, thread_count, weighted_chunks
-from fts_batch._tables import Texts
+from fts_batch._tables import ColumnError, Texts
 from fts_batch.text._analyzer import Analyzer, Lexicon
 from fts_batch.text._html import plain_text
 from fts_batch.text._synonyms import has_multiwords, replace_multiwords
@@ -72,7 +72,7 @@ def read_words(
     offsets = _byte_offsets(texts)
     cell_bytes = np.diff(offsets)
     if cell_bytes.max(initial=0) > _MAX_CELL_BYTES:
-        raise ValueError(f"Column {name!r} has over 1 GiB of text at position {cell_bytes.argmax()}. Split that row.")
+        raise ColumnError(f"Column {name!r} has over 1 GiB of text at position {cell_bytes.argmax()}. Split that row.")
 
     n_bytes = int(offsets[-1] - offsets[0])
     n_threads = thread_count(n_jobs)
@@ -86,7 +86,7 @@ def read_words(
     try:
         return in_threads(read, partitions, n_jobs, progress, f"Reading {name}")
     except pa.ArrowInvalid:
-        raise ValueError(f"Column {name!r} is not valid UTF-8. Read the text in its right encoding.") from None
+        raise ColumnError(f"Column {name!r} is not valid UTF-8. Read the text in its right encoding.") from None
 
 
 def _read_partition(texts: Texts, analyzer: Analyzer, has_breaks: bool) -> Partition:
@@ -129,7 +129,7 @@ def read_weighted_terms(
 ) -> tuple[Partition, Array]:
     """A column of weighted terms as a partition of one chunk, and the weight that goes with each of its codes."""
     if positions or not analyzer.pretokenized:
-        raise ValueError(
+        raise ColumnError(
             f"Column {name!r} holds weighted terms, which are not analysed and have no order. "
             "Index it with analyzer=Analyzer(pretokenized=True) (--pretokenized), and without positions."
         )

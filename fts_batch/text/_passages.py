@@ -7,7 +7,18 @@ import pyarrow.compute as pc
 
 from fts_batch._arrays import Spans, buffers, gather, offsets_of, ranks, row_numbers
 from fts_batch._runtime import Array, brief, kernel, weighted_chunks, whole_number
-from fts_batch._tables import Ids, accepts_tables, column, decoded, id_keys, is_strings, row_label, texts_of
+from fts_batch._tables import (
+    ColumnError,
+    ColumnTypeError,
+    Ids,
+    accepts_tables,
+    column,
+    decoded,
+    id_keys,
+    is_strings,
+    row_label,
+    texts_of,
+)
 from fts_batch.text._analyzer import Analyzer
 from fts_batch.text._positions import as_lines
 from fts_batch.text._tokenizer import IDEOGRAPH, SEPARATOR, UNSPACED, read_character, whitespace_classes, word_classes
@@ -56,7 +67,7 @@ def passages(
     values = column(docs, field, "docs", "field")
     ids = _document_ids(docs, id_column)
     if ids.name == field:
-        raise ValueError(f"Column {field!r} cannot be both the text and the ids. Name another in id_column=.")
+        raise ColumnError(f"Column {field!r} cannot be both the text and the ids. Name another in id_column=.")
 
     texts = as_lines(texts_of(values, False))
     width = min(words, _MAX_WORDS)
@@ -88,7 +99,7 @@ def documents_of(ids: pd.Series) -> pd.Series:
     is_passage = are_passage_ids(ids)
     if not is_passage.all():
         row = int(is_passage.argmin())
-        raise ValueError(
+        raise ColumnError(
             f"Column {ids.name!r} has {brief(ids.tolist()[row])} in {row_label(ids, row)}, which is not the id of a "
             "passage. Search an index of what passages() gives."
         )
@@ -97,7 +108,9 @@ def documents_of(ids: pd.Series) -> pd.Series:
     if not n_integers:
         return texts.to_pandas().rename(ids.name)
     if n_integers < len(ids):
-        raise TypeError(f"Column {ids.name!r} has passages of both text and integer ids. Give the documents one kind.")
+        raise ColumnTypeError(
+            f"Column {ids.name!r} has passages of both text and integer ids. Give the documents one kind."
+        )
     is_unsigned = pc.max(integers.cast(pa.decimal128(21))).as_py() >= 2**63
     return integers.cast(pa.uint64() if is_unsigned else pa.int64()).to_pandas().rename(ids.name)
 
