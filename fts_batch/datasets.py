@@ -15,7 +15,7 @@ import pandas as pd
 import pyarrow as pa
 
 from fts_batch._runtime import import_extra
-from fts_batch._storage import replacing
+from fts_batch._storage import atomic_write
 
 __all__ = ["aws_api", "shop"]
 
@@ -59,7 +59,7 @@ def aws_api() -> pd.DataFrame:
     docs = _read_services(data)
     with contextlib.suppress(OSError):  # A cache that cannot be written only costs time.
         cache.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(cache) as file:
+        with atomic_write(cache) as file:
             file.write(docs.to_parquet())
     return docs
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from fts_batch._runtime import import_extra, type_name, whole_number
+from fts_batch._runtime import check_integer, import_extra, type_name
 
 if TYPE_CHECKING:
     from fts_batch.topics import PLSA
@@ -26,7 +26,7 @@ def top_words(
 ) -> Any:
     """A matplotlib figure with a bar chart of the `n` top words for each topic, or for those in `topics`."""
     words = model.top_words(n, terms=terms, distinctive=distinctive).groupby("topic")
-    shown = list(range(len(words))) if topics is None else [whole_number("topics", topic, 0) for topic in topics]
+    shown = list(range(len(words))) if topics is None else [check_integer("topics", topic, 0) for topic in topics]
     if not 0 < len(shown) <= _MAX_PANELS or max(shown) >= len(words):
         raise ValueError(f"topics must list 1 to {_MAX_PANELS} of the model's topics, 0 to {len(words) - 1}.")
     n_columns = min(len(shown), _MAX_COLUMNS)

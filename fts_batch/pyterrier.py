@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from fts_batch._arrays import best_of, ranks
-from fts_batch._runtime import Array, import_extra, type_name, whole_number
-from fts_batch._tables import column, first_rows
+from fts_batch._runtime import Array, check_integer, import_extra, type_name
+from fts_batch._tables import column, first_occurrences
 from fts_batch.text import Analyzer
 
 __all__ = ["transformer"]
@@ -27,7 +27,7 @@ def transformer(scorer: Any, k: int = 1000) -> Any:
     ``query_toks``, and queries such as ``oak^0.9 elm^2``, are weighted terms.
     """
     pyterrier = import_extra("pyterrier", "pyterrier")
-    k = whole_number("k", k)
+    k = check_integer("k", k)
     if not all(hasattr(scorer, name) for name in ("index", "score")):
         raise TypeError(f"scorer must be a scorer, such as BM25F(index); got {type_name(scorer)}.")
     # The class is made here, since its base class is in an optional library. Experiments show its name.
@@ -39,7 +39,7 @@ def transformer(scorer: Any, k: int = 1000) -> Any:
 def _transform(scorer: Any, k: int, frame: pd.DataFrame) -> pd.DataFrame:
     frame = frame.drop(columns=["score", "rank"], errors="ignore").reset_index(drop=True)
     query_codes, qids = pd.factorize(column(frame, "qid", "The input", None))
-    distinct_queries = _read_queries(frame.iloc[first_rows(query_codes)], scorer.index.analyzer)
+    distinct_queries = _read_queries(frame.iloc[first_occurrences(query_codes)], scorer.index.analyzer)
     queries = distinct_queries[query_codes]
     is_weighted = np.array([isinstance(query, dict) for query in distinct_queries], bool)[query_codes]
 

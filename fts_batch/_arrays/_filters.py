@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fts_batch._arrays._flat import offsets_of, pair_keys, sorted_distinct, split_keys
-from fts_batch._arrays._sparse import entries_of
+from fts_batch._arrays._flat import offsets_of, pair_keys, sorted_unique, split_keys
+from fts_batch._arrays._sparse import row_entries
 from fts_batch._runtime import Array, cached_property
 
 
@@ -16,13 +16,13 @@ class DocLists(NamedTuple):
     docs: Array
 
     def part(self, queries: Array) -> "DocLists":
-        _, entries = entries_of(self.indptr, queries)
+        _, entries = row_entries(self.indptr, queries)
         return DocLists(offsets_of(self.indptr[queries + 1] - self.indptr[queries]), self.docs[entries])
 
 
 def doc_lists(queries: Array, docs: Array, n_queries: int) -> DocLists:
     """From pairs in any order, with any repeats."""
-    queries, docs = split_keys(sorted_distinct(pair_keys(queries, docs)))
+    queries, docs = split_keys(sorted_unique(pair_keys(queries, docs)))
     return DocLists(offsets_of(np.bincount(queries, minlength=n_queries)), docs)
 
 

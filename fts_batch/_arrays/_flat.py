@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from fts_batch._runtime import BLOCK, Array, copy_block, kernel, prefetch
+from fts_batch._runtime import COPY_BYTES, Array, copy_block, kernel, prefetch
 
 _PREFETCH_DISTANCE = 16  # In rows.
 _COLUMN_BITS = 32  # The low bits of a pair's key.
@@ -19,7 +19,7 @@ _MAX_INLINE_VIEW = 12
 # Allocation
 
 
-def pooled(size: int, dtype: Any) -> Array:
+def pooled_empty(size: int, dtype: Any) -> Array:
     """`np.empty` in Arrow's memory pool.
 
     That pool reuses memory and can return it to the system, whereas the C allocator keeps what threads have freed.
@@ -37,7 +37,7 @@ class ArrayBuilder:
     def add(self, values: Array) -> None:
         self._pieces.append(values.astype(self.dtype, copy=False))
 
-    def whole(self) -> Array:
+    def finish(self) -> Array:
         """Return the finished array. The builder lets go of its pieces, so call this only once."""
         pieces = self._pieces
         self._pieces = []
@@ -56,7 +56,7 @@ def offsets_of(sizes: Array) -> Array:
     return offsets
 
 
-def entries_between(starts: Array, ends: Array) -> tuple[Array, Array]:
+def expand_ranges(starts: Array, ends: Array) -> tuple[Array, Array]:
     """List every integer in the ranges from `starts` to `ends`. Returns the index of its range, and the integer."""
     sizes = ends - starts
     ranges = np.repeat(np.arange(len(starts)), sizes)
@@ -64,7 +64,7 @@ def entries_between(starts: Array, ends: Array) -> tuple[Array, Array]:
     return ranges, np.arange(len(ranges)) + (starts - starts_in_result)[ranges]
 
 
-def stretches(values: Array, starts: Array, sizes: Array) -> Array:
+def concat_ranges(values: Array, starts: Array, sizes: Array) -> Array:
     """Concatenate ``values[start : start + size]`` for each of `starts` and `sizes`."""
     offsets = offsets_of(sizes)
     result = np.empty(offsets[-1], values.dtype)
@@ -86,10 +86,10 @@ def _copy_ranges(data: Array, starts: Array, offsets: Array, out: Array) -> None
         source = starts[row]
         target = offsets[row]
         end = offsets[row + 1]
-        while target < end and target + BLOCK <= len(out) and source + BLOCK <= len(data):
+        while target < end and target + COPY_BYTES <= len(out) and source + COPY_BYTES <= len(data):
             copy_block(data, source, out, target)
-            source += BLOCK
-            target += BLOCK
+            source += COPY_BYTES
+            target += COPY_BYTES
         while target < end:
             out[target] = data[source]
             source += 1
@@ -107,7 +107,7 @@ class Spans(NamedTuple):
     ends: Array
 
 
-def buffers(strings: pa.LargeStringArray) -> tuple[Array, Array]:
+def string_buffers(strings: pa.LargeStringArray) -> tuple[Array, Array]:
     """The bytes and the n + 1 offsets of an Arrow array that has no nulls, without a copy."""
     if not len(strings):
         return np.empty(0, np.uint8), np.zeros(1, np.int64)
@@ -117,7 +117,7 @@ def buffers(strings: pa.LargeStringArray) -> tuple[Array, Array]:
 
 
 def spans_of(strings: pa.LargeStringArray) -> Spans:
-    data, offsets = buffers(strings)
+    data, offsets = string_buffers(strings)
     return Spans(data, offsets[:-1], offsets[1:])
 
 
@@ -137,7 +137,7 @@ def spans_of_views(strings: pa.Array) -> Spans | None:
     return Spans(data, starts, starts + sizes)
 
 
-def gather(spans: Spans, rows: Array | None = None) -> pa.LargeStringArray:
+def gather_strings(spans: Spans, rows: Array | None = None) -> pa.LargeStringArray:
     """Copy the strings at `rows`, or all of them, into an Arrow array."""
     if rows is None:
         rows = np.arange(len(spans.starts))
@@ -146,11 +146,11 @@ def gather(spans: Spans, rows: Array | None = None) -> pa.LargeStringArray:
     ends = np.ascontiguousarray(spans.ends, np.int64)
 
     chosen_starts = np.empty(len(rows), np.int64)
-    offsets = pooled(len(rows) + 1, np.int64)
+    offsets = pooled_empty(len(rows) + 1, np.int64)
     if not _locate_rows(starts, ends, rows, chosen_starts, offsets):
         raise IndexError("A row is out of range.")
 
-    data = pooled(offsets[-1], np.uint8)
+    data = pooled_empty(offsets[-1], np.uint8)
     _copy_ranges(spans.data, chosen_starts, offsets, data)
     return pa.LargeStringArray.from_buffers(len(rows), pa.py_buffer(offsets), pa.py_buffer(data))
 
@@ -176,8 +176,8 @@ def _locate_rows(starts: Array, ends: Array, rows: Array, out_starts: Array, out
 
 def replace_spans(strings: pa.LargeStringArray, spans: Spans, new: pa.LargeStringArray) -> pa.LargeStringArray:
     """Copy `strings`, with span i replaced by ``new[i]``. The spans must lie in the buffer of `strings`, in order."""
-    data, offsets = buffers(strings)
-    new_data, new_offsets = buffers(new)
+    data, offsets = string_buffers(strings)
+    new_data, new_offsets = string_buffers(new)
 
     # The result's bytes alternate between the text around the spans and the replacements, which follow `data`.
     starts, ends = np.empty((2, 2 * len(new) + 1), np.int64)
@@ -186,7 +186,7 @@ def replace_spans(strings: pa.LargeStringArray, spans: Spans, new: pa.LargeStrin
     starts[1::2] = len(data) + new_offsets[:-1]
     ends[1::2] = len(data) + new_offsets[1:]
     pieces = Spans(np.concatenate([data, new_data]), starts, ends)
-    result_data, _ = buffers(gather(pieces))
+    result_data, _ = string_buffers(gather_strings(pieces))
 
     # Each string moves by the total growth of the spans before it.
     growth = offsets_of(np.diff(new_offsets) - (spans.ends - spans.starts))
@@ -207,7 +207,7 @@ def split_keys(keys: Array) -> tuple[Array, Array]:
     return keys >> _COLUMN_BITS, keys & ((1 << _COLUMN_BITS) - 1)
 
 
-def sorted_distinct(values: Array) -> Array:
+def sorted_unique(values: Array) -> Array:
     """The result of `np.unique`, which from NumPy 2.3 on hashes integers and is many times slower than this sort."""
     values = np.sort(values)
     is_first = np.ones(len(values), bool)
@@ -215,7 +215,7 @@ def sorted_distinct(values: Array) -> Array:
     return values[is_first]
 
 
-def places_in(known: Array, wanted: Array) -> Array:
+def find_indices(known: Array, wanted: Array) -> Array:
     """The index in `known` of each of `wanted`, or -1. `known` may be in any order, and must have no duplicates."""
     if not len(known):
         return np.full(len(wanted), -1)

@@ -8,16 +8,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fts_batch._arrays._flat import offsets_of, pair_keys, stretches
+from fts_batch._arrays._flat import concat_ranges, offsets_of, pair_keys
 from fts_batch._arrays._sparse import Rows, row_numbers, take_rows
 from fts_batch._runtime import (
     Array,
     bit_length,
     even_chunks,
-    fenceposts,
-    float_bits,
-    in_threads,
+    float_sort_key,
     kernel,
+    parallel_map,
+    slice_offsets,
     step,
     weighted_chunks,
 )
@@ -157,14 +157,14 @@ def best_first(starts: Array, sizes: Array, docs: Array, scores: Array, limits: 
 
     def sort(queries: slice) -> None:
         scratch = np.empty((2, longest), np.int32), np.empty((2, longest), scores.dtype), np.empty(_RADIX, np.uint32)
-        part = out._replace(indptr=fenceposts(indptr, queries))
+        part = out._replace(indptr=slice_offsets(indptr, queries))
         _select(starts[queries], sizes[queries], docs, scores, *scratch, part, n_hits[queries])
 
-    in_threads(sort, weighted_chunks(offsets_of(sizes), _SORTED_PER_CHUNK), n_jobs)
+    parallel_map(sort, weighted_chunks(offsets_of(sizes), _SORTED_PER_CHUNK), n_jobs)
     if n_hits.sum() == indptr[-1]:
         return out
     return Hits(
-        offsets_of(n_hits), stretches(out.docs, indptr[:-1], n_hits), stretches(out.scores, indptr[:-1], n_hits)
+        offsets_of(n_hits), concat_ranges(out.docs, indptr[:-1], n_hits), concat_ranges(out.scores, indptr[:-1], n_hits)
     )
 
 
@@ -199,10 +199,10 @@ def _select(
 @step
 def _sort(docs: Array, scores: Array, size: Any, spare_docs: Array, spare_scores: Array, cursors: Array) -> None:
     """A radix sort on the leading bits in which the scores differ, and then an insertion sort for what is left."""
-    best = worst = float_bits(scores[0])
+    best = worst = float_sort_key(scores[0])
     for at in range(size):
-        best = max(best, float_bits(scores[at]))
-        worst = min(worst, float_bits(scores[at]))
+        best = max(best, float_sort_key(scores[at]))
+        worst = min(worst, float_sort_key(scores[at]))
     # The number of passes is even, so that the result ends in the arrays where it began.
     n_passes = 0
     if size > _MAX_FOR_INSERTION_SORT:
@@ -212,14 +212,14 @@ def _sort(docs: Array, scores: Array, size: Any, spare_docs: Array, spare_scores
         for digit in range(_RADIX):
             cursors[digit] = 0
         for at in range(size):
-            cursors[np.uint8((best - float_bits(scores[at])) >> shift)] += 1
+            cursors[np.uint8((best - float_sort_key(scores[at])) >> shift)] += 1
         total = 0
         for digit in range(_RADIX):
             count = cursors[digit]
             cursors[digit] = total
             total += count
         for at in range(size):
-            key = np.uint8((best - float_bits(scores[at])) >> shift)
+            key = np.uint8((best - float_sort_key(scores[at])) >> shift)
             spare_docs[cursors[key]], spare_scores[cursors[key]] = docs[at], scores[at]
             cursors[key] += 1
         docs, spare_docs = spare_docs, docs

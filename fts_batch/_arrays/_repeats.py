@@ -3,14 +3,14 @@
 import numpy as np
 
 from fts_batch._arrays._filters import Groups
-from fts_batch._arrays._flat import Spans, pair_keys, stretches
+from fts_batch._arrays._flat import Spans, concat_ranges, pair_keys
 from fts_batch._arrays._hits import Hits, best_of
 from fts_batch._arrays._sparse import Rows, row_numbers
 from fts_batch._arrays._strings import Interner
 from fts_batch._runtime import Array
 
 
-def row_codes(rows: Rows) -> Array:
+def factorize_rows(rows: Rows) -> Array:
     """A code for each row of a sparse matrix, which equal rows share. Codes count from 0, in order of appearance."""
     # With its columns and values interleaved, a row is one string of bytes, which the string table can number.
     entries = np.empty(len(rows.indices), [("column", np.int32), ("value", rows.data.dtype)])
@@ -22,7 +22,7 @@ def row_codes(rows: Rows) -> Array:
     return interner.add(Spans(data, offsets[:-1], offsets[1:])).copy()
 
 
-class Repeats:
+class DuplicateRows:
     """Groups the rows that are equal in every one of `columns`, which hold integer codes of 0 or more.
 
     The groups are numbered in order of first appearance. `codes` has each row's group, `firsts` has each group's first
@@ -45,7 +45,7 @@ class Repeats:
         if len(self.firsts) == n_rows:
             return hits
         n_taken = np.minimum(self.sizes[hits.docs], min(k, n_rows))
-        rows = stretches(self.groups.order, self.groups.bounds[hits.docs], n_taken)
+        rows = concat_ranges(self.groups.order, self.groups.bounds[hits.docs], n_taken)
         queries = np.repeat(row_numbers(hits.indptr), n_taken)
         scores = np.repeat(hits.scores, n_taken)
         return best_of(queries, rows, scores, len(hits.indptr) - 1, k)

@@ -8,19 +8,19 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from fts_batch._arrays._flat import entries_between, offsets_of, pooled, stretches
+from fts_batch._arrays._flat import concat_ranges, expand_ranges, offsets_of, pooled_empty
 from fts_batch._runtime import (
-    WINDOW,
+    EQUAL_LANES,
     Array,
-    choose,
+    branchless_select,
     even_chunks,
-    fenceposts,
-    in_threads,
     kernel,
-    lanes_equal,
-    lowest_bit,
+    mask_equal,
+    parallel_map,
+    slice_offsets,
     step,
     thread_count,
+    trailing_zeros,
     weighted_chunks,
 )
 
@@ -102,14 +102,14 @@ def count_type(largest: int) -> Any:
     return np.int32
 
 
-def narrowed(counts: Array) -> Array:
+def downcast_counts(counts: Array) -> Array:
     """Cast integer counts to the narrowest type that holds them. Floats are returned as they are."""
     if counts.dtype.kind not in "iu":
         return counts
     return counts.astype(count_type(counts.max(initial=0)), copy=False)
 
 
-def widened(matrix: sparse.csr_array) -> sparse.csr_array:
+def upcast_counts(matrix: sparse.csr_array) -> sparse.csr_array:
     """Cast narrow counts to 32 bits, so that they can be added without overflow."""
     if matrix.dtype.itemsize >= 4:
         return matrix
@@ -125,14 +125,14 @@ def row_numbers(indptr: Array) -> Array:
     return np.repeat(np.arange(len(indptr) - 1), np.diff(indptr))
 
 
-def entries_of(indptr: Array, rows: Array) -> tuple[Array, Array]:
+def row_entries(indptr: Array, rows: Array) -> tuple[Array, Array]:
     """List every entry of the chosen `rows`. Returns the index of its row in `rows`, and its index in the matrix."""
-    return entries_between(indptr[rows], indptr[rows + 1])
+    return expand_ranges(indptr[rows], indptr[rows + 1])
 
 
-def some_rows(rows: Rows, chosen: slice) -> Rows:
+def slice_rows(rows: Rows, chosen: slice) -> Rows:
     """A slice of the rows, whose `indices` and `data` are views."""
-    indptr = fenceposts(rows.indptr, chosen)
+    indptr = slice_offsets(rows.indptr, chosen)
     entries = slice(indptr[0], indptr[-1])
     return Rows(indptr - indptr[0], rows.indices[entries], rows.data[entries])
 
@@ -140,17 +140,17 @@ def some_rows(rows: Rows, chosen: slice) -> Rows:
 def take_rows(rows: Rows, chosen: slice | Array) -> Rows:
     """The chosen rows: views for a slice, and a copy for an array of row numbers."""
     if isinstance(chosen, slice):
-        return some_rows(rows, chosen)
+        return slice_rows(rows, chosen)
     starts = rows.indptr[chosen]
     sizes = rows.indptr[chosen + 1] - starts
     return Rows(
         indptr=offsets_of(sizes).astype(rows.indptr.dtype),
-        indices=stretches(rows.indices, starts, sizes),
-        data=stretches(rows.data, starts, sizes),
+        indices=concat_ranges(rows.indices, starts, sizes),
+        data=concat_ranges(rows.data, starts, sizes),
     )
 
 
-def stack(parts: Sequence[Rows], n_columns: int, n_jobs: int | None = 1) -> sparse.csr_array:
+def stack_rows(parts: Sequence[Rows], n_columns: int, n_jobs: int | None = 1) -> sparse.csr_array:
     """Concatenate blocks of rows, one below the other. Touching new memory is slow, so they are copied on threads."""
     offsets = offsets_of(np.array([len(part.indices) for part in parts]))
     indices = np.empty(offsets[-1], np.result_type(*{part.indices.dtype for part in parts}))
@@ -161,7 +161,7 @@ def stack(parts: Sequence[Rows], n_columns: int, n_jobs: int | None = 1) -> spar
         np.concatenate([part.indices for part in parts[chunk]], out=indices[entries])
         np.concatenate([part.data for part in parts[chunk]], out=data[entries])
 
-    in_threads(copy_parts, weighted_chunks(offsets, _ENTRIES_PER_CHUNK), n_jobs)
+    parallel_map(copy_parts, weighted_chunks(offsets, _ENTRIES_PER_CHUNK), n_jobs)
     row_ends = [part.indptr[1:] + offset for part, offset in zip(parts, offsets[:-1], strict=True)]
     indptr = np.concatenate([[0], *row_ends])
     return csr(Rows(indptr, indices, data), n_columns)
@@ -174,10 +174,10 @@ def keep_columns(matrix: sparse.csr_array, numbers: Array, n_columns: int) -> sp
     """Move each column j to ``numbers[j]``, or drop it where that is -1. If none changes, nothing is copied."""
     if n_columns == len(numbers) and np.array_equal(numbers, np.arange(n_columns)):
         return matrix
-    return csr(renumbered(rows_of(matrix), numbers.astype(np.int32)), n_columns)
+    return csr(remap_columns(rows_of(matrix), numbers.astype(np.int32)), n_columns)
 
 
-def renumbered(rows: Rows, numbers: Array) -> Rows:
+def remap_columns(rows: Rows, numbers: Array) -> Rows:
     """Move each column j to ``numbers[j]``, or drop it where that is -1. An empty `numbers` drops every column."""
     result = Rows(
         indptr=np.zeros(len(rows.indptr), np.int64),
@@ -206,21 +206,21 @@ def _renumber_columns(rows: Rows, new_columns: Array, out: Rows) -> int:
 # Sums
 
 
-def column_sizes(indices: Array, n_columns: int, n_jobs: int | None = 1) -> Array:
+def column_nnz(indices: Array, n_columns: int, n_jobs: int | None = 1) -> Array:
     """The number of entries in each column."""
 
     def count_chunk(entries: slice) -> Array:
         counts = np.zeros(n_columns, np.int64)
-        tally(indices[entries], counts)
+        bincount_into(indices[entries], counts)
         return counts
 
     # Each chunk has its own array of counts, so there is at most one for each thread, and none smaller than that array.
     chunk_size = max(len(indices) // thread_count(n_jobs) + 1, _ENTRIES_PER_CHUNK, n_columns)
-    return reduce(operator.iadd, in_threads(count_chunk, even_chunks(len(indices), chunk_size), n_jobs))
+    return reduce(operator.iadd, parallel_map(count_chunk, even_chunks(len(indices), chunk_size), n_jobs))
 
 
 @kernel
-def tally(indices: Array, out: Array) -> None:
+def bincount_into(indices: Array, out: Array) -> None:
     """Add ``np.bincount(indices)`` to `out`, without copying the indices to 64 bits or holding the GIL."""
     for index in indices:
         out[np.uint64(index)] += 1
@@ -245,7 +245,7 @@ def row_sums(rows: Rows) -> Array:
     return sums.astype(np.float64, copy=False)
 
 
-def summed(matrices: Iterable[sparse.csr_array], n_jobs: int | None = 1) -> sparse.csr_array:
+def sum_matrices(matrices: Iterable[sparse.csr_array], n_jobs: int | None = 1) -> sparse.csr_array:
     """The sum of one or more matrices. A single matrix is returned as it is.
 
     They are added a chunk of rows at a time, so that the partial sums stay in the cache.
@@ -256,7 +256,7 @@ def summed(matrices: Iterable[sparse.csr_array], n_jobs: int | None = 1) -> spar
     n_columns = first.shape[1]
 
     def add_chunk(chunk: slice) -> Rows:
-        parts = [widened(csr(some_rows(rows_of(matrix), chunk), n_columns)) for matrix in (first, *others)]
+        parts = [upcast_counts(csr(slice_rows(rows_of(matrix), chunk), n_columns)) for matrix in (first, *others)]
         # Adding in pairs, as in a merge sort, copies each entry fewer times than a running total would.
         while len(parts) > 1:
             parts = [*parts[2:], parts[0] + parts[1]]
@@ -264,7 +264,7 @@ def summed(matrices: Iterable[sparse.csr_array], n_jobs: int | None = 1) -> spar
 
     total_offsets = sum((matrix.indptr for matrix in others), first.indptr.astype(np.int64))
     chunks = weighted_chunks(total_offsets, _ENTRIES_PER_CHUNK // 2)
-    return stack(in_threads(add_chunk, chunks, n_jobs), n_columns, n_jobs)
+    return stack_rows(parallel_map(add_chunk, chunks, n_jobs), n_columns, n_jobs)
 
 
 def scaled_sum(parts: Iterable[tuple[Rows, Array]], n_rows: int) -> Rows:
@@ -277,8 +277,8 @@ def scaled_sum(parts: Iterable[tuple[Rows, Array]], n_rows: int) -> Rows:
         capacity = len(total.indices) + len(rows.indices)
         merged = Rows(
             indptr=np.zeros(n_rows + 1, np.int64),
-            indices=pooled(capacity, np.int32),
-            data=pooled(capacity, np.float64),
+            indices=pooled_empty(capacity, np.int32),
+            data=pooled_empty(capacity, np.float64),
         )
         _add_scaled(total, rows, scales, merged)
         n_entries = merged.indptr[-1]
@@ -329,25 +329,25 @@ def lower_bound(values: Array, start: int, end: int, wanted: int) -> int:
     size = end - start
     while size > 1:
         half = size >> 1
-        start = choose(values[np.uint64(start + half - 1)] < wanted, start + half, start)
+        start = branchless_select(values[np.uint64(start + half - 1)] < wanted, start + half, start)
         size -= half
     return start + (size == 1 and values[np.uint64(start)] < wanted)
 
 
 @step
-def position_of(values: Array, start: int, end: int, wanted: int) -> int:
+def binary_search(values: Array, start: int, end: int, wanted: int) -> int:
     """The index of `wanted` in sorted ``values[start:end]``, or -1.
 
-    A binary search narrows the range to `WINDOW` values, and one SIMD comparison does the rest.
+    A binary search narrows the range to `EQUAL_LANES` values, and one SIMD comparison does the rest.
     """
     first: Any = np.int64(start)
     size = end - first
-    while size > WINDOW:
+    while size > EQUAL_LANES:
         half = size >> 1
-        first = choose(values[np.uint64(first + half)] <= wanted, first + half, first)
+        first = branchless_select(values[np.uint64(first + half)] <= wanted, first + half, first)
         size -= half
-    if first + WINDOW > len(values):  # The SIMD load would reach past the array.
+    if first + EQUAL_LANES > len(values):  # The SIMD load would reach past the array.
         at = lower_bound(values, first, first + size, wanted)
         return at if at < first + size and values[at] == wanted else -1
-    matches = lanes_equal(values, first, wanted) & ((1 << size) - 1)
-    return choose(matches != 0, first + lowest_bit(matches), -1)
+    matches = mask_equal(values, first, wanted) & ((1 << size) - 1)
+    return branchless_select(matches != 0, first + trailing_zeros(matches), -1)

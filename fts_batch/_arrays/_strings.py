@@ -21,21 +21,21 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fts_batch._arrays._flat import Spans, buffers, gather, pooled, spans_of, spans_of_views
+from fts_batch._arrays._flat import Spans, gather_strings, pooled_empty, spans_of, spans_of_views, string_buffers
 from fts_batch._runtime import (
-    LANES,
+    MASK_LANES,
     Array,
+    branchless_select,
     cached_property,
-    choose,
     even_chunks,
-    in_threads,
     kernel,
-    lanes_differ,
     load_uint64,
-    lowest_bit,
+    mask_not_equal,
+    parallel_map,
     prefetch,
     routine,
     step,
+    trailing_zeros,
 )
 
 Strings: TypeAlias = pa.Array | pa.ChunkedArray  # In any of Arrow's layouts, with no nulls.
@@ -82,20 +82,20 @@ def intern(spans: Spans, expected: int = 1 << 13) -> tuple[Array, pa.LargeString
 def factorize(strings: Strings, n_jobs: int | None) -> tuple[Array, pa.LargeStringArray]:
     """`intern` on threads. Each chunk is numbered on its own, and then only the chunks' distinct strings are merged."""
     chunks = even_chunks(len(strings), _FACTORIZE_CHUNK)
-    interned = in_threads(lambda rows: intern(_chunk_spans(strings, rows)), chunks, n_jobs)
+    interned = parallel_map(lambda rows: intern(_chunk_spans(strings, rows)), chunks, n_jobs)
     local_codes, vocabularies = zip(*interned, strict=True)
-    to_global, distinct = unify(list(vocabularies))
+    to_global, distinct = merge_vocabularies(list(vocabularies))
     codes = np.empty(len(strings), np.int32)
 
     def recode(chunk: int) -> None:
         # In its default mode, `take` would write to a temporary buffer first.
         to_global[chunk].take(local_codes[chunk], out=codes[chunks[chunk]], mode="clip")
 
-    in_threads(recode, range(len(chunks)), n_jobs)
+    parallel_map(recode, range(len(chunks)), n_jobs)
     return codes, distinct
 
 
-def unify(parts: list[pa.LargeStringArray]) -> tuple[list[Array], pa.LargeStringArray]:
+def merge_vocabularies(parts: list[pa.LargeStringArray]) -> tuple[list[Array], pa.LargeStringArray]:
     """Merge vocabularies that each have no duplicates. Returns each one's codes in the union, and the union."""
     sizes = [len(part) for part in parts]
     if len(parts) == 1:
@@ -122,7 +122,7 @@ class Interner:
 
     def add(self, spans: Spans) -> Array:
         """The code of each string, with new codes for new strings. The spans must lie in this interner's buffer."""
-        codes = pooled(len(spans.starts), np.int32)
+        codes = pooled_empty(len(spans.starts), np.int32)
         n_done = self._look_up(spans, codes, start=0, inserts=True)
         while n_done < len(codes):
             self._grow()
@@ -138,12 +138,12 @@ class Interner:
             self._look_up(_chunk_spans(strings, rows), chunk_codes, start=0, inserts=False)
             codes[rows] = chunk_codes
 
-        in_threads(find_chunk, even_chunks(len(strings), _FIND_CHUNK), n_jobs)
+        parallel_map(find_chunk, even_chunks(len(strings), _FIND_CHUNK), n_jobs)
         return codes
 
     def strings(self) -> pa.LargeStringArray:
         """The distinct strings, in the order of their codes."""
-        return gather(self._distinct_spans())
+        return gather_strings(self._distinct_spans())
 
     def _distinct_spans(self) -> Spans:
         bounds = self._table.bounds[: 2 * self.size].reshape(-1, 2)
@@ -235,14 +235,14 @@ class SortedStrings:
         return StringTable(self._strings)
 
 
-def sort_order(strings: pa.LargeStringArray) -> Array:
+def argsort_strings(strings: pa.LargeStringArray) -> Array:
     """The indices that sort distinct strings by code point.
 
     Their first eight bytes are sorted as integers, which is fast. Only the strings that tie are compared in full.
     """
     spans = spans_of(strings)
     data_with_margin = np.append(spans.data, np.zeros(8, np.uint8))
-    prefixes, _ = buffers(gather(Spans(data_with_margin, spans.starts, spans.starts + 8)))
+    prefixes, _ = string_buffers(gather_strings(Spans(data_with_margin, spans.starts, spans.starts + 8)))
     prefix_sizes = np.minimum(spans.ends - spans.starts, 8)
     bits_past_end = (8 * (8 - prefix_sizes)).astype(np.uint64)
     keys = prefixes.view(">u8").astype(np.uint64) >> bits_past_end << bits_past_end
@@ -253,7 +253,7 @@ def sort_order(strings: pa.LargeStringArray) -> Array:
     is_tied[:-1] = equals_next
     is_tied[1:] |= equals_next
     tied = order[is_tied]
-    order[is_tied] = tied[pc.sort_indices(gather(spans, tied)).to_numpy()]
+    order[is_tied] = tied[pc.sort_indices(gather_strings(spans, tied)).to_numpy()]
     return order
 
 
@@ -295,7 +295,7 @@ def _look_up_batches(
             pending = (1 << batch_size) - 1
 
         while pending:
-            at = np.uint64(lowest_bit(pending))
+            at = np.uint64(trailing_zeros(pending))
             pending &= pending - 1
             row = np.uint64(start) + at
             key = scratch_batch[at]
@@ -348,7 +348,7 @@ def _prefetch_long_strings(batch: Array, batch_size: int, table_data: Array, tab
             # A string that is not in its home slot is most likely in the next.
             slot = np.int64(batch[at + _HOME_SLOTS])
             next_slot = min(slot + 2, len(table.slots) - 2)
-            slot = choose(table.slots[slot] == batch[at], slot, next_slot)
+            slot = branchless_select(table.slots[slot] == batch[at], slot, next_slot)
             code = np.int64(table.slots[slot + 1] & _CODE_MASK) - 1
             if stage == 0:
                 prefetch(table.bounds, 2 * code)
@@ -400,9 +400,9 @@ def _slot_difference(slots: Array, slot: Any, key: Any, tag: Any) -> Any:
 @step
 def _same_bytes(left: Array, left_start: int, right: Array, right_start: int, size: int) -> bool:
     """Compare two strings of one `size`, which must be eight bytes or more."""
-    if size < LANES and left_start + LANES <= len(left) and right_start + LANES <= len(right):
+    if size < MASK_LANES and left_start + MASK_LANES <= len(left) and right_start + MASK_LANES <= len(right):
         # The shift drops the lanes past the strings' ends.
-        return lanes_differ(left, left_start, right, right_start) << (LANES - size) == 0
+        return mask_not_equal(left, left_start, right, right_start) << (MASK_LANES - size) == 0
     difference = load_uint64(left, left_start + size - 8) ^ load_uint64(right, right_start + size - 8)
     for offset in range(0, size - 8, 8):
         difference |= load_uint64(left, left_start + offset) ^ load_uint64(right, right_start + offset)

@@ -6,9 +6,9 @@ from fts_batch._engine._clauses import (
     BY_POSITIONS,
     BY_POSTINGS,
     BY_ROWS,
-    HELD,
     MANY_TERMS,
     NO_ROWS,
+    PASSES,
     Clauses,
     clause_table,
     holds_word,
@@ -20,8 +20,14 @@ from fts_batch._engine._dense import DenseMatrix, PairTest
 from fts_batch._engine._filters import Search
 from fts_batch._engine._matrix import WeightMatrix
 from fts_batch._engine._pairs import prefetch_rows
-from fts_batch._engine._phrases import NEVER, Phrases, edge_table, holds_phrase, new_costs, phrase_end
-from fts_batch._engine._proximity import Nearness, Slots, measure_nearness, new_nearness, prefetch_sequence
+from fts_batch._engine._phrases import NEVER, Phrases, edge_table, holds_phrase, new_phrase_costs, phrase_end
+from fts_batch._engine._proximity import (
+    ProximityCounts,
+    Slots,
+    measure_proximity,
+    new_proximity_counts,
+    prefetch_sequence,
+)
 from fts_batch._engine._search import all_hits, max_hits, top_k
 from fts_batch._engine._sizes import SIZES
 from fts_batch._engine._weights import Docs, Vectors, Weights
@@ -30,17 +36,17 @@ __all__ = [
     "BY_POSITIONS",
     "BY_POSTINGS",
     "BY_ROWS",
-    "HELD",
     "MANY_TERMS",
     "NEVER",
     "NO_ROWS",
+    "PASSES",
     "SIZES",
     "Clauses",
     "DenseMatrix",
     "Docs",
-    "Nearness",
     "PairTest",
     "Phrases",
+    "ProximityCounts",
     "Search",
     "Slots",
     "Vectors",
@@ -54,9 +60,9 @@ __all__ = [
     "holds_word",
     "match_pairs",
     "max_hits",
-    "measure_nearness",
-    "new_costs",
-    "new_nearness",
+    "measure_proximity",
+    "new_phrase_costs",
+    "new_proximity_counts",
     "option_table",
     "phrase_end",
     "prefetch_rows",

@@ -8,7 +8,7 @@ Clauses filter documents, and change no score. They have four levels:
 - A word has tokens, each of which is a term. A document holds the word if it has a term for the whole word, or has
   all the word's pieces, such as ``red`` and ``oak`` for ``RedOak``.
 
-Before a search, `hints_for` tells MaxScore which terms a hit must hold. Then `keep_matches` checks clauses against
+Before a search, `pruning_hints` tells MaxScore which terms a hit must hold. Then `keep_matches` checks clauses against
 the postings, for all of a block's candidates at once. What the postings cannot decide is left to `verdict`, which takes
 one document at a time. Pairs use no postings, so `match_pairs` calls `verdict` for every clause.
 
@@ -22,16 +22,16 @@ import numpy as np
 from fts_batch._arrays import (
     DocLists,
     Rows,
-    entries_between,
-    entries_of,
+    binary_search,
+    expand_ranges,
+    find_indices,
     offsets_of,
     pair_keys,
-    places_in,
-    position_of,
+    row_entries,
     row_numbers,
 )
 from fts_batch._engine._maxscore import Candidates, Tile, bounds_by_doc
-from fts_batch._engine._phrases import Phrases, holds_phrase, new_costs, prefetch_signatures
+from fts_batch._engine._phrases import Phrases, holds_phrase, new_phrase_costs, prefetch_signatures
 from fts_batch._engine._postings import SIZE, START, PostingLists, is_dense, is_present
 from fts_batch._runtime import Array, kernel, routine, step
 from fts_batch.text import PART, PIECE, WHOLE, Lexicon
@@ -51,7 +51,7 @@ BY_POSITIONS = 4  # The document's sequence of words.
 
 # The verdicts on a document: it lacks a required clause, passes all the clauses, or meets a forbidden one.
 # Where several scorers each give a verdict, the largest counts.
-LACKING, HELD, FORBIDDEN = range(3)
+LACKING, PASSES, FORBIDDEN = range(3)
 
 # A word with more terms than this, such as a short prefix, is checked in rows and not in postings. Its terms are all
 # whole and are sorted, so that each of a document's terms can be looked up among them.
@@ -115,7 +115,7 @@ def option_table(*, word_indptr: Array, needed: Array, fields: Array, phrases: A
 
 def _next_level(table: Array) -> tuple[Array, Array]:
     """Every member of the rows' ranges: the row that it belongs to, and its own number."""
-    return entries_between(table[:, FIRST], table[:, LAST])
+    return expand_ranges(table[:, FIRST], table[:, LAST])
 
 
 # Checking a block's candidates against the postings.
@@ -236,11 +236,11 @@ def _keep_counts_between(counts: Array, least: int, most: int, candidates: Candi
 
 
 def match_pairs(clauses: Clauses, terms: Rows, queries: Array, docs: Array) -> Array:
-    """The verdict on each pair: `LACKING`, `HELD` or `FORBIDDEN`. `terms` has a row for each document."""
+    """The verdict on each pair: `LACKING`, `PASSES` or `FORBIDDEN`. `terms` has a row for each document."""
     queries = queries.astype(np.int64, copy=False)
     docs = docs.astype(np.int64, copy=False)
     verdicts = np.empty(len(docs), np.int8)
-    _match_pairs(clauses.with_rows(terms), queries, docs, new_costs(clauses.phrases), verdicts)
+    _match_pairs(clauses.with_rows(terms), queries, docs, new_phrase_costs(clauses.phrases), verdicts)
     return verdicts
 
 
@@ -253,15 +253,15 @@ def _match_pairs(clauses: Clauses, queries: Array, docs: Array, scratch_costs: A
 
 @step
 def verdict(clauses: Clauses, query: int, doc: int, extra_checks: int, costs: Array) -> int:
-    """`LACKING`, `HELD` or `FORBIDDEN`, by each clause's checks of rows and positions, and by `extra_checks`.
+    """`LACKING`, `PASSES` or `FORBIDDEN`, by each clause's checks of rows and positions, and by `extra_checks`.
 
-    A clause with neither check is skipped, since the postings have decided it. `costs` comes from `new_costs`.
+    A clause with neither check is skipped, since the postings have decided it. `costs` comes from `new_phrase_costs`.
     """
-    result = HELD
+    result = PASSES
     for clause in range(clauses.of_queries[query, FIRST], clauses.of_queries[query, LAST]):
         checks = clauses.clauses[clause, CHECKS] | extra_checks
         is_forbidden = clauses.clauses[clause, IS_FORBIDDEN]
-        can_change_result = is_forbidden or result == HELD
+        can_change_result = is_forbidden or result == PASSES
         if not (checks & (BY_ROWS | BY_POSITIONS) and can_change_result):
             continue
         is_met = False
@@ -315,11 +315,11 @@ def holds_word(terms: Array, start: int, end: int, lexicon: Lexicon, word: int) 
     n_found = 0
     if last - first > MANY_TERMS and lexicon.roles[last - 1] == WHOLE:
         for term in terms[start:end]:
-            n_found += position_of(lexicon.terms, first, last, term) >= 0
+            n_found += binary_search(lexicon.terms, first, last, term) >= 0
         return n_found > 0
     n_pieces = 0
     for token in range(first, last):
-        is_found = position_of(terms, start, end, lexicon.terms[token]) >= 0
+        is_found = binary_search(terms, start, end, lexicon.terms[token]) >= 0
         if is_found and lexicon.roles[token] == WHOLE:
             return True
         if lexicon.roles[token] == PIECE:
@@ -367,7 +367,7 @@ class _Tree(NamedTuple):
     entry_of_token: Array  # The entry of its query's vector that has its term, or -1 if the term has no weight.
 
 
-def hints_for(vectors: Rows, clauses: Clauses | None) -> tuple[Array, Array, Clauses | None, Array]:
+def pruning_hints(vectors: Rows, clauses: Clauses | None) -> tuple[Array, Array, Clauses | None, Array]:
     """What the clauses imply for the query vectors, whose terms are in order of rising document frequency.
 
     Returns
@@ -409,7 +409,7 @@ def _unfold(clauses: Clauses, vectors: Rows) -> _Tree:
     clause_of_option, options = _next_level(clauses.clauses[numbers])
     option_of_word, words = _next_level(clauses.options[options])
 
-    word_of_token, tokens = entries_of(clauses.lexicon.indptr, clauses.words[words])
+    word_of_token, tokens = row_entries(clauses.lexicon.indptr, clauses.words[words])
     is_indexed = clauses.lexicon.terms[tokens] >= 0
     word_of_token = word_of_token[is_indexed]
     tokens = tokens[is_indexed]
@@ -428,7 +428,7 @@ def _unfold(clauses: Clauses, vectors: Rows) -> _Tree:
         tokens=tokens,
         word_of_token=word_of_token,
         clause_of_token=clause_of_token,
-        entry_of_token=places_in(entry_keys, token_keys),
+        entry_of_token=find_indices(entry_keys, token_keys),
     )
 
 

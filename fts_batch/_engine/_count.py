@@ -5,15 +5,15 @@ from typing import Any
 import numpy as np
 
 from fts_batch._arrays import Hits, Rows, join_hits, offsets_of
-from fts_batch._engine._clauses import HELD, Clauses, keep_matches, new_tallies, verdict
+from fts_batch._engine._clauses import PASSES, Clauses, keep_matches, new_tallies, verdict
 from fts_batch._engine._filters import Filters, Search, indexed_doc, permits
 from fts_batch._engine._matrix import WeightMatrix
 from fts_batch._engine._maxscore import Candidates, Tile, max_score, new_candidates
-from fts_batch._engine._phrases import new_costs
+from fts_batch._engine._phrases import new_phrase_costs
 from fts_batch._engine._postings import SIZE, START, WEIGHTLESS, PostingLists, is_dense
 from fts_batch._engine._search import Plan, max_hits, plan_search, postings_before
 from fts_batch._engine._weights import Vectors
-from fts_batch._runtime import Array, in_threads, kernel, routine, step, thread_count, weighted_chunks
+from fts_batch._runtime import Array, kernel, parallel_map, routine, step, thread_count, weighted_chunks
 
 # A chunk's terms are located in all the blocks at once, and its kernel cannot be interrupted.
 _VISITS_PER_CHUNK = 1 << 13
@@ -48,7 +48,7 @@ def count_hits(
             out.docs[:0] if groups is None else groups,
             new_candidates(lists, plan.max_terms, matrix.dtype),
             new_tallies(plan.clauses, lists.widest_block),
-            new_costs(plan.clauses and plan.clauses.phrases),
+            new_phrase_costs(plan.clauses and plan.clauses.phrases),
             np.zeros(n_groups, np.int32),
             out,
         )
@@ -58,7 +58,7 @@ def count_hits(
     queries_per_thread = -(-n_queries // thread_count(matrix.n_jobs))
     chunk_size = max(min(_VISITS_PER_CHUNK // max(postings.n_blocks, 8), queries_per_thread), 1)
     chunks = weighted_chunks(postings_before(matrix, vectors.part(search.rows)), _POSTINGS_PER_CHUNK, chunk_size)
-    return join_hits(in_threads(count_chunk, chunks, matrix.n_jobs, matrix.progress, "Counting"))
+    return join_hits(parallel_map(count_chunk, chunks, matrix.n_jobs, matrix.progress, "Counting"))
 
 
 @kernel
@@ -116,7 +116,7 @@ def _test_candidate(
         doc = indexed_doc(filters, doc)
         is_hit = permits(filters, query, doc)
     if clauses is not None:
-        is_hit = is_hit and verdict(clauses, query, doc, 0, costs) == HELD
+        is_hit = is_hit and verdict(clauses, query, doc, 0, costs) == PASSES
     return doc, is_hit
 
 

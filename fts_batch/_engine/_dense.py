@@ -14,21 +14,21 @@ from fts_batch._engine._filters import Filters, Search, permits, permitted_pairs
 from fts_batch._engine._pairs import DOC, POSITION, QUERY, score_by_document
 from fts_batch._engine._sizes import SIZES
 from fts_batch._runtime import (
-    LANES,
+    MASK_LANES,
     Array,
-    Lanes,
+    VectorSize,
     cached_property,
     dot,
     even_chunks,
-    import_late,
-    in_threads,
     kernel,
-    lanes_above,
-    lanes_for,
-    lowest_bit,
+    lazy_import,
+    mask_greater,
+    parallel_map,
     step,
     thread_count,
-    tracked,
+    trailing_zeros,
+    vector_size_for,
+    with_progress,
 )
 
 # From the positions of some queries in a search, and a document for each, to a mask of the pairs that may be hits.
@@ -59,7 +59,7 @@ class DenseMatrix:
             left, right = right, left
             queries, docs = docs, np.where(docs < 0, -1, queries)
         scores = np.full(len(docs), np.nan, self.rows.dtype)
-        lanes = lanes_for(vectors)
+        lanes = vector_size_for(vectors)
         chunk_pairs = SIZES.dense_chunk_pairs
 
         def score_chunk(pairs: Array, out: Array) -> None:
@@ -76,7 +76,7 @@ class DenseMatrix:
             )
         else:
             chunks = even_chunks(len(docs), chunk_pairs)
-            in_threads(score_unsorted, chunks, self._n_jobs, self._progress, "Scoring pairs")
+            parallel_map(score_unsorted, chunks, self._n_jobs, self._progress, "Scoring pairs")
         return scores
 
     def top(self, vectors: Array, search: Search, holds_words: PairTest | None = None) -> Hits:
@@ -96,7 +96,9 @@ class DenseMatrix:
 
         chunks = even_chunks(len(vectors), min(SIZES.dense_chunk_queries, _HEAP_BYTES_PER_CHUNK // (32 * k) + 1))
         with _blas_threads(self._n_jobs):
-            return join_hits([top_of_chunk(each) for each in tracked(chunks, len(chunks), self._progress, "Searching")])
+            return join_hits(
+                [top_of_chunk(each) for each in with_progress(chunks, len(chunks), self._progress, "Searching")]
+            )
 
     def _scan(self, vectors: Array, k: int, filters: Filters | None, holds_words: PairTest | None) -> Hits:
         """One pass over blocks of documents, with a heap for each query."""
@@ -107,7 +109,7 @@ class DenseMatrix:
         # In any order, a sum of n products errs by at most n eps / 2 times the product of the norms.
         errors = (vectors.shape[1] + 2) * np.finfo(dtype).eps * self._largest_norm * np.linalg.norm(vectors, axis=1)
         block_docs = SIZES.dense_block_products // max(n_queries, 1)
-        buffer = np.zeros(n_queries * min(block_docs, len(self.rows)) + LANES, dtype)
+        buffer = np.zeros(n_queries * min(block_docs, len(self.rows)) + MASK_LANES, dtype)
         for block in even_chunks(len(self.rows), block_docs):
             rows = self.rows[block]
             products = buffer[: n_queries * len(rows)].reshape(n_queries, len(rows))
@@ -118,7 +120,7 @@ class DenseMatrix:
                 passes = permitted_pairs(filters, queries, docs)
                 passes[passes] = holds_words(queries[passes], docs[passes])
                 products[queries[~passes], columns[~passes]] = -np.inf
-            lanes = lanes_for(vectors)
+            lanes = vector_size_for(vectors)
             _push_block(vectors, rows, block.start, buffer, errors, filters, lanes, heap_scores, heap_docs)
         _sort_heaps(heap_scores, heap_docs)
         is_hit = heap_docs >= 0
@@ -132,11 +134,11 @@ class DenseMatrix:
 def _blas_threads(n_jobs: int | None) -> Any:
     if n_jobs is None:
         return nullcontext()
-    return import_late("threadpoolctl").threadpool_limits(thread_count(n_jobs), "blas")
+    return lazy_import("threadpoolctl").threadpool_limits(thread_count(n_jobs), "blas")
 
 
 @kernel
-def _dot_pairs(vectors: Array, rows: Array, pairs: Array, lanes: Lanes, out: Array) -> None:
+def _dot_pairs(vectors: Array, rows: Array, pairs: Array, lanes: VectorSize, out: Array) -> None:
     for pair in range(len(pairs)):
         out[pairs[pair, POSITION]] = dot(vectors, pairs[pair, QUERY], rows, pairs[pair, DOC], lanes)
 
@@ -149,20 +151,20 @@ def _push_block(
     products: Array,
     errors: Array,
     filters: Filters | None,
-    lanes: Lanes,
+    lanes: VectorSize,
     out_scores: Array,
     out_docs: Array,
 ) -> None:
     """Score the `rows` whose BLAS product could beat the root of a query's heap, and push those that do.
 
-    `products` is (n_queries, n_rows), flat, and then `LANES` spare numbers. The heaps are (n_queries, k).
+    `products` is (n_queries, n_rows), flat, and then `MASK_LANES` spare numbers. The heaps are (n_queries, k).
     """
     for query in range(len(vectors)):
         scores, docs = out_scores[query], out_docs[query]
-        for start in range(0, len(rows), LANES):
-            mask = lanes_above(products, query * len(rows) + start, scores[0] - errors[query])
-            while mask and start + lowest_bit(mask) < len(rows):
-                row = start + lowest_bit(mask)
+        for start in range(0, len(rows), MASK_LANES):
+            mask = mask_greater(products, query * len(rows) + start, scores[0] - errors[query])
+            while mask and start + trailing_zeros(mask) < len(rows):
+                row = start + trailing_zeros(mask)
                 mask &= mask - 1
                 if filters is not None and not permits(filters, query, first_doc + row):
                     continue

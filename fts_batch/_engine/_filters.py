@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fts_batch._arrays import Between, Collapse, DocLists, Hits, Within, best_of, join_hits, position_of, row_numbers
-from fts_batch._runtime import Array, fenceposts, kernel, step, weighted_chunks
+from fts_batch._arrays import Between, Collapse, DocLists, Hits, Within, best_of, binary_search, join_hits, row_numbers
+from fts_batch._runtime import Array, kernel, slice_offsets, step, weighted_chunks
 
 # With no more than this share of the documents allowed, scoring them all as pairs beats a search of the postings.
 _FEW_ALLOWED = 1 / 128
@@ -51,7 +51,7 @@ def permits(filters: Filters, query: int, doc: int) -> bool:
         return False
     if len(filters.excluded_docs):
         start, end = filters.excluded_ranges[query, 0], filters.excluded_ranges[query, 1]
-        return position_of(filters.excluded_docs, start, end, doc) < 0
+        return binary_search(filters.excluded_docs, start, end, doc) < 0
     return True
 
 
@@ -171,7 +171,7 @@ class Search(NamedTuple):
 
         def best(chunk: slice) -> Hits:
             n_queries = chunk.stop - chunk.start
-            offsets = fenceposts(indptr, chunk)
+            offsets = slice_offsets(indptr, chunk)
             queries = row_numbers(offsets) + chunk.start
             docs = candidates.docs[offsets[0] : offsets[-1]] if candidates else np.tile(allowed, n_queries)
             if filters is not None:

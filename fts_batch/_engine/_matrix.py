@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from fts_batch._arrays import ArrayBuilder, Groups, Rows, csr, offsets_of, rows_of, stack
+from fts_batch._arrays import ArrayBuilder, Groups, Rows, csr, offsets_of, rows_of, stack_rows
 from fts_batch._engine._pairs import score_pairs
 from fts_batch._engine._postings import Postings, SavedPostings, invert
 from fts_batch._engine._sizes import SIZES
 from fts_batch._engine._weights import Vectors, Weights
-from fts_batch._runtime import Array, ProcessLock, cached_property, in_threads, kernel, weighted_chunks
-from fts_batch._storage import Saved
+from fts_batch._runtime import Array, ProcessLock, cached_property, kernel, parallel_map, weighted_chunks
+from fts_batch._storage import SavedFolder
 
 # Computing all the weights pays once a call looks up one term for every two entries of the matrix.
 _ENTRIES_PER_LOOKUP = 2
@@ -31,7 +31,7 @@ class WeightMatrix:
         offsets: Array | None,
         n_jobs: int | None,
         progress: bool | None,
-        saved: Saved | None = None,
+        saved: SavedFolder | None = None,
     ) -> None:
         self.weights = weights
         self.shape = weights.shape
@@ -73,8 +73,8 @@ class WeightMatrix:
             return Rows(out.indptr, out.indices[:size], out.data[:size])
 
         chunks = weighted_chunks(offsets_of(max_hits + n_docs // 8), _SCORES_PER_CHUNK)
-        parts = in_threads(score, chunks, self.n_jobs, self.progress, "Scoring")
-        return rows_of(stack(parts, n_docs, self.n_jobs))
+        parts = parallel_map(score, chunks, self.n_jobs, self.progress, "Scoring")
+        return rows_of(stack_rows(parts, n_docs, self.n_jobs))
 
     @property
     def is_transposed(self) -> bool:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fts_batch._arrays import lower_bound, position_of
+from fts_batch._arrays import binary_search, lower_bound
 from fts_batch._engine._filters import Filters
 from fts_batch._engine._postings import (
     ABSENT,
@@ -27,20 +27,20 @@ from fts_batch._engine._postings import (
     is_present,
 )
 from fts_batch._runtime import (
-    LANES,
-    PACKED,
+    COMPRESS_LANES,
+    MASK_LANES,
     Array,
     as_float32,
-    lanes_above,
-    lanes_between,
+    compress_above,
     load_uint64,
-    lowest_bit,
+    mask_between,
+    mask_greater,
     nth_float32,
-    pack_above,
     padded_zeros,
     prefetch,
     routine,
     step,
+    trailing_zeros,
 )
 
 # The relative error of four float32 roundings, which is what one term can add to a sum.
@@ -86,7 +86,7 @@ class Candidates(NamedTuple):
 
 
 def new_candidates(lists: PostingLists, max_terms: int, dtype: np.dtype[Any]) -> Candidates:
-    width = lists.widest_block + LANES
+    width = lists.widest_block + MASK_LANES
     return Candidates(
         docs=np.empty(width, np.uint32),
         upper_bounds=np.empty(width, dtype),
@@ -274,16 +274,16 @@ def _collect(list_docs: Array, accumulators: Array, docs: Array, upper_bounds: A
 
 @routine
 def _scan(accumulators: Array, start: int, stop: int, needed: float, docs: Array, upper_bounds: Array) -> Any:
-    """Make every document whose accumulator is over `needed` a candidate, and clear them all, `LANES` at a time."""
+    """Make every document whose accumulator is over `needed` a candidate, and clear them all, with SIMD."""
     size = np.uint64(0)
-    for first in range(start, stop, LANES):
-        mask = lanes_above(accumulators, first, needed)
+    for first in range(start, stop, MASK_LANES):
+        mask = mask_greater(accumulators, first, needed)
         while mask:
-            doc = np.uint64(first + lowest_bit(mask))
+            doc = np.uint64(first + trailing_zeros(mask))
             docs[size], upper_bounds[size] = doc, accumulators[doc]
             size += _ONE
             mask &= mask - 1
-        for lane in range(LANES):
+        for lane in range(MASK_LANES):
             accumulators[np.uint64(first + lane)] = 0
     return np.int64(size)
 
@@ -305,11 +305,11 @@ def _look_up(
 @routine
 def _keep_above(docs: Array, upper_bounds: Array, size: int, needed: float) -> int:
     """Compact the candidates to those whose bounds are over `needed`, with SIMD and no branch."""
-    for lane in range(PACKED):
+    for lane in range(COMPRESS_LANES):
         upper_bounds[np.uint64(size + lane)] = 0
     n_kept = 0
-    for at in range(0, size, PACKED):
-        n_kept = pack_above(upper_bounds, at, needed, n_kept, (docs, upper_bounds))
+    for at in range(0, size, COMPRESS_LANES):
+        n_kept = compress_above(upper_bounds, at, needed, n_kept, (docs, upper_bounds))
     return n_kept
 
 
@@ -328,7 +328,7 @@ def _fill_dense_row(list_docs: Array, bounds: Array, docs: Array, row: Array) ->
     """Set `row` for each of `docs`: by binary search if they are few, and otherwise by scattering the whole list."""
     if len(docs) * _BINARY_SEARCH_COST < len(bounds):
         for doc in docs:
-            at = position_of(list_docs, 0, len(bounds), doc)
+            at = binary_search(list_docs, 0, len(bounds), doc)
             row[doc] = bounds[np.uint64(at)] if at >= 0 else ABSENT
     else:
         for doc in docs:
@@ -393,21 +393,21 @@ def _list_narrow_range(filters: Filters, query: int, tile: Tile, docs: Array, up
 
 @routine
 def _list_in_range(ranks: Array, rank_range: Array, start: int, stop: int, docs: Array, upper_bounds: Array) -> int:
-    """Compare `LANES` ranks at a time, and give up with -1 as soon as the range proves wide."""
+    """Compare `MASK_LANES` ranks at a time, and give up with -1 as soon as the range proves wide."""
     low, high = rank_range[0], rank_range[1] - 1
-    tail = stop - (stop - start) % LANES
+    tail = stop - (stop - start) % MASK_LANES
     size = 0
-    for first in range(start, tail if low <= high else start, LANES):
-        mask = np.int64(lanes_between(ranks, first, low, high))
+    for first in range(start, tail if low <= high else start, MASK_LANES):
+        mask = np.int64(mask_between(ranks, first, low, high))
         for _ in range(2):  # Two steps without a branch nearly always empty the mask, so the next loop is predictable.
-            docs[np.uint64(size)] = first + lowest_bit(mask)
+            docs[np.uint64(size)] = first + trailing_zeros(mask)
             size += mask != 0
             mask &= mask - 1
         while mask:
-            docs[np.uint64(size)] = first + lowest_bit(mask)
+            docs[np.uint64(size)] = first + trailing_zeros(mask)
             size += 1
             mask &= mask - 1
-        if (size - LANES) * _NARROW_SHARE > first - start:
+        if (size - MASK_LANES) * _NARROW_SHARE > first - start:
             return -1
     for doc in range(tail, stop):
         docs[size] = doc
@@ -452,12 +452,12 @@ def sort_candidates(docs: Array, upper_bounds: Array, accumulators: Array, bitma
         filled_words = bitmap[_BITMAP_WORDS + summary]
         bitmap[_BITMAP_WORDS + summary] = 0
         while filled_words:
-            word = 64 * summary + lowest_bit(filled_words)
+            word = 64 * summary + trailing_zeros(filled_words)
             filled_words &= filled_words - 1
             bits = bitmap[np.uint64(word)]
             bitmap[np.uint64(word)] = 0
             while bits:
-                doc = 64 * word + lowest_bit(bits)
+                doc = 64 * word + trailing_zeros(bits)
                 bits &= bits - 1
                 docs[at], upper_bounds[at] = doc, accumulators[np.uint64(doc)]
                 accumulators[np.uint64(doc)] = 0

@@ -10,23 +10,23 @@ from typing import Any
 
 import numpy as np
 
-from fts_batch._arrays import Rows, offsets_of, position_of
+from fts_batch._arrays import Rows, binary_search, offsets_of
 from fts_batch._engine._sizes import SIZES
 from fts_batch._engine._weights import Vectors, Weights
 from fts_batch._runtime import (
-    SHORT,
-    WINDOW,
+    EQUAL_LANES,
+    SHORT_SEARCH_LIMIT,
     Array,
     even_chunks,
     kernel,
-    place_in_short,
     prefetch,
     routine,
+    search_short,
     step,
     thread_count,
     thread_pool,
-    tracked,
     weighted_chunks,
+    with_progress,
 )
 
 # The columns of a table of sorted pairs. `POSITION` is where the pair stood before the sort.
@@ -110,10 +110,12 @@ def _add_field(
         doc = np.uint64(docs[pair])
         start, end = indptr[doc], indptr[doc + _ONE]
         scale = scales[pair] if start < end else 0.0  # An empty field's scale may be infinite.
-        is_short = 0 < end - start <= SHORT and end + 15 <= len(doc_terms)  # The SIMD load reads past the row's end.
+        is_short = 0 < end - start <= SHORT_SEARCH_LIMIT and end + 15 <= len(
+            doc_terms
+        )  # The SIMD load reads past the row's end.
         for entry in range(np.uint64(terms.indptr[query]), np.uint64(terms.indptr[query + _ONE])):
             term = terms.indices[entry]
-            found = place_in_short(doc_terms, start, end, term) if is_short else _find(doc_terms, start, end, term)
+            found = search_short(doc_terms, start, end, term) if is_short else _find(doc_terms, start, end, term)
             tf = scale * (doc_counts[np.uint64(max(found, 0))] * (found >= 0))
             total = tf if is_first else out.data[at] + tf
             out.indices[at] = entry
@@ -124,7 +126,7 @@ def _add_field(
 @routine
 def _find(values: Array, start: int, end: int, wanted: int) -> int:
     """The binary search as a call, which keeps it out of the hot loop's registers."""
-    return position_of(values, start, end, wanted)
+    return binary_search(values, start, end, wanted)
 
 
 @step
@@ -137,7 +139,7 @@ def prefetch_rows(matrix: Rows, docs: Array, pair: int) -> None:
         end = np.int64(matrix.indptr[np.uint64(doc + 1)])
         prefetch(matrix.indices, start)
         prefetch(matrix.indices, start + 16)
-        prefetch(matrix.indices, start + WINDOW - 1)
+        prefetch(matrix.indices, start + EQUAL_LANES - 1)
         prefetch(matrix.indices, min(end - 1, start + 3 * 16))
         prefetch(matrix.indices, end - 1)
         prefetch(matrix.data, start)
@@ -226,7 +228,7 @@ def score_by_document(
 
     parts = even_chunks(len(docs), SIZES.sorted_pairs)
     with thread_pool(n_jobs, 4 * len(docs) // chunk_pairs) as run:
-        for part in tracked(parts, len(parts), progress, "Scoring pairs"):
+        for part in with_progress(parts, len(parts), progress, "Scoring pairs"):
             partitioned, ends = _partition(queries[part], docs[part], n_docs, shift, n_jobs, run)
             unknown = partitioned[: ends[0], POSITION]
             out[part][unknown] = np.nan

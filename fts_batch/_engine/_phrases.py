@@ -25,9 +25,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fts_batch._arrays import Rows
-from fts_batch._runtime import Array, choose, lowest_bit, step
-from fts_batch.index import WORDS_PER_BLOCK, WORDS_PER_COLUMN, Sequences, blocks_with, prefetch_blocks
-from fts_batch.text import BREAK, Units
+from fts_batch._runtime import Array, branchless_select, step, trailing_zeros
+from fts_batch.index import WORDS_PER_BLOCK, WORDS_PER_COLUMN, ForwardIndex, blocks_with, prefetch_blocks
+from fts_batch.text import BREAK, PhraseUnits
 
 # The cost of a state that no match has reached. It is more than any slop.
 NEVER = 1 << 40
@@ -53,7 +53,7 @@ class Phrases(NamedTuple):
     second_masks: Array  # The keys of which a match has one in its first word or, slop aside, in the next.
     slop: int  # How many other words may stand inside a match, in all.
     fields: Array  # The fields to try, for a phrase that names none.
-    text: Sequences
+    text: ForwardIndex
     signatures: Array  # Empty if they are not used.
     pairs: Rows  # For each phrase, the hashes of the pairs that every match holds. The data are their source states.
 
@@ -67,7 +67,7 @@ def edge_table(*, keys: Array, sources: Array, targets: Array) -> Array:
     return table
 
 
-def new_costs(phrases: Phrases | None) -> Array:
+def new_phrase_costs(phrases: Phrases | None) -> Array:
     """Scratch space for `holds_phrase`, of shape (3, the most states of any phrase)."""
     n_states = 1 if phrases is None else phrases.sizes.max(initial=0) + 1
     return np.empty((3, n_states), np.int64)
@@ -129,7 +129,9 @@ def phrase_end(phrases: Phrases, phrase: int, at: int, stop: int, costs: Array) 
 
 
 @step
-def _advance(units: Units, span: int, edges: Array, accepting: int, costs: Array, before: int, after: int) -> None:
+def _advance(
+    units: PhraseUnits, span: int, edges: Array, accepting: int, costs: Array, before: int, after: int
+) -> None:
     """Read one span, from row `before` of the costs into row `after`.
 
     A partial match skips the span at a cost of 1, or follows an edge with one of the span's keys at no cost.
@@ -164,8 +166,8 @@ def _next_start(phrases: Phrases, phrase: int, at: int, stop: int) -> int:
         reached = -1  # The last position that is within reach of a first word.
         for position in range(at, min(end + reach, stop)):
             mask = masks[codes[np.uint64(position)]]
-            reached = choose(mask & first_mask != 0, position + reach, reached)
-            if choose(position <= reached, mask & second_mask, 0):
+            reached = branchless_select(mask & first_mask != 0, position + reach, reached)
+            if branchless_select(position <= reached, mask & second_mask, 0):
                 # Go back to the earliest first word within reach.
                 at = max(at, position - reach)
                 while not masks[codes[at]] & first_mask:
@@ -194,7 +196,7 @@ def _next_block(phrases: Phrases, phrase: int, at: int, stop: int) -> int:
                 allowed |= (allowed >> 1) | (-1 << _LAST_BLOCK)
             possible &= allowed
         if possible:
-            return max(at, column * WORDS_PER_COLUMN + lowest_bit(possible) * WORDS_PER_BLOCK)
+            return max(at, column * WORDS_PER_COLUMN + trailing_zeros(possible) * WORDS_PER_BLOCK)
         at = (column + 1) * WORDS_PER_COLUMN
     return at
 

@@ -24,25 +24,25 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fts_batch._arrays import ArrayBuilder, Rows, offsets_of, pooled
+from fts_batch._arrays import ArrayBuilder, Rows, offsets_of, pooled_empty
 from fts_batch._engine._sizes import MAX_BLOCK_DOCS, SIZES
 from fts_batch._engine._weights import Weights
 from fts_batch._runtime import (
     Array,
     as_float32,
     bit_length,
+    branchless_select,
     cached_property,
-    choose,
-    float_bits,
-    in_order,
-    in_threads,
+    float_sort_key,
     kernel,
+    parallel_imap,
+    parallel_map,
     prefetch,
     step,
     thread_count,
     weighted_chunks,
 )
-from fts_batch._storage import Saved
+from fts_batch._storage import SavedFolder
 
 # The bytes for a document that lacks the term, for a weight of 0, and for a list's least and largest weights.
 ABSENT, WEIGHTLESS, LEAST, LARGEST = 0, 1, 2, 255
@@ -127,7 +127,7 @@ def is_dense(size: Any, n_docs: Any) -> Any:
 @step
 def is_present(bound: Any) -> Any:
     """Whether the document holds the term. Among exact weights, 0.0 stands for `ABSENT` and -0.0 for `WEIGHTLESS`."""
-    return float_bits(np.float64(bound)) != 0
+    return float_sort_key(np.float64(bound)) != 0
 
 
 @kernel
@@ -145,8 +145,8 @@ def _locate(starts: Array, known_terms: Array, entries: Array, terms: Array, out
                 low, high = table[term, DIRECTORY_ROW], table[term, START]
                 middle = (low + high) >> 1
                 is_below = (low < high) & (known_terms[np.uint64(min(middle, end - 1))] < terms[term])
-                table[term, DIRECTORY_ROW] = choose(is_below, middle + 1, low)
-                table[term, START] = choose(is_below, high, middle)
+                table[term, DIRECTORY_ROW] = branchless_select(is_below, middle + 1, low)
+                table[term, START] = branchless_select(is_below, high, middle)
         for term in range(len(terms)):
             row = table[term, DIRECTORY_ROW]
             prefetch(entries, 3 * table[min(term + 16, len(terms) - 1), DIRECTORY_ROW])
@@ -188,11 +188,11 @@ def invert(
 
     builders = {name: new_builder(np.dtype(dtype)) for name, dtype in dtypes.items() if name != "blocks"}
     block_sizes = [np.zeros(4, np.int64)]
-    for block in in_order(invert_block, pairwise(_block_starts(offsets, n_jobs)), n_jobs):
+    for block in parallel_imap(invert_block, pairwise(_block_starts(offsets, n_jobs)), n_jobs):
         block_sizes.append(block.blocks)
         for name, builder in builders.items():
             builder.add(getattr(block, name))
-    arrays = in_threads(lambda builder: builder.whole(), list(builders.values()), n_jobs)
+    arrays = parallel_map(lambda builder: builder.finish(), list(builders.values()), n_jobs)
     return Postings(np.cumsum(block_sizes, axis=0), *arrays)
 
 
@@ -219,7 +219,7 @@ def _invert_block(parts: Iterable[Rows], bound_dtype: Any, n_docs: int, n_terms:
     n_slots = 0
     chunks = []
     for rows in parts:
-        entry_slots = pooled(len(rows.indices), np.uint32)
+        entry_slots = pooled_empty(len(rows.indices), np.uint32)
         bits = _rounded_up(rows.data).view(np.uint32)
         n_slots = _measure_lists(rows.indices, bits, n_slots, slot_of_term, slots.ravel(), entry_slots)
         chunks.append((Rows(rows.indptr, entry_slots, bits), None if bound_dtype == np.uint8 else rows.data))
@@ -247,7 +247,7 @@ def _invert_block(parts: Iterable[Rows], bound_dtype: Any, n_docs: int, n_terms:
     first_doc = 0
     for chunk, exact_weights in chunks:
         _write_postings(
-            chunk, exact_weights, first_doc, slots.ravel(), pooled(len(chunk.data), np.uint64), docs, bounds
+            chunk, exact_weights, first_doc, slots.ravel(), pooled_empty(len(chunk.data), np.uint64), docs, bounds
         )
         first_doc += len(chunk.indptr) - 1
     return Postings(
@@ -354,7 +354,7 @@ class SavedPostings:
 
     holds_weights = False
 
-    def __init__(self, saved: Saved, n_docs: int) -> None:
+    def __init__(self, saved: SavedFolder, n_docs: int) -> None:
         self._saved = saved
         self._n_docs = n_docs
         self._is_verified = np.zeros(len(saved.files["terms"]) + 1, bool)

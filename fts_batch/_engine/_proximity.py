@@ -11,14 +11,14 @@ from typing import NamedTuple
 import numpy as np
 
 from fts_batch._arrays import Rows
-from fts_batch._runtime import Array, choose, prefetch, step
-from fts_batch.index import Sequences
-from fts_batch.text import BREAK, Units
+from fts_batch._runtime import Array, branchless_select, prefetch, step
+from fts_batch.index import ForwardIndex
+from fts_batch.text import BREAK, PhraseUnits
 
 _FAR = 1 << 40  # Further than any two positions are apart.
 _LONGEST_GAP = 63  # A slot's history has 64 bits.
 _N_BUCKETS = 1 << 10
-# The columns of `Nearness.entries`.
+# The columns of `ProximityCounts.entries`.
 _KEY, _SLOT, _NEXT_ENTRY = range(3)
 # How many pairs ahead a row's offset and its words are prefetched.
 _OFFSET_LOOK_AHEAD = 8
@@ -38,8 +38,8 @@ class Slots(NamedTuple):
     masks: Array  # For each query, the `key_masks` of all its keys.
 
 
-class Nearness(NamedTuple):
-    """The results of `measure_nearness` for one query, and its scratch space."""
+class ProximityCounts(NamedTuple):
+    """The results of `measure_proximity` for one query, and its scratch space."""
 
     # For each slot, the counts of the bigram that it ends.
     ordered: Array
@@ -55,12 +55,12 @@ class Nearness(NamedTuple):
     entries: Array  # (n_entries + 1, 3)
 
 
-def new_nearness(slots: Slots) -> Nearness:
+def new_proximity_counts(slots: Slots) -> ProximityCounts:
     """With room for any one of the queries."""
     most_slots = np.diff(slots.indptr).max(initial=0)
     most_keys = np.diff(slots.keys.indptr[slots.indptr]).max(initial=0)
     ordered, unordered, last, history, matched, is_matched = np.zeros((6, most_slots), np.int64)
-    return Nearness(
+    return ProximityCounts(
         ordered=ordered,
         unordered=unordered,
         last=last,
@@ -73,8 +73,8 @@ def new_nearness(slots: Slots) -> Nearness:
 
 
 @step
-def measure_nearness(
-    slots: Slots, query: int, text: Sequences, row: int, window: int, out: Nearness
+def measure_proximity(
+    slots: Slots, query: int, text: ForwardIndex, row: int, window: int, out: ProximityCounts
 ) -> tuple[int, int]:
     """Count the query's bigrams into `out`, in one pass over a row. One mask test skips most of the words.
 
@@ -135,7 +135,7 @@ def _bucket_of(key: int) -> np.uint64:
 
 
 @step
-def _fill_hash_table(slots: Slots, first_slot: int, n_slots: int, out: Nearness) -> int:
+def _fill_hash_table(slots: Slots, first_slot: int, n_slots: int, out: ProximityCounts) -> int:
     """Enter the keys of one query's slots, and return the number of entries."""
     keys = slots.keys
     entry = 0
@@ -151,7 +151,7 @@ def _fill_hash_table(slots: Slots, first_slot: int, n_slots: int, out: Nearness)
 
 
 @step
-def _match_slots(units: Units, span: int, out: Nearness) -> int:
+def _match_slots(units: PhraseUnits, span: int, out: ProximityCounts) -> int:
     """List in `out.matched` the slots that share a key with the span, and return their number."""
     n_matched = 0
     for key in units.keys[units.key_indptr[np.uint64(span)] : units.key_indptr[np.uint64(span + 1)]]:
@@ -167,7 +167,7 @@ def _match_slots(units: Units, span: int, out: Nearness) -> int:
 
 
 @step
-def _count_bigrams(gaps: Array, n_matched: int, position: int, window: int, out: Nearness) -> None:
+def _count_bigrams(gaps: Array, n_matched: int, position: int, window: int, out: ProximityCounts) -> None:
     """Count the bigrams that the slots matched at `position` complete, with the slot before or with the slot after."""
     for number in out.matched[:n_matched]:
         slot = np.uint64(number)
@@ -185,12 +185,12 @@ def _count_bigrams(gaps: Array, n_matched: int, position: int, window: int, out:
 
 
 @step
-def _record_matches(n_matched: int, position: int, out: Nearness) -> None:
+def _record_matches(n_matched: int, position: int, out: ProximityCounts) -> None:
     """Add `position` to the history of each matched slot, and clear its flag for the next span."""
     for number in out.matched[:n_matched]:
         slot = np.uint64(number)
         distance = position - out.last[slot]
-        earlier = choose(distance <= _LONGEST_GAP, out.history[slot] << (distance & 63), 0)
+        earlier = branchless_select(distance <= _LONGEST_GAP, out.history[slot] << (distance & 63), 0)
         out.history[slot] = earlier | 1
         out.last[slot] = position
         out.is_matched[slot] = 0
@@ -209,7 +209,7 @@ def _covering_window(last: Array, position: int) -> tuple[int, int]:
 
 
 @step
-def prefetch_sequence(text: Sequences, first_row: int, docs: Array, pair: int) -> None:
+def prefetch_sequence(text: ForwardIndex, first_row: int, docs: Array, pair: int) -> None:
     """Start loading the rows of the pairs to come: first their offsets, and a few pairs later their words."""
     if pair + _OFFSET_LOOK_AHEAD < len(docs):
         prefetch(text.indptr, first_row + docs[pair + _OFFSET_LOOK_AHEAD])

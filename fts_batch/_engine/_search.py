@@ -16,22 +16,22 @@ from fts_batch._arrays import (
     Rows,
     best_first,
     collapsed,
+    concat_ranges,
     csr,
     join_hits,
     offsets_of,
     ranks,
     row_numbers,
     rows_of,
-    stretches,
 )
 from fts_batch._engine._clauses import (
-    HELD,
+    PASSES,
     Clauses,
-    hints_for,
     keep_matches,
     match_pairs,
     new_tallies,
     prefetch_phrases,
+    pruning_hints,
     verdict,
 )
 from fts_batch._engine._filters import Filters, Search, beats, indexed_doc, permits
@@ -45,7 +45,7 @@ from fts_batch._engine._maxscore import (
     rounding_margin,
     sort_candidates,
 )
-from fts_batch._engine._phrases import new_costs
+from fts_batch._engine._phrases import new_phrase_costs
 from fts_batch._engine._postings import START, STEP, PostingLists, Postings, SavedPostings
 from fts_batch._engine._shortlists import (
     UNSURE,
@@ -61,15 +61,15 @@ from fts_batch._engine._sizes import SIZES
 from fts_batch._engine._weights import Vectors
 from fts_batch._runtime import (
     Array,
-    choose,
+    branchless_select,
     even_chunks,
     kernel,
     prefetch,
     step,
     thread_count,
     thread_pool,
-    tracked,
     weighted_chunks,
+    with_progress,
 )
 
 # A kernel cannot be interrupted, so a chunk takes a fraction of a second even if nothing can be pruned.
@@ -148,7 +148,7 @@ def postings_before(matrix: WeightMatrix, vectors: Vectors) -> Array:
 
 def plan_search(matrix: WeightMatrix, vectors: Vectors, search: Search, clauses: Clauses | None, limits: Array) -> Plan:
     """Here `vectors` and `clauses` have just the search's own rows."""
-    max_essential, is_required, clauses, clause_tokens = hints_for(vectors.terms, clauses)
+    max_essential, is_required, clauses, clause_tokens = pruning_hints(vectors.terms, clauses)
     n_entries = len(vectors.terms.indices)
     clause_terms = vectors.terms.indices[:0] if clauses is None else clauses.lexicon.terms[clause_tokens]
     all_terms = np.append(vectors.terms.indices, clause_terms).astype(np.int32)
@@ -180,7 +180,7 @@ def _top_of_candidates(matrix: WeightMatrix, vectors: Vectors, search: Search, c
         scores, is_hit = matrix.score_candidates(vectors, queries, docs)
         if clauses is not None and is_hit.any():
             rows = search.rows[queries[is_hit]]
-            is_hit[is_hit] = match_pairs(clauses, matrix.weights.pattern, rows, docs[is_hit]) == HELD
+            is_hit[is_hit] = match_pairs(clauses, matrix.weights.pattern, rows, docs[is_hit]) == PASSES
         return scores, is_hit
 
     return search.best_candidates(score)
@@ -228,7 +228,7 @@ class _PostingsSearch:
             starts, docs, scores = shortlists.indptr[:-1], shortlists.docs, shortlists.upper_bounds
         else:
             starts = offsets_of(sizes)[:-1]
-            docs = stretches(shortlists.docs, shortlists.indptr[:-1], sizes)
+            docs = concat_ranges(shortlists.docs, shortlists.indptr[:-1], sizes)
             scores = self._rescore(vectors, np.repeat(np.arange(len(sizes), dtype=np.int32), sizes), docs, search)
         hits = best_first(starts, sizes, docs, scores, sizes if search.collapse else limits, self._matrix.n_jobs)
         if search.collapse:
@@ -275,7 +275,7 @@ class _PostingsSearch:
             scratch = (
                 new_candidates(lists, max_terms, matrix.dtype),
                 new_tallies(plan.clauses, lists.widest_block),
-                new_costs(plan.clauses and plan.clauses.phrases),
+                new_phrase_costs(plan.clauses and plan.clauses.phrases),
                 new_group_counts(search.collapse),
             )
             if estimate is not None and estimate.max_essential[queries].any():
@@ -294,7 +294,7 @@ class _PostingsSearch:
 
         estimate = _plan_estimate(plan, list_sizes // len(rounds), search.within is None) if is_estimated else None
         with thread_pool(matrix.n_jobs, len(chunks)) as run:
-            list(tracked(sweep(plan, estimate), len(rounds) * len(chunks), matrix.progress, "Searching"))
+            list(with_progress(sweep(plan, estimate), len(rounds) * len(chunks), matrix.progress, "Searching"))
             # A guess from a sample was safe only if k documents were then found above it.
             was_too_high = (guesses > first_thresholds) & (out.thresholds <= guesses)
             if was_too_high.any():
@@ -498,12 +498,12 @@ def _shortlist(
                 is_sure &= beats(filters, doc, lower)
             if clauses is not None and is_hit:
                 prefetch_phrases(clauses, query, first_doc + candidates.docs[min(at + 3, size - 1)])
-                is_hit = verdict(clauses, query, doc, 0, costs) == HELD
+                is_hit = verdict(clauses, query, doc, 0, costs) == PASSES
             # The slot is always written, and kept only for a hit, which spares the loop a branch.
             slot = np.uint64(first_slot + n_listed)
             out.docs[slot] = doc
             out.upper_bounds[slot] = upper
-            out.lower_bounds[slot] = choose(is_sure, encode_lower_bound(lower), UNSURE)
+            out.lower_bounds[slot] = branchless_select(is_sure, encode_lower_bound(lower), UNSURE)
             n_listed += is_hit
         out.sizes[query] = n_listed
         if n_listed < prune_at and not is_last_tile:

@@ -10,7 +10,7 @@ import numpy as np
 
 from fts_batch._arrays import Collapse, offsets_of
 from fts_batch._engine._filters import Filters
-from fts_batch._runtime import PACKED, Array, as_float32, float_bits, pack_above, routine, step
+from fts_batch._runtime import COMPRESS_LANES, Array, as_float32, compress_above, float_sort_key, routine, step
 
 # The lower bound of a document that may be no hit at all.
 UNSURE = -(2**31)
@@ -41,7 +41,7 @@ class Shortlists(NamedTuple):
 
 def new_shortlists(capacities: Array, threshold: float, cursors: Array, dtype: np.dtype[Any]) -> Shortlists:
     n_queries = len(capacities)
-    indptr = offsets_of(capacities + PACKED)  # SIMD compaction writes a little past a shortlist's end.
+    indptr = offsets_of(capacities + COMPRESS_LANES)  # SIMD compaction writes a little past a shortlist's end.
     return Shortlists(
         indptr=indptr,
         docs=np.empty(indptr[-1], np.int32),
@@ -62,13 +62,13 @@ def new_group_counts(collapse: Collapse | None) -> Array:
 
 @step
 def capacity_of(shortlists: Shortlists, query: int) -> int:
-    return shortlists.indptr[query + 1] - shortlists.indptr[query] - PACKED
+    return shortlists.indptr[query + 1] - shortlists.indptr[query] - COMPRESS_LANES
 
 
 @step
 def encode_lower_bound(bound: float) -> int:
-    """The `float_bits` of a float32 that is strictly lower. It takes two steps, since one from 0.0 gives -0.0."""
-    return float_bits(np.float32(bound)) - 2
+    """The `float_sort_key` of a float32 that is strictly lower. It takes two steps, since one from 0.0 gives -0.0."""
+    return float_sort_key(np.float32(bound)) - 2
 
 
 @step
@@ -108,11 +108,11 @@ def prune(shortlists: Shortlists, query: int, k: int, filters: Filters | None, g
     if kth > UNSURE:
         shortlists.thresholds[query] = max(shortlists.thresholds[query], _decode_lower_bound(kth))
 
-    for lane in range(PACKED):
+    for lane in range(COMPRESS_LANES):
         upper_bounds[np.uint64(end + lane)] = -np.inf
     new_end = start
-    for at in range(start, end, PACKED):
-        new_end = pack_above(
+    for at in range(start, end, COMPRESS_LANES):
+        new_end = compress_above(
             upper_bounds, at, shortlists.thresholds[query], new_end, (docs, upper_bounds, lower_bounds)
         )
     shortlists.sizes[query] = new_end - start

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from fts_batch._arrays import Rows, rows_of, stack, take_rows
+from fts_batch._arrays import Rows, rows_of, stack_rows, take_rows
 from fts_batch._engine._sizes import SIZES
-from fts_batch._runtime import Array, in_threads, weighted_chunks
+from fts_batch._runtime import Array, parallel_map, weighted_chunks
 
 # A range of documents, or their numbers.
 Docs: TypeAlias = slice | Array
@@ -78,8 +78,8 @@ class Weights(ABC):
         """All the weights of some documents, sorted by term."""
 
     def all_rows(self, n_jobs: int | None) -> Rows:
-        parts = in_threads(self.rows, self.chunks(self.entry_offsets), n_jobs)
-        return rows_of(stack(parts, self.shape[1], n_jobs))
+        parts = parallel_map(self.rows, self.chunks(self.entry_offsets), n_jobs)
+        return rows_of(stack_rows(parts, self.shape[1], n_jobs))
 
     def chunks(self, entry_offsets: Array) -> list[slice]:
         """Ranges of documents that fit the cache. They grow with the fields, since each field costs some calls."""

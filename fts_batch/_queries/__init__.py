@@ -1,9 +1,9 @@
 """What does this query ask for? Terms, phrases and filters, as arrays for the engine."""
 
 from fts_batch._queries._batch import EVERY_ROW, BatchRows, QueryBatch
-from fts_batch._queries._clauses import automata_of_words, chains_of, phrases_from, slots_of
+from fts_batch._queries._clauses import automata_of_words, compile_phrases, phrase_automata, proximity_slots
 from fts_batch._queries._request import Request, Searcher
-from fts_batch._queries._syntax import Syntax, parse_quotes, parsed, with_order
+from fts_batch._queries._syntax import Syntax, parse_quotes, parse_syntax, require_word_order
 from fts_batch._queries._terms import QueryTerms, QueryWords
 from fts_batch._queries._variants import EditDistanceIndex, edits_for_length
 
@@ -18,11 +18,11 @@ __all__ = [
     "Searcher",
     "Syntax",
     "automata_of_words",
-    "chains_of",
+    "compile_phrases",
     "edits_for_length",
     "parse_quotes",
-    "parsed",
-    "phrases_from",
-    "slots_of",
-    "with_order",
+    "parse_syntax",
+    "phrase_automata",
+    "proximity_slots",
+    "require_word_order",
 ]

@@ -10,9 +10,9 @@ import pandas as pd
 from fts_batch._arrays import Groups
 from fts_batch._engine import Clauses, Search
 from fts_batch._queries._clauses import build_clauses
-from fts_batch._queries._syntax import Syntax, parsed, texts_to_score
+from fts_batch._queries._syntax import Syntax, parse_syntax, texts_to_score
 from fts_batch._queries._terms import QueryTerms
-from fts_batch._runtime import Array, brief, cached_property, require_memory, warn
+from fts_batch._runtime import Array, cached_property, require_memory, short_repr, warn
 from fts_batch._tables import WEIGHTED_TERMS, Ids, Texts, cell_array, distinct_cells
 from fts_batch.index import IndexReader
 
@@ -68,7 +68,7 @@ class QueryBatch:
         else:
             self.codes = np.arange(len(cells))
             self.typed = cell_array(cells)
-        self.syntax = None if syntax_fields is None else parsed(self.typed, syntax_fields)
+        self.syntax = None if syntax_fields is None else parse_syntax(self.typed, syntax_fields)
         self.texts: Texts = self.typed if self.syntax is None else self.syntax.plain()
         self._terms: dict[tuple[IndexReader, float], QueryTerms] = {}
         # Each value refers to this batch, and a reference cycle would keep them all in memory after the call.
@@ -117,8 +117,8 @@ class QueryBatch:
             analysed = QueryTerms(self.to_score, self.cells.name, reader, piece_weight, self.n_jobs)
             if self.texts.type == WEIGHTED_TERMS and len(analysed.terms) and analysed.in_corpus.max() < 0:
                 warn(
-                    f"None of the weighted terms is in the index; one is {brief(analysed.terms[0].as_py())}. They are "
-                    "not analysed, so spell them as index.terms does, as index.analyzer.tokenize gives them."
+                    f"None of the weighted terms is in the index; one is {short_repr(analysed.terms[0].as_py())}. They "
+                    "are not analysed, so spell them as index.terms does, as index.analyzer.tokenize gives them."
                 )
             self._terms[key] = analysed
         return self._terms[key]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from fts_batch._arrays import Rows, Spans, entries_of, intern, offsets_of, pair_keys, row_numbers
+from fts_batch._arrays import Rows, Spans, intern, offsets_of, pair_keys, row_entries, row_numbers
 from fts_batch._engine import (
     BY_POSITIONS,
     BY_POSTINGS,
@@ -26,10 +26,10 @@ from fts_batch._engine import (
 )
 from fts_batch._queries._syntax import PHRASE, Syntax, parse_quotes
 from fts_batch._queries._terms import QueryTerms, QueryWords
-from fts_batch._runtime import Array, brief
+from fts_batch._runtime import Array, short_repr
 from fts_batch._tables import Texts
-from fts_batch.index import WORDS_PER_BLOCK, IndexReader, Sequences, key_masks, pair_hash
-from fts_batch.text import Analyzer, Lexicon, analyse_tokens, find_words, plain_text, units_of, words_in_order
+from fts_batch.index import WORDS_PER_BLOCK, ForwardIndex, IndexReader, key_masks, pair_hash
+from fts_batch.text import Analyzer, Lexicon, analyse_tokens, find_words, phrase_units_of, plain_text, words_in_order
 
 _MORE_THAN_ANY_QUERY = 2**31
 
@@ -84,9 +84,9 @@ def build_clauses(
 
     all_phrases = None
     if len(phrase_texts):
-        automata = chains_of(phrase_texts, reader)
+        automata = phrase_automata(phrase_texts, reader)
         all_phrases = _with_signatures(
-            phrases_from(automata, slop, searched_fields, reader.sequences[0]), automata, reader
+            compile_phrases(automata, slop, searched_fields, reader.forward_index[0]), automata, reader
         )
 
     if terms.syntax is not None:
@@ -102,7 +102,7 @@ def _syntax_phrases(syntax: Syntax | None, reader: IndexReader) -> pa.LargeStrin
         return pa.array([], pa.large_string())
     texts = syntax.texts.filter(syntax.kinds == PHRASE)
     if len(texts):
-        reader.require_positions(f"The phrase {brief(texts[0].as_py())}")
+        reader.require_positions(f"The phrase {short_repr(texts[0].as_py())}")
     return texts
 
 
@@ -282,13 +282,13 @@ class PhraseAutomata(NamedTuple):
     span_texts: pa.LargeStringArray
 
 
-def chains_of(texts: Texts, reader: IndexReader) -> PhraseAutomata:
+def phrase_automata(texts: Texts, reader: IndexReader) -> PhraseAutomata:
     """The phrase automaton of each text, for the index's positions."""
     analyzer = reader.analyzer
     found, word_indptr = find_words(plain_text(texts, analyzer), analyzer)
     found, word_indptr = words_in_order(found, word_indptr, analyzer)
     automata, key_texts = automata_of_words(found, word_indptr, analyzer)
-    _, key_table = reader.sequences
+    _, key_table = reader.forward_index
     return automata._replace(keys=key_table.find(key_texts)[automata.keys].astype(np.int64))
 
 
@@ -297,7 +297,7 @@ def automata_of_words(
 ) -> tuple[PhraseAutomata, pa.LargeStringArray]:
     """The automaton of each row of words, and the vocabulary that its keys are numbered in."""
     codes, distinct = intern(words)
-    units, key_texts, span_texts = units_of(distinct, analyzer, is_query=True)
+    units, key_texts, span_texts = phrase_units_of(distinct, analyzer, is_query=True)
 
     # Each word of the texts takes one step, or one for each piece.
     n_pieces = np.diff(units.indptr)[codes] - 1
@@ -305,7 +305,7 @@ def automata_of_words(
     steps_before = offsets_of(n_steps)
 
     # Each word has a span for itself, and then one for each piece.
-    word_of_span, spans = entries_of(units.indptr, codes)
+    word_of_span, spans = row_entries(units.indptr, codes)
     text_of_span = row_numbers(word_indptr)[word_of_span]
     piece = spans - units.indptr[codes[word_of_span]] - 1  # -1 for the word itself.
     word_source = steps_before[word_of_span] - steps_before[word_indptr[text_of_span]]
@@ -314,7 +314,7 @@ def automata_of_words(
     is_step = (piece >= 0) | (n_pieces[word_of_span] == 0)
 
     # Each span has an edge for each of its keys.
-    span_of_edge, entries = entries_of(units.key_indptr, spans)
+    span_of_edge, entries = row_entries(units.key_indptr, spans)
     word_of_edge = word_of_span[span_of_edge]
     automata = PhraseAutomata(
         indptr=offsets_of(np.bincount(text_of_span[span_of_edge], minlength=len(word_indptr) - 1)),
@@ -330,7 +330,7 @@ def automata_of_words(
     return automata, key_texts
 
 
-def phrases_from(automata: PhraseAutomata, slop: int, fields: Array, text: Sequences) -> Phrases:
+def compile_phrases(automata: PhraseAutomata, slop: int, fields: Array, text: ForwardIndex) -> Phrases:
     """The automata as the engine runs them on `text`, without signatures."""
     phrase_of_edge = row_numbers(automata.indptr)
     is_first = automata.sources == 0
@@ -375,7 +375,7 @@ def _with_signatures(phrases: Phrases, automata: PhraseAutomata, reader: IndexRe
     return phrases._replace(signatures=bits, pairs=pairs)
 
 
-def slots_of(automata: PhraseAutomata, reader: IndexReader) -> tuple[Slots, Lexicon, pa.LargeStringArray]:
+def proximity_slots(automata: PhraseAutomata, reader: IndexReader) -> tuple[Slots, Lexicon, pa.LargeStringArray]:
     """The slots for term proximity, which are the automata's steps other than stop words.
 
     Also returns each slot's terms, and the vocabulary that those are numbered in.
@@ -399,7 +399,7 @@ def slots_of(automata: PhraseAutomata, reader: IndexReader) -> tuple[Slots, Lexi
     )
 
     spans = automata.spans[edges[first_edges]]
-    _, tokens = entries_of(span_lexicon.indptr, spans)
+    _, tokens = row_entries(span_lexicon.indptr, spans)
     return (
         slots,
         Lexicon(offsets_of(n_terms[spans]), span_lexicon.terms[tokens], span_lexicon.roles[tokens]),

@@ -13,13 +13,23 @@ import pyarrow.compute as pc
 from fts_batch._arrays import Between, DocLists, Within, doc_lists
 from fts_batch._engine import Search
 from fts_batch._queries._batch import MinMatch, QueryBatch
-from fts_batch._runtime import Array, Immutable, brief, flag, number, one_of, type_name, warn, whole_number
+from fts_batch._runtime import (
+    Array,
+    Immutable,
+    check_choice,
+    check_flag,
+    check_integer,
+    check_number,
+    short_repr,
+    type_name,
+    warn,
+)
 from fts_batch._tables import (
-    MISSING,
-    Columns,
+    NA_STRINGS,
+    ColumnSelection,
     Ids,
     Queries,
-    Stored,
+    StoredColumns,
     accepts_tables,
     column,
     column_names,
@@ -55,10 +65,10 @@ class Searcher(Immutable, ABC):
         min_match: MinMatch = 1,
         include: Selection = None,
         exclude: Selection = None,
-        within: Columns = None,
+        within: ColumnSelection = None,
         min_score: float | None = None,
-        fetch: Columns = None,
-        keep: Columns = False,
+        fetch: ColumnSelection = None,
+        keep: ColumnSelection = False,
         phrases: Literal["quoted", "whole"] | None = None,
         slop: int = 0,
         syntax: bool = False,
@@ -136,9 +146,9 @@ class Searcher(Immutable, ABC):
         min_match: MinMatch = 1,
         include: Selection = None,
         exclude: Selection = None,
-        within: Columns = None,
+        within: ColumnSelection = None,
         min_score: float | None = None,
-        keep: Columns = False,
+        keep: ColumnSelection = False,
         phrases: Literal["quoted", "whole"] | None = None,
         slop: int = 0,
         syntax: bool = False,
@@ -211,25 +221,27 @@ class Request(NamedTuple):
         """The request with each argument in one form, or an error that names the argument."""
         min_match = self.min_match
         if not (isinstance(min_match, str) and min_match == "all"):
-            min_match = whole_number("min_match", min_match, also=', or "all"')
+            min_match = check_integer("min_match", min_match, also=', or "all"')
         min_score = self.min_score
         if min_score is not None:
-            min_score = number("min_score", min_score, -_LARGEST_SCORE, _LARGEST_SCORE)
+            min_score = check_number("min_score", min_score, -_LARGEST_SCORE, _LARGEST_SCORE)
         phrases = self.phrases
-        syntax = flag("syntax", self.syntax)
-        if whole_number("slop", self.slop, 0) and phrases is None and not syntax:
+        syntax = check_flag("syntax", self.syntax)
+        if check_integer("slop", self.slop, 0) and phrases is None and not syntax:
             raise ValueError('slop applies to phrases. Pass phrases="quoted", phrases="whole" or syntax=True too.')
-        if phrases is not None and one_of("phrases", phrases, ("quoted", "whole")) == "quoted" and syntax:
+        if phrases is not None and check_choice("phrases", phrases, ("quoted", "whole")) == "quoted" and syntax:
             phrases = None  # The syntax reads quotes already.
         if not isinstance(self.by, str | None):
-            raise TypeError(f"by must be the name of one stored column; got {brief(self.by)}. Count each by itself.")
+            raise TypeError(
+                f"by must be the name of one stored column; got {short_repr(self.by)}. Count each by itself."
+            )
         if self.by is not None and self.collapse is not None:
             raise ValueError("by cannot go with collapse, since which documents are left depends on their scores.")
         return self._replace(
             within=_checked_columns(self.within, "within"),
             fetch=_checked_columns(self.fetch, "fetch"),
             keep=_checked_columns(self.keep, "keep"),
-            k=whole_number("k", self.k),
+            k=check_integer("k", self.k),
             min_match=min_match,
             include=_checked_selection(self.include, "include"),
             exclude=_checked_selection(self.exclude, "exclude"),
@@ -280,13 +292,13 @@ class Request(NamedTuple):
             search = search._replace(allowed=is_kept if search.allowed is None else is_kept & search.allowed)
         return search._replace(between=self._between(batch.table, reader))
 
-    def extra_columns(self, table: pd.DataFrame, ids: Ids, stored: Stored) -> tuple[list[str], pd.DataFrame]:
+    def extra_columns(self, table: pd.DataFrame, ids: Ids, stored: StoredColumns) -> tuple[list[str], pd.DataFrame]:
         """The stored columns that the result gets, and the columns that it keeps from the queries' `table`."""
-        fetched = stored.chosen(self.by, "by") if self.is_count else stored.chosen(self.fetch, "fetch")
+        fetched = stored.resolve_names(self.by, "by") if self.is_count else stored.resolve_names(self.fetch, "fetch")
         own_columns = [self.qid, "hits"] if self.is_count else [self.qid, ids.name, "score", "rank"]
         require_no_clash(own_columns, fetched, "The index")
         # Under `within`, a query's value is its documents' value, so the result needs that column only once.
-        already_there = {self.qid, *set(fetched) & set(stored.chosen(self.within, "within"))}
+        already_there = {self.qid, *set(fetched) & set(stored.resolve_names(self.within, "within"))}
         kept = [name for name in column_names(self.keep, table.columns, "keep") if name not in already_there]
         require_no_clash([*own_columns, *fetched], kept, "queries")
         return fetched, pd.DataFrame({name: column(table, name, "queries", "keep").array for name in kept})
@@ -300,7 +312,7 @@ class Request(NamedTuple):
         return self._replace(warns_of_no_match=False)
 
     def _within(self, batch: QueryBatch, reader: IndexReader) -> Within | None:
-        names = reader.stored.chosen(self.within, "within")
+        names = reader.stored.resolve_names(self.within, "within")
         if not names:
             return None
         within = reader.stored.groups(names, "within").within(to_store(batch.table, names, "queries", "within"))
@@ -311,7 +323,7 @@ class Request(NamedTuple):
     def _between(self, table: pd.DataFrame, reader: IndexReader) -> Between | None:
         if not self.between:
             return None
-        columns = [reader.stored.in_order(name, reader.ids) for name in self.between]
+        columns = [reader.stored.sorted_column(name, reader.ids) for name in self.between]
         ranges = np.empty((len(table), len(columns), 2), np.int32)
         for at, (name, (low, high)) in enumerate(self.between.items()):
             lows = ranges[:, at, 0] = _ranks_of_bound(columns[at], name, low, False, table)
@@ -319,7 +331,7 @@ class Request(NamedTuple):
             is_constant = not _names_column(low, table) and not _names_column(high, table)
             if is_constant and len(table) and (lows > highs).any():
                 raise ValueError(f"The range of {name!r} ends below its start. Give the low end first.")
-        value_ranks = [each.places for each in columns]
+        value_ranks = [each.ranks for each in columns]
         return Between(value_ranks[0][None] if len(columns) == 1 else np.stack(value_ranks), ranges)
 
     def _doc_lists(self, frame: pd.DataFrame, name: str, batch: QueryBatch, ids: Ids) -> DocLists:
@@ -359,7 +371,7 @@ def _checked_ranges(between: Any) -> dict[str, tuple[Any, Any]] | None:
         return None
     if not isinstance(between, Mapping) or not all(is_range(*item) for item in between.items()):
         raise TypeError(
-            f'between must map stored columns to two bounds, as in {{"price": (None, 50)}}; got {brief(between)}.'
+            f'between must map stored columns to two bounds, as in {{"price": (None, 50)}}; got {short_repr(between)}.'
         )
     return {name: (low, high) for name, (low, high) in between.items()}
 
@@ -369,9 +381,11 @@ def _checked_collapse(collapse: Any) -> tuple[str, int] | None:
         return None
     items = list(collapse.items()) if isinstance(collapse, Mapping) else [(collapse, 1)]
     if len(items) != 1 or not isinstance(items[0][0], str):
-        raise TypeError(f'collapse must name one stored column, as "brand" or {{"brand": 2}}; got {brief(collapse)}.')
+        raise TypeError(
+            f'collapse must name one stored column, as "brand" or {{"brand": 2}}; got {short_repr(collapse)}.'
+        )
     name, max_per_group = items[0]
-    return name, min(whole_number(f"collapse[{name!r}]", max_per_group), 2**31 - 1)
+    return name, min(check_integer(f"collapse[{name!r}]", max_per_group), 2**31 - 1)
 
 
 def _names_column(bound: Any, table: pd.DataFrame) -> bool:
@@ -384,12 +398,12 @@ def _ranks_of_bound(ordered: Any, name: str, bound: Any, is_high: bool, table: p
         values = to_store(table, [bound], "queries", "between")[bound].combine_chunks()
         what = f"the queries' column {bound!r}"
         return ordered.bounds(values, is_high, what, lambda row: f" in {row_label(table.iloc[:, 0], row)}")
-    if isinstance(bound, str) and bound[:1].isalpha() and bound.lower() not in ("inf", *MISSING):
+    if isinstance(bound, str) and bound[:1].isalpha() and bound.lower() not in ("inf", *NA_STRINGS):
         raise ValueError(
-            f"The bound {brief(bound)} of {name!r} is no column of the queries, which have "
+            f"The bound {short_repr(bound)} of {name!r} is no column of the queries, which have "
             f"{list(table.columns)!r:.300}. Name one of those, or give a number or a date."
         )
-    return ordered.bounds(_as_array(bound, name), is_high, f"the bound {brief(bound)} of {name!r}", lambda row: "")
+    return ordered.bounds(_as_array(bound, name), is_high, f"the bound {short_repr(bound)} of {name!r}", lambda row: "")
 
 
 def _as_array(bound: Any, name: str) -> pa.Array:
@@ -409,7 +423,7 @@ def _warn_if_none_found(name: str, given: pd.Series, is_found: Array, where: str
     if len(given) and not is_found.any():
         first = without_views(given).iloc[:1].tolist()[0]
         warn(
-            f"No id of {name} is {where}, so it {name}s nothing. Its first is {brief(first)}: "
+            f"No id of {name} is {where}, so it {name}s nothing. Its first is {short_repr(first)}: "
             "check that both sides use the same ids."
         )
 
@@ -421,6 +435,6 @@ def _refuse_stored_fields(texts: pa.LargeStringArray, unindexed: list[str]) -> N
     offending = texts.filter(pc.match_substring_regex(texts, rf"(?i)(^|[\s+-])({names}):\S"))
     if len(offending):
         raise ValueError(
-            f"The query {brief(offending[0].as_py())} names a column that is stored but not indexed. "
+            f"The query {short_repr(offending[0].as_py())} names a column that is stored but not indexed. "
             "Add it to the index's fields, or filter by it with within."
         )

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fts_batch._arrays import Spans, buffers, gather, offsets_of, spans_of
+from fts_batch._arrays import Spans, gather_strings, offsets_of, spans_of, string_buffers
 from fts_batch._runtime import Array, kernel, step
 from fts_batch._tables import WEIGHTED_TERMS, Texts
 
@@ -81,12 +81,12 @@ class Syntax(NamedTuple):
         is_kept = (self.kinds == PHRASE) & ~self.is_forbidden
         return QueryPhrases(self.texts.filter(is_kept), offsets_of(is_kept)[self.indptr])
 
-    def count_in_full(self) -> Array:
+    def is_scored_in_full(self) -> Array:
         """Whether the words that each item leaves in `plain` are scored as they stand, with a weight of 1 or more."""
         return self.is_forbidden | ((self.kinds <= PHRASE) & (self.weights >= 1))
 
 
-def parsed(queries: Texts, fields: list[str]) -> Syntax:
+def parse_syntax(queries: Texts, fields: list[str]) -> Syntax:
     """Parse the whole syntax, for ``syntax=True``. `fields` are the names that may stand before a colon."""
     if not isinstance(queries, pa.LargeStringArray):
         raise TypeError(
@@ -104,13 +104,13 @@ def texts_to_score(queries: Texts, phrases: str | None) -> Texts:
     """The queries as they are to be scored. With ``phrases="quoted"``, their quotes become spaces."""
     if phrases is None:
         return queries
-    with_order(queries, "A phrase search")
+    require_word_order(queries, "A phrase search")
     if phrases == "quoted" and isinstance(queries, pa.LargeStringArray):
         return parse_quotes(queries).plain()
     return queries
 
 
-def with_order(queries: Texts, what: str) -> Texts:
+def require_word_order(queries: Texts, what: str) -> Texts:
     """The queries, after checking that their words have an order. `what` names the feature that needs one."""
     if queries.type == WEIGHTED_TERMS:
         raise ValueError(f"{what} cannot work on weighted terms, which have no order. Pass the queries as text.")
@@ -154,7 +154,7 @@ class _Group(NamedTuple):
 
 def _parse(queries: pa.LargeStringArray, fields: list[str] | None) -> Syntax:
     """With None for `fields`, quotes are the only operator."""
-    data, offsets = buffers(queries)
+    data, offsets = string_buffers(queries)
     marked = _with_ascii_marks(data)
     if fields is None:
         names = None
@@ -171,7 +171,7 @@ def _parse(queries: pa.LargeStringArray, fields: list[str] | None) -> Syntax:
     columns = items.table[:n_items].T.copy()
     return Syntax(
         indptr=items.indptr,
-        texts=gather(Spans(data, columns[_START], columns[_END])),
+        texts=gather_strings(Spans(data, columns[_START], columns[_END])),
         kinds=columns[_KIND],
         clauses=columns[_CLAUSE],
         is_forbidden=columns[_SIGN] == _MINUS,

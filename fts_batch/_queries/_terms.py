@@ -16,17 +16,17 @@ from fts_batch._arrays import (
     Rows,
     csr,
     doc_lists,
-    entries_between,
-    entries_of,
+    expand_ranges,
     intern,
     keep_columns,
     offsets_of,
     pair_keys,
     ranks,
+    row_entries,
     row_numbers,
     rows_of,
     spans_of,
-    widened,
+    upcast_counts,
 )
 from fts_batch._queries._syntax import Syntax
 from fts_batch._queries._variants import N_SCORED_VARIANTS, variants_of
@@ -38,7 +38,7 @@ from fts_batch.text import (
     WHOLE,
     Analyzer,
     Lexicon,
-    Run,
+    WordRows,
     analyse_words,
     count_terms,
     discount_pieces,
@@ -60,7 +60,7 @@ class QueryWords(NamedTuple):
     lexicon: Lexicon  # Each word's terms, as the index numbers them, or -1.
 
     def take(self, rows: Array) -> "QueryWords":
-        _, entries = entries_of(self.indptr, rows)
+        _, entries = row_entries(self.indptr, rows)
         return QueryWords(offsets_of(np.diff(self.indptr)[rows]), self.words[entries], self.lexicon)
 
 
@@ -144,7 +144,7 @@ class QueryTerms:
         self._order_terms(lexicon, vocabulary, reader)
 
         counts, _ = count_terms(self._runs, self._lexicon, len(self.terms), n_jobs)
-        counts = widened(counts)
+        counts = upcast_counts(counts)
         if piece_weight != 1:
             counts = discount_pieces(counts, self._runs, self._lexicon.pieces, piece_weight, n_jobs)
         return counts
@@ -157,7 +157,7 @@ class QueryTerms:
         by_word = csr(Rows(indptr, codes, weights.to_numpy().copy()), len(words))
         by_word.sum_duplicates()
         by_word.eliminate_zeros()
-        self._runs = [Run(by_word.indptr, by_word.indices, np.arange(len(words)))]
+        self._runs = [WordRows(by_word.indptr, by_word.indices, np.arange(len(words)))]
 
         term_of_word, vocabulary = sort_vocabulary(words)
         self._order_terms(plain_lexicon(len(words)).renumbered(term_of_word), vocabulary, reader)
@@ -203,7 +203,7 @@ class QueryTerms:
         # A group takes its place in the order of summation from its commonest term, which is its last.
         commonest = members[ends - 1]
         order = np.argsort(pair_keys(queries, commonest), kind="stable")
-        groups, entries = entries_between(starts[order], ends[order])
+        groups, entries = expand_ranges(starts[order], ends[order])
         self.term_groups = Rows(offsets_of((ends - starts)[order]), members[entries], groups)
         self.counts = Rows(
             indptr=offsets_of(np.bincount(queries, minlength=n_queries)),
@@ -219,7 +219,7 @@ class QueryTerms:
         sets = self._variants.sets
         is_taken = ranks(sets.indptr) <= (max_variants or len(sets.indices))
         set_of_word = row_numbers(sets.indptr)[is_taken]
-        word_of_token, tokens = entries_of(self._lexicon.indptr, self._n_typed_words + sets.indices[is_taken])
+        word_of_token, tokens = row_entries(self._lexicon.indptr, self._n_typed_words + sets.indices[is_taken])
         terms = term_numbers[self._lexicon.terms[tokens]]
         is_kept = (self._lexicon.roles[tokens] == WHOLE) & (terms >= 0)
         return doc_lists(set_of_word[word_of_token[is_kept]], terms[is_kept], len(sets.indptr) - 1)
@@ -259,7 +259,7 @@ class QueryTerms:
         items_with_sets = np.flatnonzero(has_set)
         starts = sets.indptr[set_of_item[has_set]]
         ends = np.minimum(starts + N_SCORED_VARIANTS, sets.indptr[set_of_item[has_set] + 1])
-        owners, entries = entries_between(starts, ends)
+        owners, entries = expand_ranges(starts, ends)
 
         typed_items, typed_words = self._typed_words
         is_plain = ~has_set[typed_items]

@@ -15,19 +15,19 @@ from fts_batch._arrays import (
     Rows,
     Spans,
     best_of,
-    buffers,
-    entries_between,
-    gather,
+    expand_ranges,
+    gather_strings,
     join_hits,
     offsets_of,
     pair_keys,
     ranks,
     row_numbers,
-    sorted_distinct,
+    sorted_unique,
     split_keys,
+    string_buffers,
 )
 from fts_batch._queries._syntax import ONE_EDIT, PREFIX, Syntax
-from fts_batch._runtime import Array, cached_property, even_chunks, import_late, in_threads
+from fts_batch._runtime import Array, cached_property, even_chunks, lazy_import, parallel_map
 from fts_batch.index import IndexReader
 from fts_batch.text import Analyzer, Trigrams, find_words, folded, is_unspaced
 
@@ -95,22 +95,22 @@ def _split_off_last_words(syntax: Syntax, analyzer: Analyzer) -> tuple[Array, pa
     """
     items = np.flatnonzero(syntax.kinds >= PREFIX)
     texts = syntax.texts.take(items)
-    _, offsets = buffers(texts)
+    _, offsets = string_buffers(texts)
     words, indptr = find_words(texts, analyzer)
     rows = np.flatnonzero(np.diff(indptr))
     last = indptr[rows + 1] - 1
     last_words = Spans(words.data, words.starts[last], words.ends[last])
 
     # What stands between the word and its operator, as in "max_*", belongs to the word if it could be inside one.
-    tails = gather(Spans(words.data, last_words.ends, offsets[rows + 1]))
+    tails = gather_strings(Spans(words.data, last_words.ends, offsets[rows + 1]))
     has_variants = np.asarray(pc.equal(pc.utf8_trim(tails, "_" + analyzer.connectors), ""))
     if not analyzer.pretokenized:
         has_variants &= ~is_unspaced(last_words, analyzer)
 
     rows = rows[has_variants]
     cuts = last_words.starts[has_variants]
-    leading_texts = gather(Spans(words.data, offsets[rows], cuts))
-    typed = gather(Spans(words.data, cuts, offsets[rows + 1]))
+    leading_texts = gather_strings(Spans(words.data, offsets[rows], cuts))
+    typed = gather_strings(Spans(words.data, cuts, offsets[rows + 1]))
     return items[rows], leading_texts, typed if analyzer.pretokenized else folded(typed, analyzer)
 
 
@@ -118,7 +118,7 @@ class _CorpusWords:
     """A corpus's words before stemming, sorted by their folded forms. Its searches give places in `words`."""
 
     def __init__(self, reader: IndexReader, n_jobs: int | None) -> None:
-        self.words, self._doc_freq = reader.real_words(n_jobs)
+        self.words, self._doc_freq = reader.surface_words(n_jobs)
         self._folded = self.words
         if reader.analyzer.stems_accents:  # Then the words still have their accents, for the stemmer's sake.
             folded_words = folded(self.words, reader.analyzer)
@@ -131,7 +131,7 @@ class _CorpusWords:
         """For each prefix, the ranked words that start with it."""
         last_character = pa.scalar(_LAST_CHARACTER, prefixes.type)
         after_prefixes = pc.binary_join_element_wise(prefixes, last_character, pa.scalar("", prefixes.type))
-        rows, found = entries_between(self._lower_bounds(prefixes), self._lower_bounds(after_prefixes))
+        rows, found = expand_ranges(self._lower_bounds(prefixes), self._lower_bounds(after_prefixes))
         return self._ranked(prefixes, rows, found, n_jobs)
 
     def within_edits(self, typed: pa.LargeStringArray, max_edits: Array, n_jobs: int | None) -> Hits:
@@ -144,10 +144,10 @@ class _CorpusWords:
             keys = [np.empty(0, np.int64)]
             for rows, found, _ in index.within(strings[chunk], max_edits[chunk], also_swapped=True):
                 keys.append(pair_keys(chunk.start + rows, found))
-            return sorted_distinct(np.concatenate(keys))
+            return sorted_unique(np.concatenate(keys))
 
         chunks = even_chunks(len(typed), _WORDS_PER_CHUNK)
-        rows, found = split_keys(np.concatenate(in_threads(find, chunks, n_jobs)))
+        rows, found = split_keys(np.concatenate(parallel_map(find, chunks, n_jobs)))
         return self._ranked(typed, rows, found, n_jobs)
 
     def _ranked(self, typed: pa.LargeStringArray, rows: Array, found: Array, n_jobs: int | None) -> Hits:
@@ -196,8 +196,8 @@ class EditDistanceIndex:
         `words` is an array of Python strings. Two swaps can spoil every trigram of a word. `also_swapped` finds those
         matches too, by a second search with the word's first two letters swapped. A match may then come twice.
         """
-        distance = import_late("rapidfuzz.distance").OSA.distance
-        pairwise = import_late("rapidfuzz.process").cpdist
+        distance = lazy_import("rapidfuzz.distance").OSA.distance
+        pairwise = lazy_import("rapidfuzz.process").cpdist
         searches = [(words, max_edits)]
         if also_swapped:
             swapped = pc.replace_substring_regex(pa.array(words, pa.large_string()), "^(.)(.)", r"\2\1")

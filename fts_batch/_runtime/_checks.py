@@ -21,54 +21,54 @@ LARGEST_PARAMETER = 1e9
 _MAX_REPR_LENGTH = 100
 
 
-def number(name: str, value: Any, low: float = 0, high: float = LARGEST_PARAMETER) -> float:
+def check_number(name: str, value: Any, low: float = 0, high: float = LARGEST_PARAMETER) -> float:
     """Return `value` as a float, if it is from `low` to `high`. NaN is in no range."""
     is_number: Any = isinstance(value, Real) and not isinstance(value, bool)
     if not (is_number and low <= value <= high):
         error = ValueError if is_number else TypeError
-        raise error(f"{name} must be a number from {low:g} to {high:g}; got {brief(value)}.")
+        raise error(f"{name} must be a number from {low:g} to {high:g}; got {short_repr(value)}.")
     return float(value)
 
 
-def whole_number(name: str, value: Any, low: int = 1, also: str = "") -> int:
+def check_integer(name: str, value: Any, low: int = 1, also: str = "") -> int:
     """Return `value` as an int, if it is at least `low`.
 
     `also` goes into the error, to name any other values that the caller accepts.
     """
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < low:
-        raise ValueError(f"{name} must be a whole number of at least {low}{also}; got {brief(value)}.")
+        raise ValueError(f"{name} must be a whole number of at least {low}{also}; got {short_repr(value)}.")
     return int(value)
 
 
-def machine_count(name: str, value: Any) -> int:
+def check_count(name: str, value: Any) -> int:
     """Return `value` as a positive int that fits a machine word.
 
     This is for a count of things to make or do, such as iterations. A cut-off, such as k, may be of any size.
     """
-    count = whole_number(name, value)
+    count = check_integer(name, value)
     if count > sys.maxsize:
-        raise ValueError(f"{name} must be a whole number from 1 to {sys.maxsize:,}; got {brief(value)}.")
+        raise ValueError(f"{name} must be a whole number from 1 to {sys.maxsize:,}; got {short_repr(value)}.")
     return count
 
 
-def one_of(name: str, value: Any, choices: Collection[str]) -> str:
+def check_choice(name: str, value: Any, choices: Collection[str]) -> str:
     """Return `value`, if it is among `choices`."""
     if not isinstance(value, str) or value not in choices:
-        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}; got {brief(value)}.")
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}; got {short_repr(value)}.")
     return value
 
 
-def flag(name: str, value: Any) -> bool:
+def check_flag(name: str, value: Any) -> bool:
     """Return `value` as a bool, if it is True, False, 1 or 0."""
     if not isinstance(value, Integral | np.bool_) or value not in (True, False):
-        raise TypeError(f"{name} must be True or False; got {brief(value)}.")
+        raise TypeError(f"{name} must be True or False; got {short_repr(value)}.")
     return bool(value)
 
 
-def float_type(dtype: Any) -> np.dtype[Any]:
+def check_float_dtype(dtype: Any) -> np.dtype[Any]:
     """Return `dtype` as a NumPy dtype, if it stands for float32 or float64."""
     name = "float64" if dtype is float else getattr(dtype, "__name__", str(dtype))
-    return np.dtype(one_of("dtype", name, ("float32", "float64")))
+    return np.dtype(check_choice("dtype", name, ("float32", "float64")))
 
 
 def import_extra(module: str, extra: str) -> ModuleType:
@@ -109,7 +109,7 @@ class Immutable:
         super().__setattr__(name, value)
 
 
-def brief(value: Any) -> str:
+def short_repr(value: Any) -> str:
     """The repr of a user's value, truncated to fit in an error message."""
     if isinstance(value, str | bytes):
         value = value[:_MAX_REPR_LENGTH]

@@ -15,7 +15,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 from weakref import WeakSet
 
-from fts_batch._runtime._checks import whole_number
+from fts_batch._runtime._checks import check_integer
 
 # Held while a kernel is compiled or loaded, and while a library is imported on first use.
 LOADING_LOCK = threading.RLock()
@@ -37,12 +37,12 @@ def thread_count(n_jobs: int | None) -> int:
     """The number of threads that `n_jobs` stands for: None and -1 mean every usable core."""
     if n_jobs is None or n_jobs == -1:
         return _usable_cores()
-    return whole_number("n_jobs", n_jobs, also=", or None for all cores")
+    return check_integer("n_jobs", n_jobs, also=", or None for all cores")
 
 
 @functools.cache
 def _usable_cores() -> int:
-    return import_late("joblib").cpu_count()
+    return lazy_import("joblib").cpu_count()
 
 
 def require_memory(n_bytes: float, what: str, remedy: str) -> None:
@@ -58,7 +58,7 @@ def fits_in_memory(n_bytes: float) -> bool:
 
 def _free_memory() -> float:
     """The bytes that the system has available, or that are left of the quota if those are fewer."""
-    psutil = import_late("psutil")
+    psutil = lazy_import("psutil")
     usage = psutil.Process().memory_info()
     private_bytes = usage.rss - getattr(usage, "shared", 0)
     free = min(psutil.virtual_memory().available, memory_quota() - private_bytes)
@@ -71,7 +71,7 @@ def memory_quota() -> float:
 
     DuckDB already reads Slurm's limit and both versions of Linux's control groups, so this is derived from its limit.
     """
-    duckdb = import_late("duckdb")
+    duckdb = lazy_import("duckdb")
     try:
         with LOADING_LOCK, duckdb.connect() as connection:
             setting = connection.sql("SELECT current_setting('memory_limit')").fetchall()[0][0]
@@ -80,14 +80,14 @@ def memory_quota() -> float:
     size, unit = setting.split()
     duckdb_limit = float(size) * 1024 ** _UNIT_LETTERS.index(unit[0])
     if duckdb_limit == 0:
-        return import_late("psutil").virtual_memory().total
+        return lazy_import("psutil").virtual_memory().total
     return duckdb_limit / _DUCKDB_SHARE
 
 
 # Fork safety
 
 
-def import_late(module: str) -> ModuleType:
+def lazy_import(module: str) -> ModuleType:
     """Import a library that is too slow to import at start-up. A fork waits until the import is done."""
     with LOADING_LOCK:
         return import_module(module)

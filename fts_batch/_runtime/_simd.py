@@ -21,15 +21,15 @@ from numba.extending import intrinsic, models, overload, register_model
 
 from fts_batch._runtime._jit import Array, step
 
-LANES = 64  # The values that `lanes_above`, `lanes_between` and `lanes_differ` compare.
-WINDOW = 32  # The values that `lanes_equal` compares.
-BLOCK = 64  # The bytes that `copy_block` copies.
-PACKED = 8  # The entries that `pack_above` handles.
-GROUP = 16  # A vector's length, and the width of a padded row, are multiples of this.
+MASK_LANES = 64  # The values that `mask_greater`, `mask_between` and `mask_not_equal` compare.
+EQUAL_LANES = 32  # The values that `mask_equal` compares.
+COPY_BYTES = 64  # The bytes that `copy_block` copies.
+COMPRESS_LANES = 8  # The entries that `compress_above` handles.
+VECTOR_WIDTH = 16  # A vector's length, and the width of a padded row, are multiples of this.
 
 _N_PIVOTS = 8
 _PIVOT_STRIDE = 16
-SHORT = (_N_PIVOTS + 1) * _PIVOT_STRIDE  # The most values that `place_in_short` can search.
+SHORT_SEARCH_LIMIT = (_N_PIVOTS + 1) * _PIVOT_STRIDE  # The most values that `search_short` can search.
 
 _CACHE_LINE = 64
 _INT8 = ir.IntType(8)
@@ -71,7 +71,7 @@ def load_uint64(typing: Any, data: Any, at: Any) -> Any:
 
 
 @intrinsic
-def choose(typing: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
+def branchless_select(typing: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
     """Pick one of two integers without a branch, for a condition that the processor cannot predict."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -81,7 +81,7 @@ def choose(typing: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
 
 
 @intrinsic
-def lowest_bit(typing: Any, mask: Any) -> Any:
+def trailing_zeros(typing: Any, mask: Any) -> Any:
     """The number of trailing zeros, which is the index of the lowest set bit."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -102,7 +102,7 @@ def bit_length(typing: Any, value: Any) -> Any:
 
 
 @intrinsic
-def float_bits(typing: Any, value: Any) -> Any:
+def float_sort_key(typing: Any, value: Any) -> Any:
     """An integer that sorts as the float `value` does. It is 0 for 0.0, and -1 for -0.0."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -145,12 +145,12 @@ def nth_float32(typing: Any, first: Any, gap: Any, n: Any, least: Any) -> Any:
 
 
 @intrinsic
-def lanes_above(typing: Any, values: Any, at: Any, limit: Any) -> Any:
-    """A mask whose bit i is set where ``values[at + i] > limit``, for `LANES` floats."""
+def mask_greater(typing: Any, values: Any, at: Any, limit: Any) -> Any:
+    """A mask whose bit i is set where ``values[at + i] > limit``, for `MASK_LANES` floats."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         values, at, limit = args
-        limits = _splat(builder, limit, LANES)
+        limits = _splat(builder, limit, MASK_LANES)
         loaded = _load(context, builder, signature.args[0], values, at, limits.type)
         return _bit_mask(builder, builder.fcmp_ordered(">", loaded, limits))
 
@@ -158,16 +158,16 @@ def lanes_above(typing: Any, values: Any, at: Any, limit: Any) -> Any:
 
 
 @intrinsic
-def lanes_between(typing: Any, data: Any, at: Any, low: Any, high: Any) -> Any:
-    """A mask whose bit i is set where ``low <= data[at + i] <= high``, for `LANES` integers.
+def mask_between(typing: Any, data: Any, at: Any, low: Any, high: Any) -> Any:
+    """A mask whose bit i is set where ``low <= data[at + i] <= high``, for `MASK_LANES` integers.
 
     `low` must not be above `high`.
     """
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         data, at, low, high = args
-        lows = _splat(builder, low, LANES)
-        widths = _splat(builder, builder.sub(high, low), LANES)
+        lows = _splat(builder, low, MASK_LANES)
+        widths = _splat(builder, builder.sub(high, low), MASK_LANES)
         loaded = _load(context, builder, signature.args[0], data, at, lows.type)
         # A value below `low` wraps around, so one unsigned comparison tests both ends.
         return _bit_mask(builder, builder.icmp_unsigned("<=", builder.sub(loaded, lows), widths))
@@ -176,12 +176,12 @@ def lanes_between(typing: Any, data: Any, at: Any, low: Any, high: Any) -> Any:
 
 
 @intrinsic
-def lanes_equal(typing: Any, values: Any, at: Any, wanted: Any) -> Any:
-    """A mask whose bit i is set where ``values[at + i] == wanted``, for `WINDOW` integers."""
+def mask_equal(typing: Any, values: Any, at: Any, wanted: Any) -> Any:
+    """A mask whose bit i is set where ``values[at + i] == wanted``, for `EQUAL_LANES` integers."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         values, at, wanted = args
-        copies = _splat(builder, wanted, WINDOW)
+        copies = _splat(builder, wanted, EQUAL_LANES)
         loaded = _load(context, builder, signature.args[0], values, at, copies.type)
         return _bit_mask(builder, builder.icmp_signed("==", loaded, copies))
 
@@ -189,13 +189,13 @@ def lanes_equal(typing: Any, values: Any, at: Any, wanted: Any) -> Any:
 
 
 @intrinsic
-def lanes_differ(typing: Any, left: Any, at: Any, right: Any, start: Any) -> Any:
-    """A mask whose bit i is set where ``left[at + i] != right[start + i]``, for `LANES` bytes."""
+def mask_not_equal(typing: Any, left: Any, at: Any, right: Any, start: Any) -> Any:
+    """A mask whose bit i is set where ``left[at + i] != right[start + i]``, for `MASK_LANES` bytes."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         left, at, right, start = args
         left_type, _, right_type, _ = signature.args
-        vector_type = ir.VectorType(_INT8, LANES)
+        vector_type = ir.VectorType(_INT8, MASK_LANES)
         left_bytes = _load(context, builder, left_type, left, at, vector_type)
         right_bytes = _load(context, builder, right_type, right, start, vector_type)
         return _bit_mask(builder, builder.icmp_unsigned("!=", left_bytes, right_bytes))
@@ -204,13 +204,13 @@ def lanes_differ(typing: Any, left: Any, at: Any, right: Any, start: Any) -> Any
 
 
 @intrinsic
-def place_in_short(typing: Any, values: Any, start: Any, end: Any, wanted: Any) -> Any:
+def search_short(typing: Any, values: Any, start: Any, end: Any, wanted: Any) -> Any:
     """The index of `wanted` in sorted ``values[start:end]``, or -1, in two SIMD comparisons and with no branch.
 
     The first comparison is with the pivots, which are every 16th value. The second is with the window of 16 values
     that the pivots point to.
 
-    There must be from 1 to `SHORT` values, and the array must have 15 more after `end`. The values
+    There must be from 1 to `SHORT_SEARCH_LIMIT` values, and the array must have 15 more after `end`. The values
     must not change while the kernel runs, since a loop of calls loads the pivots only once.
     """
 
@@ -243,12 +243,12 @@ def place_in_short(typing: Any, values: Any, start: Any, end: Any, wanted: Any) 
 
 @intrinsic
 def copy_block(typing: Any, source: Any, start: Any, target: Any, at: Any) -> Any:
-    """Copy `BLOCK` bytes from ``source[start:]`` to ``target[at:]``."""
+    """Copy `COPY_BYTES` bytes from ``source[start:]`` to ``target[at:]``."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         source, start, target, at = args
         source_type, _, target_type, _ = signature.args
-        block = _load(context, builder, source_type, source, start, ir.VectorType(_INT8, BLOCK))
+        block = _load(context, builder, source_type, source, start, ir.VectorType(_INT8, COPY_BYTES))
         builder.store(block, _pointer(context, builder, target_type, target, at, block.type), align=1)
 
     return types.void(source, types.int64, target, types.int64), generate
@@ -256,37 +256,39 @@ def copy_block(typing: Any, source: Any, start: Any, target: Any, at: Any) -> An
 
 def _compress_order(mask: int) -> list[int]:
     """The lanes whose bits are set in `mask`, and then the other lanes."""
-    return sorted(range(PACKED), key=lambda lane: not mask >> lane & 1)
+    return sorted(range(COMPRESS_LANES), key=lambda lane: not mask >> lane & 1)
 
 
 # A table of int32, with a row for each possible mask.
-_COMPRESS_ORDERS = b"".join(struct.pack(f"{PACKED}i", *_compress_order(mask)) for mask in range(1 << PACKED))
+_COMPRESS_ORDERS = b"".join(
+    struct.pack(f"{COMPRESS_LANES}i", *_compress_order(mask)) for mask in range(1 << COMPRESS_LANES)
+)
 
 
 @intrinsic
-def pack_above(typing: Any, values: Any, at: Any, limit: Any, size: Any, arrays: Any) -> Any:
-    """Filter a tuple of parallel `arrays` in place, `PACKED` entries at a time and with no branch.
+def compress_above(typing: Any, values: Any, at: Any, limit: Any, size: Any, arrays: Any) -> Any:
+    """Filter a tuple of parallel `arrays` in place, `COMPRESS_LANES` entries at a time and with no branch.
 
     Of the entries from index `at` on, those whose `values` are above `limit` move to index `size` and on. Returns
-    `size` plus their number. All `PACKED` entries from `size` on may be overwritten.
+    `size` plus their number. All `COMPRESS_LANES` entries from `size` on may be overwritten.
     """
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         values, at, limit, size, arrays = args
         values_type, *_, array_types = signature.args
 
-        limits = _splat(builder, limit, PACKED)
+        limits = _splat(builder, limit, COMPRESS_LANES)
         loaded = _load(context, builder, values_type, values, at, limits.type)
         mask = _bit_mask(builder, builder.fcmp_ordered(">", loaded, limits))
 
         table = context.insert_unique_const(builder.module, "compress_orders", cgutils.make_bytearray(_COMPRESS_ORDERS))
-        rows = builder.bitcast(table, ir.VectorType(_INT32, PACKED).as_pointer())
+        rows = builder.bitcast(table, ir.VectorType(_INT32, COMPRESS_LANES).as_pointer())
         order = builder.load(builder.gep(rows, [mask]), align=1)
 
         # Every array is loaded before any is stored, so that no load waits for a store that might overlap it.
         stores = []
         for array_type, array in zip(array_types, cgutils.unpack_tuple(builder, arrays), strict=True):
-            vector_type = ir.VectorType(ir.IntType(array_type.dtype.bitwidth), PACKED)
+            vector_type = ir.VectorType(ir.IntType(array_type.dtype.bitwidth), COMPRESS_LANES)
             entries = _load(context, builder, array_type, array, at, vector_type)
             target = _pointer(context, builder, array_type, array, size, vector_type)
             stores.append((_permute(context, builder, entries, order), target))
@@ -308,7 +310,7 @@ def _permute(context: Any, builder: Any, vector: Any, order: Any) -> Any:
         function = cgutils.get_or_insert_function(builder.module, function_type, "llvm.x86.avx2.permd")
         return builder.call(function, [vector, order])
     result = vector
-    for lane in map(_INT32, range(PACKED)):
+    for lane in map(_INT32, range(COMPRESS_LANES)):
         entry = builder.extract_element(vector, builder.extract_element(order, lane))
         result = builder.insert_element(result, entry, lane)
     return result
@@ -316,21 +318,21 @@ def _permute(context: Any, builder: Any, vector: Any, order: Any) -> Any:
 
 # Vectors of floats as values in kernels, so that a row of a dense matrix stays in registers
 
-# A vector's length must be known at compile time. It is passed as a tuple with one item for each `GROUP` floats,
+# A vector's length must be known at compile time. It is passed as a tuple with one item for each `VECTOR_WIDTH` floats,
 # because the length of a tuple is a part of its numba type.
-Lanes: TypeAlias = tuple[int, ...]
+VectorSize: TypeAlias = tuple[int, ...]
 
 
 def padded_zeros(n_rows: int, n_columns: int, dtype: Any) -> Array:
-    """A matrix of zeros whose rows start on cache lines, and are widened to a multiple of `GROUP`."""
-    width = (n_columns + GROUP - 1) // GROUP * GROUP
+    """A matrix of zeros whose rows start on cache lines, and are widened to a multiple of `VECTOR_WIDTH`."""
+    width = (n_columns + VECTOR_WIDTH - 1) // VECTOR_WIDTH * VECTOR_WIDTH
     n_bytes = n_rows * width * np.dtype(dtype).itemsize
     memory = np.zeros(n_bytes + _CACHE_LINE, np.uint8)
     start = -memory.ctypes.data % _CACHE_LINE
     return memory[start : start + n_bytes].view(dtype).reshape(n_rows, width)
 
 
-def padded(matrix: Array, dtype: Any) -> Array:
+def pad_rows(matrix: Array, dtype: Any) -> Array:
     """A copy of `matrix` in the layout of `padded_zeros`."""
     n_rows, n_columns = matrix.shape
     result = padded_zeros(n_rows, n_columns, dtype)
@@ -338,13 +340,13 @@ def padded(matrix: Array, dtype: Any) -> Array:
     return result
 
 
-def lanes_for(matrix: Array) -> Lanes:
+def vector_size_for(matrix: Array) -> VectorSize:
     """The length of the vectors to read a padded matrix with.
 
-    It is twice `GROUP` if that divides a row, or else `GROUP`. Longer vectors would spill out of
+    It is twice `VECTOR_WIDTH` if that divides a row, or else `VECTOR_WIDTH`. Longer vectors would spill out of
     AVX2's registers.
     """
-    return (0,) if matrix.shape[1] % (2 * GROUP) else (0, 0)
+    return (0,) if matrix.shape[1] % (2 * VECTOR_WIDTH) else (0, 0)
 
 
 class _Vector(types.Type):
@@ -366,7 +368,7 @@ class _VectorModel(models.PrimitiveModel):
 @intrinsic
 def zero_vector(typing: Any, matrix: Any, lanes: Any) -> Any:
     """A vector of zeros, of the type that `load_vector` gives for the same arguments."""
-    vector_type = _Vector(matrix.dtype, GROUP * len(lanes))
+    vector_type = _Vector(matrix.dtype, VECTOR_WIDTH * len(lanes))
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return ir.Constant(context.get_value_type(vector_type), None)
@@ -377,7 +379,7 @@ def zero_vector(typing: Any, matrix: Any, lanes: Any) -> Any:
 @intrinsic
 def load_vector(typing: Any, matrix: Any, row: Any, column: Any, lanes: Any) -> Any:
     """Read a vector from ``matrix[row, column:]``. The matrix must be contiguous."""
-    vector_type = _Vector(matrix.dtype, GROUP * len(lanes))
+    vector_type = _Vector(matrix.dtype, VECTOR_WIDTH * len(lanes))
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.load(_vector_pointer(context, builder, matrix, args, vector_type), align=1)
@@ -410,7 +412,7 @@ def _vector_pointer(context: Any, builder: Any, matrix_type: Any, args: Any, vec
     return _pointer(context, builder, matrix_type, matrix, at, context.get_value_type(vector_type))
 
 
-def at_least(vector: Any, floor: Any) -> Any:
+def vector_max(vector: Any, floor: Any) -> Any:
     """The element-wise maximum of `vector` and `floor`."""
     return np.maximum(vector, floor)
 
@@ -444,7 +446,7 @@ _overload_for_vectors(operator.iadd, lambda builder, a, b: builder.fadd(a, b, fl
 _overload_for_vectors(operator.mul, lambda builder, a, b: builder.fmul(a, b, flags=["contract"]))
 _overload_for_vectors(operator.sub, lambda builder, a, b: builder.fsub(a, b))
 _overload_for_vectors(operator.truediv, lambda builder, a, b: builder.fdiv(a, b))
-_overload_for_vectors(at_least, lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
+_overload_for_vectors(vector_max, lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
 
 
 @intrinsic
@@ -458,7 +460,7 @@ def vector_sum(typing: Any, vector: Any) -> Any:
 
 
 @intrinsic
-def four_sums(typing: Any, first: Any, second: Any, third: Any, fourth: Any) -> Any:
+def vector_sum4(typing: Any, first: Any, second: Any, third: Any, fourth: Any) -> Any:
     """The `vector_sum` of each of four vectors, as a vector of four, in half the instructions of four calls."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -474,7 +476,7 @@ def _horizontal_sums(builder: Any, vectors: Sequence[Any]) -> Any:
     a round also joins them in pairs, so that the registers stay full.
     """
     partial_sums = [_add_groups(builder, vector) for vector in vectors]
-    half = GROUP // 2
+    half = VECTOR_WIDTH // 2
     while half:
         n_lanes = partial_sums[0].type.count
         if len(partial_sums) == 1:
@@ -490,16 +492,16 @@ def _horizontal_sums(builder: Any, vectors: Sequence[Any]) -> Any:
 
 
 def _add_groups(builder: Any, vector: Any) -> Any:
-    """Cut a vector into parts of `GROUP` elements, and emit their sum."""
-    starts = range(0, vector.type.count, GROUP)
-    groups = [_shuffle(builder, (vector, vector), range(start, start + GROUP)) for start in starts]
+    """Cut a vector into parts of `VECTOR_WIDTH` elements, and emit their sum."""
+    starts = range(0, vector.type.count, VECTOR_WIDTH)
+    groups = [_shuffle(builder, (vector, vector), range(start, start + VECTOR_WIDTH)) for start in starts]
     return reduce(builder.fadd, groups)
 
 
 @step
-def dot(left: Array, left_row: int, right: Array, right_row: int, lanes: Lanes) -> Any:
+def dot(left: Array, left_row: int, right: Array, right_row: int, lanes: VectorSize) -> Any:
     """The dot product of ``left[left_row]`` and ``right[right_row]``, for padded matrices of one width."""
-    size = GROUP * len(lanes)
+    size = VECTOR_WIDTH * len(lanes)
     products = load_vector(left, left_row, 0, lanes) * load_vector(right, right_row, 0, lanes)
     for column in range(size, left.shape[1], size):
         products += load_vector(left, left_row, column, lanes) * load_vector(right, right_row, column, lanes)

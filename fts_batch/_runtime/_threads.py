@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from fts_batch._runtime._jit import Array
-from fts_batch._runtime._process import import_late, thread_count
+from fts_batch._runtime._process import lazy_import, thread_count
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -44,7 +44,7 @@ def weighted_chunks(offsets: Array, size: int, max_rows: int = 1 << 16) -> list[
     return [slice(start, stop) for start, stop in itertools.pairwise(cuts)] or [slice(0, 0)]
 
 
-def fenceposts(offsets: Array, rows: slice) -> Array:
+def slice_offsets(offsets: Array, rows: slice) -> Array:
     """The part of `offsets` that bounds a slice of rows. It has one more item than there are rows."""
     return offsets[rows.start : rows.stop + 1]
 
@@ -52,7 +52,7 @@ def fenceposts(offsets: Array, rows: slice) -> Array:
 # Threads
 
 
-def in_threads(
+def parallel_map(
     work: Callable[[Item], Result],
     items: Sequence[Item],
     n_jobs: int | None,
@@ -61,10 +61,10 @@ def in_threads(
 ) -> list[Result]:
     """Map `work` over `items` on threads, and return the results in the items' order."""
     with thread_pool(n_jobs, len(items)) as pool_map:
-        return list(tracked(pool_map(work, items), len(items), progress, label))
+        return list(with_progress(pool_map(work, items), len(items), progress, label))
 
 
-def in_order(work: Callable[[Item], Result], items: Iterable[Item], n_jobs: int | None) -> Iterator[Result]:
+def parallel_imap(work: Callable[[Item], Result], items: Iterable[Item], n_jobs: int | None) -> Iterator[Result]:
     """Map `work` over `items` on threads, and yield the results in the items' order.
 
     This is for results that are too large to hold all at once: only one for each thread is computed ahead.
@@ -112,7 +112,7 @@ def _move_to_next_core() -> None:
 # Progress
 
 
-def tracked(items: Iterable[Item], total: int | None, progress: bool | None, label: str) -> Iterator[Item]:
+def with_progress(items: Iterable[Item], total: int | None, progress: bool | None, label: str) -> Iterator[Item]:
     """Yield `items`, and show a progress bar if `progress` is true.
 
     With ``progress=None``, the bar appears only in a terminal or a notebook, once the work has taken `_QUIET_SECONDS`.
@@ -128,7 +128,7 @@ def tracked(items: Iterable[Item], total: int | None, progress: bool | None, lab
                 progress = True
                 break
     if progress:
-        bar = import_late("tqdm").tqdm(remaining, desc=label, total=total, initial=n_done, leave=False)
+        bar = lazy_import("tqdm").tqdm(remaining, desc=label, total=total, initial=n_done, leave=False)
         remaining = iter(bar)
     yield from remaining
 

@@ -1,33 +1,33 @@
 """How is a folder saved safely?"""
 
-from fts_batch._storage._files import Location, PathLike, local_path, location_of, replacing
+from fts_batch._storage._files import Location, PathLike, atomic_write, local_path, location_of
 from fts_batch._storage._folders import (
     Draft,
-    Lazy,
-    Saved,
-    drafting,
+    LazyMapping,
+    SavedFolder,
     holds_saved_file,
     is_saved_folder,
     kind_of,
     load,
+    open_draft,
     require_writable,
     save,
 )
 
 __all__ = [
     "Draft",
-    "Lazy",
+    "LazyMapping",
     "Location",
     "PathLike",
-    "Saved",
-    "drafting",
+    "SavedFolder",
+    "atomic_write",
     "holds_saved_file",
     "is_saved_folder",
     "kind_of",
     "load",
     "local_path",
     "location_of",
-    "replacing",
+    "open_draft",
     "require_writable",
     "save",
 ]

@@ -19,8 +19,8 @@ from typing import Any, BinaryIO, TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from fts_batch._arrays import ArrayBuilder, buffers, entries_between, sorted_distinct
-from fts_batch._runtime import Array, cached_property, even_chunks, in_threads
+from fts_batch._arrays import ArrayBuilder, expand_ranges, sorted_unique, string_buffers
+from fts_batch._runtime import Array, cached_property, even_chunks, parallel_map
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -145,7 +145,7 @@ class SavedFile:
         self._check_buffer(_VALIDITY_BUFFER, rows // 8, rows // 8 + 1)
         if is_text:
             self._check_buffer(_STRING_OFFSET_BUFFER, 8 * rows, 8 * (rows + 2))
-            data, offsets = buffers(self._array)
+            data, offsets = string_buffers(self._array)
             starts = offsets[rows]
             ends = offsets[rows + 1]
             if ((starts < 0) | (starts > ends) | (ends > len(data))).any():
@@ -189,8 +189,8 @@ class SavedFile:
         has_bytes = starts < ends
         first_blocks = starts[has_bytes] // self._block_size
         last_blocks = (ends[has_bytes] - 1) // self._block_size
-        _, blocks = entries_between(first_blocks, last_blocks + 1)
-        blocks = sorted_distinct(blocks[~self._is_checked[blocks]])
+        _, blocks = expand_ranges(first_blocks, last_blocks + 1)
+        blocks = sorted_unique(blocks[~self._is_checked[blocks]])
         if (_block_checksums(self._content, blocks, self._block_size) != self._checksums[blocks]).any():
             raise DamagedError(f"{self.path} has been altered: its checksum does not match.")
         self._is_checked[blocks] = True
@@ -203,7 +203,7 @@ def _block_checksums(content: pa.Buffer, blocks: Array, block_size: int) -> Arra
         starts = (blocks[chunk] * block_size).tolist()
         return np.array([zlib.crc32(view[start : start + block_size]) for start in starts])
 
-    return np.concatenate(in_threads(checksum_chunk, even_chunks(len(blocks), _BLOCKS_PER_CHUNK), n_jobs=None))
+    return np.concatenate(parallel_map(checksum_chunk, even_chunks(len(blocks), _BLOCKS_PER_CHUNK), n_jobs=None))
 
 
 def _read_file(path: Path) -> pa.Buffer:
@@ -260,12 +260,12 @@ class DiskArrayBuilder(ArrayBuilder):
         if self._n_bytes > _HELD_BYTES:
             self._path.parent.mkdir(exist_ok=True)
             with _open_for_saving(self._path, "ab") as file:
-                in_memory = super().whole()  # This also empties the base class's list of pieces.
+                in_memory = super().finish()  # This also empties the base class's list of pieces.
                 file.write(np.ascontiguousarray(in_memory).data)
 
-    def whole(self) -> Array:
+    def finish(self) -> Array:
         if self._n_bytes <= _HELD_BYTES:
-            return super().whole()
+            return super().finish()
         content = _map_file(self._path)
         # Windows cannot delete a mapped file. Elsewhere, the file's space is freed when the map is.
         with contextlib.suppress(OSError):
@@ -318,7 +318,7 @@ def sync_folder(path: Path) -> None:
 
 
 @contextlib.contextmanager
-def replacing(path: Path, tidies: bool = True) -> Iterator[BinaryIO]:
+def atomic_write(path: Path, tidies: bool = True) -> Iterator[BinaryIO]:
     """Open a file that appears at `path` whole or not at all. The caller may close it.
 
     The bytes go to a temporary file, which takes the place and the permissions of `path` once it is on the disk. With

@@ -25,7 +25,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import pyarrow as pa
 
-from fts_batch._runtime import Array, in_threads
+from fts_batch._runtime import Array, parallel_map
 from fts_batch._storage._files import (
     DamagedError,
     DiskArrayBuilder,
@@ -53,7 +53,7 @@ _RETRY_SECONDS = (0.01, 0.1, 1)
 # Loading
 
 
-class Saved(NamedTuple):
+class SavedFolder(NamedTuple):
     """The contents of an open folder."""
 
     path: Path
@@ -65,13 +65,13 @@ class Saved(NamedTuple):
     @property
     def arrays(self) -> Mapping[str, pa.Array]:
         """Each file's array, which is checked in full when it is first asked for."""
-        return Lazy(self.files, lambda name: self.files[name].whole)
+        return LazyMapping(self.files, lambda name: self.files[name].whole)
 
     def numbers(self, name: str) -> Array:
         """One file's array in NumPy, checked in full."""
         return self.files[name].whole.to_numpy()
 
-    def part(self, prefix: str) -> "Saved":
+    def part(self, prefix: str) -> "SavedFolder":
         """The files whose names start with `prefix`, under their names without it."""
         files = {name.removeprefix(prefix): file for name, file in self.files.items() if name.startswith(prefix)}
         return self._replace(files=files)
@@ -85,7 +85,9 @@ class Saved(NamedTuple):
             raise DamagedError(f"{self.files[name].path} and the files beside it are not well-formed.")
 
 
-def load(path: PathLike, kind: str, restore: Callable[[Saved], Value], mmap: bool = True, check: bool = True) -> Value:
+def load(
+    path: PathLike, kind: str, restore: Callable[[SavedFolder], Value], mmap: bool = True, check: bool = True
+) -> Value:
     """Open a folder that holds a `kind`, such as "Index", and return the object that `restore` makes of it.
 
     Every file is checked first, except that without `check`, a large mapped folder is checked as it is read.
@@ -113,10 +115,12 @@ def load(path: PathLike, kind: str, restore: Callable[[Saved], Value], mmap: boo
     is_large = sum(file.n_bytes for file in files.values()) > _CHECKED_AT_ONCE
     is_lazy = mmap and is_large and not check
     if not is_lazy:
-        in_threads(lambda file: file.whole, list(files.values()), n_jobs=None)
+        parallel_map(lambda file: file.whole, list(files.values()), n_jobs=None)
     try:
         return restore(
-            Saved(path=path, fingerprint=data_folder.name, settings=manifest["settings"], files=files, is_lazy=is_lazy)
+            SavedFolder(
+                path=path, fingerprint=data_folder.name, settings=manifest["settings"], files=files, is_lazy=is_lazy
+            )
         )
     except DamagedError:
         raise
@@ -147,7 +151,7 @@ def _manifest_checksum(manifest: Mapping[str, Any]) -> int:
     return zlib.crc32(json.dumps(manifest, sort_keys=True).encode())
 
 
-class Lazy(Mapping[str, Value]):
+class LazyMapping(Mapping[str, Value]):
     """A mapping that calls `read` for a key's value when that is first asked for. It pickles as a plain dict."""
 
     def __init__(self, keys: Iterable[str], read: Callable[[str], Value]) -> None:
@@ -177,7 +181,7 @@ class Lazy(Mapping[str, Value]):
 
 def save(path: PathLike, kind: str, settings: Mapping[str, Any], arrays: Mapping[str, Any], overwrite: bool) -> str:
     """Save JSON settings and arrays as a folder, and return the fingerprint of the save."""
-    with drafting(path, kind, overwrite) as draft:
+    with open_draft(path, kind, overwrite) as draft:
         return draft.commit(settings, arrays)
 
 
@@ -201,7 +205,7 @@ class Draft:
             file_name = f"{name}.arrow"
             return file_name, write_array(self.folder / file_name, arrays[name])
 
-        files = dict(in_threads(write, list(arrays), n_jobs=None))
+        files = dict(parallel_map(write, list(arrays), n_jobs=None))
         shutil.rmtree(self.folder / _SCRATCH, ignore_errors=True)
 
         manifest = {
@@ -224,7 +228,7 @@ class Draft:
 
 
 @contextlib.contextmanager
-def drafting(path: PathLike, kind: str, overwrite: bool) -> Iterator[Draft]:
+def open_draft(path: PathLike, kind: str, overwrite: bool) -> Iterator[Draft]:
     """Lock a folder and give a `Draft`, which the caller must commit. The data of the previous save is then removed.
 
     If the caller fails before it commits, the draft is removed instead.

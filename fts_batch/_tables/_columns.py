@@ -14,8 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fts_batch._arrays import factorize, offsets_of
-from fts_batch._runtime import Array, brief, type_name
-from fts_batch._tables._errors import ColumnError, ColumnTypeError
+from fts_batch._runtime import Array, short_repr, type_name
 
 # A string for each row, or a list of strings for each row. Neither has nulls.
 Texts: TypeAlias = pa.LargeStringArray | pa.LargeListArray
@@ -27,6 +26,14 @@ _UUID_HYPHENS = [8, 12, 16, 20]  # A hyphen goes before each of these digits.
 
 
 # Choosing a column
+
+
+class ColumnError(ValueError):
+    """A column holds a value that cannot be used. The command line adds the file's name to such an error."""
+
+
+class ColumnTypeError(TypeError):
+    """A column holds values of the wrong type."""
 
 
 def column(frame: Any, name: Hashable, what: str, parameter: str | None, copy: bool = True) -> pd.Series:
@@ -58,13 +65,13 @@ def require_no_clash(
     added_names = set(added)
     clashes = [name for name in present if name in added_names]
     if clashes:
-        raise ValueError(f"{what} has a column {brief(clashes[0])} already, and so has the result. {remedy}")
+        raise ValueError(f"{what} has a column {short_repr(clashes[0])} already, and so has the result. {remedy}")
 
 
 def row_label(values: pd.Series, position: int) -> str:
     """Name a row for an error, by its label in the frame's index."""
     (label,) = values.index[position : position + 1].tolist()  # `tolist` gives a Python value, whose repr is plain.
-    return f"row {brief(label)}"
+    return f"row {short_repr(label)}"
 
 
 # Columns of text
@@ -125,10 +132,10 @@ def distinct_texts(values: pd.Series, n_jobs: int | None) -> tuple[Array, Texts]
     byte_lists = texts.cast(pa.large_list(pa.large_binary()))
     joined = pc.binary_join(byte_lists, pa.scalar(b"\xff", pa.large_binary()))
     codes, _ = factorize(joined, n_jobs)
-    return codes, texts.take(first_rows(codes))
+    return codes, texts.take(first_occurrences(codes))
 
 
-def first_rows(codes: Array) -> Array:
+def first_occurrences(codes: Array) -> Array:
     """The row where each code first occurs. The codes must be numbered in order of first appearance."""
     return np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))
 
@@ -191,10 +198,10 @@ def _is_text_item(item: Any, values: pd.Series, position: int) -> bool:
         return True
     where = f"Column {values.name!r}, {row_label(values, position)}"
     if isinstance(item, str):
-        raise ColumnError(f"{where}: {brief(item)} is not valid Unicode. Read the text in its right encoding.")
+        raise ColumnError(f"{where}: {short_repr(item)} is not valid Unicode. Read the text in its right encoding.")
     remedy = '.str.decode("utf-8")' if isinstance(item, bytes) else '.astype("string")'
     raise ColumnTypeError(
-        f"{where}: {brief(item)} is {type(item).__name__}, not text. "
+        f"{where}: {short_repr(item)} is {type(item).__name__}, not text. "
         f"Cells must be strings or lists of strings; convert the column with {remedy}."
     )
 
@@ -272,7 +279,7 @@ def _format_uuids(array: pa.Array) -> pa.Array:
 # Views and nested types. Polars makes string and list views, and few of Arrow's functions take them.
 
 
-def takable(frame: pd.DataFrame) -> pd.DataFrame:
+def frame_without_views(frame: pd.DataFrame) -> pd.DataFrame:
     """The frame with no Arrow views in any column, so that its rows can be selected."""
     # Keyed by number, since the names may not be unique.
     arrays = {index: without_views(values).array for index, (_, values) in enumerate(frame.items())}
@@ -287,21 +294,21 @@ def without_views(values: pd.Series) -> pd.Series:
     if not _contains_type(arrow_type, _is_view):
         return values
     chunks = values.array.__arrow_array__().chunks or [pa.nulls(0, arrow_type)]
-    return arrow_series(pa.chunked_array(map(laid_out, chunks)), like=values)
+    return arrow_series(pa.chunked_array(map(array_without_views, chunks)), like=values)
 
 
-def laid_out(array: pa.Array) -> pa.Array:
+def array_without_views(array: pa.Array) -> pa.Array:
     """The array with its views, at any depth, converted to ordinary strings and lists."""
 
     def convert_view(view: pa.Array) -> pa.Array:
         if is_list(view.type):
-            return _rebuild_lists(view, laid_out(view.flatten()))
+            return _rebuild_lists(view, array_without_views(view.flatten()))
         return view.cast(_TEXT if pa.types.is_string_view(view.type) else pa.large_binary())
 
-    return converted_inside(array, _is_view, convert_view)
+    return convert_nested(array, _is_view, convert_view)
 
 
-def converted_inside(
+def convert_nested(
     array: pa.Array, is_wanted: Callable[[pa.DataType], bool], convert: Callable[[pa.Array], pa.Array]
 ) -> pa.Array:
     """Apply `convert` to the parts of `array` whose type `is_wanted`, however deep they lie in nested types."""
@@ -310,7 +317,7 @@ def converted_inside(
         return array
     if is_wanted(arrow_type):
         return convert(array)
-    recurse = partial(converted_inside, is_wanted=is_wanted, convert=convert)
+    recurse = partial(convert_nested, is_wanted=is_wanted, convert=convert)
     if pa.types.is_dictionary(arrow_type):
         return pa.DictionaryArray.from_arrays(array.indices.cast(pa.int32()), recurse(array.dictionary))
     if pa.types.is_struct(arrow_type):

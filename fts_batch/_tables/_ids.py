@@ -11,9 +11,11 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from fts_batch._arrays import Hits, StringTable, gather, hash_strings, ranks, row_numbers, spans_of
-from fts_batch._runtime import Array, brief, cached_property, even_chunks, in_threads, one_of, type_name
+from fts_batch._arrays import Hits, StringTable, gather_strings, hash_strings, ranks, row_numbers, spans_of
+from fts_batch._runtime import Array, cached_property, check_choice, even_chunks, parallel_map, short_repr, type_name
 from fts_batch._tables._columns import (
+    ColumnError,
+    ColumnTypeError,
     column,
     decoded,
     dictionary_encoding,
@@ -24,7 +26,6 @@ from fts_batch._tables._columns import (
     to_arrow,
     without_views,
 )
-from fts_batch._tables._errors import ColumnError, ColumnTypeError
 from fts_batch._tables._libraries import indexed_by_id
 from fts_batch._tables._numbers import factors
 
@@ -106,7 +107,7 @@ class Ids:
         """The row number of each value, all of which must be known."""
         rows = self.find(values, n_jobs)
         if len(rows) and rows.min() < 0:
-            raise unknown_ids(without_views(values)[rows < 0], remedy, where)
+            raise unknown_ids_error(without_views(values)[rows < 0], remedy, where)
         return rows
 
     def take(self, rows: Array, n_jobs: int | None = 1) -> pd.Series:
@@ -117,9 +118,9 @@ class Ids:
             arrow_type = to_arrow(values).type
 
             def take_chunk(chunk: slice) -> pa.Array:
-                return gather(spans, rows[chunk]).cast(arrow_type)
+                return gather_strings(spans, rows[chunk]).cast(arrow_type)
 
-            chunks = in_threads(take_chunk, even_chunks(len(rows), _TAKE_CHUNK), n_jobs)
+            chunks = parallel_map(take_chunk, even_chunks(len(rows), _TAKE_CHUNK), n_jobs)
             taken = values.dtype.__from_arrow__(pa.chunked_array(chunks))
         else:
             taken = self.labels.take(rows)
@@ -166,12 +167,12 @@ def id_keys(values: pd.Series) -> Any:
     else:
         bad_row = _first_odd_row(values)
     raise ColumnTypeError(
-        f"Column {values.name!r} has the id {brief(values.iloc[bad_row])} in {row_label(values, bad_row)}. "
+        f"Column {values.name!r} has the id {short_repr(values.iloc[bad_row])} in {row_label(values, bad_row)}. "
         "Ids must be all text or all exact integers of 64 bits; convert them with .astype(str)."
     )
 
 
-def unknown_ids(unknown: pd.Series, remedy: str, where: str = "in the index") -> ValueError:
+def unknown_ids_error(unknown: pd.Series, remedy: str, where: str = "in the index") -> ValueError:
     """The error to raise for the `unknown` rows of a column of ids."""
     return ColumnError(
         f"Column {unknown.name!r} has unknown ids: {_show_first(unknown)} in {row_label(unknown, 0)} "
@@ -179,7 +180,7 @@ def unknown_ids(unknown: pd.Series, remedy: str, where: str = "in the index") ->
     )
 
 
-def joined_ids(parts: list[pd.Series]) -> pd.Series:
+def concat_ids(parts: list[pd.Series]) -> pd.Series:
     """Concatenate columns of ids. Integers of different types stay integers, where pandas would make floats."""
     parts = [decoded(part) for part in parts if len(part)] or parts[:1]
     if len({part.dtype for part in parts}) == 1 or any(part.hasnans for part in parts):
@@ -218,7 +219,7 @@ def _first_odd_row(values: pd.Series) -> int:
 
 def _show_first(values: pd.Series) -> str:
     """The first id, for an error. `tolist` gives a Python value, whose repr is plain."""
-    return brief(values.iloc[:1].tolist()[0])
+    return short_repr(values.iloc[:1].tolist()[0])
 
 
 # From users' ids to row numbers
@@ -232,7 +233,7 @@ def doc_ids(frame: pd.DataFrame, what: str, ids: Ids, doc: str | None) -> pd.Ser
 def pair_docs(pairs: pd.DataFrame, ids: Ids, doc: str | None, missing: str, n_jobs: int | None) -> Array:
     """The row number of each pair's document. With ``missing="nan"``, an unknown document gets -1."""
     values = column(pairs, ids.name if doc is None else doc, "pairs", "doc=", copy=False)
-    if one_of("missing", missing, ("raise", "nan")) == "nan":
+    if check_choice("missing", missing, ("raise", "nan")) == "nan":
         return ids.find(values, n_jobs)
     return ids.require(values, MISSING_REMEDY, n_jobs=n_jobs)
 
@@ -309,7 +310,7 @@ def rows_by_id(values: pd.Series | pd.DataFrame, name: str, ids: Ids, are_row_la
     labels = values.index
     if labels.has_duplicates:
         duplicates = labels[labels.duplicated()].tolist()
-        raise ValueError(f"{name} has the id {brief(duplicates[0])} twice. Drop one.")
+        raise ValueError(f"{name} has the id {short_repr(duplicates[0])} twice. Drop one.")
     is_unnamed = labels.name is None and labels.dtype.kind in "iu" and len(labels) > 0 and len(ids) > 0
     problem = f"{name} has an unnamed or default index, which may be row numbers and not ids. {by_id_remedy(ids)}"
     if is_unnamed and ids.is_text:
@@ -341,7 +342,7 @@ def run_frame(hits: Hits, qids: Ids, ids: Ids, n_jobs: int | None = 1) -> pd.Dat
     if len(set(names)) < len(names):
         raise ValueError(f"A run would have the columns {names}. Give the id column or the qid another name.")
     n_threads = n_jobs if len(hits.docs) > _MANY_HITS else 1
-    queries, hit_ranks = in_threads(lambda compute: compute(hits.indptr), [row_numbers, ranks], n_threads)
+    queries, hit_ranks = parallel_map(lambda compute: compute(hits.indptr), [row_numbers, ranks], n_threads)
     columns = {
         qids.name: qids.take(queries, n_jobs),
         ids.name: ids.take(hits.docs, n_jobs),

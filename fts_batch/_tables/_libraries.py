@@ -231,7 +231,7 @@ def indexed_by_id(values: Any, id_name: Any) -> Any:
     return values
 
 
-def for_rows(rows: Any, result: Any, prefix: str = "", copied: Collection[Any] = ()) -> Any:
+def attach_to_rows(rows: Any, result: Any, prefix: str = "", copied: Collection[Any] = ()) -> Any:
     """Return a `result` that has a value for each of the user's `rows`, joined to them if they have no fixed order.
 
     A DuckDB relation runs its query again at each use, so bare values could land on other rows. When joined, the
@@ -257,7 +257,7 @@ def _is_unordered(rows: Any) -> bool:
     return bool(getattr(rows, "attrs", {}).get(_HAS_NO_ORDER))
 
 
-def beside_pairs(queries: pd.Series, docs: pd.Series, parts: pd.DataFrame) -> pd.DataFrame:
+def with_pair_columns(queries: pd.Series, docs: pd.Series, parts: pd.DataFrame) -> pd.DataFrame:
     """Put the query and the document of a pair in front of each row of `parts`, which has several rows for a pair.
 
     `parts` is indexed by the row number of the pair. A query may be long, so its rows share one copy of it, in the way

@@ -16,15 +16,14 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fts_batch._runtime import LARGEST_PARAMETER, Array, brief
-from fts_batch._tables._columns import column, decoded, is_strings, row_label
-from fts_batch._tables._errors import ColumnError, ColumnTypeError
+from fts_batch._runtime import LARGEST_PARAMETER, Array, short_repr
+from fts_batch._tables._columns import ColumnError, ColumnTypeError, column, decoded, is_strings, row_label
 
 # Gives the words that place a row in an error, such as " in row 3".
 DescribeRow: TypeAlias = Callable[[int], str]
 
 # How R, NumPy, SQL and spreadsheets write a missing number, in lower case.
-MISSING = ["", "na", "nan", "null", "none", "n/a", "#n/a", "<na>", "nat"]
+NA_STRINGS = ["", "na", "nan", "null", "none", "n/a", "#n/a", "<na>", "nat"]
 # The types that text may be inferred to have, the narrowest first.
 CELL_TYPES = (pa.int64(), pa.uint64(), pa.float64(), pa.date32(), pa.timestamp("us"), pa.timestamp("us", "UTC"))
 
@@ -123,7 +122,7 @@ def as_floats(values: pd.Series, source: Any, gaps: bool = True) -> pd.Series:
         cells = cells.mask(cells.str.lower().eq(word).fillna(False), digit)
     is_parsed = np.ones(len(cells), bool)
     if gaps:
-        is_parsed = ~cells.fillna("").str.lower().isin(MISSING).to_numpy(bool)
+        is_parsed = ~cells.fillna("").str.lower().isin(NA_STRINGS).to_numpy(bool)
     floats = np.full(len(cells), np.nan)
     floats[is_parsed] = as_numbers(cells[is_parsed], source).to_numpy(float)
     return pd.Series(floats, values.index, name=values.name)
@@ -140,7 +139,7 @@ def cell_types(cells: pa.Array, among: Iterable[pa.DataType] = CELL_TYPES) -> li
 
 def parsed_cells(cells: pa.Array, kind: pa.DataType) -> pa.Array | None:
     """Parse texts as numbers or dates of the type `kind`, or return None if that would lose or guess anything."""
-    texts = given_cells(cells)
+    texts = strip_cells(cells)
     is_numeric = pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
     if is_numeric and not _are_plain_numbers(texts):
         return None
@@ -155,10 +154,10 @@ def parsed_cells(cells: pa.Array, kind: pa.DataType) -> pa.Array | None:
     return values
 
 
-def given_cells(cells: pa.Array) -> pa.Array:
+def strip_cells(cells: pa.Array) -> pa.Array:
     """Strip the white space around texts, and put null for each word that stands for a missing value."""
     texts = pc.utf8_trim_whitespace(cells)
-    is_missing = pc.is_in(pc.utf8_lower(texts), pa.array(MISSING, texts.type))
+    is_missing = pc.is_in(pc.utf8_lower(texts), pa.array(NA_STRINGS, texts.type))
     return pc.if_else(is_missing, None, texts)
 
 
@@ -249,7 +248,7 @@ class _QuantityParser:
         encoded = pc.utf8_lower(pc.utf8_trim_whitespace(cells)).dictionary_encode()
         self._codes = encoded.indices
         self._distinct = encoded.dictionary
-        self._is_missing = np.asarray(pc.is_in(self._distinct, pa.array(MISSING, cells.type)))
+        self._is_missing = np.asarray(pc.is_in(self._distinct, pa.array(NA_STRINGS, cells.type)))
         self._first_present = int(self._is_missing.argmin())
 
     def parse(self) -> pa.Array:
@@ -299,5 +298,5 @@ class _QuantityParser:
         invalid = np.flatnonzero(~np.asarray(is_valid) & ~self._is_missing)
         if len(invalid):
             row = pc.index(self._codes, int(invalid[0])).as_py()
-            cell = brief(self._cells[row].as_py())
+            cell = short_repr(self._cells[row].as_py())
             raise ValueError(f"Numbers or dates are needed in {self._what}: {cell}{self._describe_row(row)} {problem}")

@@ -11,15 +11,17 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from fts_batch._arrays import Rows, factorize, offsets_of, row_codes, row_numbers
-from fts_batch._runtime import LARGEST_PARAMETER, Array, brief, type_name
+from fts_batch._arrays import Rows, factorize, factorize_rows, offsets_of, row_numbers
+from fts_batch._runtime import LARGEST_PARAMETER, Array, short_repr, type_name
 from fts_batch._tables._columns import (
+    ColumnError,
+    ColumnTypeError,
     Texts,
     arrow_series,
     column,
     decoded,
     distinct_texts,
-    first_rows,
+    first_occurrences,
     is_list,
     list_offsets,
     map_as_lists,
@@ -28,7 +30,6 @@ from fts_batch._tables._columns import (
     to_arrow,
     without_views,
 )
-from fts_batch._tables._errors import ColumnError, ColumnTypeError
 from fts_batch._tables._ids import Ids, require_plain_iterable
 from fts_batch._tables._numbers import factors
 
@@ -44,7 +45,7 @@ _CONVERSION_ERRORS = (pa.ArrowException, TypeError, ValueError, OverflowError)
 
 def read_queries(queries: Queries, query: str, qid: str) -> tuple[Ids, pd.Series]:
     """The id and the cell of each query."""
-    if lists_terms(queries, query):
+    if is_term_frame(queries, query):
         return _read_term_frame(queries, query, qid)
     cells = query_texts(queries, query)
     if isinstance(queries, pd.DataFrame):
@@ -56,7 +57,7 @@ def read_queries(queries: Queries, query: str, qid: str) -> tuple[Ids, pd.Series
 
 def query_cells(queries: Queries, query: str, qid: str) -> pd.Series:
     """The cell of each query, for callers that need no ids."""
-    if lists_terms(queries, query):
+    if is_term_frame(queries, query):
         _, cells = _read_term_frame(queries, query, qid)
         return cells
     return query_texts(queries, query)
@@ -81,13 +82,13 @@ def query_rows(queries: Queries, cells: pd.Series, query: str, qid: str) -> pd.D
     """The user's own columns, with a row for each of `cells`. A query with a row for each term keeps its first row."""
     if not isinstance(queries, pd.DataFrame):
         return cells.to_frame()
-    if not lists_terms(queries, query):
+    if not is_term_frame(queries, query):
         return queries
     other_columns = queries.drop(columns=["term", "weight"])
     return other_columns[~queries[qid].duplicated().to_numpy()]
 
 
-def lists_terms(queries: Any, query: str) -> bool:
+def is_term_frame(queries: Any, query: str) -> bool:
     """Whether `queries` is a frame with a row for each weighted term, and not for each query."""
     names = list(getattr(queries, "columns", ()))
     return query not in names and "term" in names
@@ -110,7 +111,7 @@ def _read_term_frame(frame: Any, query: str, qid: str) -> tuple[Ids, pd.Series]:
     query_codes, _ = pd.factorize(qids, use_na_sentinel=False)
     order = np.argsort(query_codes, kind="stable")
     cells = weighted_terms(offsets_of(np.bincount(query_codes)), terms.take(order), weights[order])
-    return Ids(qids.iloc[first_rows(query_codes)]), arrow_series(cells).rename(query)
+    return Ids(qids.iloc[first_occurrences(query_codes)]), arrow_series(cells).rename(query)
 
 
 # From a column of cells to Arrow
@@ -161,7 +162,7 @@ def _convert_weighted(cells: pd.Series) -> pa.LargeListArray:
     except _CONVERSION_ERRORS as error:
         row = _first_unconvertible_row(cells) if cells.dtype == object else 0
         raise ColumnTypeError(
-            f"Column {cells.name!r}, {row_label(cells, row)}: {brief(cells.iloc[row])} is not weighted terms, "
+            f"Column {cells.name!r}, {row_label(cells, row)}: {short_repr(cells.iloc[row])} is not weighted terms, "
             'as the column\'s other cells are. Each must map text to numbers, as in {"oak": 1.5}.'
         ) from error
 
@@ -227,7 +228,7 @@ def _require_valid_terms(lists: pa.LargeListArray, cells: pd.Series) -> None:
         row = int(row_numbers(lists.offsets.to_numpy())[entry])
         raise ColumnError(
             f"Column {cells.name!r}, {row_label(cells, row)}: "
-            f"the term {brief(terms[entry].as_py())} has the weight {weights[entry]}. "
+            f"the term {short_repr(terms[entry].as_py())} has the weight {weights[entry]}. "
             f"Terms must be text, with weights from 0 to {LARGEST_PARAMETER:g}: drop or clip the others."
         )
 
@@ -245,13 +246,13 @@ def distinct_cells(cells: pd.Series, n_jobs: int | None) -> tuple[Array, Texts]:
     if cells.dtype == object:
         identities = np.fromiter(map(id, cells.to_numpy()), np.int64, len(cells))
         codes, _ = pd.factorize(identities)
-        return codes, cell_array(cells.iloc[first_rows(codes)])
+        return codes, cell_array(cells.iloc[first_occurrences(codes)])
     lists = cell_array(cells)
     terms, weights = lists.flatten().flatten()
     term_codes, _ = factorize(terms, n_jobs)
     matrix = Rows(indptr=offsets_of(np.diff(lists.offsets)), indices=term_codes, data=weights.to_numpy())
-    codes = row_codes(matrix).astype(np.int64)
-    return codes, lists.take(first_rows(codes))
+    codes = factorize_rows(matrix).astype(np.int64)
+    return codes, lists.take(first_occurrences(codes))
 
 
 def distinct_documents(frame: pd.DataFrame, fields: list[str], n_jobs: int | None) -> tuple[Array, pd.DataFrame]:
@@ -261,5 +262,5 @@ def distinct_documents(frame: pd.DataFrame, fields: list[str], n_jobs: int | Non
     for cells in columns.values():
         field_codes, distinct = distinct_cells(cells, n_jobs)
         codes, _ = pd.factorize(codes * len(distinct) + field_codes)
-    documents = pd.DataFrame(columns).iloc[first_rows(codes)]
+    documents = pd.DataFrame(columns).iloc[first_occurrences(codes)]
     return codes, documents.reset_index(drop=True).rename_axis("document")

@@ -12,19 +12,18 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fts_batch._arrays import Groups, Within, pair_keys, places_in, sorted_distinct
-from fts_batch._runtime import Array, brief
-from fts_batch._tables._columns import arrow_series, column, to_arrow
-from fts_batch._tables._errors import ColumnTypeError
+from fts_batch._arrays import Groups, Within, find_indices, pair_keys, sorted_unique
+from fts_batch._runtime import Array, short_repr
+from fts_batch._tables._columns import ColumnTypeError, arrow_series, column, to_arrow
 from fts_batch._tables._ids import Ids
 from fts_batch._tables._libraries import answers_in_arrow, copy_to_arrow
 from fts_batch._tables._numbers import NAIVE_DATES, ZONED_DATES, DescribeRow, as_floats, read_quantities
 
 # An argument that chooses columns: a name, several names, True for all, or None or False for none.
-Columns: TypeAlias = str | Iterable[str] | bool | None
+ColumnSelection: TypeAlias = str | Iterable[str] | bool | None
 
 
-class Stored:
+class StoredColumns:
     """An index's stored columns. Each of `columns` is an Arrow array, or a saved file that holds one.
 
     A method's `parameter` is the user's argument that named the column, for errors.
@@ -37,17 +36,17 @@ class Stored:
         self._sorted: dict[str, SortedColumn] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Stored, ({name: self.array(name) for name in self.names},)
+        return StoredColumns, ({name: self.array(name) for name in self.names},)
 
-    def chosen(self, names: Columns, parameter: str) -> list[str]:
+    def resolve_names(self, names: ColumnSelection, parameter: str) -> list[str]:
         """The names that an argument stands for, all of which must be stored."""
         listed = column_names(names, self.names, parameter)
         unknown = [name for name in listed if name not in self._columns]
         if unknown:
             alternative = ", or name one of those" if self.names else ""
             raise ValueError(
-                f"{parameter} names {brief(unknown[0])}, but the index stores {self.names or 'no column'}. "
-                f"Build it with store={brief([*self.names, unknown[0]])} (--store){alternative}."
+                f"{parameter} names {short_repr(unknown[0])}, but the index stores {self.names or 'no column'}. "
+                f"Build it with store={short_repr([*self.names, unknown[0]])} (--store){alternative}."
             )
         return listed
 
@@ -67,7 +66,7 @@ class Stored:
         It has pandas's usual type unless that would lose something, as it would for integers or booleans with nulls
         and for nested values. Those stay in Arrow.
         """
-        (name,) = self.chosen(name, parameter)
+        (name,) = self.resolve_names(name, parameter)
         array = self.array(name, rows)
         has_no_nan = pa.types.is_integer(array.type) or array.type == pa.bool_()
         if (has_no_nan and self._columns[name].null_count) or pa.types.is_nested(array.type):
@@ -89,31 +88,31 @@ class Stored:
 
     def groups(self, names: list[str], parameter: str) -> "StoredGroups":
         """The documents grouped by their values in some columns. The result is cached."""
-        key = tuple(self.chosen(names, parameter))
+        key = tuple(self.resolve_names(names, parameter))
         if key not in self._groups:
             self._groups[key] = StoredGroups({name: self.array(name) for name in names}, parameter)
         return self._groups[key]
 
-    def in_order(self, name: str, ids: Ids) -> "SortedColumn":
+    def sorted_column(self, name: str, ids: Ids) -> "SortedColumn":
         """The documents ranked by their values in one column. The result is cached."""
 
         def describe_row(row: int) -> str:
             (doc_id,) = ids.take(np.array([row])).tolist()
-            return f" of the document {brief(doc_id)}"
+            return f" of the document {short_repr(doc_id)}"
 
-        self.chosen(name, "between")  # Raises if the column is not stored.
+        self.resolve_names(name, "between")  # Raises if the column is not stored.
         if name not in self._sorted:
             self._sorted[name] = SortedColumn(name, self.array(name), describe_row)
         return self._sorted[name]
 
 
-def column_names(names: Columns, every: Iterable[Any], parameter: str) -> list[Any]:
+def column_names(names: ColumnSelection, every: Iterable[Any], parameter: str) -> list[Any]:
     """The names that an argument stands for, without duplicates. True stands for `every` name."""
     if names is None or isinstance(names, bool):
         return list(every) if names else []
     listed = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
     if isinstance(names, Mapping) or not all(isinstance(name, str) for name in listed):
-        raise TypeError(f"{parameter} must be a column's name, a list of names or True; got {brief(names)}.")
+        raise TypeError(f"{parameter} must be a column's name, a list of names or True; got {short_repr(names)}.")
     return list(dict.fromkeys(listed))
 
 
@@ -126,7 +125,7 @@ def to_store(frame: pd.DataFrame, names: list[Any], what: str = "docs", paramete
     for name in names:
         values = column(frame, name, what, parameter)
         if not isinstance(name, str):
-            raise ColumnTypeError(f"Column {brief(name)} cannot be stored, since its name is not text. Rename it.")
+            raise ColumnTypeError(f"Column {short_repr(name)} cannot be stored, since its name is not text. Rename it.")
         try:
             array = copy_to_arrow(frame, values)
         except (pa.ArrowException, TypeError, ValueError, OverflowError) as error:
@@ -148,9 +147,9 @@ def _in_stored_layout(array: pa.Array) -> pa.Array:
     return array.cast(pa.large_string()) if array.type == pa.string() else array
 
 
-def joined_stores(parts: list[pa.Table]) -> Stored:
+def concat_stored(parts: list[pa.Table]) -> StoredColumns:
     """Concatenate tables that have the same columns, whose types may differ."""
-    return Stored({name: _concat_column(name, [part[name] for part in parts]) for name in parts[0].column_names})
+    return StoredColumns({name: _concat_column(name, [part[name] for part in parts]) for name in parts[0].column_names})
 
 
 def _concat_column(name: str, pieces: list[pa.ChunkedArray]) -> pa.Array:
@@ -198,8 +197,8 @@ class StoredGroups:
         for name, array in columns.items():
             self._values[name] = _sorted_values(array, name, parameter)
             keys = self._group_keys(codes, array, name)
-            self._keys[name] = sorted_distinct(keys[keys >= 0])
-            codes = places_in(self._keys[name], keys)
+            self._keys[name] = sorted_unique(keys[keys >= 0])
+            codes = find_indices(self._keys[name], keys)
             n_groups = len(self._keys[name])
         self.groups = Groups(codes, n_groups)
 
@@ -207,7 +206,7 @@ class StoredGroups:
         """Find each query's group, by the columns of the same names in the queries' `table`."""
         codes = np.zeros(len(table), np.int64)
         for name, known_keys in self._keys.items():
-            codes = places_in(known_keys, self._group_keys(codes, table[name], name))
+            codes = find_indices(known_keys, self._group_keys(codes, table[name], name))
         return Within(self.groups, codes)
 
     def _group_keys(self, codes: Array, values: Any, name: str) -> Array:
@@ -279,8 +278,8 @@ class SortedColumn:
         self._kind = quantities.kind
         self._ticks_per_second = quantities.ticks_per_second
         self._sorted_values, value_ranks = np.unique(quantities.values, return_inverse=True)
-        self.places = np.full(len(array), -1, np.int32)
-        self.places[quantities.is_present] = value_ranks
+        self.ranks = np.full(len(array), -1, np.int32)
+        self.ranks[quantities.is_present] = value_ranks
 
     def bounds(self, given: pa.Array, is_high: bool, what: str, label: DescribeRow) -> Array:
         """Turn the `given` low or high ends of inclusive ranges of values into the ends of half-open ranges of ranks.

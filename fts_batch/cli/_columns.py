@@ -9,20 +9,20 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fts_batch._runtime import brief
+from fts_batch._runtime import short_repr
 from fts_batch._tables import (
     CELL_TYPES,
-    MISSING,
+    NA_STRINGS,
     ColumnError,
     Ids,
     arrow_series,
     as_floats,
     cell_types,
     decoded,
-    given_cells,
     holds_text,
     parsed_cells,
     row_label,
+    strip_cells,
 )
 from fts_batch.io import FileBatch, matching_names
 
@@ -35,7 +35,7 @@ def stored_names(index: Any, names: list[str] | bool | None, option: str) -> lis
     """The index's stored columns that an option names. Names match as those of a file's columns do."""
     if isinstance(names, list):
         names = [(matching_names(index.stored, name) or [name])[0] for name in names]
-    return index.reader.stored.chosen(names, option)
+    return index.reader.stored.resolve_names(names, option)
 
 
 def stored_name(index: Any, name: str, option: str) -> str:
@@ -102,7 +102,7 @@ def as_comparable(values: pd.Series, arrow_type: pa.DataType, source: Any) -> pd
         as_floats(values, source)  # This raises an error that names the row of any cell that is no number.
         return _as_integer_ids(values, is_unsigned=arrow_type == pa.uint64())
     elif not pa.types.is_binary(arrow_type):
-        is_missing = values.astype("string").str.strip().str.lower().isin(MISSING)
+        is_missing = values.astype("string").str.strip().str.lower().isin(NA_STRINGS)
         values = values.mask(is_missing)
         if isinstance(arrow_type, pa.ExtensionType) and arrow_type.extension_name == "pandas.period":
             periods = values.astype("string").astype(arrow_type.to_pandas_dtype())
@@ -126,7 +126,7 @@ def infer_types(batches: Iterable[FileBatch], excluded: Collection[str]) -> dict
                 possible_types[key] = []
             elif is_untyped and candidates:
                 possible_types[key] = cell_types(cells, candidates)
-                if key not in has_values and len(given_cells(cells).drop_null()):
+                if key not in has_values and len(strip_cells(cells).drop_null()):
                     has_values.add(key)
         are_all_text = possible_types.keys() >= batch.found.keys() and not any(possible_types.values())
         if are_all_text:
@@ -157,8 +157,8 @@ def parse_as(values: pd.Series, arrow_type: pa.DataType) -> pd.Series:
     row = bisect.bisect(range(len(cells)), False, key=fails_by)
     expected = "dates or times, such as 2025-12-31" if pa.types.is_temporal(arrow_type) else "numbers, such as 1299.5"
     raise ColumnError(
-        f"Column {values.name!r}, {row_label(values, row)}: {brief(cells[row].as_py())} does not fit the index, which "
-        f"holds {expected} ({arrow_type}). Correct it. "
+        f"Column {values.name!r}, {row_label(values, row)}: {short_repr(cells[row].as_py())} does not fit the index, "
+        f"which holds {expected} ({arrow_type}). Correct it. "
         "If the column is text, index all the documents again with --as-text."
     )
 

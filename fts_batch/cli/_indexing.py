@@ -15,17 +15,17 @@ import pyarrow as pa
 
 import fts_batch as fts
 from fts_batch._kinds import KINDS
-from fts_batch._runtime import brief, warn
+from fts_batch._runtime import short_repr, warn
 from fts_batch._storage import kind_of, require_writable
 from fts_batch._tables import (
     ColumnError,
     Ids,
     cell_types,
     column,
-    given_cells,
-    joined_ids,
+    concat_ids,
     require_no_clash,
     row_label,
+    strip_cells,
     to_arrow,
 )
 from fts_batch.cli import _options
@@ -41,7 +41,7 @@ from fts_batch.cli._pipeline import (
     uses_cluster,
 )
 from fts_batch.cli._scorers import MODEL_OPTIONS, model_options, open_index, scorer_from_options, scorer_source
-from fts_batch.index import ScorerMaker, stored_scorers, update_saved
+from fts_batch.index import ScorerFactory, stored_scorers, update_saved
 from fts_batch.io import (
     MARKDOWN_FIELDS,
     FileBatch,
@@ -158,10 +158,10 @@ def _lexical_scorer_makers(source: Source, n_jobs: int | None) -> list[Callable[
 
 
 def _build_shards(frames: Iterable[pd.DataFrame], shard_size: int, n_workers: int, **settings: Any) -> Any:
-    """Only about one shard for each worker is in flight, which bounds the memory. `settings` go to `build_with`."""
-    from fts_batch.distributed import ShardWriter, Summary, build_with, current_client, merged
+    """Only about one shard for each worker is in flight, which bounds the memory. `settings` go to `build_sharded`."""
+    from fts_batch.distributed import ShardSummary, ShardWriter, build_sharded, current_client, merge_summaries
 
-    def write_all(write_shard: ShardWriter) -> Summary:
+    def write_all(write_shard: ShardWriter) -> ShardSummary:
         pending = deque[Any]()
         summaries = []
         for frame in _frames_of_size(frames, shard_size):
@@ -169,9 +169,9 @@ def _build_shards(frames: Iterable[pd.DataFrame], shard_size: int, n_workers: in
             if len(pending) > n_workers:
                 summaries.append(pending.popleft().result())
         summaries += [future.result() for future in pending]
-        return merged(summaries)
+        return merge_summaries(summaries)
 
-    return build_with(write_all, **settings)
+    return build_sharded(write_all, **settings)
 
 
 def _frames_of_size(frames: Iterable[pd.DataFrame], n_rows: int) -> Iterator[pd.DataFrame]:
@@ -299,13 +299,13 @@ def update(index: str, docs: tuple[str, ...], rows: tuple[str, ...], **options: 
                 n_read += len(frame)
                 yield frame
 
-    def changes(old: fts.Index) -> tuple[Any, pd.Series | None, list[ScorerMaker]]:
+    def changes(old: fts.Index) -> tuple[Any, pd.Series | None, list[ScorerFactory]]:
         nonlocal n_dropped
         ids = old.reader.ids
         id_column = options["id_column"] or str(ids.name)
         dropped = None
         if rows:
-            dropped = joined_ids([_read_dropped(source, id_column, ids, options) for source in rows])
+            dropped = concat_ids([_read_dropped(source, id_column, ids, options) for source in rows])
             n_dropped = dropped.nunique()
         added = read_all_added(old, id_column) if docs else None
         return added, dropped, _scorers_to_store_again(old, options["n_jobs"])
@@ -361,7 +361,7 @@ def _implied_types(stored: dict[str, pa.Array]) -> dict[str, pa.DataType]:
     implied = {}
     for name, array in stored.items():
         may_be_parsed = array.type == pa.large_string() and cell_types(array[:_TYPE_SAMPLE_ROWS])
-        if may_be_parsed and len(given_cells(array).drop_null()):
+        if may_be_parsed and len(strip_cells(array).drop_null()):
             types = cell_types(array)
             if types:
                 implied[name] = types[0]
@@ -382,15 +382,15 @@ def _checked_ids(values: pd.Series, ids: Ids) -> pd.Series:
     if is_lost.any():
         row = int(is_lost.argmax())
         raise ColumnError(
-            f"Column {values.name!r} has the id {brief(values.iloc[row])} in {row_label(values, row)}, but the "
+            f"Column {values.name!r} has the id {short_repr(values.iloc[row])} in {row_label(values, row)}, but the "
             "index's ids are integers. Correct it, or index all the documents again with text ids."
         )
     return converted
 
 
-def _scorers_to_store_again(old: Any, n_jobs: int | None) -> list[ScorerMaker]:
+def _scorers_to_store_again(old: Any, n_jobs: int | None) -> list[ScorerFactory]:
     """The scorers whose postings the index holds, as far as they can be built from their labels."""
-    makers: list[ScorerMaker] = []
+    makers: list[ScorerFactory] = []
     for label in stored_scorers(old.reader.contents.saved):
         kind = label["kind"]
         params = label["params"]

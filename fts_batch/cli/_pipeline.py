@@ -17,7 +17,7 @@ import pandas as pd
 import pyarrow as pa
 
 from fts_batch._runtime import Array, import_extra
-from fts_batch._tables import ColumnError, ColumnTypeError, Ids, as_floats, require_no_clash, unknown_ids
+from fts_batch._tables import ColumnError, ColumnTypeError, Ids, as_floats, require_no_clash, unknown_ids_error
 from fts_batch.cli._columns import as_index_ids, as_text
 from fts_batch.cli._options import OptionValues
 from fts_batch.io import (
@@ -197,7 +197,7 @@ class PairReader:
             doc_ids = as_index_ids(frame[doc], self._ids)
             is_unknown = self._ids.find(doc_ids) < 0
             if is_unknown.any():
-                raise unknown_ids(frame[doc][is_unknown].rename(batch.found[doc]), "Drop those rows.")
+                raise unknown_ids_error(frame[doc][is_unknown].rename(batch.found[doc]), "Drop those rows.")
         columns = {name: as_floats(frame[name], batch.path, gaps=name not in self._required) for name in self._numeric}
         columns["query"] = as_text(frame["query"])
         columns[doc] = doc_ids

@@ -20,7 +20,7 @@ from fts_batch._tables import (
     read_queries,
     require_no_clash,
     to_arrow,
-    unknown_ids,
+    unknown_ids_error,
 )
 from fts_batch.cli import _options
 from fts_batch.cli._columns import as_comparable, as_index_ids, as_text, stored_name, stored_names, stored_types
@@ -169,7 +169,7 @@ def score(index: str, pairs: str, out: str | None, missing: str, name: str, **op
         if is_unknown.any():
             unknown = as_read[doc][is_unknown].rename(batch.found[doc])
             if missing == "raise":
-                raise unknown_ids(unknown, "Drop them, or pass --missing nan.")
+                raise unknown_ids_error(unknown, "Drop them, or pass --missing nan.")
             n_unknown += len(unknown)
             unknown_example = unknown.iloc[:1].tolist()[0]
 

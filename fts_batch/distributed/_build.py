@@ -18,10 +18,18 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fts_batch._arrays import unify
-from fts_batch._runtime import Array, brief, flag, type_name
-from fts_batch._storage import Draft, PathLike, Saved, drafting, load, local_path, save
-from fts_batch._tables import ColumnError, Columns, ColumnTypeError, column, column_names, joined_stores, labels_to_save
+from fts_batch._arrays import merge_vocabularies
+from fts_batch._runtime import Array, check_flag, short_repr, type_name
+from fts_batch._storage import Draft, PathLike, SavedFolder, load, local_path, open_draft, save
+from fts_batch._tables import (
+    ColumnError,
+    ColumnSelection,
+    ColumnTypeError,
+    column,
+    column_names,
+    concat_stored,
+    labels_to_save,
+)
 from fts_batch.distributed._cluster import (
     compute,
     dask_dataframe,
@@ -35,11 +43,11 @@ from fts_batch.distributed._sharded import POSTINGS, SHARDED, Shard, ShardedInde
 from fts_batch.index import (
     CorpusStats,
     Index,
-    ScorerMaker,
+    ScorerFactory,
     field_names,
     reopen,
     require_made_on,
-    scorer_makers,
+    scorer_factories,
     scorers_to_save,
     stored_to_save,
 )
@@ -80,10 +88,10 @@ def build_index(
     *,
     id_column: str,
     analyzer: Analyzer | None = None,
-    store: Columns = None,
+    store: ColumnSelection = None,
     positions: bool = False,
     overwrite: bool = False,
-    scorers: Iterable[ScorerMaker] = (BM25F,),
+    scorers: Iterable[ScorerFactory] = (BM25F,),
     n_jobs: int | None = 1,
 ) -> ShardedIndex:
     """Index a Dask DataFrame, a shard for each partition, into a folder that all the workers share.
@@ -106,7 +114,7 @@ def build_index(
         summaries = [task(write, partition) for partition in partitions]
         return compute([tree_reduce(merge_summaries, summaries)])[0]
 
-    return build_with(
+    return build_sharded(
         write_all,
         fields,
         path,
@@ -120,7 +128,7 @@ def build_index(
     )
 
 
-def build_with(
+def build_sharded(
     write_all: Callable[[ShardWriter], ShardSummary],
     fields: list[str],
     path: PathLike,
@@ -128,22 +136,22 @@ def build_with(
     analyzer: Analyzer,
     overwrite: bool,
     n_jobs: int | None,
-    store: Columns = None,
+    store: ColumnSelection = None,
     positions: bool = False,
-    scorers: Iterable[ScorerMaker] = (),
+    scorers: Iterable[ScorerFactory] = (),
 ) -> ShardedIndex:
     """`build_index` for a caller that sends the documents to the workers itself.
 
     `write_all` is given the function that writes a frame as a shard. It must call that on each frame, and return the
     merged summaries.
     """
-    makers = scorer_makers(scorers)
-    with drafting(local_path(path).absolute(), SHARDED, overwrite) as draft:
+    makers = scorer_factories(scorers)
+    with open_draft(local_path(path).absolute(), SHARDED, overwrite) as draft:
         build_options = {
             "id_column": id_column,
             "analyzer": analyzer,
             "store": store,
-            "positions": flag("positions", positions),
+            "positions": check_flag("positions", positions),
             "n_jobs": n_jobs,
         }
         corpus = write_all(partial(_write_shard, draft.folder, fields, build_options))
@@ -174,13 +182,13 @@ def _write_shard(folder: Path, fields: list[str], build_options: dict[str, Any],
     shard = Shard(
         folder=name, fingerprint=fingerprint, n_docs=len(index), n_entries=int(terms.doc_freq.sum()), postings=""
     )
-    words, word_doc_freq = index.reader.real_words(build_options["n_jobs"])
+    words, word_doc_freq = index.reader.surface_words(build_options["n_jobs"])
     stored_sample = pa.table({name: _first_valid(index.reader.stored.array(name)) for name in index.stored})
     return ShardSummary(
         shards=[shard],
         total_length=index.stats.total_length,
         terms=_Frequencies(terms.vocabulary, terms.doc_freq, [terms.totals(field) for field in fields]),
-        words=_Frequencies(words, word_doc_freq, []) if analyzer.hides_words or analyzer.synonyms else None,
+        words=_Frequencies(words, word_doc_freq, []) if analyzer.needs_surface_words or analyzer.synonyms else None,
         id_hashes=ids.hashes(ids.labels.to_series()),
         first_id=pd.Index(ids.take(np.arange(min(len(ids), 1)))),
         stored_samples=[stored_sample],
@@ -215,7 +223,7 @@ def merge_summaries(summaries: list[ShardSummary]) -> ShardSummary:
 
 
 def _sum_frequencies(parts: list[_Frequencies]) -> _Frequencies:
-    codes, unsorted = unify([part.vocabulary for part in parts])
+    codes, unsorted = merge_vocabularies([part.vocabulary for part in parts])
     sorted_numbers, vocabulary = sort_vocabulary(unsorted)
     term_numbers = sorted_numbers[np.concatenate(codes)]
 
@@ -250,13 +258,13 @@ def _require_distinct_ids(folder: Path, shards: list[Shard], id_hashes: Array, i
         repeated = [label for label in colliding if colliding.count(label) > 1]
         if repeated:
             raise ColumnError(
-                f"Column {ids.labels.name!r} has duplicate ids: {brief(repeated[0])} is in more than one partition. "
-                "Give each row its own id, or drop the repeats."
+                f"Column {ids.labels.name!r} has duplicate ids: {short_repr(repeated[0])} is in more than one "
+                "partition. Give each row its own id, or drop the repeats."
             )
 
 
 def _write_all_postings(
-    folder: Path, corpus: ShardSummary, makers: list[ScorerMaker], n_jobs: int | None
+    folder: Path, corpus: ShardSummary, makers: list[ScorerFactory], n_jobs: int | None
 ) -> tuple[list[Shard], list[Any]]:
     """Gives the shards with their folders of postings, and the labels of the scorers that those are for."""
     if not makers:
@@ -269,7 +277,7 @@ def _write_all_postings(
 
 
 def _write_postings(
-    folder: Path, makers: list[ScorerMaker], n_jobs: int | None, shard: Shard
+    folder: Path, makers: list[ScorerFactory], n_jobs: int | None, shard: Shard
 ) -> tuple[Shard, list[Any]]:
     require_visible(folder)
     contents = reopen(folder / shard.folder, shard.fingerprint).reader.contents
@@ -277,7 +285,7 @@ def _write_postings(
     scorers = [make(index) for make in makers]
     require_made_on(index, scorers)
     name = f"postings-{secrets.token_hex(8)}"
-    with drafting(folder / name, POSTINGS, False) as draft:
+    with open_draft(folder / name, POSTINGS, False) as draft:
         scorers = [scorer.replace(n_jobs=n_jobs, progress=False) for scorer in scorers]
         settings, arrays = scorers_to_save(scorers, draft.new_builder)
         draft.commit(settings, arrays)
@@ -289,7 +297,7 @@ def _term_arrays(terms: _Frequencies) -> dict[str, Any]:
     return {"terms": terms.vocabulary, "doc_freq": terms.doc_freq} | totals
 
 
-def _stats_from_saved(saved: Saved) -> CorpusStats:
+def _stats_from_saved(saved: SavedFolder) -> CorpusStats:
     fields = list(saved.settings["total_length"])
     return CorpusStats(
         n_docs=saved.settings["n_docs"],
@@ -310,8 +318,8 @@ def _remove_leftovers(folder: Path, shards: list[Shard]) -> None:
 def _commit(draft: Draft, corpus: ShardSummary, settings: dict[str, Any], arrays: dict[str, Any]) -> None:
     """Write the manifest and the arrays: those that describe the corpus, and the given ones."""
     id_settings, first_id = labels_to_save(corpus.first_id)
-    no_stored_rows = joined_stores(corpus.stored_samples).table(np.arange(0))
-    stored_settings, stored_arrays = stored_to_save(joined_stores([no_stored_rows]))
+    no_stored_rows = concat_stored(corpus.stored_samples).table(np.arange(0))
+    stored_settings, stored_arrays = stored_to_save(concat_stored([no_stored_rows]))
     corpus_settings = {
         "shards": [shard._asdict() for shard in corpus.shards],
         "total_length": corpus.total_length,

@@ -44,7 +44,7 @@ def fit_plsa(
         The number of threads in each task.
     """
     from fts_batch.distributed._plsa_shards import ShardedCorpus
-    from fts_batch.topics import PLSA, fit_settings, fit_topics, require_room
+    from fts_batch.topics import PLSA, fit_settings, fit_topics, require_topic_memory
 
     if not isinstance(sharded, ShardedIndex):
         raise TypeError(f"sharded must come from build_index or open_index; got {type(sharded).__name__}.")
@@ -54,7 +54,7 @@ def fit_plsa(
     n_terms = len(vocabulary.terms)
     if not n_terms:
         raise ValueError("The index is empty, so there is nothing to model.")
-    require_room((0, n_terms), 0, settings.n_topics, settings.dtype)  # This process holds no documents.
+    require_topic_memory((0, n_terms), 0, settings.n_topics, settings.dtype)  # This process holds no documents.
 
     work_folder = local_path(folder or sharded.reader.folder).absolute() / f"topics-{secrets.token_hex(8)}"
     work_folder.mkdir(parents=True)

@@ -18,22 +18,22 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from fts_batch._arrays import Rows, column_sums, keep_columns, rows_of, stack
-from fts_batch._runtime import Array, even_chunks, padded
+from fts_batch._arrays import Rows, column_sums, keep_columns, rows_of, stack_rows
+from fts_batch._runtime import Array, even_chunks, pad_rows
 from fts_batch.distributed._cluster import LazyObject, ShardObjects, compute, require_visible, task
 from fts_batch.distributed._sharded import IndexReference, ShardedIndex
 from fts_batch.topics import (
     HELD_OUT_SHARE,
     Documents,
     FitSettings,
-    Fitted,
+    FittedDocuments,
+    HeldOutSplit,
     TopicState,
-    Trial,
     Vocabulary,
     WarmStart,
     hold_out,
-    predictable,
     sampled_rows,
+    without_unseen_terms,
 )
 
 # Shards are run in rounds, so that the calling process holds the sums of only this many at a time.
@@ -68,9 +68,9 @@ class ShardedCorpus:
     def sample(self, share: float) -> sparse.csr_array:
         _, n_terms = self.shape
         samples = _map_shards(_sample, self._shards, self._work_folder, self._reader.doc_offsets, share, n_terms)
-        return stack(list(samples), n_terms)
+        return stack_rows(list(samples), n_terms)
 
-    def trial(self, random: np.random.Generator) -> Trial:
+    def trial(self, random: np.random.Generator) -> HeldOutSplit:
         shards = self._load_shards(held_out_seed=int(random.integers(2**31)))
         term_totals, n_held_out = self._count_tokens(shards)
         totals_file = self._work_folder / "totals.npy"
@@ -78,7 +78,7 @@ class ShardedCorpus:
         training = _ShardSweeper(shards, self._work_folder)
         training.start(None, self._settings.dtype)
         held_out_log_likelihood = partial(training.log_likelihood, training_totals_file=totals_file)
-        return Trial(training, term_totals, held_out_log_likelihood, n_held_out)
+        return HeldOutSplit(training, term_totals, held_out_log_likelihood, n_held_out)
 
     def start(self, warm: WarmStart | None) -> "_ShardSweeper":
         sweeper = _ShardSweeper(self._shards, self._work_folder)
@@ -177,14 +177,14 @@ class ShardMixtures(NamedTuple):
     reference: IndexReference
     folder: Path
 
-    def parts(self) -> Iterator[Fitted]:
+    def parts(self) -> Iterator[FittedDocuments]:
         require_visible(self.folder)
         sharded = self.reference.open()
         for number in range(sharded.n_shards):
             path = _mixtures_file(self.folder, number)
             doc_topic = np.load(path)
             lengths = np.load(_lengths_file(path))
-            yield Fitted(sharded.reader.shard(number).ids, doc_topic, lengths)
+            yield FittedDocuments(sharded.reader.shard(number).ids, doc_topic, lengths)
 
     def frame(self, columns: Array, number: int) -> pd.DataFrame:
         """One shard's P(z|d), indexed by id."""
@@ -306,7 +306,7 @@ def _log_likelihood(
     documents = shard.documents
     if training_totals_file is not None:
         training_totals = np.load(training_totals_file)[shard.terms]
-        documents = documents.with_counts(predictable(shard.held_out, training_totals))
+        documents = documents.with_counts(without_unseen_terms(shard.held_out, training_totals))
     return documents.log_likelihood(_read_term_topic(shard, topics_file))
 
 
@@ -321,4 +321,4 @@ def _finish(shard: _ShardCounts, mixtures_file: Path, topic_weights: Array) -> N
 def _read_term_topic(shard: _ShardCounts, topics_file: Path) -> Array:
     """The rows of P(w|z) for the shard's terms."""
     rows = np.load(topics_file, mmap_mode="r")[shard.terms]
-    return padded(rows, rows.dtype)
+    return pad_rows(rows, rows.dtype)

@@ -29,11 +29,11 @@ from fts_batch._tables import (
     MISSING_REMEDY,
     Ids,
     arrow_series,
+    concat_ids,
     group_codes,
-    joined_ids,
     query_rows,
     read_queries,
-    unknown_ids,
+    unknown_ids_error,
 )
 from fts_batch.distributed._cluster import LazyObject, ShardObjects, require_visible
 from fts_batch.distributed._sharded import IndexReference, empty_index
@@ -154,7 +154,7 @@ def score_shards(
         is_unknown = docs < 0
         scores = scorer.prepare(batch).score_matches(docs)
     if missing == "raise" and is_unknown.any():
-        raise unknown_ids(ids.iloc[is_unknown], MISSING_REMEDY)
+        raise unknown_ids_error(ids.iloc[is_unknown], MISSING_REMEDY)
     return pd.Series(scores, pairs.index, name="score")
 
 
@@ -278,7 +278,7 @@ def _hit_columns(fetch: Any, grouped_by: str | None, scorer: Scorer, docs: Array
     """`ShardHits.columns` for some of a shard's documents. Fetched columns are numbered, so no name can clash."""
     stored = scorer.index.reader.stored
     columns = {_ID: scorer.ids.take(docs)}
-    for number, name in enumerate(stored.chosen(fetch, "fetch")):
+    for number, name in enumerate(stored.resolve_names(fetch, "fetch")):
         columns[f"fetched-{number}"] = stored.column(name, docs)
     if grouped_by is not None:
         columns[_GROUP] = stored.column(grouped_by, docs)
@@ -287,7 +287,7 @@ def _hit_columns(fetch: Any, grouped_by: str | None, scorer: Scorer, docs: Array
 
 def _concat_columns(frames: list[pd.DataFrame]) -> pd.DataFrame:
     columns = _concat(frames)
-    columns[_ID] = joined_ids([frame[_ID] for frame in frames]).array
+    columns[_ID] = concat_ids([frame[_ID] for frame in frames]).array
     return columns
 
 

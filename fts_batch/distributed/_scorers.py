@@ -15,14 +15,14 @@ import pandas as pd
 from fts_batch import scoring
 from fts_batch._kinds import KINDS
 from fts_batch._queries import Request, Searcher
-from fts_batch._runtime import Array, brief, flag, one_of, thread_count, type_name
+from fts_batch._runtime import Array, check_choice, check_flag, short_repr, thread_count, type_name
 from fts_batch._storage import PathLike
 from fts_batch._tables import (
     accepts_tables,
     column,
+    concat_ids,
     factors_by_id,
-    joined_ids,
-    lists_terms,
+    is_term_frame,
     query_rows,
     read_queries,
     require_no_clash,
@@ -139,8 +139,8 @@ class DaskScorer(Searcher):
         column(meta_of(pairs), query, "pairs", "query=")
         column(meta_of(pairs), doc, "pairs", "doc=")
         pairs = self._with_tokens_checked(pairs, query)
-        one_of("missing", missing, ("raise", "nan"))
-        syntax = flag("syntax", syntax)
+        check_choice("missing", missing, ("raise", "nan"))
+        syntax = check_flag("syntax", syntax)
 
         # The scores come from one blockwise step, or Dask would shuffle by index to assign them to the pairs.
         meta = pd.Series(index=meta_of(pairs).index, dtype=self._local.dtype, name="score")
@@ -155,7 +155,7 @@ class DaskScorer(Searcher):
             work = partial(score_whole_index, self.index.saved_as, options)
             scores = needed.map_partitions(work, _broadcast(self._portable), meta=meta, enforce_metadata=False)
 
-        if not flag("keep", keep):
+        if not check_flag("keep", keep):
             return scores
         require_no_clash(["score"], pairs.columns, "pairs")
         return pairs.assign(score=scores)
@@ -292,7 +292,7 @@ def _as_query_frame(queries: Any, query: str, qid: str) -> Any:
         qids, cells = read_queries(queries, query, qid)
         rows = query_rows(queries, cells, query, qid).reset_index(drop=True)
         return _as_dask_frame(rows.assign(**{qid: qids.labels.array, query: cells.array}))
-    if lists_terms(queries, query):  # There is a row for each weighted term, and a query's rows may lie anywhere.
+    if is_term_frame(queries, query):  # There is a row for each weighted term, and a query's rows may lie anywhere.
         return queries.repartition(npartitions=1)
     return queries
 
@@ -317,11 +317,11 @@ def _check_tokens(query: str, frame: pd.DataFrame) -> pd.DataFrame:
 
 
 def _require_distinct_qids(partitions: list[pd.Series]) -> None:
-    qids = joined_ids(partitions)
+    qids = concat_ids(partitions)
     repeated = qids[qids.duplicated()]
     if len(repeated):
         raise ValueError(
-            f"Several queries have the {qids.name} {brief(repeated.tolist()[0])}. Dask numbers the "
+            f"Several queries have the {qids.name} {short_repr(repeated.tolist()[0])}. Dask numbers the "
             "rows of each file from 0, so give the queries a column of ids that are distinct over all partitions."
         )
 

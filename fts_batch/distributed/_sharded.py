@@ -18,10 +18,10 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from fts_batch._arrays import entries_between, offsets_of
+from fts_batch._arrays import expand_ranges, offsets_of
 from fts_batch._runtime import Array, ProcessLock
-from fts_batch._storage import PathLike, Saved, kind_of, load
-from fts_batch._tables import Ids, joined_ids, joined_stores, labels_from_saved
+from fts_batch._storage import PathLike, SavedFolder, kind_of, load
+from fts_batch._tables import Ids, concat_ids, concat_stored, labels_from_saved
 from fts_batch.distributed._cluster import require_visible
 from fts_batch.index import CorpusStats, Index, reopen, scorers_from_saved, stored_from_saved, stored_scorers
 from fts_batch.text import analyzer_from_saved
@@ -54,7 +54,7 @@ class ShardedIndex:
     n_shards : int
     """
 
-    def __init__(self, saved: Saved) -> None:
+    def __init__(self, saved: SavedFolder) -> None:
         self.reader = ShardReader(saved)
         self.path = saved.path
         self.fields = list(self.reader.stats.total_length)
@@ -85,7 +85,7 @@ class ShardReader:
         Documents are numbered through all the shards in order. Shard i has ``doc_offsets[i]:doc_offsets[i + 1]``.
     """
 
-    def __init__(self, saved: Saved) -> None:
+    def __init__(self, saved: SavedFolder) -> None:
         settings = saved.settings
         terms = saved.arrays["terms"]
         words = saved.arrays.get("words")
@@ -125,9 +125,9 @@ class ShardReader:
 
     def all_ids(self) -> Ids:
         parts = [pd.Series(self.shard(number).ids) for number in range(len(self.shards))]
-        return Ids(joined_ids(parts), known_unique=True)
+        return Ids(concat_ids(parts), known_unique=True)
 
-    def real_words(self, n_jobs: int | None) -> tuple[pa.LargeStringArray, Array]:
+    def surface_words(self, n_jobs: int | None) -> tuple[pa.LargeStringArray, Array]:
         """The corpus's words as they were written, and their document frequencies."""
         return self.stats.words or (self.stats.terms.vocabulary, self.stats.terms.doc_freq)
 
@@ -141,7 +141,7 @@ class ShardReader:
         indexed_hashes = self._saved.numbers("id_hashes")
         starts = np.searchsorted(indexed_hashes, hashes)
         ends = np.searchsorted(indexed_hashes, hashes, "right")
-        found, entries = entries_between(starts, ends)
+        found, entries = expand_ranges(starts, ends)
         return rows[order[found]], self._saved.numbers("id_shards")[entries]
 
     def _term_totals(self, field: str) -> Array:
@@ -194,7 +194,7 @@ def empty_index(index: Index | ShardedIndex) -> Index:
     """An index with no documents, but with the fields, the types and the statistics of the given one."""
     no_rows = np.arange(0)
     ids = index.reader.ids
-    stored = joined_stores([index.reader.stored.table(no_rows)])
+    stored = concat_stored([index.reader.stored.table(no_rows)])
     no_docs = pd.DataFrame({ids.name: ids.take(no_rows)} | dict.fromkeys(index.fields, ""))
     empty = Index.build(
         no_docs, index.fields, id_column=ids.name, analyzer=index.analyzer, positions=index.has_positions

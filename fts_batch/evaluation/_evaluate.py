@@ -7,23 +7,23 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from fts_batch._arrays import offsets_of, pair_keys, places_in, sorted_distinct
+from fts_batch._arrays import find_indices, offsets_of, pair_keys, sorted_unique
 from fts_batch._runtime import Array, import_extra, warn
-from fts_batch._tables import ColumnError, accepts_tables, column, finite_numbers, first_rows
+from fts_batch._tables import ColumnError, accepts_tables, column, finite_numbers, first_occurrences
 from fts_batch.evaluation._runs import (
     HIGHEST_LABEL,
     ColumnNames,
     Judgments,
-    as_rows,
     doc_column,
     mostly_repeats,
+    nested_to_frame,
     query_groups,
     query_numbers,
     require_distinct,
     run_ranks,
     shared_codes,
     standard_qrels,
-    tie_order,
+    tie_break_key,
     whole_labels,
 )
 
@@ -88,8 +88,8 @@ def _evaluate_tables(
     run: pd.DataFrame, qrels: pd.DataFrame | None, measures: Any, per_query: bool, names: ColumnNames, score: str
 ) -> Any:
     """The means are returned as a dict. A Series would be converted to the caller's library, and lose its labels."""
-    run = as_rows(run, names.qid, score)
-    qrels = as_rows(qrels, names.qid, names.label)
+    run = nested_to_frame(run, names.qid, score)
+    qrels = nested_to_frame(qrels, names.qid, names.label)
     if qrels is None:
         run, qrels, names = _split_labelled_rows(run, names, score)
     else:
@@ -127,7 +127,7 @@ def _split_labelled_rows(
     else:
         doc = "docno" if names.doc is None else names.doc
         shared_codes({"rows": rows}, doc, "doc=")  # Checks the ids.
-        id_order = tie_order(column(rows, doc, "rows", "doc="))
+        id_order = tie_break_key(column(rows, doc, "rows", "doc="))
         if mostly_repeats(queries, -id_order):
             raise ValueError(
                 "Most rows repeat a query and document, so a few documents would fill the top ranks. Keep one row for "
@@ -204,8 +204,8 @@ class _Results(NamedTuple):
 def _measure_run(
     what: str, run: pd.DataFrame, qrels: pd.DataFrame, measures: list[Any], qid: str, doc: str | None
 ) -> _Results:
-    run = as_rows(run, qid, "score")
-    qrels = as_rows(qrels, qid, "label")
+    run = nested_to_frame(run, qid, "score")
+    qrels = nested_to_frame(qrels, qid, "label")
     if isinstance(run, pd.DataFrame) and isinstance(qrels, pd.DataFrame) and (qid in run) != (qid in qrels):
         raise ValueError(
             f"{what} has the columns {list(run)!r:.300}, and qrels has {list(qrels)!r:.300}. Both need {qid!r}, and "
@@ -232,17 +232,17 @@ def _measure_run(
     overall = {}
     for measure in measures:
         name = str(measure)
-        evaluator = Judge(judgments, measure)
+        evaluator = Evaluator(judgments, measure)
         per_query[name] = evaluator(queries, docs, ranks)
         overall[name] = evaluator.overall(per_query[name])
     _warn_of_mismatch(what, queries, docs, judgments)
-    judged_qids = pd.Index(qrels[qid].iloc[first_rows(judged_queries)])
+    judged_qids = pd.Index(qrels[qid].iloc[first_occurrences(judged_queries)])
     return _Results(pd.DataFrame(per_query, index=judged_qids), pd.Series(overall))
 
 
 def _warn_of_mismatch(what: str, queries: Array, docs: Array, judgments: Judgments) -> None:
-    answered = sorted_distinct(queries)
-    judged = sorted_distinct(judgments.queries)
+    answered = sorted_unique(queries)
+    judged = sorted_unique(judgments.queries)
     if not np.array_equal(answered, judged):
         n_both = np.isin(answered, judged).sum()
         problems = {
@@ -250,11 +250,11 @@ def _warn_of_mismatch(what: str, queries: Array, docs: Array, judgments: Judgmen
             "queries have no judgments, and are left out": len(answered) - n_both,
         }
         warn("; ".join(f"{count:,} {problem}" for problem, count in problems.items() if count) + ".")
-    if len(docs) and places_in(pair_keys(judgments.queries, judgments.docs), pair_keys(queries, docs)).max() < 0:
+    if len(docs) and find_indices(pair_keys(judgments.queries, judgments.docs), pair_keys(queries, docs)).max() < 0:
         warn(f"The judgments and {what} share no document id in any query. Check that both use the same ids.")
 
 
-class Judge:
+class Evaluator:
     """Computes one measure for rankings of numbered queries and documents.
 
     Measures that share an evaluator in ir-measures take on each other's `gains` and `judged_only`, so each has its own.
@@ -272,7 +272,7 @@ class Judge:
         measure = _parse_measure(ir_measures, name)
         self._name = str(name)
         self._aggregator = measure.aggregator
-        self.queries = sorted_distinct(judgments.queries)
+        self.queries = sorted_unique(judgments.queries)
         # Under `judged_only`, the cutoff counts judged documents, which may stand at any depth.
         self.depth = None if measure.params.get("judged_only") else measure.params.get("cutoff")
 

@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 
 from fts_batch._arrays import best_of, offsets_of, pair_keys, ranks
-from fts_batch._runtime import Array, number, one_of, whole_number
-from fts_batch._tables import accepts_tables, column, finite_numbers, first_rows
+from fts_batch._runtime import Array, check_choice, check_integer, check_number
+from fts_batch._tables import accepts_tables, column, finite_numbers, first_occurrences
 from fts_batch.evaluation._runs import (
-    as_rows,
     candidate_doc_columns,
     doc_column,
+    nested_to_frame,
     ranks_by,
     require_distinct,
     run_ranks,
@@ -59,10 +59,10 @@ def fuse(
     >>> fuse([first, second]).docno.tolist()
     ['b', 'a', 'c']
     """
-    one_of("method", method, ("rrf", "linear"))
+    check_choice("method", method, ("rrf", "linear"))
     runs = _named_runs(runs)
     run_weights = _run_weights(weights, list(runs))
-    frames = {f"runs[{name!r}]": as_rows(run, qid, "score") for name, run in runs.items()}
+    frames = {f"runs[{name!r}]": nested_to_frame(run, qid, "score") for name, run in runs.items()}
     first_run, *other_runs = frames.values()
     doc = doc_column(first_run, next(iter(frames)), qid, doc, *other_runs)
     queries_by_run, queries = shared_codes(frames, qid, "qid=")
@@ -80,11 +80,11 @@ def fuse(
 
     # Each distinct (query, document) pair is represented by its first row among all the runs' rows.
     pair_codes, _ = pd.factorize(pair_keys(queries, docs))
-    rows = first_rows(pair_codes)
+    rows = first_occurrences(pair_codes)
     scores = np.bincount(pair_codes, np.concatenate(contributions)).astype(np.float64)
     order = np.argsort(np.concatenate(tie_keys)[rows], kind="stable")
     rows = rows[order]
-    depth = len(rows) if k is None else whole_number("k", k)
+    depth = len(rows) if k is None else check_integer("k", k)
     hits = best_of(queries[rows], np.arange(len(rows)), scores[order], 0, depth)
 
     id_frames = [run[[qid, doc]] for run in frames.values()]
@@ -113,7 +113,7 @@ def _run_weights(weights: Any, names: list[Any]) -> list[float]:
     unknown = [name for name in weights if name not in names]
     if unknown:
         raise ValueError(f"weights names the unknown run {unknown[0]!r}. The runs are {names}.")
-    return [number(f"weights[{name!r}]", weights.get(name, 1)) for name in names]
+    return [check_number(f"weights[{name!r}]", weights.get(name, 1)) for name in names]
 
 
 def _reciprocal_ranks(run: pd.DataFrame, what: str, queries: Array, doc: Any, weight: float) -> tuple[Array, Array]:
@@ -155,7 +155,7 @@ def best_passage(run: pd.DataFrame, *, k: int | None = None, qid: str = "qid", d
     [[1, 'b', 9, 1], [1, 'a', 5, 2]]
     """
     # This is MaxP, from Dai and Callan, SIGIR 2019.
-    run = as_rows(run, qid, "score", doc)
+    run = nested_to_frame(run, qid, "score", doc)
     _, queries = shared_codes({"run": run}, qid, "qid=")
     if doc is None:
         passage_columns = (
@@ -168,9 +168,9 @@ def best_passage(run: pd.DataFrame, *, k: int | None = None, qid: str = "qid", d
     # In ranked order, the first row of each (query, document) pair is that document's best passage.
     order = np.lexsort((run_ranks(run, "run", queries, doc), queries))
     pair_codes, _ = pd.factorize(pair_keys(queries, docs)[order])
-    rows = order[first_rows(pair_codes)]
+    rows = order[first_occurrences(pair_codes)]
     doc_ranks = ranks(offsets_of(np.bincount(queries[rows])))
-    depth = len(rows) if k is None else min(whole_number("k", k), len(rows))
+    depth = len(rows) if k is None else min(check_integer("k", k), len(rows))
     is_kept = doc_ranks <= depth
 
     result = run.iloc[rows[is_kept]].reset_index(drop=True)

@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fts_batch._arrays import offsets_of, pair_keys, places_in, ranks
+from fts_batch._arrays import find_indices, offsets_of, pair_keys, ranks
 from fts_batch._runtime import Array, warn
 from fts_batch._tables import (
     ColumnTypeError,
@@ -20,7 +20,7 @@ from fts_batch._tables import (
     decoded,
     distinct_texts,
     finite_numbers,
-    first_rows,
+    first_occurrences,
     id_keys,
     row_label,
     without_decimals,
@@ -42,7 +42,7 @@ class ColumnNames(NamedTuple):
     label: str = "label"
 
 
-def as_rows(nested: Any, qid: str, value: str, doc: Any = None) -> Any:
+def nested_to_frame(nested: Any, qid: str, value: str, doc: Any = None) -> Any:
     """BEIR's ``{query id: {document id: value}}`` as a frame. Anything else is left as it is."""
     if not isinstance(nested, Mapping) or not all(isinstance(docs, Mapping) for docs in nested.values()):
         return nested
@@ -118,7 +118,7 @@ def query_groups(rows: pd.DataFrame, query: str, qid: str) -> tuple[Ids, Array]:
     """A table's distinct queries, and each row's number among them. Without a column of ids, they go by their text."""
     if qid != "qid" or qid in getattr(rows, "columns", ()):
         _, codes = shared_codes({"rows": rows}, qid, "qid=")
-        return Ids(column(rows, qid, "rows", "qid=").iloc[first_rows(codes)]), codes
+        return Ids(column(rows, qid, "rows", "qid=").iloc[first_occurrences(codes)]), codes
     codes, texts = distinct_texts(column(rows, query, "rows", "query= or qid="), 1)
     if isinstance(texts, pa.LargeListArray):  # An id must be one string, so the tokens are joined by a control code.
         texts = pc.binary_join(texts, pa.scalar("\x1f", pa.large_string()))
@@ -128,7 +128,7 @@ def query_groups(rows: pd.DataFrame, query: str, qid: str) -> tuple[Ids, Array]:
 def query_numbers(qids: pd.Series) -> Array:
     """The position of each distinct id in sorted order. Shorter ids come first, so "9" and "10" sort as 9 and 10 do."""
     lengths = pc.binary_length(_as_text(qids)).to_numpy()
-    text_order = -tie_order(qids)
+    text_order = -tie_break_key(qids)
     return np.argsort(np.lexsort((text_order, lengths)))
 
 
@@ -144,7 +144,7 @@ def mostly_repeats(queries: Array, docs: Array) -> bool:
     return bool(_is_repeat(queries, docs).sum() > len(docs) / 2)
 
 
-def some_ids(ids: pd.Series | pd.Index) -> str:
+def describe_ids(ids: pd.Series | pd.Index) -> str:
     """The first of some ids and their number, for a warning."""
     return f"the id {ids.take([0]).tolist()[0]!r:.60} ({len(ids):,} in all)"
 
@@ -180,7 +180,7 @@ def run_ranks(run: pd.DataFrame, what: str, queries: Array, doc: Any) -> Array:
 
 
 def ranks_by(queries: Array, keys: list[Array], ids: pd.Series) -> Array:
-    """Each row's rank within its query, from 1. Rows ascend by each key in turn, and then by `tie_order`."""
+    """Each row's rank within its query, from 1. Rows ascend by each key in turn, and then by `tie_break_key`."""
     return _ranks_from_order(queries, _sort_order(queries, keys, ids))
 
 
@@ -193,7 +193,7 @@ def tie_breaking_column(run: pd.DataFrame, name: str) -> Array:
     return np.zeros(len(run))
 
 
-def tie_order(ids: pd.Series) -> Array:
+def tie_break_key(ids: pd.Series) -> Array:
     """A key that sorts document ids as trec_eval does: as text, descending, so that 9 comes before 10."""
     return -pc.rank(_as_text(ids), tiebreaker="dense").to_numpy().astype(np.int64)
 
@@ -210,7 +210,7 @@ def _sort_order(queries: Array, keys: list[Array], ids: pd.Series) -> Array:
     is_tied = ties_previous | np.roll(ties_previous, -1)
     tied_rows = order[is_tied]
     tie_groups = np.cumsum(~ties_previous)[is_tied]
-    order[is_tied] = tied_rows[np.lexsort((tie_order(ids.iloc[tied_rows]), tie_groups))]
+    order[is_tied] = tied_rows[np.lexsort((tie_break_key(ids.iloc[tied_rows]), tie_groups))]
     return order
 
 
@@ -232,7 +232,7 @@ class Judgments(NamedTuple):
 
     def labels_of(self, queries: Array, docs: Array) -> Array:
         """A pair that was not judged gets 0."""
-        found = places_in(pair_keys(self.queries, self.docs), pair_keys(queries, docs))
+        found = find_indices(pair_keys(self.queries, self.docs), pair_keys(queries, docs))
         return np.append(self.labels, 0)[found]  # Where nothing is found, -1 picks the appended 0.
 
 
@@ -256,10 +256,10 @@ def judgments_for(qrels: pd.DataFrame, qids: Ids, ids: Ids, doc: str | None, lab
         raise ValueError("qrels has no relevant document that is in the index, for any of the queries. Check the ids.")
     unjudged = np.flatnonzero(np.bincount(queries[is_asked], minlength=len(qids)) == 0)
     if len(unjudged):
-        warn(f"Some queries have no judgments, and are left out: {some_ids(qids.take(unjudged))}.")
+        warn(f"Some queries have no judgments, and are left out: {describe_ids(qids.take(unjudged))}.")
     is_unknown = is_asked & ~is_indexed
     if is_unknown.any():
-        warn(f"Some judged documents are not in the index: {some_ids(qrels[doc][is_unknown].drop_duplicates())}.")
+        warn(f"Some judged documents are not in the index: {describe_ids(qrels[doc][is_unknown].drop_duplicates())}.")
 
     docs = np.where(is_indexed, docs, len(ids) + doc_codes)
     return Judgments(queries=queries[is_asked], docs=docs[is_asked], labels=qrels["label"].to_numpy()[is_asked])
@@ -267,7 +267,7 @@ def judgments_for(qrels: pd.DataFrame, qids: Ids, ids: Ids, doc: str | None, lab
 
 def standard_qrels(qrels: pd.DataFrame, qid: str, doc: Any, label: str = "label") -> pd.DataFrame:
     """The judgments with just the columns `qid`, `doc` and ``label``, with integer labels, and with no row twice."""
-    qrels = as_rows(qrels, qid, label)
+    qrels = nested_to_frame(qrels, qid, label)
     labels = whole_labels(qrels, label, "qrels")
     qrels = qrels.drop(columns=label)
     own_doc = doc if doc in qrels.columns else doc_column(qrels, "qrels", qid, None)

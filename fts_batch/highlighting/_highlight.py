@@ -16,39 +16,39 @@ from fts_batch._arrays import (
     offsets_of,
     row_numbers,
     row_sums,
-    sorted_distinct,
+    sorted_unique,
     spans_of,
 )
 from fts_batch._engine import Phrases
-from fts_batch._queries import QueryTerms, Syntax, automata_of_words, parse_quotes, parsed, phrases_from
+from fts_batch._queries import QueryTerms, Syntax, automata_of_words, compile_phrases, parse_quotes, parse_syntax
 from fts_batch._runtime import (
     Array,
-    brief,
+    check_flag,
+    check_integer,
     even_chunks,
-    fenceposts,
-    flag,
-    in_order,
-    in_threads,
-    tracked,
+    parallel_imap,
+    parallel_map,
+    short_repr,
+    slice_offsets,
     weighted_chunks,
-    whole_number,
+    with_progress,
 )
 from fts_batch._tables import (
     WEIGHTED_TERMS,
     Texts,
     accepts_tables,
-    beside_pairs,
+    attach_to_rows,
     column,
     distinct_cells,
     doc_ids,
-    for_rows,
     is_weighted,
     texts_of,
+    with_pair_columns,
 )
 from fts_batch.highlighting._matches import TextPairs, all_matches, in_characters
 from fts_batch.highlighting._snippets import best_snippets, html_symbols
-from fts_batch.index import Index, IndexReader, Positions, Sequences, checked_index, sequences_of
-from fts_batch.text import Analyzer, Places, as_lines, find_words, places_of, plain_text
+from fts_batch.index import ForwardIndex, Index, IndexReader, Positions, checked_index, forward_index_of
+from fts_batch.text import Analyzer, TokenOffsets, as_lines, find_words, plain_text, token_offsets_of
 
 _DEFAULT_WORDS = 30
 _DEFAULT_TAGS = ("<b>", "</b>")
@@ -66,7 +66,7 @@ class _Job(NamedTuple):
     """A chunk of texts, and some of the pairs whose documents they are."""
 
     stored: Texts
-    text: Places  # The same texts, analysed.
+    text: TokenOffsets  # The same texts, analysed.
     phrases: Phrases | None
     pairs: TextPairs
     pair_numbers: Array  # The pairs' rows in the user's table.
@@ -125,15 +125,15 @@ def highlight(
     ['Call Run<b>Instances</b> &amp; wait.']
     """
     reader = checked_index(index).reader
-    width = min(whole_number("words", words), _WIDER_THAN_ANY_TEXT)
+    width = min(check_integer("words", words), _WIDER_THAN_ANY_TEXT)
     _check_arguments(field, words, tags, spans)
-    reader.stored.chosen(field, "field")
+    reader.stored.resolve_names(field, "field")
     cells = column(pairs, query, "pairs", "query=")
     ids = doc_ids(pairs, "pairs", reader.ids, doc)
     docs = reader.ids.require(ids, "Drop those rows.", n_jobs=n_jobs)
 
     query_of_pair, texts = distinct_cells(cells, n_jobs)
-    operators = parsed(texts, index.fields) if flag("syntax", syntax) else None
+    operators = parse_syntax(texts, index.fields) if check_flag("syntax", syntax) else None
     terms = QueryTerms(texts if operators is None else operators, cells.name, reader, n_jobs=n_jobs)
     term_table = StringTable(terms.terms)
     weights = _term_weights(terms, reader, is_weighted(cells))
@@ -142,13 +142,13 @@ def highlight(
 
     # The pairs are sorted by document, so that each text is read and analysed once.
     order = np.argsort(docs, kind="stable")
-    distinct_docs = sorted_distinct(docs)
+    distinct_docs = sorted_unique(docs)
     pair_indptr = np.append(np.searchsorted(docs[order], distinct_docs), len(docs))
 
     def jobs_of(block: slice) -> list[_Job]:
         jobs = []
         for chunk, stored, text in _analysed_texts(reader, field, distinct_docs[block], term_table):
-            indptr = fenceposts(fenceposts(pair_indptr, block), chunk)
+            indptr = slice_offsets(slice_offsets(pair_indptr, block), chunk)
             pair_numbers = order[indptr[0] : indptr[-1]]
             queries = query_of_pair[pair_numbers].astype(np.int64)
             rows = row_numbers(indptr)
@@ -165,23 +165,23 @@ def highlight(
         return best_snippets(job.text, job.pairs, job.phrases, width, symbols)
 
     blocks = even_chunks(len(distinct_docs), _DOCS_PER_BLOCK)
-    jobs_by_block = tracked(in_order(jobs_of, blocks, n_jobs), len(blocks), progress, "Highlighting")
-    parts = [part for jobs in jobs_by_block for part in in_threads(run, jobs, n_jobs)]
+    jobs_by_block = with_progress(parallel_imap(jobs_of, blocks, n_jobs), len(blocks), progress, "Highlighting")
+    parts = [part for jobs in jobs_by_block for part in parallel_map(run, jobs, n_jobs)]
 
-    if flag("spans", spans):
+    if check_flag("spans", spans):
         matches = pa.concat_tables(parts, promote_options="default").sort_by("pair").to_pandas()
-        return beside_pairs(cells, ids, matches.set_index("pair"))
+        return with_pair_columns(cells, ids, matches.set_index("pair"))
     by_document = pa.concat_arrays(parts)
     parts.clear()  # Free one copy of the snippets before the next is made.
     snippets = by_document.take(np.argsort(order)).to_pandas()
-    return for_rows(pairs, snippets.set_axis(pairs.index).rename("highlight"))
+    return attach_to_rows(pairs, snippets.set_axis(pairs.index).rename("highlight"))
 
 
 def _check_arguments(field: Any, words: int, tags: Any, spans: bool) -> None:
     if not isinstance(field, str):
-        raise TypeError(f"field must be the name of one stored column; got {brief(field)}.")
+        raise TypeError(f"field must be the name of one stored column; got {short_repr(field)}.")
     if not (isinstance(tags, tuple | list) and len(tags) == 2 and all(isinstance(tag, str) for tag in tags)):
-        raise TypeError(f'tags must be two strings, such as ("<b>", "</b>"); got {brief(tags)}.')
+        raise TypeError(f'tags must be two strings, such as ("<b>", "</b>"); got {short_repr(tags)}.')
     if spans and (words != _DEFAULT_WORDS or tuple(tags) != _DEFAULT_TAGS):
         raise ValueError("words and tags have no effect with spans=True, which lists every match. Leave them out.")
 
@@ -222,27 +222,27 @@ class _QuotedPhrases:
             automata, keys = automata_of_words(words, indptr[offsets_of(has_phrase)], analyzer)
             self._keys = StringTable(keys)
             no_text = self._sequences(spans_of(keys[:0]), np.zeros(1, np.int64))
-            self._automata = phrases_from(automata, 0, np.empty(0, np.int64), no_text)
+            self._automata = compile_phrases(automata, 0, np.empty(0, np.int64), no_text)
 
-    def on(self, text: Places) -> Phrases | None:
+    def on(self, text: TokenOffsets) -> Phrases | None:
         """The phrases with a chunk of texts to run them on, or None if no query has a phrase."""
         return self._automata and self._automata._replace(text=self._sequences(text.words, text.indptr))
 
-    def _sequences(self, words: Spans, indptr: Array) -> Sequences:
+    def _sequences(self, words: Spans, indptr: Array) -> ForwardIndex:
         codes, vocabulary = intern(words)
         positions = Positions(vocabulary, indptr, codes.astype(np.int32, copy=False))
-        return sequences_of(positions, self._analyzer, len(indptr) - 1, self._keys)[0]
+        return forward_index_of(positions, self._analyzer, len(indptr) - 1, self._keys)[0]
 
 
 def _analysed_texts(
     reader: IndexReader, field: str, docs: Array, term_table: StringTable
-) -> Iterator[tuple[slice, Texts, Places]]:
+) -> Iterator[tuple[slice, Texts, TokenOffsets]]:
     """Each chunk of `docs`, with its texts as stored and as analysed. Their terms are numbered as in `term_table`."""
     cells = reader.stored.column(field, docs).set_axis(reader.ids.take(docs))
     stored = texts_of(cells, reader.analyzer.pretokenized)
     n_bytes = pc.binary_length(as_lines(stored)).to_numpy()
     for chunk in weighted_chunks(offsets_of(n_bytes), _CHUNK_BYTES):
-        text, vocabulary = places_of(stored[chunk], reader.analyzer)
+        text, vocabulary = token_offsets_of(stored[chunk], reader.analyzer)
         numbers = term_table.find(vocabulary)
         numbers = np.where(numbers < 0, term_table.size, numbers)
         yield chunk, stored[chunk], text._replace(lexicon=text.lexicon.renumbered(numbers))

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from fts_batch._arrays import Rows, Spans, buffers, gather, offsets_of
+from fts_batch._arrays import Rows, Spans, gather_strings, offsets_of, string_buffers
 from fts_batch._runtime import Array, kernel, step
 from fts_batch._tables import Texts
-from fts_batch.text import Analyzer, Lexicon, Places, as_written, plain_text
+from fts_batch.text import Analyzer, Lexicon, TokenOffsets, plain_text, source_offsets
 
 # The columns of a table of matches.
 _PAIR, _START, _END = range(3)
@@ -55,7 +55,7 @@ def is_match(lexicon: Lexicon, token: int, term_weights: Array) -> bool:
     return n_found > 0 and 2 * n_found >= end - first
 
 
-def all_matches(text: Places, pairs: TextPairs) -> tuple[Array, Array, Array]:
+def all_matches(text: TokenOffsets, pairs: TextPairs) -> tuple[Array, Array, Array]:
     """For each match in each pair's whole text: the pair, and the bytes of `text` where it starts and ends."""
     term_weights = new_term_weights(pairs)
     n_matches = _list_matches(text, pairs, term_weights, np.empty((0, 3), np.int64))
@@ -65,7 +65,7 @@ def all_matches(text: Places, pairs: TextPairs) -> tuple[Array, Array, Array]:
 
 
 @kernel
-def _list_matches(text: Places, pairs: TextPairs, scratch_weights: Array, out: Array) -> int:
+def _list_matches(text: TokenOffsets, pairs: TextPairs, scratch_weights: Array, out: Array) -> int:
     """Fill `out`, of shape (n_matches, 3), and return the number of matches. With an empty `out`, only count them.
 
     Matches that overlap or touch become one, as they do in a snippet.
@@ -96,7 +96,7 @@ def _list_matches(text: Places, pairs: TextPairs, scratch_weights: Array, out: A
 
 
 def in_characters(
-    stored: Texts, text: Places, analyzer: Analyzer, rows: Array, starts: Array, ends: Array
+    stored: Texts, text: TokenOffsets, analyzer: Analyzer, rows: Array, starts: Array, ends: Array
 ) -> dict[str, Array | pa.Array]:
     """The columns that locate matches in the `stored` texts. In a list, a match is located within its item.
 
@@ -111,7 +111,7 @@ def in_characters(
         first_items = rows
 
     # Count from the start of the first item, as if one byte stood after every item. In `text`, one does within a list.
-    _, plain_offsets = buffers(plain_text(item_texts, analyzer))
+    _, plain_offsets = string_buffers(plain_text(item_texts, analyzer))
     plain_offsets = offsets_of(np.diff(plain_offsets))
     joined_offsets = plain_offsets + np.arange(len(plain_offsets))
     shifts = joined_offsets[first_items] - text.offsets[rows]
@@ -122,9 +122,9 @@ def in_characters(
     # Take those bytes out again, and put the HTML back.
     starts = starts - items
     ends = np.minimum(ends - items, plain_offsets[items + 1])
-    starts, ends = as_written(item_texts, analyzer, starts, ends)
+    starts, ends = source_offsets(item_texts, analyzer, starts, ends)
 
-    data, offsets = buffers(item_texts)
+    data, offsets = string_buffers(item_texts)
     data = data[offsets[0] : offsets[-1]]
     continuation_bytes = np.flatnonzero(data >> 6 == 0b10)
 
@@ -135,6 +135,6 @@ def in_characters(
     columns = {
         "start": characters_before(starts) - item_starts,
         "end": characters_before(ends) - item_starts,
-        "match": gather(Spans(data, starts, ends)),
+        "match": gather_strings(Spans(data, starts, ends)),
     }
     return {"item": items - first_items} | columns if is_list else columns

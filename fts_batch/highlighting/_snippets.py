@@ -6,11 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from fts_batch._arrays import Spans, pooled, spans_of
-from fts_batch._engine import Phrases, new_costs, phrase_end
+from fts_batch._arrays import Spans, pooled_empty, spans_of
+from fts_batch._engine import Phrases, new_phrase_costs, phrase_end
 from fts_batch._runtime import Array, kernel, step
 from fts_batch.highlighting._matches import TextPairs, clear_term_weights, is_match, new_term_weights, set_term_weights
-from fts_batch.text import Places
+from fts_batch.text import TokenOffsets
 
 # The symbols of `html_symbols` that come after the 256 bytes.
 _OPENING_TAG = 256
@@ -29,7 +29,7 @@ def html_symbols(tags: Sequence[str]) -> Spans:
 
 
 def best_snippets(
-    text: Places, pairs: TextPairs, phrases: Phrases | None, width: int, symbols: Spans
+    text: TokenOffsets, pairs: TextPairs, phrases: Phrases | None, width: int, symbols: Spans
 ) -> pa.LargeStringArray:
     """Each pair's best window of `width` words, as HTML."""
     n_pairs = len(pairs.rows)
@@ -37,19 +37,19 @@ def best_snippets(
     first_words = np.empty_like(pairs.rows)
     _choose_windows(text, pairs, width, term_weights, np.zeros_like(term_weights), first_words)
     if phrases is not None:
-        _move_to_phrases(pairs, phrases, width, new_costs(phrases), first_words)
+        _move_to_phrases(pairs, phrases, width, new_phrase_costs(phrases), first_words)
 
     # A kernel cannot allocate, so the first pass only measures.
     offsets = np.zeros(n_pairs + 1, np.int64)
     _write_html(text, pairs, width, first_words, symbols, term_weights, offsets, np.empty(0, np.uint8))
-    data = pooled(offsets[-1], np.uint8)
+    data = pooled_empty(offsets[-1], np.uint8)
     _write_html(text, pairs, width, first_words, symbols, term_weights, offsets, data)
     return pa.LargeStringArray.from_buffers(n_pairs, pa.py_buffer(offsets), pa.py_buffer(data))
 
 
 @kernel
 def _choose_windows(
-    text: Places, pairs: TextPairs, width: int, scratch_weights: Array, scratch_counts: Array, out: Array
+    text: TokenOffsets, pairs: TextPairs, width: int, scratch_weights: Array, scratch_counts: Array, out: Array
 ) -> None:
     """Write the first word of each pair's best window to `out`, of shape (n_pairs,).
 
@@ -91,7 +91,9 @@ def _choose_windows(
 
 
 @step
-def _update_window(text: Places, word: int, change: int, term_weights: Array, out_counts: Array) -> tuple[int, int]:
+def _update_window(
+    text: TokenOffsets, word: int, change: int, term_weights: Array, out_counts: Array
+) -> tuple[int, int]:
     """Add `change` to the window's count of each term of the word's matching tokens.
 
     Returns the weight of the terms that no other word of the window has, and 1 if the word has a match or else 0.
@@ -137,7 +139,7 @@ def _move_to_phrases(pairs: TextPairs, phrases: Phrases, width: int, scratch_cos
 
 @kernel
 def _write_html(
-    text: Places,
+    text: TokenOffsets,
     pairs: TextPairs,
     width: int,
     first_words: Array,
@@ -184,7 +186,7 @@ def _write_html(
 
 
 @step
-def _byte_range(text: Places, row: int, first: int, stop: int) -> tuple[int, int]:
+def _byte_range(text: TokenOffsets, row: int, first: int, stop: int) -> tuple[int, int]:
     """The bytes of the words ``first:stop``. At either end of the text, they include its punctuation but no spaces."""
     start = text.offsets[row]
     end = text.offsets[row + 1]

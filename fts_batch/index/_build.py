@@ -12,21 +12,21 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import sparse
 
-from fts_batch._arrays import ArrayBuilder, StringTable, checked_counts, column_sizes, csr, narrowed, rows_of
-from fts_batch._runtime import Array, brief, even_chunks, thread_pool, tracked, type_name
+from fts_batch._arrays import ArrayBuilder, StringTable, checked_counts, column_nnz, csr, downcast_counts, rows_of
+from fts_batch._runtime import Array, even_chunks, short_repr, thread_pool, type_name, with_progress
 from fts_batch._tables import (
     WEIGHTED_TERMS,
     ColumnError,
     Ids,
-    Stored,
+    StoredColumns,
     as_pandas,
     cell_array,
     column,
     column_names,
+    concat_ids,
+    concat_stored,
     id_series,
     is_strings,
-    joined_ids,
-    joined_stores,
     texts_of,
     to_store,
     without_views,
@@ -62,12 +62,12 @@ def field_names(fields: Any, parameter: str = "fields") -> list[str]:
     """The names in an argument that lists text columns."""
     if hasattr(fields, "items"):
         raise TypeError(
-            f"{parameter} must list the text columns; got {brief(fields)}. Weights belong to a scorer, as in "
+            f"{parameter} must list the text columns; got {short_repr(fields)}. Weights belong to a scorer, as in "
             "BM25F(index, weights=...)."
         )
     names = list(fields) if isinstance(fields, Iterable) and not isinstance(fields, str) else [fields]
     if not names or not all(isinstance(name, str) for name in names) or len(set(names)) < len(names):
-        raise ValueError(f"{parameter} must name one or more different text columns; got {brief(fields)}.")
+        raise ValueError(f"{parameter} must name one or more different text columns; got {short_repr(fields)}.")
     return names
 
 
@@ -96,7 +96,7 @@ def from_frames(docs: Any, options: BuildOptions, new_builder: NewBuilder | None
     if isinstance(docs, pd.DataFrame) and new_builder is None:
         frames = iter([docs])
     else:  # One progress bar counts the frames, in place of a bar for each column.
-        frames = tracked(_checked_frames(docs), None, options.progress, "Reading frames")
+        frames = with_progress(_checked_frames(docs), None, options.progress, "Reading frames")
         options = options._replace(progress=False)
     frames, options = _resolve_columns(frames, options)
     if new_builder is not None:
@@ -137,8 +137,8 @@ def _require_no_new_column(frame: pd.DataFrame, stored: list[Any]) -> pd.DataFra
     new_columns = [name for name in frame.columns if name not in stored]
     if new_columns:
         raise ColumnError(
-            f"Column {brief(new_columns[0])} is only in a later part of the documents, so it cannot be stored for them "
-            "all. Add it to every part, or name the columns to store."
+            f"Column {short_repr(new_columns[0])} is only in a later part of the documents, so it cannot be stored for "
+            "them all. Add it to every part, or name the columns to store."
         )
     return frame
 
@@ -154,7 +154,7 @@ def _build_in_segments(frames: Iterator[pd.DataFrame], options: BuildOptions, ne
         segments.append(Segment(merge([Segment(contents)], new_builder, options.n_jobs, no_ids)))
         labels.append(segment_labels)
         del contents, first  # Free them before the next segment is read.
-    ids = Ids(joined_ids(labels))
+    ids = Ids(concat_ids(labels))
     del labels
     if len(segments) == 1:
         return dataclasses.replace(segments[0].contents, ids=ids)
@@ -219,7 +219,7 @@ def _build_segment(frames: Iterator[pd.DataFrame], options: BuildOptions, max_by
         words=word_counts,
         lengths=lengths,
         ids_are_a_column=options.id_column is not None,
-        stored=joined_stores(stored),
+        stored=concat_stored(stored),
         positions=positions,
     )
     return contents, labels
@@ -252,7 +252,7 @@ def _tokenize_frames(frames: Iterator[pd.DataFrame], options: BuildOptions, max_
             n_bytes += cells.nbytes * (analyzer.ngrams or 1)  # N-grams give several times as many tokens.
         if n_bytes >= max_bytes:
             break
-    return _TokenizedFrames(partitions=partitions, weights=weights, labels=joined_ids(labels), stored=stored)
+    return _TokenizedFrames(partitions=partitions, weights=weights, labels=concat_ids(labels), stored=stored)
 
 
 def _id_labels(frame: pd.DataFrame, id_column: str | None) -> pd.Series:
@@ -270,7 +270,7 @@ def _count_words_as_written(
     n_jobs: int | None,
 ) -> Counts:
     """Make `Contents.words`, from each field's chunks."""
-    kept = np.diff(lexicon.indptr) > 0 if analyzer.hides_words else lexicon.has_pieces
+    kept = np.diff(lexicon.indptr) > 0 if analyzer.needs_surface_words else lexicon.has_pieces
     kept_words = words.filter(kept)
     if not len(kept_words):
         n_docs = sum(len(chunk.indptr) - 1 for chunk in next(iter(chunks.values())))
@@ -324,12 +324,13 @@ def _replaced_rows(old: Ids, new: Ids, dropped_rows: Array, replace: bool, n_job
     is_replaced = (rows >= 0) & ~is_dropped
     if is_replaced.any() and not replace:
         raise ValueError(
-            f"The id {brief(new.labels[is_replaced][:1].tolist()[0])} is in the index already ({is_replaced.sum():,} "
-            "in all). Give the documents new ids or, if they are new versions, pass replace=True (--replace)."
+            f"The id {short_repr(new.labels[is_replaced][:1].tolist()[0])} is in the index already "
+            f"({is_replaced.sum():,} in all). Give the documents new ids or, if they are new versions, pass "
+            "replace=True (--replace)."
         )
     if is_dropped.any():
         raise ValueError(
-            f"The id {brief(new.labels[is_dropped][:1].tolist()[0])} is both added and dropped "
+            f"The id {short_repr(new.labels[is_dropped][:1].tolist()[0])} is both added and dropped "
             f"({is_dropped.sum():,} in all). Take it out of one. To change a document, --replace is enough."
         )
     return rows[is_replaced]
@@ -364,7 +365,7 @@ def from_matrices(counts: Any, terms: Any, ids: Any, lengths: Any, analyzer: Ana
         words=None,
         lengths=lengths,
         ids_are_a_column=ids is not None,
-        stored=Stored({}),
+        stored=StoredColumns({}),
         positions=None,
     )
 
@@ -377,7 +378,9 @@ def _checked_vocabulary(terms: Any) -> pa.LargeStringArray:
         raise TypeError("terms must all be strings.")
     vocabulary = texts_of(values.rename("terms"))
     if not StringTable(vocabulary).is_unique:
-        raise ValueError(f"terms has {brief(values[values.duplicated()].iloc[0])} twice. Sum those columns into one.")
+        raise ValueError(
+            f"terms has {short_repr(values[values.duplicated()].iloc[0])} twice. Sum those columns into one."
+        )
     return vocabulary
 
 
@@ -409,13 +412,13 @@ def _checked_lengths(matrix: sparse.csr_array, field: str, given: Any) -> Array:
 
 def _canonical_counts(matrices: dict[str, sparse.csr_array], vocabulary: pa.LargeStringArray) -> Counts:
     """Drop the unused terms, sort the others, and store whole counts as integers. `matrices` is changed in place."""
-    is_used = sum(column_sizes(matrix.indices, len(vocabulary)) for matrix in matrices.values()) > 0
+    is_used = sum(column_nnz(matrix.indices, len(vocabulary)) for matrix in matrices.values()) > 0
     numbers = np.zeros(len(vocabulary), np.int32)
     numbers[is_used], vocabulary = sort_vocabulary(vocabulary.filter(is_used))
     # The sum of a term's counts over the fields must fit in 32 bits too.
     are_integers = all(_are_integers(matrix.data, _MAX_COUNT // len(matrices)) for matrix in matrices.values())
     for field, matrix in matrices.items():
-        data = narrowed(matrix.data.astype(np.int32)) if are_integers else matrix.data
+        data = downcast_counts(matrix.data.astype(np.int32)) if are_integers else matrix.data
         matrices[field] = csr(rows_of(matrix)._replace(indices=numbers[matrix.indices], data=data), len(vocabulary))
         matrices[field].sort_indices()
     return Counts(vocabulary, matrices)
@@ -425,7 +428,7 @@ def _require_lower_case(vocabulary: pa.LargeStringArray) -> None:
     capitalised = vocabulary.filter(pc.match_substring_regex(vocabulary, "[A-Z]"))
     if len(capitalised):
         raise ValueError(
-            f"Queries are lower-cased, so they cannot match terms such as {brief(capitalised[0].as_py())}. "
+            f"Queries are lower-cased, so they cannot match terms such as {short_repr(capitalised[0].as_py())}. "
             "To take queries as they are, pass analyzer=Analyzer(pretokenized=True)."
         )
 

@@ -12,10 +12,10 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from fts_batch._arrays import csr, rows_of, widened
-from fts_batch._runtime import Array, brief, flag, one_of, read_only
-from fts_batch._storage import Draft, Location, PathLike, Saved, drafting, load, local_path, location_of
-from fts_batch._tables import Columns, accepts_tables, id_series
+from fts_batch._arrays import csr, rows_of, upcast_counts
+from fts_batch._runtime import Array, check_choice, check_flag, read_only, short_repr
+from fts_batch._storage import Draft, Location, PathLike, SavedFolder, load, local_path, location_of, open_draft
+from fts_batch._tables import ColumnSelection, accepts_tables, id_series
 from fts_batch.index._build import BuildOptions, apply_changes, field_names, from_frames, from_matrices
 from fts_batch.index._merge import Segment, merge, without_rows
 from fts_batch.index._reader import Contents, CorpusReader, CorpusStats, IndexReader
@@ -37,7 +37,7 @@ class Index:
     """
 
     def __init__(
-        self, contents: Contents, stats: CorpusStats | None = None, scorers: Mapping[str, Saved] | None = None
+        self, contents: Contents, stats: CorpusStats | None = None, scorers: Mapping[str, SavedFolder] | None = None
     ) -> None:
         if not isinstance(contents, Contents):
             raise TypeError("Make an index with Index.build(docs, fields) or Index.from_counts(counts, terms).")
@@ -59,7 +59,7 @@ class Index:
         *,
         id_column: str | None = None,
         analyzer: Analyzer | None = None,
-        store: Columns = None,
+        store: ColumnSelection = None,
         positions: bool = False,
         path: PathLike | None = None,
         overwrite: bool = False,
@@ -100,17 +100,17 @@ class Index:
             id_column=id_column,
             analyzer=checked_analyzer(analyzer),
             store=store,
-            positions=flag("positions", positions),
+            positions=check_flag("positions", positions),
             n_jobs=n_jobs,
             progress=progress,
         )
-        factories = scorer_makers(scorers)
-        overwrite = flag("overwrite", overwrite)
+        factories = scorer_factories(scorers)
+        overwrite = check_flag("overwrite", overwrite)
         if path is None:
             if overwrite or factories:
                 raise ValueError("overwrite and scorers are for an index that is built in a folder. Pass path too.")
             return cls(from_frames(docs, options))
-        with drafting(path, "Index", overwrite) as draft:
+        with open_draft(path, "Index", overwrite) as draft:
             _commit_with_new_scorers(draft, cls(from_frames(docs, options, draft.new_builder)), factories, n_jobs)
             return cls.load(path)
 
@@ -180,19 +180,19 @@ class Index:
     def counts(self, field: str | None = None) -> sparse.csr_array:
         """One field's counts, or the sum of all, as a read-only matrix of shape (n_docs, n_terms)."""
         fields = self.reader.counts
-        matrix = self.reader.all_fields if field is None else fields[one_of("field", field, fields)]
-        return csr(read_only(rows_of(widened(matrix))), matrix.shape[1])
+        matrix = self.reader.all_fields if field is None else fields[check_choice("field", field, fields)]
+        return csr(read_only(rows_of(upcast_counts(matrix))), matrix.shape[1])
 
     def lengths(self, field: str) -> Array:
         """Each document's number of words in `field`, without stop words."""
-        return read_only(self.reader.lengths[one_of("field", field, self.fields)])
+        return read_only(self.reader.lengths[check_choice("field", field, self.fields)])
 
     @accepts_tables
-    def documents(self, ids: Iterable[Any] | None = None, columns: Columns = None) -> pd.DataFrame:
+    def documents(self, ids: Iterable[Any] | None = None, columns: ColumnSelection = None) -> pd.DataFrame:
         """The ids and stored `columns` of the documents `ids`, in that order. Both default to all."""
         all_ids = self.reader.ids
         stored = self.reader.stored
-        names = stored.chosen(True if columns is None else columns, "columns")
+        names = stored.resolve_names(True if columns is None else columns, "columns")
         rows = np.arange(len(self)) if ids is None else all_ids.require(id_series(ids, "ids"), "Leave it out.")
         return pd.concat([all_ids.take(rows), *(stored.fetched(name, rows) for name in names)], axis=1)
 
@@ -208,7 +208,7 @@ class Index:
         """A new index with `docs` at the end. An id that is there already is an error, unless `replace`."""
         # To `apply_changes`, None would mean that nothing is added. In a list, it is refused like any other non-frame.
         frames = [docs] if docs is None else docs
-        replace = flag("replace", replace)
+        replace = check_flag("replace", replace)
         contents = apply_changes(self.reader.contents, add=frames, replace=replace, n_jobs=n_jobs, progress=progress)
         return _derived(contents, self.origins)
 
@@ -237,7 +237,7 @@ class Index:
         """
         listed = list(scorers) if isinstance(scorers, Iterable) else [scorers]
         require_made_on(self, listed)
-        with drafting(path, "Index", flag("overwrite", overwrite)) as draft:
+        with open_draft(path, "Index", check_flag("overwrite", overwrite)) as draft:
             known = {fingerprint for folder, fingerprint in self.origins if folder in _path_aliases(path)}
             if known and draft.replaces and draft.replaces not in known:
                 raise FileExistsError(
@@ -255,7 +255,7 @@ class Index:
         """
 
         # `_storage.load` upgrades an older manifest before it calls this. `_saved.py` describes the steps.
-        def restore(saved: Saved) -> Index:
+        def restore(saved: SavedFolder) -> Index:
             index = cls(SavedContents(saved))
             index.is_mapped = mmap
             index._note_save(path, saved.fingerprint)
@@ -282,7 +282,7 @@ class Index:
 
 
 # A function that makes a scorer from an index, such as the class `BM25F`.
-ScorerMaker: TypeAlias = Callable[[Index], Any]
+ScorerFactory: TypeAlias = Callable[[Index], Any]
 
 
 def checked_index(index: Any) -> Index:
@@ -298,7 +298,7 @@ def corpus_of(index: Any) -> CorpusReader:
     return checked_index(index).reader
 
 
-def some_documents(index: Index, docs: Array) -> Index:
+def subindex(index: Index, docs: Array) -> Index:
     """An index of the documents at the ascending rows `docs`, which keeps the statistics of the whole `index`."""
     if len(docs) == len(index):
         return index
@@ -326,7 +326,7 @@ def reopen(path: Path, fingerprint: str) -> Index:
 
 def update_saved(
     path: PathLike,
-    changes: Callable[[Index], tuple[Any, pd.Series | None, list[ScorerMaker]]],
+    changes: Callable[[Index], tuple[Any, pd.Series | None, list[ScorerFactory]]],
     replace: bool,
     n_jobs: int | None,
 ) -> tuple[int, Index]:
@@ -336,7 +336,7 @@ def update_saved(
     only once the folder is locked, so that neither of two simultaneous updates is lost.
     """
     Index.load(path)  # This refuses a wrong path before the draft would make a folder there.
-    with drafting(path, "Index", overwrite=True) as draft:
+    with open_draft(path, "Index", overwrite=True) as draft:
         old = Index.load(path)
         n_docs_before = len(old)
         docs, ids, factories = changes(old)
@@ -348,13 +348,13 @@ def update_saved(
         return n_docs_before, Index.load(path)
 
 
-def scorer_makers(scorers: Any) -> list[ScorerMaker]:
+def scorer_factories(scorers: Any) -> list[ScorerFactory]:
     """The functions in the ``scorers=`` argument of a build."""
     factories = list(scorers) if isinstance(scorers, Iterable) else [scorers]
     if not all(map(callable, factories)):
         raise TypeError(
             "The index does not exist yet, so scorers must list functions that make a scorer from it, such as "
-            f"[fts_batch.BM25F] or [functools.partial(fts_batch.BM25F, k1=1.2)]; got {brief(scorers)}."
+            f"[fts_batch.BM25F] or [functools.partial(fts_batch.BM25F, k1=1.2)]; got {short_repr(scorers)}."
         )
     return factories
 
@@ -365,7 +365,7 @@ def require_made_on(index: Index, scorers: list[Any]) -> None:
         raise ValueError("scorers must list lexical scorers, such as BM25F, that were made on this index.")
 
 
-def _commit_with_new_scorers(draft: Draft, index: Index, factories: list[ScorerMaker], n_jobs: int | None) -> None:
+def _commit_with_new_scorers(draft: Draft, index: Index, factories: list[ScorerFactory], n_jobs: int | None) -> None:
     """Save an index that was built in `draft`, with the scorers that `factories` make from it."""
     index.reader.prepare(n_jobs)
     scorers = [factory(index) for factory in factories]

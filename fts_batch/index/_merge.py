@@ -12,9 +12,20 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from fts_batch._arrays import ArrayBuilder, Rows, buffers, count_type, csr, offsets_of, rows_of, some_rows, tally, unify
-from fts_batch._runtime import Array, in_order, in_threads, weighted_chunks
-from fts_batch._tables import Ids, Stored, joined_ids, joined_stores
+from fts_batch._arrays import (
+    ArrayBuilder,
+    Rows,
+    bincount_into,
+    count_type,
+    csr,
+    merge_vocabularies,
+    offsets_of,
+    rows_of,
+    slice_rows,
+    string_buffers,
+)
+from fts_batch._runtime import Array, parallel_imap, parallel_map, weighted_chunks
+from fts_batch._tables import Ids, StoredColumns, concat_ids, concat_stored
 from fts_batch.index._positions import Positions
 from fts_batch.index._reader import Contents, Counts
 from fts_batch.text import BREAK, Analyzer, sort_vocabulary
@@ -67,7 +78,7 @@ def merge(
         words=_merge_counts(segments, word_counts, fields, new_builder, n_jobs) if has_words else None,
         lengths={field: _merge_lengths(segments, field, new_builder) for field in fields},
         ids_are_a_column=first.ids_are_a_column,
-        stored=Stored({name: _merge_stored_column(segments, name, new_builder) for name in first.stored.names}),
+        stored=StoredColumns({name: _merge_stored_column(segments, name, new_builder) for name in first.stored.names}),
         positions=_merge_positions(segments, fields, new_builder, n_jobs) if first.has_positions else None,
         has_untyped_columns=any(contents.has_untyped_columns for contents in all_contents),
     )
@@ -117,7 +128,7 @@ def _merge_ids(segments: Sequence[Segment]) -> Ids:
     nonempty = [number for number, values in enumerate(labels) if len(values)] or [0]
     if len({segments[number].contents.ids.is_text for number in nonempty}) > 1:
         raise TypeError("Text ids and integer ids cannot be joined. Convert the integers with .astype(str).")
-    merged = joined_ids([labels[number] for number in nonempty]).reset_index(drop=True)
+    merged = concat_ids([labels[number] for number in nonempty]).reset_index(drop=True)
     return Ids(merged.rename(segments[0].contents.ids.name), known_unique=len(nonempty) == 1)
 
 
@@ -125,7 +136,7 @@ def _merge_lengths(segments: Sequence[Segment], field: str, new_builder: NewBuil
     lengths = new_builder(np.result_type(*{segment.contents.lengths[field].dtype for segment in segments}))
     for contents, kept in segments:
         lengths.add(contents.lengths[field] if kept is None else contents.lengths[field][kept])
-    return lengths.whole()
+    return lengths.finish()
 
 
 def _merge_stored_column(segments: Sequence[Segment], name: str, new_builder: NewBuilder) -> pa.Array:
@@ -134,7 +145,7 @@ def _merge_stored_column(segments: Sequence[Segment], name: str, new_builder: Ne
     types = {array.type for array, _ in columns if array.null_count < len(array)}
     if types != {pa.large_string()}:
         tables = [pa.table({name: array if kept is None else array.filter(kept)}) for array, kept in columns]
-        return joined_stores(tables).array(name)
+        return concat_stored(tables).array(name)
 
     data = new_builder(np.uint8)
     sizes = []
@@ -142,16 +153,16 @@ def _merge_stored_column(segments: Sequence[Segment], name: str, new_builder: Ne
     for array, kept in columns:
         # A column of another type holds only nulls here.
         texts = array if array.type == pa.large_string() else pa.nulls(len(array), pa.large_string())
-        for rows in weighted_chunks(buffers(texts)[1], _CHUNK_BYTES):
+        for rows in weighted_chunks(string_buffers(texts)[1], _CHUNK_BYTES):
             chunk = texts[rows] if kept is None else texts[rows].filter(kept[rows])
-            chunk_data, chunk_offsets = buffers(chunk)
+            chunk_data, chunk_offsets = string_buffers(chunk)
             data.add(chunk_data[chunk_offsets[0] : chunk_offsets[-1]])
             sizes.append(np.diff(chunk_offsets))
             validity_chunks.append(chunk.is_valid())
     offsets = offsets_of(np.concatenate(sizes))
     is_valid = pa.concat_arrays(validity_chunks)
     bitmap = is_valid.buffers()[1] if is_valid.false_count else None
-    return pa.LargeStringArray.from_buffers(len(is_valid), pa.py_buffer(offsets), pa.py_buffer(data.whole()), bitmap)
+    return pa.LargeStringArray.from_buffers(len(is_valid), pa.py_buffer(offsets), pa.py_buffer(data.finish()), bitmap)
 
 
 # Counts and positions both refer to a segment's own vocabulary, so they are renumbered as they are copied.
@@ -177,7 +188,7 @@ class _SegmentRows(NamedTuple):
 
     def chunk(self, field: int, docs: slice) -> _Chunk:
         """The rows of those of `docs` that are kept."""
-        indptr, indices, data = some_rows(self.fields[field], docs)
+        indptr, indices, data = slice_rows(self.fields[field], docs)
         sizes = np.diff(indptr)
         if self.kept is None or self.kept[docs].all():
             return _Chunk(sizes, indices, data)
@@ -191,7 +202,7 @@ class _SegmentRows(NamedTuple):
         occurrences = np.zeros(1 + len(self.vocabulary), np.int64)  # The first entry counts `BREAK`.
         for field in range(len(self.fields)):
             for docs in self.doc_ranges(field):
-                tally(self.chunk(field, docs).indices + 1, occurrences)
+                bincount_into(self.chunk(field, docs).indices + 1, occurrences)
         return occurrences[1:] > 0
 
 
@@ -214,7 +225,7 @@ def _merge_counts(
             sizes.append(chunk.sizes)
             indices.add(chunk.indices)
             data.add(chunk.data)
-        merged[field] = csr(Rows(offsets_of(np.concatenate(sizes)), indices.whole(), data.whole()), len(vocabulary))
+        merged[field] = csr(Rows(offsets_of(np.concatenate(sizes)), indices.finish(), data.finish()), len(vocabulary))
     return Counts(vocabulary, merged)
 
 
@@ -235,7 +246,7 @@ def _merge_positions(
         for chunk in _renumbered_chunks(sources, renumberings, field, n_jobs):
             sizes.append(chunk.sizes)
             codes.add(chunk.indices)
-    return Positions(vocabulary, offsets_of(np.concatenate(sizes)), codes.whole())
+    return Positions(vocabulary, offsets_of(np.concatenate(sizes)), codes.finish())
 
 
 def _position_rows(segment: Segment, fields: list[str]) -> _SegmentRows:
@@ -254,8 +265,10 @@ def _merge_vocabularies(sources: list[_SegmentRows], n_jobs: int | None) -> tupl
 
     A table has one more entry at its end, so that `BREAK`, which is -1, maps to itself.
     """
-    masks = in_threads(_SegmentRows.used_vocabulary, sources, n_jobs)
-    codes, vocabulary = unify([source.vocabulary.filter(mask) for source, mask in zip(sources, masks, strict=True)])
+    masks = parallel_map(_SegmentRows.used_vocabulary, sources, n_jobs)
+    codes, vocabulary = merge_vocabularies(
+        [source.vocabulary.filter(mask) for source, mask in zip(sources, masks, strict=True)]
+    )
     sorted_numbers, vocabulary = sort_vocabulary(vocabulary)
     renumberings = []
     for is_used, source_codes in zip(masks, codes, strict=True):
@@ -280,4 +293,4 @@ def _renumbered_chunks(
         for source, table in zip(sources, renumberings, strict=True)
         for docs in source.doc_ranges(field)
     ]
-    return in_order(renumber, jobs, n_jobs)
+    return parallel_imap(renumber, jobs, n_jobs)

@@ -15,8 +15,8 @@ import numpy as np
 import pyarrow as pa
 
 from fts_batch._arrays import StringTable, offsets_of, row_numbers
-from fts_batch._runtime import Array, even_chunks, in_threads, kernel, prefetch, step
-from fts_batch.text import BREAK, Analyzer, Units, WordRows, map_numbers, units_of
+from fts_batch._runtime import Array, even_chunks, kernel, parallel_map, prefetch, step
+from fts_batch.text import BREAK, Analyzer, PhraseUnits, WordRows, map_numbers, phrase_units_of
 
 WORDS_PER_BLOCK = 32
 # A column of the signatures has a 64-bit integer in each row, with a bit for each of its blocks.
@@ -54,31 +54,31 @@ def stack_positions(chunks: list[WordRows], vocabulary: pa.LargeStringArray, n_j
         source = chunk.codes[chunk.indptr[0] : chunk.indptr[-1]]
         tables[number].take(source, out=codes[chunk_starts[number] : chunk_starts[number + 1]], mode="wrap")
 
-    in_threads(copy, range(len(chunks)), n_jobs)
+    parallel_map(copy, range(len(chunks)), n_jobs)
     return Positions(vocabulary, offsets_of(row_sizes), codes)
 
 
-class Sequences(NamedTuple):
+class ForwardIndex(NamedTuple):
     """`Positions` as kernels take them, with the units and keys by which a phrase may match each word."""
 
     indptr: Array
     codes: Array
-    units: Units
+    units: PhraseUnits
     masks: Array  # The `key_masks` of each word. The last entry is for `BREAK`, and has every bit set.
     n_docs: int
 
 
-def sequences_of(
+def forward_index_of(
     positions: Positions, analyzer: Analyzer, n_docs: int, key_table: StringTable | None = None
-) -> tuple[Sequences, StringTable]:
+) -> tuple[ForwardIndex, StringTable]:
     """The positions for kernels, and the table that numbers their keys. A given `key_table` makes other keys -1."""
-    units, keys, _ = units_of(positions.vocabulary, analyzer, is_query=False)
+    units, keys, _ = phrase_units_of(positions.vocabulary, analyzer, is_query=False)
     if key_table is None:
         key_table = StringTable(keys)
     else:
         units = units._replace(keys=key_table.find(keys)[units.keys].astype(units.keys.dtype))
     word_masks = key_masks(units.key_indptr[units.indptr], units.keys)
-    sequences = Sequences(
+    sequences = ForwardIndex(
         indptr=positions.indptr.astype(np.int64, copy=False),
         codes=positions.codes,
         units=units,
@@ -103,7 +103,7 @@ class Signatures(NamedTuple):
     is_signed: Array
 
 
-def signatures_of(sequences: Sequences, of_pairs: bool, n_jobs: int | None) -> Signatures:
+def signatures_of(sequences: ForwardIndex, of_pairs: bool, n_jobs: int | None) -> Signatures:
     """The signatures of neighbouring pairs of keys or, without `of_pairs`, of single keys."""
     unit_indptr, key_indptr, keys = sequences.units
     first_keys = np.append(keys, -1)[key_indptr[:-1]]
@@ -117,7 +117,7 @@ def signatures_of(sequences: Sequences, of_pairs: bool, n_jobs: int | None) -> S
         scratch = np.empty(_N_ROWS, np.int64)
         _fill_columns(sequences.codes, unit_indptr, first_keys, of_pairs, columns.start, columns.stop, scratch, bits)
 
-    in_threads(fill, even_chunks(n_columns, _COLUMNS_PER_JOB), n_jobs)
+    parallel_map(fill, even_chunks(n_columns, _COLUMNS_PER_JOB), n_jobs)
     return Signatures(bits, is_signed)
 
 

@@ -22,22 +22,30 @@ from fts_batch._arrays import (
     Rows,
     SortedStrings,
     StringTable,
-    column_sizes,
+    bincount_into,
+    column_nnz,
     column_sums,
+    downcast_counts,
     hash_strings,
     keep_columns,
-    narrowed,
     offsets_of,
     rows_of,
     scaled_sum,
-    some_rows,
-    summed,
-    tally,
+    slice_rows,
+    sum_matrices,
 )
-from fts_batch._runtime import Array, cached_property, even_chunks, in_threads, read_only, thread_count, weighted_chunks
-from fts_batch._storage import Saved
-from fts_batch._tables import Ids, Stored
-from fts_batch.index._positions import Positions, Sequences, Signatures, sequences_of, signatures_of
+from fts_batch._runtime import (
+    Array,
+    cached_property,
+    even_chunks,
+    parallel_map,
+    read_only,
+    thread_count,
+    weighted_chunks,
+)
+from fts_batch._storage import SavedFolder
+from fts_batch._tables import Ids, StoredColumns
+from fts_batch.index._positions import ForwardIndex, Positions, Signatures, forward_index_of, signatures_of
 from fts_batch.text import (
     Analyzer,
     Lexicon,
@@ -46,8 +54,8 @@ from fts_batch.text import (
     count_terms,
     discount_pieces,
     expand_counts,
-    for_real_words,
     plain_lexicon,
+    surface_analyzer,
 )
 
 T = TypeVar("T")
@@ -79,7 +87,7 @@ class Contents:
     words: Counts | None
     lengths: Mapping[str, Array]  # For each field, in the fields' order.
     ids_are_a_column: bool  # Otherwise the ids came from the frames' index.
-    stored: Stored
+    stored: StoredColumns
     positions: Positions | None
     has_untyped_columns: bool = False  # Whether numbers and dates from CSV may have been stored as text.
 
@@ -100,7 +108,7 @@ class Contents:
         return None
 
     @property
-    def saved_scorers(self) -> Mapping[str, Saved]:
+    def saved_scorers(self) -> Mapping[str, SavedFolder]:
         """The postings that were saved with these documents, by `postings_key`."""
         return {}
 
@@ -135,7 +143,7 @@ class CorpusStats:
         self.n_docs = n_docs
         self.total_length = total_length
         self.terms = TermStats(terms, read_only(doc_freq), count_field)
-        # The result of `IndexReader.real_words` for a sharded corpus, where no one shard could compute it.
+        # The result of `IndexReader.surface_words` for a sharded corpus, where no one shard could compute it.
         self.words = words
 
     @property
@@ -186,12 +194,12 @@ class CorpusReader(Protocol):
 
     analyzer: Analyzer
     ids: Ids
-    stored: Stored
+    stored: StoredColumns
 
     @property
     def stats(self) -> CorpusStats: ...
 
-    def real_words(self, n_jobs: int | None) -> tuple[pa.LargeStringArray, Array]: ...
+    def surface_words(self, n_jobs: int | None) -> tuple[pa.LargeStringArray, Array]: ...
 
 
 class IndexReader:
@@ -202,7 +210,7 @@ class IndexReader:
     """
 
     def __init__(
-        self, contents: Contents, stats: CorpusStats | None = None, scorers: Mapping[str, Saved] | None = None
+        self, contents: Contents, stats: CorpusStats | None = None, scorers: Mapping[str, SavedFolder] | None = None
     ) -> None:
         self.contents = contents
         self.ids = contents.ids
@@ -229,11 +237,11 @@ class IndexReader:
 
     # Saved postings
 
-    def saved_scorer(self, label: dict[str, Any]) -> Saved | None:
+    def saved_scorer(self, label: dict[str, Any]) -> SavedFolder | None:
         """The saved postings of the scorer with this label, if there are any."""
         return self._saved_scorers.get(postings_key(label))
 
-    def add_scorers(self, scorers: Mapping[str, Saved]) -> None:
+    def add_scorers(self, scorers: Mapping[str, SavedFolder]) -> None:
         """Also use postings that were saved in another folder, for an index with this `digest`."""
         self._saved_scorers = {**scorers, **self._saved_scorers}
 
@@ -245,10 +253,10 @@ class IndexReader:
             arrays += [
                 np.diff(counts.indptr).astype(np.int64),
                 counts.indices.astype(np.int32, copy=False),
-                narrowed(counts.data),
+                downcast_counts(counts.data),
                 self.lengths[field].astype(np.float64),
             ]
-        checksums = in_threads(lambda values: zlib.crc32(np.ascontiguousarray(values).data), arrays, None)
+        checksums = parallel_map(lambda values: zlib.crc32(np.ascontiguousarray(values).data), arrays, None)
         return hashlib.sha256(json.dumps([list(self.counts), checksums]).encode()).hexdigest()
 
     # Terms and their statistics
@@ -284,7 +292,7 @@ class IndexReader:
     @cached_property
     def all_fields(self) -> sparse.csr_array:
         """The sum of the fields' counts."""
-        return summed(self.counts.values(), self._n_jobs)
+        return sum_matrices(self.counts.values(), self._n_jobs)
 
     def some_fields(self, fields: tuple[str, ...]) -> DocLists:
         """The terms of field f in document d, as row ``f * n_docs + d``. The rows of fields not named are empty."""
@@ -333,14 +341,14 @@ class IndexReader:
     def _pieces(self) -> Lexicon:
         return self.lexicon.pieces
 
-    def real_words(self, n_jobs: int | None) -> tuple[pa.LargeStringArray, Array]:
+    def surface_words(self, n_jobs: int | None) -> tuple[pa.LargeStringArray, Array]:
         """The corpus's sorted words as they were before stems, n-grams or synonyms, and their document frequencies."""
         if self.stats.words is not None:
             return self.stats.words
         terms = self.stats.terms
         words = self.contents.words
-        if words is not None and self.analyzer.hides_words:
-            vocabulary, doc_freq = _doc_freq_of_words(words, for_real_words(self.analyzer), n_jobs)
+        if words is not None and self.analyzer.needs_surface_words:
+            vocabulary, doc_freq = _doc_freq_of_words(words, surface_analyzer(self.analyzer), n_jobs)
         else:
             vocabulary, doc_freq = terms.vocabulary, terms.doc_freq
         if self.analyzer.synonyms:
@@ -354,21 +362,21 @@ class IndexReader:
             raise ValueError(f"{what} needs the words' positions. Build the index with positions=True (--positions).")
 
     @cached_property
-    def sequences(self) -> tuple[Sequences, StringTable]:
+    def forward_index(self) -> tuple[ForwardIndex, StringTable]:
         """The positions for kernels, and the table that finds a key's number from its text."""
         self.require_positions("This")
         assert self.contents.positions is not None
-        return sequences_of(self.contents.positions, self.analyzer, len(self.ids))
+        return forward_index_of(self.contents.positions, self.analyzer, len(self.ids))
 
     @cached_property
     def signatures(self) -> Signatures:
         """The signatures of pairs of neighbouring words, for exact phrases."""
-        return signatures_of(self.sequences[0], of_pairs=True, n_jobs=self._n_jobs)
+        return signatures_of(self.forward_index[0], of_pairs=True, n_jobs=self._n_jobs)
 
     @cached_property
     def word_signatures(self) -> Signatures:
         """The signatures of single words, for phrases with slop."""
-        return signatures_of(self.sequences[0], of_pairs=False, n_jobs=self._n_jobs)
+        return signatures_of(self.forward_index[0], of_pairs=False, n_jobs=self._n_jobs)
 
     def chunks_by_words(self, docs: Array) -> list[slice]:
         """Cut `docs` into chunks with a bounded number of words. Ctrl-C can interrupt a job only between chunks."""
@@ -388,7 +396,7 @@ def _doc_freq(fields: list[sparse.csr_array], n_jobs: int | None) -> Array:
     first, *others = fields
     n_terms = first.shape[1]
     if not others:
-        return column_sizes(first.indices, n_terms, n_jobs)
+        return column_nnz(first.indices, n_terms, n_jobs)
     entries_before = sum((field.indptr for field in others), first.indptr.astype(np.int64))
     chunks = weighted_chunks(entries_before, _ENTRIES_PER_CHUNK)
     n_threads = min(thread_count(n_jobs), len(chunks))
@@ -397,11 +405,11 @@ def _doc_freq(fields: list[sparse.csr_array], n_jobs: int | None) -> Array:
         doc_freq = np.zeros(n_terms, np.int64)
         for docs in chunks[thread::n_threads]:
             ones = np.ones(docs.stop - docs.start)
-            union = scaled_sum([(some_rows(rows_of(field), docs), ones) for field in fields], len(ones))
-            tally(union.indices, doc_freq)
+            union = scaled_sum([(slice_rows(rows_of(field), docs), ones) for field in fields], len(ones))
+            bincount_into(union.indices, doc_freq)
         return doc_freq
 
-    return np.sum(in_threads(count, range(n_threads), n_jobs), axis=0)
+    return np.sum(parallel_map(count, range(n_threads), n_jobs), axis=0)
 
 
 def _collection_freq(counts: Mapping[str, sparse.csr_array], field: str) -> Array:
@@ -411,7 +419,7 @@ def _collection_freq(counts: Mapping[str, sparse.csr_array], field: str) -> Arra
 def _doc_freq_of_words(words: Counts, analyzer: Analyzer, n_jobs: int | None) -> tuple[pa.LargeStringArray, Array]:
     """The sorted terms that `analyzer` gives the words as written, and their document frequencies."""
     lexicon, vocabulary = analyse_words(words.vocabulary, analyzer)
-    counts, _ = count_terms([expand_counts(summed(words.fields.values()))], lexicon, len(vocabulary), n_jobs)
-    doc_freq = column_sizes(counts.indices, len(vocabulary))
+    counts, _ = count_terms([expand_counts(sum_matrices(words.fields.values()))], lexicon, len(vocabulary), n_jobs)
+    doc_freq = column_nnz(counts.indices, len(vocabulary))
     is_used = doc_freq > 0
     return vocabulary.filter(is_used), doc_freq[is_used]

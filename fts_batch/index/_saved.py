@@ -4,7 +4,7 @@ Opening a folder, of any age, takes these steps:
 
 1. `Index.load` calls `_storage.load`, which reads the manifest and opens each file.
 2. On the way, `upgrade` in `_storage/_migrations.py` rewrites an older manifest in memory, one version at a time.
-3. `SavedContents`, below, gets the result as a `Saved`, and turns its files into an index's `Contents`.
+3. `SavedContents`, below, gets the result as a `SavedFolder`, and turns its files into an index's `Contents`.
 
 So this file reads only the current format. An older folder differs only in these values, which `upgrade` writes:
 
@@ -33,10 +33,10 @@ import pandas as pd
 import pyarrow as pa
 from scipy import sparse
 
-from fts_batch._arrays import Rows, csr, narrowed, rows_of, sorted_distinct
+from fts_batch._arrays import Rows, csr, downcast_counts, rows_of, sorted_unique
 from fts_batch._runtime import Array, cached_property, kernel
-from fts_batch._storage import Lazy, Saved
-from fts_batch._tables import Ids, Stored, id_keys, labels_from_saved, labels_to_save
+from fts_batch._storage import LazyMapping, SavedFolder
+from fts_batch._tables import Ids, StoredColumns, id_keys, labels_from_saved, labels_to_save
 from fts_batch.index._merge import NewBuilder
 from fts_batch.index._positions import Positions
 from fts_batch.index._reader import Contents, CorpusStats, Counts, IndexReader, postings_key
@@ -78,7 +78,7 @@ def contents_to_save(reader: IndexReader) -> _ToSave:
     return settings | stored_settings, arrays | stored_arrays
 
 
-def stored_to_save(stored: Stored) -> _ToSave:
+def stored_to_save(stored: StoredColumns) -> _ToSave:
     arrays = {f"stored-{number}": stored.array(name) for number, name in enumerate(stored.names)}
     return {"stored": stored.names}, arrays
 
@@ -95,7 +95,7 @@ def scorers_to_save(scorers: Iterable[Any], new_builder: NewBuilder) -> _ToSave:
 def _counts_to_save(kind: str, counts: Counts) -> dict[str, Any]:
     arrays = {kind: counts.vocabulary}
     for number, matrix in enumerate(counts.fields.values()):
-        rows = rows_of(matrix)._replace(data=narrowed(matrix.data))
+        rows = rows_of(matrix)._replace(data=downcast_counts(matrix.data))
         arrays |= _with_prefix(f"{number}-{kind}-", rows._asdict())
     return arrays
 
@@ -113,15 +113,15 @@ class SavedContents(Contents):
     The counts and lengths are checked at once, unless `saved` is lazy. All else is checked on its first use.
     """
 
-    def __init__(self, saved: Saved) -> None:
+    def __init__(self, saved: SavedFolder) -> None:
         settings = saved.settings
         self.saved = saved
         self.ids = _SavedIds(saved)
         self.ids_are_a_column = settings["ids_are_a_column"]
         self.has_untyped_columns = settings["has_untyped_columns"]
-        self.lengths = Lazy(settings["fields"], self._read_lengths)
+        self.lengths = LazyMapping(settings["fields"], self._read_lengths)
         self.terms = self._read_counts("terms")
-        self._paged_fields = Lazy(settings["fields"], self._open_paged_field)
+        self._paged_fields = LazyMapping(settings["fields"], self._open_paged_field)
         self.stored = stored_from_saved(saved, len(self.ids))
         words = None if saved.is_lazy else saved.arrays.get("words")
         self.analyzer = analyzer_from_saved(settings["analyzer"], saved.path, words, self.terms.vocabulary)
@@ -161,7 +161,7 @@ class SavedContents(Contents):
         return CorpusStats(n_docs, terms, doc_freq, total_length, count_field=self._read_totals)
 
     @property
-    def saved_scorers(self) -> Mapping[str, Saved]:
+    def saved_scorers(self) -> Mapping[str, SavedFolder]:
         return scorers_from_saved(self.saved)
 
     def n_counts(self, field: str) -> int:
@@ -190,7 +190,7 @@ class SavedContents(Contents):
 
     def _read_all_fields(self) -> None:
         for by_field in (self.lengths, self.terms.fields, self.words.fields if self.words else {}):
-            list(by_field.values())  # A `Lazy` reads and keeps each value that is asked for.
+            list(by_field.values())  # A `LazyMapping` reads and keeps each value that is asked for.
 
     def _read_totals(self, field: str) -> Array:
         return self.saved.numbers(self._file_name(field, "totals"))
@@ -204,7 +204,7 @@ class SavedContents(Contents):
     def _read_counts(self, kind: str) -> Counts:
         """`kind` is "terms" or "words"."""
         vocabulary = self.saved.arrays[kind].cast(pa.large_string())
-        matrices = Lazy(self.saved.settings["fields"], partial(self._read_matrix, kind, len(vocabulary)))
+        matrices = LazyMapping(self.saved.settings["fields"], partial(self._read_matrix, kind, len(vocabulary)))
         return Counts(vocabulary, matrices)
 
     def _read_matrix(self, kind: str, n_columns: int, field: str) -> sparse.csr_array:
@@ -223,21 +223,21 @@ class SavedContents(Contents):
         return _PagedField(self.saved.part(self._file_name(field, "")), len(self.ids), len(self.terms.vocabulary))
 
 
-def stored_from_saved(saved: Saved, n_docs: int) -> Stored:
+def stored_from_saved(saved: SavedFolder, n_docs: int) -> StoredColumns:
     columns = {}
     for number, name in enumerate(saved.settings["stored"]):
         file_name = f"stored-{number}"
         columns[name] = saved.files[file_name]
         saved.require(len(columns[name]) == n_docs, file_name)
-    return Stored(columns)
+    return StoredColumns(columns)
 
 
-def stored_scorers(saved: Saved) -> list[dict[str, Any]]:
+def stored_scorers(saved: SavedFolder) -> list[dict[str, Any]]:
     """The label of each scorer that was saved with postings: its kind, its parameters and a digest of its boost."""
     return saved.settings["scorers"]
 
 
-def scorers_from_saved(saved: Saved) -> dict[str, Saved]:
+def scorers_from_saved(saved: SavedFolder) -> dict[str, SavedFolder]:
     """The files of each stored scorer's postings, by `postings_key`."""
     return {
         postings_key(label): saved.part(f"scorer{number}-")
@@ -258,7 +258,7 @@ def _is_valid_indptr(indptr: Array, n_rows: int, n_entries: int) -> bool:
 class _SavedIds(Ids):
     """Ids that stay in their file for as long as possible. A search needs only the ids of its hits."""
 
-    def __init__(self, saved: Saved) -> None:
+    def __init__(self, saved: SavedFolder) -> None:
         self._settings = saved.settings["ids"]
         self._file = saved.files["ids"]
         self.name = self._settings["name"]
@@ -290,7 +290,7 @@ class _SavedIds(Ids):
 class _PagedField:
     """One field's counts and lengths. Each page of documents is checked when it is first asked for."""
 
-    def __init__(self, saved: Saved, n_docs: int, n_terms: int) -> None:
+    def __init__(self, saved: SavedFolder, n_docs: int, n_terms: int) -> None:
         self._saved = saved
         self._n_docs = n_docs
         self._n_terms = n_terms
@@ -310,7 +310,7 @@ class _PagedField:
             pages = docs // _DOCS_PER_PAGE
         unchecked = pages[~self._is_checked[pages]]
         if len(unchecked):
-            self._check(sorted_distinct(unchecked))
+            self._check(sorted_unique(unchecked))
         return self._rows, self._lengths
 
     def _check(self, pages: Array) -> None:

@@ -14,7 +14,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from fts_batch._tables import laid_out
+from fts_batch._tables import array_without_views
 
 ROWS_PER_GROUP = 1 << 20
 _BATCH_BYTES = 1 << 25
@@ -86,7 +86,7 @@ def _normalized(schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> Iterato
     n_rows_before = 0
     for batch in itertools.chain([empty], batches):
         for position, field in enumerate(schema):
-            values = laid_out(batch.column(position))
+            values = array_without_views(batch.column(position))
             if values.type != field.type:
                 batch = batch.set_column(position, field.name, values)
         for index in range_indexes:

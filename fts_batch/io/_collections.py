@@ -13,7 +13,7 @@ import pyarrow as pa
 from fts_batch._runtime import warn
 from fts_batch._storage import PathLike, local_path
 from fts_batch._tables import accepts_tables, as_numbers, finite_numbers
-from fts_batch.evaluation import as_rows, doc_column, places, shared_codes
+from fts_batch.evaluation import doc_column, nested_to_frame, run_ranks, shared_codes
 from fts_batch.io._csv import find_header
 from fts_batch.io._files import (
     ReadOptions,
@@ -119,12 +119,12 @@ def write_run(run: pd.DataFrame, path: PathLike, *, qid: str = "qid", doc: str |
     else:  # Any other name will do for a TREC run, so only the folder is checked.
         file_format = output_format(Path(path).with_name("run.trec"))
 
-    run = as_rows(run, qid, "score", doc)
+    run = nested_to_frame(run, qid, "score", doc)
     doc = doc_column(run, "run", qid, doc)
     shared_codes({"run": run}, doc, "doc=")  # This checks the document ids.
     finite_numbers(run, "score", "run")
     _, query_codes = shared_codes({"run": run}, qid, "qid=")
-    ranked = run[[qid, doc, "score"]].assign(rank=places(run, "run", query_codes, doc))
+    ranked = run[[qid, doc, "score"]].assign(rank=run_ranks(run, "run", query_codes, doc))
     write_batches([pa.Table.from_pandas(ranked, preserve_index=False)], path, file_format)
 
 

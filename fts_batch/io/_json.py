@@ -156,10 +156,10 @@ def _refuse_rounded_integers(read: Callable[..., Any], columns: dict[str, _JsonC
     floats = {name: column.expression for name, column in columns.items() if column.sql_type == "DOUBLE"}
     if not floats:
         return
-    as_written = read(columns=dict.fromkeys(floats, "JSON"))
+    source_offsets = read(columns=dict.fromkeys(floats, "JSON"))
     is_rounded = "regexp_full_match({0}::VARCHAR, '-?[0-9]+') AND abs({0}::DOUBLE) >= 2 ** 53"
     aggregates = ", ".join(f"min({cell}::VARCHAR) FILTER ({is_rounded.format(cell)})" for cell in floats.values())
-    [examples] = as_written.aggregate(aggregates).fetchall()
+    [examples] = source_offsets.aggregate(aggregates).fetchall()
     for name, example in zip(floats, examples, strict=True):
         if example is not None:
             raise ValueError(

@@ -13,7 +13,7 @@ from urllib.parse import unquote
 
 import pandas as pd
 
-from fts_batch._runtime import tracked
+from fts_batch._runtime import with_progress
 from fts_batch._storage import PathLike, local_path
 from fts_batch._tables import accepts_tables, texts_of
 from fts_batch.io._files import decoding_errors, markdown_files, root_folder
@@ -72,7 +72,7 @@ def read_markdown(
 
     parser = MarkdownIt("commonmark", {"maxNesting": _MAX_NESTING}).enable(["table", "strikethrough"])
     parser.use(front_matter_plugin)
-    pages = tracked(zip(ids, texts, strict=True), len(ids), progress, "Parsing Markdown")
+    pages = with_progress(zip(ids, texts, strict=True), len(ids), progress, "Parsing Markdown")
     rows = [_parse_page(parser, docno, text) for docno, text in pages]
     frame = pd.DataFrame(rows, columns=[*MARKDOWN_FIELDS, "links"])
     frame.insert(0, "docno", ids)

@@ -25,9 +25,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from fts_batch._arrays import buffers
-from fts_batch._storage import PathLike, local_path, replacing
-from fts_batch._tables import converted_inside
+from fts_batch._arrays import string_buffers
+from fts_batch._storage import PathLike, atomic_write, local_path
+from fts_batch._tables import convert_nested
 from fts_batch.io._arrow import ROWS_PER_GROUP, declared_schema, is_encoded
 from fts_batch.io._files import BINARY_FORMATS, compression_of, format_of, is_unnamed_index
 from fts_batch.io._json import duckdb_connection
@@ -91,7 +91,7 @@ def _open_sink(path: PathLike | None) -> Iterator[Any]:
     try:
         if path is not None:
             with (
-                replacing(local_path(path).resolve()) as file,
+                atomic_write(local_path(path).resolve()) as file,
                 _background_sync(file.fileno()),
                 pa.output_stream(file, compression_of(Path(path))) as sink,
             ):
@@ -185,7 +185,7 @@ def _feather_writer(sink: Any, schema: pa.Schema) -> Iterator[_WriteBatch]:
 
 
 def _decoded(values: pa.Array) -> pa.Array:
-    return converted_inside(values, pa.types.is_dictionary, lambda encoded: encoded.dictionary_decode())
+    return convert_nested(values, pa.types.is_dictionary, lambda encoded: encoded.dictionary_decode())
 
 
 # Workbooks
@@ -297,7 +297,7 @@ def _csv_lines(connect: _GetConnection, columns: list[pa.Array], separator: str)
 
 def _quoted_if_needed(texts: pa.Array, special_characters: str) -> pa.Array:
     # Most columns have no special character, and one search of all their bytes is many times quicker than one per cell.
-    data, offsets = buffers(texts)
+    data, offsets = string_buffers(texts)
     content = data[offsets[0] : offsets[-1]].tobytes()
     if any(byte in content for byte in special_characters.encode()):
         needs_quotes = pc.match_substring_regex(texts, f"[{special_characters}]|^$")
@@ -311,7 +311,7 @@ def _quoted_if_needed(texts: pa.Array, special_characters: str) -> pa.Array:
 
 def _json_objects(connect: _GetConnection, batch: pa.RecordBatch, prefix: str, suffix: str) -> pa.Buffer:
     """An object for each row. The keys are added here, since DuckDB would rename two that differ only in case."""
-    columns = [converted_inside(array, pa.types.is_floating, _finite_or_null) for array in batch.columns]
+    columns = [convert_nested(array, pa.types.is_floating, _finite_or_null) for array in batch.columns]
     values = _format_with_duckdb(connect, columns, "coalesce(to_json({})::VARCHAR, 'null')")
     parts: list[Any] = []
     for name, texts in zip(batch.schema.names, values, strict=True):
@@ -398,7 +398,7 @@ def _format_with_duckdb(connect: _GetConnection, columns: list[pa.Array], expres
     import duckdb
 
     names = [f"c{position}" for position in range(len(columns))]
-    columns = [converted_inside(_without_float16(array), _is_pandas_type, _format_with_pandas) for array in columns]
+    columns = [convert_nested(_without_float16(array), _is_pandas_type, _format_with_pandas) for array in columns]
     try:
         rows = connect().from_arrow(pa.table(columns, names)).select(", ".join(map(expression.format, names)))
         return [array.combine_chunks() for array in pa.table(rows).columns]

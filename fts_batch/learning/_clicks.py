@@ -13,18 +13,18 @@ from scipy import sparse
 from threadpoolctl import threadpool_limits
 
 from fts_batch._arrays import Rows, csr, factorize, offsets_of
-from fts_batch._runtime import Array, brief, thread_count, warn
+from fts_batch._runtime import Array, short_repr, thread_count, warn
 from fts_batch._tables import (
     ColumnError,
     accepts_tables,
     column,
     distinct_cells,
     factors,
-    first_rows,
+    first_occurrences,
+    frame_without_views,
     id_keys,
     require_no_clash,
     row_label,
-    takable,
 )
 from fts_batch.evaluation import doc_column, read_labels
 
@@ -128,7 +128,9 @@ def click_model(
         pairs = joint_codes(query_codes, _id_codes(docs, n_jobs))
         clicks = read_clicks(log, pairs, label, options)
         examination_by_position = clicks.examination
-        distinct_pairs = takable(log[[query_column, docs.name]]).iloc[first_rows(pairs)].reset_index(drop=True)
+        distinct_pairs = (
+            frame_without_views(log[[query_column, docs.name]]).iloc[first_occurrences(pairs)].reset_index(drop=True)
+        )
         return distinct_pairs.assign(**clicks.by_group(pairs))
 
     relevance = relevance_table(log)
@@ -369,7 +371,7 @@ def _maximise_likelihood(
 def _given_examination(given: Any, positions: Array) -> Array:
     """The user's examination of `positions`, relative to the first. A list starts at 1, or at 0 if the log does."""
     if not isinstance(given, pd.Series | Mapping | list | tuple | np.ndarray):
-        raise TypeError(f"examination must be a Series or dict by position, or a list; got {brief(given)}.")
+        raise TypeError(f"examination must be a Series or dict by position, or a list; got {short_repr(given)}.")
     values = pd.Series(given)
     if not isinstance(given, pd.Series | Mapping):
         values = values.set_axis(np.arange(len(values)) + min(positions[0], 1))

@@ -11,26 +11,26 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from fts_batch._arrays import pair_keys, sorted_distinct, split_keys
+from fts_batch._arrays import pair_keys, sorted_unique, split_keys
 from fts_batch._queries import EVERY_ROW, BatchRows, QueryBatch
-from fts_batch._runtime import Array, cached_property, flag, number, require_memory, type_name, warn
+from fts_batch._runtime import Array, cached_property, check_flag, check_number, require_memory, type_name, warn
 from fts_batch._tables import (
-    Columns,
+    ColumnSelection,
     Ids,
     accepts_tables,
     arrow_series,
+    attach_to_rows,
     by_id_remedy,
     column,
     column_names,
-    for_rows,
+    frame_without_views,
     id_series,
     indexed_by_id,
     pair_docs,
     rows_by_id,
-    takable,
     without_views,
 )
-from fts_batch.evaluation import numbers, some_ids
+from fts_batch.evaluation import as_floats, describe_ids
 from fts_batch.index import IndexReader
 from fts_batch.learning._lexical import (
     LexicalFeatures,
@@ -66,7 +66,7 @@ def features(
     *,
     scorers: Mapping[str, Any] | None = None,
     priors: Priors = None,
-    columns: Columns = None,
+    columns: ColumnSelection = None,
     positional: bool = False,
     query: str = "query",
     doc: str | None = None,
@@ -97,20 +97,22 @@ def features(
         ``_same_words`` (1 if both shares are 1); ``query_length`` and ``query_idf``; then the scorers, priors and
         columns.
     """
-    positional = flag("positional", positional)
+    positional = check_flag("positional", positional)
     feature_set = FeatureSet(bm25, scorers=scorers, priors=priors, columns=columns, positional=positional)
     docs = pair_docs(pairs, bm25.ids, doc, "raise", bm25.n_jobs)
     batch = QueryBatch(column(pairs, query, "pairs", "query="), pairs, bm25.n_jobs)
     table = FeatureExtractor(feature_set, batch).for_pairs(EVERY_ROW, docs).set_axis(pairs.index)
-    return for_rows(pairs, table, copied=feature_set.columns)
+    return attach_to_rows(pairs, table, copied=feature_set.columns)
 
 
 class FeatureSet:
     """The features that a user asked for, checked. `names` lists them in the order of the table's columns."""
 
-    def __init__(self, bm25: BM25F, *, scorers: Any, priors: Any, columns: Columns, positional: bool | None) -> None:
+    def __init__(
+        self, bm25: BM25F, *, scorers: Any, priors: Any, columns: ColumnSelection, positional: bool | None
+    ) -> None:
         self.bm25 = checked_bm25f(bm25)
-        self.positional = bm25.index.has_positions if positional is None else flag("positional", positional)
+        self.positional = bm25.index.has_positions if positional is None else check_flag("positional", positional)
         if self.positional:
             bm25.index.reader.require_positions("positional=True")
         self.scorers = {} if scorers is None else scorers
@@ -213,7 +215,7 @@ class FeatureExtractor:
         """The user's columns, with the usual names for the query and its id, which other scorers expect."""
         batch = self._batch
         cells = without_views(batch.cells) if batch.syntax is None else arrow_series(batch.texts.take(batch.codes))
-        pairs = takable(batch.table).iloc[rows].reset_index(drop=True).assign(query=cells.array[rows])
+        pairs = frame_without_views(batch.table).iloc[rows].reset_index(drop=True).assign(query=cells.array[rows])
         if batch.qids is not None:
             pairs[batch.qids.name] = batch.qids.take(batch.numbers(rows)).array
         return pairs
@@ -223,7 +225,7 @@ class FeatureExtractor:
         missing = [name for name in names if name not in table.columns]
         if missing:
             raise ValueError(f"The rows have no column {missing[0]!r}. {why} Add it, with NaN where it is unknown.")
-        return {name: numbers(column(table, name, "rows", None), f"Column {name!r}") for name in names}
+        return {name: as_floats(column(table, name, "rows", None), f"Column {name!r}") for name in names}
 
     def _table(self, values: dict[Any, Array]) -> pd.DataFrame:
         columns = {name: values[name].astype(self._bm25.dtype, copy=False) for name in self._names if name in values}
@@ -285,7 +287,7 @@ def _priors_by_document(priors: Any, bm25: BM25F) -> dict[Any, Array]:
     is_indexed = docs >= 0
     by_document = {}
     for name in table.columns:
-        values = numbers(column(table, name, "priors", "priors"), f"priors[{name!r}]")
+        values = as_floats(column(table, name, "priors", "priors"), f"priors[{name!r}]")
         by_document[name] = np.full(len(bm25.index), np.nan, bm25.dtype)
         by_document[name][docs[is_indexed]] = values[is_indexed]
     return by_document
@@ -301,7 +303,7 @@ def _stored_prior_names(priors: Any) -> list[str]:
 
 def _stored_prior(name: str, bm25: BM25F) -> Array:
     values = bm25.index.reader.stored.numbers(name, bm25.ids.labels, "priors")
-    return numbers(values, f"The stored column {name!r}").astype(bm25.dtype)
+    return as_floats(values, f"The stored column {name!r}").astype(bm25.dtype)
 
 
 def _prior_table(priors: Any, ids: Ids) -> pd.DataFrame:
@@ -329,8 +331,8 @@ def _prior_documents(priors: pd.DataFrame, reader: IndexReader) -> Array:
         raise ValueError(f"priors shares no id with the index. {by_id_remedy(ids)}")
     if n_found < min(len(docs), len(ids)):
         warn(
-            f"Some ids of priors are not in the index: {some_ids(priors.index[docs < 0])}, and {len(ids) - n_found:,} "
-            f"documents get NaN. {by_id_remedy(ids)}"
+            f"Some ids of priors are not in the index: {describe_ids(priors.index[docs < 0])}, and "
+            f"{len(ids) - n_found:,} documents get NaN. {by_id_remedy(ids)}"
         )
     return docs
 
@@ -347,7 +349,7 @@ def pagerank(links: pd.DataFrame, ids: Iterable[Any], *, damping: float = 0.85) 
     >>> pagerank(pd.DataFrame({"source": ["a", "b"], "target": "c"}), ["a", "b", "c"]).idxmax()
     'c'
     """
-    damping = number("damping", damping, high=0.99)
+    damping = check_number("damping", damping, high=0.99)
     pages = Ids(id_series(ids, "ids").rename(getattr(ids, "name", None) or "docno"))
     sources, targets = _distinct_links(links, pages)
     size = max(len(pages), 1)
@@ -374,4 +376,4 @@ def _distinct_links(links: pd.DataFrame, pages: Ids) -> tuple[Array, Array]:
     if len(links) and not is_known.any():
         raise ValueError("No link joins two of the ids. Check that they are the same ids.")
     keys = pair_keys(sources, targets)[is_known & (sources != targets)]
-    return split_keys(sorted_distinct(keys))
+    return split_keys(sorted_unique(keys))

@@ -8,21 +8,29 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fts_batch._arrays import Rows, position_of, row_numbers, row_sums, rows_of
+from fts_batch._arrays import Rows, binary_search, row_numbers, row_sums, rows_of
 from fts_batch._engine import (
-    Nearness,
     Phrases,
+    ProximityCounts,
     Slots,
     holds_phrase,
     holds_word,
-    measure_nearness,
-    new_costs,
-    new_nearness,
+    measure_proximity,
+    new_phrase_costs,
+    new_proximity_counts,
     prefetch_rows,
     prefetch_sequence,
 )
-from fts_batch._queries import BatchRows, QueryBatch, QueryWords, chains_of, phrases_from, slots_of, with_order
-from fts_batch._runtime import Array, even_chunks, in_threads, kernel, prefetch, step
+from fts_batch._queries import (
+    BatchRows,
+    QueryBatch,
+    QueryWords,
+    compile_phrases,
+    phrase_automata,
+    proximity_slots,
+    require_word_order,
+)
+from fts_batch._runtime import Array, even_chunks, kernel, parallel_map, prefetch, step
 from fts_batch.scoring import BM25F, Curve, curve_of, saturate
 from fts_batch.text import Lexicon
 
@@ -112,7 +120,7 @@ class LexicalFeatures:
                     self._queries, field, reader.lexicon, curve, codes[pairs], docs[pairs], pairs.start, out
                 )
 
-        in_threads(compute_chunk, even_chunks(len(docs), _PAIRS_PER_CHUNK), bm25.n_jobs, bm25.progress, "Features")
+        parallel_map(compute_chunk, even_chunks(len(docs), _PAIRS_PER_CHUNK), bm25.n_jobs, bm25.progress, "Features")
         return {
             "bm25f": scores,
             **_by_name(values, _names_by_field(reader.counts, _LEXICAL)),
@@ -219,7 +227,7 @@ def _field_bm25(queries: _QueryArrays, query: int, field: _FieldArrays, doc: int
     score = 0.0
     n_matched_tokens = 0.0
     for entry in range(vectors.indptr[query], vectors.indptr[query + 1]):
-        found = position_of(counts.indices, start, end, vectors.indices[entry])
+        found = binary_search(counts.indices, start, end, vectors.indices[entry])
         if found >= 0:
             score += queries.weights[entry] * saturate(field.discounted_counts[found] / field.length_norms[doc], curve)
             n_matched_tokens += counts.data[found]
@@ -248,7 +256,7 @@ def _compound_correction(compounds: Rows, doc: int, lexicon: Lexicon, terms: Arr
         word = compounds.indices[entry]
         n_matched = 0
         for token in range(lexicon.indptr[word], lexicon.indptr[word + 1]):
-            n_matched += position_of(terms, 0, len(terms), lexicon.terms[token]) >= 0
+            n_matched += binary_search(terms, 0, len(terms), lexicon.terms[token]) >= 0
         if n_matched:
             correction += compounds.data[entry] * (holds_word(terms, 0, len(terms), lexicon, word) - n_matched)
     return correction
@@ -264,9 +272,9 @@ class PositionalFeatures:
         self._bm25 = bm25
         self._batch = batch
         reader = bm25.index.reader
-        chains = chains_of(with_order(batch.texts, "Positional features"), reader)
-        self._phrases = phrases_from(chains, 0, np.empty(0, np.int64), reader.sequences[0])
-        self._slots = slots_of(chains, reader)[0]
+        chains = phrase_automata(require_word_order(batch.texts, "Positional features"), reader)
+        self._phrases = compile_phrases(chains, 0, np.empty(0, np.int64), reader.forward_index[0])
+        self._slots = proximity_slots(chains, reader)[0]
 
     def compute(self, rows: BatchRows, docs: Array) -> dict[str, Array]:
         """The features of some of the batch's rows, each paired with its document in `docs`."""
@@ -279,15 +287,15 @@ class PositionalFeatures:
         values = np.empty((len(reader.counts), len(_POSITIONAL), len(docs)), bm25.dtype)
 
         def compute_chunk(pairs: slice) -> None:
-            costs = new_costs(phrases)
-            nearness = new_nearness(slots)
+            costs = new_phrase_costs(phrases)
+            nearness = new_proximity_counts(slots)
             for field, out in enumerate(values):
                 first_row = field * len(reader.ids)
                 _positional_kernel(
                     phrases, slots, first_row, codes[pairs], docs[pairs], pairs.start, costs, nearness, out
                 )
 
-        in_threads(compute_chunk, reader.chunks_by_words(docs), bm25.n_jobs, bm25.progress, "Positions")
+        parallel_map(compute_chunk, reader.chunks_by_words(docs), bm25.n_jobs, bm25.progress, "Positions")
         return _by_name(values, positional_names(reader.counts))
 
 
@@ -300,7 +308,7 @@ def _positional_kernel(
     docs: Array,
     first_column: int,
     scratch_costs: Array,
-    scratch: Nearness,
+    scratch: ProximityCounts,
     out: Array,
 ) -> None:
     """One field's features for the pairs of query `codes[i]` and document `docs[i]`.
@@ -313,7 +321,7 @@ def _positional_kernel(
         prefetch_sequence(phrases.text, first_row, docs, pair)
         query = codes[pair]
         row = first_row + docs[pair]
-        shortest_span, first_match = measure_nearness(slots, query, phrases.text, row, _WINDOW, scratch)
+        shortest_span, first_match = measure_proximity(slots, query, phrases.text, row, _WINDOW, scratch)
         n_ordered = 0
         n_in_window = 0
         for slot in range(slots.indptr[query + 1] - slots.indptr[query]):

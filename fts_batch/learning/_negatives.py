@@ -7,22 +7,22 @@ import pandas as pd
 from scipy import sparse
 
 from fts_batch._arrays import (
+    DuplicateRows,
     Hits,
-    Repeats,
+    factorize_rows,
+    find_indices,
     offsets_of,
     pair_keys,
-    places_in,
     ranks,
-    row_codes,
     row_numbers,
     rows_of,
-    sorted_distinct,
+    sorted_unique,
     split_keys,
     take_rows,
 )
 from fts_batch._queries import Request
-from fts_batch._runtime import Array, even_chunks, number, type_name, warn, whole_number
-from fts_batch._tables import Columns, Queries, accepts_tables, first_rows
+from fts_batch._runtime import Array, check_integer, check_number, even_chunks, type_name, warn
+from fts_batch._tables import ColumnSelection, Queries, accepts_tables, first_occurrences
 from fts_batch.evaluation import ColumnNames, judgments_for
 from fts_batch.index import IndexReader
 from fts_batch.learning._pairs import Pairs, pairs_from_hits
@@ -41,8 +41,8 @@ def negatives(
     *,
     skip: int = 0,
     margin: float | None = None,
-    fetch: Columns = None,
-    within: Columns = None,
+    fetch: ColumnSelection = None,
+    within: ColumnSelection = None,
     label: str = "label",
     query: str = "query",
     qid: str = "qid",
@@ -75,12 +75,12 @@ def negatives(
     """
     if not all(hasattr(scorer, name) for name in ("index", "score", "search")):
         raise TypeError(f"scorer must be a scorer that can search, such as BM25F(index); got {type_name(scorer)}.")
-    n = whole_number("n", n)
-    skip = whole_number("skip", skip, 0)
-    margin = None if margin is None else number("margin", margin)
+    n = check_integer("n", n)
+    skip = check_integer("skip", skip, 0)
+    margin = None if margin is None else check_number("margin", margin)
     reader = scorer.index.reader
-    fetch = reader.stored.chosen(fetch, "fetch")
-    within = reader.stored.chosen(within, "within")
+    fetch = reader.stored.resolve_names(fetch, "fetch")
+    within = reader.stored.resolve_names(within, "within")
     fetched_columns = [f"{side}_{name}" for name in fetch for side in ("positive", "negative")]
     columns = [qid, query, "positive", "negative", "positive_score", "negative_score", *fetched_columns]
     if len(set(columns)) < len(columns):
@@ -170,7 +170,7 @@ class _NegativeMiner:
         self._search_codes = groups.ngroup().to_numpy()
         # Queries with the same terms have the same code here.
         batch = positives.batch(1)
-        self._query_codes = row_codes(batch.terms(self._reader).counts)[batch.codes]
+        self._query_codes = factorize_rows(batch.terms(self._reader).counts)[batch.codes]
 
     def mine(self) -> _Negatives:
         """The negatives of all the positives, in the order of the positives, and best first."""
@@ -193,7 +193,7 @@ class _NegativeMiner:
         """The negatives of the `positives` for which the top `k` hits are enough, and the other positives."""
         n_docs = len(self._reader.ids)
         search_of_positive, _ = pd.factorize(self._search_codes[positives])
-        hits, has_more = self._search(positives[first_rows(search_of_positive)], k)
+        hits, has_more = self._search(positives[first_occurrences(search_of_positive)], k)
 
         # A search's scores descend, so a positive's negatives are the next n from the first hit that scores low enough.
         first_allowed = _first_at_most(hits, search_of_positive, self._max_scores[positives])
@@ -233,7 +233,7 @@ class _NegativeMiner:
         def equal_to_a_positive(entries: Array, codes: Array) -> Array:
             """The `entries` of the list that share query and code with a positive. They include all the positives."""
             keys = pair_keys(queries[entries], codes)
-            return entries[places_in(sorted_distinct(keys[:n_positives]), keys) >= 0]
+            return entries[find_indices(sorted_unique(keys[:n_positives]), keys) >= 0]
 
         # Comparing the numbers of distinct terms first spares reading most documents.
         fields = self._scored_fields()
@@ -266,4 +266,4 @@ def _content_codes(fields: list[sparse.csr_array], docs: Array) -> Array:
     # Nothing shows that a document without terms is a copy, so each such document gets a code of its own.
     is_empty = sum(np.diff(rows.indptr) for rows in contents) == 0
     empty_codes = np.where(is_empty, distinct + 1, 0)
-    return Repeats(empty_codes, *map(row_codes, contents)).codes[places]
+    return DuplicateRows(empty_codes, *map(factorize_rows, contents)).codes[places]

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from fts_batch._arrays import Hits, best_of, pair_keys, places_in, ranks, row_numbers, sorted_distinct
+from fts_batch._arrays import Hits, best_of, find_indices, pair_keys, ranks, row_numbers, sorted_unique
 from fts_batch._queries import QueryBatch
-from fts_batch._runtime import Array, warn, whole_number
+from fts_batch._runtime import Array, check_integer, warn
 from fts_batch._tables import (
     ColumnError,
     Ids,
@@ -20,26 +20,26 @@ from fts_batch._tables import (
     column,
     distinct_cells,
     doc_ids,
-    first_rows,
+    first_occurrences,
+    frame_without_views,
     is_weighted,
     query_rows,
     read_queries,
     require_no_clash,
     row_label,
     run_frame,
-    takable,
 )
 from fts_batch.evaluation import (
     ColumnNames,
     Judgments,
-    as_rows,
+    describe_ids,
     judgments_for,
     mostly_repeats,
+    nested_to_frame,
     query_groups,
     query_numbers,
     read_labels,
-    some_ids,
-    tie_order,
+    tie_break_key,
     whole_labels,
 )
 from fts_batch.learning._clicks import LogOptions, as_grades, joint_codes, read_clicks, read_non_negative
@@ -100,14 +100,19 @@ def pairs_from_table(rows: pd.DataFrame, ids: Ids, names: ColumnNames) -> Pairs:
     docs = ids.require(doc_ids(rows, "rows", ids, names.doc), "Drop those rows.")
     qids, queries = query_groups(rows, names.query, names.qid)
     return Pairs(
-        qids=qids, queries=queries, docs=docs, texts=texts, rows=takable(rows), kept_columns=list(rows.columns)
+        qids=qids,
+        queries=queries,
+        docs=docs,
+        texts=texts,
+        rows=frame_without_views(rows),
+        kept_columns=list(rows.columns),
     )
 
 
 def pairs_from_run(queries: Queries, run: pd.DataFrame, what: str, ids: Ids, names: ColumnNames) -> Pairs:
     """The pairs of a run that names its `queries` by id. `what` is the run's name in errors."""
     qids, texts = read_queries(queries, names.query, names.qid)
-    run = as_rows(run, qids.name, "score", names.doc or ids.name)
+    run = nested_to_frame(run, qids.name, "score", names.doc or ids.name)
     pair_queries = qids.require(column(run, qids.name, what, "qid="), "Add it there.", "among the queries")
     docs = ids.require(doc_ids(run, what, ids, names.doc), "Drop those rows.")
     query_table = query_rows(queries, texts, names.query, names.qid)
@@ -116,7 +121,7 @@ def pairs_from_run(queries: Queries, run: pd.DataFrame, what: str, ids: Ids, nam
         queries=pair_queries,
         docs=docs,
         texts=texts.iloc[pair_queries],
-        rows=_with_query_columns(takable(run), query_table, pair_queries),
+        rows=_with_query_columns(frame_without_views(run), query_table, pair_queries),
         kept_columns=list(run.columns),
     )
 
@@ -140,7 +145,7 @@ def pairs_from_hits(hits: Hits, batch: QueryBatch, ids: Ids) -> Pairs:
 
 def _with_query_columns(rows: pd.DataFrame, query_table: pd.DataFrame, queries: Array) -> pd.DataFrame:
     """`rows`, joined with the columns of `query_table` that they lack."""
-    other_columns = takable(query_table.loc[:, ~query_table.columns.isin(rows.columns)])
+    other_columns = frame_without_views(query_table.loc[:, ~query_table.columns.isin(rows.columns)])
     return pd.concat([rows, other_columns.iloc[queries].set_axis(rows.index)], axis=1)
 
 
@@ -150,14 +155,14 @@ def _with_query_columns(rows: pd.DataFrame, query_table: pd.DataFrame, queries: 
 class LabelledPairs(NamedTuple):
     pairs: Pairs
     labels: Array
-    tie_keys: Array  # The `tie_order` of the pairs' documents.
+    tie_keys: Array  # The `tie_break_key` of the pairs' documents.
     qrels: Judgments | None = None  # All the judgments, if the labels came from qrels.
     weights: Array | None = None
 
     @property
     def judged_queries(self) -> Array:
         """The distinct queries that have judgments."""
-        return sorted_distinct(self.pairs.queries if self.qrels is None else self.qrels.queries)
+        return sorted_unique(self.pairs.queries if self.qrels is None else self.qrels.queries)
 
     def take(self, order: Array) -> "LabelledPairs":
         return self._replace(
@@ -189,21 +194,21 @@ class LabelledPairs(NamedTuple):
         n_pairs = len(self.labels)
         if self.qrels is None:
             return Judgments(pairs.queries, np.arange(n_pairs), self.labels)
-        found = places_in(pair_keys(pairs.queries, pairs.docs), pair_keys(self.qrels.queries, self.qrels.docs))
+        found = find_indices(pair_keys(pairs.queries, pairs.docs), pair_keys(self.qrels.queries, self.qrels.docs))
         return self.qrels._replace(docs=np.where(found >= 0, found, n_pairs + self.qrels.docs))
 
 
 def labelled_by_qrels(pairs: Pairs, qrels: pd.DataFrame, ids: Ids, names: ColumnNames) -> LabelledPairs:
     judgments = judgments_for(qrels, pairs.qids, ids, names.doc, names.label)
     labels = judgments.labels_of(pairs.queries, pairs.docs)
-    return LabelledPairs(pairs, labels, tie_keys=tie_order(ids.take(pairs.docs)), qrels=judgments)
+    return LabelledPairs(pairs, labels, tie_keys=tie_break_key(ids.take(pairs.docs)), qrels=judgments)
 
 
 def _labelled_by_column(rows: pd.DataFrame, ids: Ids, names: ColumnNames, needs_grades: bool) -> LabelledPairs:
     read = whole_labels if needs_grades else read_labels
     labels = read(rows, names.label, "rows")
     pairs = pairs_from_table(rows, ids, names)
-    return LabelledPairs(pairs, labels, tie_keys=tie_order(ids.take(pairs.docs)))
+    return LabelledPairs(pairs, labels, tie_keys=tie_break_key(ids.take(pairs.docs)))
 
 
 # Datasets.
@@ -231,7 +236,7 @@ class Dataset(NamedTuple):
             return self
         example_of_row = joint_codes(rows.pairs.queries, rows.pairs.docs)
         mean_labels = np.bincount(example_of_row, rows.labels.clip(0)) / np.bincount(example_of_row)
-        examples = rows.take(first_rows(example_of_row))._replace(labels=as_grades(mean_labels))
+        examples = rows.take(first_occurrences(example_of_row))._replace(labels=as_grades(mean_labels))
         return Dataset(examples, rows=rows, example_of_row=example_of_row)
 
     def to_run(self, scores: Array, ids: Ids) -> pd.DataFrame:
@@ -249,7 +254,7 @@ def dataset_from_candidates(
 ) -> Dataset:
     """The `candidates` of `queries`, labelled by `qrels`. The candidates of other queries are left out."""
     qids, _ = read_queries(queries, names.query, names.qid)
-    candidates = as_rows(candidates, qids.name, "score", names.doc or ids.name)
+    candidates = nested_to_frame(candidates, qids.name, "score", names.doc or ids.name)
     candidate_qids = column(candidates, qids.name, "candidates", "qid=")
     if candidate_qids.hasnans:
         row = row_label(candidate_qids, int(candidate_qids.isna().argmax()))
@@ -257,7 +262,7 @@ def dataset_from_candidates(
     pairs = pairs_from_run(queries, candidates[qids.find(candidate_qids) >= 0], "candidates", ids, names)
     without_candidates = np.flatnonzero(np.bincount(pairs.queries, minlength=len(qids)) == 0)
     if len(without_candidates):
-        warn(f"Some queries have no row in candidates: {some_ids(qids.take(without_candidates))}.")
+        warn(f"Some queries have no row in candidates: {describe_ids(qids.take(without_candidates))}.")
     return Dataset(labelled_by_qrels(pairs, qrels, ids, names))
 
 
@@ -300,7 +305,7 @@ def _dataset_from_click_log(
     value_codes = [pd.factorize(log[name], use_na_sentinel=False)[0] for name in feature_columns if name in log.columns]
     example_of_row = joint_codes(pair_codes, *value_codes)
     totals = clicks.by_group(example_of_row)
-    firsts = first_rows(example_of_row)
+    firsts = first_occurrences(example_of_row)
     examples = rows.take(firsts)
 
     # A log's qid may name a single impression of a query. All the impressions of a query belong in one ranked list and
@@ -336,7 +341,7 @@ def require_no_log_options(log_options: LogOptions) -> None:
 
 def assign_folds(qids: Ids, judged: Array, folds: int, random_state: Any) -> Array:
     """A fold for each query. The `judged` queries are spread evenly, by a draw in the order of their ids."""
-    if whole_number("folds", folds, 2) > len(judged):
+    if check_integer("folds", folds, 2) > len(judged):
         raise ValueError(f"folds={folds} needs that many judged queries, but there are {len(judged)}. Lower it.")
     by_id = judged[np.argsort(query_numbers(qids.take(judged)))]
     fold_of_query = np.zeros(len(qids), np.int64)

@@ -13,15 +13,15 @@ from fts_batch._queries import EVERY_ROW, BatchRows, QueryBatch, Request
 from fts_batch._runtime import (
     Array,
     cached_property,
+    check_choice,
+    check_flag,
+    check_integer,
     even_chunks,
-    flag,
-    one_of,
     require_memory,
     thread_count,
-    whole_number,
 )
 from fts_batch._storage import PathLike
-from fts_batch._tables import Columns, Queries, accepts_tables
+from fts_batch._tables import ColumnSelection, Queries, accepts_tables
 from fts_batch.evaluation import ColumnNames
 from fts_batch.index import Index
 from fts_batch.learning._clicks import LogOptions
@@ -97,7 +97,7 @@ class Reranker(Scorer):
         depth: int = 50,
         scorers: Mapping[str, Any] | Literal["auto"] | None = None,
         priors: Priors = None,
-        columns: Columns = None,
+        columns: ColumnSelection = None,
         positional: bool | None = None,
         retriever: Scorer | None = None,
         title: str | None = None,
@@ -107,20 +107,20 @@ class Reranker(Scorer):
         checked_bm25f(bm25)
         self._retriever = checked_scorer("retriever", bm25 if retriever is None else retriever, bm25)
         if isinstance(scorers, str):
-            one_of("scorers, unless a dict,", scorers, ["auto"])
+            check_choice("scorers, unless a dict,", scorers, ["auto"])
             scorers = auto_scorers(bm25, self._retriever)
         self._feature_set = FeatureSet(bm25, scorers=scorers, priors=priors, columns=columns, positional=positional)
         self.nesting = nesting_depth([self._retriever, *self._feature_set.scorers.values()])
         self.index = bm25.index
         self.dtype = bm25.dtype
         self.n_jobs = bm25.n_jobs
-        self._depth = whole_number("depth", depth)
+        self._depth = check_integer("depth", depth)
 
         lengths = self.index.stats.avg_length
         default_title = min(lengths, key=lambda field: (field.lower() != "title", lengths[field] or np.inf))
         self._unfitted = Ranker(
-            title=one_of("title", title or default_title, lengths),
-            kind=one_of("model", model, ("linear", "lambdamart")),
+            title=check_choice("title", title or default_title, lengths),
+            kind=check_choice("model", model, ("linear", "lambdamart")),
             fields=self.index.fields,
             features=self._feature_set.names,
             is_positional=self._feature_set.positional,
@@ -255,7 +255,7 @@ class Reranker(Scorer):
         `keep` carries the rows' other columns; their own ``score`` and ``rank`` become ``previous_score`` and
         ``previous_rank``.
         """
-        if flag("keep", keep):
+        if check_flag("keep", keep):
             self._require_no_run_columns()
         names = ColumnNames(query=query, qid=qid, doc=doc)
         if queries is None:

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from fts_batch._arrays import Hits, best_of, ranks, row_numbers, sorted_distinct
+from fts_batch._arrays import Hits, best_of, ranks, row_numbers, sorted_unique
 from fts_batch._queries import EVERY_ROW, Request
-from fts_batch._runtime import Array, in_threads, whole_number
+from fts_batch._runtime import Array, check_integer, parallel_map
 from fts_batch._tables import Ids, Queries, accepts_tables, run_frame
-from fts_batch.evaluation import ColumnNames, Judge, judgments_for
+from fts_batch.evaluation import ColumnNames, Evaluator, judgments_for
 from fts_batch.learning._clicks import LogOptions
 from fts_batch.learning._pairs import (
     Dataset,
@@ -92,7 +92,7 @@ def tune(
     log_options = LogOptions(position=position, impressions=impressions, weight=weight, examination=examination)
     task = _read_task(bm25, queries, qrels, candidates, names, log_options, measure)
     fold_of_query = assign_folds(task.qids, task.judge.queries, folds, random_state)
-    settings = _draw_settings(bm25, whole_number("n_trials", n_trials), np.random.default_rng(random_state))
+    settings = _draw_settings(bm25, check_integer("n_trials", n_trials), np.random.default_rng(random_state))
 
     is_small = bm25.matrix.weights.n_entries < _SMALL_INDEX
     parallel_trials = bm25.n_jobs if is_small else 1
@@ -108,7 +108,7 @@ def tune(
             return task.judge(row_numbers(hits.indptr), hits.docs, ranks(hits.indptr))
 
     # Of shape (n_trials, n_judged_queries).
-    scores = np.array(in_threads(measure_trial, settings, parallel_trials, bm25.progress, "Tuning"))
+    scores = np.array(parallel_map(measure_trial, settings, parallel_trials, bm25.progress, "Tuning"))
 
     # For cross-validation, each query gets the trial that was best on the other folds.
     judged = task.judge.queries
@@ -133,7 +133,7 @@ class _RankingTask(NamedTuple):
     qids: Ids
     rank: Callable[[LexicalScorer], Hits]
     to_run: Callable[[Hits], pd.DataFrame]
-    judge: Judge
+    judge: Evaluator
     query_weights: Array | None = None
 
     def overall(self, scores: Array, queries: Any = slice(None)) -> pd.Series:
@@ -174,7 +174,7 @@ def _search_task(
     batch = Request(1, names.query, names.qid).batch(queries, scorer.index.reader, scorer.n_jobs)
     qids = batch.qids
     assert qids is not None
-    judge = Judge(judgments_for(qrels, qids, scorer.ids, names.doc, names.label), measure)
+    judge = Evaluator(judgments_for(qrels, qids, scorer.ids, names.doc, names.label), measure)
     k = judge.depth or _DEPTH_WITHOUT_CUTOFF
     return _RankingTask(
         qids=qids,
@@ -190,7 +190,7 @@ def _reranking_task(scorer: LexicalScorer, dataset: Dataset, measure: str) -> _R
     dataset = dataset.take(order)
     examples = dataset.examples
     pairs = examples.pairs
-    judge = Judge(examples.judgments(), measure)
+    judge = Evaluator(examples.judgments(), measure)
     batch = pairs.batch(scorer.n_jobs)
     query_weights = None
     if examples.weights is not None:
@@ -207,7 +207,7 @@ def _reranking_task(scorer: LexicalScorer, dataset: Dataset, measure: str) -> _R
 def _combined_hits(hits_of_trial: Callable[[int], Hits], trial_of_query: Array) -> Hits:
     """Each query's hits under its own trial."""
     parts = []
-    for trial in sorted_distinct(trial_of_query):
+    for trial in sorted_unique(trial_of_query):
         hits = hits_of_trial(trial)
         queries = row_numbers(hits.indptr)
         kept = trial_of_query[queries] == trial

@@ -11,22 +11,33 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import sparse
 
-from fts_batch._arrays import Groups, Hits, Repeats, Within, csr, gather, row_codes, rows_of, spans_of, summed
+from fts_batch._arrays import (
+    DuplicateRows,
+    Groups,
+    Hits,
+    Within,
+    csr,
+    factorize_rows,
+    gather_strings,
+    rows_of,
+    spans_of,
+    sum_matrices,
+)
 from fts_batch._engine import Search, Vectors, top_k
 from fts_batch._queries import QueryTerms
-from fts_batch._runtime import Array, flag, number, warn
+from fts_batch._runtime import Array, check_flag, check_number, warn
 from fts_batch._tables import (
-    Columns,
+    ColumnSelection,
     arrow_series,
     column,
     column_names,
-    joined_stores,
+    concat_stored,
     require_row_order,
     texts_of,
     to_store,
     weighted_terms,
 )
-from fts_batch.index import Index, field_names, some_documents
+from fts_batch.index import Index, field_names, subindex
 from fts_batch.scoring import DotProduct, LexicalScorer, TfIdf, by_field
 from fts_batch.text import Analyzer
 
@@ -65,14 +76,14 @@ class Join:
         on: On,
         *,
         min_score: float = 0,
-        within: Columns = None,
+        within: ColumnSelection = None,
         pooled: bool = True,
         analyzer: Analyzer | None = None,
         n_jobs: int | None = None,
         progress: bool | None = None,
     ) -> None:
         fields = field_names(list(on) if isinstance(on, Mapping) else on, "on")
-        self._min_score = min(number("min_score", min_score, high=1), _NEARLY_ONE)
+        self._min_score = min(check_number("min_score", min_score, high=1), _NEARLY_ONE)
         weights = by_field("on", on if isinstance(on, Mapping) else None, fields, 1.0)
         if isinstance(within, bool) or not any(weights.values()):
             raise ValueError("on must give a column a weight above 0, and within must name its columns.")
@@ -82,7 +93,7 @@ class Join:
 
         # There is a cosine for each of these sets of fields.
         weighted_fields = [field for field in fields if weights[field]]
-        field_sets = [fields] if flag("pooled", pooled) else [[field] for field in weighted_fields]
+        field_sets = [fields] if check_flag("pooled", pooled) else [[field] for field in weighted_fields]
         indexes = []
         for what, frame in tables.items():
             if len(tables) > 1:
@@ -143,21 +154,23 @@ class _Side(NamedTuple):
     indexes: list[Index]
     term_freqs: list[sparse.csr_array]  # Of shape (n_rows, n_terms), summed over the fields with their weights.
     blocks: Array
-    records: Repeats
+    records: DuplicateRows
 
 
 def _block_codes(tables: dict[str, pd.DataFrame], columns: list[str], values: list[pa.Table]) -> list[Array]:
     """For each table, each row's block: a code for its `within` values, or -1 if no right row can share them."""
     if not columns:
         return [np.zeros(len(frame), int) for frame in tables.values()]
-    right_groups = joined_stores(values[-1:]).groups(columns, "within")
+    right_groups = concat_stored(values[-1:]).groups(columns, "within")
     return [right_groups.within(table).query_groups for table in values]
 
 
 def _make_side(indexes: list[Index], blocks: Array, weights: dict[str, float]) -> _Side:
-    term_freqs = [summed(index.reader.counts[field] * weights[field] for field in index.fields) for index in indexes]
-    text_codes = [row_codes(rows_of(term_freq)) for term_freq in term_freqs]
-    records = Repeats(*text_codes, blocks + 1)  # Codes may not be negative.
+    term_freqs = [
+        sum_matrices(index.reader.counts[field] * weights[field] for field in index.fields) for index in indexes
+    ]
+    text_codes = [factorize_rows(rows_of(term_freq)) for term_freq in term_freqs]
+    records = DuplicateRows(*text_codes, blocks + 1)  # Codes may not be negative.
     return _Side(indexes=indexes, term_freqs=term_freqs, blocks=blocks, records=records)
 
 
@@ -174,7 +187,7 @@ def _cosines(
     cosines = []
     for left_index, term_freq, right_index in zip(left.indexes, left.term_freqs, right.indexes, strict=True):
         scorer = TfIdf(
-            some_documents(right_index, right.records.firsts),
+            subindex(right_index, right.records.firsts),
             weights={field: weights[field] for field in right_index.fields},
             n_jobs=n_jobs,
             progress=progress,
@@ -201,7 +214,7 @@ def _weighted_mean(cosines: list[_Cosine], weights: list[float]) -> _Cosine:
 
 def _as_queries(weights: sparse.csr_array, vocabulary: pa.LargeStringArray, scorer: LexicalScorer) -> Vectors:
     """The rows of a matrix over `vocabulary`, as query vectors over the scorer's own vocabulary."""
-    terms = weighted_terms(weights.indptr, gather(spans_of(vocabulary), weights.indices), weights.data)
+    terms = weighted_terms(weights.indptr, gather_strings(spans_of(vocabulary), weights.indices), weights.data)
     return scorer.query_vectors(QueryTerms(terms, "on", scorer.index.reader, 1, scorer.n_jobs))
 
 

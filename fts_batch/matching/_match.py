@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from fts_batch._arrays import Hits, Repeats, best_of, join_hits, offsets_of, ranks, row_numbers, sorted_distinct
-from fts_batch._runtime import Array, even_chunks, flag, kernel, require_memory, whole_number
-from fts_batch._tables import Columns, accepts_tables, for_rows
+from fts_batch._arrays import DuplicateRows, Hits, best_of, join_hits, offsets_of, ranks, row_numbers, sorted_unique
+from fts_batch._runtime import Array, check_flag, check_integer, even_chunks, kernel, require_memory
+from fts_batch._tables import ColumnSelection, accepts_tables, attach_to_rows
 from fts_batch.matching._join import Join, On, as_cosines
 from fts_batch.text import Analyzer
 
@@ -34,7 +34,7 @@ def match(
     k: int = 1,
     min_score: float = 0,
     one_to_one: bool = False,
-    within: Columns = None,
+    within: ColumnSelection = None,
     pooled: bool = True,
     analyzer: Analyzer | None = None,
     n_jobs: int | None = None,
@@ -77,7 +77,7 @@ def match(
        left  right  score  rank
     0     0      1    1.0     1
     """
-    k = whole_number("k", k)
+    k = check_integer("k", k)
     check_one_to_one(one_to_one, k)
     join = Join(
         {"left": left, "right": right},
@@ -94,7 +94,7 @@ def match(
 
 
 def check_one_to_one(one_to_one: bool, k: int) -> None:
-    if flag("one_to_one", one_to_one) and k > 1:
+    if check_flag("one_to_one", one_to_one) and k > 1:
         raise ValueError(f"one_to_one gives each row one match at most, so k cannot be {k}. Leave k out.")
 
 
@@ -192,7 +192,7 @@ def _one_to_one_matches(join: Join) -> Hits:
         cut_off = proposers[np.diff(hits.indptr) == k]
         displaced = offers.lefts[n_rows < offers.n_rows]
         unfinished = np.append(cut_off, displaced)
-        proposers = sorted_distinct(unfinished[left_capacity[unfinished] > 0])
+        proposers = sorted_unique(unfinished[left_capacity[unfinished] > 0])
         thresholds = np.where(right_capacity > 0, 0, np.inf).astype(np.float32)
         np.minimum.at(thresholds, links.rights, links.scores)
         affordable_depth = _PAIRS_AT_ONCE // max(len(proposers), 1)
@@ -203,7 +203,7 @@ def _one_to_one_matches(join: Join) -> Hits:
     return best_of(left_rows, right_rows, np.repeat(links.scores, links.n_rows), len(join.left.codes), 1)
 
 
-def _distinct_rows(repeats: Repeats, records: Array) -> Array:
+def _distinct_rows(repeats: DuplicateRows, records: Array) -> Array:
     """A row for each item of `records`. The n-th occurrence of a record gets that record's n-th row."""
     occurrences = np.empty(len(records), np.int64)
     occurrences[np.argsort(records, kind="stable")] = ranks(offsets_of(np.bincount(records))) - 1
@@ -240,7 +240,7 @@ def duplicates(
     on: On,
     *,
     min_score: float = 0.8,
-    within: Columns = None,
+    within: ColumnSelection = None,
     pooled: bool = True,
     analyzer: Analyzer | None = None,
     n_jobs: int | None = None,
@@ -270,7 +270,7 @@ def duplicates(
     # Rows that can match nothing may share a record, so each gets a negative number of its own.
     groups = np.where(join.can_match[record_of_row], components, -1 - np.arange(len(frame)))
     group_numbers, _ = pd.factorize(groups)
-    return for_rows(frame, pd.Series(group_numbers, frame.index, name="group"))
+    return attach_to_rows(frame, pd.Series(group_numbers, frame.index, name="group"))
 
 
 def _connected_records(join: Join) -> Array:

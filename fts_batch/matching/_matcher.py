@@ -7,10 +7,19 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from fts_batch._arrays import best_of, pair_keys, places_in, ranks, row_numbers, sorted_distinct, split_keys
-from fts_batch._runtime import Array, Immutable, brief, flag, number, thread_count, warn, whole_number
-from fts_batch._storage import PathLike, Saved, load, save
-from fts_batch._tables import ColumnError, Columns, accepts_tables, column, column_names, decoded, row_label, takable
+from fts_batch._arrays import best_of, find_indices, pair_keys, ranks, row_numbers, sorted_unique, split_keys
+from fts_batch._runtime import Array, Immutable, check_flag, check_integer, check_number, short_repr, thread_count, warn
+from fts_batch._storage import PathLike, SavedFolder, load, save
+from fts_batch._tables import (
+    ColumnError,
+    ColumnSelection,
+    accepts_tables,
+    column,
+    column_names,
+    decoded,
+    frame_without_views,
+    row_label,
+)
 from fts_batch.index import field_names
 from fts_batch.matching._features import N_COSINE_FEATURES, TEXT, Candidates, column_kind, pair_features
 from fts_batch.matching._join import Join, On, as_cosines
@@ -51,9 +60,9 @@ class Matcher(Immutable):
         self,
         on: On,
         *,
-        compare: Columns = None,
+        compare: ColumnSelection = None,
         k: int = 10,
-        within: Columns = None,
+        within: ColumnSelection = None,
         n_jobs: int | None = None,
         progress: bool | None = None,
     ) -> None:
@@ -63,7 +72,7 @@ class Matcher(Immutable):
         if compare is True or within is True:
             raise TypeError('compare and within must name their columns, as in ["price"].')
         self.compare = [name for name in column_names(compare, (), "compare") if name not in self.on]
-        self.k = whole_number("k", k)
+        self.k = check_integer("k", k)
         self.within = column_names(within, (), "within")
         thread_count(n_jobs)
         self.n_jobs = n_jobs
@@ -78,7 +87,7 @@ class Matcher(Immutable):
         Before `fit`, they range from likely to unlikely. After it, they are the unlabelled pairs that the model is
         least sure of.
         """
-        n = whole_number("n", n)
+        n = check_integer("n", n)
         tables = {"left": left, "right": right}
         pairs, pair_ranks = self._candidates(tables)
         if self._model is None:
@@ -113,9 +122,9 @@ class Matcher(Immutable):
         candidates, _ = self._candidates(tables)
         labelled_keys, is_match = _read_labels(tables, labels, text_column=next(iter(self.on)))
         pairs = _with_labelled_pairs(candidates, labelled_keys, len(left))
-        labelled_rows = places_in(pair_keys(pairs.lefts, pairs.rights), labelled_keys)
+        labelled_rows = find_indices(pair_keys(pairs.lefts, pairs.rights), labelled_keys)
         self._model = _fit_model(kinds, self._features(tables, kinds, pairs), labelled_rows, is_match)
-        self._labelled = sorted_distinct(_pair_hashes(tables, *split_keys(labelled_keys)))
+        self._labelled = sorted_unique(_pair_hashes(tables, *split_keys(labelled_keys)))
         return self
 
     @accepts_tables
@@ -129,8 +138,8 @@ class Matcher(Immutable):
         min_score: float | None = None,
     ) -> pd.DataFrame:
         """As `fts_batch.match`, but the score is a probability, and `min_score` defaults to 0.25."""
-        min_score = _DEFAULT_MIN_SCORE if min_score is None else number("min_score", min_score, high=1)
-        k = whole_number("k", k)
+        min_score = _DEFAULT_MIN_SCORE if min_score is None else check_number("min_score", min_score, high=1)
+        k = check_integer("k", k)
         check_one_to_one(one_to_one, k)
         if self._model is None:
             raise ValueError("This Matcher is not fitted. Label the pairs that suggest gives, and call fit.")
@@ -152,13 +161,13 @@ class Matcher(Immutable):
             "within": self.within,
             "model": None if self._model is None else self._model._asdict(),
         }
-        save(path, MATCHER, settings, {"labelled": self._labelled}, flag("overwrite", overwrite))
+        save(path, MATCHER, settings, {"labelled": self._labelled}, check_flag("overwrite", overwrite))
 
     @classmethod
     def load(cls, path: PathLike, *, n_jobs: int | None = None, progress: bool | None = None) -> "Matcher":
         """Open a saved matcher, for tables like those that it learned from."""
 
-        def restore(saved: Saved) -> Matcher:
+        def restore(saved: SavedFolder) -> Matcher:
             settings = dict(saved.settings)
             model = settings.pop("model")
             on = dict(settings.pop("on"))
@@ -178,7 +187,7 @@ class Matcher(Immutable):
     def _compared_columns(self, frame: pd.DataFrame, what: str) -> pd.DataFrame:
         for name in self._column_names:
             column(frame, name, what, "on or compare")
-        return takable(frame[self._column_names])
+        return frame_without_views(frame[self._column_names])
 
     def _candidates(self, tables: dict[str, pd.DataFrame]) -> tuple[Candidates, Array]:
         """The best `k` right rows for each left row, and each pair's rank among those."""
@@ -257,7 +266,7 @@ def _with_labelled_pairs(candidates: Candidates, labelled_keys: Array, n_left: i
     The join did not score those pairs. Each is given the lowest cosine among its left row's candidates, or else 0.
     """
     candidate_keys = pair_keys(candidates.lefts, candidates.rights)
-    extra_keys = labelled_keys[places_in(candidate_keys, labelled_keys) < 0]
+    extra_keys = labelled_keys[find_indices(candidate_keys, labelled_keys) < 0]
     lowest_cosines = np.zeros(n_left, candidates.cosines.dtype)
     lowest_cosines[candidates.lefts] = 1
     np.minimum.at(lowest_cosines, candidates.lefts, candidates.cosines)
@@ -280,8 +289,8 @@ def _read_labels(tables: dict[str, pd.DataFrame], labels: pd.DataFrame, text_col
     if np.isnan(is_match).any():
         row = int(np.isnan(is_match).argmax())
         raise ColumnError(
-            f"Column 'label', {row_label(cells, row)}: {brief(cells.tolist()[row])} is no label. Write 1 or yes for a "
-            "match, 0 or no for none, or leave it empty."
+            f"Column 'label', {row_label(cells, row)}: {short_repr(cells.tolist()[row])} is no label. Write 1 or yes "
+            "for a match, 0 or no for none, or leave it empty."
         )
 
     lefts = _labelled_rows(tables["left"], "left", labels, text_column)
@@ -293,7 +302,7 @@ def _read_labels(tables: dict[str, pd.DataFrame], labels: pd.DataFrame, text_col
         row = int(is_contradiction.argmax())
         raise ColumnError(
             f"Column 'label' says both yes and no of one pair, in {row_label(cells, first_rows[codes[row]])} and "
-            f"{row_label(cells, row)}: {brief(labels.iloc[row][['left', 'right']].tolist())}. Drop one."
+            f"{row_label(cells, row)}: {short_repr(labels.iloc[row][['left', 'right']].tolist())}. Drop one."
         )
     if len(set(is_match)) < 2:
         raise ColumnError(
@@ -317,7 +326,7 @@ def _labelled_rows(frame: pd.DataFrame, side: str, labels: pd.DataFrame, text_co
     if (rows < 0).any():
         row = int(rows.argmin())
         raise ColumnError(
-            f"Column {side!r} of labels, {row_label(ids, row)}: {brief(ids.tolist()[row])} is not in the index of "
+            f"Column {side!r} of labels, {row_label(ids, row)}: {short_repr(ids.tolist()[row])} is not in the index of "
             f"the {side} table ({(rows < 0).sum():,} in all). Index that table by these ids, or drop the pair."
         )
     shown_column = f"{side}_{text_column}"
@@ -337,8 +346,8 @@ def _require_same_texts(shown: pd.Series, actual: pd.Series, side: str) -> None:
     if differs.sum() > has_letters.sum() / 2:
         row = int(differs.argmax())
         raise ColumnError(
-            f"Column {shown.name!r} of labels, {row_label(shown, row)}, has {brief(shown.iloc[row])}, but that "
-            f"row of the {side} table has {brief(actual.iloc[row])}. Pass the tables in the order, and "
+            f"Column {shown.name!r} of labels, {row_label(shown, row)}, has {short_repr(shown.iloc[row])}, but that "
+            f"row of the {side} table has {short_repr(actual.iloc[row])}. Pass the tables in the order, and "
             "with the ids, that the pairs were suggested for."
         )
 

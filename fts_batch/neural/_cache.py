@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fts_batch._runtime import Array, brief, even_chunks, require_memory, tracked, warn
-from fts_batch._storage import PathLike, local_path, replacing
+from fts_batch._runtime import Array, even_chunks, require_memory, short_repr, warn, with_progress
+from fts_batch._storage import PathLike, atomic_write, local_path
 from fts_batch.neural._models import Model, Role
 
 # From the positions of some keys to the texts, or the pairs of texts, that they stand for.
@@ -71,7 +71,7 @@ class Encoder:
 
     def __init__(self, model: Model, folder: PathLike | None) -> None:
         if not isinstance(folder, str | os.PathLike | None):
-            raise TypeError(f"cache must be a folder's path; got {brief(folder)}.")
+            raise TypeError(f"cache must be a folder's path; got {short_repr(folder)}.")
         self.model = model
         self._folder = None if folder is None else local_path(folder).absolute()
         if self._folder and self._folder.is_file():
@@ -114,7 +114,9 @@ class Encoder:
         # A batch is padded to its longest text, so texts of similar length go together.
         missing = np.flatnonzero(is_missing)[np.argsort(-lengths[is_missing], kind="stable")]
         batches = even_chunks(len(missing), _BATCH_SIZE) if len(missing) else []
-        for batch in tracked(batches, len(batches), self.model.progress, f"Encoding {len(missing):,} {role} texts"):
+        for batch in with_progress(
+            batches, len(batches), self.model.progress, f"Encoding {len(missing):,} {role} texts"
+        ):
             rows = missing[batch]
             values = self.model(role, inputs(rows)).astype(np.float32)
             yield rows, values
@@ -162,7 +164,7 @@ class _DiskCache:
         content = sink.getvalue()
         path = self._folder / _file_name(content)
         self._folder.mkdir(parents=True, exist_ok=True)  # A cache may be deleted at any time.
-        with replacing(path, tidies=len(self._names_read) % _FILES_PER_TIDYING == 0) as file:
+        with atomic_write(path, tidies=len(self._names_read) % _FILES_PER_TIDYING == 0) as file:
             file.write(content)
         self._read(path)
 

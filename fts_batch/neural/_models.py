@@ -12,7 +12,7 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from fts_batch._runtime import Array, brief, cached_property, import_extra, type_name, warn
+from fts_batch._runtime import Array, cached_property, import_extra, short_repr, type_name, warn
 from fts_batch._storage import local_path, location_of
 
 # What a model is given to read.
@@ -42,7 +42,7 @@ class Model:
         self, given: Any, kind: ModelKind, *, model_id: str | None, device: str | None, progress: bool | None
     ) -> None:
         if not isinstance(model_id, str | None) or model_id == "":
-            raise TypeError(f"model_id must be a name for the model and its version; got {brief(model_id)}.")
+            raise TypeError(f"model_id must be a name for the model and its version; got {short_repr(model_id)}.")
         if isinstance(given, str | os.PathLike):
             given = _full_name(given, kind)
         elif not callable(given):
@@ -151,7 +151,7 @@ def _full_name(given: str | os.PathLike[str], kind: ModelKind) -> str:
     if local_path(given).is_dir() and given:
         return location_of(given)
     if not isinstance(given, str) or not given or given.startswith((".", "/", "~")):
-        raise FileNotFoundError(f"model names the folder {brief(str(given))}, which does not exist.")
+        raise FileNotFoundError(f"model names the folder {short_repr(str(given))}, which does not exist.")
     if "/" not in given:  # The library would add the owner itself, but only after `load_model` had checked the files.
         return f"{_DEFAULT_OWNERS[kind]}/{given}"
     return given
@@ -175,7 +175,7 @@ def checked_numbers(values: Any, shape: tuple[int | None, ...], what: str, label
     is_finite = (array.min(row_axes) >= -largest) & (array.max(row_axes) <= largest)
     if not is_finite.all():
         row = int(is_finite.argmin())
-        raise ValueError(f"{what} has NaN or infinity for {brief(next(iter(labels[row:])))}. Give finite numbers.")
+        raise ValueError(f"{what} has NaN or infinity for {short_repr(next(iter(labels[row:])))}. Give finite numbers.")
     return array
 
 
@@ -267,13 +267,14 @@ def load_model(name: str, kind: ModelKind, device: str | None, progress: bool | 
                 )
     except Exception as error:  # The hub's client, transformers and torch each have their own types of error.
         raise OSError(
-            f"The model {brief(name)} could not be fetched or loaded ({' '.join(str(error).split()):.300}). Check its "
-            "name, the network and device=, or pass a folder. It must have safetensors weights and no code of its own."
+            f"The model {short_repr(name)} could not be fetched or loaded ({' '.join(str(error).split()):.300}). Check "
+            "its name, the network and device=, or pass a folder. It must have safetensors weights and no code of "
+            "its own."
         ) from error
     job = "score pairs" if kind == "CrossEncoder" else "give vectors"
     wanted = "a cross-encoder" if kind == "CrossEncoder" else "an embedding model"
     raise ValueError(
-        f"The model {brief(name)} was not trained to {job}, so its scores would mean nothing. Name {wanted}. "
+        f"The model {short_repr(name)} was not trained to {job}, so its scores would mean nothing. Name {wanted}. "
         "The output of a sparse encoder goes to DotProduct."
     )
 

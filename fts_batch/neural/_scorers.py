@@ -15,9 +15,9 @@ from scipy import sparse
 from fts_batch._arrays import Hits, factorize, hash_strings, pair_keys, split_keys
 from fts_batch._engine import DenseMatrix, Search
 from fts_batch._queries import BatchRows, QueryBatch
-from fts_batch._runtime import Array, even_chunks, padded_zeros, read_only, thread_count, whole_number
+from fts_batch._runtime import Array, check_integer, even_chunks, padded_zeros, read_only, thread_count
 from fts_batch._storage import PathLike
-from fts_batch._tables import WEIGHTED_TERMS, Columns, Texts, arrow_series, column, texts_of
+from fts_batch._tables import WEIGHTED_TERMS, ColumnSelection, Texts, arrow_series, column, texts_of
 from fts_batch.index import Index, checked_index
 from fts_batch.neural._cache import Encoder, MemoryCache, as_keys, text_digests
 from fts_batch.neural._models import Model, Role, checked_numbers
@@ -63,7 +63,7 @@ class Embeddings(Scorer):
         index: Index,
         model: Any = "sentence-transformers/all-MiniLM-L6-v2",
         *,
-        fields: Columns = None,
+        fields: ColumnSelection = None,
         vectors: Any = None,
         cache: PathLike | None = None,
         model_id: str | None = None,
@@ -74,7 +74,7 @@ class Embeddings(Scorer):
         worked_out: Any = None,
     ) -> None:
         self.index = checked_index(index)
-        self.feedback = whole_number("feedback", feedback, 0)
+        self.feedback = check_integer("feedback", feedback, 0)
         thread_count(n_jobs)
         self.n_jobs = n_jobs
         self.progress = progress
@@ -133,7 +133,7 @@ class Embeddings(Scorer):
         feedback = self.feedback if feedback is None else feedback
         if not params:
             other = copy.copy(self)
-            vars(other).update(feedback=whole_number("feedback", feedback, 0), _feedback_cache=MemoryCache())
+            vars(other).update(feedback=check_integer("feedback", feedback, 0), _feedback_cache=MemoryCache())
             return other
         if params.keys() <= set(RUN_OPTIONS):  # These change no vector, so the documents are not encoded again.
             params["worked_out"] = self.worked_out
@@ -247,7 +247,7 @@ class CrossEncoder(Scorer):
         index: Index,
         model: Any = "cross-encoder/ms-marco-MiniLM-L6-v2",
         *,
-        fields: Columns = None,
+        fields: ColumnSelection = None,
         cache: PathLike | None = None,
         model_id: str | None = None,
         device: str | None = None,
@@ -344,9 +344,9 @@ class _PreparedCrossEncoder(Prepared[CrossEncoder]):
 # The text that a model reads: one string for each query and for each document.
 
 
-def _text_fields(index: Index, fields: Columns) -> list[str]:
+def _text_fields(index: Index, fields: ColumnSelection) -> list[str]:
     """The stored columns that `fields` names. By default they are the indexed fields."""
-    names = index.reader.stored.chosen(index.fields if fields is None else fields, "fields")
+    names = index.reader.stored.resolve_names(index.fields if fields is None else fields, "fields")
     if not names:
         raise ValueError("fields names no column. Name the stored columns that hold the text.")
     return names

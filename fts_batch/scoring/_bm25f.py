@@ -13,15 +13,15 @@ import pandas as pd
 
 from fts_batch._arrays import Rows
 from fts_batch._queries import EVERY_ROW, QueryBatch
-from fts_batch._runtime import Array, brief, kernel, number, one_of, step, type_name
+from fts_batch._runtime import Array, check_choice, check_number, kernel, short_repr, step, type_name
 from fts_batch._tables import (
     ColumnError,
     accepts_tables,
+    attach_to_rows,
     column,
     decoded,
     distinct_documents,
-    first_rows,
-    for_rows,
+    first_occurrences,
     row_label,
 )
 from fts_batch.index import CorpusStats, Index, checked_index, field_names
@@ -155,18 +155,18 @@ class BM25F(LexicalScorer):
         progress: bool | None = None,
     ) -> None:
         fields = checked_index(index).fields
-        variant = one_of("variant", variant, IDF)
+        variant = check_choice("variant", variant, IDF)
         if delta is not None and variant not in _DEFAULT_DELTA:
             raise ValueError(f"delta applies only to the variants 'bm25l' and 'bm25+', not {variant!r}. Leave it out.")
         if not hasattr(b, "items"):
-            b = dict.fromkeys(fields, number("b", b, high=1))
+            b = dict.fromkeys(fields, check_number("b", b, high=1))
         weighting = BM25FWeighting(
             weights=by_field("weights", weights, fields, 1.0),
             b=by_field("b", b, fields, DEFAULT_B, high=1),
-            k1=number("k1", k1),
+            k1=check_number("k1", k1),
             variant=variant,
-            delta=_DEFAULT_DELTA.get(variant) if delta is None else number("delta", delta),
-            piece_weight=number("piece_weight", piece_weight, 0.001, 1),
+            delta=_DEFAULT_DELTA.get(variant) if delta is None else check_number("delta", delta),
+            piece_weight=check_number("piece_weight", piece_weight, 0.001, 1),
         )
         super().__init__(index, weighting, boost, dtype, n_jobs, progress)
 
@@ -238,7 +238,7 @@ def score_frame(
         corpus = corpus.iloc[texts].reset_index(drop=True).rename_axis("document")
     index = Index.build(corpus, names, analyzer=analyzer, n_jobs=n_jobs, progress=bm25f_options.get("progress"))
     scores = BM25F(index, **bm25f_options).prepare(QueryBatch(queries, frame, n_jobs)).score(EVERY_ROW, docs)
-    return for_rows(frame, pd.Series(scores, frame.index, name="score", copy=False))
+    return attach_to_rows(frame, pd.Series(scores, frame.index, name="score", copy=False))
 
 
 def _documents_by_id(ids: pd.Series, texts: Array) -> tuple[Array, Array]:
@@ -247,12 +247,12 @@ def _documents_by_id(ids: pd.Series, texts: Array) -> tuple[Array, Array]:
     if (docs < 0).any():
         row = row_label(ids, int(docs.argmin()))
         raise ColumnError(f"Column {ids.name!r} has no id in {row}. Fill it in, or drop the row.")
-    firsts = first_rows(docs)
+    firsts = first_occurrences(docs)
     differing = np.flatnonzero(texts != texts[firsts][docs])
     if len(differing):
         row = differing[0]
         raise ColumnError(
-            f"Column {ids.name!r} has the id {brief(ids.iloc[[row]].tolist()[0])} with different text in "
+            f"Column {ids.name!r} has the id {short_repr(ids.iloc[[row]].tolist()[0])} with different text in "
             f"{row_label(ids, firsts[docs[row]])} and {row_label(ids, row)}. "
             "Give each version its own id, or leave id_column out."
         )
@@ -291,20 +291,20 @@ def bm25_score(
     if isinstance(query_terms, str):
         raise TypeError("query_terms must be a list of terms, not a string. Use Analyzer().tokenize(query).")
     largest = 2.0**63
-    curve = Curve(number("k1", k1))
-    b = number("b", b, high=1)
-    doc_len = number("doc_len", doc_len, high=largest)
-    avg_doc_len = number("avg_doc_len", avg_doc_len, high=largest)
+    curve = Curve(check_number("k1", k1))
+    b = check_number("b", b, high=1)
+    doc_len = check_number("doc_len", doc_len, high=largest)
+    avg_doc_len = check_number("avg_doc_len", avg_doc_len, high=largest)
     norm = length_norm(doc_len, avg_doc_len, b)
-    if number("n_docs", n_docs, high=largest) == 0:
+    if check_number("n_docs", n_docs, high=largest) == 0:
         return 0.0
     score = 0.0
     for term in query_terms:
-        tf = number(f"term_freq[{term!r}]", term_freq.get(term, 0), high=largest)
+        tf = check_number(f"term_freq[{term!r}]", term_freq.get(term, 0), high=largest)
         if tf == 0:
             continue
         if norm == 0:
             raise ValueError(f"doc_len is 0, but term_freq[{term!r}] is {tf:g}. Give the document's length.")
-        df = number(f"doc_freq[{term!r}]", doc_freq.get(term, 0), high=n_docs)
+        df = check_number(f"doc_freq[{term!r}]", doc_freq.get(term, 0), high=n_docs)
         score += IDF["lucene"](df, n_docs) * saturate(tf / norm, curve)
     return float(score)

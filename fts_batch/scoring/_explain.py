@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from fts_batch._arrays import Rows, csr, entries_of, offsets_of, row_numbers, rows_of, summed, widened
+from fts_batch._arrays import Rows, csr, offsets_of, row_entries, row_numbers, rows_of, sum_matrices, upcast_counts
 from fts_batch._engine import Vectors
 from fts_batch._runtime import Array, require_memory, weighted_chunks
 from fts_batch.index import IndexReader
@@ -40,16 +40,16 @@ def _explain_some(
     # Each field's counts in the distinct documents, those counts normalised by length, and their weighted sum.
     distinct, docs = np.unique(docs, return_inverse=True)
     lengths = {field: reader.lengths[field][distinct] for field in fields}
-    counts = [widened(reader.discounted(field, weighting.piece_count, distinct)) for field in fields]
+    counts = [upcast_counts(reader.discounted(field, weighting.piece_count, distinct)) for field in fields]
     normed = [
         _divided(matrix, weighting.field_norm(field, lengths[field], reader.stats))
         for field, matrix in zip(fields, counts, strict=True)
     ]
-    total = summed(matrix * weight for matrix, weight in zip(normed, field_weights, strict=True))
+    total = sum_matrices(matrix * weight for matrix, weight in zip(normed, field_weights, strict=True))
     total.eliminate_zeros()
 
     # From here on, arrays have a row for each term of each pair.
-    pairs, entries = entries_of(vectors.terms.indptr, queries)
+    pairs, entries = row_entries(vectors.terms.indptr, queries)
     term_docs = docs[pairs]
     terms = vectors.terms.indices[entries]
     tf = np.column_stack([_at(matrix, term_docs, terms) for matrix in counts])

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from fts_batch._arrays import Hits, best_of, join_hits, kth_scores, pair_keys, row_numbers, sorted_distinct, split_keys
+from fts_batch._arrays import Hits, best_of, join_hits, kth_scores, pair_keys, row_numbers, sorted_unique, split_keys
 from fts_batch._engine import Search
 from fts_batch._queries import EVERY_ROW, BatchRows, QueryBatch
-from fts_batch._runtime import Array, brief, even_chunks, number, whole_number
+from fts_batch._runtime import Array, check_integer, check_number, even_chunks, short_repr
 from fts_batch._tables import WEIGHTED_TERMS
 from fts_batch.scoring._scorer import Prepared, Scorer, checked_scorer, explanation_of
 from fts_batch.scoring._spec import nesting_depth
@@ -43,18 +43,18 @@ class Hybrid(Scorer):
     def __init__(self, scorers: Sequence[Scorer], *, weights: Sequence[float] | None = None, depth: int = 200) -> None:
         if not isinstance(scorers, list | tuple) or not scorers:
             raise TypeError(
-                f"scorers must be a list of one or more scorers, as in [bm25, embeddings]; got {brief(scorers)}."
+                f"scorers must be a list of one or more scorers, as in [bm25, embeddings]; got {short_repr(scorers)}."
             )
         first = checked_scorer("scorers[0]", scorers[0])
         self.scorers = [checked_scorer(f"scorers[{place}]", part, first) for place, part in enumerate(scorers)]
         self.nesting = nesting_depth(self.scorers)
         if weights is not None and np.shape(weights) != (len(scorers),):
             raise ValueError(
-                f"weights must be a list of {len(scorers)} numbers, one for each scorer; got {brief(weights)}."
+                f"weights must be a list of {len(scorers)} numbers, one for each scorer; got {short_repr(weights)}."
             )
         given = [1.0] * len(scorers) if weights is None else weights
-        self._weights = [number("Each of weights", weight) for weight in given]
-        self._depth = whole_number("depth", depth)
+        self._weights = [check_number("Each of weights", weight) for weight in given]
+        self._depth = check_integer("depth", depth)
         self.index = first.index
         self.n_jobs = first.n_jobs
         if not any(self._weights):
@@ -128,7 +128,7 @@ class _Prepared(Prepared[Hybrid]):
             keys.append(pair_keys(row_numbers(hits.indptr), hits.docs))
             if summand.prepared.finds_true_top and not first_pass.is_filtered:
                 summand.best_scores[self.batch.codes[rows]] = kth_scores(hits, 1)
-        queries, docs = split_keys(sorted_distinct(np.concatenate(keys)))
+        queries, docs = split_keys(sorted_unique(np.concatenate(keys)))
         # One scorer may find a document in which another sees a forbidden word.
         holds_words = self.word_test(first_pass)
         if self.batch.syntax is not None and holds_words is not None:

@@ -23,11 +23,11 @@ from fts_batch._arrays import (
     row_numbers,
     row_sums,
     rows_of,
-    summed,
+    sum_matrices,
 )
 from fts_batch._engine import Clauses, Search, Vectors, WeightMatrix, all_hits, count_hits, max_hits, top_k
 from fts_batch._queries import EVERY_ROW, BatchRows, QueryBatch, QueryTerms
-from fts_batch._runtime import Array, cached_property, float_type, require_memory, thread_count, type_name
+from fts_batch._runtime import Array, cached_property, check_float_dtype, require_memory, thread_count, type_name
 from fts_batch._tables import (
     Queries,
     accepts_tables,
@@ -55,7 +55,7 @@ class LexicalScorer(Scorer):
         thread_count(n_jobs)  # This refuses a bad value now, and not at the first call.
         self.index = index
         self.weighting = weighting
-        self.dtype = float_type(dtype)
+        self.dtype = check_float_dtype(dtype)
         self.n_jobs = n_jobs
         self.progress = progress
         self._boost = copy.copy(boost_by_id(boost, self.ids))  # A Series by id, a stored column's name, or None.
@@ -289,7 +289,7 @@ class PreparedTerms(Prepared[LexicalScorer]):
         """The documents' counts, summed over the weighted fields, with a column for each term of the whole corpus."""
         reader = self._reader
         weights = self.scorer.weighting.weights
-        counts = rows_of(summed(reader.counts[field][docs] * weight for field, weight in weights.items()))
+        counts = rows_of(sum_matrices(reader.counts[field][docs] * weight for field, weight in weights.items()))
         return csr(counts._replace(indices=reader.in_corpus(counts.indices)), len(reader.stats.terms.vocabulary))
 
     @property

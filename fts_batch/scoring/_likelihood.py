@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from fts_batch._arrays import Rows
-from fts_batch._runtime import Array, number
+from fts_batch._runtime import Array, check_number
 from fts_batch.index import CorpusStats, Index, checked_index
 from fts_batch.scoring._lexical import LexicalScorer
 from fts_batch.scoring._weighting import Weighting, by_field
@@ -79,4 +79,6 @@ class QueryLikelihood(LexicalScorer):
         progress: bool | None = None,
     ) -> None:
         weights = by_field("weights", weights, checked_index(index).fields, 1.0)
-        super().__init__(index, DirichletWeighting(weights, number("mu", mu, low=1e-9)), boost, dtype, n_jobs, progress)
+        super().__init__(
+            index, DirichletWeighting(weights, check_number("mu", mu, low=1e-9)), boost, dtype, n_jobs, progress
+        )

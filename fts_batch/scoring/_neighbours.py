@@ -12,28 +12,36 @@ from scipy import sparse
 
 from fts_batch._arrays import (
     DocLists,
+    DuplicateRows,
     Hits,
-    Repeats,
     Rows,
     best_of,
     csr,
     deepened,
     doc_lists,
-    entries_of,
+    factorize_rows,
     join_hits,
     kth_scores,
     offsets_of,
     ranks,
-    row_codes,
+    row_entries,
     row_numbers,
     row_sums,
     rows_of,
-    some_rows,
+    slice_rows,
 )
 from fts_batch._engine import Search, Vectors, top_k
 from fts_batch._queries import BatchRows, QueryBatch
-from fts_batch._runtime import Array, cached_property, even_chunks, in_threads, number, require_memory, whole_number
-from fts_batch.index import Index, some_documents
+from fts_batch._runtime import (
+    Array,
+    cached_property,
+    check_integer,
+    check_number,
+    even_chunks,
+    parallel_map,
+    require_memory,
+)
+from fts_batch.index import Index, subindex
 from fts_batch.scoring._scorer import Prepared, Scorer, checked_scorer
 from fts_batch.scoring._spec import StaleError, nesting_depth
 from fts_batch.scoring._tfidf import TfIdf
@@ -75,8 +83,8 @@ class Neighbours(Scorer):
         self.index = scorer.index
         self.n_jobs = scorer.n_jobs
         self.dtype = scorer.dtype
-        self._n = whole_number("n", n)
-        self._weight = number("weight", weight, high=1)
+        self._n = check_integer("n", n)
+        self._weight = check_number("weight", weight, high=1)
         self.nesting = nesting_depth([scorer], levels=2)
         if worked_out is not None:
             graph = csr(Rows(**worked_out), len(self.index))
@@ -160,7 +168,7 @@ class _Prepared(Prepared[Neighbours]):
         def attempt(queries: Array, depth: int) -> tuple[Hits, Array]:
             hits = self._inner.top(Search(search.rows[queries], depth))
             reverse = self._reverse_mixing()
-            sources, entries = entries_of(reverse.indptr, hits.docs)
+            sources, entries = row_entries(reverse.indptr, hits.docs)
             reached = doc_lists(row_numbers(hits.indptr)[sources], reverse.indices[entries], len(queries))
             return self._best_candidates(search.part(queries), reached), kth_scores(hits, depth)
 
@@ -193,7 +201,7 @@ class _Prepared(Prepared[Neighbours]):
     def _contributions(self, rows: Array, docs: Array) -> tuple[Array, Array, Array, Array]:
         """For each document that a pair draws on, its own too: the pair, that document, its score and its share."""
         mixing = self._mixing()
-        pairs, entries = entries_of(mixing.indptr, docs)
+        pairs, entries = row_entries(mixing.indptr, docs)
         neighbours = mixing.indices[entries].astype(docs.dtype)
         return pairs, neighbours, self._inner.score(rows[pairs], neighbours), mixing.data[entries]
 
@@ -201,8 +209,8 @@ class _Prepared(Prepared[Neighbours]):
 def _nearest_neighbour_graph(index: Index, n: int, n_jobs: int | None) -> sparse.csr_array:
     """Only distinct documents are searched for. A copy's neighbours are the other copies, and the original's."""
     n = min(n, len(index))
-    copies = Repeats(row_codes(rows_of(index.reader.all_fields)))
-    of_distinct = _nearest(some_documents(index, copies.firsts), n, n_jobs)
+    copies = DuplicateRows(factorize_rows(rows_of(index.reader.all_fields)))
+    of_distinct = _nearest(subindex(index, copies.firsts), n, n_jobs)
     hits = copies.expanded(of_distinct, n + 1).part(copies.codes)
     hits = hits.where(hits.docs != row_numbers(hits.indptr))
     hits = hits.where(ranks(hits.indptr) <= n)
@@ -219,7 +227,7 @@ def _nearest(index: Index, n: int, n_jobs: int | None) -> Hits:
     n_candidates = _CANDIDATES_PER_NEIGHBOUR * n + 1
 
     def nearest(chunk: slice) -> Hits:
-        rows = some_rows(all_rows, chunk)
+        rows = slice_rows(all_rows, chunk)
         n_rows = chunk.stop - chunk.start
         scales = np.zeros(n_rows, matrix.dtype)
         probes = Vectors(_probe_terms(rows, matrix.weights.doc_freq), scales)
@@ -233,7 +241,7 @@ def _nearest(index: Index, n: int, n_jobs: int | None) -> Hits:
         return best_of(owners, docs, matrix.score(Vectors(rows, scales), owners, docs), n_rows, n + 1)
 
     chunks = even_chunks(len(index), max(_CANDIDATES_PER_CHUNK // n_candidates, 1))
-    return join_hits(in_threads(nearest, chunks, n_jobs, None, "Finding neighbours"))
+    return join_hits(parallel_map(nearest, chunks, n_jobs, None, "Finding neighbours"))
 
 
 def _probe_terms(docs: Rows, doc_freq: Array) -> Rows:

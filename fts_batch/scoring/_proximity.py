@@ -11,10 +11,10 @@ import numpy as np
 import pandas as pd
 
 from fts_batch._arrays import Hits, Rows, best_of, deepened, kth_scores, offsets_of, ranks, row_numbers, row_sums
-from fts_batch._engine import Nearness, Search, Slots, measure_nearness, new_nearness, prefetch_sequence
-from fts_batch._queries import EVERY_ROW, BatchRows, QueryBatch, chains_of, slots_of, with_order
-from fts_batch._runtime import Array, in_threads, kernel, number, whole_number
-from fts_batch.index import Sequences
+from fts_batch._engine import ProximityCounts, Search, Slots, measure_proximity, new_proximity_counts, prefetch_sequence
+from fts_batch._queries import EVERY_ROW, BatchRows, QueryBatch, phrase_automata, proximity_slots, require_word_order
+from fts_batch._runtime import Array, check_integer, check_number, kernel, parallel_map
+from fts_batch.index import ForwardIndex
 from fts_batch.scoring._bm25f import BM25F, Curve, checked_bm25f, curve_of, saturate
 from fts_batch.scoring._lexical import on_texts
 from fts_batch.scoring._scorer import HITS_AT_ONCE, Prepared, Scorer, explanation_of
@@ -56,9 +56,9 @@ class Proximity(Scorer):
         self.dtype = bm25.dtype
         self.index.reader.require_positions("Proximity")
         self._formula = _Formula(
-            ordered=number("ordered", ordered),
-            unordered=number("unordered", unordered),
-            window=min(whole_number("window", window, 2), 2**31),
+            ordered=check_number("ordered", ordered),
+            unordered=check_number("unordered", unordered),
+            window=min(check_integer("window", window, 2), 2**31),
             curve=curve_of(bm25),
         )
 
@@ -81,7 +81,9 @@ class _Prepared(Prepared[Proximity]):
         reader = scorer.index.reader
         self._bm25 = batch.prepared(scorer.bm25)
         self._formula = formula
-        self._slots, lexicon, terms = slots_of(chains_of(with_order(batch.texts, "Proximity"), reader), reader)
+        self._slots, lexicon, terms = proximity_slots(
+            phrase_automata(require_word_order(batch.texts, "Proximity"), reader), reader
+        )
 
         term_idf = scorer.bm25.weighting.term_statistic(reader.stats.terms.table.find(terms), reader.stats)
         slot_idf = np.zeros(len(self._slots.gaps))
@@ -94,7 +96,7 @@ class _Prepared(Prepared[Proximity]):
         is_irregular = (np.diff(lexicon.indptr) != 1) | (np.diff(self._slots.keys.indptr) != 1) | drops_words
         self._is_bounded_by_bm25 = np.diff(offsets_of(is_irregular)[self._slots.indptr]) == 0
         if batch.syntax is not None:
-            n_discounted = np.diff(offsets_of(~batch.syntax.count_in_full())[batch.syntax.indptr])
+            n_discounted = np.diff(offsets_of(~batch.syntax.is_scored_in_full())[batch.syntax.indptr])
             self._is_bounded_by_bm25 &= n_discounted == 0
 
     def score(self, rows: BatchRows, docs: Array) -> Array:
@@ -175,13 +177,13 @@ class _Prepared(Prepared[Proximity]):
     def _with_bonus(self, scores: Array, queries: Array, docs: Array) -> Array:
         bm25 = self.scorer.bm25
         reader = self.scorer.index.reader
-        text, _ = reader.sequences
+        text, _ = reader.forward_index
         result = scores.copy()
 
         def add_bonus(chunk: slice) -> None:
             pairs = chunk.start + np.flatnonzero(scores[chunk] > 0)
             pair_docs = docs[pairs].astype(np.int64)
-            nearness = new_nearness(self._slots)
+            nearness = new_proximity_counts(self._slots)
             bonus = np.empty(len(pairs))
             _bonus(
                 self._slots,
@@ -197,7 +199,7 @@ class _Prepared(Prepared[Proximity]):
             )
             result[pairs] += bonus if bm25.boosts is None else bonus * bm25.boosts[pair_docs]
 
-        in_threads(add_bonus, reader.chunks_by_words(docs), bm25.n_jobs, bm25.progress, "Proximity")
+        parallel_map(add_bonus, reader.chunks_by_words(docs), bm25.n_jobs, bm25.progress, "Proximity")
         return result
 
 
@@ -205,12 +207,12 @@ class _Prepared(Prepared[Proximity]):
 def _bonus(
     slots: Slots,
     idf: Array,
-    text: Sequences,
+    text: ForwardIndex,
     formula: _Formula,
     queries: Array,
     docs: Array,
     scales: Array,
-    scratch: Nearness,
+    scratch: ProximityCounts,
     scratch_tf: Array,
     out: Array,
 ) -> None:
@@ -225,7 +227,7 @@ def _bonus(
             unordered_tf[slot] = 0
         for field in range(len(scales) if n_slots > 1 else 0):
             prefetch_sequence(text, field * text.n_docs, docs, pair)
-            measure_nearness(slots, query, text, field * text.n_docs + docs[pair], formula.window, scratch)
+            measure_proximity(slots, query, text, field * text.n_docs + docs[pair], formula.window, scratch)
             for slot in range(n_slots):
                 ordered_tf[slot] += scales[field, pair] * scratch.ordered[slot]
                 unordered_tf[slot] += scales[field, pair] * scratch.unordered[slot]

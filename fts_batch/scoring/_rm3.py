@@ -9,7 +9,7 @@ from scipy import sparse
 from fts_batch._arrays import Hits, Rows, best_of, csr, kth_scores, offsets_of, row_numbers, row_sums, rows_of
 from fts_batch._engine import Search
 from fts_batch._queries import BatchRows, QueryBatch
-from fts_batch._runtime import Array, cached_property, even_chunks, number, whole_number
+from fts_batch._runtime import Array, cached_property, check_integer, check_number, even_chunks
 from fts_batch._tables import Queries, accepts_tables, read_queries, weighted_terms
 from fts_batch.scoring._bm25f import IDF
 from fts_batch.scoring._lexical import LexicalScorer, checked_lexical
@@ -44,9 +44,9 @@ class RM3(Scorer):
         self.n_jobs = bm25.n_jobs
         self.dtype = bm25.dtype
         self._params = {
-            "n_docs": whole_number("n_docs", n_docs),
-            "n_terms": whole_number("n_terms", n_terms),
-            "query_weight": number("query_weight", query_weight, high=1),
+            "n_docs": check_integer("n_docs", n_docs),
+            "n_terms": check_integer("n_terms", n_terms),
+            "query_weight": check_number("query_weight", query_weight, high=1),
         }
 
     @property

@@ -14,8 +14,8 @@ import numpy as np
 import pandas as pd
 
 from fts_batch._kinds import KINDS, MODELS, is_among
-from fts_batch._runtime import brief, flag, one_of, type_name
-from fts_batch._storage import Location, PathLike, Saved, drafting, load, local_path, location_of
+from fts_batch._runtime import check_choice, check_flag, short_repr, type_name
+from fts_batch._storage import Location, PathLike, SavedFolder, load, local_path, location_of, open_draft
 from fts_batch._tables import to_arrow
 from fts_batch.index import Index, checked_index, scorers_from_saved, scorers_to_save
 from fts_batch.scoring._spec import (
@@ -74,7 +74,7 @@ def load_scorer(
     _require_needed(given or {}, found.spec)
     while True:
         try:
-            return found.make(checked_index(index), given, flag("refresh", refresh), **options)
+            return found.make(checked_index(index), given, check_flag("refresh", refresh), **options)
         except FileNotFoundError:  # Another process may have saved over it, and removed its second index.
             tried = found.saved
             found = source_of(source)
@@ -89,7 +89,9 @@ def _require_needed(given: Mapping[str, Any], spec: dict[str, Any]) -> None:
     needed |= {name.replace("model", "model_id") for name in needed}
     for name in given.keys() - needed:
         if any(part.get("params", {}).get(name) is not None for part in nodes if part["kind"] != "Reranker"):
-            raise ValueError(f"given has {brief(name)}, which the scorer has already. Leave it out, or use replace.")
+            raise ValueError(
+                f"given has {short_repr(name)}, which the scorer has already. Leave it out, or use replace."
+            )
 
 
 class Source(NamedTuple):
@@ -97,7 +99,7 @@ class Source(NamedTuple):
 
     spec: dict[str, Any]
     path: Location | None = None
-    saved: Saved | None = None
+    saved: SavedFolder | None = None
 
     def make(self, index: Index, given: Any = None, refresh: bool = False, **options: Any) -> Any:
         """The scorer, on `index`. An error names the file that the spec came from."""
@@ -124,7 +126,7 @@ class Source(NamedTuple):
         except (LookupError, AttributeError, RecursionError) as error:
             raise ValueError(f"{self.path or 'The spec'} does not describe a scorer: {error!r:.200}.") from error
 
-    def _was_saved_for(self, saved: Saved, index: Index, refresh: bool) -> bool:
+    def _was_saved_for(self, saved: SavedFolder, index: Index, refresh: bool) -> bool:
         """Whether the folder was saved for these very documents. A setting that is None was not recorded."""
         settings = saved.settings
         if set(settings["fields"] or index.fields) != set(index.fields):
@@ -169,7 +171,7 @@ def source_of(source: Any, kind: str | None = None) -> Source:
 
 
 def _saved_source(path: PathLike) -> Source:
-    def restore(saved: Saved) -> Source:
+    def restore(saved: SavedFolder) -> Source:
         return Source(saved.settings["spec"], location_of(path), saved)
 
     return load(path, SCORER, restore, check=False)
@@ -187,11 +189,15 @@ def _parsed(text: str | bytes, what: str) -> dict[str, Any]:
 def _checked(spec: Any, what: str) -> dict[str, Any]:
     require_shallow(spec, what)
     if not isinstance(spec, dict) or "kind" not in spec:
-        raise ValueError(f'{what} must name a scorer, as in {{"kind": "BM25F", "params": {{}}}}; got {brief(spec)}.')
-    one_of(f"{what}: kind", spec["kind"], KINDS)
+        raise ValueError(
+            f'{what} must name a scorer, as in {{"kind": "BM25F", "params": {{}}}}; got {short_repr(spec)}.'
+        )
+    check_choice(f"{what}: kind", spec["kind"], KINDS)
     for part in nodes_in(spec):
         if part.keys() - {"kind", "params"} or not isinstance(part.get("params", {}), dict):
-            raise ValueError(f'{what} may have only a "kind" and a dict of "params" for a scorer; got {brief(part)}.')
+            raise ValueError(
+                f'{what} may have only a "kind" and a dict of "params" for a scorer; got {short_repr(part)}.'
+            )
     return spec
 
 
@@ -207,7 +213,7 @@ def is_index(identity: dict[str, Any], index: Index) -> bool:
 
 def save_scorer(scorer: Any, path: PathLike, overwrite: bool, with_postings: bool = True) -> None:
     index = scorer.index
-    with drafting(path, SCORER, flag("overwrite", overwrite)) as draft:
+    with open_draft(path, SCORER, check_flag("overwrite", overwrite)) as draft:
         writer = _FolderWriter(scorer, draft.folder)
         settings = {"spec": writer.spec(), "documents": identity_of_index(index), "fields": index.fields}
         lexical = [part for part in writer.scorers if with_postings and is_lexical(part)]

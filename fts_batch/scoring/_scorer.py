@@ -23,13 +23,13 @@ from fts_batch._arrays import (
     row_numbers,
     rows_of,
 )
-from fts_batch._engine import HELD, Clauses, PairTest, Search, match_pairs
+from fts_batch._engine import PASSES, Clauses, PairTest, Search, match_pairs
 from fts_batch._queries import EVERY_ROW, BatchRows, QueryBatch, Request, Searcher
 from fts_batch._runtime import (
     Array,
     cached_property,
+    check_flag,
     fits_in_memory,
-    flag,
     require_memory,
     type_name,
     weighted_chunks,
@@ -39,13 +39,13 @@ from fts_batch._tables import (
     Ids,
     Queries,
     accepts_tables,
-    beside_pairs,
+    attach_to_rows,
     column,
     doc_ids,
-    for_rows,
     pair_docs,
     require_no_clash,
     run_frame,
+    with_pair_columns,
 )
 from fts_batch.index import Index
 from fts_batch.scoring._saving import save_scorer
@@ -96,13 +96,13 @@ class Scorer(Searcher):
             With the index and order of `pairs`. A DuckDB relation has no fixed order, so it gives its rows too.
         """
         queries = column(pairs, query, "pairs", "query=", copy=False)
-        if flag("keep", keep):
+        if check_flag("keep", keep):
             require_no_clash(["score"], pairs.columns, "pairs")
         docs = pair_docs(pairs, self.ids, doc, missing, self.n_jobs)
         scores = self._prepare_pairs(queries, pairs, syntax).score_matches(docs)
         if keep:
             return pairs.assign(score=scores)
-        return for_rows(pairs, pd.Series(scores, pairs.index, name="score", copy=False))
+        return attach_to_rows(pairs, pd.Series(scores, pairs.index, name="score", copy=False))
 
     @accepts_tables(copy=False)
     def score_texts(self, frame: pd.DataFrame, *, query: str = "query") -> pd.Series:
@@ -111,7 +111,9 @@ class Scorer(Searcher):
         Such text has no id, and so no boost.
         """
         batch = QueryBatch(column(frame, query, "frame", "query="), frame, self.n_jobs)
-        return for_rows(frame, pd.Series(self.prepare(batch).score_texts(), frame.index, name="score", copy=False))
+        return attach_to_rows(
+            frame, pd.Series(self.prepare(batch).score_texts(), frame.index, name="score", copy=False)
+        )
 
     @accepts_tables
     def explain(
@@ -128,7 +130,7 @@ class Scorer(Searcher):
         docs = pair_docs(pairs, self.ids, doc, "raise", self.n_jobs)
         queries = column(pairs, query, "pairs", "query=")
         parts = self._prepare_pairs(queries, pairs, syntax).explain(docs)
-        return beside_pairs(queries, doc_ids(pairs, "pairs", self.ids, doc), parts)
+        return with_pair_columns(queries, doc_ids(pairs, "pairs", self.ids, doc), parts)
 
     @property
     @abstractmethod
@@ -198,7 +200,7 @@ class Scorer(Searcher):
         return pd.concat(columns, axis=1) if len(columns) > 1 else columns[0]
 
     def _prepare_pairs(self, queries: pd.Series, pairs: pd.DataFrame, syntax: bool) -> "Prepared[Any]":
-        syntax_fields = self.index.fields if flag("syntax", syntax) else None
+        syntax_fields = self.index.fields if check_flag("syntax", syntax) else None
         return self.prepare(QueryBatch(queries, pairs, self.n_jobs, syntax_fields=syntax_fields))
 
 
@@ -244,9 +246,9 @@ class Prepared(ABC, Generic[Kind]):
         return rows_of(self.scorer.index.reader.all_fields)
 
     def verdicts(self, rows: BatchRows, docs: Array) -> Array:
-        """Whether each pair's document is `LACKING` what its query asks for, has it `HELD`, or is `FORBIDDEN`."""
+        """Whether each pair's document is `LACKING` what its query asks for, has it `PASSES`, or is `FORBIDDEN`."""
         if self.clauses is None:
-            return np.full(len(docs), HELD)
+            return np.full(len(docs), PASSES)
         return match_pairs(self.clauses, self.document_terms, self.batch.codes[rows], docs)
 
     def collapsed(self, search: Search, max_per_group: int) -> Hits:
@@ -287,7 +289,7 @@ class Prepared(ABC, Generic[Kind]):
         """The score of each row and its document, or NaN where the query's operators rule the document out."""
         if self.batch.syntax is not None:
             known = np.flatnonzero(docs >= 0)
-            ruled_out = known[self.verdicts(known, docs[known]) != HELD]
+            ruled_out = known[self.verdicts(known, docs[known]) != PASSES]
             docs = docs.copy()
             docs[ruled_out] = -1
         return self.score(EVERY_ROW, docs)
@@ -296,7 +298,7 @@ class Prepared(ABC, Generic[Kind]):
         """For scorers without postings: a function that masks the pairs which meet their query's clauses."""
         if not search.checks_words:
             return None
-        return lambda queries, docs: self.verdicts(search.rows[queries], docs) == HELD
+        return lambda queries, docs: self.verdicts(search.rows[queries], docs) == PASSES
 
 
 def count_rows(counts: Hits, groups: Array, request: Request) -> Hits:

@@ -17,7 +17,7 @@ import pandas as pd
 import pyarrow as pa
 
 from fts_batch._kinds import KINDS, MODELS, is_among, registered_class
-from fts_batch._runtime import Array, brief, one_of
+from fts_batch._runtime import Array, check_choice, short_repr
 from fts_batch._storage import Location, PathLike, local_path
 from fts_batch._tables import id_keys, to_arrow
 from fts_batch.index import Index
@@ -41,7 +41,7 @@ class StaleError(ValueError):
 
 
 def kind_named(name: Any) -> Any:
-    return registered_class(one_of("kind", name, KINDS))
+    return registered_class(check_choice("kind", name, KINDS))
 
 
 def is_registered(scorer: Any) -> bool:
@@ -64,7 +64,7 @@ def known_arguments(kind: type, given: dict[str, Any], but: Collection[str] = ()
     unknown = [name for name in given if name not in known]
     if unknown:
         listed = ", ".join(name for name in known if name != "worked_out")
-        raise TypeError(f"{kind.__name__} has no parameter {brief(unknown[0])} to set here. It takes {listed}.")
+        raise TypeError(f"{kind.__name__} has no parameter {short_repr(unknown[0])} to set here. It takes {listed}.")
     return given
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from fts_batch._arrays import Rows
-from fts_batch._runtime import Array, flag
+from fts_batch._runtime import Array, check_flag
 from fts_batch.index import CorpusStats, Index, checked_index
 from fts_batch.scoring._lexical import LexicalScorer
 from fts_batch.scoring._weighting import Weighting, by_field, row_norms
@@ -74,4 +74,6 @@ class TfIdf(LexicalScorer):
         progress: bool | None = None,
     ) -> None:
         weights = by_field("weights", weights, checked_index(index).fields, 1.0)
-        super().__init__(index, TfIdfWeighting(weights, flag("sublinear", sublinear)), boost, dtype, n_jobs, progress)
+        super().__init__(
+            index, TfIdfWeighting(weights, check_flag("sublinear", sublinear)), boost, dtype, n_jobs, progress
+        )

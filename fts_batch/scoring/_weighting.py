@@ -16,10 +16,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from fts_batch._arrays import Rows, row_sums, rows_of, scaled_sum, summed, take_rows
+from fts_batch._arrays import Rows, row_sums, rows_of, scaled_sum, sum_matrices, take_rows
 from fts_batch._engine import Docs, Weights
-from fts_batch._runtime import LARGEST_PARAMETER, Array, cached_property, in_threads, number
-from fts_batch._storage import Lazy, Saved
+from fts_batch._runtime import LARGEST_PARAMETER, Array, cached_property, check_number, parallel_map
+from fts_batch._storage import LazyMapping, SavedFolder
 from fts_batch.index import CorpusStats, IndexReader
 
 
@@ -82,7 +82,7 @@ class WeightedCounts(Weights):
         boosts: Array | None,
         dtype: np.dtype[Any],
         n_jobs: int | None,
-        saved: Saved | None,
+        saved: SavedFolder | None,
     ) -> None:
         self._reader = reader
         self._weighting = weighting
@@ -91,7 +91,9 @@ class WeightedCounts(Weights):
         self._saved = saved
         n_counts = {field: reader.contents.n_counts(field) for field, weight in weighting.weights.items() if weight}
         self._fields = [field for field in n_counts if n_counts[field]]
-        self._discounted = Lazy(self._fields, lambda field: rows_of(reader.discounted(field, weighting.piece_count)))
+        self._discounted = LazyMapping(
+            self._fields, lambda field: rows_of(reader.discounted(field, weighting.piece_count))
+        )
         self.shape = len(reader.ids), len(reader.vocabulary)
         self.dtype = dtype
         self.n_fields = len(self._fields)
@@ -109,7 +111,7 @@ class WeightedCounts(Weights):
     def pattern(self) -> Rows:
         if all(self._weighting.weights.values()):
             return rows_of(self._reader.all_fields)
-        return rows_of(summed((self._reader.counts[field] for field in self._fields), self._n_jobs))
+        return rows_of(sum_matrices((self._reader.counts[field] for field in self._fields), self._n_jobs))
 
     def term_statistic(self, terms: Array) -> Array:
         return self._weighting.term_statistic(self._reader.in_corpus(terms), self._reader.stats)
@@ -147,7 +149,7 @@ class WeightedCounts(Weights):
             tf = self._tf(docs)
             return row_norms(tf._replace(data=self._weighting.term_weights(tf, self.all_term_statistics)))
 
-        return np.concatenate(in_threads(norms_of, self.chunks(self.entry_offsets), self._n_jobs))
+        return np.concatenate(parallel_map(norms_of, self.chunks(self.entry_offsets), self._n_jobs))
 
     def _counts_and_scales(self, field: str, docs: Docs) -> tuple[Rows, Array]:
         counts, lengths = self._reader.contents.field_for(field, docs)
@@ -195,4 +197,4 @@ def by_field(
     for field in given:
         if field not in fields:
             raise ValueError(f"{name} names the unknown field {field!r}. Use the index's fields: {fields}.")
-    return {field: number(f"{name}[{field!r}]", given.get(field, default), high=high) for field in fields}
+    return {field: check_number(f"{name}[{field!r}]", given.get(field, default), high=high) for field in fields}

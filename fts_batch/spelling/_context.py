@@ -15,13 +15,13 @@ from fts_batch._arrays import (
     Spans,
     StringTable,
     best_of,
-    buffers,
-    entries_of,
-    gather,
+    gather_strings,
     intern,
     offsets_of,
+    row_entries,
     row_numbers,
     spans_of,
+    string_buffers,
 )
 from fts_batch._runtime import Array
 from fts_batch.spelling._words import (
@@ -34,7 +34,7 @@ from fts_batch.spelling._words import (
     replace_words,
     take_spans,
 )
-from fts_batch.text import BREAK, Analyzer, find_words, is_stopword, letters_of
+from fts_batch.text import BREAK, Analyzer, find_words, is_stopword, letter_masks_of
 
 # The costs of typing errors are in nats, and were chosen on the GCIDE dictionary.
 _EDIT_COST = 8.0
@@ -115,7 +115,7 @@ class ContextCorrector:
         gains = model.log_between(before, joined, joined, after) - _JOIN_COST - score_apart
         is_joined = (gains > 0) & (model.counts[joined] >= _MIN_JOIN_RATIO * model.pair_counts(left, right))
         for half in (take_spans(words.spans, at), take_spans(words.spans, at + 1)):
-            is_joined &= ~(is_exempt(gather(half), self._analyzer) | is_fragment(half, texts))
+            is_joined &= ~(is_exempt(gather_strings(half), self._analyzer) | is_fragment(half, texts))
 
         # A word that could join either neighbour takes the one with the larger gain, or in a tie the one before it.
         gain_at = np.zeros(len(words.numbers) + 1)
@@ -133,7 +133,7 @@ class ContextCorrector:
         are_whole_neighbours = words.has_previous[1:] & words.is_whole[1:] & words.is_whole[:-1]
         at = np.flatnonzero(are_whole_neighbours & (starts[1:] == ends[:-1] + 1))
         at = at[data[ends[at]] == ord(" ")]
-        without_spaces = pc.replace_substring(gather(_pair_spans(words.spans, at)), " ", "")
+        without_spaces = pc.replace_substring(gather_strings(_pair_spans(words.spans, at)), " ", "")
         joined = self._numbers_of(spans_of(without_spaces))
         is_word = self._is_in_dictionary[joined]
         return at[is_word], joined[is_word]
@@ -175,7 +175,7 @@ class ContextCorrector:
 
         order = np.argsort(of_distinct.typed, kind="stable")
         indptr = offsets_of(np.bincount(of_distinct.typed, minlength=len(distinct)))
-        occurrences, entries = entries_of(indptr, codes)
+        occurrences, entries = row_entries(indptr, codes)
         entries = order[entries]
         is_allowed = can_split[occurrences] | ~of_distinct.is_split[entries]
         return of_distinct.take(entries[is_allowed])._replace(typed=occurrences[is_allowed])
@@ -197,18 +197,18 @@ class ContextCorrector:
     def _splits(self, folded_words: pa.LargeStringArray) -> _Candidates:
         """The ways to cut each word into two that often stand side by side. The user's own tokens are never cut."""
         model = self._model
-        data, offsets = buffers(folded_words[:0] if self._analyzer.pretokenized else folded_words)
+        data, offsets = string_buffers(folded_words[:0] if self._analyzer.pretokenized else folded_words)
         cuts = offsets[0] + np.flatnonzero(~is_continuation(data[offsets[0] : offsets[-1]]))
         rows = np.searchsorted(offsets, cuts, side="right") - 1
 
-        first_words = model.find(gather(Spans(data, offsets[rows], cuts)))
+        first_words = model.find(gather_strings(Spans(data, offsets[rows], cuts)))
         starts_with_word = self._is_in_dictionary[first_words]
         rows = rows[starts_with_word]
         cuts = cuts[starts_with_word]
         first_words = first_words[starts_with_word]
 
         ends = offsets[rows + 1]
-        last_words = model.find(gather(Spans(data, cuts, ends)))
+        last_words = model.find(gather_strings(Spans(data, cuts, ends)))
         is_common_pair = model.pair_counts(first_words, last_words) >= self._min_count
         is_lone_s = (data[cuts] == ord("s")) & (ends - cuts == 1)  # The corpus has it only from possessives.
         is_kept = self._is_in_dictionary[last_words] & is_common_pair & ~is_lone_s
@@ -252,7 +252,7 @@ def _differ_in_first_letter(typed: pa.LargeStringArray, meant: pa.LargeStringArr
 
 def _count_stray_letters(typed: pa.LargeStringArray, meant: pa.LargeStringArray) -> Array:
     """How many distinct letters were typed that the meant word lacks. Most typos drop, double or swap its own."""
-    strays = letters_of(typed) & ~letters_of(meant)
+    strays = letter_masks_of(typed) & ~letter_masks_of(meant)
     return np.unpackbits(strays.view(np.uint8)).reshape(-1, 64).sum(axis=1)
 
 
@@ -278,7 +278,7 @@ class BigramModel:
         analyzer: Analyzer,
     ) -> None:
         piece_spans, piece_indptr = pieces_of(spans_of(written), analyzer)
-        folded_words = folded_forms(pa.concat_arrays([written, gather(piece_spans)]), analyzer)
+        folded_words = folded_forms(pa.concat_arrays([written, gather_strings(piece_spans)]), analyzer)
         numbers, self.words = intern(spans_of(pa.concat_arrays([folded_words, extra_words])))
         self._table = StringTable(self.words)
         n_words = len(self.words)

@@ -7,13 +7,29 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from fts_batch._arrays import StringTable, buffers, gather, intern, row_numbers, spans_of
-from fts_batch._runtime import Immutable, cached_property, flag, in_threads, thread_count, weighted_chunks, whole_number
-from fts_batch._tables import ColumnTypeError, Queries, accepts_tables, distinct_texts, for_rows, query_texts, texts_of
+from fts_batch._arrays import StringTable, gather_strings, intern, row_numbers, spans_of, string_buffers
+from fts_batch._runtime import (
+    Immutable,
+    cached_property,
+    check_flag,
+    check_integer,
+    parallel_map,
+    thread_count,
+    weighted_chunks,
+)
+from fts_batch._tables import (
+    ColumnTypeError,
+    Queries,
+    accepts_tables,
+    attach_to_rows,
+    distinct_texts,
+    query_texts,
+    texts_of,
+)
 from fts_batch.index import Index, IndexReader, corpus_of
 from fts_batch.spelling._context import BigramModel, ContextCorrector
 from fts_batch.spelling._words import Dictionary, replace_words, take_spans, unknown_words
-from fts_batch.text import folded, for_real_words, sort_vocabulary
+from fts_batch.text import folded, sort_vocabulary, surface_analyzer
 
 _BYTES_PER_CHUNK = 1 << 18
 
@@ -49,12 +65,12 @@ class Speller(Immutable):
         self._corpus = corpus_of(index)
         self._n_jobs = thread_count(n_jobs)
         self._context_reader = _reader_for_context(index, context)
-        self._min_df = whole_number("min_df", min_df)
+        self._min_df = check_integer("min_df", min_df)
         analyzer = self._corpus.analyzer
-        words, doc_freq = self._corpus.real_words(n_jobs)
+        words, doc_freq = self._corpus.surface_words(n_jobs)
 
         # A word is known if its terms are indexed. N-grams cannot show that, so with them the word itself is looked up.
-        self._analyzer = for_real_words(analyzer) if analyzer.ngrams else analyzer
+        self._analyzer = surface_analyzer(analyzer) if analyzer.ngrams else analyzer
         self._known = StringTable(words) if analyzer.ngrams else self._corpus.stats.terms.table
 
         if analyzer.stems_accents:  # Then the words still have their accents. Merge those that fold to the same.
@@ -78,14 +94,14 @@ class Speller(Immutable):
             self._correct_word_by_word(texts) if self._context_reader is None else self._correct_in_context(texts)
         )
         result = corrected.take(codes).to_pandas().set_axis(given.index).mask(given.isna())
-        return for_rows(queries, result.rename(given.name), prefix="corrected_")
+        return attach_to_rows(queries, result.rename(given.name), prefix="corrected_")
 
     @accepts_tables
     def suggest(self, words: Iterable[str] | str, n: int = 5) -> pd.DataFrame:
         """Up to `n` near words for each of `words`, best first: ``word``, ``suggestion``, ``distance`` and ``df``."""
         given = query_texts(words, "word")
         typed = _require_strings(texts_of(given), given)
-        hits = self._dictionary.nearest(typed, whole_number("n", n), self._n_jobs)
+        hits = self._dictionary.nearest(typed, check_integer("n", n), self._n_jobs)
         columns = {
             "word": typed.take(row_numbers(hits.indptr)),
             "suggestion": self._dictionary.words.take(hits.docs),
@@ -108,12 +124,12 @@ class Speller(Immutable):
 
         def correct(chunk: slice) -> pa.LargeStringArray:
             # A slice shares the whole batch's buffer, which `replace_words` would copy for every chunk.
-            own_copy = gather(spans_of(texts[chunk]))
+            own_copy = gather_strings(spans_of(texts[chunk]))
             joined = corrector.join_words(own_copy)
             return corrector.correct_words(joined, unknown_words(joined, self._analyzer, self._known))
 
-        _, offsets = buffers(texts)
-        return pa.concat_arrays(in_threads(correct, weighted_chunks(offsets, _BYTES_PER_CHUNK), self._n_jobs))
+        _, offsets = string_buffers(texts)
+        return pa.concat_arrays(parallel_map(correct, weighted_chunks(offsets, _BYTES_PER_CHUNK), self._n_jobs))
 
     @cached_property
     def _context_corrector(self) -> ContextCorrector:
@@ -130,7 +146,7 @@ def _reader_for_context(index: Index, context: bool | None) -> IndexReader | Non
     """The reader whose positions give the context, or None if each word is to be corrected alone."""
     if context is None:
         context = isinstance(index, Index) and index.has_positions
-    if not flag("context", context):
+    if not check_flag("context", context):
         return None
     if not isinstance(index, Index):
         raise ValueError("context=True needs an Index, not a ShardedIndex. Leave it out to correct each word alone.")

@@ -10,17 +10,17 @@ from fts_batch._arrays import (
     Spans,
     StringTable,
     best_of,
-    buffers,
-    gather,
+    gather_strings,
     intern,
     join_hits,
     offsets_of,
     replace_spans,
     row_numbers,
     spans_of,
+    string_buffers,
 )
 from fts_batch._queries import EditDistanceIndex, edits_for_length
-from fts_batch._runtime import Array, even_chunks, in_threads
+from fts_batch._runtime import Array, even_chunks, parallel_map
 from fts_batch.text import (
     APOSTROPHES,
     PIECE,
@@ -85,12 +85,12 @@ def is_exempt(words: pa.LargeStringArray, analyzer: Analyzer) -> Array:
 
 def is_fragment(words: Spans, texts: pa.LargeStringArray) -> Array:
     """Whether each of some words of `texts` is joined to other letters."""
-    _, offsets = buffers(texts)
+    _, offsets = string_buffers(texts)
     rows = np.searchsorted(offsets, words.starts, side="right") - 1
     context_starts = _character_starts(words.data, np.maximum(words.starts - _CONTEXT_BYTES, offsets[rows]))
     context_ends = _character_starts(words.data, np.minimum(words.ends + _CONTEXT_BYTES, offsets[rows + 1]))
-    before = gather(Spans(words.data, context_starts, words.starts))
-    after = gather(Spans(words.data, words.ends, context_ends))
+    before = gather_strings(Spans(words.data, context_starts, words.starts))
+    after = gather_strings(Spans(words.data, words.ends, context_ends))
     return _matches(before, _JOINED_BEFORE) | _matches(after, _JOINED_AFTER)
 
 
@@ -147,7 +147,7 @@ class Dictionary:
         def search(chunk: slice) -> Hits:
             return self._search(strings[chunk], max_edits[chunk], n, enough or n)
 
-        return join_hits(in_threads(search, even_chunks(len(words), _WORDS_PER_CHUNK), n_jobs))
+        return join_hits(parallel_map(search, even_chunks(len(words), _WORDS_PER_CHUNK), n_jobs))
 
     def _search(self, words: Array, max_edits: Array, n: int, enough: int) -> Hits:
         """Widen the search an edit at a time, since most words need only the first round, which is the fastest."""
@@ -179,7 +179,7 @@ def replace_words(
 ) -> pa.LargeStringArray:
     """`texts` with `words` in place of `spans`. Capitals are kept, so that a corrected compound still splits."""
     if not analyzer.pretokenized:
-        typed = gather(spans)
+        typed = gather_strings(spans)
         words = pc.if_else(_matches(typed, r"^\p{Lu}"), pc.utf8_capitalize(words), words)
         words = pc.if_else(pc.utf8_is_upper(typed), pc.utf8_upper(words), words)
     return replace_spans(texts, spans, words)

@@ -9,9 +9,9 @@ from fts_batch.text._analyzer import (
     analyzer_from_saved,
     analyzer_to_save,
     checked_analyzer,
-    for_real_words,
     plain_lexicon,
     sort_vocabulary,
+    surface_analyzer,
 )
 from fts_batch.text._counting import (
     Partition,
@@ -23,15 +23,14 @@ from fts_batch.text._counting import (
     read_words,
     sum_weights,
 )
-from fts_batch.text._html import as_written, plain_text
+from fts_batch.text._html import plain_text, source_offsets
 from fts_batch.text._options import stop_list
 from fts_batch.text._passages import are_passage_ids, documents_of, passages
-from fts_batch.text._positions import Places, Units, as_lines, places_of, units_of
+from fts_batch.text._positions import PhraseUnits, TokenOffsets, as_lines, phrase_units_of, token_offsets_of
 from fts_batch.text._synonyms import words_in_order
 from fts_batch.text._token_filters import PART, PIECE, WHOLE, folded, is_stopword, split_compounds, stems_of
 from fts_batch.text._tokenizer import APOSTROPHES, BREAK, WordRows, find_words, is_unspaced, map_numbers
-from fts_batch.text._tokenizer import WordRows as Run
-from fts_batch.text._trigrams import Trigrams, letters_of
+from fts_batch.text._trigrams import Trigrams, letter_masks_of
 
 __all__ = [
     "APOSTROPHES",
@@ -42,10 +41,9 @@ __all__ = [
     "Analyzer",
     "Lexicon",
     "Partition",
-    "Places",
-    "Run",
+    "PhraseUnits",
+    "TokenOffsets",
     "Trigrams",
-    "Units",
     "WordRows",
     "add_synonym_words",
     "analyse_tokens",
@@ -54,7 +52,6 @@ __all__ = [
     "analyzer_to_save",
     "are_passage_ids",
     "as_lines",
-    "as_written",
     "checked_analyzer",
     "count_terms",
     "discount_pieces",
@@ -62,23 +59,24 @@ __all__ = [
     "expand_counts",
     "find_words",
     "folded",
-    "for_real_words",
     "is_stopword",
     "is_unspaced",
-    "letters_of",
+    "letter_masks_of",
     "map_numbers",
     "merge_words",
     "passages",
-    "places_of",
+    "phrase_units_of",
     "plain_lexicon",
     "plain_text",
     "read_weighted_terms",
     "read_words",
     "sort_vocabulary",
+    "source_offsets",
     "split_compounds",
     "stems_of",
     "stop_list",
     "sum_weights",
-    "units_of",
+    "surface_analyzer",
+    "token_offsets_of",
     "words_in_order",
 ]

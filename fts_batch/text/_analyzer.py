@@ -21,12 +21,12 @@ from fts_batch._arrays import (
     Interner,
     SortedStrings,
     Spans,
-    entries_of,
-    gather,
+    argsort_strings,
+    gather_strings,
     intern,
     offsets_of,
+    row_entries,
     row_numbers,
-    sort_order,
     spans_of,
 )
 from fts_batch._runtime import Array, warn
@@ -109,7 +109,7 @@ class Analyzer(AnalyzerOptions):
         texts = texts_of(pd.Series([text], name="text", dtype=object))
         words, indptr = find_words(plain_text(texts, self), self)
         words, _ = words_in_order(words, indptr, self)
-        lexicon, vocabulary = analyse_words(gather(words), self)
+        lexicon, vocabulary = analyse_words(gather_strings(words), self)
         return vocabulary.take(lexicon.terms).to_pylist()
 
     def __repr__(self) -> str:
@@ -130,7 +130,7 @@ def checked_analyzer(analyzer: Any) -> Analyzer:
     return analyzer or Analyzer()
 
 
-def for_real_words(analyzer: Analyzer) -> Analyzer:
+def surface_analyzer(analyzer: Analyzer) -> Analyzer:
     """A variant of `analyzer` that stops before stems, n-grams and synonym groups, so its terms are readable words."""
     # An empty list of groups, unlike None, still splits a multiword into its words.
     no_groups = Synonyms() if analyzer.synonyms else analyzer.synonyms
@@ -202,10 +202,10 @@ def plain_lexicon(n_words: int) -> Lexicon:
 
 def sort_vocabulary(terms: pa.LargeStringArray) -> tuple[Array, pa.LargeStringArray]:
     """The rank of each of the distinct `terms` in code point order, and the terms in that order."""
-    order = sort_order(terms)
+    order = argsort_strings(terms)
     numbers = np.empty(len(terms), np.int32)
     numbers[order] = np.arange(len(terms))
-    return numbers, gather(spans_of(terms), order)
+    return numbers, gather_strings(spans_of(terms), order)
 
 
 def analyse_words(words: pa.LargeStringArray, analyzer: AnalyzerOptions) -> _Analysed:
@@ -262,7 +262,7 @@ def _split_words(words: pa.LargeStringArray, analyzer: AnalyzerOptions) -> tuple
         tokens, roles, indptr = split_compounds(tokens, analyzer)
         lexicon = Lexicon(indptr, np.arange(len(roles)), roles)
     if not has_bigrams:
-        return lexicon, gather(tokens), np.zeros(len(tokens.starts), bool)
+        return lexicon, gather_strings(tokens), np.zeros(len(tokens.starts), bool)
 
     # A zero-width space splits a compound, but it must not split a bigram.
     kept = (lexicon.roles == WHOLE) | ~is_unspaced(tokens, analyzer)
@@ -271,7 +271,7 @@ def _split_words(words: pa.LargeStringArray, analyzer: AnalyzerOptions) -> tuple
     roles = np.full(indptr[-1], PART, np.uint8)
     roles[indptr[:-1]] = lexicon.roles
     lexicon = Lexicon(indptr[lexicon.indptr], np.arange(len(roles)), roles)
-    return lexicon, gather(tokens), is_unspaced(tokens, analyzer)
+    return lexicon, gather_strings(tokens), is_unspaced(tokens, analyzer)
 
 
 def _is_indexed(terms: pa.LargeStringArray, unspaced: Array, analyzer: AnalyzerOptions) -> Array:
@@ -313,7 +313,7 @@ def _cut_into_ngrams(lexicon: Lexicon, terms: pa.LargeStringArray, unspaced: Arr
     stays_whole = np.zeros(len(terms), bool)
     stays_whole[lexicon.terms[unspaced]] = True
     ngrams, ngram_indptr = ngrams_of(terms, n, stays_whole)
-    token_of_ngram, codes = entries_of(ngram_indptr, lexicon.terms)
+    token_of_ngram, codes = row_entries(ngram_indptr, lexicon.terms)
     roles = np.where(unspaced, lexicon.roles, np.uint8(PIECE))[token_of_ngram]
     indptr = offsets_of(np.diff(ngram_indptr)[lexicon.terms])[lexicon.indptr]
     return _with_distinct_terms(Lexicon(indptr, codes, roles), ngrams)

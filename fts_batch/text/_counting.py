@@ -17,19 +17,27 @@ from scipy import sparse
 from fts_batch._arrays import (
     Interner,
     Rows,
-    buffers,
+    downcast_counts,
     intern,
-    narrowed,
+    merge_vocabularies,
     offsets_of,
-    pooled,
+    pooled_empty,
     ranks,
     row_sums,
     rows_of,
     spans_of,
-    stack,
-    unify,
+    stack_rows,
+    string_buffers,
 )
-from fts_batch._runtime import Array, choose, fenceposts, in_threads, kernel, thread_count, weighted_chunks
+from fts_batch._runtime import (
+    Array,
+    branchless_select,
+    kernel,
+    parallel_map,
+    slice_offsets,
+    thread_count,
+    weighted_chunks,
+)
 from fts_batch._tables import ColumnError, Texts
 from fts_batch.text._analyzer import Analyzer, Lexicon
 from fts_batch.text._html import plain_text
@@ -84,7 +92,7 @@ def read_words(
         return _read_partition(plain_text(texts[rows], analyzer), analyzer, has_breaks)
 
     try:
-        return in_threads(read, partitions, n_jobs, progress, f"Reading {name}")
+        return parallel_map(read, partitions, n_jobs, progress, f"Reading {name}")
     except pa.ArrowInvalid:
         raise ColumnError(f"Column {name!r} is not valid UTF-8. Read the text in its right encoding.") from None
 
@@ -120,8 +128,8 @@ def _insert_breaks(codes: Array, value_indptr: Array, lists: pa.LargeListArray) 
 def _byte_offsets(texts: Texts) -> Array:
     """Where each cell's text starts in the buffer, and where the last one ends."""
     if isinstance(texts, pa.LargeListArray):
-        return buffers(texts.values)[1][texts.offsets.to_numpy()]
-    return buffers(texts)[1]
+        return string_buffers(texts.values)[1][texts.offsets.to_numpy()]
+    return string_buffers(texts)[1]
 
 
 def read_weighted_terms(
@@ -146,7 +154,7 @@ def merge_words(
 ) -> tuple[pa.LargeStringArray, list[list[WordRows]]]:
     """One vocabulary of words for all the partitions, multiwords included, and each column's chunks of rows."""
     partitions = [partition for column in columns for partition in column]
-    renumberings, words = unify([partition.words for partition in partitions])
+    renumberings, words = merge_vocabularies([partition.words for partition in partitions])
     chunks = [
         WordRows(indptr, codes, numbers)
         for partition, numbers in zip(partitions, renumberings, strict=True)
@@ -196,7 +204,7 @@ def count_terms(
     words_per_job = _CHUNK_WORDS * int(np.clip(n_words // (len(word_terms) + 1), 1, 8))
     max_rows = 1 << (8 * key_type.itemsize - term_bits)
     jobs = [
-        _CountingJob(fenceposts(chunk.indptr, rows), chunk.codes, chunk_shortcuts)
+        _CountingJob(slice_offsets(chunk.indptr, rows), chunk.codes, chunk_shortcuts)
         for chunk, chunk_shortcuts in zip(chunks, by_code, strict=True)
         for rows in weighted_chunks(chunk.indptr, words_per_job, max_rows=max_rows)
     ]
@@ -211,8 +219,8 @@ def count_terms(
                 return _count_keys(keys[:n_keys], len(lengths), n_terms), lengths
             capacity *= 2
 
-    blocks, lengths = zip(*in_threads(count, jobs, n_jobs), strict=True)
-    return stack(blocks, n_terms, n_jobs), np.concatenate(lengths)
+    blocks, lengths = zip(*parallel_map(count, jobs, n_jobs), strict=True)
+    return stack_rows(blocks, n_terms, n_jobs), np.concatenate(lengths)
 
 
 def _term_shortcuts(indptr: Array, terms: Array) -> Array:
@@ -228,16 +236,18 @@ def _count_keys(keys: Array, n_rows: int, n_terms: int) -> Rows:
     term_bits = n_terms.bit_length()
     has_long_rows = len(keys) > _LONG_ROW_TOKENS * n_rows
     if has_long_rows:
-        by_term = pooled(n_terms, np.uint32)
+        by_term = pooled_empty(n_terms, np.uint32)
         counts = np.empty(len(keys), np.int32)
         keys = keys[: _deduplicate(keys, term_bits, by_term, counts, keys)]
     rows = Rows(
-        indptr=np.zeros(n_rows + 1, np.int64), indices=pooled(len(keys), np.int32), data=np.empty(len(keys), np.int32)
+        indptr=np.zeros(n_rows + 1, np.int64),
+        indices=pooled_empty(len(keys), np.int32),
+        data=np.empty(len(keys), np.int32),
     )
     n_entries = _run_length_encode(np.sort(keys), term_bits, rows)
     if has_long_rows:
         _restore_counts(keys, counts, term_bits, by_term, rows)
-    return Rows(rows.indptr, rows.indices[:n_entries], narrowed(rows.data[:n_entries]))
+    return Rows(rows.indptr, rows.indices[:n_entries], downcast_counts(rows.data[:n_entries]))
 
 
 def sum_weights(
@@ -251,7 +261,7 @@ def sum_weights(
         Rows(chunk.indptr, lexicon.terms[chunk.numbers][chunk.codes], weights.get(number, np.ones(len(chunk.codes))))
         for number, chunk in enumerate(chunks)
     ]
-    counts = stack(blocks, n_terms)
+    counts = stack_rows(blocks, n_terms)
     counts.sum_duplicates()
     return counts, row_sums(rows_of(counts))
 
@@ -318,7 +328,7 @@ def _deduplicate(keys: Array, term_bits: int, scratch_slots: Array, out_counts: 
         # The key is appended in any case, but `size` moves past it only if it is new.
         out_keys[size] = key
         out_counts[size] = 0
-        slot = np.uint64(choose(out_keys[slot] == key, np.int64(slot), np.int64(size)))
+        slot = np.uint64(branchless_select(out_keys[slot] == key, np.int64(slot), np.int64(size)))
         scratch_slots[term] = slot
         size += np.uint64(slot == size)
         out_counts[slot] += 1

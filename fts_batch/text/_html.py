@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from fts_batch._arrays import Spans, buffers, intern, offsets_of, replace_spans
+from fts_batch._arrays import Spans, intern, offsets_of, replace_spans, string_buffers
 from fts_batch._runtime import Array, kernel, step
 from fts_batch._tables import Texts
 from fts_batch.text._options import AnalyzerOptions
@@ -71,7 +71,7 @@ def plain_text(texts: Texts, analyzer: AnalyzerOptions) -> Texts:
     return texts if found is None else replace_spans(texts, *found)
 
 
-def as_written(
+def source_offsets(
     texts: pa.LargeStringArray, analyzer: AnalyzerOptions, starts: Array, ends: Array
 ) -> tuple[Array, Array]:
     """Map byte ranges of `plain_text(texts)` to byte ranges of `texts`. Both count from the start of the first text.
@@ -82,8 +82,8 @@ def as_written(
     if found is None:
         return starts, ends
     markup, replacements = found
-    origin = buffers(texts)[1][0]
-    replacement_sizes = np.diff(buffers(replacements)[1])
+    origin = string_buffers(texts)[1][0]
+    replacement_sizes = np.diff(string_buffers(replacements)[1])
     removed_before = offsets_of(markup.ends - markup.starts - replacement_sizes)
     plain_starts = markup.starts - origin - removed_before[:-1]
     plain_ends = markup.ends - origin - removed_before[1:]
@@ -108,7 +108,7 @@ def _markup_and_replacements(
     texts: pa.LargeStringArray, analyzer: AnalyzerOptions
 ) -> tuple[Spans, pa.LargeStringArray] | None:
     """Each item of markup and the text that replaces it, or None if the texts cannot hold any."""
-    data, offsets = buffers(texts)
+    data, offsets = string_buffers(texts)
     used = data[offsets[0] : offsets[-1]]
     n_openers = np.count_nonzero(used == _LESS_THAN) + np.count_nonzero(used == _AMPERSAND)
     if not n_openers:

@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 import Stemmer
 
-from fts_batch._runtime import brief, flag, one_of, whole_number
+from fts_batch._runtime import check_choice, check_flag, check_integer, short_repr
 from fts_batch._tables import as_pandas
 
 # In characters. The tokenizer drops longer words.
@@ -60,7 +60,7 @@ class AnalyzerOptions:
         self._check_combinations()
 
     @property
-    def hides_words(self) -> bool:
+    def needs_surface_words(self) -> bool:
         """Whether terms are stems or n-grams, so that an index must keep the words as written too."""
         return bool(self.stemmer or self.ngrams)
 
@@ -72,9 +72,9 @@ class AnalyzerOptions:
     def _check_values(self) -> None:
         """Check each option alone, and store it in its canonical type."""
         for name in _FLAGS:
-            self._set(name, flag(name, getattr(self, name)))
+            self._set(name, check_flag(name, getattr(self, name)))
         if not (isinstance(self.fold_accents, str) and self.fold_accents == "both"):
-            self._set("fold_accents", flag('fold_accents, unless "both",', self.fold_accents))
+            self._set("fold_accents", check_flag('fold_accents, unless "both",', self.fold_accents))
         self._check_number("min_length", 1, MAX_WORD_LENGTH)
         self._check_number("rules", 1, 3)
         if self.ngrams is not None:
@@ -82,7 +82,7 @@ class AnalyzerOptions:
         if not isinstance(self.connectors, str) or not all(map(_is_punctuation_or_symbol, self.connectors)):
             raise ValueError(f'connectors must be a string of punctuation, such as ":-."; got {self.connectors!r}.')
         if self.stemmer is not None:
-            one_of("stemmer", self.stemmer, Stemmer.algorithms())
+            check_choice("stemmer", self.stemmer, Stemmer.algorithms())
         self._set("stopwords", stop_list(self.stopwords) or None)
 
     def _check_combinations(self) -> None:
@@ -101,9 +101,9 @@ class AnalyzerOptions:
                 raise ValueError(f"{name} cannot go with {conflict}. Drop one of them.")
 
     def _check_number(self, name: str, low: int, high: int) -> None:
-        value = whole_number(name, getattr(self, name), low)
+        value = check_integer(name, getattr(self, name), low)
         if value > high:
-            raise ValueError(f"{name} must be a whole number from {low} to {high}; got {brief(value)}.")
+            raise ValueError(f"{name} must be a whole number from {low} to {high}; got {short_repr(value)}.")
         self._set(name, value)
 
     def _set(self, name: str, value: Any) -> None:

@@ -5,8 +5,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fts_batch._arrays import Spans, buffers, gather, offsets_of, ranks, row_numbers
-from fts_batch._runtime import Array, brief, kernel, weighted_chunks, whole_number
+from fts_batch._arrays import Spans, gather_strings, offsets_of, ranks, row_numbers, string_buffers
+from fts_batch._runtime import Array, check_integer, kernel, short_repr, weighted_chunks
 from fts_batch._tables import (
     ColumnError,
     ColumnTypeError,
@@ -62,8 +62,10 @@ def passages(
     >>> cut.to_numpy().tolist()
     [['a#1', 'Oak, elm and '], ['a#2', 'and ash.']]
     """
-    if whole_number("overlap", overlap, 0) >= whole_number("words", words):
-        raise ValueError(f"overlap must be less than words, which is {brief(words)}; got {brief(overlap)}. Lower it.")
+    if check_integer("overlap", overlap, 0) >= check_integer("words", words):
+        raise ValueError(
+            f"overlap must be less than words, which is {short_repr(words)}; got {short_repr(overlap)}. Lower it."
+        )
     values = column(docs, field, "docs", "field")
     ids = _document_ids(docs, id_column)
     if ids.name == field:
@@ -72,7 +74,7 @@ def passages(
     texts = as_lines(texts_of(values, False))
     width = min(words, _MAX_WORDS)
     stride = min(words - overlap, _MAX_WORDS)
-    chunks = [_cut(texts[rows], width, stride) for rows in weighted_chunks(buffers(texts)[1], _CHUNK_BYTES)]
+    chunks = [_cut(texts[rows], width, stride) for rows in weighted_chunks(string_buffers(texts)[1], _CHUNK_BYTES)]
     indptr = offsets_of(np.concatenate([counts for counts, _ in chunks]))
     doc_of_passage = row_numbers(indptr)
     is_missing = values.isna().to_numpy()[doc_of_passage]
@@ -100,8 +102,8 @@ def documents_of(ids: pd.Series) -> pd.Series:
     if not is_passage.all():
         row = int(is_passage.argmin())
         raise ColumnError(
-            f"Column {ids.name!r} has {brief(ids.tolist()[row])} in {row_label(ids, row)}, which is not the id of a "
-            "passage. Search an index of what passages() gives."
+            f"Column {ids.name!r} has {short_repr(ids.tolist()[row])} in {row_label(ids, row)}, which is not the id of "
+            "a passage. Search an index of what passages() gives."
         )
     texts, integers = pc.extract_regex(texts_of(ids), _PASSAGE_ID).flatten()
     n_integers = np.count_nonzero(pc.binary_length(integers))
@@ -131,7 +133,7 @@ def _passage_ids(ids: Ids, doc_of_passage: Array, numbers: Array) -> pd.Series:
 def _cut(texts: pa.LargeStringArray, width: int, stride: int) -> tuple[Array, pa.LargeStringArray]:
     """Each row's number of passages, and all the passages. A passage runs on to the start of the next word."""
     texts.validate(full=True)  # The kernel trusts that the bytes are UTF-8.
-    data, offsets = buffers(texts)
+    data, offsets = string_buffers(texts)
     used = data[offsets[0] : offsets[-1]]
     boundaries = np.empty(len(used) // 2 + 3 * len(texts), np.int64)
     boundary_indptr = np.zeros(len(offsets), np.int64)
@@ -143,7 +145,7 @@ def _cut(texts: pa.LargeStringArray, width: int, stride: int) -> tuple[Array, pa
     rows = row_numbers(passage_indptr)
     firsts = boundary_indptr[rows] + (ranks(passage_indptr) - 1) * stride
     lasts = np.minimum(firsts + width, boundary_indptr[rows + 1] - 1)
-    return n_passages, gather(Spans(data, boundaries[firsts], boundaries[lasts]))
+    return n_passages, gather_strings(Spans(data, boundaries[firsts], boundaries[lasts]))
 
 
 @kernel

@@ -10,15 +10,15 @@ import pyarrow.compute as pc
 from fts_batch._arrays import (
     Rows,
     Spans,
-    buffers,
-    entries_between,
-    entries_of,
-    gather,
+    expand_ranges,
+    gather_strings,
     intern,
     offsets_of,
+    row_entries,
     row_numbers,
     row_sums,
     spans_of,
+    string_buffers,
 )
 from fts_batch._runtime import Array
 from fts_batch._tables import Texts
@@ -31,7 +31,7 @@ from fts_batch.text._tokenizer import find_words, is_unspaced
 # Byte offsets, for highlighting
 
 
-class Places(NamedTuple):
+class TokenOffsets(NamedTuple):
     """The byte offsets of every word and token in some rows of text. Tokens are listed once for each distinct word."""
 
     offsets: Array  # Row r is the bytes offsets[r]:offsets[r + 1] of words.data.
@@ -46,7 +46,7 @@ class Places(NamedTuple):
     lexicon: Lexicon  # The terms of each token.
 
 
-def places_of(texts: Texts, analyzer: Analyzer) -> tuple[Places, pa.LargeStringArray]:
+def token_offsets_of(texts: Texts, analyzer: Analyzer) -> tuple[TokenOffsets, pa.LargeStringArray]:
     """The offsets of the tokens in `plain_text(texts)`, and the vocabulary that their terms are numbered in."""
     texts = plain_text(texts, analyzer)
     if analyzer.pretokenized and isinstance(texts, pa.LargeListArray):
@@ -56,10 +56,10 @@ def places_of(texts: Texts, analyzer: Analyzer) -> tuple[Places, pa.LargeStringA
         words, indptr = find_words(strings, analyzer)
     codes, distinct_words = intern(words)
     token_spans, token_indptr = _split_into_tokens(spans_of(distinct_words), analyzer)
-    word_starts = buffers(distinct_words)[1][row_numbers(token_indptr)]
-    tokens = gather(token_spans)
-    located = Places(
-        offsets=buffers(strings)[1],
+    word_starts = string_buffers(distinct_words)[1][row_numbers(token_indptr)]
+    tokens = gather_strings(token_spans)
+    located = TokenOffsets(
+        offsets=string_buffers(strings)[1],
         indptr=indptr,
         words=words,
         codes=codes,
@@ -90,7 +90,7 @@ def _join_pretokenized(lists: pa.LargeListArray) -> tuple[pa.LargeStringArray, S
     A token may hold a space, so the tokenizer could not find the tokens again.
     """
     strings = pc.binary_join(lists, pa.scalar(" ", pa.large_string()))
-    data, offsets = buffers(strings)
+    data, offsets = string_buffers(strings)
     indptr = offsets_of(np.diff(lists.offsets))
     sizes = pc.binary_length(lists.flatten()).to_numpy()
     bytes_before = offsets_of(sizes + 1)  # As if every token were followed by a space.
@@ -115,8 +115,8 @@ def _split_into_tokens(words: Spans, analyzer: Analyzer) -> tuple[Spans, Array]:
 
 
 def _add_multiword_tokens(
-    located: Places, distinct_words: pa.LargeStringArray, tokens: pa.LargeStringArray, analyzer: Analyzer
-) -> tuple[Places, pa.LargeStringArray]:
+    located: TokenOffsets, distinct_words: pa.LargeStringArray, tokens: pa.LargeStringArray, analyzer: Analyzer
+) -> tuple[TokenOffsets, pa.LargeStringArray]:
     """Give a new code to each word that starts a synonym of several words.
 
     The new code's first token spans the whole synonym, and the word's own tokens follow.
@@ -125,14 +125,14 @@ def _add_multiword_tokens(
     codes = located.codes.copy()
     word_keys = thesaurus.word_keys(thesaurus.keys_of(distinct_words))
     firsts, ends = thesaurus.find_multiwords(located.indptr, codes, word_keys)
-    _, matched = entries_between(firsts, ends)
+    _, matched = expand_ranges(firsts, ends)
     multiwords = join_words(offsets_of(ends - firsts), distinct_words.take(codes[matched]))
     multiword_bytes = located.words.ends[ends - 1] - located.words.starts[firsts]
 
     # `order` picks the new list of tokens from the old tokens followed by the multiwords.
     n_tokens = np.diff(located.token_indptr)
     n_own_tokens = n_tokens[codes[firsts]]
-    _, own_tokens = entries_of(located.token_indptr, codes[firsts])
+    _, own_tokens = row_entries(located.token_indptr, codes[firsts])
     added = np.insert(own_tokens, offsets_of(n_own_tokens)[:-1], len(tokens) + np.arange(len(firsts)))
     order = np.append(np.arange(len(tokens)), added)
 
@@ -149,7 +149,7 @@ def _add_multiword_tokens(
 # Positions, for phrases
 
 
-class Units(NamedTuple):
+class PhraseUnits(NamedTuple):
     """How a phrase may match each word: whole, at one position, or piece by piece, at one position for each piece.
 
     Word i has the units ``indptr[i]:indptr[i + 1]``, which are the word itself and then any pieces in order. Unit u
@@ -162,9 +162,9 @@ class Units(NamedTuple):
     keys: Array
 
 
-def units_of(
+def phrase_units_of(
     words: pa.LargeStringArray, analyzer: Analyzer, is_query: bool
-) -> tuple[Units, pa.LargeStringArray, pa.LargeStringArray]:
+) -> tuple[PhraseUnits, pa.LargeStringArray, pa.LargeStringArray]:
     """The words' units, the vocabulary that their keys are numbered in, and the text of each unit as written."""
     if (analyzer.split_compounds or analyzer.split_connectors) and not (analyzer.pretokenized or analyzer.ngrams):
         texts, indptr = _words_and_pieces(words, analyzer, is_query)
@@ -177,7 +177,7 @@ def units_of(
     lexicon, vocabulary = analyse_tokens(texts, keeping_all)
     if is_query:  # A character in a query finds the bigrams that hold it, but a bigram must not find its characters.
         lexicon = lexicon.where(lexicon.roles != PART)
-    return Units(indptr=indptr, key_indptr=lexicon.indptr, keys=lexicon.terms.astype(np.int64)), vocabulary, texts
+    return PhraseUnits(indptr=indptr, key_indptr=lexicon.indptr, keys=lexicon.terms.astype(np.int64)), vocabulary, texts
 
 
 def _words_and_pieces(
@@ -189,11 +189,11 @@ def _words_and_pieces(
     uses_pieces = ~is_unspaced(spans_of(words), analyzer)
     if is_query and is_piece.any():
         # Pieces may stand for a word only if they have all its letters. Those of s3:GetObject leave out the s3.
-        n_letters = pc.count_substring_regex(gather(tokens), r"[\pL\pN]").to_numpy()
+        n_letters = pc.count_substring_regex(gather_strings(tokens), r"[\pL\pN]").to_numpy()
         n_letters_in_pieces = row_sums(Rows(indptr, roles, n_letters * is_piece))
         uses_pieces &= n_letters_in_pieces >= n_letters[indptr[:-1]]
     kept = (roles == WHOLE) | (is_piece & uses_pieces[row_numbers(indptr)])
-    return gather(tokens, np.flatnonzero(kept)), offsets_of(kept)[indptr]
+    return gather_strings(tokens, np.flatnonzero(kept)), offsets_of(kept)[indptr]
 
 
 def _with_multiword_pieces(words: pa.LargeStringArray, units: pa.LargeListArray) -> tuple[pa.LargeStringArray, Array]:

@@ -23,17 +23,17 @@ from fts_batch._arrays import (
     Rows,
     Spans,
     StringTable,
-    buffers,
-    entries_between,
+    expand_ranges,
     factorize,
-    gather,
+    gather_strings,
     intern,
     lower_bound,
     offsets_of,
     row_numbers,
     spans_of,
+    string_buffers,
 )
-from fts_batch._runtime import Array, brief, cached_property, import_late, in_threads, kernel, routine, step
+from fts_batch._runtime import Array, cached_property, kernel, lazy_import, parallel_map, routine, short_repr, step
 from fts_batch._storage import local_path
 from fts_batch.text._options import AnalyzerOptions
 from fts_batch.text._token_filters import folded, stems_of
@@ -76,7 +76,7 @@ def checked_synonyms(given: Any, connectors: str) -> Synonyms | None:
         groups = _read_solr_file(local_path(given))
     elif isinstance(given, Mapping) or not isinstance(given, Iterable):
         raise TypeError(
-            f'synonyms must be a file or a list of groups, as in [["tv", "television"]]; got {brief(given)}.'
+            f'synonyms must be a file or a list of groups, as in [["tv", "television"]]; got {short_repr(given)}.'
         )
     else:
         groups = list(given)
@@ -99,10 +99,10 @@ def _are_all_valid(groups: list[Any]) -> bool:
 def _checked_group(group: Any, where: str) -> tuple[str, ...]:
     members = tuple(group) if hasattr(group, "__iter__") and not isinstance(group, str | dict) else ()
     if len(members) < 2 or not all(isinstance(member, str) for member in members):
-        raise ValueError(f'{where} must list two or more texts, as in ["tv", "television"]; got {brief(group)}.')
+        raise ValueError(f'{where} must list two or more texts, as in ["tv", "television"]; got {short_repr(group)}.')
     for member in members:
         if not _LETTER_OR_DIGIT.search(member):
-            raise ValueError(f"{where} has the synonym {brief(member)}, which holds no word. Take it out.")
+            raise ValueError(f"{where} has the synonym {short_repr(member)}, which holds no word. Take it out.")
     # The first member names the group, so a set needs an order that is the same in every process.
     return tuple(map(str, sorted(members) if isinstance(group, set | frozenset) else members))
 
@@ -112,7 +112,7 @@ def _refuse_lost_signs(groups: Iterable[Iterable[str]], connectors: str) -> None
     lost_signs = tuple(sign for sign in "+#" if sign not in connectors)
     member = next(filter(methodcaller("endswith", lost_signs), chain.from_iterable(groups)), None)
     if member:
-        raise ValueError(f'The synonym {brief(member)} would lose its last sign. Pass connectors="+#" to keep it.')
+        raise ValueError(f'The synonym {short_repr(member)} would lose its last sign. Pass connectors="+#" to keep it.')
 
 
 def _read_solr_file(path: Path) -> list[tuple[str, ...]]:
@@ -131,7 +131,7 @@ def _read_solr_file(path: Path) -> list[tuple[str, ...]]:
         members = [member for side in reversed(sides) for member in side]
         if len(sides) > 2 or not all(sides) or len(members) < 2 or _LIKELY_MISTAKE.search(line):
             raise ValueError(
-                f"{path}, line {number}: {brief(line)} is not a group of synonyms. "
+                f"{path}, line {number}: {short_repr(line)} is not a group of synonyms. "
                 "Write it with commas, as in 'tv, television' or 'telly, television => tv', "
                 "and give a comment its own line."
             )
@@ -192,7 +192,7 @@ class Thesaurus:
         self._analyzer = analyzer
         members = pa.array(list(chain.from_iterable(synonyms)), pa.large_string())
         spans, indptr = find_words(members, analyzer)
-        words = gather(spans)
+        words = gather_strings(spans)
         n_words = np.diff(indptr)
 
         forms = self._normalized(words).dictionary_encode()
@@ -259,7 +259,7 @@ def _representatives(members: pa.LargeStringArray, codes: Array, groups: Array) 
 
     That is the group's first member of one word, if it has any. Member ``codes[i]`` is listed in group ``groups[i]``.
     """
-    connected_components = import_late("scipy.sparse.csgraph").connected_components
+    connected_components = lazy_import("scipy.sparse.csgraph").connected_components
 
     first_in_group = codes[np.searchsorted(groups, groups)]
     graph = sparse.coo_array((np.ones(len(codes)), (codes, first_in_group)), shape=(len(members), len(members)))
@@ -374,7 +374,7 @@ def has_multiwords(analyzer: AnalyzerOptions) -> bool:
 
 def is_multiword(words: pa.LargeStringArray) -> Array:
     """Whether each word holds a space."""
-    data, offsets = buffers(words)
+    data, offsets = string_buffers(words)
     spaces = offsets[0] + np.flatnonzero(data[offsets[0] : offsets[-1]] == ord(" "))
     return np.bincount(np.searchsorted(offsets, spaces, "right") - 1, minlength=len(words)) > 0
 
@@ -420,11 +420,11 @@ def replace_multiwords(
     def find(number: int) -> _Matches:
         chunk = chunks[number]
         starts, ends = thesaurus.find_multiwords(chunk.indptr, chunk.codes, word_keys[number])
-        _, positions = entries_between(starts, ends)
+        _, positions = expand_ranges(starts, ends)
         matched_words = words.take(chunk.numbers[chunk.codes[positions]])
         return _Matches(starts, ends, join_words(offsets_of(ends - starts), matched_words))
 
-    matches = in_threads(find, range(len(chunks)), n_jobs)
+    matches = parallel_map(find, range(len(chunks)), n_jobs)
     match_codes, multiwords = factorize(pa.concat_arrays([found.multiwords for found in matches]), n_jobs)
     match_indptr = offsets_of(np.array([len(found.starts) for found in matches]))
     extended = map_numbers(chunks, lambda numbers: np.append(numbers, len(words) + np.arange(len(multiwords))))
@@ -434,11 +434,11 @@ def replace_multiwords(
         starts, ends, _ = matches[number]
         new_codes = len(chunk.numbers) + match_codes[match_indptr[number] : match_indptr[number + 1]]
         size = _replace_ranges(starts, ends, new_codes, chunk.codes)
-        _, removed = entries_between(starts + 1, ends)
+        _, removed = expand_ranges(starts + 1, ends)
         indptr = chunk.indptr - np.searchsorted(removed, chunk.indptr)
         return WordRows(indptr, chunk.codes[:size], extended[number])
 
-    return pa.concat_arrays([words, multiwords]), in_threads(replace, range(len(chunks)), n_jobs)
+    return pa.concat_arrays([words, multiwords]), parallel_map(replace, range(len(chunks)), n_jobs)
 
 
 @kernel

@@ -14,8 +14,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import Stemmer
 
-from fts_batch._arrays import Spans, buffers, offsets_of, ranks, row_numbers
-from fts_batch._runtime import LANES, Array, import_late, kernel, lanes_between, step
+from fts_batch._arrays import Spans, offsets_of, ranks, row_numbers, string_buffers
+from fts_batch._runtime import MASK_LANES, Array, kernel, lazy_import, mask_between, step
 from fts_batch.text._options import AnalyzerOptions
 from fts_batch.text._tokenizer import (
     APOSTROPHES,
@@ -110,9 +110,9 @@ def _split_compounds(
 @step
 def _is_lower_ascii(data: Array, start: int, end: int) -> bool:
     """Whether all bytes after the first are lower-case ASCII letters. False also where one SIMD load cannot tell."""
-    if not end - start < LANES <= len(data) - start:
+    if not end - start < MASK_LANES <= len(data) - start:
         return False
-    others = ~lanes_between(data, start, LOWER_A, LOWER_Z) >> np.uint64(1)
+    others = ~mask_between(data, start, LOWER_A, LOWER_Z) >> np.uint64(1)
     in_word = np.uint64((1 << end - start - 1) - 1)
     return others & in_word == 0
 
@@ -242,7 +242,7 @@ _HAMZAS = "\N{ARABIC MADDAH ABOVE}\N{ARABIC HAMZA ABOVE}\N{ARABIC HAMZA BELOW}"
 def folded(tokens: pa.LargeStringArray, analyzer: AnalyzerOptions, keep_accents: bool = False) -> pa.LargeStringArray:
     """`fold` for an array. ASCII without an apostrophe only needs lower-casing, which Arrow does without Python."""
     lowered = pc.ascii_lower(tokens)
-    data, offsets = buffers(tokens)
+    data, offsets = string_buffers(tokens)
     data = data[offsets[0] : offsets[-1]]
     special_bytes = np.flatnonzero((data >= _FIRST_MULTIBYTE_LEAD) | (data == ord("'")))
     if not len(special_bytes):
@@ -305,7 +305,7 @@ def _fold_by_rules_1(token: str, drops_accents: bool) -> str:
 @functools.cache
 def _regex(pattern: str) -> Any:
     """Compile with the `regex` package, which knows Unicode properties. ASCII text never needs to import it."""
-    return import_late("regex").compile(pattern)
+    return lazy_import("regex").compile(pattern)
 
 
 # Stop words and stemming
@@ -400,7 +400,7 @@ def ngrams_of(terms: pa.LargeStringArray, n: int, stays_whole: Array) -> tuple[S
     """
     boundary = pa.scalar(_BOUNDARY, terms.type)
     padded = pc.binary_join_element_wise(boundary, terms, boundary, pa.scalar("", terms.type))
-    data, offsets = buffers(pc.if_else(pa.array(stays_whole), terms, padded))
+    data, offsets = string_buffers(pc.if_else(pa.array(stays_whole), terms, padded))
 
     starts_character = data[: offsets[-1]] >> 6 != 0b10
     character_starts = np.append(np.flatnonzero(starts_character), offsets[-1])

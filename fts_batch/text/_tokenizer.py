@@ -13,8 +13,8 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from fts_batch._arrays import Spans, buffers, offsets_of, pooled
-from fts_batch._runtime import LANES, Array, import_late, kernel, lanes_between, lowest_bit, step
+from fts_batch._arrays import Spans, offsets_of, pooled_empty, string_buffers
+from fts_batch._runtime import MASK_LANES, Array, kernel, lazy_import, mask_between, step, trailing_zeros
 from fts_batch._tables import Texts
 from fts_batch.text._options import MAX_WORD_LENGTH, AnalyzerOptions
 
@@ -187,7 +187,7 @@ def _compound_classes(
 @functools.cache
 def _ranges_by_property() -> list[tuple[slice, int]]:
     """The ranges of code points that match each pattern of `_CLASS_BY_PROPERTY`, with their class."""
-    regex = import_late("regex")
+    regex = lazy_import("regex")
 
     all_characters = np.arange(sys.maxunicode + 1, dtype="<u4").tobytes().decode("utf-32-le", "surrogatepass")
     return [
@@ -262,14 +262,14 @@ def find_words(texts: Texts, analyzer: AnalyzerOptions) -> tuple[Spans, Array]:
 
 def _nonempty_strings(tokens: pa.LargeStringArray) -> tuple[Spans, Array]:
     tokens.validate(full=True)
-    data, offsets = buffers(tokens)
+    data, offsets = string_buffers(tokens)
     is_nonempty = offsets[1:] > offsets[:-1]
     return Spans(data, offsets[:-1][is_nonempty], offsets[1:][is_nonempty]), offsets_of(is_nonempty)
 
 
 def _words_of_strings(texts: pa.LargeStringArray, analyzer: AnalyzerOptions) -> tuple[Spans, Array]:
     texts.validate(full=True)  # The kernel trusts that the bytes are UTF-8.
-    data, offsets = buffers(texts)
+    data, offsets = string_buffers(texts)
     if analyzer.pretokenized:
         classes = whitespace_classes()
         max_length = len(data)
@@ -280,14 +280,14 @@ def _words_of_strings(texts: pa.LargeStringArray, analyzer: AnalyzerOptions) -> 
     # A word with its separator takes two bytes or more, and so does a bigram's first character.
     max_words = (offsets[-1] - offsets[0] + len(texts)) // 2 + 1
     max_words_in_row = np.diff(offsets).max(initial=0) // 2 + 1
-    starts = pooled(max_words, np.int64)
-    ends = pooled(max_words, np.int64)
+    starts = pooled_empty(max_words, np.int64)
+    ends = pooled_empty(max_words, np.int64)
     indptr = np.zeros(len(offsets), np.int64)
-    runs = pooled(2 * max_words_in_row, np.int64).reshape(-1, 2)
+    runs = pooled_empty(2 * max_words_in_row, np.int64).reshape(-1, 2)
 
     is_word_punctuation = (classes[:_ASCII_END] > APOSTROPHE) & ~_IS_ALPHANUMERIC
     punctuation = np.flatnonzero(np.diff(is_word_punctuation, prepend=0, append=0)).astype(np.uint8)
-    padded = data if len(data) >= LANES else np.append(data, np.zeros(LANES, np.uint8))
+    padded = data if len(data) >= MASK_LANES else np.append(data, np.zeros(MASK_LANES, np.uint8))
     count = _scan(padded, offsets, classes, max_length, punctuation, runs, starts, ends, indptr)
     return Spans(data, starts[:count], ends[:count]), indptr
 
@@ -350,26 +350,26 @@ def _add_runs(
 ) -> tuple[int, bool]:
     """Add the runs of one row. Returns the new count, and whether every run is a word as it stands.
 
-    The row is read in blocks of `LANES` bytes, and each mask has a bit for each byte of the block.
+    The row is read in blocks of `MASK_LANES` bytes, and each mask has a bit for each byte of the block.
     """
     n_ends = count
     carry = np.uint64(0)  # 1 if the previous block ended inside a run.
     irregular = np.uint64(0)
-    for block in range(start, end + 1, LANES):
+    for block in range(start, end + 1, MASK_LANES):
         # A load must not pass the end of the buffer, so the last one starts early and its masks are shifted.
-        at = min(block, len(data) - LANES)
-        alphanumeric = lanes_between(data, at, DIGIT_0, DIGIT_9) | lanes_between(data, at, UPPER_A, UPPER_Z)
-        alphanumeric |= lanes_between(data, at, LOWER_A, LOWER_Z)
-        other = lanes_between(data, at, _ASCII_END, 0xFF)
+        at = min(block, len(data) - MASK_LANES)
+        alphanumeric = mask_between(data, at, DIGIT_0, DIGIT_9) | mask_between(data, at, UPPER_A, UPPER_Z)
+        alphanumeric |= mask_between(data, at, LOWER_A, LOWER_Z)
+        other = mask_between(data, at, _ASCII_END, 0xFF)
         for bound in range(0, len(punctuation), 2):
-            other |= lanes_between(data, at, punctuation[bound], punctuation[bound + 1] - 1)
-        in_row = _ALL_LANES if end - block >= LANES else (_ONE << np.uint64(end - block)) - _ONE
-        shift = np.uint64((block - at) & (LANES - 1))
+            other |= mask_between(data, at, punctuation[bound], punctuation[bound + 1] - 1)
+        in_row = _ALL_LANES if end - block >= MASK_LANES else (_ONE << np.uint64(end - block)) - _ONE
+        shift = np.uint64((block - at) & (MASK_LANES - 1))
         in_run = (alphanumeric | other) >> shift & in_row
 
-        apostrophes = lanes_between(data, at, _ASCII_APOSTROPHE, _ASCII_APOSTROPHE) >> shift & in_row
+        apostrophes = mask_between(data, at, _ASCII_APOSTROPHE, _ASCII_APOSTROPHE) >> shift & in_row
         while apostrophes and classes[_ASCII_APOSTROPHE] == APOSTROPHE:
-            lane = lowest_bit(np.int64(apostrophes))
+            lane = trailing_zeros(np.int64(apostrophes))
             apostrophes &= apostrophes - _ONE
             apostrophe = block + lane
             if apostrophe > start and (data[apostrophe - 1] >= _ASCII_END or classes[data[apostrophe - 1]] >= LOWER):
@@ -379,7 +379,7 @@ def _add_runs(
         # A run that fills a whole block may be too long to be a word.
         irregular |= (other >> shift & in_row) | np.uint64(in_run == _ALL_LANES)
         follows_run = in_run << _ONE | carry
-        carry = in_run >> np.uint64(LANES - 1)
+        carry = in_run >> np.uint64(MASK_LANES - 1)
         count = _add_set_bits(in_run & ~follows_run, block, count, out_starts)
         n_ends = _add_set_bits(~in_run & follows_run, block, n_ends, out_ends)
     return count, irregular == 0
@@ -389,7 +389,7 @@ def _add_runs(
 def _add_set_bits(mask: Any, first: int, count: int, out: Array) -> int:
     """Append ``first + i`` to `out` for each set bit i of `mask`, and return the new count."""
     while mask:
-        out[np.uint64(count)] = first + lowest_bit(np.int64(mask))
+        out[np.uint64(count)] = first + trailing_zeros(np.int64(mask))
         mask &= mask - _ONE
         count += 1
     return count
@@ -411,8 +411,8 @@ def _is_contraction(data: Array, apostrophe: int, at: int, end: int, classes: Ar
 
 @step
 def _is_ascii(data: Array, start: int, end: int) -> bool:
-    if end - start < LANES <= len(data) - start:
-        return lanes_between(data, start, _ASCII_END, 0xFF) << np.uint64(LANES - (end - start)) == 0
+    if end - start < MASK_LANES <= len(data) - start:
+        return mask_between(data, start, _ASCII_END, 0xFF) << np.uint64(MASK_LANES - (end - start)) == 0
     return _count_characters(data, start, end) == end - start
 
 

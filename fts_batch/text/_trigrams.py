@@ -71,7 +71,7 @@ class Trigrams:
             yield pair_queries[:n_pairs], pair_words[:n_pairs]
 
 
-def letters_of(words: pa.LargeStringArray) -> Array:
+def letter_masks_of(words: pa.LargeStringArray) -> Array:
     """For each word, a 64-bit mask with a bit set for each of its letters. Different letters may share a bit."""
     return _word_trigrams(words.to_numpy(zero_copy_only=False)).letter_masks
 

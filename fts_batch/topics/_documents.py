@@ -16,32 +16,32 @@ from scipy import sparse
 
 from fts_batch._arrays import (
     Rows,
-    column_sizes,
+    column_nnz,
     column_sums,
     csr,
     keep_columns,
     offsets_of,
-    renumbered,
+    remap_columns,
     rows_of,
-    some_rows,
-    summed,
+    slice_rows,
+    sum_matrices,
     take_rows,
-    widened,
+    upcast_counts,
 )
 from fts_batch._runtime import (
-    GROUP,
+    VECTOR_WIDTH,
     Array,
     cached_property,
+    check_count,
     even_chunks,
-    in_order,
-    in_threads,
-    lanes_for,
-    machine_count,
-    padded,
+    pad_rows,
     padded_zeros,
+    parallel_imap,
+    parallel_map,
     require_memory,
     thread_count,
     thread_pool,
+    vector_size_for,
     weighted_chunks,
 )
 from fts_batch.index import IndexReader
@@ -114,13 +114,13 @@ class IndexCounts:
         self.shape = len(reader.ids), n_terms
         indptr_of_all_fields = sum((field.indptr for field in self._fields), np.zeros(self.shape[0] + 1, np.int64))
         chunks = weighted_chunks(indptr_of_all_fields, _SUMMARY_CHUNK_ENTRIES)
-        self.summary = summarise(in_order(self.__getitem__, chunks, n_jobs), n_terms)
+        self.summary = summarise(parallel_imap(self.__getitem__, chunks, n_jobs), n_terms)
         self.indptr = self.summary.indptr
         self.nnz = int(self.indptr[-1])
 
     def __getitem__(self, docs: slice | Array) -> sparse.csr_array:
-        fields = (renumbered(take_rows(rows_of(field), docs), self._columns) for field in self._fields)
-        return widened(summed(csr(rows, self.shape[1]) for rows in fields))
+        fields = (remap_columns(take_rows(rows_of(field), docs), self._columns) for field in self._fields)
+        return upcast_counts(sum_matrices(csr(rows, self.shape[1]) for rows in fields))
 
 
 Counts: TypeAlias = sparse.csr_array | IndexCounts
@@ -138,7 +138,7 @@ def hold_out(
     return _with_data(counts, counts.data - held_out), _with_data(counts, held_out)
 
 
-def predictable(held_out: sparse.csr_array, training_totals: Array) -> sparse.csr_array:
+def without_unseen_terms(held_out: sparse.csr_array, training_totals: Array) -> sparse.csr_array:
     """Held-out counts without the terms that training never saw. No model predicts those, whatever its beta."""
     n_terms = len(training_totals)
     return keep_columns(held_out, np.where(training_totals > 0, np.arange(n_terms), -1), n_terms)
@@ -181,8 +181,8 @@ class Documents:
         self._n_topics = n_topics
         self._dtype = dtype
         self._n_jobs = n_jobs
-        self._floors = padded(np.full((1, n_topics), FLOOR), dtype)
-        self._lanes = lanes_for(self._floors)
+        self._floors = pad_rows(np.full((1, n_topics), FLOOR), dtype)
+        self._lanes = vector_size_for(self._floors)
         self._cached_blocks: dict[int, _Block] = {}  # By the block's first document.
         self.doc_topic = padded_zeros(counts.shape[0], n_topics, dtype) if doc_topic is None else doc_topic
         if doc_topic is None:
@@ -226,7 +226,7 @@ class Documents:
             _kernels.predict(counts, self.doc_topic[docs], term_topic, self._lanes, predicted)
             return _log_likelihood(counts, predicted)
 
-        return sum(in_threads(of_block, self._blocks, self._n_jobs))
+        return sum(parallel_map(of_block, self._blocks, self._n_jobs))
 
     def fold_in(self, term_topic: Array, beta: float, max_iter: int, progress: bool | None) -> None:
         """Fit P(z|d) with the topics fixed."""
@@ -251,7 +251,7 @@ class Documents:
 
         chunk_entries = min(max(_MIN_FOLD_IN_ENTRIES, _FOLD_IN_WORK // max_iter), _BLOCK_ENTRIES)
         chunks = weighted_chunks(self._counts.indptr, chunk_entries)
-        in_threads(fold_chunk, chunks, self._n_jobs, progress, "Folding in")
+        parallel_map(fold_chunk, chunks, self._n_jobs, progress, "Folding in")
 
     def _sweep_block(
         self, term_topic: Array, beta: float, extrapolation: float, scratch_sums: Array, wave: _Wave, number: int
@@ -316,7 +316,7 @@ class Documents:
         if isinstance(self._counts, IndexCounts):
             rows = rows_of(self._counts[docs])
         else:
-            rows = some_rows(rows_of(self._counts), docs)
+            rows = slice_rows(rows_of(self._counts), docs)
         return Rows(rows.indptr.astype(np.int64), rows.indices, np.maximum(rows.data.astype(self._dtype), FLOOR))
 
     @cached_property
@@ -329,13 +329,13 @@ class Documents:
     @cached_property
     def _waves(self) -> list[_Wave]:
         def distinct_terms(docs: slice) -> Array:
-            return np.flatnonzero(column_sizes(self._read(docs).indices, self._counts.shape[1])).astype(np.int32)
+            return np.flatnonzero(column_nnz(self._read(docs).indices, self._counts.shape[1])).astype(np.int32)
 
         n_threads = min(thread_count(self._n_jobs), len(self._blocks))
         waves = []
         for group in even_chunks(len(self._blocks), n_threads * _BLOCKS_PER_THREAD):
             blocks = self._blocks[group]
-            waves.append(_plan_wave(blocks, in_threads(distinct_terms, blocks, n_threads), n_threads))
+            waves.append(_plan_wave(blocks, parallel_map(distinct_terms, blocks, n_threads), n_threads))
         return waves
 
     @cached_property
@@ -365,7 +365,7 @@ def _log_likelihood(counts: Rows, predicted: Array) -> float:
 
 def tempered(term_topic: Array, beta: float) -> Array:
     """The tempered E-step has Q(z|d, w) proportional to (P(z|d) P(w|z)) ** beta, both in fitting and in fold-in."""
-    return term_topic if beta == 1 else padded(term_topic**beta, term_topic.dtype)
+    return term_topic if beta == 1 else pad_rows(term_topic**beta, term_topic.dtype)
 
 
 def folded_in(
@@ -374,17 +374,17 @@ def folded_in(
     """Documents with their P(z|d) under a fitted model. An empty document gets the topics' weights."""
     n_topics = len(state.components)
     dtype = state.components.dtype
-    require_room(counts.shape, counts.nnz, n_topics, dtype)
+    require_topic_memory(counts.shape, counts.nnz, n_topics, dtype)
     documents = Documents(counts, n_topics, dtype, n_jobs)
-    documents.fold_in(padded(state.components.T, dtype), state.beta, machine_count("max_iter", max_iter), progress)
+    documents.fold_in(pad_rows(state.components.T, dtype), state.beta, check_count("max_iter", max_iter), progress)
     documents.mixtures[np.diff(counts.indptr) == 0] = state.topic_weights
     return documents
 
 
-def require_room(shape: tuple[int, ...], n_entries: int, n_topics: int, dtype: np.dtype[Any]) -> None:
+def require_topic_memory(shape: tuple[int, ...], n_entries: int, n_topics: int, dtype: np.dtype[Any]) -> None:
     """Refuse work that would not fit in memory. A fit holds about two copies of P(z|d), and five of P(w|z)."""
     n_docs, n_terms = shape
-    row_bytes = (n_topics + GROUP) * dtype.itemsize
+    row_bytes = (n_topics + VECTOR_WIDTH) * dtype.itemsize
     require_memory(
         (2 * n_docs + 5 * n_terms) * row_bytes + _BYTES_PER_ENTRY * n_entries,
         f"{n_topics:,} topics for {n_docs:,} documents and {n_terms:,} terms",

@@ -9,7 +9,16 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from fts_batch._runtime import Array, even_chunks, in_threads, lanes_for, padded, padded_zeros, thread_count, tracked
+from fts_batch._runtime import (
+    Array,
+    even_chunks,
+    pad_rows,
+    padded_zeros,
+    parallel_map,
+    thread_count,
+    vector_size_for,
+    with_progress,
+)
 from fts_batch.topics import _kernels
 from fts_batch.topics._documents import tempered
 
@@ -90,7 +99,7 @@ def run_em(
     log_likelihoods = []  # From before each iteration.
     betas = []
     converged = False
-    for iteration in tracked(range(schedule.max_iter), schedule.max_iter, progress, "Fitting topics"):
+    for iteration in with_progress(range(schedule.max_iter), schedule.max_iter, progress, "Fitting topics"):
         beta = 1.0 if iteration < schedule.n_warm_up else schedule.beta
         if beta < 1:  # A tempered step gives only the tempered likelihood, so the true one takes a pass of its own.
             log_likelihood = documents.log_likelihood(term_topic)
@@ -129,7 +138,7 @@ def choose_beta(
     """
     best_beta = 1.0
     best_score = -np.inf
-    for beta in tracked(_BETAS, None, progress, "Choosing beta"):
+    for beta in with_progress(_BETAS, None, progress, "Choosing beta"):
         score = -np.inf
         for iteration in range(_MAX_ITERATIONS_PER_BETA):
             term_topic, _ = solver.step(term_topic, beta)
@@ -157,7 +166,7 @@ def random_topics(
     if not will_temper:
         noise += 1 / _FAINT_NOISE
     noise *= (term_totals / term_totals.max()).astype(np.float32)[:, None]
-    return normalised(padded(noise, dtype), n_topics)
+    return normalised(pad_rows(noise, dtype), n_topics)
 
 
 # The solvers. Each has a `step` from one P(w|z) to the next.
@@ -209,7 +218,7 @@ class AcceleratedSolver(EMSolver):
             momentum = _TOPIC_MOMENTUM if has_same_beta and not self._has_fallen else 0.0
 
         def apply_momentum(term_topic_rows: Array, sum_rows: Array, extrapolated_rows: Array) -> None:
-            _kernels.apply_momentum(term_topic_rows, momentum, lanes_for(term_topic), sum_rows, extrapolated_rows)
+            _kernels.apply_momentum(term_topic_rows, momentum, vector_size_for(term_topic), sum_rows, extrapolated_rows)
 
         _in_row_chunks(apply_momentum, [term_topic, sums, extrapolated], self._n_jobs)
         self._expected_counts = sums
@@ -225,7 +234,7 @@ def normalised(term_topic: Array, n_topics: int, n_jobs: int | None = 1) -> Arra
     """Make each topic sum to 1, in place. Each thread sums whole columns, so the number of threads changes no bit."""
     max_parts = max(1, n_topics // _MIN_TOPICS_PER_THREAD) if term_topic.size > _CHUNK_CELLS else 1
     parts = np.array_split(term_topic[:, :n_topics], min(max_parts, thread_count(n_jobs)), axis=1)
-    totals = np.concatenate(in_threads(lambda part: part.sum(axis=0, dtype=np.float64), parts, n_jobs))
+    totals = np.concatenate(parallel_map(lambda part: part.sum(axis=0, dtype=np.float64), parts, n_jobs))
     scales = (1 / np.maximum(totals, _MIN_TOPIC_TOTAL)).astype(term_topic.dtype)
     _in_row_chunks(partial(_kernels.scale_topics, scales), [term_topic], n_jobs)
     return term_topic
@@ -235,4 +244,4 @@ def _in_row_chunks(work: Callable[..., Any], matrices: list[Array], n_jobs: int 
     """Call `work` on the same rows of each of `matrices`, a chunk at a time, in threads."""
     n_rows, width = matrices[0].shape
     chunks = even_chunks(n_rows, max(1, _CHUNK_CELLS // width))
-    in_threads(lambda rows: work(*(matrix[rows] for matrix in matrices)), chunks, n_jobs)
+    parallel_map(lambda rows: work(*(matrix[rows] for matrix in matrices)), chunks, n_jobs)

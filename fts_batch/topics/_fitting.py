@@ -14,16 +14,26 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 
 from fts_batch._arrays import checked_counts, column_sums
-from fts_batch._runtime import Array, float_type, machine_count, number, one_of, padded, tracked, warn, whole_number
+from fts_batch._runtime import (
+    Array,
+    check_choice,
+    check_count,
+    check_float_dtype,
+    check_integer,
+    check_number,
+    pad_rows,
+    warn,
+    with_progress,
+)
 from fts_batch.topics._documents import (
     HELD_OUT_SHARE,
     Counts,
     Documents,
     IndexCounts,
     hold_out,
-    predictable,
-    require_room,
+    require_topic_memory,
     summarise,
+    without_unseen_terms,
 )
 from fts_batch.topics._em import (
     SOLVERS,
@@ -82,22 +92,22 @@ class FitSettings(NamedTuple):
 
 def fit_settings(model: Any, is_warm: bool) -> FitSettings:
     """The settings of a `PLSA`. A warm fit, which starts from given topics, has only one run."""
-    n_topics = machine_count("n_topics", model.n_topics)
-    max_iter = machine_count("max_iter", model.max_iter)
+    n_topics = check_count("n_topics", model.n_topics)
+    max_iter = check_count("max_iter", model.max_iter)
     chooses_beta = model.beta == "auto"
     schedule = Schedule(
         n_topics=n_topics,
         max_iter=max_iter,
-        beta=1.0 if chooses_beta else number('beta, unless "auto",', model.beta, 0.01, 1),
-        tol=number("tol", model.tol),
+        beta=1.0 if chooses_beta else check_number('beta, unless "auto",', model.beta, 0.01, 1),
+        tol=check_number("tol", model.tol),
         n_warm_up=min(WARM_UP_ITERATIONS, max_iter // 2),
-        solver=one_of("solver", model.solver, tuple(SOLVERS)),
+        solver=check_choice("solver", model.solver, tuple(SOLVERS)),
     )
-    dtype = float_type(model.dtype)
-    n_init = int(number("n_init", whole_number("n_init", model.n_init), 1, _MAX_STARTS))
+    dtype = check_float_dtype(model.dtype)
+    n_init = int(check_number("n_init", check_integer("n_init", model.n_init), 1, _MAX_STARTS))
     n_runs = 1 if is_warm else n_init
     split_seed, *start_seeds = check_random_state(model.random_state).randint(2**31, size=1 + n_runs)
-    start = one_of("start", model.start, ("random", "sample"))
+    start = check_choice("start", model.start, ("random", "sample"))
     return FitSettings(
         schedule=schedule,
         chooses_beta=chooses_beta,
@@ -124,10 +134,10 @@ class WarmStart(NamedTuple):
 
     def term_topic(self, dtype: np.dtype[Any]) -> Array:
         """`components` as the kernels take them."""
-        return normalised(padded(np.maximum(self.components.T, FLOOR), dtype), len(self.components))
+        return normalised(pad_rows(np.maximum(self.components.T, FLOOR), dtype), len(self.components))
 
 
-class Trial(NamedTuple):
+class HeldOutSplit(NamedTuple):
     """A corpus whose tokens are split into training and held-out ones, for choosing beta."""
 
     training: Sweeper  # The documents' training tokens, with uniform mixtures.
@@ -147,7 +157,7 @@ class TopicCorpus(Protocol):
     def sample(self, share: float) -> sparse.csr_array:
         """The counts of the `sampled_rows`, in this process."""
 
-    def trial(self, random: np.random.Generator) -> Trial:
+    def trial(self, random: np.random.Generator) -> HeldOutSplit:
         """Hold out `HELD_OUT_SHARE` of the tokens."""
 
     def start(self, warm: WarmStart | None) -> Sweeper:
@@ -298,7 +308,7 @@ def _start_from_samples(corpus: TopicCorpus, settings: FitSettings, beta: float,
             n_warm_up = WARM_UP_ITERATIONS
         documents = Documents(counts, n_topics, settings.dtype, settings.n_jobs)
         solver = AcceleratedSolver(documents, n_topics, settings.n_jobs)
-        for step in tracked(range(_STEPS_PER_STAGE), _STEPS_PER_STAGE, settings.progress, "Fitting a sample"):
+        for step in with_progress(range(_STEPS_PER_STAGE), _STEPS_PER_STAGE, settings.progress, "Fitting a sample"):
             term_topic, _ = solver.step(term_topic, 1.0 if step < n_warm_up else min(stage_beta, beta))
         term_topic[:, :n_topics] += background[:, None]
         term_topic = normalised(term_topic, n_topics, settings.n_jobs)
@@ -336,7 +346,7 @@ class LocalCorpus:
         if not counts.nnz:
             raise ValueError(f"X, of shape {counts.shape}, is empty or all zeros, so there is nothing to model.")
         n_entries_in_memory = 0 if isinstance(counts, IndexCounts) else counts.nnz
-        require_room(counts.shape, n_entries_in_memory, settings.n_topics, settings.dtype)
+        require_topic_memory(counts.shape, n_entries_in_memory, settings.n_topics, settings.dtype)
         summary = counts.summary if isinstance(counts, IndexCounts) else summarise([counts], counts.shape[1])
         self.shape = counts.shape
         self.vocabulary = vocabulary
@@ -351,12 +361,12 @@ class LocalCorpus:
     def sample(self, share: float) -> sparse.csr_array:
         return self._counts[sampled_rows(0, self.shape[0], share)]
 
-    def trial(self, random: np.random.Generator) -> Trial:
+    def trial(self, random: np.random.Generator) -> HeldOutSplit:
         training, held_out = hold_out(self._counts[0 : self.shape[0]], HELD_OUT_SHARE, random)
         documents = self._documents(training)
         term_totals = column_sums(training)
-        held_out = predictable(held_out, term_totals)
-        return Trial(
+        held_out = without_unseen_terms(held_out, term_totals)
+        return HeldOutSplit(
             training=documents,
             term_totals=term_totals,
             held_out=documents.with_counts(held_out).log_likelihood,

@@ -24,17 +24,17 @@ import numpy as np
 
 from fts_batch._arrays import Rows
 from fts_batch._runtime import (
-    GROUP,
+    VECTOR_WIDTH,
     Array,
-    Lanes,
-    at_least,
-    four_sums,
+    VectorSize,
     kernel,
     load_vector,
     prefetch,
     step,
     store_vector,
+    vector_max,
     vector_sum,
+    vector_sum4,
     zero_vector,
 )
 
@@ -55,7 +55,7 @@ def new_predictions(counts: Rows) -> Array:
 
 
 @kernel
-def predict(counts: Rows, doc_topic: Array, term_topic: Array, lanes: Lanes, out_predicted: Array) -> None:
+def predict(counts: Rows, doc_topic: Array, term_topic: Array, lanes: VectorSize, out_predicted: Array) -> None:
     """P(w|d) for every entry."""
     for doc in range(len(doc_topic)):
         _predict_document(counts, doc, doc_topic, doc, term_topic, lanes, out_predicted)
@@ -68,7 +68,7 @@ def sweep(
     term_topic: Array,
     floors: Array,
     extrapolation: float,
-    lanes: Lanes,
+    lanes: VectorSize,
     scratch_predicted: Array,
     out_doc_topic: Array,
     out_sums: Array,
@@ -91,7 +91,7 @@ def sweep(
             )
         _predict_document(counts, doc, out_doc_topic, doc, term_topic, lanes, predicted)
         total = zero_vector(term_topic, lanes)
-        for column in range(0, term_topic.shape[1], GROUP * len(lanes)):
+        for column in range(0, term_topic.shape[1], VECTOR_WIDTH * len(lanes)):
             mixture = load_vector(out_doc_topic, doc, column, lanes)
             gradient = zero_vector(term_topic, lanes)
             for entry in range(start, end):
@@ -114,7 +114,7 @@ def over_relax(
     term_topic: Array,
     floors: Array,
     extrapolation: float,
-    lanes: Lanes,
+    lanes: VectorSize,
     out_doc_topic: Array,
     out_predicted: Array,
 ) -> None:
@@ -133,7 +133,7 @@ def fold_in(
     floors: Array,
     beta: float,
     max_iter: int,
-    lanes: Lanes,
+    lanes: VectorSize,
     scratch_tempered: Array,
     scratch_predicted: Array,
     out_doc_topic: Array,
@@ -155,7 +155,7 @@ def fold_in(
             _predict_document(counts, doc, tempered, row, term_topic, lanes, scratch_predicted)
             total = zero_vector(out_doc_topic, lanes)
             distance = zero_vector(out_doc_topic, lanes)
-            for column in range(0, out_doc_topic.shape[1], GROUP * len(lanes)):
+            for column in range(0, out_doc_topic.shape[1], VECTOR_WIDTH * len(lanes)):
                 gradient = _gradient_per_token(counts, start, end, scratch_predicted, term_topic, column, lanes)
                 old = load_vector(out_doc_topic, doc, column, lanes)
                 new = load_vector(tempered, row, column, lanes) * gradient
@@ -171,28 +171,30 @@ def fold_in(
 
 
 @kernel
-def add_block_sums(terms: Array, starts: Array, ends: Array, lanes: Lanes, scratch_sums: Array, out: Array) -> None:
+def add_block_sums(
+    terms: Array, starts: Array, ends: Array, lanes: VectorSize, scratch_sums: Array, out: Array
+) -> None:
     """Add the rows ``starts[i]:ends[i]`` of the blocks' sums to `out`, in block order, and reset them to 0.
 
     Row r of `scratch_sums` belongs to row `terms[r]` of `out`, which has shape (n_terms, width).
     """
     for block in range(len(starts)):
         for row in range(starts[block], ends[block]):
-            for column in range(0, out.shape[1], GROUP * len(lanes)):
+            for column in range(0, out.shape[1], VECTOR_WIDTH * len(lanes)):
                 summed = load_vector(out, terms[row], column, lanes) + load_vector(scratch_sums, row, column, lanes)
                 store_vector(out, terms[row], column, summed)
                 store_vector(scratch_sums, row, column, zero_vector(out, lanes))
 
 
 @kernel
-def apply_momentum(term_topic: Array, momentum: float, lanes: Lanes, out_sums: Array, out_previous: Array) -> None:
+def apply_momentum(term_topic: Array, momentum: float, lanes: VectorSize, out_sums: Array, out_previous: Array) -> None:
     """The M-step for P(w|z) with momentum, in one pass over three arrays of shape (n_terms, width).
 
     `out_sums` goes from the sums of `sweep` to this step's expected counts. `out_previous` goes from the previous
     step's expected counts to a point extrapolated beyond this step's.
     """
     for term in range(len(term_topic)):
-        for column in range(0, term_topic.shape[1], GROUP * len(lanes)):
+        for column in range(0, term_topic.shape[1], VECTOR_WIDTH * len(lanes)):
             expected = load_vector(out_sums, term, column, lanes) * load_vector(term_topic, term, column, lanes)
             store_vector(out_sums, term, column, expected)
             previous = load_vector(out_previous, term, column, lanes)
@@ -213,7 +215,7 @@ def scale_topics(scales: Array, out_term_topic: Array) -> None:
 
 @step
 def _predict_document(
-    counts: Rows, doc: int, mixtures: Array, row: int, term_topic: Array, lanes: Lanes, out_predicted: Array
+    counts: Rows, doc: int, mixtures: Array, row: int, term_topic: Array, lanes: VectorSize, out_predicted: Array
 ) -> None:
     """P(w|d) for the entries of `doc`, whose P(z|d) is that `row` of `mixtures`.
 
@@ -222,13 +224,13 @@ def _predict_document(
     last = counts.indptr[doc + 1] - 1
     for entry in range(counts.indptr[doc], last + 1, 4):
         first = second = third = fourth = zero_vector(term_topic, lanes)
-        for column in range(0, term_topic.shape[1], GROUP * len(lanes)):
+        for column in range(0, term_topic.shape[1], VECTOR_WIDTH * len(lanes)):
             mixture = load_vector(mixtures, row, column, lanes)
             first += mixture * load_vector(term_topic, counts.indices[np.uint64(entry)], column, lanes)
             second += mixture * load_vector(term_topic, counts.indices[np.uint64(min(entry + 1, last))], column, lanes)
             third += mixture * load_vector(term_topic, counts.indices[np.uint64(min(entry + 2, last))], column, lanes)
             fourth += mixture * load_vector(term_topic, counts.indices[np.uint64(min(entry + 3, last))], column, lanes)
-        store_vector(out_predicted, 0, entry, four_sums(first, second, third, fourth))
+        store_vector(out_predicted, 0, entry, vector_sum4(first, second, third, fourth))
 
 
 @step
@@ -239,7 +241,7 @@ def _over_relax_document(
     term_topic: Array,
     floors: Array,
     extrapolation: float,
-    lanes: Lanes,
+    lanes: VectorSize,
     out_doc_topic: Array,
     out_predicted: Array,
 ) -> None:
@@ -247,7 +249,7 @@ def _over_relax_document(
     start, end = np.uint64(counts.indptr[doc]), np.uint64(counts.indptr[doc + 1])
     _predict_document(counts, doc, tempered_doc_topic, doc, term_topic, lanes, out_predicted)
     total = zero_vector(term_topic, lanes)
-    for column in range(0, term_topic.shape[1], GROUP * len(lanes)):
+    for column in range(0, term_topic.shape[1], VECTOR_WIDTH * len(lanes)):
         gradient = _gradient_per_token(counts, start, end, out_predicted, term_topic, column, lanes)
         after_em = load_vector(tempered_doc_topic, doc, column, lanes) * gradient
         new = _extrapolate(after_em, load_vector(out_doc_topic, doc, column, lanes), extrapolation)
@@ -258,7 +260,7 @@ def _over_relax_document(
 
 @step
 def _gradient_per_token(
-    counts: Rows, start: Any, end: Any, predicted: Array, term_topic: Array, column: int, lanes: Lanes
+    counts: Rows, start: Any, end: Any, predicted: Array, term_topic: Array, column: int, lanes: VectorSize
 ) -> Any:
     """The sum of ratio * P(w|z) over a document's entries, divided by its length, for one vector of topics."""
     gradient = zero_vector(term_topic, lanes)
@@ -280,15 +282,15 @@ def _extrapolate(new: Any, old: Any, power: float) -> Any:
 
 
 @step
-def _normalise_row(matrix: Array, row: int, total: Any, floors: Array, lanes: Lanes) -> None:
-    for column in range(0, matrix.shape[1], GROUP * len(lanes)):
+def _normalise_row(matrix: Array, row: int, total: Any, floors: Array, lanes: VectorSize) -> None:
+    for column in range(0, matrix.shape[1], VECTOR_WIDTH * len(lanes)):
         scaled = load_vector(matrix, row, column, lanes) * (np.float32(1) / total)
-        store_vector(matrix, row, column, at_least(scaled, load_vector(floors, 0, column, lanes)))
+        store_vector(matrix, row, column, vector_max(scaled, load_vector(floors, 0, column, lanes)))
 
 
 @step
-def _prefetch_later_row(matrix: Array, rows: Array, entry: Any, column: int, lanes: Lanes) -> None:
+def _prefetch_later_row(matrix: Array, rows: Array, entry: Any, column: int, lanes: VectorSize) -> None:
     """Prefetch the vector at `column` of the row of `matrix` that a later entry will need."""
     row = rows[min(entry + np.uint64(_PREFETCH_DISTANCE), np.uint64(len(rows) - 1))]
     for group in range(len(lanes)):
-        prefetch(matrix, row * matrix.shape[1] + column + GROUP * group)
+        prefetch(matrix, row * matrix.shape[1] + column + VECTOR_WIDTH * group)

@@ -10,11 +10,11 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fts_batch._arrays import checked_counts
-from fts_batch._runtime import Array, number, one_of, padded, whole_number
-from fts_batch._storage import PathLike, Saved, load, save
-from fts_batch._tables import Columns, accepts_tables, as_pandas, for_rows
+from fts_batch._runtime import Array, check_choice, check_integer, check_number, pad_rows
+from fts_batch._storage import PathLike, SavedFolder, load, save
+from fts_batch._tables import ColumnSelection, accepts_tables, as_pandas, attach_to_rows
 from fts_batch.index import Index
-from fts_batch.topics._documents import Counts, Documents, IndexCounts, folded_in, hold_out, require_room
+from fts_batch.topics._documents import Counts, Documents, IndexCounts, folded_in, hold_out, require_topic_memory
 from fts_batch.topics._fitting import FitSettings, LocalCorpus, fit_settings, fit_topics
 from fts_batch.topics._report import report_path, top_documents_of, write_report
 from fts_batch.topics._state import TermFilter, TopicState, Vocabulary, model_from_saved, model_to_save
@@ -168,7 +168,7 @@ class PLSA(TransformerMixin, BaseEstimator):
         doc_topic = folded_in(self.state_, counts, max_iter, self.n_jobs, self.progress).mixtures
         if labels is None:
             return np.ascontiguousarray(doc_topic)
-        return for_rows(X, pd.DataFrame(doc_topic, labels, self.get_feature_names_out()))
+        return attach_to_rows(X, pd.DataFrame(doc_topic, labels, self.get_feature_names_out()))
 
     @accepts_tables
     def perplexity(self, X: Any, *, method: Literal["completion", "fold_in", "background"] = "completion") -> float:
@@ -180,7 +180,7 @@ class PLSA(TransformerMixin, BaseEstimator):
         state = self.state_
         counts, _ = self._counts_and_labels(X)
         observed = scored = counts
-        if one_of("method", method, ("completion", "fold_in", "background")) == "completion":
+        if check_choice("method", method, ("completion", "fold_in", "background")) == "completion":
             observed, scored = hold_out(counts, 0.5, np.random.default_rng(0))
         if not scored.nnz:
             raise ValueError("X has too few of the model's terms to score: it is empty, or all zeros.")
@@ -189,7 +189,7 @@ class PLSA(TransformerMixin, BaseEstimator):
             documents = Documents(scored, len(state.components), dtype, self.n_jobs)  # Their mixtures are uniform.
         else:
             documents = folded_in(state, observed, self.max_iter, self.n_jobs, self.progress).with_counts(scored)
-        log_likelihood = documents.log_likelihood(padded(state.components.T, dtype))
+        log_likelihood = documents.log_likelihood(pad_rows(state.components.T, dtype))
         return float(np.exp(-log_likelihood / scored.data.sum()))
 
     @accepts_tables
@@ -207,7 +207,7 @@ class PLSA(TransformerMixin, BaseEstimator):
         A stem is shown as its commonest word. For a model fitted on a matrix, `terms` names the columns.
         `distinctive`, from 0 to 1, is how far to rank by P(w|z) / P(w), which favours words that other topics lack.
         """
-        top = self._top_terms(whole_number("n", n), number("distinctive", distinctive, high=1))
+        top = self._top_terms(check_integer("n", n), check_number("distinctive", distinctive, high=1))
         if terms is None:
             vocabulary = self.state_.vocabulary
             terms = self.terms_ if vocabulary is None else vocabulary.words.to_pandas()
@@ -228,7 +228,7 @@ class PLSA(TransformerMixin, BaseEstimator):
 
         Ties go to the longer document, and then to the earlier. Documents with none of the terms are left out.
         """
-        return top_documents_of(self.state_, whole_number("n", n))
+        return top_documents_of(self.state_, check_integer("n", n))
 
     @accepts_tables
     def report(
@@ -240,7 +240,7 @@ class PLSA(TransformerMixin, BaseEstimator):
         n_documents: int = 5,
         terms: Sequence[str] | None = None,
         distinctive: float = 0.0,
-        columns: Columns = None,
+        columns: ColumnSelection = None,
     ) -> None:
         """Write one HTML file that shows the topics by weight, with their top words and documents.
 
@@ -252,16 +252,16 @@ class PLSA(TransformerMixin, BaseEstimator):
             raise TypeError(f"index must be the Index that the model was fitted on; got {type(index).__name__}.")
         if index is None and columns is not None:
             raise ValueError("columns names stored columns of the index. Pass the index too.")
-        words = self.top_words(whole_number("n_words", n_words), terms=terms, distinctive=distinctive)
+        words = self.top_words(check_integer("n_words", n_words), terms=terms, distinctive=distinctive)
         target = report_path(path)
-        n_documents = whole_number("n_documents", n_documents)
+        n_documents = check_integer("n_documents", n_documents)
         write_report(target, self.state_, words, n_documents=n_documents, index=index, columns=columns)
 
     @accepts_tables
     def coherence(self, X: Any, n: int = 10) -> pd.Series:
         """The mean NPMI of each topic's top `n` words, from -1 to 1, by the documents of `X` that they share."""
         counts, _ = self._counts_and_labels(X)
-        top = self._top_terms(whole_number("n", n, 2))
+        top = self._top_terms(check_integer("n", n, 2))
         if top.shape[1] < 2 or not counts.shape[0]:
             raise ValueError(f"Coherence needs a document and two terms; X has shape {counts.shape}.")
         return pd.Series(_mean_npmi(counts, top), name="npmi").rename_axis("topic")
@@ -275,7 +275,7 @@ class PLSA(TransformerMixin, BaseEstimator):
     def load(cls, path: PathLike, *, mmap: bool = True) -> "PLSA":
         """Open a saved model, after checking its files."""
 
-        def restore(saved: Saved) -> "PLSA":
+        def restore(saved: SavedFolder) -> "PLSA":
             params, state = model_from_saved(saved)
             model = cls(**params)
             model.state_ = state
@@ -382,7 +382,7 @@ def _mean_npmi(counts: sparse.csr_array, top_terms: Array) -> Array:
 
 def _corpus_to_fit(X: Any, settings: FitSettings) -> LocalCorpus:
     if isinstance(X, Index):
-        require_room((len(X), 0), 0, settings.n_topics, settings.dtype)
+        require_topic_memory((len(X), 0), 0, settings.n_topics, settings.dtype)
         vocabulary = settings.term_filter.vocabulary(X, settings.n_jobs)
         return LocalCorpus(_index_counts(X, vocabulary, settings.n_jobs), X.ids, settings, vocabulary=vocabulary)
     if _is_text(X):

@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 
 from fts_batch._runtime import Array
-from fts_batch._storage import PathLike, holds_saved_file, local_path, replacing
-from fts_batch._tables import Columns, unknown_ids
+from fts_batch._storage import PathLike, atomic_write, holds_saved_file, local_path
+from fts_batch._tables import ColumnSelection, unknown_ids_error
 from fts_batch.index import Index
 from fts_batch.topics._documents import checksum_of
-from fts_batch.topics._state import Fitted, TopicState
+from fts_batch.topics._state import FittedDocuments, TopicState
 
 _MAX_TEXT_LENGTH = 240
 _MAX_WORD_LENGTH = 60
@@ -62,7 +62,7 @@ def top_documents_of(state: TopicState, n: int) -> pd.DataFrame:
     return top.rename(columns={"docno": id_name})
 
 
-def _fitted_documents(state: TopicState) -> Iterable[Fitted]:
+def _fitted_documents(state: TopicState) -> Iterable[FittedDocuments]:
     """All the fitted documents: a shard at a time if they stayed on Dask, and otherwise as one shard."""
     if state.doc_topic is None:
         if state.shards is not None:
@@ -76,10 +76,10 @@ def _fitted_documents(state: TopicState) -> Iterable[Fitted]:
         # is so of all documents, as it is with one topic, then none is taken to be empty.
         is_filled = (state.doc_topic != state.topic_weights.astype(state.doc_topic.dtype)).any(axis=1)
         lengths = is_filled if is_filled.any() else np.ones_like(is_filled)
-    return [Fitted(ids=state.ids, doc_topic=state.doc_topic, lengths=lengths)]
+    return [FittedDocuments(ids=state.ids, doc_topic=state.doc_topic, lengths=lengths)]
 
 
-def _top_of_shard(documents: Fitted, n: int) -> pd.DataFrame:
+def _top_of_shard(documents: FittedDocuments, n: int) -> pd.DataFrame:
     # Many documents are wholly of one topic, and the longest of those is the best evidence. So ties go by length.
     n_filled = np.count_nonzero(documents.lengths)
     longest_first = np.argsort(-documents.lengths.astype(float), kind="stable")[:n_filled]
@@ -113,7 +113,7 @@ def report_path(path: PathLike) -> Path:
 
 
 def write_report(
-    path: Path, state: TopicState, words: pd.DataFrame, *, n_documents: int, index: Any, columns: Columns
+    path: Path, state: TopicState, words: pd.DataFrame, *, n_documents: int, index: Any, columns: ColumnSelection
 ) -> None:
     """`words` is a table from `PLSA.top_words`."""
     weights = state.topic_weights
@@ -138,7 +138,7 @@ def write_report(
         overview="\n".join(overview),
         sections="\n".join(sections),
     )
-    with replacing(path) as file:
+    with atomic_write(path) as file:
         file.write(page.encode("utf-8", "replace"))
 
 
@@ -160,7 +160,7 @@ def _words_html(words: pd.DataFrame) -> str:
     return f'<div><h3>Words, by share of the topic</h3><ol class="words">{"".join(items)}</ol></div>'
 
 
-def _documents_html(state: TopicState, n: int, index: Any, columns: Columns) -> dict[int, str]:
+def _documents_html(state: TopicState, n: int, index: Any, columns: ColumnSelection) -> dict[int, str]:
     """Each topic's list of documents, if the model knows its documents."""
     if state.doc_topic is None and state.shards is None:
         return {}
@@ -203,10 +203,10 @@ def _escaped(value: Any, max_length: int = _MAX_TEXT_LENGTH) -> str:
 # The documents' text, from the index.
 
 
-def _shown_columns(state: TopicState, index: Any, columns: Columns) -> list[str]:
+def _shown_columns(state: TopicState, index: Any, columns: ColumnSelection) -> list[str]:
     """A report is passed around, so by default it shows only the text that its topics came from."""
     if columns is not None:
-        return index.reader.stored.chosen(columns, "columns")
+        return index.reader.stored.resolve_names(columns, "columns")
     fields = index.fields if state.vocabulary is None else state.vocabulary.fields
     return [name for name in index.stored if name in fields]
 
@@ -227,7 +227,7 @@ def _stored_rows(state: TopicState, index: Any, ids: pd.Series, columns: list[st
         parts.append(shard.documents(found, columns)[columns].set_axis(found.index))
     missing = ids.drop([row for part in parts for row in part.index])
     if len(missing):
-        raise unknown_ids(missing, _SAME_INDEX)
+        raise unknown_ids_error(missing, _SAME_INDEX)
     return pd.concat(parts).sort_index()
 
 

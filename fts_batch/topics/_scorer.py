@@ -11,10 +11,10 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from fts_batch._arrays import column_sizes, offsets_of, ranks, row_numbers
+from fts_batch._arrays import column_nnz, offsets_of, ranks, row_numbers
 from fts_batch._engine import DenseMatrix
 from fts_batch._queries import QueryBatch, QueryTerms
-from fts_batch._runtime import Array, even_chunks, machine_count, one_of, padded, padded_zeros, require_memory
+from fts_batch._runtime import Array, check_choice, check_count, even_chunks, pad_rows, padded_zeros, require_memory
 from fts_batch._tables import distinct_documents
 from fts_batch.index import Index, checked_index
 from fts_batch.scoring import RUN_OPTIONS, PreparedVectors, Scorer
@@ -64,7 +64,7 @@ class TopicScorer(Scorer):
         **plsa_options: Any,
     ) -> None:
         self.index = checked_index(index)
-        self._method = one_of("method", method, ("u", "q"))
+        self._method = check_choice("method", method, ("u", "q"))
         self.n_jobs = plsa_options.get("n_jobs")
         self.progress = plsa_options.get("progress")
 
@@ -72,7 +72,7 @@ class TopicScorer(Scorer):
         self._fit_params: dict[str, Any] | None = None
         fit_options = plsa_options.keys() - {"n_jobs", "progress"}
         if models is None:
-            sizes = [machine_count("n_topics", n) for n in (n_topics if isinstance(n_topics, Iterable) else [n_topics])]
+            sizes = [check_count("n_topics", n) for n in (n_topics if isinstance(n_topics, Iterable) else [n_topics])]
             self._require_memory(sum(sizes))
             options = PLSA(**_PLSA_DEFAULTS | plsa_options).get_params()
             if worked_out:
@@ -87,7 +87,7 @@ class TopicScorer(Scorer):
         self._require_memory(sum(len(model.components_) for model in self.models))
 
         counts = self._vocabulary.counts_in(index)
-        doc_freq = column_sizes(counts.indices, counts.shape[1])
+        doc_freq = column_nnz(counts.indices, counts.shape[1])
         self._idf = np.log((len(index) + 1) / (doc_freq + 0.5)).astype(np.float32)
         # P(w|z) times idf, with a row for each topic of each model.
         self._topics = np.vstack([model.components_ for model in self.models], dtype=np.float32) * self._idf
@@ -158,7 +158,7 @@ class TopicScorer(Scorer):
         used_terms = np.unique(weighted.indices)
         projected = weighted[:, used_terms] @ self._topics[:, used_terms].T
         norms = np.sqrt(weighted.power(2).sum(axis=1))[:, None]
-        return padded(projected / np.where(norms > 0, norms, 1), np.float32)
+        return pad_rows(projected / np.where(norms > 0, norms, 1), np.float32)
 
     def _mixture_vectors(self, counts: sparse.csr_array, mixtures: list[Array]) -> Array:
         """Each model's P(z|d), weighted by its topics' mean idf and scaled so that dot products are mean cosines."""

@@ -17,8 +17,8 @@ from scipy import sparse
 
 from fts_batch._arrays import StringTable, csr, keep_columns
 from fts_batch._queries import QueryTerms
-from fts_batch._runtime import Array, float_type, number, whole_number
-from fts_batch._storage import Saved
+from fts_batch._runtime import Array, check_float_dtype, check_integer, check_number
+from fts_batch._storage import SavedFolder
 from fts_batch._tables import as_pandas, column, labels_from_saved, labels_to_save
 from fts_batch.index import Index
 from fts_batch.text import Analyzer, analyzer_from_saved, analyzer_to_save, folded, is_stopword, stems_of, stop_list
@@ -37,7 +37,7 @@ class TopicState(NamedTuple):
     columns: Array | None = None  # Only after a fit on a frame of numbers.
     doc_topic: Array | None = None
     ids: pd.Index | None = None
-    shards: Any = None  # Where a fit on Dask left P(z|d). Its `parts()` gives a `Fitted` for each shard.
+    shards: Any = None  # Where a fit on Dask left P(z|d). Its `parts()` gives a `FittedDocuments` for each shard.
     lengths: Array | None = None  # Each document's number of fitted tokens.
 
     @property
@@ -53,7 +53,7 @@ class TopicState(NamedTuple):
         return self.doc_topic if checksum and checksum == self.checksum else None
 
 
-class Fitted(NamedTuple):
+class FittedDocuments(NamedTuple):
     """Some of the fitted documents: their ids, P(z|d) and numbers of tokens."""
 
     ids: pd.Index
@@ -132,8 +132,8 @@ class TermFilter(NamedTuple):
         n_docs = index.stats.n_docs
         terms = index.stats.terms
         if analyzer.stemmer and not analyzer.ngrams:
-            real_words, doc_freq = index.reader.real_words(n_jobs)
-            words, kept = _commonest_words(terms.vocabulary, real_words, doc_freq, analyzer)
+            surface_words, doc_freq = index.reader.surface_words(n_jobs)
+            words, kept = _commonest_words(terms.vocabulary, surface_words, doc_freq, analyzer)
         else:
             words = terms.vocabulary
             kept = np.ones(len(words), bool)
@@ -153,16 +153,16 @@ class TermFilter(NamedTuple):
     def _is_stopword(self, words: pa.LargeStringArray, analyzer: Analyzer) -> Array:
         """Whether each word is in the stop list, either as that was written or as the analyzer reads it."""
         stopwords = stop_list(self.stopwords)
-        as_written = pc.is_in(words, pa.array(list(stopwords), words.type)).to_numpy(zero_copy_only=False)
+        source_offsets = pc.is_in(words, pa.array(list(stopwords), words.type)).to_numpy(zero_copy_only=False)
         as_analysed = is_stopword(folded(words, analyzer) if analyzer.stems_accents else words, stopwords, analyzer)
-        return as_written | as_analysed
+        return source_offsets | as_analysed
 
 
 def _as_document_count(name: str, value: Any, n_docs: int) -> float:
     """A whole number is a number of documents, and a float is a share of them."""
     if isinstance(value, Integral):
-        return whole_number(name, value, 0)
-    return number(name, value, high=1) * n_docs
+        return check_integer(name, value, 0)
+    return check_number(name, value, high=1) * n_docs
 
 
 def _commonest_words(
@@ -213,7 +213,7 @@ def model_to_save(params: dict[str, Any], state: TopicState) -> tuple[dict[str, 
     return settings, arrays
 
 
-def model_from_saved(saved: Saved) -> tuple[dict[str, Any], TopicState]:
+def model_from_saved(saved: SavedFolder) -> tuple[dict[str, Any], TopicState]:
     """The parameters and the state of a saved model."""
     settings = saved.settings
     arrays = saved.arrays
@@ -240,7 +240,7 @@ def model_from_saved(saved: Saved) -> tuple[dict[str, Any], TopicState]:
     return settings["params"], state
 
 
-def _vocabulary_from_saved(saved: Saved, n_terms: int) -> Vocabulary:
+def _vocabulary_from_saved(saved: SavedFolder, n_terms: int) -> Vocabulary:
     terms = saved.arrays["terms"]
     if len(terms) != n_terms:
         raise ValueError("the terms do not fit the components")
@@ -252,7 +252,7 @@ def _vocabulary_from_saved(saved: Saved, n_terms: int) -> Vocabulary:
 def plain_params(params: dict[str, Any]) -> dict[str, Any]:
     """A model's parameters as JSON values. A `random_state` that is not a number cannot be kept, and becomes None."""
     seed = params["random_state"] if isinstance(params["random_state"], Integral) else None
-    params = params | {"dtype": float_type(params["dtype"]).name, "random_state": seed}
+    params = params | {"dtype": check_float_dtype(params["dtype"]).name, "random_state": seed}
     return {name: _plain_value(value) for name, value in params.items()}
 
 

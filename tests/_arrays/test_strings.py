@@ -9,10 +9,10 @@ from fts_batch._arrays import (
     SortedStrings,
     StringTable,
     _strings,
+    argsort_strings,
     factorize,
-    gather,
+    gather_strings,
     hash_strings,
-    sort_order,
     spans_of,
 )
 
@@ -51,13 +51,13 @@ def test_a_table_that_grows_and_outgrows_the_cache_keeps_its_codes():
 @given(st.sets(st.text("aé\0z", max_size=12)))
 def test_strings_sort_by_code_point(strings):
     strings = list(strings)
-    assert [strings[at] for at in sort_order(arrow(strings))] == sorted(strings)
+    assert [strings[at] for at in argsort_strings(arrow(strings))] == sorted(strings)
 
 
 @given(st.lists(st.text("aé", max_size=90), min_size=1), st.lists(st.integers(0, 99)))
 def test_gathering_strings_is_indexing_them(strings, rows):
     rows = np.array(rows, int) % len(strings)
-    assert gather(spans_of(arrow(strings)), rows).to_pylist() == [strings[row] for row in rows]
+    assert gather_strings(spans_of(arrow(strings)), rows).to_pylist() == [strings[row] for row in rows]
 
 
 @given(st.lists(st.lists(st.sampled_from(["a", "thirteen long", "é" * 20]), max_size=4)), st.integers(0, 2))

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fts_batch._engine import SIZES, DenseMatrix, Search
-from fts_batch._runtime import padded
+from fts_batch._runtime import pad_rows
 
 
 @given(st.integers(0, 99), st.integers(0, 300), st.integers(1, 400), st.sampled_from([0, -np.inf]), st.booleans())
@@ -13,7 +13,7 @@ def test_search_is_the_sorted_pair_scores_even_when_only_rounding_parts_them(mon
     rng = np.random.default_rng(seed)
     rows = rng.normal(size=70) + 1e-7 * rng.normal(size=(n, 70)) if alike else rng.integers(-1, 2, (n, 70))
     vectors = rng.normal(size=(5, 70)) if alike else rng.integers(-1, 2, (5, 70))
-    matrix, queries = DenseMatrix(padded(rows, np.float32), 1, False, floor), padded(vectors, np.float32)
+    matrix, queries = DenseMatrix(pad_rows(rows, np.float32), 1, False, floor), pad_rows(vectors, np.float32)
     hits = matrix.top(queries, Search(np.arange(5), k))
     for query in range(5):
         scores = matrix.score(queries, np.full(n, query), np.arange(n))
@@ -28,7 +28,7 @@ def test_pairs_get_their_dot_products_however_they_are_sorted(monkeypatch, seed,
     for name, value in {"dense_chunk_pairs": 10, "sorted_pairs": 120, "min_sorted_pairs_per_thread": 50}.items():
         monkeypatch.setattr(SIZES, name, value)
     rng = np.random.default_rng(seed)
-    rows, vectors = (padded(rng.standard_normal((size, 70)), np.float32) for size in (n_docs, n_queries))
+    rows, vectors = (pad_rows(rng.standard_normal((size, 70)), np.float32) for size in (n_docs, n_queries))
     queries, docs = rng.integers(n_queries, size=300), rng.integers(-1, n_docs, 300)
     expected = np.where(docs < 0, np.nan, np.einsum("ij,ij->i", vectors[queries], rows[docs]))
     score = DenseMatrix(rows, n_jobs, False).score

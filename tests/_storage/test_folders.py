@@ -168,7 +168,7 @@ def test_a_damaged_index_is_overwritten_on_request(folder, harm):
 
 def test_a_save_first_clears_what_killed_saves_left(folder):
     (dead := folder / f"data-{'0' * 16}").mkdir()
-    with _storage.drafting(folder, "Index", overwrite=True) as draft:
+    with _storage.open_draft(folder, "Index", overwrite=True) as draft:
         assert not dead.exists()
         assert len(Index.load(folder)) == 400
         draft.commit({}, {})
