@@ -1,6 +1,6 @@
 """Spans, string tables, sparse matrices and ranked lists, with no pandas."""
 
-from fts_batch._arrays._filters import Between, Collapse, DocLists, Groups, Within, doc_lists
+from fts_batch._arrays._filters import Between, Collapse, Groups, SortedLists, Within, doc_lists
 from fts_batch._arrays._flat import (
     ArrayBuilder,
     Spans,
@@ -70,12 +70,12 @@ __all__ = [
     "ArrayBuilder",
     "Between",
     "Collapse",
-    "DocLists",
     "DuplicateRows",
     "Groups",
     "Hits",
     "Interner",
     "Rows",
+    "SortedLists",
     "SortedStrings",
     "Spans",
     "StringTable",

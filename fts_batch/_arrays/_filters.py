@@ -9,21 +9,21 @@ from fts_batch._arrays._sparse import row_entries
 from fts_batch._runtime import Array, cached_property
 
 
-class DocLists(NamedTuple):
-    """Sorted documents for each query: those of query i are ``docs[indptr[i]:indptr[i + 1]]``."""
+class SortedLists(NamedTuple):
+    """Lists of sorted numbers, such as each query's documents. List i is ``values[indptr[i]:indptr[i + 1]]``."""
 
     indptr: Array
-    docs: Array
+    values: Array
 
-    def part(self, queries: Array) -> "DocLists":
+    def part(self, queries: Array) -> "SortedLists":
         _, entries = row_entries(self.indptr, queries)
-        return DocLists(offsets_of(self.indptr[queries + 1] - self.indptr[queries]), self.docs[entries])
+        return SortedLists(offsets_of(self.indptr[queries + 1] - self.indptr[queries]), self.values[entries])
 
 
-def doc_lists(queries: Array, docs: Array, n_queries: int) -> DocLists:
+def doc_lists(queries: Array, docs: Array, n_queries: int) -> SortedLists:
     """From pairs in any order, with any repeats."""
     queries, docs = split_keys(sorted_unique(pair_keys(queries, docs)))
-    return DocLists(offsets_of(np.bincount(queries, minlength=n_queries)), docs)
+    return SortedLists(offsets_of(np.bincount(queries, minlength=n_queries)), docs)
 
 
 class Groups:

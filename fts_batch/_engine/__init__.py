@@ -1,6 +1,6 @@
 """What is this weight matrix times these query vectors, for pairs or for the top k?
 
-It takes only arrays, and knows no text, no formula and no frame."""
+It works on term and document numbers, and knows no formula and no frame."""
 
 from fts_batch._engine._clauses import (
     BY_POSITIONS,
@@ -30,7 +30,7 @@ from fts_batch._engine._proximity import (
 )
 from fts_batch._engine._search import all_hits, max_hits, top_k
 from fts_batch._engine._sizes import SIZES
-from fts_batch._engine._weights import Docs, Vectors, Weights
+from fts_batch._engine._weights import Docs, TermGroups, Vectors, Weights
 
 __all__ = [
     "BY_POSITIONS",
@@ -49,6 +49,7 @@ __all__ = [
     "ProximityCounts",
     "Search",
     "Slots",
+    "TermGroups",
     "Vectors",
     "WeightMatrix",
     "Weights",

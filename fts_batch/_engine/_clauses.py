@@ -9,7 +9,7 @@ Clauses filter documents, and change no score. They have four levels:
   all the word's pieces, such as ``red`` and ``oak`` for ``RedOak``.
 
 Before a search, `pruning_hints` tells MaxScore which terms a hit must hold. Then `keep_matches` checks clauses against
-the postings, for all of a block's candidates at once. What the postings cannot decide is left to `verdict`, which takes
+the postings, for all of a tile's candidates at once. What the postings cannot decide is left to `verdict`, which takes
 one document at a time. Pairs use no postings, so `match_pairs` calls `verdict` for every clause.
 
 The top of `_phrases.py` follows a phrase through all these stages.
@@ -20,8 +20,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fts_batch._arrays import (
-    DocLists,
     Rows,
+    SortedLists,
     binary_search,
     expand_ranges,
     find_indices,
@@ -36,9 +36,9 @@ from fts_batch._engine._postings import SIZE, START, PostingLists, is_dense, is_
 from fts_batch._runtime import Array, kernel, routine, step
 from fts_batch.text import PART, PIECE, WHOLE, Lexicon
 
-# Each table of `Clauses` starts with the range ``FIRST:LAST`` of the next level: a query's clauses, a clause's options,
+# Each table of `Clauses` starts with the range ``FIRST:END`` of the next level: a query's clauses, a clause's options,
 # or an option's words.
-FIRST, LAST = 0, 1
+FIRST, END = 0, 1
 # The other columns of a clause.
 IS_FORBIDDEN, CHECKS = 2, 3
 # The other columns of an option: how many of its words are needed, its field or -1, and its phrase or -1.
@@ -61,7 +61,7 @@ MANY_TERMS = 256
 # and the pieces of one word. The last says whether it meets any option of the clause.
 _WORDS, _WHOLES, _PIECES, _MEETS_AN_OPTION = range(4)
 
-NO_ROWS = DocLists(np.empty(0, np.int32), np.empty(0, np.int32))
+NO_ROWS = SortedLists(np.empty(0, np.int32), np.empty(0, np.int32))
 
 
 class Clauses(NamedTuple):
@@ -72,9 +72,9 @@ class Clauses(NamedTuple):
     options: Array  # (n_options, 5)
     words: Array  # The options' words, as rows of the lexicon.
     lexicon: Lexicon  # Each word's terms. A term that is not indexed is -1.
-    listed: Array  # The lexicon's terms, as the postings of the current search number them.
-    by_field: DocLists  # The terms of field f in document d are row ``f * n_docs + d``.
-    any_field: DocLists  # Each document's terms, in all its fields. Empty until `with_rows` sets them.
+    plan_terms: Array  # The lexicon's terms, as positions in `Plan.terms`.
+    by_field: SortedLists  # The terms of field f in document d are row ``f * n_docs + d``.
+    any_field: SortedLists  # Each document's terms, in all its fields. Empty until `with_rows` sets them.
     n_docs: int
     phrases: Phrases | None
 
@@ -89,14 +89,14 @@ class Clauses(NamedTuple):
         return bool((self.options[options, FIELD] < 0).any())
 
     def with_rows(self, terms: Rows) -> "Clauses":
-        return self._replace(any_field=DocLists(terms.indptr, terms.indices))
+        return self._replace(any_field=SortedLists(terms.indptr, terms.indices))
 
 
 def clause_table(*, option_indptr: Array, is_forbidden: Array, checks: Array) -> Array:
     """`Clauses.clauses`, from its columns."""
     table = np.empty((len(checks), 4), np.int64)
     table[:, FIRST] = option_indptr[:-1]
-    table[:, LAST] = option_indptr[1:]
+    table[:, END] = option_indptr[1:]
     table[:, IS_FORBIDDEN] = is_forbidden
     table[:, CHECKS] = checks
     return table
@@ -106,7 +106,7 @@ def option_table(*, word_indptr: Array, needed: Array, fields: Array, phrases: A
     """`Clauses.options`, from its columns."""
     table = np.empty((len(needed), 5), np.int64)
     table[:, FIRST] = word_indptr[:-1]
-    table[:, LAST] = word_indptr[1:]
+    table[:, END] = word_indptr[1:]
     table[:, NEEDED] = needed
     table[:, FIELD] = fields
     table[:, PHRASE] = phrases
@@ -115,10 +115,10 @@ def option_table(*, word_indptr: Array, needed: Array, fields: Array, phrases: A
 
 def _next_level(table: Array) -> tuple[Array, Array]:
     """Every member of the rows' ranges: the row that it belongs to, and its own number."""
-    return expand_ranges(table[:, FIRST], table[:, LAST])
+    return expand_ranges(table[:, FIRST], table[:, END])
 
 
-# Checking a block's candidates against the postings.
+# Checking a tile's candidates against the postings.
 
 
 def new_tallies(clauses: Clauses | None, block_width: int) -> Array:
@@ -140,19 +140,21 @@ def keep_matches(
     if clauses is None:
         return size
     docs = candidates.docs
-    for number in range(clauses.of_queries[query, FIRST], clauses.of_queries[query, LAST]):
+    for number in range(clauses.of_queries[query, FIRST], clauses.of_queries[query, END]):
         clause = clauses.clauses[number]
         if not (size and clause[CHECKS] & BY_POSTINGS):
             continue
         # If a required clause has one option, a candidate is dropped as soon as it lacks too many of the words.
-        drops_early = clause[LAST] - clause[FIRST] == 1 and not clause[IS_FORBIDDEN]
-        for at in range(0 if drops_early else size):
-            tallies[_MEETS_AN_OPTION, docs[at]] = 0
-        for option_number in range(clause[FIRST], clause[LAST]):
+        drops_early = clause[END] - clause[FIRST] == 1 and not clause[IS_FORBIDDEN]
+        if not drops_early:
+            for at in range(size):
+                tallies[_MEETS_AN_OPTION, docs[at]] = 0
+        for option_number in range(clause[FIRST], clause[END]):
             option = clauses.options[option_number]
             size = _count_words(clauses, option, drops_early, lists, tile, candidates, size, tallies)
-            for at in range(0 if drops_early else size):
-                tallies[_MEETS_AN_OPTION, docs[at]] |= tallies[_WORDS, docs[at]] >= option[NEEDED]
+            if not drops_early:
+                for at in range(size):
+                    tallies[_MEETS_AN_OPTION, docs[at]] |= tallies[_WORDS, docs[at]] >= option[NEEDED]
         if not drops_early:
             wanted = 1 - clause[IS_FORBIDDEN]
             size = _keep_counts_between(tallies[_MEETS_AN_OPTION], wanted, wanted, candidates, size)
@@ -175,16 +177,17 @@ def _count_words(
     docs = candidates.docs
     for at in range(size):
         tallies[_WORDS, docs[at]] = 0
-    for position in range(option[FIRST], option[LAST]):
+    for position in range(option[FIRST], option[END]):
         word = clauses.words[position]
         first, last = lexicon.indptr[word], lexicon.indptr[word + 1]
         has_several_terms = last - first > 1
-        for at in range(size * has_several_terms):
-            tallies[_WHOLES, docs[at]] = 0
-            tallies[_PIECES, docs[at]] = 0
+        if has_several_terms:
+            for at in range(size):
+                tallies[_WHOLES, docs[at]] = 0
+                tallies[_PIECES, docs[at]] = 0
         n_pieces = 0
         for token in range(first, last if size else first):
-            term = clauses.listed[token]
+            term = clauses.plan_terms[token]
             role = lexicon.roles[token]
             n_pieces += role == PIECE
             if term >= 0 and role != PART and tile.table[term, SIZE]:
@@ -192,13 +195,14 @@ def _count_words(
                 if has_several_terms:
                     tally = _WHOLES if role == WHOLE else _PIECES
                 _count_term(lists, tile, term, candidates, size, tallies[tally])
-        for at in range(size * has_several_terms):
-            has_all_pieces = 0 < n_pieces == tallies[_PIECES, docs[at]]
-            tallies[_WORDS, docs[at]] += has_all_pieces or tallies[_WHOLES, docs[at]] > 0
-        needed_by_now = option[NEEDED] - (option[LAST] - position - 1)
+        if has_several_terms:
+            for at in range(size):
+                has_all_pieces = 0 < n_pieces == tallies[_PIECES, docs[at]]
+                tallies[_WORDS, docs[at]] += has_all_pieces or tallies[_WHOLES, docs[at]] > 0
+        needed_by_now = option[NEEDED] - (option[END] - position - 1)
         if drops_early and needed_by_now > 0:
             size = _keep_counts_between(tallies[_WORDS], needed_by_now, 2**32, candidates, size)
-    has_too_few_words = option[NEEDED] > option[LAST] - option[FIRST]
+    has_too_few_words = option[NEEDED] > option[END] - option[FIRST]
     return 0 if drops_early and has_too_few_words else size
 
 
@@ -258,14 +262,14 @@ def verdict(clauses: Clauses, query: int, doc: int, extra_checks: int, costs: Ar
     A clause with neither check is skipped, since the postings have decided it. `costs` comes from `new_phrase_costs`.
     """
     result = PASSES
-    for clause in range(clauses.of_queries[query, FIRST], clauses.of_queries[query, LAST]):
+    for clause in range(clauses.of_queries[query, FIRST], clauses.of_queries[query, END]):
         checks = clauses.clauses[clause, CHECKS] | extra_checks
         is_forbidden = clauses.clauses[clause, IS_FORBIDDEN]
         can_change_result = is_forbidden or result == PASSES
         if not (checks & (BY_ROWS | BY_POSITIONS) and can_change_result):
             continue
         is_met = False
-        for option in range(clauses.clauses[clause, FIRST], clauses.clauses[clause, LAST]):
+        for option in range(clauses.clauses[clause, FIRST], clauses.clauses[clause, END]):
             has_words = not checks & BY_ROWS or _holds_enough_words(clauses, option, doc)
             if has_words and _holds_phrase_of(clauses.phrases, clauses.options[option], doc, costs):
                 is_met = True
@@ -280,7 +284,7 @@ def verdict(clauses: Clauses, query: int, doc: int, extra_checks: int, costs: Ar
 @step
 def prefetch_phrases(clauses: Clauses, query: int, doc: int) -> None:
     """Start loading the signatures that `verdict` will read for the first option of each clause."""
-    for clause in range(clauses.of_queries[query, FIRST], clauses.of_queries[query, LAST]):
+    for clause in range(clauses.of_queries[query, FIRST], clauses.of_queries[query, END]):
         first_option = clauses.clauses[clause, FIRST]
         prefetch_signatures(clauses.phrases, clauses.options[first_option, PHRASE], doc)
 
@@ -293,16 +297,16 @@ def _holds_enough_words(clauses: Clauses, option_number: int, doc: int) -> bool:
     end: Any
     # The two kinds of rows have offsets of different types, so each branch casts its own.
     if option[FIELD] < 0:
-        terms = clauses.any_field.docs
+        terms = clauses.any_field.values
         start = np.int64(clauses.any_field.indptr[doc])
         end = np.int64(clauses.any_field.indptr[doc + 1])
     else:
         row = option[FIELD] * clauses.n_docs + doc
-        terms = clauses.by_field.docs
+        terms = clauses.by_field.values
         start = np.int64(clauses.by_field.indptr[row])
         end = np.int64(clauses.by_field.indptr[row + 1])
     n_held = 0
-    for word in clauses.words[option[FIRST] : option[LAST]]:
+    for word in clauses.words[option[FIRST] : option[END]]:
         n_held += holds_word(terms, start, end, clauses.lexicon, word)
     return n_held >= option[NEEDED]
 

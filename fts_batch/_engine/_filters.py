@@ -4,7 +4,8 @@ A filter takes three steps. `Request.resolve` turns the user's ids and values in
 kernels the same filters as flat arrays. Every kernel then asks `permits` about a candidate before it keeps it.
 
 Three shortcuts spare most documents that test, and change no result. A short list of candidates is scored as pairs,
-with no search. For `within`, the postings are ordered by group. For `between`, MaxScore drops candidates early.
+with no search. For `between`, MaxScore drops candidates early. For `within`, a second copy of the postings is built in
+memory, ordered by group. Only the copy for the latest grouping is kept.
 """
 
 from collections.abc import Callable
@@ -12,7 +13,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fts_batch._arrays import Between, Collapse, DocLists, Hits, Within, best_of, binary_search, join_hits, row_numbers
+from fts_batch._arrays import (
+    Between,
+    Collapse,
+    Hits,
+    SortedLists,
+    Within,
+    best_of,
+    binary_search,
+    join_hits,
+    row_numbers,
+)
 from fts_batch._runtime import Array, kernel, slice_offsets, step, weighted_chunks
 
 # With no more than this share of the documents allowed, scoring them all as pairs beats a search of the postings.
@@ -92,11 +103,11 @@ class Search(NamedTuple):
     min_score: float | None = None  # A scorer may prune by it, but need not drop what is under it.
     checks_words: bool = False  # Whether the batch's `min_match`, phrases and operators apply.
     allowed: Array | None = None  # A mask over the documents, for all queries.
-    included: DocLists | None = None
-    excluded: DocLists | None = None
+    included: SortedLists | None = None
+    excluded: SortedLists | None = None
     within: Within | None = None
     between: Between | None = None
-    # Only `top_k` reads these two.
+    # Only a search of the postings applies these two, so neither goes with `has_few_candidates`.
     to_beat: Array | None = None  # For each document, a score that it must exceed.
     collapse: Collapse | None = None
 
@@ -121,7 +132,7 @@ class Search(NamedTuple):
         rows = self.rows
         return Filters(
             allowed=np.empty(0, bool) if self.allowed is None else self.allowed,
-            excluded_docs=excluded.docs if excluded else _NO_NUMBERS,
+            excluded_docs=excluded.values if excluded else _NO_NUMBERS,
             excluded_ranges=excluded.indptr[rows[:, None] + [0, 1]] if excluded else _NO_NUMBERS.reshape(0, 2),
             doc_groups=within.groups.codes if within else _NO_CODES,
             query_groups=within.query_groups[rows].astype(np.int32) if within else _NO_CODES,
@@ -156,7 +167,7 @@ class Search(NamedTuple):
         return self.allowed is not None and bool(np.count_nonzero(self.allowed) <= share * len(self.allowed))
 
     def best_candidates(
-        self, score: Callable[[Array, Array], tuple[Array, Array]], candidates: DocLists | None = None
+        self, score: Callable[[Array, Array], tuple[Array, Array]], candidates: SortedLists | None = None
     ) -> Hits:
         """The top `k` of each query's `candidates`, by scoring all that the filters permit.
 
@@ -173,7 +184,7 @@ class Search(NamedTuple):
             n_queries = chunk.stop - chunk.start
             offsets = slice_offsets(indptr, chunk)
             queries = row_numbers(offsets) + chunk.start
-            docs = candidates.docs[offsets[0] : offsets[-1]] if candidates else np.tile(allowed, n_queries)
+            docs = candidates.values[offsets[0] : offsets[-1]] if candidates else np.tile(allowed, n_queries)
             if filters is not None:
                 is_permitted = permitted_pairs(filters, queries, docs)
                 queries, docs = queries[is_permitted], docs[is_permitted]

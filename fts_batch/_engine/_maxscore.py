@@ -1,4 +1,4 @@
-"""MaxScore (Turtle and Flood, 1995) for one query and one block: which documents may score over a threshold?
+"""MaxScore (Turtle and Flood, 1995) for one query and one tile: which documents may score over a threshold?
 
 A query's terms come rarest first. The essential terms are those of which a document must hold one to pass the
 threshold. Their lists are added up term at a time, in accumulators that fit the cache. The other terms are looked up,
@@ -16,11 +16,11 @@ from fts_batch._arrays import binary_search, lower_bound
 from fts_batch._engine._filters import Filters
 from fts_batch._engine._postings import (
     ABSENT,
+    BITS_PER_STEP,
     LARGEST,
     LEAST,
     SIZE,
     START,
-    STEP,
     TOP,
     PostingLists,
     is_dense,
@@ -163,7 +163,7 @@ def max_score(
     for at in range(n_added, len(terms)):
         entry = table[terms[at]]
         if size and (entry[SIZE] or is_required[at] or at + 1 == n_essential):
-            _decode_bytes(entry[TOP], entry[STEP], weights[at], candidates.byte_scores)
+            _decode_bytes(entry[TOP], entry[BITS_PER_STEP], weights[at], candidates.byte_scores)
             row, row_start = bounds_by_doc(lists, tile, terms[at], candidates, size)
             if_absent = -np.inf if is_required[at] else 0.0
             _look_up(row[row_start:], weights[at], if_absent, candidates.byte_scores, docs[:size], upper_bounds)
@@ -199,13 +199,17 @@ def _accumulate(
         start, end = _range_in_tile(lists, tile, terms[at])
         if is_dense(entry[SIZE], tile.width):
             row = lists.dense[start:end]
-            _add_elementwise(row, entry[TOP], entry[STEP], weights[at], byte_scores, accumulators[tile.start :])
+            _add_elementwise(
+                row, entry[TOP], entry[BITS_PER_STEP], weights[at], byte_scores, accumulators[tile.start :]
+            )
         elif start < end and (is_scanned or at + 1 < len(terms)):
-            _decode_bytes(entry[TOP], entry[STEP], weights[at], byte_scores)
+            _decode_bytes(entry[TOP], entry[BITS_PER_STEP], weights[at], byte_scores)
             _add_list(lists.docs[start:end], lists.bounds[start:end], weights[at], byte_scores, accumulators)
         elif start < end:  # The last list is the longest, so it skips the accumulators and is added to the candidates.
             size = _collect(lists.docs[start:end], accumulators, docs, upper_bounds)
-            _add_elementwise(lists.bounds[start:end], entry[TOP], entry[STEP], weights[at], byte_scores, upper_bounds)
+            _add_elementwise(
+                lists.bounds[start:end], entry[TOP], entry[BITS_PER_STEP], weights[at], byte_scores, upper_bounds
+            )
     if is_scanned:
         return _scan(accumulators, tile.start, tile.stop, needed, docs, upper_bounds)
     for at in range(len(terms) - 1):

@@ -69,7 +69,7 @@ def score_pairs(
             indptr = lookups[chunk.start : chunk.stop + 1] - lookups[chunk.start]
             tf = _term_frequencies(terms, weights, pairs[:, QUERY].copy(), pair_docs, indptr)
             if groups is not None:
-                _sum_term_groups(groups.indices, tf)
+                _sum_term_groups(groups.continues_group, tf)
             doc_weights = tf._replace(data=weights.weigh(tf, term_statistic, pair_docs))
             _sum_products(terms.data, doc_weights, pairs, out)
 
@@ -77,7 +77,9 @@ def score_pairs(
         score_chunk = partial(from_kept_rows, kept_rows)
         chunk_pairs = SIZES.chunk_lookups // 2
     else:
-        score_chunk = partial(from_counts, weights.term_statistic(terms.indices) if groups is None else groups.data)
+        score_chunk = partial(
+            from_counts, weights.term_statistic(terms.indices) if groups is None else groups.statistics
+        )
         sampled_queries = queries[:: len(queries) // 1000 + 1]
         chunk_pairs = int(SIZES.chunk_lookups / (query_lengths[sampled_queries].mean() + 1)) + 1
     scores = np.empty(len(docs), weights.dtype)
@@ -110,9 +112,8 @@ def _add_field(
         doc = np.uint64(docs[pair])
         start, end = indptr[doc], indptr[doc + _ONE]
         scale = scales[pair] if start < end else 0.0  # An empty field's scale may be infinite.
-        is_short = 0 < end - start <= SHORT_SEARCH_LIMIT and end + 15 <= len(
-            doc_terms
-        )  # The SIMD load reads past the row's end.
+        has_room_for_simd_load = end + 15 <= len(doc_terms)  # A load of 16 terms may start at the row's last.
+        is_short = 0 < end - start <= SHORT_SEARCH_LIMIT and has_room_for_simd_load
         for entry in range(np.uint64(terms.indptr[query]), np.uint64(terms.indptr[query + _ONE])):
             term = terms.indices[entry]
             found = search_short(doc_terms, start, end, term) if is_short else _find(doc_terms, start, end, term)
@@ -213,7 +214,7 @@ def score_by_document(
     """Sort the pairs by document, and call ``score_chunk(pairs, out)`` on threads for about `chunk_pairs` at a time.
 
     The sort is a radix sort in two passes. The first partitions the pairs into buckets of neighbouring documents, and
-    the second sorts a few buckets in the cache. If `is_rough`, scarce pairs are only brought near their place.
+    the second sorts a few buckets in the cache. If `is_rough`, it ignores low bits where the pairs are sparse.
     """
     shift = (n_docs // _N_BUCKETS).bit_length()  # A document's bucket is ``doc >> shift``.
 

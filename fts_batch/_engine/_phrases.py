@@ -6,8 +6,9 @@ in stages, each of which costs more and sees fewer documents than the one before
 1. Text. `_queries/_syntax.py` finds the quoted parts of a query. `_queries/_clauses.py` makes of each a clause that
    needs all the phrase's words, and an automaton that accepts them in order (`Phrases`).
 2. Postings. MaxScore scores the query as a bag of words. The clause makes the phrase's words required, so only the
-   documents in the intersection of their postings become candidates. A candidate whose upper bound beats the threshold
-   goes to `verdict` in `_clauses.py`, which calls `holds_phrase` for each field.
+   documents in the intersection of their postings become candidates. `keep_matches` in `_clauses.py` checks the words
+   that MaxScore cannot enforce. A candidate that beats the threshold goes to `verdict`, which calls `holds_phrase`
+   for each field.
 3. Signatures. Each block of 32 words has a Bloom filter of its pairs of neighbours (`index/_positions.py`).
    `_next_block` skips the blocks that lack one of the phrase's pairs. With slop, the filters are of single words.
 4. Positions. In the blocks that are left, `_next_start` looks for the phrase's first word with its second close behind.
@@ -16,7 +17,7 @@ in stages, each of which costs more and sees fewer documents than the one before
 The postings cannot show that a document has a phrase, so a forbidden phrase skips their intersection. Scoring given
 pairs reads no postings either. Both look the words up in the document's row of terms, and go on from stage 3.
 
-A *span* is a word as written, or one piece of a compound word. A *key* is a span's analysed form. Keys are like terms,
+A *unit* is a word as written, or one piece of a compound word. A *key* is a unit's analysed form. Keys are like terms,
 except that stop words have them too.
 """
 
@@ -130,16 +131,16 @@ def phrase_end(phrases: Phrases, phrase: int, at: int, stop: int, costs: Array) 
 
 @step
 def _advance(
-    units: PhraseUnits, span: int, edges: Array, accepting: int, costs: Array, before: int, after: int
+    units: PhraseUnits, unit: int, edges: Array, accepting: int, costs: Array, before: int, after: int
 ) -> None:
-    """Read one span, from row `before` of the costs into row `after`.
+    """Read one unit, from row `before` of the costs into row `after`.
 
-    A partial match skips the span at a cost of 1, or follows an edge with one of the span's keys at no cost.
+    A partial match skips the unit at a cost of 1, or follows an edge with one of the unit's keys at no cost.
     """
     costs[before, 0] = 0  # A match may start anywhere.
     for state in range(1, accepting + 1):
         costs[after, state] = costs[before, state] + 1
-    for entry in range(units.key_indptr[span], units.key_indptr[span + 1]):
+    for entry in range(units.key_indptr[unit], units.key_indptr[unit + 1]):
         for edge in range(len(edges)):
             if edges[edge, _KEY] == units.keys[entry]:
                 source = edges[edge, _SOURCE]

@@ -47,7 +47,7 @@ from fts_batch._storage import SavedFolder
 # The bytes for a document that lacks the term, for a weight of 0, and for a list's least and largest weights.
 ABSENT, WEIGHTLESS, LEAST, LARGEST = 0, 1, 2, 255
 # The columns of `PostingLists.table`.
-START, SIZE, TOP, STEP, DIRECTORY_ROW = range(5)
+START, SIZE, TOP, BITS_PER_STEP, DIRECTORY_ROW = range(5)
 
 _DTYPES = {
     "blocks": np.int64,
@@ -77,8 +77,8 @@ class PostingLists(NamedTuple):
     """Some terms' postings in a range of blocks. Block b holds the documents ``first_docs[b]:first_docs[b + 1]``.
 
     `table` has shape (n_blocks, n_terms, 5). It gives each list's `START` in `docs` and `bounds`, or in `dense`; its
-    `SIZE`; the `TOP` and `STEP` with which a byte b stands for the bits ``TOP - (LARGEST - b) * STEP``; and the
-    `DIRECTORY_ROW`, where the term is or would be in `Postings.terms`.
+    `SIZE`; the `TOP` and `BITS_PER_STEP` with which a byte b stands for the bits
+    ``TOP - (LARGEST - b) * BITS_PER_STEP``; and the `DIRECTORY_ROW`, where the term is or would be in `Postings.terms`.
     """
 
     first_docs: Array
@@ -162,7 +162,7 @@ def _locate(starts: Array, known_terms: Array, entries: Array, terms: Array, out
             table[term, START] = start
             table[term, SIZE] = size
             table[term, TOP] = top
-            table[term, STEP] = bits_per_step
+            table[term, BITS_PER_STEP] = bits_per_step
 
 
 def invert(

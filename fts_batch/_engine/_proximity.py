@@ -3,7 +3,7 @@
 A phrase filters documents, but these counts feed scores and features. They are the sequential dependence model's: for
 each two neighbouring words of the query, how often they stand as they do there, and how often within a window.
 
-Spans and keys are as in `_phrases.py`.
+Units and keys are as in `_phrases.py`.
 """
 
 from typing import NamedTuple
@@ -47,7 +47,7 @@ class ProximityCounts(NamedTuple):
     # For each slot, where it has matched.
     last: Array  # The latest position.
     history: Array  # Bit i is set if it matched i positions before `last`.
-    # The slots that the current span matches, as a list and as a flag for each slot.
+    # The slots that the current unit matches, as a list and as a flag for each slot.
     matched: Array
     is_matched: Array
     # A chained hash table from the query's keys to its slots, so that a word costs no more in a long query.
@@ -108,9 +108,9 @@ def measure_proximity(
             continue
 
         # Try the whole word. Only if that matches no slot, try its pieces.
-        span = whole
-        while span < pieces_end:
-            n_matched = _match_slots(text.units, span, out)
+        unit = whole
+        while unit < pieces_end:
+            n_matched = _match_slots(text.units, unit, out)
             is_match = n_matched > 0
             if is_match:
                 _count_bigrams(slots.gaps[first_slot : first_slot + n_slots], n_matched, position, window, out)
@@ -120,9 +120,9 @@ def measure_proximity(
                     most_covered = n_covered
                     shortest = position - start + 1
                 first_match = min(first_match, position)
-            takes_position = is_match or span > whole or pieces_end == whole + 1
+            takes_position = is_match or unit > whole or pieces_end == whole + 1
             position += takes_position
-            span = pieces_end if is_match and span == whole else span + 1
+            unit = pieces_end if is_match and unit == whole else unit + 1
 
     for entry in range(1, n_entries + 1):
         out.buckets[_bucket_of(out.entries[entry, _KEY])] = 0
@@ -151,10 +151,10 @@ def _fill_hash_table(slots: Slots, first_slot: int, n_slots: int, out: Proximity
 
 
 @step
-def _match_slots(units: PhraseUnits, span: int, out: ProximityCounts) -> int:
-    """List in `out.matched` the slots that share a key with the span, and return their number."""
+def _match_slots(units: PhraseUnits, unit: int, out: ProximityCounts) -> int:
+    """List in `out.matched` the slots that share a key with the unit, and return their number."""
     n_matched = 0
-    for key in units.keys[units.key_indptr[np.uint64(span)] : units.key_indptr[np.uint64(span + 1)]]:
+    for key in units.keys[units.key_indptr[np.uint64(unit)] : units.key_indptr[np.uint64(unit + 1)]]:
         entry = np.uint64(out.buckets[_bucket_of(key)])
         while entry:
             slot = np.uint64(out.entries[entry, _SLOT])
@@ -186,7 +186,7 @@ def _count_bigrams(gaps: Array, n_matched: int, position: int, window: int, out:
 
 @step
 def _record_matches(n_matched: int, position: int, out: ProximityCounts) -> None:
-    """Add `position` to the history of each matched slot, and clear its flag for the next span."""
+    """Add `position` to the history of each matched slot, and clear its flag for the next unit."""
     for number in out.matched[:n_matched]:
         slot = np.uint64(number)
         distance = position - out.last[slot]

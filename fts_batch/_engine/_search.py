@@ -46,7 +46,7 @@ from fts_batch._engine._maxscore import (
     sort_candidates,
 )
 from fts_batch._engine._phrases import new_phrase_costs
-from fts_batch._engine._postings import START, STEP, PostingLists, Postings, SavedPostings
+from fts_batch._engine._postings import BITS_PER_STEP, START, PostingLists, Postings, SavedPostings
 from fts_batch._engine._shortlists import (
     UNSURE,
     Shortlists,
@@ -83,7 +83,7 @@ _CAPACITY_GROWTH = 8
 _CAPACITY_GROWTH_WITH_EXACT_WEIGHTS = 2
 # For a large k, the threshold is estimated from 1/16 of the documents.
 _SAMPLE_SHARE = 16
-# For a small k, it comes from the rarest terms, with about 8 postings for each hit and at most 200.
+# For a small k, it comes from the rarest terms. They should have about 8k postings, and are skipped from 200k on.
 _POSTINGS_PER_HIT = 8
 _MAX_POSTINGS_PER_HIT = 200
 # `all_hits` transposes the weight matrix once the queries cover 1/16 of its entries.
@@ -116,6 +116,8 @@ class Plan(NamedTuple):
 def top_k(matrix: WeightMatrix, vectors: Vectors, search: Search, clauses: Clauses | None = None) -> Hits:
     """Each query's best documents, with ties in index order. ``search.rows`` are rows of `vectors` and `clauses`."""
     if search.has_few_candidates():
+        assert search.to_beat is None, "Only the postings apply to_beat."
+        assert search.collapse is None, "Only the postings collapse."
         return _top_of_candidates(matrix, vectors, search, clauses)
     if clauses is not None and clauses.reads_rows:
         clauses = clauses.with_rows(matrix.weights.pattern)
@@ -154,9 +156,9 @@ def plan_search(matrix: WeightMatrix, vectors: Vectors, search: Search, clauses:
     all_terms = np.append(vectors.terms.indices, clause_terms).astype(np.int32)
     terms, positions = np.unique(all_terms, return_inverse=True)
     if clauses is not None:
-        listed = np.full(len(clauses.lexicon.terms), -1, np.int32)
-        listed[clause_tokens] = positions[n_entries:]
-        clauses = clauses._replace(listed=listed)
+        plan_terms = np.full(len(clauses.lexicon.terms), -1, np.int32)
+        plan_terms[clause_tokens] = positions[n_entries:]
+        clauses = clauses._replace(plan_terms=plan_terms)
     return Plan(
         terms=terms,
         vectors=vectors.terms._replace(indices=positions[:n_entries].astype(np.uint32)),
@@ -355,7 +357,7 @@ def _visit_blocks(
     lists: PostingLists,
     plan: Plan,
     first_query: int,
-    last_query: int,
+    end_query: int,
     scratch_candidates: Candidates,
     scratch_tallies: Array,
     scratch_costs: Array,
@@ -369,16 +371,16 @@ def _visit_blocks(
         table = lists.table[block]
         first_doc, end_doc = lists.first_docs[block], lists.first_docs[block + 1]
         width = end_doc - first_doc
-        for query in range(first_query, last_query):
+        for query in range(first_query, end_query):
             max_essential = plan.max_essential[query]
             if max_essential == 0:
                 continue
             # Prefetch the lists of the next query, and the directory entries of the one after it.
-            for entry in range(indptr[query + 1], indptr[min(query + 2, last_query)]):
+            for entry in range(indptr[query + 1], indptr[min(query + 2, end_query)]):
                 prefetch_list(lists, table[all_terms[entry]], width)
-            for entry in range(indptr[min(query + 2, last_query)], indptr[min(query + 3, last_query)]):
+            for entry in range(indptr[min(query + 2, end_query)], indptr[min(query + 3, end_query)]):
                 prefetch(table[all_terms[entry]], START)
-                prefetch(table[all_terms[entry]], STEP)
+                prefetch(table[all_terms[entry]], BITS_PER_STEP)
 
             entries = slice(indptr[query], plan.vector_ends[query])
             terms = all_terms[entries]
@@ -441,7 +443,7 @@ def _quantization_error(terms: Array, weights: Array, table: Array, byte_scores:
     widest_step = 0
     amount = 0.0
     for at in range(len(terms)):
-        widest_step = max(widest_step, table[terms[at], STEP])
+        widest_step = max(widest_step, table[terms[at], BITS_PER_STEP])
         amount += (weights[at] + 1) * _SUBNORMAL
     # A float32 has 2^23 values from one power of two to the next, and a bound is at most a little over one step high.
     return rounding_margin(len(terms)) / (1 + 1.001 * widest_step * 2.0**-23), amount
@@ -497,7 +499,8 @@ def _shortlist(
                 is_hit = is_hit and beats(filters, doc, upper) and permits(filters, query, doc)
                 is_sure &= beats(filters, doc, lower)
             if clauses is not None and is_hit:
-                prefetch_phrases(clauses, query, first_doc + candidates.docs[min(at + 3, size - 1)])
+                coming = first_doc + candidates.docs[min(at + 3, size - 1)]
+                prefetch_phrases(clauses, query, coming if filters is None else indexed_doc(filters, coming))
                 is_hit = verdict(clauses, query, doc, 0, costs) == PASSES
             # The slot is always written, and kept only for a hit, which spares the loop a branch.
             slot = np.uint64(first_slot + n_listed)
@@ -511,7 +514,8 @@ def _shortlist(
         n_listed = prune(out, query, k, filters, group_counts)
         out.prune_at[query] = min(n_listed + max(n_listed, k) // 3 + 1, capacity)
         if _is_nearly_full(n_listed, capacity) and at:
-            out.cursors[query] = ~(first_doc + candidates.docs[at - 1] + 1)
+            next_doc = first_doc + candidates.docs[at - 1] + 1
+            out.cursors[query] = ~next_doc  # A negative cursor stops the query until it has a larger shortlist.
             return
         if at == size:
             return

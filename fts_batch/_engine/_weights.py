@@ -13,22 +13,30 @@ from fts_batch._runtime import Array, parallel_map, weighted_chunks
 Docs: TypeAlias = slice | Array
 
 
+class TermGroups(NamedTuple):
+    """Terms that count as one, such as a prefix's variants. They are adjacent, share a weight, and their tf is summed.
+
+    The arrays match those of `Vectors.terms`.
+    """
+
+    indptr: Array
+    continues_group: Array  # Whether the entry is in the same group as the one before.
+    statistics: Array  # The term statistic of the entry's group.
+
+
 class Vectors(NamedTuple):
     """A batch of queries, each as a sparse vector over an index's terms."""
 
     terms: Rows
     # For each query, the factor by which it multiplies a document's offset.
     scales: Array
-    # Only scoring pairs reads this. The terms of a group, such as a prefix's variants, count as one term: they are
-    # adjacent, they share a weight, and their tf is summed. This has an entry for each entry of `terms`. Its
-    # ``indices`` say whether the entry continues a group, and its ``data`` is the group's term statistic.
-    term_groups: Rows | None = None
+    term_groups: TermGroups | None = None  # Only scoring pairs reads this.
 
     def part(self, queries: slice | Array) -> "Vectors":
         return Vectors(
             terms=take_rows(self.terms, queries),
             scales=self.scales[queries],
-            term_groups=self.term_groups and take_rows(self.term_groups, queries),
+            term_groups=self.term_groups and TermGroups(*take_rows(Rows(*self.term_groups), queries)),
         )
 
 

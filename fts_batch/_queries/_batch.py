@@ -31,7 +31,7 @@ class QueryBatch:
         Each row's query, as the user gave it.
     table : DataFrame
         The user's columns, with a row for each of `cells`.
-    typed, texts
+    raw_texts, texts
         The queries to analyse, as texts or weighted terms, with and without their operators. For pairs they are the
         distinct ones.
     codes : array
@@ -64,12 +64,12 @@ class QueryBatch:
         self._slop = slop
         self.codes: Array
         if qids is None:
-            self.codes, self.typed = distinct_cells(cells, n_jobs)
+            self.codes, self.raw_texts = distinct_cells(cells, n_jobs)
         else:
             self.codes = np.arange(len(cells))
-            self.typed = cell_array(cells)
-        self.syntax = None if syntax_fields is None else parse_syntax(self.typed, syntax_fields)
-        self.texts: Texts = self.typed if self.syntax is None else self.syntax.plain()
+            self.raw_texts = cell_array(cells)
+        self.syntax = None if syntax_fields is None else parse_syntax(self.raw_texts, syntax_fields)
+        self.texts: Texts = self.raw_texts if self.syntax is None else self.syntax.plain()
         self._terms: dict[tuple[IndexReader, float], QueryTerms] = {}
         # Each value refers to this batch, and a reference cycle would keep them all in memory after the call.
         self._prepared = WeakValueDictionary[Any, Any]()
@@ -88,7 +88,7 @@ class QueryBatch:
             prepared = self._prepared[scorer] = scorer.prepare(self)
         return prepared
 
-    def search(self, k: int) -> Search:
+    def unfiltered_search(self, k: int) -> Search:
         """The search for all rows, with no filter."""
         return Search(np.arange(len(self)), k, checks_words=self.has_word_conditions)
 
@@ -97,11 +97,11 @@ class QueryBatch:
         return search._replace(rows=self.codes[search.rows])
 
     @cached_property
-    def examples(self) -> Array:
+    def row_of_text(self) -> Array:
         """For each of `texts`, a row that has it."""
-        examples = np.zeros(len(self.texts), np.int64)
-        examples[self.codes] = np.arange(len(self))
-        return examples
+        rows = np.zeros(len(self.texts), np.int64)
+        rows[self.codes] = np.arange(len(self))
+        return rows
 
     def groups_of(self, docs: Array) -> Array:
         """A code for each document's group, which ascends with its value, or -1."""

@@ -62,7 +62,7 @@ def build_clauses(
     `texts` are the queries without any operators. `terms` are the same queries analysed, with their syntax if that was
     parsed. `fields` are those that the scorer's postings are made of. The other arguments are those of `search`.
     """
-    searched_fields = np.flatnonzero(np.isin(list(reader.lengths), list(fields)))
+    searched_fields = np.flatnonzero(np.isin(reader.fields, list(fields)))
     sources = []
     if min_match != 1:
         sources.append(_min_match_options(terms, min_match))
@@ -142,7 +142,7 @@ def _operator_options(
     items = np.flatnonzero(has_words & (syntax.clauses >= 0))
 
     # The syntax may name a field of another index of the same documents. If this index lacks it, any field will do.
-    indexed = list(reader.lengths)
+    indexed = reader.fields
     field_numbers = [indexed.index(name) if name in indexed else -1 for name in syntax.field_names]
     field_of_item = np.array([*field_numbers, -1])[syntax.fields]
     return _ClauseOptions(
@@ -190,7 +190,7 @@ def _as_clauses(
 
     clause_indptr = offsets_of(np.bincount(queries[first_options], minlength=n_queries))
     options = option_table(word_indptr=words.indptr, needed=column("needed"), fields=fields, phrases=phrase_numbers)
-    named_fields = tuple(list(reader.lengths)[number] for number in np.unique(fields[fields >= 0]))
+    named_fields = tuple(reader.fields[number] for number in np.unique(fields[fields >= 0]))
     # With no named field, the rows still have the types that `some_fields` gives, so that kernels compile only once.
     by_field = reader.some_fields(named_fields) if named_fields else NO_ROWS._replace(indptr=np.empty(0, np.int64))
     return Clauses(
@@ -264,7 +264,7 @@ class PhraseAutomata(NamedTuple):
 
     The states lie in a line, with one step for each word, or for each piece of a compound. A whole compound is an edge
     that jumps over its pieces. A document's compounds are also read both ways, so either side may be written either
-    way. A span with several keys has an edge for each. For "big RedOak"::
+    way. A unit with several keys has an edge for each. For "big RedOak"::
 
         0 --big--> 1 --red--> 2 --oak--> 3
                    1 ------redoak------> 3
@@ -278,8 +278,8 @@ class PhraseAutomata(NamedTuple):
     targets: Array
     is_step: Array  # False for the edge of a whole compound.
     is_only_edge: Array  # Whether its word has no other edge.
-    spans: Array  # The word or piece that it reads, as a place in `span_texts`.
-    span_texts: pa.LargeStringArray
+    units: Array  # The word or piece that it reads, as a place in `unit_texts`.
+    unit_texts: pa.LargeStringArray
 
 
 def phrase_automata(texts: Texts, reader: IndexReader) -> PhraseAutomata:
@@ -297,35 +297,35 @@ def automata_of_words(
 ) -> tuple[PhraseAutomata, pa.LargeStringArray]:
     """The automaton of each row of words, and the vocabulary that its keys are numbered in."""
     codes, distinct = intern(words)
-    units, key_texts, span_texts = phrase_units_of(distinct, analyzer, is_query=True)
+    units, key_texts, unit_texts = phrase_units_of(distinct, analyzer, is_query=True)
 
     # Each word of the texts takes one step, or one for each piece.
     n_pieces = np.diff(units.indptr)[codes] - 1
     n_steps = np.maximum(n_pieces, 1)
     steps_before = offsets_of(n_steps)
 
-    # Each word has a span for itself, and then one for each piece.
-    word_of_span, spans = row_entries(units.indptr, codes)
-    text_of_span = row_numbers(word_indptr)[word_of_span]
-    piece = spans - units.indptr[codes[word_of_span]] - 1  # -1 for the word itself.
-    word_source = steps_before[word_of_span] - steps_before[word_indptr[text_of_span]]
+    # Each word has a unit for itself, and then one for each piece.
+    word_of_unit, unit_numbers = row_entries(units.indptr, codes)
+    text_of_unit = row_numbers(word_indptr)[word_of_unit]
+    piece = unit_numbers - units.indptr[codes[word_of_unit]] - 1  # -1 for the word itself.
+    word_source = steps_before[word_of_unit] - steps_before[word_indptr[text_of_unit]]
     sources = word_source + np.maximum(piece, 0)
-    targets = sources + np.where(piece < 0, n_steps[word_of_span], 1)
-    is_step = (piece >= 0) | (n_pieces[word_of_span] == 0)
+    targets = sources + np.where(piece < 0, n_steps[word_of_unit], 1)
+    is_step = (piece >= 0) | (n_pieces[word_of_unit] == 0)
 
-    # Each span has an edge for each of its keys.
-    span_of_edge, entries = row_entries(units.key_indptr, spans)
-    word_of_edge = word_of_span[span_of_edge]
+    # Each unit has an edge for each of its keys.
+    unit_of_edge, entries = row_entries(units.key_indptr, unit_numbers)
+    word_of_edge = word_of_unit[unit_of_edge]
     automata = PhraseAutomata(
-        indptr=offsets_of(np.bincount(text_of_span[span_of_edge], minlength=len(word_indptr) - 1)),
+        indptr=offsets_of(np.bincount(text_of_unit[unit_of_edge], minlength=len(word_indptr) - 1)),
         sizes=np.diff(steps_before[word_indptr]),
         keys=units.keys[entries].astype(np.int64),
-        sources=sources[span_of_edge],
-        targets=targets[span_of_edge],
-        is_step=is_step[span_of_edge],
+        sources=sources[unit_of_edge],
+        targets=targets[unit_of_edge],
+        is_step=is_step[unit_of_edge],
         is_only_edge=np.bincount(word_of_edge)[word_of_edge] == 1,
-        spans=spans[span_of_edge],
-        span_texts=span_texts,
+        units=unit_numbers[unit_of_edge],
+        unit_texts=unit_texts,
     )
     return automata, key_texts
 
@@ -380,9 +380,9 @@ def proximity_slots(automata: PhraseAutomata, reader: IndexReader) -> tuple[Slot
 
     Also returns each slot's terms, and the vocabulary that those are numbered in.
     """
-    span_lexicon, vocabulary = analyse_tokens(automata.span_texts, reader.analyzer)
-    n_terms = np.diff(span_lexicon.indptr)
-    edges = np.flatnonzero(automata.is_step & (n_terms[automata.spans] > 0))
+    unit_lexicon, vocabulary = analyse_tokens(automata.unit_texts, reader.analyzer)
+    n_terms = np.diff(unit_lexicon.indptr)
+    edges = np.flatnonzero(automata.is_step & (n_terms[automata.units] > 0))
     queries = row_numbers(automata.indptr)[edges]
     keys = automata.keys[edges]
     sources = automata.sources[edges]
@@ -398,10 +398,10 @@ def proximity_slots(automata: PhraseAutomata, reader: IndexReader) -> tuple[Slot
         masks=key_masks(key_indptr[indptr], keys),
     )
 
-    spans = automata.spans[edges[first_edges]]
-    _, tokens = row_entries(span_lexicon.indptr, spans)
+    units = automata.units[edges[first_edges]]
+    _, tokens = row_entries(unit_lexicon.indptr, units)
     return (
         slots,
-        Lexicon(offsets_of(n_terms[spans]), span_lexicon.terms[tokens], span_lexicon.roles[tokens]),
+        Lexicon(offsets_of(n_terms[units]), unit_lexicon.terms[tokens], unit_lexicon.roles[tokens]),
         vocabulary,
     )

@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fts_batch._arrays import Between, DocLists, Within, doc_lists
+from fts_batch._arrays import Between, SortedLists, Within, doc_lists
 from fts_batch._engine import Search
 from fts_batch._queries._batch import MinMatch, QueryBatch
 from fts_batch._runtime import (
@@ -29,6 +29,7 @@ from fts_batch._tables import (
     ColumnSelection,
     Ids,
     Queries,
+    SortedColumn,
     StoredColumns,
     accepts_tables,
     column,
@@ -273,14 +274,14 @@ class Request(NamedTuple):
         groups = None
         if self.grouped_by is not None:
             groups = reader.stored.groups([self.grouped_by], "collapse" if self.collapse else "by").groups
-        batch = QueryBatch(cells, table, n_jobs, qids, groups, **self.word_conditions(reader.lengths))
+        batch = QueryBatch(cells, table, n_jobs, qids, groups, **self.word_conditions(reader.fields))
         if self.syntax:
-            _refuse_stored_fields(batch.typed, [name for name in reader.stored.names if name not in reader.lengths])
+            _refuse_stored_fields(batch.raw_texts, [name for name in reader.stored.names if name not in reader.fields])
         return batch
 
     def resolve(self, batch: QueryBatch, reader: IndexReader) -> Search:
         """Turn the filters' ids and values into row numbers. An id that the index lacks is passed over."""
-        search = batch.search(self.k)._replace(min_score=self.min_score, within=self._within(batch, reader))
+        search = batch.unfiltered_search(self.k)._replace(min_score=self.min_score, within=self._within(batch, reader))
         if isinstance(self.include, pd.DataFrame):
             search = search._replace(included=self._doc_lists(self.include, "include", batch, reader.ids))
         elif self.include is not None:
@@ -326,15 +327,14 @@ class Request(NamedTuple):
         columns = [reader.stored.sorted_column(name, reader.ids) for name in self.between]
         ranges = np.empty((len(table), len(columns), 2), np.int32)
         for at, (name, (low, high)) in enumerate(self.between.items()):
-            lows = ranges[:, at, 0] = _ranks_of_bound(columns[at], name, low, False, table)
-            highs = ranges[:, at, 1] = _ranks_of_bound(columns[at], name, high, True, table)
-            is_constant = not _names_column(low, table) and not _names_column(high, table)
-            if is_constant and len(table) and (lows > highs).any():
-                raise ValueError(f"The range of {name!r} ends below its start. Give the low end first.")
+            ranges[:, at, 0] = _ranks_of_bound(columns[at], name, low, False, table)
+            ranges[:, at, 1] = _ranks_of_bound(columns[at], name, high, True, table)
+            if not _names_column(low, table) and not _names_column(high, table):
+                _require_ascending(name, low, high)
         value_ranks = [each.ranks for each in columns]
         return Between(value_ranks[0][None] if len(columns) == 1 else np.stack(value_ranks), ranges)
 
-    def _doc_lists(self, frame: pd.DataFrame, name: str, batch: QueryBatch, ids: Ids) -> DocLists:
+    def _doc_lists(self, frame: pd.DataFrame, name: str, batch: QueryBatch, ids: Ids) -> SortedLists:
         assert batch.qids is not None
         queries = batch.qids.find(column(frame, self.qid, name, "qid="), batch.n_jobs)
         given = doc_ids(frame, name, ids, self.doc)
@@ -392,7 +392,7 @@ def _names_column(bound: Any, table: pd.DataFrame) -> bool:
     return isinstance(bound, str) and bound in table.columns
 
 
-def _ranks_of_bound(ordered: Any, name: str, bound: Any, is_high: bool, table: pd.DataFrame) -> Array:
+def _ranks_of_bound(ordered: SortedColumn, name: str, bound: Any, is_high: bool, table: pd.DataFrame) -> Array:
     """Where one end of a range falls in the `ordered` stored column: for each query, or once if it is a constant."""
     if _names_column(bound, table):
         values = to_store(table, [bound], "queries", "between")[bound].combine_chunks()
@@ -404,6 +404,13 @@ def _ranks_of_bound(ordered: Any, name: str, bound: Any, is_high: bool, table: p
             f"{list(table.columns)!r:.300}. Name one of those, or give a number or a date."
         )
     return ordered.bounds(_as_array(bound, name), is_high, f"the bound {short_repr(bound)} of {name!r}", lambda row: "")
+
+
+def _require_ascending(name: str, low: Any, high: Any) -> None:
+    """Rank the high end in a column of just the low end, which compares them as any stored values are compared."""
+    lows = SortedColumn(name, _as_array(low, name), lambda row: "")
+    if lows.ranks[0] >= 0 and lows.bounds(_as_array(high, name), True, "its high end", lambda row: "")[0] == 0:
+        raise ValueError(f"The range of {name!r} ends below its start. Give the low end first.")
 
 
 def _as_array(bound: Any, name: str) -> pa.Array:

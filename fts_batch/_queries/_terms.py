@@ -12,8 +12,8 @@ import pyarrow as pa
 from scipy import sparse
 
 from fts_batch._arrays import (
-    DocLists,
     Rows,
+    SortedLists,
     csr,
     doc_lists,
     expand_ranges,
@@ -92,7 +92,7 @@ class QueryTerms:
         n_jobs: int | None = 1,
         analyzer: Analyzer | None = None,
     ) -> None:
-        reader.prepare(n_jobs)
+        reader.set_n_jobs(n_jobs)
         self._analyzer = analyzer or reader.analyzer
         self.syntax = queries if isinstance(queries, Syntax) else None
         self.term_groups: Rows | None = None
@@ -193,8 +193,8 @@ class QueryTerms:
 
         # Each plain entry is a group of one term, and each item with variants is a group of its set's terms.
         # Group g is ``members[starts[g]:ends[g]]``.
-        members = np.append(sets.docs, plain.indices)
-        plain_starts = len(sets.docs) + np.arange(len(plain.indices))
+        members = np.append(sets.values, plain.indices)
+        plain_starts = len(sets.values) + np.arange(len(plain.indices))
         item_sets = self._variants.set_of_item[items]
         starts = np.append(plain_starts, sets.indptr[item_sets])
         ends = np.append(plain_starts + 1, sets.indptr[item_sets + 1])
@@ -211,7 +211,7 @@ class QueryTerms:
             data=np.append(plain.data, weights[items])[order],
         )
 
-    def _terms_of_sets(self, max_variants: int | None, term_numbers: Array) -> DocLists:
+    def _terms_of_sets(self, max_variants: int | None, term_numbers: Array) -> SortedLists:
         """For each set of variants, the sorted whole terms of its first `max_variants` words, or of all its words.
 
         `term_numbers` renumbers `terms`. Those that it makes -1 are left out.
@@ -311,8 +311,8 @@ class QueryTerms:
         sizes = np.concatenate([np.diff(lexicon.indptr), np.diff(scored.indptr), np.diff(complete.indptr)])
         extended = Lexicon(
             indptr=offsets_of(sizes),
-            terms=np.concatenate([lexicon.terms, scored.docs, complete.docs], dtype=np.int32),
-            roles=np.append(lexicon.roles, np.full(len(scored.docs) + len(complete.docs), WHOLE, np.uint8)),
+            terms=np.concatenate([lexicon.terms, scored.values, complete.values], dtype=np.int32),
+            roles=np.append(lexicon.roles, np.full(len(scored.values) + len(complete.values), WHOLE, np.uint8)),
         )
         set_identities = _FIRST_SET_IDENTITY + np.arange(len(sizes) - len(identities))
         return extended, np.append(identities, set_identities)

@@ -121,12 +121,12 @@ def _embeddings_spec(settings: Json) -> Json:
     vectors = _node("Array", values="vectors", shape=[-1, settings["dimensions"]])
     model = settings["model"] or _node("Given", name="model")
     params = {"model": model, "fields": settings["fields"], "feedback": settings["feedback"]}
-    precomputed = {"model": settings["identity"], "digest_version": 1, "documents": settings["documents"]}
+    worked_out = {"model": settings["identity"], "digest_version": 1, "documents": settings["documents"]}
     if settings["fields"]:
-        precomputed["vectors"] = vectors
+        worked_out["vectors"] = vectors
     else:  # With no fields to encode, the vectors were the user's own.
         params["vectors"] = vectors
-    return _node("Embeddings", **params, worked_out=precomputed)
+    return _node("Embeddings", **params, worked_out=worked_out)
 
 
 def _reranker_spec(settings: Json, arrays: dict[str, pa.Array]) -> Json:

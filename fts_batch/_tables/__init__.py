@@ -72,7 +72,15 @@ from fts_batch._tables._queries import (
     read_queries,
     weighted_terms,
 )
-from fts_batch._tables._stored import ColumnSelection, StoredColumns, column_names, concat_stored, group_codes, to_store
+from fts_batch._tables._stored import (
+    ColumnSelection,
+    SortedColumn,
+    StoredColumns,
+    column_names,
+    concat_stored,
+    group_codes,
+    to_store,
+)
 
 __all__ = [
     "CELL_TYPES",
@@ -84,6 +92,7 @@ __all__ = [
     "ColumnTypeError",
     "Ids",
     "Queries",
+    "SortedColumn",
     "StoredColumns",
     "Texts",
     "accepts_tables",

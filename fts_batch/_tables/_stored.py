@@ -269,7 +269,7 @@ def _comparable(values: Any) -> Any:
 class SortedColumn:
     """A column of numbers or dates as ranks, so that a range of its values is a range of integers.
 
-    `places` has the rank of each document's value among the distinct values, from 0, or -1 if it is missing.
+    `ranks` has the rank of each document's value among the distinct values, from 0, or -1 if it is missing.
     """
 
     def __init__(self, name: str, array: pa.Array, describe_row: DescribeRow) -> None:

@@ -41,7 +41,7 @@ from fts_batch.cli._pipeline import (
     uses_cluster,
 )
 from fts_batch.cli._scorers import MODEL_OPTIONS, model_options, open_index, scorer_from_options, scorer_source
-from fts_batch.index import ScorerFactory, stored_scorers, update_saved
+from fts_batch.index import ScorerFactory, postings_labels, update_saved
 from fts_batch.io import (
     MARKDOWN_FIELDS,
     FileBatch,
@@ -391,7 +391,7 @@ def _checked_ids(values: pd.Series, ids: Ids) -> pd.Series:
 def _scorers_to_store_again(old: Any, n_jobs: int | None) -> list[ScorerFactory]:
     """The scorers whose postings the index holds, as far as they can be built from their labels."""
     makers: list[ScorerFactory] = []
-    for label in stored_scorers(old.reader.contents.saved):
+    for label in postings_labels(old.reader.contents.saved):
         kind = label["kind"]
         params = label["params"]
         is_boosted = bool(label["boost_digest"])
@@ -435,7 +435,7 @@ def info(index: str) -> None:
         facts[f"stored {name}"] = "text" if arrow_type == pa.large_string() else str(arrow_type)
 
     is_whole = isinstance(opened, fts.Index)
-    labels = stored_scorers(opened.reader.contents.saved) if is_whole else opened.reader.check()
+    labels = postings_labels(opened.reader.contents.saved) if is_whole else opened.reader.check()
     for number, label in enumerate(labels, 1):
         facts[f"scorer {number}"] = _describe_scorer(label)
     if not is_whole:

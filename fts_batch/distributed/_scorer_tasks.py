@@ -359,7 +359,7 @@ class _CoordinatedBatch(QueryBatch):
         self._coordinator = coordinator
         self._request = request
         if qids is None:  # Pairs repeat their queries, so only the distinct ones are sent to the shards.
-            self._queries = pd.DataFrame({"qid": np.arange(len(self.typed)), "query": arrow_series(self.typed)})
+            self._queries = pd.DataFrame({"qid": np.arange(len(self.raw_texts)), "query": arrow_series(self.raw_texts)})
         else:
             self._queries = table
 

@@ -23,7 +23,7 @@ from fts_batch._runtime import Array, ProcessLock
 from fts_batch._storage import PathLike, SavedFolder, kind_of, load
 from fts_batch._tables import Ids, concat_ids, concat_stored, labels_from_saved
 from fts_batch.distributed._cluster import require_visible
-from fts_batch.index import CorpusStats, Index, reopen, scorers_from_saved, stored_from_saved, stored_scorers
+from fts_batch.index import CorpusStats, Index, postings_from_saved, postings_labels, reopen, stored_from_saved
 from fts_batch.text import analyzer_from_saved
 
 # The kinds that the manifests name.
@@ -111,7 +111,7 @@ class ShardReader:
         shard = self.shards[number]
         postings = None
         if shard.postings:
-            postings = load(self.folder / shard.postings, POSTINGS, scorers_from_saved, check=False)
+            postings = load(self.folder / shard.postings, POSTINGS, postings_from_saved, check=False)
         contents = reopen(self.folder / shard.folder, shard.fingerprint).reader.contents
         return Index(contents, self.stats, postings)
 
@@ -120,8 +120,8 @@ class ShardReader:
         for shard in self.shards:
             Index.load(self.folder / shard.folder, check=True)
             if shard.postings:
-                load(self.folder / shard.postings, POSTINGS, scorers_from_saved)
-        return stored_scorers(self._saved)
+                load(self.folder / shard.postings, POSTINGS, postings_from_saved)
+        return postings_labels(self._saved)
 
     def all_ids(self) -> Ids:
         parts = [pd.Series(self.shard(number).ids) for number in range(len(self.shards))]

@@ -25,10 +25,10 @@ from fts_batch.index._positions import (
 )
 from fts_batch.index._reader import CorpusStats, IndexReader, postings_key
 from fts_batch.index._saved import (
-    scorers_from_saved,
+    postings_from_saved,
+    postings_labels,
     scorers_to_save,
     stored_from_saved,
-    stored_scorers,
     stored_to_save,
 )
 
@@ -48,15 +48,15 @@ __all__ = [
     "forward_index_of",
     "key_masks",
     "pair_hash",
+    "postings_from_saved",
     "postings_key",
+    "postings_labels",
     "prefetch_blocks",
     "reopen",
     "require_made_on",
     "scorer_factories",
-    "scorers_from_saved",
     "scorers_to_save",
     "stored_from_saved",
-    "stored_scorers",
     "stored_to_save",
     "subindex",
     "update_saved",

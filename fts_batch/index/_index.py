@@ -367,7 +367,7 @@ def require_made_on(index: Index, scorers: list[Any]) -> None:
 
 def _commit_with_new_scorers(draft: Draft, index: Index, factories: list[ScorerFactory], n_jobs: int | None) -> None:
     """Save an index that was built in `draft`, with the scorers that `factories` make from it."""
-    index.reader.prepare(n_jobs)
+    index.reader.set_n_jobs(n_jobs)
     scorers = [factory(index) for factory in factories]
     require_made_on(index, scorers)
     _commit(draft, index, scorers)

@@ -18,8 +18,8 @@ import pyarrow as pa
 from scipy import sparse
 
 from fts_batch._arrays import (
-    DocLists,
     Rows,
+    SortedLists,
     SortedStrings,
     StringTable,
     bincount_into,
@@ -108,7 +108,7 @@ class Contents:
         return None
 
     @property
-    def saved_scorers(self) -> Mapping[str, SavedFolder]:
+    def saved_postings(self) -> Mapping[str, SavedFolder]:
         """The postings that were saved with these documents, by `postings_key`."""
         return {}
 
@@ -215,17 +215,18 @@ class IndexReader:
         self.contents = contents
         self.ids = contents.ids
         self.analyzer = contents.analyzer
+        self.fields = list(contents.lengths)
         self.lengths = contents.lengths
         self.vocabulary = contents.terms.vocabulary
         self.counts = contents.terms.fields
         self.stored = contents.stored
         self._corpus_stats = stats
-        self._saved_scorers = contents.saved_scorers if stats is None else scorers or {}
+        self._saved_postings = contents.saved_postings if stats is None else scorers or {}
         self._n_jobs: int | None = 1
-        self._some_fields: tuple[tuple[str, ...], DocLists] | None = None
+        self._some_fields: tuple[tuple[str, ...], SortedLists] | None = None
         self._cache: dict[Hashable, Any] = {}
 
-    def prepare(self, n_jobs: int | None) -> None:
+    def set_n_jobs(self, n_jobs: int | None) -> None:
         """Set the number of threads for whatever is computed on first use."""
         self._n_jobs = n_jobs
 
@@ -237,13 +238,13 @@ class IndexReader:
 
     # Saved postings
 
-    def saved_scorer(self, label: dict[str, Any]) -> SavedFolder | None:
+    def postings_for(self, label: dict[str, Any]) -> SavedFolder | None:
         """The saved postings of the scorer with this label, if there are any."""
-        return self._saved_scorers.get(postings_key(label))
+        return self._saved_postings.get(postings_key(label))
 
-    def add_scorers(self, scorers: Mapping[str, SavedFolder]) -> None:
+    def add_postings(self, scorers: Mapping[str, SavedFolder]) -> None:
         """Also use postings that were saved in another folder, for an index with this `digest`."""
-        self._saved_scorers = {**scorers, **self._saved_scorers}
+        self._saved_postings = {**scorers, **self._saved_postings}
 
     @cached_property
     def digest(self) -> str:
@@ -294,7 +295,7 @@ class IndexReader:
         """The sum of the fields' counts."""
         return sum_matrices(self.counts.values(), self._n_jobs)
 
-    def some_fields(self, fields: tuple[str, ...]) -> DocLists:
+    def some_fields(self, fields: tuple[str, ...]) -> SortedLists:
         """The terms of field f in document d, as row ``f * n_docs + d``. The rows of fields not named are empty."""
         # A result can be as large as the index, and there are many sets of fields, so only the last one is kept.
         last = self._some_fields
@@ -303,7 +304,7 @@ class IndexReader:
         empty = np.zeros(len(self.ids), np.int32)
         sizes = [np.diff(self.counts[field].indptr) if field in fields else empty for field in self.lengths]
         terms = [self.counts[field].indices for field in self.lengths if field in fields]
-        rows = DocLists(offsets_of(np.concatenate(sizes)), terms[0] if len(terms) == 1 else np.concatenate(terms))
+        rows = SortedLists(offsets_of(np.concatenate(sizes)), terms[0] if len(terms) == 1 else np.concatenate(terms))
         self._some_fields = fields, rows
         return rows
 

@@ -161,8 +161,8 @@ class SavedContents(Contents):
         return CorpusStats(n_docs, terms, doc_freq, total_length, count_field=self._read_totals)
 
     @property
-    def saved_scorers(self) -> Mapping[str, SavedFolder]:
-        return scorers_from_saved(self.saved)
+    def saved_postings(self) -> Mapping[str, SavedFolder]:
+        return postings_from_saved(self.saved)
 
     def n_counts(self, field: str) -> int:
         return len(self.saved.files[self._file_name(field, "terms-indices")])
@@ -232,16 +232,16 @@ def stored_from_saved(saved: SavedFolder, n_docs: int) -> StoredColumns:
     return StoredColumns(columns)
 
 
-def stored_scorers(saved: SavedFolder) -> list[dict[str, Any]]:
+def postings_labels(saved: SavedFolder) -> list[dict[str, Any]]:
     """The label of each scorer that was saved with postings: its kind, its parameters and a digest of its boost."""
     return saved.settings["scorers"]
 
 
-def scorers_from_saved(saved: SavedFolder) -> dict[str, SavedFolder]:
+def postings_from_saved(saved: SavedFolder) -> dict[str, SavedFolder]:
     """The files of each stored scorer's postings, by `postings_key`."""
     return {
         postings_key(label): saved.part(f"scorer{number}-")
-        for number, label in enumerate(stored_scorers(saved))
+        for number, label in enumerate(postings_labels(saved))
         if not label.get("is_outdated")  # Only the migration from format 2 writes this flag.
     }
 

@@ -145,8 +145,8 @@ def _field_arrays(bm25: BM25F, field: str) -> _FieldArrays:
     weighting: Any = bm25.weighting
     lengths = reader.lengths[field]
     discounted_counts = reader.cached(
-        ("discounted_counts", field, weighting.piece_count),
-        lambda: reader.discounted(field, weighting.piece_count).data,
+        ("discounted_counts", field, weighting.weight_of_piece),
+        lambda: reader.discounted(field, weighting.weight_of_piece).data,
     )
     length_norms = reader.cached(
         ("bm25f_length_norms", field, weighting.b[field]),

@@ -356,7 +356,7 @@ class Reranker(Scorer):
         """The retriever's candidates with their labels, and their features. Both steps share one batch of queries."""
         batch = Request(self._depth, names.query, names.qid).batch(queries, self.index.reader, self.n_jobs)
         prepared = self._prepare(batch, self._unfitted, needs_inputs=True)
-        hits = prepared.candidates(batch.search(self._depth))
+        hits = prepared.candidates(batch.unfiltered_search(self._depth))
         pairs = pairs_from_hits(hits, batch, self.ids)
         dataset = Dataset(labelled_by_qrels(pairs, qrels, self.ids, names))
         return dataset, prepared.feature_table(pairs.queries, pairs.docs)

@@ -178,7 +178,7 @@ def _search_task(
     k = judge.depth or _DEPTH_WITHOUT_CUTOFF
     return _RankingTask(
         qids=qids,
-        rank=lambda trial: trial.prepare(batch).top(batch.search(k)),
+        rank=lambda trial: trial.prepare(batch).top(batch.unfiltered_search(k)),
         to_run=lambda hits: run_frame(hits, qids, scorer.ids),
         judge=judge,
     )

@@ -80,26 +80,26 @@ class Model:
             return f"{self.name}@{self._revision}" if self._revision else self.name
         return self._digest(_DIGEST_VERSION)
 
-    def require_same_as_saved(self, precomputed: dict[str, Any]) -> None:
+    def require_same_as_saved(self, worked_out: dict[str, Any]) -> None:
         """Check that this is the model that a scorer was saved with. A hub model is pinned to the saved revision."""
-        saved_identity = precomputed["model"]
+        saved_identity = worked_out["model"]
         saved_name, _, saved_revision = (saved_identity or "").partition("@")
         if self._is_on_hub and saved_name == self.name and saved_revision:
             self._revision = saved_revision  # The hub may have a newer one by now.
         if self.identity is None:
             warn("A function has no model_id=, so nothing checks that it is the one that the scorer was saved with.")
-        elif saved_identity is not None and not self._matches(saved_identity, precomputed):
+        elif saved_identity is not None and not self._matches(saved_identity, worked_out):
             raise ValueError(
                 f"It was saved for another model: {saved_identity}, not {self.identity}. "
                 "Make the scorer anew, or if it is that model, pass that model_id."
             )
 
-    def _matches(self, saved_identity: str, precomputed: dict[str, Any]) -> bool:
+    def _matches(self, saved_identity: str, worked_out: dict[str, Any]) -> bool:
         if saved_identity == self.identity:
             return True
         if self._is_on_hub:  # The revision may not have been known when the scorer was saved.
             return saved_identity == self.name
-        version = precomputed.get("digest_version", _DIGEST_VERSION)  # Only a migration writes this setting.
+        version = worked_out.get("digest_version", _DIGEST_VERSION)  # Only a migration writes this setting.
         if version == _DIGEST_VERSION:
             return False
         if self.is_function:  # Version 1 identified a function by its bytecode, which cannot be checked.

@@ -73,7 +73,7 @@ class BM25FWeighting(Weighting):
     tuned: ClassVar = {"k1": 3.0}
 
     @property
-    def piece_count(self) -> float:
+    def weight_of_piece(self) -> float:
         return self.piece_weight
 
     @property

@@ -40,7 +40,7 @@ def _explain_some(
     # Each field's counts in the distinct documents, those counts normalised by length, and their weighted sum.
     distinct, docs = np.unique(docs, return_inverse=True)
     lengths = {field: reader.lengths[field][distinct] for field in fields}
-    counts = [upcast_counts(reader.discounted(field, weighting.piece_count, distinct)) for field in fields]
+    counts = [upcast_counts(reader.discounted(field, weighting.weight_of_piece, distinct)) for field in fields]
     normed = [
         _divided(matrix, weighting.field_norm(field, lengths[field], reader.stats))
         for field, matrix in zip(fields, counts, strict=True)
@@ -57,9 +57,9 @@ def _explain_some(
     total_tf = _at(total, term_docs, terms).astype(np.float64)
     idf = term_statistic[terms]
     if vectors.term_groups is not None:
-        groups = np.cumsum(~vectors.term_groups.indices[entries])
+        groups = np.cumsum(~vectors.term_groups.continues_group[entries])
         total_tf = np.bincount(groups, total_tf)[groups]
-        idf = vectors.term_groups.data[entries]
+        idf = vectors.term_groups.statistics[entries]
     as_one_row = Rows(np.array([0, len(idf)]), np.arange(len(idf), dtype=np.int32), total_tf)
     doc_weights = weighting.term_weights(as_one_row, idf)
     if weighting.has_unit_rows:

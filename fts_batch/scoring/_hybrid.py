@@ -147,7 +147,7 @@ class _Prepared(Prepared[Hybrid]):
         is_unknown = np.isnan(best)
         if is_unknown.any():
             unknown = np.flatnonzero(np.bincount(codes[is_unknown]))
-            hits = summand.prepared.top(Search(self.batch.examples[unknown], k=1))
+            hits = summand.prepared.top(Search(self.batch.row_of_text[unknown], k=1))
             summand.best_scores[unknown] = kth_scores(hits, 1)
             best = summand.best_scores[codes]
         return np.divide(summand.weight, np.abs(best), np.zeros_like(best), where=best != 0)

@@ -25,7 +25,7 @@ from fts_batch._arrays import (
     rows_of,
     sum_matrices,
 )
-from fts_batch._engine import Clauses, Search, Vectors, WeightMatrix, all_hits, count_hits, max_hits, top_k
+from fts_batch._engine import Clauses, Search, TermGroups, Vectors, WeightMatrix, all_hits, count_hits, max_hits, top_k
 from fts_batch._queries import EVERY_ROW, BatchRows, QueryBatch, QueryTerms
 from fts_batch._runtime import Array, cached_property, check_float_dtype, require_memory, thread_count, type_name
 from fts_batch._tables import (
@@ -44,6 +44,8 @@ from fts_batch.scoring._weighting import WeightedCounts, Weighting
 
 # The vectors that bound a prefix's score are raised by this factor, which covers any rounding.
 _BOUND_MARGIN = 1 + 1e-4
+# With this many pairs for each query vector, reading all the vectors costs little beside the scoring.
+_PAIRS_PER_VECTOR = 64
 
 
 class LexicalScorer(Scorer):
@@ -103,7 +105,7 @@ class LexicalScorer(Scorer):
         offsets = self.weighting.document_offsets(reader.lengths)
         if offsets is not None:
             offsets = (offsets if self.boosts is None else offsets * self.boosts).astype(self.dtype)
-        saved = reader.saved_scorer(self.postings_label)
+        saved = reader.postings_for(self.postings_label)
         return WeightMatrix(self._weights, offsets, self.n_jobs, self.progress, saved)
 
     @property
@@ -131,7 +133,7 @@ class LexicalScorer(Scorer):
         return Vectors(
             terms=Rows(indptr, columns, group_weights[groups]),
             scales=self.query_vectors(terms).scales,
-            term_groups=Rows(indptr, continues_group, statistics),
+            term_groups=TermGroups(indptr, continues_group, statistics),
         )
 
     def bounding_vectors(self, terms: QueryTerms) -> Vectors:
@@ -163,7 +165,7 @@ class LexicalScorer(Scorer):
 
     @property
     def has_postings_in_index(self) -> bool:
-        return postings_key(self.postings_label) in self.index.reader.contents.saved_scorers
+        return postings_key(self.postings_label) in self.index.reader.contents.saved_postings
 
     def postings_to_save(self, new_builder: Callable[[Any], ArrayBuilder]) -> dict[str, Array]:
         return self.matrix.postings_to_save(new_builder) | self._weights.to_save()
@@ -174,7 +176,7 @@ class LexicalScorer(Scorer):
     @cached_property
     def _weights(self) -> WeightedCounts:
         reader = self.index.reader
-        saved = reader.saved_scorer(self.postings_label)
+        saved = reader.postings_for(self.postings_label)
         return WeightedCounts(reader, self.weighting, self.boosts, self.dtype, self.n_jobs, saved)
 
     def _boost_of_each_document(self) -> Array | None:
@@ -211,7 +213,7 @@ class PreparedTerms(Prepared[LexicalScorer]):
     @cached_property
     def terms(self) -> QueryTerms:
         if self._expansion is None:
-            return self.batch.terms(self._reader, self.scorer.weighting.piece_count)
+            return self.batch.terms(self._reader, self.scorer.weighting.weight_of_piece)
         return QueryTerms(self._expansion, "term", self._reader, 1, self.scorer.n_jobs)
 
     @cached_property
@@ -223,7 +225,7 @@ class PreparedTerms(Prepared[LexicalScorer]):
     def clauses(self) -> Clauses | None:
         weighting = self.scorer.weighting
         fields = [field for field, weight in weighting.weights.items() if weight]
-        return self.batch.clauses(self._reader, fields, weighting.piece_count)
+        return self.batch.clauses(self._reader, fields, weighting.weight_of_piece)
 
     @property
     def document_terms(self) -> Rows:
@@ -232,7 +234,8 @@ class PreparedTerms(Prepared[LexicalScorer]):
     def score(self, rows: BatchRows, docs: Array) -> Array:
         codes = self.batch.codes[rows]
         vectors = self._scoring_vectors
-        if 0 < len(codes) < len(vectors.scales) * 64 and rows is not EVERY_ROW:
+        is_small_chunk = rows is not EVERY_ROW and 0 < len(codes) < len(vectors.scales) * _PAIRS_PER_VECTOR
+        if is_small_chunk:
             # The engine reads every vector that it is given, and a caller that works in chunks would pay each time.
             first = int(codes.min())
             vectors = vectors.part(slice(first, int(codes.max()) + 1))

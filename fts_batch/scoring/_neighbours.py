@@ -11,10 +11,10 @@ import pandas as pd
 from scipy import sparse
 
 from fts_batch._arrays import (
-    DocLists,
     DuplicateRows,
     Hits,
     Rows,
+    SortedLists,
     best_of,
     csr,
     deepened,
@@ -189,7 +189,7 @@ class _Prepared(Prepared[Neighbours]):
         columns = {"neighbour": self.scorer.ids.take(neighbours).array, "value": scores, "weight": shares}
         return pd.DataFrame(columns | {"contribution": scores * shares}, pairs)
 
-    def _best_candidates(self, search: Search, candidates: DocLists | None) -> Hits:
+    def _best_candidates(self, search: Search, candidates: SortedLists | None) -> Hits:
         holds_words = self.word_test(search)
 
         def score(queries: Array, docs: Array) -> tuple[Array, Array]:

@@ -139,7 +139,7 @@ class _Prepared(Prepared[Proximity]):
         by_idf = row_sums(Rows(self._slots.indptr, self._bigram_idf, self._bigram_idf))[queries] * curve_limit
         if bm25.boosts is not None:
             by_idf *= bm25.boosts.max(initial=0)
-        by_words = 2 * np.maximum(plain, 0) / bm25.weighting.piece_count**2
+        by_words = 2 * np.maximum(plain, 0) / bm25.weighting.weight_of_piece**2
         by_words = np.where(self._is_bounded_by_bm25[queries], by_words, np.inf)
         multiple = float(window)
         if docs is not None:
@@ -169,7 +169,7 @@ class _Prepared(Prepared[Proximity]):
         """What a count in each field adds to tf~, of shape (n_fields, n_docs)."""
         reader = self.scorer.index.reader
         weighting = self.scorer.bm25.weighting
-        fields = list(reader.lengths)
+        fields = reader.fields
         norms = np.array([weighting.field_norm(field, reader.lengths[field][docs], reader.stats) for field in fields])
         weights = np.array([[weighting.weights[field]] for field in fields])
         return np.divide(weights, norms, out=np.zeros_like(norms), where=norms > 0)

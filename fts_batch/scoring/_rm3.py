@@ -106,7 +106,7 @@ class _Prepared(Prepared[RM3]):
     def expanded_queries(self) -> sparse.csr_array:
         """The batch's texts by the corpus's terms: the query model, interpolated with the relevance model."""
         params = self.scorer.params
-        rows = self.batch.examples
+        rows = self.batch.row_of_text
         chunks = even_chunks(len(rows), max(_FEEDBACK_DOCS_PER_CHUNK // params["n_docs"], 1))
         query_model = self._query_model()
         relevance_model = sparse.vstack([self._relevance_model(rows[chunk]) for chunk in chunks], "csr")
@@ -125,7 +125,7 @@ class _Prepared(Prepared[RM3]):
     def _query_model(self) -> Rows:
         """Each term's share of its query, among the terms that the corpus has."""
         bm25 = self.scorer.bm25
-        terms = self.batch.terms(self.scorer.index.reader, bm25.weighting.piece_count)
+        terms = self.batch.terms(self.scorer.index.reader, bm25.weighting.weight_of_piece)
         counts = terms.counts.data.astype(self.scorer.dtype) * (terms.in_corpus[terms.counts.indices] >= 0)
         totals = row_sums(terms.counts._replace(data=counts))[row_numbers(terms.counts.indptr)]
         shares = bm25.spread_over_variants(terms, np.divide(counts, totals, np.zeros_like(totals), where=totals > 0))

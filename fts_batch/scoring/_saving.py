@@ -17,7 +17,7 @@ from fts_batch._kinds import KINDS, MODELS, is_among
 from fts_batch._runtime import check_choice, check_flag, short_repr, type_name
 from fts_batch._storage import Location, PathLike, SavedFolder, load, local_path, location_of, open_draft
 from fts_batch._tables import to_arrow
-from fts_batch.index import Index, checked_index, scorers_from_saved, scorers_to_save
+from fts_batch.index import Index, checked_index, postings_from_saved, scorers_to_save
 from fts_batch.scoring._spec import (
     ARRAY,
     GIVEN,
@@ -107,7 +107,7 @@ class Source(NamedTuple):
         saved = self.saved
         is_stale = saved is not None and not self._was_saved_for(saved, index, refresh)
         if saved and not is_stale:
-            index.reader.add_scorers(scorers_from_saved(saved))
+            index.reader.add_postings(postings_from_saved(saved))
         reader = SpecReader(
             index,
             folder=path / saved.fingerprint if saved else path.parent,

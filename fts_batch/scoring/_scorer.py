@@ -246,7 +246,7 @@ class Prepared(ABC, Generic[Kind]):
         return rows_of(self.scorer.index.reader.all_fields)
 
     def verdicts(self, rows: BatchRows, docs: Array) -> Array:
-        """Whether each pair's document is `LACKING` what its query asks for, has it `PASSES`, or is `FORBIDDEN`."""
+        """Each pair's verdict under its query's clauses: `LACKING`, `PASSES` or `FORBIDDEN`."""
         if self.clauses is None:
             return np.full(len(docs), PASSES)
         return match_pairs(self.clauses, self.document_terms, self.batch.codes[rows], docs)

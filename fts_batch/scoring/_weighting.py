@@ -33,7 +33,7 @@ class Weighting(ABC):
     tuned: ClassVar[dict[str, float]] = {}  # The numbers that `tune` tries, each within this factor of its value.
 
     @property
-    def piece_count(self) -> float:
+    def weight_of_piece(self) -> float:
         """What a piece of a compound counts for."""
         return 1.0
 
@@ -92,7 +92,7 @@ class WeightedCounts(Weights):
         n_counts = {field: reader.contents.n_counts(field) for field, weight in weighting.weights.items() if weight}
         self._fields = [field for field in n_counts if n_counts[field]]
         self._discounted = LazyMapping(
-            self._fields, lambda field: rows_of(reader.discounted(field, weighting.piece_count))
+            self._fields, lambda field: rows_of(reader.discounted(field, weighting.weight_of_piece))
         )
         self.shape = len(reader.ids), len(reader.vocabulary)
         self.dtype = dtype
@@ -124,7 +124,7 @@ class WeightedCounts(Weights):
         fields = []
         for field in self._fields:
             counts, scales = self._counts_and_scales(field, docs)
-            fields.append((counts if self._weighting.piece_count == 1 else self._discounted[field], scales))
+            fields.append((counts if self._weighting.weight_of_piece == 1 else self._discounted[field], scales))
         return fields
 
     def weigh(self, tf: Rows, term_statistic: Array, docs: Docs) -> Array:
@@ -159,14 +159,14 @@ class WeightedCounts(Weights):
 
     def _tf(self, docs: Docs) -> Rows:
         """Whole rows of the fields' scaled counts, summed."""
-        piece_count = self._weighting.piece_count
+        weight_of_piece = self._weighting.weight_of_piece
         parts = []
         for field in self._fields:
             counts, scales = self._counts_and_scales(field, docs)
-            if piece_count == 1:
+            if weight_of_piece == 1:
                 parts.append((take_rows(counts, docs), scales))
             else:
-                parts.append((rows_of(self._reader.discounted(field, piece_count, docs)), scales))
+                parts.append((rows_of(self._reader.discounted(field, weight_of_piece, docs)), scales))
         return scaled_sum(parts, docs.stop - docs.start if isinstance(docs, slice) else len(docs))
 
     def _weights_of(self, tf: Rows, term_statistic: Array, docs: Docs, norms: Array | None) -> Array:

@@ -350,7 +350,7 @@ PARQUET_WRITERS = {
 }
 
 
-def saved_scorer(ids):
+def postings_for(ids):
     index = fts.Index.build(pd.DataFrame({"docno": ids, "text": ["oak", "elm oak"]}), ["text"], id_column="docno")
     index.save("index")
     return fts.BM25F(index)
@@ -370,7 +370,7 @@ def some_pairs():
 @pytest.mark.parametrize("ids", [["1", "2"], [1, 2]])
 @pytest.mark.parametrize("writer", PARQUET_WRITERS)
 def test_every_reader_gets_the_inputs_types_and_rows(run, writer, ids):
-    bm25, pairs = saved_scorer(ids), some_pairs()
+    bm25, pairs = postings_for(ids), some_pairs()
     PARQUET_WRITERS[writer](pairs, "in.parquet")
     for name in ("out.parquet", "out.feather", "out.csv"):
         run(f"score index in.parquet --missing nan -o {name}")
@@ -391,7 +391,7 @@ def test_every_reader_gets_the_inputs_types_and_rows(run, writer, ids):
 
 @pytest.mark.parametrize("order", [("pyarrow", "plain"), ("plain", "pyarrow")])
 def test_files_may_differ_in_encoding(run, order):
-    saved_scorer(["1", "2"])
+    postings_for(["1", "2"])
     Path("in").mkdir()
     for number, writer in enumerate(order):
         PARQUET_WRITERS[writer](some_pairs(), f"in/{number}.parquet")
