@@ -33,6 +33,7 @@ from fts_batch._arrays._hits import (
 from fts_batch._arrays._repeats import DuplicateRows, factorize_rows
 from fts_batch._arrays._sparse import (
     Rows,
+    RowsBuilder,
     binary_search,
     bincount_into,
     checked_counts,
@@ -75,6 +76,7 @@ __all__ = [
     "Hits",
     "Interner",
     "Rows",
+    "RowsBuilder",
     "SortedLists",
     "SortedStrings",
     "Spans",

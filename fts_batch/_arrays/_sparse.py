@@ -150,21 +150,63 @@ def take_rows(rows: Rows, chosen: slice | Array) -> Rows:
     )
 
 
+class RowsBuilder:
+    """A matrix that is made a few blocks of rows at a time, so that the blocks need never be in memory all at once.
+
+    Touching new memory is much of a build's time. The arrays start with room for `capacity` entries, and the part that
+    stays unused is never touched.
+    """
+
+    def __init__(self, capacity: int, n_jobs: int | None) -> None:
+        self._n_jobs = n_jobs
+        self._row_ends = [np.zeros(1, np.int64)]
+        self._indices = np.empty(capacity, np.int32)
+        self._data = np.empty(capacity, np.uint8)
+        self._size = 0
+
+    def add(self, parts: Sequence[Rows]) -> None:
+        offsets = self._size + offsets_of(np.array([len(part.indices) for part in parts]))
+        capacity = len(self._indices) if offsets[-1] <= len(self._indices) else 2 * offsets[-1]
+        self._indices = self._moved(self._indices, capacity, self._indices.dtype)
+        self._data = self._moved(self._data, capacity, np.result_type(self._data, *{part.data.dtype for part in parts}))
+        _copy_parts(parts, offsets, self._indices, self._data, self._n_jobs)
+        self._row_ends += [part.indptr[1:] + offset for part, offset in zip(parts, offsets[:-1], strict=True)]
+        self._size = offsets[-1]
+
+    def finish(self, n_columns: int) -> sparse.csr_array:
+        # Nothing else refers to the arrays, so they shrink in place.
+        self._indices.resize(self._size, refcheck=False)
+        self._data.resize(self._size, refcheck=False)
+        return csr(Rows(np.concatenate(self._row_ends), self._indices, self._data), n_columns)
+
+    def _moved(self, values: Array, capacity: int, dtype: np.dtype[Any]) -> Array:
+        if len(values) == capacity and values.dtype == dtype:
+            return values
+        moved = np.empty(capacity, dtype)
+        moved[: self._size] = values[: self._size]
+        return moved
+
+
 def stack_rows(parts: Sequence[Rows], n_columns: int, n_jobs: int | None = 1) -> sparse.csr_array:
-    """Concatenate blocks of rows, one below the other. Touching new memory is slow, so they are copied on threads."""
+    """Concatenate blocks of rows, one below the other."""
     offsets = offsets_of(np.array([len(part.indices) for part in parts]))
     indices = np.empty(offsets[-1], np.result_type(*{part.indices.dtype for part in parts}))
     data = np.empty(offsets[-1], np.result_type(*{part.data.dtype for part in parts}))
+    _copy_parts(parts, offsets, indices, data, n_jobs)
+    row_ends = [part.indptr[1:] + offset for part, offset in zip(parts, offsets[:-1], strict=True)]
+    indptr = np.concatenate([[0], *row_ends])
+    return csr(Rows(indptr, indices, data), n_columns)
 
-    def copy_parts(chunk: slice) -> None:
+
+def _copy_parts(parts: Sequence[Rows], offsets: Array, indices: Array, data: Array, n_jobs: int | None) -> None:
+    """Copy each part's entries to its offset. Touching new memory is slow, so this runs on threads."""
+
+    def copy(chunk: slice) -> None:
         entries = slice(offsets[chunk.start], offsets[chunk.stop])
         np.concatenate([part.indices for part in parts[chunk]], out=indices[entries])
         np.concatenate([part.data for part in parts[chunk]], out=data[entries])
 
-    parallel_map(copy_parts, weighted_chunks(offsets, _ENTRIES_PER_CHUNK), n_jobs)
-    row_ends = [part.indptr[1:] + offset for part, offset in zip(parts, offsets[:-1], strict=True)]
-    indptr = np.concatenate([[0], *row_ends])
-    return csr(Rows(indptr, indices, data), n_columns)
+    parallel_map(copy, weighted_chunks(offsets, _ENTRIES_PER_CHUNK), n_jobs)
 
 
 # Columns

@@ -189,11 +189,11 @@ def _build_segment(frames: Iterator[pd.DataFrame], options: BuildOptions, max_by
     n_jobs = options.n_jobs
     partitions, weights, labels, stored = _tokenize_frames(frames, options, max_bytes)
 
-    # Hashing the ids and analysing the words have no threads of their own, so they run side by side.
+    # Hashing the ids and merging the words have no threads of their own, so they run side by side.
     with thread_pool(n_jobs, 2) as pool_map:
         pending_ids = pool_map(Ids, [labels])
         words, field_chunks = merge_words([partitions.pop(field) for field in fields], analyzer, n_jobs)
-        lexicon, vocabulary = analyse_words(words, analyzer)
+        lexicon, vocabulary = analyse_words(words, analyzer, n_jobs)
         (ids,) = pending_ids
     chunks = dict(zip(fields, field_chunks, strict=True))
     del field_chunks

@@ -24,12 +24,13 @@ from fts_batch._arrays import (
     argsort_strings,
     gather_strings,
     intern,
+    merge_vocabularies,
     offsets_of,
     row_entries,
     row_numbers,
     spans_of,
 )
-from fts_batch._runtime import Array, warn
+from fts_batch._runtime import Array, even_chunks, parallel_map, thread_count, warn
 from fts_batch._tables import texts_of
 from fts_batch.text._html import plain_text
 from fts_batch.text._options import ENGLISH_STOPWORDS, WITH_PRETOKENIZED, AnalyzerOptions
@@ -189,6 +190,8 @@ class Lexicon(NamedTuple):
         return self._replace(terms=numbers[self.terms].astype(np.int32))
 
 
+_MIN_WORDS_PER_THREAD = 1 << 15
+
 # A lexicon, and the vocabulary that its terms are numbered in.
 _Analysed: TypeAlias = tuple[Lexicon, pa.LargeStringArray]
 
@@ -208,10 +211,10 @@ def sort_vocabulary(terms: pa.LargeStringArray) -> tuple[Array, pa.LargeStringAr
     return numbers, gather_strings(spans_of(terms), order)
 
 
-def analyse_words(words: pa.LargeStringArray, analyzer: AnalyzerOptions) -> _Analysed:
+def analyse_words(words: pa.LargeStringArray, analyzer: AnalyzerOptions, n_jobs: int | None = 1) -> _Analysed:
     """The lexicon of words as written, and the sorted vocabulary that its terms are numbered in."""
     if analyzer.synonyms is None:
-        lexicon, terms = _apply_filters(words, analyzer)
+        lexicon, terms = _apply_filters_on_threads(words, analyzer, n_jobs)
     else:
         lexicon, terms = _apply_filters_and_synonyms(words, analyzer)
     numbers, vocabulary = sort_vocabulary(terms)
@@ -226,6 +229,21 @@ def analyse_tokens(tokens: pa.LargeStringArray, analyzer: AnalyzerOptions) -> _A
         is_of_multiword = is_multiword(tokens)[row_numbers(lexicon.indptr)]
         lexicon = lexicon.where((lexicon.roles == WHOLE) | ~is_of_multiword)
     return lexicon, vocabulary
+
+
+def _apply_filters_on_threads(words: pa.LargeStringArray, analyzer: AnalyzerOptions, n_jobs: int | None) -> _Analysed:
+    chunks = even_chunks(len(words), max(len(words) // thread_count(n_jobs) + 1, _MIN_WORDS_PER_THREAD))
+    if len(chunks) == 1:
+        return _apply_filters(words, analyzer)
+    parts = parallel_map(lambda chunk: _apply_filters(words[chunk], analyzer), chunks, n_jobs)
+    numbers, terms = merge_vocabularies([terms for _, terms in parts])
+    lexicons = [lexicon.renumbered(each) for (lexicon, _), each in zip(parts, numbers, strict=True)]
+    lexicon = Lexicon(
+        indptr=offsets_of(np.concatenate([np.diff(each.indptr) for each in lexicons])),
+        terms=np.concatenate([each.terms for each in lexicons]),
+        roles=np.concatenate([each.roles for each in lexicons]),
+    )
+    return lexicon, terms
 
 
 def _apply_filters(words: pa.LargeStringArray, analyzer: AnalyzerOptions) -> _Analysed:

@@ -17,6 +17,7 @@ from scipy import sparse
 from fts_batch._arrays import (
     Interner,
     Rows,
+    RowsBuilder,
     downcast_counts,
     intern,
     merge_vocabularies,
@@ -52,6 +53,7 @@ _CHUNK_BYTES = 1 << 20
 _BYTES_PER_DISTINCT_WORD = 256
 
 _CHUNK_WORDS = 1 << 16
+_JOBS_PER_THREAD = 64
 # Rows with more tokens than this repeat so many terms that it pays to remove the repeats before sorting.
 _LONG_ROW_TOKENS = 256
 # A token's sort key packs its row and its term. It has 32 bits if that leaves this many for the row, and otherwise 64.
@@ -219,8 +221,18 @@ def count_terms(
                 return _count_keys(keys[:n_keys], len(lengths), n_terms), lengths
             capacity *= 2
 
-    blocks, lengths = zip(*parallel_map(count, jobs, n_jobs), strict=True)
-    return stack_rows(blocks, n_terms, n_jobs), np.concatenate(lengths)
+    # Each wave's codes and blocks are freed before the next, which then reuses their memory.
+    n_codes = sum(int(job.indptr[-1] - job.indptr[0]) for job in jobs)
+    counts = RowsBuilder(n_codes * expected_terms_per_word, n_jobs)
+    lengths: list[Array] = []
+    wave_size = _JOBS_PER_THREAD * thread_count(n_jobs)
+    del chunks
+    while jobs:
+        blocks, wave_lengths = zip(*parallel_map(count, jobs[:wave_size], n_jobs), strict=True)
+        del jobs[:wave_size]
+        counts.add(blocks)
+        lengths += wave_lengths
+    return counts.finish(n_terms), np.concatenate(lengths)
 
 
 def _term_shortcuts(indptr: Array, terms: Array) -> Array:

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import Stemmer
 
-from fts_batch._arrays import Spans, offsets_of, ranks, row_numbers, string_buffers
+from fts_batch._arrays import Spans, gather_strings, intern, offsets_of, ranks, row_numbers, spans_of, string_buffers
 from fts_batch._runtime import MASK_LANES, Array, kernel, lazy_import, mask_between, step
 from fts_batch.text._options import AnalyzerOptions
 from fts_batch.text._tokenizer import (
@@ -225,7 +225,9 @@ _WITHOUT_STROKE = str.maketrans("øłđħŧ\N{LATIN SMALL LETTER DOTLESS I}", "o
 _TO_BASE_LETTER = _WITHOUT_STROKE | str.maketrans("\N{ARABIC LETTER ALEF WASLA}", "\N{ARABIC LETTER ALEF}")
 _TO_ASCII_APOSTROPHE = dict.fromkeys(map(ord, APOSTROPHES + "\N{MODIFIER LETTER APOSTROPHE}"), "'")
 _CONTRACTED_VERB = re.compile(r"(?<=.)'(?:d|m|ll|re|ve)\b")
-_FIRST_MULTIBYTE_LEAD = 0xC0
+_MAY_BE_CONTRACTED = "'(?:d|m|ll|re|ve)(?:$|[^a-z])"
+# Marks, the spaces that folding removes, and the vowels and final consonants that compose in Hangul and Kirat Rai.
+_JOINS_PREVIOUS = r"[\p{M}\p{Z}\u1160-\u11ff\U00016d67]"
 
 # For decomposed text. Each alternative captures a letter, and then matches marks that writers often leave off it.
 _OPTIONAL_MARKS = r"""(?V1x)
@@ -240,17 +242,50 @@ _HAMZAS = "\N{ARABIC MADDAH ABOVE}\N{ARABIC HAMZA ABOVE}\N{ARABIC HAMZA BELOW}"
 
 
 def folded(tokens: pa.LargeStringArray, analyzer: AnalyzerOptions, keep_accents: bool = False) -> pa.LargeStringArray:
-    """`fold` for an array. ASCII without an apostrophe only needs lower-casing, which Arrow does without Python."""
-    lowered = pc.ascii_lower(tokens)
+    """`fold` for an array, without a Python call for each token. ASCII only needs lower-casing, which Arrow does."""
+    terms = pc.ascii_lower(tokens)
+    is_not_ascii = pc.invert(pc.string_is_ascii(tokens))
+    if is_not_ascii.true_count:
+        drops_accents = bool(analyzer.fold_accents) and not keep_accents
+        replacements = _fold_by_clusters(tokens.filter(is_not_ascii), analyzer.rules, drops_accents)
+        terms = pc.replace_with_mask(terms, is_not_ascii, replacements)
+    if analyzer.rules > 1 and (string_buffers(terms)[0] == ord("'")).any():
+        may_be_contracted = pc.match_substring_regex(terms, _MAY_BE_CONTRACTED)
+        shortened = [_CONTRACTED_VERB.sub("", term) for term in terms.filter(may_be_contracted).to_pylist()]
+        terms = pc.replace_with_mask(terms, may_be_contracted, pa.array(shortened, terms.type))
+    return terms
+
+
+def _fold_by_clusters(tokens: pa.LargeStringArray, rules: int, drops_accents: bool) -> pa.LargeStringArray:
+    """Fold each distinct cluster once, and put the tokens together again.
+
+    A cluster is a character with any marks that follow it. Folding never looks past a cluster's end, and a script has
+    far fewer clusters than words.
+    """
     data, offsets = string_buffers(tokens)
-    data = data[offsets[0] : offsets[-1]]
-    special_bytes = np.flatnonzero((data >= _FIRST_MULTIBYTE_LEAD) | (data == ord("'")))
-    if not len(special_bytes):
-        return lowered
-    is_special = np.zeros(len(tokens), bool)
-    is_special[np.searchsorted(offsets, special_bytes + offsets[0], side="right") - 1] = True
-    replacements = [fold(token, analyzer, keep_accents) for token in tokens.filter(is_special).to_pylist()]
-    return pc.replace_with_mask(lowered, pa.array(is_special), pa.array(replacements, tokens.type))
+    text = data[offsets[0] : offsets[-1]]
+    bounds = np.append(np.flatnonzero(text >> 6 != 0b10) + offsets[0], offsets[-1])
+    codes, clusters = intern(Spans(data, bounds[:-1], bounds[1:]))
+    starts_cluster = np.array([_starts_cluster(character) for character in clusters.to_pylist()])
+    if not starts_cluster.all():
+        is_bound = np.append(starts_cluster[codes], True)
+        is_bound[np.searchsorted(bounds, offsets)] = True
+        bounds = bounds[is_bound]
+        codes, clusters = intern(Spans(data, bounds[:-1], bounds[1:]))
+
+    fold_cluster = _fold_by_rules_1 if rules == 1 else _fold_non_ascii
+    distinct = pa.array([fold_cluster(cluster, drops_accents) for cluster in clusters.to_pylist()], tokens.type)
+    new_data, cluster_offsets = string_buffers(gather_strings(spans_of(distinct), codes))
+    new_offsets = cluster_offsets[np.searchsorted(bounds, offsets)]
+    terms = pa.LargeStringArray.from_buffers(len(tokens), pa.py_buffer(new_offsets), pa.py_buffer(new_data))
+    return pc.if_else(pa.array(np.diff(new_offsets) == 0), tokens, terms)  # A term must not be empty.
+
+
+@functools.cache
+def _starts_cluster(character: str) -> bool:
+    """Whether folding leaves this character apart from the one before it."""
+    first = unicodedata.normalize("NFKD", character)[0]
+    return not (_regex(_JOINS_PREVIOUS).match(first) or _regex(INVISIBLE_PATTERN).match(character))
 
 
 def fold(token: str, analyzer: AnalyzerOptions, keep_accents: bool = False) -> str:
@@ -258,7 +293,7 @@ def fold(token: str, analyzer: AnalyzerOptions, keep_accents: bool = False) -> s
     drops_accents = bool(analyzer.fold_accents) and not keep_accents
     if analyzer.rules == 1:
         return _fold_by_rules_1(token, drops_accents)
-    token = token.lower() if token.isascii() else _fold_non_ascii(token, drops_accents)
+    token = token.lower() if token.isascii() else _fold_non_ascii(token, drops_accents) or token
     return _CONTRACTED_VERB.sub("", token) if "'" in token else token
 
 
@@ -269,7 +304,7 @@ def _fold_non_ascii(token: str, drops_accents: bool) -> str:
     result = result.replace("i\N{COMBINING DOT ABOVE}", "i").replace(" ", "")
     if drops_accents:
         result = _without_accents(result)
-    return unicodedata.normalize("NFC", result) or token  # A term must not be empty.
+    return unicodedata.normalize("NFC", result)
 
 
 def _without_accents(token: str) -> str:

@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 
+import fts_batch as fts
 from fts_batch import BM25F, Analyzer, Index
 
 
@@ -210,3 +211,16 @@ def test_weights_in_place_of_fields_are_refused(docs):
 def test_a_dict_of_columns_to_store_is_refused(docs):
     with pytest.raises(TypeError, match="store must be"):
         Index.build(docs, "title", store={"title": True, "body": False})
+
+
+def test_a_build_in_many_waves_and_on_many_threads_equals_one_in_one_go(monkeypatch):
+    docs = pd.DataFrame({"text": [f"Café{n}Bar w{n % 7} don't" for n in range(300)] + ["oak " * 300, "a_b_c_d_e " * 9]})
+    analyzer = fts.Analyzer(stemmer="english")
+    whole = fts.Index.build(docs, "text", analyzer=analyzer, n_jobs=1)
+    monkeypatch.setattr("fts_batch.text._analyzer._MIN_WORDS_PER_THREAD", 10)
+    monkeypatch.setattr("fts_batch.text._counting._JOBS_PER_THREAD", 1)
+    monkeypatch.setattr("fts_batch.text._counting._CHUNK_WORDS", 50)
+    in_parts = fts.Index.build(docs, "text", analyzer=analyzer, n_jobs=3)
+    assert list(in_parts.terms) == list(whole.terms)
+    assert np.array_equal(in_parts.counts().toarray(), whole.counts().toarray())
+    assert in_parts.counts()[300, in_parts.terms.get_loc("oak")] == 300

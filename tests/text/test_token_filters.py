@@ -1,4 +1,5 @@
 import pandas as pd
+import pyarrow as pa
 import pytest
 import reference
 from corpora import all_scores
@@ -9,6 +10,7 @@ from numpy.testing import assert_allclose
 
 import fts_batch as fts
 from fts_batch import BM25F, PLSA, Analyzer, Index, Speller, features
+from fts_batch.text._token_filters import fold, folded
 
 
 def found(query, texts, min_match="all", **options):
@@ -158,3 +160,19 @@ def test_spelling_goes_by_real_words(options, tmp_path):
     Index.build(docs, ["text"], analyzer=Analyzer(**options)).save(tmp_path / "index")
     speller = Speller(Index.load(tmp_path / "index"), min_df=1)
     assert speller.correct("bukcet bucket infromacao ที่นี้ 猫狗")[0] == "bucket bucket informacao ที่นี้ 猫狗"
+
+
+TRICKY = "aeiIİıßẞΣςﬁ½ǆŉ'’ʼ´¨ \u0301\u0307\u0308\u0323\u0345\u200b\u200d\u00ad"
+TRICKY += "\u0640\u0627\u0628\u064e\u0654\ufe70еиг\u0306"
+TRICKY += "ᄀ\u1161\u11a8가ㅏｶﾞกำ\u09c7\u09be\u094d\u093cdmlrv"
+
+
+@given(
+    st.lists(st.text(TRICKY, min_size=1, max_size=6) | st.text(min_size=1, max_size=4), max_size=40),
+    st.sampled_from([1, 2, 3]),
+    st.booleans(),
+)
+def test_folding_in_bulk_equals_folding_each_token(tokens, rules, fold_accents):
+    analyzer = Analyzer(rules=rules, fold_accents=fold_accents)
+    in_bulk = folded(pa.array(["skipped", *tokens], pa.large_string())[1:], analyzer)
+    assert in_bulk.to_pylist() == [fold(token, analyzer) for token in tokens]
