@@ -40,6 +40,13 @@ class Hits(NamedTuple):
     def part(self, queries: Array) -> "Hits":
         return Hits(*take_rows(Rows(*self), queries))
 
+    def with_rows(self, queries: Array, new: "Hits") -> "Hits":
+        """With the hits of some `queries` replaced by the rows of `new`."""
+        n_queries = len(self.indptr) - 1
+        order = np.arange(n_queries)
+        order[queries] = n_queries + np.arange(len(queries))
+        return join_hits([self, new]).part(order)
+
     def where(self, kept: Array) -> "Hits":
         return Hits(offsets_of(kept)[self.indptr], self.docs[kept], self.scores[kept])
 

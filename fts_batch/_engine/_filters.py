@@ -107,9 +107,8 @@ class Search(NamedTuple):
     excluded: SortedLists | None = None
     within: Within | None = None
     between: Between | None = None
-    # Only a search of the postings applies these two, so neither goes with `has_few_candidates`.
     to_beat: Array | None = None  # For each document, a score that it must exceed.
-    collapse: Collapse | None = None
+    collapse: Collapse | None = None  # Only a search of the postings applies it, so not with `has_few_candidates`.
 
     def part(self, queries: Array | slice) -> "Search":
         return self._replace(rows=self.rows[queries])

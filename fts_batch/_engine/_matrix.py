@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fts_batch._arrays import ArrayBuilder, Groups, Rows, csr, offsets_of, rows_of, stack_rows
-from fts_batch._engine._pairs import score_pairs
+from fts_batch._engine._pairs import score_kept_rows, score_pairs
 from fts_batch._engine._postings import Postings, SavedPostings, invert
 from fts_batch._engine._sizes import SIZES
 from fts_batch._engine._weights import Vectors, Weights
@@ -123,9 +123,9 @@ class WeightMatrix:
         return 0 < self.weights.n_entries <= min(n_lookups * _ENTRIES_PER_LOOKUP, SIZES.max_entries_for_kept_weights)
 
     def _sums_over_terms(self, vectors: Vectors, queries: Array, docs: Array, progress: bool | None) -> Array:
-        keeps_weights = vectors.term_groups is None and self._pays_to_keep_weights(vectors.terms, len(docs))
-        kept_rows = self._rows if keeps_weights else None
-        return score_pairs(vectors, self.weights, kept_rows, queries, docs, self.n_jobs, progress)
+        if vectors.term_groups is None and self._pays_to_keep_weights(vectors.terms, len(docs)):
+            return score_kept_rows(vectors.terms, self._rows, self.shape[1], queries, docs, self.n_jobs, progress)
+        return score_pairs(vectors, self.weights, queries, docs, self.n_jobs, progress)
 
     def _add_offsets(self, sums: Array, vectors: Vectors, queries: Array, docs: Array) -> Array:
         if len(self.offsets):

@@ -1,38 +1,37 @@
 """Scoring given (query, document) pairs.
 
-The pairs are sorted by document, so that the corpus is read once and in order. Each query term is looked up in its
-document's row of each field, and only those entries are weighed. If all the weights are kept in memory, they are read.
+The pairs are sorted by document, so that the corpus is read once and in order. One kernel then looks each pair's terms
+up in its document's fields, weighs them by the model's formula, and sums them.
 """
 
+import functools
 from collections.abc import Callable, Iterator
-from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fts_batch._arrays import Rows, binary_search, offsets_of
+from fts_batch._arrays import Rows, offsets_of
+from fts_batch._engine._fields import FieldTable, add_counts, length_norm, length_of, prefetch_field
 from fts_batch._engine._sizes import SIZES
 from fts_batch._engine._weights import Vectors, Weights
 from fts_batch._runtime import (
-    EQUAL_LANES,
-    SHORT_SEARCH_LIMIT,
     Array,
     even_chunks,
     kernel,
     prefetch,
-    routine,
-    search_short,
     step,
     thread_count,
     thread_pool,
     weighted_chunks,
     with_progress,
+    zero_unless,
 )
 
 # The columns of a table of sorted pairs. `POSITION` is where the pair stood before the sort.
 QUERY, DOC, POSITION = range(3)
 _N_BUCKETS = 1 << 8
-_PREFETCH_DISTANCE = 8
+# How many pairs ahead a document's row is prefetched.
+PREFETCH_DISTANCE = 8
 # numba tests a signed index for being negative, so hot loops index with unsigned numbers.
 _ONE = np.uint64(1)
 
@@ -40,7 +39,6 @@ _ONE = np.uint64(1)
 def score_pairs(
     vectors: Vectors,
     weights: Weights,
-    kept_rows: Rows | None,
     queries: Array,
     docs: Array,
     n_jobs: int | None,
@@ -49,124 +47,118 @@ def score_pairs(
     """The dot product of each pair's rows of `vectors` and `weights`: NaN where the document is -1."""
     if not len(docs) or not weights.n_entries:
         return np.where(docs < 0, np.nan, 0).astype(weights.dtype)
-    n_docs, n_terms = weights.shape
-    terms = Rows(
-        indptr=vectors.terms.indptr.astype(np.int64, copy=False),
-        indices=vectors.terms.indices.astype(np.int32, copy=False),
-        data=vectors.terms.data,
-    )
+    terms = vectors.terms.indices.astype(np.int32, copy=False)
     groups = vectors.term_groups
-    query_lengths = np.diff(terms.indptr)
+    query_arrays = _Queries(
+        indptr=vectors.terms.indptr.astype(np.int64, copy=False),
+        terms=terms,
+        weights=vectors.terms.data,
+        term_statistics=weights.term_statistic(terms) if groups is None else groups.statistics,
+        continues_group=np.empty(0, bool) if groups is None else groups.continues_group,
+    )
+    query_lengths = np.diff(query_arrays.indptr)
+    max_terms = query_lengths.max()
+    norms = np.empty(0) if weights.norms is None else weights.norms
+    boosts = np.empty(0) if weights.boosts is None else weights.boosts
+    score_sorted = _scoring_kernel(weights.formula.term_weight)
 
-    def from_kept_rows(rows: Rows, pairs: Array, out: Array) -> None:
-        _dot_with_rows(terms, rows, pairs, np.zeros(n_terms, weights.dtype), out)
+    def from_counts(pairs: Array, out: Array) -> None:
+        fields = FieldTable(weights.fields(pairs[:, DOC]))
+        tf = np.zeros(max_terms)
+        score_sorted(query_arrays, fields.records, weights.formula.constants, norms, boosts, pairs, tf, out)
 
-    def from_counts(term_statistic: Array, all_pairs: Array, out: Array) -> None:
-        lookups = offsets_of(query_lengths.take(all_pairs[:, QUERY]))
-        for chunk in weighted_chunks(lookups, 2 * SIZES.chunk_lookups):
-            pairs = all_pairs[chunk]
-            pair_docs = pairs[:, DOC].astype(np.int64)
-            indptr = lookups[chunk.start : chunk.stop + 1] - lookups[chunk.start]
-            tf = _term_frequencies(terms, weights, pairs[:, QUERY].copy(), pair_docs, indptr)
-            if groups is not None:
-                _sum_term_groups(groups.continues_group, tf)
-            doc_weights = tf._replace(data=weights.weigh(tf, term_statistic, pair_docs))
-            _sum_products(terms.data, doc_weights, pairs, out)
-
-    if kept_rows is not None:
-        score_chunk = partial(from_kept_rows, kept_rows)
-        chunk_pairs = SIZES.chunk_lookups // 2
-    else:
-        score_chunk = partial(
-            from_counts, weights.term_statistic(terms.indices) if groups is None else groups.statistics
-        )
-        sampled_queries = queries[:: len(queries) // 1000 + 1]
-        chunk_pairs = int(SIZES.chunk_lookups / (query_lengths[sampled_queries].mean() + 1)) + 1
+    sampled_queries = queries[:: len(queries) // 1000 + 1]
+    chunk_pairs = int(SIZES.chunk_lookups / (query_lengths[sampled_queries].mean() + 1)) + 1
     scores = np.empty(len(docs), weights.dtype)
-    is_rough = kept_rows is None
-    score_by_document(score_chunk, queries, docs, n_docs, chunk_pairs, is_rough, scores, n_jobs, progress)
+    score_by_document(from_counts, queries, docs, weights.shape[0], chunk_pairs, True, scores, n_jobs, progress)
     return scores
 
 
-def _term_frequencies(terms: Rows, weights: Weights, queries: Array, docs: Array, indptr: Array) -> Rows:
-    """A row for each pair, with the tf of each of its query's terms. The columns are the entries of `terms`."""
-    tf = Rows(indptr, np.empty(indptr[-1], np.int32), np.empty(indptr[-1]))
-    for field, (counts, scales) in enumerate(weights.fields(docs)):
-        _add_field(terms, counts, scales, queries, docs, field == 0, tf)
-    return tf
+def score_kept_rows(
+    terms: Rows, rows: Rows, n_terms: int, queries: Array, docs: Array, n_jobs: int | None, progress: bool | None
+) -> Array:
+    """`score_pairs` for a small corpus, all of whose weights are in `rows`."""
+    terms = Rows(terms.indptr.astype(np.int64, copy=False), terms.indices.astype(np.int32, copy=False), terms.data)
+
+    def from_rows(pairs: Array, out: Array) -> None:
+        _dot_with_rows(terms, rows, pairs, np.zeros(n_terms, rows.data.dtype), out)
+
+    scores = np.empty(len(docs), rows.data.dtype)
+    n_docs = len(rows.indptr) - 1
+    score_by_document(from_rows, queries, docs, n_docs, SIZES.chunk_lookups // 2, False, scores, n_jobs, progress)
+    return scores
 
 
-@kernel
-def _add_field(
-    terms: Rows, counts: Rows, scales: Array, queries: Array, docs: Array, is_first: bool, out: Rows
-) -> None:
-    """Look each pair's query terms up in its row of `counts`, and add their scaled counts to `out`.
+class _Queries(NamedTuple):
+    """`Vectors` as the kernel takes them. All but `indptr` have an item for each entry."""
 
-    A short row is searched with two SIMD comparisons and no branch, and a long one by binary search.
-    """
-    indptr, doc_terms, doc_counts = counts
-    at = np.uint64(0)
-    for pair in range(len(docs)):
-        prefetch_rows(counts, docs, pair)
-        query = np.uint64(queries[pair])
-        doc = np.uint64(docs[pair])
-        start, end = indptr[doc], indptr[doc + _ONE]
-        scale = scales[pair] if start < end else 0.0  # An empty field's scale may be infinite.
-        has_room_for_simd_load = end + 15 <= len(doc_terms)  # A load of 16 terms may start at the row's last.
-        is_short = 0 < end - start <= SHORT_SEARCH_LIMIT and has_room_for_simd_load
-        for entry in range(np.uint64(terms.indptr[query]), np.uint64(terms.indptr[query + _ONE])):
-            term = terms.indices[entry]
-            found = search_short(doc_terms, start, end, term) if is_short else _find(doc_terms, start, end, term)
-            tf = scale * (doc_counts[np.uint64(max(found, 0))] * (found >= 0))
-            total = tf if is_first else out.data[at] + tf
-            out.indices[at] = entry
-            out.data[at] = total
-            at += _ONE
+    indptr: Array
+    terms: Array
+    weights: Array
+    term_statistics: Array
+    continues_group: Array  # Empty if there are no term groups.
 
 
-@routine
-def _find(values: Array, start: int, end: int, wanted: int) -> int:
-    """The binary search as a call, which keeps it out of the hot loop's registers."""
-    return binary_search(values, start, end, wanted)
+@functools.cache
+def _scoring_kernel(term_weight: Any) -> Any:
+    """The kernel for one model, whose `Formula.term_weight` it inlines."""
+
+    @kernel
+    def score_sorted(
+        queries: _Queries,
+        fields: Array,
+        constants: Any,
+        norms: Array,
+        boosts: Array,
+        pairs: Array,
+        scratch_tf: Array,
+        out: Array,
+    ) -> None:
+        """Write each pair's score to its position. `norms` and `boosts` have an item for each document, or none.
+
+        `scratch_tf` has a zero for each term of the longest query, before and after.
+        """
+        last = len(pairs) - 1
+        for pair in range(len(pairs)):
+            later = np.uint64(min(pair + 2 * PREFETCH_DISTANCE, last))
+            soon = np.uint64(min(pair + PREFETCH_DISTANCE, last))
+            prefetch(out, pairs[later, POSITION])
+            query = np.uint64(pairs[pair, QUERY])
+            doc = pairs[pair, DOC]
+            first, end = np.uint64(queries.indptr[query]), np.uint64(queries.indptr[query + _ONE])
+            terms = queries.terms[first:end]
+
+            for number in range(len(fields)):
+                field = fields[number]
+                prefetch_field(field, pairs[later, DOC], pairs[soon, DOC])
+                scale = field.weight / length_norm(length_of(field, doc), field.average_length, field.b)
+                add_counts(field, doc, terms, scale, scratch_tf)
+            if len(queries.continues_group):
+                _sum_term_groups(queries.continues_group[first:end], scratch_tf)
+
+            score = out.dtype.type(0)
+            for entry in range(first, end):
+                tf = scratch_tf[entry - first]
+                scratch_tf[entry - first] = 0
+                weight = zero_unless(tf > 0, term_weight(tf, queries.term_statistics[entry], constants))
+                if len(norms):
+                    weight /= norms[np.uint64(doc)]
+                rounded = out.dtype.type(weight)
+                if len(boosts):
+                    rounded = out.dtype.type(rounded * boosts[np.uint64(doc)])
+                score += queries.weights[entry] * rounded
+            out[np.uint64(pairs[pair, POSITION])] = score
+
+    return score_sorted
 
 
 @step
-def prefetch_rows(matrix: Rows, docs: Array, pair: int) -> None:
-    """Start loading the rows of the pairs to come: first their offsets, and a few pairs later their entries."""
-    if pair + 2 * _PREFETCH_DISTANCE < len(docs):
-        prefetch(matrix.indptr, docs[pair + 2 * _PREFETCH_DISTANCE])
-        doc = max(docs[pair + _PREFETCH_DISTANCE], 0)
-        start = np.int64(matrix.indptr[np.uint64(doc)])
-        end = np.int64(matrix.indptr[np.uint64(doc + 1)])
-        prefetch(matrix.indices, start)
-        prefetch(matrix.indices, start + 16)
-        prefetch(matrix.indices, start + EQUAL_LANES - 1)
-        prefetch(matrix.indices, min(end - 1, start + 3 * 16))
-        prefetch(matrix.indices, end - 1)
-        prefetch(matrix.data, start)
-        prefetch(matrix.data, end - 1)
-
-
-@kernel
-def _sum_term_groups(continues_group: Array, out: Rows) -> None:
+def _sum_term_groups(continues_group: Array, tf: Array) -> None:
     """Give the first term of each group the group's whole tf, and the others 0."""
-    total = 0.0
-    for at in range(len(out.data) - 1, -1, -1):
-        total += out.data[np.uint64(at)]
-        is_first = not continues_group[np.uint64(out.indices[np.uint64(at)])]
-        out.data[np.uint64(at)] = total * is_first
-        total *= not is_first
-
-
-@kernel
-def _sum_products(query_weights: Array, doc_weights: Rows, pairs: Array, out: Array) -> None:
-    """Write each pair's score to its position. `doc_weights` has a row for each pair."""
-    for pair in range(len(pairs)):
-        prefetch(out, pairs[min(pair + 2 * _PREFETCH_DISTANCE, len(pairs) - 1), POSITION])
-        score = out.dtype.type(0)
-        for at in range(np.uint64(doc_weights.indptr[pair]), np.uint64(doc_weights.indptr[pair + 1])):
-            score += query_weights[np.uint64(doc_weights.indices[at])] * doc_weights.data[at]
-        out[np.uint64(pairs[pair, POSITION])] = score
+    for term in range(len(continues_group) - 1, 0, -1):
+        if continues_group[term]:
+            tf[term - 1] += tf[term]
+            tf[term] = 0
 
 
 @kernel
@@ -176,7 +168,7 @@ def _dot_with_rows(terms: Rows, weights: Rows, pairs: Array, scratch_row: Array,
     for pair in range(len(pairs)):
         query = np.uint64(pairs[pair, QUERY])
         doc = np.uint64(pairs[pair, DOC])
-        prefetch(out, pairs[min(pair + 2 * _PREFETCH_DISTANCE, len(pairs) - 1), POSITION])
+        prefetch(out, pairs[min(pair + 2 * PREFETCH_DISTANCE, len(pairs) - 1), POSITION])
         if pair == 0 or pairs[pair - 1, DOC] != pairs[pair, DOC]:
             _scatter(weights.indices[start:end], weights.data[start:end], True, scratch_row)
             start, end = np.uint64(weights.indptr[doc]), np.uint64(weights.indptr[doc + _ONE])
@@ -236,7 +228,7 @@ def score_by_document(
             pairs_per_thread = len(partitioned) // thread_count(n_jobs) + chunk_pairs // 8
             chunks = weighted_chunks(ends, min(chunk_pairs, pairs_per_thread))
             filled = [buckets for buckets in chunks if ends[buckets.start] < ends[buckets.stop]]
-            list(run(partial(sort_and_score, partitioned, ends, out[part]), filled))
+            list(run(functools.partial(sort_and_score, partitioned, ends, out[part]), filled))
 
 
 def _partition(

@@ -12,7 +12,7 @@ import numpy as np
 
 from fts_batch._arrays import Rows
 from fts_batch._runtime import Array, branchless_select, prefetch, step
-from fts_batch.index import ForwardIndex
+from fts_batch.index import IRREGULAR, ForwardIndex
 from fts_batch.text import BREAK, PhraseUnits
 
 _FAR = 1 << 40  # Further than any two positions are apart.
@@ -75,12 +75,12 @@ def new_proximity_counts(slots: Slots) -> ProximityCounts:
 @step
 def measure_proximity(
     slots: Slots, query: int, text: ForwardIndex, row: int, window: int, out: ProximityCounts
-) -> tuple[int, int]:
+) -> tuple[int, int, bool]:
     """Count the query's bigrams into `out`, in one pass over a row. One mask test skips most of the words.
 
     Returns the length of the shortest window that matches the most slots, and the position of the first match. With no
     match, they are 0 and the row's length. A compound takes one position if the query has it whole, and otherwise one
-    for each piece.
+    for each piece. The third result is false only if some slot is surely not matched, however compounds are read.
     """
     first_slot = slots.indptr[query]
     n_slots = slots.indptr[query + 1] - first_slot
@@ -95,8 +95,13 @@ def measure_proximity(
     most_covered = 0
     shortest = 0
     first_match = _FAR
+    has_unread_pieces = False
     for at in range(np.uint64(text.indptr[row]), np.uint64(text.indptr[row + 1])):
         word = text.codes[at]
+        # Most words match nothing and take one position, which one read of the masks shows.
+        if text.masks[word] & (query_mask | IRREGULAR) == 0:
+            position += 1
+            continue
         if word == BREAK:  # Words in different items of a list are not near each other.
             for slot in range(n_slots):
                 out.last[slot] = -_FAR
@@ -120,13 +125,14 @@ def measure_proximity(
                     most_covered = n_covered
                     shortest = position - start + 1
                 first_match = min(first_match, position)
+                has_unread_pieces |= unit == whole and pieces_end > whole + 1
             takes_position = is_match or unit > whole or pieces_end == whole + 1
             position += takes_position
             unit = pieces_end if is_match and unit == whole else unit + 1
 
     for entry in range(1, n_entries + 1):
         out.buckets[_bucket_of(out.entries[entry, _KEY])] = 0
-    return shortest, min(first_match, position)
+    return shortest, min(first_match, position), most_covered == n_slots or has_unread_pieces
 
 
 @step

@@ -14,6 +14,7 @@ import numpy as np
 from fts_batch._arrays import (
     Hits,
     Rows,
+    SortedLists,
     best_first,
     collapsed,
     concat_ranges,
@@ -116,9 +117,8 @@ class Plan(NamedTuple):
 def top_k(matrix: WeightMatrix, vectors: Vectors, search: Search, clauses: Clauses | None = None) -> Hits:
     """Each query's best documents, with ties in index order. ``search.rows`` are rows of `vectors` and `clauses`."""
     if search.has_few_candidates():
-        assert search.to_beat is None, "Only the postings apply to_beat."
         assert search.collapse is None, "Only the postings collapse."
-        return _top_of_candidates(matrix, vectors, search, clauses)
+        return top_of_candidates(matrix, vectors, search, clauses)
     if clauses is not None and clauses.reads_rows:
         clauses = clauses.with_rows(matrix.weights.pattern)
     limits = max_hits(matrix, vectors, search)
@@ -175,17 +175,26 @@ def plan_search(matrix: WeightMatrix, vectors: Vectors, search: Search, clauses:
     )
 
 
-def _top_of_candidates(matrix: WeightMatrix, vectors: Vectors, search: Search, clauses: Clauses | None) -> Hits:
+def top_of_candidates(
+    matrix: WeightMatrix,
+    vectors: Vectors,
+    search: Search,
+    clauses: Clauses | None,
+    candidates: SortedLists | None = None,
+) -> Hits:
+    """`top_k` by scoring pairs, of the given `candidates` or else of those that the filters list."""
     vectors = vectors.part(search.rows)
 
     def score(queries: Array, docs: Array) -> tuple[Array, Array]:
         scores, is_hit = matrix.score_candidates(vectors, queries, docs)
+        if search.to_beat is not None:
+            is_hit &= scores > search.to_beat[docs]
         if clauses is not None and is_hit.any():
             rows = search.rows[queries[is_hit]]
             is_hit[is_hit] = match_pairs(clauses, matrix.weights.pattern, rows, docs[is_hit]) == PASSES
         return scores, is_hit
 
-    return search.best_candidates(score)
+    return search.best_candidates(score, candidates)
 
 
 class _PostingsSearch:
@@ -250,9 +259,7 @@ class _PostingsSearch:
         stopped = np.flatnonzero(cursors < 0)
         growth *= _CAPACITY_GROWTH_WITH_EXACT_WEIGHTS if self._postings.holds_weights else _CAPACITY_GROWTH
         finished = self.top(search.part(stopped), limits[stopped], growth, (~cursors[stopped], hits.part(stopped)))
-        order = np.arange(len(cursors))
-        order[stopped] = len(cursors) + np.arange(len(stopped))
-        return join_hits([hits, finished]).part(order)
+        return hits.with_rows(stopped, finished)
 
     def _fill_shortlists(self, search: Search, plan: Plan, out: Shortlists, is_estimated: bool) -> None:
         """Take every block to every query, on threads. If `is_estimated`, the first blocks also estimate thresholds."""
@@ -415,11 +422,14 @@ def _visit_blocks(
                 is_last_tile = out.cursors[query] >= min(range_end, lists.first_docs[-1])
                 if size or is_last_tile:
                     _shortlist(
-                        plan,
                         plan.filters,
                         plan.clauses,
                         query,
-                        candidates,
+                        plan.limits[query],
+                        plan.scales[query],
+                        plan.offsets,
+                        candidates.docs,
+                        candidates.upper_bounds,
                         size,
                         first_doc,
                         _quantization_error(terms, weights, table, candidates.byte_scores),
@@ -451,11 +461,14 @@ def _quantization_error(terms: Array, weights: Array, table: Array, byte_scores:
 
 @step
 def _shortlist(
-    plan: Plan,
     filters: Filters | None,
     clauses: Clauses | None,
     query: int,
-    candidates: Candidates,
+    k: int,
+    scale: float,
+    offsets: Array,
+    docs: Array,
+    upper_bounds: Array,
     size: int,
     first_doc: int,
     error: tuple[float, float],
@@ -464,15 +477,11 @@ def _shortlist(
     group_counts: Array,
     out: Shortlists,
 ) -> None:
-    """Append the candidates that pass the filters and clauses, and prune whenever the shortlist grows by a third.
-
-    `filters` and `clauses` are the plan's. numba compiles a test for None away only if it is on an argument.
-    """
-    k = plan.limits[query]
+    """Append the candidates that pass the filters and clauses, and prune whenever the shortlist grows by a third."""
     first_slot = out.indptr[query]
     capacity = capacity_of(out, query)
     error_factor, error_amount = error
-    has_offsets = len(plan.offsets) > 0
+    has_offsets = len(offsets) > 0
     is_plain = filters is None and clauses is None and not has_offsets
     n_listed = out.sizes[query]
     at = 0
@@ -482,15 +491,15 @@ def _shortlist(
         # Where a candidate is slow to test, it pays to raise the threshold in the middle of a tile.
         pause_at = capacity if is_plain else prune_at
         while at < size and n_listed < pause_at:
-            doc = first_doc + candidates.docs[np.uint64(at)]
-            upper = candidates.upper_bounds[np.uint64(at)]
-            lower = candidates.upper_bounds.dtype.type(upper * error_factor - error_amount)
+            doc = first_doc + docs[np.uint64(at)]
+            upper = upper_bounds[np.uint64(at)]
+            lower = upper_bounds.dtype.type(upper * error_factor - error_amount)
             is_sure = lower > 0
             at += 1
             if filters is not None:
                 doc = indexed_doc(filters, doc)
             if has_offsets:
-                offset = plan.scales[query] * plan.offsets[doc]
+                offset = scale * offsets[doc]
                 upper += offset
                 lower += offset
             is_hit = upper > threshold
@@ -499,7 +508,7 @@ def _shortlist(
                 is_hit = is_hit and beats(filters, doc, upper) and permits(filters, query, doc)
                 is_sure &= beats(filters, doc, lower)
             if clauses is not None and is_hit:
-                coming = first_doc + candidates.docs[min(at + 3, size - 1)]
+                coming = first_doc + docs[min(at + 3, size - 1)]
                 prefetch_phrases(clauses, query, coming if filters is None else indexed_doc(filters, coming))
                 is_hit = verdict(clauses, query, doc, 0, costs) == PASSES
             # The slot is always written, and kept only for a hit, which spares the loop a branch.
@@ -514,7 +523,7 @@ def _shortlist(
         n_listed = prune(out, query, k, filters, group_counts)
         out.prune_at[query] = min(n_listed + max(n_listed, k) // 3 + 1, capacity)
         if _is_nearly_full(n_listed, capacity) and at:
-            next_doc = first_doc + candidates.docs[at - 1] + 1
+            next_doc = first_doc + docs[at - 1] + 1
             out.cursors[query] = ~next_doc  # A negative cursor stops the query until it has a larger shortlist.
             return
         if at == size:

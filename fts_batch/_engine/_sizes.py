@@ -36,6 +36,11 @@ class Sizes:
     # From this k on, a query's first threshold is estimated from a sample of the documents.
     min_k_for_sampling: int = 200
 
+    # Prefix filtering gives a query up to MaxScore if it has more candidates than twice its k and this many more,
+    spare_prefix_candidates: int = 256
+    # or if its lists hold more than one posting for this many documents.
+    docs_per_prefix_posting: int = 16
+
     # Dense vectors: the pairs of a chunk, the queries of a chunk, and the products of one BLAS call.
     dense_chunk_pairs: int = 1 << 15
     dense_chunk_queries: int = 512

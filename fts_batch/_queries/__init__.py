@@ -4,7 +4,7 @@ from fts_batch._queries._batch import EVERY_ROW, BatchRows, QueryBatch
 from fts_batch._queries._clauses import automata_of_words, compile_phrases, phrase_automata, proximity_slots
 from fts_batch._queries._request import Request, Searcher
 from fts_batch._queries._syntax import Syntax, parse_quotes, parse_syntax, require_word_order
-from fts_batch._queries._terms import QueryTerms, QueryWords
+from fts_batch._queries._terms import QueryTerms, QueryWords, TermMatrix
 from fts_batch._queries._variants import EditDistanceIndex, edits_for_length
 
 __all__ = [
@@ -17,6 +17,7 @@ __all__ = [
     "Request",
     "Searcher",
     "Syntax",
+    "TermMatrix",
     "automata_of_words",
     "compile_phrases",
     "edits_for_length",

@@ -199,7 +199,7 @@ def _as_clauses(
         options=options[order],
         words=words.words,
         lexicon=words.lexicon,
-        listed=words.lexicon.terms,
+        plan_terms=words.lexicon.terms,
         by_field=by_field,
         any_field=NO_ROWS,
         n_docs=len(reader.ids),

@@ -18,19 +18,20 @@ from fts_batch._arrays import (
     doc_lists,
     expand_ranges,
     intern,
-    keep_columns,
     offsets_of,
     pair_keys,
     ranks,
     row_entries,
     row_numbers,
     rows_of,
+    slice_rows,
     spans_of,
+    stack_rows,
     upcast_counts,
 )
 from fts_batch._queries._syntax import Syntax
 from fts_batch._queries._variants import N_SCORED_VARIANTS, variants_of
-from fts_batch._runtime import Array, cached_property
+from fts_batch._runtime import Array, cached_property, parallel_map, weighted_chunks
 from fts_batch._tables import WEIGHTED_TERMS, Texts
 from fts_batch.index import IndexReader
 from fts_batch.text import (
@@ -51,6 +52,8 @@ from fts_batch.text import (
 # The identities of sets of variants start above those of any words.
 _FIRST_SET_IDENTITY = 2**31
 
+_ENTRIES_PER_CHUNK = 1 << 17
+
 
 class QueryWords(NamedTuple):
     """Row i has the distinct words ``words[indptr[i]:indptr[i + 1]]``, which are rows of the lexicon."""
@@ -64,8 +67,24 @@ class QueryWords(NamedTuple):
         return QueryWords(offsets_of(np.diff(self.indptr)[rows]), self.words[entries], self.lexicon)
 
 
+class TermMatrix(NamedTuple):
+    """Weighted terms as a matrix of queries by distinct `terms`, with no repeated or zero entry."""
+
+    weights: sparse.csr_array
+    terms: pa.LargeStringArray
+
+
+def _as_matrix(queries: pa.LargeListArray) -> TermMatrix:
+    terms, weights = queries.flatten().flatten()
+    codes, distinct = intern(spans_of(terms))
+    matrix = csr(Rows(offsets_of(np.diff(queries.offsets)), codes, weights.to_numpy().copy()), len(distinct))
+    matrix.sum_duplicates()
+    matrix.eliminate_zeros()
+    return TermMatrix(matrix, distinct)
+
+
 class QueryTerms:
-    """Queries that are analysed for one index. They may be texts, weighted terms, or a `Syntax`.
+    """Queries that are analysed for one index. They may be texts, weighted terms, a `TermMatrix` or a `Syntax`.
 
     Attributes
     ----------
@@ -104,8 +123,10 @@ class QueryTerms:
             item_counts = self._count_texts(item_texts, name, reader, piece_weight, n_jobs)
             self._sum_items(item_counts, self.syntax)
             return
-        if queries.type == WEIGHTED_TERMS:
-            self.counts = rows_of(self._count_weighted_terms(queries, reader))
+        if isinstance(queries, TermMatrix):
+            self.counts = rows_of(self._count_matrix(queries, reader, n_jobs))
+        elif queries.type == WEIGHTED_TERMS:
+            self.counts = rows_of(self._count_matrix(_as_matrix(queries), reader, n_jobs))
         else:
             self.counts = rows_of(self._count_texts(queries, name, reader, piece_weight, n_jobs))
         self.has_variants = np.zeros(len(self), bool)
@@ -149,19 +170,22 @@ class QueryTerms:
             counts = discount_pieces(counts, self._runs, self._lexicon.pieces, piece_weight, n_jobs)
         return counts
 
-    def _count_weighted_terms(self, queries: pa.LargeListArray, reader: IndexReader) -> sparse.csr_array:
+    def _count_matrix(self, queries: TermMatrix, reader: IndexReader, n_jobs: int | None) -> sparse.csr_array:
         """Queries x `terms`. Weighted terms are not analysed, so each is a word whose only term is itself."""
-        terms, weights = queries.flatten().flatten()
-        codes, words = intern(spans_of(terms))
-        indptr = offsets_of(np.diff(queries.offsets))
-        by_word = csr(Rows(indptr, codes, weights.to_numpy().copy()), len(words))
-        by_word.sum_duplicates()
-        by_word.eliminate_zeros()
+        by_word, words = queries
         self._runs = [WordRows(by_word.indptr, by_word.indices, np.arange(len(words)))]
 
         term_of_word, vocabulary = sort_vocabulary(words)
         self._order_terms(plain_lexicon(len(words)).renumbered(term_of_word), vocabulary, reader)
-        return keep_columns(by_word, self._lexicon.terms, len(self.terms)).sorted_indices()
+
+        def renumber(chunk: slice) -> Rows:
+            rows = slice_rows(rows_of(by_word), chunk)
+            matrix = csr(Rows(rows.indptr, self._lexicon.terms[rows.indices], rows.data.copy()), len(self.terms))
+            matrix.sort_indices()
+            return rows_of(matrix)
+
+        chunks = weighted_chunks(by_word.indptr, _ENTRIES_PER_CHUNK)
+        return stack_rows(parallel_map(renumber, chunks, n_jobs), len(self.terms), n_jobs)
 
     def _order_terms(self, lexicon: Lexicon, vocabulary: pa.LargeStringArray, reader: IndexReader) -> None:
         """Set `terms` to a sorted vocabulary in the order of summation, and look them up in the index."""

@@ -90,7 +90,7 @@ class _Kernel:
         with LOADING_LOCK:
             if self.dispatcher is None:
                 # numba names its cache files after the function, so the tag becomes a part of their key.
-                self._function.__qualname__ += _cache_tag(self._function.__module__)
+                self._function.__qualname__ += _cache_tag(self._function)
                 try:
                     self.dispatcher = self._jit(cache=True)
                 except (RuntimeError, OSError):  # No folder is writable.
@@ -121,14 +121,15 @@ def _is_cache_failure(error: Exception, dispatcher: Any, arguments: list[Any]) -
 # The cache's key
 
 
-def _cache_tag(module: str) -> str:
-    """A suffix for the names of a module's kernels, which changes whenever their compiled code would.
+def _cache_tag(function: Any) -> str:
+    """A suffix for a kernel's name, which changes whenever its compiled code would.
 
-    numba's own key covers only the kernel's file. This adds the modules that it imports at any depth, this module's
-    options, and whether bounds are checked.
+    numba's own key covers only the kernel's file. This adds the modules that it imports at any depth, those of the
+    steps in its closure, this module's options, and whether bounds are checked.
     """
     seen: set[str] = set()
-    pending = {__name__, module}
+    pending = {__name__, function.__module__}
+    pending |= {cell.cell_contents.__module__ for cell in function.__closure__ or ()}
     while pending:
         name = pending.pop()
         seen.add(name)

@@ -27,6 +27,7 @@ COPY_BYTES = 64  # The bytes that `copy_block` copies.
 COMPRESS_LANES = 8  # The entries that `compress_above` handles.
 VECTOR_WIDTH = 16  # A vector's length, and the width of a padded row, are multiples of this.
 
+_WINDOW = 16
 _N_PIVOTS = 8
 _PIVOT_STRIDE = 16
 SHORT_SEARCH_LIMIT = (_N_PIVOTS + 1) * _PIVOT_STRIDE  # The most values that `search_short` can search.
@@ -81,6 +82,38 @@ def branchless_select(typing: Any, condition: Any, if_true: Any, if_false: Any) 
 
 
 @intrinsic
+def zero_unless(typing: Any, condition: Any, value: Any) -> Any:
+    """`value` or 0.0, without a branch. Unlike a product, it also turns NaN into 0."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        condition, value = args
+        mask = builder.sext(condition, _INT64)
+        return builder.bitcast(builder.and_(builder.bitcast(value, _INT64), mask), value.type)
+
+    return types.float64(types.boolean, types.float64), generate
+
+
+@intrinsic
+def array_at(typing: Any, address: Any, size: Any, dtype: Any) -> Any:
+    """The read-only array of `size` numbers at `address`. This is `numba.carray`, which needs numba's runtime."""
+    array_type = types.Array(dtype.instance_type, 1, "C", readonly=True)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        address, size, _ = args
+        item_size = _INT64(array_type.dtype.bitwidth // 8)
+        structure = cgutils.alloca_once(builder, context.get_value_type(array_type), zfill=True)
+        array = context.make_array(array_type)(context, builder, ref=structure)
+        array.data = builder.inttoptr(address, array.data.type)
+        array.nitems = size
+        array.itemsize = item_size
+        array.shape = cgutils.pack_array(builder, [size])
+        array.strides = cgutils.pack_array(builder, [item_size])
+        return builder.load(structure)
+
+    return array_type(types.uint64, types.int64, dtype), generate
+
+
+@intrinsic
 def trailing_zeros(typing: Any, mask: Any) -> Any:
     """The number of trailing zeros, which is the index of the lowest set bit."""
 
@@ -88,6 +121,12 @@ def trailing_zeros(typing: Any, mask: Any) -> Any:
         return builder.cttz(args[0], _DEFINED_AT_ZERO)
 
     return types.int64(types.int64), generate
+
+
+@intrinsic
+def popcount(typing: Any, mask: Any) -> Any:
+    """The number of set bits."""
+    return types.int64(types.int64), lambda context, builder, _, args: builder.ctpop(args[0])
 
 
 @intrinsic
@@ -123,6 +162,12 @@ def as_float32(typing: Any, bits: Any) -> Any:
         return builder.bitcast(args[0], ir.FloatType())
 
     return types.float32(types.int32), generate
+
+
+@intrinsic
+def as_float64(typing: Any, bits: Any) -> Any:
+    """The float that has these 64 bits."""
+    return types.float64(types.int64), lambda context, builder, _, args: builder.bitcast(args[0], ir.DoubleType())
 
 
 @intrinsic
@@ -201,6 +246,41 @@ def mask_not_equal(typing: Any, left: Any, at: Any, right: Any, start: Any) -> A
         return _bit_mask(builder, builder.icmp_unsigned("!=", left_bytes, right_bytes))
 
     return types.int64(left, types.int64, right, types.int64), generate
+
+
+def _index_in(n_windows: int) -> Any:
+    @intrinsic
+    def index_in(typing: Any, values: Any, start: Any, size: Any, wanted: Any) -> Any:
+        """The index of `wanted` in ``values[start : start + size]``, counted from `start`, or else `size` or more.
+
+        `size` is from 1 to 16 times `n_windows`. Up to 15 values past the end are read. The values must not change
+        while the kernel runs, since a loop of calls loads them only once.
+        """
+
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            values, start, size, wanted = args
+            copies = _splat(builder, wanted, _WINDOW)
+            # A window past the end repeats the last one, so that it loads no further cache line.
+            last_window = builder.and_(builder.sub(size, _INT64(1)), _INT64(-_WINDOW))
+            matches = []
+            for window in range(n_windows):
+                offset = _minimum(builder, _INT64(window * _WINDOW), last_window) if window else _INT64(0)
+                loaded = _load(context, builder, signature.args[0], values, builder.add(start, offset), copies.type)
+                loaded.set_metadata("invariant.load", builder.module.add_metadata([]))
+                matches.append(builder.icmp_signed("==", loaded, copies))
+            while len(matches) > 1:
+                lanes = list(range(2 * matches[0].type.count))
+                in_order = ir.VectorType(_INT32, len(lanes))(lanes)
+                matches = [builder.shuffle_vector(*matches[at : at + 2], in_order) for at in range(0, len(matches), 2)]
+            return builder.cttz(_bit_mask(builder, matches[0]), _DEFINED_AT_ZERO)
+
+        return types.int64(values, types.int64, types.int64, values.dtype), generate
+
+    return index_in
+
+
+index_in_16 = _index_in(1)
+index_in_64 = _index_in(4)
 
 
 @intrinsic

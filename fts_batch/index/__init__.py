@@ -13,6 +13,7 @@ from fts_batch.index._index import (
     update_saved,
 )
 from fts_batch.index._positions import (
+    IRREGULAR,
     WORDS_PER_BLOCK,
     WORDS_PER_COLUMN,
     ForwardIndex,
@@ -33,6 +34,7 @@ from fts_batch.index._saved import (
 )
 
 __all__ = [
+    "IRREGULAR",
     "WORDS_PER_BLOCK",
     "WORDS_PER_COLUMN",
     "CorpusStats",

@@ -18,6 +18,9 @@ from fts_batch._arrays import StringTable, offsets_of, row_numbers
 from fts_batch._runtime import Array, even_chunks, kernel, parallel_map, prefetch, step
 from fts_batch.text import BREAK, Analyzer, PhraseUnits, WordRows, map_numbers, phrase_units_of
 
+# The bit of a word's mask that no key sets. It marks compounds, and `BREAK`.
+IRREGULAR = -(1 << 63)
+
 WORDS_PER_BLOCK = 32
 # A column of the signatures has a 64-bit integer in each row, with a bit for each of its blocks.
 _BLOCKS_PER_COLUMN = 64
@@ -78,6 +81,7 @@ def forward_index_of(
     else:
         units = units._replace(keys=key_table.find(keys)[units.keys].astype(units.keys.dtype))
     word_masks = key_masks(units.key_indptr[units.indptr], units.keys)
+    word_masks[np.diff(units.indptr) > 1] |= IRREGULAR
     sequences = ForwardIndex(
         indptr=positions.indptr.astype(np.int64, copy=False),
         codes=positions.codes,
@@ -91,7 +95,7 @@ def forward_index_of(
 def key_masks(indptr: Array, keys: Array) -> Array:
     """A 64-bit mask for each row of `keys`. Rows whose masks share no bit share no key. Negative keys set no bit."""
     masks = np.zeros(len(indptr) - 1, np.int64)
-    np.bitwise_or.at(masks, row_numbers(indptr), (keys >= 0) << (keys & 63))
+    np.bitwise_or.at(masks, row_numbers(indptr), (keys >= 0) << (keys % 63))
     return masks
 
 

@@ -379,12 +379,12 @@ class IndexReader:
         """The signatures of single words, for phrases with slop."""
         return signatures_of(self.forward_index[0], of_pairs=False, n_jobs=self._n_jobs)
 
-    def chunks_by_words(self, docs: Array) -> list[slice]:
-        """Cut `docs` into chunks with a bounded number of words. Ctrl-C can interrupt a job only between chunks."""
+    def chunks_by_words(self, docs: Array, scale: int = 1) -> list[slice]:
+        """Cut `docs` into chunks of `scale` times a bounded number of words, between which Ctrl-C can interrupt."""
         if self._max_doc_length * _DOCS_PER_CHUNK <= _WORDS_PER_CHUNK:
-            return even_chunks(len(docs), _DOCS_PER_CHUNK)
+            return even_chunks(len(docs), scale * _DOCS_PER_CHUNK)
         doc_lengths: Any = sum(lengths[docs].astype(np.int64) for lengths in self.lengths.values())
-        return weighted_chunks(offsets_of(doc_lengths), _WORDS_PER_CHUNK, _DOCS_PER_CHUNK)
+        return weighted_chunks(offsets_of(doc_lengths), scale * _WORDS_PER_CHUNK, scale * _DOCS_PER_CHUNK)
 
     @cached_property
     def _max_doc_length(self) -> float:

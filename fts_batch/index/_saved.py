@@ -304,6 +304,8 @@ class _PagedField:
 
     def for_docs(self, docs: slice | Array) -> tuple[Rows, Array]:
         """The whole arrays, of which only the entries of `docs` are sure to have been checked."""
+        if self._is_checked.all():
+            return self._rows, self._lengths
         if isinstance(docs, slice):
             pages = np.arange(docs.start // _DOCS_PER_PAGE, _n_pages(docs.stop))
         else:

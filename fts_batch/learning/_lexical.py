@@ -4,22 +4,32 @@ Each group is a class that analyses a batch of queries once, and a kernel that i
 """
 
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from fts_batch._arrays import Rows, binary_search, row_numbers, row_sums, rows_of
+from fts_batch._arrays import Rows, SortedLists, binary_search, offsets_of, row_numbers, row_sums, rows_of
 from fts_batch._engine import (
+    DOC,
+    POSITION,
+    PREFETCH_DISTANCE,
+    QUERY,
+    Field,
+    FieldTable,
     Phrases,
     ProximityCounts,
     Slots,
+    add_counts,
     holds_phrase,
     holds_word,
+    length_norm,
+    length_of,
     measure_proximity,
     new_phrase_costs,
     new_proximity_counts,
-    prefetch_rows,
+    prefetch_field,
     prefetch_sequence,
+    score_by_document,
 )
 from fts_batch._queries import (
     BatchRows,
@@ -30,9 +40,9 @@ from fts_batch._queries import (
     proximity_slots,
     require_word_order,
 )
-from fts_batch._runtime import Array, even_chunks, kernel, parallel_map, prefetch, step
+from fts_batch._runtime import Array, kernel, prefetch, routine, zero_unless
 from fts_batch.scoring import BM25F, Curve, curve_of, saturate
-from fts_batch.text import Lexicon
+from fts_batch.text import WHOLE, Lexicon
 
 # The features of each field, and the rows of the kernels' outputs that hold them.
 _LEXICAL = ("bm25", "length", "query_coverage", "field_coverage", "same_words")
@@ -42,7 +52,9 @@ _PHRASE, _ORDERED_PAIRS, _WINDOW_PAIRS, _SHORTEST_SPAN, _FIRST_MATCH = range(len
 # The lexical features that are the same for all of a query's documents.
 QUERY_FEATURES = ("query_length", "query_idf")
 
-_PAIRS_PER_CHUNK = 1 << 13
+_PAIRS_PER_CHUNK = 1 << 14
+# Ctrl-C waits for one document's pairs, so for positions, pairs are sorted in parts with a bounded number of words.
+_CHUNKS_PER_SORT = 64
 _WINDOW = 8  # In words, for ``window_pairs``.
 
 
@@ -58,31 +70,25 @@ def _names_by_field(fields: Iterable[str], features: tuple[str, ...]) -> list[st
     return [f"{field}_{feature}" for field in fields for feature in features]
 
 
-def _by_name(values: Array, names: list[str]) -> dict[str, Array]:
-    """The rows of `values`, of shape (n_fields, n_features, n_pairs), under their `names`."""
-    return dict(zip(names, values.reshape(len(names), values.shape[-1]), strict=True))
-
-
 # Lexical features.
 
 
 class _QueryArrays(NamedTuple):
     """A batch's distinct queries, as the kernel reads them."""
 
-    vectors: Rows
-    weights: Array  # For each entry of `vectors`, the term's idf times its count.
+    vectors: Rows  # A term's weight is its idf times its count.
     sorted_terms: Array  # The terms of `vectors`, with each row in vocabulary order.
     words: QueryWords
+    is_plain: Array  # For each query, whether its words and its terms go one to one.
 
 
 class _FieldArrays(NamedTuple):
     """One field of all the documents, as the kernel reads it."""
 
-    counts: Rows
-    discounted_counts: Array  # The data of `counts`, with each piece of a compound counting `piece_weight`.
+    # Records of a `FieldTable`: the counts and then, if pieces of compounds are discounted, the discounted counts.
+    records: Array
+    terms: SortedLists
     compounds: Rows  # The counts of the words, as written, that have pieces.
-    lengths: Array
-    length_norms: Array
 
 
 class LexicalFeatures:
@@ -92,14 +98,14 @@ class LexicalFeatures:
         self._bm25 = bm25
         self._batch = batch
         self._prepared = batch.prepared(bm25)
-        self._fields = [_field_arrays(bm25, field) for field in bm25.index.reader.counts]
+        self._tables = {field: _field_table(bm25, field) for field in bm25.index.fields}
         vectors = self._prepared.vectors.terms
         words = self._prepared.terms.words
         self._queries = _QueryArrays(
-            vectors=vectors,
-            weights=_idf_weights(bm25, vectors),
+            vectors=vectors._replace(data=_idf_weights(bm25, vectors)),
             sorted_terms=vectors.indices[np.lexsort((vectors.indices, row_numbers(vectors.indptr)))],
             words=words,
+            is_plain=_has_a_term_for_each_word(vectors, words) & (batch.syntax is None),
         )
         self._query_length = np.diff(words.indptr).astype(bm25.dtype)
         self._query_idf = query_idf(bm25, batch)
@@ -110,20 +116,27 @@ class LexicalFeatures:
         reader = bm25.index.reader
         curve = curve_of(bm25)
         scores = self._prepared.score(rows, docs)
-        codes = self._batch.codes[rows].astype(np.int32)
-        docs = docs.astype(np.int64, copy=False)
-        values = np.empty((len(self._fields), len(_LEXICAL), len(docs)), bm25.dtype)
+        codes = self._batch.codes[rows]
+        max_terms = np.diff(self._queries.vectors.indptr).max(initial=0)
+        fields = []
+        for name, table in self._tables.items():
+            terms = SortedLists(reader.counts[name].indptr, reader.counts[name].indices)
+            fields.append(_FieldArrays(table.records, terms, rows_of(reader.compounds[name])))
 
-        def compute_chunk(pairs: slice) -> None:
-            for field, out in zip(self._fields, values, strict=True):
-                _lexical_kernel(
-                    self._queries, field, reader.lexicon, curve, codes[pairs], docs[pairs], pairs.start, out
-                )
+        def compute_chunk(pairs: Array, out: Array) -> None:
+            counts = np.zeros((2, max_terms))
+            for number, field in enumerate(fields):
+                _lexical_kernel(self._queries, field, reader.lexicon, curve, pairs, number * len(_LEXICAL), counts, out)
 
-        parallel_map(compute_chunk, even_chunks(len(docs), _PAIRS_PER_CHUNK), bm25.n_jobs, bm25.progress, "Features")
+        names = _names_by_field(reader.fields, _LEXICAL)
+        values = np.empty((len(docs), len(names)), bm25.dtype)
+        n_docs = len(reader.ids)
+        score_by_document(
+            compute_chunk, codes, docs, n_docs, _PAIRS_PER_CHUNK, True, values, bm25.n_jobs, bm25.progress
+        )
         return {
             "bm25f": scores,
-            **_by_name(values, _names_by_field(reader.counts, _LEXICAL)),
+            **dict(zip(names, values.T, strict=True)),
             "query_length": self._query_length[codes],
             "query_idf": self._query_idf[codes],
         }
@@ -139,26 +152,26 @@ def _idf_weights(bm25: BM25F, vectors: Rows) -> Array:
     return bm25.term_statistics[vectors.indices] * vectors.data
 
 
-def _field_arrays(bm25: BM25F, field: str) -> _FieldArrays:
-    """Two of the arrays take a pass over the corpus to make, so the index caches each by the parameter that it uses."""
+def _has_a_term_for_each_word(vectors: Rows, words: QueryWords) -> Array:
+    """For each query, whether each of its words is one whole term, and its vector has no other terms."""
+    lexicon = words.lexicon
+    first_tokens = lexicon.indptr[words.words]
+    is_one_term = (np.diff(lexicon.indptr)[words.words] == 1) & (np.append(lexicon.roles, 0)[first_tokens] == WHOLE)
+    is_indexed = np.append(lexicon.terms, -1)[first_tokens] >= 0
+    n_other_words = np.diff(offsets_of(~is_one_term)[words.indptr])
+    n_indexed_words = np.diff(offsets_of(is_indexed)[words.indptr])
+    return (n_other_words == 0) & (n_indexed_words == np.diff(vectors.indptr))
+
+
+def _field_table(bm25: BM25F, field: str) -> FieldTable:
     reader = bm25.index.reader
-    weighting: Any = bm25.weighting
-    lengths = reader.lengths[field]
-    discounted_counts = reader.cached(
-        ("discounted_counts", field, weighting.weight_of_piece),
-        lambda: reader.discounted(field, weighting.weight_of_piece).data,
-    )
-    length_norms = reader.cached(
-        ("bm25f_length_norms", field, weighting.b[field]),
-        lambda: weighting.field_norm(field, lengths, reader.stats),
-    )
-    return _FieldArrays(
-        counts=rows_of(reader.counts[field]),
-        discounted_counts=discounted_counts,
-        compounds=rows_of(reader.compounds[field]),
-        lengths=lengths,
-        length_norms=length_norms,
-    )
+    piece_weight = bm25.weighting.weight_of_piece
+    average_length, b = bm25.weighting.pivot(field, reader.stats)
+    plain = Field(rows_of(reader.counts[field]), reader.lengths[field], b=b, average_length=average_length)
+    if piece_weight == 1:
+        return FieldTable([plain])
+    discounted = reader.cached(("discounted", field, piece_weight), lambda: reader.discounted(field, piece_weight))
+    return FieldTable([plain, plain._replace(counts=rows_of(discounted))])
 
 
 @kernel
@@ -167,85 +180,75 @@ def _lexical_kernel(
     field: _FieldArrays,
     lexicon: Lexicon,
     curve: Curve,
-    codes: Array,
-    docs: Array,
+    pairs: Array,
     first_column: int,
+    scratch_counts: Array,
     out: Array,
 ) -> None:
-    """One field's features for the pairs of query `codes[i]` and document `docs[i]`.
+    """One field's features for `pairs` that are sorted by document. They go to `out`'s columns from `first_column` on.
 
-    `out` has shape (len(_LEXICAL), n_pairs of all chunks), and this chunk's columns start at `first_column`.
-    It is fast because later pairs' rows are prefetched, and a field that matches no term skips the coverages.
+    `scratch_counts` has a row for each of the field's records, with a zero for each term of the longest query.
     """
-    for pair in range(len(docs)):
-        _prefetch_later_pairs(field, lexicon, docs, pair)
-        query = codes[pair]
-        doc = docs[pair]
-        score, n_matched_tokens = _field_bm25(queries, query, field, doc, curve)
-        query_coverage = 0.0
-        field_coverage = 0.0
-        if n_matched_tokens > 0:
-            query_coverage = _query_coverage(queries.words, query, field.counts, doc)
-            terms = queries.sorted_terms[queries.vectors.indptr[query] : queries.vectors.indptr[query + 1]]
-            n_matched_words = n_matched_tokens + _compound_correction(field.compounds, doc, lexicon, terms)
-            field_coverage = min(n_matched_words / field.lengths[doc], 1.0)
-        column = first_column + pair
-        out[_BM25, column] = score
-        out[_LENGTH, column] = field.lengths[doc]
-        out[_QUERY_COVERAGE, column] = query_coverage
-        out[_FIELD_COVERAGE, column] = field_coverage
-        out[_SAME_WORDS, column] = query_coverage == 1 and field_coverage == 1
-
-
-@step
-def _prefetch_later_pairs(field: _FieldArrays, lexicon: Lexicon, docs: Array, pair: int) -> None:
-    """Each link from a document to the tokens of its compounds is a cache miss.
-
-    So the four links are prefetched in stages, 16, 8, 4 and 2 pairs ahead, and each stage reads what the last loaded.
-    """
-    prefetch_rows(field.counts, docs, pair)
-    compounds = field.compounds
-    if pair + 16 < len(docs):
-        prefetch(field.length_norms, docs[pair + 16])
-        prefetch(field.lengths, docs[pair + 16])
-        prefetch(compounds.indptr, docs[pair + 16])
-        prefetch(compounds.indices, compounds.indptr[docs[pair + 8]])
-        prefetch(compounds.data, compounds.indptr[docs[pair + 8]])
-        for entry in range(compounds.indptr[docs[pair + 4]], compounds.indptr[docs[pair + 4] + 1]):
-            prefetch(lexicon.indptr, compounds.indices[entry])
-        for entry in range(compounds.indptr[docs[pair + 2]], compounds.indptr[docs[pair + 2] + 1]):
-            prefetch(lexicon.terms, lexicon.indptr[compounds.indices[entry]])
-            prefetch(lexicon.roles, lexicon.indptr[compounds.indices[entry]])
-
-
-@step
-def _field_bm25(queries: _QueryArrays, query: int, field: _FieldArrays, doc: int, curve: Curve) -> tuple[float, float]:
-    """The BM25 score of this field alone, and how many of the field's tokens are terms of the query."""
-    counts = field.counts
+    record = field.records[0]
     vectors = queries.vectors
-    start, end = counts.indptr[doc], counts.indptr[doc + 1]
-    score = 0.0
-    n_matched_tokens = 0.0
-    for entry in range(vectors.indptr[query], vectors.indptr[query + 1]):
-        found = binary_search(counts.indices, start, end, vectors.indices[entry])
-        if found >= 0:
-            score += queries.weights[entry] * saturate(field.discounted_counts[found] / field.length_norms[doc], curve)
-            n_matched_tokens += counts.data[found]
-    return score, n_matched_tokens
+    last = len(pairs) - 1
+    counts = scratch_counts[0]
+    scored_counts = scratch_counts[len(field.records) - 1]
+    for pair in range(len(pairs)):
+        later = np.uint64(min(pair + 2 * PREFETCH_DISTANCE, last))
+        soon = np.uint64(min(pair + PREFETCH_DISTANCE, last))
+        prefetch_field(record, pairs[later, DOC], pairs[soon, DOC])
+        prefetch(out, pairs[later, POSITION] * out.shape[1] + first_column)
+        query = np.uint64(pairs[pair, QUERY])
+        doc = pairs[pair, DOC]
+        first, end = np.uint64(vectors.indptr[query]), np.uint64(vectors.indptr[query + np.uint64(1)])
+        for number in range(len(field.records)):
+            add_counts(field.records[number], doc, vectors.indices[first:end], 1.0, scratch_counts[number])
+
+        length = length_of(record, doc)
+        norm = length_norm(length, record.average_length, record.b)
+        score = 0.0
+        n_matched_terms = 0
+        n_matched_tokens = 0.0
+        for term in range(end - first):
+            is_matched = counts[term] > 0
+            score += zero_unless(is_matched, vectors.data[first + term] * saturate(scored_counts[term] / norm, curve))
+            n_matched_terms += is_matched
+            n_matched_tokens += counts[term]
+            counts[term] = scored_counts[term] = 0
+
+        if queries.is_plain[query]:
+            n_words = queries.words.indptr[query + np.uint64(1)] - queries.words.indptr[query]
+            query_coverage = n_matched_terms / max(n_words, 1)
+        else:
+            query_coverage = (
+                _query_coverage(queries.words, pairs[pair, QUERY], field.terms, doc) if n_matched_terms else 0.0
+            )
+        n_matched_words = n_matched_tokens
+        if field.compounds.indptr[doc] < field.compounds.indptr[doc + 1] and n_matched_terms:
+            n_matched_words += _compound_correction(field.compounds, doc, lexicon, queries.sorted_terms[first:end])
+        field_coverage = zero_unless(n_matched_terms > 0, min(n_matched_words / length, 1.0))
+
+        row = out[np.uint64(pairs[pair, POSITION]), first_column:]
+        row[_BM25] = score
+        row[_LENGTH] = length
+        row[_QUERY_COVERAGE] = query_coverage
+        row[_FIELD_COVERAGE] = field_coverage
+        row[_SAME_WORDS] = (query_coverage == 1) & (field_coverage == 1)
 
 
-@step
-def _query_coverage(words: QueryWords, query: int, counts: Rows, doc: int) -> float:
+@routine
+def _query_coverage(words: QueryWords, query: int, terms: SortedLists, doc: int) -> float:
     """The share of the query's words that the field holds."""
-    start, end = counts.indptr[doc], counts.indptr[doc + 1]
+    start, end = terms.indptr[doc], terms.indptr[doc + 1]
     query_words = words.words[words.indptr[query] : words.indptr[query + 1]]
     n_held = 0.0
     for word in query_words:
-        n_held += holds_word(counts.indices, start, end, words.lexicon, word)
+        n_held += holds_word(terms.values, start, end, words.lexicon, word)
     return n_held / len(query_words)
 
 
-@step
+@routine
 def _compound_correction(compounds: Rows, doc: int, lexicon: Lexicon, terms: Array) -> int:
     """What to add to a field's number of matched tokens to get its number of matched words.
 
@@ -272,9 +275,11 @@ class PositionalFeatures:
         self._bm25 = bm25
         self._batch = batch
         reader = bm25.index.reader
-        chains = phrase_automata(require_word_order(batch.texts, "Positional features"), reader)
-        self._phrases = compile_phrases(chains, 0, np.empty(0, np.int64), reader.forward_index[0])
-        self._slots = proximity_slots(chains, reader)[0]
+        automata = phrase_automata(require_word_order(batch.texts, "Positional features"), reader)
+        self._phrases = compile_phrases(automata, 0, np.empty(0, np.int64), reader.forward_index[0])
+        self._slots = proximity_slots(automata, reader)[0]
+        # Without compounds, a phrase's match holds every slot.
+        self._is_plain = np.diff(offsets_of(~automata.is_step)[automata.indptr]) == 0
 
     def compute(self, rows: BatchRows, docs: Array) -> dict[str, Array]:
         """The features of some of the batch's rows, each paired with its document in `docs`."""
@@ -282,54 +287,69 @@ class PositionalFeatures:
         reader = bm25.index.reader
         phrases = self._phrases
         slots = self._slots
-        codes = self._batch.codes[rows].astype(np.int32)
-        docs = docs.astype(np.int64, copy=False)
-        values = np.empty((len(reader.counts), len(_POSITIONAL), len(docs)), bm25.dtype)
+        codes = self._batch.codes[rows]
 
-        def compute_chunk(pairs: slice) -> None:
+        def compute_chunk(pairs: Array, out: Array) -> None:
             costs = new_phrase_costs(phrases)
-            nearness = new_proximity_counts(slots)
-            for field, out in enumerate(values):
+            counts = new_proximity_counts(slots)
+            for field in range(len(reader.fields)):
                 first_row = field * len(reader.ids)
                 _positional_kernel(
-                    phrases, slots, first_row, codes[pairs], docs[pairs], pairs.start, costs, nearness, out
+                    phrases, slots, self._is_plain, first_row, pairs, field * len(_POSITIONAL), costs, counts, out
                 )
 
-        parallel_map(compute_chunk, reader.chunks_by_words(docs), bm25.n_jobs, bm25.progress, "Positions")
-        return _by_name(values, positional_names(reader.counts))
+        names = positional_names(reader.fields)
+        values = np.empty((len(docs), len(names)), bm25.dtype)
+        for part in reader.chunks_by_words(docs, _CHUNKS_PER_SORT):
+            score_by_document(
+                compute_chunk,
+                codes[part],
+                docs[part],
+                len(reader.ids),
+                _PAIRS_PER_CHUNK,
+                True,
+                values[part],
+                bm25.n_jobs,
+                bm25.progress,
+            )
+        return dict(zip(names, values.T, strict=True))
 
 
 @kernel
 def _positional_kernel(
     phrases: Phrases,
     slots: Slots,
+    is_plain: Array,
     first_row: int,
-    codes: Array,
-    docs: Array,
+    pairs: Array,
     first_column: int,
     scratch_costs: Array,
     scratch: ProximityCounts,
     out: Array,
 ) -> None:
-    """One field's features for the pairs of query `codes[i]` and document `docs[i]`.
+    """One field's features for `pairs` that are sorted by document. They go to `out`'s columns from `first_column` on.
 
-    The field's words in document d are row ``first_row + d`` of `phrases.text`. `out` has shape (len(_POSITIONAL),
-    n_pairs of all chunks), and this chunk's columns start at `first_column`. It is fast because later pairs' words are
-    prefetched, and one pass over the words gives every feature but the phrase.
+    The field's words in document d are row ``first_row + d`` of `phrases.text`. One pass over the words gives every
+    feature but the phrase, which is sought only where all the words match, if the query `is_plain`.
     """
-    for pair in range(len(docs)):
+    docs = pairs[:, DOC]
+    for pair in range(len(pairs)):
         prefetch_sequence(phrases.text, first_row, docs, pair)
-        query = codes[pair]
+        prefetch(out, pairs[min(pair + PREFETCH_DISTANCE, len(pairs) - 1), POSITION] * out.shape[1] + first_column)
+        query = pairs[pair, QUERY]
         row = first_row + docs[pair]
-        shortest_span, first_match = measure_proximity(slots, query, phrases.text, row, _WINDOW, scratch)
+        shortest_span, first_match, may_have_all = measure_proximity(slots, query, phrases.text, row, _WINDOW, scratch)
         n_ordered = 0
         n_in_window = 0
         for slot in range(slots.indptr[query + 1] - slots.indptr[query]):
             n_ordered += scratch.ordered[slot]
             n_in_window += scratch.unordered[slot]
-        column = first_column + pair
-        out[_PHRASE, column] = phrases.sizes[query] > 0 and holds_phrase(phrases, query, row, scratch_costs)
-        out[_ORDERED_PAIRS, column] = n_ordered
-        out[_WINDOW_PAIRS, column] = n_in_window
-        out[_SHORTEST_SPAN, column] = shortest_span
-        out[_FIRST_MATCH, column] = first_match
+        may_hold_phrase = may_have_all or not is_plain[query]
+        features = out[np.uint64(pairs[pair, POSITION]), first_column:]
+        features[_PHRASE] = (
+            may_hold_phrase and phrases.sizes[query] > 0 and holds_phrase(phrases, query, row, scratch_costs)
+        )
+        features[_ORDERED_PAIRS] = n_ordered
+        features[_WINDOW_PAIRS] = n_in_window
+        features[_SHORTEST_SPAN] = shortest_span
+        features[_FIRST_MATCH] = first_match

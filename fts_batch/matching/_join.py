@@ -16,15 +16,15 @@ from fts_batch._arrays import (
     Groups,
     Hits,
     Within,
+    at_least_score,
     csr,
     factorize_rows,
-    gather_strings,
     rows_of,
-    spans_of,
     sum_matrices,
+    take_rows,
 )
-from fts_batch._engine import Search, Vectors, top_k
-from fts_batch._queries import QueryTerms
+from fts_batch._engine import PrefixFilter, Search, Vectors, top_k
+from fts_batch._queries import QueryTerms, TermMatrix
 from fts_batch._runtime import Array, check_flag, check_number, warn
 from fts_batch._tables import (
     ColumnSelection,
@@ -35,7 +35,6 @@ from fts_batch._tables import (
     require_row_order,
     texts_of,
     to_store,
-    weighted_terms,
 )
 from fts_batch.index import Index, field_names, subindex
 from fts_batch.scoring import DotProduct, LexicalScorer, TfIdf, by_field
@@ -45,6 +44,8 @@ On: TypeAlias = str | Iterable[str] | Mapping[str, float]
 
 # Equal rows have a cosine of 1 but for rounding, so any cosine this high counts as 1.
 _NEARLY_ONE = 1 - 1e-5
+# Under this cosine, a row's prefix is most of the row, and MaxScore is quicker than prefix filtering.
+_MIN_SCORE_FOR_PREFIXES = 0.7
 # A join is slow if it visits this many postings, which takes minutes on two cores. Whole words would help if the
 # mean row also has this many n-grams.
 _SLOW_POSTINGS = 3e11
@@ -62,7 +63,7 @@ class Join:
 
     Attributes
     ----------
-    left, right : Repeats
+    left, right : DuplicateRows
         Which rows make up each record.
     n_left, n_right : int
         The numbers of records.
@@ -122,6 +123,9 @@ class Join:
         if block_columns:
             self._within = Within(Groups(right_blocks, right_blocks.max(initial=0) + 1), left_blocks)
         self.can_match = (np.diff(self._queries.terms.indptr) > 0) & (left_blocks >= 0)
+        self._prefix_filter = None
+        if self._min_score >= _MIN_SCORE_FOR_PREFIXES:
+            self._prefix_filter = PrefixFilter(self._scorer.matrix, self._queries, self._min_score)
         if analyzer.ngrams and not block_columns:
             self._warn_if_slow()
 
@@ -131,7 +135,9 @@ class Join:
         With `thresholds`, of shape (n_right,), a pair must also score more than its right record's threshold.
         """
         search = Search(records, k, self._min_score, within=self._within, to_beat=thresholds)
-        return top_k(self._scorer.matrix, self._queries, search)
+        if self._prefix_filter is not None:
+            return self._prefix_filter.top(search)
+        return at_least_score(top_k(self._scorer.matrix, self._queries, search), self._min_score)
 
     def _warn_if_slow(self) -> None:
         query_terms = self._queries.terms.indices
@@ -192,7 +198,11 @@ def _cosines(
             n_jobs=n_jobs,
             progress=progress,
         )
-        queries = _as_queries(term_freq[left.records.firsts], left_index.reader.vocabulary, scorer)
+        queries = _as_queries(
+            csr(take_rows(rows_of(term_freq), left.records.firsts), term_freq.shape[1]),
+            left_index.reader.vocabulary,
+            scorer,
+        )
         cosines.append(_Cosine(scorer, queries))
     return cosines
 
@@ -214,8 +224,10 @@ def _weighted_mean(cosines: list[_Cosine], weights: list[float]) -> _Cosine:
 
 def _as_queries(weights: sparse.csr_array, vocabulary: pa.LargeStringArray, scorer: LexicalScorer) -> Vectors:
     """The rows of a matrix over `vocabulary`, as query vectors over the scorer's own vocabulary."""
-    terms = weighted_terms(weights.indptr, gather_strings(spans_of(vocabulary), weights.indices), weights.data)
-    return scorer.query_vectors(QueryTerms(terms, "on", scorer.index.reader, 1, scorer.n_jobs))
+    weights.eliminate_zeros()
+    return scorer.query_vectors(
+        QueryTerms(TermMatrix(weights, vocabulary), "on", scorer.index.reader, 1, scorer.n_jobs)
+    )
 
 
 # Normalising names before they are cut into n-grams.

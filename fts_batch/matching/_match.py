@@ -278,7 +278,7 @@ def _connected_records(join: Join) -> Array:
     components = np.arange(join.n_left)
     pending = np.arange(join.n_left)  # The records that may have links which have not been seen yet.
     depth = _DUPLICATES_DEPTH
-    while len(np.unique(components[pending])) > 1:
+    while len(pending) and np.ptp(components[pending]) > 0:
         # A link that leaves a component is also found from its other end, so the largest component can wait.
         largest = np.bincount(components[pending]).argmax()
         is_waiting = components[pending] == largest

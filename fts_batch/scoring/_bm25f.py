@@ -1,6 +1,6 @@
 """BM25F. For term t, document d and fields f::
 
-tf~   = sum over f of  weight[f] * tf(t, d, f) / length_norm(d, f)
+tf~   = sum over f of  weight[f] * tf(t, d, f) / (1 - b[f] + b[f] * length(d, f) / average_length(f))
 score = sum over the query's terms with tf~ > 0 of  idf(t) * saturate(tf~)
 """
 
@@ -11,9 +11,9 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from fts_batch._arrays import Rows
+from fts_batch._engine import Formula, length_norm
 from fts_batch._queries import EVERY_ROW, QueryBatch
-from fts_batch._runtime import Array, check_choice, check_number, kernel, short_repr, step, type_name
+from fts_batch._runtime import Array, check_choice, check_number, short_repr, step, type_name
 from fts_batch._tables import (
     ColumnError,
     accepts_tables,
@@ -51,16 +51,16 @@ class Curve(NamedTuple):
     bonus: float = 0.0
 
 
-def length_norm(length: Any, average: float, b: float) -> Any:
-    """What a field's counts are divided by. A field whose average length is 0 is not normalised."""
-    return 1 - b + b * length / average if average > 0 else np.ones_like(length, np.float64)
-
-
 @step
 def saturate(tf: Any, curve: Curve) -> Any:
     """The term's part of the score, for tf~ above 0."""
     tf = tf + curve.shift
     return tf * (curve.k1 + 1) / (tf + curve.k1) + curve.bonus
+
+
+@step
+def _term_weight(tf: float, idf: float, curve: Curve) -> Any:
+    return idf * saturate(tf, curve)
 
 
 @dataclass(frozen=True)
@@ -81,26 +81,15 @@ class BM25FWeighting(Weighting):
         delta = self.delta or 0.0
         return Curve(self.k1, shift=delta) if self.variant == "bm25l" else Curve(self.k1, bonus=delta)
 
-    def field_norm(self, field: str, lengths: Array, stats: CorpusStats) -> Array:
-        return length_norm(lengths, stats.avg_length[field], self.b[field])
+    def length_normalisation(self, field: str) -> float:
+        return self.b[field]
 
     def term_statistic(self, terms: Array, stats: CorpusStats) -> Array:
         return IDF[self.variant](stats.terms.of(terms, stats.terms.doc_freq), stats.n_docs)
 
-    def term_weights(self, tf: Rows, term_statistic: Array) -> Array:
-        weights = np.empty(len(tf.data))
-        _weigh(tf.data, tf.indices, term_statistic, self.curve, weights)
-        return weights
-
-
-@kernel
-def _weigh(tf: Array, terms: Array, idf: Array, curve: Curve, out: Array) -> None:
-    """The idf is gathered in a loop of its own, so that the formula's loop runs on SIMD."""
-    for entry in range(len(out)):
-        out[entry] = idf[np.uint64(terms[entry])]
-    for entry in range(len(out)):
-        value = out[entry] * saturate(tf[entry], curve)
-        out[entry] = value if tf[entry] > 0 else 0
+    @property
+    def formula(self) -> Formula:
+        return Formula(_term_weight, self.curve)
 
 
 class BM25F(LexicalScorer):
@@ -295,7 +284,7 @@ def bm25_score(
     b = check_number("b", b, high=1)
     doc_len = check_number("doc_len", doc_len, high=largest)
     avg_doc_len = check_number("avg_doc_len", avg_doc_len, high=largest)
-    norm = length_norm(doc_len, avg_doc_len, b)
+    norm = length_norm(doc_len, avg_doc_len, b) if avg_doc_len > 0 else 1.0
     if check_number("n_docs", n_docs, high=largest) == 0:
         return 0.0
     score = 0.0

@@ -9,11 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from fts_batch._arrays import Rows
-from fts_batch._runtime import Array
+from fts_batch._engine import Formula
+from fts_batch._runtime import Array, step
 from fts_batch.index import CorpusStats, Index, checked_index
 from fts_batch.scoring._lexical import LexicalScorer
 from fts_batch.scoring._weighting import Weighting, by_field
+
+
+@step
+def _term_weight(tf: float, statistic: float, constants: Any) -> float:
+    return tf
 
 
 @dataclass(frozen=True)
@@ -21,8 +26,9 @@ class PlainWeighting(Weighting):
     def term_statistic(self, terms: Array, stats: CorpusStats) -> Array:
         return np.ones(len(terms))
 
-    def term_weights(self, tf: Rows, term_statistic: Array) -> Array:
-        return tf.data.astype(np.float64)
+    @property
+    def formula(self) -> Formula:
+        return Formula(_term_weight, 0)
 
 
 class DotProduct(LexicalScorer):

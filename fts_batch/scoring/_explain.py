@@ -61,10 +61,10 @@ def _explain_some(
         total_tf = np.bincount(groups, total_tf)[groups]
         idf = vectors.term_groups.statistics[entries]
     as_one_row = Rows(np.array([0, len(idf)]), np.arange(len(idf), dtype=np.int32), total_tf)
-    doc_weights = weighting.term_weights(as_one_row, idf)
+    doc_weights = weighting.formula.weigh(as_one_row, idf)
     if weighting.has_unit_rows:
         whole_rows = rows_of(total)
-        norms = row_norms(whole_rows._replace(data=weighting.term_weights(whole_rows, term_statistic)))
+        norms = row_norms(whole_rows._replace(data=weighting.formula.weigh(whole_rows, term_statistic)))
         doc_weights /= norms[term_docs]
     term_scores = vectors.terms.data[entries] * doc_weights
 

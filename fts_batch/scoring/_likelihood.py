@@ -3,6 +3,7 @@
 score = sum over the query's indexed terms of  ln(1 + tf(t, d) / (mu p(t))) + ln(mu / (length(d) + mu))
 """
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -10,10 +11,16 @@ from typing import Any, ClassVar
 import numpy as np
 
 from fts_batch._arrays import Rows
-from fts_batch._runtime import Array, check_number
+from fts_batch._engine import Formula
+from fts_batch._runtime import Array, check_number, step
 from fts_batch.index import CorpusStats, Index, checked_index
 from fts_batch.scoring._lexical import LexicalScorer
 from fts_batch.scoring._weighting import Weighting, by_field
+
+
+@step
+def _term_weight(tf: float, inverse_share: float, mu: float) -> float:
+    return math.log1p(tf * inverse_share / mu)
 
 
 @dataclass(frozen=True)
@@ -29,8 +36,9 @@ class DirichletWeighting(Weighting):
         everything = sum(weight * totals[field].sum() for field, weight in self.weights.items())
         return np.divide(everything, of_term, out=np.zeros(len(terms)), where=of_term > 0)
 
-    def term_weights(self, tf: Rows, term_statistic: Array) -> Array:
-        return np.log1p(tf.data * term_statistic.take(tf.indices) / self.mu)
+    @property
+    def formula(self) -> Formula:
+        return Formula(_term_weight, self.mu)
 
     def query_weights(self, counts: Rows, term_statistic: Array) -> Array:
         return counts.data * (term_statistic[counts.indices] > 0)

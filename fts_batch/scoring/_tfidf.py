@@ -4,6 +4,7 @@ idf(t) = ln((1 + N) / (1 + df(t))) + 1
 score  = unit(tf(., q) * idf) . unit(tf(., d) * idf)
 """
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -11,10 +12,18 @@ from typing import Any
 import numpy as np
 
 from fts_batch._arrays import Rows
-from fts_batch._runtime import Array, check_flag
+from fts_batch._engine import Formula
+from fts_batch._runtime import Array, check_flag, step
 from fts_batch.index import CorpusStats, Index, checked_index
 from fts_batch.scoring._lexical import LexicalScorer
 from fts_batch.scoring._weighting import Weighting, by_field, row_norms
+
+
+@step
+def _term_weight(tf: float, idf: float, is_sublinear: bool) -> float:
+    if is_sublinear and tf != 1:  # Under a small field weight, 1 + ln(tf) alone would be negative.
+        tf = max(1 + math.log(tf), min(tf, 1) / 10) if tf > 0.1 else tf / 10
+    return tf * idf
 
 
 @dataclass(frozen=True)
@@ -25,11 +34,9 @@ class TfIdfWeighting(Weighting):
     def term_statistic(self, terms: Array, stats: CorpusStats) -> Array:
         return np.log((1 + stats.n_docs) / (1 + stats.terms.of(terms, stats.terms.doc_freq))) + 1
 
-    def term_weights(self, tf: Rows, term_statistic: Array) -> Array:
-        counts = tf.data
-        if self.sublinear:  # Under a small field weight, 1 + ln(tf) alone would be negative.
-            counts = np.maximum(1 + np.log(np.maximum(counts, 0.1)), np.minimum(counts, 1) / 10)
-        return counts * term_statistic.take(tf.indices)
+    @property
+    def formula(self) -> Formula:
+        return Formula(_term_weight, self.sublinear)
 
     def variant_factors(self, term_statistic: Array, of_commonest: Array) -> Array:
         # The floor under 1 + ln(tf) makes the curve convex where tf is under 1, by a factor of 10 at most.
@@ -37,7 +44,7 @@ class TfIdfWeighting(Weighting):
         return super().variant_factors(term_statistic, of_commonest) * (10 if is_convex else 1)
 
     def query_weights(self, counts: Rows, term_statistic: Array) -> Array:
-        weights = counts._replace(data=self.term_weights(counts, term_statistic))
+        weights = counts._replace(data=self.formula.weigh(counts, term_statistic))
         return weights.data / np.repeat(row_norms(weights), np.diff(counts.indptr))
 
 

@@ -2,8 +2,8 @@
 
 For term t, document d, query q and fields f::
 
-    tf(t, d) = sum over f of  weights[f] * count(t, d, f) / field_norm(d, f)
-    score    = sum over t of  query_weights(q, t) * term_weights(tf(t, d), statistic(t))
+    tf(t, d) = sum over f of  weights[f] * count(t, d, f) / length_norm(d, f)
+    score    = sum over t of  query_weights(q, t) * formula(tf(t, d), statistic(t))
                + size(q) * document_offsets(d)
 
 where size(q) is the sum of the query's weights.
@@ -17,7 +17,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from fts_batch._arrays import Rows, row_sums, rows_of, scaled_sum, sum_matrices, take_rows
-from fts_batch._engine import Docs, Weights
+from fts_batch._engine import Docs, Field, Formula, Weights, length_norm
 from fts_batch._runtime import LARGEST_PARAMETER, Array, cached_property, check_number, parallel_map
 from fts_batch._storage import LazyMapping, SavedFolder
 from fts_batch.index import CorpusStats, IndexReader
@@ -37,9 +37,9 @@ class Weighting(ABC):
         """What a piece of a compound counts for."""
         return 1.0
 
-    def field_norm(self, field: str, lengths: Array, stats: CorpusStats) -> Array:
-        """What a field's counts are divided by, in documents of these `lengths`."""
-        return np.ones(len(lengths))
+    def length_normalisation(self, field: str) -> float:
+        """BM25's b: how much a field's counts are divided by its length, from 0 to 1."""
+        return 0.0
 
     @abstractmethod
     def term_statistic(self, terms: Array, stats: CorpusStats) -> Array:
@@ -49,9 +49,10 @@ class Weighting(ABC):
         of documents, and ``stats.avg_length[field]`` is a field's mean length.
         """
 
+    @property
     @abstractmethod
-    def term_weights(self, tf: Rows, term_statistic: Array) -> Array:
-        """A weight, 0 or more, for each entry of `tf`, from that entry and its term's statistic. A tf of 0 gives 0."""
+    def formula(self) -> Formula:
+        """The weight of a term in a document, 0 or more, as a step for kernels."""
 
     def query_weights(self, counts: Rows, term_statistic: Array) -> Array:
         """A weight, 0 or more, for each entry of `counts`."""
@@ -67,6 +68,17 @@ class Weighting(ABC):
     def document_offsets(self, lengths: Mapping[str, Array]) -> Array | None:
         """A number to add, 0 or less, for each document, if the model has one."""
         return None
+
+    # The rest is the same for every model.
+
+    def pivot(self, field: str, stats: CorpusStats) -> tuple[float, float]:
+        """The average length and the b for `length_norm`. A field whose average length is 0 is not normalised."""
+        average = stats.avg_length[field]
+        return (average, self.length_normalisation(field)) if average > 0 else (1.0, 0.0)
+
+    def field_norm(self, field: str, lengths: Array, stats: CorpusStats) -> Array:
+        """What a field's counts are divided by, in documents of these `lengths`."""
+        return length_norm(lengths, *self.pivot(field, stats))
 
 
 class WeightedCounts(Weights):
@@ -86,7 +98,8 @@ class WeightedCounts(Weights):
     ) -> None:
         self._reader = reader
         self._weighting = weighting
-        self._boosts = boosts
+        self.boosts = boosts
+        self.formula = weighting.formula
         self._n_jobs = n_jobs
         self._saved = saved
         n_counts = {field: reader.contents.n_counts(field) for field, weight in weighting.weights.items() if weight}
@@ -114,32 +127,41 @@ class WeightedCounts(Weights):
         return rows_of(sum_matrices((self._reader.counts[field] for field in self._fields), self._n_jobs))
 
     def term_statistic(self, terms: Array) -> Array:
+        if len(terms) > self.shape[1] or "all_term_statistics" in vars(self):
+            return self.all_term_statistics[terms]
         return self._weighting.term_statistic(self._reader.in_corpus(terms), self._reader.stats)
 
     @cached_property
     def all_term_statistics(self) -> Array:
         return self.term_statistic(np.arange(self.shape[1]))
 
-    def fields(self, docs: Array) -> list[tuple[Rows, Array]]:
+    def fields(self, docs: Array) -> list[Field]:
         fields = []
-        for field in self._fields:
-            counts, scales = self._counts_and_scales(field, docs)
-            fields.append((counts if self._weighting.weight_of_piece == 1 else self._discounted[field], scales))
+        for name in self._fields:
+            counts, lengths = self._reader.contents.field_for(name, docs)
+            if self._weighting.weight_of_piece != 1:
+                counts = self._discounted[name]
+            average_length, b = self._weighting.pivot(name, self._reader.stats)
+            fields.append(Field(counts, lengths, self._weighting.weights[name], b, average_length))
         return fields
-
-    def weigh(self, tf: Rows, term_statistic: Array, docs: Docs) -> Array:
-        norms = self._norms[docs] if self._weighting.has_unit_rows else None
-        return self._weights_of(tf, term_statistic, docs, norms)
 
     def rows(self, docs: Docs) -> Rows:
         tf = self._tf(docs)
-        return tf._replace(data=self._weights_of(tf, self.all_term_statistics, docs, None))
+        weights = self.formula.weigh(tf, self.all_term_statistics)
+        if self._weighting.has_unit_rows:
+            weights /= np.repeat(row_norms(tf._replace(data=weights)), np.diff(tf.indptr))
+        weights = weights.astype(self.dtype, copy=False)
+        if self.boosts is not None:
+            weights *= np.repeat(self.boosts[docs], np.diff(tf.indptr))
+        return tf._replace(data=weights)
 
     def to_save(self) -> dict[str, Array]:
-        return {"norms": self._norms} if self._weighting.has_unit_rows else {}
+        return {} if self.norms is None else {"norms": self.norms}
 
     @cached_property
-    def _norms(self) -> Array:
+    def norms(self) -> Array | None:
+        if not self._weighting.has_unit_rows:
+            return None
         if self._saved is not None:
             norms = self._saved.numbers("norms")
             self._saved.require(len(norms) == self.shape[0] and (norms > 0).all(), "norms")
@@ -147,38 +169,24 @@ class WeightedCounts(Weights):
 
         def norms_of(docs: slice) -> Array:
             tf = self._tf(docs)
-            return row_norms(tf._replace(data=self._weighting.term_weights(tf, self.all_term_statistics)))
+            return row_norms(tf._replace(data=self.formula.weigh(tf, self.all_term_statistics)))
 
         return np.concatenate(parallel_map(norms_of, self.chunks(self.entry_offsets), self._n_jobs))
-
-    def _counts_and_scales(self, field: str, docs: Docs) -> tuple[Rows, Array]:
-        counts, lengths = self._reader.contents.field_for(field, docs)
-        with np.errstate(divide="ignore"):  # Only a field with no counts has a norm of 0.
-            norms = self._weighting.field_norm(field, lengths[docs], self._reader.stats)
-            return counts, self._weighting.weights[field] / norms
 
     def _tf(self, docs: Docs) -> Rows:
         """Whole rows of the fields' scaled counts, summed."""
         weight_of_piece = self._weighting.weight_of_piece
         parts = []
         for field in self._fields:
-            counts, scales = self._counts_and_scales(field, docs)
+            counts, lengths = self._reader.contents.field_for(field, docs)
+            with np.errstate(divide="ignore"):  # Only a field with no counts has a norm of 0.
+                norms = self._weighting.field_norm(field, lengths[docs], self._reader.stats)
+                scales = self._weighting.weights[field] / norms
             if weight_of_piece == 1:
                 parts.append((take_rows(counts, docs), scales))
             else:
                 parts.append((rows_of(self._reader.discounted(field, weight_of_piece, docs)), scales))
         return scaled_sum(parts, docs.stop - docs.start if isinstance(docs, slice) else len(docs))
-
-    def _weights_of(self, tf: Rows, term_statistic: Array, docs: Docs, norms: Array | None) -> Array:
-        """With no `norms`, the rows of `tf` are whole, and any norms are computed from them."""
-        weights = self._weighting.term_weights(tf, term_statistic)
-        if self._weighting.has_unit_rows:
-            norms = row_norms(tf._replace(data=weights)) if norms is None else norms
-            weights /= np.repeat(norms, np.diff(tf.indptr))
-        weights = weights.astype(self.dtype, copy=False)
-        if self._boosts is not None:
-            weights *= np.repeat(self._boosts[docs], np.diff(tf.indptr))
-        return weights
 
 
 def row_norms(weights: Rows) -> Array:

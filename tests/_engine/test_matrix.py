@@ -16,7 +16,13 @@ from scipy import sparse
 
 import fts_batch as fts
 from fts_batch._arrays import Rows, rows_of, take_rows
-from fts_batch._engine import Search, Vectors, WeightMatrix, Weights, all_hits, top_k
+from fts_batch._engine import Field, Formula, Search, Vectors, WeightMatrix, Weights, all_hits, top_k
+from fts_batch._runtime import step
+
+
+@step
+def as_given(tf, statistic, constants):
+    return tf
 
 
 class Given(Weights):
@@ -24,6 +30,7 @@ class Given(Weights):
 
     entry_offsets = doc_freq = pattern = None
     n_fields = 1
+    formula = Formula(as_given, 0)
 
     def __init__(self, values):
         matrix = sparse.csr_array(values)
@@ -31,13 +38,10 @@ class Given(Weights):
         self.pattern, self.entry_offsets, self.doc_freq = rows_of(matrix), matrix.indptr, (values != 0).sum(axis=0)
 
     def term_statistic(self, terms):
-        return terms
+        return np.ones(len(terms))
 
     def fields(self, docs):
-        return [(self.pattern, np.ones(len(docs)))]
-
-    def weigh(self, tf, term_statistic, docs):
-        return tf.data.astype(self.dtype)
+        return [Field(self.pattern, np.ones(self.shape[0]))]
 
     def rows(self, docs):
         return take_rows(self.pattern, docs)
