@@ -41,6 +41,13 @@ class Ours:
     def score(self, pairs: pd.DataFrame) -> np.ndarray:
         return self.bm25.score(pairs).to_numpy()
 
+    def features(self, pairs: pd.DataFrame) -> pd.DataFrame:
+        return fts.features(pairs, self.bm25, positional=False)
+
+
+def duplicates(docs: pd.DataFrame) -> pd.Series:
+    return fts.duplicates(docs, "body_words", min_score=0.9, analyzer=fts.Analyzer(), n_jobs=THREADS, progress=False)
+
 
 def lucene_weights(texts: pd.Series) -> tuple[sparse.csc_array, list[str]]:
     """The documents x terms matrix that bm25s would make, and its terms, without a Python loop over the words."""

@@ -21,7 +21,11 @@ def grown_files(work: Workload, n_docs: int) -> Iterator[Path]:
     """A folder of Parquet files, of the corpus itself or grown to `n_docs`."""
     size = len(work.docs)
     with tempfile.TemporaryDirectory() as folder:
-        parts = [work.docs[["docno", "text"]]] if n_docs == size else grown_parts(work, -(-n_docs // size))
+        parts = (
+            [work.docs[["docno", "text"]]]
+            if n_docs == size
+            else (part[["docno", "text"]] for part in grown_parts(work, -(-n_docs // size)))
+        )
         for number, part in enumerate(parts):
             part.head(n_docs - number * size).to_parquet(Path(folder, f"{number:04}.parquet"), index=False)
         yield Path(folder)

@@ -58,6 +58,13 @@ def race(jobs: Mapping[str, Job], rounds: int = 7, patience: float = 4) -> dict[
     return {name: statistics.median(seconds) for name, seconds in taken.items()}
 
 
+def share_on_one_thread(function: Callable[..., Any], *args: Any) -> float:
+    """The share of a call's time in which only one of two threads works, from its processor time."""
+    start, processor_start = time.perf_counter(), time.process_time()
+    function(*args)
+    return min(max(THREADS - (time.process_time() - processor_start) / (time.perf_counter() - start), 0), 1)
+
+
 def beside(job: Job, other: Job) -> tuple[float, float]:
     first, second = race({"job": job, "other": other}, rounds=15, patience=6).values()
     return first, second

@@ -24,7 +24,7 @@ WARM_UP = "warm-up"
 def write_inputs(work: Workload, scale: int, folder: Path, pairs_per_file: int = PAIRS_PER_FILE) -> None:
     for name in ("docs", "pairs"):
         (folder / name).mkdir(parents=True)
-    grown = work._replace(docs=pd.concat(grown_parts(work, scale), ignore_index=True))
+    grown = work._replace(docs=pd.concat(grown_parts(work, scale), ignore_index=True)[["docno", "text"]])
     size = len(grown.docs) // N_SHARDS + 1
     for number in range(N_SHARDS):
         grown.docs.iloc[number * size : (number + 1) * size].to_parquet(folder / f"docs/{number}.parquet")

@@ -16,6 +16,9 @@ import fts_batch as fts
 
 N_QUERIES = 2000
 N_PAIRS = 2_000_000
+N_FOREIGN_WORDS = 100_000
+# The fields of the speed benchmarks, and their weights.
+FIELDS = {"title_words": 5.0, "body_words": 1.0}
 DICTIONARIES = Path("/usr/share/dictd")
 
 
@@ -89,7 +92,7 @@ def workload(docs: pd.DataFrame, seed: int = 0) -> Workload:
     """Short queries are titles (of operations, if there are any); long ones are ten words of a body."""
     docs = docs.assign(title_words=plain_words(docs.title), body_words=plain_words(docs.body))
     docs["docno"] = docs.docno.astype("string[pyarrow]")
-    docs["text"] = (docs.title_words + " " + docs.body_words).str.strip()
+    docs["text"] = joined(docs)
     random = np.random.default_rng(seed)
     titles = docs.title_words[docs.kind == "operation"] if "kind" in docs else docs.title_words
     short, bodies = (
@@ -130,28 +133,56 @@ def random_pairs(work: Workload, count: int = N_PAIRS, seed: int = 0) -> pd.Data
     )
 
 
-def grown_parts(work: Workload, count: int) -> Iterator[pd.DataFrame]:
-    """Parts that are each the size of the corpus, resampled from it.
+def foreign_words(count: int) -> pa.LargeStringArray:
+    """Made-up lower-case words in Latin letters with accents, in Cyrillic and in Greek."""
+    alphabets = "abdeiklmnorstáéèíñóöüçšł", "абвгдежзиклмнопрстуя", "αβγδεηικλμνοπρστάέί"
+    random, words = np.random.default_rng(0), set()
+    while len(words) < count:
+        alphabet = alphabets[random.choice(3, p=[0.7, 0.2, 0.1])]
+        word = "".join(random.choice(list(alphabet), random.integers(6, 12)))
+        if not word.isascii():
+            words.add(word)
+    return pa.array(sorted(words), pa.large_string())
 
-    A twentieth of the words are swapped for others, so that copies differ, and a hundredth for new words from a
-    long tail, so that the vocabulary grows.
+
+def grown_parts(work: Workload, count: int, n_foreign: int = 0) -> Iterator[pd.DataFrame]:
+    """Parts that are each the size of the corpus, resampled from it, with both fields and their joined ``text``.
+
+    A twentieth of the words are swapped for others, so that copies differ. A hundredth are swapped for new words from a
+    long tail, so that the vocabulary grows. With `n_foreign`, one in 300 is one of so many words that are not ASCII.
     """
-    lists = pc.split_pattern(pa.table(work.docs[["text"]])["text"].cast(pa.large_string()).combine_chunks(), " ")
-    words = lists.flatten().dictionary_encode()
-    known, lists = words.indices.to_numpy(), pa.LargeListArray.from_arrays(lists.offsets, words.indices)
-    for part in range(count):
-        random = np.random.default_rng(part)
-        drawn = lists.take(random.integers(len(lists), size=len(lists)))
+    foreign = foreign_words(n_foreign)
+    space = pa.scalar(" ", pa.large_string())
+    coded = {}
+    for field in FIELDS:
+        texts = pa.table(work.docs[[field]])[field].cast(pa.large_string()).combine_chunks()
+        lists = pc.split_pattern(texts, " ")
+        words = lists.flatten().dictionary_encode()
+        coded[field] = pa.LargeListArray.from_arrays(lists.offsets, words.indices), words.dictionary
+
+    def resampled(field: str, rows: np.ndarray, random: np.random.Generator) -> pd.Series:
+        lists, known = coded[field]
+        drawn = lists.take(rows)
         codes = drawn.flatten().to_numpy().copy()
         chance = random.random(len(codes))
-        codes[chance < 0.05] = random.choice(known, np.count_nonzero(chance < 0.05))
-        fresh = pa.array(
-            [f"new{rank}" for rank in random.zipf(1.1, np.count_nonzero(chance > 0.99))], pa.large_string()
-        )
-        codes[chance > 0.99] = len(words.dictionary) + np.arange(len(fresh))
-        tokens = pa.LargeListArray.from_arrays(drawn.offsets, pa.concat_arrays([words.dictionary, fresh]).take(codes))
-        text = pc.binary_join(tokens, pa.scalar(" ", pa.large_string()))
-        yield pd.DataFrame({"docno": f"{part}/" + work.docs.docno, "text": text.to_pandas()})
+        is_swapped, is_fresh, is_foreign = chance < 0.05, chance > 0.99, abs(chance - 0.5) < bool(n_foreign) / 600
+        codes[is_swapped] = random.choice(lists.values.to_numpy(), is_swapped.sum())
+        codes[is_foreign] = len(known) + random.integers(max(n_foreign, 1), size=is_foreign.sum())
+        codes[is_fresh] = len(known) + len(foreign) + np.arange(is_fresh.sum())
+        fresh = pa.array([f"new{rank}" for rank in random.zipf(1.1, is_fresh.sum())], pa.large_string())
+        tokens = pa.LargeListArray.from_arrays(drawn.offsets, pa.concat_arrays([known, foreign, fresh]).take(codes))
+        return pc.binary_join(tokens, space).to_pandas()
+
+    for part in range(count):
+        random = np.random.default_rng(part)
+        rows = random.integers(len(work.docs), size=len(work.docs))
+        docs = pd.DataFrame({field: resampled(field, rows, random) for field in FIELDS})
+        yield docs.assign(docno=f"{part}/" + work.docs.docno, text=joined(docs))
+
+
+def joined(docs: pd.DataFrame) -> pd.Series:
+    """Both fields as one, for the peers that have only one."""
+    return (docs.title_words + " " + docs.body_words).str.replace(" +", " ", regex=True).str.strip()
 
 
 def phrases_of(work: Workload, count: int = 600) -> list[str]:
