@@ -150,7 +150,9 @@ def _run_every_job(path: Path, dtype: str) -> None:
 
     bm25.replace(n_jobs=1).score(many_pairs)
     bm25.score_matrix(_SAMPLE_TEXTS)
-    fts.TfIdf(index, dtype=dtype).search("run instances")
+    for model in (fts.TfIdf, fts.QueryLikelihood, fts.DotProduct):  # Each formula has kernels of its own.
+        model(index, dtype=dtype).search("run instances")
+        model(index, dtype=dtype).score(docs[:1])
     log = docs.assign(label=[1, 0, 1, 0])
     fts.Reranker(weighted_pieces).fit(log).rerank(log, keep=True)
     _run_text_jobs(index, docs)
