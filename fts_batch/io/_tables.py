@@ -31,6 +31,7 @@ from fts_batch.io._json import json_batches
 from fts_batch.io._xlsx import TEXT_COLUMNS_KEY, xlsx_batches
 
 BATCH_ROWS = 1 << 18
+_ROWS_TO_FIND_UNITS = 20
 # These formats name their columns and give their cells types. The others give only text.
 _TYPED_FORMATS = ("parquet", "feather", "json", "jsonl")
 _UNSUPPORTED_SUFFIXES = (".xls", ".ods", ".zip", ".xz", ".pkl", ".orc", ".avro")
@@ -138,6 +139,8 @@ def _read_file(
         if file_format not in ("parquet", "feather"):
             table, row_numbers = _without_blank_rows(table, row_numbers)
         table = _with_clean_names(table, path)
+        if not n_kept and not is_typed and _starts_with_units(table):
+            raise ValueError(f"{path} has a row of units under its header. Delete it or, if it is data, move it down.")
         n_kept += len(table)
         if len(table):
             last_row = table[-1:]
@@ -226,9 +229,28 @@ def _with_clean_names(table: pa.RecordBatch, path: Path) -> pa.RecordBatch:
     return table if names == table.schema.names else table.rename_columns(names)
 
 
+def _starts_with_units(table: pa.RecordBatch) -> bool:
+    """Whether the first row has labels such as kg above columns of numbers, and is blank above all the others."""
+    if len(table) < 3:
+        return False
+    n_units = 0
+    for values in table[:_ROWS_TO_FIND_UNITS].columns:
+        first, *others = [(cell or "").strip() for cell in values.to_pylist()]
+        if not first:
+            continue
+        if re.search(r"(?i)\d|^(n/?a|nan|null|none)$", first) or not all(map(_is_number_or_blank, others)):
+            return False
+        n_units += any(others)
+    return 0 < n_units < table.num_columns
+
+
+def _is_number_or_blank(cell: str) -> bool:
+    return bool(re.fullmatch(r"[-+$€£%.,\d ]*", cell))
+
+
 def _is_row_of_totals(row: pa.RecordBatch) -> bool:
     """Whether the row is a spreadsheet's summary: a label such as Total, and then only numbers and blanks."""
     label, *others = [(cell or "").strip() for cell in row.to_pylist()[0].values()]
     if not re.fullmatch(r"(?i)(grand )?(totals?|sum):?", label):
         return False
-    return "" in others and all(re.fullmatch(r"[-+$€£%.,\d ]*", cell) for cell in others)
+    return "" in others and all(map(_is_number_or_blank, others))

@@ -134,6 +134,16 @@ def test_nan_becomes_null_wherever_a_block_ends(values, size):
     assert json.loads(b"".join(_json._nan_to_null(blocks))) == json.loads(data, parse_constant=lambda _: None)
 
 
+def test_a_row_of_units_under_the_header_is_refused(tmp_path):
+    path, header, rows = tmp_path / "a.csv", "docno,text,price,weight\n", "a,oak,1,2.5\nb,elm,2,\n"
+    path.write_text(f"{header},,EUR,-\n{rows}")
+    with pytest.raises(ValueError, match="row of units"):
+        read(path)
+    for first in ("c,,free,-", ",,NA,NA", ",,3,kg"):
+        path.write_text(f"{header}{first}\n{rows}")
+        assert len(read(path)) == 3
+
+
 def test_a_closing_row_of_totals_is_refused(tmp_path):
     (path := tmp_path / "a.csv").write_text("docno,text,price\na,oak,1\nb,elm,2\nTotal,,3\n\n")
     with pytest.raises(ValueError, match="row of totals"):
