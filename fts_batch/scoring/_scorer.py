@@ -316,6 +316,8 @@ def count_rows(counts: Hits, groups: Array, request: Request) -> Hits:
 
 def _repeated_for_hits(kept: pd.DataFrame, hits: Hits) -> list[pd.Series]:
     """Columns with a row for each query, as columns with a row for each hit."""
+    if kept.columns.empty:
+        return []
     bytes_per_row = kept.memory_usage(index=False).sum() / max(len(kept), 1)
     remedy = "Keep fewer, and merge the others in for the rows that need them."
     require_memory(bytes_per_row * hits.indptr[-1], "The kept columns", remedy)
