@@ -50,11 +50,16 @@ class WeightMatrix:
         sums = self._sums_over_terms(vectors, queries, docs, self.progress)
         return self._add_offsets(sums, vectors, queries, docs)
 
-    def score_candidates(self, vectors: Vectors, queries: Array, docs: Array) -> tuple[Array, Array]:
-        """The score of each pair, and a mask of the pairs that are hits."""
+    def score_candidates(
+        self, vectors: Vectors, queries: Array, docs: Array, to_beat: Array | None
+    ) -> tuple[Array, Array]:
+        """The score of each pair, and a mask of the hits. With `to_beat`, a hit must exceed its document's entry."""
         sums = self._sums_over_terms(vectors, queries, docs, progress=False)
         is_hit = sums > 0
-        return self._add_offsets(sums, vectors, queries, docs), is_hit
+        scores = self._add_offsets(sums, vectors, queries, docs)
+        if to_beat is not None:
+            is_hit &= scores > to_beat[docs]
+        return scores, is_hit
 
     def score_all(self, vectors: Vectors, max_hits: Array) -> Rows:
         """Every hit of every query, term at a time and with no pruning. `max_hits` bounds each query's number."""

@@ -186,9 +186,7 @@ def top_of_candidates(
     vectors = vectors.part(search.rows)
 
     def score(queries: Array, docs: Array) -> tuple[Array, Array]:
-        scores, is_hit = matrix.score_candidates(vectors, queries, docs)
-        if search.to_beat is not None:
-            is_hit &= scores > search.to_beat[docs]
+        scores, is_hit = matrix.score_candidates(vectors, queries, docs, search.to_beat)
         if clauses is not None and is_hit.any():
             rows = search.rows[queries[is_hit]]
             is_hit[is_hit] = match_pairs(clauses, matrix.weights.pattern, rows, docs[is_hit]) == PASSES
@@ -248,9 +246,7 @@ class _PostingsSearch:
 
     def _rescore(self, vectors: Vectors, queries: Array, docs: Array, search: Search) -> Array:
         """The exact scores of shortlisted pairs, with minus infinity for those that prove to be no hits."""
-        scores, is_hit = self._matrix.score_candidates(vectors, queries, docs)
-        if search.to_beat is not None:
-            is_hit &= scores > search.to_beat[docs]
+        scores, is_hit = self._matrix.score_candidates(vectors, queries, docs, search.to_beat)
         scores[~is_hit] = -np.inf
         return scores
 
