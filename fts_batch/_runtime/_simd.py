@@ -1,38 +1,29 @@
-"""Machine operations that numba lacks, in portable LLVM IR: on scalars, on runs of an array, and on SIMD vectors.
+"""Machine operations that numba lacks, in portable LLVM IR: on scalars, and on runs of an array.
 
 Each is a numba intrinsic, which only compiled code can call. Its outer function receives the types of the arguments,
 and returns a signature and a `generate` function. That receives their LLVM values, and emits the instructions.
 
-Only `load_vector` and `store_vector` take part in numba's bounds checks. For all the others, the caller must make sure
-that every lane lies inside the array.
+None takes part in numba's bounds checks, so the caller must make sure that every lane lies inside the array.
 """
 
-import operator
 import struct
-from collections.abc import Callable, Sequence
-from functools import reduce
-from typing import Any, TypeAlias
+from typing import Any
 
-import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils, config
-from numba.extending import intrinsic, models, overload, register_model
-
-from fts_batch._runtime._jit import Array, step
+from numba.core import cgutils
+from numba.extending import intrinsic
 
 MASK_LANES = 64  # The values that `mask_greater`, `mask_between` and `mask_not_equal` compare.
 EQUAL_LANES = 32  # The values that `mask_equal` compares.
 COPY_BYTES = 64  # The bytes that `copy_block` copies.
 COMPRESS_LANES = 8  # The entries that `compress_above` handles.
-VECTOR_WIDTH = 16  # A vector's length, and the width of a padded row, are multiples of this.
 
 _WINDOW = 16
 _N_PIVOTS = 8
 _PIVOT_STRIDE = 16
 SHORT_SEARCH_LIMIT = (_N_PIVOTS + 1) * _PIVOT_STRIDE  # The most values that `search_short` can search.
 
-_CACHE_LINE = 64
 _INT8 = ir.IntType(8)
 _INT32 = ir.IntType(32)
 _INT64 = ir.IntType(64)
@@ -49,7 +40,7 @@ def prefetch(typing: Any, array: Any, at: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         array, at = args
-        address = _pointer(context, builder, signature.args[0], array, at, _INT8)
+        address = emit_pointer(context, builder, signature.args[0], array, at, _INT8)
         function_type = ir.FunctionType(ir.VoidType(), [address.type, _INT32, _INT32, _INT32])
         function = cgutils.get_or_insert_function(builder.module, function_type, "llvm.prefetch.p0")
         for_reading = _INT32(0)
@@ -195,7 +186,7 @@ def mask_greater(typing: Any, values: Any, at: Any, limit: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         values, at, limit = args
-        limits = _splat(builder, limit, MASK_LANES)
+        limits = emit_splat(builder, limit, MASK_LANES)
         loaded = _load(context, builder, signature.args[0], values, at, limits.type)
         return _bit_mask(builder, builder.fcmp_ordered(">", loaded, limits))
 
@@ -211,8 +202,8 @@ def mask_between(typing: Any, data: Any, at: Any, low: Any, high: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         data, at, low, high = args
-        lows = _splat(builder, low, MASK_LANES)
-        widths = _splat(builder, builder.sub(high, low), MASK_LANES)
+        lows = emit_splat(builder, low, MASK_LANES)
+        widths = emit_splat(builder, builder.sub(high, low), MASK_LANES)
         loaded = _load(context, builder, signature.args[0], data, at, lows.type)
         # A value below `low` wraps around, so one unsigned comparison tests both ends.
         return _bit_mask(builder, builder.icmp_unsigned("<=", builder.sub(loaded, lows), widths))
@@ -226,7 +217,7 @@ def mask_equal(typing: Any, values: Any, at: Any, wanted: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         values, at, wanted = args
-        copies = _splat(builder, wanted, EQUAL_LANES)
+        copies = emit_splat(builder, wanted, EQUAL_LANES)
         loaded = _load(context, builder, signature.args[0], values, at, copies.type)
         return _bit_mask(builder, builder.icmp_signed("==", loaded, copies))
 
@@ -259,7 +250,7 @@ def _index_in(n_windows: int) -> Any:
 
         def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
             values, start, size, wanted = args
-            copies = _splat(builder, wanted, _WINDOW)
+            copies = emit_splat(builder, wanted, _WINDOW)
             # A window past the end repeats the last one, so that it loads no further cache line.
             last_window = builder.and_(builder.sub(size, _INT64(1)), _INT64(-_WINDOW))
             matches = []
@@ -303,15 +294,15 @@ def search_short(typing: Any, values: Any, start: Any, end: Any, wanted: Any) ->
         for lane in range(_N_PIVOTS):
             window_last = builder.add(start, _INT64(_PIVOT_STRIDE * (lane + 1) - 1))
             at = _minimum(builder, window_last, last)
-            pivot = builder.load(_pointer(context, builder, array_type, values, at, wanted.type))
+            pivot = builder.load(emit_pointer(context, builder, array_type, values, at, wanted.type))
             pivot.set_metadata("invariant.load", builder.module.add_metadata([]))
             pivots = builder.insert_element(pivots, pivot, _INT32(lane))
 
-        is_below = builder.icmp_signed("<", pivots, _splat(builder, wanted, _N_PIVOTS))
+        is_below = builder.icmp_signed("<", pivots, emit_splat(builder, wanted, _N_PIVOTS))
         n_skipped = builder.mul(builder.ctpop(_bit_mask(builder, is_below)), _INT64(_PIVOT_STRIDE))
         window_start = _minimum(builder, builder.add(start, n_skipped), last)
 
-        copies = _splat(builder, wanted, _PIVOT_STRIDE)
+        copies = emit_splat(builder, wanted, _PIVOT_STRIDE)
         window = _load(context, builder, array_type, values, window_start, copies.type)
         matches = _bit_mask(builder, builder.icmp_signed("==", window, copies))
         at = builder.add(window_start, builder.cttz(matches, _DEFINED_AT_ZERO))
@@ -329,7 +320,7 @@ def copy_block(typing: Any, source: Any, start: Any, target: Any, at: Any) -> An
         source, start, target, at = args
         source_type, _, target_type, _ = signature.args
         block = _load(context, builder, source_type, source, start, ir.VectorType(_INT8, COPY_BYTES))
-        builder.store(block, _pointer(context, builder, target_type, target, at, block.type), align=1)
+        builder.store(block, emit_pointer(context, builder, target_type, target, at, block.type), align=1)
 
     return types.void(source, types.int64, target, types.int64), generate
 
@@ -357,7 +348,7 @@ def compress_above(typing: Any, values: Any, at: Any, limit: Any, size: Any, arr
         values, at, limit, size, arrays = args
         values_type, *_, array_types = signature.args
 
-        limits = _splat(builder, limit, COMPRESS_LANES)
+        limits = emit_splat(builder, limit, COMPRESS_LANES)
         loaded = _load(context, builder, values_type, values, at, limits.type)
         mask = _bit_mask(builder, builder.fcmp_ordered(">", loaded, limits))
 
@@ -370,7 +361,7 @@ def compress_above(typing: Any, values: Any, at: Any, limit: Any, size: Any, arr
         for array_type, array in zip(array_types, cgutils.unpack_tuple(builder, arrays), strict=True):
             vector_type = ir.VectorType(ir.IntType(array_type.dtype.bitwidth), COMPRESS_LANES)
             entries = _load(context, builder, array_type, array, at, vector_type)
-            target = _pointer(context, builder, array_type, array, size, vector_type)
+            target = emit_pointer(context, builder, array_type, array, size, vector_type)
             stores.append((_permute(context, builder, entries, order), target))
         for entries, target in stores:
             builder.store(entries, target, align=1)
@@ -396,202 +387,10 @@ def _permute(context: Any, builder: Any, vector: Any, order: Any) -> Any:
     return result
 
 
-# Vectors of floats as values in kernels, so that a row of a dense matrix stays in registers
-
-# A vector's length must be known at compile time. It is passed as a tuple with one item for each `VECTOR_WIDTH` floats,
-# because the length of a tuple is a part of its numba type.
-VectorSize: TypeAlias = tuple[int, ...]
-
-
-def padded_zeros(n_rows: int, n_columns: int, dtype: Any) -> Array:
-    """A matrix of zeros whose rows start on cache lines, and are widened to a multiple of `VECTOR_WIDTH`."""
-    width = (n_columns + VECTOR_WIDTH - 1) // VECTOR_WIDTH * VECTOR_WIDTH
-    n_bytes = n_rows * width * np.dtype(dtype).itemsize
-    memory = np.zeros(n_bytes + _CACHE_LINE, np.uint8)
-    start = -memory.ctypes.data % _CACHE_LINE
-    return memory[start : start + n_bytes].view(dtype).reshape(n_rows, width)
-
-
-def pad_rows(matrix: Array, dtype: Any) -> Array:
-    """A copy of `matrix` in the layout of `padded_zeros`."""
-    n_rows, n_columns = matrix.shape
-    result = padded_zeros(n_rows, n_columns, dtype)
-    result[:, :n_columns] = matrix
-    return result
-
-
-def vector_size_for(matrix: Array) -> VectorSize:
-    """The length of the vectors to read a padded matrix with.
-
-    It is twice `VECTOR_WIDTH` if that divides a row, or else `VECTOR_WIDTH`. Longer vectors would spill out of
-    AVX2's registers.
-    """
-    return (0,) if matrix.shape[1] % (2 * VECTOR_WIDTH) else (0, 0)
-
-
-class _Vector(types.Type):
-    """The numba type of `count` floats in SIMD registers."""
-
-    def __init__(self, dtype: Any, count: int) -> None:
-        self.dtype = dtype
-        self.count = count
-        super().__init__(f"Vector({dtype}, {count})")
-
-
-@register_model(_Vector)
-class _VectorModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, vector_type: _Vector) -> None:
-        element_type = manager.lookup(vector_type.dtype).get_value_type()
-        super().__init__(manager, vector_type, ir.VectorType(element_type, vector_type.count))
-
-
-@intrinsic
-def zero_vector(typing: Any, matrix: Any, lanes: Any) -> Any:
-    """A vector of zeros, of the type that `load_vector` gives for the same arguments."""
-    vector_type = _Vector(matrix.dtype, VECTOR_WIDTH * len(lanes))
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return ir.Constant(context.get_value_type(vector_type), None)
-
-    return vector_type(matrix, lanes), generate
-
-
-@intrinsic
-def load_vector(typing: Any, matrix: Any, row: Any, column: Any, lanes: Any) -> Any:
-    """Read a vector from ``matrix[row, column:]``. The matrix must be contiguous."""
-    vector_type = _Vector(matrix.dtype, VECTOR_WIDTH * len(lanes))
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(_vector_pointer(context, builder, matrix, args, vector_type), align=1)
-
-    return vector_type(matrix, types.int64, types.int64, lanes), generate
-
-
-@intrinsic
-def store_vector(typing: Any, matrix: Any, row: Any, column: Any, vector: Any) -> Any:
-    """Write a vector to ``matrix[row, column:]``. The matrix must be contiguous and writable."""
-    if not matrix.mutable:
-        return None
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        builder.store(args[-1], _vector_pointer(context, builder, matrix, args, vector), align=1)
-
-    return types.void(matrix, types.int64, types.int64, vector), generate
-
-
-def _vector_pointer(context: Any, builder: Any, matrix_type: Any, args: Any, vector_type: _Vector) -> Any:
-    """Emit the address of a vector in a matrix. `args` starts with the matrix, the row and the column."""
-    matrix, row, column = args[:3]
-    shape = context.make_array(matrix_type)(context, builder, matrix).shape
-    height, width = cgutils.unpack_tuple(builder, shape)
-    if config.BOUNDSCHECK:
-        last_column = builder.add(column, column.type(vector_type.count - 1))
-        cgutils.do_boundscheck(context, builder, row, height)
-        cgutils.do_boundscheck(context, builder, last_column, width)
-    at = builder.add(builder.mul(row, width), column)
-    return _pointer(context, builder, matrix_type, matrix, at, context.get_value_type(vector_type))
-
-
-def vector_max(vector: Any, floor: Any) -> Any:
-    """The element-wise maximum of `vector` and `floor`."""
-    return np.maximum(vector, floor)
-
-
-def _overload_for_vectors(operation: Any, emit: Callable[[Any, Any, Any], Any]) -> None:
-    """Let `operation` take a vector on the left, and a vector or a scalar on the right. `emit` gives its IR."""
-
-    @intrinsic
-    def apply(typing: Any, left: Any, right: Any) -> Any:
-        is_scalar = right != left
-
-        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            vector, other = args
-            if is_scalar:
-                other = _splat(builder, other, left.count)
-            return emit(builder, vector, other)
-
-        return left(left, left.dtype if is_scalar else left), generate
-
-    def implementation(left: Any, right: Any) -> Any:
-        return apply(left, right)
-
-    @overload(operation, jit_options={"_nrt": False, "forceinline": True})
-    def implementation_for(left: Any, right: Any) -> Any:
-        return implementation if isinstance(left, _Vector) else None
-
-
-# "contract" lets LLVM fuse a multiplication and an addition into one instruction.
-_overload_for_vectors(operator.add, lambda builder, a, b: builder.fadd(a, b, flags=["contract"]))
-_overload_for_vectors(operator.iadd, lambda builder, a, b: builder.fadd(a, b, flags=["contract"]))
-_overload_for_vectors(operator.mul, lambda builder, a, b: builder.fmul(a, b, flags=["contract"]))
-_overload_for_vectors(operator.sub, lambda builder, a, b: builder.fsub(a, b))
-_overload_for_vectors(operator.truediv, lambda builder, a, b: builder.fdiv(a, b))
-_overload_for_vectors(vector_max, lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
-
-
-@intrinsic
-def vector_sum(typing: Any, vector: Any) -> Any:
-    """The horizontal sum of a vector. Its elements are added in the same order on every processor."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.extract_element(_horizontal_sums(builder, args), _INT32(0))
-
-    return vector.dtype(vector), generate
-
-
-@intrinsic
-def vector_sum4(typing: Any, first: Any, second: Any, third: Any, fourth: Any) -> Any:
-    """The `vector_sum` of each of four vectors, as a vector of four, in half the instructions of four calls."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _horizontal_sums(builder, args)
-
-    return _Vector(first.dtype, 4)(first, second, third, fourth), generate
-
-
-def _horizontal_sums(builder: Any, vectors: Sequence[Any]) -> Any:
-    """Emit a vector that holds the sum of each of `vectors`, whose number must be a power of two.
-
-    Each round adds the upper half of every input's partial sums to their lower half. While several vectors are left,
-    a round also joins them in pairs, so that the registers stay full.
-    """
-    partial_sums = [_add_groups(builder, vector) for vector in vectors]
-    half = VECTOR_WIDTH // 2
-    while half:
-        n_lanes = partial_sums[0].type.count
-        if len(partial_sums) == 1:
-            pairs = [(partial_sums[0], partial_sums[0])]
-        else:
-            pairs = list(zip(partial_sums[::2], partial_sums[1::2], strict=True))
-            n_lanes *= 2
-        lower = [lane for lane in range(n_lanes) if not lane & half]
-        upper = [lane + half for lane in lower]
-        partial_sums = [builder.fadd(_shuffle(builder, pair, lower), _shuffle(builder, pair, upper)) for pair in pairs]
-        half //= 2
-    return partial_sums[0]
-
-
-def _add_groups(builder: Any, vector: Any) -> Any:
-    """Cut a vector into parts of `VECTOR_WIDTH` elements, and emit their sum."""
-    starts = range(0, vector.type.count, VECTOR_WIDTH)
-    groups = [_shuffle(builder, (vector, vector), range(start, start + VECTOR_WIDTH)) for start in starts]
-    return reduce(builder.fadd, groups)
-
-
-@step
-def dot(left: Array, left_row: int, right: Array, right_row: int, lanes: VectorSize) -> Any:
-    """The dot product of ``left[left_row]`` and ``right[right_row]``, for padded matrices of one width."""
-    size = VECTOR_WIDTH * len(lanes)
-    products = load_vector(left, left_row, 0, lanes) * load_vector(right, right_row, 0, lanes)
-    for column in range(size, left.shape[1], size):
-        products += load_vector(left, left_row, column, lanes) * load_vector(right, right_row, column, lanes)
-    return vector_sum(products)
-
-
 # Pieces of IR that the intrinsics share
 
 
-def _pointer(context: Any, builder: Any, array_type: Any, array: Any, at: Any, value_type: Any) -> Any:
+def emit_pointer(context: Any, builder: Any, array_type: Any, array: Any, at: Any, value_type: Any) -> Any:
     """The address of ``array[at]``, as a pointer to `value_type`."""
     data = context.make_array(array_type)(context, builder, array).data
     return builder.bitcast(builder.gep(data, [at]), value_type.as_pointer())
@@ -599,20 +398,15 @@ def _pointer(context: Any, builder: Any, array_type: Any, array: Any, at: Any, v
 
 def _load(context: Any, builder: Any, array_type: Any, array: Any, at: Any, value_type: Any) -> Any:
     """An unaligned load of a `value_type` that starts at ``array[at]``."""
-    return builder.load(_pointer(context, builder, array_type, array, at, value_type), align=1)
+    return builder.load(emit_pointer(context, builder, array_type, array, at, value_type), align=1)
 
 
-def _splat(builder: Any, value: Any, n_lanes: int) -> Any:
+def emit_splat(builder: Any, value: Any, n_lanes: int) -> Any:
     """A vector with `value` in every lane."""
     blank = ir.Constant(ir.VectorType(value.type, n_lanes), ir.Undefined)
     in_first_lane = builder.insert_element(blank, value, _INT32(0))
     all_zero = ir.Constant(ir.VectorType(_INT32, n_lanes), None)
     return builder.shuffle_vector(in_first_lane, blank, all_zero)
-
-
-def _shuffle(builder: Any, pair: tuple[Any, Any], lanes: Sequence[int]) -> Any:
-    """The chosen `lanes` of two vectors that are laid end to end."""
-    return builder.shuffle_vector(*pair, ir.VectorType(_INT32, len(lanes))(list(lanes)))
 
 
 def _bit_mask(builder: Any, comparison: Any) -> Any:
