@@ -15,6 +15,8 @@ from fts_batch._storage import SavedFolder
 
 # Computing all the weights pays once a call looks up one term for every two entries of the matrix.
 _ENTRIES_PER_LOOKUP = 2
+# So few weights take milliseconds to compute, and a first job is then spared compiling the kernel that reads counts.
+_FEW_ENTRIES = 1 << 20
 _SCORES_PER_CHUNK = 1 << 20
 
 
@@ -124,8 +126,8 @@ class WeightMatrix:
 
     def _pays_to_keep_weights(self, terms: Rows, n_pairs: int) -> bool:
         terms_per_query = len(terms.indices) / max(len(terms.indptr) - 1, 1)
-        n_lookups = n_pairs * terms_per_query
-        return 0 < self.weights.n_entries <= min(n_lookups * _ENTRIES_PER_LOOKUP, SIZES.max_entries_for_kept_weights)
+        repaid_entries = max(n_pairs * terms_per_query * _ENTRIES_PER_LOOKUP, _FEW_ENTRIES)
+        return 0 < self.weights.n_entries <= min(repaid_entries, SIZES.max_entries_for_kept_weights)
 
     def _sums_over_terms(self, vectors: Vectors, queries: Array, docs: Array, progress: bool | None) -> Array:
         if vectors.term_groups is None and self._pays_to_keep_weights(vectors.terms, len(docs)):
