@@ -64,7 +64,9 @@ from fts_batch._arrays._strings import (
     factorize,
     hash_strings,
     intern,
+    lower_bounds,
     merge_vocabularies,
+    prefix_ranges,
 )
 
 __all__ = [
@@ -111,10 +113,12 @@ __all__ = [
     "keep_columns",
     "kth_scores",
     "lower_bound",
+    "lower_bounds",
     "merge_vocabularies",
     "offsets_of",
     "pair_keys",
     "pooled_empty",
+    "prefix_ranges",
     "ranks",
     "remap_columns",
     "replace_spans",

@@ -15,6 +15,7 @@ A string's home slot is the first that is probed for it. A short string lies in 
 with one read of memory.
 """
 
+import sys
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -219,20 +220,31 @@ class SortedStrings:
         return self._search(wanted)
 
     def _search(self, wanted: pa.LargeStringArray) -> Array:
-        """A binary search for all the strings at once."""
-        indices = np.zeros(len(wanted), np.int64)
-        size = len(self._strings)
-        while size > 1:
-            half = size // 2
-            is_in_upper_half = pc.less_equal(self._strings.take(indices + half), wanted)
-            indices += half * is_in_upper_half.to_numpy(zero_copy_only=False)
-            size -= half
-        is_found = pc.equal(self._strings.take(indices), wanted)
-        return np.where(is_found.to_numpy(zero_copy_only=False), indices, -1)
+        indices = np.minimum(lower_bounds(self._strings, wanted), len(self._strings) - 1)
+        return np.where(pc.equal(self._strings.take(indices), wanted), indices, -1)
 
     @cached_property
     def _table(self) -> StringTable:
         return StringTable(self._strings)
+
+
+def lower_bounds(strings: pa.LargeStringArray, wanted: pa.LargeStringArray) -> Array:
+    """How many of the sorted `strings` come before each of `wanted`, by one binary search for all of them at once."""
+    bounds = np.zeros(len(wanted), np.int64)
+    size = len(strings) + 1
+    while size > 1:
+        half = size // 2
+        bounds += half * pc.less(strings.take(bounds + half - 1), wanted).to_numpy(zero_copy_only=False)
+        size -= half
+    return bounds
+
+
+def prefix_ranges(strings: pa.LargeStringArray, prefixes: pa.LargeStringArray) -> tuple[Array, Array]:
+    """Where the sorted `strings` that start with each prefix begin, and where they end."""
+    last_character = pa.scalar(chr(sys.maxunicode), prefixes.type)
+    after_prefixes = pc.binary_join_element_wise(prefixes, last_character, pa.scalar("", prefixes.type))
+    starts, ends = np.split(lower_bounds(strings, pa.concat_arrays([prefixes, after_prefixes])), 2)
+    return starts, ends
 
 
 def argsort_strings(strings: pa.LargeStringArray) -> Array:

@@ -1,209 +1,160 @@
-"""Boolean clauses: what a document must or must not hold, for ``min_match``, operators and phrases alike.
+"""Testing documents against a query's Boolean tree, which `_tree.py` describes. The tree changes no score.
 
-Clauses filter documents, and change no score. They have four levels:
-
-- A query has clauses, each of which is required or forbidden.
-- A clause has options, and a document meets the clause if it meets any of them. ``+(oak elm)`` has two options.
-- An option needs a given number of its words, perhaps in one field, and perhaps as a phrase.
-- A word has tokens, each of which is a term. A document holds the word if it has a term for the whole word, or has
-  all the word's pieces, such as ``red`` and ``oak`` for ``RedOak``.
-
-Before a search, `pruning_hints` tells MaxScore which terms a hit must hold. Then `keep_matches` checks clauses against
-the postings, for all of a tile's candidates at once. What the postings cannot decide is left to `verdict`, which takes
-one document at a time. Pairs use no postings, so `match_pairs` calls `verdict` for every clause.
+Before a search, `pruning_hints` tells MaxScore which terms a hit must hold. Then `keep_matches` tests clauses against
+the postings, for all of a tile's candidates at once. What the postings cannot decide is left to `verdict`, which reads
+one document. Pairs use no postings, so `match_pairs` calls `verdict` for every clause.
 
 The top of `_phrases.py` follows a phrase through all these stages.
 """
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
-from fts_batch._arrays import (
-    Rows,
-    SortedLists,
-    binary_search,
-    expand_ranges,
-    find_indices,
-    offsets_of,
-    pair_keys,
-    row_entries,
-    row_numbers,
-)
+from fts_batch._arrays import Rows, SortedLists, expand_ranges, row_entries
+from fts_batch._engine._fields import FieldTable, count_of_any
 from fts_batch._engine._maxscore import Candidates, Tile, bounds_by_doc
 from fts_batch._engine._phrases import Phrases, holds_phrase, new_phrase_costs, prefetch_signatures
 from fts_batch._engine._postings import SIZE, START, PostingLists, is_dense, is_present
+from fts_batch._engine._tree import (
+    BY_DOCUMENT,
+    BY_POSTINGS,
+    CHECKS,
+    END,
+    FIELD,
+    FIRST,
+    IS_NEGATED,
+    NEEDED,
+    PARENT,
+    PHRASE,
+    TERMS,
+    Tree,
+)
 from fts_batch._runtime import Array, kernel, routine, step
-from fts_batch.text import PART, PIECE, WHOLE, Lexicon
 
-# Each table of `Clauses` starts with the range ``FIRST:END`` of the next level: a query's clauses, a clause's options,
-# or an option's words.
-FIRST, END = 0, 1
-# The other columns of a clause.
-IS_FORBIDDEN, CHECKS = 2, 3
-# The other columns of an option: how many of its words are needed, its field or -1, and its phrase or -1.
-NEEDED, FIELD, PHRASE = 2, 3, 4
-
-# The bits of CHECKS, which say what a search reads to check the clause. They are in order of cost.
-BY_POSTINGS = 1  # The postings of its terms.
-BY_ROWS = 2  # The document's row, which is its sorted list of terms.
-BY_POSITIONS = 4  # The document's sequence of words.
-
-# The verdicts on a document: it lacks a required clause, passes all the clauses, or meets a forbidden one.
+# The verdicts on a document: it lacks something that is required, passes all the clauses, or has something forbidden.
 # Where several scorers each give a verdict, the largest counts.
 LACKING, PASSES, FORBIDDEN = range(3)
 
-# A word with more terms than this, such as a short prefix, is checked in rows and not in postings. Its terms are all
-# whole and are sorted, so that each of a document's terms can be looked up among them.
-MANY_TERMS = 256
+_NO_FIELDS = FieldTable([])
 
-# The rows of `new_tallies`. For each candidate, they count the words of an option that it holds, and the whole terms
-# and the pieces of one word. The last says whether it meets any option of the clause.
-_WORDS, _WHOLES, _PIECES, _MEETS_AN_OPTION = range(4)
 
-NO_ROWS = SortedLists(np.empty(0, np.int32), np.empty(0, np.int32))
+class WordlessHits(NamedTuple):
+    """The documents that queries such as ``brand:acer`` may return though they hold no word, and so score 0."""
+
+    ranges: Rows  # For each query, ranges of `docs`. The indices are their starts, and the data their ends.
+    docs: Array
+
+    def of(self, queries: Array) -> tuple[Array, Array]:
+        """Pairs of a position in `queries` and a document."""
+        owners, entries = row_entries(self.ranges.indptr, queries)
+        ranges, places = expand_ranges(self.ranges.indices[entries], self.ranges.data[entries])
+        return owners[ranges], self.docs[places]
+
+    def sizes(self, queries: Array) -> Array:
+        owners, entries = row_entries(self.ranges.indptr, queries)
+        return np.bincount(owners, self.ranges.data[entries] - self.ranges.indices[entries], len(queries)).astype(int)
 
 
 class Clauses(NamedTuple):
-    """The clauses of a batch of queries, as a table for each level. The columns are named above."""
+    """The trees of a batch of queries, and what else testing them takes."""
 
-    of_queries: Array  # (n_queries, 2)
-    clauses: Array  # (n_clauses, 4)
-    options: Array  # (n_options, 5)
-    words: Array  # The options' words, as rows of the lexicon.
-    lexicon: Lexicon  # Each word's terms. A term that is not indexed is -1.
-    plan_terms: Array  # The lexicon's terms, as positions in `Plan.terms`.
-    by_field: SortedLists  # The terms of field f in document d are row ``f * n_docs + d``.
-    any_field: SortedLists  # Each document's terms, in all its fields. Empty until `with_rows` sets them.
-    n_docs: int
-    phrases: Phrases | None
+    tree: Tree
+    open_fields: Callable[[], FieldTable]  # It caches its result. A mapped index is read only if this is called.
+    reads_fields: bool
+    wordless: WordlessHits | None = None
 
-    def part(self, queries: Array) -> "Clauses":
-        return self._replace(of_queries=self.of_queries[queries])
-
-    @property
-    def reads_rows(self) -> bool:
-        """Whether a search needs `any_field`."""
-        checked_in_rows = self.clauses[self.clauses[:, CHECKS] & BY_ROWS > 0]
-        _, options = _next_level(checked_in_rows)
-        return bool((self.options[options, FIELD] < 0).any())
-
-    def with_rows(self, terms: Rows) -> "Clauses":
-        return self._replace(any_field=SortedLists(terms.indptr, terms.indices))
+    def for_kernels(self, queries: Array | slice, for_pairs: bool = False) -> Tree:
+        fields = self.open_fields() if for_pairs or self.reads_fields else _NO_FIELDS
+        return self.tree._replace(of_queries=self.tree.of_queries[queries], fields=fields.records)
 
 
-def clause_table(*, option_indptr: Array, is_forbidden: Array, checks: Array) -> Array:
-    """`Clauses.clauses`, from its columns."""
-    table = np.empty((len(checks), 4), np.int64)
-    table[:, FIRST] = option_indptr[:-1]
-    table[:, END] = option_indptr[1:]
-    table[:, IS_FORBIDDEN] = is_forbidden
-    table[:, CHECKS] = checks
-    return table
+class TreeScratch(NamedTuple):
+    """A thread's counts of true children, for each level of a tree, and its costs for `holds_phrase`."""
+
+    tallies: Array  # With a column for each document of a block.
+    counts: Array
+    costs: Array
 
 
-def option_table(*, word_indptr: Array, needed: Array, fields: Array, phrases: Array) -> Array:
-    """`Clauses.options`, from its columns."""
-    table = np.empty((len(needed), 5), np.int64)
-    table[:, FIRST] = word_indptr[:-1]
-    table[:, END] = word_indptr[1:]
-    table[:, NEEDED] = needed
-    table[:, FIELD] = fields
-    table[:, PHRASE] = phrases
-    return table
+def new_tree_scratch(tree: Tree | None, block_width: int = 0) -> TreeScratch:
+    n_levels = 0 if tree is None else tree.height + 1
+    return TreeScratch(
+        tallies=np.empty((n_levels, block_width), np.uint32),
+        counts=np.empty(n_levels, np.int64),
+        costs=new_phrase_costs(tree and tree.phrases),
+    )
 
 
-def _next_level(table: Array) -> tuple[Array, Array]:
-    """Every member of the rows' ranges: the row that it belongs to, and its own number."""
-    return expand_ranges(table[:, FIRST], table[:, END])
-
-
-# Checking a tile's candidates against the postings.
-
-
-def new_tallies(clauses: Clauses | None, block_width: int) -> Array:
-    """Scratch space for `keep_matches`: four counts for each document of a block."""
-    return np.empty((4, 0 if clauses is None else block_width), np.uint32)
+# Testing a tile's candidates against the postings.
 
 
 @step
 def keep_matches(
-    clauses: Clauses | None,
-    query: int,
-    lists: PostingLists,
-    tile: Tile,
-    candidates: Candidates,
-    size: int,
-    tallies: Array,
+    tree: Tree | None, query: int, lists: PostingLists, tile: Tile, candidates: Candidates, size: int, tallies: Array
 ) -> int:
     """Drop the candidates that the postings show to fail one of the query's clauses. Returns the new size."""
-    if clauses is None:
+    if tree is None:
         return size
-    docs = candidates.docs
-    for number in range(clauses.of_queries[query, FIRST], clauses.of_queries[query, END]):
-        clause = clauses.clauses[number]
-        if not (size and clause[CHECKS] & BY_POSTINGS):
-            continue
-        # If a required clause has one option, a candidate is dropped as soon as it lacks too many of the words.
-        drops_early = clause[END] - clause[FIRST] == 1 and not clause[IS_FORBIDDEN]
-        if not drops_early:
-            for at in range(size):
-                tallies[_MEETS_AN_OPTION, docs[at]] = 0
-        for option_number in range(clause[FIRST], clause[END]):
-            option = clauses.options[option_number]
-            size = _count_words(clauses, option, drops_early, lists, tile, candidates, size, tallies)
-            if not drops_early:
-                for at in range(size):
-                    tallies[_MEETS_AN_OPTION, docs[at]] |= tallies[_WORDS, docs[at]] >= option[NEEDED]
-        if not drops_early:
-            wanted = 1 - clause[IS_FORBIDDEN]
-            size = _keep_counts_between(tallies[_MEETS_AN_OPTION], wanted, wanted, candidates, size)
+    root = tree.of_queries[query, 0]
+    for clause in range(tree.nodes[root, FIRST], tree.nodes[root, END]):
+        if size and tree.nodes[clause, CHECKS] & BY_POSTINGS:
+            _tally(tree, clause, lists, tile, candidates, size, tallies)
+            size = _keep_tallied(tallies[0], candidates, size)
     return size
 
 
 @step
-def _count_words(
-    clauses: Clauses,
-    option: Array,
-    drops_early: bool,
-    lists: PostingLists,
-    tile: Tile,
-    candidates: Candidates,
-    size: int,
-    tallies: Array,
-) -> int:
-    """Count the option's words that each candidate holds, whole or through all their pieces. Returns the new size."""
-    lexicon = clauses.lexicon
-    docs = candidates.docs
-    for at in range(size):
-        tallies[_WORDS, docs[at]] = 0
-    for position in range(option[FIRST], option[END]):
-        word = clauses.words[position]
-        first, last = lexicon.indptr[word], lexicon.indptr[word + 1]
-        has_several_terms = last - first > 1
-        if has_several_terms:
-            for at in range(size):
-                tallies[_WHOLES, docs[at]] = 0
-                tallies[_PIECES, docs[at]] = 0
-        n_pieces = 0
-        for token in range(first, last if size else first):
-            term = clauses.plan_terms[token]
-            role = lexicon.roles[token]
-            n_pieces += role == PIECE
-            if term >= 0 and role != PART and tile.table[term, SIZE]:
-                tally = _WORDS
-                if has_several_terms:
-                    tally = _WHOLES if role == WHOLE else _PIECES
-                _count_term(lists, tile, term, candidates, size, tallies[tally])
-        if has_several_terms:
-            for at in range(size):
-                has_all_pieces = 0 < n_pieces == tallies[_PIECES, docs[at]]
-                tallies[_WORDS, docs[at]] += has_all_pieces or tallies[_WHOLES, docs[at]] > 0
-        needed_by_now = option[NEEDED] - (option[END] - position - 1)
-        if drops_early and needed_by_now > 0:
-            size = _keep_counts_between(tallies[_WORDS], needed_by_now, 2**32, candidates, size)
-    has_too_few_words = option[NEEDED] > option[END] - option[FIRST]
-    return 0 if drops_early and has_too_few_words else size
+def _tally(
+    tree: Tree, clause: int, lists: PostingLists, tile: Tile, candidates: Candidates, size: int, tallies: Array
+) -> None:
+    """Set ``tallies[0, doc]`` above 0 for each candidate that may meet the clause, by a depth-first walk."""
+    nodes = tree.nodes
+    docs = candidates.docs[:size]
+    node = clause
+    depth = 0
+    _clear(tallies[0], docs)
+    while True:
+        while nodes[node, FIRST] < nodes[node, END]:
+            depth += 1
+            _clear(tallies[depth], docs)
+            node = nodes[node, FIRST]
+
+        terms = nodes[node, TERMS]
+        if terms < 0 or not nodes[node, CHECKS] & BY_POSTINGS:
+            if terms >= 0 or nodes[node, PHRASE] >= 0 or nodes[node, NEEDED] <= 0:
+                _add_where_at_least(tallies[depth], 0, False, docs, tallies[depth])
+        else:
+            first, end = tree.term_sets.indptr[terms], tree.term_sets.indptr[terms + 1]
+            is_one_wanted_term = end - first == 1 and not nodes[node, IS_NEGATED]
+            held = tallies[depth if is_one_wanted_term else depth + 1]
+            if not is_one_wanted_term:
+                _clear(held, docs)
+            for term in tree.plan_terms[first:end]:
+                _count_term(lists, tile, term, candidates, size, held)
+            if not is_one_wanted_term:
+                _add_where_at_least(held, 1, nodes[node, IS_NEGATED] > 0, docs, tallies[depth])
+
+        while node != clause and node + 1 == nodes[nodes[node, PARENT], END]:
+            node = nodes[node, PARENT]
+            depth -= 1
+            _add_where_at_least(tallies[depth + 1], nodes[node, NEEDED], False, docs, tallies[depth])
+        if node == clause:
+            return
+        node += 1
+
+
+@routine
+def _clear(counts: Array, docs: Array) -> None:
+    for doc in docs:
+        counts[doc] = 0
+
+
+@routine
+def _add_where_at_least(counts: Array, least: int, is_negated: bool, docs: Array, out: Array) -> None:
+    for doc in docs:
+        out[doc] += (counts[doc] >= least) != is_negated
 
 
 @step
@@ -225,154 +176,115 @@ def _count_term(lists: PostingLists, tile: Tile, term: int, candidates: Candidat
 
 
 @routine
-def _keep_counts_between(counts: Array, least: int, most: int, candidates: Candidates, size: int) -> int:
+def _keep_tallied(counts: Array, candidates: Candidates, size: int) -> int:
     n_kept = 0
     for at in range(np.uint64(size)):
         doc = candidates.docs[at]
         upper_bound = candidates.upper_bounds[at]
         candidates.docs[np.uint64(n_kept)] = doc
         candidates.upper_bounds[np.uint64(n_kept)] = upper_bound
-        n_kept += (least <= counts[doc]) & (counts[doc] <= most)
+        n_kept += counts[doc] > 0
     return n_kept
 
 
-# Checking one document.
+# Testing one document.
 
 
-def match_pairs(clauses: Clauses, terms: Rows, queries: Array, docs: Array) -> Array:
-    """The verdict on each pair: `LACKING`, `PASSES` or `FORBIDDEN`. `terms` has a row for each document."""
-    queries = queries.astype(np.int64, copy=False)
-    docs = docs.astype(np.int64, copy=False)
+def match_pairs(clauses: Clauses, queries: Array, docs: Array) -> Array:
+    """The verdict on each pair: `LACKING`, `PASSES` or `FORBIDDEN`."""
+    tree = clauses.for_kernels(slice(None), for_pairs=True)
     verdicts = np.empty(len(docs), np.int8)
-    _match_pairs(clauses.with_rows(terms), queries, docs, new_phrase_costs(clauses.phrases), verdicts)
+    _match_pairs(
+        tree, queries.astype(np.int64, copy=False), docs.astype(np.int64, copy=False), new_tree_scratch(tree), verdicts
+    )
     return verdicts
 
 
 @kernel
-def _match_pairs(clauses: Clauses, queries: Array, docs: Array, scratch_costs: Array, out: Array) -> None:
-    """`queries`, `docs` and `out` have shape (n_pairs,). No postings were read, so every clause is checked in rows."""
+def _match_pairs(tree: Tree, queries: Array, docs: Array, scratch: TreeScratch, out: Array) -> None:
+    """`queries`, `docs` and `out` have shape (n_pairs,)."""
     for pair in range(len(out)):
-        out[pair] = verdict(clauses, queries[pair], docs[pair], BY_ROWS, scratch_costs)
+        out[pair] = verdict(tree, queries[pair], docs[pair], True, scratch)
 
 
 @step
-def verdict(clauses: Clauses, query: int, doc: int, extra_checks: int, costs: Array) -> int:
-    """`LACKING`, `PASSES` or `FORBIDDEN`, by each clause's checks of rows and positions, and by `extra_checks`.
-
-    A clause with neither check is skipped, since the postings have decided it. `costs` comes from `new_phrase_costs`.
-    """
+def verdict(tree: Tree, query: int, doc: int, tests_all: bool, scratch: TreeScratch) -> int:
+    """`LACKING`, `PASSES` or `FORBIDDEN`. Unless it `tests_all`, it skips the clauses that the postings decide."""
+    nodes = tree.nodes
+    root = tree.of_queries[query, 0]
     result = PASSES
-    for clause in range(clauses.of_queries[query, FIRST], clauses.of_queries[query, END]):
-        checks = clauses.clauses[clause, CHECKS] | extra_checks
-        is_forbidden = clauses.clauses[clause, IS_FORBIDDEN]
-        can_change_result = is_forbidden or result == PASSES
-        if not (checks & (BY_ROWS | BY_POSITIONS) and can_change_result):
-            continue
-        is_met = False
-        for option in range(clauses.clauses[clause, FIRST], clauses.clauses[clause, END]):
-            has_words = not checks & BY_ROWS or _holds_enough_words(clauses, option, doc)
-            if has_words and _holds_phrase_of(clauses.phrases, clauses.options[option], doc, costs):
-                is_met = True
-                break
-        if is_forbidden and is_met:
-            return FORBIDDEN
-        if not is_forbidden and not is_met:
+    for clause in range(nodes[root, FIRST], nodes[root, END]):
+        can_change_result = nodes[clause, IS_NEGATED] or result == PASSES
+        is_tested = tests_all or nodes[clause, CHECKS] & BY_DOCUMENT
+        if is_tested and can_change_result and not _meets(tree, clause, doc, scratch):
+            if nodes[clause, IS_NEGATED]:
+                return FORBIDDEN
             result = LACKING
     return result
 
 
-@step
-def prefetch_phrases(clauses: Clauses, query: int, doc: int) -> None:
-    """Start loading the signatures that `verdict` will read for the first option of each clause."""
-    for clause in range(clauses.of_queries[query, FIRST], clauses.of_queries[query, END]):
-        first_option = clauses.clauses[clause, FIRST]
-        prefetch_signatures(clauses.phrases, clauses.options[first_option, PHRASE], doc)
-
-
 @routine
-def _holds_enough_words(clauses: Clauses, option_number: int, doc: int) -> bool:
-    """Whether the document's row, or that of the option's field, has as many of the option's words as it needs."""
-    option = clauses.options[option_number]
-    start: Any
-    end: Any
-    # The two kinds of rows have offsets of different types, so each branch casts its own.
-    if option[FIELD] < 0:
-        terms = clauses.any_field.values
-        start = np.int64(clauses.any_field.indptr[doc])
-        end = np.int64(clauses.any_field.indptr[doc + 1])
-    else:
-        row = option[FIELD] * clauses.n_docs + doc
-        terms = clauses.by_field.values
-        start = np.int64(clauses.by_field.indptr[row])
-        end = np.int64(clauses.by_field.indptr[row + 1])
-    n_held = 0
-    for word in clauses.words[option[FIRST] : option[END]]:
-        n_held += holds_word(terms, start, end, clauses.lexicon, word)
-    return n_held >= option[NEEDED]
+def _meets(tree: Tree, clause: int, doc: int, scratch: TreeScratch) -> bool:
+    """A depth-first walk, which leaves a node as soon as its children so far decide it."""
+    nodes = tree.nodes
+    counts = scratch.counts
+    node = clause
+    depth = 0
+    while True:
+        while nodes[node, FIRST] < nodes[node, END]:
+            depth += 1
+            counts[depth] = 0
+            node = nodes[node, FIRST]
+        is_true = nodes[node, NEEDED] <= 0
+        if nodes[node, TERMS] >= 0 or nodes[node, PHRASE] >= 0:
+            is_true = _holds_leaf(tree, nodes[node], doc, scratch.costs) != nodes[node, IS_NEGATED]
+        while node != clause:
+            parent = nodes[node, PARENT]
+            counts[depth] += is_true
+            n_missing = nodes[parent, NEEDED] - counts[depth]
+            if 0 < n_missing < nodes[parent, END] - node:
+                break
+            is_true = n_missing <= 0
+            node = parent
+            depth -= 1
+        if node == clause:
+            return is_true
+        node += 1
 
 
 @step
-def holds_word(terms: Array, start: int, end: int, lexicon: Lexicon, word: int) -> bool:
-    """Whether sorted ``terms[start:end]`` has the word whole, or has all its pieces."""
-    first = lexicon.indptr[word]
-    last = lexicon.indptr[word + 1]
-    n_found = 0
-    if last - first > MANY_TERMS and lexicon.roles[last - 1] == WHOLE:
-        for term in terms[start:end]:
-            n_found += binary_search(lexicon.terms, first, last, term) >= 0
-        return n_found > 0
-    n_pieces = 0
-    for token in range(first, last):
-        is_found = binary_search(terms, start, end, lexicon.terms[token]) >= 0
-        if is_found and lexicon.roles[token] == WHOLE:
+def _holds_leaf(tree: Tree, leaf: Array, doc: int, costs: Array) -> bool:
+    for at in range(len(tree.searched_fields) if leaf[FIELD] < 0 else 1):
+        field = tree.searched_fields[at] if leaf[FIELD] < 0 else leaf[FIELD]
+        if leaf[TERMS] >= 0:
+            terms = tree.term_sets.values[tree.term_sets.indptr[leaf[TERMS]] : tree.term_sets.indptr[leaf[TERMS] + 1]]
+            if count_of_any(tree.fields[field], doc, terms, None) > 0:
+                return True
+        elif _holds_phrase_in(tree.phrases, leaf[PHRASE], field, doc, costs):
             return True
-        if lexicon.roles[token] == PIECE:
-            n_pieces += 1
-            n_found += is_found
-    return 0 < n_pieces == n_found
+    return False
 
 
 @step
-def _holds_phrase_of(phrases: Phrases | None, option: Array, doc: int, costs: Array) -> bool:
-    """Whether the document has the option's phrase in a field that counts. True if there is no phrase to have."""
+def _holds_phrase_in(phrases: Phrases | None, phrase: int, field: int, doc: int, costs: Array) -> bool:
     if phrases is not None:  # numba drops this branch from a search without phrases.
-        phrase = option[PHRASE]
-        if phrase < 0 or phrases.sizes[phrase] == 0:
-            return True
-        fields = phrases.fields if option[FIELD] < 0 else option[FIELD : FIELD + 1]
-        is_held = False
-        for field in fields:
-            row = field * phrases.text.n_docs + doc
-            is_held = is_held or holds_phrase(phrases, phrase, row, costs)
-        return is_held
-    return True
+        return phrases.sizes[phrase] == 0 or holds_phrase(phrases, phrase, field * phrases.text.n_docs + doc, costs)
+    return False
 
 
-# What the clauses tell MaxScore before a search.
+@step
+def prefetch_phrases(tree: Tree, query: int, doc: int) -> None:
+    """Start loading the signatures that `verdict` will read for the clauses that are phrases."""
+    root = tree.of_queries[query, 0]
+    for clause in range(tree.nodes[root, FIRST], tree.nodes[root, END]):
+        prefetch_signatures(tree.phrases, tree.nodes[clause, PHRASE], tree.searched_fields, doc)
 
 
-class _Tree(NamedTuple):
-    """The clauses that postings check, unfolded to their indexed tokens. Each level is numbered afresh from 0."""
-
-    # For each clause:
-    clauses: Array  # Its row in `Clauses.clauses`.
-    query_of_clause: Array
-    is_required: Array
-    # For each option:
-    clause_of_option: Array
-    needed: Array
-    n_words: Array
-    # For each word:
-    option_of_word: Array
-    # For each token:
-    tokens: Array  # Its place in the lexicon.
-    word_of_token: Array
-    clause_of_token: Array
-    entry_of_token: Array  # The entry of its query's vector that has its term, or -1 if the term has no weight.
+# What the tree tells MaxScore before a search.
 
 
-def pruning_hints(vectors: Rows, clauses: Clauses | None) -> tuple[Array, Array, Clauses | None, Array]:
-    """What the clauses imply for the query vectors, whose terms are in order of rising document frequency.
+def pruning_hints(vectors: Rows, tree: Tree | None, n_terms: int) -> tuple[Array, Array, Tree | None, Array]:
+    """What the trees imply for the query vectors, whose terms are in order of rising document frequency.
 
     Returns
     -------
@@ -380,110 +292,112 @@ def pruning_hints(vectors: Rows, clauses: Clauses | None) -> tuple[Array, Array,
         For each query, a number n such that every hit holds one of the vector's first n terms.
     is_required
         For each entry of the vectors, whether every hit holds its term.
-    clauses
-        Without the checks of postings that `is_required` makes needless.
-    tokens
-        The tokens of the lexicon whose postings the remaining checks read.
+    tree
+        With just these queries' nodes, and without the checks of postings that `is_required` makes needless.
+    entries
+        Those of the tree's `term_sets` whose postings the remaining checks read.
     """
-    required = np.zeros(len(vectors.indices), bool)
-    if clauses is None:
-        return np.diff(vectors.indptr), required, None, np.empty(0, np.int64)
+    max_essential = np.diff(vectors.indptr)
+    is_required = np.zeros(len(vectors.indices), bool)
+    if tree is None:
+        return max_essential, is_required, None, np.empty(0, np.int64)
 
-    tree = _unfold(clauses, vectors)
-    essential = _count_essential_terms(tree, vectors)
-    is_required_token = _is_required_token(tree)
-    required[tree.entry_of_token[is_required_token]] = True
-
-    # A clause needs no check of postings if MaxScore itself insists on a whole term for each of the clause's words.
-    is_enforced = np.append(_is_enforced_if_required(vectors, essential, required), False)[tree.entry_of_token]
-    is_enforced &= is_required_token & (clauses.lexicon.roles[tree.tokens] == WHOLE)
-    n_enforced = np.bincount(tree.clause_of_token[is_enforced], minlength=len(tree.clauses))
-    n_words = np.bincount(tree.clause_of_option, tree.n_words)
-    is_settled = (n_enforced == n_words) & (n_enforced > 0)
-    table = clauses.clauses.copy()
-    table[tree.clauses[is_settled], CHECKS] &= ~BY_POSTINGS
-    return essential, required, clauses._replace(clauses=table), tree.tokens[~is_settled[tree.clause_of_token]]
-
-
-def _unfold(clauses: Clauses, vectors: Rows) -> _Tree:
-    query_of_clause, numbers = _next_level(clauses.of_queries)
-    uses_postings = clauses.clauses[numbers, CHECKS] & BY_POSTINGS > 0
-    query_of_clause = query_of_clause[uses_postings]
-    numbers = numbers[uses_postings]
-    clause_of_option, options = _next_level(clauses.clauses[numbers])
-    option_of_word, words = _next_level(clauses.options[options])
-
-    word_of_token, tokens = row_entries(clauses.lexicon.indptr, clauses.words[words])
-    is_indexed = clauses.lexicon.terms[tokens] >= 0
-    word_of_token = word_of_token[is_indexed]
-    tokens = tokens[is_indexed]
-    clause_of_token = clause_of_option[option_of_word[word_of_token]]
-
-    entry_keys = pair_keys(row_numbers(vectors.indptr), vectors.indices)
-    token_keys = pair_keys(query_of_clause[clause_of_token], clauses.lexicon.terms[tokens])
-    return _Tree(
-        clauses=numbers,
-        query_of_clause=query_of_clause,
-        is_required=clauses.clauses[numbers, IS_FORBIDDEN] == 0,
-        clause_of_option=clause_of_option,
-        needed=clauses.options[options, NEEDED],
-        n_words=np.bincount(option_of_word, minlength=len(options)),
-        option_of_word=option_of_word,
-        tokens=tokens,
-        word_of_token=word_of_token,
-        clause_of_token=clause_of_token,
-        entry_of_token=find_indices(entry_keys, token_keys),
+    tree = _own_nodes(tree)
+    nodes = tree.nodes
+    terms = Rows(vectors.indptr.astype(np.int64), vectors.indices.astype(np.int32), np.empty(0))
+    essential = np.empty(len(max_essential), np.int64)
+    places = np.zeros(n_terms, np.int64)
+    _find_hints(
+        terms, tree.of_queries, tree.term_sets, places, np.empty(len(nodes), int), nodes, essential, is_required
     )
+    read_sets = nodes[(nodes[:, TERMS] >= 0) & (nodes[:, CHECKS] & BY_POSTINGS > 0), TERMS]
+    return essential.astype(max_essential.dtype), is_required, tree, row_entries(tree.term_sets.indptr, read_sets)[1]
 
 
-def _count_essential_terms(tree: _Tree, vectors: Rows) -> Array:
-    """For each query, the length of a prefix of its vector in which every hit has a term.
+def _own_nodes(tree: Tree) -> Tree:
+    """The tree with a copy of just its queries' nodes."""
+    roots, ends = tree.of_queries.T
+    queries, old_numbers = expand_ranges(roots, ends)
+    shifts = np.cumsum(ends - roots) - ends
+    nodes = tree.nodes[old_numbers]
+    for column in (FIRST, END, PARENT):
+        nodes[:, column] += shifts[queries]
+    return tree._replace(of_queries=tree.of_queries + shifts[:, None], nodes=nodes)
 
-    The length is worked out for each token, and then for each level above.
+
+@kernel
+def _find_hints(
+    vectors: Rows,
+    of_queries: Array,
+    term_sets: SortedLists,
+    scratch_places: Array,
+    scratch_prefixes: Array,
+    out_nodes: Array,
+    out_essential: Array,
+    out_required: Array,
+) -> None:
+    """A node's prefix is a number n such that a document that meets the node holds one of the vector's first n terms.
+
+    `scratch_places` has a zero for each term of the index, before and after. Meanwhile it has their places, from 1.
     """
-    n_terms = np.diff(vectors.indptr)
+    nodes = out_nodes
+    for query in range(len(of_queries)):
+        root = of_queries[query, 0]
+        first_entry = vectors.indptr[query]
+        terms = vectors.indices[first_entry : vectors.indptr[query + 1]]
+        is_required = out_required[first_entry:]
+        for at in range(len(terms)):
+            scratch_places[terms[at]] = at + 1
+        for node in range(of_queries[query, 1] - 1, root - 1, -1):
+            scratch_prefixes[node] = _prefix_of(nodes[node], term_sets, scratch_places, scratch_prefixes, len(terms))
+        n_essential = scratch_prefixes[root]
+        out_essential[query] = n_essential
 
-    # A token's prefix ends with its term. If the term has no weight, only the whole vector is safe.
-    queries = tree.query_of_clause[tree.clause_of_token]
-    up_to_term = tree.entry_of_token + 1 - vectors.indptr[queries]
-    token_prefix = np.where(tree.entry_of_token < 0, n_terms[queries], up_to_term)
-
-    # Any token may be the one by which a document holds the word.
-    word_prefix = np.zeros(len(tree.option_of_word), np.int64)
-    np.maximum.at(word_prefix, tree.word_of_token, token_prefix)
-
-    # A document that may lack m of an option's words holds one of any m + 1, so take those with the shortest prefixes.
-    # An option that needs no word rules nothing out, and one that needs more than it has is never met.
-    option_prefix = np.where(tree.needed == 0, n_terms[tree.query_of_clause[tree.clause_of_option]], 0)
-    can_be_met = (tree.needed > 0) & (tree.needed <= tree.n_words)
-    shortest_first = word_prefix[np.lexsort((word_prefix, tree.option_of_word))]
-    last_word_taken = offsets_of(tree.n_words)[1:] - tree.needed
-    option_prefix[can_be_met] = shortest_first[last_word_taken[can_be_met]]
-
-    # Any option may be the one that meets the clause, but every required clause must be met.
-    clause_prefix = np.zeros(len(tree.clauses), np.int64)
-    np.maximum.at(clause_prefix, tree.clause_of_option, option_prefix)
-    query_prefix = n_terms.astype(np.int64)
-    np.minimum.at(query_prefix, tree.query_of_clause[tree.is_required], clause_prefix[tree.is_required])
-    return query_prefix
-
-
-def _is_required_token(tree: _Tree) -> Array:
-    """Whether each token is in its query's vector, and has no alternative at any level."""
-    is_plain_requirement = tree.is_required & (np.bincount(tree.clause_of_option) == 1)
-    needs_every_word = (tree.needed == tree.n_words) & is_plain_requirement[tree.clause_of_option]
-    is_only_token = np.bincount(tree.word_of_token)[tree.word_of_token] == 1
-    return is_only_token & needs_every_word[tree.option_of_word[tree.word_of_token]] & (tree.entry_of_token >= 0)
+        for clause in range(nodes[root, FIRST], nodes[root, END]):
+            place = _place_of_only_term(nodes[clause], term_sets, scratch_places)
+            if place:
+                is_required[place - 1] = True
+        # MaxScore looks a required term up in each candidate, unless it is essential. A first term's postings are the
+        # only source of candidates if the next term is required too, or there is none.
+        for clause in range(nodes[root, FIRST], nodes[root, END]):
+            place = _place_of_only_term(nodes[clause], term_sets, scratch_places)
+            if place > n_essential or (place == 1 and (len(terms) == 1 or is_required[1])):
+                nodes[clause, CHECKS] &= ~BY_POSTINGS
+        for term in terms:
+            scratch_places[term] = 0
 
 
-def _is_enforced_if_required(vectors: Rows, essential: Array, required: Array) -> Array:
-    """For each entry of the vectors, whether MaxScore drops the documents that lack its term, if that is required.
+@step
+def _prefix_of(node: Array, term_sets: SortedLists, places: Array, prefixes: Array, n_terms: int) -> int:
+    """The whole vector is always safe, since a hit holds one of its terms."""
+    if node[TERMS] >= 0 or node[PHRASE] >= 0:
+        if node[IS_NEGATED] or not node[CHECKS] & BY_POSTINGS:
+            return n_terms
+        prefix = 0
+        for term in term_sets.values[term_sets.indptr[node[TERMS]] : term_sets.indptr[node[TERMS] + 1]]:
+            prefix = max(prefix, places[term] if places[term] else n_terms)
+        return prefix
+    # A document that may fail m children meets one of any m + 1. Bisection finds the shortest prefix that so many have.
+    n_wanted = node[END] - node[FIRST] - node[NEEDED] + 1
+    low = 0
+    high = n_terms
+    while low < high:
+        middle = (low + high) >> 1
+        n_within = 0
+        for child in range(node[FIRST], node[END]):
+            n_within += prefixes[child] <= middle
+        if n_within >= n_wanted:
+            high = middle
+        else:
+            low = middle + 1
+    return low
 
-    It does so for a non-essential term, which it looks up in each candidate. It also does so for a first term whose
-    postings are the only source of candidates, as they are if the next term is required or there is none.
-    """
-    queries = row_numbers(vectors.indptr)
-    places = np.arange(len(queries)) - vectors.indptr[queries]
-    is_only_term = np.diff(vectors.indptr)[queries] == 1
-    is_only_source = (places == 0) & (is_only_term | np.roll(required, -1))
-    return is_only_source | (places >= essential[queries])
+
+@step
+def _place_of_only_term(clause: Array, term_sets: SortedLists, places: Array) -> int:
+    """If the clause requires just one term, that term's place in the vector. Otherwise 0."""
+    terms = clause[TERMS]
+    if terms < 0 or clause[IS_NEGATED] or not clause[CHECKS] & BY_POSTINGS:
+        return 0
+    first = term_sets.indptr[terms]
+    return places[term_sets.values[first]] if term_sets.indptr[terms + 1] == first + 1 else 0

@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 
 from fts_batch._arrays import Hits, Rows, join_hits, offsets_of
-from fts_batch._engine._clauses import PASSES, Clauses, keep_matches, new_tallies, verdict
+from fts_batch._engine._clauses import PASSES, Clauses, TreeScratch, keep_matches, new_tree_scratch, verdict
 from fts_batch._engine._filters import Filters, Search, indexed_doc, permits
 from fts_batch._engine._matrix import WeightMatrix
 from fts_batch._engine._maxscore import Candidates, Tile, max_score, new_candidates
-from fts_batch._engine._phrases import new_phrase_costs
 from fts_batch._engine._postings import SIZE, START, WEIGHTLESS, PostingLists, is_dense
 from fts_batch._engine._search import Plan, max_hits, plan_search, postings_before
+from fts_batch._engine._tree import Tree
 from fts_batch._engine._weights import Vectors
 from fts_batch._runtime import Array, kernel, parallel_map, routine, step, thread_count, weighted_chunks
 
@@ -27,8 +27,6 @@ def count_hits(
 
     `groups` has a code from -1 up for each document. With None, all are one group. The search may include no lists.
     """
-    if clauses is not None and clauses.reads_rows:
-        clauses = clauses.with_rows(matrix.weights.pattern)
     n_queries = len(search.rows)
     n_groups = 1 if groups is None else int(groups.max(initial=0)) + 2
     limits = max_hits(matrix, vectors, search._replace(k=matrix.shape[0]))
@@ -36,9 +34,9 @@ def count_hits(
 
     def count_chunk(queries: slice) -> Hits:
         some = search.part(queries)
-        plan = plan_search(matrix, vectors.part(some.rows), some, clauses and clauses.part(some.rows), limits[queries])
+        plan = plan_search(matrix, vectors.part(some.rows), some, clauses, limits[queries])
         lists = postings.locate(slice(0, postings.n_blocks), plan.terms)
-        if plan.filters is None and plan.clauses is None and groups is None:
+        if plan.filters is None and plan.tree is None and groups is None:
             return _union_sizes(lists, plan, postings.holds_weights)
         capacity = np.minimum(plan.limits, n_groups).sum() + 1
         out = Hits(np.zeros(len(some.rows) + 1, np.int64), np.zeros(capacity, np.int32), np.zeros(capacity, np.int64))
@@ -47,8 +45,7 @@ def count_hits(
             plan,
             out.docs[:0] if groups is None else groups,
             new_candidates(lists, plan.max_terms, matrix.dtype),
-            new_tallies(plan.clauses, lists.widest_block),
-            new_phrase_costs(plan.clauses and plan.clauses.phrases),
+            new_tree_scratch(plan.tree, lists.widest_block),
             np.zeros(n_groups, np.int32),
             out,
         )
@@ -67,8 +64,7 @@ def _count_by_group(
     plan: Plan,
     groups: Array,
     scratch_candidates: Candidates,
-    scratch_tallies: Array,
-    scratch_costs: Array,
+    scratch_tree: TreeScratch,
     scratch_counts: Array,
     out: Hits,
 ) -> None:
@@ -92,9 +88,9 @@ def _count_by_group(
             size, tile = max_score(
                 terms, weights, is_required, max_essential, 0.0, lists, tile, stop, plan.filters, query, candidates
             )
-            size = keep_matches(plan.clauses, query, lists, tile, candidates, size, scratch_tallies)
+            size = keep_matches(plan.tree, query, lists, tile, candidates, size, scratch_tree.tallies)
             for candidate in candidates.docs[:size]:
-                doc, is_hit = _test_candidate(plan.filters, plan.clauses, query, first_doc + candidate, scratch_costs)
+                doc, is_hit = _test_candidate(plan.filters, plan.tree, query, first_doc + candidate, scratch_tree)
                 group = np.uint64(groups[np.uint64(doc)] + 1 if len(groups) else 0)
                 out.docs[np.uint64(n_written)] = doc  # It is kept only if it is the first hit of its group.
                 n_written += is_hit & (scratch_counts[group] == 0)
@@ -108,15 +104,15 @@ def _count_by_group(
 
 @step
 def _test_candidate(
-    filters: Filters | None, clauses: Clauses | None, query: int, doc: int, costs: Array
+    filters: Filters | None, tree: Tree | None, query: int, doc: int, scratch: TreeScratch
 ) -> tuple[int, bool]:
     """The candidate's number in the index, and whether it is a hit."""
     is_hit = True
     if filters is not None:
         doc = indexed_doc(filters, doc)
         is_hit = permits(filters, query, doc)
-    if clauses is not None:
-        is_hit = is_hit and verdict(clauses, query, doc, 0, costs) == PASSES
+    if tree is not None:
+        is_hit = is_hit and verdict(tree, query, doc, False, scratch) == PASSES
     return doc, is_hit
 
 

@@ -8,13 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fts_batch._arrays import Rows, binary_search
+from fts_batch._arrays import Rows, binary_search, lower_bound
 from fts_batch._runtime import (
     SHORT_SEARCH_LIMIT,
     Array,
     array_at,
     as_float64,
-    bit_length,
     index_in_16,
     index_in_64,
     load_uint64,
@@ -46,6 +45,17 @@ class Field(NamedTuple):
     weight: float = 1.0
     b: float = 0.0
     average_length: float = 1.0
+
+
+class TermGroups(NamedTuple):
+    """Terms that count as one, such as a prefix's variants or a word's synonyms. Their tf is summed.
+
+    A group is one entry of a query's vector, with -1 for its term.
+    """
+
+    members: Rows  # Each group's sorted terms, with what an occurrence of each counts for, up to 1.
+    of_entries: Array  # For each entry of the vectors, its group, or -1.
+    statistics: Array  # For each entry, the statistic of its term, or of its group's commonest.
 
 
 @step
@@ -137,17 +147,70 @@ def _count_if(is_found: bool, counts: Array, layout: tuple[int, int, bool], entr
 @routine
 def _add_counts_plainly(field: Any, start: int, end: int, terms: Array, scale: float, out: Array) -> None:
     """`add_counts` by binary search, which reads nothing outside the row."""
-    counts = array_at(field.counts, field.n_entries * field.count_bytes, np.uint8)
     for term in range(len(terms)):
-        entry = start
-        for bit in range(bit_length(end - start) - 1, -1, -1):
-            further = min(entry + (1 << bit), end - 1)
-            entry = further if _term_at(field, further) <= terms[term] else entry
-        if _term_at(field, entry) == terms[term]:
-            bits = np.int64(0)
-            for byte in range(field.count_bytes):
-                bits |= np.int64(counts[entry * field.count_bytes + byte]) << 8 * byte
-            out[term] += scale * (as_float64(bits) if field.has_float_counts else np.float64(bits))
+        entry = _first_entry_from(field, start, end, np.int64(terms[term]))
+        if entry < end and _term_at(field, entry) == terms[term]:
+            out[term] += scale * _count_at(field, entry)
+
+
+@routine
+def count_of_any(field: Any, doc: int, terms: Array, factors: Array | None) -> float:
+    """The sum of the document's counts of the sorted `terms`, each times any factor.
+
+    Whichever is shorter, the terms or the part of the row that they span, is looked up in the other. So a prefix with
+    thousands of variants costs little more than one word.
+    """
+    total = 0.0
+    if len(terms) == 0:
+        return total
+    start, end = _row_bounds(field, doc)
+    start = _first_entry_from(field, start, end, np.int64(terms[0]))
+    if len(terms) > 1:
+        end = _first_entry_from(field, start, end, np.int64(terms[-1]) + 1)
+    if len(terms) <= end - start:
+        for at in range(len(terms)):
+            start = _first_entry_from(field, start, end, np.int64(terms[at])) if at else start
+            if start < end and _term_at(field, start) == terms[at]:
+                total += _count_at(field, start) * (1.0 if factors is None else factors[at])
+    else:
+        for entry in range(start, end):
+            at = lower_bound(terms, 0, len(terms), _term_at(field, entry))
+            if terms[at] == _term_at(field, entry):
+                total += _count_at(field, entry) * (1.0 if factors is None else factors[at])
+    return total
+
+
+@step
+def _first_entry_from(field: Any, start: int, end: int, term: Any) -> int:
+    """The first of the entries ``start:end`` whose term is not below `term`."""
+    if field.is_wide:
+        return lower_bound(array_at(field.terms, field.n_entries, np.int64), start, end, term)
+    return lower_bound(array_at(field.terms, field.n_entries, np.int32), start, end, term)
+
+
+@step
+def _count_at(field: Any, entry: int) -> float:
+    counts = array_at(field.counts, field.n_entries * field.count_bytes, np.uint8)
+    bits = np.int64(0)
+    for byte in range(field.count_bytes):
+        bits |= np.int64(counts[entry * field.count_bytes + byte]) << 8 * byte
+    return as_float64(bits) if field.has_float_counts else np.float64(bits)
+
+
+@step
+def add_group_counts(
+    groups: TermGroups | None, first: Any, end: Any, field: Any, doc: int, scale: float, out: Array
+) -> None:
+    """`add_counts` for those of the vectors' entries ``first:end`` that are groups of terms."""
+    if groups is not None:  # numba drops this branch where there are none.
+        members = groups.members
+        for entry in range(first, end):
+            group = groups.of_entries[entry]
+            if group >= 0:
+                own = slice(members.indptr[group], members.indptr[group + 1])
+                count = count_of_any(field, doc, members.indices[own], members.data[own])
+                if count > 0:  # The scale of an empty field may be infinite.
+                    out[entry - first] += scale * count
 
 
 @step

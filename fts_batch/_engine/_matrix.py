@@ -1,7 +1,7 @@
 """The weight matrix, in the forms that each job reads best: rows for pairs, and postings for a search."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from fts_batch._engine._pairs import score_kept_rows, score_pairs
 from fts_batch._engine._postings import Postings, SavedPostings, invert
 from fts_batch._engine._sizes import SIZES
 from fts_batch._engine._weights import Vectors, Weights
-from fts_batch._runtime import Array, ProcessLock, cached_property, kernel, parallel_map, weighted_chunks
+from fts_batch._runtime import Array, ProcessLock, cached_property, kernel, parallel_map, step, weighted_chunks
 from fts_batch._storage import SavedFolder
 
 # Computing all the weights pays once a call looks up one term for every two entries of the matrix.
@@ -18,6 +18,22 @@ _ENTRIES_PER_LOOKUP = 2
 # So few weights take milliseconds to compute, and a first job is then spared compiling the kernel that reads counts.
 _FEW_ENTRIES = 1 << 20
 _SCORES_PER_CHUNK = 1 << 20
+
+
+class Offsets(NamedTuple):
+    """What a document's score has beside its sum over terms. An empty array does not apply."""
+
+    amounts: Array  # To add, times the query's scale.
+    negative_factors: Array  # In float64, by which a score is then multiplied if it is negative.
+
+
+@step
+def with_offset(offsets: Offsets, doc: int, scale: float, total: Any) -> Any:
+    """A document's score, from its sum over terms. A higher sum never gives a lower score."""
+    total += scale * offsets.amounts[doc]
+    if len(offsets.negative_factors) and total < 0:
+        return offsets.amounts.dtype.type(total * offsets.negative_factors[doc])
+    return total
 
 
 class WeightMatrix:
@@ -30,7 +46,7 @@ class WeightMatrix:
     def __init__(
         self,
         weights: Weights,
-        offsets: Array | None,
+        offsets: Offsets | None,
         n_jobs: int | None,
         progress: bool | None,
         saved: SavedFolder | None = None,
@@ -38,8 +54,7 @@ class WeightMatrix:
         self.weights = weights
         self.shape = weights.shape
         self.dtype = weights.dtype
-        # An empty array stands for a model without offsets.
-        self.offsets = np.empty(0, self.dtype) if offsets is None else offsets
+        self.offsets = offsets or Offsets(np.empty(0, self.dtype), np.empty(0))
         self.n_jobs = n_jobs
         self.progress = progress
         self._saved = None if saved is None else SavedPostings(saved, self.shape[0])
@@ -53,11 +68,14 @@ class WeightMatrix:
         return self._add_offsets(sums, vectors, queries, docs)
 
     def score_candidates(
-        self, vectors: Vectors, queries: Array, docs: Array, to_beat: Array | None
+        self, vectors: Vectors, queries: Array, docs: Array, to_beat: Array | None, needs_no_term: Any = False
     ) -> tuple[Array, Array]:
-        """The score of each pair, and a mask of the hits. With `to_beat`, a hit must exceed its document's entry."""
+        """The score of each pair, and a mask of the hits. With `to_beat`, a hit must exceed its document's entry.
+
+        `needs_no_term` masks the pairs that are hits even if their sum over terms is 0.
+        """
         sums = self._sums_over_terms(vectors, queries, docs, progress=False)
-        is_hit = sums > 0
+        is_hit = (sums > 0) | needs_no_term
         scores = self._add_offsets(sums, vectors, queries, docs)
         if to_beat is not None:
             is_hit &= scores > to_beat[docs]
@@ -135,13 +153,16 @@ class WeightMatrix:
         return score_pairs(vectors, self.weights, queries, docs, self.n_jobs, progress)
 
     def _add_offsets(self, sums: Array, vectors: Vectors, queries: Array, docs: Array) -> Array:
-        if len(self.offsets):
-            sums += vectors.scales[queries] * self.offsets[docs]
+        amounts, negative_factors = self.offsets
+        if len(amounts):
+            sums += vectors.scales[queries] * amounts[docs]
+        if len(negative_factors):
+            sums *= np.where(sums < 0, negative_factors[docs], 1)
         return sums
 
 
 @kernel
-def _multiply(vectors: Vectors, first: int, columns: Rows, offsets: Array, scratch_sums: Array, out: Rows) -> None:
+def _multiply(vectors: Vectors, first: int, columns: Rows, offsets: Offsets, scratch_sums: Array, out: Rows) -> None:
     """Fill `out` for the queries from `first` on. `scratch_sums` has a zero for each document, before and after."""
     terms = vectors.terms
     size = np.uint64(0)
@@ -156,7 +177,7 @@ def _multiply(vectors: Vectors, first: int, columns: Rows, offsets: Array, scrat
                 out.indices[size] = doc
                 out.data[size] = scratch_sums[doc]
                 scratch_sums[doc] = 0
-                if len(offsets):
-                    out.data[size] += vectors.scales[query] * offsets[doc]
+                if len(offsets.amounts):
+                    out.data[size] = with_offset(offsets, doc, vectors.scales[query], out.data[size])
                 size += np.uint64(1)
         out.indptr[query - first + 1] = size

@@ -11,7 +11,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fts_batch._arrays import Rows, offsets_of
-from fts_batch._engine._fields import FieldTable, add_counts, length_norm, length_of, prefetch_field
+from fts_batch._engine._fields import (
+    FieldTable,
+    TermGroups,
+    add_counts,
+    add_group_counts,
+    length_norm,
+    length_of,
+    prefetch_field,
+)
 from fts_batch._engine._sizes import SIZES
 from fts_batch._engine._weights import Vectors, Weights
 from fts_batch._runtime import (
@@ -54,7 +62,6 @@ def score_pairs(
         terms=terms,
         weights=vectors.terms.data,
         term_statistics=weights.term_statistic(terms) if groups is None else groups.statistics,
-        continues_group=np.empty(0, bool) if groups is None else groups.continues_group,
     )
     query_lengths = np.diff(query_arrays.indptr)
     max_terms = query_lengths.max()
@@ -65,7 +72,7 @@ def score_pairs(
     def from_counts(pairs: Array, out: Array) -> None:
         fields = FieldTable(weights.fields(pairs[:, DOC]))
         tf = np.zeros(max_terms)
-        score_sorted(query_arrays, fields.records, weights.formula.constants, norms, boosts, pairs, tf, out)
+        score_sorted(query_arrays, groups, fields.records, weights.formula.constants, norms, boosts, pairs, tf, out)
 
     sampled_queries = queries[:: len(queries) // 1000 + 1]
     chunk_pairs = int(SIZES.chunk_lookups / (query_lengths[sampled_queries].mean() + 1)) + 1
@@ -96,7 +103,6 @@ class _Queries(NamedTuple):
     terms: Array
     weights: Array
     term_statistics: Array
-    continues_group: Array  # Empty if there are no term groups.
 
 
 @functools.cache
@@ -106,6 +112,7 @@ def _scoring_kernel(term_weight: Any) -> Any:
     @kernel
     def score_sorted(
         queries: _Queries,
+        groups: TermGroups | None,
         fields: Array,
         constants: Any,
         norms: Array,
@@ -133,8 +140,7 @@ def _scoring_kernel(term_weight: Any) -> Any:
                 prefetch_field(field, pairs[later, DOC], pairs[soon, DOC])
                 scale = field.weight / length_norm(length_of(field, doc), field.average_length, field.b)
                 add_counts(field, doc, terms, scale, scratch_tf)
-            if len(queries.continues_group):
-                _sum_term_groups(queries.continues_group[first:end], scratch_tf)
+                add_group_counts(groups, np.int64(first), np.int64(end), field, doc, scale, scratch_tf)
 
             score = out.dtype.type(0)
             for entry in range(first, end):
@@ -150,15 +156,6 @@ def _scoring_kernel(term_weight: Any) -> Any:
             out[np.uint64(pairs[pair, POSITION])] = score
 
     return score_sorted
-
-
-@step
-def _sum_term_groups(continues_group: Array, tf: Array) -> None:
-    """Give the first term of each group the group's whole tf, and the others 0."""
-    for term in range(len(continues_group) - 1, 0, -1):
-        if continues_group[term]:
-            tf[term - 1] += tf[term]
-            tf[term] = 0
 
 
 @kernel

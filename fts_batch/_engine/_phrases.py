@@ -3,9 +3,9 @@
 The postings have no positions. The index keeps each field as its sequence of words instead, and a phrase is checked
 in stages, each of which costs more and sees fewer documents than the one before.
 
-1. Text. `_queries/_syntax.py` finds the quoted parts of a query. `_queries/_clauses.py` makes of each a clause that
-   needs all the phrase's words, and an automaton that accepts them in order (`Phrases`).
-2. Postings. MaxScore scores the query as a bag of words. The clause makes the phrase's words required, so only the
+1. Text. `_queries/_syntax.py` finds the quoted parts of a query. `_queries/_clauses.py` makes of each a node that
+   needs all the phrase's words and the phrase itself, and `_queries/_phrases.py` an automaton for it (`Phrases`).
+2. Postings. MaxScore scores the query as a bag of words. The node makes the phrase's words required, so only the
    documents in the intersection of their postings become candidates. `keep_matches` in `_clauses.py` checks the words
    that MaxScore cannot enforce. A candidate that beats the threshold goes to `verdict`, which calls `holds_phrase`
    for each field.
@@ -25,16 +25,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fts_batch._arrays import Rows
+from fts_batch._arrays import Rows, lower_bound
 from fts_batch._runtime import Array, branchless_select, step, trailing_zeros
 from fts_batch.index import WORDS_PER_BLOCK, WORDS_PER_COLUMN, ForwardIndex, blocks_with, prefetch_blocks
-from fts_batch.text import BREAK, PhraseUnits
+from fts_batch.text import BREAK
 
 # The cost of a state that no match has reached. It is more than any slop.
 NEVER = 1 << 40
 
-# The columns of `Phrases.edges`. Reading the key leads from the source state to the target state.
-_KEY, _SOURCE, _TARGET = range(3)
 # The rows of the costs: one for the costs between words, and two that take turns while a word's pieces are read.
 _BETWEEN_WORDS, _EVEN_PIECES, _ODD_PIECES = range(3)
 # A column of the signatures has a bit for each of 64 blocks.
@@ -44,28 +42,22 @@ _LAST_BLOCK = 63
 class Phrases(NamedTuple):
     """An automaton for each phrase, with the text to run them on. Phrase p has the edges ``indptr[p]:indptr[p + 1]``.
 
-    State s means that the phrase's first s words or pieces have been read. The masks are as `key_masks` makes them.
+    A match starts in state 0, and every edge leads to a later state. The masks are as `key_masks` makes them.
     """
 
     indptr: Array
-    edges: Array  # (n_edges, 3)
+    # For each edge, in order of keys. Reading the key leads from the source state to the target state.
+    keys: Array
+    sources: Array
+    targets: Array
     sizes: Array  # Each phrase's accepting state, which is 0 if it has no words.
     first_masks: Array  # For each phrase, the keys that can start a match.
     second_masks: Array  # The keys of which a match has one in its first word or, slop aside, in the next.
-    slop: int  # How many other words may stand inside a match, in all.
-    fields: Array  # The fields to try, for a phrase that names none.
+    slops: Array  # For each phrase, how many other words may stand inside a match, in all.
     text: ForwardIndex
-    signatures: Array  # Empty if they are not used.
+    signatures: Array  # Of pairs of words, for phrases with no slop. Empty if they are not used.
+    word_signatures: Array  # Of single words, for the others.
     pairs: Rows  # For each phrase, the hashes of the pairs that every match holds. The data are their source states.
-
-
-def edge_table(*, keys: Array, sources: Array, targets: Array) -> Array:
-    """`Phrases.edges`, from its columns."""
-    table = np.empty((len(keys), 3), np.int64)
-    table[:, _KEY] = keys
-    table[:, _SOURCE] = sources
-    table[:, _TARGET] = targets
-    return table
 
 
 def new_phrase_costs(phrases: Phrases | None) -> Array:
@@ -89,7 +81,7 @@ def phrase_end(phrases: Phrases, phrase: int, at: int, stop: int, costs: Array) 
     """
     text = phrases.text
     accepting = phrases.sizes[phrase]
-    edges = phrases.edges[phrases.indptr[phrase] : phrases.indptr[phrase + 1]]
+    slop = phrases.slops[phrase]
     has_partial_match = False
     while at < stop:
         if not has_partial_match:
@@ -107,14 +99,14 @@ def phrase_end(phrases: Phrases, phrase: int, at: int, stop: int, costs: Array) 
             costs[_EVEN_PIECES, state] = costs[_BETWEEN_WORDS, state] if has_partial_match else NEVER
         whole = text.units.indptr[word]
         pieces_end = text.units.indptr[word + 1]
-        _advance(text.units, whole, edges, accepting, costs, _EVEN_PIECES, _BETWEEN_WORDS)
+        _advance(phrases, phrase, whole, costs, _EVEN_PIECES, _BETWEEN_WORDS)
 
         # From the same costs, read it again piece by piece. A match may end inside the word.
         latest, spare = _EVEN_PIECES, _ODD_PIECES
         for piece in range(whole + 1, pieces_end):
-            _advance(text.units, piece, edges, accepting, costs, latest, spare)
+            _advance(phrases, phrase, piece, costs, latest, spare)
             latest, spare = spare, latest
-            if costs[latest, accepting] <= phrases.slop:
+            if costs[latest, accepting] <= slop:
                 return at
 
         # Keep the cheaper of the two readings.
@@ -123,29 +115,29 @@ def phrase_end(phrases: Phrases, phrase: int, at: int, stop: int, costs: Array) 
         for state in range(1, accepting + 1):
             cost_by_pieces = costs[latest, state] if has_pieces else NEVER
             costs[_BETWEEN_WORDS, state] = min(costs[_BETWEEN_WORDS, state], cost_by_pieces)
-            has_partial_match |= costs[_BETWEEN_WORDS, state] <= phrases.slop
-        if costs[_BETWEEN_WORDS, accepting] <= phrases.slop:
+            has_partial_match |= costs[_BETWEEN_WORDS, state] <= slop
+        if costs[_BETWEEN_WORDS, accepting] <= slop:
             return at
     return -1
 
 
 @step
-def _advance(
-    units: PhraseUnits, unit: int, edges: Array, accepting: int, costs: Array, before: int, after: int
-) -> None:
+def _advance(phrases: Phrases, phrase: int, unit: int, costs: Array, before: int, after: int) -> None:
     """Read one unit, from row `before` of the costs into row `after`.
 
     A partial match skips the unit at a cost of 1, or follows an edge with one of the unit's keys at no cost.
     """
+    units = phrases.text.units
+    end = phrases.indptr[phrase + 1]
     costs[before, 0] = 0  # A match may start anywhere.
-    for state in range(1, accepting + 1):
+    for state in range(1, phrases.sizes[phrase] + 1):
         costs[after, state] = costs[before, state] + 1
-    for entry in range(units.key_indptr[unit], units.key_indptr[unit + 1]):
-        for edge in range(len(edges)):
-            if edges[edge, _KEY] == units.keys[entry]:
-                source = edges[edge, _SOURCE]
-                target = edges[edge, _TARGET]
-                costs[after, target] = min(costs[after, target], costs[before, source])
+    for key in units.keys[units.key_indptr[unit] : units.key_indptr[unit + 1]]:
+        edge = lower_bound(phrases.keys, phrases.indptr[phrase], end, key)  # A prefix may have thousands of edges.
+        while edge < end and phrases.keys[edge] == key:
+            target = phrases.targets[edge]
+            costs[after, target] = min(costs[after, target], costs[before, phrases.sources[edge]])
+            edge += 1
 
 
 @step
@@ -159,11 +151,12 @@ def _next_start(phrases: Phrases, phrase: int, at: int, stop: int) -> int:
     masks = phrases.text.masks
     first_mask = phrases.first_masks[phrase]
     second_mask = phrases.second_masks[phrase]
-    reach = phrases.slop + 1
+    reach = phrases.slops[phrase] + 1
+    has_signature = phrases.pairs.indptr[phrase] < phrases.pairs.indptr[phrase + 1]
     at = _next_block(phrases, phrase, at, stop)
     while at < stop:
         block_end = (at | (WORDS_PER_BLOCK - 1)) + 1
-        end = min(block_end, stop) if len(phrases.signatures) else stop
+        end = min(block_end, stop) if has_signature else stop
         reached = -1  # The last position that is within reach of a first word.
         for position in range(at, min(end + reach, stop)):
             mask = masks[codes[np.uint64(position)]]
@@ -185,12 +178,13 @@ def _next_block(phrases: Phrases, phrase: int, at: int, stop: int) -> int:
     The 64 blocks of a column are tested at once, as the bits of one integer.
     """
     pairs = phrases.pairs
+    signatures = phrases.word_signatures if phrases.slops[phrase] else phrases.signatures
     while at < stop:
         column = at // WORDS_PER_COLUMN
         block = (at // WORDS_PER_BLOCK) & _LAST_BLOCK
         possible = -1 << block
         for pair in range(pairs.indptr[phrase], pairs.indptr[phrase + 1]):
-            allowed = blocks_with(phrases.signatures, pairs.indices[pair], column)
+            allowed = blocks_with(signatures, pairs.indices[pair], column)
             if pairs.data[pair]:
                 # A pair that does not start the phrase may lie in the next block. The last block's next is in another
                 # column, so the last block is never ruled out.
@@ -203,14 +197,15 @@ def _next_block(phrases: Phrases, phrase: int, at: int, stop: int) -> int:
 
 
 @step
-def prefetch_signatures(phrases: Phrases | None, phrase: int, doc: int) -> None:
+def prefetch_signatures(phrases: Phrases | None, phrase: int, fields: Array, doc: int) -> None:
     """Start loading what `_next_block` reads first in each of the document's fields. The phrase may be -1, for none."""
     if phrases is not None:  # numba drops this branch from a search without phrases.
         if phrase < 0:
             return
         pairs = phrases.pairs
         text = phrases.text
-        for field in phrases.fields:
+        signatures = phrases.word_signatures if phrases.slops[phrase] else phrases.signatures
+        for field in fields:
             column = text.indptr[field * text.n_docs + doc] // WORDS_PER_COLUMN
             for pair in range(pairs.indptr[phrase], pairs.indptr[phrase + 1]):
-                prefetch_blocks(phrases.signatures, pairs.indices[pair], column)
+                prefetch_blocks(signatures, pairs.indices[pair], column)

@@ -19,6 +19,7 @@ from fts_batch._arrays import (
     collapsed,
     concat_ranges,
     csr,
+    doc_lists,
     join_hits,
     offsets_of,
     ranks,
@@ -28,15 +29,16 @@ from fts_batch._arrays import (
 from fts_batch._engine._clauses import (
     PASSES,
     Clauses,
+    TreeScratch,
     keep_matches,
     match_pairs,
-    new_tallies,
+    new_tree_scratch,
     prefetch_phrases,
     pruning_hints,
     verdict,
 )
 from fts_batch._engine._filters import Filters, Search, beats, indexed_doc, permits
-from fts_batch._engine._matrix import WeightMatrix
+from fts_batch._engine._matrix import Offsets, WeightMatrix, with_offset
 from fts_batch._engine._maxscore import (
     Candidates,
     Tile,
@@ -46,7 +48,6 @@ from fts_batch._engine._maxscore import (
     rounding_margin,
     sort_candidates,
 )
-from fts_batch._engine._phrases import new_phrase_costs
 from fts_batch._engine._postings import BITS_PER_STEP, START, PostingLists, Postings, SavedPostings
 from fts_batch._engine._shortlists import (
     UNSURE,
@@ -59,6 +60,7 @@ from fts_batch._engine._shortlists import (
     prune,
 )
 from fts_batch._engine._sizes import SIZES
+from fts_batch._engine._tree import Tree
 from fts_batch._engine._weights import Vectors
 from fts_batch._runtime import (
     Array,
@@ -105,9 +107,9 @@ class Plan(NamedTuple):
     doc_ranges: Array  # As `Search.doc_ranges`.
     sample_shares: Array  # With n, search only the first 1/n of each block, as a sample.
     scales: Array
-    offsets: Array
+    offsets: Offsets
     filters: Filters | None
-    clauses: Clauses | None
+    tree: Tree | None
 
     @property
     def max_terms(self) -> int:
@@ -119,11 +121,29 @@ def top_k(matrix: WeightMatrix, vectors: Vectors, search: Search, clauses: Claus
     if search.has_few_candidates():
         assert search.collapse is None, "Only the postings collapse."
         return top_of_candidates(matrix, vectors, search, clauses)
-    if clauses is not None and clauses.reads_rows:
-        clauses = clauses.with_rows(matrix.weights.pattern)
     limits = max_hits(matrix, vectors, search)
     postings = matrix.postings(vectors, int(limits.sum()), search.within.groups if search.within else None)
-    return _PostingsSearch(matrix, postings, vectors, clauses).top(search, limits)
+    hits = _PostingsSearch(matrix, postings, vectors, clauses).top(search, limits)
+    return (
+        hits if clauses is None or clauses.wordless is None else _with_wordless(matrix, vectors, search, clauses, hits)
+    )
+
+
+def _with_wordless(matrix: WeightMatrix, vectors: Vectors, search: Search, clauses: Clauses, hits: Hits) -> Hits:
+    """Rank each query's `hits` together with the documents that it may return without a word."""
+    assert clauses.wordless is not None
+    sizes = clauses.wordless.sizes(search.rows)
+    queries = np.flatnonzero(sizes)
+    parts = []
+    for chunk in weighted_chunks(offsets_of(sizes[queries]), SIZES.sorted_pairs):
+        some = search.part(queries[chunk])
+        found = hits.part(queries[chunk])
+        owners, docs = clauses.wordless.of(some.rows)
+        candidates = doc_lists(
+            np.append(owners, row_numbers(found.indptr)), np.append(docs, found.docs), len(some.rows)
+        )
+        parts.append(top_of_candidates(matrix, vectors, some, clauses, candidates))
+    return hits.with_rows(queries, join_hits(parts))
 
 
 def all_hits(matrix: WeightMatrix, vectors: Vectors) -> Rows:
@@ -149,16 +169,17 @@ def postings_before(matrix: WeightMatrix, vectors: Vectors) -> Array:
 
 
 def plan_search(matrix: WeightMatrix, vectors: Vectors, search: Search, clauses: Clauses | None, limits: Array) -> Plan:
-    """Here `vectors` and `clauses` have just the search's own rows."""
-    max_essential, is_required, clauses, clause_tokens = pruning_hints(vectors.terms, clauses)
+    """Here `vectors` has just the search's own rows."""
+    tree = clauses and clauses.for_kernels(search.rows)
+    max_essential, is_required, tree, read_entries = pruning_hints(vectors.terms, tree, matrix.shape[1])
     n_entries = len(vectors.terms.indices)
-    clause_terms = vectors.terms.indices[:0] if clauses is None else clauses.lexicon.terms[clause_tokens]
-    all_terms = np.append(vectors.terms.indices, clause_terms).astype(np.int32)
+    tree_terms = vectors.terms.indices[:0] if tree is None else tree.term_sets.values[read_entries]
+    all_terms = np.append(vectors.terms.indices, tree_terms).astype(np.int32)
     terms, positions = np.unique(all_terms, return_inverse=True)
-    if clauses is not None:
-        plan_terms = np.full(len(clauses.lexicon.terms), -1, np.int32)
-        plan_terms[clause_tokens] = positions[n_entries:]
-        clauses = clauses._replace(plan_terms=plan_terms)
+    if tree is not None:
+        plan_terms = np.empty(len(tree.term_sets.values), np.int32)
+        plan_terms[read_entries] = positions[n_entries:]
+        tree = tree._replace(plan_terms=plan_terms)
     return Plan(
         terms=terms,
         vectors=vectors.terms._replace(indices=positions[:n_entries].astype(np.uint32)),
@@ -171,7 +192,7 @@ def plan_search(matrix: WeightMatrix, vectors: Vectors, search: Search, clauses:
         scales=vectors.scales,
         offsets=matrix.offsets,
         filters=search.filters(),
-        clauses=clauses,
+        tree=tree,
     )
 
 
@@ -184,12 +205,15 @@ def top_of_candidates(
 ) -> Hits:
     """`top_k` by scoring pairs, of the given `candidates` or else of those that the filters list."""
     vectors = vectors.part(search.rows)
+    wordless = clauses and clauses.wordless
+    needs_no_term = np.zeros(len(search.rows), bool) if wordless is None else wordless.sizes(search.rows) > 0
 
     def score(queries: Array, docs: Array) -> tuple[Array, Array]:
-        scores, is_hit = matrix.score_candidates(vectors, queries, docs, search.to_beat)
+        is_wordless = wordless is not None and needs_no_term[queries]
+        scores, is_hit = matrix.score_candidates(vectors, queries, docs, search.to_beat, is_wordless)
         if clauses is not None and is_hit.any():
             rows = search.rows[queries[is_hit]]
-            is_hit[is_hit] = match_pairs(clauses, matrix.weights.pattern, rows, docs[is_hit]) == PASSES
+            is_hit[is_hit] = match_pairs(clauses, rows, docs[is_hit]) == PASSES
         return scores, is_hit
 
     return search.best_candidates(score, candidates)
@@ -225,8 +249,7 @@ class _PostingsSearch:
         """The hits, and each query's cursor, which is negative if the query stopped early."""
         dtype = self._matrix.dtype
         vectors = self._vectors.part(search.rows)
-        clauses = self._clauses and self._clauses.part(search.rows)
-        plan = plan_search(self._matrix, vectors, search, clauses, limits)
+        plan = plan_search(self._matrix, vectors, search, self._clauses, limits)
         shortlists = new_shortlists(capacities, _just_below(search.min_score, dtype), plan.doc_ranges[:, 0], dtype)
         if resumed is not None:
             _resume(shortlists, limits, *resumed)
@@ -279,8 +302,7 @@ class _PostingsSearch:
         def visit(lists: PostingLists, plan: Plan, estimate: Plan | None, queries: slice) -> None:
             scratch = (
                 new_candidates(lists, max_terms, matrix.dtype),
-                new_tallies(plan.clauses, lists.widest_block),
-                new_phrase_costs(plan.clauses and plan.clauses.phrases),
+                new_tree_scratch(plan.tree, lists.widest_block),
                 new_group_counts(search.collapse),
             )
             if estimate is not None and estimate.max_essential[queries].any():
@@ -362,8 +384,7 @@ def _visit_blocks(
     first_query: int,
     end_query: int,
     scratch_candidates: Candidates,
-    scratch_tallies: Array,
-    scratch_costs: Array,
+    scratch_tree: TreeScratch,
     scratch_group_counts: Array,
     out: Shortlists,
 ) -> None:
@@ -413,13 +434,13 @@ def _visit_blocks(
                 if _is_nearly_full(out.sizes[query] + size, capacity_of(out, query)):
                     docs = candidates.docs[:size]
                     sort_candidates(docs, candidates.upper_bounds, candidates.accumulators, candidates.bitmap)
-                size = keep_matches(plan.clauses, query, lists, tile, candidates, size, scratch_tallies)
+                size = keep_matches(plan.tree, query, lists, tile, candidates, size, scratch_tree.tallies)
                 out.cursors[query] = end_doc if first_doc + tile.stop == stop else first_doc + tile.stop
                 is_last_tile = out.cursors[query] >= min(range_end, lists.first_docs[-1])
                 if size or is_last_tile:
                     _shortlist(
                         plan.filters,
-                        plan.clauses,
+                        plan.tree,
                         query,
                         plan.limits[query],
                         plan.scales[query],
@@ -430,7 +451,7 @@ def _visit_blocks(
                         first_doc,
                         _quantization_error(terms, weights, table, candidates.byte_scores),
                         is_last_tile,
-                        scratch_costs,
+                        scratch_tree,
                         scratch_group_counts,
                         out,
                     )
@@ -458,18 +479,18 @@ def _quantization_error(terms: Array, weights: Array, table: Array, byte_scores:
 @step
 def _shortlist(
     filters: Filters | None,
-    clauses: Clauses | None,
+    tree: Tree | None,
     query: int,
     k: int,
     scale: float,
-    offsets: Array,
+    offsets: Offsets,
     docs: Array,
     upper_bounds: Array,
     size: int,
     first_doc: int,
     error: tuple[float, float],
     is_last_tile: bool,
-    costs: Array,
+    tree_scratch: TreeScratch,
     group_counts: Array,
     out: Shortlists,
 ) -> None:
@@ -477,8 +498,8 @@ def _shortlist(
     first_slot = out.indptr[query]
     capacity = capacity_of(out, query)
     error_factor, error_amount = error
-    has_offsets = len(offsets) > 0
-    is_plain = filters is None and clauses is None and not has_offsets
+    has_offsets = len(offsets.amounts) > 0
+    is_plain = filters is None and tree is None and not has_offsets
     n_listed = out.sizes[query]
     at = 0
     while True:
@@ -495,18 +516,17 @@ def _shortlist(
             if filters is not None:
                 doc = indexed_doc(filters, doc)
             if has_offsets:
-                offset = scale * offsets[doc]
-                upper += offset
-                lower += offset
+                upper = with_offset(offsets, doc, scale, upper)
+                lower = with_offset(offsets, doc, scale, lower)
             is_hit = upper > threshold
             if filters is not None:
                 is_hit = is_hit and not is_collapsed_away(out, query, filters, doc, upper)
                 is_hit = is_hit and beats(filters, doc, upper) and permits(filters, query, doc)
                 is_sure &= beats(filters, doc, lower)
-            if clauses is not None and is_hit:
+            if tree is not None and is_hit:
                 coming = first_doc + docs[min(at + 3, size - 1)]
-                prefetch_phrases(clauses, query, coming if filters is None else indexed_doc(filters, coming))
-                is_hit = verdict(clauses, query, doc, 0, costs) == PASSES
+                prefetch_phrases(tree, query, coming if filters is None else indexed_doc(filters, coming))
+                is_hit = verdict(tree, query, doc, False, tree_scratch) == PASSES
             # The slot is always written, and kept only for a hit, which spares the loop a branch.
             slot = np.uint64(first_slot + n_listed)
             out.docs[slot] = doc

@@ -8,23 +8,12 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from fts_batch._arrays import Rows, rows_of, stack_rows, take_rows
-from fts_batch._engine._fields import Field
+from fts_batch._engine._fields import Field, TermGroups
 from fts_batch._engine._sizes import SIZES
 from fts_batch._runtime import Array, kernel, parallel_map, weighted_chunks, zero_unless
 
 # A range of documents, or their numbers.
 Docs: TypeAlias = slice | Array
-
-
-class TermGroups(NamedTuple):
-    """Terms that count as one, such as a prefix's variants. They are adjacent, share a weight, and their tf is summed.
-
-    The arrays match those of `Vectors.terms`.
-    """
-
-    indptr: Array
-    continues_group: Array  # Whether the entry is in the same group as the one before.
-    statistics: Array  # The term statistic of the entry's group.
 
 
 class Vectors(NamedTuple):
@@ -39,11 +28,11 @@ class Vectors(NamedTuple):
         has_as_many = isinstance(queries, np.ndarray) and len(queries) == len(self.scales)
         if has_as_many and np.all(queries == np.arange(len(self.scales))):
             return self
-        return Vectors(
-            terms=take_rows(self.terms, queries),
-            scales=self.scales[queries],
-            term_groups=self.term_groups and TermGroups(*take_rows(Rows(*self.term_groups), queries)),
-        )
+        groups = self.term_groups
+        if groups is not None:
+            by_entry = take_rows(Rows(self.terms.indptr, groups.of_entries, groups.statistics), queries)
+            groups = groups._replace(of_entries=by_entry.indices, statistics=by_entry.data)
+        return Vectors(take_rows(self.terms, queries), self.scales[queries], groups)
 
 
 class Formula(NamedTuple):
@@ -103,11 +92,6 @@ class Weights(ABC):
     @abstractmethod
     def doc_freq(self) -> Array:
         """For each term, an upper bound on the number of documents that hold it."""
-
-    @property
-    @abstractmethod
-    def pattern(self) -> Rows:
-        """The sparsity pattern: a matrix with the same nonzeros, and any values."""
 
     @abstractmethod
     def term_statistic(self, terms: Array) -> Array:

@@ -1,7 +1,7 @@
 """A batch of queries, which all the scorers of one call share, so that none is analysed twice."""
 
 from collections.abc import Iterable
-from typing import Any, Literal, TypeAlias
+from typing import Any, TypeAlias
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -9,14 +9,13 @@ import pandas as pd
 
 from fts_batch._arrays import Groups
 from fts_batch._engine import Clauses, Search
-from fts_batch._queries._clauses import build_clauses
+from fts_batch._queries._clauses import WordConditions, build_clauses
 from fts_batch._queries._syntax import Syntax, parse_syntax, texts_to_score
-from fts_batch._queries._terms import QueryTerms
+from fts_batch._queries._terms import QueryTerms, QueryUnit
 from fts_batch._runtime import Array, cached_property, require_memory, short_repr, warn
 from fts_batch._tables import WEIGHTED_TERMS, Ids, Texts, cell_array, distinct_cells
 from fts_batch.index import IndexReader
 
-MinMatch: TypeAlias = int | Literal["all"]
 # Some of a batch's rows, with any repeats.
 BatchRows: TypeAlias = Array | slice
 EVERY_ROW = slice(None)
@@ -47,30 +46,24 @@ class QueryBatch:
         n_jobs: int | None,
         qids: Ids | None = None,
         groups: Groups | None = None,
-        *,
-        min_match: MinMatch = 1,
-        phrases: str | None = None,
-        slop: int = 0,
-        syntax_fields: list[str] | None = None,
+        conditions: WordConditions | None = None,
     ) -> None:
-        """Operators are read only with `syntax_fields`, which are the fields that they may name."""
         self.cells = cells
         self.table = table
         self.n_jobs = n_jobs
         self.qids = qids
         self.groups = groups
-        self._min_match = min_match
-        self._phrases = phrases
-        self._slop = slop
+        self._conditions = conditions or WordConditions()
         self.codes: Array
         if qids is None:
             self.codes, self.raw_texts = distinct_cells(cells, n_jobs)
         else:
             self.codes = np.arange(len(cells))
             self.raw_texts = cell_array(cells)
-        self.syntax = None if syntax_fields is None else parse_syntax(self.raw_texts, syntax_fields)
+        syntax_of = self._conditions.syntax_of
+        self.syntax = None if syntax_of is None else parse_syntax(self.raw_texts, syntax_of)
         self.texts: Texts = self.raw_texts if self.syntax is None else self.syntax.plain()
-        self._terms: dict[tuple[IndexReader, float], QueryTerms] = {}
+        self._terms: dict[tuple[IndexReader, float, QueryUnit], QueryTerms] = {}
         # Each value refers to this batch, and a reference cycle would keep them all in memory after the call.
         self._prepared = WeakValueDictionary[Any, Any]()
 
@@ -79,7 +72,7 @@ class QueryBatch:
 
     @property
     def has_word_conditions(self) -> bool:
-        return self._min_match != 1 or self._phrases is not None or self.syntax is not None
+        return self._conditions.are_any
 
     def prepared(self, scorer: Any) -> Any:
         """``scorer.prepare(self)``. A scorer that is a part of several others is prepared only once."""
@@ -110,11 +103,13 @@ class QueryBatch:
     def numbers(self, rows: BatchRows) -> Array:
         return np.arange(*rows.indices(len(self))) if isinstance(rows, slice) else rows
 
-    def terms(self, reader: IndexReader, piece_weight: float = 1) -> QueryTerms:
+    def terms(self, reader: IndexReader, piece_weight: float = 1, unit: QueryUnit = "word") -> QueryTerms:
         """The `texts`, analysed for an index."""
-        key = reader, piece_weight
+        key = reader, piece_weight, unit
         if key not in self._terms:
-            analysed = QueryTerms(self.to_score, self.cells.name, reader, piece_weight, self.n_jobs)
+            analysed = QueryTerms(
+                self.to_score, self.cells.name, reader, self.n_jobs, piece_weight=piece_weight, unit=unit
+            )
             if self.texts.type == WEIGHTED_TERMS and len(analysed.terms) and analysed.in_corpus.max() < 0:
                 warn(
                     f"None of the weighted terms is in the index; one is {short_repr(analysed.terms[0].as_py())}. They "
@@ -123,20 +118,12 @@ class QueryBatch:
             self._terms[key] = analysed
         return self._terms[key]
 
-    def clauses(self, reader: IndexReader, fields: Iterable[str], piece_weight: float = 1) -> Clauses | None:
+    def clauses(self, reader: IndexReader, fields: Iterable[str], terms: QueryTerms | None = None) -> Clauses | None:
         """What `min_match`, phrases and operators ask of a document's `fields`, or None if any match will do."""
         if not self.has_word_conditions:
             return None
-        return build_clauses(
-            self.texts,
-            self.terms(reader, piece_weight),
-            reader,
-            fields,
-            min_match=self._min_match,
-            phrases=self._phrases,
-            slop=self._slop,
-            n_jobs=self.n_jobs,
-        )
+        terms = self.terms(reader) if terms is None else terms
+        return build_clauses(self.texts, terms, reader, fields, self._conditions, self.n_jobs)
 
     def require_room(self, n_hits: int, ids: Ids) -> None:
         size = n_hits * (40 + ids.bytes_each + (0 if self.qids is None else self.qids.bytes_each))
@@ -145,4 +132,4 @@ class QueryBatch:
     @cached_property
     def to_score(self) -> Texts | Syntax:
         """What `QueryTerms` takes."""
-        return texts_to_score(self.texts, self._phrases) if self.syntax is None else self.syntax
+        return texts_to_score(self.texts, self._conditions.phrases) if self.syntax is None else self.syntax

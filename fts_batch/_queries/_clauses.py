@@ -1,49 +1,60 @@
-"""From ``min_match``, operators and phrases to the engine's clauses and phrase automata.
+"""From ``min_match``, phrases and operators to the engine's Boolean trees.
 
-`_engine/_clauses.py` says what clauses and options are, and `_engine/_phrases.py` how a phrase is checked.
+A query, like a pair of brackets, is a sequence of *chains*, each an item or several that AND, OR and NOT join. A chain
+is required if it says more than which words to look for: if it has a sign, a field, quotes or AND. The others are
+optional. A hit must hold one of the query's words, and brackets with no required chain need one of their optional ones.
+
+Two rules keep the short forms natural. In brackets with a sign or a field, such as ``+("oak table" elm)``, only a sign
+makes a lone item required. And ``a NOT b`` with no AND or OR around it is ``a -b``, so words before it stay optional.
 """
 
+import functools
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from fts_batch._arrays import Rows, Spans, intern, offsets_of, pair_keys, row_entries, row_numbers
-from fts_batch._engine import (
-    BY_POSITIONS,
-    BY_POSTINGS,
-    BY_ROWS,
-    MANY_TERMS,
-    NEVER,
-    NO_ROWS,
-    Clauses,
-    Phrases,
-    Slots,
-    clause_table,
-    edge_table,
-    option_table,
+from fts_batch._arrays import Rows, SortedLists, expand_ranges, offsets_of, row_entries, row_numbers, rows_of
+from fts_batch._engine import ALL, Clauses, Field, FieldTable, Tree, TreeBuilder, WordlessHits, value_leaves
+from fts_batch._queries._phrases import phrase_automata, phrases_for_search
+from fts_batch._queries._syntax import (
+    AND,
+    BRACKETS,
+    DEFAULT_SLOP,
+    MINUS,
+    OR,
+    PREFIX,
+    UNQUOTED,
+    Syntax,
+    parse_quotes,
 )
-from fts_batch._queries._syntax import PHRASE, Syntax, parse_quotes
 from fts_batch._queries._terms import QueryTerms, QueryWords
+from fts_batch._queries._values import StoredValues, stored_values
 from fts_batch._runtime import Array, short_repr
 from fts_batch._tables import Texts
-from fts_batch.index import WORDS_PER_BLOCK, ForwardIndex, IndexReader, key_masks, pair_hash
-from fts_batch.text import Analyzer, Lexicon, analyse_tokens, find_words, phrase_units_of, plain_text, words_in_order
+from fts_batch.index import IndexReader
+from fts_batch.text import PIECE, SECOND_STEM, WHOLE
 
-_MORE_THAN_ANY_QUERY = 2**31
+# A number of words, a share of them under 1, or all.
+MinMatch: TypeAlias = int | float | Literal["all"]
+
+_MORE_THAN_ANY_QUERY = 2**30
 
 
-class _ClauseOptions(NamedTuple):
-    """Options of clauses. Each has a row of `words`, and an entry of each array. A scalar holds for all the options."""
+class WordConditions(NamedTuple):
+    """The arguments of `search` that say which words a hit must hold."""
 
-    words: QueryWords
-    queries: Array
-    needed: Array  # How many of its words a document must hold.
-    clauses: Array | int = 0  # The options of a query that have the same number make one clause.
-    is_forbidden: Array | bool = False
-    fields: Array | int = -1
-    phrases: Array | int = -1
+    min_match: MinMatch = 1
+    phrases: str | None = None
+    slop: int = 0
+    # With ``syntax=True``, the index whose fields and stored columns the operators may name.
+    syntax_of: IndexReader | None = None
+
+    @property
+    def are_any(self) -> bool:
+        return self.min_match != 1 or self.phrases is not None or self.syntax_of is not None
 
 
 def build_clauses(
@@ -51,357 +62,266 @@ def build_clauses(
     terms: QueryTerms,
     reader: IndexReader,
     fields: Iterable[str],
-    *,
-    min_match: int | str,
-    phrases: str | None,
-    slop: int,
+    conditions: WordConditions,
     n_jobs: int | None,
 ) -> Clauses | None:
     """The clauses that the queries' hits must pass, or None if there are none.
 
     `texts` are the queries without any operators. `terms` are the same queries analysed, with their syntax if that was
-    parsed. `fields` are those that the scorer's postings are made of. The other arguments are those of `search`.
+    parsed. `fields` are those that the scorer's postings are made of.
     """
-    searched_fields = np.flatnonzero(np.isin(reader.fields, list(fields)))
-    sources = []
-    if min_match != 1:
-        sources.append(_min_match_options(terms, min_match))
+    builder = _ClauseBuilder(len(terms), reader, np.flatnonzero(np.isin(reader.fields, list(fields))), conditions)
+    queries = np.arange(len(terms))
+    min_match = conditions.min_match
+    if terms.syntax is not None:
+        builder.add_operators(terms, terms.syntax)
+    if min_match != 1 and not (min_match == "all" and terms.syntax is not None):
+        builder.add_words(builder.nodes.add(queries, _n_needed(min_match, terms.words)), terms, terms.words)
+    if conditions.phrases == "whole":
+        builder.add_phrases(queries, texts, terms)
+    elif conditions.phrases == "quoted":
+        quoted, indptr = parse_quotes(texts).phrases()
+        builder.add_phrases(row_numbers(indptr), quoted, QueryTerms(quoted, "phrase", reader, n_jobs))
+    return builder.finish()
 
-    # One list has all the phrases: first those of the syntax, and then those that the argument `phrases` asks for.
-    phrase_texts = _syntax_phrases(terms.syntax, reader)
-    if phrases is not None:
-        reader.require_positions("A phrase search")
-        if phrases == "whole":
-            added = texts
-            queries = np.arange(len(texts))
-            words = terms.words
-        else:
-            added, indptr = parse_quotes(texts).phrases()
-            queries = row_numbers(indptr)
-            words = QueryTerms(added, "phrase", reader, 1, n_jobs).words
-        sources.append(_phrase_options(words, queries, first_phrase=len(phrase_texts)))
-        phrase_texts = pa.concat_arrays([phrase_texts, added]) if len(phrase_texts) else added
 
-    all_phrases = None
-    if len(phrase_texts):
-        automata = phrase_automata(phrase_texts, reader)
-        all_phrases = _with_signatures(
-            compile_phrases(automata, slop, searched_fields, reader.forward_index[0]), automata, reader
+def _n_needed(min_match: MinMatch, words: QueryWords) -> Array | int:
+    if isinstance(min_match, str):
+        return ALL
+    if isinstance(min_match, float):  # In floats, 0.28 times 25 is a little over 7.
+        return np.ceil(np.diff(words.indptr) * min_match - 1e-9)
+    return min(min_match, _MORE_THAN_ANY_QUERY)
+
+
+class _Chains(NamedTuple):
+    """For each item of a syntax. A chain, and a conjunction inside it, is known by its first item."""
+
+    chains: Array
+    conjunctions: Array
+    is_required: Array  # Whether its chain is.
+    is_lone_word: Array  # Whether it stands outside any brackets, with no operator but a weight, * or ~.
+    is_used: Array  # Whether the tree needs it.
+
+
+def _chains_of(syntax: Syntax, asks_something: Array, requires_all: bool) -> _Chains:
+    """An item that `asks_something` of no document, such as a stop word, is as if it were not there."""
+    n_items = len(syntax.kinds)
+    parents = syntax.parents
+    siblings = np.argsort(parents, kind="stable")
+
+    def first_of_run(starts_run: Array) -> Array:
+        firsts = np.empty(n_items, np.int64)
+        firsts[siblings] = siblings[np.maximum.accumulate(np.where(starts_run[siblings], np.arange(n_items), 0))]
+        return firsts
+
+    def any_in(runs: Array, flags: Array) -> Array:
+        return np.bincount(runs + 1, flags, n_items + 1)[runs + 1] > 0
+
+    is_alone = ~any_in(first_of_run(syntax.joints < 0), np.isin(syntax.joints, (AND, OR)))
+    starts_chain = (syntax.joints < 0) | is_alone
+    chains = first_of_run(starts_chain)
+
+    has_sign = syntax.signs >= 0
+    is_strict = has_sign | syntax.names_field | (syntax.slops != UNQUOTED) | (syntax.joints == AND)
+    asks_something = asks_something.copy()
+    for level in reversed(syntax.levels[1:]):
+        is_strict[parents[level[is_strict[level]]]] = True
+        asks_something[parents[level[asks_something[level]]]] = True
+    is_in_choice = np.append(has_sign | syntax.names_field, False)[parents]
+    is_required = any_in(chains, is_strict) | (requires_all & ~is_in_choice)
+    is_required = np.where(is_alone & is_in_choice, has_sign, is_required)
+
+    is_wanted = asks_something & is_required & ~(is_alone & (syntax.signs == MINUS))
+    is_used = asks_something & (is_required | ((parents >= 0) & ~any_in(parents, is_wanted)))
+    for level in syntax.levels[1:]:
+        is_used[level] &= is_used[parents[level]]
+    return _Chains(
+        chains=chains,
+        conjunctions=first_of_run(starts_chain | (syntax.joints == OR)),
+        is_required=is_required,
+        is_lone_word=is_alone & ~is_strict & (parents < 0),
+        is_used=is_used,
+    )
+
+
+class _ClauseBuilder:
+    """Collects the `nodes`, and the sets of terms, phrases and stored columns that their leaves refer to."""
+
+    def __init__(self, n_queries: int, reader: IndexReader, searched_fields: Array, conditions: WordConditions) -> None:
+        self.nodes = TreeBuilder(n_queries)
+        self._n_queries = n_queries
+        self._reader = reader
+        self._searched_fields = searched_fields
+        self._conditions = conditions
+        self._set_sizes: list[Array] = []
+        self._set_values: list[Array] = []
+        self._first_sets: dict[QueryTerms, int] = {}
+        self._phrase_texts: list[Texts] = []
+        self._slops: list[Array] = []
+        self._ends_in_prefix: list[Array] = []
+        self._stored: list[StoredValues] = []  # They are numbered as fields, after the index's own.
+        self._has_optional_words = np.zeros(n_queries, bool)
+
+    def add_words(self, parents: Array, terms: QueryTerms, words: QueryWords, fields: Array | int = -1) -> None:
+        """Put each row of `words` under one of `parents`. A word is there whole, or in all its pieces."""
+        if terms not in self._first_sets:
+            groups = terms.indexed_groups
+            self._first_sets[terms] = self._add_sets(np.diff(groups.indptr), groups.indices)
+        lexicon = terms.lexicon.where(np.isin(terms.lexicon.roles, (WHOLE, SECOND_STEM, PIECE)))
+        rows = row_numbers(words.indptr)
+        word_of_token, tokens = row_entries(lexicon.indptr, words.words)
+        is_piece = lexicon.roles[tokens] == PIECE
+
+        word_nodes = parents[rows]
+        has_choice = np.diff(lexicon.indptr)[words.words] != 1
+        word_nodes[has_choice] = self.nodes.add(word_nodes[has_choice], needed=1)
+        piece_nodes = word_nodes.copy()
+        has_pieces = np.bincount(word_of_token, is_piece, len(rows)) > 1
+        piece_nodes[has_pieces] = self.nodes.add(word_nodes[has_pieces])
+        self.nodes.add(
+            np.where(is_piece, piece_nodes[word_of_token], word_nodes[word_of_token]),
+            terms=self._first_sets[terms] + lexicon.terms[tokens],
+            fields=np.broadcast_to(fields, len(parents))[rows[word_of_token]],
         )
 
-    if terms.syntax is not None:
-        sources.append(_operator_options(terms, terms.syntax, all_phrases, reader))
-    if not any(len(options.queries) for options in sources):
-        return None
-    return _as_clauses(sources, len(texts), searched_fields, all_phrases, reader)
+    def add_phrases(self, queries: Array, texts: Texts, terms: QueryTerms) -> None:
+        """Require each of `texts`, whose words are those of `terms`, as a phrase."""
+        self._reader.require_positions("A phrase search")
+        self.add_words(queries, terms, terms.words)
+        self._add_phrase_leaves(queries, texts, self._conditions.slop, ends_in_prefix=False, fields=-1)
 
+    def add_operators(self, terms: QueryTerms, syntax: Syntax) -> None:
+        is_quoted = (syntax.slops != UNQUOTED) & syntax.is_text
+        if is_quoted.any():
+            self._reader.require_positions(f"The phrase {short_repr(syntax.texts.filter(is_quoted)[0].as_py())}")
+        requires_all = self._conditions.min_match == "all"
+        has_operators = (syntax.signs >= 0) | (syntax.fields >= 0) | (syntax.joints == AND) | is_quoted
+        if not (requires_all or has_operators.any()):
+            return
 
-def _syntax_phrases(syntax: Syntax | None, reader: IndexReader) -> pa.LargeStringArray:
-    """The text of every phrase in the syntax, whether required or forbidden."""
-    if syntax is None:
-        return pa.array([], pa.large_string())
-    texts = syntax.texts.filter(syntax.kinds == PHRASE)
-    if len(texts):
-        reader.require_positions(f"The phrase {short_repr(texts[0].as_py())}")
-    return texts
+        words, needs_one = terms.words_of_items()
+        has_words = (np.diff(words.indptr) > 0) & syntax.is_text
+        is_value = (syntax.kinds != BRACKETS) & ~syntax.is_text
+        is_quoted[is_quoted] = terms.n_typed_words[is_quoted] > 0  # In a phrase, stop words count.
+        chains = _chains_of(syntax, has_words | is_value | is_quoted, requires_all)
+        is_optional = has_words & ~chains.is_used & syntax.is_scored
+        self._has_optional_words[row_numbers(syntax.indptr)[is_optional]] = True
+        item_nodes = self._add_chains(syntax, chains, needed=np.where(needs_one, 1, ALL))
 
+        # An operator on a word with parts, such as usb-c, is about those parts side by side. That takes positions.
+        is_phrase = is_quoted
+        if self._reader.contents.has_positions:
+            is_one_word = ~np.asarray(pc.match_substring_regex(syntax.texts, r"[\x00-\x20\p{Z}]"))
+            is_compound = terms.items_with_parts() & is_one_word & (syntax.kinds <= PREFIX) & ~chains.is_lone_word
+            is_phrase = is_quoted | (is_compound & has_words)
+        self._add_texts(np.flatnonzero(chains.is_used & syntax.is_text), item_nodes, is_phrase, words, terms, syntax)
+        self._add_values(np.flatnonzero(chains.is_used & is_value), item_nodes, syntax)
 
-def _min_match_options(terms: QueryTerms, min_match: int | str) -> _ClauseOptions:
-    """One clause for each query, which needs `min_match` of its words."""
-    queries = np.arange(len(terms))
-    if not isinstance(min_match, str):
-        return _ClauseOptions(terms.words, queries, needed=np.full(len(terms), min(min_match, _MORE_THAN_ANY_QUERY)))
-    syntax = terms.syntax
-    if syntax is None:
-        words = terms.words
-    else:
-        # "all" leaves out the words of a choice, such as +(oak elm), so that it stays a choice.
-        _, clause_of_item, clause_sizes = np.unique(syntax.clauses, return_inverse=True, return_counts=True)
-        is_required_alone = (clause_sizes[clause_of_item] == 1) & ~syntax.is_forbidden
-        words = terms.words_of((syntax.clauses < 0) | is_required_alone)
-    return _ClauseOptions(words, queries, needed=np.diff(words.indptr))
+    def finish(self) -> Clauses | None:
+        if self.nodes.size == self._n_queries:
+            return None
+        phrases = None
+        if self._phrase_texts:
+            texts = pa.concat_arrays(self._phrase_texts)
+            automata = phrase_automata(texts, self._reader, np.concatenate(self._ends_in_prefix))
+            phrases = phrases_for_search(automata, np.concatenate(self._slops), self._reader)
+        sets = SortedLists(offsets_of(np.concatenate(self._set_sizes)), np.concatenate(self._set_values))
+        tree = self.nodes.finish(sets, self._searched_fields, phrases)
+        reader = self._reader
+        stored_fields = [values.field for values in self._stored]
 
+        @functools.cache
+        def open_fields() -> FieldTable:
+            indexed = [Field(rows_of(reader.counts[name]), reader.lengths[name]) for name in reader.fields]
+            return FieldTable(indexed + stored_fields)
 
-def _phrase_options(words: QueryWords, queries: Array, first_phrase: int) -> _ClauseOptions:
-    """One clause for each phrase. It also needs all the phrase's words, so that postings rule most documents out."""
-    numbers = np.arange(len(queries))
-    return _ClauseOptions(words, queries, needed=np.diff(words.indptr), clauses=numbers, phrases=first_phrase + numbers)
+        return Clauses(tree, open_fields, tree.reads_fields, self._wordless_hits(tree) if self._stored else None)
 
+    def _add_chains(self, syntax: Syntax, chains: _Chains, needed: Array) -> Array:
+        """Add the nodes down to those of the items that are used, and return each item's."""
+        queries = row_numbers(syntax.indptr)
+        item_nodes = np.full(len(queries), -1)
 
-def _operator_options(
-    terms: QueryTerms, syntax: Syntax, phrases: Phrases | None, reader: IndexReader
-) -> _ClauseOptions:
-    """An option for each item of the syntax that belongs to a clause. `phrases` start with the syntax's, in order."""
-    words, needed = terms.words_of_items()
-    has_words = needed > 0  # An item without any, such as +the, asks for nothing.
-    phrase_of_item = np.full(len(syntax.kinds), -1)
-    if phrases is not None:
-        phrase_items = np.flatnonzero(syntax.kinds == PHRASE)
-        phrase_of_item[phrase_items] = np.arange(len(phrase_items))
-        has_words[phrase_items] = phrases.sizes[: len(phrase_items)] > 0  # In a phrase, stop words count.
-    items = np.flatnonzero(has_words & (syntax.clauses >= 0))
+        def add_shared(keys: Array, parents: Array, n_needed: int) -> Array:
+            _, firsts, codes = np.unique(keys, return_index=True, return_inverse=True)
+            return self.nodes.add(parents[firsts], n_needed)[codes]
 
-    # The syntax may name a field of another index of the same documents. If this index lacks it, any field will do.
-    indexed = reader.fields
-    field_numbers = [indexed.index(name) if name in indexed else -1 for name in syntax.field_names]
-    field_of_item = np.array([*field_numbers, -1])[syntax.fields]
-    return _ClauseOptions(
-        words=words.take(items),
-        queries=row_numbers(syntax.indptr)[items],
-        needed=needed[items],
-        clauses=syntax.clauses[items],
-        is_forbidden=syntax.is_forbidden[items],
-        fields=field_of_item[items],
-        phrases=phrase_of_item[items],
-    )
+        for depth, level in enumerate(syntax.levels):
+            items = level[chains.is_used[level]]
+            parents = item_nodes[syntax.parents[items]] if depth else queries[items]
+            is_optional = ~chains.is_required[items]
+            parents[is_optional] = add_shared(parents[is_optional], parents[is_optional], 1)
+            parents = add_shared(chains.conjunctions[items], add_shared(chains.chains[items], parents, 1), ALL)
+            item_nodes[items] = self.nodes.add(parents, needed[items], is_negated=syntax.signs[items] == MINUS)
+        return item_nodes
 
+    def _add_texts(
+        self, items: Array, item_nodes: Array, is_phrase: Array, words: QueryWords, terms: QueryTerms, syntax: Syntax
+    ) -> None:
+        # The syntax may name a field of another index of the same documents. If this index lacks it, any field will do.
+        indexed = self._reader.fields
+        field_numbers = [indexed.index(name) if name in indexed else -1 for name in syntax.field_names]
+        fields = np.array([*field_numbers, -1])[syntax.fields]
 
-def _as_clauses(
-    sources: list[_ClauseOptions], n_queries: int, searched_fields: Array, phrases: Phrases | None, reader: IndexReader
-) -> Clauses:
-    """Group the options by query and clause, and decide how a search is to check each clause."""
-    sizes = [len(options.queries) for options in sources]
+        # A phrase also needs its words, so that postings rule most documents out. The phrase itself tests the field.
+        owners, entries = row_entries(words.indptr, items)
+        is_needed = np.ones(len(entries), bool)
+        if self._reader.analyzer.drops_words:  # Then a phrase's prefix may match a word that has no term.
+            is_needed = ~(is_phrase[items[owners]] & terms.is_set(words.words[entries]))
+        indptr = offsets_of(np.bincount(owners[is_needed], minlength=len(items)))
+        word_fields = np.where(is_phrase & np.isin(fields, self._searched_fields), -1, fields)
+        self.add_words(
+            item_nodes[items], terms, QueryWords(indptr, words.words[entries[is_needed]]), word_fields[items]
+        )
 
-    def column(name: str) -> Array:
-        parts = [np.broadcast_to(getattr(options, name), len(options.queries)) for options in sources]
-        return np.concatenate(parts)
+        items = items[is_phrase[items]]
+        slops = syntax.slops[items]
+        slops = np.where(slops == DEFAULT_SLOP, self._conditions.slop, np.maximum(slops, 0))
+        texts = syntax.texts.take(items)
+        self._add_phrase_leaves(item_nodes[items], texts, slops, terms.has_variants[items], fields[items])
 
-    words = _concatenate_words([options.words for options in sources])
-    queries = column("queries")
-    fields = column("fields")
-    phrase_numbers = column("phrases")
+    def _add_phrase_leaves(
+        self, parents: Array, texts: Texts, slops: Array | int, ends_in_prefix: Array | bool, fields: Array | int
+    ) -> None:
+        if len(texts):
+            self.nodes.add(parents, phrases=sum(map(len, self._phrase_texts)) + np.arange(len(texts)), fields=fields)
+            self._phrase_texts.append(texts)
+            self._slops.append(np.broadcast_to(slops, len(texts)))
+            self._ends_in_prefix.append(np.broadcast_to(ends_in_prefix, len(texts)))
 
-    # Each source numbers its own clauses, so the source is a part of the key.
-    source_of_option = np.repeat(np.arange(len(sources)), sizes)
-    keys = pair_keys(queries, column("clauses") * len(sources) + source_of_option)
-    order = np.argsort(keys, kind="stable")
-    option_indptr = _run_offsets(keys[order])
-    first_options = order[option_indptr[:-1]]
+    def _add_values(self, items: Array, item_nodes: Array, syntax: Syntax) -> None:
+        assert self._conditions.syntax_of is not None
+        for column in np.unique(syntax.fields[items]):
+            own = items[syntax.fields[items] == column]
+            values = stored_values(self._conditions.syntax_of, syntax.field_names[column])
+            starts, ends = values.ranges(syntax.texts.take(own), syntax.kinds[own] == PREFIX)
+            first_set = self._add_sets(ends - starts, expand_ranges(starts, ends)[1])
+            field = len(self._reader.fields) + len(self._stored)
+            self.nodes.add(item_nodes[own], terms=first_set + np.arange(len(own)), fields=field)
+            self._stored.append(values)
 
-    is_forbidden = column("is_forbidden")[first_options]
-    lacks_postings = _has_word_of_many_terms(words) | ((fields >= 0) & ~np.isin(fields, searched_fields))
-    checks = _choose_checks(
-        option_indptr,
-        is_forbidden,
-        lacks_postings=lacks_postings[order],
-        has_field=fields[order] >= 0,
-        has_phrase=phrase_numbers[order] >= 0,
-    )
+    def _add_sets(self, sizes: Array, values: Array) -> int:
+        """Returns the number of the first new set."""
+        self._set_sizes.append(sizes)
+        self._set_values.append(values)
+        return sum(map(len, self._set_sizes[:-1]))
 
-    clause_indptr = offsets_of(np.bincount(queries[first_options], minlength=n_queries))
-    options = option_table(word_indptr=words.indptr, needed=column("needed"), fields=fields, phrases=phrase_numbers)
-    named_fields = tuple(reader.fields[number] for number in np.unique(fields[fields >= 0]))
-    # With no named field, the rows still have the types that `some_fields` gives, so that kernels compile only once.
-    by_field = reader.some_fields(named_fields) if named_fields else NO_ROWS._replace(indptr=np.empty(0, np.int64))
-    return Clauses(
-        of_queries=np.column_stack([clause_indptr[:-1], clause_indptr[1:]]),
-        clauses=clause_table(option_indptr=option_indptr, is_forbidden=is_forbidden, checks=checks),
-        options=options[order],
-        words=words.words,
-        lexicon=words.lexicon,
-        plan_terms=words.lexicon.terms,
-        by_field=by_field,
-        any_field=NO_ROWS,
-        n_docs=len(reader.ids),
-        phrases=phrases,
-    )
-
-
-def _choose_checks(
-    option_indptr: Array, is_forbidden: Array, *, lacks_postings: Array, has_field: Array, has_phrase: Array
-) -> Array:
-    """What a search must read to check each clause. The keyword arguments have an entry for each option.
-
-    The postings know neither fields nor order. They can show that a document lacks an option with a field or a phrase,
-    which helps with a required clause. They cannot show that it has one, which is what a forbidden clause asks.
-    """
-    by_positions = _any_in_row(option_indptr, has_phrase)
-    is_beyond_postings = is_forbidden & _any_in_row(option_indptr, has_phrase | has_field)
-    by_postings = ~_any_in_row(option_indptr, lacks_postings) & ~is_beyond_postings
-
-    # Checking a phrase checks its field too. Among several options, only the rows tell whose words were found.
-    has_words_in_field = _any_in_row(option_indptr, has_field & ~has_phrase)
-    is_choice_with_phrase = by_positions & (np.diff(option_indptr) > 1)
-    by_rows = ~by_postings | has_words_in_field | is_choice_with_phrase
-    return BY_POSTINGS * by_postings + BY_ROWS * by_rows + BY_POSITIONS * by_positions
-
-
-def _has_word_of_many_terms(words: QueryWords) -> Array:
-    n_terms = np.diff(words.lexicon.indptr)[words.words]
-    return _any_in_row(words.indptr, n_terms > MANY_TERMS)
-
-
-def _any_in_row(indptr: Array, flags: Array) -> Array:
-    return np.diff(offsets_of(flags)[indptr]) > 0
-
-
-def _run_offsets(keys: Array) -> Array:
-    """Where each run of equal keys starts, and where the last one ends. No key is negative."""
-    return np.append(np.flatnonzero(np.diff(keys, prepend=-1)), len(keys))
-
-
-def _concatenate_words(parts: list[QueryWords]) -> QueryWords:
-    """The rows of all the parts, over one lexicon that is theirs end to end."""
-    lexicons = [part.lexicon for part in parts]
-    lexicon = Lexicon(
-        indptr=offsets_of(np.concatenate([np.diff(each.indptr) for each in lexicons])),
-        terms=np.concatenate([each.terms for each in lexicons]),
-        roles=np.concatenate([each.roles for each in lexicons]),
-    )
-    first_words = offsets_of(np.array([len(each.indptr) - 1 for each in lexicons]))[:-1]
-    return QueryWords(
-        indptr=offsets_of(np.concatenate([np.diff(part.indptr) for part in parts])),
-        words=np.concatenate([part.words + first for part, first in zip(parts, first_words, strict=True)]),
-        lexicon=lexicon,
-    )
-
-
-# Phrase automata.
-
-
-class PhraseAutomata(NamedTuple):
-    """For each text, an automaton that accepts its words in order. Text t has the edges ``indptr[t]:indptr[t + 1]``.
-
-    The states lie in a line, with one step for each word, or for each piece of a compound. A whole compound is an edge
-    that jumps over its pieces. A document's compounds are also read both ways, so either side may be written either
-    way. A unit with several keys has an edge for each. For "big RedOak"::
-
-        0 --big--> 1 --red--> 2 --oak--> 3
-                   1 ------redoak------> 3
-    """
-
-    indptr: Array
-    sizes: Array  # Each text's accepting state.
-    # For each edge:
-    keys: Array  # As the index numbers them, or -1 if it has no such key.
-    sources: Array
-    targets: Array
-    is_step: Array  # False for the edge of a whole compound.
-    is_only_edge: Array  # Whether its word has no other edge.
-    units: Array  # The word or piece that it reads, as a place in `unit_texts`.
-    unit_texts: pa.LargeStringArray
-
-
-def phrase_automata(texts: Texts, reader: IndexReader) -> PhraseAutomata:
-    """The phrase automaton of each text, for the index's positions."""
-    analyzer = reader.analyzer
-    found, word_indptr = find_words(plain_text(texts, analyzer), analyzer)
-    found, word_indptr = words_in_order(found, word_indptr, analyzer)
-    automata, key_texts = automata_of_words(found, word_indptr, analyzer)
-    _, key_table = reader.forward_index
-    return automata._replace(keys=key_table.find(key_texts)[automata.keys].astype(np.int64))
-
-
-def automata_of_words(
-    words: Spans, word_indptr: Array, analyzer: Analyzer
-) -> tuple[PhraseAutomata, pa.LargeStringArray]:
-    """The automaton of each row of words, and the vocabulary that its keys are numbered in."""
-    codes, distinct = intern(words)
-    units, key_texts, unit_texts = phrase_units_of(distinct, analyzer, is_query=True)
-
-    # Each word of the texts takes one step, or one for each piece.
-    n_pieces = np.diff(units.indptr)[codes] - 1
-    n_steps = np.maximum(n_pieces, 1)
-    steps_before = offsets_of(n_steps)
-
-    # Each word has a unit for itself, and then one for each piece.
-    word_of_unit, unit_numbers = row_entries(units.indptr, codes)
-    text_of_unit = row_numbers(word_indptr)[word_of_unit]
-    piece = unit_numbers - units.indptr[codes[word_of_unit]] - 1  # -1 for the word itself.
-    word_source = steps_before[word_of_unit] - steps_before[word_indptr[text_of_unit]]
-    sources = word_source + np.maximum(piece, 0)
-    targets = sources + np.where(piece < 0, n_steps[word_of_unit], 1)
-    is_step = (piece >= 0) | (n_pieces[word_of_unit] == 0)
-
-    # Each unit has an edge for each of its keys.
-    unit_of_edge, entries = row_entries(units.key_indptr, unit_numbers)
-    word_of_edge = word_of_unit[unit_of_edge]
-    automata = PhraseAutomata(
-        indptr=offsets_of(np.bincount(text_of_unit[unit_of_edge], minlength=len(word_indptr) - 1)),
-        sizes=np.diff(steps_before[word_indptr]),
-        keys=units.keys[entries].astype(np.int64),
-        sources=sources[unit_of_edge],
-        targets=targets[unit_of_edge],
-        is_step=is_step[unit_of_edge],
-        is_only_edge=np.bincount(word_of_edge)[word_of_edge] == 1,
-        units=unit_numbers[unit_of_edge],
-        unit_texts=unit_texts,
-    )
-    return automata, key_texts
-
-
-def compile_phrases(automata: PhraseAutomata, slop: int, fields: Array, text: ForwardIndex) -> Phrases:
-    """The automata as the engine runs them on `text`, without signatures."""
-    phrase_of_edge = row_numbers(automata.indptr)
-    is_first = automata.sources == 0
-    first_word_end = np.zeros(len(automata.sizes), np.int64)
-    np.maximum.at(first_word_end, phrase_of_edge[is_first], automata.targets[is_first])
-    # The second edge of a match starts inside the first word or at its end. A match of one edge is its own second.
-    is_whole_phrase = automata.targets == automata.sizes[phrase_of_edge]
-    is_second = np.where(is_first, is_whole_phrase, automata.sources <= first_word_end[phrase_of_edge])
-
-    nothing = np.empty(0, np.int64)
-    return Phrases(
-        indptr=automata.indptr,
-        edges=edge_table(keys=automata.keys, sources=automata.sources, targets=automata.targets),
-        sizes=automata.sizes,
-        first_masks=key_masks(automata.indptr, np.where(is_first, automata.keys, -1)),
-        second_masks=key_masks(automata.indptr, np.where(is_second, automata.keys, -1)),
-        slop=min(slop, NEVER - 1),
-        fields=fields,
-        text=text,
-        signatures=np.empty((0, 0), np.int64),
-        pairs=Rows(np.zeros_like(automata.indptr), nothing, nothing),
-    )
-
-
-def _with_signatures(phrases: Phrases, automata: PhraseAutomata, reader: IndexReader) -> Phrases:
-    """Add what the signatures must show of every match: its pairs of neighbours or, with slop, its single words."""
-    keys = automata.keys
-    if phrases.slop > WORDS_PER_BLOCK or not len(keys):
-        return phrases
-    bits, is_signed = reader.word_signatures if phrases.slop else reader.signatures
-    # Every match takes a word's only edge. A key of -1 is in no document, so it is safe to ask for too.
-    is_needed = automata.is_only_edge & np.append(is_signed, True)[keys]
-    if phrases.slop:
-        hashes = pair_hash(keys, keys)
-    else:
-        hashes = pair_hash(keys, np.roll(keys, -1))
-        leads_to_needed_edge = is_needed[1:] & (automata.targets[:-1] == automata.sources[1:])
-        is_needed &= np.append(leads_to_needed_edge, False)
-    # The engine looks only in the block where a match starts, and in the next.
-    is_needed &= automata.sources + phrases.slop <= WORDS_PER_BLOCK
-    pairs = Rows(offsets_of(is_needed)[automata.indptr], hashes[is_needed], automata.sources[is_needed])
-    return phrases._replace(signatures=bits, pairs=pairs)
-
-
-def proximity_slots(automata: PhraseAutomata, reader: IndexReader) -> tuple[Slots, Lexicon, pa.LargeStringArray]:
-    """The slots for term proximity, which are the automata's steps other than stop words.
-
-    Also returns each slot's terms, and the vocabulary that those are numbered in.
-    """
-    unit_lexicon, vocabulary = analyse_tokens(automata.unit_texts, reader.analyzer)
-    n_terms = np.diff(unit_lexicon.indptr)
-    edges = np.flatnonzero(automata.is_step & (n_terms[automata.units] > 0))
-    queries = row_numbers(automata.indptr)[edges]
-    keys = automata.keys[edges]
-    sources = automata.sources[edges]
-
-    # The edges from one state make one slot.
-    key_indptr = _run_offsets(pair_keys(queries, sources))
-    first_edges = key_indptr[:-1]
-    indptr = offsets_of(np.bincount(queries[first_edges], minlength=len(automata.sizes)))
-    slots = Slots(
-        indptr=indptr,
-        keys=Rows(key_indptr, keys, keys[:0]),
-        gaps=np.diff(sources[first_edges], prepend=0),
-        masks=key_masks(key_indptr[indptr], keys),
-    )
-
-    units = automata.units[edges[first_edges]]
-    _, tokens = row_entries(unit_lexicon.indptr, units)
-    return (
-        slots,
-        Lexicon(offsets_of(n_terms[units]), unit_lexicon.terms[tokens], unit_lexicon.roles[tokens]),
-        vocabulary,
-    )
+    def _wordless_hits(self, tree: Tree) -> WordlessHits | None:
+        """A query with optional words, such as ``laptop brand:acer``, has none: a hit must hold one of those."""
+        n_indexed = len(self._reader.fields)
+        queries, fields, sets = value_leaves(tree, n_indexed)
+        set_indptr, set_values = tree.term_sets
+        is_kept = ~self._has_optional_words[queries] & (set_indptr[sets] < set_indptr[sets + 1])
+        queries, fields, sets = queries[is_kept], fields[is_kept], sets[is_kept]
+        if not len(queries):
+            return None
+        # A set's values are consecutive, and so are their documents.
+        lists = [values.docs for values in self._stored]
+        indptr = offsets_of(np.concatenate([np.diff(each.indptr) for each in lists]))
+        first_lists = offsets_of(np.array([len(each.indptr) - 1 for each in lists]))[fields - n_indexed]
+        ranges = Rows(
+            indptr=offsets_of(np.bincount(queries, minlength=self._n_queries)),
+            indices=indptr[first_lists + set_values[set_indptr[sets]]],
+            data=indptr[first_lists + set_values[set_indptr[sets + 1] - 1] + 1],
+        )
+        return WordlessHits(ranges, np.concatenate([each.values for each in lists]))

@@ -1,6 +1,5 @@
 """`search` and `count` as the user calls them, and how their arguments become a `Search` of one index."""
 
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, NamedTuple, TypeAlias
@@ -8,11 +7,11 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from fts_batch._arrays import Between, SortedLists, Within, doc_lists
 from fts_batch._engine import Search
-from fts_batch._queries._batch import MinMatch, QueryBatch
+from fts_batch._queries._batch import QueryBatch
+from fts_batch._queries._clauses import MinMatch, WordConditions
 from fts_batch._runtime import (
     Array,
     Immutable,
@@ -85,8 +84,9 @@ class Searcher(Immutable, ABC):
             ``weight`` gives terms that are not analysed, with weights in place of their counts.
         query, qid, doc : str
             The columns of query text, query ids and, in `include` and `exclude`, document ids.
-        min_match : int or "all"
-            How many distinct query words a document must hold. At 1, any match will do, even of one piece.
+        min_match : int, float or "all"
+            How many distinct query words a document must hold, or at least what share of them, as in 0.75. At the
+            integer 1, any match will do, even of one piece.
         include, exclude : collection of ids, or DataFrame of query ids and document ids
             The only documents to return, or those never to return: for all queries, or for each.
         within : str or list of str
@@ -102,8 +102,8 @@ class Searcher(Immutable, ABC):
         slop : int
             How many other words may stand inside a phrase, in all.
         syntax : bool
-            Read operators: ``+oak -elm "oak table" +(oak elm) title:oak head* headphnes~ oak^2``. What does not parse
-            is plain text.
+            Read operators: ``+oak -elm "oak table"~2 title:oak head* headphnes~ oak^2``, AND, OR, NOT and brackets.
+            What does not parse is plain text.
         between : dict, optional
             For stored columns of numbers or dates, the lowest and the highest value to keep, as in
             ``{"price": (None, "max_price")}``. A bound is a value, the name of a column of `queries`, or None.
@@ -220,9 +220,6 @@ class Request(NamedTuple):
 
     def checked(self) -> "Request":
         """The request with each argument in one form, or an error that names the argument."""
-        min_match = self.min_match
-        if not (isinstance(min_match, str) and min_match == "all"):
-            min_match = check_integer("min_match", min_match, also=', or "all"')
         min_score = self.min_score
         if min_score is not None:
             min_score = check_number("min_score", min_score, -_LARGEST_SCORE, _LARGEST_SCORE)
@@ -243,12 +240,12 @@ class Request(NamedTuple):
             fetch=_checked_columns(self.fetch, "fetch"),
             keep=_checked_columns(self.keep, "keep"),
             k=check_integer("k", self.k),
-            min_match=min_match,
+            min_match=_checked_min_match(self.min_match),
             include=_checked_selection(self.include, "include"),
             exclude=_checked_selection(self.exclude, "exclude"),
             min_score=min_score,
             phrases=phrases,
-            slop=int(self.slop),
+            slop=min(int(self.slop), 2**40),
             between=_checked_ranges(self.between),
             collapse=_checked_collapse(self.collapse),
         )
@@ -258,14 +255,8 @@ class Request(NamedTuple):
         """The stored column by which hits are collapsed or counted."""
         return self.collapse[0] if self.collapse else self.by
 
-    def word_conditions(self, fields: Iterable[str]) -> dict[str, Any]:
-        """The arguments for `QueryBatch` that say which words a hit must hold, on an index with these `fields`."""
-        return {
-            "min_match": self.min_match,
-            "phrases": self.phrases,
-            "slop": self.slop,
-            "syntax_fields": list(fields) if self.syntax else None,
-        }
+    def word_conditions(self, reader: IndexReader) -> WordConditions:
+        return WordConditions(self.min_match, self.phrases, self.slop, syntax_of=reader if self.syntax else None)
 
     def batch(self, queries: Queries, reader: IndexReader, n_jobs: int | None) -> QueryBatch:
         """Read the queries for one index."""
@@ -274,10 +265,7 @@ class Request(NamedTuple):
         groups = None
         if self.grouped_by is not None:
             groups = reader.stored.groups([self.grouped_by], "collapse" if self.collapse else "by").groups
-        batch = QueryBatch(cells, table, n_jobs, qids, groups, **self.word_conditions(reader.fields))
-        if self.syntax:
-            _refuse_stored_fields(batch.raw_texts, [name for name in reader.stored.names if name not in reader.fields])
-        return batch
+        return QueryBatch(cells, table, n_jobs, qids, groups, self.word_conditions(reader))
 
     def resolve(self, batch: QueryBatch, reader: IndexReader) -> Search:
         """Turn the filters' ids and values into row numbers. An id that the index lacks is passed over."""
@@ -353,6 +341,14 @@ class Request(NamedTuple):
         mask = np.zeros(len(ids), bool)
         mask[docs[docs >= 0]] = True
         return mask
+
+
+def _checked_min_match(min_match: Any) -> MinMatch:
+    if isinstance(min_match, str) and min_match == "all":
+        return "all"
+    if isinstance(min_match, float | np.floating) and 0 < min_match <= 1:
+        return "all" if min_match == 1 else float(str(min_match))  # Through text, a float32 keeps its decimal value.
+    return check_integer("min_match", min_match, also=', a share such as 0.75, or "all"')
 
 
 def _checked_columns(columns: Any, name: str) -> Any:
@@ -432,16 +428,4 @@ def _warn_if_none_found(name: str, given: pd.Series, is_found: Array, where: str
         warn(
             f"No id of {name} is {where}, so it {name}s nothing. Its first is {short_repr(first)}: "
             "check that both sides use the same ids."
-        )
-
-
-def _refuse_stored_fields(texts: pa.LargeStringArray, unindexed: list[str]) -> None:
-    if not unindexed:
-        return
-    names = "|".join(map(re.escape, unindexed))
-    offending = texts.filter(pc.match_substring_regex(texts, rf"(?i)(^|[\s+-])({names}):\S"))
-    if len(offending):
-        raise ValueError(
-            f"The query {short_repr(offending[0].as_py())} names a column that is stored but not indexed. "
-            "Add it to the index's fields, or filter by it with within."
         )

@@ -93,7 +93,7 @@ def _from_2(kind: str, manifest: Json, read: ReadArray) -> None:
 
 
 def _from_3(kind: str, manifest: Json) -> None:
-    """Format 4 gives CSV columns types, and refuses text rules beside ``pretokenized``, which had no effect."""
+    """Format 4 gives CSV columns types, moves synonyms to the query, and has other defaults for text and scorers."""
     settings = manifest["settings"]
     if kind == "PLSA":
         # Format 1 saved no documents' lengths. Formats 2 and 3 lack them too, if such a model was saved again.
@@ -102,9 +102,23 @@ def _from_3(kind: str, manifest: Json) -> None:
         settings["has_untyped_columns"] = True
     if settings.get("analyzer"):
         analyzer = settings["analyzer"]["settings"]
-        if analyzer["pretokenized"]:
+        analyzer |= {"merged_synonyms": analyzer["synonyms"], "synonyms": None}
+        analyzer |= {"exact_accents": False, "long_words": False}
+        if analyzer["pretokenized"]:  # Text rules had no effect beside it, and are now refused.
             analyzer["connectors"] = ""
-            analyzer["fold_accents"] = bool(analyzer["fold_accents"])
+    if "spec" in settings:
+        _keep_scorer_defaults_of_3(settings["spec"])
+
+
+def _keep_scorer_defaults_of_3(value: Any) -> None:
+    if isinstance(value, list | dict):
+        for inner in value.values() if isinstance(value, dict) else value:
+            _keep_scorer_defaults_of_3(inner)
+    kind = value.get("kind") if isinstance(value, dict) else None
+    if kind in ("BM25F", "TfIdf", "QueryLikelihood", "DotProduct", "TopicScorer"):
+        value["params"]["query_unit"] = "token"
+    if kind == "QueryLikelihood" and "boost" in value["params"]:
+        value["params"]["negative_scores"] = "multiply"
 
 
 def _label_without_postings(text: str) -> Json:

@@ -130,6 +130,8 @@ def _run_every_job(path: Path, dtype: str) -> None:
     for lexical in (bm25, weighted_pieces):
         lexical.explain(docs)
         fts.features(docs, lexical, positional=True)
+    with_synonyms = fts.BM25F(index.with_synonyms([["run", "bucket"]]), dtype=dtype)
+    fts.features(docs.assign(query="run"), with_synonyms)
 
     scorers: list[Any] = [
         bm25,
@@ -153,6 +155,7 @@ def _run_every_job(path: Path, dtype: str) -> None:
     for model in (fts.TfIdf, fts.QueryLikelihood, fts.DotProduct):  # Each formula has kernels of its own.
         model(index, dtype=dtype).search("run instances")
         model(index, dtype=dtype).score(docs[:1])
+        model(index, dtype=dtype).score(docs.assign(query="run*"), syntax=True)
     log = docs.assign(label=[1, 0, 1, 0])
     fts.Reranker(weighted_pieces).fit(log).rerank(log, keep=True)
     _run_text_jobs(index, docs)
@@ -180,7 +183,7 @@ def _run_every_query(scorer: Any, docs: pd.DataFrame) -> None:
 def _run_text_jobs(index: Any, docs: pd.DataFrame) -> None:
     fts.Analyzer(ngrams=3, strip_html=True).tokenize("<p>東京</p>")
     fts.Analyzer(connectors="+").tokenize("C++")
-    fts.Index.build(docs, "body", analyzer=fts.Analyzer(synonyms=[["a bucket", "pail"]]), positions=True)
+    fts.BM25F(index.with_synonyms([["a bucket", "pail"]])).search("a bucket")
     fts.highlight(docs.assign(query='"run instances"'), index, "body")
     fts.highlight(docs, index, "body", spans=True)
     fts.passages(docs, "body")

@@ -270,6 +270,7 @@ def _wanted_id(id_column: str) -> WantedColumn:
     multiple=True,
     help="A table whose id column lists the documents to take out.",
 )
+@option("--synonyms", type=INPUT, metavar="FILE", help="Rules in Solr's format, in place of the index's own.")
 @option("--missing-ok", is_flag=True, help="Pass over the ids to drop that are not in the index.")
 @option(
     "--id", "id_column", section="Columns", help="The files' column of document ids. By default, named as in the index."
@@ -277,9 +278,9 @@ def _wanted_id(id_column: str) -> WantedColumn:
 @_options.reading
 @_options.running
 def update(index: str, docs: tuple[str, ...], rows: tuple[str, ...], **options: Any) -> None:
-    """Add documents to a saved INDEX, or drop some, and store its scorers' postings again.
+    """Add documents to a saved INDEX, drop some or change its synonyms, and store its scorers' postings again.
 
-    Both options can be repeated, but no id may be in both. With neither, an older index gets the newest format.
+    --add and --drop can be repeated, but no id may be in both. With no option, an older index gets the newest format.
     """
     if not docs:
         refuse(["replace"], "has no effect without --add.")
@@ -311,7 +312,7 @@ def update(index: str, docs: tuple[str, ...], rows: tuple[str, ...], **options: 
         return added, dropped, _scorers_to_store_again(old, options["n_jobs"])
 
     with locate_errors(" or ".join(docs or rows) or index):
-        n_before, new = update_saved(index, changes, options["replace"], options["n_jobs"])
+        n_before, new = update_saved(index, changes, options["replace"], options["n_jobs"], options["synonyms"])
 
     n_added = len(new) - n_before + n_dropped
     first_read = len(new) - n_read  # The documents that were read come last.

@@ -19,7 +19,7 @@ from click.core import ParameterSource
 from fts_batch._storage import holds_saved_file, kind_of, local_path
 from fts_batch._tables import as_numbers
 from fts_batch.io import ReadOptions, WantedColumn, all_files, format_of, output_format, read_frame
-from fts_batch.text import Analyzer
+from fts_batch.text import Analyzer, stop_list
 
 # The value of each option of the running command, by its parameter's name.
 OptionValues = dict[str, Any]
@@ -252,8 +252,8 @@ def _parse_stopwords(context: click.Context, parameter: click.Parameter, text: s
     if text == "english":
         return text
     try:
-        return Path(text).read_text("utf-8-sig").split()
-    except (OSError, UnicodeError) as error:
+        return sorted(stop_list(Path(text)))
+    except (OSError, ValueError) as error:
         raise click.BadParameter(f"expected english, none, or a UTF-8 file of words; {error}.") from None
 
 
@@ -386,7 +386,12 @@ analyzer = group(
     _text_rule("--split-connectors", is_flag=True, help="Also index the parts between connectors."),
     stopwords("none"),
     _text_rule("--stemmer", help="A Snowball language, such as english."),
-    _text_rule("--fold-accents/--keep-accents", default=True, help="Take off accents and optional vowel marks."),
+    _text_rule(
+        "--fold-accents/--keep-accents",
+        default=None,
+        callback=lambda context, parameter, flag: "both" if flag is None else flag,
+        help="Index words only without their accents, or only with them. By default, both ways.",
+    ),
     _text_rule(
         "--ngrams",
         type=int,
@@ -395,7 +400,7 @@ analyzer = group(
     _text_rule("--strip-html", is_flag=True, help="Drop tags, scripts and styles, and decode entities."),
     _text_rule("--min-length", default=1, show_default=True, help="Leave out shorter words."),
     _text_rule("--numbers/--no-numbers", default=True, help="Keep words that have no letter."),
-    _text_rule("--synonyms", type=INPUT, metavar="FILE", help="Groups of words that count as one, in Solr's format."),
+    _text_rule("--synonyms", type=INPUT, metavar="FILE", help="Words that also find others, in Solr's format."),
     _text_rule("--pretokenized", is_flag=True, help="Only split on white space."),
 )
 

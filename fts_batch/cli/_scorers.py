@@ -40,6 +40,7 @@ MODEL_OPTIONS = (
     "variant",
     "delta",
     "piece_weight",
+    "query_unit",
     "sublinear",
     "mu",
     "boost",
@@ -114,10 +115,13 @@ _bm25f_options = group(
     refresh_option,
     _scoring("--weights", callback=parse_field_numbers, help="Field weights, such as title=5,body=1."),
     _scoring("--b", callback=_parse_b, help="One number, or as for weights.  [default: 0.75]"),
-    _scoring("--k1", type=float, help="[default: 1.5]"),
+    _scoring(
+        "--k1", type=float, help="How long repeats of a word go on raising a score. At 0, they do not.  [default: 1.5]"
+    ),
     _scoring("--variant", help="lucene, robertson, atire, bm25l or bm25+.  [default: lucene]"),
     _scoring("--delta", type=float, help="For bm25l and bm25+."),
     _scoring("--piece-weight", type=float, help="What a piece of a compound counts for.  [default: 1]"),
+    _scoring("--query-unit", help="What counts once in a query: a word, or each token of it.  [default: word]"),
 )
 model_options = group(
     _scoring(

@@ -72,7 +72,7 @@ class ShardSummary(NamedTuple):
     shards: list[Shard]
     total_length: dict[str, float]
     terms: _Frequencies
-    words: _Frequencies | None  # Of the words as they were written, if the analyzer changes them.
+    words: _Frequencies | None  # Of the words as they were written. Tokens that the user made are the terms.
     id_hashes: Array
     first_id: pd.Index  # It gives the name and type of the ids, and is empty if there are no documents.
     stored_samples: list[pa.Table]  # For each shard, a value of each stored column, from which to tell its type.
@@ -188,7 +188,7 @@ def _write_shard(folder: Path, fields: list[str], build_options: dict[str, Any],
         shards=[shard],
         total_length=index.stats.total_length,
         terms=_Frequencies(terms.vocabulary, terms.doc_freq, [terms.totals(field) for field in fields]),
-        words=_Frequencies(words, word_doc_freq, []) if analyzer.needs_surface_words or analyzer.synonyms else None,
+        words=None if analyzer.pretokenized else _Frequencies(words, word_doc_freq, []),
         id_hashes=ids.hashes(ids.labels.to_series()),
         first_id=pd.Index(ids.take(np.arange(min(len(ids), 1)))),
         stored_samples=[stored_sample],

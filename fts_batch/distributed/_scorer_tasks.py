@@ -317,7 +317,7 @@ class _Coordinator:
         index = reference.open()
         self._shard_scorers = shard_scorers
         self.first_docs = index.reader.doc_offsets[:-1]
-        self.fields = index.fields
+        self.reader = scorer.index.reader  # It has the corpus's fields and stored columns, but no documents.
         self.local_parts = _shard_local_parts(scorer)
 
     def map_shards(self, function: Callable[..., Any], arguments: list[list[Any]]) -> list[Any]:
@@ -355,7 +355,7 @@ class _CoordinatedBatch(QueryBatch):
     def __init__(
         self, coordinator: _Coordinator, cells: pd.Series, table: pd.DataFrame, qids: Ids | None, request: Request
     ) -> None:
-        super().__init__(cells, table, 1, qids, **request.word_conditions(coordinator.fields))
+        super().__init__(cells, table, 1, qids, conditions=request.word_conditions(coordinator.reader))
         self._coordinator = coordinator
         self._request = request
         if qids is None:  # Pairs repeat their queries, so only the distinct ones are sent to the shards.

@@ -4,7 +4,7 @@ Each shard is a saved index inside the data folder, with a folder of its posting
 
 - ``terms``, ``doc_freq`` and ``F-totals``: the corpus's vocabulary, each term's document frequency, and its
   collection frequency in field number F.
-- ``words`` and ``word_doc_freq``: the same for words as they were written, if the analyzer changes them.
+- ``words`` and ``word_doc_freq``: the same for words as they were written. If they are absent, they are the terms.
 - ``first_id``, and an empty ``stored-C`` for each stored column: these carry only their types.
 - ``id_hashes`` and ``id_shards``: the sorted hashes of all the ids, and the shard that holds each id.
 """

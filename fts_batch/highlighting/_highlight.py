@@ -133,7 +133,7 @@ def highlight(
     docs = reader.ids.require(ids, "Drop those rows.", n_jobs=n_jobs)
 
     query_of_pair, texts = distinct_cells(cells, n_jobs)
-    operators = parse_syntax(texts, index.fields) if check_flag("syntax", syntax) else None
+    operators = parse_syntax(texts, reader) if check_flag("syntax", syntax) else None
     terms = QueryTerms(texts if operators is None else operators, cells.name, reader, n_jobs=n_jobs)
     term_table = StringTable(terms.terms)
     weights = _term_weights(terms, reader, is_weighted(cells))
@@ -196,9 +196,7 @@ def _term_weights(terms: QueryTerms, reader: IndexReader, are_weighted: bool) ->
     if are_weighted:
         weights = weights * counts.data
     shares = weights / row_sums(counts._replace(data=weights))[row_numbers(counts.indptr)]
-    if terms.term_groups is not None:  # Each variant of a word gets the word's share.
-        shares = shares[terms.term_groups.data]
-    by_term = terms.spread(shares)
+    by_term = terms.spread(shares)  # Each synonym or variant of a word gets the word's share.
     return Rows(
         indptr=by_term.indptr.astype(np.int64),
         indices=by_term.indices.astype(np.int32),
@@ -222,7 +220,7 @@ class _QuotedPhrases:
             automata, keys = automata_of_words(words, indptr[offsets_of(has_phrase)], analyzer)
             self._keys = StringTable(keys)
             no_text = self._sequences(spans_of(keys[:0]), np.zeros(1, np.int64))
-            self._automata = compile_phrases(automata, 0, np.empty(0, np.int64), no_text)
+            self._automata = compile_phrases(automata, 0, no_text)
 
     def on(self, text: TokenOffsets) -> Phrases | None:
         """The phrases with a chunk of texts to run them on, or None if no query has a phrase."""

@@ -12,8 +12,26 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import sparse
 
-from fts_batch._arrays import ArrayBuilder, StringTable, checked_counts, column_nnz, csr, downcast_counts, rows_of
-from fts_batch._runtime import Array, even_chunks, short_repr, thread_pool, type_name, with_progress
+from fts_batch._arrays import (
+    ArrayBuilder,
+    StringTable,
+    checked_counts,
+    column_nnz,
+    csr,
+    downcast_counts,
+    keep_columns,
+    rows_of,
+)
+from fts_batch._runtime import (
+    Array,
+    even_chunks,
+    short_repr,
+    slice_offsets,
+    thread_pool,
+    type_name,
+    weighted_chunks,
+    with_progress,
+)
 from fts_batch._tables import (
     WEIGHTED_TERMS,
     ColumnError,
@@ -32,16 +50,20 @@ from fts_batch._tables import (
     without_views,
 )
 from fts_batch.index._merge import NewBuilder, Segment, merge, without_rows
-from fts_batch.index._positions import stack_positions
+from fts_batch.index._positions import Positions, stack_positions
 from fts_batch.index._reader import Contents, Counts
 from fts_batch.text import (
     Analyzer,
     Lexicon,
     Partition,
     WordRows,
+    add_multiword_terms,
     analyse_words,
     count_terms,
+    is_multiword,
+    kept_stop_words,
     merge_words,
+    multiwords_of,
     plain_lexicon,
     read_weighted_terms,
     read_words,
@@ -50,6 +72,7 @@ from fts_batch.text import (
 )
 
 _MAX_COUNT = 2**31 - 1
+_WORDS_PER_CHUNK = 1 << 18
 # The text in one segment of a build in a folder. Indexing it takes about four times as much memory.
 _SEGMENT_BYTES = 1 << 26
 # The size of a frame's rows is estimated from about this many of them.
@@ -201,21 +224,11 @@ def _build_segment(frames: Iterator[pd.DataFrame], options: BuildOptions, max_by
     positions = None
     if options.positions:
         positions = stack_positions(list(chain.from_iterable(chunks.values())), words, n_jobs)
-    word_counts = _count_words_as_written(words, chunks, lexicon, analyzer, n_jobs)
-    counts = {}
-    lengths = {}
-    for field in fields:  # Each field's chunks are popped, so that they are freed as soon as they are counted.
-        if weights[field]:
-            counts[field], lengths[field] = sum_weights(chunks.pop(field), weights.pop(field), lexicon, len(vocabulary))
-        else:
-            counts[field], lengths[field] = count_terms(chunks.pop(field), lexicon, len(vocabulary), n_jobs)
-    if sum(matrix.nnz for matrix in counts.values()) > _ENTRIES_WORTH_RELEASING:
-        pa.default_memory_pool().release_unused()
-
+    terms, word_counts, lengths = _count(words, chunks, weights, lexicon, vocabulary, analyzer, n_jobs)
     contents = Contents(
         ids=ids,
         analyzer=analyzer,
-        terms=Counts(vocabulary, counts),
+        terms=terms,
         words=word_counts,
         lengths=lengths,
         ids_are_a_column=options.id_column is not None,
@@ -223,6 +236,33 @@ def _build_segment(frames: Iterator[pd.DataFrame], options: BuildOptions, max_by
         positions=positions,
     )
     return contents, labels
+
+
+def _count(
+    words: pa.LargeStringArray,
+    chunks: dict[str, list[WordRows]],
+    weights: dict[str, dict[int, Array]],
+    lexicon: Lexicon,
+    vocabulary: pa.LargeStringArray,
+    analyzer: Analyzer,
+    n_jobs: int | None,
+) -> tuple[Counts, Counts, dict[str, Array]]:
+    """The `terms`, `words` and `lengths` of `Contents`. Each field's chunks are popped, to free them once counted."""
+    fields = list(chunks)
+    word_counts = _count_words_as_written(words, chunks, lexicon, analyzer, n_jobs)
+    lexicon, vocabulary, n_stop_words = add_multiword_terms(words, chunks, lexicon, vocabulary, analyzer, n_jobs)
+    counts = {}
+    lengths = {}
+    for field in fields:
+        if weights.get(field):
+            counts[field], lengths[field] = sum_weights(chunks.pop(field), weights.pop(field), lexicon, len(vocabulary))
+        else:
+            counts[field], lengths[field] = count_terms(chunks.pop(field), lexicon, len(vocabulary), n_jobs)
+        if field in n_stop_words:
+            lengths[field] -= n_stop_words[field]
+    if sum(matrix.nnz for matrix in counts.values()) > _ENTRIES_WORTH_RELEASING:
+        pa.default_memory_pool().release_unused()
+    return Counts(vocabulary, counts), word_counts, lengths
 
 
 def _tokenize_frames(frames: Iterator[pd.DataFrame], options: BuildOptions, max_bytes: int) -> _TokenizedFrames:
@@ -315,6 +355,51 @@ def apply_changes(
         added.append(Segment(new))
         deleted = np.append(deleted, _replaced_rows(old.ids, new.ids, deleted, replace, n_jobs))
     return merge([without_rows(old, deleted), *added], new_builder or ArrayBuilder, n_jobs)
+
+
+def with_synonyms(old: Contents, synonyms: Any, n_jobs: int | None) -> Contents:
+    """`old` under other rules. The counts change only for members that need a term of their own."""
+    analyzer = dataclasses.replace(old.analyzer, synonyms=synonyms)
+    had = _members_with_own_terms(old.analyzer)
+    needed = _members_with_own_terms(analyzer)
+    if analyzer.merged_synonyms:  # Its multiwords are among those that `had` and `needed` list.
+        needed |= _members_with_own_terms(dataclasses.replace(analyzer, merged_synonyms=None))
+    fields: dict[str, Any] = {field.name: getattr(old, field.name) for field in dataclasses.fields(Contents)}
+    contents = dataclasses.replace(Contents(**fields), analyzer=analyzer)
+    if needed == had:
+        return contents
+    if old.positions is not None and not analyzer.merged_synonyms:
+        return _counted_again(contents, old.positions, n_jobs)
+    if needed - had:
+        raise ValueError(
+            f"The synonym {short_repr(min(needed - had))} has several words or is a stop word, so this index does not "
+            "know where it stands. Build the index again with these synonyms, or with positions=True (--positions)."
+        )
+    vocabulary, matrices = old.terms
+    is_kept = ~is_multiword(vocabulary) | np.asarray(pc.is_in(vocabulary, pa.array(list(needed), vocabulary.type)))
+    numbers = np.where(is_kept, is_kept.cumsum() - 1, -1)
+    kept = {field: keep_columns(matrix, numbers, int(is_kept.sum())) for field, matrix in matrices.items()}
+    return dataclasses.replace(contents, terms=Counts(vocabulary.filter(is_kept), kept))
+
+
+def _members_with_own_terms(analyzer: Analyzer) -> set[str]:
+    multiwords = multiwords_of(analyzer, False)
+    return {*kept_stop_words(analyzer).to_pylist(), *(multiwords.terms.to_pylist() if multiwords else ())}
+
+
+def _counted_again(contents: Contents, positions: Positions, n_jobs: int | None) -> Contents:
+    """The positions are the documents' words in order, so they give what a build from the text would."""
+    words, indptr, codes = positions
+    numbers = np.arange(len(words))
+    n_docs = len(contents.ids)
+    chunks = {}
+    for number, field in enumerate(contents.lengths):
+        offsets = indptr[number * n_docs : (number + 1) * n_docs + 1].astype(np.int64)
+        parts = [slice_offsets(offsets, docs) for docs in weighted_chunks(offsets, _WORDS_PER_CHUNK)]
+        chunks[field] = [WordRows(part - part[0], codes[part[0] : part[-1]].copy(), numbers) for part in parts]
+    lexicon, vocabulary = analyse_words(words, contents.analyzer, n_jobs)
+    terms, word_counts, lengths = _count(words, chunks, {}, lexicon, vocabulary, contents.analyzer, n_jobs)
+    return dataclasses.replace(contents, terms=terms, words=word_counts, lengths=lengths)
 
 
 def _replaced_rows(old: Ids, new: Ids, dropped_rows: Array, replace: bool, n_jobs: int | None) -> Array:

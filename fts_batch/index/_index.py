@@ -16,7 +16,7 @@ from fts_batch._arrays import csr, rows_of, upcast_counts
 from fts_batch._runtime import Array, check_choice, check_flag, read_only, short_repr
 from fts_batch._storage import Draft, Location, PathLike, SavedFolder, load, local_path, location_of, open_draft
 from fts_batch._tables import ColumnSelection, accepts_tables, id_series
-from fts_batch.index._build import BuildOptions, apply_changes, field_names, from_frames, from_matrices
+from fts_batch.index._build import BuildOptions, apply_changes, field_names, from_frames, from_matrices, with_synonyms
 from fts_batch.index._merge import Segment, merge, without_rows
 from fts_batch.index._reader import Contents, CorpusReader, CorpusStats, IndexReader
 from fts_batch.index._saved import SavedContents, contents_to_save, scorers_to_save
@@ -218,6 +218,18 @@ class Index:
         contents = apply_changes(self.reader.contents, drop=id_series(ids, "ids"))
         return _derived(contents, self.origins)
 
+    def with_synonyms(self, synonyms: Any, *, n_jobs: int | None = None) -> "Index":
+        """A new index whose analyzer has these `synonyms` in place of its own, or none. No text is read again.
+
+        A new member that has several words, or is a stop word, needs an index with positions.
+        """
+        old = self.reader.contents
+        contents = with_synonyms(old, synonyms, n_jobs)
+        index = _derived(contents, self.origins)
+        if contents.terms is old.terms:
+            index.reader.add_postings(old.saved_postings)
+        return index
+
     @classmethod
     def concat(cls, indexes: Iterable["Index"]) -> "Index":
         """One index with the documents of several, in order. They need the same fields and analyzer."""
@@ -329,17 +341,21 @@ def update_saved(
     changes: Callable[[Index], tuple[Any, pd.Series | None, list[ScorerFactory]]],
     replace: bool,
     n_jobs: int | None,
+    synonyms: Any = None,
 ) -> tuple[int, Index]:
     """Change a saved index in bounded memory. Returns its former number of documents, and the new index.
 
     `changes` takes the old index, and gives the frames to add, the ids to drop and the scorers to store. It is called
     only once the folder is locked, so that neither of two simultaneous updates is lost.
+    Any `synonyms` replace the index's.
     """
     Index.load(path)  # This refuses a wrong path before the draft would make a folder there.
     with open_draft(path, "Index", overwrite=True) as draft:
         old = Index.load(path)
         n_docs_before = len(old)
         docs, ids, factories = changes(old)
+        if synonyms is not None:
+            old = old.with_synonyms(synonyms, n_jobs=n_jobs)
         contents = apply_changes(
             old.reader.contents, add=docs, drop=ids, replace=replace, new_builder=draft.new_builder, n_jobs=n_jobs
         )

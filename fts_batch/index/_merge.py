@@ -101,7 +101,10 @@ def _require_compatible(all_contents: list[Contents]) -> None:
                 "gives some words other terms. Index its text again, or build the other with analyzer=older.analyzer."
             )
         if _options_but_rules(other.analyzer) != _options_but_rules(first.analyzer):
-            raise ValueError(f"Indexes made with {first.analyzer} and {other.analyzer} cannot be joined.")
+            raise ValueError(
+                f"Indexes made with {first.analyzer} and {other.analyzer} cannot be joined. Build one again with "
+                "analyzer=other.analyzer."
+            )
         if other.has_positions != first.has_positions:
             raise ValueError("Indexes with and without positions cannot be joined. Build them all with positions=True.")
 

@@ -15,11 +15,11 @@ from typing import Any, NamedTuple, Protocol, TypeVar, cast
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 from scipy import sparse
 
 from fts_batch._arrays import (
     Rows,
-    SortedLists,
     SortedStrings,
     StringTable,
     bincount_into,
@@ -49,11 +49,13 @@ from fts_batch.index._positions import ForwardIndex, Positions, Signatures, forw
 from fts_batch.text import (
     Analyzer,
     Lexicon,
-    add_synonym_words,
+    add_merged_words,
     analyse_words,
     count_terms,
     discount_pieces,
     expand_counts,
+    folded,
+    is_multiword,
     plain_lexicon,
     surface_analyzer,
 )
@@ -223,7 +225,6 @@ class IndexReader:
         self._corpus_stats = stats
         self._saved_postings = contents.saved_postings if stats is None else scorers or {}
         self._n_jobs: int | None = 1
-        self._some_fields: tuple[tuple[str, ...], SortedLists] | None = None
         self._cache: dict[Hashable, Any] = {}
 
     def set_n_jobs(self, n_jobs: int | None) -> None:
@@ -295,19 +296,6 @@ class IndexReader:
         """The sum of the fields' counts."""
         return sum_matrices(self.counts.values(), self._n_jobs)
 
-    def some_fields(self, fields: tuple[str, ...]) -> SortedLists:
-        """The terms of field f in document d, as row ``f * n_docs + d``. The rows of fields not named are empty."""
-        # A result can be as large as the index, and there are many sets of fields, so only the last one is kept.
-        last = self._some_fields
-        if last is not None and last[0] == fields:
-            return last[1]
-        empty = np.zeros(len(self.ids), np.int32)
-        sizes = [np.diff(self.counts[field].indptr) if field in fields else empty for field in self.lengths]
-        terms = [self.counts[field].indices for field in self.lengths if field in fields]
-        rows = SortedLists(offsets_of(np.concatenate(sizes)), terms[0] if len(terms) == 1 else np.concatenate(terms))
-        self._some_fields = fields, rows
-        return rows
-
     # Words as written
 
     @cached_property
@@ -340,10 +328,10 @@ class IndexReader:
 
     @cached_property
     def _pieces(self) -> Lexicon:
-        return self.lexicon.pieces
+        return self.lexicon.where(self.lexicon.is_piece(self.analyzer))
 
     def surface_words(self, n_jobs: int | None) -> tuple[pa.LargeStringArray, Array]:
-        """The corpus's sorted words as they were before stems, n-grams or synonyms, and their document frequencies."""
+        """The corpus's sorted words as they were before stems or n-grams, folded, and their document frequencies."""
         if self.stats.words is not None:
             return self.stats.words
         terms = self.stats.terms
@@ -352,8 +340,14 @@ class IndexReader:
             vocabulary, doc_freq = _doc_freq_of_words(words, surface_analyzer(self.analyzer), n_jobs)
         else:
             vocabulary, doc_freq = terms.vocabulary, terms.doc_freq
-        if self.analyzer.synonyms:
-            return add_synonym_words(vocabulary, doc_freq, terms.table, terms.doc_freq, self.analyzer)
+            if self.analyzer.fold_accents == "both" and not self.analyzer.pretokenized:
+                is_folded = np.asarray(pc.equal(folded(vocabulary, self.analyzer), vocabulary))
+                vocabulary, doc_freq = vocabulary.filter(is_folded), doc_freq[is_folded]
+        if self.analyzer.synonyms or self.analyzer.merged_synonyms:
+            is_single = ~is_multiword(vocabulary)
+            vocabulary, doc_freq = vocabulary.filter(is_single), doc_freq[is_single]
+        if self.analyzer.merged_synonyms:
+            return add_merged_words(vocabulary, doc_freq, terms.table, terms.doc_freq, self.analyzer)
         return vocabulary, doc_freq
 
     # Positions

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fts_batch._arrays import Rows, SortedLists, binary_search, offsets_of, row_numbers, row_sums, rows_of
+from fts_batch._arrays import Rows, SortedLists, binary_search, offsets_of, row_entries, row_numbers, row_sums, rows_of
 from fts_batch._engine import (
     DOC,
     POSITION,
@@ -19,9 +19,11 @@ from fts_batch._engine import (
     Phrases,
     ProximityCounts,
     Slots,
+    TermGroups,
+    Vectors,
     add_counts,
+    add_group_counts,
     holds_phrase,
-    holds_word,
     length_norm,
     length_of,
     measure_proximity,
@@ -34,15 +36,16 @@ from fts_batch._engine import (
 from fts_batch._queries import (
     BatchRows,
     QueryBatch,
+    QueryTerms,
     QueryWords,
     compile_phrases,
     phrase_automata,
     proximity_slots,
     require_word_order,
 )
-from fts_batch._runtime import Array, kernel, prefetch, routine, zero_unless
+from fts_batch._runtime import Array, kernel, prefetch, routine, step, zero_unless
 from fts_batch.scoring import BM25F, Curve, curve_of, saturate
-from fts_batch.text import WHOLE, Lexicon
+from fts_batch.text import PIECE, SECOND_STEM, WHOLE, Lexicon
 
 # The features of each field, and the rows of the kernels' outputs that hold them.
 _LEXICAL = ("bm25", "length", "query_coverage", "field_coverage", "same_words")
@@ -55,6 +58,7 @@ QUERY_FEATURES = ("query_length", "query_idf")
 _PAIRS_PER_CHUNK = 1 << 14
 # Ctrl-C waits for one document's pairs, so for positions, pairs are sorted in parts with a bounded number of words.
 _CHUNKS_PER_SORT = 64
+_MANY_TERMS = 256
 _WINDOW = 8  # In words, for ``window_pairs``.
 
 
@@ -79,6 +83,7 @@ class _QueryArrays(NamedTuple):
     vectors: Rows  # A term's weight is its idf times its count.
     sorted_terms: Array  # The terms of `vectors`, with each row in vocabulary order.
     words: QueryWords
+    lexicon: Lexicon  # Of those words, in the index's terms.
     is_plain: Array  # For each query, whether its words and its terms go one to one.
 
 
@@ -100,12 +105,17 @@ class LexicalFeatures:
         self._prepared = batch.prepared(bm25)
         self._tables = {field: _field_table(bm25, field) for field in bm25.index.fields}
         vectors = self._prepared.vectors.terms
-        words = self._prepared.terms.words
+        terms = self._prepared.terms
+        words = terms.words
+        lexicon = _indexed_lexicon(terms)
         self._queries = _QueryArrays(
-            vectors=vectors._replace(data=_idf_weights(bm25, vectors)),
+            vectors=vectors._replace(data=_idf_weights(bm25, self._prepared.vectors)),
             sorted_terms=vectors.indices[np.lexsort((vectors.indices, row_numbers(vectors.indptr)))],
             words=words,
-            is_plain=_has_a_term_for_each_word(vectors, words) & (batch.syntax is None),
+            lexicon=lexicon,
+            is_plain=_has_a_term_for_each_word(vectors, words, lexicon)
+            & (terms.n_members == 0)
+            & (batch.syntax is None),
         )
         self._query_length = np.diff(words.indptr).astype(bm25.dtype)
         self._query_idf = query_idf(bm25, batch)
@@ -118,6 +128,7 @@ class LexicalFeatures:
         scores = self._prepared.score(rows, docs)
         codes = self._batch.codes[rows]
         max_terms = np.diff(self._queries.vectors.indptr).max(initial=0)
+        groups = self._prepared.vectors.term_groups
         fields = []
         for name, table in self._tables.items():
             terms = SortedLists(reader.counts[name].indptr, reader.counts[name].indices)
@@ -126,7 +137,8 @@ class LexicalFeatures:
         def compute_chunk(pairs: Array, out: Array) -> None:
             counts = np.zeros((2, max_terms))
             for number, field in enumerate(fields):
-                _lexical_kernel(self._queries, field, reader.lexicon, curve, pairs, number * len(_LEXICAL), counts, out)
+                column = number * len(_LEXICAL)
+                _lexical_kernel(self._queries, groups, field, reader.lexicon, curve, pairs, column, counts, out)
 
         names = _names_by_field(reader.fields, _LEXICAL)
         values = np.empty((len(docs), len(names)), bm25.dtype)
@@ -144,17 +156,29 @@ class LexicalFeatures:
 
 def query_idf(bm25: BM25F, batch: QueryBatch) -> Array:
     """For each of the batch's distinct queries, the sum of the idf of its indexed terms."""
-    vectors = batch.prepared(bm25).vectors.terms
-    return row_sums(vectors._replace(data=_idf_weights(bm25, vectors))).astype(bm25.dtype)
+    vectors = batch.prepared(bm25).vectors
+    return row_sums(vectors.terms._replace(data=_idf_weights(bm25, vectors))).astype(bm25.dtype)
 
 
-def _idf_weights(bm25: BM25F, vectors: Rows) -> Array:
-    return bm25.term_statistics[vectors.indices] * vectors.data
+def _idf_weights(bm25: BM25F, vectors: Vectors) -> Array:
+    groups = vectors.term_groups
+    return vectors.terms.data * (bm25.term_statistics[vectors.terms.indices] if groups is None else groups.statistics)
 
 
-def _has_a_term_for_each_word(vectors: Rows, words: QueryWords) -> Array:
+def _indexed_lexicon(terms: QueryTerms) -> Lexicon:
+    """The queries' words in the index's terms, or -1. A whole word has a token for each term that it stands for."""
+    lexicon = terms.lexicon
+    groups = terms.indexed_groups
+    n_members = np.diff(groups.indptr)[lexicon.terms]
+    is_expanded = (lexicon.roles == WHOLE) & (n_members > 0)
+    sizes = np.where(is_expanded, n_members, 1)
+    columns = np.repeat(np.append(terms.columns, -1)[np.minimum(lexicon.terms, len(terms.columns))], sizes)
+    columns[np.repeat(is_expanded, sizes)] = groups.indices[row_entries(groups.indptr, lexicon.terms[is_expanded])[1]]
+    return Lexicon(offsets_of(sizes)[lexicon.indptr], columns.astype(np.int32), np.repeat(lexicon.roles, sizes))
+
+
+def _has_a_term_for_each_word(vectors: Rows, words: QueryWords, lexicon: Lexicon) -> Array:
     """For each query, whether each of its words is one whole term, and its vector has no other terms."""
-    lexicon = words.lexicon
     first_tokens = lexicon.indptr[words.words]
     is_one_term = (np.diff(lexicon.indptr)[words.words] == 1) & (np.append(lexicon.roles, 0)[first_tokens] == WHOLE)
     is_indexed = np.append(lexicon.terms, -1)[first_tokens] >= 0
@@ -177,6 +201,7 @@ def _field_table(bm25: BM25F, field: str) -> FieldTable:
 @kernel
 def _lexical_kernel(
     queries: _QueryArrays,
+    groups: TermGroups | None,
     field: _FieldArrays,
     lexicon: Lexicon,
     curve: Curve,
@@ -204,6 +229,9 @@ def _lexical_kernel(
         first, end = np.uint64(vectors.indptr[query]), np.uint64(vectors.indptr[query + np.uint64(1)])
         for number in range(len(field.records)):
             add_counts(field.records[number], doc, vectors.indices[first:end], 1.0, scratch_counts[number])
+            add_group_counts(
+                groups, np.int64(first), np.int64(end), field.records[number], doc, 1.0, scratch_counts[number]
+            )
 
         length = length_of(record, doc)
         norm = length_norm(length, record.average_length, record.b)
@@ -222,7 +250,9 @@ def _lexical_kernel(
             query_coverage = n_matched_terms / max(n_words, 1)
         else:
             query_coverage = (
-                _query_coverage(queries.words, pairs[pair, QUERY], field.terms, doc) if n_matched_terms else 0.0
+                _query_coverage(queries.words, queries.lexicon, pairs[pair, QUERY], field.terms, doc)
+                if n_matched_terms
+                else 0.0
             )
         n_matched_words = n_matched_tokens
         if field.compounds.indptr[doc] < field.compounds.indptr[doc + 1] and n_matched_terms:
@@ -238,13 +268,13 @@ def _lexical_kernel(
 
 
 @routine
-def _query_coverage(words: QueryWords, query: int, terms: SortedLists, doc: int) -> float:
+def _query_coverage(words: QueryWords, lexicon: Lexicon, query: int, terms: SortedLists, doc: int) -> float:
     """The share of the query's words that the field holds."""
     start, end = terms.indptr[doc], terms.indptr[doc + 1]
     query_words = words.words[words.indptr[query] : words.indptr[query + 1]]
     n_held = 0.0
     for word in query_words:
-        n_held += holds_word(terms.values, start, end, words.lexicon, word)
+        n_held += _holds_word(terms.values, start, end, lexicon, word)
     return n_held / len(query_words)
 
 
@@ -261,8 +291,29 @@ def _compound_correction(compounds: Rows, doc: int, lexicon: Lexicon, terms: Arr
         for token in range(lexicon.indptr[word], lexicon.indptr[word + 1]):
             n_matched += binary_search(terms, 0, len(terms), lexicon.terms[token]) >= 0
         if n_matched:
-            correction += compounds.data[entry] * (holds_word(terms, 0, len(terms), lexicon, word) - n_matched)
+            correction += compounds.data[entry] * (_holds_word(terms, 0, len(terms), lexicon, word) - n_matched)
     return correction
+
+
+@step
+def _holds_word(terms: Array, start: int, end: int, lexicon: Lexicon, word: int) -> bool:
+    """Whether sorted ``terms[start:end]`` has the word whole, or has all its pieces."""
+    first = lexicon.indptr[word]
+    last = lexicon.indptr[word + 1]
+    n_found = 0
+    if last - first > _MANY_TERMS and lexicon.roles[last - 1] == WHOLE:  # A short prefix, whose terms are sorted.
+        for term in terms[start:end]:
+            n_found += binary_search(lexicon.terms, first, last, term) >= 0
+        return n_found > 0
+    n_pieces = 0
+    for token in range(first, last):
+        is_found = binary_search(terms, start, end, lexicon.terms[token]) >= 0
+        if is_found and (lexicon.roles[token] == WHOLE) | (lexicon.roles[token] == SECOND_STEM):
+            return True
+        if lexicon.roles[token] == PIECE:
+            n_pieces += 1
+            n_found += is_found
+    return 0 < n_pieces == n_found
 
 
 # Positional features.
@@ -276,10 +327,10 @@ class PositionalFeatures:
         self._batch = batch
         reader = bm25.index.reader
         automata = phrase_automata(require_word_order(batch.texts, "Positional features"), reader)
-        self._phrases = compile_phrases(automata, 0, np.empty(0, np.int64), reader.forward_index[0])
+        self._phrases = compile_phrases(automata, 0, reader.forward_index[0])
         self._slots = proximity_slots(automata, reader)[0]
         # Without compounds, a phrase's match holds every slot.
-        self._is_plain = np.diff(offsets_of(~automata.is_step)[automata.indptr]) == 0
+        self._is_plain = np.diff(offsets_of(~automata.edges.is_step)[automata.indptr]) == 0
 
     def compute(self, rows: BatchRows, docs: Array) -> dict[str, Array]:
         """The features of some of the batch's rows, each paired with its document in `docs`."""

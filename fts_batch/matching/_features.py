@@ -145,7 +145,7 @@ def _text_similarities(
     n_left = len(tables["left"])
     lefts = lefts.astype(np.int32)
     rights = rights + n_left  # One index holds the left rows and then the right rows.
-    analyzers = {"trigram": Analyzer(**TRIGRAMS), "word": Analyzer(split_compounds=False)}
+    analyzers = {"trigram": Analyzer(**TRIGRAMS), "word": Analyzer(split_compounds=False, fold_accents=True)}
     for unit, analyzer in analyzers.items():
         index = _index_of_both(tables, name, analyzer, n_jobs)
         # With k1 = 0, BM25 weighs each term of a document by its idf alone.

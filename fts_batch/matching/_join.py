@@ -225,9 +225,7 @@ def _weighted_mean(cosines: list[_Cosine], weights: list[float]) -> _Cosine:
 def _as_queries(weights: sparse.csr_array, vocabulary: pa.LargeStringArray, scorer: LexicalScorer) -> Vectors:
     """The rows of a matrix over `vocabulary`, as query vectors over the scorer's own vocabulary."""
     weights.eliminate_zeros()
-    return scorer.query_vectors(
-        QueryTerms(TermMatrix(weights, vocabulary), "on", scorer.index.reader, 1, scorer.n_jobs)
-    )
+    return scorer.query_vectors(QueryTerms(TermMatrix(weights, vocabulary), "on", scorer.index.reader, scorer.n_jobs))
 
 
 # Normalising names before they are cut into n-grams.
@@ -241,7 +239,7 @@ _CONNECTORS = (
     + _DECIMAL_COMMA
 )
 # The options of the default analyzer.
-TRIGRAMS: dict[str, Any] = {"ngrams": 3, "connectors": _CONNECTORS}
+TRIGRAMS: dict[str, Any] = {"ngrams": 3, "fold_accents": True, "connectors": _CONNECTORS}
 
 
 class _Rewrite(NamedTuple):

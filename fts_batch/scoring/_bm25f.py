@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from fts_batch._engine import Formula, length_norm
-from fts_batch._queries import EVERY_ROW, QueryBatch
+from fts_batch._queries import EVERY_ROW, QueryBatch, QueryUnit
 from fts_batch._runtime import Array, check_choice, check_number, short_repr, step, type_name
 from fts_batch._tables import (
     ColumnError,
@@ -111,6 +111,8 @@ class BM25F(LexicalScorer):
         What a piece of a compound counts for beside a whole word, up to 1, in documents and in queries.
     boost : Series or str, optional
         A factor, 0 or more, for every document's score: by id, or a stored column. It applies before the top k is cut.
+    query_unit : {"word", "token"}
+        What counts once in a query: a word, whose pieces and accented form share its weight, or each of those.
     dtype : {"float32", "float64"}
         The type of the scores.
     n_jobs : int, optional
@@ -139,6 +141,7 @@ class BM25F(LexicalScorer):
         delta: float | None = None,
         piece_weight: float = 1.0,
         boost: Any = None,
+        query_unit: QueryUnit = "word",
         dtype: Any = "float32",
         n_jobs: int | None = None,
         progress: bool | None = None,
@@ -157,7 +160,7 @@ class BM25F(LexicalScorer):
             delta=_DEFAULT_DELTA.get(variant) if delta is None else check_number("delta", delta),
             piece_weight=check_number("piece_weight", piece_weight, 0.001, 1),
         )
-        super().__init__(index, weighting, boost, dtype, n_jobs, progress)
+        super().__init__(index, weighting, boost, query_unit, dtype, n_jobs, progress)
 
     def replace(self, **params: Any) -> Self:
         """A BM25F with other values for some arguments. Another `variant` gets its own default for `delta`."""

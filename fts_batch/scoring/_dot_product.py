@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from fts_batch._engine import Formula
+from fts_batch._queries import QueryUnit
 from fts_batch._runtime import Array, step
 from fts_batch.index import CorpusStats, Index, checked_index
 from fts_batch.scoring._lexical import LexicalScorer
@@ -40,7 +41,7 @@ class DotProduct(LexicalScorer):
         Of cells such as ``{"oak": 1.5}``, or from `Index.from_counts`.
     weights : dict, optional
         What each field's counts are multiplied by. A field left out gets 1.
-    boost, dtype, n_jobs, progress
+    boost, query_unit, dtype, n_jobs, progress
         As for `BM25F`.
 
     Examples
@@ -59,9 +60,10 @@ class DotProduct(LexicalScorer):
         *,
         weights: Mapping[str, float] | None = None,
         boost: Any = None,
+        query_unit: QueryUnit = "word",
         dtype: Any = "float32",
         n_jobs: int | None = None,
         progress: bool | None = None,
     ) -> None:
         weights = by_field("weights", weights, checked_index(index).fields, 1.0)
-        super().__init__(index, PlainWeighting(weights), boost, dtype, n_jobs, progress)
+        super().__init__(index, PlainWeighting(weights), boost, query_unit, dtype, n_jobs, progress)

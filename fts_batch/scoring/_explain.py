@@ -4,7 +4,17 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from fts_batch._arrays import Rows, csr, offsets_of, row_entries, row_numbers, rows_of, sum_matrices, upcast_counts
+from fts_batch._arrays import (
+    Rows,
+    csr,
+    expand_ranges,
+    offsets_of,
+    row_entries,
+    row_numbers,
+    rows_of,
+    sum_matrices,
+    upcast_counts,
+)
 from fts_batch._engine import Vectors
 from fts_batch._runtime import Array, require_memory, weighted_chunks
 from fts_batch.index import IndexReader
@@ -21,7 +31,7 @@ def explain(
 
     Only the pairs' own documents are weighed, so the cost does not grow with the corpus.
     """
-    sizes = np.diff(vectors.terms.indptr)[queries]
+    sizes = np.diff(offsets_of(_n_terms_of_entries(vectors))[vectors.terms.indptr])[queries]
     n_rows = sum(int(np.minimum(sizes, np.diff(counts.indptr)[docs]).sum()) for counts in reader.counts.values())
     require_memory(n_rows * _BYTES_PER_ROW, f"Explaining {len(docs):,} pairs", "Explain them in chunks.")
     parts = []
@@ -29,6 +39,13 @@ def explain(
         part = _explain_some(reader, weighting, term_statistic, vectors, queries[pairs], docs[pairs])
         parts.append(part.set_axis(part.index + pairs.start))
     return pd.concat([part for part in parts if len(part)] or parts[:1])
+
+
+def _n_terms_of_entries(vectors: Vectors) -> Array:
+    groups = vectors.term_groups
+    if groups is None:
+        return np.ones(len(vectors.terms.indices), np.int64)
+    return np.where(groups.of_entries < 0, 1, np.diff(groups.members.indptr)[groups.of_entries])
 
 
 def _explain_some(
@@ -50,16 +67,25 @@ def _explain_some(
 
     # From here on, arrays have a row for each term of each pair.
     pairs, entries = row_entries(vectors.terms.indptr, queries)
-    term_docs = docs[pairs]
     terms = vectors.terms.indices[entries]
+    groups = vectors.term_groups
+    factors: Array = np.ones(len(terms))
+    if groups is not None:  # A group gives a row for each of its terms.
+        is_group = groups.of_entries[entries] >= 0
+        starts = groups.members.indptr[groups.of_entries[entries]] * is_group
+        ends = np.where(is_group, groups.members.indptr[groups.of_entries[entries] + 1], 1)
+        owners, members = expand_ranges(starts, ends)
+        pairs, entries = pairs[owners], entries[owners]
+        terms = np.where(is_group[owners], groups.members.indices[members], terms[owners])
+        factors = np.where(is_group[owners], groups.members.data[members], 1)
+    term_docs = docs[pairs]
     tf = np.column_stack([_at(matrix, term_docs, terms) for matrix in counts])
-    norm_tf = np.column_stack([_at(matrix, term_docs, terms) for matrix in normed])
-    total_tf = _at(total, term_docs, terms).astype(np.float64)
+    norm_tf = np.column_stack([_at(matrix, term_docs, terms) for matrix in normed]) * factors[:, None]
+    total_tf: Array = _at(total, term_docs, terms) * factors
     idf = term_statistic[terms]
-    if vectors.term_groups is not None:
-        groups = np.cumsum(~vectors.term_groups.continues_group[entries])
-        total_tf = np.bincount(groups, total_tf)[groups]
-        idf = vectors.term_groups.statistics[entries]
+    if groups is not None:
+        total_tf = np.bincount(owners, total_tf)[owners]
+        idf = groups.statistics[entries]
     as_one_row = Rows(np.array([0, len(idf)]), np.arange(len(idf), dtype=np.int32), total_tf)
     doc_weights = weighting.formula.weigh(as_one_row, idf)
     if weighting.has_unit_rows:

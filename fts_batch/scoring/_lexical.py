@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import numpy as np
@@ -19,15 +19,37 @@ from fts_batch._arrays import (
     best_of,
     csr,
     deepened,
+    join_hits,
     kth_scores,
+    offsets_of,
     row_numbers,
     row_sums,
     rows_of,
     sum_matrices,
+    take_rows,
 )
-from fts_batch._engine import Clauses, Search, TermGroups, Vectors, WeightMatrix, all_hits, count_hits, max_hits, top_k
-from fts_batch._queries import EVERY_ROW, BatchRows, QueryBatch, QueryTerms
-from fts_batch._runtime import Array, cached_property, check_float_dtype, require_memory, thread_count, type_name
+from fts_batch._engine import (
+    Clauses,
+    Offsets,
+    Search,
+    TermGroups,
+    Vectors,
+    WeightMatrix,
+    all_hits,
+    count_hits,
+    max_hits,
+    top_k,
+)
+from fts_batch._queries import EVERY_ROW, BatchRows, QueryBatch, QueryTerms, QueryUnit, checked_query_unit
+from fts_batch._runtime import (
+    Array,
+    cached_property,
+    check_float_dtype,
+    require_memory,
+    thread_count,
+    type_name,
+    weighted_chunks,
+)
 from fts_batch._tables import (
     Queries,
     accepts_tables,
@@ -42,21 +64,38 @@ from fts_batch.scoring._explain import explain
 from fts_batch.scoring._scorer import HITS_AT_ONCE, Prepared, Scorer
 from fts_batch.scoring._weighting import WeightedCounts, Weighting
 
-# The vectors that bound a prefix's score are raised by this factor, which covers any rounding.
+# The vectors that bound a group's score are raised by this factor, which covers any rounding.
 _BOUND_MARGIN = 1 + 1e-4
 # With this many pairs for each query vector, reading all the vectors costs little beside the scoring.
 _PAIRS_PER_VECTOR = 64
+# A search takes queries whose groups have about this many terms in all at a time.
+_MEMBERS_AT_ONCE = 1 << 21
+# A lower boost, such as 0, counts as this, so that its document is still a hit.
+_LEAST_BOOST = 1e-20
+# Where scores may be negative, such a document gets this offset, which ranks it last.
+_LAST_OFFSET = -1e6
 
 
 class LexicalScorer(Scorer):
     """Scores by a `Weighting`. A subclass only checks its parameters, and makes one."""
 
+    # Whether a boost divides a negative score, so that a higher boost always gives a higher score.
+    divides_negative_scores = True
+
     def __init__(
-        self, index: Index, weighting: Weighting, boost: Any, dtype: Any, n_jobs: int | None, progress: bool | None
+        self,
+        index: Index,
+        weighting: Weighting,
+        boost: Any,
+        query_unit: QueryUnit,
+        dtype: Any,
+        n_jobs: int | None,
+        progress: bool | None,
     ) -> None:
         thread_count(n_jobs)  # This refuses a bad value now, and not at the first call.
         self.index = index
         self.weighting = weighting
+        self.query_unit = checked_query_unit(query_unit)
         self.dtype = check_float_dtype(dtype)
         self.n_jobs = n_jobs
         self.progress = progress
@@ -67,16 +106,22 @@ class LexicalScorer(Scorer):
     def params(self) -> dict[str, Any]:
         """The model's parameters, such that ``type(scorer)(index, **params)`` scores alike."""
         boost = {} if self._boost is None else {"boost": copy.copy(self._boost)}
-        return dataclasses.asdict(self.weighting) | boost
+        unit = {} if self.query_unit == "word" else {"query_unit": self.query_unit}
+        return dataclasses.asdict(self.weighting) | boost | unit
 
     @accepts_tables
     def score_matrix(self, queries: Queries, *, query: str = "query", qid: str = "qid") -> sparse.csr_array:
         """The score of every document that `search` could return, as a matrix of shape (n_queries, n_docs)."""
-        vectors = self._vectors_of(queries, query, qid)
+        prepared = self._prepare_queries(queries, query, qid)
+        codes = prepared.batch.codes
+        vectors = prepared.bounding_vectors(codes).part(codes)
         unlimited = Search(np.arange(len(vectors.scales)), k=len(self.index))
         n_scores = int(max_hits(self.matrix, vectors, unlimited).sum())
         require_memory(n_scores * 20, f"A matrix of up to {n_scores:,} scores", "Pass the queries in chunks.")
-        return csr(all_hits(self.matrix, vectors), len(self.index))
+        hits = all_hits(self.matrix, vectors)
+        if prepared.terms.entry_groups is not None:
+            hits = hits._replace(data=prepared.score(row_numbers(hits.indptr), hits.indices))
+        return csr(hits, len(self.index))
 
     def document_matrix(self) -> sparse.csr_array:
         """Each document's weight for each of ``index.terms``, with any boost, of shape (n_docs, n_terms).
@@ -90,9 +135,15 @@ class LexicalScorer(Scorer):
 
     @accepts_tables
     def query_matrix(self, queries: Queries, *, query: str = "query", qid: str = "qid") -> sparse.csr_array:
-        """Each query's weight for each of ``index.terms``, of shape (n_queries, n_terms)."""
-        vectors = self._vectors_of(queries, query, qid)
-        return csr(vectors.terms, len(self.index.reader.vocabulary)).sorted_indices()
+        """Each query's weight for each of ``index.terms``, of shape (n_queries, n_terms).
+
+        A word's synonyms have a weight each. The product counts them one by one, where a score counts them as one term.
+        """
+        prepared = self._prepare_queries(queries, query, qid)
+        terms = prepared.terms
+        weights = self.spread_over_groups(terms, self._query_weights(terms))
+        rows = take_rows(terms.indexed(weights._replace(data=weights.data.astype(self.dtype))), prepared.batch.codes)
+        return csr(rows, len(self.index.reader.vocabulary)).sorted_indices()
 
     # The rest is the seam for the package's other parts.
 
@@ -102,57 +153,51 @@ class LexicalScorer(Scorer):
     @cached_property
     def matrix(self) -> WeightMatrix:
         reader = self.index.reader
-        offsets = self.weighting.document_offsets(reader.lengths)
-        if offsets is not None:
-            offsets = (offsets if self.boosts is None else offsets * self.boosts).astype(self.dtype)
         saved = reader.postings_for(self.postings_label)
-        return WeightMatrix(self._weights, offsets, self.n_jobs, self.progress, saved)
+        return WeightMatrix(self._weights, self._offsets(), self.n_jobs, self.progress, saved)
 
     @property
     def term_statistics(self) -> Array:
         """For each of the index's terms. For BM25F, this is the idf."""
         return self._weights.all_term_statistics
 
+    def query_terms(self, batch: QueryBatch) -> QueryTerms:
+        return batch.terms(self.index.reader, self.weighting.weight_of_piece, self.query_unit)
+
     def query_vectors(self, terms: QueryTerms) -> Vectors:
-        """One weight for each term. A prefix or a fuzzy word is here just its commonest variant."""
+        """One weight for each term, or for each group of terms."""
         weights = terms.counts._replace(data=self._query_weights(terms))
         scales = row_sums(weights).astype(self.dtype)
-        return Vectors(terms.indexed(weights._replace(data=weights.data.astype(self.dtype))), scales)
+        weights = weights._replace(data=weights.data.astype(self.dtype))
+        if terms.entry_groups is None:
+            return Vectors(terms.indexed(weights), scales)
 
-    def grouped_vectors(self, terms: QueryTerms) -> Vectors:
-        """Vectors that score all the variants of a prefix or a fuzzy word as one term."""
-        assert terms.term_groups is not None
-        group_offsets, members, member_groups = terms.term_groups
-        group_weights = self._query_weights(terms).astype(self.dtype)
-        # `indexed` drops the members that the index lacks, and those whose data is 0. So the data is the group plus 1.
-        labels = (member_groups + 1) * (group_weights > 0)[member_groups]
-        indptr, columns, labels = terms.indexed(Rows(group_offsets[terms.counts.indptr], members, labels))
-        groups = labels - 1
-        continues_group = np.diff(labels, prepend=0) == 0
-        statistics = self._statistics_of(terms)[terms.counts.indices[groups]]
+        members = terms.indexed_groups
+        is_group = terms.entry_groups >= 0
+        columns = np.where(is_group, np.int32(-1), terms.columns[weights.indices])
+        is_indexed = np.where(is_group, np.diff(members.indptr)[terms.entry_groups] > 0, columns >= 0)
+        kept = is_indexed & (weights.data > 0)
         return Vectors(
-            terms=Rows(indptr, columns, group_weights[groups]),
-            scales=self.query_vectors(terms).scales,
-            term_groups=TermGroups(indptr, continues_group, statistics),
+            terms=Rows(offsets_of(kept)[weights.indptr], columns[kept], weights.data[kept]),
+            scales=scales,
+            term_groups=TermGroups(
+                members, terms.entry_groups[kept], self._statistics_of(terms)[weights.indices[kept]]
+            ),
         )
 
-    def bounding_vectors(self, terms: QueryTerms) -> Vectors:
-        """Plain vectors, which a search can take, whose scores are never below those of `grouped_vectors`."""
-        margins = np.where(terms.has_variants, _BOUND_MARGIN, 1)[row_numbers(terms.counts.indptr)]
-        bounds = self.spread_over_variants(terms, self._query_weights(terms) * margins)
-        bounds = terms.indexed(bounds._replace(data=bounds.data.astype(self.dtype)))
-        return Vectors(bounds, self.query_vectors(terms).scales)
+    def bounding_weights(self, terms: QueryTerms, queries: Array) -> Rows:
+        """For some queries, weights of single terms that never score below their groups. Other rows are empty."""
+        margins = np.zeros(len(terms))
+        margins[queries] = np.where(terms.n_members[queries] > 0, _BOUND_MARGIN, 1)
+        weights = self._query_weights(terms) * margins[row_numbers(terms.counts.indptr)]
+        bounds = terms.spread(weights, self._member_factors(terms))
+        return terms.indexed(bounds._replace(data=bounds.data.astype(self.dtype)))
 
-    def spread_over_variants(self, terms: QueryTerms, weights: Array) -> Rows:
-        """Give each variant its word's weight, scaled so that it counts as much as the word's commonest variant."""
-        if terms.term_groups is not None:
-            group_offsets, members, member_groups = terms.term_groups
-            statistics = self._statistics_of(terms)
-            of_commonest = statistics[terms.counts.indices[member_groups]]
-            factors = self.weighting.variant_factors(statistics[members], of_commonest)
-            has_variants = np.diff(group_offsets)[member_groups] > 1
-            weights = weights[member_groups] * np.where(has_variants, factors, 1)
-        return terms.spread(weights)
+    def spread_over_groups(self, terms: QueryTerms, weights: Array) -> Rows:
+        """Give each member of a group the group's weight, scaled to count as the group's commonest term does."""
+        if terms.entry_groups is None:
+            return terms.spread(weights)
+        return terms.spread(weights, self._member_factors(terms) * terms.groups.data)
 
     @cached_property
     def postings_label(self) -> dict[str, Any]:
@@ -185,8 +230,31 @@ class LexicalScorer(Scorer):
             return None
         if isinstance(self._boost, str):
             values = reader.stored.numbers(self._boost, reader.ids.labels, "boost")
-            return factors(values, f"The boost {self._boost!r}")
-        return factors_by_id(self._boost, "boost", reader.ids, not reader.contents.ids_are_a_column)
+            boosts = factors(values, f"The boost {self._boost!r}")
+        else:
+            boosts = factors_by_id(self._boost, "boost", reader.ids, not reader.contents.ids_are_a_column)
+        return np.maximum(boosts, _LEAST_BOOST)
+
+    def _offsets(self) -> Offsets | None:
+        amounts = self.weighting.document_offsets(self.index.reader.lengths)
+        if amounts is None:
+            return None
+        negative_factors = np.empty(0)
+        if self.boosts is not None:
+            amounts = amounts * self.boosts
+        if self.boosts is not None and self.divides_negative_scores:
+            is_last = self.boosts == _LEAST_BOOST
+            amounts[is_last] = _LAST_OFFSET
+            negative_factors = np.where(is_last, 1, self.boosts**-2)  # The engine's score has the boost once already.
+        return Offsets(amounts.astype(self.dtype), negative_factors)
+
+    def _member_factors(self, terms: QueryTerms) -> Array:
+        """For each entry of the groups, what makes up for the term's own statistic."""
+        indptr, members, _ = terms.groups
+        groups = row_numbers(indptr)
+        statistics = self._statistics_of(terms)
+        factors = self.weighting.variant_factors(statistics[members], statistics[members[indptr[groups + 1] - 1]])
+        return np.where(np.diff(indptr)[groups] > 1, factors, 1)
 
     def _statistics_of(self, terms: QueryTerms) -> Array:
         return self.weighting.term_statistic(terms.in_corpus, self.index.stats)
@@ -194,10 +262,9 @@ class LexicalScorer(Scorer):
     def _query_weights(self, terms: QueryTerms) -> Array:
         return self.weighting.query_weights(terms.counts, self._statistics_of(terms))
 
-    def _vectors_of(self, queries: Queries, query: str, qid: str) -> Vectors:
+    def _prepare_queries(self, queries: Queries, query: str, qid: str) -> "PreparedTerms":
         cells = query_cells(queries, query, qid)
-        batch = QueryBatch(cells, cells.to_frame(), self.n_jobs)
-        return self.prepare(batch).vectors.part(batch.codes)
+        return self.prepare(QueryBatch(cells, cells.to_frame(), self.n_jobs))
 
 
 class PreparedTerms(Prepared[LexicalScorer]):
@@ -213,8 +280,8 @@ class PreparedTerms(Prepared[LexicalScorer]):
     @cached_property
     def terms(self) -> QueryTerms:
         if self._expansion is None:
-            return self.batch.terms(self._reader, self.scorer.weighting.weight_of_piece)
-        return QueryTerms(self._expansion, "term", self._reader, 1, self.scorer.n_jobs)
+            return self.scorer.query_terms(self.batch)
+        return QueryTerms(self._expansion, "term", self._reader, self.scorer.n_jobs)
 
     @cached_property
     def vectors(self) -> Vectors:
@@ -225,15 +292,11 @@ class PreparedTerms(Prepared[LexicalScorer]):
     def clauses(self) -> Clauses | None:
         weighting = self.scorer.weighting
         fields = [field for field, weight in weighting.weights.items() if weight]
-        return self.batch.clauses(self._reader, fields, weighting.weight_of_piece)
-
-    @property
-    def document_terms(self) -> Rows:
-        return self.scorer.matrix.weights.pattern
+        return self.batch.clauses(self._reader, fields, self.scorer.query_terms(self.batch))
 
     def score(self, rows: BatchRows, docs: Array) -> Array:
         codes = self.batch.codes[rows]
-        vectors = self._scoring_vectors
+        vectors = self.vectors
         is_small_chunk = rows is not EVERY_ROW and 0 < len(codes) < len(vectors.scales) * _PAIRS_PER_VECTOR
         if is_small_chunk:
             # The engine reads every vector that it is given, and a caller that works in chunks would pay each time.
@@ -243,35 +306,41 @@ class PreparedTerms(Prepared[LexicalScorer]):
         return self.scorer.matrix.score(vectors, codes, docs)
 
     def top(self, search: Search) -> Hits:
-        if not self._has_term_groups:
+        has_groups = self.terms.n_members[self.batch.codes[search.rows]] > 0
+        if not has_groups.any():
             return self._top_k(search)
-        # The postings only bound the scores of prefixes and fuzzy words, so their candidates are rescored.
+        # The postings only bound the score of a group of terms, so those queries' candidates are rescored.
         k = min(search.k, len(self.scorer.index))
+        grouped = search.part(np.flatnonzero(has_groups))
 
         def attempt(queries: Array, depth: int) -> tuple[Hits, Array]:
-            rows = search.rows[queries]
+            rows = grouped.rows[queries]
             candidates = self._top_k(search._replace(rows=rows, k=depth))
             owners = row_numbers(candidates.indptr)
             scores = self.score(rows[owners], candidates.docs)
-            is_bounded = self.terms.has_variants[self.batch.codes[rows]]
-            unseen_bounds = np.where(is_bounded, kth_scores(candidates, depth), -np.inf)
-            return best_of(owners, candidates.docs, scores, len(rows), k, self.scorer.n_jobs), unseen_bounds
+            best = best_of(owners, candidates.docs, scores, len(rows), k, self.scorer.n_jobs)
+            return best, kth_scores(candidates, depth)
 
-        return deepened(attempt, len(search.rows), k, k + k // 2 + 16, search.min_score, HITS_AT_ONCE)
+        hits = deepened(attempt, len(grouped.rows), k, k + k // 2 + 16, search.min_score, HITS_AT_ONCE)
+        if has_groups.all():
+            return hits
+        plain = self._top_k(search.part(np.flatnonzero(~has_groups)))
+        return join_hits([plain, hits]).part(np.argsort(np.argsort(has_groups, kind="stable")))
 
     def collapsed(self, search: Search, max_per_group: int) -> Hits:
         groups = self.batch.groups
-        if groups is None or self._has_term_groups or search.has_few_candidates():
+        if groups is None or self.vectors.term_groups or self._has_wordless_hits or search.has_few_candidates():
             return super().collapsed(search, max_per_group)
         k = min(search.k, groups.n_collapsed(max_per_group))
         return self._top_k(search._replace(k=k, collapse=Collapse(groups, max_per_group)))
 
     def count(self, search: Search) -> Hits:
-        if search.min_score is not None or search.included is not None:
+        if search.min_score is not None or search.included is not None or self._has_wordless_hits:
             return super().count(search)
         clauses = self.clauses if search.checks_words else None
         groups = None if self.batch.groups is None else self.batch.groups.codes
-        return count_hits(self.scorer.matrix, self._search_vectors, self.batch.by_text(search), clauses, groups)
+        parts = self._with_vectors(self.batch.by_text(search))
+        return join_hits([count_hits(self.scorer.matrix, vectors, part, clauses, groups) for part, vectors in parts])
 
     def score_texts(self) -> Array:
         docs, scorer = on_texts(self.scorer, self.batch.table)
@@ -279,10 +348,13 @@ class PreparedTerms(Prepared[LexicalScorer]):
 
     def explain(self, docs: Array) -> pd.DataFrame:
         scorer = self.scorer
-        vectors = self._scoring_vectors
-        table = explain(self._reader, scorer.weighting, scorer.term_statistics, vectors, self.batch.codes, docs)
+        table = explain(self._reader, scorer.weighting, scorer.term_statistics, self.vectors, self.batch.codes, docs)
         if scorer.boosts is not None:
-            table["contribution"] *= scorer.boosts[docs[table.index]]
+            boosts = scorer.boosts[docs]
+            if len(scorer.matrix.offsets.negative_factors):
+                unboosted = np.bincount(table.index, table["contribution"], len(docs))
+                boosts = np.divide(self.score(EVERY_ROW, docs), unboosted, out=boosts, where=unboosted != 0)
+            table["contribution"] *= boosts[table.index]
         return table
 
     def expanded(self, expansion: pa.LargeListArray) -> "PreparedTerms":
@@ -295,25 +367,30 @@ class PreparedTerms(Prepared[LexicalScorer]):
         counts = rows_of(sum_matrices(reader.counts[field][docs] * weight for field, weight in weights.items()))
         return csr(counts._replace(indices=reader.in_corpus(counts.indices)), len(reader.stats.terms.vocabulary))
 
+    def bounding_vectors(self, texts: Array) -> Vectors:
+        """Vectors that a search can take, with no groups. Only their rows `texts` are sure to be filled."""
+        if self.terms.entry_groups is None:
+            return self.vectors
+        return Vectors(self.scorer.bounding_weights(self.terms, texts), self.vectors.scales)
+
     @property
-    def _has_term_groups(self) -> bool:
-        return self.terms.term_groups is not None
+    def _has_wordless_hits(self) -> bool:
+        return self.clauses is not None and self.clauses.wordless is not None
 
-    @cached_property
-    def _scoring_vectors(self) -> Vectors:
-        return self.scorer.grouped_vectors(self.terms) if self._has_term_groups else self.vectors
-
-    @cached_property
-    def _search_vectors(self) -> Vectors:
-        return self.scorer.bounding_vectors(self.terms) if self._has_term_groups else self.vectors
+    def _with_vectors(self, search: Search) -> Iterator[tuple[Search, Vectors]]:
+        """The search in parts, each with its vectors. Those of a whole batch of prefixes might not fit in memory."""
+        sizes = offsets_of(self.terms.n_members[search.rows])
+        for chunk in weighted_chunks(sizes, _MEMBERS_AT_ONCE, max_rows=len(sizes)):
+            yield search.part(chunk), self.bounding_vectors(search.rows[chunk])
 
     def _top_k(self, search: Search) -> Hits:
         matrix = self.scorer.matrix
-        vectors = self._search_vectors
         clauses = self.clauses if search.checks_words else None
-        search = self.batch.by_text(search)
-        self.batch.require_room(int(max_hits(matrix, vectors, search).sum()), self.scorer.ids)
-        return top_k(matrix, vectors, search, clauses)
+        parts = []
+        for part, vectors in self._with_vectors(self.batch.by_text(search)):
+            self.batch.require_room(int(max_hits(matrix, vectors, part).sum()), self.scorer.ids)
+            parts.append(top_k(matrix, vectors, part, clauses))
+        return join_hits(parts)
 
 
 Lexical = TypeVar("Lexical", bound=LexicalScorer)

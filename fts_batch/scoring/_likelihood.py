@@ -6,13 +6,14 @@ score = sum over the query's indexed terms of  ln(1 + tf(t, d) / (mu p(t))) + ln
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
 from fts_batch._arrays import Rows
 from fts_batch._engine import Formula
-from fts_batch._runtime import Array, check_number, step
+from fts_batch._queries import QueryUnit
+from fts_batch._runtime import Array, check_choice, check_number, step
 from fts_batch.index import CorpusStats, Index, checked_index
 from fts_batch.scoring._lexical import LexicalScorer
 from fts_batch.scoring._weighting import Weighting, by_field
@@ -54,8 +55,7 @@ class DirichletWeighting(Weighting):
 class QueryLikelihood(LexicalScorer):
     """Scores by how likely a document's smoothed words make the query. A score may be negative.
 
-    `search` returns the documents that hold a query term. A boost multiplies the whole score, so a large one lowers a
-    negative score further.
+    `search` returns the documents that hold a query term.
 
     Parameters
     ----------
@@ -64,7 +64,9 @@ class QueryLikelihood(LexicalScorer):
         What each field's counts and length are multiplied by. A field left out gets 1.
     mu : float
         How many words of the whole corpus are mixed into each document.
-    boost, dtype, n_jobs, progress
+    negative_scores : {"divide", "multiply"}
+        What a boost does to a negative score. By dividing it, a higher boost always gives a higher score.
+    boost, query_unit, dtype, n_jobs, progress
         As for `BM25F`.
 
     Examples
@@ -81,12 +83,27 @@ class QueryLikelihood(LexicalScorer):
         *,
         weights: Mapping[str, float] | None = None,
         mu: float = 1000,
+        negative_scores: Literal["divide", "multiply"] = "divide",
         boost: Any = None,
+        query_unit: QueryUnit = "word",
         dtype: Any = "float32",
         n_jobs: int | None = None,
         progress: bool | None = None,
     ) -> None:
         weights = by_field("weights", weights, checked_index(index).fields, 1.0)
-        super().__init__(
-            index, DirichletWeighting(weights, check_number("mu", mu, low=1e-9)), boost, dtype, n_jobs, progress
+        self.divides_negative_scores = (
+            check_choice("negative_scores", negative_scores, ("divide", "multiply")) == "divide"
         )
+        super().__init__(
+            index,
+            DirichletWeighting(weights, check_number("mu", mu, low=1e-9)),
+            boost,
+            query_unit,
+            dtype,
+            n_jobs,
+            progress,
+        )
+
+    @property
+    def params(self) -> dict[str, Any]:
+        return super().params | ({} if self.divides_negative_scores else {"negative_scores": "multiply"})

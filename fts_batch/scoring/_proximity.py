@@ -18,6 +18,7 @@ from fts_batch.index import ForwardIndex
 from fts_batch.scoring._bm25f import BM25F, Curve, checked_bm25f, curve_of, saturate
 from fts_batch.scoring._lexical import on_texts
 from fts_batch.scoring._scorer import HITS_AT_ONCE, Prepared, Scorer, explanation_of
+from fts_batch.text import thesaurus_of
 
 
 class _Formula(NamedTuple):
@@ -86,18 +87,26 @@ class _Prepared(Prepared[Proximity]):
         )
 
         term_idf = scorer.bm25.weighting.term_statistic(reader.stats.terms.table.find(terms), reader.stats)
+        if reader.analyzer.synonyms:  # A word with synonyms is as common as the commonest of them.
+            sources, targets, _ = thesaurus_of(reader.analyzer).expand(terms)
+            target_idf = scorer.bm25.weighting.term_statistic(reader.stats.terms.table.find(targets), reader.stats)
+            np.minimum.at(term_idf, sources, target_idf)
         slot_idf = np.zeros(len(self._slots.gaps))
         np.maximum.at(slot_idf, row_numbers(lexicon.indptr), term_idf[lexicon.terms])
         self._bigram_idf = np.maximum(slot_idf, np.roll(slot_idf, 1)) * (ranks(self._slots.indptr) > 1)
 
-        # A query's bonus is bounded by its BM25F score only if each word that fills a slot is that slot's one term.
+        # A query's bonus is bounded by its BM25F score only if each word that fills a slot is that slot's one term,
+        # and counts in full.
         analyzer = reader.analyzer
-        drops_words = bool(analyzer.stopwords or analyzer.ngrams or analyzer.min_length > 1 or not analyzer.numbers)
+        drops_words = analyzer.drops_words or bool(analyzer.ngrams)
         is_irregular = (np.diff(lexicon.indptr) != 1) | (np.diff(self._slots.keys.indptr) != 1) | drops_words
         self._is_bounded_by_bm25 = np.diff(offsets_of(is_irregular)[self._slots.indptr]) == 0
+        query_terms = scorer.bm25.query_terms(batch)
+        n_shares = np.diff(offsets_of(query_terms.counts.data % 1 != 0)[query_terms.counts.indptr])
+        self._is_bounded_by_bm25 &= (n_shares == 0) & (query_terms.n_members == 0)
         if batch.syntax is not None:
-            n_discounted = np.diff(offsets_of(~batch.syntax.is_scored_in_full())[batch.syntax.indptr])
-            self._is_bounded_by_bm25 &= n_discounted == 0
+            is_discounted = batch.syntax.is_scored & ((batch.syntax.weights < 1) | query_terms.has_variants)
+            self._is_bounded_by_bm25 &= np.diff(offsets_of(is_discounted)[batch.syntax.indptr]) == 0
 
     def score(self, rows: BatchRows, docs: Array) -> Array:
         return self._with_bonus(self._bm25.score(rows, docs), self.batch.codes[rows], docs)

@@ -125,10 +125,10 @@ class _Prepared(Prepared[RM3]):
     def _query_model(self) -> Rows:
         """Each term's share of its query, among the terms that the corpus has."""
         bm25 = self.scorer.bm25
-        terms = self.batch.terms(self.scorer.index.reader, bm25.weighting.weight_of_piece)
+        terms = bm25.query_terms(self.batch)
         counts = terms.counts.data.astype(self.scorer.dtype) * (terms.in_corpus[terms.counts.indices] >= 0)
         totals = row_sums(terms.counts._replace(data=counts))[row_numbers(terms.counts.indptr)]
-        shares = bm25.spread_over_variants(terms, np.divide(counts, totals, np.zeros_like(totals), where=totals > 0))
+        shares = bm25.spread_over_groups(terms, np.divide(counts, totals, np.zeros_like(totals), where=totals > 0))
         columns = terms.in_corpus[shares.indices]
         is_kept = (shares.data > 0) & (columns >= 0)
         return Rows(offsets_of(is_kept)[shares.indptr], columns[is_kept], shares.data[is_kept])

@@ -131,13 +131,15 @@ class Source(NamedTuple):
         settings = saved.settings
         if set(settings["fields"] or index.fields) != set(index.fields):
             raise ValueError(f"{self.path} needs an index of the fields {settings['fields']}; got {index.fields}.")
+        if settings["documents"] and is_index(settings["documents"], index):
+            return True
         analyzer = analyzer_from_saved(settings["analyzer"], saved.path) if settings["analyzer"] else index.analyzer
         if analyzer != index.analyzer and not refresh:
             raise ValueError(
                 f"{self.path} was saved for another index, with the analyzer {analyzer}. Use that index, or pass "
                 "refresh=True (--refresh) to score under this one's."
             )
-        if settings["documents"] is None or is_index(settings["documents"], index):
+        if settings["documents"] is None:
             return True
         if not refresh:
             raise ValueError(

@@ -12,7 +12,6 @@ import pandas as pd
 
 from fts_batch._arrays import (
     Hits,
-    Rows,
     at_least_score,
     collapsed,
     counts_by_group,
@@ -21,10 +20,9 @@ from fts_batch._arrays import (
     kth_scores,
     offsets_of,
     row_numbers,
-    rows_of,
 )
 from fts_batch._engine import PASSES, Clauses, PairTest, Search, match_pairs
-from fts_batch._queries import EVERY_ROW, BatchRows, QueryBatch, Request, Searcher
+from fts_batch._queries import EVERY_ROW, BatchRows, QueryBatch, Request, Searcher, WordConditions
 from fts_batch._runtime import (
     Array,
     cached_property,
@@ -200,8 +198,8 @@ class Scorer(Searcher):
         return pd.concat(columns, axis=1) if len(columns) > 1 else columns[0]
 
     def _prepare_pairs(self, queries: pd.Series, pairs: pd.DataFrame, syntax: bool) -> "Prepared[Any]":
-        syntax_fields = self.index.fields if check_flag("syntax", syntax) else None
-        return self.prepare(QueryBatch(queries, pairs, self.n_jobs, syntax_fields=syntax_fields))
+        conditions = WordConditions(syntax_of=self.index.reader if check_flag("syntax", syntax) else None)
+        return self.prepare(QueryBatch(queries, pairs, self.n_jobs, conditions=conditions))
 
 
 Kind = TypeVar("Kind", bound=Scorer)
@@ -240,16 +238,11 @@ class Prepared(ABC, Generic[Kind]):
         """What `min_match`, phrases and operators ask of a document."""
         return self.batch.clauses(self.scorer.index.reader, self.scorer.index.fields)
 
-    @property
-    def document_terms(self) -> Rows:
-        """The terms that `clauses` are checked against."""
-        return rows_of(self.scorer.index.reader.all_fields)
-
     def verdicts(self, rows: BatchRows, docs: Array) -> Array:
         """Each pair's verdict under its query's clauses: `LACKING`, `PASSES` or `FORBIDDEN`."""
         if self.clauses is None:
             return np.full(len(docs), PASSES)
-        return match_pairs(self.clauses, self.document_terms, self.batch.codes[rows], docs)
+        return match_pairs(self.clauses, self.batch.codes[rows], docs)
 
     def collapsed(self, search: Search, max_per_group: int) -> Hits:
         """`top` with at most `max_per_group` hits from each of the batch's groups, by ever deeper searches."""

@@ -13,6 +13,7 @@ import numpy as np
 
 from fts_batch._arrays import Rows
 from fts_batch._engine import Formula
+from fts_batch._queries import QueryUnit
 from fts_batch._runtime import Array, check_flag, step
 from fts_batch.index import CorpusStats, Index, checked_index
 from fts_batch.scoring._lexical import LexicalScorer
@@ -58,7 +59,7 @@ class TfIdf(LexicalScorer):
         What each field's counts are multiplied by. A field left out gets 1.
     sublinear : bool
         Take 1 + ln(tf) in place of tf.
-    boost, dtype, n_jobs, progress
+    boost, query_unit, dtype, n_jobs, progress
         As for `BM25F`.
 
     Examples
@@ -76,11 +77,18 @@ class TfIdf(LexicalScorer):
         weights: Mapping[str, float] | None = None,
         sublinear: bool = False,
         boost: Any = None,
+        query_unit: QueryUnit = "word",
         dtype: Any = "float32",
         n_jobs: int | None = None,
         progress: bool | None = None,
     ) -> None:
         weights = by_field("weights", weights, checked_index(index).fields, 1.0)
         super().__init__(
-            index, TfIdfWeighting(weights, check_flag("sublinear", sublinear)), boost, dtype, n_jobs, progress
+            index,
+            TfIdfWeighting(weights, check_flag("sublinear", sublinear)),
+            boost,
+            query_unit,
+            dtype,
+            n_jobs,
+            progress,
         )

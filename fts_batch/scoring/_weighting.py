@@ -16,7 +16,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from fts_batch._arrays import Rows, row_sums, rows_of, scaled_sum, sum_matrices, take_rows
+from fts_batch._arrays import Rows, row_sums, rows_of, scaled_sum, take_rows
 from fts_batch._engine import Docs, Field, Formula, Weights, length_norm
 from fts_batch._runtime import LARGEST_PARAMETER, Array, cached_property, check_number, parallel_map
 from fts_batch._storage import LazyMapping, SavedFolder
@@ -59,9 +59,9 @@ class Weighting(ABC):
         return counts.data
 
     def variant_factors(self, term_statistic: Array, of_commonest: Array) -> Array:
-        """A prefix's variants are scored as one term, with their summed tf and the commonest variant's statistic.
+        """A group's terms are scored as one, with their summed tf and the commonest term's statistic.
 
-        A search reads each variant's own postings. Times these factors, their weights must sum to at least that score.
+        A search reads each term's own postings. Times these factors, their weights must sum to at least that score.
         """
         return np.divide(of_commonest, term_statistic, out=np.zeros(len(term_statistic)), where=term_statistic > 0)
 
@@ -119,12 +119,6 @@ class WeightedCounts(Weights):
     @property
     def doc_freq(self) -> Array:
         return self._reader.own_stats.terms.doc_freq
-
-    @cached_property
-    def pattern(self) -> Rows:
-        if all(self._weighting.weights.values()):
-            return rows_of(self._reader.all_fields)
-        return rows_of(sum_matrices((self._reader.counts[field] for field in self._fields), self._n_jobs))
 
     def term_statistic(self, terms: Array) -> Array:
         if len(terms) > self.shape[1] or "all_term_statistics" in vars(self):

@@ -31,6 +31,7 @@ from fts_batch.text import (
     folded,
     is_unspaced,
     split_compounds,
+    thesaurus_of,
 )
 
 # A word may take one edit from 3 characters on, two from 5, and three from 8. That is looser than a fuzzy query, which
@@ -68,10 +69,13 @@ def unknown_words(texts: pa.LargeStringArray, analyzer: Analyzer, known: StringT
 
 
 def _is_known(words: pa.LargeStringArray, analyzer: Analyzer, known: StringTable | SortedStrings) -> Array:
-    """Whether each word is indexed whole, or is a stop word."""
+    """Whether each word is indexed whole, has synonyms, or is a stop word."""
     lexicon, vocabulary = analyse_words(words, analyzer)
     whole_terms = lexicon.where(lexicon.roles == WHOLE)
-    unknown_terms = whole_terms.where(known.find(vocabulary)[whole_terms.terms] < 0)
+    is_unknown = known.find(vocabulary) < 0
+    if analyzer.synonyms:
+        is_unknown[thesaurus_of(analyzer).expand(vocabulary).sources] = False
+    unknown_terms = whole_terms.where(is_unknown[whole_terms.terms])
     return np.diff(unknown_terms.indptr) == 0
 
 

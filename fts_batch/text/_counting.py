@@ -40,9 +40,10 @@ from fts_batch._runtime import (
     weighted_chunks,
 )
 from fts_batch._tables import ColumnError, Texts
-from fts_batch.text._analyzer import Analyzer, Lexicon
+from fts_batch.text._analyzer import Analyzer
 from fts_batch.text._html import plain_text
-from fts_batch.text._synonyms import has_multiwords, replace_multiwords
+from fts_batch.text._lexicon import Lexicon
+from fts_batch.text._multiwords import multiwords_of, replace_multiwords
 from fts_batch.text._tokenizer import BREAK, WordRows, find_words, map_numbers
 
 _MAX_CELL_BYTES = 1 << 30
@@ -102,7 +103,9 @@ def read_words(
 def _read_partition(texts: Texts, analyzer: Analyzer, has_breaks: bool) -> Partition:
     # Like a phrase, a synonym of several words must not run from one value of a list into the next.
     needs_breaks = (
-        isinstance(texts, pa.LargeListArray) and not analyzer.pretokenized and (has_breaks or has_multiwords(analyzer))
+        isinstance(texts, pa.LargeListArray)
+        and not analyzer.pretokenized
+        and bool(has_breaks or multiwords_of(analyzer, False))
     )
     offsets = _byte_offsets(texts)
     expected_words = int(offsets[-1] - offsets[0]) // _BYTES_PER_DISTINCT_WORD
@@ -152,9 +155,12 @@ def read_weighted_terms(
 
 
 def merge_words(
-    columns: Sequence[list[Partition]], analyzer: Analyzer, n_jobs: int | None
+    columns: Sequence[list[Partition]], analyzer: Analyzer, n_jobs: int | None, is_query: bool = False
 ) -> tuple[pa.LargeStringArray, list[list[WordRows]]]:
-    """One vocabulary of words for all the partitions, multiwords included, and each column's chunks of rows."""
+    """One vocabulary of words for all the partitions, and each column's chunks of rows.
+
+    In queries, and wherever synonyms are merged, the multiwords take the place of their words.
+    """
     partitions = [partition for column in columns for partition in column]
     renumberings, words = merge_vocabularies([partition.words for partition in partitions])
     chunks = [
@@ -162,8 +168,9 @@ def merge_words(
         for partition, numbers in zip(partitions, renumberings, strict=True)
         for indptr, codes in partition.chunks
     ]
-    if has_multiwords(analyzer):
-        words, chunks = replace_multiwords(words, chunks, analyzer, n_jobs)
+    multiwords = multiwords_of(analyzer, is_query)
+    if multiwords and (is_query or analyzer.merged_synonyms):
+        words, chunks = replace_multiwords(words, chunks, multiwords, n_jobs)
     chunks_per_column = [sum(len(partition.chunks) for partition in column) for column in columns]
     return words, [chunks[start:end] for start, end in pairwise(offsets_of(np.array(chunks_per_column)))]
 

@@ -4,22 +4,28 @@ Every stage of the analysis reads `AnalyzerOptions`. The public `Analyzer` subcl
 options have a class of their own to keep the imports in one direction.
 """
 
+import os
+import re
 import unicodedata
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Literal
 
 import Stemmer
 
 from fts_batch._runtime import check_choice, check_flag, check_integer, short_repr
+from fts_batch._storage import local_path
 from fts_batch._tables import as_pandas
 
-# In characters. The tokenizer drops longer words.
+# In characters. Without `long_words`, the tokenizer drops longer words.
 MAX_WORD_LENGTH = 255
 
-_FLAGS = ("split_compounds", "split_connectors", "strip_html", "numbers", "pretokenized")
+_FLAGS = ("split_compounds", "split_connectors", "strip_html", "numbers", "pretokenized", "exact_accents", "long_words")
 _ADDED_IN_RULES_2 = ("split_connectors", "ngrams", "strip_html", "min_length", "numbers")
 WITH_PRETOKENIZED = "pretokenized=True, which applies no rules"
+# Solr starts a comment with #, and Snowball with |. A word may end in #, as c# does.
+_STOP_LIST_COMMENT = re.compile(r"(^|\s)#.*|\|.*")
 
 # Function words only. Nouns and verbs such as "system", "name" and "get" carry meaning in technical text.
 _ENGLISH = """
@@ -45,7 +51,7 @@ class AnalyzerOptions:
     connectors: str = ""
     stopwords: str | Collection[str] | None = None
     stemmer: str | None = None
-    fold_accents: bool | Literal["both"] = True
+    fold_accents: bool | Literal["both"] = "both"
     pretokenized: bool = False
     split_connectors: bool = False
     ngrams: int | None = None
@@ -53,6 +59,9 @@ class AnalyzerOptions:
     min_length: int = 1
     numbers: bool = True
     synonyms: Any = None
+    exact_accents: bool = True
+    long_words: bool = True
+    merged_synonyms: Any = None
     rules: int = 3
 
     def __post_init__(self) -> None:
@@ -63,6 +72,11 @@ class AnalyzerOptions:
     def needs_surface_words(self) -> bool:
         """Whether terms are stems or n-grams, so that an index must keep the words as written too."""
         return bool(self.stemmer or self.ngrams)
+
+    @property
+    def drops_words(self) -> bool:
+        """Whether a word may have no term."""
+        return bool(self.stopwords or self.min_length > 1 or not self.numbers)
 
     @property
     def stems_accents(self) -> bool:
@@ -88,10 +102,9 @@ class AnalyzerOptions:
     def _check_combinations(self) -> None:
         if self.pretokenized:
             self._require_defaults(["connectors", "stopwords", "stemmer", *_ADDED_IN_RULES_2], WITH_PRETOKENIZED)
-            if self.fold_accents == "both":
-                self._require_defaults(["fold_accents"], WITH_PRETOKENIZED)
-            # No rule applies, so analyzers that differ only in the version of the rules should be equal.
-            self._set("rules", AnalyzerOptions.rules)
+            # No rule applies, so analyzers that differ only in these should be equal.
+            for name in ("fold_accents", "exact_accents", "long_words", "rules"):
+                self._set(name, getattr(AnalyzerOptions, name))
         if self.rules == 1:
             self._require_defaults(_ADDED_IN_RULES_2, "rules=1")
 
@@ -116,16 +129,28 @@ def stop_list(stopwords: Any) -> frozenset[str]:
     stopwords = as_pandas(stopwords)
     if stopwords is None:
         return frozenset()
-    if isinstance(stopwords, str):
+    if isinstance(stopwords, str | os.PathLike):
         if stopwords == "english":
             return ENGLISH_STOPWORDS
+        if isinstance(stopwords, os.PathLike) or Path(stopwords).is_file():
+            lines = (_STOP_LIST_COMMENT.sub("", line) for line in read_lines(local_path(stopwords), "stop word"))
+            return frozenset(" ".join(lines).replace(",", " ").split())
     elif hasattr(stopwords, "columns"):
         raise ValueError("stopwords cannot be a frame. Pass the column that holds the words.")
     elif isinstance(stopwords, Iterable):
         words = list(stopwords)
         if all(isinstance(word, str) for word in words):
             return frozenset(words)
-    raise ValueError(f'stopwords must be "english", a collection of words or None; got {stopwords!r:.80}.')
+    raise ValueError(
+        f'stopwords must be "english", a collection of words, a file of them or None; got {stopwords!r:.80}.'
+    )
+
+
+def read_lines(path: Path, what: str) -> list[str]:
+    try:
+        return path.read_text("utf-8-sig").splitlines()
+    except UnicodeError as error:
+        raise ValueError(f"The {what} file {path} is not UTF-8 text ({error}). Save it as UTF-8.") from None
 
 
 def _is_punctuation_or_symbol(character: str) -> bool:

@@ -22,11 +22,22 @@ from fts_batch._arrays import (
 )
 from fts_batch._runtime import Array
 from fts_batch._tables import Texts
-from fts_batch.text._analyzer import Analyzer, Lexicon, analyse_tokens, plain_lexicon
+from fts_batch.text._analyzer import Analyzer
 from fts_batch.text._html import plain_text
-from fts_batch.text._synonyms import has_multiwords, is_multiword, join_words, split_multiwords, thesaurus_of
-from fts_batch.text._token_filters import PART, PIECE, WHOLE, split_bigrams, split_compounds
-from fts_batch.text._tokenizer import find_words, is_unspaced
+from fts_batch.text._lexicon import Lexicon, analyse_tokens, plain_lexicon
+from fts_batch.text._multiwords import Multiwords, multiwords_of
+from fts_batch.text._token_filters import (
+    ACCENTED,
+    PART,
+    PIECE,
+    WHOLE,
+    is_multiword,
+    join_words,
+    split_bigrams,
+    split_compounds,
+    split_multiwords,
+)
+from fts_batch.text._tokenizer import WordRows, find_words, is_unspaced
 
 # Byte offsets, for highlighting
 
@@ -68,8 +79,10 @@ def token_offsets_of(texts: Texts, analyzer: Analyzer) -> tuple[TokenOffsets, pa
         token_ends=token_spans.ends - word_starts,
         lexicon=plain_lexicon(0),  # It is filled in below, once all the tokens are known.
     )
-    if has_multiwords(analyzer):
-        located, tokens = _add_multiword_tokens(located, distinct_words, tokens, analyzer)
+    multiwords = multiwords_of(analyzer, False)
+    if multiwords is not None:
+        overlaps = not analyzer.merged_synonyms
+        located, tokens = _add_multiword_tokens(located, distinct_words, tokens, multiwords, overlaps)
 
     lexicon, vocabulary = analyse_tokens(tokens, analyzer)
     if not analyzer.pretokenized:
@@ -115,35 +128,38 @@ def _split_into_tokens(words: Spans, analyzer: Analyzer) -> tuple[Spans, Array]:
 
 
 def _add_multiword_tokens(
-    located: TokenOffsets, distinct_words: pa.LargeStringArray, tokens: pa.LargeStringArray, analyzer: Analyzer
+    located: TokenOffsets,
+    distinct_words: pa.LargeStringArray,
+    tokens: pa.LargeStringArray,
+    multiwords: Multiwords,
+    overlaps: bool,
 ) -> tuple[TokenOffsets, pa.LargeStringArray]:
-    """Give a new code to each word that starts a synonym of several words.
-
-    The new code's first token spans the whole synonym, and the word's own tokens follow.
-    """
-    thesaurus = thesaurus_of(analyzer)
+    """Give a new code to each word that starts multiwords. Its first tokens span those, and its own tokens follow."""
     codes = located.codes.copy()
-    word_keys = thesaurus.word_keys(thesaurus.keys_of(distinct_words))
-    firsts, ends = thesaurus.find_multiwords(located.indptr, codes, word_keys)
-    _, matched = expand_ranges(firsts, ends)
-    multiwords = join_words(offsets_of(ends - firsts), distinct_words.take(codes[matched]))
-    multiword_bytes = located.words.ends[ends - 1] - located.words.starts[firsts]
+    rows = WordRows(located.indptr, codes, np.arange(len(distinct_words)))
+    ((firsts, longest),) = multiwords.find(distinct_words, [rows], overlaps, n_jobs=1)
+    owners, found = multiwords.with_enclosed(longest) if overlaps else (np.arange(len(firsts)), longest)
+    starts = firsts[owners]
+    ends = starts + multiwords.sizes[found]
+    _, matched = expand_ranges(starts, ends)
+    written = join_words(offsets_of(ends - starts), distinct_words.take(codes[matched]))
+    written_bytes = located.words.ends[ends - 1] - located.words.starts[starts]
 
     # `order` picks the new list of tokens from the old tokens followed by the multiwords.
     n_tokens = np.diff(located.token_indptr)
     n_own_tokens = n_tokens[codes[firsts]]
     _, own_tokens = row_entries(located.token_indptr, codes[firsts])
-    added = np.insert(own_tokens, offsets_of(n_own_tokens)[:-1], len(tokens) + np.arange(len(firsts)))
+    added = np.insert(own_tokens, offsets_of(n_own_tokens)[owners], len(tokens) + np.arange(len(found)))
     order = np.append(np.arange(len(tokens)), added)
 
     codes[firsts] = len(distinct_words) + np.arange(len(firsts))
     located = located._replace(
         codes=codes,
-        token_indptr=offsets_of(np.append(n_tokens, n_own_tokens + 1)),
-        token_starts=np.append(located.token_starts, np.zeros_like(firsts))[order],
-        token_ends=np.append(located.token_ends, multiword_bytes)[order],
+        token_indptr=offsets_of(np.append(n_tokens, n_own_tokens + np.bincount(owners))),
+        token_starts=np.append(located.token_starts, np.zeros_like(starts))[order],
+        token_ends=np.append(located.token_ends, written_bytes)[order],
     )
-    return located, pa.concat_arrays([tokens, multiwords]).take(order)
+    return located, pa.concat_arrays([tokens, written]).take(order)
 
 
 # Positions, for phrases
@@ -171,12 +187,12 @@ def phrase_units_of(
     else:
         texts = words
         indptr = np.arange(len(words) + 1)
-    if has_multiwords(analyzer):
+    if multiwords_of(analyzer, is_query):
         texts, indptr = _with_multiword_pieces(words, pa.LargeListArray.from_arrays(indptr, texts))
     keeping_all = replace(analyzer, stopwords=None, ngrams=None, min_length=1, numbers=True)
     lexicon, vocabulary = analyse_tokens(texts, keeping_all)
     if is_query:  # A character in a query finds the bigrams that hold it, but a bigram must not find its characters.
-        lexicon = lexicon.where(lexicon.roles != PART)
+        lexicon = lexicon.where(~np.isin(lexicon.roles, (PART, ACCENTED)))
     return PhraseUnits(indptr=indptr, key_indptr=lexicon.indptr, keys=lexicon.terms.astype(np.int64)), vocabulary, texts
 
 

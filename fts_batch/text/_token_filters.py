@@ -45,8 +45,11 @@ from fts_batch.text._tokenizer import (
 WHOLE = 0  # The word itself.
 PART = 1  # A token that adds to a score, but is not one of those that make up the word.
 PIECE = 2  # One of the smallest tokens that together make up the word.
+ACCENTED = 3  # The word itself with its accents, beside its folded form.
+SECOND_STEM = 4  # The word's stem when it is typed without accents. It matches as the whole word does.
 
 _PLURAL_S = ord("s")
+_SPACE = pa.scalar(" ", pa.large_string())
 
 
 # Splitting compounds and bigrams
@@ -348,9 +351,11 @@ def _regex(pattern: str) -> Any:
 _IRREGULAR_NEGATIVES = {"can": "can't", "will": "won't", "shall": "shan't", "am": "ain't"}
 
 
-def is_stopword(terms: pa.LargeStringArray, stopwords: frozenset[str], analyzer: AnalyzerOptions) -> Array:
+def is_stopword(
+    terms: pa.LargeStringArray, stopwords: frozenset[str], analyzer: AnalyzerOptions, keep_accents: bool = False
+) -> Array:
     """Whether each folded term is a stop word. ``don't`` is one if ``do`` and ``not`` are, or ``don`` and ``t``."""
-    listed = _folded_stopwords(stopwords, bool(analyzer.fold_accents), analyzer.rules)
+    listed = _folded_stopwords(stopwords, bool(analyzer.fold_accents) and not keep_accents, analyzer.rules)
     return pc.is_in(terms, listed).to_numpy(zero_copy_only=False)
 
 
@@ -390,6 +395,30 @@ def stems_of(words: pa.LargeStringArray, analyzer: AnalyzerOptions) -> tuple[pa.
     if not len(unaccented_stems):
         return stems, stems
     return stems, pc.replace_with_mask(stems, has_accents, unaccented_stems)
+
+
+def base_forms(words: pa.LargeStringArray, analyzer: AnalyzerOptions) -> pa.LargeStringArray:
+    """Each word's term as a whole, folded and stemmed, even if it is a stop word."""
+    forms = folded(words, analyzer, analyzer.stems_accents)
+    return stems_of(forms, analyzer)[0] if analyzer.stemmer else forms
+
+
+# Multiwords, which are words with spaces in them
+
+
+def is_multiword(words: pa.LargeStringArray) -> Array:
+    data, offsets = string_buffers(words)
+    spaces = offsets[0] + np.flatnonzero(data[offsets[0] : offsets[-1]] == ord(" "))
+    return np.bincount(np.searchsorted(offsets, spaces, "right") - 1, minlength=len(words)) > 0
+
+
+def join_words(indptr: Array, words: pa.LargeStringArray) -> pa.LargeStringArray:
+    """Join each row of `words` with spaces."""
+    return pc.binary_join(pa.LargeListArray.from_arrays(indptr, words), _SPACE)
+
+
+def split_multiwords(multiwords: pa.LargeStringArray) -> pa.LargeListArray:
+    return pc.split_pattern(multiwords, " ").cast(pa.large_list(multiwords.type))
 
 
 # Character n-grams

@@ -270,12 +270,9 @@ def _nonempty_strings(tokens: pa.LargeStringArray) -> tuple[Spans, Array]:
 def _words_of_strings(texts: pa.LargeStringArray, analyzer: AnalyzerOptions) -> tuple[Spans, Array]:
     texts.validate(full=True)  # The kernel trusts that the bytes are UTF-8.
     data, offsets = string_buffers(texts)
-    if analyzer.pretokenized:
-        classes = whitespace_classes()
-        max_length = len(data)
-    else:
-        classes = word_classes(analyzer, data[offsets[0] : offsets[-1]])
-        max_length = MAX_WORD_LENGTH
+    text = data[offsets[0] : offsets[-1]]
+    classes = whitespace_classes() if analyzer.pretokenized else word_classes(analyzer, text)
+    max_length = len(data) if analyzer.long_words else MAX_WORD_LENGTH
 
     # A word with its separator takes two bytes or more, and so does a bigram's first character.
     max_words = (offsets[-1] - offsets[0] + len(texts)) // 2 + 1

@@ -13,7 +13,7 @@ from scipy import sparse
 
 from fts_batch._arrays import column_nnz, offsets_of, ranks, row_numbers
 from fts_batch._engine import DenseMatrix
-from fts_batch._queries import QueryBatch, QueryTerms
+from fts_batch._queries import QueryBatch, QueryTerms, QueryUnit, checked_query_unit
 from fts_batch._runtime import Array, check_choice, check_count, even_chunks, pad_rows, padded_zeros, require_memory
 from fts_batch._tables import distinct_documents
 from fts_batch.index import Index, checked_index
@@ -39,6 +39,8 @@ class TopicScorer(Scorer):
         ``"q"`` folds the query in, and is the mean cosine of the two topic mixtures.
     models : list of PLSA, optional
         Models that were fitted on an Index and share their terms, in place of new ones.
+    query_unit
+        As for `BM25F`.
     worked_out
         For `load_scorer` alone.
     **plsa_options
@@ -60,11 +62,13 @@ class TopicScorer(Scorer):
         *,
         method: Literal["u", "q"] = "u",
         models: PLSA | Iterable[PLSA] | None = None,
+        query_unit: QueryUnit = "word",
         worked_out: Any = None,
         **plsa_options: Any,
     ) -> None:
         self.index = checked_index(index)
         self._method = check_choice("method", method, ("u", "q"))
+        self._query_unit = checked_query_unit(query_unit)
         self.n_jobs = plsa_options.get("n_jobs")
         self.progress = plsa_options.get("progress")
 
@@ -95,7 +99,8 @@ class TopicScorer(Scorer):
 
     @property
     def params(self) -> dict[str, Any]:
-        return (self._fit_params or {"models": list(self.models)}) | {"method": self._method}
+        unit = {} if self._query_unit == "word" else {"query_unit": self._query_unit}
+        return (self._fit_params or {"models": list(self.models)}) | {"method": self._method} | unit
 
     @property
     def worked_out(self) -> dict[str, Any] | None:
@@ -103,7 +108,7 @@ class TopicScorer(Scorer):
 
     def replace(self, **params: Any) -> Self:
         """A scorer with other values for some arguments. With only another `method`, it shares the models."""
-        if params.keys() <= {"method", *RUN_OPTIONS}:
+        if params.keys() <= {"method", "query_unit", *RUN_OPTIONS}:
             params["worked_out"] = self.worked_out
         return super().replace(**params)
 
@@ -147,9 +152,11 @@ class TopicScorer(Scorer):
         n_queries = len(batch.texts)
         n_floats = 3 * n_queries * len(self._topics)
         require_memory(self.dtype.itemsize * n_floats, f"{n_queries:,} queries", "Pass them in chunks.")
-        counts = self._vocabulary.counts_of_queries(
-            QueryTerms(batch.to_score, batch.cells.name, self.index.reader, 1, self.n_jobs, self._vocabulary.analyzer)
+        analyzer = self._vocabulary.analyzer
+        terms = QueryTerms(
+            batch.to_score, batch.cells.name, self.index.reader, self.n_jobs, unit=self._query_unit, analyzer=analyzer
         )
+        counts = self._vocabulary.counts_of_queries(terms)
         if self._method == "q":
             mixtures = [model.transform(counts) for model in self.models] if n_queries else []
             return self._mixture_vectors(counts, mixtures)

@@ -93,12 +93,10 @@ class Vocabulary(NamedTuple):
         return StringTable(self.terms).find(index.reader.vocabulary)
 
     def counts_of_queries(self, queries: QueryTerms) -> sparse.csr_array:
-        """The queries' counts of these terms. The variants of a prefix or a fuzzy word share that word's count."""
+        """The queries' counts of these terms. A word's synonyms or variants share its count."""
         columns = StringTable(self.terms).find(queries.terms)
-        shares = queries.counts.data
-        if queries.term_groups is not None:
-            shares = (shares / np.diff(queries.term_groups.indptr))[queries.term_groups.data]
-        counts = csr(queries.spread(shares), len(columns))
+        sizes = np.diff(queries.groups.indptr)
+        counts = csr(queries.spread(queries.counts.data, 1 / np.repeat(sizes, sizes)), len(columns))
         return keep_columns(counts, columns, len(self.terms)).sorted_indices()
 
     def read(self, texts: Any, n_jobs: int | None) -> tuple[sparse.csr_array, pd.Index]:
@@ -139,6 +137,8 @@ class TermFilter(NamedTuple):
             kept = np.ones(len(words), bool)
         if not analyzer.ngrams:
             kept &= ~self._is_stopword(words, analyzer)  # So a stem is a stop word if its commonest word is one.
+        if analyzer.fold_accents == "both" and not analyzer.pretokenized:  # Otherwise a word would count twice.
+            kept &= np.asarray(pc.equal(folded(terms.vocabulary, analyzer), terms.vocabulary))
         kept &= terms.doc_freq >= _as_document_count("min_df", self.min_df, n_docs)
         kept &= terms.doc_freq <= _as_document_count("max_df", self.max_df, n_docs)
         if len(kept) and not kept.any():
