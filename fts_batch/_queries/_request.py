@@ -395,9 +395,13 @@ def _names_column(bound: Any, table: pd.DataFrame) -> bool:
 def _ranks_of_bound(ordered: SortedColumn, name: str, bound: Any, is_high: bool, table: pd.DataFrame) -> Array:
     """Where one end of a range falls in the `ordered` stored column: for each query, or once if it is a constant."""
     if _names_column(bound, table):
+        cells = column(table, bound, "queries", "between")
+        if cells.dtype == object and pd.api.types.infer_dtype(cells) in ("date", "datetime64", "mixed"):
+            # Arrow would give all the cells one type. As text, each date still shows whether it has a time.
+            table = cells.astype("string").to_frame()
         values = to_store(table, [bound], "queries", "between")[bound].combine_chunks()
         what = f"the queries' column {bound!r}"
-        return ordered.bounds(values, is_high, what, lambda row: f" in {row_label(table.iloc[:, 0], row)}")
+        return ordered.bounds(values, is_high, what, lambda row: f" in {row_label(cells, row)}")
     if isinstance(bound, str) and bound[:1].isalpha() and bound.lower() not in ("inf", *NA_STRINGS):
         raise ValueError(
             f"The bound {short_repr(bound)} of {name!r} is no column of the queries, which have "
@@ -409,13 +413,18 @@ def _ranks_of_bound(ordered: SortedColumn, name: str, bound: Any, is_high: bool,
 def _require_ascending(name: str, low: Any, high: Any) -> None:
     """Rank the high end in a column of just the low end, which compares them as any stored values are compared."""
     lows = SortedColumn(name, _as_array(low, name), lambda row: "")
-    if lows.ranks[0] >= 0 and lows.bounds(_as_array(high, name), True, "its high end", lambda row: "")[0] == 0:
+    highs = _as_array(high, name)
+    # A day has no order with a time that has a zone, except in the zone of the stored column.
+    are_comparable = lows.ranks[0] >= 0 and lows.kind == SortedColumn(name, highs, lambda row: "").kind
+    if are_comparable and lows.bounds(highs, True, "its high end", lambda row: "")[0] == 0:
         raise ValueError(f"The range of {name!r} ends below its start. Give the low end first.")
 
 
 def _as_array(bound: Any, name: str) -> pa.Array:
     if isinstance(bound, int) and not -(2**63) <= bound < 2**64:
         bound = float(min(max(bound, -(10**308)), 10**308))
+    if isinstance(bound, np.datetime64) and bound.dtype == "datetime64[D]":
+        return pa.array(np.array([bound]), from_pandas=True)
     if isinstance(bound, np.datetime64 | np.timedelta64):
         bound = (pd.Timestamp if isinstance(bound, np.datetime64) else pd.Timedelta)(bound)
     if not pd.api.types.is_scalar(bound) or isinstance(bound, pd.Period | pd.Interval | complex):

@@ -39,7 +39,8 @@ _PLAIN_NUMBER = r"(?i)^-?(((0|[1-9]\d*)(\.\d*)?|\.\d+)(e[+-]?\d{1,2})?|inf|infin
 _CODE_WITH_E = r"^\d+E\d+$"  # Such as 12E3. No program writes a number in this form.
 # For quantities, in lower case.
 _ANY_NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
-_DATE = r"^\d{4}[-/]\d\d?[-/]\d\d?([t ]\d\d?:\d\d(:\d\d(\.\d+)?)?( ?(z|utc|[+-]\d\d(:?\d\d)?))?)?$"
+_DAY = r"\d{4}[-/]\d\d?[-/]\d\d?"
+_DATE = "^" + _DAY + r"([t ]\d\d?:\d\d(:\d\d(\.\d+)?)?( ?(z|utc|[+-]\d\d(:?\d\d)?))?)?$"
 _TIME_WITH_ZONE = r":\d\d(\.\d+)? ?(z|utc|[+-][\d:]+)$"
 
 _FLOAT_INTEGER_LIMIT = 2**53  # From here on, a float64 cannot hold every integer.
@@ -186,6 +187,7 @@ class Quantities(NamedTuple):
     is_present: Array  # For each row, whether it has a value.
     values: Array  # One for each row that has a value. Dates and times are whole numbers of ticks.
     ticks_per_second: int = 0  # 0 for numbers.
+    zone: str | None = None
 
 
 def as_quantities(array: pa.Array, what: str, label: DescribeRow) -> tuple[Array, bool]:
@@ -219,7 +221,15 @@ def read_quantities(array: pa.Array, what: str, describe_row: DescribeRow) -> Qu
         is_present=is_present,
         values=ticks.to_numpy().astype(np.int64),
         ticks_per_second=_TICKS_PER_SECOND[array.type.unit],
+        zone=array.type.tz if kind == ZONED_DATES else None,
     )
+
+
+def are_days(array: pa.Array) -> Array:
+    """For each cell, whether it is a date with no time, by its type or as text."""
+    if array.type in (pa.string(), pa.large_string()):
+        return np.asarray(pc.match_substring_regex(pc.utf8_trim_whitespace(array), f"^{_DAY}$").fill_null(False))
+    return np.full(len(array), pa.types.is_date(array.type))
 
 
 def _quantity_kind(arrow_type: pa.DataType, what: str) -> str:

@@ -2,9 +2,11 @@
 
 A cell is either a text or weighted terms, such as ``{"oak": 1.5}``. With a query's weighted terms in one cell, they
 pass through frames and partitions just as its text would. A document's field may hold either kind of cell too.
+A term may be an integer, as a sparse encoder numbers its tokens. It stands for its digits, so 2054 is "2054".
 """
 
 from collections.abc import Iterable, Mapping
+from itertools import chain
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -99,7 +101,7 @@ def _read_term_frame(frame: Any, query: str, qid: str) -> tuple[Ids, pd.Series]:
     qids = decoded(column(frame, qid, "queries", "qid="))
     term_column = decoded(column(frame, "term", "queries", None))
     weights = factors(column(frame, "weight", "queries", None), "Column 'weight' of queries")
-    terms = texts_of(term_column)
+    terms = texts_of(integers_as_text(term_column))
     if not isinstance(terms, pa.LargeStringArray):
         raise ColumnTypeError(
             "Column 'term' of queries holds lists. Give each term a row of its own, as with .explode()."
@@ -154,6 +156,14 @@ def weighted_terms(indptr: Array, terms: pa.LargeStringArray, weights: Array) ->
     return pa.LargeListArray.from_arrays(pa.array(indptr, pa.int64()), entries)
 
 
+def integers_as_text(terms: pd.Series) -> pd.Series:
+    """A column of integer terms as their digits. Any other column is returned as it is."""
+    values = terms.cat.categories if isinstance(terms.dtype, pd.CategoricalDtype) else terms
+    if pd.api.types.infer_dtype(values) != "integer":
+        return terms
+    return arrow_series(to_arrow(terms.astype("string"), pa.large_string()), like=terms)
+
+
 def _convert_weighted(cells: pd.Series) -> pa.LargeListArray:
     try:
         if cells.dtype == object:
@@ -163,7 +173,8 @@ def _convert_weighted(cells: pd.Series) -> pa.LargeListArray:
         row = _first_unconvertible_row(cells) if cells.dtype == object else 0
         raise ColumnTypeError(
             f"Column {cells.name!r}, {row_label(cells, row)}: {short_repr(cells.iloc[row])} is not weighted terms, "
-            'as the column\'s other cells are. Each must map text to numbers, as in {"oak": 1.5}.'
+            'as the column\'s other cells are. Each must map terms to numbers, as in {"oak": 1.5} or {2054: 1.5}, '
+            "and the terms must be all text or all integers."
         ) from error
 
 
@@ -174,8 +185,21 @@ def _weighted_from_objects(cells: list[Any]) -> pa.LargeListArray:
             return {term: weight for term, weight in cell.items() if weight is not None}
         return list(cell) if isinstance(cell, tuple | np.ndarray) else cell
 
-    maps = pa.array(map(as_map, cells), pa.map_(pa.large_string(), pa.float64()), from_pandas=True)
-    return _weighted_from_arrow(maps)
+    maps = list(map(as_map, cells))
+    try:
+        return _weighted_from_arrow(pa.array(maps, pa.map_(pa.large_string(), pa.float64()), from_pandas=True))
+    except pa.ArrowTypeError:
+        return _weighted_from_integers(maps)
+
+
+def _weighted_from_integers(maps: list[Any]) -> pa.LargeListArray:
+    """Dicts or lists of pairs whose terms are integers. Arrow would round a float, so the terms are checked first."""
+    filled = (cell for cell in maps if isinstance(cell, Mapping | list))
+    terms = list(chain.from_iterable(map(dict, filled)))
+    if pd.api.types.infer_dtype(terms, skipna=False) != "integer":
+        raise TypeError("The terms are neither all text nor all integers.")
+    term_type = pa.uint64() if max(terms) >= 2**63 else pa.int64()
+    return _weighted_from_arrow(pa.array(maps, pa.map_(term_type, pa.float64()), from_pandas=True))
 
 
 def _weighted_from_arrow(array: pa.Array) -> pa.LargeListArray:
@@ -210,7 +234,7 @@ def _first_unconvertible_row(cells: pd.Series) -> int:
     while stop - start > 1:
         middle = (start + stop) // 2
         try:
-            _weighted_from_objects(cells.iloc[start:middle].tolist())
+            _weighted_from_objects(cells.iloc[:middle].tolist())
         except _CONVERSION_ERRORS:
             stop = middle
         else:

@@ -17,10 +17,20 @@ from fts_batch._runtime import Array, short_repr
 from fts_batch._tables._columns import ColumnTypeError, arrow_series, column, to_arrow
 from fts_batch._tables._ids import Ids
 from fts_batch._tables._libraries import answers_in_arrow, copy_to_arrow
-from fts_batch._tables._numbers import NAIVE_DATES, ZONED_DATES, DescribeRow, as_floats, read_quantities
+from fts_batch._tables._numbers import (
+    NAIVE_DATES,
+    ZONED_DATES,
+    DescribeRow,
+    Quantities,
+    are_days,
+    as_floats,
+    read_quantities,
+)
 
 # An argument that chooses columns: a name, several names, True for all, or None or False for none.
 ColumnSelection: TypeAlias = str | Iterable[str] | bool | None
+
+_SECONDS_PER_DAY = 86_400
 
 
 class StoredColumns:
@@ -78,6 +88,12 @@ class StoredColumns:
         if answers_in_arrow():
             return arrow_series(self.array(name, rows)).rename(name)
         return self.column(name, rows)
+
+    def facets(self, name: str, rows: Array) -> pd.Series:
+        """As `fetched`, for the values that label groups, among which blank text is missing."""
+        values = self.fetched(name, rows)
+        is_blank = _are_blank(self.array(name, rows))
+        return values.mask(is_blank) if is_blank.any() else values
 
     def numbers(self, name: str, ids: pd.Index, parameter: str) -> pd.Series:
         """A column of numbers, indexed by id. Text, as from a CSV file, is parsed, and an empty cell is missing."""
@@ -184,7 +200,7 @@ def _common_type(name: str, types: list[pa.DataType]) -> pa.DataType:
 class StoredGroups:
     """The documents grouped by their combination of values in some columns.
 
-    `groups` are numbered in the sorted order of their values. A document with a missing value is in no group.
+    `groups` are numbered in the sorted order of their values. A document with a missing or blank value is in no group.
     """
 
     def __init__(self, columns: dict[str, pa.Array], parameter: str) -> None:
@@ -228,13 +244,20 @@ def _sorted_values(array: pa.Array, name: str, parameter: str) -> pa.Array:
     is_missing = pc.is_null(comparable, nan_is_null=True)
     distinct = pc.unique(comparable.filter(pc.invert(is_missing)))
     if len(distinct):
-        distinct = distinct.sort()
+        distinct = distinct.filter(~_are_blank(distinct)).sort()
     return distinct.cast(array.type)
+
+
+def _are_blank(values: Any) -> Array:
+    """For each value, whether it is text that is empty or all white space."""
+    if values.type not in (pa.string(), pa.large_string()):
+        return np.zeros(len(values), bool)
+    return np.asarray(pc.equal(pc.utf8_trim_whitespace(values), "").fill_null(False))
 
 
 def _value_codes(values: Any, distinct: pa.Array, name: str) -> Array:
     """The index in `distinct` of each value, or -1. The two may have different types."""
-    if values.null_count == len(values) or not len(distinct):
+    if values.null_count + _are_blank(values).sum() == len(values) or not len(distinct):
         return np.full(len(values), -1)
     types = [values.type, distinct.type]
     try:
@@ -275,7 +298,8 @@ class SortedColumn:
     def __init__(self, name: str, array: pa.Array, describe_row: DescribeRow) -> None:
         quantities = read_quantities(array, f"the stored column {name!r}", describe_row)
         self._name = name
-        self._kind = quantities.kind
+        self.kind = quantities.kind
+        self._zone = quantities.zone
         self._ticks_per_second = quantities.ticks_per_second
         self._sorted_values, value_ranks = np.unique(quantities.values, return_inverse=True)
         self.ranks = np.full(len(array), -1, np.int32)
@@ -284,27 +308,48 @@ class SortedColumn:
     def bounds(self, given: pa.Array, is_high: bool, what: str, label: DescribeRow) -> Array:
         """Turn the `given` low or high ends of inclusive ranges of values into the ends of half-open ranges of ranks.
 
-        A missing end leaves its range open on that side. Errors call the ends `what`, and `label` describes a row.
+        A missing end leaves its range open on that side. A date with no time is that whole day, in the column's time
+        zone. Errors call the ends `what`, and `label` describes a row.
         """
+        result = np.full(len(given), len(self._sorted_values) if is_high else 0, np.int32)
+        is_day = are_days(given)
+        if is_day.any():
+            days = read_quantities(pc.if_else(is_day, given, None), what, label)
+            # A day ends just before the next one starts, so both ends of a range are found as low ends.
+            result[days.is_present] = self._ranks_of_ends(self._day_starts(days, days_later=is_high), False, what)
+            given = pc.if_else(is_day, None, given)
         ends = read_quantities(given, what, label)
-        n_ranks = len(self._sorted_values)
-        result = np.full(len(given), n_ranks if is_high else 0, np.int32)
-        if not len(ends.values) or not n_ranks:
-            return result
-        if ends.kind != self._kind:
-            differ_in_zone = {ends.kind, self._kind} == {NAIVE_DATES, ZONED_DATES}
+        result[ends.is_present] = self._ranks_of_ends(ends, is_high, what)
+        return result
+
+    def _day_starts(self, days: Quantities, days_later: int) -> Quantities:
+        """The first moment of each day, or of a later one, in the column's time zone."""
+        if not len(days.values):
+            return days
+        seconds = days.values // days.ticks_per_second + days_later * _SECONDS_PER_DAY
+        if self._zone is None:
+            return days._replace(values=seconds, ticks_per_second=1)
+        # Where the clocks change at midnight, a day has two midnights or none.
+        midnights = pa.array(seconds, pa.timestamp("s"))
+        moments = pc.assume_timezone(midnights, self._zone, ambiguous="earliest", nonexistent="latest")
+        return days._replace(kind=ZONED_DATES, values=moments.view(pa.int64()).to_numpy(), ticks_per_second=1)
+
+    def _ranks_of_ends(self, ends: Quantities, is_high: bool, what: str) -> Array:
+        """`bounds` for the ends that are present."""
+        if not len(ends.values) or not len(self._sorted_values):
+            return np.zeros(len(ends.values), np.int32)
+        if ends.kind != self.kind:
+            differ_in_zone = {ends.kind, self.kind} == {NAIVE_DATES, ZONED_DATES}
             remedy = "Give both a time zone, or neither" if differ_in_zone else "Convert one"
             raise TypeError(
-                f"between cannot compare {self._name!r}, of {self._kind}, with {what}, of {ends.kind}. {remedy}."
+                f"between cannot compare {self._name!r}, of {self.kind}, with {what}, of {ends.kind}. {remedy}."
             )
         if ends.ticks_per_second:
             ticks = _rescale_ticks(ends.values, ends.ticks_per_second, self._ticks_per_second, is_high)
-            result[ends.is_present] = _search(self._sorted_values, ticks, is_high)
-        elif self._sorted_values.dtype.kind in "iu":
-            result[ends.is_present] = _search_integers(self._sorted_values, ends.values, is_high)
-        else:
-            result[ends.is_present] = _search_floats(self._sorted_values, ends.values, is_high)
-        return result
+            return _search(self._sorted_values, ticks, is_high)
+        if self._sorted_values.dtype.kind in "iu":
+            return _search_integers(self._sorted_values, ends.values, is_high)
+        return _search_floats(self._sorted_values, ends.values, is_high)
 
 
 def _search(sorted_values: Array, ends: Array, is_high: bool) -> Array:

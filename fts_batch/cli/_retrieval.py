@@ -1,6 +1,7 @@
 """The commands that stream pairs or queries past a saved index: ``score``, ``search``, ``count`` and ``highlight``."""
 
 import itertools
+import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
@@ -43,6 +44,7 @@ _HITS_PER_BATCH = 1 << 20
 _MIN_QUERIES_PER_BATCH = 16
 _QUERIES_PER_BATCH = 1 << 14
 _PASSAGES_PER_DOCUMENT = 10
+_DEPTH_GROWTH = 8
 _CORRECTIONS_SHOWN = 20
 # A run starts with the query id, the document id, the score and the rank. Fetched and kept columns follow.
 _N_RUN_COLUMNS = 4
@@ -76,6 +78,19 @@ def _parse_collapse(context: click.Context, parameter: click.Parameter, text: st
     return name, int(limit or 1)
 
 
+def _parse_min_match(context: click.Context, parameter: click.Parameter, text: str) -> int | float | str:
+    """A number of words as an integer, or a share of them as a float."""
+    if text == "all":
+        return text
+    if text.isdecimal():
+        return int(text)
+    share = re.fullmatch(r"(\d*\.?\d+)(%?)", text)
+    # Shifting the exponent gives the float that 0.07 does, which dividing 7 by 100 need not.
+    if share and 0 < (value := float(share[1] + ("e-2" if share[2] else ""))) <= 1:
+        return value
+    raise click.BadParameter(f"expected a number of words, a share such as 0.75 or 75%, or all; got {text!r}.")
+
+
 def _query_options(out_option: Decorator) -> Decorator:
     """What ``search`` and ``count`` share: the queries, and the filters on their hits."""
     filter_option = partial(option, section="Filters")
@@ -89,7 +104,13 @@ def _query_options(out_option: Decorator) -> Decorator:
             "--keep", section="Output", callback=_options.parse_names_or_all, help="Columns of QUERIES to add, or all."
         ),
         _options.syntax,
-        filter_option("--min-match", default="1", show_default=True, help="How many query words a hit needs, or all."),
+        filter_option(
+            "--min-match",
+            default="1",
+            show_default=True,
+            callback=_parse_min_match,
+            help="How many query words a hit needs: a number, a share such as 0.75 or 75%, or all.",
+        ),
         filter_option("--min-score", type=float, help="Leave out lower scores."),
         filter_option(
             "--within", callback=_options.parse_names, help="Stored columns in which a hit must equal its query."
@@ -207,7 +228,7 @@ def _are_indexed(scorer: Any, ids: pd.Series) -> Array:
 @option(
     "--best-passage", section="Output", is_flag=True, help="In an index of passages, give documents by their best one."
 )
-@option("--depth", type=click.IntRange(1), help="Passages to look at for --best-passage.  [default: 10 times k]")
+@option("--depth", type=click.IntRange(1), help="Passages that --best-passage takes at first.  [default: 10 times k]")
 @_scoring_options
 def search(
     index: str, k: int, out: str | None, highlight: str | None, best_passage: bool, depth: int | None, **options: Any
@@ -230,11 +251,17 @@ def search(
     reader.expect_stored(fetched)
 
     def search_batch(batch: _QueryRows) -> pa.Table:
-        hits = scorer.search(batch.queries, n_hits, fetch=fetched, **batch.arguments).reset_index(drop=True)
-        run = hits
-        if best_passage:
+        def find(queries: pd.DataFrame, n_hits: int) -> pd.DataFrame:
+            return scorer.search(queries, n_hits, fetch=fetched, **batch.arguments).reset_index(drop=True)
+
+        def by_document(hits: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
             with locate_errors(index):
-                run, hits = _best_passages(hits, k, doc)
+                return _best_passages(hits, k, doc)
+
+        if best_passage:
+            run, hits = by_document(_passages_of_top_documents(find, by_document, batch.queries, k, n_hits))
+        else:
+            run = hits = find(batch.queries, k)
         table = reader.result_table(run, computed=list(run.columns[:_N_RUN_COLUMNS]))
         if highlighter:
             require_no_clash(["highlight"], hits.columns, "The run")
@@ -246,6 +273,31 @@ def search(
     n_queries = min(max(_HITS_PER_BATCH // n_hits, _MIN_QUERIES_PER_BATCH), _QUERIES_PER_BATCH)
     run_pipeline(reader.batches(n_queries), search_batch, out)
     spelling.report()
+
+
+def _passages_of_top_documents(
+    find: Callable[[pd.DataFrame, int], pd.DataFrame],
+    by_document: Callable[[pd.DataFrame], tuple[pd.DataFrame, pd.DataFrame]],
+    queries: pd.DataFrame,
+    k: int,
+    depth: int,
+) -> pd.DataFrame:
+    """The best passage of each query's top `k` documents. Where fewer documents fill the `depth`, it goes deeper."""
+    found: list[pd.DataFrame] = []
+    waiting = queries
+    while len(waiting) or not found:
+        goes_deeper = np.zeros(len(waiting), bool)
+        for rows in even_chunks(len(waiting), max(_HITS_PER_BATCH // depth, 1)):
+            hits = find(waiting[rows], depth)
+            run, passages = by_document(hits)
+            with_more = hits.qid[hits["rank"] == depth]
+            unfinished = with_more[~with_more.isin(run.qid[run["rank"] == k])]
+            found.append(passages[~passages.qid.isin(unfinished)])
+            goes_deeper[rows] = waiting[rows].qid.isin(unfinished)
+        waiting = waiting[goes_deeper]
+        depth *= _DEPTH_GROWTH
+    passages = pd.concat([part for part in found if len(part)] or found[:1])
+    return passages.iloc[np.argsort(Ids(queries.qid).find(passages.qid), kind="stable")].reset_index(drop=True)
 
 
 def _best_passages(hits: pd.DataFrame, k: int, doc: str) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -462,9 +514,7 @@ class _QueryReader:
 
 def _filter_arguments(index: Any, options: OptionValues) -> dict[str, Any]:
     """The filters, as keyword arguments of a scorer's `search` and `count`."""
-    arguments = pick(options, "min_score", "phrases", "slop", "syntax")
-    min_match = options["min_match"]
-    arguments["min_match"] = int(min_match) if min_match.isdecimal() else min_match
+    arguments = pick(options, "min_match", "min_score", "phrases", "slop", "syntax")
     arguments["within"] = stored_names(index, options["within"], "--within")
     arguments["between"] = {
         stored_name(index, name, "--between"): bounds for name, bounds in options["between"].items()

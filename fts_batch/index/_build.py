@@ -26,6 +26,7 @@ from fts_batch._tables import (
     concat_ids,
     concat_stored,
     id_series,
+    integers_as_text,
     is_strings,
     texts_of,
     to_store,
@@ -373,9 +374,9 @@ def from_matrices(counts: Any, terms: Any, ids: Any, lengths: Any, analyzer: Ana
 def _checked_vocabulary(terms: Any) -> pa.LargeStringArray:
     if isinstance(terms, str | Mapping | set | frozenset) or not isinstance(terms, Iterable):
         raise TypeError(f"terms must list each column's term, in order; got {type(terms).__name__}.")
-    values = pd.Series(list(terms), dtype=object)
+    values = integers_as_text(pd.Series(list(terms), dtype=object))
     if len(values) and (values.hasnans or not is_strings(values)):
-        raise TypeError("terms must all be strings.")
+        raise TypeError("terms must all be strings, or all be integers.")
     vocabulary = texts_of(values.rename("terms"))
     if not StringTable(vocabulary).is_unique:
         raise ValueError(

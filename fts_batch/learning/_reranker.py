@@ -502,6 +502,8 @@ def _description(value: Any) -> str:
 
 def _scorer_description(kind: str, params: dict[str, Any]) -> str:
     compared = {name: value for name, value in params.items() if name not in ("worked_out", "index", "dtype")}
+    if kind == "Hybrid":  # Its depth limits a search, and changes none of its own scores.
+        compared.pop("depth", None)
     # A neural scorer records the identity of its model, which says more than the argument that named the model.
     if "model" in params.get("worked_out", {}):
         compared["model"] = params["worked_out"]["model"]

@@ -303,6 +303,8 @@ class CrossEncoder(Scorer):
 
 
 class _PreparedCrossEncoder(Prepared[CrossEncoder]):
+    finds_true_top = True
+
     def __init__(self, scorer: CrossEncoder, batch: QueryBatch, score_pairs: Callable[..., Array]) -> None:
         super().__init__(scorer, batch)
         codes, queries = _distinct_queries(batch)

@@ -23,6 +23,7 @@ from fts_batch._arrays import (
     join_hits,
     kth_scores,
     offsets_of,
+    pair_keys,
     ranks,
     row_entries,
     row_numbers,
@@ -144,6 +145,7 @@ class _Prepared(Prepared[Neighbours]):
     ) -> None:
         super().__init__(scorer, batch)
         self._inner = batch.prepared(scorer.scorer)
+        self.finds_true_top = self._inner.finds_true_top
         self._mixing = mixing
         self._reverse_mixing = reverse_mixing
         self._pairs_at_once = max(_PAIRS_PER_CHUNK // (scorer.params["n"] + 1), 1)
@@ -158,7 +160,11 @@ class _Prepared(Prepared[Neighbours]):
         return result
 
     def top(self, search: Search) -> Hits:
-        """A weighted mean never exceeds its largest part, so the inner scorer's list bounds what it has not reached."""
+        """The hits are the documents that draw on a hit of the inner scorer.
+
+        A weighted mean never exceeds its largest part. So one that the inner list has not reached scores no more than
+        the end of that list, or than 0, which is the most that a scorer gives to a document that it does not find.
+        """
         k = min(search.k, len(self.scorer.index))
         self.batch.require_room(k * len(search.rows), self.scorer.ids)
         search = search._replace(k=k)
@@ -170,7 +176,9 @@ class _Prepared(Prepared[Neighbours]):
             reverse = self._reverse_mixing()
             sources, entries = row_entries(reverse.indptr, hits.docs)
             reached = doc_lists(row_numbers(hits.indptr)[sources], reverse.indices[entries], len(queries))
-            return self._best_candidates(search.part(queries), reached), kth_scores(hits, depth)
+            last_scores = kth_scores(hits, depth)
+            unseen_bounds = np.where(last_scores > -np.inf, last_scores.clip(min=0), -np.inf)
+            return self._best_candidates(search.part(queries), reached), unseen_bounds
 
         return deepened(attempt, len(search.rows), k, 4 * k + 32, search.min_score, self._pairs_at_once)
 
@@ -189,14 +197,32 @@ class _Prepared(Prepared[Neighbours]):
         columns = {"neighbour": self.scorer.ids.take(neighbours).array, "value": scores, "weight": shares}
         return pd.DataFrame(columns | {"contribution": scores * shares}, pairs)
 
-    def _best_candidates(self, search: Search, candidates: SortedLists | None) -> Hits:
+    def _best_candidates(self, search: Search, reached: SortedLists | None) -> Hits:
+        """The best of the documents that the inner scorer has `reached`, or else of those that the filters list."""
         holds_words = self.word_test(search)
 
         def score(queries: Array, docs: Array) -> tuple[Array, Array]:
             scores = self.score(search.rows[queries], docs)
-            return scores, (scores != 0) & (holds_words is None or holds_words(queries, docs))
+            is_hit = (scores != 0) & (holds_words is None or holds_words(queries, docs))
+            if reached is None:  # A positive score proves a hit, but a scorer may give others to any document.
+                unsure = np.flatnonzero(is_hit & (scores < 0))
+                is_hit[unsure] = self._draws_on_a_hit(search.rows[queries[unsure]], docs[unsure])
+            return scores, is_hit
 
-        return search.best_candidates(score, candidates)
+        return search.best_candidates(score, reached)
+
+    def _draws_on_a_hit(self, rows: Array, docs: Array) -> Array:
+        """For each pair, whether the inner scorer finds any of the documents whose scores it mixes."""
+        if not len(docs):
+            return np.zeros(0, bool)
+        mixing = self._mixing()
+        pairs, entries = row_entries(mixing.indptr, docs)
+        sources = doc_lists(rows[pairs], mixing.indices[entries], len(self.batch))
+        asked = np.unique(rows)
+        hits = self._inner.top(Search(asked, int(np.diff(sources.indptr).max()), included=sources))
+        found = pair_keys(asked[row_numbers(hits.indptr)], hits.docs)
+        is_found = np.isin(pair_keys(rows[pairs], mixing.indices[entries]), found)
+        return np.bincount(pairs[is_found], minlength=len(docs)) > 0
 
     def _contributions(self, rows: Array, docs: Array) -> tuple[Array, Array, Array, Array]:
         """For each document that a pair draws on, its own too: the pair, that document, its score and its share."""

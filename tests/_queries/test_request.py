@@ -85,7 +85,7 @@ def test_every_scorer_takes_whole_weights_as_repeats(bm25, name, min_match):
         ({"weight": [1, np.inf]}, "'weight'.*inf in row 1"),
         ({"weight": ["1", "2"]}, "'weight'.*must hold numbers"),
         ({"term": ["w1", None]}, "no term in row 1"),
-        ({"term": [1, 2]}, "'term', row 0"),
+        ({"term": [1.5, 2.5]}, "'term', row 0"),
         ({"qid": [1, None]}, "no id in row 1"),
     ],
 )

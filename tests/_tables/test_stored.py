@@ -6,6 +6,7 @@ import json
 import math
 import uuid
 
+import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
@@ -111,3 +112,73 @@ def test_a_type_that_arrow_lacks_is_carried_inside_lists(bm25, docs):
         {"query": "w1", "docno": docs.docno[0], "wide": pl.Series([[2**100]], dtype=pl.List(pl.Int128))}
     )
     assert bm25.score(pairs, keep=True)["wide"].to_list() == [[2**100]]
+
+
+TIMES = ["2025-03-30 23:59:59", "2025-03-31", "2025-03-31 14:00", "2025-03-31 23:59:59.999999999", "2025-04-01"]
+DAY = datetime.date(2025, 3, 31)
+
+
+def dated(times):
+    return fts.BM25F(fts.Index.build(pd.DataFrame({"text": "oak", "at": times}), "text", store="at"))
+
+
+@pytest.mark.parametrize("zone", ["text", None, "UTC", "America/New_York", "+05:30"])
+@pytest.mark.parametrize("day", ["2025-03-31", " 2025/3/31", DAY, np.datetime64("2025-03-31")], ids=repr)
+def test_a_date_with_no_time_is_the_whole_day(zone, day):
+    bm25 = dated(TIMES if zone == "text" else pd.to_datetime(TIMES, format="ISO8601").tz_localize(zone))
+    assert bm25.search("oak", between={"at": (None, day)}).docno.tolist() == [0, 1, 2, 3]
+    assert bm25.search("oak", between={"at": (day, day)}).docno.tolist() == [1, 2, 3]
+    queries = pd.DataFrame({"qid": [0, 1], "query": "oak", "day": pd.Series([day, None], dtype=object)})
+    assert bm25.count(queries, between={"at": ("day", "day")}).hits.tolist() == [3, 5]
+    assert bm25.count("oak", between={"at": (datetime.date.min, datetime.date.max)}).hits.tolist() == [5]
+
+
+@pytest.mark.parametrize("made", LIBRARIES.values(), ids=LIBRARIES)
+def test_a_typed_column_of_dates_is_whole_days(made):
+    queries = made(pa.table({"qid": [0], "query": ["oak"], "day": [DAY]}))
+    assert listed(dated(TIMES).count(queries, between={"at": (None, "day")}), "hits") == "[4]"
+
+
+@pytest.mark.parametrize(
+    "midnight", ["2025-03-31 00:00", datetime.datetime(2025, 3, 31), np.datetime64("2025-03-31T00")], ids=repr
+)
+def test_midnight_stays_midnight_beside_whole_days(midnight):
+    assert dated(TIMES).search("oak", between={"at": (None, midnight)}).docno.tolist() == [0, 1]
+    if not isinstance(midnight, np.datetime64):
+        for ends, expected in (([DAY, midnight], [4, 2]), ([midnight, DAY], [2, 4])):
+            queries = pd.DataFrame({"qid": [0, 1], "query": "oak", "end": pd.Series(ends, dtype=object)})
+            assert dated(TIMES).count(queries, between={"at": (None, "end")}).hits.tolist() == expected
+
+
+def test_days_go_with_times_that_have_a_zone():
+    bm25 = dated(pd.to_datetime(TIMES, format="ISO8601").tz_localize("America/New_York"))
+    queries = pd.DataFrame({"qid": range(3), "query": "oak", "end": ["2025-03-31", "2025-03-31T04:00Z", ""]})
+    assert bm25.count(queries, between={"at": (None, "end")}).hits.tolist() == [4, 2, 5]
+    assert bm25.search("oak", between={"at": ("2025-04-01T01:00Z", DAY)}).docno.tolist() == [3]
+    with pytest.raises(ValueError, match="ends below its start"):
+        bm25.search("oak", between={"at": ("2025-04-01", DAY)})
+
+
+def test_a_day_is_as_long_as_the_clocks_make_it():
+    # In Havana, 9 March 2025 had no midnight, and 2 November had two.
+    bm25 = dated(pd.date_range("2025-03-01", "2025-12-01", freq="h", tz="America/Havana"))
+    queries = pd.DataFrame(
+        {"qid": range(4), "query": "oak", "day": ["2025-03-08", "2025-03-09", "2025-11-01", "2025-11-02"]}
+    )
+    assert bm25.count(queries, between={"at": ("day", "day")}).hits.tolist() == [24, 23, 24, 25]
+
+
+def test_blank_values_are_missing():
+    brands = ["", "", " ", " ", "\t\N{NO-BREAK SPACE}", None, "acme", "acme"]
+    docs = pd.DataFrame({"text": "oak", "brand": brands, "size": 1})
+    bm25 = fts.BM25F(fts.Index.build(docs, "text", store=True))
+    queries = pd.DataFrame({"qid": range(3), "query": "oak", "brand": ["", " ", "acme"], "size": " "})
+    assert bm25.count(queries, within="brand").hits.tolist() == [0, 0, 2]
+    with pytest.warns(UserWarning, match="within leaves nothing"):
+        assert bm25.search(queries, within="size").empty
+    run = bm25.search("oak", collapse="brand", fetch="brand")
+    assert run.docno.tolist() == [0, 1, 2, 3, 4, 5, 6]
+    assert run.brand[:5].tolist() == brands[:5]
+    assert bm25.count("oak", by="brand").hits.tolist() == [6, 2]
+    names = docs.assign(text="oak table")
+    assert fts.match(names, names, "text", within="brand").left.tolist() == [6, 7]

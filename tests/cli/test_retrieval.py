@@ -8,6 +8,7 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 import fts_batch as fts
+from fts_batch.cli._retrieval import _parse_min_match
 
 # Stored columns
 
@@ -260,3 +261,38 @@ def test_an_index_that_holds_no_passages_is_blamed_and_not_the_queries(run, shop
 def test_one_corrected_query_is_one_row(run, shop):
     shop.index.save("whole")
     assert run("search whole -t oakk --spell").stderr.endswith("Spelling changed 1 row.\n")
+
+
+def test_one_long_document_leaves_room_for_the_others(run):
+    texts = ["oak oak " * 400, "oak elm", "oak ash", "oak fir", "elm elm"]
+    cut = fts.passages(pd.DataFrame({"docno": list("abcde"), "body": texts}), "body", words=2, overlap=0)
+    fts.Index.build(cut, "body", id_column="docno", store="body").save("index")
+    found = highlighted(run("search index -t oak -t elm -t oak -k 3 --best-passage --fetch body --keep query"))
+    assert found.docno.tolist() == [*"abc", *"eb", *"abc"]
+    assert found["rank"].tolist() == [1, 2, 3, 1, 2, 1, 2, 3]
+    assert found.body[:3].str.strip().tolist() == ["oak oak", "oak elm", "oak ash"]
+
+
+def test_a_range_keeps_its_last_day_whole(run):
+    Path("docs.csv").write_text("docno,body,at\na,oak,2025-03-31 14:00\nb,oak,2025-04-01 00:00\n")
+    Path("queries.csv").write_text("qid,query,end\n1,oak,2025-03-31\n2,oak,2025-03-31 00:00\n")
+    pd.DataFrame({"qid": [1], "query": "oak", "end": pd.Timestamp("2025-03-31").date()}).to_parquet("days.parquet")
+    run("index docs.csv --fields body --store at --out index")
+    for line in (
+        "-t oak --between at=..2025-03-31",
+        "queries.csv --between at=..end",
+        "days.parquet --between at=..end",
+    ):
+        assert highlighted(run(f"search index {line}")).docno.tolist() == ["a"]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"), [("2", 2), ("all", "all"), ("0.75", 0.75), ("75%", 0.75), ("7%", 0.07), ("1.0", 1.0)]
+)
+def test_min_match_is_a_number_or_a_share(text, expected):
+    assert repr(_parse_min_match(None, None, text)) == repr(expected)
+
+
+@pytest.mark.parametrize("text", ["1.5", "0%", "101%", "nan", "most"])
+def test_a_bad_min_match_is_told_its_forms(run, text):
+    assert "0.75 or 75%" in run(f"search index -t oak --min-match {text}", 2).stderr

@@ -163,6 +163,8 @@ def test_a_reranker_keeps_what_its_retriever_knows(semantic_task, model, tmp_pat
     assert loaded.score(run).tolist() == run.score.tolist()
     with pytest.raises(ValueError, match="another retriever"):
         fts.Reranker.load(tmp_path, bm25.index, retriever=fts.RM3(bm25))
+    loaded = fts.Reranker.load(tmp_path, bm25.index, retriever=hybrid.replace(depth=200))
+    assert loaded.score(run).tolist() == run.score.tolist()
 
 
 def test_unindexed_text_is_scored_though_the_retriever_has_neighbours(semantic_task):

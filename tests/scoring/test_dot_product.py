@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
+from scipy import sparse
 
 import fts_batch as fts
 
@@ -112,3 +113,32 @@ def test_dicts_that_pandas_wrote_to_parquet_keep_their_terms(tmp_path):
 def test_a_matrix_warns_of_terms_that_are_all_unknown(bm25):
     with pytest.warns(UserWarning, match="None of the weighted terms"):
         assert bm25.score_matrix([{"W1": 1.0}]).nnz == 0
+
+
+@pytest.mark.parametrize("term", [2054, np.int32(2054), 2**64 - 1])
+def test_integers_are_terms_in_every_form(term):
+    cells = [{term: 1.5, 7: 1}, {7: 2}, None, {}]
+    maps = pa.array(cells, pa.map_(pa.uint64(), pa.float32()))
+    counts = sparse.csr_array([[1.5, 1], [0, 2], [0, 0], [0, 0]])
+    indexes = [
+        fts.Index.build(pd.DataFrame({"text": cells}), "text", analyzer=AS_THEY_ARE),
+        fts.Index.build(pa.table({"text": maps}), "text", analyzer=AS_THEY_ARE),
+        fts.Index.from_counts({"text": counts}, [term, 7], analyzer=AS_THEY_ARE),
+    ]
+    rows = pd.DataFrame({"qid": 0, "term": [term, 7], "weight": [2, 1]})
+    forms = [
+        [{term: 2, 7: 1}],
+        [[(term, 2), (7, 1)]],
+        [{str(term): 2, "7": 1}],
+        rows,
+        rows.astype({"term": "category"}),
+    ]
+    for index in indexes:
+        for queries in forms:
+            assert fts.DotProduct(index).search(queries).score.tolist() == [4, 2]
+
+
+@pytest.mark.parametrize("cell", [{1.5: 1}, {True: 1}, {"oak": 1}, {2**64: 1}])
+def test_other_terms_among_integers_are_refused(cell):
+    with pytest.raises(TypeError, match=r"row 2.*all text or all integers"):
+        fts.Index.build(pd.DataFrame({"text": [{1: 1}, {2: 1}, cell, {3: 1}]}), "text", analyzer=AS_THEY_ARE)

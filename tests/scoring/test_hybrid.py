@@ -1,5 +1,7 @@
 """`Neighbours` and `Hybrid` against dense arithmetic on every pair."""
 
+import functools
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,6 +9,7 @@ from corpora import random_docs
 from effort import examples
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from toy_models import encoder, judge
 
 import fts_batch as fts
 from fts_batch._queries import _terms
@@ -66,7 +69,7 @@ def test_neighbours_mix_scores_and_search_exactly(n, weight, k):
 
 def test_a_hybrid_divides_by_each_best_score():
     parts = [BM25, fts.RM3(BM25)]
-    scorer = fts.Hybrid(parts, weights=[1, 2.5], depth=400)
+    scorer = fts.Hybrid(parts, weights=[1, 2.5])
     shares = [part / np.maximum(part.max(axis=1, keepdims=True), 1e-30) for part in map(all_scores, parts)]
     np.testing.assert_allclose(scores := all_scores(scorer), shares[0] + 2.5 * shares[1], atol=1e-12)
     assert_is_the_top(scorer, scores, 7)
@@ -76,9 +79,102 @@ def test_a_shallow_hybrid_scores_the_union_with_every_scorer():
     parts = [BM25, fts.TfIdf(INDEX)]
     scorer = fts.Hybrid(parts, depth=3)
     union = pd.concat(part.search(QUERIES, 3)[["qid", "docno"]] for part in parts)
-    pd.testing.assert_frame_equal(
-        scorer.search(QUERIES, 3), fts.Hybrid(parts, depth=400).search(QUERIES, 3, include=union)
+    pd.testing.assert_frame_equal(scorer.search(QUERIES, 3), fts.Hybrid(parts).search(QUERIES, 3, include=union))
+
+
+def test_a_hybrid_finds_a_document_that_is_far_down_in_every_part():
+    high, low, both = [{"x": 10}] * 200, [{}] * 200, [{"x": 9}]
+    docs = pd.DataFrame({"a": high + low + both, "b": low + high + both})
+    parts = [fts.DotProduct(fts.Index.build(docs, field, analyzer=fts.Analyzer(pretokenized=True))) for field in "ab"]
+    assert fts.Hybrid(parts).search("x", 1)[["docno", "score"]].to_numpy().tolist() == [[400, pytest.approx(1.8)]]
+    assert fts.Hybrid([fts.Hybrid(parts)]).search("x", 1).score.tolist() == [1]
+    # With the depth that used to be the default, a Hybrid inside another gives the scale that it gave then.
+    pair = pd.DataFrame({"query": ["x"], "docno": [400]})
+    assert fts.Hybrid([fts.Hybrid(parts, depth=200)]).score(pair).tolist() == [pytest.approx(1.8)]
+
+
+def test_a_part_that_rejects_a_hit_still_lifts_it():
+    # The last document lacks "elm" in the first index, which so does not list it, but gives it the best score.
+    docs = pd.DataFrame({"a": [{"oak": 1, "elm": 1}] * 30 + [{}] * 70 + [{"oak": 100}]})
+    docs["b"] = [{"oak": 200 - n, "elm": 1} for n in range(101)]
+    hybrid = fts.Hybrid(
+        [fts.DotProduct(fts.Index.build(docs, field, analyzer=fts.Analyzer(pretokenized=True))) for field in "ab"]
     )
+    assert hybrid.search("oak elm", 1, min_match=2).docno.tolist() == [100]
+
+
+MANY = random_docs(900, n_words=60).assign(shop=np.arange(900) % 7, stars=np.arange(900) % 11 + 0.5)
+
+
+@functools.cache
+def parts_on_many():
+    """Scorers that disagree, among them some with negative scores and some that read words in their own way."""
+    index = fts.Index.build(MANY, ["title", "body"], id_column="docno", store=True, positions=True)
+    bm25 = fts.BM25F(index)
+    return [
+        bm25,
+        fts.BM25F(index, weights={"body": 0}),
+        fts.BM25F(index, weights={"title": 0}, boost="stars"),
+        fts.TfIdf(fts.Index.build(MANY, "title", id_column="docno", positions=True)),
+        fts.QueryLikelihood(index, mu=5),
+        fts.QueryLikelihood(index, mu=200, boost="stars"),
+        fts.RM3(bm25),
+        fts.Proximity(bm25),
+        fts.Embeddings(index, encoder()),
+        fts.CrossEncoder(index, judge()),
+    ]
+
+
+def random_scorer(random, levels):
+    if not levels:
+        return random.choice(parts_on_many())
+    if random.random() < 0.3:
+        return fts.Neighbours(random_scorer(random, levels - 1), n=3, weight=random.choice([0.3, 1]))
+    parts = [random_scorer(random, random.integers(levels)) for _ in range(random.integers(1, 4))]
+    return fts.Hybrid(parts, weights=random.choice([0.5, 1, 3], len(parts)))
+
+
+@settings(max_examples=examples(40))
+@given(st.integers(0, 2**32))
+def test_a_search_is_the_head_of_all_its_hits(seed):
+    random = np.random.default_rng(seed)
+    scorer = random_scorer(random, random.integers(1, 3))
+    texts = [" ".join(f"w{word}" for word in random.integers(random.choice([6, 60]), size=size)) for size in range(6)]
+    queries = pd.DataFrame({"qid": range(6), "query": texts, "shop": 3})
+    options = random.choice(
+        [{}, {}, {"min_match": 2}, {"syntax": True}, {"exclude": MANY.docno[::2]}, {"phrases": "whole", "slop": 9}]
+    )
+    if "syntax" in options:
+        queries["query"] = ["+" + text + " -w7" for text in texts]
+    hits = scorer.search(queries, len(MANY), keep="query", **options)
+    assert hits.score.tolist() == scorer.score(hits, syntax="syntax" in options).tolist()
+    hits = hits[["qid", "docno", "score"]]
+
+    def assert_finds(expected, k, **more):
+        found = scorer.search(queries, k, **options, **more)[list(hits)]
+        assert found.to_numpy().tolist() == expected.groupby("qid").head(k).to_numpy().tolist()
+
+    for k in (1, 2, 10):
+        assert_finds(hits, k)
+    lowest = float(hits.score.median()) if len(hits) else 0.0
+    assert_finds(hits[hits.score >= lowest], 30, min_score=lowest)
+    listed = MANY.docno.sample(5, random_state=random)
+    assert_finds(hits[hits.docno.isin(listed)], 5, include=listed)
+    assert scorer.count(queries, **options).hits.tolist() == np.bincount(hits.qid, minlength=6).tolist()
+    if scorer.index.stored:
+        shops = hits.docno.map(MANY.set_index("docno").shop)
+        assert_finds(hits[shops == 3], 3, within="shop")
+        assert_finds(hits.groupby([hits.qid, shops]).head(1), 5, collapse="shop")
+
+
+def test_a_short_neighbour_passes_a_negative_bound():
+    # Every hit is long, and so scores under 0. The last documents score near 0, and only the worst hit leads to them.
+    texts = [f"oak {f'own{n} ' * (30 + n)}" for n in range(60)] + ["own59"] * 2 + ["oak " * 3000 + "elm " * 30000]
+    likelihood = fts.QueryLikelihood(fts.Index.build(pd.DataFrame({"text": texts}), "text"), mu=10)
+    scorer = fts.Neighbours(likelihood, n=2, weight=0.1)
+    run = scorer.search("oak", 99)
+    assert set(run.docno[:3]) == {60, 61, 62}
+    pd.testing.assert_frame_equal(scorer.search("oak", 2), run[:2])
 
 
 def test_a_negative_best_score_keeps_its_order():

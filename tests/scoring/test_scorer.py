@@ -36,7 +36,7 @@ def fitted(model):
 
 
 EXAMPLES = {
-    "Hybrid": lambda: fts.Hybrid([bm25 := fts.BM25F(INDEX), fts.RM3(bm25)], weights=[1, 2.5], depth=N_DOCS),
+    "Hybrid": lambda: fts.Hybrid([bm25 := fts.BM25F(INDEX), fts.RM3(bm25)], weights=[1, 2.5]),
     "TopicScorer": lambda: fts.TopicScorer(INDEX, [3, 5], beta=1, max_iter=10),
     "Embeddings": lambda: fts.Embeddings(INDEX, MODELS["Embeddings"]),
     "CrossEncoder": lambda: fts.CrossEncoder(INDEX, MODELS["CrossEncoder"]),
@@ -48,7 +48,7 @@ EXAMPLES = {
     "TopicScorer, q": lambda: example("TopicScorer").replace(method="q"),
     "Embeddings, feedback": lambda: example("Embeddings").replace(feedback=3),
     "Reranker, trees": lambda: fitted("lambdamart"),
-    "Neighbours, nested": lambda: fts.Neighbours(fts.Hybrid([example("Proximity"), example("TfIdf")], depth=N_DOCS)),
+    "Neighbours, nested": lambda: fts.Neighbours(fts.Hybrid([example("Proximity"), example("TfIdf")])),
 }
 NAMES = list(dict.fromkeys([*KINDS, *EXAMPLES]))
 
