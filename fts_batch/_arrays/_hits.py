@@ -115,11 +115,13 @@ def deepened(
     depth: int,
     min_score: float | None,
     hits_at_once: int,
+    growth: int = _DEPTH_GROWTH,
 ) -> Hits:
     """An exact top k by iterative deepening, for scores that another search can only bound.
 
     ``attempt(queries, depth)`` gives the best `k` among those queries' first `depth` candidates, and an upper bound on
-    the score of any other document. A query is tried again, deeper, until that bound is under its k-th score.
+    the score of any other document. A query is tried again, `growth` times as deep, until that bound is under its k-th
+    score.
     """
     lowest = -np.inf if min_score is None else min_score
     waiting = np.arange(n_queries)
@@ -136,7 +138,7 @@ def deepened(
             found.append((queries[owners[is_final]], best.docs[is_final], best.scores[is_final]))
             unfinished.append(queries[goes_deeper])
         waiting = np.concatenate(unfinished)
-        depth *= _DEPTH_GROWTH
+        depth *= growth
     queries, docs, scores = map(np.concatenate, zip(*found, strict=True))
     return best_of(queries, docs, scores, n_queries, k)
 

@@ -22,6 +22,8 @@ from fts_batch.scoring._scorer import Prepared, Scorer, checked_scorer, explanat
 from fts_batch.scoring._spec import nesting_depth
 
 _PAIRS_PER_CHUNK = 1 << 20
+_FIRST_DEPTH = 64
+_DEPTH_GROWTH = 4
 
 
 class Hybrid(Scorer):
@@ -119,8 +121,9 @@ class _Prepared(Prepared[Hybrid]):
                 return best, np.full(len(queries), -np.inf)
             return best, self._unseen_bounds(first_pass, lists)
 
-        first_depth = 4 * k + 64 if self._max_depth is None else max(self._max_depth, k)
-        return deepened(attempt, len(search.rows), k, min(first_depth, n_docs), search.min_score, _PAIRS_PER_CHUNK)
+        first_depth = 4 * k + _FIRST_DEPTH if self._max_depth is None else max(self._max_depth, k)
+        first_depth = min(first_depth, n_docs)
+        return deepened(attempt, len(search.rows), k, first_depth, search.min_score, _PAIRS_PER_CHUNK, _DEPTH_GROWTH)
 
     def verdicts(self, rows: BatchRows, docs: Array) -> Array:
         """It is enough that one scorer finds the words, whether they are wanted or forbidden."""
