@@ -160,10 +160,8 @@ class Embeddings(Scorer):
         codes, queries = _distinct_queries(batch)
         # A model gives a vector even for a blank query, but the documents nearest to that vector mean nothing.
         has_text = pc.binary_length(pc.utf8_trim_whitespace(queries)).to_numpy() > 0
-        vectors = self._query_vectors(queries)
-        # Nor do those nearest to a vector of zeros, which some models give for words that they do not know.
-        is_asked = has_text & vectors.any(axis=1)
-        return PreparedVectors(self, batch, self._docs, vectors[codes], self._unindexed_vectors, is_asked[codes])
+        vectors = self._query_vectors(queries)[codes]
+        return PreparedVectors(self, batch, self._docs, vectors, self._unindexed_vectors, has_text[codes])
 
     def _query_vectors(self, queries: pa.LargeStringArray) -> Array:
         if not len(queries) or not len(self.index):

@@ -116,10 +116,12 @@ class _Prepared(Prepared[Hybrid]):
         def attempt(queries: Array, depth: int) -> tuple[Hits, Array]:
             first_pass = search.part(queries)._replace(k=min(depth, n_docs), min_score=None)
             lists = self._lists(first_pass)
-            best = self._best_of(first_pass, _union(lists), k)
+            keys = _union(lists)
+            best = self._best_of(first_pass, keys, k)
             if self._max_depth is not None or depth >= n_docs:
                 return best, np.full(len(queries), -np.inf)
-            return best, self._unseen_bounds(first_pass, lists)
+            bounds = self._unseen_bounds(first_pass, lists)
+            return best, np.where((bounds == 0) & _wins_ties_at_zero(best, keys, k), -np.inf, bounds)
 
         first_depth = 4 * k + _FIRST_DEPTH if self._max_depth is None else max(self._max_depth, k)
         first_depth = min(first_depth, n_docs)
@@ -209,6 +211,19 @@ class _Prepared(Prepared[Hybrid]):
 def _union(lists: list[Hits]) -> Array:
     """The sorted keys of the pairs that are in any of the lists."""
     return sorted_unique(np.concatenate([pair_keys(row_numbers(hits.indptr), hits.docs) for hits in lists]))
+
+
+def _wins_ties_at_zero(best: Hits, keys: Array, k: int) -> Array:
+    """For each query, whether its k-th hit scores 0 and every earlier document is among the scored `keys`.
+
+    A query's vector may be all zeros. Every document then ties, and this spares scoring them all.
+    """
+    wins = kth_scores(best, k) == 0
+    queries = np.flatnonzero(wins)
+    docs = best.docs[best.indptr[queries] + k - 1]
+    firsts = np.searchsorted(keys, pair_keys(queries, np.zeros_like(docs)))
+    wins[queries] = np.searchsorted(keys, pair_keys(queries, docs)) - firsts == docs
+    return wins
 
 
 def _readings(scorer: Scorer) -> set[tuple[Any, ...]]:

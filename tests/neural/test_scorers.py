@@ -130,11 +130,3 @@ def test_a_reranker_names_the_scorers_that_are_lacking_or_not_those_that_it_was_
         fts.Reranker.load(tmp_path, stored, **neural)
     with pytest.raises(ValueError, match=r"another scorers\['both'\].*feedback=3"):
         fts.Reranker.load(tmp_path, stored, **neural | {"scorers": {"both": fts.Hybrid([bm25, embeddings])}})
-
-
-def test_a_query_whose_vector_is_zero_finds_nothing():
-    index = fts.Index.build(pd.DataFrame({"text": ["oak", "elm"]}), "text", store=True)
-    embeddings = fts.Embeddings(
-        index, lambda texts: np.array([[text == "oak", text == "elm"] for text in texts], float)
-    )
-    assert embeddings.search(["unknown", "elm"])[["qid", "docno"]].to_numpy().tolist() == [[1, 1], [1, 0]]

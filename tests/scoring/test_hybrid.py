@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from toy_models import encoder, judge
 
 import fts_batch as fts
+from fts_batch._engine import DenseMatrix
 from fts_batch._queries import _terms
 from fts_batch.scoring import _neighbours
 
@@ -165,6 +166,15 @@ def test_a_search_is_the_head_of_all_its_hits(seed):
         shops = hits.docno.map(MANY.set_index("docno").shop)
         assert_finds(hits[shops == 3], 3, within="shop")
         assert_finds(hits.groupby([hits.qid, shops]).head(1), 5, collapse="shop")
+
+
+def test_a_vector_of_zeros_does_not_make_a_hybrid_score_everything(monkeypatch):
+    embeddings = fts.Embeddings(INDEX, lambda texts: np.zeros((len(texts), 2)), vectors=np.ones((len(INDEX), 2)))
+    depths = set()
+    top = DenseMatrix.top
+    monkeypatch.setattr(DenseMatrix, "top", lambda *args: depths.add(args[2].k) or top(*args))
+    assert fts.Hybrid([BM25, embeddings]).search("nothing", 3).docno.tolist() == DOCS.docno[:3].tolist()
+    assert len(depths) == 1
 
 
 def test_a_short_neighbour_passes_a_negative_bound():
