@@ -190,7 +190,7 @@ def _spec_of_recipe(recipe: Any, name: Any, bm25: Json) -> Any:
     if label != "hybrid":
         return neural
     weights = [float(lexical_weight), float(neural_weight)] if lexical_weight else None
-    return _node("Hybrid", scorers=[bm25, neural], weights=weights)
+    return _node("Hybrid", scorers=[bm25, neural], weights=weights, depth=200)
 
 
 def _node(kind: str, /, **params: Any) -> Json:

@@ -144,7 +144,7 @@ _wrapper_options = group(
         callback=_parse_hybrid_weights,
         help="Of the words' score and the embeddings'.  [default: 1,1]",
     ),
-    _mixed("--hybrid-depth", type=click.IntRange(1), help="A search's candidates from each.  [default: 200]"),
+    _mixed("--hybrid-depth", type=click.IntRange(1), help="Search each part no deeper, which may miss a document."),
     _mixed("--neighbours-n", type=click.IntRange(1), help="How many similar documents.  [default: 10]"),
     _mixed("--neighbours-weight", type=click.FloatRange(0, 1), help="Their share of a score.  [default: 0.3]"),
 )

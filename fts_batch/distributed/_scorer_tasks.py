@@ -281,7 +281,7 @@ def _hit_columns(fetch: Any, grouped_by: str | None, scorer: Scorer, docs: Array
     for number, name in enumerate(stored.resolve_names(fetch, "fetch")):
         columns[f"fetched-{number}"] = stored.column(name, docs)
     if grouped_by is not None:
-        columns[_GROUP] = stored.column(grouped_by, docs)
+        columns[_GROUP] = stored.facets(grouped_by, docs)
     return pd.DataFrame(columns)
 
 
@@ -393,7 +393,9 @@ class _RemotePrepared(NamedTuple):
         prepared = self._prepare(scorer)
         if search.is_filtered:
             own = self.request.resolve(prepared.batch, scorer.index.reader)
-            search = own._replace(rows=search.rows, k=search.k, min_score=search.min_score)
+            search = own._replace(
+                rows=search.rows, k=search.k, min_score=search.min_score, checks_words=search.checks_words
+            )
         return prepared.top(search)
 
     def _prepare(self, scorer: Scorer) -> Prepared[Any]:

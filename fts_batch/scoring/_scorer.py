@@ -189,7 +189,8 @@ class Scorer(Searcher):
         assert batch.qids is not None
         if request.is_count:
             hits = count_rows(hits, batch.groups_of(hits.docs), request)
-        stored_columns = [reader.stored.fetched(name, hits.docs) for name in fetched]
+        values_of = reader.stored.facets if request.is_count else reader.stored.fetched
+        stored_columns = [values_of(name, hits.docs) for name in fetched]
         if request.is_count:
             columns = [batch.qids.take(row_numbers(hits.indptr)), *stored_columns, pd.Series(hits.scores, name="hits")]
         else:

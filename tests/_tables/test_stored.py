@@ -179,6 +179,9 @@ def test_blank_values_are_missing():
     run = bm25.search("oak", collapse="brand", fetch="brand")
     assert run.docno.tolist() == [0, 1, 2, 3, 4, 5, 6]
     assert run.brand[:5].tolist() == brands[:5]
-    assert bm25.count("oak", by="brand").hits.tolist() == [6, 2]
+    facets = bm25.count("oak", by="brand")
+    assert facets.fillna({"brand": "missing"})[["brand", "hits"]].to_numpy().tolist() == [["missing", 6], ["acme", 2]]
+    in_arrow = bm25.count(pa.table({"qid": [0], "query": ["oak"]}), by="brand", include=[0, 1, 6])
+    assert in_arrow["brand"].to_pylist() == [None, "acme"]
     names = docs.assign(text="oak table")
     assert fts.match(names, names, "text", within="brand").left.tolist() == [6, 7]

@@ -254,3 +254,28 @@ def test_a_prefix_has_the_words_of_all_the_shards(tmp_path, options):
     expected = fts.BM25F(fts.Index.build(docs, "text", **settings)).search("runn*", syntax=True)
     assert spread.search("runn*", syntax=True).compute().to_dict("list") == expected.to_dict("list")
     assert len(expected) == 3
+
+
+@pytest.mark.parametrize("make", [fts.BM25F, lambda index: fts.Hybrid([fts.BM25F(index)])])
+def test_blank_values_and_whole_days_on_shards(tmp_path, make):
+    times = pd.date_range("2025-03-31 09:00", periods=5, freq="6h", tz="Asia/Tokyo")
+    docs = pd.DataFrame({"docno": range(5), "text": "oak", "brand": ["", "acme", " ", "", "acme"], "at": times})
+    index = distributed.build_index(partitioned(docs, 1, 3), ["text"], tmp_path, id_column="docno", store=True)
+    spread = distributed.scorer(make(fts.Index.build(docs, "text", id_column="docno")).spec, index)
+    asked = pd.DataFrame({"qid": [0, 1], "query": "oak", "brand": ["", "acme"], "day": datetime.date(2025, 3, 31)})
+    assert spread.count(asked, within="brand").compute().hits.tolist() == [0, 2]
+    assert spread.count(asked, between={"at": (None, "day")}).compute().hits.tolist() == [3, 3]
+    assert spread.search("oak", collapse="brand").compute().docno.tolist() == [0, 1, 2, 3]
+    facets = spread.count("oak", by="brand").compute()
+    assert facets.fillna({"brand": "missing"})[["brand", "hits"]].to_numpy().tolist() == [["missing", 3], ["acme", 2]]
+
+
+def test_a_hybrid_on_shards_finds_a_hit_that_one_part_rejects(tmp_path):
+    docs = pd.DataFrame({"docno": range(101), "a": ["oak elm"] * 30 + [""] * 70 + ["oak " * 100], "shop": "n"})
+    docs["b"] = ["oak " * (200 - n) + "elm" for n in range(101)]
+    index = distributed.build_index(partitioned(docs, 3), ["a", "b"], tmp_path, id_column="docno", store="shop")
+    whole = fts.Index.build(docs, ["a", "b"], id_column="docno")
+    spec = fts.Hybrid([fts.DotProduct(whole, weights={field: 0}) for field in "ab"]).spec
+    asked = pd.DataFrame({"qid": [0], "query": "oak elm", "shop": "n"})
+    run = distributed.scorer(spec, index).search(asked, 1, min_match=2, within="shop").compute()
+    assert run.docno.tolist() == [100]
