@@ -40,16 +40,11 @@ def with_operator(queries: pd.DataFrame, kind: str) -> pd.DataFrame:
     return pd.DataFrame({"qid": range(len(rows)), "query": list(map(" ".join, rows))})
 
 
-def scanned(padded: pd.Series, text: str, bm25: fts.BM25F) -> pd.Series:
+def scanned(padded: pd.Series, text: str) -> pd.Series:
     """A mask of the documents that a query with one operator should find."""
 
     def holding(word: str) -> pd.Series:
-        variants = [word]
-        if word.endswith("*"):
-            doc_freq = bm25.index.stats.doc_freq
-            doc_freq = doc_freq[doc_freq.index.str.startswith(word[:-1])]
-            variants = (doc_freq + (doc_freq.index == word[:-1]) * len(padded)).nlargest(50).index.tolist()
-        return padded.str.contains(f" (?:{'|'.join(variants or ['#'])}) ")
+        return padded.str.contains(f" {word} ".replace("* ", ""), regex=False)
 
     found = pd.Series(False, padded.index)
     for word in text.split():
@@ -96,7 +91,7 @@ def peer_rows(work: Workload, bm25: fts.BM25F) -> Iterator[list[str]]:
             jobs[f"top-10 with {name}"] = partial(bm25.search, syntax=True), peer.search, with_operator(plain, mark)
             for text in with_operator(plain[: 2 * N_SCANNED], mark)["query"][:N_SCANNED]:
                 found = bm25.search(text, len(padded), syntax=True).docno
-                assert set(found) == set(work.docs.docno[scanned(padded, text, bm25)]), text
+                assert set(found) == set(work.docs.docno[scanned(padded, text)]), text
         for name, (ours, theirs, queries) in jobs.items():
             few = queries[:N_FOR_PEER]
             taken, other = beside(partial(ours, queries), partial(theirs, few))
@@ -104,7 +99,7 @@ def peer_rows(work: Workload, bm25: fts.BM25F) -> Iterator[list[str]]:
             yield [name, kind, f"{speed:,.0f}", f"{peer_speed:,.0f}", times(speed / peer_speed)]
 
 
-def option_jobs(work: Workload, bm25: fts.BM25F) -> Iterator[tuple[str, str, Job, Job]]:
+def option_jobs(work: Workload, bm25: fts.BM25F, synonym_index: fts.Index) -> Iterator[tuple[str, str, Job, Job]]:
     random = np.random.default_rng(0)
     for kind, queries in work.best_queries(N_QUERIES).items():
         plain = partial(bm25.search, queries)
@@ -125,6 +120,8 @@ def option_jobs(work: Workload, bm25: fts.BM25F) -> Iterator[tuple[str, str, Job
         )
         of_brands = queries.assign(brand=random.choice(bm25.index.documents(None, ["brand"]).brand, len(queries)))
         yield "`within` a brand", kind, partial(bm25.search, of_brands, within="brand"), plain
+        with_synonyms = fts.BM25F(synonym_index, **QUIETLY)
+        yield f"a search with {N_GROUPS:,} synonym groups", kind, partial(with_synonyms.search, queries), plain
         yield "`collapse` by brand", kind, partial(plain, collapse="brand"), plain
         few = partial(
             bm25.search,
@@ -232,7 +229,10 @@ def options(settings: Settings) -> None:
         f"a build with {len(groups):,} synonym groups": with_synonyms,
         "a build with positions": partial(build, positions=True),
     }
-    for name, kind, job, plain in [*option_jobs(work, bm25), *((name, "", job, build) for name, job in builds.items())]:
+    for name, kind, job, plain in [
+        *option_jobs(work, bm25, with_synonyms()),
+        *((name, "", job, build) for name, job in builds.items()),
+    ]:
         taken, other = beside(job, plain)
         rows.setdefault(name, []).append(taken / other)
         print(name, kind, f"{taken * 1e3:,.0f} ms", f"{megabytes_of_a_call(job):,.0f} MB", sep=", ")

@@ -95,7 +95,7 @@ def bm25f(docs, query, analyzer, weights=None, b=None, k1=1.5, variant="lucene",
     counts = {field: [_counts(text, analyzer, piece_weight) for text in docs[field]] for field in docs}
     lengths = {field: [len(words(text, analyzer)) for text in docs[field]] for field in docs}
     scores = [0.0] * n
-    for term, repeats in _counts(query, analyzer, piece_weight).items():
+    for term, repeats in query_weights(query, analyzer, piece_weight).items():
         df = sum(any(counts[field][doc][term] for field in docs) for doc in range(n))
         for doc in range(n):
             tf = 0
@@ -107,6 +107,17 @@ def bm25f(docs, query, analyzer, weights=None, b=None, k1=1.5, variant="lucene",
             if tf > 0:
                 scores[doc] += repeats * _term_score(tf, df, n, k1, variant, delta)
     return scores
+
+
+def query_weights(text, analyzer, piece_weight=1):
+    """A word has 1, and its pieces 0.9 between them. N-grams, and the characters of a bigram, count in full."""
+    weights = Counter()
+    for word in _words(text, analyzer):
+        weights.update(word.whole)
+        is_compound = not analyzer.ngrams and word.tokens[0].isascii()
+        for token in word.others:
+            weights[token] += piece_weight * (0.9 / len(word.others) if is_compound else 1)
+    return weights
 
 
 def _counts(text, analyzer, piece_weight):

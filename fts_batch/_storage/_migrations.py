@@ -115,7 +115,7 @@ def _keep_scorer_defaults_of_3(value: Any) -> None:
         for inner in value.values() if isinstance(value, dict) else value:
             _keep_scorer_defaults_of_3(inner)
     kind = value.get("kind") if isinstance(value, dict) else None
-    if kind in ("BM25F", "TfIdf", "QueryLikelihood", "DotProduct", "TopicScorer"):
+    if kind in ("BM25F", "TfIdf", "QueryLikelihood", "DotProduct", "TopicScorer", "Given"):
         value["params"]["query_unit"] = "token"
     if kind == "QueryLikelihood" and "boost" in value["params"]:
         value["params"]["negative_scores"] = "multiply"

@@ -98,6 +98,7 @@ def _parse_hybrid_weights(context: click.Context, parameter: click.Parameter, te
 
 
 _scoring = partial(option, section="Scoring")
+_proximity = partial(option, section="Proximity")
 _mixed = partial(option, section="Mixed scorers")
 _neural = partial(option, section="Neural models")
 _feature = partial(option, section="Features")
@@ -134,9 +135,9 @@ model_options = group(
     _bm25f_options,
     _scoring("--sublinear", is_flag=True, default=None, help="For tfidf: take 1 + ln(tf)."),
     _scoring("--mu", type=float, help="For query-likelihood: the smoothing.  [default: 1000]"),
-    _scoring("--ordered", type=float, help="For proximity: the weight of words in order.  [default: 0.1]"),
-    _scoring("--unordered", type=float, help="For proximity: that of words in a window.  [default: 0.05]"),
-    _scoring("--window", type=int, help="For proximity: its size in words.  [default: 8]"),
+    _proximity("--ordered", type=float, help="The weight of words in order.  [default: 0.1]"),
+    _proximity("--unordered", type=float, help="That of words in a window.  [default: 0.05]"),
+    _proximity("--window", type=int, help="Its size in words.  [default: 8]"),
 )
 _wrapper_options = group(
     _mixed(

@@ -287,13 +287,15 @@ class SpecReader:
     def _path(self, path: str) -> PathLike:
         return path if local_path(path).is_absolute() else self._folder / path
 
-    def _given_object(self, name: str) -> Any:
+    def _given_object(self, name: str, query_unit: str | None = None) -> Any:
+        """A lexical scorer takes any `query_unit` that the spec was made under."""
         if name not in self._given:
             raise ValueError(
                 f"The scorer's {name} was a Python object that is not stored with it. "
                 f"Pass it again, as in load_scorer(..., given={{{name!r}: ...}})."
             )
-        return self._given[name]
+        value = self._given[name]
+        return value.replace(query_unit=query_unit) if query_unit and is_lexical(value) else value
 
     def _table(self, ids: Any, names: list[Any] | None, columns: list[Any]) -> pd.Series | pd.DataFrame:
         labels = pd.Index(self._column(ids).to_pandas(), name=self._index.reader.ids.name)

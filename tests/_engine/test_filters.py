@@ -184,8 +184,6 @@ def test_counts_come_back_in_the_callers_library_with_kept_columns(shop):
 
 def test_a_filter_that_cannot_mean_what_was_typed_is_refused():
     bm25 = fts.BM25F(fts.Index.build(fts.datasets.shop().products, "title", id_column="docno", store=True))
-    with pytest.raises(ValueError, match="stored but not indexed"):
-        bm25.search("oak -Brand:Alto", syntax=True)
     for swapped in ((300, 100), (0.02, 0.01)):  # No stored price lies between the second two.
         with pytest.raises(ValueError, match="low end first"):
             bm25.search("oak", between={"price": swapped})

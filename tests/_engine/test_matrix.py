@@ -16,7 +16,7 @@ from scipy import sparse
 
 import fts_batch as fts
 from fts_batch._arrays import Rows, rows_of, take_rows
-from fts_batch._engine import Field, Formula, Search, Vectors, WeightMatrix, Weights, all_hits, top_k
+from fts_batch._engine import Field, Formula, Offsets, Search, Vectors, WeightMatrix, Weights, all_hits, top_k
 from fts_batch._runtime import step
 
 
@@ -72,7 +72,8 @@ def made_up(seed, shape, spread, dtype, longest):
 
 
 def assert_as_in_numpy(values, vectors, offsets, k, n_jobs):
-    (indptr, terms, factors), matrix = vectors.terms, WeightMatrix(Given(values), offsets, n_jobs, False)
+    indptr, terms, factors = vectors.terms
+    matrix = WeightMatrix(Given(values), None if offsets is None else Offsets(offsets, np.empty(0)), n_jobs, False)
     sums = np.zeros((len(indptr) - 1, len(values)), values.dtype)
     for query, row in enumerate(sums):
         for entry in range(indptr[query], indptr[query + 1]):

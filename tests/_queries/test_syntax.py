@@ -40,10 +40,8 @@ def written(query):
 
 def holds(doc, field, atom):
     rows = [FIELDS[name][doc] for name in FIELDS if field in ("", f"{name}:")]
-    if atom.startswith('"'):
-        return any(f" {atom[1:-1]} " in f" {' '.join(row)} " for row in rows)
-    held = {word for row in rows for word in row}
-    return any(word.startswith(atom[:-1]) for word in held) if atom.endswith("*") else set(atom.split("-")) <= held
+    wanted = " " + atom.strip('"').replace("-", " ") + " "
+    return any(wanted.replace("* ", "") in f" {' '.join(row)} " for row in rows)
 
 
 def meets(doc, query):
@@ -89,7 +87,22 @@ def test_search_score_and_count_agree_with_a_scan(batch, k, block, keeps_weights
     assert counts.hits.tolist() == [(scores > 0).sum() for scores in expected]
 
 
-marks = st.sampled_from([*'+-"()*~^: \t.«»「」\u3000\u00a0é東', "title:", "w1", "w2", "2", "\0", "+(", "^1.5"])
+marks = st.sampled_from(
+    [
+        *'+-"()*~^: \t.«»「」\u3000\u00a0é東',
+        "title:",
+        "w1",
+        "w2",
+        "2",
+        "\0",
+        "+(",
+        "^1.5",
+        " AND ",
+        " OR ",
+        " NOT ",
+        "~2",
+    ]
+)
 noise = st.lists(marks, max_size=14).map("".join) | st.text(max_size=12)
 
 
@@ -120,7 +133,16 @@ STORED = fts.Index.build(pd.DataFrame({"text": ["w1 w2 é 東"]}), "text", store
 
 
 @pytest.mark.parametrize(
-    "text", ["+(" * 200_000, '+("' * 200_000, '"' + "a " * 200_000, "^1" * 200_000, "-title:" * 99_999]
+    "text",
+    [
+        "(" * 100_000 + ")" * 100_000,
+        "NOT " * 100_000 + "x",
+        "+(" * 200_000,
+        '+("' * 200_000,
+        '"' + "a " * 200_000,
+        "^1" * 200_000,
+        "-title:" * 99_999,
+    ],
 )
 def test_a_long_run_of_marks_is_read_once(text):
     assert fts.BM25F(INDEX).search([text + " w3"], syntax=True).qid.nunique() == 1
@@ -143,6 +165,11 @@ def test_a_long_run_of_marks_is_read_once(text):
         "* oak",
         "(oak elm)",
         "text: oak",
+        "oak AND",
+        "OR oak",
+        "oak and not elm",
+        "oak elm)",
+        "text:(oak",
     ],
 )
 def test_what_does_not_parse_is_plain_text(text):
@@ -170,7 +197,7 @@ def test_a_field_with_no_weight_can_filter_and_any_letter_case_names_it():
     assert found(bm25, "oak brand:(acme zeta) -acme") == [0, 1]
 
 
-def test_a_compound_is_held_whole_or_in_all_its_pieces_and_a_stop_word_asks_nothing():
+def test_without_positions_a_compound_is_held_whole_or_in_all_its_pieces_and_a_stop_word_asks_nothing():
     bm25 = scorer_of("RedOak elm", "red elm oak", "red elm", analyzer=fts.Analyzer(stopwords="english"))
     assert found(bm25, "+RedOak +the") == [0, 1]
     assert found(bm25, "elm -RedOak -the") == [2]
@@ -231,3 +258,56 @@ def test_a_hybrid_drops_what_any_of_its_parts_sees_to_be_forbidden():
 def test_weighted_terms_have_no_syntax():
     with pytest.raises(TypeError, match="syntax=True reads"):
         scorer_of("oak").search([{"oak": 1}], syntax=True)
+
+
+def with_positions(*texts, **options):
+    return fts.BM25F(fts.Index.build(pd.DataFrame({"text": texts}), "text", positions=True, **options))
+
+
+@pytest.mark.parametrize(
+    ("query", "texts", "expected"),
+    [
+        ("kettle NOT plastic", ["steel kettle", "plastic kettle", "plastic cup"], [0]),
+        ("steel kettle NOT plastic", ["steel cup", "kettle", "plastic kettle"], [0, 1]),
+        ("oak AND table", ["oak table", "oak bed", "salt and pepper"], [0]),
+        ("cheap oak AND table", ["oak table", "cheap table", "cheap oak"], [0]),
+        ("oak AND NOT(table)", ["oak table", "oak bed", "not"], [1]),
+        ("NOT oak table", ["oak table", "elm table"], [1]),
+        ('"oak table" OR "elm desk"', ["oak table", "elm desk", "oak desk"], [0, 1]),
+        ('("oak table")OR(elm)', ["oak table", "elm", "oak"], [0, 1]),
+        ("text:oak OR text:elm", ["oak", "elm", "text or"], [0, 1]),
+        ("-(+oak +table) oak", ["oak table", "oak legs"], [1]),
+        ("+(+oak table)", ["oak table", "oak legs", "table"], [0, 1]),
+        ("(text:red)", ["red", "text"], [0]),
+        ("(f(x) OR g) AND y", ["f x y", "x f y", "g y", "g"], [0, 2]),
+        ("oak AND (table OR elm", ["oak table", "oak", "elm"], [0, 2]),
+        ("(" * 8 + "oak AND elm" + ")" * 8, ["oak elm", "oak"], [0]),
+        ("(" * 20 + "oak AND elm" + ")" * 20, ["oak elm", "oak"], [0]),
+        ('"oak table"~3', ["oak dining table", "oak a b c d table", "table oak"], [0]),
+        ('"oak table"~1 "red leg"', ["oak x table red leg", "oak x table red x leg"], [0]),
+        ('"garden furn"*', ["garden furniture sale", "furniture garden", "garden fun"], [0]),
+        ("charger -usb-c", ["charger with usb-a, class C", "usb-c charger", "UsbC charger"], [0]),
+        ("+iPhone", ["I lost my phone", "iphone", "i phone", "MyIPhone"], [1, 2, 3]),
+        ("+wi-f*", ["wi-fi", "fi wi"], [0]),
+        ("oak~0", ["oak", "oaks", "0"], [0]),
+    ],
+)
+def test_operators_mean_what_people_type(query, texts, expected):
+    bm25 = with_positions(*texts)
+    assert found(bm25, query) == expected
+    assert bm25.count(query, syntax=True).hits.tolist() == [len(expected)]
+    scores = bm25.score(pd.DataFrame({"query": query, "docno": range(len(texts))}), syntax=True)
+    assert scores[scores > 0].index.tolist() == expected
+
+
+def test_a_stop_word_is_no_operand_but_may_end_a_phrase():
+    bm25 = with_positions("lord of the rings", "oak", "lord of oaks", analyzer=fts.Analyzer(stopwords="english"))
+    assert found(bm25, "the AND oak") == found(bm25, "oak NOT the") == found(bm25, '"oak" OR the') == [1]
+    assert found(bm25, '"lord of th"*') == [0]
+
+
+def test_a_weight_may_be_of_any_size():
+    bm25 = scorer_of("oak", "2000000")
+    assert_allclose(bm25.search("oak^2000000", syntax=True).score, 2e6 * bm25.search("oak").score, rtol=1e-6)
+    for text in ("oak^" + "9" * 400, "(" * 8 + "oak" + ")^999999999" * 8, "(" * 8 + "oak" + ")^.00000001" * 8):
+        assert 0 < bm25.search(text, syntax=True).score.item() < np.inf

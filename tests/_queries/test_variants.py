@@ -14,12 +14,26 @@ def found(scorer, query):
 
 
 @pytest.mark.parametrize("n_variants", [60, 300])
-def test_only_the_commonest_variants_score_but_all_are_required_or_forbidden(n_variants):
-    common = " ".join(f"ab{number}" for number in range(50))
-    bm25 = scorer_of(common, common, *(f"oak ab{number}" for number in range(50, n_variants)), "oak")
-    assert found(bm25, "ab*") == [0, 1]
-    assert found(bm25, "oak +ab*") == list(range(n_variants - 48))
-    assert found(bm25, "oak -ab*") == [n_variants - 48]
+def test_every_variant_matches_and_counts(n_variants):
+    bm25 = scorer_of(*(f"oak ab{number}" for number in range(n_variants)), "oak")
+    assert found(bm25, "ab*") == found(bm25, "oak +ab*") == list(range(n_variants))
+    assert bm25.count("ab*", syntax=True).hits.item() == n_variants
+    assert bm25.search("ab*", 9999, syntax=True).score.nunique() == 1
+    assert found(bm25, "oak -ab*") == [n_variants]
+
+
+def test_a_fuzzy_word_as_typed_outranks_its_variants():
+    bm25 = scorer_of("cable", "fable fable", "table lamp with a long cord", "oak")
+    assert bm25.search("table~", syntax=True).docno.tolist() == [2, 1, 0]
+
+
+def test_a_slip_in_the_corpus_does_not_weaken_the_right_word():
+    bm25 = scorer_of("headphnes", *["headphones"] * 60, *["oak"] * 40)
+    assert bm25.search("headphnes~", syntax=True).score[1] == bm25.search("headphones").score[0]
+
+
+def test_a_prefix_that_is_shorter_than_an_ngram_is_found():
+    assert found(scorer_of("kx001", "kx002", "akx", analyzer=fts.Analyzer(ngrams=4)), "kx*") == [0, 1]
 
 
 @given(

@@ -84,7 +84,7 @@ def test_the_frames_index_gives_default_ids():
 def test_tables_that_are_cached_for_one_text_do_not_spoil_the_next():
     """ASCII text fills in only part of the table of characters, and each set of connectors has its own."""
     for connectors, text, terms in [("~", "a~b", ["a~b"]), ("~", "é~б", ["e~б"]), ("^", "é~б", ["e", "б"])]:
-        assert list(build([text], analyzer=Analyzer(connectors=connectors)).terms) == terms
+        assert list(build([text], analyzer=Analyzer(connectors=connectors, fold_accents=True)).terms) == terms
 
 
 def test_large_matrices_get_wide_offsets(monkeypatch, docs, bm25, queries):
@@ -217,7 +217,7 @@ def test_a_build_in_many_waves_and_on_many_threads_equals_one_in_one_go(monkeypa
     docs = pd.DataFrame({"text": [f"Café{n}Bar w{n % 7} don't" for n in range(300)] + ["oak " * 300, "a_b_c_d_e " * 9]})
     analyzer = fts.Analyzer(stemmer="english")
     whole = fts.Index.build(docs, "text", analyzer=analyzer, n_jobs=1)
-    monkeypatch.setattr("fts_batch.text._analyzer._MIN_WORDS_PER_THREAD", 10)
+    monkeypatch.setattr("fts_batch.text._lexicon._MIN_WORDS_PER_THREAD", 10)
     monkeypatch.setattr("fts_batch.text._counting._JOBS_PER_THREAD", 1)
     monkeypatch.setattr("fts_batch.text._counting._CHUNK_WORDS", 50)
     in_parts = fts.Index.build(docs, "text", analyzer=analyzer, n_jobs=3)

@@ -122,7 +122,7 @@ def test_loading_on_another_analyzer_is_refused(docs, asked, fresh_qrels, tmp_pa
     with warnings.catch_warnings(action="error"):
         Reranker.load(tmp_path, scorer(stopwords="english").index)
     with pytest.raises(ValueError, match="with the analyzer"):
-        Reranker.load(tmp_path, scorer(stopwords="english", stemmer="english").index)
+        Reranker.load(tmp_path, scorer(stopwords=["w1"]).index)
 
 
 def test_runs_may_be_nested_dicts_everywhere(bm25, tmp_path):

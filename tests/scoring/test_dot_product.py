@@ -1,5 +1,7 @@
 """Weighted terms as documents and queries, and the two matrices of a lexical scorer."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -86,7 +88,9 @@ def test_weighted_documents_are_not_analysed_and_have_no_positions(options):
         fts.Index.build(pd.DataFrame({"terms": [{"a": 1}]}), "terms", **options)
 
 
-@pytest.mark.parametrize("kind", [fts.BM25F, fts.TfIdf, fts.DotProduct, fts.QueryLikelihood])
+@pytest.mark.parametrize(
+    "kind", [fts.BM25F, fts.TfIdf, fts.DotProduct, partial(fts.QueryLikelihood, negative_scores="multiply")]
+)
 def test_the_two_matrices_multiply_to_the_sum_over_terms(index, queries, kind):
     boost = pd.Series(np.arange(len(index)) % 3 + 0.5, index.ids)
     scorer, pairs = (

@@ -215,7 +215,9 @@ def test_bad_arguments(make, message):
 
 def test_parts_share_one_analysis_and_one_expansion(monkeypatch):
     analysed, analyse = [], _terms.QueryTerms.__init__
-    monkeypatch.setattr(_terms.QueryTerms, "__init__", lambda *args: analysed.append(args[2]) or analyse(*args))
+    monkeypatch.setattr(
+        _terms.QueryTerms, "__init__", lambda *args, **options: analysed.append(args[2]) or analyse(*args, **options)
+    )
     rm3 = fts.RM3(BM25)
     fts.Neighbours(fts.Hybrid([BM25, rm3, fts.TfIdf(INDEX), fts.Hybrid([rm3])])).search(QUERIES, min_match=2)
     assert sorted(analysed) == ["query", "term"]

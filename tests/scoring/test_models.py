@@ -37,7 +37,9 @@ def test_tfidf_equals_scikit_learn(docs, query, analyzer, sublinear, weight):
     peer = TfidfVectorizer(analyzer=list, vocabulary={"unused", *asked}.union(*tokens), sublinear_tf=sublinear)
     expected = (peer.fit_transform(tokens) @ peer.transform([asked]).T).toarray()[:, 0]
     index = Index.build(docs, ["title", "body"], analyzer=analyzer)
-    assert_every_path_gives(expected, TfIdf(index, weights={"title": weight}, sublinear=sublinear), docs, query)
+    assert_every_path_gives(
+        expected, TfIdf(index, weights={"title": weight}, sublinear=sublinear, query_unit="token"), docs, query
+    )
 
 
 @given(frames, texts, analyzers, st.sampled_from([0.5, 1000]), st.sampled_from([0, 0.5, 3]))
@@ -45,9 +47,10 @@ def test_query_likelihood_equals_the_dense_formula(docs, query, analyzer, mu, we
     index = Index.build(docs, ["title", "body"], analyzer=analyzer)
     tf = weight * index.counts("title").toarray() + index.counts("body").toarray()
     length, expected = weight * index.lengths("title") + index.lengths("body"), np.zeros(len(docs))
-    for term in index.terms.get_indexer(reference.terms(query, analyzer)):
+    weights = reference.query_weights(query, analyzer)
+    for term, share in zip(index.terms.get_indexer(list(weights)), weights.values(), strict=True):
         if term >= 0 and tf[:, term].any():
-            expected += np.log(1 + tf[:, term] / (mu * tf[:, term].sum() / tf.sum())) + np.log(mu / (length + mu))
+            expected += share * np.log((1 + tf[:, term] / (mu * tf[:, term].sum() / tf.sum())) * mu / (length + mu))
     assert_every_path_gives(expected, QueryLikelihood(index, weights={"title": weight}, mu=mu), docs, query)
 
 

@@ -181,7 +181,7 @@ def test_a_documents_text_scores_as_the_document_does(scorer, scored):
     elif isinstance(scorer, fts.TopicScorer):  # Text is folded in, which a fit that was cut short only comes near to.
         assert np.corrcoef(scorer.score_texts(some), some.score)[0, 1] > 0.8
     else:
-        expected = some.score / (some.stars if "boost" in scorer.params else 1)
+        expected = some.score / (some.stars ** np.sign(some.score) if "boost" in scorer.params else 1)
         assert_allclose(scorer.score_texts(some), expected, rtol=1e-5, atol=1e-6)
         assert scorer.score_texts(some[:0]).empty
 

@@ -17,7 +17,7 @@ SAVED = Path(__file__).parent.parent / "saved"
 TECHNICAL = Analyzer(connectors=":-./@")
 
 
-@pytest.mark.parametrize("analyzer", [TECHNICAL, Analyzer()])
+@pytest.mark.parametrize("analyzer", [Analyzer(connectors=signs, fold_accents=True) for signs in (":-./@", "")])
 @pytest.mark.parametrize(
     ("text", "tokens"),
     [
@@ -36,7 +36,7 @@ TECHNICAL = Analyzer(connectors=":-./@")
         ("ÉcoleNormale", "ecolenormale ecole normale"),
         ("東京都 in 中", "東京 東 京 京都 京 都 in 中"),
         ("iPhone手机", "iphone i phone 手机 手 机"),
-        ("x" * 256 + " " + "é" * 255, "e" * 255),
+        ("x" * 256 + " " + "é" * 255, "x" * 256 + " " + "e" * 255),
     ],
 )
 def test_known_tokens(analyzer, text, tokens):
@@ -98,7 +98,9 @@ def test_an_older_index_keeps_its_rules(tmp_path):
     older = Index.load(SAVED / "index-text-1")
     same = Analyzer(connectors=":-+#", stopwords="english", stemmer="english")
     assert older.analyzer != same
-    assert older.analyzer == dataclasses.replace(same, rules=1)
+    assert older.analyzer == dataclasses.replace(
+        same, rules=1, fold_accents=True, exact_accents=False, long_words=False
+    )
     docs = pd.DataFrame({"docno": ["new"], "title": ["C++ 猫很"], "body": [""]})
     older.add(docs).save(tmp_path / "again")
     again = Index.load(tmp_path / "again")

@@ -50,7 +50,7 @@ def test_a_zero_width_space_also_divides_parts():
     "pair", ["كَتَبَ كتب", "كتـــاب كتاب", "أحمد احمد", "שָׁלוֹם שלום", "ܫܠܳܡܳܐ ܫܠܡܐ", "Αθήνα ΑΘΗΝΑ", "за́мок замок", "ёж еж"]
 )
 def test_optional_marks_are_folded(pair):
-    assert len(set(Analyzer().tokenize(pair))) == 1
+    assert len(set(Analyzer(fold_accents=True).tokenize(pair))) == 1
 
 
 @pytest.mark.parametrize("pair", ["й и", "ї і", "ѓ г", "ў у", "が か", "कि क", "ड़ ड", "ป่ ป", "سؤل سول"])

@@ -12,7 +12,10 @@ from fts_batch import Analyzer
 
 @given(st.lists(st.lists(st.sampled_from(["a", "Bc", "_", " ", "-", "é", "x" * 63, "y" * 130, " " * 61]), max_size=9)))
 def test_words_are_cut_alike_wherever_they_fall_in_a_block_of_bytes(rows):
-    texts, analyzer = ["".join(row) for row in rows], Analyzer(split_compounds=False, connectors="-")
+    texts, analyzer = (
+        ["".join(row) for row in rows],
+        Analyzer(split_compounds=False, connectors="-", fold_accents=True, long_words=False),
+    )
     expected = [term for text in texts for term in reference.terms(text.replace("é", "e"), analyzer) if len(term) < 256]
     assert analyzer.tokenize(texts) == expected
 
