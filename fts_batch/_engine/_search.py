@@ -3,6 +3,9 @@
 The postings are read a block at a time for a whole batch of queries, so a block comes into the cache, or from the disk,
 only once. Each query keeps its shortlist and its threshold from one block to the next. The higher a threshold starts,
 the more MaxScore prunes, so a short first search estimates it.
+
+The postings bound a group of terms by the sum of its members. That is its score in a document that holds one member, as
+most do. So a first search takes the bounds to be tight. A query for which that proves wrong is searched once more.
 """
 
 from collections.abc import Iterator
@@ -21,6 +24,7 @@ from fts_batch._arrays import (
     csr,
     doc_lists,
     join_hits,
+    kth_scores,
     offsets_of,
     ranks,
     row_numbers,
@@ -91,6 +95,11 @@ _POSTINGS_PER_HIT = 8
 _MAX_POSTINGS_PER_HIT = 200
 # `all_hits` transposes the weight matrix once the queries cover 1/16 of its entries.
 _TRANSPOSE_SHARE = 16
+# The share of a group's bound that its score is first taken to reach. It covers the margin in the bound itself.
+_TIGHTNESS = 1 - 2.0**-11
+# With more terms than this, as a short prefix has, the best documents often hold several members. Less is assumed.
+_MANY_TERMS = 32
+_TIGHTNESS_OF_MANY_TERMS = 0.7
 # Below this, a float32 loses precision.
 _SUBNORMAL = 1e-37
 
@@ -106,6 +115,7 @@ class Plan(NamedTuple):
     limits: Array  # How many hits each query wants.
     doc_ranges: Array  # As `Search.doc_ranges`.
     sample_shares: Array  # With n, search only the first 1/n of each block, as a sample.
+    tightness: Array  # A document's score is taken to be at least this share of its upper bound, rounding aside.
     scales: Array
     offsets: Offsets
     filters: Filters | None
@@ -116,14 +126,24 @@ class Plan(NamedTuple):
         return int(np.diff(self.vectors.indptr).max(initial=0))
 
 
-def top_k(matrix: WeightMatrix, vectors: Vectors, search: Search, clauses: Clauses | None = None) -> Hits:
-    """Each query's best documents, with ties in index order. ``search.rows`` are rows of `vectors` and `clauses`."""
+def top_k(
+    matrix: WeightMatrix,
+    vectors: Vectors,
+    search: Search,
+    clauses: Clauses | None = None,
+    bounds: Vectors | None = None,
+) -> Hits:
+    """Each query's best documents, with ties in index order. ``search.rows`` are rows of `vectors` and `clauses`.
+
+    If the vectors have term groups, `bounds` has vectors of single terms that never score lower.
+    """
     if search.has_few_candidates():
         assert search.collapse is None, "Only the postings collapse."
         return top_of_candidates(matrix, vectors, search, clauses)
-    limits = max_hits(matrix, vectors, search)
-    postings = matrix.postings(vectors, int(limits.sum()), search.within.groups if search.within else None)
-    hits = _PostingsSearch(matrix, postings, vectors, clauses).top(search, limits)
+    bounds = bounds or vectors
+    limits = max_hits(matrix, bounds, search)
+    postings = matrix.postings(bounds, int(limits.sum()), search.within.groups if search.within else None)
+    hits = _PostingsSearch(matrix, postings, vectors, bounds, clauses).top(search, limits)
     return (
         hits if clauses is None or clauses.wordless is None else _with_wordless(matrix, vectors, search, clauses, hits)
     )
@@ -189,6 +209,7 @@ def plan_search(matrix: WeightMatrix, vectors: Vectors, search: Search, clauses:
         limits=limits,
         doc_ranges=search.doc_ranges(matrix.shape[0]),
         sample_shares=np.ones(len(limits), np.int64),
+        tightness=np.ones(len(limits)),
         scales=vectors.scales,
         offsets=matrix.offsets,
         filters=search.filters(),
@@ -223,14 +244,44 @@ class _PostingsSearch:
     """Searches the postings for any rows of one batch of queries."""
 
     def __init__(
-        self, matrix: WeightMatrix, postings: Postings | SavedPostings, vectors: Vectors, clauses: Clauses | None
+        self,
+        matrix: WeightMatrix,
+        postings: Postings | SavedPostings,
+        vectors: Vectors,
+        bounds: Vectors,
+        clauses: Clauses | None,
     ) -> None:
         self._matrix = matrix
         self._postings = postings
         self._vectors = vectors
+        self._bounds = bounds
         self._clauses = clauses
+        self._has_groups = vectors.term_groups is not None
+        self._trusts_bounds = True
+        # For each row of the vectors, the threshold to start from, and the highest that has dropped documents.
+        self._first_thresholds = np.full(len(vectors.scales), -np.inf)
+        self._highest_thresholds = self._first_thresholds.copy()
 
-    def top(self, search: Search, limits: Array, growth: int = 1, resumed: tuple[Array, Hits] | None = None) -> Hits:
+    def top(self, search: Search, limits: Array) -> Hits:
+        dtype = self._matrix.dtype
+        self._first_thresholds[search.rows] = _just_below(search.min_score, dtype)
+        hits = self._search_waves(search, limits)
+        if not self._has_groups:
+            return hits
+        safe_thresholds = np.maximum(
+            kth_scores(hits, min(search.k, self._matrix.shape[0])), self._first_thresholds[search.rows]
+        )
+        unsure = np.flatnonzero(safe_thresholds < self._highest_thresholds[search.rows])
+        if not len(unsure):
+            return hits
+        # Now only exact scores raise a threshold, each time that a shortlist fills.
+        self._trusts_bounds = False
+        self._first_thresholds[search.rows[unsure]] = _just_below(safe_thresholds[unsure], dtype)
+        return hits.with_rows(unsure, self._search_waves(search.part(unsure), limits[unsure], _CAPACITY_GROWTH))
+
+    def _search_waves(
+        self, search: Search, limits: Array, growth: int = 1, resumed: tuple[Array, Hits] | None = None
+    ) -> Hits:
         """Search in waves, which bound the shortlists' memory. `resumed` has a stopped search's cursors and hits."""
         capacities = (2 * limits + SIZES.spare_slots) * growth
         parts = []
@@ -249,14 +300,20 @@ class _PostingsSearch:
         """The hits, and each query's cursor, which is negative if the query stopped early."""
         dtype = self._matrix.dtype
         vectors = self._vectors.part(search.rows)
-        plan = plan_search(self._matrix, vectors, search, self._clauses, limits)
-        shortlists = new_shortlists(capacities, _just_below(search.min_score, dtype), plan.doc_ranges[:, 0], dtype)
+        bounds = self._bounds.part(search.rows) if self._has_groups else vectors
+        plan = plan_search(self._matrix, bounds, search, self._clauses, limits)
+        if self._has_groups:
+            tightness = np.where(np.diff(bounds.terms.indptr) > _MANY_TERMS, _TIGHTNESS_OF_MANY_TERMS, _TIGHTNESS)
+            plan = plan._replace(tightness=tightness * self._trusts_bounds)
+        shortlists = new_shortlists(capacities, self._first_thresholds[search.rows], plan.doc_ranges[:, 0], dtype)
         if resumed is not None:
             _resume(shortlists, limits, *resumed)
-        self._fill_shortlists(search, plan, shortlists, is_estimated=resumed is None)
+        self._fill_shortlists(search, plan, shortlists, is_estimated=resumed is None and self._trusts_bounds)
+        if self._has_groups:
+            np.maximum.at(self._highest_thresholds, search.rows, shortlists.thresholds)
 
         sizes = shortlists.sizes
-        if self._postings.holds_weights and resumed is None:  # Each upper bound is the score itself.
+        if self._postings.holds_weights and resumed is None and not self._has_groups:  # Each bound is the score itself.
             starts, docs, scores = shortlists.indptr[:-1], shortlists.docs, shortlists.upper_bounds
         else:
             starts = offsets_of(sizes)[:-1]
@@ -276,8 +333,14 @@ class _PostingsSearch:
     def _finish_stopped(self, search: Search, limits: Array, growth: int, hits: Hits, cursors: Array) -> Hits:
         """Go on with the queries whose shortlists overflowed, from where they stopped, and replace their hits."""
         stopped = np.flatnonzero(cursors < 0)
-        growth *= _CAPACITY_GROWTH_WITH_EXACT_WEIGHTS if self._postings.holds_weights else _CAPACITY_GROWTH
-        finished = self.top(search.part(stopped), limits[stopped], growth, (~cursors[stopped], hits.part(stopped)))
+        growth *= (
+            _CAPACITY_GROWTH_WITH_EXACT_WEIGHTS
+            if self._postings.holds_weights and self._tightness
+            else _CAPACITY_GROWTH
+        )
+        finished = self._search_waves(
+            search.part(stopped), limits[stopped], growth, (~cursors[stopped], hits.part(stopped))
+        )
         return hits.with_rows(stopped, finished)
 
     def _fill_shortlists(self, search: Search, plan: Plan, out: Shortlists, is_estimated: bool) -> None:
@@ -330,10 +393,10 @@ class _PostingsSearch:
                 list(sweep(plan._replace(max_essential=plan.max_essential * was_too_high), None))
 
 
-def _just_below(min_score: float | None, dtype: np.dtype[np.floating]) -> float:
-    """The threshold that lets `min_score` itself through."""
+def _just_below(scores: Array | float | None, dtype: np.dtype[np.floating]) -> Array:
+    """The thresholds that let these scores themselves through."""
     lowest = dtype.type(-np.inf)
-    return float(lowest if min_score is None else np.nextafter(dtype.type(min_score), lowest))
+    return np.nextafter(np.asarray(lowest if scores is None else scores, dtype), lowest)
 
 
 def _resume(shortlists: Shortlists, limits: Array, cursors: Array, hits: Hits) -> None:
@@ -449,7 +512,7 @@ def _visit_blocks(
                         candidates.upper_bounds,
                         size,
                         first_doc,
-                        _quantization_error(terms, weights, table, candidates.byte_scores),
+                        _bound_error(terms, weights, table, candidates.byte_scores, plan.tightness[query]),
                         is_last_tile,
                         scratch_tree,
                         scratch_group_counts,
@@ -463,17 +526,19 @@ def _is_nearly_full(size: int, capacity: int) -> bool:
 
 
 @step
-def _quantization_error(terms: Array, weights: Array, table: Array, byte_scores: Array | None) -> tuple[float, float]:
+def _bound_error(
+    terms: Array, weights: Array, table: Array, byte_scores: Array | None, tightness: float
+) -> tuple[float, float]:
     """A factor and an amount, such that ``factor * upper_bound - amount`` is a lower bound of the sum of weights."""
     if byte_scores is None:
-        return 1.0, 0.0
+        return tightness, 0.0
     widest_step = 0
     amount = 0.0
     for at in range(len(terms)):
         widest_step = max(widest_step, table[terms[at], BITS_PER_STEP])
         amount += (weights[at] + 1) * _SUBNORMAL
     # A float32 has 2^23 values from one power of two to the next, and a bound is at most a little over one step high.
-    return rounding_margin(len(terms)) / (1 + 1.001 * widest_step * 2.0**-23), amount
+    return tightness * rounding_margin(len(terms)) / (1 + 1.001 * widest_step * 2.0**-23), amount
 
 
 @step

@@ -39,7 +39,7 @@ class Shortlists(NamedTuple):
     full_groups: Array  # For collapsing, of shape (n_queries, 2): a full group, and the lower bound to beat in it.
 
 
-def new_shortlists(capacities: Array, threshold: float, cursors: Array, dtype: np.dtype[Any]) -> Shortlists:
+def new_shortlists(capacities: Array, thresholds: Array, cursors: Array, dtype: np.dtype[Any]) -> Shortlists:
     n_queries = len(capacities)
     indptr = offsets_of(capacities + COMPRESS_LANES)  # SIMD compaction writes a little past a shortlist's end.
     return Shortlists(
@@ -48,7 +48,7 @@ def new_shortlists(capacities: Array, threshold: float, cursors: Array, dtype: n
         upper_bounds=np.empty(indptr[-1], dtype),
         lower_bounds=np.empty(indptr[-1], np.int32),
         sizes=np.zeros(n_queries, np.int64),
-        thresholds=np.full(n_queries, threshold),
+        thresholds=thresholds,
         cursors=cursors.copy(),
         prune_at=np.zeros(n_queries, np.int64),
         full_groups=np.full((n_queries, 2), UNSURE, np.int32),

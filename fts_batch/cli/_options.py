@@ -35,6 +35,7 @@ _HELP_SECTIONS = (
     "Text rules",
     "Scoring",
     "Features",
+    "Proximity",
     "Mixed scorers",
     "Neural models",
     "Reading files",

@@ -53,8 +53,10 @@ from fts_batch.scoring import (
     is_registered,
     load_scorer,
     nesting_depth,
+    nodes_in,
     save_scorer,
     source_of,
+    with_query_unit,
 )
 
 _PAIRS_PER_CHUNK = 1 << 18
@@ -472,16 +474,23 @@ def _replace_saved_params(
         saved = params["scorers"]
         if saved.get("kind") == MAPPING:  # A spec writes a dict in this form if some key is not a string.
             saved = dict(saved["params"]["items"])
+        scorers = {name: _as_saved(scorer, saved.get(name, params["bm25"])) for name, scorer in scorers.items()}
         for name, scorer in scorers.items():
             if is_fitted and name in saved:
                 _require_same_scorer(scorer, saved[name], f"scorers[{name!r}]")
         params["scorers"] = saved | dict(scorers)
     if retriever is not None:
+        retriever = _as_saved(retriever, params["retriever"] or params["bm25"])
         if is_fitted and params["learned"]["start"]:  # Without a base score, the model never sees the retriever's.
             _require_same_scorer(retriever, params["retriever"] or params["bm25"], "retriever")
         params["retriever"] = retriever
     if priors is not None:
         params["priors"] = priors
+
+
+def _as_saved(given: Any, saved_spec: Any) -> Any:
+    units = [part.get("params", {}).get("query_unit") for part in nodes_in(saved_spec)]
+    return with_query_unit(given, next(filter(None, units), None))
 
 
 def _require_same_scorer(given: Any, saved_spec: Any, what: str) -> None:

@@ -16,11 +16,8 @@ from fts_batch._arrays import (
     Collapse,
     Hits,
     Rows,
-    best_of,
     csr,
-    deepened,
     join_hits,
-    kth_scores,
     offsets_of,
     row_numbers,
     row_sums,
@@ -61,7 +58,7 @@ from fts_batch._tables import (
 )
 from fts_batch.index import Index, postings_key
 from fts_batch.scoring._explain import explain
-from fts_batch.scoring._scorer import HITS_AT_ONCE, Prepared, Scorer
+from fts_batch.scoring._scorer import Prepared, Scorer
 from fts_batch.scoring._weighting import WeightedCounts, Weighting
 
 # The vectors that bound a group's score are raised by this factor, which covers any rounding.
@@ -306,40 +303,27 @@ class PreparedTerms(Prepared[LexicalScorer]):
         return self.scorer.matrix.score(vectors, codes, docs)
 
     def top(self, search: Search) -> Hits:
-        has_groups = self.terms.n_members[self.batch.codes[search.rows]] > 0
-        if not has_groups.any():
-            return self._top_k(search)
-        # The postings only bound the score of a group of terms, so those queries' candidates are rescored.
-        k = min(search.k, len(self.scorer.index))
-        grouped = search.part(np.flatnonzero(has_groups))
-
-        def attempt(queries: Array, depth: int) -> tuple[Hits, Array]:
-            rows = grouped.rows[queries]
-            candidates = self._top_k(search._replace(rows=rows, k=depth))
-            owners = row_numbers(candidates.indptr)
-            scores = self.score(rows[owners], candidates.docs)
-            best = best_of(owners, candidates.docs, scores, len(rows), k, self.scorer.n_jobs)
-            return best, kth_scores(candidates, depth)
-
-        hits = deepened(attempt, len(grouped.rows), k, k + k // 2 + 16, search.min_score, HITS_AT_ONCE)
-        if has_groups.all():
-            return hits
-        plain = self._top_k(search.part(np.flatnonzero(~has_groups)))
-        return join_hits([plain, hits]).part(np.argsort(np.argsort(has_groups, kind="stable")))
+        matrix = self.scorer.matrix
+        clauses = self.clauses if search.checks_words else None
+        parts = []
+        for part, bounds in self._with_bounds(self.batch.by_text(search)):
+            self.batch.require_room(int(max_hits(matrix, bounds, part).sum()), self.scorer.ids)
+            parts.append(top_k(matrix, self.vectors, part, clauses, bounds))
+        return join_hits(parts)
 
     def collapsed(self, search: Search, max_per_group: int) -> Hits:
         groups = self.batch.groups
         if groups is None or self.vectors.term_groups or self._has_wordless_hits or search.has_few_candidates():
             return super().collapsed(search, max_per_group)
         k = min(search.k, groups.n_collapsed(max_per_group))
-        return self._top_k(search._replace(k=k, collapse=Collapse(groups, max_per_group)))
+        return self.top(search._replace(k=k, collapse=Collapse(groups, max_per_group)))
 
     def count(self, search: Search) -> Hits:
         if search.min_score is not None or search.included is not None or self._has_wordless_hits:
             return super().count(search)
         clauses = self.clauses if search.checks_words else None
         groups = None if self.batch.groups is None else self.batch.groups.codes
-        parts = self._with_vectors(self.batch.by_text(search))
+        parts = self._with_bounds(self.batch.by_text(search))
         return join_hits([count_hits(self.scorer.matrix, vectors, part, clauses, groups) for part, vectors in parts])
 
     def score_texts(self) -> Array:
@@ -377,20 +361,11 @@ class PreparedTerms(Prepared[LexicalScorer]):
     def _has_wordless_hits(self) -> bool:
         return self.clauses is not None and self.clauses.wordless is not None
 
-    def _with_vectors(self, search: Search) -> Iterator[tuple[Search, Vectors]]:
-        """The search in parts, each with its vectors. Those of a whole batch of prefixes might not fit in memory."""
+    def _with_bounds(self, search: Search) -> Iterator[tuple[Search, Vectors]]:
+        """The search in parts, each with its bounds. Those of a whole batch of prefixes might not fit in memory."""
         sizes = offsets_of(self.terms.n_members[search.rows])
         for chunk in weighted_chunks(sizes, _MEMBERS_AT_ONCE, max_rows=len(sizes)):
             yield search.part(chunk), self.bounding_vectors(search.rows[chunk])
-
-    def _top_k(self, search: Search) -> Hits:
-        matrix = self.scorer.matrix
-        clauses = self.clauses if search.checks_words else None
-        parts = []
-        for part, vectors in self._with_vectors(self.batch.by_text(search)):
-            self.batch.require_room(int(max_hits(matrix, vectors, part).sum()), self.scorer.ids)
-            parts.append(top_k(matrix, vectors, part, clauses))
-        return join_hits(parts)
 
 
 Lexical = TypeVar("Lexical", bound=LexicalScorer)

@@ -77,6 +77,19 @@ def arguments_of(scorer: Any) -> dict[str, Any]:
     return {name: getattr(scorer, name) for name in parameters_of(kind) if name in attributes} | scorer.params
 
 
+def with_query_unit(value: Any, unit: str | None) -> Any:
+    """A scorer that stands in for a saved one, with the `unit` that was saved, if any, in it and in all its parts."""
+    if isinstance(value, list):
+        return [with_query_unit(part, unit) for part in value]
+    if unit is None or not is_registered(value):
+        return value
+    kind: Any = type(value)
+    if "query_unit" in parameters_of(kind):
+        return value.replace(query_unit=unit)
+    parts = {name: part for name, part in value.params.items() if name in ("bm25", "scorer", "scorers")}
+    return value.replace(**{name: with_query_unit(part, unit) for name, part in parts.items()}) if parts else value
+
+
 def nesting_depth(parts: Iterable[Any], levels: int = 1) -> int:
     """The depth of a scorer that adds `levels` to those of its `parts`."""
     depth = levels + max(getattr(part, "nesting", 1) for part in parts)
@@ -288,14 +301,12 @@ class SpecReader:
         return path if local_path(path).is_absolute() else self._folder / path
 
     def _given_object(self, name: str, query_unit: str | None = None) -> Any:
-        """A lexical scorer takes any `query_unit` that the spec was made under."""
         if name not in self._given:
             raise ValueError(
                 f"The scorer's {name} was a Python object that is not stored with it. "
                 f"Pass it again, as in load_scorer(..., given={{{name!r}: ...}})."
             )
-        value = self._given[name]
-        return value.replace(query_unit=query_unit) if query_unit and is_lexical(value) else value
+        return with_query_unit(self._given[name], query_unit)
 
     def _table(self, ids: Any, names: list[Any] | None, columns: list[Any]) -> pd.Series | pd.DataFrame:
         labels = pd.Index(self._column(ids).to_pandas(), name=self._index.reader.ids.name)

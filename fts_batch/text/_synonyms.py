@@ -150,9 +150,12 @@ def _parse_solr_line(line: str) -> tuple[str, ...]:
 
 def _loses_sign(texts: pa.LargeStringArray, connectors: str) -> Array:
     """Whether the tokenizer would take a sign off each member, and so make a synonym of every ``C`` from ``C++``."""
+    loses_sign = np.array(pc.invert(pc.ascii_is_alnum(texts)))  # This quick test clears most members.
+    texts = texts.filter(loses_sign)
     kept_signs = re.escape(connectors.replace(".", ""))
     texts = pc.replace_substring_regex(texts, f"[{kept_signs}]", "a") if kept_signs else texts
-    return np.asarray(pc.match_substring_regex(texts, _SIGN_AT_AN_END))
+    loses_sign[loses_sign] = pc.match_substring_regex(texts, _SIGN_AT_AN_END)
+    return loses_sign
 
 
 class Members(NamedTuple):
