@@ -333,11 +333,8 @@ class _PostingsSearch:
     def _finish_stopped(self, search: Search, limits: Array, growth: int, hits: Hits, cursors: Array) -> Hits:
         """Go on with the queries whose shortlists overflowed, from where they stopped, and replace their hits."""
         stopped = np.flatnonzero(cursors < 0)
-        growth *= (
-            _CAPACITY_GROWTH_WITH_EXACT_WEIGHTS
-            if self._postings.holds_weights and self._tightness
-            else _CAPACITY_GROWTH
-        )
+        has_exact_bounds = self._postings.holds_weights and not self._has_groups
+        growth *= _CAPACITY_GROWTH_WITH_EXACT_WEIGHTS if has_exact_bounds else _CAPACITY_GROWTH
         finished = self._search_waves(
             search.part(stopped), limits[stopped], growth, (~cursors[stopped], hits.part(stopped))
         )
