@@ -5,7 +5,8 @@ only once. Each query keeps its shortlist and its threshold from one block to th
 the more MaxScore prunes, so a short first search estimates it.
 
 The postings bound a group of terms by the sum of its members. That is its score in a document that holds one member, as
-most do. So a first search takes the bounds to be tight. A query for which that proves wrong is searched once more.
+most do. So a first search takes the bounds to be tight, and reads only the commonest members of a large group. Its
+k-th exact score is a safe threshold for a second search, of the queries where either shortcut may have lost a hit.
 """
 
 from collections.abc import Iterator
@@ -23,9 +24,11 @@ from fts_batch._arrays import (
     concat_ranges,
     csr,
     doc_lists,
+    find_indices,
     join_hits,
     kth_scores,
     offsets_of,
+    pair_keys,
     ranks,
     row_numbers,
     rows_of,
@@ -97,9 +100,10 @@ _MAX_POSTINGS_PER_HIT = 200
 _TRANSPOSE_SHARE = 16
 # The share of a group's bound that its score is first taken to reach. It covers the margin in the bound itself.
 _TIGHTNESS = 1 - 2.0**-11
-# With more terms than this, as a short prefix has, the best documents often hold several members. Less is assumed.
-_MANY_TERMS = 32
-_TIGHTNESS_OF_MANY_TERMS = 0.7
+# A first search reads this many of a query's commonest terms, and any others that are in no group.
+_FIRST_TERMS = 24
+# A second search's threshold is nearly final, so its shortlists are large, and are seldom rescored before the end.
+_SECOND_GROWTH = 64
 # Below this, a float32 loses precision.
 _SUBNORMAL = 1e-37
 
@@ -115,7 +119,7 @@ class Plan(NamedTuple):
     limits: Array  # How many hits each query wants.
     doc_ranges: Array  # As `Search.doc_ranges`.
     sample_shares: Array  # With n, search only the first 1/n of each block, as a sample.
-    tightness: Array  # A document's score is taken to be at least this share of its upper bound, rounding aside.
+    tightness: float  # A document's score is taken to be at least this share of its upper bound, rounding aside.
     scales: Array
     offsets: Offsets
     filters: Filters | None
@@ -209,7 +213,7 @@ def plan_search(matrix: WeightMatrix, vectors: Vectors, search: Search, clauses:
         limits=limits,
         doc_ranges=search.doc_ranges(matrix.shape[0]),
         sample_shares=np.ones(len(limits), np.int64),
-        tightness=np.ones(len(limits)),
+        tightness=1.0,
         scales=vectors.scales,
         offsets=matrix.offsets,
         filters=search.filters(),
@@ -265,9 +269,13 @@ class _PostingsSearch:
     def top(self, search: Search, limits: Array) -> Hits:
         dtype = self._matrix.dtype
         self._first_thresholds[search.rows] = _just_below(search.min_score, dtype)
-        hits = self._search_waves(search, limits)
         if not self._has_groups:
-            return hits
+            return self._search_waves(search, limits)
+        all_bounds = self._bounds
+        self._bounds = all_bounds._replace(terms=_first_terms(all_bounds.terms, self._vectors.terms))
+        is_shortened = np.diff(self._bounds.terms.indptr) < np.diff(all_bounds.terms.indptr)
+        self._highest_thresholds[is_shortened] = np.inf
+        hits = self._search_waves(search, limits)
         safe_thresholds = np.maximum(
             kth_scores(hits, min(search.k, self._matrix.shape[0])), self._first_thresholds[search.rows]
         )
@@ -276,14 +284,17 @@ class _PostingsSearch:
             return hits
         # Now only exact scores raise a threshold, each time that a shortlist fills.
         self._trusts_bounds = False
+        self._bounds = all_bounds
         self._first_thresholds[search.rows[unsure]] = _just_below(safe_thresholds[unsure], dtype)
-        return hits.with_rows(unsure, self._search_waves(search.part(unsure), limits[unsure], _CAPACITY_GROWTH))
+        return hits.with_rows(unsure, self._search_waves(search.part(unsure), limits[unsure], _SECOND_GROWTH))
 
     def _search_waves(
         self, search: Search, limits: Array, growth: int = 1, resumed: tuple[Array, Hits] | None = None
     ) -> Hits:
         """Search in waves, which bound the shortlists' memory. `resumed` has a stopped search's cursors and hits."""
-        capacities = (2 * limits + SIZES.spare_slots) * growth
+        capacities = np.minimum(
+            (2 * limits + SIZES.spare_slots) * growth, 2 * self._matrix.shape[0] + SIZES.spare_slots
+        )
         parts = []
         for wave in weighted_chunks(offsets_of(capacities), SIZES.wave_slots):
             wave_search = search.part(wave)
@@ -303,8 +314,7 @@ class _PostingsSearch:
         bounds = self._bounds.part(search.rows) if self._has_groups else vectors
         plan = plan_search(self._matrix, bounds, search, self._clauses, limits)
         if self._has_groups:
-            tightness = np.where(np.diff(bounds.terms.indptr) > _MANY_TERMS, _TIGHTNESS_OF_MANY_TERMS, _TIGHTNESS)
-            plan = plan._replace(tightness=tightness * self._trusts_bounds)
+            plan = plan._replace(tightness=_TIGHTNESS * self._trusts_bounds)
         shortlists = new_shortlists(capacities, self._first_thresholds[search.rows], plan.doc_ranges[:, 0], dtype)
         if resumed is not None:
             _resume(shortlists, limits, *resumed)
@@ -388,6 +398,15 @@ class _PostingsSearch:
                 restart(was_too_high)
                 out.thresholds[was_too_high] = first_thresholds[was_too_high]
                 list(sweep(plan._replace(max_essential=plan.max_essential * was_too_high), None))
+
+
+def _first_terms(bounds: Rows, vectors: Rows) -> Rows:
+    queries = row_numbers(bounds.indptr)
+    is_kept = np.arange(len(queries)) >= bounds.indptr[queries + 1] - _FIRST_TERMS
+    is_plain = vectors.indices >= 0
+    plain_keys = pair_keys(row_numbers(vectors.indptr)[is_plain], vectors.indices[is_plain])
+    is_kept[~is_kept] = find_indices(plain_keys, pair_keys(queries[~is_kept], bounds.indices[~is_kept])) >= 0
+    return Rows(offsets_of(is_kept)[bounds.indptr], bounds.indices[is_kept], bounds.data[is_kept])
 
 
 def _just_below(scores: Array | float | None, dtype: np.dtype[np.floating]) -> Array:
@@ -509,7 +528,7 @@ def _visit_blocks(
                         candidates.upper_bounds,
                         size,
                         first_doc,
-                        _bound_error(terms, weights, table, candidates.byte_scores, plan.tightness[query]),
+                        _bound_error(terms, weights, table, candidates.byte_scores, plan.tightness),
                         is_last_tile,
                         scratch_tree,
                         scratch_group_counts,

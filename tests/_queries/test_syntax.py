@@ -24,7 +24,7 @@ FIELDS = {field: DOCS[field].str.split().tolist() for field in ("title", "body")
 words = st.sampled_from(["w0", "w1", "w2", "w3", "w7", "w12", "w30", "w44", "absent"])
 atoms = st.one_of(
     words,
-    st.sampled_from(["w1*", "w4*", "w44*", "x*"]),
+    st.sampled_from(["w*", "w1*", "w4*", "w44*", "x*"]),
     st.tuples(words, words).map(lambda pair: '"{} {}"'.format(*pair)),
     st.tuples(words, words).map("-".join),
 )
