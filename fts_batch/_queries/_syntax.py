@@ -407,7 +407,7 @@ def _join_operands(first: int, end: int, out: _Items) -> int:
             item[_END] = item[_START]
             parent = size
         # A run of plain words is one item, so that a synonym of several words is found in it.
-        if size > first and _is_plain(size, out) and _is_plain(size - 1, out) and not AND <= following <= OR:
+        if size > first and _is_plain(size, out) and _is_plain(size - 1, out) and not _starts_logic(row, end, out):
             table[size - 1, _END] = item[_END]
         else:
             size += 1
@@ -422,6 +422,22 @@ def _is_plain(row: int, out: _Items) -> bool:
     item = out.table[row]
     has_no_operator = item[_SIGN] == item[_FIELD] == item[_PARENT] == item[_JOINT] == _NONE
     return has_no_operator and item[_KIND] == TEXT and item[_SLOP] == UNQUOTED and out.weights[row] == 1
+
+
+@routine
+def _starts_logic(row: int, end: int, out: _Items) -> bool:
+    """Whether AND or OR follows the token, at once or after operands that NOT joins to it."""
+    depth = 0
+    follows_not = False
+    for at in range(row + 1, end):
+        kind = out.table[at, _KIND]
+        if depth == 0:
+            if follows_not == (kind == NOT):
+                return not follows_not and AND <= kind <= OR
+            follows_not = kind == NOT
+        depth += kind == BRACKETS
+        depth -= kind == _CLOSING
+    return False
 
 
 # The parts of a token.

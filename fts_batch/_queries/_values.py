@@ -37,6 +37,8 @@ class StoredValues:
 
     def ranges(self, typed: pa.LargeStringArray, is_prefix: Array) -> tuple[Array, Array]:
         """The first value that each text stands for, and the one after its last."""
+        if pa.types.is_timestamp(self._type):  # A date with no time is the whole day.
+            is_prefix = is_prefix | np.asarray(pc.match_substring_regex(typed, r"^\d{4}-\d\d-\d\d$"))
         typed = self._normalized(typed)
         starts, prefix_ends = prefix_ranges(self._values, typed)
         just_after = pc.binary_join_element_wise(typed, pa.scalar("\0", typed.type), pa.scalar("", typed.type))

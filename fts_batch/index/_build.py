@@ -372,9 +372,10 @@ def with_synonyms(old: Contents, synonyms: Any, n_jobs: int | None) -> Contents:
     if old.positions is not None and not analyzer.merged_synonyms:
         return _counted_again(contents, old.positions, n_jobs)
     if needed - had:
+        or_positions = "" if analyzer.merged_synonyms else ", or with positions=True (--positions)"
         raise ValueError(
             f"The synonym {short_repr(min(needed - had))} has several words or is a stop word, so this index does not "
-            "know where it stands. Build the index again with these synonyms, or with positions=True (--positions)."
+            f"know where it stands. Build the index again with these synonyms{or_positions}."
         )
     vocabulary, matrices = old.terms
     is_kept = ~is_multiword(vocabulary) | np.asarray(pc.is_in(vocabulary, pa.array(list(needed), vocabulary.type)))

@@ -230,7 +230,8 @@ class LexicalScorer(Scorer):
             boosts = factors(values, f"The boost {self._boost!r}")
         else:
             boosts = factors_by_id(self._boost, "boost", reader.ids, not reader.contents.ids_are_a_column)
-        return np.maximum(boosts, _LEAST_BOOST)
+        # Multiplied by the least boost, a negative score would rank first. So there, 0 leaves its document out.
+        return np.maximum(boosts, _LEAST_BOOST) if self.divides_negative_scores else boosts
 
     def _offsets(self) -> Offsets | None:
         amounts = self.weighting.document_offsets(self.index.reader.lengths)

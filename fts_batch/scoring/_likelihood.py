@@ -65,7 +65,8 @@ class QueryLikelihood(LexicalScorer):
     mu : float
         How many words of the whole corpus are mixed into each document.
     negative_scores : {"divide", "multiply"}
-        What a boost does to a negative score. By dividing it, a higher boost always gives a higher score.
+        What a boost does to a negative score. By dividing it, a higher boost always gives a higher score. With
+        "multiply", a document whose boost is 0 is no hit.
     boost, query_unit, dtype, n_jobs, progress
         As for `BM25F`.
 

@@ -39,7 +39,7 @@ class Analyzer(AnalyzerOptions):
     connectors : str
         Punctuation that stays inside a word, such as ``":-./@"`` for technical text.
     stopwords : "english", a collection of str or a path, optional
-        Words to leave out. A file may have comments after ``#`` or ``|``.
+        Words to leave out. A file may have comments after ``#``, ``//`` or ``|``.
     stemmer : str, optional
         A Snowball language, such as ``"english"``.
     fold_accents : bool or "both"

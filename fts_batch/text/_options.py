@@ -24,8 +24,10 @@ MAX_WORD_LENGTH = 255
 _FLAGS = ("split_compounds", "split_connectors", "strip_html", "numbers", "pretokenized", "exact_accents", "long_words")
 _ADDED_IN_RULES_2 = ("split_connectors", "ngrams", "strip_html", "min_length", "numbers")
 WITH_PRETOKENIZED = "pretokenized=True, which applies no rules"
-# Solr starts a comment with #, and Snowball with |. A word may end in #, as c# does.
-_STOP_LIST_COMMENT = re.compile(r"(^|\s)#.*|\|.*")
+# Solr starts a comment with #, Snowball with |, and others with //. A word may end in #, as c# does.
+_STOP_LIST_COMMENT = re.compile(r"(^|\s)(#|//).*|\|.*")
+# Beside white space. A quote inside a word stays, as in Hebrew abbreviations.
+_STOP_LIST_SEPARATOR = re.compile(r'[,;]|\B"|"\B')
 
 # Function words only. Nouns and verbs such as "system", "name" and "get" carry meaning in technical text.
 _ENGLISH = """
@@ -134,7 +136,7 @@ def stop_list(stopwords: Any) -> frozenset[str]:
             return ENGLISH_STOPWORDS
         if isinstance(stopwords, os.PathLike) or Path(stopwords).is_file():
             lines = (_STOP_LIST_COMMENT.sub("", line) for line in read_lines(local_path(stopwords), "stop word"))
-            return frozenset(" ".join(lines).replace(",", " ").split())
+            return frozenset(_STOP_LIST_SEPARATOR.sub(" ", " ".join(lines)).split())
     elif hasattr(stopwords, "columns"):
         raise ValueError("stopwords cannot be a frame. Pass the column that holds the words.")
     elif isinstance(stopwords, Iterable):

@@ -21,7 +21,7 @@ from fts_batch.text._tokenizer import find_words
 _ARROW = "=>"
 _SOLR_SYNTAX = re.compile(r"(\\.|=>|,)")
 _COMMENT = re.compile(r"^\s*(#|//).*|\s(#\s|//).*")
-_OTHER_SEPARATOR = re.compile(r"\w\s*[;\t]\s*\w")
+_OTHER_SEPARATOR = re.compile(r"\w\s*([;\t→]|\s(->|=)\s)\s*\w")
 _WEIGHT = r"\s*\|\s*(?P<weight>\d+\.?\d*|\.\d+)$"
 # The signs that tell words apart, as in C++, C# and .NET, where they stand at a word's end.
 _SIGN = r"[\p{Sm}\p{Sc}\p{So}#%]"

@@ -134,3 +134,10 @@ def test_a_stored_value_rules_pairs_out_and_adds_to_no_score():
     scores = bm25.score(pairs.assign(query="laptop brand:acer"), syntax=True)
     assert scores[0] == bm25.score(pairs)[0]
     assert pd.isna(scores[1])
+
+
+@pytest.mark.parametrize("zone", [None, "America/New_York"])
+def test_a_stored_date_with_no_time_is_the_whole_day(zone):
+    times = pd.to_datetime(["2025-03-31 00:00", "2025-03-31 23:30", "2025-04-01 00:00"]).tz_localize(zone)
+    bm25 = fts.BM25F(fts.Index.build(pd.DataFrame({"title": "oak", "added": times}), "title", store=True))
+    assert bm25.search("oak added:2025-03-31", syntax=True).docno.tolist() == [0, 1]

@@ -181,6 +181,13 @@ def found(scorer, query, **options):
     return sorted(scorer.search(query, 9999, syntax=True, **options).docno)
 
 
+@pytest.mark.parametrize(
+    "logic", ["oak AND table NOT bed", "oak NOT bed AND table", "oak NOT (bed ash) NOT x AND table"]
+)
+def test_a_word_before_logic_stays_optional(logic):
+    assert found(scorer_of("oak table", "pine oak table", "oak table bed", "pine"), f"pine {logic}") == [0, 1]
+
+
 def test_a_weight_multiplies_its_words_part():
     bm25 = scorer_of("oak", "elm", "oak elm ash")
     for text, weights in {"oak^2 elm^.5": (2, 0.5), "(oak elm)^3": (3, 3), "+oak^0 elm": (0, 1)}.items():

@@ -92,3 +92,10 @@ def test_a_higher_boost_raises_a_negative_score():
     )
     assert scorer.explain(run).contribution.groupby(level=0).sum().tolist() == pytest.approx(run.score, rel=1e-5)
     assert scorer.replace(negative_scores="multiply").search("oak").docno.tolist() == [3, 2, 0, 1]
+
+
+def test_a_boost_of_0_that_multiplies_does_not_lift_a_negative_score_to_the_top():
+    docs = pd.DataFrame({"text": ["oak " + "elm " * 30] * 2 + ["oak " * 40], "stars": [0, 1, 1]})
+    scorer = fts.QueryLikelihood(fts.Index.build(docs, "text", store=True), mu=10, boost="stars")
+    assert scorer.search("oak").docno.tolist() == [2, 1, 0]
+    assert scorer.replace(negative_scores="multiply").search("oak").docno.tolist() == [2, 1]

@@ -118,3 +118,9 @@ def test_an_index_of_the_second_rules_joins_a_new_one():
         for rules in (2, 3)
     )
     assert fts.Index.concat([older, newer]).analyzer.rules == 2
+
+
+@pytest.mark.parametrize("text", ["// Common words\nthe\nof // too\n", '"the","of"\n', "the;of\n"])
+def test_a_stop_word_file_may_have_slashes_quotes_or_semicolons(tmp_path, text):
+    (path := tmp_path / "stop.txt").write_text(text)
+    assert fts.Analyzer(stopwords=path).tokenize("the common words of oak too") == ["common", "words", "oak", "too"]

@@ -187,6 +187,8 @@ def test_an_index_with_merged_groups_finds_what_it_found_and_takes_new_rules():
     assert found(index, "timber") == oaks != []
     assert found(grown, "oak") == found(grown.with_synonyms([["wood", "timber"]]), "wood") == [*oaks, "zz"]
     assert "zz" in found(grown.with_synonyms([["ships", "river boats"]]), "ships")
+    with pytest.raises(ValueError, match=r"again with these synonyms\.$"):
+        index.with_synonyms([["ships", "tall boats"]])
 
 
 @pytest.fixture(scope="module")
@@ -256,4 +258,11 @@ def test_a_bad_list_is_named(options, message):
 def test_a_file_with_no_commas_at_all_is_refused(tmp_path):
     (path := tmp_path / "synonyms.txt").write_text("tv television\nsofa couch\n")
     with pytest.raises(ValueError, match="line 1"):
+        fts.Analyzer(synonyms=path)
+
+
+@pytest.mark.parametrize("line", ["fruit -> apple, pear", "fruit → apple, pear", "tv = telly, television"])
+def test_another_kind_of_arrow_is_refused_and_not_read_as_a_member_of_two_words(tmp_path, line):
+    (path := tmp_path / "synonyms.txt").write_text(f"oak, elm\n{line}\n", "utf-8")
+    with pytest.raises(ValueError, match="line 2"):
         fts.Analyzer(synonyms=path)
