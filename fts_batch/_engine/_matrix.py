@@ -68,11 +68,11 @@ class WeightMatrix:
         return self._add_offsets(sums, vectors, queries, docs)
 
     def score_candidates(
-        self, vectors: Vectors, queries: Array, docs: Array, to_beat: Array | None, needs_no_term: Any = False
+        self, vectors: Vectors, queries: Array, docs: Array, to_beat: Array | None, needs_no_term: bool = False
     ) -> tuple[Array, Array]:
         """The score of each pair, and a mask of the hits. With `to_beat`, a hit must exceed its document's entry.
 
-        `needs_no_term` masks the pairs that are hits even if their sum over terms is 0.
+        With `needs_no_term`, a pair is a hit even if its sum over terms is 0.
         """
         sums = self._sums_over_terms(vectors, queries, docs, progress=False)
         is_hit = (sums > 0) | needs_no_term

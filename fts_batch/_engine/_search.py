@@ -139,14 +139,15 @@ def top_k(
     """
     if search.has_few_candidates():
         assert search.collapse is None, "Only the postings collapse."
-        return top_of_candidates(matrix, vectors, search, clauses)
-    bounds = bounds or vectors
-    limits = max_hits(matrix, bounds, search)
-    postings = matrix.postings(bounds, int(limits.sum()), search.within.groups if search.within else None)
-    hits = _PostingsSearch(matrix, postings, vectors, bounds, clauses).top(search, limits)
-    return (
-        hits if clauses is None or clauses.wordless is None else _with_wordless(matrix, vectors, search, clauses, hits)
-    )
+        hits = top_of_candidates(matrix, vectors, search, clauses)
+    else:
+        bounds = bounds or vectors
+        limits = max_hits(matrix, bounds, search)
+        postings = matrix.postings(bounds, int(limits.sum()), search.within.groups if search.within else None)
+        hits = _PostingsSearch(matrix, postings, vectors, bounds, clauses).top(search, limits)
+    if clauses is None or clauses.wordless is None:
+        return hits
+    return _with_wordless(matrix, vectors, search, clauses, hits)
 
 
 def _with_wordless(matrix: WeightMatrix, vectors: Vectors, search: Search, clauses: Clauses, hits: Hits) -> Hits:
@@ -162,7 +163,7 @@ def _with_wordless(matrix: WeightMatrix, vectors: Vectors, search: Search, claus
         candidates = doc_lists(
             np.append(owners, row_numbers(found.indptr)), np.append(docs, found.docs), len(some.rows)
         )
-        parts.append(top_of_candidates(matrix, vectors, some, clauses, candidates))
+        parts.append(top_of_candidates(matrix, vectors, some, clauses, candidates, needs_no_term=True))
     return hits.with_rows(queries, join_hits(parts))
 
 
@@ -223,15 +224,13 @@ def top_of_candidates(
     search: Search,
     clauses: Clauses | None,
     candidates: SortedLists | None = None,
+    needs_no_term: bool = False,
 ) -> Hits:
     """`top_k` by scoring pairs, of the given `candidates` or else of those that the filters list."""
     vectors = vectors.part(search.rows)
-    wordless = clauses and clauses.wordless
-    needs_no_term = np.zeros(len(search.rows), bool) if wordless is None else wordless.sizes(search.rows) > 0
 
     def score(queries: Array, docs: Array) -> tuple[Array, Array]:
-        is_wordless = wordless is not None and needs_no_term[queries]
-        scores, is_hit = matrix.score_candidates(vectors, queries, docs, search.to_beat, is_wordless)
+        scores, is_hit = matrix.score_candidates(vectors, queries, docs, search.to_beat, needs_no_term)
         if clauses is not None and is_hit.any():
             rows = search.rows[queries[is_hit]]
             is_hit[is_hit] = match_pairs(clauses, rows, docs[is_hit]) == PASSES

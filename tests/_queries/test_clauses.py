@@ -117,6 +117,7 @@ SHOP = pd.DataFrame(
         ("bag OR brand:acer", [4, 0, 2, 3]),
         ("+laptop +tags:sale", [0, 2]),
         ("-brand:acer", []),
+        ("tags:sale OR NOT bag", [0, 2]),
     ],
 )
 def test_a_stored_column_is_matched_by_its_whole_value(query, expected):
