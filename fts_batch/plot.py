@@ -33,6 +33,7 @@ def top_words(
     n_rows = math.ceil(len(shown) / n_columns)
     panel_height = _PANEL_MARGIN + _BAR_HEIGHT * words.size().max()
     figure = _figure(_PANEL_WIDTH * n_columns, panel_height * n_rows)
+    names = model.state_.names
     for panel, topic in enumerate(shown, 1):
         topic_words = words.get_group(topic)
         heights = -topic_words["rank"]  # The first word goes at the top.
@@ -40,7 +41,9 @@ def top_words(
         axes = figure.add_subplot(n_rows, n_columns, panel)
         axes.barh(heights, topic_words.probability)
         axes.set_yticks(heights, labels, parse_math=False)
-        axes.set_title(f"Topic {topic} ({model.topic_weights_[topic]:.0%})", loc="left")
+        name = "" if names is None else names[topic][:_MAX_LABEL_LENGTH]
+        title = f"{topic}: {name}" if name else f"Topic {topic}"
+        axes.set_title(f"{title} ({model.topic_weights_[topic]:.0%})", loc="left", parse_math=False)
         axes.tick_params(axis="y", length=0)
         axes.locator_params(axis="x", nbins=3)
         axes.spines[["top", "right"]].set_visible(False)

@@ -2,6 +2,7 @@
 
 from fts_batch.topics._documents import HELD_OUT_SHARE, Documents, hold_out, require_topic_memory, without_unseen_terms
 from fts_batch.topics._fitting import FitSettings, HeldOutSplit, WarmStart, fit_settings, fit_topics, sampled_rows
+from fts_batch.topics._labels import edited, mixtures_and_topics
 from fts_batch.topics._plsa import PLSA
 from fts_batch.topics._report import report_path
 from fts_batch.topics._scorer import TopicScorer
@@ -18,9 +19,11 @@ __all__ = [
     "TopicState",
     "Vocabulary",
     "WarmStart",
+    "edited",
     "fit_settings",
     "fit_topics",
     "hold_out",
+    "mixtures_and_topics",
     "report_path",
     "require_topic_memory",
     "sampled_rows",

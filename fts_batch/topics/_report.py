@@ -1,7 +1,9 @@
 """Showing topics: the documents that represent each one best, and a report as one HTML file."""
 
 import html
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -14,11 +16,14 @@ from fts_batch._storage import PathLike, atomic_write, holds_saved_file, local_p
 from fts_batch._tables import ColumnSelection, unknown_ids_error
 from fts_batch.index import Index
 from fts_batch.topics._documents import checksum_of
+from fts_batch.topics._labels import fitted_documents, knows_documents, likeliest_topics, topic_labels, topic_sizes
 from fts_batch.topics._state import FittedDocuments, TopicState
 
 _MAX_TEXT_LENGTH = 240
 _MAX_WORD_LENGTH = 60
-_WORDS_PER_LABEL = 4
+_MAX_LABEL_LENGTH = 120
+# Typical documents are the middle ones of a sample that is this many times as large.
+_SAMPLED_PER_TYPICAL = 10
 _SAME_INDEX = "Give the index that the model was fitted on."
 
 _PAGE = """<!doctype html>
@@ -42,52 +47,92 @@ _PAGE = """<!doctype html>
 """
 
 
-# The top documents.
+# The documents that show a topic.
 
 
 def top_documents_of(state: TopicState, n: int) -> pd.DataFrame:
-    """See `PLSA.top_documents`. Shards are read one at a time, and only the best rows of each are kept."""
-    tables = []
-    id_name = None
-    for documents in _fitted_documents(state):
-        id_name = documents.ids.name
-        tables.append(_top_of_shard(documents, n))
-    filled = [table for table in tables if len(table)]
-    top = pd.concat(filled or tables[:1], ignore_index=True)
-    top = top.sort_values(["topic", "probability", "length"], ascending=[True, False, False])
-    top = top.assign(rank=top.groupby("topic").cumcount() + 1)
-    top = top.loc[top["rank"] <= n, ["topic", "rank", "docno", "probability"]].reset_index(drop=True)
+    """See `PLSA.top_documents`."""
+    top, id_name = _purest_documents(state, n)
+    top = top.assign(rank=top.groupby("topic").cumcount() + 1)[["topic", "rank", "docno", "probability"]]
     if id_name is None or id_name in top:
         return top
     return top.rename(columns={"docno": id_name})
 
 
-def _fitted_documents(state: TopicState) -> Iterable[FittedDocuments]:
-    """All the fitted documents: a shard at a time if they stayed on Dask, and otherwise as one shard."""
-    if state.doc_topic is None:
-        if state.shards is not None:
-            return state.shards.parts()
-        raise ValueError(
-            "This model was fitted on Dask and saved without its documents. Fit it with gather=True, or use transform."
-        )
-    lengths = state.lengths
-    if lengths is None:
-        # It is still known which documents are empty, since their mixture is exactly the topics' weights. If that
-        # is so of all documents, as it is with one topic, then none is taken to be empty.
-        is_filled = (state.doc_topic != state.topic_weights.astype(state.doc_topic.dtype)).any(axis=1)
-        lengths = is_filled if is_filled.any() else np.ones_like(is_filled)
-    return [FittedDocuments(ids=state.ids, doc_topic=state.doc_topic, lengths=lengths)]
+def _purest_documents(state: TopicState, n: int) -> tuple[pd.DataFrame, Any]:
+    """Each topic's `n` documents of highest P(z|d), and the name of their ids."""
+    candidates, id_name = _from_each_shard(state, partial(_purest_of_shard, n=n))
+    candidates = candidates.sort_values(["topic", "probability", "length"], ascending=[True, False, False])
+    return candidates.groupby("topic").head(n).reset_index(drop=True), id_name
 
 
-def _top_of_shard(documents: FittedDocuments, n: int) -> pd.DataFrame:
+def _typical_documents(state: TopicState, n: int, purest: pd.DataFrame) -> pd.DataFrame:
+    """From a random sample of each topic's documents other than its `purest`, the `n` with the most middling P(z|d)."""
+    n_sampled = _SAMPLED_PER_TYPICAL * n
+    sample, _ = _from_each_shard(state, partial(_sample_of_shard, n=n_sampled))
+    sample = sample.iloc[_random_order(sample.digest.to_numpy())].groupby("topic").head(n_sampled)
+    pair = ["topic", "digest"]
+    sample = sample[~pd.MultiIndex.from_frame(sample[pair]).isin(pd.MultiIndex.from_frame(purest[pair]))]
+    probabilities = sample.groupby("topic").probability
+    from_median = (probabilities.rank(method="first") - (probabilities.transform("size") + 1) / 2).abs()
+    typical = sample.iloc[np.argsort(from_median.to_numpy(), kind="stable")].groupby("topic").head(n)
+    return typical.sort_values(["topic", "probability"], ascending=[True, False])
+
+
+def _from_each_shard(
+    state: TopicState, choose: Callable[[FittedDocuments, Array], tuple[Array, Array]]
+) -> tuple[pd.DataFrame, Any]:
+    """The pairs of a document and a topic that `choose` picks, and the name of the ids. One shard is held at a time.
+
+    `choose` is given a shard and its digests, and gives rows and their topics. Copies in later shards are left out.
+    """
+    tables = []
+    id_name = None
+    n_earlier = 0
+    for documents in fitted_documents(state):
+        id_name = documents.ids.name
+        # Without digests, no document is taken for a copy.
+        digests = n_earlier + np.arange(len(documents.ids)) if documents.digests is None else documents.digests
+        n_earlier += len(digests)
+        rows, topics = choose(documents, digests)
+        columns = {
+            "topic": topics,
+            "docno": documents.ids.take(rows).to_flat_index(),
+            "probability": documents.doc_topic[rows, topics],
+            "length": documents.lengths[rows],
+            "digest": digests[rows],
+        }
+        tables.append(pd.DataFrame(columns))
+    filled = [table for table in tables if len(table)]
+    return pd.concat(filled or tables[:1], ignore_index=True).drop_duplicates(["topic", "digest"]), id_name
+
+
+def _purest_of_shard(documents: FittedDocuments, digests: Array, n: int) -> tuple[Array, Array]:
+    rows = _distinct_rows(documents, digests)
     # Many documents are wholly of one topic, and the longest of those is the best evidence. So ties go by length.
-    n_filled = np.count_nonzero(documents.lengths)
-    longest_first = np.argsort(-documents.lengths.astype(float), kind="stable")[:n_filled]
+    longest_first = rows[np.argsort(-documents.lengths[rows].astype(float), kind="stable")]
     n = min(n, len(longest_first))
-    rows = np.concatenate([longest_first[_largest(shares[longest_first], n)] for shares in documents.doc_topic.T])
-    topics = np.arange(documents.doc_topic.shape[1]).repeat(n)
-    table = pd.DataFrame({"topic": topics, "docno": documents.ids.take(rows).to_flat_index()})
-    return table.assign(probability=documents.doc_topic[rows, topics], length=documents.lengths[rows])
+    purest = np.concatenate([longest_first[_largest(shares[longest_first], n)] for shares in documents.doc_topic.T])
+    return purest, np.arange(documents.doc_topic.shape[1]).repeat(n)
+
+
+def _sample_of_shard(documents: FittedDocuments, digests: Array, n: int) -> tuple[Array, Array]:
+    """Up to `n` of each topic's documents. They come first in an order that all shards share, so samples can merge."""
+    rows = _distinct_rows(documents, digests)
+    rows = rows[_random_order(digests[rows])]
+    topics = pd.Series(likeliest_topics(documents.doc_topic, documents.lengths)[rows], rows)
+    sampled = topics.groupby(topics.to_numpy()).head(n)
+    return sampled.index.to_numpy(), sampled.to_numpy()
+
+
+def _distinct_rows(documents: FittedDocuments, digests: Array) -> Array:
+    """The documents that have a topic, without any that is a copy of an earlier one."""
+    rows = np.flatnonzero(documents.lengths)
+    return rows[~pd.Index(digests[rows]).duplicated()]
+
+
+def _random_order(digests: Array) -> Array:
+    return np.argsort(pd.util.hash_array(digests), kind="stable")
 
 
 def _largest(values: Array, n: int) -> Array:
@@ -117,24 +162,28 @@ def write_report(
 ) -> None:
     """`words` is a table from `PLSA.top_words`."""
     weights = state.topic_weights
+    labels = topic_labels(state, words)
+    sizes = topic_sizes(state)
     document_lists = _documents_html(state, n_documents, index, columns)
     words_by_topic = words.groupby("topic")
     overview = []
     sections = []
     for topic in np.argsort(-weights, kind="stable"):
-        top_words = words_by_topic.get_group(topic)
         share = f"{weights[topic]:.1%}"
-        label = ", ".join(_escaped(word, _MAX_WORD_LENGTH) for word in top_words.term[:_WORDS_PER_LABEL])
+        size = "" if sizes is None else _counted(sizes[topic], "document")
+        label = _escaped(labels[topic], _MAX_LABEL_LENGTH)
         heading = f'<span class="number">{topic}</span><span class="label">{label}</span>'
-        overview.append(f'<a href="#topic-{topic}">{heading}{_bar_html(weights[topic] / weights.max(), share)}</a>')
+        bar = _bar_html(weights[topic] / weights.max(), share)
+        overview.append(f'<a href="#topic-{topic}">{heading}<span class="size">{size}</span>{bar}</a>')
+        figures = ", ".join(filter(None, [size, f"{share} of the text"]))
         sections.append(
-            f'<section id="topic-{topic}"><h2>{heading}<a href="#top">{share} of the text &uarr;</a></h2>'
-            f"{_words_html(top_words)}{document_lists.get(topic, '')}</section>"
+            f'<section id="topic-{topic}"><h2>{heading}<a href="#top">{figures} &uarr;</a></h2>'
+            f"{_words_html(words_by_topic.get_group(topic))}{document_lists.get(topic, '')}</section>"
         )
     page = _PAGE.format(
-        title="1 topic" if len(weights) == 1 else f"{len(weights):,} topics",
+        title=_counted(len(weights), "topic"),
         style=files(__package__).joinpath("_report.css").read_text("utf-8"),
-        summary=_summary(state),
+        summary=_summary(state, sizes),
         overview="\n".join(overview),
         sections="\n".join(sections),
     )
@@ -142,13 +191,23 @@ def write_report(
         file.write(page.encode("utf-8", "replace"))
 
 
-def _summary(state: TopicState) -> str:
-    documents = "" if state.ids is None else f"{len(state.ids):,} documents and "
-    caution = "" if state.converged else " The fit was stopped before it had converged."
-    return (
-        f"Found by pLSA in {documents}{state.components.shape[1]:,} terms. A topic is a group of words that occur "
-        f"together, and each document is a mixture of topics. The largest come first.{caution}"
-    )
+def _summary(state: TopicState, sizes: Array | None) -> str:
+    documents = "" if state.ids is None else f"{_counted(len(state.ids), 'document')} and "
+    sentences = [
+        f"Found by pLSA in {documents}{_counted(state.components.shape[1], 'term')}.",
+        "A topic is a group of words that occur together, and the largest come first.",
+    ]
+    if knows_documents(state):
+        sentences.append("A document is a mixture of topics, and counts for the one with the largest share of it.")
+    if state.ids is not None and sizes is not None and sizes.sum() < len(state.ids):
+        sentences.append(f"No topic is given to {_counted(len(state.ids) - sizes.sum(), 'document')}.")
+    if not state.converged:
+        sentences.append("The fit was stopped before it had converged.")
+    return " ".join(sentences)
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def _words_html(words: pd.DataFrame) -> str:
@@ -161,23 +220,27 @@ def _words_html(words: pd.DataFrame) -> str:
 
 
 def _documents_html(state: TopicState, n: int, index: Any, columns: ColumnSelection) -> dict[int, str]:
-    """Each topic's list of documents, if the model knows its documents."""
-    if state.doc_topic is None and state.shards is None:
+    """Each topic's lists of typical and purest documents, if the model knows its documents."""
+    if not knows_documents(state):
         return {}
-    top = top_documents_of(state, n)
-    ids = top.drop(columns=["topic", "rank", "probability"]).squeeze(axis="columns")
+    purest, _ = _purest_documents(state, n)
+    lists = {"Typical documents": _typical_documents(state, n, purest), "Purest documents": purest}
+    shown = pd.concat([table.assign(heading=heading) for heading, table in lists.items()], ignore_index=True)
     shown_columns = [] if index is None else _shown_columns(state, index, columns)
-    texts = [""] * len(top)
-    if shown_columns and len(top):
-        stored = _stored_rows(state, index, ids, shown_columns)
+    texts = [""] * len(shown)
+    if shown_columns and len(shown):
+        stored = _stored_rows(state, index, shown.docno, shown_columns)
         texts = [_row_html(row) for row in stored.astype(object).to_dict("records")]
     items = [
         f'<li><span class="share">{share:.0%}</span><div>{text}<code>{_escaped(docno)}</code></div></li>'
-        for docno, share, text in zip(ids, top.probability, texts, strict=True)
+        for docno, share, text in zip(shown.docno, shown.probability, texts, strict=True)
     ]
-    lists = pd.Series(items, dtype=object).groupby(top.topic).agg("".join)
-    heading = "<h3>Documents, by the topic's share of each</h3>"
-    return {topic: f'<div>{heading}<ol class="documents">{listed}</ol></div>' for topic, listed in lists.items()}
+    listed = pd.Series(items, dtype=object).groupby([shown.topic, shown.heading], sort=False).agg("".join)
+    result: dict[int, str] = defaultdict(str)
+    for (topic, heading), list_items in listed.items():
+        title = f"<h3>{heading}, with the topic&rsquo;s share of each</h3>"
+        result[topic] += f'<div>{title}<ol class="documents">{list_items}</ol></div>'
+    return result
 
 
 def _row_html(row: dict[Any, Any]) -> str:
@@ -241,7 +304,7 @@ def _require_unchanged(state: TopicState, index: Index, shown_ids: pd.Series) ->
         is_unchanged = rows.min() >= 0 and checksum_of(counts[rows]) == state.checksum
     else:  # A fit on Dask has no checksum, but it knows each document's number of fitted tokens.
         fitted_lengths = pd.concat(
-            [pd.Series(part.lengths, part.ids)[part.ids.isin(shown_ids)] for part in _fitted_documents(state)]
+            [pd.Series(part.lengths, part.ids)[part.ids.isin(shown_ids)] for part in fitted_documents(state)]
         )
         rows = index.reader.ids.find(fitted_lengths.index.to_series())
         lengths = counts[rows].sum(axis=1)

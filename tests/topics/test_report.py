@@ -61,20 +61,50 @@ def assert_only_text(page):
 
 @pytest.mark.parametrize("n_topics", [1, 3])
 @pytest.mark.parametrize("n", [1, 4, 1000])
-def test_top_documents_equal_a_plain_sort_without_the_empty_ones(n_topics, n, tmp_path):
+def test_top_documents_equal_a_plain_sort_without_empty_ones_and_copies(n_topics, n, tmp_path):
     counts = planted(30) * np.arange(30)[:, None].clip(0, 3)
     counts[7], counts[9] = 0, counts[8]
     model = PLSA(n_topics).fit(pd.DataFrame(counts, pd.Index(range(100, 130), name="page")))
     expected = [
         (topic, rank, 100 + row, shares[row])
         for topic, shares in enumerate(model.doc_topic_.T)
-        for rank, row in enumerate(sorted({*range(30)} - {0, 7}, key=lambda d: (-shares[d], -counts[d].sum(), d)), 1)
+        for rank, row in enumerate(sorted({*range(30)} - {0, 7, 9}, key=lambda d: (-shares[d], -counts[d].sum(), d)), 1)
         if rank <= n
     ]
     model.save(tmp_path / "model")
     for table in (model.top_documents(n), PLSA.load(tmp_path / "model").top_documents(n)):
         assert list(table) == ["topic", "rank", "page", "probability"]
         assert list(table.itertuples(index=False, name=None)) == expected
+
+
+def test_top_documents_are_different_texts(tmp_path):
+    texts = ["oak elm ash fir"] * 5 + ["fir ash elm OAK", "oak elm ash ash", "oak elm elm fir"] + ["cod eel"] * 5
+    index = fts.Index.build(pd.DataFrame({"text": [*texts, "cod cod", "eel eel"]}), "text")
+    PLSA(2, min_df=1, max_df=1.0).fit(index).save(tmp_path)
+    top = PLSA.load(tmp_path).top_documents(3)
+    assert sorted(top.groupby("topic").docno.agg(sorted)) == [[0, 6, 7], [8, 13, 14]]
+
+
+def test_a_report_shows_names_sizes_and_the_middle_documents_beside_the_purest(tmp_path):
+    """Document n has n tokens of the second term among its 100, and the two topics are the two terms."""
+    seconds = np.array([*range(30), 100, 99])
+    counts = pd.DataFrame({"oak": 100 - seconds, "cod": seconds}, [f"d{n}" for n in seconds])
+    model = PLSA(2, background=0).fit(counts, init=(np.ones((32, 2)), np.eye(2))).renamed({0: TEXT})
+    model.report(tmp_path / "report.html", n_documents=3)
+    page = Page((tmp_path / "report.html").read_text("utf-8"))
+    assert [text for text in page.texts if text in counts.index] == [
+        "d15",
+        "d16",
+        "d17",
+        "d0",
+        "d1",
+        "d2",
+        "d100",
+        "d99",
+        "d29",
+    ]
+    assert {TEXT, "cod oak", "30 documents", "2 documents"} <= set(page.texts)
+    assert not page.tags & {"script", "img"}
 
 
 def test_a_model_saved_without_lengths_leaves_out_empty_documents():
