@@ -3,6 +3,7 @@
 A saved folder has the arrays ``components`` in row order, ``topic_weights``, and the history's ``log_likelihood`` and
 ``beta``. A model that holds its documents adds ``ids``, ``doc_topic`` in row order and, if it knows them, ``lengths``.
 A fit on an index adds ``terms`` and their ``words``, and a fit on a frame adds ``columns``.
+`_labelling_to_save` has the arrays that list, name and edit topics.
 """
 
 from collections.abc import Collection
@@ -15,7 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import sparse
 
-from fts_batch._arrays import StringTable, csr, keep_columns
+from fts_batch._arrays import Rows, StringTable, csr, keep_columns
 from fts_batch._queries import QueryTerms
 from fts_batch._runtime import Array, check_float_dtype, check_integer, check_number
 from fts_batch._storage import SavedFolder
@@ -38,7 +39,12 @@ class TopicState(NamedTuple):
     doc_topic: Array | None = None
     ids: pd.Index | None = None
     shards: Any = None  # Where a fit on Dask left P(z|d). Its `parts()` gives a `FittedDocuments` for each shard.
-    lengths: Array | None = None  # Each document's number of fitted tokens.
+    lengths: Array | None = None  # Each document's number of fitted tokens, or 0 if its topic was dropped.
+    digests: Array | None = None  # For each document, a number that only its copies share.
+    sizes: Array | None = None  # Each topic's number of documents.
+    occurrences: "Occurrences | None" = None
+    names: Array | None = None  # The user's name for each topic, or an empty string.
+    edits: "Edits | None" = None
 
     @property
     def terms(self) -> pd.Index:
@@ -54,11 +60,27 @@ class TopicState(NamedTuple):
 
 
 class FittedDocuments(NamedTuple):
-    """Some of the fitted documents: their ids, P(z|d) and numbers of tokens."""
+    """Some of the fitted documents: their ids, P(z|d), numbers of tokens and, if they are known, digests."""
 
     ids: pd.Index
     doc_topic: Array
     lengths: Array
+    digests: Array | None = None
+
+
+class Occurrences(NamedTuple):
+    """Which documents of a sample hold the topics' top `terms`. Coherence is worked out from this, also after edits."""
+
+    terms: Array
+    is_present: sparse.csr_array  # Of shape (n_sampled, len(terms)).
+
+
+class Edits(NamedTuple):
+    """The topics as they were fitted, and for each edit since, every topic's new number, or -1 if it was dropped."""
+
+    components: Array
+    topic_weights: Array
+    steps: list[list[int]]
 
 
 def history_table(log_likelihoods: list[float], betas: list[float]) -> pd.DataFrame:
@@ -210,7 +232,9 @@ def model_to_save(params: dict[str, Any], state: TopicState) -> tuple[dict[str, 
         arrays["words"] = state.vocabulary.words
     if state.columns is not None:
         arrays["columns"] = state.columns
-    return settings, arrays
+    if state.edits is not None:
+        settings["edits"] = state.edits.steps
+    return settings, arrays | _labelling_to_save(state)
 
 
 def model_from_saved(saved: SavedFolder) -> tuple[dict[str, Any], TopicState]:
@@ -237,7 +261,40 @@ def model_from_saved(saved: SavedFolder) -> tuple[dict[str, Any], TopicState]:
             state = state._replace(lengths=saved.numbers("lengths").reshape(len(ids)))
     if "columns" in arrays:
         state = state._replace(columns=np.array(arrays["columns"].to_pylist(), object))
-    return settings["params"], state
+    return settings["params"], _with_saved_labelling(state, saved)
+
+
+def _labelling_to_save(state: TopicState) -> dict[str, Any]:
+    arrays = {"digests": state.digests, "sizes": state.sizes, "names": state.names}
+    if state.occurrences is not None:
+        arrays["occurrence_terms"] = state.occurrences.terms
+        arrays["occurrence_indptr"] = state.occurrences.is_present.indptr
+        arrays["occurrence_indices"] = state.occurrences.is_present.indices
+    if state.edits is not None:
+        arrays["fitted_components"] = state.edits.components.ravel()
+        arrays["fitted_topic_weights"] = state.edits.topic_weights
+    return {name: values for name, values in arrays.items() if values is not None}
+
+
+def _with_saved_labelling(state: TopicState, saved: SavedFolder) -> TopicState:
+    n_topics, n_terms = state.components.shape
+    if "digests" in saved.arrays:
+        state = state._replace(digests=saved.numbers("digests"))
+    if "sizes" in saved.arrays:
+        state = state._replace(sizes=saved.numbers("sizes").reshape(n_topics))
+    if "names" in saved.arrays:
+        state = state._replace(names=np.array(saved.arrays["names"].to_pylist(), object).reshape(n_topics))
+    if "occurrence_terms" in saved.arrays:
+        terms = saved.numbers("occurrence_terms")
+        indices = saved.numbers("occurrence_indices")
+        is_present = csr(Rows(saved.numbers("occurrence_indptr"), indices, np.ones(len(indices), bool)), len(terms))
+        is_present.check_format()
+        state = state._replace(occurrences=Occurrences(terms, is_present))
+    if "fitted_components" in saved.arrays:
+        weights = saved.numbers("fitted_topic_weights")
+        components = saved.numbers("fitted_components").reshape(len(weights), n_terms)
+        state = state._replace(edits=Edits(components, weights, saved.settings["edits"]))
+    return state
 
 
 def _vocabulary_from_saved(saved: SavedFolder, n_terms: int) -> Vocabulary:
