@@ -1,6 +1,6 @@
 """`PLSA`, the estimator that users meet, and how what they pass as `X` becomes checked counts."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -16,6 +16,16 @@ from fts_batch._tables import ColumnSelection, accepts_tables, as_pandas, attach
 from fts_batch.index import Index
 from fts_batch.topics._documents import Counts, Documents, IndexCounts, folded_in, hold_out, require_topic_memory
 from fts_batch.topics._fitting import FitSettings, LocalCorpus, fit_settings, fit_topics
+from fts_batch.topics._labels import (
+    WORDS_PER_LABEL,
+    edited,
+    labels_table,
+    mean_npmi,
+    mixtures_and_topics,
+    topic_labels,
+    topics_table,
+    with_local_records,
+)
 from fts_batch.topics._report import report_path, top_documents_of, write_report
 from fts_batch.topics._state import TermFilter, TopicState, Vocabulary, model_from_saved, model_to_save
 
@@ -33,6 +43,11 @@ _OPTIONAL_ATTRIBUTES = {
     "ids": "ids_",
     "shards": "_sharded_state",
     "lengths": "_lengths",
+    "digests": "_digests",
+    "sizes": "_sizes",
+    "occurrences": "_occurrences",
+    "names": "_names",
+    "edits": "_edits",
 }
 
 
@@ -152,8 +167,9 @@ class PLSA(TransformerMixin, BaseEstimator):
         if _is_warm_start(y):
             init = y
         settings = fit_settings(self, is_warm=init is not None)
-        corpus = _corpus_to_fit(as_pandas(X), settings)
-        self.state_ = fit_topics(corpus, settings, init.state_ if isinstance(init, PLSA) else init)
+        corpus, counts = _corpus_to_fit(as_pandas(X), settings)
+        state = fit_topics(corpus, settings, init.state_ if isinstance(init, PLSA) else init)
+        self.state_ = with_local_records(state, counts, self.n_jobs)
         return self
 
     @accepts_tables
@@ -164,11 +180,49 @@ class PLSA(TransformerMixin, BaseEstimator):
         another Index, a frame with its fields, or texts, and gives a labelled frame.
         """
         counts, labels = self._counts_and_labels(X)
-        max_iter = self.max_iter if max_iter is None else max_iter
-        doc_topic = folded_in(self.state_, counts, max_iter, self.n_jobs, self.progress).mixtures
+        doc_topic, _ = mixtures_and_topics(self, counts, max_iter)
         if labels is None:
             return np.ascontiguousarray(doc_topic)
         return attach_to_rows(X, pd.DataFrame(doc_topic, labels, self.get_feature_names_out()))
+
+    @accepts_tables
+    def label(self, X: Any, *, keep: bool = False, terms: Sequence[str] | None = None, distinctive: float = 0.0) -> Any:
+        """Each row's likeliest ``topic``, its ``topic_label``, and the topic's ``probability`` in the row.
+
+        `X` is as in `transform`. A row has missing values if it holds none of the model's terms, or if its topic was
+        dropped. With `keep`, the columns of `X` come first. `terms` and `distinctive` are as in `top_words`.
+        """
+        labels = topic_labels(self.state_, self.top_words(WORDS_PER_LABEL, terms=terms, distinctive=distinctive))
+        counts, index = self._counts_and_labels(X)
+        mixtures, topics = mixtures_and_topics(self, counts)
+        return labels_table(X, index, mixtures, topics, labels, keep)
+
+    @accepts_tables
+    def topics(self, *, terms: Sequence[str] | None = None, distinctive: float = 0.0) -> pd.DataFrame:
+        """A row for each ``topic``: its ``label``, its fitted ``documents``, ``share`` of tokens and ``coherence``.
+
+        A label is the topic's name, or else its top three words, for which `terms` and `distinctive` are as in
+        `top_words`. A document counts for its likeliest topic. Coherence is over up to 20,000 fitted documents.
+        """
+        return topics_table(self.state_, self.top_words(WORDS_PER_LABEL, terms=terms, distinctive=distinctive))
+
+    def renamed(self, names: Mapping[int, str | None]) -> "PLSA":
+        """A new model in which some topics have names, as in ``{3: "Music"}``. None takes a topic's name away."""
+        return edited(self, names=names)
+
+    def merged(self, groups: Iterable[Iterable[int]]) -> "PLSA":
+        """A new model in which each group, as in ``[[1, 7]]``, is one topic, with the sum of its parts' probabilities.
+
+        It stands in the place of the group's lowest topic, and has the first name in the group. Later topics move up.
+        """
+        return edited(self, groups=groups)
+
+    def without(self, topics: int | Iterable[int]) -> "PLSA":
+        """A new model without some topics. Later topics move up, and mixtures are scaled to add up to 1 again.
+
+        A document whose likeliest topic is dropped has no topic. The others keep theirs.
+        """
+        return edited(self, dropped=topics)
 
     @accepts_tables
     def perplexity(self, X: Any, *, method: Literal["completion", "fold_in", "background"] = "completion") -> float:
@@ -226,7 +280,8 @@ class PLSA(TransformerMixin, BaseEstimator):
     def top_documents(self, n: int = 5) -> pd.DataFrame:
         """Each topic's `n` fitted documents of highest P(z|d): ``topic``, ``rank``, the id and ``probability``.
 
-        Ties go to the longer document, and then to the earlier. Documents with none of the terms are left out.
+        Ties go to the longer document, and then to the earlier. Copies, which have the same counts of the model's
+        terms, are listed once. Documents with no topic are left out.
         """
         return top_documents_of(self.state_, check_integer("n", n))
 
@@ -242,7 +297,7 @@ class PLSA(TransformerMixin, BaseEstimator):
         distinctive: float = 0.0,
         columns: ColumnSelection = None,
     ) -> None:
-        """Write one HTML file that shows the topics by weight, with their top words and documents.
+        """Write one HTML file that shows the topics by weight, with their top words, typical and purest documents.
 
         Documents are shown by id, and by the start of the fitted fields that `index` stores. `columns` names other
         stored columns to show in their place. The index must hold the fitted documents as they were.
@@ -264,7 +319,7 @@ class PLSA(TransformerMixin, BaseEstimator):
         top = self._top_terms(check_integer("n", n, 2))
         if top.shape[1] < 2 or not counts.shape[0]:
             raise ValueError(f"Coherence needs a document and two terms; X has shape {counts.shape}.")
-        return pd.Series(_mean_npmi(counts, top), name="npmi").rename_axis("topic")
+        return pd.Series(mean_npmi(counts, top), name="npmi").rename_axis("topic")
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write the fitted model to a folder. If this is cut short, a model that was there stays whole."""
@@ -352,39 +407,22 @@ class PLSA(TransformerMixin, BaseEstimator):
             return vocabulary.read(X, self.n_jobs)
         if hasattr(X, "n_shards"):
             raise TypeError("X cannot be a sharded index. Pass a sample of its documents as a pandas DataFrame.")
+        if hasattr(X, "map_partitions"):
+            raise TypeError("X cannot be a Dask table. Call .compute() on it, or pass this method to map_partitions.")
         if isinstance(X, Index | str):
             raise TypeError("This model was fitted on a matrix, so it knows no terms. Pass a matrix of its width.")
         return _matrix_counts(X, self, reset=False), None
 
 
-def _mean_npmi(counts: sparse.csr_array, top_terms: Array) -> Array:
-    """For each row of `top_terms`, the mean normalised PMI of its pairs of terms, by the documents that they share.
-
-    A pair that never occurs together gets -1, and one that is in every document gets 1 (Bouma, 2009).
-    """
-    terms, columns = np.unique(top_terms, return_inverse=True)
-    is_present = (counts[:, terms] > 0).astype(np.float64).tocsc()
-    first, second = np.triu_indices(top_terms.shape[1], 1)
-    means = []
-    for topic_columns in columns.reshape(top_terms.shape):
-        occurrences = is_present[:, topic_columns]
-        probabilities = (occurrences.T @ occurrences).toarray() / counts.shape[0]
-        joint = probabilities[first, second]
-        marginal = probabilities.diagonal()
-        with np.errstate(divide="ignore", invalid="ignore"):
-            npmi = np.log(joint / (marginal[first] * marginal[second])) / -np.log(joint)
-        means.append(np.select([joint == 0, joint == 1], [-1, 1], npmi).mean())
-    return np.array(means)
-
-
 # Reading the user's arguments.
 
 
-def _corpus_to_fit(X: Any, settings: FitSettings) -> LocalCorpus:
+def _corpus_to_fit(X: Any, settings: FitSettings) -> tuple[LocalCorpus, Counts]:
     if isinstance(X, Index):
         require_topic_memory((len(X), 0), 0, settings.n_topics, settings.dtype)
         vocabulary = settings.term_filter.vocabulary(X, settings.n_jobs)
-        return LocalCorpus(_index_counts(X, vocabulary, settings.n_jobs), X.ids, settings, vocabulary=vocabulary)
+        counts = _index_counts(X, vocabulary, settings.n_jobs)
+        return LocalCorpus(counts, X.ids, settings, vocabulary=vocabulary), counts
     if _is_text(X):
         raise TypeError("fit takes an Index or a matrix of counts, not text. Use fts.Index.build(docs, fields).")
     if settings.term_filter != TermFilter(stopwords=None, min_df=1, max_df=1.0):
@@ -393,7 +431,7 @@ def _corpus_to_fit(X: Any, settings: FitSettings) -> LocalCorpus:
     spare = PLSA()
     counts = _matrix_counts(X, spare, reset=True)
     ids = X.index if isinstance(X, pd.DataFrame) else pd.RangeIndex(counts.shape[0])
-    return LocalCorpus(counts, ids, settings, columns=getattr(spare, "feature_names_in_", None))
+    return LocalCorpus(counts, ids, settings, columns=getattr(spare, "feature_names_in_", None)), counts
 
 
 def _index_counts(index: Index, vocabulary: Vocabulary, n_jobs: int | None) -> Counts:
