@@ -3,6 +3,7 @@
 import inspect
 import itertools
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, get_args
 
 import click
@@ -33,6 +34,7 @@ from fts_batch.cli._pipeline import (
     write_frame,
 )
 from fts_batch.io import FileBatch, WantedColumn, beir_table, output_format, read_batches
+from fts_batch.text import stop_list
 from fts_batch.topics import PLSA, edited, mixtures_and_topics, report_path
 
 _DOCS_PER_BATCH = 1 << 15
@@ -42,6 +44,7 @@ _FIT_OPTIONS = (
     "stopwords",
     "min_df",
     "max_df",
+    "binary",
     "background",
     "beta",
     "solver",
@@ -53,12 +56,19 @@ _EDIT_OPTIONS = ("new_names", "groups", "dropped")
 _CLASH_REMEDY = "Call the new ones otherwise with --name."
 
 
-def _parse_count_or_share(text: str) -> float:
+def _parse_number_or_auto(text: str) -> float | str:
+    """A whole number stays one, since it may be a count where a float is a share."""
+    if text == "auto":
+        return text
     return int(text) if str(text).isdigit() else float(text)
 
 
-def _parse_beta(text: str) -> float | str:
-    return text if text == "auto" else float(text)
+def _parse_stopwords(context: click.Context, parameter: click.Parameter, text: str) -> Any:
+    named = {"auto": "auto", "english": "english", "none": None}
+    try:
+        return named[text] if text in named else sorted(stop_list(Path(text)))
+    except (OSError, ValueError) as error:
+        raise click.BadParameter(f"expected auto, english, none, or a UTF-8 file of words; {error}.") from None
 
 
 def _parse_topics(context: click.Context, parameter: click.Parameter, texts: tuple[str, ...]) -> list[list[int]]:
@@ -113,16 +123,30 @@ def _check_report_path(path: str) -> None:
     help="For each topic.",
 )
 @option("--distinctive", type=click.FloatRange(0, 1), default=0.0, help="Favour words that other topics lack.")
-@_options.stopwords(_PARAMETERS["stopwords"].default or "none")
 @_fit_option(
-    "--min-df", "min_df", type=_parse_count_or_share, metavar="NUMBER", help="A count, or a share such as 0.01."
+    "--stopwords",
+    "stopwords",
+    type=INPUT,
+    metavar="NAME|FILE",
+    callback=_parse_stopwords,
+    help="auto, english, none, or a file of words.",
 )
 @_fit_option(
-    "--max-df", "max_df", type=_parse_count_or_share, metavar="NUMBER", help="A count, or a share such as 0.1."
+    "--min-df", "min_df", type=_parse_number_or_auto, metavar="NUMBER", help="A count, or a share such as 0.01."
+)
+@_fit_option(
+    "--max-df", "max_df", type=_parse_number_or_auto, metavar="NUMBER", help="A count, or a share such as 0.1."
+)
+@option(
+    "--binary/--no-binary", default=None, help="Count a word once in a document. By default, decided by the corpus."
 )
 @_fit_option("--background", "background", type=float, help="The share of all words that is put down to no topic.")
 @_fit_option(
-    "--beta", "beta", type=_parse_beta, metavar="NUMBER|auto", help="Below 1, a softer fit that overfits less."
+    "--beta",
+    "beta",
+    type=_parse_number_or_auto,
+    metavar="NUMBER|auto",
+    help="Below 1, a softer fit that overfits less.",
 )
 @_fit_option("--solver", "solver", help="em takes plain EM steps, and fast takes longer ones.")
 @_fit_option("--start", "start", help="Where the first topics come from.")
