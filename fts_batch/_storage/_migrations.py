@@ -98,6 +98,9 @@ def _from_3(kind: str, manifest: Json) -> None:
     if kind == "PLSA":
         # Format 1 saved no documents' lengths. Formats 2 and 3 lack them too, if such a model was saved again.
         settings["has_lengths"] = "lengths.arrow" in manifest["files"]
+        settings |= {"background_share": 0, "is_binary": False}
+        # Formats 1 and 2 came before there was a choice of solver and start.
+        settings["params"] = {"start": "random", "background": 0, "solver": "em", "binary": False} | settings["params"]
     if kind == "Index":
         settings["has_untyped_columns"] = True
     if settings.get("analyzer"):

@@ -57,7 +57,7 @@ def demo(n_pairs: int, services: tuple[str, ...]) -> None:
             click.echo(f"  {hit.rank}  {hit.score:6.2f}  {hit.docno}")
     click.echo()
 
-    model = fts.PLSA(_DEMO_N_TOPICS, stopwords="english", min_df=5, max_df=0.1, tol=1e-3, progress=False)
+    model = fts.PLSA(_DEMO_N_TOPICS, progress=False)
     with _timed(f"Fitting {_DEMO_N_TOPICS} topics"):
         model.fit(bm25.index)
     for topic, words in model.top_words(8).groupby("topic").term:
@@ -142,6 +142,8 @@ def _run_every_job(path: Path, dtype: str) -> None:
     ]
     for n_topics in (8, 32):  # Rows of topics come in two SIMD widths, and so do embeddings.
         scorers.append(fts.TopicScorer(index, n_topics, method="q", beta=1, max_iter=2, dtype=dtype))
+        fts.PLSA(n_topics, dtype=dtype).fit(index)
+    fts.PLSA(1, dtype=dtype).fit(index)  # With enough documents for each topic, the start looks for neighbours.
     many_pairs = docs.sample(_MANY_PAIRS, replace=True)
     for width in (16, 32):
         embeddings = fts.Embeddings(index, lambda texts, width=width: [[1] * width] * len(texts), n_jobs=1)

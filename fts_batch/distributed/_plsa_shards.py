@@ -24,6 +24,7 @@ from fts_batch.distributed._cluster import LazyObject, ShardObjects, compute, re
 from fts_batch.distributed._sharded import IndexReference, ShardedIndex
 from fts_batch.topics import (
     HELD_OUT_SHARE,
+    Background,
     Documents,
     FitSettings,
     FittedDocuments,
@@ -31,6 +32,8 @@ from fts_batch.topics import (
     TopicState,
     Vocabulary,
     WarmStart,
+    background_of,
+    binary_counts,
     hold_out,
     sampled_rows,
     without_unseen_terms,
@@ -62,8 +65,10 @@ class ShardedCorpus:
         term_numbers = np.full(len(sharded.stats.terms.vocabulary), -1)
         term_numbers[sharded.stats.terms.table.find(vocabulary.terms)] = np.arange(len(vocabulary.terms))
         _save_atomically(work_folder / _TERM_NUMBERS_FILE, term_numbers)
+        self._is_binary = vocabulary.is_binary
         self._shards = self._load_shards(held_out_seed=None)
         self.term_totals, _ = self._count_tokens(self._shards)
+        self.background = background_of(self.term_totals, settings.background, settings.dtype)
 
     def sample(self, share: float) -> sparse.csr_array:
         _, n_terms = self.shape
@@ -75,13 +80,14 @@ class ShardedCorpus:
         term_totals, n_held_out = self._count_tokens(shards)
         totals_file = self._work_folder / "totals.npy"
         _save_atomically(totals_file, term_totals)
-        training = _ShardSweeper(shards, self._work_folder)
+        background = background_of(term_totals, self._settings.background, self._settings.dtype)
+        training = _ShardSweeper(shards, self._work_folder, background)
         training.start(None, self._settings.dtype)
         held_out_log_likelihood = partial(training.log_likelihood, training_totals_file=totals_file)
         return HeldOutSplit(training, term_totals, held_out_log_likelihood, n_held_out)
 
     def start(self, warm: WarmStart | None) -> "_ShardSweeper":
-        sweeper = _ShardSweeper(self._shards, self._work_folder)
+        sweeper = _ShardSweeper(self._shards, self._work_folder, self.background)
         dtype = self._settings.dtype
         if warm is None or warm.mixtures is None:
             sweeper.start(warm, dtype)
@@ -109,6 +115,7 @@ class ShardedCorpus:
             _load_shard,
             reference=self._reader.reference,
             work_folder=self._work_folder,
+            is_binary=self._is_binary,
             n_topics=settings.n_topics,
             dtype=settings.dtype,
             n_jobs=settings.n_jobs,
@@ -130,9 +137,14 @@ class ShardedCorpus:
 class _ShardSweeper:
     """The documents' side of one EM run. `mixtures` is the folder that has each shard's current P(z|d)."""
 
-    def __init__(self, shards: list[Any], work_folder: Path) -> None:
+    def __init__(self, shards: list[Any], work_folder: Path, background: Background) -> None:
         self._shards = shards
         self._work_folder = work_folder
+        self._background_share = background.share
+        self._background_file = None
+        if background.words is not None:
+            self._background_file = work_folder / f"background-{secrets.token_hex(8)}.npy"
+            _save_atomically(self._background_file, background.words)
         self.mixtures = self._new_folder()
 
     def start(self, warm: WarmStart | None, dtype: Any) -> None:
@@ -141,11 +153,11 @@ class _ShardSweeper:
         list(_map_shards(_start, self._shards, self.mixtures, *fold_in))
 
     def sweep(self, term_topic: Array, beta: float, reach: float = 0) -> tuple[Array, float]:
-        topics_file = self._publish(term_topic)
+        topics = self._publish(term_topic)
         next_mixtures = self._new_folder()
         sums = np.zeros_like(term_topic)
         log_likelihood = 0.0
-        results = _map_shards(_sweep, self._shards, self.mixtures, topics_file, beta, reach, next_mixtures)
+        results = _map_shards(_sweep, self._shards, self.mixtures, topics, beta, reach, next_mixtures)
         for terms, shard_sums, shard_log_likelihood in results:
             sums[terms] += shard_sums
             log_likelihood += shard_log_likelihood
@@ -154,16 +166,16 @@ class _ShardSweeper:
         return sums, log_likelihood
 
     def log_likelihood(self, term_topic: Array, training_totals_file: Path | None = None) -> float:
-        topics_file = self._publish(term_topic)
-        return sum(_map_shards(_log_likelihood, self._shards, self.mixtures, topics_file, training_totals_file))
+        topics = self._publish(term_topic)
+        return sum(_map_shards(_log_likelihood, self._shards, self.mixtures, topics, training_totals_file))
 
-    def _publish(self, term_topic: Array) -> Path:
+    def _publish(self, term_topic: Array) -> "_PublishedTopics":
         """Write P(w|z) to a file for the workers, so that it is not copied into every task."""
         for earlier in self._work_folder.glob("topics-*.npy"):
             earlier.unlink()
         path = self._work_folder / f"topics-{secrets.token_hex(8)}.npy"
         _save_atomically(path, term_topic)
-        return path
+        return _PublishedTopics(path, self._background_file, self._background_share)
 
     def _new_folder(self) -> Path:
         folder = self._work_folder / f"state-{secrets.token_hex(8)}"
@@ -220,11 +232,32 @@ def _save_atomically(path: Path, values: Array) -> None:
 # The rest runs on the workers.
 
 
+class _PublishedTopics(NamedTuple):
+    """The files of P(w|z) and of any background's P(w), which have a row for each of the model's terms."""
+
+    term_topic_file: Path
+    background_file: Path | None
+    background_share: float
+
+    def term_topic(self, shard: "_ShardCounts") -> Array:
+        """The rows of P(w|z) for the shard's terms."""
+        rows = np.load(self.term_topic_file, mmap_mode="r")[shard.terms]
+        return pad_rows(rows, rows.dtype)
+
+    def documents(self, shard: "_ShardCounts") -> Documents:
+        """The shard's documents, with the corpus's background, which was not yet known when they were loaded."""
+        if self.background_file is not None:
+            words = np.load(self.background_file, mmap_mode="r")[shard.terms]
+            shard.documents.background = Background(self.background_share, words)
+        return shard.documents
+
+
 class _ShardCounts(NamedTuple):
     """A shard's counts. They have a column only for each of the model's terms that occurs in the shard."""
 
     number: int
     terms: Array  # For each column, the term's number in the model.
+    index_counts: sparse.csr_array  # Before they are made binary, and before any are held out.
     counts: sparse.csr_array
     held_out: sparse.csr_array
     documents: Documents
@@ -235,6 +268,7 @@ def _load_shard(
     *,
     reference: IndexReference,
     work_folder: Path,
+    is_binary: bool,
     n_topics: int,
     dtype: Any,
     n_jobs: int | None,
@@ -246,16 +280,18 @@ def _load_shard(
     model_terms = np.load(work_folder / _TERM_NUMBERS_FILE)[corpus_terms]
     is_modelled = model_terms >= 0
     new_columns = np.where(is_modelled, is_modelled.cumsum() - 1, -1)
-    counts = keep_columns(shard.counts(), new_columns, int(is_modelled.sum()))
+    index_counts = keep_columns(shard.counts(), new_columns, int(is_modelled.sum()))
+    counts = binary_counts(index_counts) if is_binary else index_counts
     held_out = counts[:0]
     if held_out_seed is not None:
         counts, held_out = hold_out(counts, HELD_OUT_SHARE, np.random.default_rng([held_out_seed, number]))
     return _ShardCounts(
         number=number,
         terms=model_terms[is_modelled],
+        index_counts=index_counts,
         counts=counts,
         held_out=held_out,
-        documents=Documents(counts, n_topics, dtype, n_jobs),
+        documents=Documents(counts, n_topics, Background(share=0, words=None), dtype, n_jobs),
     )
 
 
@@ -279,35 +315,35 @@ def _topic_totals(shard: _ShardCounts, mixtures_file: Path) -> Array:
 def _sample(shard: _ShardCounts, mixtures_file: Path, doc_offsets: Array, share: float, n_terms: int) -> Rows:
     """The counts of the shard's sampled documents, with a column for each of the model's terms."""
     rows = sampled_rows(doc_offsets[shard.number], shard.counts.shape[0], share)
-    return rows_of(keep_columns(shard.counts[rows], shard.terms, n_terms))
+    return rows_of(keep_columns(shard.index_counts[rows], shard.terms, n_terms))
 
 
 def _start(
-    shard: _ShardCounts, mixtures_file: Path, topics_file: Path | None = None, beta: float = 1, n_steps: int = 0
+    shard: _ShardCounts, mixtures_file: Path, topics: _PublishedTopics | None = None, beta: float = 1, n_steps: int = 0
 ) -> None:
     shard.documents.start_from(None)
-    if topics_file is not None:
-        shard.documents.fold_in(_read_term_topic(shard, topics_file), beta, n_steps, False)
+    if topics is not None:
+        topics.documents(shard).fold_in(topics.term_topic(shard), beta, n_steps, False)
     _save_atomically(mixtures_file, shard.documents.mixtures)
 
 
 def _sweep(
-    shard: _ShardCounts, mixtures_file: Path, topics_file: Path, beta: float, reach: float, next_mixtures: Path
+    shard: _ShardCounts, mixtures_file: Path, topics: _PublishedTopics, beta: float, reach: float, next_mixtures: Path
 ) -> tuple[Array, Array, float]:
-    sums, log_likelihood = shard.documents.sweep(_read_term_topic(shard, topics_file), beta, reach)
+    sums, log_likelihood = topics.documents(shard).sweep(topics.term_topic(shard), beta, reach)
     _save_atomically(_mixtures_file(next_mixtures, shard.number), shard.documents.mixtures)
     return shard.terms, sums, log_likelihood
 
 
 def _log_likelihood(
-    shard: _ShardCounts, mixtures_file: Path, topics_file: Path, training_totals_file: Path | None
+    shard: _ShardCounts, mixtures_file: Path, topics: _PublishedTopics, training_totals_file: Path | None
 ) -> float:
     """The log-likelihood of the training tokens or, given the corpus's training totals, of the held-out tokens."""
-    documents = shard.documents
+    documents = topics.documents(shard)
     if training_totals_file is not None:
         training_totals = np.load(training_totals_file)[shard.terms]
         documents = documents.with_counts(without_unseen_terms(shard.held_out, training_totals))
-    return documents.log_likelihood(_read_term_topic(shard, topics_file))
+    return documents.log_likelihood(topics.term_topic(shard))
 
 
 def _finish(shard: _ShardCounts, mixtures_file: Path, topic_weights: Array) -> None:
@@ -316,9 +352,3 @@ def _finish(shard: _ShardCounts, mixtures_file: Path, topic_weights: Array) -> N
     shard.documents.mixtures[is_empty] = topic_weights
     _save_atomically(mixtures_file, shard.documents.mixtures)
     _save_atomically(_lengths_file(mixtures_file), shard.counts.sum(axis=1))
-
-
-def _read_term_topic(shard: _ShardCounts, topics_file: Path) -> Array:
-    """The rows of P(w|z) for the shard's terms."""
-    rows = np.load(topics_file, mmap_mode="r")[shard.terms]
-    return pad_rows(rows, rows.dtype)

@@ -5,7 +5,7 @@ from fts_batch.scoring._dot_product import DotProduct
 from fts_batch.scoring._hybrid import Hybrid
 from fts_batch.scoring._lexical import LexicalScorer, checked_lexical, on_texts
 from fts_batch.scoring._likelihood import QueryLikelihood
-from fts_batch.scoring._neighbours import Neighbours
+from fts_batch.scoring._neighbours import Neighbours, neighbour_graph
 from fts_batch.scoring._proximity import Proximity
 from fts_batch.scoring._rm3 import RM3
 from fts_batch.scoring._saving import SCORER, Source, identity_of_index, is_index, load_scorer, save_scorer, source_of
@@ -63,6 +63,7 @@ __all__ = [
     "kind_named",
     "known_arguments",
     "load_scorer",
+    "neighbour_graph",
     "nesting_depth",
     "node",
     "nodes_in",

@@ -112,7 +112,7 @@ class Neighbours(Scorer):
 
     @property
     def _graph(self) -> sparse.csr_array:
-        return self._shared_graph(lambda: _nearest_neighbour_graph(self.index, self._n, self.n_jobs))
+        return self._shared_graph(lambda: neighbour_graph(self.index, self._n, self.n_jobs, progress=None))
 
     def _shared_graph(self, make: Callable[[], sparse.csr_array]) -> sparse.csr_array:
         """All the scorers on one index share its graph for each n."""
@@ -232,18 +232,21 @@ class _Prepared(Prepared[Neighbours]):
         return pairs, neighbours, self._inner.score(rows[pairs], neighbours), mixing.data[entries]
 
 
-def _nearest_neighbour_graph(index: Index, n: int, n_jobs: int | None) -> sparse.csr_array:
-    """Only distinct documents are searched for. A copy's neighbours are the other copies, and the original's."""
+def neighbour_graph(index: Index, n: int, n_jobs: int | None, progress: bool | None) -> sparse.csr_array:
+    """Each document's tf-idf cosines with its `n` nearest, of shape (n_docs, n_docs).
+
+    Only distinct documents are searched for. A copy's neighbours are the other copies, and the original's.
+    """
     n = min(n, len(index))
     copies = DuplicateRows(factorize_rows(rows_of(index.reader.all_fields)))
-    of_distinct = _nearest(subindex(index, copies.firsts), n, n_jobs)
+    of_distinct = _nearest(subindex(index, copies.firsts), n, n_jobs, progress)
     hits = copies.expanded(of_distinct, n + 1).part(copies.codes)
     hits = hits.where(hits.docs != row_numbers(hits.indptr))
     hits = hits.where(ranks(hits.indptr) <= n)
     return csr(Rows(*hits), len(index)).sorted_indices()
 
 
-def _nearest(index: Index, n: int, n_jobs: int | None) -> Hits:
+def _nearest(index: Index, n: int, n_jobs: int | None, progress: bool | None) -> Hits:
     """Each document itself, and `n` others.
 
     Candidates come from a few short posting lists, which keeps the work far below all pairs. Their cosines are exact.
@@ -267,7 +270,7 @@ def _nearest(index: Index, n: int, n_jobs: int | None) -> Hits:
         return best_of(owners, docs, matrix.score(Vectors(rows, scales), owners, docs), n_rows, n + 1)
 
     chunks = even_chunks(len(index), max(_CANDIDATES_PER_CHUNK // n_candidates, 1))
-    return join_hits(parallel_map(nearest, chunks, n_jobs, None, "Finding neighbours"))
+    return join_hits(parallel_map(nearest, chunks, n_jobs, progress, "Finding neighbours"))
 
 
 def _probe_terms(docs: Rows, doc_freq: Array) -> Rows:

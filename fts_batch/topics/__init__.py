@@ -1,15 +1,24 @@
 """What is the corpus about?"""
 
-from fts_batch.topics._documents import HELD_OUT_SHARE, Documents, hold_out, require_topic_memory, without_unseen_terms
+from fts_batch.topics._documents import (
+    HELD_OUT_SHARE,
+    Background,
+    Documents,
+    background_of,
+    hold_out,
+    require_topic_memory,
+    without_unseen_terms,
+)
 from fts_batch.topics._fitting import FitSettings, HeldOutSplit, WarmStart, fit_settings, fit_topics, sampled_rows
 from fts_batch.topics._plsa import PLSA
 from fts_batch.topics._report import report_path
 from fts_batch.topics._scorer import TopicScorer
-from fts_batch.topics._state import FittedDocuments, TopicState, Vocabulary
+from fts_batch.topics._state import FittedDocuments, TopicState, Vocabulary, binary_counts
 
 __all__ = [
     "HELD_OUT_SHARE",
     "PLSA",
+    "Background",
     "Documents",
     "FitSettings",
     "FittedDocuments",
@@ -18,6 +27,8 @@ __all__ = [
     "TopicState",
     "Vocabulary",
     "WarmStart",
+    "background_of",
+    "binary_counts",
     "fit_settings",
     "fit_topics",
     "hold_out",

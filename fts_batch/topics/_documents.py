@@ -44,10 +44,10 @@ from fts_batch._runtime import (
     vector_size_for,
     weighted_chunks,
 )
-from fts_batch.index import IndexReader
+from fts_batch.index import Index
 from fts_batch.topics import _kernels
 from fts_batch.topics._kernels import FLOOR, new_predictions
-from fts_batch.topics._state import TopicState
+from fts_batch.topics._state import TopicState, Vocabulary
 
 # The share of the tokens that ``beta="auto"`` holds out.
 HELD_OUT_SHARE = 0.1
@@ -102,25 +102,34 @@ def checksum_of(counts: sparse.csr_array) -> list[int]:
     return summarise([counts], counts.shape[1]).checksum
 
 
+def index_rows(index: Index, columns: Array, n_terms: int, docs: slice | Array) -> sparse.csr_array:
+    """Some documents' counts, summed over the fields. `columns` has each term's place among `n_terms`, or -1."""
+    columns = columns.astype(np.int32, copy=False)
+    fields = (remap_columns(take_rows(rows_of(field), docs), columns) for field in index.reader.counts.values())
+    return upcast_counts(sum_matrices(csr(rows, n_terms) for rows in fields))
+
+
 class IndexCounts:
     """The counts of a large index, which are read on demand and never held whole. It is sliced by rows, like a matrix.
 
-    The fields are summed. `columns` has each index term's place among the model's `n_terms`, or -1 to drop it.
+    The fields are summed, and the columns are the terms of `vocabulary`.
     """
 
-    def __init__(self, reader: IndexReader, columns: Array, n_terms: int, n_jobs: int | None) -> None:
-        self._fields = list(reader.counts.values())
-        self._columns = columns.astype(np.int32)
-        self.shape = len(reader.ids), n_terms
-        indptr_of_all_fields = sum((field.indptr for field in self._fields), np.zeros(self.shape[0] + 1, np.int64))
+    def __init__(self, index: Index, vocabulary: Vocabulary, n_jobs: int | None) -> None:
+        n_terms = len(vocabulary.terms)
+        fields = index.reader.counts.values()
+        self._index = index
+        self._vocabulary = vocabulary
+        self._columns = vocabulary.columns_for(index).astype(np.int32)
+        self.shape = len(index), n_terms
+        indptr_of_all_fields = sum((field.indptr for field in fields), np.zeros(self.shape[0] + 1, np.int64))
         chunks = weighted_chunks(indptr_of_all_fields, _SUMMARY_CHUNK_ENTRIES)
         self.summary = summarise(parallel_imap(self.__getitem__, chunks, n_jobs), n_terms)
         self.indptr = self.summary.indptr
         self.nnz = int(self.indptr[-1])
 
     def __getitem__(self, docs: slice | Array) -> sparse.csr_array:
-        fields = (remap_columns(take_rows(rows_of(field), docs), self._columns) for field in self._fields)
-        return upcast_counts(sum_matrices(csr(rows, self.shape[1]) for rows in fields))
+        return self._vocabulary.capped(index_rows(self._index, self._columns, self.shape[1], docs))
 
 
 Counts: TypeAlias = sparse.csr_array | IndexCounts
@@ -153,6 +162,25 @@ def _with_data(counts: sparse.csr_array, data: Array) -> sparse.csr_array:
 # Documents with their mixtures of topics.
 
 
+class Background(NamedTuple):
+    """The `share` of each document's tokens that come from no topic, and their P(w), which is None if that is 0."""
+
+    share: float
+    words: Array | None
+
+    def for_kernels(self, beta: float, dtype: Any) -> Array:
+        if self.words is None:
+            return np.empty(0, dtype)
+        return ((self.words * (self.share / (1 - self.share))) ** beta).astype(dtype)
+
+
+def background_of(term_totals: Array, share: float, dtype: Any) -> Background:
+    """The background is the corpus's own word distribution."""
+    if not share or not term_totals.any():
+        return Background(share=0.0, words=None)
+    return Background(share=share, words=np.maximum(term_totals / term_totals.sum(), FLOOR).astype(dtype))
+
+
 class _Block(NamedTuple):
     """A block as the kernels read it."""
 
@@ -175,10 +203,17 @@ class Documents:
     """Counts of shape (n_docs, n_terms), with a mixture of topics for each document. It is uniform unless given."""
 
     def __init__(
-        self, counts: Counts, n_topics: int, dtype: Any, n_jobs: int | None, doc_topic: Array | None = None
+        self,
+        counts: Counts,
+        n_topics: int,
+        background: Background,
+        dtype: Any,
+        n_jobs: int | None,
+        doc_topic: Array | None = None,
     ) -> None:
         self._counts = counts
         self._n_topics = n_topics
+        self.background = background
         self._dtype = dtype
         self._n_jobs = n_jobs
         self._floors = pad_rows(np.full((1, n_topics), FLOOR), dtype)
@@ -199,7 +234,7 @@ class Documents:
 
     def with_counts(self, counts: sparse.csr_array) -> "Documents":
         """Other counts for the same documents. The two objects share P(z|d)."""
-        return Documents(counts, self._n_topics, self._dtype, self._n_jobs, doc_topic=self.doc_topic)
+        return Documents(counts, self._n_topics, self.background, self._dtype, self._n_jobs, doc_topic=self.doc_topic)
 
     def sweep(self, term_topic: Array, beta: float, extrapolation: float = 0) -> tuple[Array, float]:
         """Update P(z|d). Returns each term's sum of ratio * P(z|d), and the log-likelihood before the update.
@@ -208,29 +243,34 @@ class Documents:
         With an `extrapolation`, each document first takes an over-relaxed step, longer than EM's by that share.
         """
         sums = padded_zeros(len(term_topic), self._n_topics, self._dtype)
+        background = self.background.for_kernels(beta, self._dtype)
         log_likelihoods: list[float] = []
         with thread_pool(self._n_jobs, len(self._blocks)) as run:
             for wave in self._waves:
-                sweep_block = partial(self._sweep_block, term_topic, beta, extrapolation, self._scratch_sums, wave)
+                sweep_block = partial(
+                    self._sweep_block, term_topic, background, beta, extrapolation, self._scratch_sums, wave
+                )
                 log_likelihoods += run(sweep_block, range(len(wave.blocks)))
                 list(run(partial(self._add_block_sums, sums, wave), pairwise(wave.thread_bounds)))
         return sums, sum(log_likelihoods)
 
     def log_likelihood(self, term_topic: Array) -> float:
         """The sum of X[d, w] ln P(w|d)."""
+        background = self.background.for_kernels(1, self._dtype)
 
         def of_block(docs: slice) -> float:
             cached = self._cached_blocks.get(docs.start)
             counts = self._read(docs) if cached is None else cached.counts
             predicted = new_predictions(counts)
-            _kernels.predict(counts, self.doc_topic[docs], term_topic, self._lanes, predicted)
-            return _log_likelihood(counts, predicted)
+            _kernels.predict(counts, self.doc_topic[docs], term_topic, background, self._lanes, predicted)
+            return _log_likelihood(counts, predicted, 1 - self.background.share)
 
         return sum(parallel_map(of_block, self._blocks, self._n_jobs))
 
     def fold_in(self, term_topic: Array, beta: float, max_iter: int, progress: bool | None) -> None:
         """Fit P(z|d) with the topics fixed."""
         tempered_topics = tempered(term_topic, beta)
+        background = self.background.for_kernels(beta, self._dtype)
         typed_beta = term_topic.dtype.type(beta)
 
         def fold_chunk(docs: slice) -> None:
@@ -240,6 +280,7 @@ class Documents:
             _kernels.fold_in(
                 counts,
                 tempered_topics,
+                background,
                 self._floors,
                 typed_beta,
                 max_iter,
@@ -254,7 +295,14 @@ class Documents:
         parallel_map(fold_chunk, chunks, self._n_jobs, progress, "Folding in")
 
     def _sweep_block(
-        self, term_topic: Array, beta: float, extrapolation: float, scratch_sums: Array, wave: _Wave, number: int
+        self,
+        term_topic: Array,
+        background: Array,
+        beta: float,
+        extrapolation: float,
+        scratch_sums: Array,
+        wave: _Wave,
+        number: int,
     ) -> float:
         """Sweep one of a wave's blocks, and return its log-likelihood before the update."""
         docs = wave.blocks[number]
@@ -272,6 +320,7 @@ class Documents:
                     counts,
                     doc_topic**beta,
                     term_topic,
+                    background,
                     self._floors,
                     extrapolation,
                     self._lanes,
@@ -285,6 +334,7 @@ class Documents:
             counts,
             sum_rows,
             term_topic,
+            background,
             self._floors,
             float(extrapolation),
             self._lanes,
@@ -293,7 +343,7 @@ class Documents:
             scratch_sums[rows],
             out_predicted,
         )
-        return _log_likelihood(counts, predicted_before)
+        return _log_likelihood(counts, predicted_before, (1 - self.background.share) ** beta)
 
     def _add_block_sums(self, sums: Array, wave: _Wave, bounds: tuple[Array, Array]) -> None:
         starts, ends = bounds
@@ -355,9 +405,11 @@ def _plan_wave(blocks: list[slice], block_terms: list[Array], n_threads: int) ->
     return _Wave(blocks=blocks, offsets=offsets, terms=row_terms, thread_bounds=np.ascontiguousarray(bounds))
 
 
-def _log_likelihood(counts: Rows, predicted: Array) -> float:
-    """This overwrites `predicted`."""
+def _log_likelihood(counts: Rows, predicted: Array, scale: float) -> float:
+    """This overwrites `predicted`. Times `scale`, which the kernels leave out, that is P(w|d)."""
     logs = predicted[0, : len(counts.data)]
+    if scale != 1:
+        logs *= scale
     np.log(logs, out=logs)
     logs *= counts.data
     return float(logs.sum(dtype=np.float64))
@@ -368,15 +420,21 @@ def tempered(term_topic: Array, beta: float) -> Array:
     return term_topic if beta == 1 else pad_rows(term_topic**beta, term_topic.dtype)
 
 
+def documents_under(state: TopicState, counts: sparse.csr_array, n_jobs: int | None) -> Documents:
+    """Documents for a fitted model, with uniform mixtures."""
+    n_topics = len(state.components)
+    dtype = state.components.dtype
+    require_topic_memory(counts.shape, counts.nnz, n_topics, dtype)
+    return Documents(counts, n_topics, Background(state.background_share, state.background), dtype, n_jobs)
+
+
 def folded_in(
     state: TopicState, counts: sparse.csr_array, max_iter: int, n_jobs: int | None, progress: bool | None
 ) -> Documents:
     """Documents with their P(z|d) under a fitted model. An empty document gets the topics' weights."""
-    n_topics = len(state.components)
-    dtype = state.components.dtype
-    require_topic_memory(counts.shape, counts.nnz, n_topics, dtype)
-    documents = Documents(counts, n_topics, dtype, n_jobs)
-    documents.fold_in(pad_rows(state.components.T, dtype), state.beta, check_count("max_iter", max_iter), progress)
+    documents = documents_under(state, counts, n_jobs)
+    term_topic = pad_rows(state.components.T, state.components.dtype)
+    documents.fold_in(term_topic, state.beta, check_count("max_iter", max_iter), progress)
     documents.mixtures[np.diff(counts.indptr) == 0] = state.topic_weights
     return documents
 

@@ -25,12 +25,17 @@ from fts_batch._runtime import (
     warn,
     with_progress,
 )
+from fts_batch.index import Index
+from fts_batch.topics._clusters import cluster_words, distinct_rows
 from fts_batch.topics._documents import (
     HELD_OUT_SHARE,
+    Background,
     Counts,
     Documents,
     IndexCounts,
+    background_of,
     hold_out,
+    index_rows,
     require_topic_memory,
     summarise,
     without_unseen_terms,
@@ -49,13 +54,24 @@ from fts_batch.topics._em import (
     run_em,
 )
 from fts_batch.topics._kernels import FLOOR
-from fts_batch.topics._state import TermFilter, TopicState, Vocabulary, history_table
+from fts_batch.topics._state import MAX_BACKGROUND, TermFilter, TopicState, Vocabulary, history_table
 
 _MAX_STARTS = 1e6
+# What ``tol="auto"`` stands for with each start. Clusters are near the topics already, and further steps only make
+# those fit the documents' accidents. The other starts must cross plateaus.
+_TOLERANCES = {"clusters": 1e-2, "random": 1e-4, "sample": 1e-4}
 # The topics have collapsed into one if the standard deviations of P(w|z) across topics sum to less than this.
 _MIN_TOPIC_SPREAD = 0.05
 # Topics from another corpus are mixed with this much of a uniform topic, since EM can never move a probability of 0.
 _UNIFORM_SHARE = 1e-3
+
+# ``start="clusters"`` takes a sample of this many documents. If they are long, it takes fewer, to keep to this many
+# tokens, but no fewer than this many for each topic.
+_CLUSTERED_DOCS = 20_000
+_MAX_CLUSTERED_TOKENS = 1 << 23
+_MIN_CLUSTERED_DOCS_PER_TOPIC = 20
+# A cluster's words are mixed with this much of the corpus's, as a start for the terms that the cluster lacks.
+_CLUSTER_SMOOTHING = 0.1
 
 # The stages of ``start="sample"``: the share of the documents that each fits, and its beta. Without tempering, the
 # topics would keep a sample's accidents.
@@ -66,7 +82,7 @@ _MIN_TOKENS_PER_TOPIC = 1 << 11
 # In a huge corpus, all the shares shrink so that the largest sample has this many tokens.
 _MAX_SAMPLE_TOKENS = 1 << 24
 # After a stage, the topics get this much of the corpus's word distribution, as a start for terms that the sample lacks.
-_BACKGROUND_SHARE = 0.01
+_SAMPLE_SMOOTHING = 0.01
 # The fit itself goes on to improve the documents' mixtures, so they need only a rough start.
 _FOLD_IN_STEPS_AFTER_SAMPLES = 3
 _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)  # Its fractional part, times 2**64.
@@ -77,7 +93,8 @@ class FitSettings(NamedTuple):
 
     schedule: Schedule
     chooses_beta: bool
-    starts_from_samples: bool
+    start: str
+    background: float
     dtype: np.dtype[Any]
     term_filter: TermFilter
     split_seed: int  # For holding out tokens.
@@ -95,11 +112,13 @@ def fit_settings(model: Any, is_warm: bool) -> FitSettings:
     n_topics = check_count("n_topics", model.n_topics)
     max_iter = check_count("max_iter", model.max_iter)
     chooses_beta = model.beta == "auto"
+    start = check_choice("start", model.start, tuple(_TOLERANCES))
+    background = check_number("background", model.background, high=MAX_BACKGROUND)
     schedule = Schedule(
         n_topics=n_topics,
         max_iter=max_iter,
         beta=1.0 if chooses_beta else check_number('beta, unless "auto",', model.beta, 0.01, 1),
-        tol=check_number("tol", model.tol),
+        tol=_TOLERANCES[start] if model.tol == "auto" else check_number('tol, unless "auto",', model.tol),
         n_warm_up=min(WARM_UP_ITERATIONS, max_iter // 2),
         solver=check_choice("solver", model.solver, tuple(SOLVERS)),
     )
@@ -107,13 +126,14 @@ def fit_settings(model: Any, is_warm: bool) -> FitSettings:
     n_init = int(check_number("n_init", check_integer("n_init", model.n_init), 1, _MAX_STARTS))
     n_runs = 1 if is_warm else n_init
     split_seed, *start_seeds = check_random_state(model.random_state).randint(2**31, size=1 + n_runs)
-    start = check_choice("start", model.start, ("random", "sample"))
+    term_filter = TermFilter(stopwords=model.stopwords, min_df=model.min_df, max_df=model.max_df, binary=model.binary)
     return FitSettings(
         schedule=schedule,
         chooses_beta=chooses_beta,
-        starts_from_samples=start == "sample" and not is_warm,
+        start=start,
+        background=background,
         dtype=dtype,
-        term_filter=TermFilter(stopwords=model.stopwords, min_df=model.min_df, max_df=model.max_df),
+        term_filter=term_filter if background else term_filter.without_auto(),
         split_seed=split_seed,
         start_seeds=start_seeds,
         n_jobs=model.n_jobs,
@@ -153,9 +173,10 @@ class TopicCorpus(Protocol):
     vocabulary: Vocabulary | None
     checksum: list[int]
     term_totals: Array
+    background: Background
 
     def sample(self, share: float) -> sparse.csr_array:
-        """The counts of the `sampled_rows`, in this process."""
+        """The counts of the `sampled_rows`, in this process. They are not made binary, as clusters are better so."""
 
     def trial(self, random: np.random.Generator) -> HeldOutSplit:
         """Hold out `HELD_OUT_SHARE` of the tokens."""
@@ -188,6 +209,8 @@ def fit_topics(corpus: TopicCorpus, settings: FitSettings, init: Any) -> TopicSt
         converged=result.converged,
         checksum=corpus.checksum,
         vocabulary=corpus.vocabulary,
+        background=corpus.background.words,
+        background_share=corpus.background.share,
     )
     _warn_of_a_poor_fit(state)
     return corpus.finish(mixtures, state)
@@ -197,7 +220,11 @@ def _run(
     corpus: TopicCorpus, settings: FitSettings, schedule: Schedule, given_start: WarmStart | None, seed: int
 ) -> tuple[EMResult, Any]:
     """One run of EM from its start: the result, and the documents' mixtures."""
-    warm = _start_from_samples(corpus, settings, schedule.beta, seed) if settings.starts_from_samples else given_start
+    warm = given_start
+    if warm is None and settings.start == "clusters":
+        warm = _start_from_clusters(corpus, settings, seed)
+    elif warm is None and settings.start == "sample":
+        warm = _start_from_samples(corpus, settings, schedule.beta, seed)
     documents = corpus.start(warm)
     if warm is None:
         random = np.random.default_rng(seed)
@@ -229,7 +256,7 @@ def _warn_of_a_poor_fit(state: TopicState) -> None:
             f"pLSA had not converged after max_iter={len(state.history)} iterations. Raise max_iter or tol.",
             ConvergenceWarning,
         )
-    elif len(state.components) > 1 and state.components.std(axis=0).sum() < _MIN_TOPIC_SPREAD:
+    elif state.beta < 1 and len(state.components) > 1 and state.components.std(axis=0).sum() < _MIN_TOPIC_SPREAD:
         warn(
             f"pLSA's topics are all alike at beta={state.beta:g}, so they cannot tell documents apart. "
             "Give it more text, or a higher beta.",
@@ -280,7 +307,35 @@ def _start_from_matrices(init: Any, shape: tuple[int, int], n_topics: int) -> Wa
     return WarmStart(components.toarray(), mixtures)
 
 
-# Starting from samples.
+# Starting from a sample's clusters, or from fits of samples.
+
+
+def _start_from_clusters(corpus: TopicCorpus, settings: FitSettings, seed: int) -> WarmStart:
+    """A topic for each cluster of a sample. If there are too few clusters, the other topics start at random."""
+    n_topics = settings.n_topics
+    sample = _sample_to_cluster(corpus, n_topics)
+    clusters = np.empty((0, corpus.shape[1]), settings.dtype)
+    if sample.nnz:
+        clusters = cluster_words(sample, n_topics, seed, settings.n_jobs, settings.progress)
+    components = np.tile((corpus.term_totals / corpus.term_totals.sum()).astype(settings.dtype), (n_topics, 1))
+    clustered, others = np.split(components, [len(clusters)])
+    clustered *= _CLUSTER_SMOOTHING
+    clustered += (1 - _CLUSTER_SMOOTHING) * clusters
+    others *= np.random.default_rng(seed).standard_exponential(others.shape, np.float32)
+    return WarmStart(components, mixtures=None, n_steps=_FOLD_IN_STEPS_AFTER_SAMPLES)
+
+
+def _sample_to_cluster(corpus: TopicCorpus, n_topics: int) -> sparse.csr_array:
+    """Distinct documents. Where most are copies or empty, the sample grows as far as the bound on its tokens allows."""
+    n_docs, _ = corpus.shape
+    n_wanted = _MIN_CLUSTERED_DOCS_PER_TOPIC * n_topics
+    max_share = min(1, max(_MAX_CLUSTERED_TOKENS / corpus.term_totals.sum(), n_wanted / n_docs))
+    share = _CLUSTERED_DOCS / n_docs
+    while True:
+        sample = distinct_rows(corpus.sample(min(share, max_share)))
+        if share >= max_share or sample.shape[0] >= _CLUSTERED_DOCS / 2:
+            return sample
+        share *= 2
 
 
 def _start_from_samples(corpus: TopicCorpus, settings: FitSettings, beta: float, seed: int) -> WarmStart | None:
@@ -292,7 +347,7 @@ def _start_from_samples(corpus: TopicCorpus, settings: FitSettings, beta: float,
     n_tokens = corpus.term_totals.sum()
     largest_share, _ = _SAMPLE_STAGES[-1]
     shrinkage = min(_MAX_SAMPLE_TOKENS / (largest_share * n_tokens), 1)
-    background = (_BACKGROUND_SHARE / n_tokens * corpus.term_totals).astype(settings.dtype)
+    smoothing = (_SAMPLE_SMOOTHING / n_tokens * corpus.term_totals).astype(settings.dtype)
 
     term_topic = None
     for share, stage_beta in _SAMPLE_STAGES:
@@ -301,16 +356,18 @@ def _start_from_samples(corpus: TopicCorpus, settings: FitSettings, beta: float,
         counts = corpus.sample(share * shrinkage)
         if not counts.nnz:
             continue
+        if corpus.vocabulary is not None:
+            counts = corpus.vocabulary.capped(counts)
         n_warm_up = 0
         if term_topic is None:
             random = np.random.default_rng(seed)
             term_topic = random_topics(corpus.term_totals, n_topics, settings.dtype, random, will_temper=True)
             n_warm_up = WARM_UP_ITERATIONS
-        documents = Documents(counts, n_topics, settings.dtype, settings.n_jobs)
+        documents = Documents(counts, n_topics, corpus.background, settings.dtype, settings.n_jobs)
         solver = AcceleratedSolver(documents, n_topics, settings.n_jobs)
         for step in with_progress(range(_STEPS_PER_STAGE), _STEPS_PER_STAGE, settings.progress, "Fitting a sample"):
             term_topic, _ = solver.step(term_topic, 1.0 if step < n_warm_up else min(stage_beta, beta))
-        term_topic[:, :n_topics] += background[:, None]
+        term_topic[:, :n_topics] += smoothing[:, None]
         term_topic = normalised(term_topic, n_topics, settings.n_jobs)
 
     if term_topic is None:
@@ -324,6 +381,8 @@ def sampled_rows(first: int, n_rows: int, share: float) -> Array:
     Rows are chosen by Fibonacci hashing of their numbers in the corpus, so the sample does not depend on the shards.
     It is spread evenly, yet has no period that could coincide with one in the corpus's order.
     """
+    if share >= 1:
+        return np.arange(n_rows)
     hashes = np.arange(first, first + n_rows, dtype=np.uint64) * _GOLDEN_RATIO
     return np.flatnonzero(hashes < np.uint64(share * 2.0**64))
 
@@ -332,7 +391,7 @@ def sampled_rows(first: int, n_rows: int, share: float) -> Array:
 
 
 class LocalCorpus:
-    """A `TopicCorpus` of counts with their rows' `ids`. A `vocabulary` or a frame's `columns` may name the terms."""
+    """A `TopicCorpus` of counts with their rows' `ids`. They may be an `index`'s, or have a frame's `columns`."""
 
     def __init__(
         self,
@@ -340,6 +399,7 @@ class LocalCorpus:
         ids: pd.Index,
         settings: FitSettings,
         *,
+        index: Index | None = None,
         vocabulary: Vocabulary | None = None,
         columns: Array | None = None,
     ) -> None:
@@ -352,19 +412,27 @@ class LocalCorpus:
         self.vocabulary = vocabulary
         self.checksum = summary.checksum
         self.term_totals = summary.term_totals
+        self.background = background_of(self.term_totals, settings.background, settings.dtype)
         self._counts = counts
         self._lengths = summary.lengths
         self._ids = ids
+        self._index = index
         self._columns = columns
         self._settings = settings
 
     def sample(self, share: float) -> sparse.csr_array:
-        return self._counts[sampled_rows(0, self.shape[0], share)]
+        n_docs, n_terms = self.shape
+        docs = sampled_rows(0, n_docs, share)
+        if self._index is None or self.vocabulary is None:
+            return self._counts[docs]
+        return index_rows(self._index, self.vocabulary.columns_for(self._index), n_terms, docs)
 
     def trial(self, random: np.random.Generator) -> HeldOutSplit:
         training, held_out = hold_out(self._counts[0 : self.shape[0]], HELD_OUT_SHARE, random)
-        documents = self._documents(training)
         term_totals = column_sums(training)
+        documents = self._documents(
+            training, background_of(term_totals, self._settings.background, self._settings.dtype)
+        )
         held_out = without_unseen_terms(held_out, term_totals)
         return HeldOutSplit(
             training=documents,
@@ -374,7 +442,7 @@ class LocalCorpus:
         )
 
     def start(self, warm: WarmStart | None) -> Documents:
-        documents = self._documents(self._counts)
+        documents = self._documents(self._counts, self.background)
         if warm is None:
             return documents
         if warm.mixtures is None:
@@ -390,5 +458,5 @@ class LocalCorpus:
         mixtures[np.diff(self._counts.indptr) == 0] = state.topic_weights
         return state._replace(doc_topic=mixtures, ids=self._ids, columns=self._columns, lengths=self._lengths)
 
-    def _documents(self, counts: Counts) -> Documents:
-        return Documents(counts, self._settings.n_topics, self._settings.dtype, self._settings.n_jobs)
+    def _documents(self, counts: Counts, background: Background) -> Documents:
+        return Documents(counts, self._settings.n_topics, background, self._settings.dtype, self._settings.n_jobs)

@@ -1,4 +1,8 @@
-"""The arithmetic of EM for pLSA. With P(w|d) = sum over z of P(z|d) P(w|z), and ratio = X[d, w] / P(w|d)::
+"""The arithmetic of EM for pLSA with a fixed background (Zhai, Velivelli and Yu, 2004), whose share is b::
+
+    P(w|d) = b P(w)  +  (1 - b) * sum over z of P(z|d) P(w|z)
+
+Here P(w|d) is always divided by 1 - b, which changes no update. With ratio = X[d, w] / P(w|d)::
 
     new P(z|d)  is proportional to  P(z|d) * sum over w of  ratio * P(w|z)
     new P(w|z)  is proportional to  P(w|z) * sum over d of  ratio * P(z|d)
@@ -11,6 +15,7 @@ The kernels share these arguments, where `width` is the number of topics, padded
     counts       X, with a row for each document of a block. An "entry" is one of its nonzeros.
     doc_topic    (n_docs, width)     P(z|d)
     term_topic   (n_terms, width)    P(w|z), already raised to the power beta under tempering
+    background   (n_terms,)          P(w) * b / (1 - b), tempered likewise. It is empty if b is 0.
     predicted    (1, n_entries + 3)  P(w|d) for each entry, from `new_predictions`
     floors       (1, width)          `FLOOR` for each topic, and 0 for the padding
     lanes        Its length is the number of SIMD groups in one vector.
@@ -55,10 +60,12 @@ def new_predictions(counts: Rows) -> Array:
 
 
 @kernel
-def predict(counts: Rows, doc_topic: Array, term_topic: Array, lanes: VectorSize, out_predicted: Array) -> None:
+def predict(
+    counts: Rows, doc_topic: Array, term_topic: Array, background: Array, lanes: VectorSize, out_predicted: Array
+) -> None:
     """P(w|d) for every entry."""
     for doc in range(len(doc_topic)):
-        _predict_document(counts, doc, doc_topic, doc, term_topic, lanes, out_predicted)
+        _predict_document(counts, doc, doc_topic, doc, term_topic, background, lanes, out_predicted)
 
 
 @kernel
@@ -66,6 +73,7 @@ def sweep(
     counts: Rows,
     sum_rows: Array,
     term_topic: Array,
+    background: Array,
     floors: Array,
     extrapolation: float,
     lanes: VectorSize,
@@ -87,9 +95,18 @@ def sweep(
             continue
         if extrapolation:
             _over_relax_document(
-                counts, doc, out_doc_topic, term_topic, floors, extrapolation, lanes, out_doc_topic, out_predicted
+                counts,
+                doc,
+                out_doc_topic,
+                term_topic,
+                background,
+                floors,
+                extrapolation,
+                lanes,
+                out_doc_topic,
+                out_predicted,
             )
-        _predict_document(counts, doc, out_doc_topic, doc, term_topic, lanes, predicted)
+        _predict_document(counts, doc, out_doc_topic, doc, term_topic, background, lanes, predicted)
         total = zero_vector(term_topic, lanes)
         for column in range(0, term_topic.shape[1], VECTOR_WIDTH * len(lanes)):
             mixture = load_vector(out_doc_topic, doc, column, lanes)
@@ -112,6 +129,7 @@ def over_relax(
     counts: Rows,
     tempered_doc_topic: Array,
     term_topic: Array,
+    background: Array,
     floors: Array,
     extrapolation: float,
     lanes: VectorSize,
@@ -122,7 +140,16 @@ def over_relax(
     for doc in range(len(out_doc_topic)):
         if counts.indptr[doc] < counts.indptr[doc + 1]:
             _over_relax_document(
-                counts, doc, tempered_doc_topic, term_topic, floors, extrapolation, lanes, out_doc_topic, out_predicted
+                counts,
+                doc,
+                tempered_doc_topic,
+                term_topic,
+                background,
+                floors,
+                extrapolation,
+                lanes,
+                out_doc_topic,
+                out_predicted,
             )
 
 
@@ -130,6 +157,7 @@ def over_relax(
 def fold_in(
     counts: Rows,
     term_topic: Array,
+    background: Array,
     floors: Array,
     beta: float,
     max_iter: int,
@@ -152,11 +180,13 @@ def fold_in(
             if beta != 1:
                 for topic in range(out_doc_topic.shape[1]):
                     tempered[row, topic] = out_doc_topic[doc, topic] ** beta
-            _predict_document(counts, doc, tempered, row, term_topic, lanes, scratch_predicted)
+            n_tokens = _predict_document(counts, doc, tempered, row, term_topic, background, lanes, scratch_predicted)
             total = zero_vector(out_doc_topic, lanes)
             distance = zero_vector(out_doc_topic, lanes)
             for column in range(0, out_doc_topic.shape[1], VECTOR_WIDTH * len(lanes)):
-                gradient = _gradient_per_token(counts, start, end, scratch_predicted, term_topic, column, lanes)
+                gradient = _gradient_per_token(
+                    counts, start, end, n_tokens, scratch_predicted, term_topic, column, lanes
+                )
                 old = load_vector(out_doc_topic, doc, column, lanes)
                 new = load_vector(tempered, row, column, lanes) * gradient
                 store_vector(out_doc_topic, doc, column, new)
@@ -215,10 +245,18 @@ def scale_topics(scales: Array, out_term_topic: Array) -> None:
 
 @step
 def _predict_document(
-    counts: Rows, doc: int, mixtures: Array, row: int, term_topic: Array, lanes: VectorSize, out_predicted: Array
-) -> None:
+    counts: Rows,
+    doc: int,
+    mixtures: Array,
+    row: int,
+    term_topic: Array,
+    background: Array,
+    lanes: VectorSize,
+    out_predicted: Array,
+) -> Any:
     """P(w|d) for the entries of `doc`, whose P(z|d) is that `row` of `mixtures`.
 
+    Returns the expected number of its tokens that come from the topics, and not from the background.
     Four entries' dot products share one horizontal sum. Past the document's end, its last entry is repeated.
     """
     last = counts.indptr[doc + 1] - 1
@@ -232,6 +270,16 @@ def _predict_document(
             fourth += mixture * load_vector(term_topic, counts.indices[np.uint64(min(entry + 3, last))], column, lanes)
         store_vector(out_predicted, 0, entry, vector_sum4(first, second, third, fourth))
 
+    n_tokens = np.float32(0)
+    for entry in range(np.uint64(counts.indptr[doc]), np.uint64(last + 1)):
+        if len(background):
+            from_topics = out_predicted[0, entry]
+            out_predicted[0, entry] += background[np.uint64(counts.indices[entry])]
+            n_tokens += counts.data[entry] / out_predicted[0, entry] * from_topics
+        else:
+            n_tokens += counts.data[entry]
+    return n_tokens
+
 
 @step
 def _over_relax_document(
@@ -239,6 +287,7 @@ def _over_relax_document(
     doc: int,
     tempered_doc_topic: Array,
     term_topic: Array,
+    background: Array,
     floors: Array,
     extrapolation: float,
     lanes: VectorSize,
@@ -247,10 +296,10 @@ def _over_relax_document(
 ) -> None:
     """A step on P(z|d) alone, which is longer than EM's step by the share `extrapolation`."""
     start, end = np.uint64(counts.indptr[doc]), np.uint64(counts.indptr[doc + 1])
-    _predict_document(counts, doc, tempered_doc_topic, doc, term_topic, lanes, out_predicted)
+    n_tokens = _predict_document(counts, doc, tempered_doc_topic, doc, term_topic, background, lanes, out_predicted)
     total = zero_vector(term_topic, lanes)
     for column in range(0, term_topic.shape[1], VECTOR_WIDTH * len(lanes)):
-        gradient = _gradient_per_token(counts, start, end, out_predicted, term_topic, column, lanes)
+        gradient = _gradient_per_token(counts, start, end, n_tokens, out_predicted, term_topic, column, lanes)
         after_em = load_vector(tempered_doc_topic, doc, column, lanes) * gradient
         new = _extrapolate(after_em, load_vector(out_doc_topic, doc, column, lanes), extrapolation)
         store_vector(out_doc_topic, doc, column, new)
@@ -260,17 +309,22 @@ def _over_relax_document(
 
 @step
 def _gradient_per_token(
-    counts: Rows, start: Any, end: Any, predicted: Array, term_topic: Array, column: int, lanes: VectorSize
+    counts: Rows,
+    start: Any,
+    end: Any,
+    n_tokens: Any,
+    predicted: Array,
+    term_topic: Array,
+    column: int,
+    lanes: VectorSize,
 ) -> Any:
-    """The sum of ratio * P(w|z) over a document's entries, divided by its length, for one vector of topics."""
+    """The sum of ratio * P(w|z) over a document's entries, divided by `n_tokens`, for one vector of topics."""
     gradient = zero_vector(term_topic, lanes)
-    length = np.float32(0)
     for entry in range(start, end):
         _prefetch_later_row(term_topic, counts.indices, entry, column, lanes)
         ratio = counts.data[entry] / predicted[0, entry]
         gradient += load_vector(term_topic, counts.indices[entry], column, lanes) * ratio
-        length += counts.data[entry]
-    return gradient * (1 / length)
+    return gradient * (1 / n_tokens)
 
 
 @step

@@ -14,10 +14,10 @@ from fts_batch._runtime import Array, check_choice, check_integer, check_number,
 from fts_batch._storage import PathLike, SavedFolder, load, save
 from fts_batch._tables import ColumnSelection, accepts_tables, as_pandas, attach_to_rows
 from fts_batch.index import Index
-from fts_batch.topics._documents import Counts, Documents, IndexCounts, folded_in, hold_out, require_topic_memory
+from fts_batch.topics._documents import Counts, IndexCounts, documents_under, folded_in, hold_out, require_topic_memory
 from fts_batch.topics._fitting import FitSettings, LocalCorpus, fit_settings, fit_topics
 from fts_batch.topics._report import report_path, top_documents_of, write_report
-from fts_batch.topics._state import TermFilter, TopicState, Vocabulary, model_from_saved, model_to_save
+from fts_batch.topics._state import NO_FILTER, TopicState, Vocabulary, model_from_saved, model_to_save
 
 # If the largest count is in this range, no ratio in the kernels overflows a float32 or sinks under their floor.
 _WEIGHT_RANGE = (1e-6, 2.0**31)
@@ -28,6 +28,7 @@ _MIN_TERM_PROBABILITY = 1e-12
 # The model's attribute for each field of the state that may be None. scikit-learn expects it to be absent in that case.
 _OPTIONAL_ATTRIBUTES = {
     "vocabulary": "_vocabulary",
+    "background": "background_",
     "columns": "feature_names_in_",
     "doc_topic": "doc_topic_",
     "ids": "ids_",
@@ -52,25 +53,38 @@ class _PerDocumentAttribute:
 class PLSA(TransformerMixin, BaseEstimator):
     """Probabilistic latent semantic analysis (Hofmann, 1999), as a scikit-learn transformer.
 
+    The defaults give topics for people to read. ``start="random", background=0, solver="em"`` is Hofmann's plain model.
+
     Parameters
     ----------
     n_topics : int
-    solver : {"em", "fast"}
+    start : {"clusters", "random", "sample"}
+        ``"clusters"`` starts from clusters of up to about 20,000 documents, which finds their subjects best.
+        ``"sample"`` fits growing samples first, which is the quickest way to a high likelihood on a large corpus.
+    background : float
+        The share of every document's tokens, from 0 to 0.99, that come from the corpus's own word distribution and not
+        from a topic. That takes the common words out of the topics, in any language.
+    solver : {"fast", "em"}
         ``"fast"`` goes beyond EM's steps, and reaches a given likelihood in far fewer iterations.
-    start : {"random", "sample"}
-        ``"sample"`` fits growing samples of the documents first, so that a large corpus needs far fewer iterations.
     max_iter : int
         The most EM iterations over the whole corpus. A fit that ends on this gives a ``ConvergenceWarning``.
-    tol : float
-        Stop once an iteration changes the log-likelihood per token by less than this.
+    tol : float or "auto"
+        Stop once iterations change the log-likelihood per token by less than this. ``"auto"`` is 0.01 with
+        ``start="clusters"``, and otherwise 0.0001.
     beta : float or "auto"
         Below 1, the E-step is tempered against overfitting. ``"auto"`` chooses it on held-out tokens.
     n_init : int
-        The number of random starts. The likeliest result is kept.
-    stopwords : "english" or a collection of str, optional
+        The number of starts. The likeliest result is kept.
+    stopwords : "auto", "english", a collection of str or None
+        ``"auto"`` is ``"english"``.
     min_df, max_df : int or float
         Keep terms that are in at least, and at most, this number (int) or share (float) of the documents.
-        These and `stopwords` apply to an Index.
+        ``min_df="auto"`` is 1 under 100 documents, and one more for each further power of ten, up to 5.
+    binary : bool or "auto"
+        Count a term once in each document, so that no word leads a topic because a few documents repeat it.
+        ``"auto"`` does so unless the mean document holds half of the terms.
+        This, `stopwords`, `min_df` and `max_df` apply to an Index. With ``background=0``, their ``"auto"`` keeps every
+        term and count.
     random_state : int, optional
         Fixes the result bit for bit on one machine, at any `n_jobs`.
     dtype : {"float32", "float64"}
@@ -85,6 +99,8 @@ class PLSA(TransformerMixin, BaseEstimator):
         P(w|z). `terms_` labels its columns.
     doc_topic_ : ndarray of shape (n_docs, n_topics)
         P(z|d). `ids_` labels its rows.
+    background_ : ndarray of shape (n_terms,)
+        The background's P(w), if there is one.
     topic_weights_ : ndarray of shape (n_topics,)
         Each topic's share of the corpus's tokens, which is also what an empty document gets.
     history_ : DataFrame
@@ -97,8 +113,8 @@ class PLSA(TransformerMixin, BaseEstimator):
     Examples
     --------
     >>> from fts_batch import Index
-    >>> docs = pd.DataFrame({"text": ["the oak and the elm", "elm oak oak", "the cod", "cod and eel"]})
-    >>> model = PLSA(2, stopwords="english").fit(Index.build(docs, ["text"]))
+    >>> docs = pd.DataFrame({"text": ["the oak and the elm", "an oak", "the cod", "cod and eel"]})
+    >>> model = PLSA(2).fit(Index.build(docs, ["text"]))
     >>> sorted(model.top_words(1).term)
     ['cod', 'oak']
     """
@@ -110,27 +126,29 @@ class PLSA(TransformerMixin, BaseEstimator):
         self,
         n_topics: int = 10,
         *,
-        solver: Literal["em", "fast"] = "em",
-        start: Literal["random", "sample"] = "random",
+        start: Literal["clusters", "random", "sample"] = "clusters",
+        background: float = 0.9,
+        solver: Literal["fast", "em"] = "fast",
         max_iter: int = 200,
-        tol: float = 1e-4,
+        tol: float | Literal["auto"] = "auto",
         beta: float | Literal["auto"] = 1.0,
         n_init: int = 1,
-        stopwords: str | Collection[str] | None = None,
-        min_df: float = 1,
+        stopwords: str | Collection[str] | None = "auto",
+        min_df: float | Literal["auto"] = "auto",
         max_df: float = 1.0,
+        binary: bool | Literal["auto"] = "auto",
         random_state: Any = 42,
         dtype: Any = "float32",
         n_jobs: int | None = None,
         progress: bool | None = None,
     ) -> None:
-        if isinstance(
-            stopwords, Iterator
-        ):  # An iterator can be read only once, but each fit and `save` need the words.
+        # An iterator can be read only once, but each fit and `save` need the words.
+        if isinstance(stopwords, Iterator):
             stopwords = tuple(stopwords)
         self.n_topics = n_topics
-        self.solver = solver
         self.start = start
+        self.background = background
+        self.solver = solver
         self.max_iter = max_iter
         self.tol = tol
         self.beta = beta
@@ -138,6 +156,7 @@ class PLSA(TransformerMixin, BaseEstimator):
         self.stopwords = stopwords
         self.min_df = min_df
         self.max_df = max_df
+        self.binary = binary
         self.random_state = random_state
         self.dtype = dtype
         self.n_jobs = n_jobs
@@ -186,7 +205,7 @@ class PLSA(TransformerMixin, BaseEstimator):
             raise ValueError("X has too few of the model's terms to score: it is empty, or all zeros.")
         dtype = state.components.dtype
         if method == "background":
-            documents = Documents(scored, len(state.components), dtype, self.n_jobs)  # Their mixtures are uniform.
+            documents = documents_under(state, scored, self.n_jobs)
         else:
             documents = folded_in(state, observed, self.max_iter, self.n_jobs, self.progress).with_counts(scored)
         log_likelihood = documents.log_likelihood(pad_rows(state.components.T, dtype))
@@ -307,6 +326,7 @@ class PLSA(TransformerMixin, BaseEstimator):
             history=self.history_,
             converged=self.converged_,
             checksum=self._checksum,
+            background_share=self._background_share,
             **optional,
         )
 
@@ -321,6 +341,7 @@ class PLSA(TransformerMixin, BaseEstimator):
         self.log_likelihood_ = float(state.history.log_likelihood.iloc[-1])
         self.n_features_in_ = state.components.shape[1]
         self._checksum = state.checksum
+        self._background_share = state.background_share
         for field, name in _OPTIONAL_ATTRIBUTES.items():
             value = getattr(state, field)
             if value is not None:
@@ -354,7 +375,8 @@ class PLSA(TransformerMixin, BaseEstimator):
             raise TypeError("X cannot be a sharded index. Pass a sample of its documents as a pandas DataFrame.")
         if isinstance(X, Index | str):
             raise TypeError("This model was fitted on a matrix, so it knows no terms. Pass a matrix of its width.")
-        return _matrix_counts(X, self, reset=False), None
+        counts = _matrix_counts(X, self, reset=False)
+        return counts if vocabulary is None else vocabulary.capped(counts), None
 
 
 def _mean_npmi(counts: sparse.csr_array, top_terms: Array) -> Array:
@@ -384,11 +406,15 @@ def _corpus_to_fit(X: Any, settings: FitSettings) -> LocalCorpus:
     if isinstance(X, Index):
         require_topic_memory((len(X), 0), 0, settings.n_topics, settings.dtype)
         vocabulary = settings.term_filter.vocabulary(X, settings.n_jobs)
-        return LocalCorpus(_index_counts(X, vocabulary, settings.n_jobs), X.ids, settings, vocabulary=vocabulary)
+        return LocalCorpus(
+            _index_counts(X, vocabulary, settings.n_jobs), X.ids, settings, index=X, vocabulary=vocabulary
+        )
     if _is_text(X):
         raise TypeError("fit takes an Index or a matrix of counts, not text. Use fts.Index.build(docs, fields).")
-    if settings.term_filter != TermFilter(stopwords=None, min_df=1, max_df=1.0):
-        raise ValueError("stopwords, min_df and max_df apply to an Index. For a matrix, set them where it is made.")
+    if settings.term_filter.without_auto() != NO_FILTER:
+        raise ValueError(
+            "stopwords, min_df, max_df and binary apply to an Index. For a matrix, set them where it is made."
+        )
     # scikit-learn's checks write to an estimator. They get a spare one, so that a failed fit changes no model.
     spare = PLSA()
     counts = _matrix_counts(X, spare, reset=True)
@@ -402,7 +428,7 @@ def _index_counts(index: Index, vocabulary: Vocabulary, n_jobs: int | None) -> C
     is_small = sum(field.nnz for field in fields) <= _MAX_COPIED_ENTRIES
     if is_small or any(field.dtype.kind == "f" for field in fields):
         return _checked_range(vocabulary.counts_in(index))
-    return IndexCounts(index.reader, vocabulary.columns_for(index), len(vocabulary.terms), n_jobs)
+    return IndexCounts(index, vocabulary, n_jobs)
 
 
 def _matrix_counts(X: Any, model: PLSA, reset: bool) -> sparse.csr_array:

@@ -22,7 +22,13 @@ from fts_batch.topics._documents import checksum_of, folded_in
 from fts_batch.topics._plsa import PLSA
 from fts_batch.topics._state import Vocabulary, plain_params
 
-_PLSA_DEFAULTS: dict[str, Any] = {"beta": "auto", "stopwords": "english"}
+_PLSA_DEFAULTS: dict[str, Any] = {
+    "start": "random",
+    "background": 0,
+    "solver": "em",
+    "beta": "auto",
+    "stopwords": "english",
+}
 _ROWS_PER_CHUNK = 1 << 14
 
 
@@ -44,7 +50,7 @@ class TopicScorer(Scorer):
     worked_out
         For `load_scorer` alone.
     **plsa_options
-        As for `PLSA`, but by default ``beta="auto"`` and ``stopwords="english"``.
+        As for `PLSA`, but by default Hofmann's plain model, with ``beta="auto"`` and ``stopwords="english"``.
 
     Attributes
     ----------
@@ -182,9 +188,13 @@ class TopicScorer(Scorer):
 
 def _shared_vocabulary(models: list[PLSA]) -> Vocabulary:
     vocabularies: list[Any] = [model.state_.vocabulary if hasattr(model, "state_") else None for model in models]
-    if not vocabularies or not all(each is not None and each.terms == vocabularies[0].terms for each in vocabularies):
+    if not vocabularies or not all(each is not None and _counts_alike(each, vocabularies[0]) for each in vocabularies):
         raise ValueError("models must be one or more PLSA models, fitted on an Index with the same term filters.")
     return vocabularies[0]
+
+
+def _counts_alike(first: Vocabulary, second: Vocabulary) -> bool:
+    return first.terms == second.terms and first.is_binary == second.is_binary
 
 
 def _mixtures(model: PLSA, counts: sparse.csr_array, checksum: list[int]) -> Array:

@@ -2,7 +2,8 @@
 
 A saved folder has the arrays ``components`` in row order, ``topic_weights``, and the history's ``log_likelihood`` and
 ``beta``. A model that holds its documents adds ``ids``, ``doc_topic`` in row order and, if it knows them, ``lengths``.
-A fit on an index adds ``terms`` and their ``words``, and a fit on a frame adds ``columns``.
+A fit on an index adds ``terms`` and their ``words``, and a fit on a frame adds ``columns``. A model with a
+background adds its P(w) as ``background``.
 """
 
 from collections.abc import Collection
@@ -15,13 +16,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import sparse
 
-from fts_batch._arrays import StringTable, csr, keep_columns
+from fts_batch._arrays import StringTable, csr, keep_columns, rows_of
 from fts_batch._queries import QueryTerms
-from fts_batch._runtime import Array, check_float_dtype, check_integer, check_number
+from fts_batch._runtime import Array, check_flag, check_float_dtype, check_integer, check_number
 from fts_batch._storage import SavedFolder
 from fts_batch._tables import as_pandas, column, labels_from_saved, labels_to_save
 from fts_batch.index import Index
 from fts_batch.text import Analyzer, analyzer_from_saved, analyzer_to_save, folded, is_stopword, stems_of, stop_list
+
+MAX_BACKGROUND = 0.99
+# ``min_df="auto"`` is 1, 2, 3, 4 or 5 from these numbers of documents on.
+_CORPUS_SIZES_BY_MIN_DF = (0, 100, 1000, 10_000, 100_000)
+# ``binary="auto"`` is true if the mean document holds less than this share of the terms.
+_MAX_BINARY_DENSITY = 0.5
 
 
 class TopicState(NamedTuple):
@@ -34,6 +41,8 @@ class TopicState(NamedTuple):
     converged: bool
     checksum: list[int]  # Of the fitted counts. It is empty after a fit on Dask, where they are never in one place.
     vocabulary: "Vocabulary | None" = None  # Only after a fit on an index.
+    background: Array | None = None  # P(w), of shape (n_terms,), unless its share is 0.
+    background_share: float = 0.0
     columns: Array | None = None  # Only after a fit on a frame of numbers.
     doc_topic: Array | None = None
     ids: pd.Index | None = None
@@ -75,6 +84,11 @@ class Vocabulary(NamedTuple):
     words: pa.LargeStringArray
     analyzer: Analyzer
     fields: list[str]
+    is_binary: bool
+
+    def capped(self, counts: sparse.csr_array) -> sparse.csr_array:
+        """Counts as the model takes them."""
+        return binary_counts(counts) if self.is_binary else counts
 
     def counts_in(self, index: Index) -> sparse.csr_array:
         """The index's counts of these terms, of shape (n_docs, n_terms)."""
@@ -86,7 +100,7 @@ class Vocabulary(NamedTuple):
                     f"The model's terms come from {option}={of_model!r}, but the index's from "
                     f"{option}={of_index!r}, so many will not match. Pass the text instead."
                 )
-        return keep_columns(index.counts(), self.columns_for(index), len(self.terms))
+        return self.capped(keep_columns(index.counts(), self.columns_for(index), len(self.terms)))
 
     def columns_for(self, index: Index) -> Array:
         """For each of the index's terms, its place among these terms, or -1."""
@@ -117,45 +131,79 @@ class Vocabulary(NamedTuple):
         return self.counts_in(index), frame.index
 
 
+def binary_counts(counts: sparse.csr_array) -> sparse.csr_array:
+    """Weights under 1 stay as they are."""
+    return csr(rows_of(counts)._replace(data=np.minimum(counts.data, 1)), counts.shape[1])
+
+
 class TermFilter(NamedTuple):
-    """The parameters of `PLSA` that choose which of an index's terms to model."""
+    """The parameters of `PLSA` that choose which of an index's terms to model, and how to count them."""
 
     stopwords: Any
     min_df: Any
     max_df: Any
+    binary: Any
+
+    def without_auto(self) -> "TermFilter":
+        """The filter of Hofmann's plain model and of a matrix, where "auto" keeps every term and its counts."""
+        return TermFilter(*(plain if _is_auto(value) else value for value, plain in zip(self, NO_FILTER, strict=True)))
 
     def vocabulary(self, index: Any, n_jobs: int | None) -> Vocabulary:
         """The terms that pass, from an index that is whole or in shards."""
         analyzer = index.analyzer
         n_docs = index.stats.n_docs
-        terms = index.stats.terms
-        if analyzer.stemmer and not analyzer.ngrams:
-            surface_words, doc_freq = index.reader.surface_words(n_jobs)
-            words, kept = _commonest_words(terms.vocabulary, surface_words, doc_freq, analyzer)
-        else:
-            words = terms.vocabulary
-            kept = np.ones(len(words), bool)
-        if not analyzer.ngrams:
-            kept &= ~self._is_stopword(words, analyzer)  # So a stem is a stop word if its commonest word is one.
-        if analyzer.fold_accents == "both" and not analyzer.pretokenized:  # Otherwise a word would count twice.
-            kept &= np.asarray(pc.equal(folded(terms.vocabulary, analyzer), terms.vocabulary))
-        kept &= terms.doc_freq >= _as_document_count("min_df", self.min_df, n_docs)
-        kept &= terms.doc_freq <= _as_document_count("max_df", self.max_df, n_docs)
+        doc_freq = index.stats.terms.doc_freq
+        words, kept = _readable_words(index, n_jobs)
+        stopwords, min_df, max_df, binary = self.without_auto()
+        kept &= ~_is_stopword(words, stopwords, analyzer)
+        kept &= doc_freq >= _as_document_count("min_df", min_df, n_docs)
+        kept &= doc_freq <= _as_document_count("max_df", max_df, n_docs)
         if len(kept) and not kept.any():
             raise ValueError(
-                f"No term is left after stopwords, min_df={self.min_df} and max_df={self.max_df}, "
+                f"No term is left after stopwords, min_df={min_df} and max_df={max_df}, "
                 f"among {n_docs:,} documents. Loosen them."
             )
+
+        if _is_auto(self.stopwords):
+            kept = _narrowed(kept, ~_is_stopword(words, "english", analyzer))
+        if _is_auto(self.min_df):
+            kept = _narrowed(kept, doc_freq >= np.searchsorted(_CORPUS_SIZES_BY_MIN_DF, n_docs, "right"))
+        if _is_auto(self.binary):  # Where documents hold most of the terms, only their counts tell them apart.
+            binary = bool(doc_freq[kept].sum() < _MAX_BINARY_DENSITY * n_docs * kept.sum())
         return Vocabulary(
-            terms=terms.vocabulary.filter(kept), words=words.filter(kept), analyzer=analyzer, fields=index.fields
+            terms=index.stats.terms.vocabulary.filter(kept),
+            words=words.filter(kept),
+            analyzer=analyzer,
+            fields=index.fields,
+            is_binary=check_flag('binary, unless "auto",', binary),
         )
 
-    def _is_stopword(self, words: pa.LargeStringArray, analyzer: Analyzer) -> Array:
-        """Whether each word is in the stop list, either as that was written or as the analyzer reads it."""
-        stopwords = stop_list(self.stopwords)
-        source_offsets = pc.is_in(words, pa.array(list(stopwords), words.type)).to_numpy(zero_copy_only=False)
-        as_analysed = is_stopword(folded(words, analyzer) if analyzer.stems_accents else words, stopwords, analyzer)
-        return source_offsets | as_analysed
+
+NO_FILTER = TermFilter(stopwords=None, min_df=1, max_df=1.0, binary=False)
+
+
+def _is_auto(value: Any) -> bool:
+    return isinstance(value, str) and value == "auto"
+
+
+def _narrowed(kept: Array, passes: Array) -> Array:
+    """A filter that the user did not ask for gives way if it would leave nothing."""
+    narrowed = kept & passes
+    return narrowed if narrowed.any() else kept
+
+
+def _is_stopword(words: pa.LargeStringArray, stopwords: Any, analyzer: Analyzer) -> Array:
+    """Whether each word is in the stop list, either as that was written or as the analyzer reads it.
+
+    So a stem is a stop word if its commonest word is one. An n-gram never is.
+    """
+    listed = frozenset() if analyzer.ngrams else stop_list(stopwords)
+    as_written = pc.is_in(words, pa.array(list(listed), words.type)).to_numpy(zero_copy_only=False)
+    if not (analyzer.stems_accents or analyzer.fold_accents == "both"):
+        return as_written | is_stopword(words, listed, analyzer)
+    # These words have kept their accents.
+    keep_accents = analyzer.exact_accents
+    return as_written | is_stopword(folded(words, analyzer, keep_accents), listed, analyzer, keep_accents)
 
 
 def _as_document_count(name: str, value: Any, n_docs: int) -> float:
@@ -163,6 +211,41 @@ def _as_document_count(name: str, value: Any, n_docs: int) -> float:
     if isinstance(value, Integral):
         return check_integer(name, value, 0)
     return check_number(name, value, high=1) * n_docs
+
+
+def _readable_words(index: Any, n_jobs: int | None) -> tuple[pa.LargeStringArray, Array]:
+    """The word to show for each of an index's terms, and a mask of the terms that are no second form of a word."""
+    analyzer = index.analyzer
+    terms = index.stats.terms
+    words = terms.vocabulary
+    kept = np.ones(len(words), bool)
+    if analyzer.fold_accents == "both" and not analyzer.pretokenized:
+        words, kept = _commonest_accents(terms.vocabulary, terms.doc_freq, analyzer)
+    if analyzer.stemmer and not analyzer.ngrams:
+        surface_words, doc_freq = index.reader.surface_words(n_jobs)
+        words, is_first_stem = _commonest_words(terms.vocabulary, surface_words, doc_freq, analyzer)
+        kept &= is_first_stem
+    return words, kept
+
+
+def _commonest_accents(
+    terms: pa.LargeStringArray, doc_freq: Array, analyzer: Analyzer
+) -> tuple[pa.LargeStringArray, Array]:
+    """For each of `terms`, the way to write it that has the most documents. Also a mask of the folded terms.
+
+    A word with accents gave both itself and its folded form. So the folded form's other documents wrote it without.
+    """
+    folded_terms = folded(terms, analyzer)
+    is_folded = np.array(pc.equal(folded_terms, terms))
+    targets = StringTable(terms).find(folded_terms)
+    accented = np.flatnonzero(~is_folded & (targets >= 0))
+    n_unaccented = doc_freq - np.bincount(targets[accented], doc_freq[accented], len(terms))
+    rivals = accented[doc_freq[accented] >= n_unaccented[targets[accented]]]
+    rivals = rivals[np.argsort(-doc_freq[rivals], kind="stable")]
+    replaced, firsts = np.unique(targets[rivals], return_index=True)
+    places = np.arange(len(terms))
+    places[replaced] = rivals[firsts]
+    return terms.take(places), is_folded
 
 
 def _commonest_words(
@@ -191,6 +274,7 @@ def model_to_save(params: dict[str, Any], state: TopicState) -> tuple[dict[str, 
         "converged": state.converged,
         "checksum": state.checksum,
         "has_lengths": has_lengths,
+        "background_share": state.background_share,
     }
     arrays: dict[str, Any] = {
         "components": state.components.ravel(),
@@ -201,11 +285,14 @@ def model_to_save(params: dict[str, Any], state: TopicState) -> tuple[dict[str, 
     if state.doc_topic is not None:
         settings["ids"], arrays["ids"] = labels_to_save(state.ids)
         arrays["doc_topic"] = state.doc_topic.ravel()
+    if state.background is not None:
+        arrays["background"] = state.background
     if has_lengths:
         arrays["lengths"] = state.lengths
     if state.vocabulary is not None:
         settings["analyzer"] = analyzer_to_save(state.vocabulary.analyzer)
         settings["fields"] = state.vocabulary.fields
+        settings["is_binary"] = state.vocabulary.is_binary
         arrays["terms"] = state.vocabulary.terms
         arrays["words"] = state.vocabulary.words
     if state.columns is not None:
@@ -228,6 +315,10 @@ def model_from_saved(saved: SavedFolder) -> tuple[dict[str, Any], TopicState]:
         converged=settings["converged"],
         checksum=settings["checksum"],
     )
+    if settings["background_share"]:
+        share = check_number("background", settings["background_share"], high=MAX_BACKGROUND)
+        background = saved.numbers("background").reshape(state.components.shape[1])
+        state = state._replace(background=background, background_share=share)
     if "terms" in arrays:
         state = state._replace(vocabulary=_vocabulary_from_saved(saved, state.components.shape[1]))
     if "doc_topic" in arrays:
@@ -246,7 +337,13 @@ def _vocabulary_from_saved(saved: SavedFolder, n_terms: int) -> Vocabulary:
         raise ValueError("the terms do not fit the components")
     words = saved.arrays["words"]
     analyzer = analyzer_from_saved(saved.settings["analyzer"], saved.path, words, terms)
-    return Vocabulary(terms=terms, words=words, analyzer=analyzer, fields=saved.settings["fields"])
+    return Vocabulary(
+        terms=terms,
+        words=words,
+        analyzer=analyzer,
+        fields=saved.settings["fields"],
+        is_binary=saved.settings["is_binary"],
+    )
 
 
 def plain_params(params: dict[str, Any]) -> dict[str, Any]:
