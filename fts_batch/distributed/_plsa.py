@@ -44,7 +44,7 @@ def fit_plsa(
         The number of threads in each task.
     """
     from fts_batch.distributed._plsa_shards import ShardedCorpus
-    from fts_batch.topics import PLSA, fit_settings, fit_topics, require_topic_memory
+    from fts_batch.topics import PLSA, fit_settings, fit_topics, recorded_share, require_topic_memory, with_records
 
     if not isinstance(sharded, ShardedIndex):
         raise TypeError(f"sharded must come from build_index or open_index; got {type(sharded).__name__}.")
@@ -60,14 +60,19 @@ def fit_plsa(
     work_folder.mkdir(parents=True)
     try:
         corpus = ShardedCorpus(sharded, vocabulary, settings, work_folder)
-        model.state_ = fit_topics(corpus, settings, init.state_ if isinstance(init, PLSA) else init)
+        state = fit_topics(corpus, settings, init.state_ if isinstance(init, PLSA) else init)
+        share = recorded_share(len(sharded), sum(shard.n_entries for shard in sharded.reader.shards))
+        model.state_ = with_records(state, corpus.sample(share))
     finally:
         shutil.rmtree(work_folder, ignore_errors=True)
 
     if gather:
         table = doc_topic(model).compute()
-        lengths = np.concatenate([part.lengths for part in model.state_.shards.parts()])
-        model.state_ = model.state_._replace(doc_topic=table.to_numpy(), ids=table.index, lengths=lengths)
+        parts = [(part.lengths, part.digests) for part in model.state_.shards.parts()]
+        lengths, digests = map(np.concatenate, zip(*parts, strict=True))
+        model.state_ = model.state_._replace(
+            doc_topic=table.to_numpy(), ids=table.index, lengths=lengths, digests=digests
+        )
     return model
 
 

@@ -34,6 +34,7 @@ from fts_batch.topics import (
     WarmStart,
     background_of,
     binary_counts,
+    digest_keys,
     hold_out,
     sampled_rows,
     without_unseen_terms,
@@ -100,7 +101,7 @@ class ShardedCorpus:
         return np.sum(list(_map_shards(_topic_totals, self._shards, mixtures)), axis=0)
 
     def finish(self, mixtures: Path, state: TopicState) -> TopicState:
-        list(_map_shards(_finish, self._shards, mixtures, state.topic_weights))
+        list(_map_shards(_finish, self._shards, mixtures, state.topic_weights, self.shape[1]))
         folder = mixtures.replace(self._work_folder.with_name(f"doc-{self._work_folder.name}"))
         return state._replace(shards=ShardMixtures(self._reader.reference, folder))
 
@@ -196,7 +197,8 @@ class ShardMixtures(NamedTuple):
             path = _mixtures_file(self.folder, number)
             doc_topic = np.load(path)
             lengths = np.load(_lengths_file(path))
-            yield FittedDocuments(sharded.reader.shard(number).ids, doc_topic, lengths)
+            digests = np.load(_digests_file(path))
+            yield FittedDocuments(sharded.reader.shard(number).ids, doc_topic, lengths, digests)
 
     def frame(self, columns: Array, number: int) -> pd.DataFrame:
         """One shard's P(z|d), indexed by id."""
@@ -221,6 +223,10 @@ def _mixtures_file(folder: Path, shard_number: int) -> Path:
 
 def _lengths_file(mixtures_file: Path) -> Path:
     return mixtures_file.with_suffix(".lengths.npy")
+
+
+def _digests_file(mixtures_file: Path) -> Path:
+    return mixtures_file.with_suffix(".digests.npy")
 
 
 def _save_atomically(path: Path, values: Array) -> None:
@@ -346,9 +352,10 @@ def _log_likelihood(
     return documents.log_likelihood(topics.term_topic(shard))
 
 
-def _finish(shard: _ShardCounts, mixtures_file: Path, topic_weights: Array) -> None:
-    """Give the empty documents the corpus's topic weights, and save each document's length beside P(z|d)."""
+def _finish(shard: _ShardCounts, mixtures_file: Path, topic_weights: Array, n_terms: int) -> None:
+    """Give the empty documents the corpus's topic weights, and save each document's length and digest beside P(z|d)."""
     is_empty = np.diff(shard.counts.indptr) == 0
     shard.documents.mixtures[is_empty] = topic_weights
     _save_atomically(mixtures_file, shard.documents.mixtures)
     _save_atomically(_lengths_file(mixtures_file), shard.counts.sum(axis=1))
+    _save_atomically(_digests_file(mixtures_file), shard.counts @ digest_keys(n_terms)[shard.terms])

@@ -10,7 +10,7 @@ from fts_batch.topics._documents import (
     without_unseen_terms,
 )
 from fts_batch.topics._fitting import FitSettings, HeldOutSplit, WarmStart, fit_settings, fit_topics, sampled_rows
-from fts_batch.topics._labels import edited, mixtures_and_topics
+from fts_batch.topics._labels import digest_keys, edited, mixtures_and_topics, recorded_share, with_records
 from fts_batch.topics._plsa import PLSA
 from fts_batch.topics._report import report_path
 from fts_batch.topics._scorer import TopicScorer
@@ -30,13 +30,16 @@ __all__ = [
     "WarmStart",
     "background_of",
     "binary_counts",
+    "digest_keys",
     "edited",
     "fit_settings",
     "fit_topics",
     "hold_out",
     "mixtures_and_topics",
+    "recorded_share",
     "report_path",
     "require_topic_memory",
     "sampled_rows",
+    "with_records",
     "without_unseen_terms",
 ]

@@ -185,6 +185,7 @@ def test_a_model_from_dask_is_edited_like_a_local_one(model, docs, tmp_path):
     edited.save(tmp_path / "model")
     loaded = PLSA.load(tmp_path / "model")
     assert loaded.topics().documents.tolist() == [45, 10]
+    np.testing.assert_allclose(loaded.topics().coherence, loaded.coherence(docs))
     assert loaded.without(0).topics().documents.tolist() == [10]
     assert loaded.label(NEW).topic.fillna(-1).tolist() == [-1, -1, 1, -1, 0]
     with pytest.raises(TypeError, match="map_partitions"):

@@ -118,13 +118,13 @@ def test_top_documents_are_merged_from_shards(tmp_path):
     import dask
     import dask.dataframe as dd
 
-    texts = ["", "", "oak elm oak", "cod eel", "oak cod cod", "", "elm oak eel", "eel eel cod elm"]
-    docs = pd.DataFrame({"docno": list("abcdefgh"), "text": texts})
+    texts = ["", "", "oak elm oak", "cod eel", "oak cod cod", "", "elm oak eel", "eel eel cod elm", "eel cod"]
+    docs = pd.DataFrame({"docno": list("abcdefghi"), "text": texts})
     with dask.config.set(scheduler="synchronous"):
         parts = dd.from_pandas(docs, 4)
         sharded = fts.distributed.build_index(parts, ["text"], tmp_path / "index", id_column="docno", store=["text"])
         model = fts.distributed.fit_plsa(sharded, 2, max_iter=20)
-        mixtures = fts.distributed.doc_topic(model).compute().drop(list("abf"))
+        mixtures = fts.distributed.doc_topic(model).compute().drop(list("abfi"))  # The last is a copy.
         gathered = fts.distributed.fit_plsa(sharded, 2, max_iter=20, gather=True)
     pd.testing.assert_frame_equal(gathered.top_documents(4), model.top_documents(4))
     expected = [docno for topic in mixtures for docno in mixtures[topic].nlargest(4).index]
