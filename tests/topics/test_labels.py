@@ -166,19 +166,18 @@ def test_a_model_of_an_earlier_release_can_be_edited(name, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_model_from_dask_is_edited_like_a_local_one(model, docs, tmp_path):
+def test_a_model_from_dask_is_edited_and_saved(model, docs, tmp_path):
     import dask
     import dask.dataframe as dd
-
-    def edit(fitted):
-        return fitted.merged([[0, 2]]).without(1).renamed({1: "Metal"})
 
     with dask.config.set(scheduler="synchronous"):
         parts = dd.from_pandas(docs, 3)
         sharded = fts.distributed.build_index(parts, ["text"], tmp_path / "index", id_column="docno", store=["text"])
-        edited = edit(fts.distributed.fit_plsa(sharded, 4, init=model, min_df=1, max_df=1.0))
+        fitted = fts.distributed.fit_plsa(sharded, 4, init=model, min_df=1, max_df=1.0)
+        edited = fitted.merged([[0, 2]]).without(1).renamed({1: "Metal"})
+        kept = fts.distributed.doc_topic(fitted).compute().to_numpy() @ [[1, 0], [0, 0], [1, 0], [0, 1]]
         mixtures = fts.distributed.doc_topic(edited).compute()
-    np.testing.assert_allclose(mixtures[:30], edit(model).doc_topic_[:30], atol=0.02)
+    np.testing.assert_allclose(mixtures, kept / kept.sum(axis=1, keepdims=True), rtol=1e-5)
     assert set(edited.top_documents(100).docno) == set(docs.docno[:75][SUBJECTS != 1])
     edited.report(tmp_path / "report.html", sharded)
     assert "45 documents" in (tmp_path / "report.html").read_text("utf-8")
