@@ -44,8 +44,8 @@ def test_the_manuals_recipe_labels_documents_and_writes_a_report(run, recipe):
 
 def test_the_defaults_are_those_of_python(run, model):
     assert model.get_params() | {"progress": None} == fts.PLSA(8).get_params()
-    run("topics index --background 0.5 --stopwords english --seed 1 --save other")
-    expected = fts.PLSA(background=0.5, stopwords="english", random_state=1)
+    run("topics index --background 0.5 --stopwords none --no-binary --min-df auto --seed 1 --save other")
+    expected = fts.PLSA(background=0.5, stopwords=None, binary=False, random_state=1)
     assert fts.PLSA.load("other").get_params() == expected.get_params()
 
 
@@ -106,6 +106,8 @@ def test_out_still_writes_the_top_words(run, model):
         ("index --fields body", 2, "--apply"),
         ("index --drop 1", 2, "--drop is for a saved model"),
         ("model --list --apply new.csv", 2, "Give one of them"),
+        ("index --stopwords absent.txt", 2, "file of words"),
+        ("model --no-binary", 2, "is for fitting"),
         ("model --rename Music", 2, "such as 3=Music"),
         ("model --rename 1=a --rename 1=b", 2, "two for topic 1"),
         ("model --merge 1+2", 2, "such as 1,7"),
