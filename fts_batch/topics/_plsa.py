@@ -202,7 +202,7 @@ class PLSA(TransformerMixin, BaseEstimator):
         """A row for each ``topic``: its ``label``, its fitted ``documents``, ``share`` of tokens and ``coherence``.
 
         A label is the topic's name, or else its top three words, for which `terms` and `distinctive` are as in
-        `top_words`. A document counts for its likeliest topic. Coherence is over up to 20,000 fitted documents.
+        `top_words`. A document counts for its likeliest topic. Coherence is over a sample, if the corpus is huge.
         """
         return topics_table(self.state_, self.top_words(WORDS_PER_LABEL, terms=terms, distinctive=distinctive))
 
