@@ -25,9 +25,9 @@ NO_TOPIC = -1
 _WORDS_PER_COHERENCE = 10
 # More words are recorded than coherence needs, since a merged topic's top words may rank lower in each of its parts.
 _RECORDED_WORDS = 20
-_MAX_RECORDED_DOCUMENTS = 20_000
-_MAX_SAMPLE_ENTRIES = 1 << 22
-_DIGEST_CHUNK_ENTRIES = 1 << 20
+# A small sample would understate coherence, since a pair of words that it never shows together counts as -1.
+_MAX_SAMPLE_ENTRIES = 1 << 23
+_CHUNK_ENTRIES = 1 << 20
 
 
 # What is recorded after a fit, while the counts are at hand.
@@ -35,25 +35,34 @@ _DIGEST_CHUNK_ENTRIES = 1 << 20
 
 def with_records(state: TopicState, sample: sparse.csr_array) -> TopicState:
     """Add the topics' sizes, and where their top words occur in a `sample` of the fitted counts."""
-    n_words = min(_RECORDED_WORDS, sample.shape[1])
-    terms = np.unique([np.argpartition(topic, -n_words)[-n_words:] for topic in state.components])
+    terms = _recorded_terms(state)
     return state._replace(sizes=topic_sizes(state), occurrences=Occurrences(terms, sample[:, terms] > 0))
 
 
-def recorded_share(n_docs: int, n_entries: int) -> float:
-    """The share of the documents that `with_records` wants as its sample."""
-    return min(1, _MAX_RECORDED_DOCUMENTS / n_docs, _MAX_SAMPLE_ENTRIES / n_entries)
+def recorded_share(n_entries: int) -> float:
+    """The share of a corpus's documents that `with_records` wants as its sample."""
+    return min(1, _MAX_SAMPLE_ENTRIES / n_entries)
 
 
 def with_local_records(state: TopicState, counts: Counts, n_jobs: int | None) -> TopicState:
-    """`with_records` for counts that are in this process, and each document's digest."""
+    """`with_records`, and each document's digest, for counts in this process. They are read once, a chunk at a time."""
     n_docs, n_terms = counts.shape
-    n_sampled = max(round(recorded_share(n_docs, counts.nnz) * n_docs), 1)
-    rows = np.sort(np.random.default_rng(0).choice(n_docs, n_sampled, replace=False))
+    terms = _recorded_terms(state)
     keys = digest_keys(n_terms)
-    chunks = weighted_chunks(counts.indptr, _DIGEST_CHUNK_ENTRIES)
-    digests = np.concatenate(parallel_map(lambda docs: counts[docs] @ keys, chunks, n_jobs))
-    return with_records(state._replace(digests=digests), counts[rows])
+    is_sampled = np.random.default_rng(0).random(n_docs) < recorded_share(counts.nnz)
+
+    def read(docs: slice) -> tuple[Array, sparse.csr_array]:
+        chunk = counts[docs]
+        return chunk @ keys, chunk[:, terms][is_sampled[docs]] > 0
+
+    digests, is_present = zip(*parallel_map(read, weighted_chunks(counts.indptr, _CHUNK_ENTRIES), n_jobs), strict=True)
+    occurrences = Occurrences(terms, sparse.csr_array(sparse.vstack(is_present)))
+    return state._replace(digests=np.concatenate(digests), sizes=topic_sizes(state), occurrences=occurrences)
+
+
+def _recorded_terms(state: TopicState) -> Array:
+    n_words = min(_RECORDED_WORDS, state.components.shape[1])
+    return np.unique([np.argpartition(topic, -n_words)[-n_words:].copy() for topic in state.components])
 
 
 def digest_keys(n_terms: int) -> Array:

@@ -220,3 +220,15 @@ def test_topics_may_be_given_as_a_column(model):
         assert model.without(topics).topics().documents.tolist() == [30, 15]
     with pytest.raises(NotFittedError):
         PLSA().without([0])
+
+
+def test_coherence_is_the_same_in_chunks_and_near_it_from_a_sample(model, index, monkeypatch):
+    def coherences():
+        fitted = PLSA(4, min_df=1).fit(index, init=model)
+        return fitted.topics().coherence, fitted.coherence(index)
+
+    monkeypatch.setattr("fts_batch.topics._labels._CHUNK_ENTRIES", 100)
+    np.testing.assert_allclose(*coherences())
+    monkeypatch.setattr("fts_batch.topics._labels._MAX_SAMPLE_ENTRIES", 600)
+    sampled, exact = coherences()
+    assert 0 < (sampled - exact).abs().mean() < 0.1
