@@ -61,7 +61,7 @@ def fit_plsa(
     try:
         corpus = ShardedCorpus(sharded, vocabulary, settings, work_folder)
         state = fit_topics(corpus, settings, init.state_ if isinstance(init, PLSA) else init)
-        share = recorded_share(len(sharded), sum(shard.n_entries for shard in sharded.reader.shards))
+        share = recorded_share(sum(shard.n_entries for shard in sharded.reader.shards))
         model.state_ = with_records(state, corpus.sample(share))
     finally:
         shutil.rmtree(work_folder, ignore_errors=True)
