@@ -21,6 +21,7 @@ MODULES = {
     "matching": ["matching"],
     "clicks": ["clicks"],
     "quality": ["quality", "languages", "names", "topic_retrieval"],
+    "topic_subjects": ["topic_subjects"],
     "topics": ["topic_starts", "topic_solvers", "topic_peers"],
     "against": ["against"],
 }

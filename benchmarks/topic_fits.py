@@ -23,6 +23,12 @@ class Outcome(NamedTuple):
     coherence: float
 
 
+class Fit(NamedTuple):
+    seconds: float
+    components: np.ndarray
+    doc_topic: np.ndarray
+
+
 def split_counts(index: "fts.Index") -> tuple[sparse.csr_array, sparse.csr_array]:
     """Documents to fit and to hold out, over the terms that ``min_df=20, max_df=0.05`` would keep."""
     doc_freq = index.stats.doc_freq.to_numpy()
@@ -38,8 +44,8 @@ def timed(job: Callable[[], Any]) -> tuple[float, Any]:
 
 
 def plsa(counts: sparse.csr_array, held: sparse.csr_array | None, n_topics: int, options: dict[str, Any]) -> Outcome:
-    """With nothing `held` out, the quality is not measured."""
-    model = fts.PLSA(n_topics, solver="fast", n_jobs=THREADS, progress=False, **options)
+    """Hofmann's plain model. With nothing `held` out, the quality is not measured."""
+    model = fts.PLSA(n_topics, background=0, solver="fast", n_jobs=THREADS, progress=False, **options)
     seconds, _ = timed(lambda: model.fit(counts))
     likelihoods = model.history_.log_likelihood.to_numpy()
     if held is None:
@@ -51,21 +57,24 @@ def plsa(counts: sparse.csr_array, held: sparse.csr_array | None, n_topics: int,
 
 
 def coherence_of(components: np.ndarray, counts: sparse.csr_array) -> float:
-    _, model = timed(lambda: fts.PLSA(len(components), max_iter=1).fit(counts[:1000]))
+    _, model = timed(lambda: fts.PLSA(len(components), start="random", max_iter=1).fit(counts[:1000]))
     model.components_ = components
     return model.coherence(counts).mean()
 
 
-def nmf(counts: sparse.csr_array, n_topics: int) -> tuple[float, np.ndarray]:
+def nmf(counts: sparse.csr_array, n_topics: int, sublinear: bool = False, tol: float = 1e-3) -> Fit:
     """On tf-idf, as scikit-learn's own example of topics has it."""
     from sklearn.decomposition import NMF
     from sklearn.feature_extraction.text import TfidfTransformer
 
-    weights = TfidfTransformer().fit_transform(counts.astype(np.float32))
-    return timed(lambda: NMF(n_topics, init="nndsvd", tol=1e-3, random_state=0).fit(weights).components_)
+    weights = TfidfTransformer(sublinear_tf=sublinear).fit_transform(counts.astype(np.float32))
+    model = NMF(n_topics, init="nndsvd", tol=tol, random_state=0)
+    seconds, doc_topic = timed(lambda: model.fit_transform(weights))
+    # NMF splits a topic's scale between its two factors as it happens to, so documents get all of it.
+    return Fit(seconds, model.components_, doc_topic * np.linalg.norm(model.components_, axis=1))
 
 
-def lda(counts: sparse.csr_array, n_topics: int) -> tuple[float, np.ndarray]:
+def lda(counts: sparse.csr_array, n_topics: int, n_iter: int = LDA_ITERATIONS) -> Fit:
     """Handing it the documents, one at a time, is not timed."""
     import tomotopy
 
@@ -73,7 +82,9 @@ def lda(counts: sparse.csr_array, n_topics: int) -> tuple[float, np.ndarray]:
     for words in np.split(names[counts.indices].repeat(counts.data), counts.sum(axis=1).cumsum()[:-1]):
         if len(words):
             model.add_doc(words.tolist())
-    seconds, _ = timed(lambda: model.train(LDA_ITERATIONS, workers=THREADS))
+    seconds, _ = timed(lambda: model.train(n_iter, workers=THREADS))
     components = np.zeros((n_topics, counts.shape[1]))
     components[:, list(map(int, model.used_vocabs))] = [model.get_topic_word_dist(topic) for topic in range(n_topics)]
-    return seconds, components
+    doc_topic = np.zeros((counts.shape[0], n_topics))
+    doc_topic[np.diff(counts.indptr) > 0] = [doc.get_topic_dist() for doc in model.docs]
+    return Fit(seconds, components, doc_topic)

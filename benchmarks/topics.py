@@ -1,4 +1,4 @@
-"""pLSA: a start from samples beside a random one, and its solvers beside other libraries."""
+"""Hofmann's plain pLSA: a start from samples beside a random one, and its solvers beside other libraries."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -63,7 +63,14 @@ def best_peer(models: dict[str, Any], counts: sparse.csr_matrix) -> str:
 
 def solver_time(target: float, counts: sparse.csr_matrix, solver: str, seed: int) -> tuple[float, int]:
     """The seconds and iterations of a whole fit that ends at or above `target`."""
-    options = {"solver": solver, "random_state": seed, "n_jobs": THREADS, "progress": False}
+    options = {
+        "start": "random",
+        "background": 0,
+        "solver": solver,
+        "random_state": seed,
+        "n_jobs": THREADS,
+        "progress": False,
+    }
     model = fts.PLSA(N_TOPICS, max_iter=MOST_ITERATIONS[solver], tol=0, **options)
     enough = model.fit(counts).history_.query("log_likelihood >= @target").iteration
     if enough.empty:
@@ -126,7 +133,7 @@ def peer_rows(counts: sparse.csr_array, n_topics: int, ours: Worker) -> Iterator
         "",
     ]
     for name, fit in {"scikit-learn's NMF": nmf, "tomotopy's LDA": lda}.items():
-        seconds, components = fit(counts, n_topics)
+        seconds, components, _ = fit(counts, n_topics)
         yield [name, f"{seconds:.1f}", f"{coherence_of(components, counts):.3f}"]
 
 
@@ -138,7 +145,7 @@ def holding(work: Workload) -> Iterator[tuple[Worker, sparse.csr_array]]:
         workers[OURS].put(COUNTS.name, counts)
         workers[OURS].put(HELD.name, held)
         for n_topics in SIZES:
-            workers[OURS].call(plsa, HELD, HELD, n_topics, {"max_iter": 2, "beta": 0.9})
+            workers[OURS].call(plsa, HELD, HELD, n_topics, {"start": "random", "max_iter": 2, "beta": 0.9})
         yield workers[OURS], counts
 
 

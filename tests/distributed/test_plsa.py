@@ -9,7 +9,9 @@ from fts_batch import distributed
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:pLSA had not converged")]
 
 
-@pytest.mark.parametrize("options", [{"min_df": 3, "n_init": 2}, {"beta": 0.8}])
+@pytest.mark.parametrize(
+    "options", [{"min_df": 3, "n_init": 2}, {"beta": 0.8, "binary": False}, {"start": "random", "background": 0}]
+)
 @pytest.mark.parametrize("solver", ["em", "fast"])
 def test_it_reaches_the_same_likelihood(sharded, index, options, solver):
     options = options | {"solver": solver, "max_iter": 6, "tol": 0}
@@ -41,7 +43,7 @@ def test_it_starts_from_the_same_samples(sharded, index, solver, monkeypatch):
     options = {"solver": solver, "max_iter": 2, "min_df": 3}
     spread = distributed.fit_plsa(sharded, 4, start="sample", **options)
     assert_allclose(spread.components_, fts.PLSA(4, start="sample", **options).fit(index).components_, atol=1e-5)
-    assert spread.log_likelihood_ > fts.PLSA(4, **options).fit(index).log_likelihood_
+    assert spread.log_likelihood_ > fts.PLSA(4, start="random", **options).fit(index).log_likelihood_
 
 
 def test_it_chooses_about_the_same_beta(sharded, index):

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from corpora import three_blocks
-from dense_topics import problem
+from dense_topics import plain_plsa, problem
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.feature_extraction.text import CountVectorizer
@@ -24,7 +24,7 @@ def blocks():
 
 @pytest.fixture(scope="module")
 def model(blocks):
-    return PLSA(3, n_init=3).fit(blocks)
+    return plain_plsa(3, n_init=3).fit(blocks)
 
 
 @pytest.mark.parametrize("beta", [1, 0.8, "auto"])
@@ -38,7 +38,7 @@ def test_three_blocks_of_words_come_back(blocks, beta, solver):
 
 def test_a_near_uniform_start_is_not_taken_for_convergence(blocks, model):
     noise = np.random.default_rng(0).uniform(1, 1.001, (3, len(blocks.terms)))
-    fitted = PLSA(3).fit(blocks, init=(np.ones((len(blocks), 3)), noise))
+    fitted = plain_plsa(3).fit(blocks, init=(np.ones((len(blocks), 3)), noise))
     assert fitted.log_likelihood_ == pytest.approx(model.log_likelihood_, rel=1e-3)
 
 
@@ -54,7 +54,7 @@ def test_new_and_empty_documents_fold_in(blocks, model):
 
 def test_a_warm_start_keeps_the_topics_numbers(model):
     other = three_blocks(seed=1).assign(text=lambda docs: docs.text + " fresh")
-    refit = PLSA(3, random_state=7, max_df=1.0).fit(fts.Index.build(other, ["text"]), init=model)
+    refit = plain_plsa(3, random_state=7, max_df=1.0).fit(fts.Index.build(other, ["text"]), init=model)
     assert_array_equal(*(np.argmax(each.transform(["a1", "b1", "c1"]), axis=1) for each in (refit, model)))
     assert refit.components_[:, refit.terms_.get_loc("fresh")].min() > 0.01
 
@@ -139,6 +139,10 @@ def test_it_works_in_a_pipeline():
         ([[1]], {"n_topics": 0}, "n_topics"),
         ([[1]], {"solver": "quick"}, "solver.*fast"),
         ([[1]], {"beta": 2}, "beta"),
+        ([[1]], {"background": 1}, "background must be a number from 0 to 0.99"),
+        ([[1]], {"tol": "small"}, "tol"),
+        ([[1]], {"binary": True}, "apply to an Index"),
+        ([[1]], {"stopwords": "english"}, "apply to an Index"),
         ([[1]], {"min_df": 2}, "apply to an Index"),
     ],
 )

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from corpora import all_scores, three_blocks
+from dense_topics import plain_plsa
 from numpy.testing import assert_allclose
 
 from fts_batch import PLSA, Index, TopicScorer
@@ -8,7 +9,7 @@ from fts_batch import PLSA, Index, TopicScorer
 
 @pytest.fixture(scope="module")
 def models(index):
-    return [PLSA(size, tol=1e-2).fit(index) for size in (4, 20)]
+    return [plain_plsa(size, tol=1e-2).fit(index) for size in (4, 20)]
 
 
 def unit(rows):
@@ -59,3 +60,14 @@ def test_topics_too_many_to_compare_are_refused_before_any_fit(monkeypatch):
 
 def test_a_query_of_unknown_words_finds_nothing(index, models):
     assert TopicScorer(index, models=models).search(["zzz", ""]).empty
+
+
+def test_its_own_models_are_plain_unless_it_is_told_otherwise(index):
+    own = TopicScorer(index, 3, beta=1).models[0]
+    assert_allclose(own.components_, plain_plsa(3, stopwords="english").fit(index).components_)
+    assert TopicScorer(index, 3, beta=1, start="clusters", background=0.5).models[0].state_.background_share == 0.5
+
+
+def test_models_that_count_differently_are_refused(index):
+    with pytest.raises(ValueError, match="same term filters"):
+        TopicScorer(index, models=[PLSA(2, binary=binary).fit(index) for binary in (True, False)])
