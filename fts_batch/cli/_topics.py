@@ -122,23 +122,43 @@ def _check_report_path(path: str) -> None:
     show_default=True,
     help="For each topic.",
 )
-@option("--distinctive", type=click.FloatRange(0, 1), default=0.0, help="Favour words that other topics lack.")
+@option(
+    "--distinctive",
+    section="Output",
+    type=click.FloatRange(0, 1),
+    default=0.0,
+    help="Favour words that other topics lack.",
+)
 @_fit_option(
     "--stopwords",
     "stopwords",
+    section="Text rules",
     type=INPUT,
     metavar="NAME|FILE",
     callback=_parse_stopwords,
     help="auto, english, none, or a file of words.",
 )
 @_fit_option(
-    "--min-df", "min_df", type=_parse_number_or_auto, metavar="NUMBER", help="A count, or a share such as 0.01."
+    "--min-df",
+    "min_df",
+    section="Text rules",
+    type=_parse_number_or_auto,
+    metavar="NUMBER",
+    help="A count, or a share such as 0.01.",
 )
 @_fit_option(
-    "--max-df", "max_df", type=_parse_number_or_auto, metavar="NUMBER", help="A count, or a share such as 0.1."
+    "--max-df",
+    "max_df",
+    section="Text rules",
+    type=_parse_number_or_auto,
+    metavar="NUMBER",
+    help="A count, or a share such as 0.1.",
 )
 @option(
-    "--binary/--no-binary", default=None, help="Count a word once in a document. By default, decided by the corpus."
+    "--binary/--no-binary",
+    section="Text rules",
+    default=None,
+    help="Count a word once in a document. By default, decided by the corpus.",
 )
 @_fit_option("--background", "background", type=float, help="The share of all words that is put down to no topic.")
 @_fit_option(
@@ -192,7 +212,12 @@ def _check_report_path(path: str) -> None:
 @option(
     "--apply", "docs", type=INPUT, metavar="DOCS", help="Write this table's rows with their topics, not the top words."
 )
-@option("--fields", callback=_options.parse_names, help="The text columns of DOCS. By default, the index's.")
+@option(
+    "--fields",
+    section="Columns",
+    callback=_options.parse_names,
+    help="The text columns of DOCS. By default, the index's.",
+)
 @option("--name", section="Output", default="topic", show_default=True, help="What the new columns' names start with.")
 @option(
     "--columns",
