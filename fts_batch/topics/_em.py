@@ -124,21 +124,30 @@ def _one_topic_log_likelihood(term_totals: Array) -> float:
     return (totals * np.log(totals / term_totals.sum())).sum()
 
 
-def choose_beta(
-    solver: "EMSolver",
-    term_topic: Array,
-    held_out_log_likelihood: Callable[[Array], float],
-    n_held_out: float,
-    progress: bool | None,
-) -> float:
-    """Hofmann's inverse annealing: lower beta for as long as that improves the held-out likelihood.
-
-    Each beta runs until that likelihood settles, so that it is judged by where it leads. Untempered EM always gets all
-    its iterations, because its held-out likelihood also stands still at its peak, just before it overfits.
-    """
+def choose_beta(held_out_score: Callable[[float], float], progress: bool | None) -> float:
+    """Lower beta for as long as that improves the held-out likelihood."""
     best_beta = 1.0
     best_score = -np.inf
     for beta in with_progress(_BETAS, None, progress, "Choosing beta"):
+        score = held_out_score(beta)
+        if score <= best_score:
+            break
+        best_beta = beta
+        best_score = score
+    return best_beta
+
+
+def annealing(
+    solver: "EMSolver", term_topic: Array, held_out_log_likelihood: Callable[[Array], float], n_held_out: float
+) -> Callable[[float], float]:
+    """Hofmann's inverse annealing, as a score for `choose_beta`: each beta goes on from where the last one ended.
+
+    Each runs until the held-out likelihood settles, so that it is judged by where it leads. Untempered EM always gets
+    all its iterations, because its held-out likelihood also stands still at its peak, just before it overfits.
+    """
+
+    def held_out_score(beta: float) -> float:
+        nonlocal term_topic
         score = -np.inf
         for iteration in range(_MAX_ITERATIONS_PER_BETA):
             term_topic, _ = solver.step(term_topic, beta)
@@ -147,11 +156,9 @@ def choose_beta(
             may_stop = beta < 1 and iteration >= WARM_UP_ITERATIONS
             if may_stop and abs(score - previous_score) <= _BETA_TOLERANCE * n_held_out:
                 break
-        if score <= best_score:
-            break
-        best_beta = beta
-        best_score = score
-    return best_beta
+        return score
+
+    return held_out_score
 
 
 def random_topics(

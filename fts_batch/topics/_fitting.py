@@ -48,6 +48,7 @@ from fts_batch.topics._em import (
     EMSolver,
     Schedule,
     Sweeper,
+    annealing,
     choose_beta,
     normalised,
     random_topics,
@@ -196,7 +197,8 @@ def fit_topics(corpus: TopicCorpus, settings: FitSettings, init: Any) -> TopicSt
     given_start = _given_start(init, corpus, settings.n_topics)
     schedule = settings.schedule
     if settings.chooses_beta:
-        schedule = schedule._replace(beta=_best_beta(corpus, settings))
+        best_beta = _beta_by_fits if settings.start == "clusters" else _beta_by_annealing
+        schedule = schedule._replace(beta=best_beta(corpus, settings))
 
     runs = (_run(corpus, settings, schedule, given_start, seed) for seed in settings.start_seeds)
     result, mixtures = max(runs, key=lambda run: run[0].log_likelihoods[-1])
@@ -239,15 +241,31 @@ def _run(
     return result, documents.mixtures
 
 
-def _best_beta(corpus: TopicCorpus, settings: FitSettings) -> float:
-    """What ``beta="auto"`` stands for. It is found by plain EM, so that it does not depend on the solver."""
+def _beta_by_fits(corpus: TopicCorpus, settings: FitSettings) -> float:
+    """``beta="auto"`` from clusters. Such a run is short and overfits little, so each beta is judged by a whole run."""
+    start = _start_from_clusters(corpus, settings, settings.start_seeds[0])
+
+    def held_out_score(beta: float) -> float:
+        split = corpus.trial(np.random.default_rng(settings.split_seed))
+        if not split.term_totals.any():
+            return -np.inf
+        schedule = settings.schedule._replace(beta=beta, n_warm_up=0)
+        term_topic = start.term_topic(settings.dtype)
+        result = run_em(split.training, term_topic, split.term_totals, schedule, settings.n_jobs, progress=False)
+        return split.held_out(result.term_topic)
+
+    return choose_beta(held_out_score, settings.progress)
+
+
+def _beta_by_annealing(corpus: TopicCorpus, settings: FitSettings) -> float:
+    """``beta="auto"`` from any other start. It is found by plain EM, so that it does not depend on the solver."""
     random = np.random.default_rng(settings.split_seed)
     split = corpus.trial(random)
     if not split.term_totals.any():
         return 1.0
     term_topic = random_topics(split.term_totals, settings.n_topics, settings.dtype, random, will_temper=True)
     solver = EMSolver(split.training, settings.n_topics, settings.n_jobs)
-    return choose_beta(solver, term_topic, split.held_out, split.n_held, settings.progress)
+    return choose_beta(annealing(solver, term_topic, split.held_out, split.n_held), settings.progress)
 
 
 def _warn_of_a_poor_fit(state: TopicState) -> None:

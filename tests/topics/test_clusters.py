@@ -98,6 +98,12 @@ def test_more_topics_predict_new_text_better_than_one():
     assert several < one
 
 
+def test_auto_does_not_temper_a_short_run_into_a_worse_model():
+    index, new = indexed(DOCS.text), short_texts(200, seed=1)
+    auto, *fixed = (PLSA(N_SUBJECTS, beta=beta).fit(index).perplexity(new) for beta in ("auto", 1, 0.85, 0.7))
+    assert auto < 1.01 * min(fixed)
+
+
 def fitted_topics(n_jobs):
     return PLSA(40, n_jobs=n_jobs).fit(indexed(DOCS.text)).components_
 

@@ -147,9 +147,9 @@ def test_auto_does_not_judge_plain_em_at_its_peak(seed):
     assert auto.perplexity(new) < plain.perplexity(new)
 
 
-@pytest.mark.parametrize("make", [plain_plsa, PLSA])
-def test_auto_tempers_a_model_that_would_overfit(index, make):
-    plain, auto = make(16).fit(index), make(16, beta="auto").fit(index)
+@pytest.mark.parametrize("options", [{}, {"background": 0.5, "binary": False}, {"start": "clusters"}])
+def test_auto_tempers_a_model_that_would_overfit(index, options):
+    plain, auto = (plain_plsa(16, beta=beta, **options).fit(index) for beta in (1, "auto"))
     new = random_docs(300, seed=9)
     assert auto.beta_ < 1
     assert auto.perplexity(new) < plain.perplexity(new)
