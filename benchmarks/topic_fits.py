@@ -62,23 +62,27 @@ def coherence_of(components: np.ndarray, counts: sparse.csr_array) -> float:
     return model.coherence(counts).mean()
 
 
-def nmf(counts: sparse.csr_array, n_topics: int, sublinear: bool = False, tol: float = 1e-3) -> Fit:
+def nmf(counts: sparse.csr_array, n_topics: int) -> Fit:
     """On tf-idf, as scikit-learn's own example of topics has it."""
-    from sklearn.decomposition import NMF
     from sklearn.feature_extraction.text import TfidfTransformer
 
-    weights = TfidfTransformer(sublinear_tf=sublinear).fit_transform(counts.astype(np.float32))
+    return factorise(TfidfTransformer().fit_transform(counts.astype(np.float32)), n_topics, tol=1e-3)
+
+
+def factorise(weights: sparse.csr_array, n_topics: int, tol: float) -> Fit:
+    from sklearn.decomposition import NMF
+
     model = NMF(n_topics, init="nndsvd", tol=tol, random_state=0)
     seconds, doc_topic = timed(lambda: model.fit_transform(weights))
     # NMF splits a topic's scale between its two factors as it happens to, so documents get all of it.
     return Fit(seconds, model.components_, doc_topic * np.linalg.norm(model.components_, axis=1))
 
 
-def lda(counts: sparse.csr_array, n_topics: int, n_iter: int = LDA_ITERATIONS) -> Fit:
+def lda(counts: sparse.csr_array, n_topics: int, n_iter: int = LDA_ITERATIONS, seed: int = 0) -> Fit:
     """Handing it the documents, one at a time, is not timed."""
     import tomotopy
 
-    model, names = tomotopy.LDAModel(k=n_topics, seed=0), np.arange(counts.shape[1]).astype(str).astype(object)
+    model, names = tomotopy.LDAModel(k=n_topics, seed=seed), np.arange(counts.shape[1]).astype(str).astype(object)
     for words in np.split(names[counts.indices].repeat(counts.data), counts.sum(axis=1).cumsum()[:-1]):
         if len(words):
             model.add_doc(words.tolist())

@@ -8,19 +8,20 @@ import pandas as pd
 from scipy import sparse
 from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 from sklearn.metrics import normalized_mutual_info_score
+from sklearn.preprocessing import normalize
 from threadpoolctl import threadpool_limits
 
 import fts_batch as fts
 from benchmarks.measure import THREADS
 from benchmarks.settings import Settings
-from benchmarks.topic_fits import LDA_ITERATIONS, Fit, coherence_of, lda, nmf, timed
+from benchmarks.topic_fits import LDA_ITERATIONS, Fit, coherence_of, factorise, lda, timed
 
 SEEDS = (0, 1, 2)
 N_SERVICES = 20
 N_ARTICLES = 50
 # LDA gets as many iterations as this many draws of a token's topic allow, from `LDA_ITERATIONS` up to the maximum.
 LDA_DRAWS = 100_000_000
-MAX_LDA_ITERATIONS = 1000
+MAX_LDA_ITERATIONS = 500
 
 
 def labelled_sets(settings: Settings) -> Iterator[tuple[str, pd.DataFrame]]:
@@ -54,6 +55,14 @@ def counts_for_peers(index: fts.Index) -> sparse.csr_array:
     return index.counts()[:, np.flatnonzero(kept)]
 
 
+def tfidf(counts: sparse.csr_array) -> sparse.csr_array:
+    """NMF finds the subjects better with this than with scikit-learn's own tf-idf, whose idf is larger by 1."""
+    doc_freq = np.bincount(counts.indices)
+    weights = counts.astype(np.float32)
+    weights.data = (1 + np.log(weights.data)) * np.log(counts.shape[0] / doc_freq[weights.indices]).astype(np.float32)
+    return normalize(weights)
+
+
 def figures(fit: Fit, counts: sparse.csr_array, subjects: pd.Series) -> list[float]:
     agreement = normalized_mutual_info_score(subjects, fit.doc_topic.argmax(axis=1))
     return [agreement, coherence_of(fit.components, counts), fit.seconds]
@@ -72,10 +81,11 @@ def subject_cells(docs: pd.DataFrame, seeds: list[int]) -> list[str]:
     counts = counts_for_peers(index)
     n_lda_iterations = int(np.clip(LDA_DRAWS // counts.sum(), LDA_ITERATIONS, MAX_LDA_ITERATIONS))
     our_figures(index, docs.subject, seeds[0])  # Loads the kernels.
+    lda_fits = (lda(counts, n_topics, n_lda_iterations, seed) for seed in seeds)
     by_library = [
         np.mean([our_figures(index, docs.subject, seed) for seed in seeds], axis=0),
-        figures(nmf(counts, n_topics, sublinear=True, tol=1e-4), counts, docs.subject),
-        figures(lda(counts, n_topics, n_lda_iterations), counts, docs.subject),
+        figures(factorise(tfidf(counts), n_topics, tol=1e-4), counts, docs.subject),
+        np.mean([figures(fit, counts, docs.subject) for fit in lda_fits], axis=0),
     ]
     cells = [f"{agreement:.2f}, {coherence:.2f}, {seconds:.1f} s" for agreement, coherence, seconds in by_library]
     return [f"{len(docs):,}", str(n_topics), *cells]
