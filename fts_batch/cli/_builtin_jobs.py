@@ -201,3 +201,4 @@ def _run_large_index_job(path: Path, dtype: str) -> None:
     make_scorer = partial(fts.BM25F, dtype=dtype)
     index = fts.Index.build(docs, "text", store="padding", path=path, scorers=[make_scorer])
     make_scorer(index).search("oak")
+    fts.PLSA(1, dtype=dtype).fit(index)
