@@ -311,7 +311,7 @@ def _count_words_as_written(
     n_jobs: int | None,
 ) -> Counts:
     """Make `Contents.words`, from each field's chunks."""
-    kept = np.diff(lexicon.indptr) > 0 if analyzer.needs_surface_words else lexicon.has_pieces
+    kept = np.diff(lexicon.indptr) > 0 if analyzer.needs_surface_words else lexicon.has_pieces(analyzer)
     kept_words = words.filter(kept)
     if not len(kept_words):
         n_docs = sum(len(chunk.indptr) - 1 for chunk in next(iter(chunks.values())))

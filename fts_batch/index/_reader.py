@@ -314,7 +314,7 @@ class IndexReader:
         words = self.contents.words
         if words is None:
             return dict.fromkeys(self.counts, sparse.csr_array((len(self.ids), 0), dtype=np.int32))
-        has_pieces = self.lexicon.has_pieces
+        has_pieces = self.lexicon.has_pieces(self.analyzer)
         columns = np.where(has_pieces, np.arange(len(has_pieces)), -1)
         return {field: keep_columns(counts, columns, len(columns)) for field, counts in words.fields.items()}
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow.compute as pc
 
 from fts_batch._arrays import Rows, SortedLists, binary_search, offsets_of, row_entries, row_numbers, row_sums, rows_of
 from fts_batch._engine import (
@@ -44,8 +45,9 @@ from fts_batch._queries import (
     require_word_order,
 )
 from fts_batch._runtime import Array, kernel, prefetch, routine, step, zero_unless
+from fts_batch.index import IndexReader
 from fts_batch.scoring import BM25F, Curve, curve_of, saturate
-from fts_batch.text import PIECE, SECOND_STEM, WHOLE, Lexicon
+from fts_batch.text import PIECE, SECOND_STEM, WHOLE, Lexicon, folded
 
 # The features of each field, and the rows of the kernels' outputs that hold them.
 _LEXICAL = ("bm25", "length", "query_coverage", "field_coverage", "same_words")
@@ -81,7 +83,8 @@ class _QueryArrays(NamedTuple):
     """A batch's distinct queries, as the kernel reads them."""
 
     vectors: Rows  # A term's weight is its idf times its count.
-    sorted_terms: Array  # The terms of `vectors`, with each row in vocabulary order.
+    is_token: Array  # For each entry, false if it is a word's accented form, whose folded form is counted already.
+    sorted_terms: Array  # The terms of those entries, or -1, with each row in vocabulary order.
     words: QueryWords
     lexicon: Lexicon  # Of those words, in the index's terms.
     is_plain: Array  # For each query, whether its words and its terms go one to one.
@@ -108,9 +111,12 @@ class LexicalFeatures:
         terms = self._prepared.terms
         words = terms.words
         lexicon = _indexed_lexicon(terms)
+        is_token = ~_is_accented(vectors.indices, bm25.index.reader)
+        tokens = np.where(is_token, vectors.indices, np.int32(-1))
         self._queries = _QueryArrays(
             vectors=vectors._replace(data=_idf_weights(bm25, self._prepared.vectors)),
-            sorted_terms=vectors.indices[np.lexsort((vectors.indices, row_numbers(vectors.indptr)))],
+            is_token=is_token,
+            sorted_terms=tokens[np.lexsort((tokens, row_numbers(vectors.indptr)))],
             words=words,
             lexicon=lexicon,
             is_plain=_has_a_term_for_each_word(vectors, words, lexicon)
@@ -163,6 +169,16 @@ def query_idf(bm25: BM25F, batch: QueryBatch) -> Array:
 def _idf_weights(bm25: BM25F, vectors: Vectors) -> Array:
     groups = vectors.term_groups
     return vectors.terms.data * (bm25.term_statistics[vectors.terms.indices] if groups is None else groups.statistics)
+
+
+def _is_accented(terms: Array, reader: IndexReader) -> Array:
+    """Without `exact_accents`, an accented form is a piece of its word, and `_compound_correction` sees to it."""
+    analyzer = reader.analyzer
+    is_accented = np.zeros(len(terms), bool)
+    if analyzer.fold_accents == "both" and analyzer.exact_accents and not analyzer.pretokenized:
+        texts = reader.vocabulary.take(terms[terms >= 0])
+        is_accented[terms >= 0] = pc.not_equal(folded(texts, analyzer), texts)
+    return is_accented
 
 
 def _indexed_lexicon(terms: QueryTerms) -> Lexicon:
@@ -242,7 +258,7 @@ def _lexical_kernel(
             is_matched = counts[term] > 0
             score += zero_unless(is_matched, vectors.data[first + term] * saturate(scored_counts[term] / norm, curve))
             n_matched_terms += is_matched
-            n_matched_tokens += counts[term]
+            n_matched_tokens += counts[term] * queries.is_token[first + term]
             counts[term] = scored_counts[term] = 0
 
         if queries.is_plain[query]:

@@ -58,10 +58,10 @@ class Lexicon(NamedTuple):
     terms: Array
     roles: Array
 
-    @property
-    def has_pieces(self) -> Array:
-        """Whether each word has any token but itself."""
-        return np.diff(offsets_of(self.roles != WHOLE)[self.indptr]) > 0
+    def has_pieces(self, analyzer: AnalyzerOptions) -> Array:
+        """Whether each word has any token but itself. With `exact_accents`, its accented form is itself too."""
+        is_itself = np.isin(self.roles, (WHOLE, ACCENTED)) if analyzer.exact_accents else self.roles == WHOLE
+        return np.diff(offsets_of(~is_itself)[self.indptr]) > 0
 
     def is_piece(self, analyzer: AnalyzerOptions) -> Array:
         """Whether `piece_weight` applies to each token."""

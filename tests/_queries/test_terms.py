@@ -99,3 +99,10 @@ def test_a_boost_of_0_that_multiplies_does_not_lift_a_negative_score_to_the_top(
     scorer = fts.QueryLikelihood(fts.Index.build(docs, "text", store=True), mu=10, boost="stars")
     assert scorer.search("oak").docno.tolist() == [2, 1, 0]
     assert scorer.replace(negative_scores="multiply").search("oak").docno.tolist() == [2, 1]
+
+
+@pytest.mark.parametrize("exact_accents", [True, False])
+def test_a_word_with_accents_covers_one_word_of_a_field(exact_accents):
+    bm25 = scorer_of("cái bàn gỗ đẹp", "BànGỗ đẹp", analyzer=fts.Analyzer(exact_accents=exact_accents))
+    table = fts.features(pd.DataFrame({"query": "bàn gỗ", "docno": [0, 1]}), bm25)
+    assert table.filter(like="field_coverage").squeeze().tolist() == [0.5, 0.5]
