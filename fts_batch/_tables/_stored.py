@@ -4,6 +4,7 @@
 by value, for ``between``. Both replace the values by small integers, which is all that the kernels see.
 """
 
+import datetime
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
@@ -329,6 +330,10 @@ class SortedColumn:
         seconds = days.values // days.ticks_per_second + days_later * _SECONDS_PER_DAY
         if self._zone is None:
             return days._replace(values=seconds, ticks_per_second=1)
+        if self._zone.startswith(("+", "-")):  # Older versions of Arrow know only zones that have names.
+            offset = datetime.datetime.strptime(self._zone, "%z").utcoffset()
+            assert offset is not None
+            return days._replace(kind=ZONED_DATES, values=seconds - int(offset.total_seconds()), ticks_per_second=1)
         # Where the clocks change at midnight, a day has two midnights or none.
         midnights = pa.array(seconds, pa.timestamp("s"))
         moments = pc.assume_timezone(midnights, self._zone, ambiguous="earliest", nonexistent="latest")
