@@ -1,4 +1,4 @@
-"""Learning from simulated clicks on real judgments, and the time of `click_model` on a large log."""
+"""Learning from simulated clicks on real judgments, and the calibration and time of `click_model`."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -15,6 +15,7 @@ from benchmarks.settings import Settings
 NAMES, SHOWN, SHOWINGS, SEEDS = ("crowdflower", "cranfield", "scifact"), 20, 100, 3
 EXAMINATION = 1 / np.arange(1, SHOWN + 1)
 N_ROWS = 20_000_000
+TAIL_QUERIES, TAIL_BANDS = 20_000, (1, 2, 5, 20, 100, 1000)
 
 
 def judged_pairs(collection: Collection, bm25: fts.BM25F, judged_only: bool) -> pd.DataFrame:
@@ -58,14 +59,31 @@ def quality_rows(folder: Path, seeds: list[int]) -> Iterator[list[str]]:
         for seed in seeds:
             log, known = simulated(pairs, bm25, user, jitter, seed), None if jitter else EXAMINATION
             found = fts.click_model(log, examination=known).examination[:10] / EXAMINATION[:10]
-            corrected = reranker.cross_validate(log, label="clicked", position="position", examination=known)
-            results.append(
-                [ndcg(reranker.cross_validate(log, label="clicked")), ndcg(corrected), abs(found - 1).mean()]
-            )
+            corrected = reranker.cross_validate(log, label="clicked", examination=known)
+            uncorrected = reranker.cross_validate(log, label="clicked", position=None)
+            results.append([ndcg(uncorrected), ndcg(corrected), abs(found - 1).mean()])
         raw, corrected, error = np.mean(results, axis=0)
         case = user if jitter else "fixed order"
         scores = (f"{value:.3f}" for value in (untrained, raw, corrected, best))
         yield [folder.name, case, *scores, f"{error:.1%}" if jitter and user != "cascade" else ""]
+
+
+def calibration_rows() -> Iterator[list[str]]:
+    """Queries' showings follow Zipf's law. Common queries have better results, and better results stand higher."""
+    random = np.random.default_rng(0)
+    showings = np.repeat(random.zipf(1.6, TAIL_QUERIES).clip(max=100_000), 10)
+    typical = 0.05 * showings**0.15
+    pairs = pd.DataFrame({"qid": np.arange(len(showings)) // 10, "docno": np.arange(len(showings)), "shown": showings})
+    pairs["truth"] = random.beta(1.5, 1.5 / typical - 1.5)
+    liking = np.log(pairs.truth) + random.normal(size=len(pairs))
+    pairs["position"] = liking.groupby(pairs.qid).rank(ascending=False).astype(int)
+    pairs["clicked"] = random.binomial(pairs.shown, pairs.truth * EXAMINATION[pairs.position - 1])
+    pairs["estimate"] = fts.click_model(pairs, impressions="shown", examination=EXAMINATION).relevance.relevance
+    for lowest, band in pairs.groupby(
+        pd.cut(pairs.shown, [*TAIL_BANDS, np.inf], right=False, labels=TAIL_BANDS), observed=True
+    ):
+        parts = (band, band[band.clicked > 0])
+        yield [f"from {lowest:,}", *(f"{part[name].mean():.3f}" for part in parts for name in ("truth", "estimate"))]
 
 
 def large_log(n_rows: int) -> pd.DataFrame:
@@ -88,6 +106,8 @@ def clicks(settings: Settings) -> None:
     ours, theirs = race(jobs, rounds=3, patience=20).values()
     row = [f"{len(log):,}", f"{ours:.1f}", f"{theirs:.1f}"]
     settings.publish("clicks-speed", ["rows", "`click_model`, s", "a pandas group-by, s"], [row])
+    header = ["showings", "true relevance", "estimate", "true, of clicked pairs", "estimate, of clicked pairs"]
+    settings.publish("clicks-calibration", header, calibration_rows())
     folders, seeds = list(map(settings.folder, settings.some(NAMES))), settings.some(range(SEEDS))
     header = ["nDCG@10", "clicks", "untrained", "raw clicks", "corrected", "true labels", "examination's error"]
     settings.publish("clicks", header, (row for folder in folders for row in quality_rows(folder, seeds)))

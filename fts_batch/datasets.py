@@ -32,6 +32,7 @@ _ROOMS = {
     "garden": (("bench", "planter", "lounger"), ("flowers", "sun", "rain", "herbs")),
 }
 _VISITS_PER_QUERY = 100
+_RESULTS_PER_VISIT = 6
 
 
 def aws_api() -> pd.DataFrame:
@@ -117,7 +118,7 @@ def shop() -> Shop:
         products=products.drop(columns="query"),
         queries=queries,
         qrels=relevant[["qid", "docno", "label"]],
-        log=_click_log(relevant, random),
+        log=_click_log(_shown(queries, products, relevant), random),
     )
 
 
@@ -143,12 +144,22 @@ def _products(random: np.random.Generator) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
-def _click_log(relevant: pd.DataFrame, random: np.random.Generator) -> pd.DataFrame:
-    """Each visit shows a query's relevant products, roughly by price. Clicks follow a position-based model."""
-    log = relevant.merge(pd.DataFrame({"visit": range(_VISITS_PER_QUERY)}), how="cross")
+def _shown(queries: pd.DataFrame, products: pd.DataFrame, relevant: pd.DataFrame) -> pd.DataFrame:
+    """What the old ranking finds for each query: its relevant products, and the cheapest others that have its words."""
+    pairs = queries.merge(products.drop(columns="query"), how="cross")
+    texts = (pairs.title + " " + pairs.body).to_numpy(str)
+    words = pairs["query"].str.split(expand=True).to_numpy(str)
+    has_words = (np.char.find(texts[:, None], words) >= 0).all(axis=1)
+    found = pairs[has_words].merge(relevant[["qid", "docno", "label"]], how="left").fillna({"label": 0})
+    return found.sort_values(["label", "price"], ascending=[False, True]).groupby("qid").head(_RESULTS_PER_VISIT)
+
+
+def _click_log(shown: pd.DataFrame, random: np.random.Generator) -> pd.DataFrame:
+    """Each visit shows a query's products, roughly by price. Clicks follow a position-based model."""
+    log = shown.merge(pd.DataFrame({"visit": range(_VISITS_PER_QUERY)}), how="cross")
     noisy_price = log.price + random.normal(0, 100, len(log))
     log["position"] = noisy_price.groupby([log.qid, log.visit]).rank().astype(int)
-    click_probability = 0.3 * log.label / log.position
+    click_probability = (0.1 + 0.15 * log.label) / log.position
     log["clicked"] = random.random(len(log)) < click_probability
     log = log.sort_values(["qid", "visit", "position"], ignore_index=True)
     return log[["query", "docno", "position", "clicked"]]

@@ -4,6 +4,7 @@
 ``negatives`` prepare training data, and ``evaluate`` measures a run.
 """
 
+import itertools
 import json
 import shlex
 from collections.abc import Mapping
@@ -16,7 +17,7 @@ import pyarrow as pa
 
 import fts_batch as fts
 from fts_batch._storage import require_writable
-from fts_batch._tables import Ids, as_floats
+from fts_batch._tables import Ids, arrow_series, as_floats, distinct_cells
 from fts_batch.cli import _options
 from fts_batch.cli._columns import as_comparable, as_index_ids, as_text, as_text_ids, stored_names, stored_types
 from fts_batch.cli._options import INPUT, TABLE_OUTPUT, OptionValues, command, group, option, pick, refuse
@@ -41,12 +42,14 @@ from fts_batch.cli._scorers import (
     reranker_source,
     scorer_from_options,
 )
+from fts_batch.evaluation import merge_spacings
 from fts_batch.io import (
     QID_NAMES,
     FileBatch,
     WantedColumn,
     beir_table,
     concat_frames,
+    find_columns,
     matching_names,
     read_batches,
     read_runs_and_qrels,
@@ -57,7 +60,15 @@ _VALIDATION_MEASURE = "nDCG@10"
 _POSITIONS_SHOWN = 10
 _ROW_COLUMN = "\0row"  # No column of a user's has this name.
 
-_training_columns = group(_options.label_column, _options.click_log, _options.pair_columns, _options.qid_column)
+_no_position = option(
+    "--no-position",
+    section="Click logs",
+    is_flag=True,
+    help="Take the labels as they are, though a column is named position.",
+)
+_training_columns = group(
+    _options.label_column, _options.click_log, _no_position, _options.pair_columns, _options.qid_column
+)
 
 
 class _TrainingSet(NamedTuple):
@@ -279,7 +290,7 @@ def _as_command_line(params: dict[str, Any]) -> str:
     return shlex.join(words)
 
 
-@command("clicks.csv --label clicked --position position --out relevance.csv")
+@command("clicks.csv --label clicked --out relevance.csv")
 @click.argument("rows", metavar="LOG")
 @option("--label", section="Columns", default="clicked", show_default=True, help="The column of clicks.")
 @_options.click_log
@@ -402,16 +413,47 @@ def _with_text_ids(frame: pd.DataFrame) -> pd.DataFrame:
 def _read_training_set(rows: str, qrels: str | None, ids: Ids, options: OptionValues) -> _TrainingSet:
     log_arguments = pick(options, "label", *_options.CLICK_LOG_COLUMNS, "examination")
     if qrels is not None:
-        refuse([*log_arguments, "columns"], "describes a log. Drop it, or give that one table and no QRELS.")
+        refuse(
+            [*log_arguments, "no_position", "columns"], "describes a log. Drop it, or give that one table and no QRELS."
+        )
         queries = _read_queries(rows, options, within_types={})
         return _TrainingSet(rows=queries, qrels=_read_judgments(qrels, ids, options), log_arguments=log_arguments)
 
-    if not options["position"]:
+    features = options.get("columns") or []
+
+    def reader_of(columns: OptionValues) -> PairReader:
+        required = {f"--{role}": name for role, name in _log_columns(columns).items()}
+        return PairReader(ids, options, features=features, required=required)
+
+    batches = reader_of(options).batches(rows)
+    if options["no_position"]:
+        refuse(["position"], "contradicts --no-position. Drop one.")
+    elif not options["position"]:  # The rows may come from a pipe, so the first batch has to tell their columns.
+        first_batch = next(batches)
+        batches = itertools.chain([first_batch], batches)
+        unused = [name for name in first_batch.table.schema.names if name not in first_batch.found.values()]
+        if matching_names(unused, "position"):
+            log_arguments["position"] = "position"
+            batches = map(_with_position, batches)
+    if not log_arguments["position"]:
         refuse(["impressions", "examination"], "needs --position.")
-    required = {f"--{role}": name for role, name in _log_columns(options).items()}
-    reader = PairReader(ids, options, features=options.get("columns") or [], required=required)
-    labelled = concat_frames([reader.frame(batch) for batch in reader.batches(rows)])
-    return _TrainingSet(rows=labelled, qrels=None, log_arguments=log_arguments)
+
+    reader = reader_of(log_arguments)
+    labelled = concat_frames([reader.frame(batch) for batch in batches])
+    return _TrainingSet(rows=_with_single_spaces(labelled), qrels=None, log_arguments=log_arguments)
+
+
+def _with_position(batch: FileBatch) -> FileBatch:
+    found = find_columns(batch.table.schema.names, {"position": WantedColumn(["position"], "--position")}, batch.path)
+    return batch._replace(found=batch.found | found)
+
+
+def _with_single_spaces(rows: pd.DataFrame) -> pd.DataFrame:
+    """The rows with each query spelled as `click_model` gives it, so that the two can be joined."""
+    codes, texts = merge_spacings(*distinct_cells(rows["query"], None))
+    if isinstance(texts, pa.LargeListArray):
+        return rows
+    return rows.assign(query=arrow_series(texts.take(codes), rows["query"]))
 
 
 def _log_columns(options: OptionValues) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Measuring runs against judgments, and comparing runs query by query. The measures are those of ir-measures."""
 
+import functools
 import itertools
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
@@ -14,13 +15,14 @@ from fts_batch.evaluation._runs import (
     HIGHEST_LABEL,
     ColumnNames,
     Judgments,
+    TieRule,
     doc_column,
     mostly_repeats,
     nested_to_frame,
     query_groups,
     query_numbers,
     require_distinct,
-    run_ranks,
+    run_scores,
     shared_codes,
     standard_qrels,
     tie_break_key,
@@ -56,7 +58,7 @@ def evaluate(
     Parameters
     ----------
     run : DataFrame
-        Ordered by ``score``. Ties go by any ``rank`` that agrees with the scores, then by id as text, descending.
+        Ordered by ``score``, with ties by id, as ir-measures orders a file. ``rank`` counts only if it has no scores.
     qrels : DataFrame, optional
         Query id, document id and a whole-number ``label``. Above 0 is relevant. Without it, `run` holds the labels
         too. Each row is then a result of its own, ordered by `score` alone, then by id, then lowest label first.
@@ -65,7 +67,7 @@ def evaluate(
     per_query : bool
         Give a frame with a row for each query, in place of a Series of means (sums, for counts such as ``NumRet``).
     score, label : str
-        The columns of scores and labels. With another column than ``score``, ``rank`` is passed over.
+        The columns of scores and labels.
     query, qid, doc : str
         The id columns. `doc` defaults to ``docno``, or to the column that `run` shares with `qrels`. One table with no
         ``qid`` is grouped by `query`.
@@ -90,15 +92,16 @@ def _evaluate_tables(
     """The means are returned as a dict. A Series would be converted to the caller's library, and lose its labels."""
     run = nested_to_frame(run, names.qid, score)
     qrels = nested_to_frame(qrels, names.qid, names.label)
+    tie_ids = None
     if qrels is None:
-        run, qrels, names = _split_labelled_rows(run, names, score)
+        run, qrels, tie_ids = _split_labelled_rows(run, names, score)
+        names = names._replace(qid=run.columns[0], doc="row")
     else:
         if score != "score":
-            run = run.assign(score=finite_numbers(run, score, "the run"))
-            run = run.drop(columns=[score, "rank"], errors="ignore")
+            run = run.assign(score=finite_numbers(run, score, "the run")).drop(columns=score)
         if names.label != "label":
             qrels = qrels.assign(label=whole_labels(qrels, names.label, "qrels")).drop(columns=names.label)
-    results = _measure_run("the run", run, qrels, _measure_list(measures), names.qid, names.doc)
+    results = _measure_run("the run", run, qrels, _measure_list(measures), names.qid, names.doc, tie_ids)
     return results.per_query if per_query else results.overall.to_dict()
 
 
@@ -112,8 +115,8 @@ def _measure_list(measures: Any) -> list[Any]:
 
 def _split_labelled_rows(
     rows: pd.DataFrame, names: ColumnNames, score: str
-) -> tuple[pd.DataFrame, pd.DataFrame, ColumnNames]:
-    """One table of scores and labels as a run, its qrels and their column names. Each row is a document of its own."""
+) -> tuple[pd.DataFrame, pd.DataFrame, pd.Series]:
+    """One table of scores and labels as a run, its qrels, and the ids that break ties. Each row is a document."""
     qids, queries = query_groups(rows, names.query, names.qid)
     labels = whole_labels(rows, names.label, "rows")
     column(rows, score, "rows", "score=")
@@ -121,24 +124,22 @@ def _split_labelled_rows(
         raise ColumnError(f"Column {score!r} cannot be both the score and the label. Name another in score= or label=.")
     scores = finite_numbers(rows, score, "rows")
 
-    # Among ties the lowest label comes first, so that a table that is sorted by label earns nothing by that.
     if names.doc is None and "docno" not in rows.columns:
-        order = np.lexsort((labels, -scores, queries))
+        ids = pd.Series(np.zeros(len(rows), np.int64))
     else:
         doc = "docno" if names.doc is None else names.doc
         shared_codes({"rows": rows}, doc, "doc=")  # Checks the ids.
-        id_order = tie_break_key(column(rows, doc, "rows", "doc="))
-        if mostly_repeats(queries, -id_order):
+        ids = column(rows, doc, "rows", "doc=")
+        if mostly_repeats(queries, -tie_break_key(ids)):
             raise ValueError(
                 "Most rows repeat a query and document, so a few documents would fill the top ranks. Keep one row for "
                 "each pair. For a click log, click_model gives those."
             )
-        order = np.lexsort((labels, id_order, -scores, queries))
 
+    # Where ids cannot break a tie, the lowest label comes first, so that a table that is sorted by label earns nothing.
+    order = np.lexsort((labels, queries))
     pairs = pd.DataFrame({qids.name: qids.take(queries[order]), "row": np.arange(len(rows))})
-    run = pairs.assign(rank=pairs["row"])
-    qrels = pairs.assign(label=labels[order])
-    return run, qrels, names._replace(qid=qids.name, doc="row")
+    return pairs.assign(score=scores[order]), pairs.assign(label=labels[order]), ids.iloc[order]
 
 
 @accepts_tables
@@ -202,8 +203,15 @@ class _Results(NamedTuple):
 
 
 def _measure_run(
-    what: str, run: pd.DataFrame, qrels: pd.DataFrame, measures: list[Any], qid: str, doc: str | None
+    what: str,
+    run: pd.DataFrame,
+    qrels: pd.DataFrame,
+    measures: list[Any],
+    qid: str,
+    doc: str | None,
+    tie_ids: pd.Series | None = None,
 ) -> _Results:
+    """Equal scores go by the documents' ids, or by `tie_ids` if the documents are just the numbers of rows."""
     run = nested_to_frame(run, qid, "score")
     qrels = nested_to_frame(qrels, qid, "label")
     if isinstance(run, pd.DataFrame) and isinstance(qrels, pd.DataFrame) and (qid in run) != (qid in qrels):
@@ -227,13 +235,15 @@ def _measure_run(
     require_distinct(run, what, queries, docs)
 
     judgments = Judgments(queries=judged_queries, docs=judged_docs, labels=qrels["label"].to_numpy())
-    ranks = run_ranks(run, what, queries, doc)
+    scores = run_scores(run, what)
+    ids = run[doc] if tie_ids is None else tie_ids
+    ranks_under = functools.cache(lambda tie_rule: tie_rule.ranks(queries, scores, ids))
     per_query = {}
     overall = {}
     for measure in measures:
         name = str(measure)
         evaluator = Evaluator(judgments, measure)
-        per_query[name] = evaluator(queries, docs, ranks)
+        per_query[name] = evaluator(queries, docs, ranks_under(evaluator.tie_rule))
         overall[name] = evaluator.overall(per_query[name])
     _warn_of_mismatch(what, queries, docs, judgments)
     judged_qids = pd.Index(qrels[qid].iloc[first_occurrences(judged_queries)])
@@ -265,6 +275,8 @@ class Evaluator:
         The judged queries, in ascending order.
     depth : int or None
         The lowest rank that the measure looks at, if it has a limit.
+    tie_rule : TieRule
+        What turns scores into the ranks that this measure is of.
     """
 
     def __init__(self, judgments: Judgments, name: Any) -> None:
@@ -277,6 +289,7 @@ class Evaluator:
         self.depth = None if measure.params.get("judged_only") else measure.params.get("cutoff")
 
         measure, labels = _fold_into_labels(measure, judgments.labels)
+        self.tie_rule = _tie_rule(ir_measures, measure)
         has_exponential_gain = measure.NAME == "ERR" or measure.params.get("dcg") == "exp-log2"
         if has_exponential_gain and labels.max() > _MAX_EXPONENTIAL_LABEL:
             raise ValueError(
@@ -334,6 +347,14 @@ def _parse_measure(ir_measures: Any, name: Any) -> Any:
     if not all(gain % 1 == 0 and abs(gain) <= HIGHEST_LABEL for gain in measure.params.get("gains", {}).values()):
         raise ValueError(f"The gains of {name!r:.80} must be whole numbers up to {HIGHEST_LABEL:,}. Scale them.")
     return measure
+
+
+def _tie_rule(ir_measures: Any, measure: Any) -> TieRule:
+    """The rule of the provider that computes the measure, so that a run scores here as its file does elsewhere."""
+    if ir_measures.pytrec_eval.supports(measure):
+        return TieRule(np.float32, ascending_ids=False)
+    ascending_providers = (ir_measures.msmarco, ir_measures.judged, ir_measures.compat)
+    return TieRule(np.float64, ascending_ids=any(provider.supports(measure) for provider in ascending_providers))
 
 
 def _fold_into_labels(measure: Any, labels: Array) -> tuple[Any, Array]:

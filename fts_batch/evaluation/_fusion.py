@@ -118,8 +118,12 @@ def _run_weights(weights: Any, names: list[Any]) -> list[float]:
 
 def _reciprocal_ranks(run: pd.DataFrame, what: str, queries: Array, doc: Any, weight: float) -> tuple[Array, Array]:
     """What each row adds to the fused score under ``"rrf"``, and its rank in the run."""
-    given_ranks = finite_numbers(run, "rank", what) if "rank" in run.columns else 0
     own_ranks = run_ranks(run, what, queries, doc)
+    given_ranks = finite_numbers(run, "rank", what) if "rank" in run.columns else own_ranks
+    order = np.lexsort((own_ranks, queries))
+    is_falling = (np.diff(given_ranks[order]) < 0) & (np.diff(queries[order]) == 0)
+    if is_falling.any():  # The run has been scored again, and its ranks are the old ones.
+        given_ranks = own_ranks
     # A given rank may be higher, if rows were dropped. It may not be lower, since some tools count from 0.
     return weight / (_RRF_OFFSET + np.maximum(given_ranks, own_ranks)), own_ranks
 

@@ -11,11 +11,13 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fts_batch._arrays import find_indices, offsets_of, pair_keys, ranks
+from fts_batch._arrays import factorize, find_indices, offsets_of, pair_keys, ranks
 from fts_batch._runtime import Array, warn
 from fts_batch._tables import (
+    ColumnError,
     ColumnTypeError,
     Ids,
+    Texts,
     column,
     decoded,
     distinct_texts,
@@ -68,7 +70,20 @@ def doc_column(run: pd.DataFrame, what: str, qid: str, doc: str | None, *other_f
     choices = shared or candidates
     if len(choices) != 1:
         raise ValueError(f"{what} has the columns {list(run.columns)}. Name the document id's column in doc=.")
+    if not (other_frames and shared) and _may_hold_ids(run):
+        raise ValueError(
+            f"{what} has no column 'docno', and its index may hold the document ids. If it does, make it that column "
+            f"with .reset_index(names='docno'). If {choices[0]!r} holds them, name it in doc=."
+        )
     return choices[0]
+
+
+def _may_hold_ids(frame: pd.DataFrame) -> bool:
+    """Whether the index is more than row numbers or a copy of a column."""
+    names = frame.index.names
+    if all(name is None for name in names):
+        return len(frame) > 0 and not pd.api.types.is_integer_dtype(frame.index)
+    return any(name not in frame.columns for name in names)
 
 
 def candidate_doc_columns(frame: pd.DataFrame, qid: str) -> list[Any]:
@@ -114,15 +129,39 @@ def shared_codes(frames: dict[str, pd.DataFrame], name: Any, parameter: str) -> 
     return np.split(codes, frame_ends[:-1]), codes
 
 
-def query_groups(rows: pd.DataFrame, query: str, qid: str) -> tuple[Ids, Array]:
+def query_groups(rows: pd.DataFrame, query: str, qid: str, *, allow_empty: bool = False) -> tuple[Ids, Array]:
     """A table's distinct queries, and each row's number among them. Without a column of ids, they go by their text."""
     if qid != "qid" or qid in getattr(rows, "columns", ()):
         _, codes = shared_codes({"rows": rows}, qid, "qid=")
         return Ids(column(rows, qid, "rows", "qid=").iloc[first_occurrences(codes)]), codes
-    codes, texts = distinct_texts(column(rows, query, "rows", "query= or qid="), 1)
+    cells = column(rows, query, "rows", "query= or qid=")
+    codes, texts = merge_spacings(*distinct_texts(cells, 1))
+    if not allow_empty:
+        require_no_empty_query(cells, codes, texts)
     if isinstance(texts, pa.LargeListArray):  # An id must be one string, so the tokens are joined by a control code.
         texts = pc.binary_join(texts, pa.scalar("\x1f", pa.large_string()))
     return Ids(texts.to_pandas().rename(query), known_unique=True), codes
+
+
+def merge_spacings(codes: Array, texts: Texts) -> tuple[Array, Texts]:
+    """Rows' codes and their distinct queries, once each text is trimmed and has single spaces between its words."""
+    if isinstance(texts, pa.LargeListArray):
+        return codes, texts
+    words = pc.utf8_split_whitespace(pc.utf8_trim_whitespace(texts))
+    spaced = pc.binary_join(words, pa.scalar(" ", pa.large_string()))
+    if spaced.equals(texts):
+        return codes, texts
+    new_codes, distinct = factorize(spaced, 1)
+    return new_codes[codes], distinct
+
+
+def require_no_empty_query(cells: pd.Series, codes: Array, texts: Texts) -> None:
+    """Rows without a query have nothing in common, but would be taken for the results of one query."""
+    lengths = pc.list_value_length(texts) if isinstance(texts, pa.LargeListArray) else pc.binary_length(texts)
+    is_empty = lengths.to_numpy() == 0
+    if is_empty.any():
+        row = row_label(cells, int(is_empty[codes].argmax()))
+        raise ColumnError(f"Column {cells.name!r} has no query in {row}. Drop the rows that have none.")
 
 
 def query_numbers(qids: pd.Series) -> Array:
@@ -161,8 +200,31 @@ def _as_text(ids: pd.Series) -> pa.Array:
 # Ranks.
 
 
+class TieRule(NamedTuple):
+    """How the program behind a measure orders a run: by its scores as `dtype`, and then by id as text."""
+
+    dtype: Any
+    ascending_ids: bool
+
+    def compared(self, scores: Array) -> Array:
+        with np.errstate(over="ignore"):
+            return scores.astype(self.dtype, copy=False)
+
+    def ranks(self, queries: Array, scores: Array, ids: pd.Series) -> Array:
+        """Each row's rank within its query, from 1. Rows with one score and one id keep their order."""
+        return _ranks_from_order(queries, _sort_order(queries, [-self.compared(scores)], ids, self.ascending_ids))
+
+
+def run_scores(run: pd.DataFrame, what: str) -> Array:
+    """The scores that a run is measured by. Its ranks stand in only if it has no scores."""
+    has_scores = "score" in run.columns and column(run, "score", what, None).notna().any()
+    if not has_scores and "rank" in run.columns:
+        return -finite_numbers(run, "rank", what)
+    return finite_numbers(run, "score", what)
+
+
 def run_ranks(run: pd.DataFrame, what: str, queries: Array, doc: Any) -> Array:
-    """Each row's rank within its query, from 1.
+    """Each row's rank within its query, from 1, for a run that is written or fused.
 
     Rows go by score, then by the column ``rank`` if that agrees with the scores, and then by the id column `doc`.
     """
@@ -198,7 +260,7 @@ def tie_break_key(ids: pd.Series) -> Array:
     return -pc.rank(_as_text(ids), tiebreaker="dense").to_numpy().astype(np.int64)
 
 
-def _sort_order(queries: Array, keys: list[Array], ids: pd.Series) -> Array:
+def _sort_order(queries: Array, keys: list[Array], ids: pd.Series, ascending_ids: bool = False) -> Array:
     order = np.lexsort((*keys[::-1], queries))
     ties_previous = np.ones(len(order), bool)
     ties_previous[:1] = False
@@ -210,7 +272,8 @@ def _sort_order(queries: Array, keys: list[Array], ids: pd.Series) -> Array:
     is_tied = ties_previous | np.roll(ties_previous, -1)
     tied_rows = order[is_tied]
     tie_groups = np.cumsum(~ties_previous)[is_tied]
-    order[is_tied] = tied_rows[np.lexsort((tie_break_key(ids.iloc[tied_rows]), tie_groups))]
+    id_order = tie_break_key(ids.iloc[tied_rows])
+    order[is_tied] = tied_rows[np.lexsort((-id_order if ascending_ids else id_order, tie_groups))]
     return order
 
 

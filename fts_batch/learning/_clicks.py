@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from scipy import sparse
 from threadpoolctl import threadpool_limits
 
@@ -16,6 +17,7 @@ from fts_batch._arrays import Rows, csr, factorize, offsets_of
 from fts_batch._runtime import Array, short_repr, thread_count, warn
 from fts_batch._tables import (
     ColumnError,
+    Texts,
     accepts_tables,
     column,
     distinct_cells,
@@ -25,12 +27,24 @@ from fts_batch._tables import (
     id_keys,
     require_no_clash,
     row_label,
+    texts_of,
 )
-from fts_batch.evaluation import doc_column, read_labels
+from fts_batch.evaluation import doc_column, merge_spacings, read_labels, require_no_empty_query
 
-# Relevance is smoothed as if each pair had this many more examinations, clicked at the log's mean rate.
-_PRIOR_EXAMINATIONS = 0.5
 _TOP_GRADE = 20
+
+# Pairs with about as many impressions share a prior, which is fitted to at least this many that were clicked.
+_CLICKED_PAIRS_PER_BAND = 100
+_PRIOR_ROUNDS = 3
+# The dispersion is the variance of relevance over its squared mean. A log's is pulled towards the default, and a band's
+# towards the log's, as if by so many pairs whose relevance is known.
+_DEFAULT_DISPERSION = 0.25
+_PAIRS_FOR_DEFAULT = 4
+_PAIRS_FOR_OVERALL = 20
+_MIN_DISPERSION = 0.01
+_MIN_PRIOR_EXAMINATIONS = 0.5
+# Where results are examined less often than this, a click counts no more towards a prior's mean than it does here.
+_MIN_EXAMINATION = 0.05
 
 _MAX_POSITIONS = 2000
 _MAX_NEWTON_STEPS = 50
@@ -51,7 +65,7 @@ class ClickModel:
         By position, how often a result is looked at, where the first position has 1.
     relevance : DataFrame
         A row for each query and document: ``relevance``, which is its chance of a click at the first position, and
-        its ``clicks`` and ``impressions``. A pair that was seldom seen stays near the mean.
+        its ``clicks`` and ``impressions``. A pair that was seldom seen stays near the mean of such pairs.
     """
 
     examination: pd.Series
@@ -90,7 +104,7 @@ def click_model(
     log : DataFrame
         A row for each result that was shown, clicked or not.
     position, label : str
-        The columns of positions, from 0 or 1, and of clicks.
+        The columns of positions, from 0 or 1, and of clicks. A position may be a mean, such as 1.9.
     impressions : str, optional
         The column that counts how often a row was shown. `label` then counts its clicks.
     weight : str, optional
@@ -98,7 +112,8 @@ def click_model(
     examination : Series, dict or list, optional
         By position. It is needed if the log never shows one document at several positions for a query.
     query, qid, doc : str
-        A query is its text, or its `qid` if the log has no text. `doc` defaults to ``docno``, or the only column left.
+        A query is its text, however that is spaced, or its `qid` if the log has no text.
+        `doc` defaults to ``docno``, or the only column left.
 
     Examples
     --------
@@ -119,18 +134,25 @@ def click_model(
         has_only_qid = query == "query" and query not in columns and qid in columns
         query_column = qid if has_only_qid else query
         queries = column(log, query_column, "log", "query=")
-        other_columns = log.iloc[:0].drop(columns=[position, label, impressions, weight], errors="ignore")
+        other_columns = log.iloc[:1].drop(columns=[position, label, impressions, weight], errors="ignore")
         docs = column(log, doc_column(other_columns, "log", query_column, doc), "log", "doc=")
         require_no_clash(["relevance", "clicks", "impressions"], [query_column, docs.name], "log")
         thread_count(n_jobs)  # Refuses a bad n_jobs, even if the work below needs no threads.
 
-        query_codes = _id_codes(queries, n_jobs) if has_only_qid else distinct_cells(queries, n_jobs)[0]
-        pairs = joint_codes(query_codes, _id_codes(docs, n_jobs))
+        doc_codes = _id_codes(docs, n_jobs)
+        if doc is None and docs.name != "docno":
+            _require_likely_ids(docs, doc_codes, read_non_negative(log, position, "position="))
+        query_codes, texts = (_id_codes(queries, n_jobs), None) if has_only_qid else logged_queries(queries, n_jobs)
+        pairs = joint_codes(query_codes, doc_codes)
         clicks = read_clicks(log, pairs, label, options)
         examination_by_position = clicks.examination
-        distinct_pairs = (
-            frame_without_views(log[[query_column, docs.name]]).iloc[first_occurrences(pairs)].reset_index(drop=True)
-        )
+
+        firsts = first_occurrences(pairs)
+        distinct_pairs = frame_without_views(log[[query_column, docs.name]]).iloc[firsts].reset_index(drop=True)
+        if isinstance(texts, pa.LargeStringArray):
+            spaced = texts.take(query_codes[firsts])
+            if not spaced.equals(texts_of(distinct_pairs[query_column])):  # Otherwise the column keeps its type.
+                distinct_pairs[query_column] = spaced.to_pandas()
         return distinct_pairs.assign(**clicks.by_group(pairs))
 
     relevance = relevance_table(log)
@@ -150,6 +172,23 @@ def joint_codes(codes: Array, *others: Array) -> Array:
     return codes
 
 
+def logged_queries(cells: pd.Series, n_jobs: int | None) -> tuple[Array, Texts]:
+    """A code for each row's query, and the distinct queries."""
+    codes, texts = merge_spacings(*distinct_cells(cells, n_jobs))
+    require_no_empty_query(cells, codes, texts)
+    return codes, texts
+
+
+def _require_likely_ids(docs: pd.Series, codes: Array, positions: Array) -> None:
+    """The only column left may be something else, such as a device. The ids are then missing, or are the index."""
+    has_too_few_values = codes.max(initial=0) + 1 < len(pd.unique(np.rint(positions)))
+    if has_too_few_values or docs.index.has_duplicates:
+        raise ColumnError(
+            f"log has no column 'docno', and {docs.name!r} may not hold the document ids. If it does, name it in doc=. "
+            "If the index holds them, call .reset_index(names='docno')."
+        )
+
+
 def _id_codes(ids: pd.Series, n_jobs: int | None) -> Array:
     if ids.hasnans:
         raise ColumnError(f"Column {ids.name!r} has no id in {row_label(ids, int(ids.isna().argmax()))}. Drop the row.")
@@ -163,24 +202,27 @@ def _id_codes(ids: pd.Series, n_jobs: int | None) -> Array:
 
 
 class Clicks(NamedTuple):
-    """A checked log. The arrays have an entry for each row, and `position_codes` are places in `examination`."""
+    """A checked log. The arrays have an entry for each row, and `examination` has one for each whole position."""
 
     clicks: Array
     impressions: Array
-    position_codes: Array
+    row_examination: Array
     examination: pd.Series
 
     def by_group(self, groups: Array) -> dict[str, Array]:
-        """The ``relevance``, ``clicks`` and ``impressions`` of each group of rows.
-
-        Relevance is clicks over expected examinations, smoothed towards the mean of the whole log.
-        """
-        clicks = np.bincount(groups, self.clicks)
-        impressions = np.bincount(groups, self.impressions)
-        examinations = np.bincount(groups, self.impressions * self.examination.to_numpy()[self.position_codes])
-        prior_clicks = _PRIOR_EXAMINATIONS * clicks.sum() / examinations.sum()
-        relevance = np.minimum((clicks + prior_clicks) / (examinations + _PRIOR_EXAMINATIONS), 1)
-        return {"relevance": relevance, "clicks": _int_if_whole(clicks), "impressions": _int_if_whole(impressions)}
+        """The ``relevance``, ``clicks`` and ``impressions`` of each group of rows."""
+        examinations = self.impressions * self.row_examination
+        totals = _PairTotals(
+            clicks=np.bincount(groups, self.clicks),
+            impressions=np.bincount(groups, self.impressions),
+            examinations=np.bincount(groups, examinations),
+            squares=np.bincount(groups, examinations * self.row_examination),
+        )
+        return {
+            "relevance": _relevance(totals),
+            "clicks": _int_if_whole(totals.clicks),
+            "impressions": _int_if_whole(totals.impressions),
+        }
 
 
 def _int_if_whole(values: Array) -> Array:
@@ -191,8 +233,7 @@ def read_clicks(log: pd.DataFrame, pairs: Array, label: str, options: LogOptions
     """Check a log, and find the examination of its positions. `pairs` has a code for each row's query and document."""
     row_positions = read_non_negative(log, options.position, "position=")
     clicks = read_non_negative(log, label, "label=")
-    is_position = (row_positions == np.floor(row_positions)) & (row_positions < 2**53)
-    _require_rows(log, options.position, is_position, "is not a position")
+    _require_rows(log, options.position, row_positions < 2**53, "is not a position")
     impressions = _read_impressions(log, clicks, label, options)
     if options.weight is not None:
         weights = read_non_negative(log, options.weight, "weight=")
@@ -208,18 +249,20 @@ def read_clicks(log: pd.DataFrame, pairs: Array, label: str, options: LogOptions
             "results that were clicked and those that were only shown."
         )
 
-    position_codes, positions = pd.factorize(row_positions.astype(np.int64), sort=True)
-    if positions[0] == 0 and len(positions) > 1:
-        _require_zero_is_the_top(options.position, position_codes, clicks, impressions)
+    position_codes, logged_positions = pd.factorize(row_positions, sort=True)
+    if logged_positions[0] == 0:
+        nearest_codes, _ = pd.factorize(np.rint(logged_positions), sort=True)
+        _require_zero_is_the_top(options.position, nearest_codes[position_codes], clicks, impressions)
+    positions, shares = _whole_positions(logged_positions)
     if options.examination is None:
-        totals = _totals_by_pair_and_position(pairs, position_codes, clicks, impressions, len(positions))
-        examination = _fit_examination(totals, positions)
+        totals = _totals_by_pair_and_position(pairs, position_codes, clicks, impressions, len(logged_positions))
+        examination = _fit_examination(totals, positions, shares)
     else:
         examination = _given_examination(options.examination, positions)
     return Clicks(
         clicks=clicks,
         impressions=impressions,
-        position_codes=position_codes,
+        row_examination=np.exp(shares @ np.log(examination))[position_codes],
         examination=pd.Series(examination, pd.Index(positions, name="position"), name="examination"),
     )
 
@@ -251,7 +294,7 @@ def _require_zero_is_the_top(name: Any, position_codes: Array, clicks: Array, im
     """Some logs write 0 for an unknown position. Every other position would then be measured against those rows."""
     clicked = np.bincount(position_codes, clicks)
     shown = np.bincount(position_codes, impressions)
-    if shown[0] < shown[1] / 10 or (clicked[0] == 0 and clicked[1] >= 10):
+    if len(shown) > 1 and (shown[0] < shown[1] / 10 or (clicked[0] == 0 and clicked[1] >= 10)):
         raise ColumnError(
             f"Column {name!r} has {shown[0]:,.0f} impressions and {clicked[0]:,.0f} clicks at position 0, but "
             f"{shown[1]:,.0f} and {clicked[1]:,.0f} at the next. If 0 means unknown, drop those rows. Otherwise add 1."
@@ -266,7 +309,100 @@ def _require_rows(log: pd.DataFrame, name: Any, is_valid: Array, problem: str) -
         )
 
 
+# The relevance of each pair.
+
+
+class _PairTotals(NamedTuple):
+    """Sums over each pair's impressions. `examinations` sums their examination, and `squares` the square of that."""
+
+    clicks: Array
+    impressions: Array
+    examinations: Array
+    squares: Array
+
+
+def _relevance(totals: _PairTotals) -> Array:
+    """Clicks over examinations, pulled towards a prior that is fitted to the log (empirical Bayes).
+
+    This is Buehlmann's credibility estimate. It counts the prior as so many more examinations: the variance of one
+    examination's click, over the variance of relevance among pairs.
+    """
+    is_shown = totals.examinations > 0
+    shown = _PairTotals(*(values[is_shown] for values in totals))
+    means, dispersions = _fit_priors(shown)
+    click_variances = means - shown.squares / shown.examinations * means**2 * (1 + dispersions)
+    prior_examinations = np.maximum(click_variances / (dispersions * means**2), _MIN_PRIOR_EXAMINATIONS)
+    relevance = np.full(len(is_shown), means[shown.impressions.argmin()])
+    relevance[is_shown] = (shown.clicks + prior_examinations * means) / (shown.examinations + prior_examinations)
+    return np.minimum(relevance, 1)
+
+
+def _fit_priors(totals: _PairTotals) -> tuple[Array, Array]:
+    """The mean and the dispersion of relevance in each pair's band of impressions, by the method of moments.
+
+    Rare pairs are often worse than common ones, so each band has its own prior. A prior does not depend on a pair's
+    position, since that would bring the old ranking back.
+    """
+    clicks, impressions, examinations, squares = totals
+    bands = _bands(impressions, clicks > 0)
+    rates = clicks / examinations
+    # A pair counts towards the mean as if it stood at an average position, or the top results would decide it.
+    average_examinations = impressions * examinations.sum() / impressions.sum()
+    depth_factors = np.minimum(examinations / impressions / _MIN_EXAMINATION, 1)
+    is_repeated = impressions > 1  # A single impression says nothing of how pairs differ.
+
+    means = np.full(len(clicks), clicks.sum() / examinations.sum())
+    overall_dispersion = _DEFAULT_DISPERSION
+    for _ in range(_PRIOR_ROUNDS):
+        weights = depth_factors / (1 + 1 / (average_examinations * means * overall_dispersion))
+        means = (np.bincount(bands, weights * rates) / np.bincount(bands, weights))[bands]
+
+        # The clicks' variance is what chance gives, plus the dispersion times `slopes`. What chance gives is taken from
+        # a pair's own clicks, which keeps it right even if better documents stand higher.
+        expected = examinations * means
+        chance_variances = clicks - squares * means**2
+        slopes = expected**2 - squares * means**2
+        weights = is_repeated / (expected + 1 / overall_dispersion) ** 2
+        excess = np.bincount(bands, weights * ((clicks - expected) ** 2 - chance_variances))
+        known_pairs = np.bincount(bands, weights * slopes)
+        overall_dispersion = _pooled(excess.sum(), known_pairs.sum(), _DEFAULT_DISPERSION, _PAIRS_FOR_DEFAULT)
+    return means, _pooled(excess, known_pairs, overall_dispersion, _PAIRS_FOR_OVERALL)[bands]
+
+
+def _pooled(excess: Any, known_pairs: Any, dispersion: float, n_pairs: int) -> Any:
+    """The dispersion ``excess / known_pairs``, as if there were `n_pairs` more with the given `dispersion`."""
+    return np.maximum((excess + n_pairs * dispersion) / (known_pairs + n_pairs), _MIN_DISPERSION)
+
+
+def _bands(impressions: Array, is_clicked: Array) -> Array:
+    """Each pair's band. Impressions go by powers of two, and bands are joined until enough pairs have clicks."""
+    octaves = np.log2(impressions.clip(1)).astype(np.int64)
+    band_of_octave = []
+    band = 0
+    n_clicked = 0
+    for count in np.bincount(octaves, is_clicked):
+        band_of_octave.append(band)
+        n_clicked += count
+        if n_clicked >= _CLICKED_PAIRS_PER_BAND:
+            band += 1
+            n_clicked = 0
+    last_full_band = max(band - 1, 0)
+    return np.minimum(band_of_octave, last_full_band)[octaves]
+
+
 # The examination of each position.
+
+
+def _whole_positions(logged: Array) -> tuple[Array, sparse.csr_array]:
+    """The whole positions around the `logged` ones, and their shares in those, of shape (n_logged, n_whole).
+
+    The log examination of the mean position 1.9 is 0.1 of the first position's plus 0.9 of the second's.
+    """
+    fractions = logged % 1
+    neighbours = np.concatenate([np.floor(logged), np.ceil(logged)]).astype(np.int64)
+    positions, columns = np.unique(neighbours, return_inverse=True)
+    rows = np.tile(np.arange(len(logged)), 2)
+    return positions, sparse.csr_array((np.concatenate([1 - fractions, fractions]), (rows, columns)))
 
 
 class _ClickTotals(NamedTuple):
@@ -290,14 +426,14 @@ def _totals_by_pair_and_position(
     return _ClickTotals(pairs, position_codes, clicks=clicks[order], impressions=impressions[order])
 
 
-def _fit_examination(totals: _ClickTotals, positions: Array) -> Array:
+def _fit_examination(totals: _ClickTotals, positions: Array, shares: sparse.csr_array) -> Array:
     """Estimate the examination from the clicked pairs that were shown at several positions.
 
     Whatever a pair's relevance, its clicks should fall on its positions in proportion to impressions times examination.
     So the conditional likelihood of where the clicks fell does not involve relevance. That is why pairs with few
     impressions do not bias this estimate, as they do a joint fit, and why Newton's method ends in a few steps.
     """
-    n_positions = len(positions)
+    n_logged, n_positions = shares.shape
     if n_positions > _MAX_POSITIONS:
         raise ValueError(
             f"The log has {n_positions:,} different positions, and {_MAX_POSITIONS:,} is the most. "
@@ -313,11 +449,13 @@ def _fit_examination(totals: _ClickTotals, positions: Array) -> Array:
         )
     kept = is_informative[totals.pairs]
     indptr = offsets_of(positions_per_pair[is_informative])
-    impressions = csr(Rows(indptr, totals.position_codes[kept], totals.impressions[kept]), n_positions)
-    position_clicks = np.bincount(totals.position_codes[kept], totals.clicks[kept], n_positions)
+    impressions = csr(Rows(indptr, totals.position_codes[kept], totals.impressions[kept]), n_logged)
+    position_clicks = np.bincount(totals.position_codes[kept], totals.clicks[kept], n_logged)
 
     with threadpool_limits(1):  # BLAS rounds differently for each number of threads.
-        log_examination, variances = _maximise_likelihood(impressions, pair_clicks[is_informative], position_clicks)
+        log_examination, variances = _maximise_likelihood(
+            impressions, pair_clicks[is_informative], position_clicks, shares
+        )
     is_uncertain = variances[: _TOP_POSITIONS - 1] > _MAX_STANDARD_ERROR**2
     if is_uncertain.any():
         warn(
@@ -328,15 +466,14 @@ def _fit_examination(totals: _ClickTotals, positions: Array) -> Array:
 
 
 def _maximise_likelihood(
-    impressions: sparse.csr_array, pair_clicks: Array, position_clicks: Array
+    impressions: sparse.csr_array, pair_clicks: Array, position_clicks: Array, shares: sparse.csr_array
 ) -> tuple[Array, Array]:
     """Newton's method on the log examination, which is fixed at 0 for the first position.
 
-    `impressions` has shape (n_pairs, n_positions). Returns the log examination of every position, and the variance
-    of the estimate for each position after the first.
+    `impressions` has shape (n_pairs, n_logged), and `shares` (n_logged, n_positions). Returns the log examination of
+    every whole position, and the variance of the estimate for each after the first.
     """
-    n_positions = len(position_clicks)
-    by_position = impressions.T.tocsr()
+    n_positions = shares.shape[1]
     # A penalty on the differences between neighbours steadies a position that has few clicks. It grows with the
     # depth, since deeper positions are more alike.
     differences = np.diff(np.eye(n_positions), axis=0) * np.sqrt(np.arange(1, n_positions))[:, None]
@@ -344,17 +481,19 @@ def _maximise_likelihood(
 
     def loss(logs: Array) -> float:
         with np.errstate(all="ignore"):
-            negative_log_likelihood = pair_clicks @ np.log(impressions @ np.exp(logs)) - position_clicks @ logs
+            logged = shares @ logs
+            negative_log_likelihood = pair_clicks @ np.log(impressions @ np.exp(logged)) - position_clicks @ logged
             return negative_log_likelihood + logs @ smoothing @ logs / 2
 
     log_examination = np.zeros(n_positions)
     for _ in range(_MAX_NEWTON_STEPS):
-        examination = np.exp(log_examination)
+        examination = np.exp(shares @ log_examination)
         pair_examinations = impressions @ examination
-        expected_clicks = examination * (by_position @ (pair_clicks / pair_examinations))
-        cross_terms = (by_position @ (sparse.diags_array(pair_clicks / pair_examinations**2) @ impressions)).toarray()
-        information = np.diag(expected_clicks) - cross_terms * np.outer(examination, examination)
-        gradient = (expected_clicks - position_clicks + smoothing @ log_examination)[1:]
+        expected_clicks = examination * ((pair_clicks / pair_examinations) @ impressions)
+        by_position = impressions @ (sparse.diags_array(examination) @ shares)
+        cross_terms = by_position.T @ (sparse.diags_array(pair_clicks / pair_examinations**2) @ by_position)
+        information = (shares.T @ sparse.diags_array(expected_clicks) @ shares - cross_terms).toarray()
+        gradient = ((expected_clicks - position_clicks) @ shares + smoothing @ log_examination)[1:]
         step = np.append(0, np.linalg.solve((information + smoothing)[1:, 1:], gradient))
         if gradient @ step[1:] < _NEWTON_TOLERANCE:
             break

@@ -33,11 +33,15 @@ _MAX_GROUP_SIZE = 10_000  # LightGBM's limit on the rows of one query.
 
 
 class TrainingSet(NamedTuple):
-    """A row for each example, sorted by `queries`. `inputs` has shape (n_rows, n_inputs)."""
+    """A row for each example, sorted by `queries`. `inputs` has shape (n_rows, n_inputs).
+
+    Cross-validation keeps each of `fold_groups` in one fold.
+    """
 
     inputs: Array
     labels: Array
     queries: Array
+    fold_groups: Array
     weights: Array
 
     def take(self, rows: Array) -> "TrainingSet":
@@ -86,6 +90,7 @@ class _QueryLists(NamedTuple):
     inputs: Array
     targets: Array
     queries: Array
+    fold_groups: Array
     repeats: Array
 
     @property
@@ -101,6 +106,7 @@ class _QueryLists(NamedTuple):
             inputs=self.inputs[kept],
             targets=self.targets[kept],
             queries=pd.factorize(self.queries[kept])[0],
+            fold_groups=pd.factorize(self.fold_groups[kept])[0],
             repeats=self.repeats[kept],
         )
 
@@ -112,6 +118,7 @@ class _QueryLists(NamedTuple):
             inputs=self.inputs[firsts],
             targets=np.add.reduceat(self.targets, firsts),
             queries=self.queries[firsts],
+            fold_groups=self.fold_groups[firsts],
             repeats=np.add.reduceat(self.repeats, firsts),
         )
 
@@ -148,6 +155,7 @@ def _lists_with_targets(training_set: TrainingSet) -> _QueryLists | None:
         inputs=training_set.inputs,
         targets=training_set.labels.astype(float),
         queries=training_set.queries,
+        fold_groups=training_set.fold_groups,
         repeats=training_set.weights,
     ).where(training_set.weights > 0)
     if not len(lists.targets):
@@ -180,12 +188,12 @@ def _standardised(lists: _QueryLists) -> tuple[Array, Array, Array]:
 
 def _choose_penalty(lists: _QueryLists) -> float:
     """The penalty with the lowest held-out loss, or the strongest if there are too few queries to tell."""
-    stride = min(len(lists.queries) // _ROWS_FOR_PENALTY, lists.queries[-1] // _QUERIES_FOR_PENALTY) + 1
-    sample = lists.where(lists.queries % stride == 0)
-    n_queries = sample.queries[-1] + 1
-    if n_queries < _INNER_FOLDS:
+    stride = min(len(lists.queries) // _ROWS_FOR_PENALTY, lists.fold_groups.max() // _QUERIES_FOR_PENALTY) + 1
+    sample = lists.where(lists.fold_groups % stride == 0)
+    n_groups = sample.fold_groups.max() + 1
+    if n_groups < _INNER_FOLDS:
         return _PENALTIES[0]
-    fold_of_row = sample.queries % _INNER_FOLDS
+    fold_of_row = sample.fold_groups % _INNER_FOLDS
     losses = np.zeros(len(_PENALTIES))
     for fold in range(_INNER_FOLDS):
         training = sample.where(fold_of_row != fold)
@@ -282,7 +290,7 @@ def fit_trees(training_set: TrainingSet, n_threads: int) -> TreeEnsemble | None:
     base_model = fit_linear(training_set._replace(inputs=training_set.inputs[:, :1]))
     base_weight = 0.0 if base_model is None else float(base_model.weights[0])
     lightgbm = import_extra("lightgbm", "rank")
-    inputs, labels, queries, weights = training_set.take(training_set.weights > 0)
+    inputs, labels, queries, _, weights = training_set.take(training_set.weights > 0)
     if not labels.any():
         return None
 

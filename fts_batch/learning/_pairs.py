@@ -9,8 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
 
-from fts_batch._arrays import Hits, best_of, find_indices, pair_keys, ranks, row_numbers, sorted_unique
+from fts_batch._arrays import Hits, best_of, factorize_rows, find_indices, pair_keys, ranks, row_numbers, sorted_unique
 from fts_batch._queries import QueryBatch
 from fts_batch._runtime import Array, check_integer, warn
 from fts_batch._tables import (
@@ -18,7 +20,6 @@ from fts_batch._tables import (
     Ids,
     Queries,
     column,
-    distinct_cells,
     doc_ids,
     first_occurrences,
     frame_without_views,
@@ -42,7 +43,18 @@ from fts_batch.evaluation import (
     tie_break_key,
     whole_labels,
 )
-from fts_batch.learning._clicks import LogOptions, as_grades, joint_codes, read_clicks, read_non_negative
+from fts_batch.index import IndexReader
+from fts_batch.learning._clicks import (
+    LogOptions,
+    as_grades,
+    joint_codes,
+    logged_queries,
+    read_clicks,
+    read_non_negative,
+)
+
+# As `position`, this stands for the table's column "position", if it has one.
+AUTO = "auto"
 
 
 class Pairs(NamedTuple):
@@ -76,13 +88,9 @@ class Pairs(NamedTuple):
         keys = pair_keys(self.queries[order], self.docs[order])
         return order[~pd.Index(keys).duplicated()]
 
-    def ranked(self, scores: Array) -> Hits:
-        """Each query's pairs by score, as hits whose `docs` are places among the pairs. Ties keep their order."""
-        return best_of(self.queries, np.arange(len(scores)), scores, len(self.qids), len(scores))
-
     def to_run(self, scores: Array, ids: Ids, keep: bool) -> pd.DataFrame:
-        """The pairs as a run, ranked by `scores`. With `keep`, the run has the `kept_columns` too."""
-        hits = self.ranked(scores)
+        """The pairs as a run, ranked by `scores`. Ties keep their order. With `keep`, it has the `kept_columns` too."""
+        hits = best_of(self.queries, np.arange(len(scores)), scores, len(self.qids), len(scores))
         if not keep:
             return run_frame(hits._replace(docs=self.docs[hits.docs]), self.qids, ids)
         clashes = {self.qids.name, ids.name} & {"score", "rank"}
@@ -94,11 +102,11 @@ class Pairs(NamedTuple):
         return rows.assign(score=hits.scores, rank=ranks(hits.indptr))
 
 
-def pairs_from_table(rows: pd.DataFrame, ids: Ids, names: ColumnNames) -> Pairs:
+def pairs_from_table(rows: pd.DataFrame, ids: Ids, names: ColumnNames, *, allow_empty: bool = False) -> Pairs:
     """The pairs of a table whose rows hold both the query's text and the document's id."""
     texts = column(rows, names.query, "rows", "query=")
     docs = ids.require(doc_ids(rows, "rows", ids, names.doc), "Drop those rows.")
-    qids, queries = query_groups(rows, names.query, names.qid)
+    qids, queries = query_groups(rows, names.query, names.qid, allow_empty=allow_empty)
     return Pairs(
         qids=qids,
         queries=queries,
@@ -186,7 +194,7 @@ class LabelledPairs(NamedTuple):
         return order if keep_repeats else self.pairs.without_repeats(order)
 
     def judgments(self) -> Judgments:
-        """The judgments for the hits of `Pairs.ranked`, with places among the pairs standing for documents.
+        """The judgments, with places among the pairs standing for documents.
 
         A judged document that is not among the pairs gets a number beyond theirs.
         """
@@ -276,6 +284,10 @@ def dataset_from_table(
     feature_columns: list[Any],
 ) -> Dataset:
     """The examples in one table of queries, documents and labels. With `needs_grades`, the labels are whole numbers."""
+    if log_options.position == AUTO:
+        used = [*names, ids.name, log_options.impressions, log_options.weight, *feature_columns]
+        position = next((name for name in table if str(name).lower() == "position" and name not in used), None)
+        log_options = log_options._replace(position=position)
     if log_options.position is not None:
         return _dataset_from_click_log(table, ids, names, log_options, needs_grades, feature_columns)
     if log_options.impressions is not None or log_options.examination is not None:
@@ -298,9 +310,14 @@ def _dataset_from_click_log(
             f"{options.position!r} is corrected for, and cannot be learned from too. Take it out of columns=."
         )
     rows = _labelled_by_column(log, ids, names, needs_grades=False)
-    text_codes = distinct_cells(rows.pairs.texts, None)[0]
+    text_codes, _ = logged_queries(rows.pairs.texts, None)
     pair_codes = joint_codes(text_codes, rows.pairs.docs)
-    clicks = read_clicks(log, pair_codes, names.label, options)
+    try:
+        clicks = read_clicks(log, pair_codes, names.label, options)
+    except ValueError as error:  # The user may not have named the position, so the error says how to pass over it.
+        remedy = f"If {names.label!r} holds judgments and not clicks, pass position=None (--no-position)."
+        error.args = (f"{error} {remedy}",)
+        raise
 
     value_codes = [pd.factorize(log[name], use_na_sentinel=False)[0] for name in feature_columns if name in log.columns]
     example_of_row = joint_codes(pair_codes, *value_codes)
@@ -333,17 +350,38 @@ def labelled_table(queries: Any, candidates: pd.DataFrame | None) -> pd.DataFram
 def require_no_log_options(log_options: LogOptions) -> None:
     """Beside qrels, these options would have no effect."""
     for name, value in log_options._asdict().items():
-        if value is not None:
+        if value is not None and not (name == "position" and value == AUTO):
             raise ValueError(
                 f"{name}= describes one table that holds the labels. Drop it, or pass that table and no qrels."
             )
 
 
-def assign_folds(qids: Ids, judged: Array, folds: int, random_state: Any) -> Array:
-    """A fold for each query. The `judged` queries are spread evenly, by a draw in the order of their ids."""
-    if check_integer("folds", folds, 2) > len(judged):
-        raise ValueError(f"folds={folds} needs that many judged queries, but there are {len(judged)}. Lower it.")
-    by_id = judged[np.argsort(query_numbers(qids.take(judged)))]
-    fold_of_query = np.zeros(len(qids), np.int64)
-    fold_of_query[by_id] = np.random.default_rng(random_state).permutation(len(judged)) % folds
-    return fold_of_query
+# Folds.
+
+
+def fold_groups(qids: Ids, batch: QueryBatch, queries: Array, reader: IndexReader) -> Array:
+    """A group for each of `qids`, which no fold may split. `queries` has the query of each row of `batch`.
+
+    A model that has seen a query knows it under any other id, such as that of a later visit, and in any spelling that
+    gives the same terms. So queries with the same set of terms are joined. Groups go in the order of their lowest ids.
+    """
+    counts = batch.terms(reader).counts
+    term_sets = factorize_rows(counts._replace(data=np.ones(len(counts.indices), np.int32)))[batch.codes]
+    n_nodes = len(qids) + int(term_sets.max(initial=0)) + 1
+    links = sparse.coo_array((np.ones(len(queries), bool), (queries, len(qids) + term_sets)), (n_nodes, n_nodes))
+    _, components = connected_components(links, directed=False)
+    places = query_numbers(qids.labels.to_series())
+    return pd.factorize(components[np.argsort(places)])[0][places]
+
+
+def assign_folds(groups: Array, judged: Array, folds: int, random_state: Any) -> Array:
+    """A fold for each query, given its group. The groups of the `judged` queries are spread evenly, by a draw."""
+    judged_groups = sorted_unique(groups[judged])
+    if check_integer("folds", folds, 2) > len(judged_groups):
+        raise ValueError(
+            f"folds={folds} needs that many judged queries with different words, but there are {len(judged_groups)}. "
+            "Lower it, or judge more queries."
+        )
+    fold_of_group = np.zeros(len(groups), np.int64)
+    fold_of_group[judged_groups] = np.random.default_rng(random_state).permutation(len(judged_groups)) % folds
+    return fold_of_group[groups]

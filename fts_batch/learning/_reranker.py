@@ -28,10 +28,12 @@ from fts_batch.learning._clicks import LogOptions
 from fts_batch.learning._features import FeatureExtractor, FeatureSet, Priors, auto_scorers, nested_scorers
 from fts_batch.learning._models import TrainingSet
 from fts_batch.learning._pairs import (
+    AUTO,
     Dataset,
     assign_folds,
     dataset_from_candidates,
     dataset_from_table,
+    fold_groups,
     labelled_by_qrels,
     labelled_table,
     pairs_from_hits,
@@ -169,7 +171,7 @@ class Reranker(Scorer):
         *,
         candidates: pd.DataFrame | None = None,
         label: str = "label",
-        position: str | None = None,
+        position: str | None = AUTO,
         impressions: str | None = None,
         weight: str | None = None,
         examination: Any = None,
@@ -182,16 +184,17 @@ class Reranker(Scorer):
         In one table every row counts, repeated or not, and with no ``qid`` column a query is its text. The linear
         model takes labels that are not whole.
 
-        For a click log, name its `position`. Each query text and document is then one example, with the relevance that
-        `click_model` gives it, and `impressions`, `weight` and `examination` are as there. Otherwise, `weight` names a
-        column that scales a row's share in its query, and a query counts by the mean weight of its rows.
+        A table with a column ``position``, or the one that `position` names, is a click log. Each query text and
+        document is then one example, with the relevance that `click_model` gives it, and `impressions`, `weight` and
+        `examination` are as there. With ``position=None``, or no such column, the labels are taken as they are. Then
+        `weight` names a column that scales a row's share in its query, and a query counts by its rows' mean weight.
 
         With `qrels`, a candidate that was not judged counts as not relevant. `candidates` is a frame of query ids and
         document ids, such as a log, to learn on in place of a search.
         """
         names = ColumnNames(query=query, qid=qid, doc=doc, label=label)
         log_options = LogOptions(position=position, impressions=impressions, weight=weight, examination=examination)
-        _, training_set = self._training_data(queries, qrels, candidates, names, log_options)
+        _, training_set, _ = self._training_data(queries, qrels, candidates, names, log_options)
         ranker = self._unfitted.fitted(training_set, thread_count(self.n_jobs))
         if ranker.model is None:
             raise ValueError("Too few candidates of one query have different labels. Raise depth, or judge more.")
@@ -208,7 +211,7 @@ class Reranker(Scorer):
         candidates: pd.DataFrame | None = None,
         random_state: int | None = 42,
         label: str = "label",
-        position: str | None = None,
+        position: str | None = AUTO,
         impressions: str | None = None,
         weight: str | None = None,
         examination: Any = None,
@@ -218,17 +221,17 @@ class Reranker(Scorer):
     ) -> pd.DataFrame:
         """A run in which each query is ranked by a model that never saw it. This re-ranker is left as it is.
 
-        It takes what `fit` takes. One table keeps all its rows and columns, as in `rerank`.
+        It takes what `fit` takes. One table keeps all its rows and columns, as in `rerank`. Queries with the same
+        terms are held out together, whatever their ids.
         Equal scores go by id, as in `evaluate`, so that an index built in the order of the labels gives nothing away.
         """
         if qrels is None:
             self._require_no_run_columns()
         names = ColumnNames(query=query, qid=qid, doc=doc, label=label)
         log_options = LogOptions(position=position, impressions=impressions, weight=weight, examination=examination)
-        dataset, training_set = self._training_data(queries, qrels, candidates, names, log_options)
+        dataset, training_set, groups = self._training_data(queries, qrels, candidates, names, log_options)
         examples = dataset.examples
-        fold_of_query = assign_folds(examples.pairs.qids, examples.judged_queries, folds, random_state)
-        fold_of_example = fold_of_query[examples.pairs.queries]
+        fold_of_example = assign_folds(groups, examples.judged_queries, folds, random_state)[examples.pairs.queries]
         if not training_set.labels.any():
             raise ValueError(
                 "No candidate is judged relevant, so nothing can be learned. Check the ids, or raise depth."
@@ -261,7 +264,7 @@ class Reranker(Scorer):
             self._require_no_run_columns()
         names = ColumnNames(query=query, qid=qid, doc=doc)
         if queries is None:
-            pairs = pairs_from_table(run, self.ids, names)
+            pairs = pairs_from_table(run, self.ids, names, allow_empty=True)
         else:
             pairs = pairs_from_run(queries, run, "run", self.ids, names)
         scores = self.prepare(pairs.batch(self.n_jobs)).score(EVERY_ROW, pairs.docs)
@@ -315,8 +318,8 @@ class Reranker(Scorer):
 
     def _training_data(
         self, queries: Queries, qrels: Any, candidates: Any, names: ColumnNames, log_options: LogOptions
-    ) -> tuple[Dataset, TrainingSet]:
-        """The examples and their inputs, in one order that does not depend on the order of the user's rows."""
+    ) -> tuple[Dataset, TrainingSet, Array]:
+        """The examples, their inputs and each query's fold group. None depends on the order of the user's rows."""
         columns = self._feature_set.columns
         if names.label in columns:
             raise ValueError(f"{names.label!r} is the label, and cannot be learned from too. Take it out of columns=.")
@@ -342,12 +345,16 @@ class Reranker(Scorer):
         order = dataset.examples.canonical_order(table, keep_repeats=qrels is None or bool(columns))
         dataset = dataset.take(order)
         examples = dataset.examples
-        return dataset, TrainingSet(
+        pairs = examples.pairs
+        groups = fold_groups(pairs.qids, pairs.batch(self.n_jobs), pairs.queries, self.index.reader)
+        training_set = TrainingSet(
             inputs=self._unfitted.inputs(table.iloc[order]),
             labels=examples.labels.clip(0),
-            queries=examples.pairs.canonical_queries,
+            queries=pairs.canonical_queries,
+            fold_groups=groups[pairs.queries],
             weights=np.ones(len(order)) if examples.weights is None else examples.weights,
         )
+        return dataset, training_set, groups
 
     def _training_features(self, dataset: Dataset) -> pd.DataFrame:
         pairs = dataset.examples.pairs

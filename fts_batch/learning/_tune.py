@@ -8,23 +8,26 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from fts_batch._arrays import Hits, best_of, ranks, row_numbers, sorted_unique
+from fts_batch._arrays import best_of, offsets_of, ranks, row_numbers, sorted_unique
 from fts_batch._queries import EVERY_ROW, Request
 from fts_batch._runtime import Array, check_integer, parallel_map
-from fts_batch._tables import Ids, Queries, accepts_tables, run_frame
+from fts_batch._tables import Queries, accepts_tables, run_frame
 from fts_batch.evaluation import ColumnNames, Evaluator, judgments_for
 from fts_batch.learning._clicks import LogOptions
 from fts_batch.learning._pairs import (
+    AUTO,
     Dataset,
     assign_folds,
     dataset_from_candidates,
     dataset_from_table,
+    fold_groups,
     labelled_table,
     require_no_log_options,
 )
 from fts_batch.scoring import LexicalScorer, checked_lexical
 
-_DEPTH_WITHOUT_CUTOFF = 1000
+# The depth of the cross-validated run, which is TREC's. The run may be compared by any measure.
+_RUN_DEPTH = 1000
 # An index with fewer nonzeros cannot keep threads busy, so trials run side by side, each with its own weights.
 _SMALL_INDEX = 1 << 21
 # The farthest that a trial goes from the given parameters.
@@ -43,7 +46,8 @@ class Tuning:
     scorer, params
         The best setting over all the queries, as a scorer and as its keyword arguments.
     cv_run, cv_score
-        Each query searched with the setting that was best on the other folds, and that run's measure.
+        Each query searched with the setting that was best on the other folds, and that run's measure. The run is
+        1,000 deep. Queries with the same terms are in one fold.
     trials : DataFrame
         Every setting, with its ``score`` over all the queries. The first is the one given.
     """
@@ -63,7 +67,7 @@ def tune(
     *,
     candidates: pd.DataFrame | None = None,
     label: str = "label",
-    position: str | None = None,
+    position: str | None = AUTO,
     impressions: str | None = None,
     weight: str | None = None,
     examination: Any = None,
@@ -83,15 +87,15 @@ def tune(
     Quote ``cv_score``: the best trial's own score is too high, because it was picked for being high.
 
     With `candidates`, a frame of query ids and document ids, each setting ranks those rows in place of a search.
-    Given alone, it holds the queries' text and the `label` too, as for `Reranker.fit`. With `position`, the measure is
-    of the relevance that `click_model` gives. Otherwise, a query counts by the mean `weight` of its rows, and if most
-    rows are repeats, each query and document counts once, by its mean label.
+    Given alone, it holds the queries' text and the `label` too, as for `Reranker.fit`. If it has a `position`, the
+    measure is of the relevance that `click_model` gives. Otherwise, a query counts by the mean `weight` of its rows,
+    and if most rows are repeats, each query and document counts once, by its mean label.
     """
     checked_lexical(bm25)
     names = ColumnNames(query=query, qid=qid, doc=doc, label=label)
     log_options = LogOptions(position=position, impressions=impressions, weight=weight, examination=examination)
     task = _read_task(bm25, queries, qrels, candidates, names, log_options, measure)
-    fold_of_query = assign_folds(task.qids, task.judge.queries, folds, random_state)
+    fold_of_query = assign_folds(task.fold_groups, task.judge.queries, folds, random_state)
     settings = _draw_settings(bm25, check_integer("n_trials", n_trials), np.random.default_rng(random_state))
 
     is_small = bm25.matrix.weights.n_entries < _SMALL_INDEX
@@ -99,13 +103,10 @@ def tune(
     threads_per_trial = 1 if is_small else bm25.n_jobs
     judge_lock = Lock()  # ir-measures does not promise to be thread-safe.
 
-    def rank(setting: dict[str, Any]) -> Hits:
-        return task.rank(bm25.replace(n_jobs=threads_per_trial, progress=False, **setting))
-
     def measure_trial(setting: dict[str, Any]) -> Array:
-        hits = rank(setting)
+        ranking = task.rank(bm25.replace(n_jobs=threads_per_trial, progress=False, **setting))
         with judge_lock:
-            return task.judge(row_numbers(hits.indptr), hits.docs, ranks(hits.indptr))
+            return task.judge(*ranking)
 
     # Of shape (n_trials, n_judged_queries).
     scores = np.array(parallel_map(measure_trial, settings, parallel_trials, bm25.progress, "Tuning"))
@@ -115,24 +116,41 @@ def tune(
     trial_of_fold = np.array([task.best_trial(scores, fold_of_query[judged] != fold) for fold in range(folds)])
     trial_of_query = trial_of_fold[fold_of_query]
     cv_scores = scores[trial_of_query[judged], np.arange(len(judged))]
-    cv_hits = _combined_hits(lambda trial: rank(settings[trial]), trial_of_query)
+    cv_parts = [
+        task.score(bm25.replace(progress=False, **settings[trial]), np.flatnonzero(trial_of_query == trial))
+        for trial in sorted_unique(trial_of_query)
+    ]
 
     scorer = bm25.replace(**settings[task.best_trial(scores)])
     return Tuning(
         params=scorer.params,
         cv_score=float(task.overall(cv_scores[None])[0]),
         scorer=scorer,
-        cv_run=task.to_run(cv_hits),
+        cv_run=task.to_run(_joined(cv_parts)),
         trials=pd.json_normalize(settings, sep="_").assign(score=task.overall(scores)),
     )
+
+
+class _ScoredPairs(NamedTuple):
+    queries: Array
+    docs: Array
+    scores: Array
+
+    def take(self, rows: Array) -> "_ScoredPairs":
+        return _ScoredPairs(*(values[rows] for values in self))
+
+
+def _joined(parts: list[_ScoredPairs]) -> _ScoredPairs:
+    return _ScoredPairs(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 class _RankingTask(NamedTuple):
     """What every trial does, and how it is measured."""
 
-    qids: Ids
-    rank: Callable[[LexicalScorer], Hits]
-    to_run: Callable[[Hits], pd.DataFrame]
+    fold_groups: Array
+    rank: Callable[[LexicalScorer], tuple[Array, Array, Array]]  # The queries, documents and ranks for `judge`.
+    score: Callable[[LexicalScorer, Array], _ScoredPairs]  # Some queries' part of a run.
+    to_run: Callable[[_ScoredPairs], pd.DataFrame]
     judge: Evaluator
     query_weights: Array | None = None
 
@@ -175,17 +193,37 @@ def _search_task(
     qids = batch.qids
     assert qids is not None
     judge = Evaluator(judgments_for(qrels, qids, scorer.ids, names.doc, names.label), measure)
-    k = judge.depth or _DEPTH_WITHOUT_CUTOFF
+    every_query = np.arange(len(qids))
+    cutoff = judge.depth or _RUN_DEPTH
+    run_depth = max(cutoff, _RUN_DEPTH)
+
+    def search(trial: LexicalScorer, rows: Array, k: int = run_depth) -> _ScoredPairs:
+        hits = trial.prepare(batch).top(batch.unfiltered_search(k)._replace(rows=rows))
+        return _ScoredPairs(rows[row_numbers(hits.indptr)], hits.docs, hits.scores)
+
+    def rank(trial: LexicalScorer) -> tuple[Array, Array, Array]:
+        # The measure breaks ties by id, so it needs all that tie with the hit at its cutoff. Only the queries where
+        # those may go on past a shallow search are searched to the depth of the run.
+        k = min(2 * cutoff, run_depth)
+        found = search(trial, every_query, k)
+        last_hits = np.flatnonzero(ranks(offsets_of(np.bincount(found.queries))) == k)
+        compared = judge.tie_rule.compared(found.scores)
+        unfinished = found.queries[last_hits[compared[last_hits] == compared[last_hits - (k - cutoff)]]]
+        if k < run_depth and len(unfinished):
+            found = _joined([found.take(~np.isin(found.queries, unfinished)), search(trial, unfinished)])
+        return found.queries, found.docs, judge.tie_rule.ranks(found.queries, found.scores, scorer.ids.take(found.docs))
+
     return _RankingTask(
-        qids=qids,
-        rank=lambda trial: trial.prepare(batch).top(batch.unfiltered_search(k)),
-        to_run=lambda hits: run_frame(hits, qids, scorer.ids),
+        fold_groups=fold_groups(qids, batch, every_query, scorer.index.reader),
+        rank=rank,
+        score=search,
+        to_run=lambda found: run_frame(best_of(*found, len(qids), run_depth), qids, scorer.ids),
         judge=judge,
     )
 
 
 def _reranking_task(scorer: LexicalScorer, dataset: Dataset, measure: str) -> _RankingTask:
-    """Each trial ranks the dataset's examples. Its hits have places among the examples in place of documents."""
+    """Each trial ranks the dataset's examples. Places among the examples stand for documents."""
     order = dataset.examples.canonical_order(keep_repeats=dataset.examples.qrels is None)
     dataset = dataset.take(order)
     examples = dataset.examples
@@ -195,25 +233,23 @@ def _reranking_task(scorer: LexicalScorer, dataset: Dataset, measure: str) -> _R
     query_weights = None
     if examples.weights is not None:
         query_weights = pd.Series(examples.weights).groupby(pairs.queries).mean().to_numpy()
+    places = np.arange(len(pairs.docs))
+    doc_ids = scorer.ids.take(pairs.docs)
+
+    def scores_of(trial: LexicalScorer) -> Array:
+        return trial.prepare(batch).score(EVERY_ROW, pairs.docs)
+
+    def score(trial: LexicalScorer, queries: Array) -> _ScoredPairs:
+        return _ScoredPairs(pairs.queries, places, scores_of(trial)).take(np.isin(pairs.queries, queries))
+
     return _RankingTask(
-        qids=pairs.qids,
-        rank=lambda trial: pairs.ranked(trial.prepare(batch).score(EVERY_ROW, pairs.docs)),
-        to_run=lambda hits: dataset.to_run(hits.scores[np.argsort(hits.docs)], scorer.ids),
+        fold_groups=fold_groups(pairs.qids, batch, pairs.queries, scorer.index.reader),
+        rank=lambda trial: (pairs.queries, places, judge.tie_rule.ranks(pairs.queries, scores_of(trial), doc_ids)),
+        score=score,
+        to_run=lambda found: dataset.to_run(found.scores[np.argsort(found.docs)], scorer.ids),
         judge=judge,
         query_weights=query_weights,
     )
-
-
-def _combined_hits(hits_of_trial: Callable[[int], Hits], trial_of_query: Array) -> Hits:
-    """Each query's hits under its own trial."""
-    parts = []
-    for trial in sorted_unique(trial_of_query):
-        hits = hits_of_trial(trial)
-        queries = row_numbers(hits.indptr)
-        kept = trial_of_query[queries] == trial
-        parts.append((queries[kept], hits.docs[kept], hits.scores[kept]))
-    queries, docs, scores = map(np.concatenate, zip(*parts, strict=True))
-    return best_of(queries, docs, scores, len(trial_of_query), len(docs))
 
 
 def _draw_settings(scorer: LexicalScorer, n_trials: int, random: np.random.Generator) -> list[dict[str, Any]]:

@@ -1,6 +1,8 @@
 import io
+import re
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 from pandas.testing import assert_frame_equal
@@ -16,17 +18,39 @@ def indexed(run, shop):
 
 
 def test_the_manuals_recipe_goes_from_a_log_to_a_reranked_file(shop, recipe):
+    log = shop.log.merge(shop.docs[["docno", "stars"]]).merge(pd.DataFrame({"position": [1, 2, 3] * 4}), how="cross")
+    log["clicked"] = np.random.default_rng(0).random(len(log)) < log.pop("stars") / 5 / log.position
+    log.to_csv("log.csv", index=False)
     *_, trained, _, tuned = recipe("command-line.md", "Learning to rank")
-    signals = {"columns": ["ctr"], "priors": ["stars"]}
-    expected, found = fts.features(shop.log, shop.bm25, **signals), pd.read_parquet("features.parquet")
-    assert list(found)[:5] == list(shop.log)
+    expected, found = fts.features(log, shop.bm25, columns="ctr", priors="stars"), pd.read_parquet("features.parquet")
+    assert list(found)[:6] == list(log)
     assert_frame_equal(found[expected.columns], expected)
-    reranker = fts.Reranker(shop.bm25, **signals).fit(shop.log, label="clicked")
+    reranker = fts.Reranker(shop.bm25, priors="stars").fit(log, label="clicked", position="position")
     ranked = pd.read_csv("ranked.csv", dtype=TEXT)
     assert_frame_equal(ranked, reranker.rerank(shop.new, keep=True), check_dtype=False, atol=1e-5)
     assert ranked["rank"].tolist() == (ranked.groupby("query").cumcount() + 1).tolist()
-    assert trained.stdout.splitlines()[1].startswith("ctr,")
-    assert f"--k1 {fts.tune(shop.bm25, shop.log, label='clicked', n_trials=20).params['k1']}" in tuned.stdout
+    assert trained.stdout.splitlines()[1].startswith("stars,")
+    assert f"--k1 {fts.tune(shop.bm25, log, label='clicked', n_trials=20).params['k1']}" in tuned.stdout
+
+
+def test_the_manual_never_writes_an_index_over_another():
+    page = (Path(__file__).parents[2] / "docs/command-line.md").read_text("utf-8")
+    folders = re.findall(r"fts-batch index .*--out (\S+)", page)
+    assert len(set(folders)) == len(folders) > 1
+
+
+def test_a_column_named_position_is_used_unless_it_is_turned_off(run, shop, indexed):
+    log = shop.log.merge(pd.DataFrame({"Position": [1, 2]}), how="cross")
+    log["clicked"] &= (log.Position == 1) | (log.index % 4 == 1)
+    text = log.to_csv(index=False)
+    line = "train index - --label clicked --folds 2 --overwrite -o model"
+    default, named, raw = (run(f"{line} {flags}", stdin=text) for flags in ("", "--position Position", "--no-position"))
+    assert default.output == named.output != raw.output
+    assert raw.output == run(line, stdin=log.drop(columns="Position").to_csv(index=False)).output
+    spaced = log.assign(query=log["query"].mask(log.index % 3 > 0, " " + log["query"]))
+    assert run(line, stdin=spaced.to_csv(index=False)).output == default.output
+    assert "contradicts" in run(f"{line} --position Position --no-position", 2, stdin=text).stderr
+    assert "no query in row 1" in run("clicks -", 1, stdin=log.assign(query="").to_csv(index=False)).stderr
 
 
 def test_queries_and_judgments_train_tune_and_give_negatives(run, shop, indexed):

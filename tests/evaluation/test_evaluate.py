@@ -10,9 +10,9 @@ QRELS = pd.DataFrame({"qid": ["q1", "q1", "q2"], "docno": ["a", "b", "a"], "labe
 RUN = pd.DataFrame({"qid": ["q1", "q1", "q2"], "docno": ["b", "a", "a"], "score": 1.0, "rank": [1, 2, 1]})
 
 
-def test_the_order_is_that_of_rank():
+def test_equal_scores_go_by_id_whatever_their_rank():
     ndcg = (1 + 2 / math.log2(3)) / (2 + 1 / math.log2(3))
-    values = evaluate(RUN[::-1], QRELS, ["nDCG@10", "P@2"], per_query=True)
+    values = evaluate(RUN.assign(rank=[2, 1, 1])[::-1], QRELS, ["nDCG@10", "P@2"], per_query=True)
     assert values.to_dict() == {"nDCG@10": pytest.approx({"q1": ndcg, "q2": 1}), "P@2": {"q1": 1, "q2": 0.5}}
     assert evaluate(RUN.rename(columns={"docno": "sku"}), QRELS)["nDCG@10"] == pytest.approx((ndcg + 1) / 2)
 
@@ -64,6 +64,39 @@ def test_the_new_scores_of_a_rescored_run_decide():
     qrels = pd.DataFrame({"qid": [1], "docno": ["b"], "label": 1})
     assert evaluate(run, qrels, "RR").RR == 1
     assert evaluate(run.assign(score=[2.0, 1.0]), qrels, "RR").RR == 0.5
+    assert fuse([run]).docno.tolist() == ["b", "a"]
+
+
+def test_ranks_count_only_in_a_run_without_scores():
+    run = pd.DataFrame({"qid": 1, "docno": ["a", "b"], "rank": [1, 2]})
+    qrels = pd.DataFrame({"qid": [1], "docno": ["a"], "label": 1})
+    assert evaluate(run, qrels, "RR").RR == 1
+    assert evaluate(run.assign(score=2.0), qrels, "RR").RR == 0.5
+    with pytest.raises(ValueError, match="nan in row 1"):
+        evaluate(run.assign(score=[2.0, None]), qrels)
+
+
+def test_the_shops_baseline_does_not_depend_on_the_indexs_order():
+    products, queries, qrels, _ = fts.datasets.shop()
+    for docs in (products, products[::-1]):
+        run = fts.BM25F(fts.Index.build(docs, ["title", "body"], id_column="docno")).search(queries, 100)
+        assert evaluate(run, qrels).iloc[0] == pytest.approx(0.666, abs=5e-4)
+
+
+def test_a_column_is_not_taken_for_ids_that_are_the_index(tmp_path):
+    run = RUN.assign(title=["x", "y", "z"]).set_index("docno")
+    for indexed in (run, run.rename_axis(None)):
+        with pytest.raises(ValueError, match="its index may hold the document ids"):
+            io.write_run(indexed, tmp_path / "run.trec")
+        with pytest.raises(ValueError, match="its index may hold the document ids"):
+            evaluate(indexed, QRELS)
+
+
+def test_one_table_groups_its_queries_however_they_are_spaced():
+    rows = pd.DataFrame({"query": ["oak table", " oak  table"], "score": [2, 1], "label": [0, 1]})
+    assert evaluate(rows, measures="RR", per_query=True).RR.to_dict() == {"oak table": 0.5}
+    with pytest.raises(ValueError, match="no query in row 1"):
+        evaluate(rows.assign(query=["oak", " "]))
 
 
 def test_an_extra_column_is_not_taken_for_the_ids(tmp_path):

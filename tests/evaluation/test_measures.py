@@ -8,7 +8,7 @@ from effort import examples
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fts_batch import compare, evaluate
+from fts_batch import compare, evaluate, io
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(judged queries have no|share no document)")
 
@@ -18,8 +18,10 @@ TREC_EVAL = """
     nDCG(gains={0:1,1:5,2:2})@3 Bpref Bpref(rel=2) infAP infAP(rel=2) NumRet NumRelRet NumRet(rel=2) NumQ NumRel SetAP
     SetF SetF(beta=0.5) SetP SetRelP SetP(judged_only=True) SetR Success@1 Success(judged_only=True)@1 IPrec@0.5
 """.split()  # noqa: SIM905
-# Their providers put tied ids in ascending order, so the reference gets the run in trec_eval's order, without ties.
-OTHERS = ["RR@3", "RR(rel=2)@2", "Judged@3", "Compat(p=0.8)"]
+# Their providers put tied ids in ascending order.
+OTHERS = ["RR@3", "RR(rel=2)@2", "Judged@3"]
+# With ties, its value in ir-measures depends on the order of the judgments, so the reference gets a run without any.
+COMPAT = "Compat(p=0.8)"
 IN_PERL = ["ERR@3", "nDCG(dcg='exp-log2')@3"]
 
 
@@ -33,8 +35,9 @@ def tables(seed, id_type):
 
 
 def reference(name, run, qrels):
-    if name not in TREC_EVAL:
-        run = run.astype({"docno": str}).sort_values(["score", "docno"]).assign(score=np.arange(len(run)) + 1.0)
+    if name == COMPAT:
+        run = run.astype({"docno": str}).sort_values(["score", "docno"], ascending=[True, False])
+        run = run.assign(score=np.arange(len(run)) + 1.0)
     # A query whose labels are all negative crashes trec_eval. One more document that is not relevant changes nothing.
     hopeless = qrels.groupby("qid").label.max().loc[lambda highest: highest < 0].index
     judged = [ir_measures.Qrel(str(qid), str(doc), label) for qid, doc, label in qrels.itertuples(index=False)]
@@ -56,9 +59,35 @@ def check(names, run, qrels):
 
 
 @settings(max_examples=examples(30))
-@given(st.integers(0, 10**6), st.sampled_from([int, str]), st.permutations(TREC_EVAL + OTHERS))
+@given(st.integers(0, 10**6), st.sampled_from([int, str]), st.permutations([*TREC_EVAL, *OTHERS, COMPAT]))
 def test_measures_equal_those_of_ir_measures_whichever_others_are_asked_for(seed, id_type, names):
     check(names, *tables(seed, id_type))
+
+
+# Some of these differ only in double precision, which trec_eval does not have.
+FLOODS = [[1.0], [0.1, 0.1, 0.3], [1, 1 + 1e-12, 1 + 1e-7, 2], [2**24, 2**24 + 1], [1e-60, 2e-60, 1e30]]
+IDS = [np.arange(30), [f"d{n}" for n in range(30)], [*"aAbBzZéß木😀", *map(str, range(-10, 10))]]
+
+
+@settings(max_examples=examples(30))
+@given(st.integers(0, 10**6), st.sampled_from(FLOODS), st.sampled_from(IDS), st.sampled_from(["float32", "float64"]))
+def test_a_run_scores_as_ir_measures_scores_its_file(tmp_path_factory, seed, scores, ids, dtype):
+    random = np.random.default_rng(seed)
+    pairs = pd.MultiIndex.from_product([range(4), ids], names=["qid", "docno"]).to_frame(index=False)
+    run, qrels = (pairs.sample(90, random_state=random) for _ in range(2))
+    run["score"] = random.choice(scores, len(run)).astype(dtype)
+    run["rank"] = run.groupby("qid").score.rank(method="first", ascending=False)
+    qrels["label"] = random.integers(3, size=len(qrels))
+    io.write_run(run, path := tmp_path_factory.mktemp("runs") / "run.trec")
+
+    judged = [ir_measures.Qrel(str(qid), str(doc), label) for qid, doc, label in qrels.itertuples(index=False)]
+    written = list(ir_measures.read_trec_run(path.read_text("utf-8")))
+    names = ["nDCG@10", "nDCG", "AP", "P@5", "R@10", "RR", "Bpref", "RR@10", *OTHERS]
+    expected = [measure.calc_aggregate(judged, written) for measure in map(ir_measures.parse_measure, names)]
+    assert evaluate(run, qrels, names).tolist() == pytest.approx(expected)
+    assert evaluate(io.read_run(path), qrels.astype({"qid": str, "docno": str}), names).tolist() == pytest.approx(
+        expected
+    )
 
 
 @pytest.mark.slow

@@ -63,7 +63,7 @@ def test_comparing_shuffled_runs(bm25, index, qrels, measure):
     assert table.equals(compare({name: shuffled(run) for name, run in runs.items()}, shuffled(qrels), measure))
 
 
-@pytest.mark.parametrize("measure", ["nDCG@10", "P(judged_only=True)@3", "NumRelRet"])
+@pytest.mark.parametrize("measure", ["nDCG@10", "RR@3", "P(judged_only=True)@3", "NumRelRet"])
 def test_tuning_on_shuffled_tables_agrees_with_evaluate(bm25, qrels, measure):
     first, second = (
         tune(bm25, *tables, measure=measure, n_trials=8) for tables in ((ASKED, qrels), map(shuffled, (ASKED, qrels)))
@@ -91,5 +91,5 @@ def test_an_index_sorted_by_label_gives_nothing_away():
     rows = pd.DataFrame({"qid": [1, 2] * 2, "docno": list("abcd"), "label": [1, 1, 0, 0], "body": "oak"})
     for docs in (rows, rows[::-1]):
         reranker = Reranker(BM25F(Index.build(docs, ["body"], id_column="docno")))
-        run = reranker.cross_validate(pd.Series("oak", [1, 2]), rows, candidates=rows, folds=2)
+        run = reranker.cross_validate(pd.Series(["oak", "oak elm"], [1, 2]), rows, candidates=rows, folds=2)
         assert evaluate(run, rows, "RR").tolist() == [0.5]

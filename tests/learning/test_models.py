@@ -59,8 +59,22 @@ def test_merging_repeated_rows_changes_no_weight(monkeypatch):
         inputs=random.normal(size=(200, 4))[rows],
         labels=random.integers(2, size=len(rows)),
         queries=rows // 10,
+        fold_groups=rows // 10,
         weights=np.ones(len(rows)),
     )
     merged = _models.fit_linear(training_set).weights
     monkeypatch.setattr(_models._QueryLists, "merged", lambda lists: lists)
     np.testing.assert_allclose(merged, _models.fit_linear(training_set).weights, atol=1e-6)
+
+
+def test_the_penalty_is_not_chosen_on_copies_of_the_training_queries():
+    random = np.random.default_rng(0)
+    rows = np.tile(np.arange(100).reshape(10, 10), 5).ravel()  # Each of ten queries comes five times.
+    training_set = _models.TrainingSet(
+        inputs=random.normal(size=(100, 30))[rows],
+        labels=(random.random(100) < 0.2)[rows],
+        queries=np.arange(500) // 10,
+        fold_groups=rows // 10,
+        weights=np.ones(500),
+    )
+    assert abs(_models.fit_linear(training_set).weights[1:]).max() < 0.1

@@ -200,3 +200,49 @@ def test_polars_in_gives_polars_out(bm25, log):
     qrels = found[:1].select("qid", "docno", label=1)
     assert negatives(bm25, asked, qrels, 3)["negative"].to_list() == found["docno"][1:].to_list()
     assert compare({"one": found, "fused": fuse([found, found])}, qrels)["mean"].to_list() == [1, 1]
+
+
+@pytest.fixture(scope="module")
+def noisy_visits():
+    """Twenty queries have ten documents each, with noise for labels. Each query comes six times, in other spellings."""
+    random = np.random.default_rng(0)
+    pairs = pd.DataFrame({"word": np.repeat([f"item{letter}" for letter in "abcdefghijklmnopqrst"], 10)})
+    pairs = pairs.assign(
+        docno=pairs.index, label=random.permuted(np.tile([1, 1, 1] + [0] * 7, (20, 1)), axis=1).ravel()
+    )
+    fields = {
+        f"field{number}": [f"{word} " * random.integers(4) + "pad " * random.integers(9) for word in pairs.word]
+        for number in range(8)
+    }
+    bm25 = BM25F(Index.build(pairs.assign(**fields, field8=pairs.word), [*fields, "field8"]), n_jobs=1)
+    spellings = ["{} sale", "{} sale", " {}  sale", "{} SALE", "sale {}", "{}, sale!"]
+    visits = pd.concat(
+        pairs.assign(qid=pairs.word + str(visit), query=pairs.word.map(spelling.format))
+        for visit, spelling in enumerate(spellings)
+    )
+    return bm25, visits.reset_index(drop=True)
+
+
+@pytest.mark.parametrize("method", [*MODELS, "tune"])
+@pytest.mark.parametrize("form", ["visits", "texts", "qrels"])
+def test_noise_stays_at_chance_however_queries_repeat(noisy_visits, method, form):
+    bm25, visits = noisy_visits
+    tables = {
+        "visits": [visits],
+        "texts": [visits.drop(columns="qid")],
+        "qrels": [visits[["qid", "query"]].drop_duplicates(), visits[["qid", "docno", "label"]]],
+    }[form]
+    if method == "tune":
+        run = tune(bm25, *tables, n_trials=20, folds=3).cv_run
+    else:
+        run = Reranker(bm25, model=method).cross_validate(*tables, folds=3)
+    assert run.groupby("docno").score.nunique().max() == 1  # One model ranked all of a query's visits.
+    scored = visits.merge(run[["docno", "score"]].drop_duplicates())
+    by_chance = 0.3 * (1 / np.log2(np.arange(2, 12))).sum() / (1 / np.log2(np.arange(2, 5))).sum()
+    assert evaluate(scored).iloc[0] == pytest.approx(by_chance, abs=0.08)
+
+
+def test_visits_of_one_query_are_too_few_for_folds(noisy_visits):
+    bm25, visits = noisy_visits
+    with pytest.raises(ValueError, match="different words, but there are 1"):
+        Reranker(bm25).cross_validate(visits[visits.word == "itema"])
