@@ -363,7 +363,11 @@ pair_columns = group(query_column, doc_column)
 
 CLICK_LOG_COLUMNS = ("position", "impressions", "weight")
 click_log = group(
-    option("--position", section="Click logs", help="A click log's column of positions, whose bias is then taken out."),
+    option(
+        "--position",
+        section="Click logs",
+        help="A click log's column of positions, whose bias is then taken out.  [default: position]",
+    ),
     option(
         "--impressions",
         section="Click logs",
