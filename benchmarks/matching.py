@@ -35,12 +35,22 @@ def quality_row(folder: Path, on: list[str], compare: list[str]) -> list[str]:
         labels.append(matcher.suggest(left, right, 50).merge(truth.assign(label=1), how="left").fillna({"label": 0}))
         matcher.fit(left, right, pd.concat(labels))
     learned = f1_by_threshold(matcher.match(left, right, one_to_one=True), truth).iloc[-1]
+    # Every second row that has a partner loses it. The matcher is not trained again.
+    lost = truth[::2]
+    unpartnered = lost.left.isin(matcher.match(left, right.drop(lost.right)).left).mean()
     jobs = {
         "learned": partial(matcher.match, left, right),
         "plain": partial(fts.match, left, right, on, k=10, n_jobs=THREADS),
     }
     slow, quick = race(jobs).values()
-    return [folder.name, f"{f1.max():.3f}", f"{held_out:.3f}", f"{learned:.3f}", times(slow / quick)]
+    return [
+        folder.name,
+        f"{f1.max():.3f}",
+        f"{held_out:.3f}",
+        f"{learned:.3f}",
+        f"{unpartnered:.1%}",
+        times(slow / quick),
+    ]
 
 
 def names(scale: int) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -84,5 +94,12 @@ def matching(settings: Settings) -> None:
     rows += [] if settings.quick else [in_new_process(larger)]
     settings.publish("matching-speed", ["names", "`match`, s", "sparse_dot_topn, s", "lead"], rows)
     rows = [quality_row(settings.folder(name), *JUDGED[name]) for name in settings.some(JUDGED)]
-    header = ["F1", "`match`, best threshold", "threshold from other rows", "`Matcher`", "its time over `match`'s"]
+    header = [
+        "F1",
+        "`match`, best threshold",
+        "threshold from other rows",
+        "`Matcher`",
+        "rows it matches without a partner",
+        "its time over `match`'s",
+    ]
     settings.publish("matching", header, rows)

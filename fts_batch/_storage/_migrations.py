@@ -101,6 +101,8 @@ def _from_3(kind: str, manifest: Json) -> None:
         settings |= {"background_share": 0, "is_binary": False}
         # Formats 1 and 2 came before there was a choice of solver and start.
         settings["params"] = {"start": "random", "background": 0, "solver": "em", "binary": False} | settings["params"]
+    if kind == "Matcher" and settings["model"]:
+        settings["model"]["is_refined"] = False
     if kind == "Index":
         settings["has_untyped_columns"] = True
     if settings.get("analyzer"):

@@ -132,9 +132,7 @@ def match(left: str, right: str, id_column: str | None, out: str | None, **optio
 @command("ours.csv --on name --out grouped.csv")
 @click.argument("rows", metavar="FILE")
 @_on_option(required=True)
-@option(
-    "--min-score", section="Filters", type=float, default=0.8, show_default=True, help="The cosine that links two rows."
-)
+@option("--min-score", section="Filters", type=float, default=0.8, show_default=True, help="With a group's first row.")
 @_comparison_options
 @option("--name", section="Output", default="group", show_default=True, help="The new column's name.")
 @_options.out
@@ -142,7 +140,7 @@ def match(left: str, right: str, id_column: str | None, out: str | None, **optio
 @_options.reading
 @_options.running
 def duplicates(rows: str, name: str, out: str | None, **options: Any) -> None:
-    """Write the rows of FILE with a group number, which rows share if their text nearly matches."""
+    """Write the rows of FILE with a group number, which rows share if they nearly match and no number differs."""
     arguments = _comparison_arguments(options)
     records = _read_records(rows, options)
     _parse_within_columns([records], options)

@@ -1,17 +1,16 @@
-"""Matching without labels: `match` links the rows of two tables, and `duplicates` groups the rows of one.
+"""Matching without labels: `match` links the rows of two tables.
 
-Both search a `Join`, and so work on its records, which are sets of equal rows.
+It searches a `Join`, and so works on its records, which are sets of equal rows.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from fts_batch._arrays import DuplicateRows, Hits, best_of, join_hits, offsets_of, ranks, row_numbers, sorted_unique
 from fts_batch._runtime import Array, check_flag, check_integer, even_chunks, kernel, require_memory
-from fts_batch._tables import ColumnSelection, accepts_tables, attach_to_rows
+from fts_batch._tables import ColumnSelection, accepts_tables
 from fts_batch.matching._join import Join, On, as_cosines
 from fts_batch.text import Analyzer
 
@@ -20,9 +19,8 @@ _PAIRS_AT_ONCE = 1 << 20
 # The most pairs that a plain top-k search asks for in one call.
 _MATCHES_AT_ONCE = 16 * _PAIRS_AT_ONCE
 _BYTES_PER_MATCH = 64
-# Each of the two deepening searches first asks for this many hits, and then for this many times more in each round.
+# The deepening search first asks for this many hits, and then for this many times more in each round.
 _ONE_TO_ONE_DEPTH = 4
-_DUPLICATES_DEPTH = 8
 
 
 @accepts_tables
@@ -57,10 +55,10 @@ def match(
     within : str or list of str, optional
         Columns whose values a pair must share. A missing value meets none.
     pooled : bool
-        Whether the columns of `on` are read as one text. Otherwise each is compared with its like, and the score is
-        the weighted mean of those cosines. An empty cell has the cosine 0.
+        Whether the columns of `on` are read as one text, which gives nine tenths of the score. The rest, or else all
+        of it, is the weighted mean of each column's cosine with its like. Unpooled, an empty cell has the cosine 0.
     analyzer : Analyzer, optional
-        By default, the trigrams of words without the punctuation inside them.
+        By default, the trigrams of words without the punctuation inside them. Accents only break ties.
     n_jobs, progress
         As for `BM25F`.
 
@@ -229,76 +227,3 @@ def _assign(
         out_n_rows[pair] = n_rows
         out_left_capacity[left] -= n_rows
         out_right_capacity[right] -= n_rows
-
-
-# Duplicates within one table.
-
-
-@accepts_tables
-def duplicates(
-    frame: pd.DataFrame,
-    on: On,
-    *,
-    min_score: float = 0.8,
-    within: ColumnSelection = None,
-    pooled: bool = True,
-    analyzer: Analyzer | None = None,
-    n_jobs: int | None = None,
-    progress: bool | None = None,
-) -> pd.Series:
-    """A group number for each row. Rows share one if a chain of pairs at or above `min_score` links them.
-
-    Groups count from 0, in order of their first rows. A row with no text is alone. The arguments are as for `match`.
-
-    Examples
-    --------
-    >>> duplicates(pd.DataFrame({"name": ["Acme Ltd.", "Zenith", "ACME Ltd", None]}), "name").tolist()
-    [0, 1, 0, 2]
-    """
-    join = Join(
-        {"frame": frame},
-        on,
-        min_score=min_score,
-        within=within,
-        pooled=pooled,
-        analyzer=analyzer,
-        n_jobs=n_jobs,
-        progress=progress,
-    )
-    record_of_row = join.left.codes
-    components = _connected_records(join)[record_of_row]
-    # Rows that can match nothing may share a record, so each gets a negative number of its own.
-    groups = np.where(join.can_match[record_of_row], components, -1 - np.arange(len(frame)))
-    group_numbers, _ = pd.factorize(groups)
-    return attach_to_rows(frame, pd.Series(group_numbers, frame.index, name="group"))
-
-
-def _connected_records(join: Join) -> Array:
-    """Each record's connected component in the graph of matching pairs, found without listing all the pairs."""
-    components = np.arange(join.n_left)
-    pending = np.arange(join.n_left)  # The records that may have links which have not been seen yet.
-    depth = _DUPLICATES_DEPTH
-    while len(pending) and np.ptp(components[pending]) > 0:
-        # A link that leaves a component is also found from its other end, so the largest component can wait.
-        largest = np.bincount(components[pending]).argmax()
-        is_waiting = components[pending] == largest
-        searched = pending[~is_waiting]
-        still_pending = [pending[is_waiting]]
-        for chunk in even_chunks(len(searched), max(_PAIRS_AT_ONCE // depth, 1)):
-            records = searched[chunk]
-            hits = join.top(records, depth)
-            components = _merge_components(components, records[row_numbers(hits.indptr)], hits.docs)
-            still_pending.append(records[np.diff(hits.indptr) == depth])
-        pending = np.concatenate(still_pending)
-        depth *= _DUPLICATES_DEPTH
-    return components
-
-
-def _merge_components(components: Array, lefts: Array, rights: Array) -> Array:
-    """Each record's component, once the given pairs of records are linked too."""
-    from scipy.sparse.csgraph import connected_components
-
-    edges = components[lefts], components[rights]
-    graph = sparse.coo_array((np.ones(len(lefts), bool), edges), shape=(len(components), len(components)))
-    _, merged = connected_components(graph, directed=False)
-    return merged[components]

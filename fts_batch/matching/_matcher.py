@@ -21,7 +21,17 @@ from fts_batch._tables import (
     row_label,
 )
 from fts_batch.index import field_names
-from fts_batch.matching._features import N_COSINE_FEATURES, TEXT, Candidates, column_kind, pair_features
+from fts_batch.matching._features import (
+    LEFT_MARGIN,
+    N_COSINE_FEATURES,
+    RIGHT_MARGIN,
+    TEXT,
+    Candidates,
+    column_kind,
+    margins,
+    name_features,
+    pair_features,
+)
 from fts_batch.matching._join import Join, On, as_cosines
 from fts_batch.matching._match import check_one_to_one, greedy_assignment, match_table, top_matches
 from fts_batch.scoring import by_field
@@ -32,11 +42,14 @@ MATCHER = "Matcher"
 # This is under 0.5, since a pair that has beaten its rivals is right more often than its probability alone says.
 _DEFAULT_MIN_SCORE = 0.25
 # scikit-learn's C: the inverse of the strength of the L2 penalty.
-_INVERSE_PENALTY = 0.3
+_INVERSE_PENALTY = 1
 # The cosine features are scaled up by this, and so are penalised less. With few labels, the model stays near `match`.
-_COSINE_FEATURE_SCALE = 2
+_COSINE_FEATURE_SCALE = 3
 # A floor on a feature's standard deviation, so that standardising does not inflate one that is nearly constant.
 _MIN_STD = 0.05
+# The weights of two kinds of made-up example, where a label has 1. `_without_partners` describes them.
+_UNRIVALLED_WEIGHT = 0.15
+_STRANGER_WEIGHT = 0.5
 _MIN_EXAMPLES_PER_CLASS = 3
 _LABEL_VALUES = dict.fromkeys(["1", "1.0", "true", "yes", "y"], 1) | dict.fromkeys(["0", "0.0", "false", "no", "n"], 0)
 
@@ -89,12 +102,12 @@ class Matcher(Immutable):
         """
         n = check_integer("n", n)
         tables = {"left": left, "right": right}
-        pairs, pair_ranks = self._candidates(tables)
+        pairs, pair_ranks = self._candidates(tables, self._model is None or self._model.is_refined)
         if self._model is None:
             scores = pairs.cosines
             chosen = _evenly_by_score(scores, pair_ranks, n, len(left))
         else:
-            scores = self._model.probabilities(self._features(tables, self._model.kinds, pairs))
+            scores = self._probabilities(self._model, tables, pairs)
             uncertain = np.argsort(np.abs(scores - 0.5), kind="stable")[: n + len(self._labelled)]
             hashes = _pair_hashes(tables, pairs.lefts[uncertain], pairs.rights[uncertain])
             chosen = uncertain[~np.isin(hashes, self._labelled)][:n]
@@ -119,11 +132,12 @@ class Matcher(Immutable):
         """
         tables = {"left": left, "right": right}
         kinds = [TEXT] * len(self.on) + [column_kind(tables, name) for name in self.compare]
-        candidates, _ = self._candidates(tables)
+        candidates, _ = self._candidates(tables, is_refined=True)
         labelled_keys, is_match = _read_labels(tables, labels, text_column=next(iter(self.on)))
         pairs = _with_labelled_pairs(candidates, labelled_keys, len(left))
         labelled_rows = find_indices(pair_keys(pairs.lefts, pairs.rights), labelled_keys)
-        self._model = _fit_model(kinds, self._features(tables, kinds, pairs), labelled_rows, is_match)
+        features = self._features(tables, kinds, pairs, is_refined=True)
+        self._model = _fit_model(kinds, features, pairs, labelled_rows, is_match)
         self._labelled = sorted_unique(_pair_hashes(tables, *split_keys(labelled_keys)))
         return self
 
@@ -144,13 +158,14 @@ class Matcher(Immutable):
         if self._model is None:
             raise ValueError("This Matcher is not fitted. Label the pairs that suggest gives, and call fit.")
         tables = {"left": left, "right": right}
-        pairs, _ = self._candidates(tables)
-        scores = self._model.probabilities(self._features(tables, self._model.kinds, pairs))
+        pairs, _ = self._candidates(tables, self._model.is_refined)
+        scores = self._probabilities(self._model, tables, pairs)
         kept = np.flatnonzero(scores >= min_score)
         if one_to_one:
             kept = kept[greedy_assignment(pairs.lefts[kept], pairs.rights[kept], scores[kept])]
-        hits = best_of(pairs.lefts[kept], pairs.rights[kept], scores[kept], len(left), min(k, self.k))
-        return match_table(left, right, hits)
+        # Equal scores stay in the order of the candidates, in which accents have broken ties.
+        hits = best_of(pairs.lefts[kept], kept, scores[kept], len(left), min(k, self.k))
+        return match_table(left, right, hits._replace(docs=pairs.rights[hits.docs]))
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write the settings and what was learned to a folder."""
@@ -189,17 +204,31 @@ class Matcher(Immutable):
             column(frame, name, what, "on or compare")
         return frame_without_views(frame[self._column_names])
 
-    def _candidates(self, tables: dict[str, pd.DataFrame]) -> tuple[Candidates, Array]:
+    def _candidates(self, tables: dict[str, pd.DataFrame], is_refined: bool) -> tuple[Candidates, Array]:
         """The best `k` right rows for each left row, and each pair's rank among those."""
-        join = Join(tables, self.on, within=self.within, n_jobs=self.n_jobs, progress=self.progress)
-        hits = top_matches(join, self.k)
-        pairs = Candidates(
-            lefts=row_numbers(hits.indptr), rights=hits.docs.astype(np.int64), cosines=as_cosines(hits.scores)
+        join = Join(
+            tables,
+            self.on,
+            within=self.within,
+            refines_score=is_refined,
+            joins_bare_initials=is_refined,
+            n_jobs=self.n_jobs,
+            progress=self.progress,
         )
+        hits = top_matches(join, self.k)
+        cosines = as_cosines(hits.scores)
+        pairs = Candidates(lefts=row_numbers(hits.indptr), rights=hits.docs.astype(np.int64), cosines=cosines)
         return pairs, ranks(hits.indptr)
 
-    def _features(self, tables: dict[str, pd.DataFrame], kinds: list[str], pairs: Candidates) -> list[Array]:
-        return pair_features(tables, list(zip(self._column_names, kinds, strict=True)), pairs, self.n_jobs)
+    def _features(
+        self, tables: dict[str, pd.DataFrame], kinds: list[str], pairs: Candidates, is_refined: bool
+    ) -> list[Array]:
+        column_kinds = list(zip(self._column_names, kinds, strict=True))
+        features = pair_features(tables, column_kinds, pairs, is_refined, self.n_jobs)
+        return features + name_features(tables, self.on, pairs) if is_refined else features
+
+    def _probabilities(self, model: "_LogisticModel", tables: dict[str, pd.DataFrame], pairs: Candidates) -> Array:
+        return model.probabilities(self._features(tables, model.kinds, pairs, model.is_refined))
 
 
 def _evenly_by_score(scores: Array, pair_ranks: Array, n: int, n_left: int) -> Array:
@@ -234,6 +263,7 @@ class _LogisticModel(NamedTuple):
     fillers: list[float]  # For each feature, the mean, which is imputed for a missing value.
     weights: list[float]
     bias: float
+    is_refined: bool  # Whether it has the `name_features`, reads "K R" as "KR", and counts like columns and accents.
 
     def probabilities(self, features: list[Array]) -> Array:
         logits = np.full(len(features[0]), self.bias)
@@ -242,22 +272,68 @@ class _LogisticModel(NamedTuple):
         return expit(logits).astype(np.float32)
 
 
-def _fit_model(kinds: list[str], features: list[Array], labelled_rows: Array, is_match: Array) -> _LogisticModel:
-    """The features are standardised over all the pairs, and the regression is fitted to the labelled ones."""
+def _fit_model(
+    kinds: list[str], features: list[Array], pairs: Candidates, labelled_rows: Array, is_match: Array
+) -> _LogisticModel:
+    """Fit to the labelled pairs, and then again with examples of rows that have no partner.
+
+    Without those, a model whose every row had a partner would learn that the nearest name is always a match.
+    """
     from sklearn.linear_model import LogisticRegression
 
     moments = pd.DataFrame(dict(enumerate(features)), copy=False).agg(["mean", "std"]).fillna(0).astype(float)
     means = moments.loc["mean"].to_numpy()
     scales = 1 / np.maximum(moments.loc["std"].to_numpy(), _MIN_STD)
     scales[:N_COSINE_FEATURES] *= _COSINE_FEATURE_SCALE
-    examples = np.column_stack([values[labelled_rows] for values in features])
-    standardised = np.nan_to_num((examples - means) * scales)
-    regression = LogisticRegression(C=_INVERSE_PENALTY, solver="newton-cholesky").fit(standardised, is_match)
 
-    # The standardisation is folded into the weights and the bias, so that the model takes raw features.
-    weights = regression.coef_[0] * scales
-    bias = float(regression.intercept_[0] - weights @ means)
-    return _LogisticModel(kinds=kinds, fillers=means.tolist(), weights=weights.tolist(), bias=bias)
+    def fit(*parts: _Examples) -> _LogisticModel:
+        examples = _Examples(*map(np.concatenate, zip(*parts, strict=True)))
+        regression = LogisticRegression(C=_INVERSE_PENALTY, solver="newton-cholesky")
+        regression.fit(np.nan_to_num((examples.features - means) * scales), examples.is_match, examples.weights)
+        # The standardisation is folded into the weights and the bias, so that the model takes raw features.
+        weights = regression.coef_[0] * scales
+        bias = float(regression.intercept_[0] - weights @ means)
+        return _LogisticModel(kinds=kinds, fillers=means.tolist(), weights=weights.tolist(), bias=bias, is_refined=True)
+
+    labelled = _Examples(_feature_rows(features, labelled_rows), is_match, np.ones(len(is_match)))
+    # A row may have more partners than were labelled, so a likely pair is not taken for a wrong one.
+    is_wrong = fit(labelled).probabilities(features) < 0.5
+    is_wrong[labelled_rows] = is_match == 0
+    has_partner = np.isin(pairs.lefts, pairs.lefts[labelled_rows[is_match == 1]])
+    return fit(labelled, *_without_partners(features, pairs, np.flatnonzero(has_partner & is_wrong)))
+
+
+class _Examples(NamedTuple):
+    features: Array  # Of shape (n_examples, n_features).
+    is_match: Array
+    weights: Array
+
+
+def _without_partners(features: list[Array], pairs: Candidates, wrong: Array) -> list[_Examples]:
+    """Examples of no match, from the `wrong` candidates of the left rows whose partners are known and now hidden.
+
+    A row's best remaining candidate is shown as it would then look, and again with no rival for its right row, as in
+    a small left table. Its worst candidate, shown with no rivals at all, stands for a row unlike any on the right.
+    """
+    lefts = pairs.lefts[wrong]
+    cosines = pairs.cosines[wrong]
+    n_left = lefts.max(initial=0) + 1
+    positions = np.arange(len(wrong))
+    best = best_of(lefts, positions, cosines, n_left, 1).docs
+    worst = best_of(lefts, positions, -cosines, n_left, 1).docs
+
+    runners_up = _feature_rows(features, wrong[best])
+    runners_up[:, LEFT_MARGIN] = margins(lefts, cosines)[best]
+    unrivalled = runners_up.copy()
+    unrivalled[:, RIGHT_MARGIN] = 0
+    strangers = _feature_rows(features, wrong[worst])
+    strangers[:, [LEFT_MARGIN, RIGHT_MARGIN]] = 0
+    weighted = [(runners_up, 1), (unrivalled, _UNRIVALLED_WEIGHT), (strangers, _STRANGER_WEIGHT)]
+    return [_Examples(rows, np.zeros(len(rows)), np.full(len(rows), weight)) for rows, weight in weighted]
+
+
+def _feature_rows(features: list[Array], positions: Array) -> Array:
+    return np.column_stack([values[positions] for values in features])
 
 
 def _with_labelled_pairs(candidates: Candidates, labelled_keys: Array, n_left: int) -> Candidates:

@@ -5,7 +5,6 @@ import pandas as pd
 from engines import resized
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.sparse.csgraph import connected_components
 
 import fts_batch as fts
 
@@ -45,7 +44,11 @@ def test_matches_are_the_best_pairs_at_or_over_the_minimum(seed, length, min_sco
 
 
 @given(st.integers(0, 99), st.sampled_from([0.5, 0.8, 0.9]))
-def test_no_pair_under_the_minimum_links_two_groups(seed, min_score):
+def test_a_row_is_near_its_groups_first_row_and_no_two_first_rows_are_near(seed, min_score):
     rows = near_copies(seed, 300, 20)
-    _, expected = connected_components(all_cosines(rows, rows) >= min_score, directed=False)
-    assert fts.duplicates(rows, "text", min_score=min_score, analyzer=fts.Analyzer()).tolist() == expected.tolist()
+    rows["text"] = rows.text.str.translate(str.maketrans("0123456789", "abcdefghij"))  # Words with digits are codes.
+    groups = fts.duplicates(rows, "text", min_score=min_score, analyzer=fts.Analyzer())
+    firsts = np.flatnonzero(~groups.duplicated())
+    is_near = all_cosines(rows, rows) >= min_score
+    assert is_near[np.arange(len(rows)), firsts[groups]].all()
+    assert is_near[np.ix_(firsts, firsts)].sum() == len(firsts)

@@ -70,9 +70,10 @@ def test_pairs_are_labelled_in_a_spreadsheet_and_then_matched(run, suffix):
     assert "--suggest or --labels" in run(f"{command} --on name --compare price", 2).stderr
 
 
-def test_columns_can_be_compared_each_with_its_like(run):
+@pytest.mark.parametrize("flag", ["", "--no-pooled"])
+def test_columns_are_compared_each_with_its_like(run, flag):
     Path("trips.csv").write_text("start,end\nLeeds,York\nYork,Leeds\n")
-    assert run("duplicates trips.csv --on start,end --no-pooled").stdout.split()[1:] == ["Leeds,York,0", "York,Leeds,1"]
+    assert run(f"duplicates trips.csv --on start,end {flag}").stdout.split()[1:] == ["Leeds,York,0", "York,Leeds,1"]
 
 
 def test_labels_in_another_encoding_name_their_own_option(run):

@@ -19,7 +19,7 @@ def test_coverage_is_the_shared_idf_over_the_smaller_cells(ours, theirs):
 
     lefts, rights = np.indices((len(ours), len(theirs))).reshape(2, -1)
     tables = {"left": pd.DataFrame({"name": ours}), "right": pd.DataFrame({"name": theirs})}
-    found = dict(similarities(tables, "name", TEXT, lefts, rights, 1))
+    found = dict(similarities(tables, "name", TEXT, lefts, rights, True, 1))
     for name, needed in (("word coverage", ""), ("digit word coverage", "1")):
         kept = [{word for word in cell if needed in word} for cell in cells]
         pairs = [(kept[left], kept[len(ours) + right]) for left, right in zip(lefts, rights, strict=True)]

@@ -1,3 +1,4 @@
+import re
 import tracemalloc
 from collections import Counter
 
@@ -8,29 +9,29 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
-from scipy.sparse.csgraph import connected_components
 
 from fts_batch import Analyzer, duplicates, match
-from fts_batch.matching import _join
+from fts_batch.matching import _duplicates, _join
 
 WEIGHTS = {"name": 2, "note": 0.5}
-cell = st.none() | st.text("abC- ", max_size=9)
+# Initials are joined, which the references here leave to the tests of single names.
+cell = st.none() | st.text("abC- ", max_size=9).filter(lambda text: not re.search(r"(^| )\w \w( |$)", text))
 tables = st.lists(st.tuples(cell, cell, st.sampled_from(["x", "y", None])), max_size=25).map(
     lambda rows: pd.DataFrame(rows, [f"r{n}" for n in range(len(rows))], ["name", "note", "shop"], dtype=object)
 )
 
 
-def trigrams(row):
+def trigrams(row, weights):
     counts = Counter()
-    for name, weight in WEIGHTS.items():
+    for name, weight in weights.items():
         for word in (row[name] or "").lower().replace("-", "").split():
             for at in range(len(word)):
                 counts[f"<{word}>"[at : at + 3]] += weight
     return counts
 
 
-def cosines(left, right, within=None):
-    bags = [[trigrams(row) for row in frame.to_dict("records")] for frame in (left, right)]
+def pooled_cosines(left, right, within=None, weights=WEIGHTS):
+    bags = [[trigrams(row, weights) for row in frame.to_dict("records")] for frame in (left, right)]
     terms = sorted({term for side in bags for bag in side for term in bag})
     tf = [
         np.array([[bag[term] for term in terms] for bag in side], float).reshape(len(side), len(terms)) for side in bags
@@ -39,6 +40,18 @@ def cosines(left, right, within=None):
     units = [own / np.maximum(np.linalg.norm(own, axis=1, keepdims=True), 1e-9) for own in weighted]
     shops = [[own is not None and own == other for other in right.shop] for own in left.shop]
     return units[0] @ units[1].T * (np.reshape(shops, (len(left), len(right))) if within else 1)
+
+
+def is_filled(frame, weights):
+    return np.array([bool(trigrams(row, weights)) for row in frame.to_dict("records")], bool)
+
+
+def cosines(left, right, within=None):
+    """Nine tenths for the pooled columns, and a tenth for each with its like, over the shares that the rows fill."""
+    parts = [(0.9, WEIGHTS), (0.08, {"name": 1}), (0.02, {"note": 1})]
+    total = sum(share * pooled_cosines(left, right, within, weights) for share, weights in parts)
+    filled = [sum(share * is_filled(frame, weights) for share, weights in parts) for frame in (left, right)]
+    return total / np.sqrt(np.maximum(np.outer(*filled), 1e-9))
 
 
 @given(tables, tables, st.integers(1, 4), st.sampled_from([0, 0.37, 1]), st.sampled_from([None, "shop"]))
@@ -76,15 +89,118 @@ def test_one_to_one_reaches_past_the_first_candidates():
 
 
 @given(tables, st.sampled_from([0, 0.37, 0.81, 1]), st.sampled_from([None, "shop"]))
-def test_duplicates_are_the_connected_rows(frame, min_score, within):
-    scores = cosines(frame, frame, within)
-    expected = connected_components((scores > 0) & (scores >= min_score - 1e-9))[1]
+def test_duplicates_agree_with_their_groups_first_row(frame, min_score, within):
     groups = duplicates(frame, WEIGHTS, min_score=min_score, within=within)
     assert groups.index.equals(frame.index)
-    assert groups.tolist() == pd.factorize(expected)[0].tolist()
+    assert groups.tolist() == pd.factorize(groups)[0].tolist()
+    members = np.flatnonzero(groups.duplicated())
+    firsts = np.flatnonzero(~groups.duplicated())[groups.to_numpy()[members]]
+    assert (pooled_cosines(frame, frame, within)[members, firsts] >= max(min_score - 1e-4, 1e-9)).all()
+    for name in WEIGHTS:
+        filled = is_filled(frame, {name: 1})
+        scores = pooled_cosines(frame, frame, None, {name: 1})[members, firsts]
+        assert (scores[filled[members] & filled[firsts]] >= _duplicates._COLUMN_LENIENCY * min_score - 1e-4).all()
 
 
-def test_two_large_groups_are_joined_by_a_link_that_is_not_among_their_best():
+@given(st.integers(0, 999), st.sampled_from([0.31, 0.61, 0.81]), st.sampled_from([1, 50, 1 << 20]))
+def test_each_row_follows_its_nearest_earlier_leader(seed, min_score, pairs_at_once):
+    random = np.random.default_rng(seed)
+    words = ["oak", "elm", "red", "tall", "desk", "table", "stool"]
+    names = [" ".join(random.choice(words, random.integers(1, 7))) for _ in range(60)]
+    frame = pd.DataFrame({"name": names, "note": None, "shop": None})
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(_duplicates, "_PAIRS_AT_ONCE", pairs_at_once)
+        groups = duplicates(frame, "name", min_score=min_score).tolist()
+    scores, leaders, bags = pooled_cosines(frame, frame), [], {}
+    for row, name in enumerate(names):
+        first = bags.setdefault(tuple(sorted(name.split())), row)
+        best = max(scores[row, leaders], default=0)
+        if first < row:
+            assert groups[row] == groups[first]
+        elif best >= min_score:
+            assert scores[row, leaders[groups[row]]] == pytest.approx(best, abs=1e-5)
+        else:
+            assert groups[row] == len(leaders)
+            leaders.append(row)
+
+
+PRODUCT = "Samsung Galaxy Tab Ultra Android Tablet with Keyboard Cover in Graphite"
+
+
+def groups_of(endings, **options):
+    names = pd.DataFrame({"name": [f"{PRODUCT} {ending}" for ending in endings.split("|")]})
+    return duplicates(names, "name", min_score=0.6, **options).tolist()
+
+
+@pytest.mark.parametrize("analyzer", [None, Analyzer()])
+@pytest.mark.parametrize(
+    "endings",
+    [
+        "128GB|256GB",
+        "128 GB|new 256 GB",
+        "KX-TG1032-S|new KX-TG1032-B",
+        "5|5S",
+        "2.5|25",
+        "1-2|12",
+        "1 2|12",
+        "-5|5",
+        "II|new III",
+        "size S|size M",
+        "10 x 20|20 x 10",
+        "8GB RAM 64GB disk|64GB RAM 8GB disk",
+        "5 of 5|5 of 6",
+        "01/02/2020|02/01/2020",
+        "第1版|第2版",
+        "٣|٤",
+    ],
+)
+def test_rows_with_different_numbers_or_codes_are_no_duplicates(endings, analyzer):
+    assert groups_of(f"{endings}|{endings}", analyzer=analyzer) == [0, 1, 0, 1]
+
+
+@pytest.mark.parametrize(
+    "endings",
+    [
+        "128GB|128 gb",
+        "128GB 10 inch|128 GB 10-inch",
+        "|128GB",
+        "PS-LX350H|(pslx350h)",
+        "555-1234|555 1234|5551234",
+        "2x4|2 x 4",
+        "40in KDL40|KDL40 40in",
+        "１２８|128",
+        "第1版新|第1版",
+    ],
+)
+def test_other_spellings_of_a_code_and_missing_codes_are_duplicates(endings):
+    assert set(groups_of(endings)) == {0}
+
+
+def test_an_analyzer_that_drops_numbers_or_markup_is_obeyed():
+    assert groups_of("1|2", analyzer=Analyzer(numbers=False)) == [0, 0]
+    assert groups_of("<h1>new</h1>|<h2>new</h2>", analyzer=Analyzer(strip_html=True)) == [0, 0]
+
+
+def test_a_first_row_that_says_less_does_not_join_rows_that_differ():
+    assert groups_of("|128GB|256GB|256 GB|128 GB") == [0, 0, 1, 1, 0]
+    shops = pd.DataFrame({"name": PRODUCT, "town": [None, "Leeds", "York", "york.", "Leeds"]})
+    assert duplicates(shops, ["name", "town"]).tolist() == [0, 0, 1, 1, 0]
+
+
+def test_lists_of_words_have_codes_too():
+    frame = pd.DataFrame({"name": [[PRODUCT, "128GB"], [PRODUCT, "256GB"], [PRODUCT, "128GB", "new"], None]})
+    assert duplicates(frame, "name", min_score=0.6).tolist() == [0, 1, 0, 2]
+
+
+def test_a_template_with_many_numbers_does_not_list_all_its_pairs(monkeypatch):
+    depths, top = [], _join.Join.top
+    monkeypatch.setattr(_join.Join, "top", lambda join, rows, k, *more: depths.append(k) or top(join, rows, k, *more))
+    names = pd.DataFrame({"name": [f"{PRODUCT} {number}" for number in range(600)] + [f"{PRODUCT} new 7"]})
+    assert duplicates(names, "name", min_score=0.1, analyzer=Analyzer()).tolist() == [*range(600), 7]
+    assert max(depths) < 600
+
+
+def test_repeated_rows_do_not_crowd_out_a_link():
     names = ["red oak table"] * 100 + ["red oak tables"] * 90 + ["elm"] * 80
     assert duplicates(pd.DataFrame({"name": names}), "name", min_score=0.6).tolist() == [0] * 190 + [1] * 80
 
@@ -175,6 +291,10 @@ def test_long_texts_get_a_warning_before_the_wait(monkeypatch, docs):
         ("part 1-2-3", "part 1-2-3", "part 1-23"),
         ("Lee,Ann", "Ann Lee", "Leeann Ray"),
         ("K. R. Holt", "KR Holt", "M Holt"),
+        ("K R Holt", "KR Holt", "T Holt"),
+        ("Holt, k r", "K.R. Holt", "R Holt"),
+        ("A B C D E F G Holt", "ABCDEFG Holt", "ABC Holt"),
+        ("J. R R. Holt", "JRR Holt", "JR Holt"),
         ("J. R. R. Holt", "JRR Holt", "JR Holt"),
         *((f"Kaua{mark}i", "Kauai", "Kaua") for mark in "'\u02bb\u02bc\u2018\u00b4"),
     ],
@@ -215,8 +335,27 @@ def test_unpooled_columns_give_the_weighted_mean_of_their_cosines(left, right):
     assert_allclose(found.sort_index(), expected.sort_index(), atol=2e-5)
 
 
-def test_unpooled_columns_do_not_swap():
+def test_columns_do_not_swap():
     trips = pd.DataFrame({"start": ["Leeds", "York", "leeds"], "end": ["York", "Leeds", "york"]})
-    assert duplicates(trips, ["start", "end"]).tolist() == [0, 0, 0]
+    assert duplicates(trips, ["start", "end"]).tolist() == [0, 1, 0]
+    found = match(trips[:1], trips[1:], ["start", "end"], k=2)
+    assert found.right.tolist() == [2, 1]
+    assert_allclose(found.score, [1, 0.9], rtol=1e-5)
     assert duplicates(trips, ["start", "end"], pooled=False).tolist() == [0, 1, 0]
     assert match(trips[:2], trips[1:], ["start", "end"], pooled=False, one_to_one=True).right.tolist() == [2, 1]
+
+
+@pytest.mark.parametrize("options", [{}, {"one_to_one": True}, {"min_score": 1}, {"pooled": False}])
+@pytest.mark.parametrize("on", ["name", ["name", "town"]])
+def test_equal_accents_break_a_tie(on, options):
+    names = ["Lê Văn Hưng", "Lê Văn Hùng", "Le Van Hung", "Lê Văn Hung", "Søren", "Soren", "Алёна", "Алена"]
+    people = pd.DataFrame({"name": names, "town": "Huế"})
+    found = match(people[::-1], people, on, **options)
+    assert found.right.tolist() == found.left.tolist() == list(range(8))[::-1]
+    assert match(people[1:2], people[:1], on, **options).score.tolist() == [1]
+
+
+def test_accents_break_a_tie_of_inexact_matches_in_either_normal_form():
+    right = pd.DataFrame({"name": ["Lê Văn Hưng", "Le Van Hung", "Lê Văn Hùng"]})
+    left = pd.DataFrame({"name": ["Mr Văn Hùng", "Mr Van Hung", "Mr Hu\u0300ng"]})
+    assert match(left, right, "name").right.tolist() == [2, 1, 2]

@@ -1,3 +1,6 @@
+from pathlib import Path
+
+import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
@@ -101,3 +104,42 @@ def test_numbers_and_dates_that_cannot_be_read_are_named():
         matcher.fit(LEFT, RIGHT.assign(since="29/06/2023"), labels)
     with pytest.warns(UserWarning, match=r"compared as text.*'\$12'"):
         matcher.fit(LEFT, RIGHT.assign(price="$12"), labels)
+
+
+@pytest.mark.parametrize("dtype", [str, int, float])
+def test_a_telephone_number_with_a_wrong_digit_is_compared_as_a_code(dtype):
+    random = np.random.default_rng(0)
+    digits = random.integers(1, 10, (len(LEFT), 10))
+    mistyped = digits.copy()
+    slips = np.arange(len(LEFT)), random.integers(10, size=len(LEFT))
+    mistyped[slips] = (digits[slips] + 4) % 9 + 1
+    ours, theirs = (pd.Series(each @ 10 ** np.arange(10), LEFT.index) for each in (digits, mistyped))
+    left, right = LEFT.assign(phone=ours.astype(str)), RIGHT.assign(phone=theirs.astype(dtype))
+    found = labelled(taught(left, right, "phone")[0].match(left, right))
+    assert found.label.sum() == len(LEFT)
+
+
+def test_rows_without_a_partner_are_left_alone_though_every_labelled_row_had_one():
+    matcher, _ = taught()
+    gone = LEFT.index[::2]  # Each still has a namesake, at another price.
+    assert matcher.match(LEFT, RIGHT.drop(gone)).left.isin(gone).sum() < 0.1 * len(gone)
+    assert matcher.match(pd.DataFrame({"name": ["bad cabbage ltd"], "price": 50.0}), RIGHT).empty
+
+
+def test_rows_with_several_partners_keep_them():
+    right = pd.concat([RIGHT, RIGHT.rename(lambda sku: f"{sku}b")])
+    matcher, labels = fts.Matcher("name", compare="price"), []
+    for _ in range(3):
+        pairs = matcher.suggest(LEFT, right, 20)
+        labels.append(pairs.assign(label=pairs.left == pairs.right.str[:3]))
+        matcher.fit(LEFT, right, pd.concat(labels))
+    found = matcher.match(LEFT, right, k=2)
+    assert (found.left == found.right.str[:3]).sum() > 0.9 * len(right)
+
+
+def test_a_matcher_of_the_last_release_reads_names_as_it_did():
+    matcher = fts.Matcher.load(Path(__file__).parents[1] / "saved/matcher-3")
+    right = pd.DataFrame({"name": ["T Holt", "KR Holt", "Lê Hưng", "Lê Hùng"], "price": 1.0})
+    left = pd.DataFrame({"name": ["K R Holt", "Lê Hùng"], "price": 1.0})
+    assert matcher.match(left, right, min_score=0).right.tolist() == [0, 2]
+    assert taught()[0].match(left, right, min_score=0).right.tolist() == [1, 3]
