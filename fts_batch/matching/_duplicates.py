@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from fts_batch._arrays import row_numbers
 from fts_batch._runtime import Array, kernel
@@ -77,6 +78,8 @@ def duplicates(
 
 
 def _codes(frame: pd.DataFrame, field: str, rows: Array, analyzer: Analyzer) -> Codes:
+    if analyzer.pretokenized:  # The user's own tokens may all be numbers, and no rule applies to them.
+        return Codes(pa.repeat(pa.scalar("", pa.large_string()), len(rows)), analyzer)
     return Codes(flat_texts(column(frame, field, "frame", "on").iloc[rows]), analyzer)
 
 

@@ -359,3 +359,9 @@ def test_accents_break_a_tie_of_inexact_matches_in_either_normal_form():
     right = pd.DataFrame({"name": ["Lê Văn Hưng", "Le Van Hung", "Lê Văn Hùng"]})
     left = pd.DataFrame({"name": ["Mr Văn Hùng", "Mr Van Hung", "Mr Hu\u0300ng"]})
     assert match(left, right, "name").right.tolist() == [2, 1, 2]
+
+
+@pytest.mark.parametrize("as_cell", [list, lambda tokens: dict.fromkeys(tokens, 1.0)])
+def test_a_users_own_tokens_are_not_read_as_codes(as_cell):
+    frame = pd.DataFrame({"tokens": [as_cell(tokens) for tokens in ("123456", "123456", "123457", "89")]})
+    assert duplicates(frame, "tokens", min_score=0.6, analyzer=Analyzer(pretokenized=True)).tolist() == [0, 0, 0, 1]
