@@ -1,4 +1,4 @@
-"""Relevance on judged collections: of each scorer, in other languages, of API names, and through topics."""
+"""Relevance on judged collections: of each scorer, and for long text, other languages, API names and topics."""
 
 import math
 from pathlib import Path
@@ -79,6 +79,47 @@ def quality(settings: Settings) -> None:
     for method, gains in (results[1:] / base - 1).iterrows():
         rows.append([method, *(f"{gain:+.1%}" if gain == gain else "" for gain in gains), f"{gains.mean():+.1%}"])
     settings.publish("quality", ["", *results, "mean"], rows)
+
+
+EMBEDDING_MODELS = ("sentence-transformers/all-MiniLM-L6-v2", "intfloat/e5-small-v2")
+WITH_LONG_TEXT = ("awsdocs", "scifact")
+POOL_DEPTH = 5
+
+
+def window_figures(collection: Collection, depth: int, **options: Any) -> dict[str, float]:
+    """nDCG@10 among the relevant documents and BM25's best `depth` for any query, which spares encoding the rest."""
+    docs, queries, qrels = collection
+    plain = fts.BM25F(collection.plain_index(PLAIN), k1=1.2)
+    is_pooled = docs.docno.isin(plain.search(queries, depth).docno) | docs.docno.isin(qrels.docno[qrels.label > 0])
+    # The other documents stay in the index, so that BM25's statistics are those of the whole collection.
+    docs = docs.assign(pooled=(docs.title.fillna("") + " " + docs.text.fillna("")).str.strip().where(is_pooled, ""))
+    index = fts.Index.build(docs, ["title", "text"], id_column="docno", analyzer=PLAIN, store=["pooled"])
+    embeddings = fts.Embeddings(index, fields="pooled", **options)
+    scorers = {
+        "plain BM25": plain,
+        "first window": embeddings.replace(truncate=True),
+        "mean of windows": embeddings.replace(vectors=embeddings.vectors),
+        "best window": embeddings,
+    }
+    bm25 = fts.BM25F(index, k1=1.2)
+    scorers |= {f"`Hybrid`, {name}": fts.Hybrid([bm25, scorers[name]]) for name in list(scorers)[1:]}
+    pool = docs.docno[is_pooled].tolist()
+    return {name: ndcg(scorer.search(queries, include=pool), qrels) for name, scorer in scorers.items()}
+
+
+def windows(settings: Settings) -> None:
+    """Ways to read a long document, with each model."""
+    if not settings.vectors:
+        raise LackingError("it needs --vectors")
+    columns = {
+        f"{name}, {model.partition('/')[2]}": window_figures(
+            read_collection(settings.folder(name)), POOL_DEPTH, model=model, cache=settings.vectors
+        )
+        for name in settings.some(WITH_LONG_TEXT)
+        for model in settings.some(EMBEDDING_MODELS)
+    }
+    rows = [[method, *(f"{value:.3f}" for value in values)] for method, values in pd.DataFrame(columns).iterrows()]
+    settings.publish("windows", ["nDCG@10", *columns], rows)
 
 
 LANGUAGES = {"Arabic": ("ar", "arabic"), "Chinese": ("zh", None), "German": ("de", "german"), "Thai": ("th", None)}

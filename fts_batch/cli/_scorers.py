@@ -53,6 +53,11 @@ _WRAPPER_OPTIONS = {
 }
 # For each kind of scorer that runs a neural model, the option that names the model.
 _NEURAL_MODEL_OPTIONS = {"Embeddings": "embedding_model", "CrossEncoder": "cross_encoder"}
+# For each of those, the options that say how its model reads and compares text.
+_NEURAL_SETTINGS = {
+    "Embeddings": ("query_prompt", "document_prompt", "similarity", "truncate"),
+    "CrossEncoder": ("truncate",),
+}
 # The neural kinds that --model may name in each command, beside the lexical kinds and Proximity.
 _NEURAL_KINDS_BY_COMMAND = {"score": ("Embeddings", "CrossEncoder"), "search": ("Embeddings",)}
 RETRIEVERS = ["rm3", "tfidf", "query-likelihood", "neighbours", "embeddings", "hybrid"]
@@ -152,6 +157,10 @@ _wrapper_options = group(
 neural_options = group(
     _neural("--embedding-model", help="A name on the Hugging Face hub, or a folder, in place of the default."),
     _neural("--cross-encoder", help="Likewise, for score --model cross-encoder, or --scorers cross-encoder."),
+    _neural("--query-prompt", help="What embeddings put before a query.  [default: the model's own]"),
+    _neural("--document-prompt", help="Likewise, before a document."),
+    _neural("--similarity", type=click.Choice(["cosine", "dot"]), help="Of embeddings.  [default: the model's own]"),
+    _neural("--truncate", is_flag=True, default=None, help="Read only the start of a long text, which is quicker."),
     _neural("--cache", help="A folder that keeps a model's results for the next command."),
     _neural("--device", help="Where a model runs, such as cpu. By default, a GPU if there is one."),
 )
@@ -355,7 +364,9 @@ def _with_neural_models(source: Source, index: Any, options: OptionValues) -> So
         if not any(part["kind"] == kind for part in neural_nodes):
             refuse([option_name], f"has no effect, since no scorer here is {kind}.")
     if not neural_nodes:
-        refuse(["cache", "device"], "has no effect, since no scorer here runs a model.")
+        refuse(["truncate", "cache", "device"], "has no effect, since no scorer here runs a model.")
+    if not any(part["kind"] == "Embeddings" for part in neural_nodes):
+        refuse(["query_prompt", "document_prompt", "similarity"], "has no effect, since no scorer here is Embeddings.")
 
     for part in neural_nodes:
         params = part.setdefault("params", {})
@@ -368,7 +379,19 @@ def _with_neural_models(source: Source, index: Any, options: OptionValues) -> So
         model = options.get(_NEURAL_MODEL_OPTIONS[part["kind"]])
         if model:
             params["model"] = model
+        if "worked_out" in params:
+            refuse(_NEURAL_SETTINGS[part["kind"]], "cannot change a saved scorer. Drop it, or make the scorer anew.")
+        _set_neural_settings(params, {name: options.get(name) for name in _NEURAL_SETTINGS[part["kind"]]})
     return source
+
+
+def _set_neural_settings(params: Spec, settings: OptionValues) -> None:
+    given = {name: value for name, value in settings.items() if value is not None}
+    prompts = {role: given.pop(f"{role}_prompt") for role in ("query", "document") if f"{role}_prompt" in given}
+    if prompts:
+        in_spec = params.get("prompts")
+        params["prompts"] = in_spec | prompts if isinstance(in_spec, dict) else prompts
+    params |= given
 
 
 def _neural_nodes(source: Source) -> list[Spec]:

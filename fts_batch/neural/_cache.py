@@ -4,13 +4,15 @@ import hashlib
 import itertools
 import os
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fts_batch._arrays import factorize
 from fts_batch._runtime import Array, even_chunks, require_memory, short_repr, warn, with_progress
 from fts_batch._storage import PathLike, atomic_write, local_path
 from fts_batch.neural._models import Model, Role
@@ -18,6 +20,8 @@ from fts_batch.neural._models import Model, Role
 # From the positions of some keys to the texts, or the pairs of texts, that they stand for.
 Inputs: TypeAlias = Callable[[Array], list[Any]]
 
+# The library's names for the ways to compare vectors. A cache holds a position in this list.
+_SIMILARITIES = ("cosine", "dot", "euclidean", "manhattan")
 _DIGEST_BYTES = 16
 _TEXTS_HASHED_AT_ONCE = 1 << 15
 _MEMORY_CACHE_SIZE = 1 << 15
@@ -66,8 +70,20 @@ class MemoryCache:
         return values[rows]
 
 
+class _Task(NamedTuple):
+    """Something that a model gives a row of numbers for, in each of a list of inputs."""
+
+    folder: str  # Its name in the cache.
+    run: Callable[[list[Any]], Array]
+    label: str  # For a progress bar, with a place for the number of inputs. If it is empty, there is no bar.
+
+
 class Encoder:
-    """Runs a model in batches. With a cache `folder`, it saves each batch there, and runs only what is not saved."""
+    """Runs a model in batches. With a cache `folder`, it saves each batch there, and runs only what is not saved.
+
+    A vector's key is the very text that the model was given, so a window never gets the vector of a truncated text.
+    Counts of tokens and the model's settings are saved too, so work that is all cached does not load the model.
+    """
 
     def __init__(self, model: Model, folder: PathLike | None) -> None:
         if not isinstance(folder, str | os.PathLike | None):
@@ -78,7 +94,9 @@ class Encoder:
             raise NotADirectoryError(f"cache must be a folder, but {self._folder} is a file. Choose another path.")
         if self._folder and model.is_function and not model.model_id:
             raise ValueError("cache needs a model_id= that names the function and its version. Pass one, or no cache.")
-        self._disk_caches: dict[Role, _DiskCache] = {}
+        self._disk_caches: dict[str, _DiskCache] = {}
+        self._token_counts = MemoryCache()
+        self._settings: dict[str, float] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy reads the cache's files again, so their contents are not pickled."""
@@ -86,8 +104,47 @@ class Encoder:
 
     def encode(self, role: Role, keys: pa.Array, lengths: Array, inputs: Inputs) -> Array:
         """A row for each of one or more distinct keys, whose texts have these `lengths`."""
+        task = _Task(self._name_of(role), partial(self.model, role), f"Encoding {{:,}} {role} texts")
+        return self._results(task, keys, lengths, inputs)
+
+    def count_tokens(self, texts: pa.LargeStringArray) -> Array:
+        if not len(texts):
+            return np.empty(0)
+        task = _Task("tokens", self.model.count_tokens, "Counting the tokens of {:,} texts")
+        codes, distinct = factorize(texts, 1)
+        keys = as_keys(text_digests(distinct))
+        lengths = pc.binary_length(distinct).to_numpy()
+
+        def count(new: Array) -> Array:
+            return self._results(task, keys.take(new), lengths[new], lambda rows: distinct.take(new[rows]).to_pylist())
+
+        return self._token_counts.get(keys, count)[codes, 0]
+
+    def max_tokens(self, role: Role) -> float:
+        return self._setting(f"max_tokens {self._name_of(role)}", partial(self.model.max_tokens, role))
+
+    def similarity(self) -> str:
+        return _SIMILARITIES[int(self._setting("similarity", lambda: _SIMILARITIES.index(self.model.similarity)))]
+
+    def _name_of(self, role: Role) -> str:
+        """A model's identity covers the prompts that it declares, so only another prompt needs a name of its own."""
+        if role not in self.model.prompts:
+            return role
+        return f"{role}-{hashlib.sha256(self.model.prompts[role].encode()).hexdigest()[:16]}"
+
+    def _setting(self, name: str, read: Callable[[], float]) -> float:
+        """A number that only the loaded model can tell."""
+        if name not in self._settings and self.model.name is None:
+            self._settings[name] = read()
+        if name not in self._settings:
+            task = _Task("settings", lambda _: np.array([[read()]]), "")
+            keys = as_keys(text_digests(pa.array([name], pa.large_string())))
+            self._settings[name] = self._results(task, keys, np.zeros(1), lambda _: [name]).item()
+        return self._settings[name]
+
+    def _results(self, task: _Task, keys: pa.Array, lengths: Array, inputs: Inputs) -> Array:
         result = None
-        for rows, values in self._batches(role, keys, lengths, inputs):
+        for rows, values in self._batches(task, keys, lengths, inputs):
             n_dimensions = values.shape[1]
             if result is None:
                 n_bytes = _BYTES_PER_VALUE * len(keys) * n_dimensions
@@ -102,9 +159,9 @@ class Encoder:
         assert result is not None
         return result
 
-    def _batches(self, role: Role, keys: pa.Array, lengths: Array, inputs: Inputs) -> Iterator[tuple[Array, Array]]:
+    def _batches(self, task: _Task, keys: pa.Array, lengths: Array, inputs: Inputs) -> Iterator[tuple[Array, Array]]:
         """The positions of some keys and their values: first all that are cached, and then the rest from the model."""
-        cache = self._disk_cache(role)
+        cache = self._disk_cache(task.folder)
         is_missing = np.ones(len(keys), bool)
         if cache:
             for rows, values in cache.find(keys):
@@ -113,25 +170,24 @@ class Encoder:
 
         # A batch is padded to its longest text, so texts of similar length go together.
         missing = np.flatnonzero(is_missing)[np.argsort(-lengths[is_missing], kind="stable")]
-        batches = even_chunks(len(missing), _BATCH_SIZE) if len(missing) else []
-        for batch in with_progress(
-            batches, len(batches), self.model.progress, f"Encoding {len(missing):,} {role} texts"
-        ):
+        chunks = even_chunks(len(missing), _BATCH_SIZE) if len(missing) else []
+        progress = self.model.progress if task.label else False
+        for batch in with_progress(chunks, len(chunks), progress, task.label.format(len(missing))):
             rows = missing[batch]
-            values = self.model(role, inputs(rows)).astype(np.float32)
+            values = task.run(inputs(rows)).astype(np.float32)
             yield rows, values
             if cache:  # This follows the yield, so that a batch which the caller refuses is not saved.
                 cache.add(keys.take(rows), values)
 
-    def _disk_cache(self, role: Role) -> "_DiskCache | None":
-        if self._folder and role not in self._disk_caches:
+    def _disk_cache(self, name: str) -> "_DiskCache | None":
+        if self._folder and name not in self._disk_caches:
             model_name = hashlib.sha256(str(self.model.identity).encode()).hexdigest()[:16]
-            self._disk_caches[role] = _DiskCache(self._folder / model_name / role)
-        return self._disk_caches.get(role)
+            self._disk_caches[name] = _DiskCache(self._folder / model_name / name)
+        return self._disk_caches.get(name)
 
 
 class _DiskCache:
-    """The saved results of one model in one role: Arrow files of keys and values, each named by its checksum.
+    """The saved results of one model in one task: Arrow files of keys and values, each named by its checksum.
 
     Each file is checked and read only once, so that a small call does not pay for them all.
     """

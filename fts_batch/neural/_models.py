@@ -1,18 +1,21 @@
 """A neural model in any of its forms: running it, telling it from other models, and loading it safely."""
 
 import contextlib
+import copy
 import hashlib
 import json
+import math
 import os
+import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from fts_batch._runtime import Array, cached_property, import_extra, short_repr, type_name, warn
+from fts_batch._runtime import Array, cached_property, even_chunks, import_extra, short_repr, type_name, warn
 from fts_batch._storage import local_path, location_of
 
 # What a model is given to read.
@@ -22,7 +25,18 @@ ModelKind: TypeAlias = Literal["SentenceTransformer", "CrossEncoder"]
 
 # The owner on the hub of a model whose name gives none.
 _DEFAULT_OWNERS = {"SentenceTransformer": "sentence-transformers", "CrossEncoder": "cross-encoder"}
-_DOCUMENT_PROMPT_NAMES = ("document", "passage", "corpus")
+# What a model's configuration may call the prompt of each role.
+_PROMPT_NAMES = {"query": ("query",), "document": ("document", "passage", "corpus")}
+# The E5 models were trained with prompts, which only their model cards tell. A path may be in the hub's cache.
+_E5_NAME = re.compile(r"(^|/|--)(multilingual-)?e5-(small|base|large)(-v2|-unsupervised)?(/snapshots/\w+)?$")
+_E5_PROMPTS = {"query": "query: ", "document": "passage: "}
+
+# A tokenizer takes about a hundred bytes for each character, so it is given text in slices.
+_SLICE_CHARACTERS = 1 << 16
+_SLICES_PER_CALL = 32
+# A model with no limit has None, infinity or a huge number in its place.
+_LARGEST_TOKEN_LIMIT = 1 << 20
+_SMALLEST_WINDOW = 4
 
 
 class Model:
@@ -36,10 +50,19 @@ class Model:
         The model as the user gave it, but with a name or a folder written out in full.
     name : str or None
         The name on the hub or the absolute path of the folder, if the model was given as one of those.
+    prompts : dict
+        For some roles, the prompt that takes the place of the one in the model's configuration.
     """
 
     def __init__(
-        self, given: Any, kind: ModelKind, *, model_id: str | None, device: str | None, progress: bool | None
+        self,
+        given: Any,
+        kind: ModelKind,
+        *,
+        model_id: str | None,
+        device: str | None,
+        progress: bool | None,
+        prompts: Mapping[str, str] | Literal["declared"] | None = "declared",
     ) -> None:
         if not isinstance(model_id, str | None) or model_id == "":
             raise TypeError(f"model_id must be a name for the model and its version; got {short_repr(model_id)}.")
@@ -53,18 +76,51 @@ class Model:
         self.progress = progress
         self._kind = kind
         self._device = device
+        self.prompts = {} if prompts == "declared" else self._undeclared_prompts() | _prompts_by_role(prompts)
 
     def __call__(self, role: Role, inputs: list[Any]) -> Array:
         """A row of numbers for each text or pair."""
-        method = "predict" if role == "pair" else f"encode_{role}"
+        method = _method_name(role)
         if hasattr(self._loaded, method):
             result = getattr(self._loaded, method)(inputs, show_progress_bar=False, **self._prompt_options(role))
-        elif hasattr(self._loaded, "model_card_data"):  # It is another kind of model from sentence-transformers.
-            raise TypeError(f"model must be a {self._kind}; got {type_name(self._loaded)}.")
+        elif role in self.prompts:
+            result = self._loaded([self.prompts[role] + text for text in inputs])
         else:
             result = self._loaded(inputs)
         shape = (len(inputs),) if role == "pair" else (len(inputs), None)
         return checked_numbers(result, shape, "The model's result", inputs).reshape(len(inputs), -1)
+
+    def count_tokens(self, texts: list[str]) -> Array:
+        """A row with one number for each text. Prompts and special tokens are not counted."""
+        starts = [(row, start) for row, text in enumerate(texts) for start in range(0, len(text), _SLICE_CHARACTERS)]
+        counts = np.zeros((len(texts), 1))
+        for chunk in even_chunks(len(starts), _SLICES_PER_CALL) if starts else []:
+            slices = [texts[row][start : start + _SLICE_CHARACTERS] for row, start in starts[chunk]]
+            tokens = self._tokenizer(slices, add_special_tokens=False, truncation=False, verbose=False)["input_ids"]
+            np.add.at(counts[:, 0], [row for row, _ in starts[chunk]], list(map(len, tokens)))
+        return counts
+
+    def max_tokens(self, role: Role) -> float:
+        """How many tokens of a text, or of a pair's two texts, the model reads. It is infinite if no limit is known."""
+        limit = getattr(self._loaded, "max_seq_length", None) or math.inf
+        if limit > _LARGEST_TOKEN_LIMIT or not hasattr(self._loaded, "preprocess") or not callable(self._tokenizer):
+            return math.inf
+        # Special tokens, a prompt and a chat template all take room, and a role may have a lower limit of its own.
+        # To allow for them all, the longest input is compared with one whose texts are one token each.
+        room = (
+            self._input_length(role, "a " * int(limit)) - self._input_length(role, "a") + (2 if role == "pair" else 1)
+        )
+        if room < _SMALLEST_WINDOW:
+            raise ValueError(
+                f"The model's limit of {limit} tokens leaves no room for a {role}'s text. "
+                "Pass shorter prompts, or a model with a higher max_seq_length."
+            )
+        return room
+
+    @property
+    def similarity(self) -> str:
+        """How the model's vectors were trained to be compared."""
+        return getattr(self._loaded, "similarity_fn_name", "cosine")
 
     @property
     def is_function(self) -> bool:
@@ -119,13 +175,40 @@ class Model:
             digest.update(part)
         return f"{label} ({digest.hexdigest()[:16]})"
 
+    def _input_length(self, role: Role, text: str) -> int:
+        """How many tokens the model is given for `text`, after its own additions and truncation."""
+        if role == "pair":
+            features = self._loaded.preprocess([("a", text)], **self._prompt_options(role))
+        else:
+            features = self._loaded.preprocess([text], task=role, **self._prompt_options(role))
+        if "attention_mask" in features:
+            return int(features["attention_mask"].sum())
+        return int(features["input_ids"].shape[-1])
+
     def _prompt_options(self, role: Role) -> dict[str, str]:
         """The library gives every model an empty prompt named "document", which would hide one under another name."""
-        if role != "document":
+        if role in self.prompts:
+            return {"prompt": self.prompts[role]}
+        declared = getattr(self._loaded, "prompts", None) or {}
+        names = _PROMPT_NAMES.get(role) or [getattr(self._loaded, "default_prompt_name", None)]
+        prompts = [declared[name] for name in names if declared.get(name)]
+        return {"prompt": prompts[0]} if prompts else {}
+
+    def _undeclared_prompts(self) -> dict[str, str]:
+        """The prompts that a model is known to need, if it declares none. Finding them does not load it."""
+        source = self.name or getattr(getattr(self.given, "tokenizer", None), "name_or_path", "")
+        if not _E5_NAME.search(Path(source).as_posix().lower()):
             return {}
-        prompts = getattr(self._loaded, "prompts", None) or {}
-        names = [name for name in _DOCUMENT_PROMPT_NAMES if prompts.get(name)]
-        return {"prompt_name": names[0]} if names else {}
+        declared = getattr(self.given, "prompts", None)
+        config = Path(source, "config_sentence_transformers.json")
+        if self.name and not self._is_on_hub and config.is_file():
+            declared = json.loads(config.read_bytes()).get("prompts")
+        return {} if declared and any(declared.values()) else _E5_PROMPTS
+
+    @cached_property
+    def _tokenizer(self) -> Any:
+        """A copy, because each call sets a tokenizer's truncation, and another thread may be running the model."""
+        return copy.deepcopy(getattr(self._loaded, "tokenizer", None))
 
     @property
     def _is_on_hub(self) -> bool:
@@ -137,13 +220,30 @@ class Model:
 
     @cached_property
     def _loaded(self) -> Any:
-        if self.name is None:
-            return self.given
-        loaded = load_model(self.name, self._kind, self._device, self.progress, self._revision)
-        similarity = getattr(loaded, "similarity_fn_name", "cosine")
-        if similarity != "cosine" and self._kind != "CrossEncoder":
-            warn(f"{self.name} was saved to be compared by {similarity}, but Embeddings ranks by cosine.")
-        return loaded
+        if self.name:
+            return load_model(self.name, self._kind, self._device, self.progress, self._revision)
+        method = _method_name("pair" if self._kind == "CrossEncoder" else "document")
+        if hasattr(self.given, "model_card_data") and not hasattr(self.given, method):
+            # It is another kind of model from sentence-transformers.
+            raise TypeError(f"model must be a {self._kind}; got {type_name(self.given)}.")
+        return self.given
+
+
+def _method_name(role: Role) -> str:
+    return "predict" if role == "pair" else f"encode_{role}"
+
+
+def _prompts_by_role(prompts: Any) -> dict[str, str]:
+    """The user's prompts, which may have any of the names that a model's configuration does."""
+    if prompts is None:
+        return {}
+    requirement = 'prompts must be a dict such as {"query": "query: ", "document": "passage: "}, or "declared"'
+    if not isinstance(prompts, Mapping) or not all(isinstance(prompt, str) for prompt in prompts.values()):
+        raise TypeError(f"{requirement}; got {short_repr(prompts)}.")
+    by_role = {role: prompts[name] for role, names in _PROMPT_NAMES.items() for name in names if name in prompts}
+    if len(by_role) < len(prompts):
+        raise ValueError(f"{requirement}; got the keys {short_repr(list(prompts))}.")
+    return by_role
 
 
 def _full_name(given: str | os.PathLike[str], kind: ModelKind) -> str:

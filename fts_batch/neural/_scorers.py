@@ -2,9 +2,10 @@
 
 import copy
 import hashlib
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -12,15 +13,26 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import sparse
 
-from fts_batch._arrays import Hits, factorize, hash_strings, pair_keys, split_keys
+from fts_batch._arrays import Hits, factorize, hash_strings, offsets_of, pair_keys, split_keys
 from fts_batch._engine import DenseMatrix, Search
 from fts_batch._queries import BatchRows, QueryBatch
-from fts_batch._runtime import Array, check_integer, even_chunks, padded_zeros, read_only, thread_count
+from fts_batch._runtime import (
+    Array,
+    check_choice,
+    check_flag,
+    check_integer,
+    even_chunks,
+    padded_zeros,
+    read_only,
+    thread_count,
+    weighted_chunks,
+)
 from fts_batch._storage import PathLike
 from fts_batch._tables import WEIGHTED_TERMS, ColumnSelection, Texts, arrow_series, column, texts_of
 from fts_batch.index import Index, checked_index
 from fts_batch.neural._cache import Encoder, MemoryCache, as_keys, text_digests
 from fts_batch.neural._models import Model, Role, checked_numbers
+from fts_batch.neural._windows import split_into_windows
 from fts_batch.scoring import RUN_OPTIONS, Prepared, PreparedVectors, Scorer, StaleError, load_scorer, source_of
 
 _ROWS_PER_CHUNK = 1 << 12
@@ -28,11 +40,17 @@ _ROWS_PER_CHUNK = 1 << 12
 _UNIT_LENGTH_TOLERANCE = 1e-7
 # A cross-encoder refuses to search more documents than this, unless each query's candidates are listed.
 _MAX_DOCS_TO_CROSS_ENCODE = 1000
+# Each pair gets its own copy of its texts, so pairs are scored in chunks of about this much text.
+_PAIR_BYTES_PER_CHUNK = 1 << 26
+_SIMILARITIES = ("cosine", "dot")
 _SPACE = pa.scalar(" ", pa.large_string())
 
 
 class Embeddings(Scorer):
-    """Scores by meaning, from -1 to 1, and so finds documents that share no word with the query.
+    """Scores by meaning, and so finds documents that share no word with the query.
+
+    Text that is too long for the model is read in windows. A document scores as its best window, and a query is the
+    mean of its windows.
 
     Parameters
     ----------
@@ -44,6 +62,14 @@ class Embeddings(Scorer):
         The stored columns to read, joined by spaces. By default, the indexed fields.
     vectors : array of shape (n_documents, n_dimensions), optional
         The documents' vectors in index order. The model then encodes only queries.
+    prompts : dict or "declared", optional
+        What to put before each text, as in ``{"query": "query: ", "document": "passage: "}``. By default, the prompts
+        that the model declares, or else those of the E5 models if it has the name of one. ``"declared"`` takes only
+        the former.
+    similarity : {"cosine", "dot"}, optional
+        By default, the model's own. A function's is the cosine.
+    truncate : bool
+        Read only the start of a long text, which is quicker. A function is given whole texts either way.
     cache : path, optional
         A folder that keeps each text's vector, so that a stopped job goes on and a new document costs only itself.
     model_id : str, optional
@@ -65,6 +91,9 @@ class Embeddings(Scorer):
         *,
         fields: ColumnSelection = None,
         vectors: Any = None,
+        prompts: Mapping[str, str] | Literal["declared"] | None = None,
+        similarity: str | None = None,
+        truncate: bool = False,
         cache: PathLike | None = None,
         model_id: str | None = None,
         device: str | None = None,
@@ -75,12 +104,17 @@ class Embeddings(Scorer):
     ) -> None:
         self.index = checked_index(index)
         self.feedback = check_integer("feedback", feedback, 0)
+        self.truncate = check_flag("truncate", truncate)
+        self._given_similarity = None if similarity is None else check_choice("similarity", similarity, _SIMILARITIES)
+        self._given_prompts = dict(prompts) if isinstance(prompts, Mapping) else prompts
         thread_count(n_jobs)
         self.n_jobs = n_jobs
         self.progress = progress
         self.cache = cache
         self.device = device
-        self._model = Model(model, "SentenceTransformer", model_id=model_id, device=device, progress=progress)
+        self._model = Model(
+            model, "SentenceTransformer", model_id=model_id, device=device, progress=progress, prompts=prompts
+        )
         self._encoder = Encoder(self._model, cache)
         self._query_cache = MemoryCache()
         self._feedback_cache = MemoryCache()
@@ -89,22 +123,24 @@ class Embeddings(Scorer):
         self.fields = _text_fields(index, fields) if reads_text else None
 
         if worked_out is not None:
-            # After a refresh for other documents, only the model's identity is handed back.
-            if "documents" in worked_out and worked_out["documents"] != _documents_checksum(index, self.fields):
-                raise StaleError("It was saved for another index: the documents or their order differ. Encode again.")
-            self._model.require_same_as_saved(worked_out)
-            vectors = worked_out.get("vectors", vectors)
+            self._require_same_as_saved(worked_out)
+        saved = worked_out or {}
+        self._is_cosine = (similarity or saved.get("similarity") or self._own_similarity()) == "cosine"
 
-        vector_of_doc = None  # Documents with the same text share one row of `vectors`.
+        vectors = saved.get("vectors", vectors)
+        n_windows = _checked_n_windows(saved.get("n_windows", np.ones(len(index), np.int64)), len(index))
+        vector_of_window = None  # Windows with the same text share one row of `vectors`.
         if vectors is not None:
-            vectors = checked_numbers(vectors, (len(index), None), "vectors", self.ids.labels)
+            labels = self.ids.labels.repeat(n_windows)
+            vectors = checked_numbers(vectors, (len(labels), None), "vectors", labels)
         elif len(index):
-            vector_of_doc, texts = factorize(_stored_texts(index, self.fields or []), n_jobs)
-            vectors = self._encode("document", texts)
+            vectors, vector_of_window, n_windows = self._encode("document", _stored_texts(index, self.fields or []))
         else:
             vectors = np.empty((0, 1))
         self._n_dimensions = vectors.shape[1]
-        self._docs = DenseMatrix(_normalised(vectors, vector_of_doc), n_jobs, progress, floor=-np.inf)
+        rows = self._as_compared(vectors, vector_of_window)
+        self._docs = DenseMatrix(rows, n_jobs, progress, floor=-np.inf, offsets=offsets_of(n_windows))
+        self._doc_means = self._window_means(rows, n_windows)
 
     @property
     def params(self) -> dict[str, Any]:
@@ -112,6 +148,9 @@ class Embeddings(Scorer):
             "model": self._model.given,
             "model_id": self._model.model_id,
             "fields": self.fields,
+            "prompts": self._given_prompts,
+            "similarity": self._given_similarity,
+            "truncate": self.truncate,
             "feedback": self.feedback,
         }
         if self._has_given_vectors:
@@ -120,13 +159,22 @@ class Embeddings(Scorer):
 
     @property
     def worked_out(self) -> dict[str, Any]:
-        encoded = {} if self._has_given_vectors else {"vectors": self.vectors}
-        return encoded | {"model": self._model.identity, "documents": _documents_checksum(self.index, self.fields)}
+        worked_out: dict[str, Any] = {
+            "model": self._model.identity,
+            "documents": _documents_checksum(self.index, self.fields),
+            "encoded_with": self._encoded_with,
+            "similarity": "cosine" if self._is_cosine else "dot",
+        }
+        if not self._has_given_vectors:
+            worked_out["vectors"] = read_only(self._docs.rows[:, : self._n_dimensions])
+        if len(self._docs.rows) > len(self.index):
+            worked_out["n_windows"] = np.diff(self._docs.offsets)
+        return worked_out
 
     @property
     def vectors(self) -> Array:
-        """The documents' vectors, of length 1, in index order."""
-        return read_only(self._docs.rows[:, : self._n_dimensions])
+        """Each document's vector in index order, which is the mean of its windows'. For the cosine, it has length 1."""
+        return read_only(self._doc_means[:, : self._n_dimensions])
 
     def replace(self, *, feedback: int | None = None, **params: Any) -> Self:
         """A scorer with other values for some arguments. With only another `feedback`, it shares all else."""
@@ -135,6 +183,13 @@ class Embeddings(Scorer):
             other = copy.copy(self)
             vars(other).update(feedback=check_integer("feedback", feedback, 0), _feedback_cache=MemoryCache())
             return other
+        if (
+            self._has_given_vectors
+            and self._is_cosine
+            and params.get("similarity") == "dot"
+            and "vectors" not in params
+        ):
+            raise ValueError("The given vectors were scaled to length 1 for the cosine. Pass vectors= again.")
         if params.keys() <= set(RUN_OPTIONS):  # These change no vector, so the documents are not encoded again.
             params["worked_out"] = self.worked_out
         return super().replace(feedback=feedback, **params)
@@ -163,10 +218,36 @@ class Embeddings(Scorer):
         vectors = self._query_vectors(queries)[codes]
         return PreparedVectors(self, batch, self._docs, vectors, self._unindexed_vectors, has_text[codes])
 
+    @property
+    def _encoded_with(self) -> dict[str, Any]:
+        """All but the model and the text that decides the documents' vectors."""
+        return {"prompts": self._model.prompts, "similarity": self._given_similarity, "truncate": self.truncate}
+
+    def _require_same_as_saved(self, worked_out: dict[str, Any]) -> None:
+        # After a refresh, only the model's identity is handed back.
+        if "documents" in worked_out and worked_out["documents"] != _documents_checksum(self.index, self.fields):
+            raise StaleError("It was saved for another index: the documents or their order differ. Encode again.")
+        self._model.require_same_as_saved(worked_out)
+        saved = worked_out.get("encoded_with", self._encoded_with)
+        for name, value in self._encoded_with.items():
+            if saved[name] != value:
+                raise StaleError(f"It was saved with {name}={saved[name]!r}, not {value!r}. Encode again.")
+
+    def _own_similarity(self) -> str:
+        similarity = self._encoder.similarity()
+        if similarity not in _SIMILARITIES:
+            raise ValueError(
+                f"The model compares vectors by {similarity} distance, which Embeddings cannot search by. "
+                'Pass similarity="cosine" or "dot" (--similarity) to use one of those in its place.'
+            )
+        return similarity
+
     def _query_vectors(self, queries: pa.LargeStringArray) -> Array:
         if not len(queries) or not len(self.index):
             return np.zeros((len(queries), self._docs.rows.shape[1]), np.float32)
-        vectors = self._query_cache.get(queries, lambda rows: self._unit_vectors("query", queries.take(rows)))
+        vectors = self._query_cache.get(
+            queries, lambda rows: self._window_means(*self._window_vectors("query", queries.take(rows)))
+        )
         if not self.feedback:
             return vectors
         return self._feedback_cache.get(queries, lambda rows: self._with_feedback(vectors[rows]))
@@ -176,44 +257,71 @@ class Embeddings(Scorer):
         hits = self._docs.top(vectors, Search(np.arange(len(vectors)), self.feedback))
         shares = np.full(len(hits.docs), 1 / min(self.feedback, len(self.index)), np.float32)
         averaging = sparse.csr_array((shares, hits.docs, hits.indptr), shape=(len(vectors), len(self.index)))
-        centroids = averaging @ self._docs.rows
+        centroids = averaging @ self._doc_means
         is_nonzero = vectors.any(axis=1, keepdims=True)
-        return _normalised(vectors + centroids * is_nonzero)
+        return self._as_compared(vectors + centroids * is_nonzero)
 
-    def _unindexed_vectors(self, frame: pd.DataFrame) -> tuple[Array, Array]:
-        """For documents in a frame: the number of each one's vector, and the distinct vectors."""
+    def _unindexed_vectors(self, frame: pd.DataFrame) -> tuple[Array, DenseMatrix]:
+        """For documents in a frame: the number of each among the distinct ones, and the vectors of those."""
         codes, texts = factorize(_frame_texts(frame, self.fields or self.index.fields), self.n_jobs)
-        vectors = self._unit_vectors("document", texts) if len(texts) else self._docs.rows[:0]
-        return codes, vectors
+        if not len(texts):
+            return codes, self._docs
+        rows, n_windows = self._window_vectors("document", texts)
+        return codes, DenseMatrix(rows, self.n_jobs, False, offsets=offsets_of(n_windows))
 
-    def _unit_vectors(self, role: Role, texts: pa.LargeStringArray) -> Array:
-        vectors = self._encode(role, texts)
+    def _window_vectors(self, role: Role, texts: pa.LargeStringArray) -> tuple[Array, Array]:
+        """A row for each window of the texts, and each text's number of windows."""
+        vectors, vector_of_window, n_windows = self._encode(role, texts)
         if vectors.shape[1] != self._n_dimensions:
             raise ValueError(
                 f"The model gives a {role} {vectors.shape[1]} dimensions, but the documents' vectors have "
                 f"{self._n_dimensions}. Pass the model that made them."
             )
-        return _normalised(vectors)
+        return self._as_compared(vectors, vector_of_window), n_windows
 
-    def _encode(self, role: Role, texts: pa.LargeStringArray) -> Array:
-        keys = as_keys(text_digests(texts))
-        lengths = pc.binary_length(texts).to_numpy()
-        return self._encoder.encode(role, keys, lengths, lambda rows: texts.take(rows).to_pylist())
+    def _encode(self, role: Role, texts: pa.LargeStringArray) -> tuple[Array, Array, Array]:
+        """The vectors of the distinct windows, the row there of each window, and each text's number of windows."""
+        max_tokens = np.full(len(texts), math.inf if self.truncate else self._encoder.max_tokens(role))
+        windows, text_of_window = split_into_windows(texts, max_tokens, self._encoder.count_tokens)
+        codes, distinct = factorize(windows, self.n_jobs)
+        keys = as_keys(text_digests(distinct))
+        lengths = pc.binary_length(distinct).to_numpy()
+        vectors = self._encoder.encode(role, keys, lengths, lambda rows: distinct.take(rows).to_pylist())
+        return vectors, codes, np.bincount(text_of_window)
+
+    def _window_means(self, rows: Array, n_windows: Array) -> Array:
+        return rows if len(rows) == len(n_windows) else self._as_compared(_means(rows, n_windows))
+
+    def _as_compared(self, vectors: Array, rows: Array | None = None) -> Array:
+        """The given `rows` of `vectors`, or all, padded for SIMD. For the cosine, they are scaled to length 1."""
+        n_dimensions = vectors.shape[1]
+        result = padded_zeros(len(vectors if rows is None else rows), n_dimensions, np.float32)
+        for chunk in even_chunks(len(result), _ROWS_PER_CHUNK):
+            block = vectors[chunk if rows is None else rows[chunk]]
+            result[chunk, :n_dimensions] = _normalised(block) if self._is_cosine else block
+        return result
 
 
-def _normalised(vectors: Array, rows: Array | None = None) -> Array:
-    """The given `rows` of `vectors`, or all, scaled to length 1 and padded for SIMD. Rows of zeros stay zero.
+def _normalised(vectors: Array) -> Array:
+    """Rows of zeros stay zero. Rows of length 1 are left exactly as they are, so that saving changes no score."""
+    vectors = vectors.astype(np.float64, order="C")
+    norms = np.sqrt(np.square(vectors).sum(axis=1, keepdims=True))
+    is_unchanged = (norms == 0) | (abs(norms - 1) < _UNIT_LENGTH_TOLERANCE)
+    return vectors / np.where(is_unchanged, 1, norms)
 
-    Rows of length 1 are left exactly as they are, so that saving and loading changes no score.
-    """
-    n_dimensions = vectors.shape[1]
-    result = padded_zeros(len(vectors if rows is None else rows), n_dimensions, np.float32)
-    for chunk in even_chunks(len(result), _ROWS_PER_CHUNK):
-        block = vectors[chunk if rows is None else rows[chunk]].astype(np.float64, order="C")
-        norms = np.sqrt(np.square(block).sum(axis=1, keepdims=True))
-        is_unchanged = (norms == 0) | (abs(norms - 1) < _UNIT_LENGTH_TOLERANCE)
-        result[chunk, :n_dimensions] = block / np.where(is_unchanged, 1, norms)
-    return result
+
+def _means(values: Array, sizes: Array) -> Array:
+    """The mean of each run of consecutive rows. The runs have these `sizes`."""
+    shares = np.repeat(1 / sizes, sizes).astype(values.dtype)
+    return sparse.csr_array((shares, np.arange(len(values)), offsets_of(sizes))) @ values
+
+
+def _checked_n_windows(values: Any, n_docs: int) -> Array:
+    """Kernels trust these numbers, which a spec may have brought."""
+    n_windows = np.asarray(values)
+    if n_windows.shape != (n_docs,) or n_windows.dtype.kind != "i" or (n_windows < 1).any():
+        raise ValueError("The saved numbers of windows do not fit the documents. Make the scorer anew.")
+    return n_windows
 
 
 def _documents_checksum(index: Index, fields: list[str] | None) -> str:
@@ -228,7 +336,10 @@ def _documents_checksum(index: Index, fields: list[str] | None) -> str:
 
 
 class CrossEncoder(Scorer):
-    """Scores each pair by one run of a model: slowly, so it is for the best few candidates of another scorer.
+    """Scores each pair by running a model on it: slowly, so it is for the best few candidates of another scorer.
+
+    A pair that is too long for the model scores as the document's best window. If the query takes more than half of
+    the room, it is read in windows too, and their scores are averaged.
 
     Parameters
     ----------
@@ -236,7 +347,7 @@ class CrossEncoder(Scorer):
         It must store the text.
     model : str, path, sentence_transformers.CrossEncoder or function
         A name on the Hugging Face hub, a folder, a loaded model, or a function from a list of (query, text) to scores.
-    fields, cache, model_id, device, worked_out
+    fields, truncate, cache, model_id, device, worked_out
         As for `Embeddings`.
     """
 
@@ -248,6 +359,7 @@ class CrossEncoder(Scorer):
         model: Any = "cross-encoder/ms-marco-MiniLM-L6-v2",
         *,
         fields: ColumnSelection = None,
+        truncate: bool = False,
         cache: PathLike | None = None,
         model_id: str | None = None,
         device: str | None = None,
@@ -257,6 +369,7 @@ class CrossEncoder(Scorer):
     ) -> None:
         self.index = checked_index(index)
         self.fields = _text_fields(index, fields)
+        self.truncate = check_flag("truncate", truncate)
         thread_count(n_jobs)
         self.n_jobs = n_jobs
         self.progress = progress
@@ -270,7 +383,12 @@ class CrossEncoder(Scorer):
 
     @property
     def params(self) -> dict[str, Any]:
-        return {"model": self._model.given, "model_id": self._model.model_id, "fields": self.fields}
+        return {
+            "model": self._model.given,
+            "model_id": self._model.model_id,
+            "fields": self.fields,
+            "truncate": self.truncate,
+        }
 
     @property
     def worked_out(self) -> dict[str, Any]:
@@ -289,17 +407,47 @@ class CrossEncoder(Scorer):
         pair_codes, pairs = pd.factorize(pair_keys(query_codes, distinct_codes[text_codes]))
         pair_queries, pair_texts = split_keys(pairs)
         keys = as_keys(np.hstack([text_digests(queries.take(pair_queries)), text_digests(texts)[pair_texts]]))
-        lengths = pc.binary_length(texts).to_numpy()[pair_texts]
-
-        def inputs(rows: Array) -> list[tuple[str, str]]:
-            query_strings = queries.take(pair_queries[rows]).to_pylist()
-            doc_strings = texts.take(pair_texts[rows]).to_pylist()
-            return list(zip(query_strings, doc_strings, strict=True))
+        n_bytes = pc.binary_length(queries).to_numpy()[pair_queries] + pc.binary_length(texts).to_numpy()[pair_texts]
 
         def compute(new: Array) -> Array:
-            return self._encoder.encode("pair", keys.take(new), lengths[new], lambda rows: inputs(new[rows]))
+            chunks = (new[chunk] for chunk in weighted_chunks(offsets_of(n_bytes[new]), _PAIR_BYTES_PER_CHUNK))
+            return np.concatenate(
+                [
+                    self._score_in_windows(queries.take(pair_queries[rows]), texts.take(pair_texts[rows]))
+                    for rows in chunks
+                ]
+            )
 
         return self._score_cache.get(keys, compute)[pair_codes, 0]
+
+    def _score_in_windows(self, queries: pa.LargeStringArray, texts: pa.LargeStringArray) -> Array:
+        """A row with the score of each query and the text beside it."""
+        room = math.inf if self.truncate else self._encoder.max_tokens("pair")
+        if room == math.inf:
+            return self._run_model(queries, texts)
+        count_tokens = self._encoder.count_tokens
+        query_rooms = np.maximum(room - count_tokens(texts), room // 2)
+        query_windows, pairs = split_into_windows(queries, query_rooms, count_tokens)
+        text_rooms = room - count_tokens(query_windows)
+        text_windows, query_rows = split_into_windows(texts.take(pairs), text_rooms, count_tokens)
+        scores = self._run_model(query_windows.take(query_rows), text_windows)
+        best_scores = np.maximum.reduceat(scores, offsets_of(np.bincount(query_rows))[:-1])
+        return _means(best_scores, np.bincount(pairs))
+
+    def _run_model(self, queries: pa.LargeStringArray, texts: pa.LargeStringArray) -> Array:
+        """Documents may share a window, so the distinct pairs are found again."""
+        digests = np.hstack([text_digests(queries), text_digests(texts)])
+        keys = as_keys(digests).dictionary_encode()
+        codes = keys.indices.to_numpy()
+        _, firsts = np.unique(codes, return_index=True)
+        lengths = pc.binary_length(texts).to_numpy()[firsts]
+
+        def inputs(rows: Array) -> list[tuple[str, str]]:
+            query_strings = queries.take(firsts[rows]).to_pylist()
+            doc_strings = texts.take(firsts[rows]).to_pylist()
+            return list(zip(query_strings, doc_strings, strict=True))
+
+        return self._encoder.encode("pair", keys.dictionary, lengths, inputs)[codes]
 
 
 class _PreparedCrossEncoder(Prepared[CrossEncoder]):

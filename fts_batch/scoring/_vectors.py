@@ -21,7 +21,8 @@ class PreparedVectors(Prepared[Any]):
     vectors : array
         A row for each of the batch's texts.
     encode : callable
-        From a frame of unindexed text to each row's document, and those documents' vectors.
+        From a frame of unindexed text to each row's document, and those documents' vectors: a row for each, or a
+        `DenseMatrix`.
     is_asked : array, optional
         A mask over the batch's texts. The others find nothing.
     dimensions : DataFrame, optional
@@ -36,7 +37,7 @@ class PreparedVectors(Prepared[Any]):
         batch: QueryBatch,
         documents: DenseMatrix,
         vectors: Array,
-        encode: Callable[[pd.DataFrame], tuple[Array, Array]],
+        encode: Callable[[pd.DataFrame], tuple[Array, Array | DenseMatrix]],
         is_asked: Array | None = None,
         dimensions: pd.DataFrame | None = None,
     ) -> None:
@@ -57,8 +58,9 @@ class PreparedVectors(Prepared[Any]):
         return hits if self._is_asked is None else hits.where(self._is_asked[codes][row_numbers(hits.indptr)])
 
     def score_texts(self) -> Array:
-        docs, rows = self._encode(self.batch.table)
-        return DenseMatrix(rows, self.scorer.n_jobs, False).score(self._vectors, self.batch.codes, docs)
+        docs, vectors = self._encode(self.batch.table)
+        matrix = vectors if isinstance(vectors, DenseMatrix) else DenseMatrix(vectors, self.scorer.n_jobs, False)
+        return matrix.score(self._vectors, self.batch.codes, docs)
 
     def explain(self, docs: Array) -> pd.DataFrame:
         if self._dimensions is None:

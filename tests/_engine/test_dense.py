@@ -34,3 +34,25 @@ def test_pairs_get_their_dot_products_however_they_are_sorted(monkeypatch, seed,
     score = DenseMatrix(rows, n_jobs, False).score
     np.testing.assert_allclose(scores := score(vectors, queries, docs), expected, atol=1e-4)
     np.testing.assert_array_equal(scores[:9], score(vectors, queries[:9], docs[:9]))
+
+
+@given(st.integers(0, 99), st.integers(1, 60), st.integers(1, 70), st.booleans())
+def test_a_document_with_several_rows_scores_as_its_best_and_is_found_once(monkeypatch, seed, n, k, is_filtered):
+    monkeypatch.setattr(SIZES, "dense_block_products", 21)
+    monkeypatch.setattr(SIZES, "sorted_pairs", 50)
+    rng = np.random.default_rng(seed)
+    by_doc = [rng.integers(-2, 3, (size, 70)) for size in rng.integers(1, 12, n)]
+    vectors = rng.integers(-2, 3, (3, 70))
+    offsets = np.cumsum([0, *map(len, by_doc)])
+    matrix = DenseMatrix(pad_rows(np.vstack(by_doc), np.float32), 1, False, -np.inf, offsets)
+    queries = pad_rows(vectors, np.float32)
+    allowed = rng.random(n) < 0.8 if is_filtered else None
+    hits = matrix.top(queries, Search(np.arange(3), k, allowed=allowed), lambda queries, docs: (queries + docs) % 5 > 0)
+    for query in range(3):
+        expected = np.array([(rows @ vectors[query]).max() for rows in by_doc])
+        scores = matrix.score(queries, np.full(n + 1, query), np.arange(-1, n))
+        np.testing.assert_array_equal(scores, [np.nan, *expected])
+        ranked = np.argsort(-expected, kind="stable")
+        best = [doc for doc in ranked if (query + doc) % 5 and (allowed is None or allowed[doc])][:k]
+        found = slice(*hits.indptr[query : query + 2])
+        assert (hits.docs[found].tolist(), hits.scores[found].tolist()) == (best, expected[best].tolist())

@@ -9,7 +9,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 from pandas.testing import assert_frame_equal
-from toy_models import encoder, judge
+from toy_models import WordModel, encoder, judge
 
 import fts_batch as fts
 
@@ -143,6 +143,41 @@ def test_score_and_search_give_what_python_does(run, shop, flags, make):
     assert scores.tolist() == pytest.approx(scorer.score(shop.new).tolist(), abs=1e-5)
 
 
+@pytest.mark.usefixtures("loads")
+@pytest.mark.parametrize(
+    ("flags", "kind", "options"),
+    [
+        ("--model embeddings", fts.Embeddings, {}),
+        ("--model embeddings --embedding-model intfloat/e5-base", fts.Embeddings, {"model": "intfloat/e5-base"}),
+        (
+            "--model embeddings --truncate --similarity cosine",
+            fts.Embeddings,
+            {"truncate": True, "similarity": "cosine"},
+        ),
+        (
+            "--model embeddings --query-prompt 'q: ' --document-prompt ''",
+            fts.Embeddings,
+            {"prompts": {"query": "q: ", "document": ""}},
+        ),
+        ("--model cross-encoder", fts.CrossEncoder, {}),
+        ("--model cross-encoder --truncate", fts.CrossEncoder, {"truncate": True}),
+    ],
+)
+def test_a_model_reads_text_as_it_does_in_python(run, shop, monkeypatch, flags, kind, options):
+    monkeypatch.setattr("fts_batch.neural._models.load_model", lambda *_: WordModel("dot", {"document": "d: "}))
+    expected = kind(shop.index, **options).score(shop.new).tolist()
+    assert table(run(f"score index new.csv {flags}")).score.tolist() == pytest.approx(expected, rel=1e-5, abs=1e-5)
+
+
+@pytest.mark.usefixtures("loads")
+def test_a_trained_model_keeps_its_settings(run, shop):
+    run("train index log.csv --label clicked --scorers embeddings --query-prompt 'q: ' -o model")
+    assert fts.Reranker.load("model", fts.Index.load("index")).params["scorers"]["embeddings"].params["prompts"] == {
+        "query": "q: "
+    }
+    assert "cannot change a saved scorer" in run("rerank index model new.csv --truncate", 2).stderr
+
+
 def test_a_cross_encoder_scores_pairs_and_a_cache_spares_the_model(run, shop, loads):
     line = "score index new.csv --model cross-encoder --cross-encoder a/b --device cpu --cache kept"
     first, second = table(run(line)), table(run(line))
@@ -221,6 +256,8 @@ def test_rerank_remembers_the_model_that_was_trained_with(run, shop):
         ("search index -t oak --model embeddings --hybrid", "--hybrid"),
         ("search index -t oak --model embeddings --k1 1", "--k1"),
         ("search index -t oak --cache kept", "--cache"),
+        ("search index -t oak --truncate", "--truncate"),
+        ("score index new.csv --model cross-encoder --query-prompt q", "no scorer here is Embeddings"),
         ("score index new.csv --hybrid --cross-encoder a/b", "--cross-encoder"),
         ("search index -t oak --hybrid-weights 1,2", "no scorer here is Hybrid"),
         ("search index -t oak --hybrid --hybrid-weights 2", "two numbers"),

@@ -121,7 +121,7 @@ def test_a_hub_model_is_known_by_its_commit(small):
     assert re.fullmatch(f"{EMBEDDER}@[0-9a-f]{{40}}", fts.Embeddings(small).worked_out["model"])
 
 
-def test_a_passage_prompt_is_used_and_changed_settings_are_noticed(library, small, tmp_path):
+def test_a_passage_prompt_is_used_and_changed_settings_are_noticed(library, small):
     model = library.SentenceTransformer(EMBEDDER, prompts={"query": "query: ", "passage": "passage: "})
     np.testing.assert_allclose(
         fts.Embeddings(small, model).score(PAIRS), cosines(model, "query: ", "passage: "), atol=1e-5
@@ -131,10 +131,37 @@ def test_a_passage_prompt_is_used_and_changed_settings_are_noticed(library, smal
         setattr(owner, name, value)
         known.append(fts.Embeddings(small, model).worked_out["model"])
     assert len(set(known)) == 3
-    model.similarity_fn_name = "dot"
+
+
+def test_a_model_is_compared_by_its_own_dot_product(library, small, tmp_path):
+    model = library.SentenceTransformer(EMBEDDER, similarity_fn_name="dot")
+    del model[2]  # It scales the vectors to length 1.
     model.save(str(tmp_path), create_model_card=False)
-    with pytest.warns(UserWarning, match="compared by dot"):
-        fts.Embeddings(small, tmp_path)
+    expected = (model.encode(QUERIES) @ model.encode(TEXTS).T).ravel()
+    assert expected.max() > 2
+    for given in (model, tmp_path):
+        np.testing.assert_allclose(fts.Embeddings(small, given).score(PAIRS), expected, atol=1e-3)
+
+
+def test_e5_gets_the_prompts_that_it_does_not_declare(library, small):
+    model = library.SentenceTransformer(name := "intfloat/e5-small-v2")
+    expected = cosines(model, "query: ", "passage: ")
+    for given in (name, model):
+        np.testing.assert_allclose(fts.Embeddings(small, given).score(PAIRS), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(("kind", "n_words"), [(fts.Embeddings, 254), (fts.CrossEncoder, 508)])
+def test_all_of_a_long_text_counts_and_one_that_just_fits_is_not_cut(kind, n_words):
+    start = "The committee met on Monday to discuss the budget. " * 60
+    texts = [start + TEXTS[1], start + TEXTS[0], "oak " * (n_words - 1) + "fish", "oak " * n_words + "fish"]
+    halves = ["oak " * (n_words // 2), "oak " * (n_words // 2) + "fish"]
+    index = fts.Index.build(pd.DataFrame({"docno": range(6), "text": texts + halves}), ["text"], store=True)
+    pairs = pd.DataFrame({"query": "fish", "docno": range(6)})
+    whole, truncated = (kind(index, truncate=truncate).score(pairs) for truncate in (False, True))
+    assert truncated[0] == pytest.approx(truncated[1], abs=1e-5)
+    assert whole[1] > whole[0] + 0.05
+    assert whole[2] == pytest.approx(truncated[2], abs=1e-4)
+    assert whole[3] == pytest.approx(truncated[4:].max(), abs=1e-4)
 
 
 def test_a_generator_and_a_sparse_encoder_are_refused(library, small, tmp_path):

@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 import pandas as pd
 import pytest
-from toy_models import encoder, judge, unit
+from toy_models import WordModel, encoder, judge, unit
 
 import fts_batch as fts
 
@@ -130,3 +130,96 @@ def test_a_reranker_names_the_scorers_that_are_lacking_or_not_those_that_it_was_
         fts.Reranker.load(tmp_path, stored, **neural)
     with pytest.raises(ValueError, match=r"another scorers\['both'\].*feedback=3"):
         fts.Reranker.load(tmp_path, stored, **neural | {"scorers": {"both": fts.Hybrid([bm25, embeddings])}})
+
+
+@pytest.fixture(scope="module")
+def oak():
+    return fts.Index.build(pd.DataFrame({"text": ["oak"]}), ["text"], store=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "declared", "prompts", "read"),
+    [
+        ("a/b", {}, None, ["oak", "elm"]),
+        ("a/b", {"query": "q ", "document": "", "passage": "p "}, None, ["p oak", "q elm"]),
+        ("a/b", {"query": "q ", "document": "d "}, {"query": ""}, ["d oak", "elm"]),
+        ("a/b", {}, {"query": "q ", "passage": "p "}, ["p oak", "q elm"]),
+        ("intfloat/e5-small-v2", {"query": "", "document": ""}, None, ["passage: oak", "query: elm"]),
+        ("intfloat/multilingual-e5-large", {}, {"document": "query: "}, ["query: oak", "query: elm"]),
+        ("intfloat/multilingual-e5-large-instruct", {}, None, ["oak", "elm"]),
+        ("intfloat/e5-small-v2", {}, "declared", ["oak", "elm"]),
+    ],
+)
+def test_texts_get_the_given_prompts_or_else_the_models_own(oak, monkeypatch, tmp_path, name, declared, prompts, read):
+    model = WordModel(prompts=declared, name=name)
+    monkeypatch.setattr("fts_batch.neural._models.load_model", lambda *_: model)
+    fts.Embeddings(oak, model, prompts=prompts).search("elm")
+    fts.Embeddings(oak, name, prompts=prompts).save(tmp_path)
+    fts.load_scorer(tmp_path, oak).search("elm")
+    assert model.log == read * 2
+
+
+def test_a_folder_of_e5_gets_its_prompts_unless_it_declares_others(oak, monkeypatch, tmp_path):
+    model = WordModel()
+    monkeypatch.setattr("fts_batch.neural._models.load_model", lambda *_: model)
+    (folder := tmp_path / "e5-base-v2").mkdir()
+    fts.Embeddings(oak, folder)
+    model.prompts = {"document": "text: "}
+    (folder / "config_sentence_transformers.json").write_text('{"prompts": {"document": "text: "}}')
+    fts.Embeddings(oak, folder)
+    assert model.log == ["passage: oak", "text: oak"]
+
+
+def test_a_cache_keeps_each_prompts_vectors_apart(oak, tmp_path):
+    log = []
+    for prompts in (None, {"document": "a "}, {"document": "b "}, {"document": "a ", "query": "q "}):
+        fts.Embeddings(oak, encoder(log=log), prompts=prompts, cache=tmp_path, model_id="toy")
+    assert log == ["oak", "a oak", "b oak"]
+
+
+def test_the_similarity_is_the_models_own_when_it_is_loaded_named_cached_or_saved(oak, monkeypatch, tmp_path):
+    model, loads = WordModel("dot"), []
+    monkeypatch.setattr("fts_batch.neural._models.load_model", lambda *_: loads.append(1) or model)
+    query, doc = model.encode_query(["elm", "oak"], False)
+    for given in (model, "a/b", "a/b"):
+        embeddings = fts.Embeddings(oak, given, cache=tmp_path / "cache")
+        assert embeddings.search("elm").score[0] == pytest.approx(query @ doc)
+    assert len(loads) == 1
+    embeddings.save(tmp_path / "saved")
+    assert fts.load_scorer(tmp_path / "saved", oak).search("elm").score[0] == pytest.approx(query @ doc)
+    assert embeddings.replace(feedback=1).search("elm").score[0] == pytest.approx((query + doc) @ doc)
+    cosine = query @ doc / np.linalg.norm(query) / np.linalg.norm(doc)
+    assert embeddings.replace(similarity="cosine").search("elm").score[0] == pytest.approx(cosine)
+
+
+def test_given_vectors_keep_their_lengths_for_the_dot_product(oak):
+    options = {"model": lambda texts: [[2, 0]], "vectors": [[3, 4]]}
+    assert fts.Embeddings(oak, similarity="dot", **options).search("elm").score[0] == 6
+    with pytest.raises(ValueError, match="Pass vectors= again"):
+        fts.Embeddings(oak, **options).replace(similarity="dot")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"prompts": "query: "}, "prompts must be a dict"),
+        ({"prompts": {"query": None}}, "prompts must be a dict"),
+        ({"prompts": {"doc": "d "}}, r"the keys \['doc'\]"),
+        ({"prompts": {"document": "d ", "passage": "p "}}, "the keys"),
+        ({"similarity": "euclidean"}, "similarity must be one of"),
+        ({"truncate": 256}, "truncate must be True or False"),
+        ({"model": WordModel("manhattan")}, "manhattan distance.*Pass similarity="),
+    ],
+)
+def test_bad_settings_are_refused(oak, options, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        fts.Embeddings(oak, **{"model": encoder()} | options)
+
+
+@pytest.mark.parametrize("options", [{"prompts": {"document": "d "}}, {"similarity": "dot"}, {"truncate": True}])
+def test_saved_vectors_are_not_used_under_other_settings(oak, tmp_path, options):
+    fts.Embeddings(oak, model := WordModel()).save(tmp_path)
+    with pytest.raises(ValueError, match=f"saved with {next(iter(options))}="):
+        fts.Embeddings.load(tmp_path, oak, model, **options)
+    refreshed = fts.Embeddings.load(tmp_path, oak, model, refresh=True, **options)
+    assert (refreshed.vectors == fts.Embeddings(oak, model, **options).vectors).all()
