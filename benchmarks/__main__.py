@@ -20,7 +20,7 @@ MODULES = {
     "spelling": ["spelling"],
     "matching": ["matching"],
     "clicks": ["clicks"],
-    "quality": ["quality", "languages", "names", "topic_retrieval"],
+    "quality": ["quality", "windows", "languages", "names", "topic_retrieval"],
     "topic_subjects": ["topic_subjects"],
     "topics": ["topic_starts", "topic_solvers", "topic_peers"],
     "against": ["against"],

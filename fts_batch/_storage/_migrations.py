@@ -124,6 +124,12 @@ def _keep_scorer_defaults_of_3(value: Any) -> None:
         value["params"]["query_unit"] = "token"
     if kind == "QueryLikelihood" and "boost" in value["params"]:
         value["params"]["negative_scores"] = "multiply"
+    if kind in ("Embeddings", "CrossEncoder", "Given"):
+        value["params"]["truncate"] = True
+    if kind in ("Embeddings", "Given"):
+        value["params"] |= {"prompts": "declared", "similarity": "cosine"}
+    if kind == "Embeddings" and "worked_out" in value["params"]:
+        value["params"]["worked_out"]["encoded_with"] = {"prompts": {}, "similarity": "cosine", "truncate": True}
 
 
 def _label_without_postings(text: str) -> Json:

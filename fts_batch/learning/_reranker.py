@@ -58,7 +58,7 @@ from fts_batch.scoring import (
     nodes_in,
     save_scorer,
     source_of,
-    with_query_unit,
+    with_settings,
 )
 
 _PAIRS_PER_CHUNK = 1 << 18
@@ -496,8 +496,14 @@ def _replace_saved_params(
 
 
 def _as_saved(given: Any, saved_spec: Any) -> Any:
-    units = [part.get("params", {}).get("query_unit") for part in nodes_in(saved_spec)]
-    return with_query_unit(given, next(filter(None, units), None))
+    """The given scorer with the settings that the saved one's parts agree on, whose defaults were once different."""
+    all_params = [part.get("params", {}) for part in nodes_in(saved_spec)]
+    settings = {}
+    for name in ("query_unit", "prompts", "similarity", "truncate"):
+        values = [params[name] for params in all_params if name in params]
+        if values and values.count(values[0]) == len(values):
+            settings[name] = values[0]
+    return with_settings(given, settings)
 
 
 def _require_same_scorer(given: Any, saved_spec: Any, what: str) -> None:

@@ -23,7 +23,7 @@ from fts_batch.scoring._spec import (
     node,
     nodes_in,
     parameters_of,
-    with_query_unit,
+    with_settings,
 )
 from fts_batch.scoring._tfidf import TfIdf
 from fts_batch.scoring._vectors import PreparedVectors
@@ -73,5 +73,5 @@ __all__ = [
     "save_scorer",
     "score_frame",
     "source_of",
-    "with_query_unit",
+    "with_settings",
 ]

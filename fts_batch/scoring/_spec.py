@@ -77,17 +77,19 @@ def arguments_of(scorer: Any) -> dict[str, Any]:
     return {name: getattr(scorer, name) for name in parameters_of(kind) if name in attributes} | scorer.params
 
 
-def with_query_unit(value: Any, unit: str | None) -> Any:
-    """A scorer that stands in for a saved one, with the `unit` that was saved, if any, in it and in all its parts."""
+def with_settings(value: Any, settings: Mapping[str, Any]) -> Any:
+    """A scorer that stands in for a saved one, with the saved `settings` in it and in all its parts that take them."""
     if isinstance(value, list):
-        return [with_query_unit(part, unit) for part in value]
-    if unit is None or not is_registered(value):
+        return [with_settings(part, settings) for part in value]
+    if not settings or not is_registered(value):
         return value
+    params = value.params
     kind: Any = type(value)
-    if "query_unit" in parameters_of(kind):
-        return value.replace(query_unit=unit)
-    parts = {name: part for name, part in value.params.items() if name in ("bm25", "scorer", "scorers")}
-    return value.replace(**{name: with_query_unit(part, unit) for name, part in parts.items()}) if parts else value
+    changes = {
+        name: settings[name] for name in settings.keys() & parameters_of(kind) if settings[name] != params.get(name)
+    }
+    changes |= {name: with_settings(params[name], settings) for name in params.keys() & {"bm25", "scorer", "scorers"}}
+    return value.replace(**changes) if changes else value
 
 
 def nesting_depth(parts: Iterable[Any], levels: int = 1) -> int:
@@ -300,13 +302,13 @@ class SpecReader:
     def _path(self, path: str) -> PathLike:
         return path if local_path(path).is_absolute() else self._folder / path
 
-    def _given_object(self, name: str, query_unit: str | None = None) -> Any:
+    def _given_object(self, name: str, **settings: Any) -> Any:
         if name not in self._given:
             raise ValueError(
                 f"The scorer's {name} was a Python object that is not stored with it. "
                 f"Pass it again, as in load_scorer(..., given={{{name!r}: ...}})."
             )
-        return with_query_unit(self._given[name], query_unit)
+        return with_settings(self._given[name], settings)
 
     def _table(self, ids: Any, names: list[Any] | None, columns: list[Any]) -> pd.Series | pd.DataFrame:
         labels = pd.Index(self._column(ids).to_pandas(), name=self._index.reader.ids.name)
