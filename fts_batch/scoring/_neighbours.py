@@ -204,9 +204,8 @@ class _Prepared(Prepared[Neighbours]):
         def score(queries: Array, docs: Array) -> tuple[Array, Array]:
             scores = self.score(search.rows[queries], docs)
             is_hit = (scores != 0) & (holds_words is None or holds_words(queries, docs))
-            if reached is None:  # A positive score proves a hit, but a scorer may give others to any document.
-                unsure = np.flatnonzero(is_hit & (scores < 0))
-                is_hit[unsure] = self._draws_on_a_hit(search.rows[queries[unsure]], docs[unsure])
+            if reached is None:  # A scorer may give a score to a document that it does not find, as for an empty query.
+                is_hit[is_hit] = self._draws_on_a_hit(search.rows[queries[is_hit]], docs[is_hit])
             return scores, is_hit
 
         return search.best_candidates(score, reached)

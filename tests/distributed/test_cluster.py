@@ -113,7 +113,8 @@ def test_any_stringified_query_is_refused(cell):
 def test_a_scorer_loads_its_shards_again_after_a_restart(client, sharded, queries, bm25):
     scorer = distributed.BM25F(sharded, **OPTIONS)
     assert_same(scorer.search(queries), bm25.search(queries))
-    client.restart()
+    client.restart(wait_for_workers=False)  # Dask now and then fails to bring both workers back, and one will do.
+    client.wait_for_workers(1)
     assert_same(scorer.search(queries), bm25.search(queries))
     pairs = bm25.search(queries, keep=True)
     assert scorer.score(pairs).compute().tolist() == pairs.score.tolist()

@@ -246,14 +246,14 @@ def test_operators_ranges_collapsing_and_counts_are_as_on_one_machine(whole, sha
     assert spread.score(pairs, syntax=True).compute().equals(local.score(pairs, syntax=True))
 
 
-@pytest.mark.parametrize("options", [{"stemmer": "english"}, {"synonyms": [["jog", "running"]]}])
-def test_a_prefix_has_the_words_of_all_the_shards(tmp_path, options):
+@pytest.mark.parametrize(("options", "n_hits"), [({"stemmer": "english"}, 3), ({"synonyms": [["jog", "running"]]}, 2)])
+def test_a_prefix_has_the_words_of_all_the_shards(tmp_path, options, n_hits):
     docs = pd.DataFrame({"docno": range(3), "text": ["running", "runs jog", "runner"]})
     settings = {"id_column": "docno", "analyzer": fts.Analyzer(**options)}
     spread = distributed.BM25F(distributed.build_index(partitioned(docs, 0, 1), ["text"], tmp_path, **settings))
     expected = fts.BM25F(fts.Index.build(docs, "text", **settings)).search("runn*", syntax=True)
     assert spread.search("runn*", syntax=True).compute().to_dict("list") == expected.to_dict("list")
-    assert len(expected) == 3
+    assert len(expected) == n_hits
 
 
 @pytest.mark.parametrize("make", [fts.BM25F, lambda index: fts.Hybrid([fts.BM25F(index)])])
