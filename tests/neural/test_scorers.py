@@ -34,10 +34,14 @@ def test_pairs_get_the_models_scores(case):
 
 def test_a_reranker_learns_from_the_scorer(case, stored):
     scorer, pairs = case
-    rows = pairs[["qid", "query", "docno"]].assign(label=(pairs.score > pairs.score.quantile(0.8)).astype(int))
+    rows = pairs[["qid", "query", "docno"]]
     bm25 = fts.BM25F(stored)
     np.testing.assert_allclose(fts.features(rows, bm25, scorers={"model": scorer})["model"], pairs.score, atol=1e-6)
-    rows = pd.concat([rows.assign(qid=rows.qid + 10 * n) for n in range(10)])  # Three queries teach too little.
+    # Three queries teach too little, and copies of them teach no more.
+    rows = pd.concat([rows.assign(qid=rows.qid + 10 * n, query=rows["query"] + f" w{20 + n}") for n in range(10)])
+    rows = rows.reset_index(drop=True)
+    scores = scorer.score(rows)
+    rows["label"] = (scores > scores.quantile(0.8)).astype(int)
     run = fts.Reranker(bm25, scorers={"model": scorer}).fit(rows).rerank(rows, keep=True)
     assert run[run["rank"] <= 5].label.all()
 
