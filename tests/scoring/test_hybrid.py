@@ -89,7 +89,7 @@ def test_a_hybrid_finds_a_document_that_is_far_down_in_every_part():
     parts = [fts.DotProduct(fts.Index.build(docs, field, analyzer=fts.Analyzer(pretokenized=True))) for field in "ab"]
     assert fts.Hybrid(parts).search("x", 1)[["docno", "score"]].to_numpy().tolist() == [[400, pytest.approx(1.8)]]
     assert fts.Hybrid([fts.Hybrid(parts)]).search("x", 1).score.tolist() == [1]
-    # With the depth that used to be the default, a Hybrid inside another gives the scale that it gave then.
+    # A Hybrid with a `depth` misses that document, so it gives another Hybrid a lower best score to divide by.
     pair = pd.DataFrame({"query": ["x"], "docno": [400]})
     assert fts.Hybrid([fts.Hybrid(parts, depth=200)]).score(pair).tolist() == [pytest.approx(1.8)]
 
