@@ -38,6 +38,7 @@ def quality_row(folder: Path, on: list[str], compare: list[str]) -> list[str]:
     # Every second row that has a partner loses it. The matcher is not trained again.
     lost = truth[::2]
     unpartnered = lost.left.isin(matcher.match(left, right.drop(lost.right)).left).mean()
+    unrivalled = lost.left.isin(matcher.match(left.loc[lost.left], right.drop(lost.right)).left).mean()
     jobs = {
         "learned": partial(matcher.match, left, right),
         "plain": partial(fts.match, left, right, on, k=10, n_jobs=THREADS),
@@ -49,6 +50,7 @@ def quality_row(folder: Path, on: list[str], compare: list[str]) -> list[str]:
         f"{held_out:.3f}",
         f"{learned:.3f}",
         f"{unpartnered:.1%}",
+        f"{unrivalled:.1%}",
         times(slow / quick),
     ]
 
@@ -100,6 +102,7 @@ def matching(settings: Settings) -> None:
         "threshold from other rows",
         "`Matcher`",
         "rows it matches without a partner",
+        "if no row has one",
         "its time over `match`'s",
     ]
     settings.publish("matching", header, rows)

@@ -1,5 +1,6 @@
 """Relevance on judged collections: of each scorer, and for long text, other languages, API names and topics."""
 
+import functools
 import math
 from pathlib import Path
 from string import ascii_lowercase, digits
@@ -19,12 +20,21 @@ NAMES = ("cranfield", "med", "cacm", "scifact", "awsdocs", "crowdflower")
 # Most judged products are relevant and the others are not judged, so only the judged pairs can be ranked.
 JUDGED_PAIRS_ONLY = "crowdflower"
 DEPTH, FOLDS = 100, 5
+DEFAULT_MODEL, E5 = "sentence-transformers/all-MiniLM-L6-v2", "intfloat/e5-small-v2"
 # The analysis behind published BM25 figures: Lucene's stop words, no one-character tokens, and Snowball.
 PLAIN = fts.Analyzer(split_compounds=False, stopwords=[*STOPWORDS_EN, *ascii_lowercase, *digits], stemmer="english")
 
 
 def ndcg(run: pd.DataFrame, qrels: pd.DataFrame) -> float:
     return fts.evaluate(run, qrels)["nDCG@10"]
+
+
+@functools.cache
+def in_bfloat16(name: str) -> Any:
+    """On a processor, this takes under half the time of float32."""
+    from sentence_transformers import SentenceTransformer
+
+    return SentenceTransformer(name, model_kwargs={"dtype": "bfloat16"})
 
 
 def measure(collection: Collection, judged_only: bool, cache: Path | None) -> dict[str, float]:
@@ -54,13 +64,16 @@ def measure(collection: Collection, judged_only: bool, cache: Path | None) -> di
         "and LambdaMART": learned(scorers="auto", model="lambdamart"),
     }
     if cache:
-        hybrid = fts.Hybrid([bm25, embeddings := fts.Embeddings(index, cache=cache)])
+        embeddings, e5 = (fts.Embeddings(index, in_bfloat16(name), cache=cache) for name in (DEFAULT_MODEL, E5))
+        hybrid = fts.Hybrid([bm25, embeddings])
         runs |= {
             "`Embeddings`": run_of(embeddings),
             "`Hybrid` of the two": run_of(hybrid),
             "`Reranker` over it": learned(retriever=hybrid),
             'over it, `scorers="auto"`': learned(retriever=hybrid, scorers="auto"),
             "over it, with LambdaMART": learned(retriever=hybrid, scorers="auto", model="lambdamart"),
+            "`Embeddings` with e5-small-v2": run_of(e5),
+            "`Hybrid` with that": run_of(fts.Hybrid([bm25, e5])),
         }
     return {name: math.nan if run is None else ndcg(run, qrels) for name, run in runs.items()}
 
@@ -81,45 +94,26 @@ def quality(settings: Settings) -> None:
     settings.publish("quality", ["", *results, "mean"], rows)
 
 
-EMBEDDING_MODELS = ("sentence-transformers/all-MiniLM-L6-v2", "intfloat/e5-small-v2")
 WITH_LONG_TEXT = ("awsdocs", "scifact")
-POOL_DEPTH = 5
 
 
-def window_figures(collection: Collection, depth: int, **options: Any) -> dict[str, float]:
-    """nDCG@10 among the relevant documents and BM25's best `depth` for any query, which spares encoding the rest."""
+def window_figures(collection: Collection, cache: Path) -> list[float]:
     docs, queries, qrels = collection
-    plain = fts.BM25F(collection.plain_index(PLAIN), k1=1.2)
-    is_pooled = docs.docno.isin(plain.search(queries, depth).docno) | docs.docno.isin(qrels.docno[qrels.label > 0])
-    # The other documents stay in the index, so that BM25's statistics are those of the whole collection.
-    docs = docs.assign(pooled=(docs.title.fillna("") + " " + docs.text.fillna("")).str.strip().where(is_pooled, ""))
-    index = fts.Index.build(docs, ["title", "text"], id_column="docno", analyzer=PLAIN, store=["pooled"])
-    embeddings = fts.Embeddings(index, fields="pooled", **options)
-    scorers = {
-        "plain BM25": plain,
-        "first window": embeddings.replace(truncate=True),
-        "mean of windows": embeddings.replace(vectors=embeddings.vectors),
-        "best window": embeddings,
-    }
-    bm25 = fts.BM25F(index, k1=1.2)
-    scorers |= {f"`Hybrid`, {name}": fts.Hybrid([bm25, scorers[name]]) for name in list(scorers)[1:]}
-    pool = docs.docno[is_pooled].tolist()
-    return {name: ndcg(scorer.search(queries, include=pool), qrels) for name, scorer in scorers.items()}
+    index = fts.Index.build(docs, ["title", "text"], id_column="docno", analyzer=PLAIN, store=True)
+    best = fts.Embeddings(index, in_bfloat16(DEFAULT_MODEL), cache=cache)
+    scorers = [best.replace(truncate=True), best.replace(vectors=best.vectors), best]
+    return [ndcg(scorer.search(queries), qrels) for scorer in scorers]
 
 
 def windows(settings: Settings) -> None:
-    """Ways to read a long document, with each model."""
+    """Ways to read a long document."""
     if not settings.vectors:
         raise LackingError("it needs --vectors")
-    columns = {
-        f"{name}, {model.partition('/')[2]}": window_figures(
-            read_collection(settings.folder(name)), POOL_DEPTH, model=model, cache=settings.vectors
-        )
-        for name in settings.some(WITH_LONG_TEXT)
-        for model in settings.some(EMBEDDING_MODELS)
-    }
-    rows = [[method, *(f"{value:.3f}" for value in values)] for method, values in pd.DataFrame(columns).iterrows()]
-    settings.publish("windows", ["nDCG@10", *columns], rows)
+    rows = []
+    for name in settings.some(WITH_LONG_TEXT):
+        figures = window_figures(read_collection(settings.folder(name)), settings.vectors)
+        rows.append([name, *(f"{figure:.3f}" for figure in figures)])
+    settings.publish("windows", ["nDCG@10", "first window", "mean of windows", "best window"], rows)
 
 
 LANGUAGES = {"Arabic": ("ar", "arabic"), "Chinese": ("zh", None), "German": ("de", "german"), "Thai": ("th", None)}

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.optimize import minimize_scalar
 from scipy.special import expit
 
 from fts_batch._arrays import best_of, find_indices, pair_keys, ranks, row_numbers, sorted_unique, split_keys
@@ -48,8 +49,12 @@ _COSINE_FEATURE_SCALE = 3
 # A floor on a feature's standard deviation, so that standardising does not inflate one that is nearly constant.
 _MIN_STD = 0.05
 # The weights of two kinds of made-up example, where a label has 1. `_without_partners` describes them.
-_UNRIVALLED_WEIGHT = 0.15
+_UNRIVALLED_WEIGHT = 0.5
 _STRANGER_WEIGHT = 0.5
+# The share of rows with a partner is estimated as if the table had this many more rows with one, and as many without.
+_PSEUDO_ROWS = 2.5
+# That estimate changes a pair's odds by at most this factor, so that a rare but plain match is still found.
+_MAX_PRIOR_ODDS = 10
 _MIN_EXAMPLES_PER_CLASS = 3
 _LABEL_VALUES = dict.fromkeys(["1", "1.0", "true", "yes", "y"], 1) | dict.fromkeys(["0", "0.0", "false", "no", "n"], 0)
 
@@ -107,7 +112,7 @@ class Matcher(Immutable):
             scores = pairs.cosines
             chosen = _evenly_by_score(scores, pair_ranks, n, len(left))
         else:
-            scores = self._probabilities(self._model, tables, pairs)
+            scores = expit(self._logits(self._model, tables, pairs)).astype(np.float32)
             uncertain = np.argsort(np.abs(scores - 0.5), kind="stable")[: n + len(self._labelled)]
             hashes = _pair_hashes(tables, pairs.lefts[uncertain], pairs.rights[uncertain])
             chosen = uncertain[~np.isin(hashes, self._labelled)][:n]
@@ -151,7 +156,10 @@ class Matcher(Immutable):
         one_to_one: bool = False,
         min_score: float | None = None,
     ) -> pd.DataFrame:
-        """As `fts_batch.match`, but the score is a probability, and `min_score` defaults to 0.25."""
+        """As `fts_batch.match`, but the score is a probability, and `min_score` defaults to 0.25.
+
+        The probability allows for how many of the left rows seem to have a partner at all.
+        """
         min_score = _DEFAULT_MIN_SCORE if min_score is None else check_number("min_score", min_score, high=1)
         k = check_integer("k", k)
         check_one_to_one(one_to_one, k)
@@ -159,7 +167,10 @@ class Matcher(Immutable):
             raise ValueError("This Matcher is not fitted. Label the pairs that suggest gives, and call fit.")
         tables = {"left": left, "right": right}
         pairs, _ = self._candidates(tables, self._model.is_refined)
-        scores = self._probabilities(self._model, tables, pairs)
+        logits = self._logits(self._model, tables, pairs)
+        if self._model.is_refined:
+            logits += _prior_log_odds(pd.Series(logits).groupby(pairs.lefts).max().to_numpy())
+        scores = expit(logits).astype(np.float32)
         kept = np.flatnonzero(scores >= min_score)
         if one_to_one:
             kept = kept[greedy_assignment(pairs.lefts[kept], pairs.rights[kept], scores[kept])]
@@ -227,8 +238,8 @@ class Matcher(Immutable):
         features = pair_features(tables, column_kinds, pairs, is_refined, self.n_jobs)
         return features + name_features(tables, self.on, pairs) if is_refined else features
 
-    def _probabilities(self, model: "_LogisticModel", tables: dict[str, pd.DataFrame], pairs: Candidates) -> Array:
-        return model.probabilities(self._features(tables, model.kinds, pairs, model.is_refined))
+    def _logits(self, model: "_LogisticModel", tables: dict[str, pd.DataFrame], pairs: Candidates) -> Array:
+        return model.logits(self._features(tables, model.kinds, pairs, model.is_refined))
 
 
 def _evenly_by_score(scores: Array, pair_ranks: Array, n: int, n_left: int) -> Array:
@@ -263,13 +274,29 @@ class _LogisticModel(NamedTuple):
     fillers: list[float]  # For each feature, the mean, which is imputed for a missing value.
     weights: list[float]
     bias: float
-    is_refined: bool  # Whether it has the `name_features`, reads "K R" as "KR", and counts like columns and accents.
+    # Whether it has the `name_features`, reads "K R" as "KR", counts like columns and accents, and assumes even odds.
+    is_refined: bool
 
-    def probabilities(self, features: list[Array]) -> Array:
+    def logits(self, features: list[Array]) -> Array:
         logits = np.full(len(features[0]), self.bias)
         for values, mean, weight in zip(features, self.fillers, self.weights, strict=True):
             logits += weight * np.where(np.isnan(values), mean, values)
-        return expit(logits).astype(np.float32)
+        return logits
+
+
+def _prior_log_odds(best_logits: Array) -> float:
+    """The log odds that a left row has a partner, from each row's best candidate, by maximum likelihood.
+
+    The model learns from each row once with its partner and once without, so it assumes even odds. A real table may
+    have any share of partners. The correction is that of Saerens, Latinne and Decaestecker (2002).
+    """
+
+    def negative_log_likelihood(log_odds: float) -> float:
+        of_rows = np.logaddexp(0, best_logits + log_odds).sum() + _PSEUDO_ROWS * log_odds
+        return (len(best_logits) + 2 * _PSEUDO_ROWS) * np.logaddexp(0, log_odds) - of_rows
+
+    limit = np.log(_MAX_PRIOR_ODDS)
+    return minimize_scalar(negative_log_likelihood, bounds=(-limit, limit)).x
 
 
 def _fit_model(
@@ -297,10 +324,16 @@ def _fit_model(
 
     labelled = _Examples(_feature_rows(features, labelled_rows), is_match, np.ones(len(is_match)))
     # A row may have more partners than were labelled, so a likely pair is not taken for a wrong one.
-    is_wrong = fit(labelled).probabilities(features) < 0.5
+    is_wrong = fit(labelled).logits(features) < 0
     is_wrong[labelled_rows] = is_match == 0
     has_partner = np.isin(pairs.lefts, pairs.lefts[labelled_rows[is_match == 1]])
-    return fit(labelled, *_without_partners(features, pairs, np.flatnonzero(has_partner & is_wrong)))
+    made_up = _without_partners(features, pairs, np.flatnonzero(has_partner & is_wrong))
+    model = fit(labelled, *made_up)
+    # Among namesakes, only the made-up examples lead their rivals. A lead must never count against a pair.
+    if model.weights[LEFT_MARGIN] < 0:
+        scales[LEFT_MARGIN] = 0
+        model = fit(labelled, *made_up)
+    return model
 
 
 class _Examples(NamedTuple):

@@ -7,6 +7,7 @@ import pytest
 from corpora import catalogues
 
 import fts_batch as fts
+from fts_batch.matching._matcher import _prior_log_odds
 
 LEFT, RIGHT = catalogues()
 
@@ -143,3 +144,17 @@ def test_a_matcher_of_the_last_release_reads_names_as_it_did():
     left = pd.DataFrame({"name": ["K R Holt", "Lê Hùng"], "price": 1.0})
     assert matcher.match(left, right, min_score=0).right.tolist() == [0, 2]
     assert taught()[0].match(left, right, min_score=0).right.tolist() == [1, 3]
+
+
+@pytest.mark.parametrize("share", [0.2, 0.5, 0.8])
+def test_the_share_of_rows_with_a_partner_is_recovered(share):
+    """Scores are normal around 1 with a partner and around -1 without, so twice the score is the true logit."""
+    random = np.random.default_rng(0)
+    scores = random.normal(np.where(random.random(20_000) < share, 1, -1))
+    assert _prior_log_odds(2 * scores) == pytest.approx(np.log(share / (1 - share)), abs=0.1)
+
+
+def test_a_table_in_which_no_row_has_a_partner_is_left_alone():
+    matcher, _ = taught()
+    gone = LEFT.index[::2]
+    assert len(matcher.match(LEFT.loc[gone], RIGHT.drop(gone))) < 0.1 * len(gone)
