@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from fts_batch.evaluation import compare as compare
     from fts_batch.evaluation import evaluate as evaluate
     from fts_batch.evaluation import fuse as fuse
+    from fts_batch.evaluation import report as report
     from fts_batch.highlighting import highlight as highlight
     from fts_batch.index import CorpusStats as CorpusStats
     from fts_batch.index import Index as Index
@@ -66,6 +67,7 @@ _PARTS = _KINDS | {
     "Speller": "spelling",
     "compare": "evaluation",
     "evaluate": "evaluation",
+    "report": "evaluation",
     "click_model": "learning",
     "Matcher": "matching",
     "features": "learning",

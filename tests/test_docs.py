@@ -47,7 +47,7 @@ def test_a_pages_examples_give_the_output_that_it_shows(page, tmp_path, monkeypa
         language, code, _ = example.groups()
         if language == "python":
             exec(compile(code, page.name, "exec"), names)
-        for line in code.splitlines() if language == "shell" else ():
+        for line in re.findall(r"(?m)^fts-batch .*", code.replace("\\\n", "")) if language == "shell" else ():
             result = CliRunner().invoke(main, shlex.split(line)[1:])
             assert result.exit_code == 0, result.output
         output = capsys.readouterr().out

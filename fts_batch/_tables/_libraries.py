@@ -163,7 +163,7 @@ def _to_series(array: pa.ChunkedArray, keeps_views: bool) -> pd.Series:
 def _convert_result(result: Any, library: str, inputs: list[Any]) -> Any:
     if not isinstance(result, pd.DataFrame | pd.Series):
         return result
-    if result.index.name is not None:
+    if None not in result.index.names:
         result = result.reset_index()
     if isinstance(result, pd.Series):
         values = _from_series(result)

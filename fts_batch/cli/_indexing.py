@@ -16,7 +16,7 @@ import pyarrow as pa
 import fts_batch as fts
 from fts_batch._kinds import KINDS
 from fts_batch._runtime import short_repr, warn
-from fts_batch._storage import kind_of, require_writable
+from fts_batch._storage import kind_of, local_path, require_writable
 from fts_batch._tables import (
     ColumnError,
     Ids,
@@ -271,6 +271,8 @@ def _wanted_id(id_column: str) -> WantedColumn:
     help="A table whose id column lists the documents to take out.",
 )
 @option("--synonyms", type=INPUT, metavar="FILE", help="Rules in Solr's format, in place of the index's own.")
+@option("--out", "-o", section="Output", help="A folder for the updated index. INDEX is then left as it is.")
+@option("--overwrite", section="Output", is_flag=True, help="Replace an index that is in that folder.")
 @option("--missing-ok", is_flag=True, help="Pass over the ids to drop that are not in the index.")
 @option(
     "--id", "id_column", section="Columns", help="The files' column of document ids. By default, named as in the index."
@@ -281,7 +283,13 @@ def update(index: str, docs: tuple[str, ...], rows: tuple[str, ...], **options: 
     """Add documents to a saved INDEX, drop some or change its synonyms, and store its scorers' postings again.
 
     --add and --drop can be repeated, but no id may be in both. With no option, an older index gets the newest format.
+    With only --out and --overwrite, INDEX takes the place of another in one step.
     """
+    out = options["out"]
+    if not out:
+        refuse(["overwrite"], "has no effect without --out.")
+    elif local_path(out).resolve().is_relative_to(local_path(index).resolve()):
+        raise click.UsageError(f"--out would change {index}. Choose another folder, or drop --out to update it.")
     if not docs:
         refuse(["replace"], "has no effect without --add.")
     if not rows:
@@ -312,13 +320,15 @@ def update(index: str, docs: tuple[str, ...], rows: tuple[str, ...], **options: 
         return added, dropped, _scorers_to_store_again(old, options["n_jobs"])
 
     with locate_errors(" or ".join(docs or rows) or index):
-        n_before, new = update_saved(index, changes, options["replace"], options["n_jobs"], options["synonyms"])
+        n_before, new = update_saved(
+            index, changes, **pick(options, "replace", "n_jobs", "synonyms", "out", "overwrite")
+        )
 
     n_added = len(new) - n_before + n_dropped
     first_read = len(new) - n_read  # The documents that were read come last.
     n_words = np.sum([new.lengths(field)[first_read:] for field in new.fields], axis=0)
     click.echo(
-        f"{index} had {n_before:,} documents, and now has {len(new):,}: {n_added:,} added, "
+        f"{index} had {n_before:,} documents, and {out or 'now'} has {len(new):,}: {n_added:,} added, "
         f"{n_read - n_added:,} replaced and {n_dropped:,} dropped, with {(n_words == 0).sum():,} left empty.",
         err=True,
     )

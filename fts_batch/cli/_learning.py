@@ -1,13 +1,12 @@
 """The commands that use judgments or clicks.
 
-``features``, ``train`` and ``rerank`` are for learning to rank. ``tune`` fits a lexical scorer, ``clicks`` and
-``negatives`` prepare training data, and ``evaluate`` measures a run.
+``features``, ``train`` and ``rerank`` are for learning to rank. ``tune`` fits a lexical scorer, and ``clicks`` and
+``negatives`` prepare training data.
 """
 
 import itertools
 import json
 import shlex
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import click
@@ -19,20 +18,22 @@ import fts_batch as fts
 from fts_batch._storage import require_writable
 from fts_batch._tables import Ids, arrow_series, as_floats, distinct_cells
 from fts_batch.cli import _options
-from fts_batch.cli._columns import as_comparable, as_index_ids, as_text, as_text_ids, stored_names, stored_types
-from fts_batch.cli._options import INPUT, TABLE_OUTPUT, OptionValues, command, group, option, pick, refuse
+from fts_batch.cli._columns import as_index_ids, as_text, as_text_ids, stored_names, stored_types
+from fts_batch.cli._options import TABLE_OUTPUT, OptionValues, command, group, option, pick, refuse
 from fts_batch.cli._pipeline import (
     Annotation,
     PairReader,
     annotate_rows,
     concat_batches,
     locate_errors,
+    read_query_table,
     require_new_columns,
     write_frame,
     write_output,
 )
 from fts_batch.cli._scorers import (
     RETRIEVERS,
+    build_reranker,
     build_scorer,
     feature_options,
     model_options,
@@ -79,11 +80,13 @@ class _TrainingSet(NamedTuple):
     log_arguments: dict[str, Any]  # The keyword arguments that name the label and describe a click log.
 
 
-@command("index log.csv --scorers rm3 --out features.parquet")
+@command("index log.csv --scorers rm3 --feature topics=model --out features.parquet")
 @click.argument("index")
 @click.argument("pairs")
 @_options.out
 @_options.pair_columns
+@_options.missing
+@_options.syntax
 @option("--positional", section="Features", is_flag=True, help="Add the features that need an index with --positions.")
 @feature_options
 @_options.reading
@@ -92,6 +95,7 @@ def features(index: str, pairs: str, out: str | None, positional: bool, **option
     """Write the rows of PAIRS, of query text and document id, with a column for each ranking feature."""
     reranker = _unfitted_reranker(index, options, positional=positional)
     arguments = pick(reranker.params, "bm25", "scorers", "priors", "columns", "positional")
+    arguments |= pick(options, "missing", "syntax")
     arguments["bm25"] = arguments["bm25"].replace(progress=False)  # The command shows a progress bar of its own.
     own_columns = arguments["columns"]
     reader = PairReader(arguments["bm25"].ids, options, own_columns)
@@ -104,6 +108,7 @@ def features(index: str, pairs: str, out: str | None, positional: bool, **option
         return Annotation(added=added, replaced=replaced)
 
     annotate_rows(reader.batches(pairs), add_features, out, clash_remedy="Rename it, for a feature has that name.")
+    reader.unknown_ids.report("features")
 
 
 @command("index queries.csv qrels.csv --scorers auto --folds 5 --out model")
@@ -152,7 +157,7 @@ def _unfitted_reranker(path: str, options: OptionValues, **params: Any) -> Any:
             )
     priors = stored_names(index, options["priors"], "--priors")
     source = reranker_source(options, index.fields, priors=priors, columns=columns, **params)
-    return build_scorer(source, index, options)
+    return build_reranker(source, index, options)
 
 
 def _report_cross_validation(reranker: Any, training: _TrainingSet, options: OptionValues) -> None:
@@ -350,61 +355,13 @@ def negatives(index: str, queries: str, qrels: str, n: int, out: str | None, **o
     scorer = scorer_from_options(open_whole_index(index), options)
     fetch = stored_names(scorer.index, options["fetch"], "--fetch")
     within = stored_names(scorer.index, options["within"], "--within")
-    query_frame = _read_queries(queries, options, within_types=stored_types(scorer.index, within))
+    query_frame = read_query_table(queries, options, within_types=stored_types(scorer.index, within))
     judgments = _read_judgments(qrels, scorer.ids, options)
     with locate_errors(queries):
         triples = fts.negatives(
             scorer, query_frame, judgments, n, fetch=fetch, within=within, **pick(options, "skip", "margin")
         )
     write_output([pa.Table.from_pandas(triples, preserve_index=False).replace_schema_metadata()], out)
-
-
-@command("run.csv qrels.csv -m nDCG@10 -m RR@10")
-@click.argument("run")
-@click.argument("qrels")
-@option("--measure", "-m", "measures", multiple=True, default=["nDCG@10"], show_default=True, help="May be repeated.")
-@option("--per-query", is_flag=True, help="A row for each query, in place of the means.")
-@option("--baseline", type=INPUT, help="Another run to compare with.")
-@option("--qid", section="Columns", help="The column of query ids, in tables.")
-@option("--doc", section="Columns", help="The column of document ids, in tables.")
-@option("--qrels-columns", callback=_options.parse_names, help="As --names, which is for the runs.")
-@_options.out
-@_options.reading
-def evaluate(
-    run: str,
-    qrels: str,
-    measures: tuple[str, ...],
-    per_query: bool,
-    baseline: str | None,
-    out: str | None,
-    **options: Any,
-) -> None:
-    """Measure a RUN against the judgments in QRELS: TREC files, tables, or a BEIR folder."""
-    if baseline and per_query:
-        raise click.UsageError("Give either --baseline or --per-query.")
-    if baseline and len(measures) > 1:
-        raise click.UsageError("--baseline compares on one measure. Give one --measure.")
-    runs, judgments = read_runs_and_qrels(
-        [run, baseline] if baseline else [run],
-        beir_table(qrels, "qrels") or qrels,
-        options["reading"],
-        **pick(options, "qid", "doc", "qrels_columns"),
-    )
-    runs = [_with_text_ids(frame) for frame in runs]
-    judgments = _with_text_ids(judgments)
-
-    if baseline:
-        table = fts.compare({"baseline": runs[1], "run": runs[0]}, judgments, measures[0])
-        table = table.assign(won=table.won.str.join(" "), lost=table.lost.str.join(" "))
-    elif per_query:
-        table = fts.evaluate(runs[0], judgments, measures, per_query=True)
-    else:
-        table = fts.evaluate(runs[0], judgments, measures).rename_axis("measure").to_frame("mean")
-    write_frame(table.reset_index(), out)
-
-
-def _with_text_ids(frame: pd.DataFrame) -> pd.DataFrame:
-    return frame.assign(qid=as_text_ids(frame.qid), docno=as_text_ids(frame.docno))
 
 
 # Reading training data
@@ -416,7 +373,7 @@ def _read_training_set(rows: str, qrels: str | None, ids: Ids, options: OptionVa
         refuse(
             [*log_arguments, "no_position", "columns"], "describes a log. Drop it, or give that one table and no QRELS."
         )
-        queries = _read_queries(rows, options, within_types={})
+        queries = read_query_table(rows, options)
         return _TrainingSet(rows=queries, qrels=_read_judgments(qrels, ids, options), log_arguments=log_arguments)
 
     features = options.get("columns") or []
@@ -459,21 +416,6 @@ def _with_single_spaces(rows: pd.DataFrame) -> pd.DataFrame:
 def _log_columns(options: OptionValues) -> dict[str, Any]:
     """The columns of numbers that the options name in a log, by their roles: label, position and so on."""
     return {role: options[role] for role in ("label", *_options.CLICK_LOG_COLUMNS) if options[role]}
-
-
-def _read_queries(source: str, options: OptionValues, within_types: Mapping[str, pa.DataType]) -> pd.DataFrame:
-    """Queries with text ids, and with any of the columns in `within_types` that they have."""
-    wanted = {name: WantedColumn([name], required=False) for name in within_types}
-    wanted["qid"] = WantedColumn([options["qid"]] if options["qid"] else [*QID_NAMES, "_id"], "--qid")
-    wanted["query"] = WantedColumn([options["query"]] if options["query"] else ["query", "text"], "--query")
-    batches = read_batches(beir_table(source, "queries") or source, wanted, options["reading"])
-    queries = concat_frames([batch.frame() for batch in batches])
-    within = {
-        name: as_comparable(queries[name], arrow_type, source)
-        for name, arrow_type in within_types.items()
-        if name in queries
-    }
-    return queries.assign(**within, qid=as_text_ids(queries.qid), query=as_text(queries["query"]))
 
 
 def _read_judgments(source: str, ids: Ids, options: OptionValues) -> pd.DataFrame:

@@ -42,7 +42,7 @@ _COMMANDS = {
     "match": _Listing("_matching", "Find the rows of two tables that nearly match."),
     "duplicates": _Listing("_matching", "Group the rows of a table that nearly match."),
     "topics": _Listing("_topics", "Find topics, or label documents with them."),
-    "evaluate": _Listing("_learning", "Measure a run against judgments."),
+    "evaluate": _Listing("_evaluating", "Measure a run, or compare it with another."),
     "info": _Listing("_indexing", "Check a saved index and describe it."),
     "compile": _Listing("_builtin_jobs", "Compile the kernels now, so that no later job waits."),
 }

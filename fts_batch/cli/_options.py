@@ -30,6 +30,8 @@ _HELP_SECTIONS = (
     "Columns",
     "Filters",
     "Output",
+    "Gate",
+    "Report",
     "Click logs",
     "Learning",
     "Text rules",
@@ -348,6 +350,7 @@ out = out_of_type(TABLE_OUTPUT)
 fetch = option(
     "--fetch", section="Output", callback=parse_names_or_all, help="Stored columns to add, such as title,url, or all."
 )
+missing = option("--missing", type=click.Choice(["raise", "nan"]), default="raise", help="What an unknown id gives.")
 syntax = option("--syntax", is_flag=True, help='Read operators, as in: +oak -elm "oak table" title:oak head*')
 seed = option(
     "--seed", "random_state", type=click.IntRange(0), default=42, show_default=True, help="For what is drawn at random."

@@ -18,7 +18,7 @@ import pyarrow as pa
 
 from fts_batch._runtime import Array, import_extra
 from fts_batch._tables import ColumnError, ColumnTypeError, Ids, as_floats, require_no_clash, unknown_ids_error
-from fts_batch.cli._columns import as_index_ids, as_text
+from fts_batch.cli._columns import as_comparable, as_index_ids, as_text, as_text_ids
 from fts_batch.cli._options import OptionValues
 from fts_batch.io import (
     BATCH_ROWS,
@@ -27,6 +27,8 @@ from fts_batch.io import (
     FileBatch,
     ReadOptions,
     WantedColumn,
+    beir_table,
+    concat_frames,
     declared_schema,
     find_columns,
     is_unnamed_index,
@@ -163,11 +165,32 @@ def _prefetch(batches: Iterable[FileBatch]) -> Iterator[FileBatch]:
             batch = next_batch.result()
 
 
+class UnknownIds:
+    """Refuses the ids of pairs that are not in the index, or counts them. `missing` is the command's option, if any."""
+
+    def __init__(self, missing: str | None) -> None:
+        self._missing = missing
+        self._count = 0
+        self._example = None
+
+    def add(self, ids: pd.Series) -> None:
+        if not len(ids):
+            return
+        if self._missing != "nan":
+            raise unknown_ids_error(ids, "Drop them, or pass --missing nan." if self._missing else "Drop those rows.")
+        self._count += len(ids)
+        self._example = ids.iloc[:1].tolist()[0]
+
+    def report(self, what: str) -> None:
+        if self._count:
+            click.echo(f"{self._count:,} rows have no {what}, for unknown ids such as {self._example!r}.", err=True)
+
+
 class PairReader:
     """Reads rows of a query and a document that must be in the index.
 
     `features` are columns of numbers that may have missing values. `required` has the columns of numbers that may not,
-    each under the option that names it.
+    each under the option that names it. Under ``--missing nan``, unknown documents are counted and let through.
     """
 
     def __init__(
@@ -175,6 +198,7 @@ class PairReader:
     ) -> None:
         self._ids = ids
         self._options = options
+        self.unknown_ids = UnknownIds(options.get("missing"))
         self._required = {name: WantedColumn([name], flag) for flag, name in (required or {}).items()}
         self._numeric = {name: WantedColumn([name], "--columns") for name in features} | self._required
 
@@ -195,13 +219,26 @@ class PairReader:
         with locate_errors(batch.path):
             frame = batch.frame()
             doc_ids = as_index_ids(frame[doc], self._ids)
-            is_unknown = self._ids.find(doc_ids) < 0
-            if is_unknown.any():
-                raise unknown_ids_error(frame[doc][is_unknown].rename(batch.found[doc]), "Drop those rows.")
+            self.unknown_ids.add(frame[doc][self._ids.find(doc_ids) < 0].rename(batch.found[doc]))
         columns = {name: as_floats(frame[name], batch.path, gaps=name not in self._required) for name in self._numeric}
         columns["query"] = as_text(frame["query"])
         columns[doc] = doc_ids
         return frame.assign(**columns)
+
+
+def read_query_table(source: str, options: OptionValues, within_types: Mapping[str, pa.DataType] = {}) -> pd.DataFrame:
+    """Queries with text ids, and with any of the columns in `within_types` that they have."""
+    wanted = {name: WantedColumn([name], required=False) for name in within_types}
+    wanted["qid"] = WantedColumn([options["qid"]] if options["qid"] else [*QID_NAMES, "_id"], "--qid")
+    wanted["query"] = WantedColumn([options["query"]] if options["query"] else ["query", "text"], "--query")
+    batches = read_batches(beir_table(source, "queries") or source, wanted, options["reading"])
+    queries = concat_frames([batch.frame() for batch in batches])
+    within = {
+        name: as_comparable(queries[name], arrow_type, source)
+        for name, arrow_type in within_types.items()
+        if name in queries
+    }
+    return queries.assign(**within, qid=as_text_ids(queries.qid), query=as_text(queries["query"]))
 
 
 def concat_batches(batches: Sequence[FileBatch]) -> pa.Table:

@@ -21,7 +21,6 @@ from fts_batch._tables import (
     read_queries,
     require_no_clash,
     to_arrow,
-    unknown_ids_error,
 )
 from fts_batch.cli import _options
 from fts_batch.cli._columns import as_comparable, as_index_ids, as_text, stored_name, stored_names, stored_types
@@ -29,6 +28,7 @@ from fts_batch.cli._options import Decorator, OptionValues, command, group, opti
 from fts_batch.cli._pipeline import (
     Annotation,
     PairReader,
+    UnknownIds,
     annotate_rows,
     locate_errors,
     read_input,
@@ -161,7 +161,7 @@ _snippet_options = group(
 @click.argument("pairs")
 @_options.out
 @_options.doc_column
-@option("--missing", type=click.Choice(["raise", "nan"]), default="raise", help="What an unknown id gives.")
+@_options.missing
 @option("--name", section="Output", default="score", show_default=True, help="The new column's name.")
 @_options.syntax
 @_scoring_options
@@ -172,11 +172,9 @@ def score(index: str, pairs: str, out: str | None, missing: str, name: str, **op
         raise click.UsageError("--spell adds the column corrected_query. Choose another --name.")
     scorer, spelling = _open_scorer_and_spelling(index, options)
     doc = scorer.ids.name
-    n_unknown = 0
-    unknown_example = None
+    unknown_ids = UnknownIds(missing)
 
     def score_batch(batch: FileBatch) -> Annotation:
-        nonlocal n_unknown, unknown_example
         require_new_columns(batch, [name], "Call the new one otherwise with --name.")  # Scoring may take long.
         as_read = batch.frame()
         frame = as_read.assign(query=spelling.correct(as_read["query"]))
@@ -188,11 +186,7 @@ def score(index: str, pairs: str, out: str | None, missing: str, name: str, **op
         if options["syntax"]:  # A pair that its query's operators rule out has no score either.
             is_unknown = has_no_score & ~_are_indexed(scorer, frame[doc])
         if is_unknown.any():
-            unknown = as_read[doc][is_unknown].rename(batch.found[doc])
-            if missing == "raise":
-                raise unknown_ids_error(unknown, "Drop them, or pass --missing nan.")
-            n_unknown += len(unknown)
-            unknown_example = unknown.iloc[:1].tolist()[0]
+            unknown_ids.add(as_read[doc][is_unknown].rename(batch.found[doc]))
 
         added = {name: pa.array(scores, mask=has_no_score if has_no_score.any() else None)}
         if options["spell"]:
@@ -208,8 +202,7 @@ def score(index: str, pairs: str, out: str | None, missing: str, name: str, **op
     annotate_rows(
         read_input(pairs, wanted, reading, "Scoring", options["progress"]), score_batch, out, keep_metadata=True
     )
-    if n_unknown:
-        click.echo(f"{n_unknown:,} rows have no score, for unknown ids such as {unknown_example!r}.", err=True)
+    unknown_ids.report("score")
     spelling.report()
 
 

@@ -102,6 +102,17 @@ def _parse_hybrid_weights(context: click.Context, parameter: click.Parameter, te
     return [lexical, dense]
 
 
+def _parse_features(context: click.Context, parameter: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:
+    """The source of each named feature."""
+    sources = {}
+    for text in texts:
+        name, _, source = text.partition("=")
+        if not (name and source) or name in sources or name.lstrip().startswith("{"):
+            raise click.BadParameter(f"expected each name once, with its source, as in topics=model; got {text!r}.")
+        sources[name] = INPUT.convert(source, parameter, context)
+    return sources
+
+
 _scoring = partial(option, section="Scoring")
 _proximity = partial(option, section="Proximity")
 _mixed = partial(option, section="Mixed scorers")
@@ -182,6 +193,14 @@ feature_options = group(
         help="Scores to use as features: auto, or some of rm3, tfidf, query-likelihood, neighbours, embeddings, "
         "hybrid and cross-encoder.",
     ),
+    _feature(
+        "--feature",
+        "named_features",
+        multiple=True,
+        callback=_parse_features,
+        metavar="NAME=SOURCE",
+        help="A column for a saved scorer, a JSON file, JSON text or a saved topic model. May be repeated.",
+    ),
     _wrapper_options,
     neural_options,
 )
@@ -230,7 +249,8 @@ def reranker_source(options: OptionValues, fields: list[str], **params: Any) -> 
     bm25 = _model_spec("BM25F", options, fields)
     extra_scorer = None
     if options["scorer"] is None:
-        refuse(["refresh"], "has no effect without --scorer.")
+        if not options["named_features"]:
+            refuse(["refresh"], "has no effect without --scorer or --feature.")
         source = Source({})
     else:
         source = source_of(options["scorer"])
@@ -334,7 +354,8 @@ def open_scorer(path: str, options: OptionValues) -> Any:
     if uses_cluster(options):
         n_workers = connect_to_cluster(options)
         run_options = {name: options[name] for name in ("n_jobs", "refresh", "cache", "device") if options[name]}
-        scorer = fts.distributed.scorer(_with_neural_models(source, index, options), index, **run_options)
+        _set_neural_models([source], index, options)
+        scorer = fts.distributed.scorer(source, index, **run_options)
         return ClusterScorer(scorer, n_workers)
     # The command shows a progress bar of its own. Only a neural model's encoding of the documents needs another.
     progress = options["progress"] if _neural_nodes(source) else False
@@ -346,20 +367,45 @@ def scorer_from_options(index: Any, options: OptionValues) -> Any:
 
 
 def build_scorer(source: Source, index: Any, options: OptionValues) -> Any:
+    _set_neural_models([source], index, options)
+    return _make(source, index, options)
+
+
+def build_reranker(source: Source, index: Any, options: OptionValues) -> Any:
+    """The re-ranker of `reranker_source`, with the features that ``--feature`` names. Each has a source of its own."""
+    paths = options["named_features"]
+    sources = {name: source_of(path) for name, path in paths.items() if not _is_topic_model(path)}
+    _set_neural_models([source, *sources.values()], index, options)
+    reranker = _make(source, index, options)
+    if not paths:
+        return reranker
+    scorers = reranker.params["scorers"]
+    for name, path in paths.items():
+        if name in scorers:
+            raise click.UsageError(f"--scorers makes a feature {name!r} too. Give --feature another name.")
+        scorers[name] = _make(sources[name], index, options) if name in sources else fts.PLSA.load(path)
+    return reranker.replace(scorers=scorers)
+
+
+def _is_topic_model(source: str) -> bool:
+    return not source.lstrip().startswith("{") and kind_of(source) == "PLSA"
+
+
+def _make(source: Source, index: Any, options: OptionValues) -> Any:
     run_options = {name: options.get(name) for name in RUN_OPTIONS}
-    source = _with_neural_models(source, index, options)
     return source.make(index, None, options.get("refresh", False), **run_options)
 
 
-def _with_neural_models(source: Source, index: Any, options: OptionValues) -> Source:
-    """Write the models that the options name into the spec, and check that the command line can build all of it."""
-    unrecorded = [part.get("params", {}).get("name") for part in nodes_in(source.spec) if part["kind"] == GIVEN]
-    if unrecorded:
-        raise ValueError(
-            f"{source.path or 'The spec'} was saved in Python, and does not record how to make its scorers "
-            f"{unrecorded}. Load it there, or save it with models that have a name or a folder."
-        )
-    neural_nodes = _neural_nodes(source)
+def _set_neural_models(sources: list[Source], index: Any, options: OptionValues) -> None:
+    """Write the models that the options name into the specs, and check that the command line can build all of them."""
+    for source in sources:
+        unrecorded = [part.get("params", {}).get("name") for part in nodes_in(source.spec) if part["kind"] == GIVEN]
+        if unrecorded:
+            raise ValueError(
+                f"{source.path or 'The spec'} was saved in Python, and does not record how to make its scorers "
+                f"{unrecorded}. Load it there, or save it with models that have a name or a folder."
+            )
+    neural_nodes = [part for source in sources for part in _neural_nodes(source)]
     for kind, option_name in _NEURAL_MODEL_OPTIONS.items():
         if not any(part["kind"] == kind for part in neural_nodes):
             refuse([option_name], f"has no effect, since no scorer here is {kind}.")
@@ -382,7 +428,6 @@ def _with_neural_models(source: Source, index: Any, options: OptionValues) -> So
         if "worked_out" in params:
             refuse(_NEURAL_SETTINGS[part["kind"]], "cannot change a saved scorer. Drop it, or make the scorer anew.")
         _set_neural_settings(params, {name: options.get(name) for name in _NEURAL_SETTINGS[part["kind"]]})
-    return source
 
 
 def _set_neural_settings(params: Spec, settings: OptionValues) -> None:

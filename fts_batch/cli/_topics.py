@@ -11,6 +11,7 @@ import pandas as pd
 import pyarrow as pa
 
 import fts_batch as fts
+from fts_batch._page import report_path
 from fts_batch._storage import kind_of, require_writable
 from fts_batch.cli import _options
 from fts_batch.cli._columns import as_text, stored_names
@@ -35,7 +36,7 @@ from fts_batch.cli._pipeline import (
 )
 from fts_batch.io import FileBatch, WantedColumn, beir_table, output_format, read_batches
 from fts_batch.text import stop_list
-from fts_batch.topics import PLSA, edited, mixtures_and_topics, report_path
+from fts_batch.topics import PLSA, edited, mixtures_and_topics
 
 _DOCS_PER_BATCH = 1 << 15
 _PARAMETERS = inspect.signature(PLSA).parameters

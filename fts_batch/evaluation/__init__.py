@@ -1,7 +1,9 @@
 """How good is a ranking?"""
 
-from fts_batch.evaluation._evaluate import Evaluator, compare, evaluate
+from fts_batch.evaluation._compare import TIE_TOLERANCE, compare
+from fts_batch.evaluation._evaluate import Evaluator, evaluate
 from fts_batch.evaluation._fusion import best_passage, fuse
+from fts_batch.evaluation._report import report
 from fts_batch.evaluation._runs import (
     ColumnNames,
     Judgments,
@@ -23,6 +25,7 @@ from fts_batch.evaluation._runs import (
 )
 
 __all__ = [
+    "TIE_TOLERANCE",
     "ColumnNames",
     "Evaluator",
     "Judgments",
@@ -40,6 +43,7 @@ __all__ = [
     "query_groups",
     "query_numbers",
     "read_labels",
+    "report",
     "require_no_empty_query",
     "run_ranks",
     "shared_codes",

@@ -1,8 +1,8 @@
-"""Measuring runs against judgments, and comparing runs query by query. The measures are those of ir-measures."""
+"""Measuring a run against judgments. The measures are those of ir-measures."""
 
 import functools
 import itertools
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,12 +15,12 @@ from fts_batch.evaluation._runs import (
     HIGHEST_LABEL,
     ColumnNames,
     Judgments,
+    Ranking,
     TieRule,
     doc_column,
     mostly_repeats,
     nested_to_frame,
     query_groups,
-    query_numbers,
     require_distinct,
     run_scores,
     shared_codes,
@@ -29,9 +29,6 @@ from fts_batch.evaluation._runs import (
     whole_labels,
 )
 
-# Two values of a measure that differ by no more than this are a tie.
-_TIE_TOLERANCE = 1e-9
-_MAX_QUERIES_TO_PERMUTE = 200
 _MAX_CUTOFF = 2**31 - 1
 # gdeval, which computes the measures whose gain is exponential in the label, takes no higher label.
 _MAX_EXPONENTIAL_LABEL = 4
@@ -101,11 +98,11 @@ def _evaluate_tables(
             run = run.assign(score=finite_numbers(run, score, "the run")).drop(columns=score)
         if names.label != "label":
             qrels = qrels.assign(label=whole_labels(qrels, names.label, "qrels")).drop(columns=names.label)
-    results = _measure_run("the run", run, qrels, _measure_list(measures), names.qid, names.doc, tie_ids)
+    results = measure_run("the run", run, qrels, measure_list(measures), names.qid, names.doc, tie_ids)
     return results.per_query if per_query else results.overall.to_dict()
 
 
-def _measure_list(measures: Any) -> list[Any]:
+def measure_list(measures: Any) -> list[Any]:
     is_several = isinstance(measures, Iterable) and not isinstance(measures, str)
     names = list(measures) if is_several else [measures]
     if not names:
@@ -142,67 +139,14 @@ def _split_labelled_rows(
     return pairs.assign(score=scores[order]), pairs.assign(label=labels[order]), ids.iloc[order]
 
 
-@accepts_tables
-def compare(
-    runs: Mapping[Any, pd.DataFrame],
-    qrels: pd.DataFrame,
-    measure: str = "nDCG@10",
-    *,
-    qid: str = "qid",
-    doc: str | None = None,
-) -> pd.DataFrame:
-    """Compare named runs with the first of them. The other arguments are as for `evaluate`.
-
-    Returns
-    -------
-    DataFrame
-        A row for each run: its ``mean`` (for a count, its sum); its numbers of ``wins``, ``ties`` and ``losses``; the
-        ``p_value`` of a two-sided paired test; and the query ids that it ``won`` and ``lost``, largest change first.
-    """
-    if not isinstance(runs, Mapping) or not runs:
-        raise ValueError('runs must map names to runs, as in {"baseline": run, "new": other}.')
-    results = [_measure_run(f"run {name!r}", run, qrels, [measure], qid, doc) for name, run in runs.items()]
-    baseline = results[0].per_query.iloc[:, 0]
-    by_id = np.argsort(query_numbers(baseline.index.to_series()))  # The p-value must not depend on the tables' order.
-    rows = []
-    for result in results:
-        change = (result.per_query.iloc[:, 0] - baseline).iloc[by_id].fillna(0)
-        won = change[change > _TIE_TOLERANCE].sort_values(ascending=False, kind="stable").index.tolist()
-        lost = change[change < -_TIE_TOLERANCE].sort_values(kind="stable").index.tolist()
-        rows.append(
-            {
-                "mean": result.overall.iloc[0],
-                "wins": len(won),
-                "ties": len(change) - len(won) - len(lost),
-                "losses": len(lost),
-                "p_value": _paired_p_value(change.to_numpy()),
-                "won": won,
-                "lost": lost,
-            }
-        )
-    return pd.DataFrame(rows, index=pd.Index(list(runs), name="run"))
-
-
-def _paired_p_value(changes: Array) -> float:
-    """A sign-flip permutation test, which is valid for few queries. With many, the t-test agrees and is quicker."""
-    from scipy import stats
-
-    untied = changes[np.abs(changes) > _TIE_TOLERANCE]
-    if len(untied) < 2:
-        return 1.0
-    if len(untied) <= _MAX_QUERIES_TO_PERMUTE:
-        return float(stats.permutation_test((untied,), np.mean, permutation_type="samples", random_state=0).pvalue)
-    if np.ptp(changes) > _TIE_TOLERANCE:
-        return float(stats.ttest_1samp(changes, 0).pvalue)
-    return 0.0  # Every query changed by the same amount, so the t-test has no variance to divide by.
-
-
-class _Results(NamedTuple):
+class Results(NamedTuple):
     per_query: pd.DataFrame  # A row for each judged query, and a column for each measure.
     overall: pd.Series
+    ranking: Ranking  # As the first measure orders the run.
+    qrels: pd.DataFrame  # As from `standard_qrels`.
 
 
-def _measure_run(
+def measure_run(
     what: str,
     run: pd.DataFrame,
     qrels: pd.DataFrame,
@@ -210,7 +154,7 @@ def _measure_run(
     qid: str,
     doc: str | None,
     tie_ids: pd.Series | None = None,
-) -> _Results:
+) -> Results:
     """Equal scores go by the documents' ids, or by `tie_ids` if the documents are just the numbers of rows."""
     run = nested_to_frame(run, qid, "score")
     qrels = nested_to_frame(qrels, qid, "label")
@@ -226,13 +170,7 @@ def _measure_run(
     (judged_queries, queries), _ = shared_codes(frames, qid, "qid=")
     (judged_docs, docs), _ = shared_codes(frames, doc, "doc=")
     require_distinct(qrels, "qrels", judged_queries, judged_docs)
-    if "score" in run.columns:  # A log may show a pair many times. With the same score each time, it counts once.
-        scored_pairs = pd.DataFrame({"pair": pair_keys(queries, docs), "score": run["score"].array})
-        is_first = ~scored_pairs.duplicated().to_numpy()
-        run = run[is_first]
-        queries = queries[is_first]
-        docs = docs[is_first]
-    require_distinct(run, what, queries, docs)
+    run, queries, docs = _without_repeats(run, what, queries, docs)
 
     judgments = Judgments(queries=judged_queries, docs=judged_docs, labels=qrels["label"].to_numpy())
     scores = run_scores(run, what)
@@ -240,14 +178,41 @@ def _measure_run(
     ranks_under = functools.cache(lambda tie_rule: tie_rule.ranks(queries, scores, ids))
     per_query = {}
     overall = {}
-    for measure in measures:
-        name = str(measure)
-        evaluator = Evaluator(judgments, measure)
+    evaluators = {str(measure): Evaluator(judgments, measure) for measure in measures}
+    for name, evaluator in evaluators.items():
         per_query[name] = evaluator(queries, docs, ranks_under(evaluator.tie_rule))
         overall[name] = evaluator.overall(per_query[name])
     _warn_of_mismatch(what, queries, docs, judgments)
     judged_qids = pd.Index(qrels[qid].iloc[first_occurrences(judged_queries)])
-    return _Results(pd.DataFrame(per_query, index=judged_qids), pd.Series(overall))
+    return Results(
+        per_query=pd.DataFrame(per_query, index=judged_qids),
+        overall=pd.Series(overall),
+        ranking=Ranking(qids=run[qid], ids=run[doc], ranks=ranks_under(evaluators[str(measures[0])].tie_rule)),
+        qrels=qrels,
+    )
+
+
+def rank_run(what: str, run: pd.DataFrame, qid: str, doc: Any) -> Ranking:
+    """A run's order where there is no measure: by score, and then by id as in trec_eval."""
+    _, queries = shared_codes({what: run}, qid, "qid=")
+    _, docs = shared_codes({what: run}, doc, "doc=")
+    run, queries, _ = _without_repeats(run, what, queries, docs)
+    ranks = TieRule(np.float64, ascending_ids=False).ranks(queries, run_scores(run, what), run[doc])
+    return Ranking(qids=run[qid], ids=run[doc], ranks=ranks)
+
+
+def _without_repeats(run: pd.DataFrame, what: str, queries: Array, docs: Array) -> tuple[pd.DataFrame, Array, Array]:
+    """A log may show a pair many times. With the same score each time, it counts once."""
+    keys = pair_keys(queries, docs)
+    if len(sorted_unique(keys)) == len(keys):
+        return run, queries, docs
+    if "score" in run.columns:
+        is_first = ~pd.DataFrame({"pair": keys, "score": run["score"].array}).duplicated().to_numpy()
+        run = run[is_first]
+        queries = queries[is_first]
+        docs = docs[is_first]
+    require_distinct(run, what, queries, docs)
+    return run, queries, docs
 
 
 def _warn_of_mismatch(what: str, queries: Array, docs: Array, judgments: Judgments) -> None:

@@ -116,8 +116,7 @@ def shared_codes(frames: dict[str, pd.DataFrame], name: Any, parameter: str) -> 
         if values.hasnans:
             raise ValueError(f"{what} has no {name!r} in {row_label(values, int(values.isna().argmax()))}. Drop it.")
         if len(values):
-            ids = id_keys(values)
-            keys[what] = pd.Series(ids if isinstance(ids, pd.Index) else pd.arrays.ArrowExtensionArray(ids))
+            keys[what] = comparable_ids(values)
     frame_with = {"integer" if values.dtype.kind in "iu" else "text": what for what, values in keys.items()}
     if len(frame_with) > 1:
         raise ColumnTypeError(
@@ -127,6 +126,12 @@ def shared_codes(frames: dict[str, pd.DataFrame], name: Any, parameter: str) -> 
     codes = pd.factorize(pd.concat(keys.values()))[0] if keys else np.empty(0, np.int64)
     frame_ends = np.cumsum([len(frame) for frame in frames.values()])
     return np.split(codes, frame_ends[:-1]), codes
+
+
+def comparable_ids(values: pd.Series) -> pd.Series:
+    """Ids in one type for all text and one for integers, whatever types the users' tables have."""
+    ids = id_keys(values)
+    return pd.Series(ids if isinstance(ids, pd.Index) else pd.arrays.ArrowExtensionArray(ids))
 
 
 def query_groups(rows: pd.DataFrame, query: str, qid: str, *, allow_empty: bool = False) -> tuple[Ids, Array]:
@@ -213,6 +218,22 @@ class TieRule(NamedTuple):
     def ranks(self, queries: Array, scores: Array, ids: pd.Series) -> Array:
         """Each row's rank within its query, from 1. Rows with one score and one id keep their order."""
         return _ranks_from_order(queries, _sort_order(queries, [-self.compared(scores)], ids, self.ascending_ids))
+
+
+class Ranking(NamedTuple):
+    """A run's query ids and document ids, with each row's rank within its query, from 1."""
+
+    qids: pd.Series
+    ids: pd.Series
+    ranks: Array
+
+    def rows(self, mask: Array) -> pd.DataFrame:
+        """Some rows, as ``qid``, ``docno`` and ``rank``."""
+        ids = {"qid": comparable_ids(self.qids[mask]), "docno": comparable_ids(self.ids[mask])}
+        return pd.DataFrame(ids).assign(rank=self.ranks[mask])
+
+    def top(self, k: int) -> pd.DataFrame:
+        return self.rows(self.ranks <= k)
 
 
 def run_scores(run: pd.DataFrame, what: str) -> Array:

@@ -342,15 +342,17 @@ def update_saved(
     replace: bool,
     n_jobs: int | None,
     synonyms: Any = None,
+    out: PathLike | None = None,
+    overwrite: bool = False,
 ) -> tuple[int, Index]:
     """Change a saved index in bounded memory. Returns its former number of documents, and the new index.
 
     `changes` takes the old index, and gives the frames to add, the ids to drop and the scorers to store. It is called
     only once the folder is locked, so that neither of two simultaneous updates is lost.
-    Any `synonyms` replace the index's.
+    Any `synonyms` replace the index's. With `out`, the new index is saved there, and the old one stays.
     """
     Index.load(path)  # This refuses a wrong path before the draft would make a folder there.
-    with open_draft(path, "Index", overwrite=True) as draft:
+    with open_draft(out or path, "Index", overwrite or not out) as draft:
         old = Index.load(path)
         n_docs_before = len(old)
         docs, ids, factories = changes(old)
@@ -361,7 +363,7 @@ def update_saved(
         )
         del old  # Release its maps before the new index is written.
         _commit_with_new_scorers(draft, Index(contents), factories, n_jobs)
-        return n_docs_before, Index.load(path)
+        return n_docs_before, Index.load(out or path)
 
 
 def scorer_factories(scorers: Any) -> list[ScorerFactory]:

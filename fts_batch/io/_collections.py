@@ -5,7 +5,7 @@ import io
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pandas as pd
 import pyarrow as pa
@@ -92,23 +92,23 @@ def read_run(
 
 def read_runs_and_qrels(
     runs: Sequence[PathLike],
-    qrels: PathLike,
+    qrels: PathLike | None,
     options: ReadOptions,
     *,
     qid: str | None,
     doc: str | None,
     qrels_columns: Sequence[str] | None = None,
-) -> tuple[list[pd.DataFrame], pd.DataFrame]:
-    """Runs and their judgments. If several columns could be the document id, it is the one that all the files have.
+) -> tuple[list[pd.DataFrame], Any]:
+    """Runs and any judgments. If several columns could be the document id, it is the one that all the files have.
 
     `options.columns` names the columns of the runs, and `qrels_columns` those of the judgments.
     """
-    qrels_frames = _read_files(qrels, _QRELS, qid, doc, options._replace(columns=qrels_columns))
+    qrels_frames = _read_files(qrels, _QRELS, qid, doc, options._replace(columns=qrels_columns)) if qrels else {}
     run_frames = [_read_files(run, _RUN, qid, doc, options) for run in runs]
     candidates = [_id_candidates(frame) for frames in (qrels_frames, *run_frames) for frame in frames.values()]
     shared = [name for name in candidates[0] if all(matching_names(names, name) for names in candidates)]
     standard_runs = [_standardized(frames, _RUN, doc, shared) for frames in run_frames]
-    return standard_runs, _standardized(qrels_frames, _QRELS, doc, shared)
+    return standard_runs, _standardized(qrels_frames, _QRELS, doc, shared) if qrels else None
 
 
 @accepts_tables

@@ -5,15 +5,25 @@ each document, such as its PageRank) and columns of the user's pairs.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
 from fts_batch._arrays import pair_keys, sorted_unique, split_keys
+from fts_batch._kinds import MODELS, is_among
 from fts_batch._queries import EVERY_ROW, BatchRows, QueryBatch
-from fts_batch._runtime import Array, cached_property, check_flag, check_number, require_memory, type_name, warn
+from fts_batch._runtime import (
+    Array,
+    cached_property,
+    check_choice,
+    check_flag,
+    check_number,
+    require_memory,
+    type_name,
+    warn,
+)
 from fts_batch._tables import (
     ColumnSelection,
     Ids,
@@ -27,6 +37,7 @@ from fts_batch._tables import (
     id_series,
     indexed_by_id,
     pair_docs,
+    require_no_clash,
     rows_by_id,
     without_views,
 )
@@ -64,10 +75,13 @@ def features(
     pairs: pd.DataFrame,
     bm25: BM25F,
     *,
-    scorers: Mapping[str, Any] | None = None,
+    scorers: Mapping[str, Any] | Literal["auto"] | None = None,
     priors: Priors = None,
     columns: ColumnSelection = None,
     positional: bool = False,
+    missing: Literal["raise", "nan"] = "raise",
+    keep: bool = False,
+    syntax: bool = False,
     query: str = "query",
     doc: str | None = None,
 ) -> pd.DataFrame:
@@ -77,8 +91,10 @@ def features(
     ----------
     pairs : DataFrame
     bm25 : BM25F
-    scorers : dict, optional
-        Names for anything with ``score(pairs)``. It gets all the pairs' columns, ``query`` and the index's id column.
+    scorers : dict or "auto", optional
+        Names for more scores. A fitted `PLSA` gives the similarity of the query's topics and the document's. Anything
+        else needs ``score(pairs)``, and gets all the pairs' columns, ``query`` and the index's id column. ``"auto"`` is
+        a set that suits most corpora.
     priors : DataFrame, str or list of str, optional
         Numbers for each document: indexed by id, or stored columns by name. A document that has none gets NaN.
     columns : list of str, optional
@@ -86,8 +102,8 @@ def features(
     positional : bool
         Also give each field's ``_phrase``, ``_ordered_pairs``, ``_window_pairs``, ``_shortest_span`` and
         ``_first_match``. The index needs ``positions=True``.
-    query, doc : str
-        As for `BM25F.score`.
+    missing, keep, syntax, query, doc
+        As for `BM25F.score`. A pair that would get NaN there gets it for every feature but its own `columns`.
 
     Returns
     -------
@@ -99,9 +115,15 @@ def features(
     """
     positional = check_flag("positional", positional)
     feature_set = FeatureSet(bm25, scorers=scorers, priors=priors, columns=columns, positional=positional)
-    docs = pair_docs(pairs, bm25.ids, doc, "raise", bm25.n_jobs)
-    batch = QueryBatch(column(pairs, query, "pairs", "query="), pairs, bm25.n_jobs)
-    table = FeatureExtractor(feature_set, batch).for_pairs(EVERY_ROW, docs).set_axis(pairs.index)
+    queries = column(pairs, query, "pairs", "query=")
+    added = [name for name in feature_set.names if name not in feature_set.columns]
+    if check_flag("keep", keep):
+        require_no_clash(added, pairs.columns, "pairs")
+    docs = pair_docs(pairs, bm25.ids, doc, missing, bm25.n_jobs)
+    prepared = bm25.prepare_pairs(queries, pairs, syntax)
+    table = FeatureExtractor(feature_set, prepared.batch).for_all_rows(prepared.matches(docs)).set_axis(pairs.index)
+    if keep:
+        return pd.concat([pairs, table[added]], axis=1)
     return attach_to_rows(pairs, table, copied=feature_set.columns)
 
 
@@ -109,15 +131,20 @@ class FeatureSet:
     """The features that a user asked for, checked. `names` lists them in the order of the table's columns."""
 
     def __init__(
-        self, bm25: BM25F, *, scorers: Any, priors: Any, columns: ColumnSelection, positional: bool | None
+        self,
+        bm25: BM25F,
+        *,
+        scorers: Any,
+        priors: Any,
+        columns: ColumnSelection,
+        positional: bool | None,
+        retriever: Scorer | None = None,
     ) -> None:
         self.bm25 = checked_bm25f(bm25)
         self.positional = bm25.index.has_positions if positional is None else check_flag("positional", positional)
         if self.positional:
             bm25.index.reader.require_positions("positional=True")
-        self.scorers = {} if scorers is None else scorers
-        if not isinstance(self.scorers, Mapping) or not all(hasattr(each, "score") for each in self.scorers.values()):
-            raise TypeError('scorers must map names to objects with score(pairs), as in {"rm3": fts.RM3(bm25)}.')
+        self.scorers = _named_scorers(scorers, bm25, bm25 if retriever is None else retriever)
         self.priors = _priors_by_document(priors, bm25)
         self.stored_priors = _stored_prior_names(priors)
         if columns is True:
@@ -159,6 +186,17 @@ class FeatureExtractor:
                 pairs[ids.name] = ids.take(docs).array
                 values[name] = _checked_scores(name, scorer.score, pairs)
         return self._table(values)
+
+    def for_all_rows(self, docs: Array) -> pd.DataFrame:
+        """`for_pairs` of every row. Where its document is -1, a row has only the user's own columns."""
+        if docs.min(initial=0) >= 0:
+            return self.for_pairs(EVERY_ROW, docs)
+        rows = np.flatnonzero(docs >= 0)
+        values = {}
+        for name, known in self.for_pairs(rows, docs[rows]).items():
+            values[name] = np.full(len(docs), np.nan, known.dtype)
+            values[name][rows] = known
+        return self._table(values | self._columns)
 
     def for_texts(self) -> pd.DataFrame:
         """The features of all the batch's rows, which hold their document's text and priors.
@@ -235,7 +273,30 @@ class FeatureExtractor:
 # Scorers as features.
 
 
-def auto_scorers(bm25: BM25F, retriever: Scorer) -> dict[str, Scorer]:
+def _named_scorers(scorers: Any, bm25: BM25F, retriever: Scorer) -> dict[Any, Any]:
+    if isinstance(scorers, str):
+        check_choice("scorers, unless a dict,", scorers, ["auto"])
+        return _auto_scorers(bm25, retriever)
+    scorers = {} if scorers is None else scorers
+    if not isinstance(scorers, Mapping) or not all(hasattr(each, "score") for each in scorers.values()):
+        raise TypeError(
+            'scorers must map names to topic models or to objects with score(pairs), as in {"rm3": fts.RM3(bm25)}.'
+        )
+    return {
+        name: _topic_similarity(each, name, bm25) if is_among(each, MODELS) else each for name, each in scorers.items()
+    }
+
+
+def _topic_similarity(model: Any, name: Any, bm25: BM25F) -> Scorer:
+    from fts_batch.topics import TopicScorer
+
+    try:
+        return TopicScorer(bm25.index, models=model, method="q", n_jobs=bm25.n_jobs, progress=bm25.progress)
+    except ValueError as error:
+        raise ValueError(f"The topic model {name!r} cannot be a feature: {error}") from None
+
+
+def _auto_scorers(bm25: BM25F, retriever: Scorer) -> dict[str, Scorer]:
     """The features that ``scorers="auto"`` stands for."""
     rm3 = RM3(bm25)
     scorers: dict[str, Scorer] = {"bm25": bm25, "rm3": rm3, "near_rm3": Neighbours(rm3, weight=1)}

@@ -25,7 +25,7 @@ from fts_batch._tables import ColumnSelection, Queries, accepts_tables
 from fts_batch.evaluation import ColumnNames
 from fts_batch.index import Index
 from fts_batch.learning._clicks import LogOptions
-from fts_batch.learning._features import FeatureExtractor, FeatureSet, Priors, auto_scorers, nested_scorers
+from fts_batch.learning._features import FeatureExtractor, FeatureSet, Priors, nested_scorers
 from fts_batch.learning._models import TrainingSet
 from fts_batch.learning._pairs import (
     AUTO,
@@ -110,10 +110,9 @@ class Reranker(Scorer):
     ) -> None:
         checked_bm25f(bm25)
         self._retriever = checked_scorer("retriever", bm25 if retriever is None else retriever, bm25)
-        if isinstance(scorers, str):
-            check_choice("scorers, unless a dict,", scorers, ["auto"])
-            scorers = auto_scorers(bm25, self._retriever)
-        self._feature_set = FeatureSet(bm25, scorers=scorers, priors=priors, columns=columns, positional=positional)
+        self._feature_set = FeatureSet(
+            bm25, scorers=scorers, priors=priors, columns=columns, positional=positional, retriever=self._retriever
+        )
         self.nesting = nesting_depth([self._retriever, *self._feature_set.scorers.values()])
         self.index = bm25.index
         self.dtype = bm25.dtype

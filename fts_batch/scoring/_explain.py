@@ -16,6 +16,7 @@ from fts_batch._arrays import (
     upcast_counts,
 )
 from fts_batch._engine import Vectors
+from fts_batch._queries import QueryTerms
 from fts_batch._runtime import Array, require_memory, weighted_chunks
 from fts_batch.index import IndexReader
 from fts_batch.scoring._weighting import Weighting, row_norms
@@ -112,6 +113,26 @@ def _explain_some(
         return table
     offsets = pd.DataFrame({"tf": 0, "contribution": vectors.scales[queries] * doc_offsets[docs]})
     return pd.concat([table, offsets[offsets.contribution != 0]]).sort_index(kind="stable")
+
+
+def absent_terms(terms: QueryTerms, counts: sparse.csr_array, queries: Array, docs: Array) -> pd.DataFrame:
+    """A row for each term of a pair's query that its row `docs` of `counts` lacks, indexed by the pair's position.
+
+    The rarest come first, and ``entry`` is the term's among ``terms.counts``. A group is absent if all its members are.
+    """
+    n_terms = int((np.diff(terms.counts.indptr) + terms.n_members)[queries].sum())
+    require_memory(n_terms * _BYTES_PER_ROW, f"Explaining {len(docs):,} pairs", "Explain them in chunks.")
+    pairs, entries = row_entries(terms.counts.indptr, queries)
+    groups = terms.counts.indices[entries]
+    if terms.entry_groups is not None:
+        groups = np.where(terms.entry_groups[entries] >= 0, terms.entry_groups[entries], groups)
+    owners, members = row_entries(terms.indexed_groups.indptr, groups)
+    member_counts = _at(counts, docs[pairs[owners]], terms.indexed_groups.indices[members])
+    is_absent = (np.bincount(owners, member_counts, len(pairs)) == 0) & (terms.counts.data[entries] > 0)
+    # A word with synonyms is named as it was typed, and a set of variants by its commonest.
+    names = np.where(groups < len(terms.terms), groups, terms.counts.indices[entries])[is_absent]
+    columns = {"term": terms.terms.take(names).to_pandas(), "tf": 0, "entry": entries[is_absent], "contribution": 0.0}
+    return pd.DataFrame(columns).set_axis(pairs[is_absent])
 
 
 def _divided(counts: sparse.csr_array, norms: Array) -> sparse.csr_array:

@@ -24,6 +24,7 @@ from fts_batch._arrays import (
     rows_of,
     sum_matrices,
     take_rows,
+    upcast_counts,
 )
 from fts_batch._engine import (
     Clauses,
@@ -57,7 +58,7 @@ from fts_batch._tables import (
     query_cells,
 )
 from fts_batch.index import Index, postings_key
-from fts_batch.scoring._explain import explain
+from fts_batch.scoring._explain import absent_terms, explain
 from fts_batch.scoring._scorer import Prepared, Scorer
 from fts_batch.scoring._weighting import WeightedCounts, Weighting
 
@@ -341,6 +342,18 @@ class PreparedTerms(Prepared[LexicalScorer]):
                 boosts = np.divide(self.score(EVERY_ROW, docs), unboosted, out=boosts, where=unboosted != 0)
             table["contribution"] *= boosts[table.index]
         return table
+
+    def absent_terms(self, docs: Array) -> pd.DataFrame:
+        """A term counts as absent if only fields of weight 0 hold it."""
+        weighting = self.scorer.weighting
+        distinct, docs = np.unique(docs, return_inverse=True)
+        counts = sum_matrices(
+            upcast_counts(self._reader.discounted(field, weighting.weight_of_piece, distinct)) * weight
+            for field, weight in weighting.weights.items()
+        )
+        table = absent_terms(self.terms, counts, self.batch.codes, docs)
+        terms = self.terms.counts.indices[table.pop("entry").to_numpy()]
+        return table.assign(norm_tf=0.0, idf=weighting.term_statistic(self.terms.in_corpus, self._reader.stats)[terms])
 
     def expanded(self, expansion: pa.LargeListArray) -> "PreparedTerms":
         return PreparedTerms(self.scorer, self.batch, expansion)

@@ -20,6 +20,8 @@ from fts_batch._arrays import (
     kth_scores,
     offsets_of,
     row_numbers,
+    sum_matrices,
+    upcast_counts,
 )
 from fts_batch._engine import PASSES, Clauses, PairTest, Search, match_pairs
 from fts_batch._queries import EVERY_ROW, BatchRows, QueryBatch, Request, Searcher, WordConditions
@@ -46,6 +48,7 @@ from fts_batch._tables import (
     with_pair_columns,
 )
 from fts_batch.index import Index
+from fts_batch.scoring._explain import absent_terms
 from fts_batch.scoring._saving import save_scorer
 from fts_batch.scoring._spec import SpecWriter, arguments_of, known_arguments, parameters_of
 
@@ -97,7 +100,7 @@ class Scorer(Searcher):
         if check_flag("keep", keep):
             require_no_clash(["score"], pairs.columns, "pairs")
         docs = pair_docs(pairs, self.ids, doc, missing, self.n_jobs)
-        scores = self._prepare_pairs(queries, pairs, syntax).score_matches(docs)
+        scores = self.prepare_pairs(queries, pairs, syntax).score_matches(docs)
         if keep:
             return pairs.assign(score=scores)
         return attach_to_rows(pairs, pd.Series(scores, pairs.index, name="score", copy=False))
@@ -115,9 +118,18 @@ class Scorer(Searcher):
 
     @accepts_tables
     def explain(
-        self, pairs: pd.DataFrame, *, query: str = "query", doc: str | None = None, syntax: bool = False
+        self,
+        pairs: pd.DataFrame,
+        *,
+        query: str = "query",
+        doc: str | None = None,
+        syntax: bool = False,
+        absent: bool = False,
     ) -> pd.DataFrame:
         """Show where each pair's score comes from.
+
+        With `absent`, there is also a row for each ``term`` of the query that the document lacks, rarest first. Its
+        ``tf`` and its contribution are 0.
 
         Returns
         -------
@@ -127,7 +139,10 @@ class Scorer(Searcher):
         """
         docs = pair_docs(pairs, self.ids, doc, "raise", self.n_jobs)
         queries = column(pairs, query, "pairs", "query=")
-        parts = self._prepare_pairs(queries, pairs, syntax).explain(docs)
+        prepared = self.prepare_pairs(queries, pairs, syntax)
+        parts = prepared.explain(docs)
+        if check_flag("absent", absent):
+            parts = _with_rows(parts, prepared.absent_terms(docs))
         return with_pair_columns(queries, doc_ids(pairs, "pairs", self.ids, doc), parts)
 
     @property
@@ -198,9 +213,9 @@ class Scorer(Searcher):
         columns += _repeated_for_hits(kept, hits)
         return pd.concat(columns, axis=1) if len(columns) > 1 else columns[0]
 
-    def _prepare_pairs(self, queries: pd.Series, pairs: pd.DataFrame, syntax: bool) -> "Prepared[Any]":
+    def prepare_pairs(self, queries: pd.Series, pairs: pd.DataFrame, syntax: bool) -> "Prepared[Any]":
         conditions = WordConditions(syntax_of=self.index.reader if check_flag("syntax", syntax) else None)
-        return self.prepare(QueryBatch(queries, pairs, self.n_jobs, conditions=conditions))
+        return QueryBatch(queries, pairs, self.n_jobs, conditions=conditions).prepared(self)
 
 
 Kind = TypeVar("Kind", bound=Scorer)
@@ -233,6 +248,13 @@ class Prepared(ABC, Generic[Kind]):
     def explain(self, docs: Array) -> pd.DataFrame:
         """The parts of the score of each row and its document, indexed by the row's position."""
         return pd.DataFrame({"scorer": type(self.scorer).__name__, "contribution": self.score(EVERY_ROW, docs)})
+
+    def absent_terms(self, docs: Array) -> pd.DataFrame:
+        """More rows for `explain`: the terms of each row's query that its document lacks."""
+        reader = self.scorer.index.reader
+        distinct, docs = np.unique(docs, return_inverse=True)
+        counts = sum_matrices(upcast_counts(matrix[distinct]) for matrix in reader.counts.values())
+        return absent_terms(self.batch.terms(reader), counts, self.batch.codes, docs).drop(columns="entry")
 
     @cached_property
     def clauses(self) -> Clauses | None:
@@ -281,12 +303,16 @@ class Prepared(ABC, Generic[Kind]):
 
     def score_matches(self, docs: Array) -> Array:
         """The score of each row and its document, or NaN where the query's operators rule the document out."""
+        return self.score(EVERY_ROW, self.matches(docs))
+
+    def matches(self, docs: Array) -> Array:
+        """Each row's document, or -1 where the query's operators rule it out."""
         if self.batch.syntax is not None:
             known = np.flatnonzero(docs >= 0)
             ruled_out = known[self.verdicts(known, docs[known]) != PASSES]
             docs = docs.copy()
             docs[ruled_out] = -1
-        return self.score(EVERY_ROW, docs)
+        return docs
 
     def word_test(self, search: Search) -> PairTest | None:
         """For scorers without postings: a function that masks the pairs which meet their query's clauses."""
@@ -341,6 +367,13 @@ def checked_scorer(name: str, scorer: Any, like: Scorer | None = None) -> Scorer
     if like is not None and not scorer.ids.equals(like.ids):
         raise ValueError(f"{name} and the other scorers have different documents, or another order. Use one index.")
     return scorer
+
+
+def _with_rows(parts: pd.DataFrame, added: pd.DataFrame) -> pd.DataFrame:
+    """An explanation with more rows, each after its pair's own."""
+    names = [*parts.columns.union(added.columns, sort=False).drop("contribution"), "contribution"]
+    filled = [table for table in (parts, added) if len(table)] or [added]
+    return pd.concat(filled).reindex(columns=names).sort_index(kind="stable")
 
 
 def explanation_of(parts: list[dict[str, Any]]) -> pd.DataFrame:

@@ -12,7 +12,6 @@ from fts_batch.topics._documents import (
 from fts_batch.topics._fitting import FitSettings, HeldOutSplit, WarmStart, fit_settings, fit_topics, sampled_rows
 from fts_batch.topics._labels import digest_keys, edited, mixtures_and_topics, recorded_share, with_records
 from fts_batch.topics._plsa import PLSA
-from fts_batch.topics._report import report_path
 from fts_batch.topics._scorer import TopicScorer
 from fts_batch.topics._state import FittedDocuments, TopicState, Vocabulary, binary_counts
 
@@ -37,7 +36,6 @@ __all__ = [
     "hold_out",
     "mixtures_and_topics",
     "recorded_share",
-    "report_path",
     "require_topic_memory",
     "sampled_rows",
     "with_records",

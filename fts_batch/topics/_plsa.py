@@ -10,6 +10,7 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fts_batch._arrays import checked_counts
+from fts_batch._page import report_path
 from fts_batch._runtime import Array, check_choice, check_integer, check_number, pad_rows
 from fts_batch._storage import PathLike, SavedFolder, load, save
 from fts_batch._tables import ColumnSelection, accepts_tables, as_pandas, attach_to_rows
@@ -26,7 +27,7 @@ from fts_batch.topics._labels import (
     topics_table,
     with_local_records,
 )
-from fts_batch.topics._report import report_path, top_documents_of, write_report
+from fts_batch.topics._report import top_documents_of, write_report
 from fts_batch.topics._state import NO_FILTER, TopicState, Vocabulary, model_from_saved, model_to_save
 
 # If the largest count is in this range, no ratio in the kernels overflows a float32 or sinks under their floor.

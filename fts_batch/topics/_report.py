@@ -1,50 +1,26 @@
 """Showing topics: the documents that represent each one best, and a report as one HTML file."""
 
-import html
 from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
-from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from fts_batch._page import MAX_WORD_LENGTH, cell_html, counted, document_html, escaped, write_page
 from fts_batch._runtime import Array
-from fts_batch._storage import PathLike, atomic_write, holds_saved_file, local_path
 from fts_batch._tables import ColumnSelection, unknown_ids_error
 from fts_batch.index import Index
 from fts_batch.topics._documents import checksum_of
 from fts_batch.topics._labels import fitted_documents, knows_documents, likeliest_topics, topic_labels, topic_sizes
 from fts_batch.topics._state import FittedDocuments, TopicState
 
-_MAX_TEXT_LENGTH = 240
-_MAX_WORD_LENGTH = 60
 _MAX_LABEL_LENGTH = 120
 # Typical documents are the middle ones of a sample that is this many times as large.
 _SAMPLED_PER_TYPICAL = 10
 _SAME_INDEX = "Give the index that the model was fitted on."
-
-_PAGE = """<!doctype html>
-<html lang="en">
-<head>
-<meta charset="utf-8">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<title>{title}</title>
-<style>
-{style}</style>
-</head>
-<body>
-<header id="top"><h1>{title}</h1><p>{summary}</p></header>
-<nav>{overview}</nav>
-<main>
-{sections}
-</main>
-</body>
-</html>
-"""
 
 
 # The documents that show a topic.
@@ -147,16 +123,6 @@ def _largest(values: Array, n: int) -> Array:
 # The report.
 
 
-def report_path(path: PathLike) -> Path:
-    """Where a report would go. It is checked ahead, so that a bad path wastes no fit and overwrites no saved file."""
-    target = local_path(path).resolve()
-    if not target.parent.is_dir() or target.is_dir():
-        raise FileNotFoundError(f"{path} cannot be written: it must be a file in a folder that exists.")
-    if holds_saved_file(target.parent, target):
-        raise FileExistsError(f"{path} is a part of a saved folder, so it is left alone. Choose another name.")
-    return target
-
-
 def write_report(
     path: Path, state: TopicState, words: pd.DataFrame, *, n_documents: int, index: Any, columns: ColumnSelection
 ) -> None:
@@ -170,44 +136,38 @@ def write_report(
     sections = []
     for topic in np.argsort(-weights, kind="stable"):
         share = f"{weights[topic]:.1%}"
-        size = "" if sizes is None else _counted(sizes[topic], "document")
-        label = _escaped(labels[topic], _MAX_LABEL_LENGTH)
+        size = "" if sizes is None else counted(sizes[topic], "document")
+        label = escaped(labels[topic], _MAX_LABEL_LENGTH)
         heading = f'<span class="number">{topic}</span><span class="label">{label}</span>'
         bar = _bar_html(weights[topic] / weights.max(), share)
         overview.append(f'<a href="#topic-{topic}">{heading}<span class="size">{size}</span>{bar}</a>')
         figures = ", ".join(filter(None, [size, f"{share} of the text"]))
         sections.append(
-            f'<section id="topic-{topic}"><h2>{heading}<a href="#top">{figures} &uarr;</a></h2>'
+            f'<section class="topic" id="topic-{topic}"><h2>{heading}<a href="#top">{figures} &uarr;</a></h2>'
             f"{_words_html(words_by_topic.get_group(topic))}{document_lists.get(topic, '')}</section>"
         )
-    page = _PAGE.format(
-        title=_counted(len(weights), "topic"),
-        style=files(__package__).joinpath("_report.css").read_text("utf-8"),
+    write_page(
+        path,
+        title=counted(len(weights), "topic"),
         summary=_summary(state, sizes),
-        overview="\n".join(overview),
-        sections="\n".join(sections),
+        overview="<nav>{}</nav>".format("\n".join(overview)),
+        sections=sections,
     )
-    with atomic_write(path) as file:
-        file.write(page.encode("utf-8", "replace"))
 
 
 def _summary(state: TopicState, sizes: Array | None) -> str:
-    documents = "" if state.ids is None else f"{_counted(len(state.ids), 'document')} and "
+    documents = "" if state.ids is None else f"{counted(len(state.ids), 'document')} and "
     sentences = [
-        f"Found by pLSA in {documents}{_counted(state.components.shape[1], 'term')}.",
+        f"Found by pLSA in {documents}{counted(state.components.shape[1], 'term')}.",
         "A topic is a group of words that occur together, and the largest come first.",
     ]
     if knows_documents(state):
         sentences.append("A document is a mixture of topics, and counts for the one with the largest share of it.")
     if state.ids is not None and sizes is not None and sizes.sum() < len(state.ids):
-        sentences.append(f"No topic is given to {_counted(len(state.ids) - sizes.sum(), 'document')}.")
+        sentences.append(f"No topic is given to {counted(len(state.ids) - sizes.sum(), 'document')}.")
     if not state.converged:
         sentences.append("The fit was stopped before it had converged.")
     return " ".join(sentences)
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def _words_html(words: pd.DataFrame) -> str:
@@ -215,7 +175,7 @@ def _words_html(words: pd.DataFrame) -> str:
     items = []
     for word, probability in zip(words.term, words.probability, strict=True):
         bar = _bar_html(probability / largest, f"{probability:.1%}")
-        items.append(f"<li>{_escaped(word, _MAX_WORD_LENGTH)}{bar}</li>")
+        items.append(f"<li>{escaped(word, MAX_WORD_LENGTH)}{bar}</li>")
     return f'<div><h3>Words, by share of the topic</h3><ol class="words">{"".join(items)}</ol></div>'
 
 
@@ -227,13 +187,13 @@ def _documents_html(state: TopicState, n: int, index: Any, columns: ColumnSelect
     lists = {"Typical documents": _typical_documents(state, n, purest), "Purest documents": purest}
     shown = pd.concat([table.assign(heading=heading) for heading, table in lists.items()], ignore_index=True)
     shown_columns = [] if index is None else _shown_columns(state, index, columns)
-    texts = [""] * len(shown)
+    cells: list[dict[Any, str]] = [{}] * len(shown)
     if shown_columns and len(shown):
         stored = _stored_rows(state, index, shown.docno, shown_columns)
-        texts = [_row_html(row) for row in stored.astype(object).to_dict("records")]
+        cells = stored.astype(object).map(cell_html).to_dict("records")
     items = [
-        f'<li><span class="share">{share:.0%}</span><div>{text}<code>{_escaped(docno)}</code></div></li>'
-        for docno, share, text in zip(shown.docno, shown.probability, texts, strict=True)
+        f'<li><span class="share">{share:.0%}</span>{document_html(docno, row)}</li>'
+        for docno, share, row in zip(shown.docno, shown.probability, cells, strict=True)
     ]
     listed = pd.Series(items, dtype=object).groupby([shown.topic, shown.heading], sort=False).agg("".join)
     result: dict[int, str] = defaultdict(str)
@@ -243,24 +203,8 @@ def _documents_html(state: TopicState, n: int, index: Any, columns: ColumnSelect
     return result
 
 
-def _row_html(row: dict[Any, Any]) -> str:
-    """A paragraph for each stored value that is not missing or blank. `pd.isna` gives an array for a list."""
-    shown = {name: value for name, value in row.items() if pd.isna(value) is not True and str(value).strip()}
-    return "".join(
-        f'<p>{_escaped(value)} <span class="column">{_escaped(name, _MAX_WORD_LENGTH)}</span></p>'
-        for name, value in shown.items()
-    )
-
-
 def _bar_html(fraction: float, figure: str) -> str:
     return f'<span class="bar"><i style="width:{fraction:.1%}"></i></span><span class="share">{figure}</span>'
-
-
-def _escaped(value: Any, max_length: int = _MAX_TEXT_LENGTH) -> str:
-    """Any value as HTML text of a bounded length. ``bdi`` keeps its writing direction from affecting its neighbours."""
-    text = str(value)
-    ellipsis = "&hellip;" if len(text) > max_length else ""
-    return f"<bdi>{html.escape(text[:max_length])}{ellipsis}</bdi>"
 
 
 # The documents' text, from the index.

@@ -119,7 +119,7 @@ class Vocabulary(NamedTuple):
             if of_model != of_index:
                 raise ValueError(
                     f"The model's terms come from {option}={of_model!r}, but the index's from "
-                    f"{option}={of_index!r}, so many will not match. Pass the text instead."
+                    f"{option}={of_index!r}, so many will not match. Fit the model on this index, or pass it the text."
                 )
         return self.capped(keep_columns(index.counts(), self.columns_for(index), len(self.terms)))
 

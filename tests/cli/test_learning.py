@@ -126,3 +126,31 @@ def test_a_click_log_is_corrected_for_position(run, shop):
     assert f"{score:.4f} cross" in run(f"tune index counts.csv {flags} --n-trials 2 --examination 1,0.9").stderr
     assert "2: 0.50" in run("clicks counts.csv --impressions shown --examination seen.csv").stderr
     assert "impressions" in run("clicks counts.csv", 1).stderr
+
+
+def test_saved_scorers_specs_and_topic_models_become_named_features(run, shop):
+    shop.index.save("index")
+    scorers = {
+        "near": fts.Neighbours(shop.bm25),
+        "cosine": fts.TfIdf(shop.index),
+        "themes": fts.PLSA(2).fit(shop.index),
+    }
+    scorers["near"].save("near")
+    scorers["themes"].save("themes")
+    named = """--scorers auto --feature near=near --feature 'cosine={"kind": "TfIdf"}' --feature themes=themes"""
+    pairs = shop.log.assign(docno=["gone", *shop.log.docno[1:]])
+    pairs.to_csv("pairs.csv", index=False)
+
+    assert "--missing nan" in run(f"features index pairs.csv {named}", 1).stderr
+    result = run(f"features index pairs.csv {named} --missing nan --out features.parquet")
+    assert "1 rows have no features, for unknown ids such as 'gone'" in result.stderr
+    found = pd.read_parquet("features.parquet")
+    assert "near_rm3" in found
+    expected = fts.features(pairs, shop.bm25, scorers=scorers, missing="nan")
+    pd.testing.assert_frame_equal(found[list(expected)], expected)
+
+    run(f"train index queries.csv qrels.csv {named} --out model")
+    assert set(scorers) < set(fts.Reranker.load("model", shop.index).params["scorers"])
+    assert "each name once" in run("features index log.csv --feature near", 2).stderr
+    assert "another name" in run("features index log.csv --scorers rm3 --feature rm3=near", 2).stderr
+    assert "gone does not exist" in run("features index log.csv --feature a=gone", 1).stderr

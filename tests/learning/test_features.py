@@ -1,11 +1,15 @@
 from types import SimpleNamespace
 
+import duckdb
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 from corpora import scorer_of
 from numpy.testing import assert_allclose
 
+import fts_batch as fts
 from fts_batch import BM25F, Index, features, pagerank
 
 
@@ -82,3 +86,53 @@ def test_row_labels_from_before_a_shuffle_are_not_taken_for_ids():
         features(docs.assign(query="oak"), BM25F(index), priors=docs[["stars"]])
     with pytest.raises(ValueError, match="may be row numbers"):
         BM25F(index, boost=docs.stars)
+
+
+SHOP = fts.datasets.shop()
+
+
+@pytest.fixture(scope="module")
+def shop_bm25():
+    return fts.BM25F(fts.Index.build(SHOP.products, ["title", "body"], store=True, positions=True))
+
+
+@pytest.mark.parametrize("n_known", [0, 3])
+def test_an_unknown_document_gets_nan_for_all_but_the_rows_own_columns(shop_bm25, n_known):
+    known = SHOP.log[:n_known]
+    pairs = pd.concat([SHOP.log[5:6].assign(docno="gone"), known])
+    options = {"scorers": "auto", "priors": "stars", "columns": "position", "positional": True}
+    table = fts.features(pairs, shop_bm25, missing="nan", **options)
+    assert table.iloc[0].dropna().to_dict() == {"position": pairs.position.iloc[0]}
+    assert table[1:].equals(fts.features(known, shop_bm25, **options))
+    assert {"rm3", "near_10", "ql"} <= set(table)
+    with pytest.raises(ValueError, match='missing="nan"'):
+        fts.features(pairs, shop_bm25)
+
+
+@pytest.mark.parametrize("convert", [pd.DataFrame, pl.from_pandas, pa.table, duckdb.from_df])
+def test_keep_gives_the_pairs_with_their_features(shop_bm25, convert):
+    pairs = SHOP.log[:4].assign(docno=["p000", "gone", "p001", "p002"])
+    kept = pa.table(fts.features(convert(pairs), shop_bm25, columns="position", keep=True, missing="nan")).to_pandas()
+    expected = fts.features(pairs, shop_bm25, missing="nan")
+    assert kept[list(pairs)].to_numpy().tolist() == pairs.to_numpy().tolist()
+    assert kept.iloc[:, 4:].equals(expected)
+    with pytest.raises(ValueError, match="has a column 'bm25f' already"):
+        fts.features(convert(pairs.assign(bm25f=1)), shop_bm25, keep=True, missing="nan")
+
+
+def test_operators_rule_out_the_same_pairs_as_in_a_score(shop_bm25):
+    pairs = SHOP.products[["docno"]].assign(query="table -oak")
+    scores = shop_bm25.score(pairs, syntax=True)
+    assert scores.hasnans
+    np.testing.assert_array_equal(fts.features(pairs, shop_bm25, syntax=True).bm25f, scores)
+
+
+def test_a_topic_model_gives_the_cosine_of_the_two_mixtures():
+    """The topics are the two groups of words, so a text is wholly of one."""
+    docs = pd.DataFrame({"text": ["oak elm", "elm ash", "ash oak", "cod eel", "eel roe", "roe cod"]})
+    index = fts.Index.build(docs, "text")
+    scorers = {"topics": fts.PLSA(2, min_df=1, background=0).fit(index)}
+    table = fts.features(pd.DataFrame({"query": "ash", "docno": range(6)}), fts.BM25F(index), scorers=scorers)
+    np.testing.assert_allclose(table.topics, [1, 1, 1, 0, 0, 0], atol=0.05)
+    with pytest.raises(ValueError, match=r"topic model 'new' cannot be a feature.*fitted"):
+        fts.Reranker(fts.BM25F(index), scorers={"new": fts.PLSA()})

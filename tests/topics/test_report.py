@@ -1,12 +1,10 @@
 import errno
 import os
-import shutil
-import subprocess
-from html.parser import HTMLParser
 
 import numpy as np
 import pandas as pd
 import pytest
+from pages import Page, in_a_browser
 from sklearn.model_selection import GridSearchCV
 
 import fts_batch as fts
@@ -19,20 +17,6 @@ WORDS = ["<b>oak</b>", "&amp;", "<!--", "</style>{title}"]
 IDS = ['"><hr>', "</section>", "<textarea>"]
 
 COLUMN, TEXT = "<u>note</u>", "<script>document.title = 'ran'</script><img src=x> 猫"
-
-
-class Page(HTMLParser):
-    def __init__(self, source):
-        super().__init__()
-        self.texts, self.tags, self.attributes = [], set(), []
-        self.feed(source)
-
-    def handle_starttag(self, tag, attrs):
-        self.tags.add(tag)
-        self.attributes += attrs
-
-    def handle_data(self, data):
-        self.texts.append(data)
 
 
 def planted(n_docs=150):
@@ -175,17 +159,8 @@ def test_markup_stays_text(marked_up):
 
 
 @pytest.mark.slow
-def test_markup_stays_text_in_a_browser(marked_up, tmp_path):
-    browser = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome", "chrome"])), None)
-    if browser is None:
-        pytest.skip("No browser is on PATH.")
-    flags = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
-    flags += ["--disable-component-update", "--disable-sync", f"--user-data-dir={tmp_path / 'profile'}"]
-    flags += ["--no-sandbox"] if os.name == "posix" and os.geteuid() == 0 else []
-    command = [browser, *flags, "--dump-dom", marked_up.as_uri()]
-    assert_only_text(
-        Page(subprocess.run(command, capture_output=True, encoding="utf-8", check=True, timeout=120).stdout)
-    )
+def test_markup_stays_text_in_a_browser(marked_up):
+    assert_only_text(in_a_browser(marked_up))
 
 
 @pytest.fixture
