@@ -145,11 +145,11 @@ def _apply_gate(table: pd.DataFrame, options: OptionValues) -> None:
     if max_drop is not None:
         means = table["mean"].to_numpy().reshape(-1, 2)
         for measure, (old, new) in zip(dict.fromkeys(options["measures"]), means, strict=True):
-            finding = f"{measure} went from {old:.4f} to {new:.4f}, and may drop by {max_drop:g}"
+            finding = f"{measure} went from {old:.4f} to {new:.4f}, against a --max-drop of {max_drop:g}"
             checks[finding] = old - new <= max_drop + TIE_TOLERANCE
     if min_overlap is not None:
         overlap = table.overlap.iloc[-1]
-        finding = f"the top {options['k']:,} overlap by {overlap:.4f}, and must by {min_overlap:g}"
+        finding = f"the top {options['k']:,} overlap by {overlap:.4f}, against a --min-overlap of {min_overlap:g}"
         checks[finding] = overlap >= min_overlap - TIE_TOLERANCE
     for finding, has_passed in checks.items():
         click.echo(f"{'Passed' if has_passed else 'Failed'}: {finding}.", err=True)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from fts_batch._arrays import find_indices, pair_keys
-from fts_batch._runtime import Array, check_integer, short_repr
+from fts_batch._runtime import Array, check_integer, parallel_map, short_repr, warn
 from fts_batch._tables import accepts_tables, concat_ids, first_occurrences
 from fts_batch.evaluation._evaluate import Results, measure_list, measure_run, rank_run
 from fts_batch.evaluation._runs import Ranking, doc_column, nested_to_frame, query_numbers, shared_codes
@@ -100,11 +100,15 @@ def _require_shared_queries(rankings: dict[Any, Ranking]) -> None:
 
 def measured_runs(runs: Any, qrels: pd.DataFrame, measure: Any, qid: str, doc: str | None) -> dict[Any, Results]:
     measures = measure_list(measure)
-    results = {
-        name: measure_run(f"run {name!r}", run, qrels, measures, qid, doc)
-        for name, run in _checked_runs(runs, qid).items()
-    }
+    frames = _checked_runs(runs, qid)
+
+    def measure_one(name: Any) -> Results:
+        return measure_run(f"run {name!r}", frames[name], qrels, measures, qid, doc)
+
+    results = dict(zip(frames, parallel_map(measure_one, list(frames), n_jobs=None), strict=True))
     _require_shared_queries({name: result.ranking for name, result in results.items()})
+    for mismatch in dict.fromkeys(mismatch for result in results.values() for mismatch in result.mismatches):
+        warn(mismatch)
     return results
 
 

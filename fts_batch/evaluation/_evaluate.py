@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -99,6 +99,8 @@ def _evaluate_tables(
         if names.label != "label":
             qrels = qrels.assign(label=whole_labels(qrels, names.label, "qrels")).drop(columns=names.label)
     results = measure_run("the run", run, qrels, measure_list(measures), names.qid, names.doc, tie_ids)
+    for mismatch in results.mismatches:
+        warn(mismatch)
     return results.per_query if per_query else results.overall.to_dict()
 
 
@@ -144,6 +146,7 @@ class Results(NamedTuple):
     overall: pd.Series
     ranking: Ranking  # As the first measure orders the run.
     qrels: pd.DataFrame  # As from `standard_qrels`.
+    mismatches: list[str]  # For the caller to warn of, on its own thread.
 
 
 def measure_run(
@@ -182,13 +185,13 @@ def measure_run(
     for name, evaluator in evaluators.items():
         per_query[name] = evaluator(queries, docs, ranks_under(evaluator.tie_rule))
         overall[name] = evaluator.overall(per_query[name])
-    _warn_of_mismatch(what, queries, docs, judgments)
     judged_qids = pd.Index(qrels[qid].iloc[first_occurrences(judged_queries)])
     return Results(
         per_query=pd.DataFrame(per_query, index=judged_qids),
         overall=pd.Series(overall),
         ranking=Ranking(qids=run[qid], ids=run[doc], ranks=ranks_under(evaluators[str(measures[0])].tie_rule)),
         qrels=qrels,
+        mismatches=list(_mismatches(what, queries, docs, judgments)),
     )
 
 
@@ -215,7 +218,7 @@ def _without_repeats(run: pd.DataFrame, what: str, queries: Array, docs: Array) 
     return run, queries, docs
 
 
-def _warn_of_mismatch(what: str, queries: Array, docs: Array, judgments: Judgments) -> None:
+def _mismatches(what: str, queries: Array, docs: Array, judgments: Judgments) -> Iterator[str]:
     answered = sorted_unique(queries)
     judged = sorted_unique(judgments.queries)
     if not np.array_equal(answered, judged):
@@ -224,9 +227,9 @@ def _warn_of_mismatch(what: str, queries: Array, docs: Array, judgments: Judgmen
             f"judged queries have no results in {what}, and count as zero": len(judged) - n_both,
             "queries have no judgments, and are left out": len(answered) - n_both,
         }
-        warn("; ".join(f"{count:,} {problem}" for problem, count in problems.items() if count) + ".")
+        yield "; ".join(f"{count:,} {problem}" for problem, count in problems.items() if count) + "."
     if len(docs) and find_indices(pair_keys(judgments.queries, judgments.docs), pair_keys(queries, docs)).max() < 0:
-        warn(f"The judgments and {what} share no document id in any query. Check that both use the same ids.")
+        yield f"The judgments and {what} share no document id in any query. Check that both use the same ids."
 
 
 class Evaluator:

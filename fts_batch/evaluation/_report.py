@@ -152,7 +152,7 @@ class _Comparison:
         changes = values.sub(values[0], axis=0).abs().max(axis=1)
         changed = changes[changes > TIE_TOLERANCE].sort_values(ascending=False, kind="stable")
         return {
-            f"The worst queries of {last_name}": values.iloc[has_relevant, -1].sort_values(kind="stable").index,
+            f"The worst queries of <q>{last_name}</q>": values.iloc[has_relevant, -1].sort_values(kind="stable").index,
             "The queries that changed most": changed.index,
             "Queries with no hits, or no relevant document": values.index[lacks_hits | ~has_relevant],
         }
@@ -389,7 +389,8 @@ def _overview_html(comparison: _Comparison, k: int) -> str:
         rows[escaped(measure)] = [_value_html(mean, means[0]) for mean in means]
         if is_compared:
             verdicts = [
-                f"{run.wins:,} better, {run.losses:,} worse, {_p_html(run.p_value)}" for run in table[1:].itertuples()
+                f"{run.wins:,}&nbsp;better, {run.losses:,}&nbsp;worse, {_p_html(run.p_value)}"
+                for run in table[1:].itertuples()
             ]
             rows[f"{escaped(measure)}, by query"] = ["", *verdicts]
     if is_compared:

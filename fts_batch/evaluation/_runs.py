@@ -282,7 +282,7 @@ def tie_break_key(ids: pd.Series) -> Array:
 
 
 def _sort_order(queries: Array, keys: list[Array], ids: pd.Series, ascending_ids: bool = False) -> Array:
-    order = np.lexsort((*keys[::-1], queries))
+    order = _lexical_order([queries, *keys])
     ties_previous = np.ones(len(order), bool)
     ties_previous[:1] = False
     for key in (queries, *keys):
@@ -296,6 +296,14 @@ def _sort_order(queries: Array, keys: list[Array], ids: pd.Series, ascending_ids
     id_order = tie_break_key(ids.iloc[tied_rows])
     order[is_tied] = tied_rows[np.lexsort((-id_order if ascending_ids else id_order, tie_groups))]
     return order
+
+
+def _lexical_order(keys: list[Array]) -> Array:
+    """The stable order by each key in turn. A run from a search is in order already, which is far quicker to check."""
+    is_in_order = np.ones(max(len(keys[0]) - 1, 0), bool)
+    for key in reversed(keys):
+        is_in_order = (key[:-1] < key[1:]) | (is_in_order & (key[:-1] == key[1:]))
+    return np.arange(len(keys[0])) if is_in_order.all() else np.lexsort(keys[::-1])
 
 
 def _ranks_from_order(queries: Array, order: Array) -> Array:
