@@ -2,12 +2,19 @@
 
 import html
 from importlib.resources import files
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from fts_batch._storage import PathLike, atomic_write, holds_saved_file, local_path
+from fts_batch._storage import (
+    AnyPath,
+    Options,
+    PathLike,
+    atomic_write,
+    holds_saved_file,
+    path_of,
+    require_file_path,
+)
 
 MAX_TEXT_LENGTH = 240
 MAX_WORD_LENGTH = 60
@@ -33,17 +40,16 @@ _PAGE = """<!doctype html>
 """
 
 
-def report_path(path: PathLike) -> Path:
+def report_path(path: PathLike, storage_options: Options = None) -> AnyPath:
     """Where a report would go. It is checked ahead, so that a bad path wastes no work and overwrites no saved file."""
-    target = local_path(path).resolve()
-    if not target.parent.is_dir() or target.is_dir():
-        raise FileNotFoundError(f"{path} cannot be written: it must be a file in a folder that exists.")
+    target = path_of(path, storage_options).resolve()
+    require_file_path(target)
     if holds_saved_file(target.parent, target):
         raise FileExistsError(f"{path} is a part of a saved folder, so it is left alone. Choose another name.")
     return target
 
 
-def write_page(path: Path, *, title: str, summary: str, overview: str, sections: list[str]) -> None:
+def write_page(path: AnyPath, *, title: str, summary: str, overview: str, sections: list[str]) -> None:
     """All the parts are HTML."""
     style = files("fts_batch").joinpath("_page.css").read_text("utf-8")
     page = _PAGE.format(title=title, style=style, summary=summary, overview=overview, sections="\n".join(sections))

@@ -1,6 +1,7 @@
-"""How is a folder saved safely?"""
+"""Where does a path lead, and how is a folder saved there safely?"""
 
-from fts_batch._storage._files import Location, PathLike, atomic_write, local_path, location_of
+from fts_batch._storage._claims import LOCK
+from fts_batch._storage._files import atomic_write, require_file_path
 from fts_batch._storage._folders import (
     Draft,
     LazyMapping,
@@ -10,16 +11,37 @@ from fts_batch._storage._folders import (
     kind_of,
     load,
     open_draft,
+    remove_folder,
     require_writable,
     save,
+    saved_bytes,
+)
+from fts_batch._storage._paths import (
+    STORE_ERRORS,
+    AnyPath,
+    Location,
+    Options,
+    PathLike,
+    StorageOptions,
+    Url,
+    local_path,
+    location_of,
+    path_in_store,
+    path_of,
 )
 
 __all__ = [
+    "LOCK",
+    "STORE_ERRORS",
+    "AnyPath",
     "Draft",
     "LazyMapping",
     "Location",
+    "Options",
     "PathLike",
     "SavedFolder",
+    "StorageOptions",
+    "Url",
     "atomic_write",
     "holds_saved_file",
     "is_saved_folder",
@@ -28,6 +50,11 @@ __all__ = [
     "local_path",
     "location_of",
     "open_draft",
+    "path_in_store",
+    "path_of",
+    "remove_folder",
+    "require_file_path",
     "require_writable",
     "save",
+    "saved_bytes",
 ]

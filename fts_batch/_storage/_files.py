@@ -1,10 +1,9 @@
-"""Single files: their paths, writing them durably, mapping them into memory, and saving an array with checksums."""
+"""Single files: writing them durably, mapping them into memory, and saving an array with checksums."""
 
 import contextlib
 import ctypes
 import mmap
 import os
-import re
 import secrets
 import stat
 import sys
@@ -14,18 +13,16 @@ import zlib
 from collections.abc import Iterator, Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any, BinaryIO, TypeAlias
+from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
 
 from fts_batch._arrays import ArrayBuilder, expand_ranges, sorted_unique, string_buffers
 from fts_batch._runtime import Array, cached_property, even_chunks, parallel_map
+from fts_batch._storage._cache import staging_folder
+from fts_batch._storage._paths import AnyPath, Url
 
-PathLike: TypeAlias = str | os.PathLike[str]
-
-# One slash is enough, since pathlib drops the second. A single letter before the colon is a Windows drive.
-_URL = re.compile(r"([A-Za-z]\w+::)*[A-Za-z][A-Za-z0-9+.-]+:[/\\]")
 _TEMPORARY_NAME = ".fts-batch-{}.partial"
 
 _BLOCK = 1 << 16  # The bytes that one checksum covers.
@@ -42,32 +39,6 @@ _STRING_DATA_BUFFER = 2
 _HELD_BYTES = 1 << 20  # An array that is being built moves to the disk once it is larger than this.
 _RELEASE_SECONDS = 0.1
 _LIVE_MAPS = weakref.WeakValueDictionary[int, pa.Buffer]()
-
-
-# Users' paths
-
-
-def local_path(path: PathLike) -> Path:
-    """The path with ``~`` expanded. A URL is refused, since it would be taken for a folder with a name like ``s3:``."""
-    scheme = _URL.match(os.fspath(path))
-    if scheme:
-        raise ValueError(
-            f"The path that starts with {scheme[0]!r} is a URL, and only local paths are read and written. "
-            "Use a local path or a mounted folder, and copy the files with the store's own tool."
-        )
-    return Path(path).expanduser()
-
-
-class Location(str):
-    """An absolute path that remembers how it was `given`. Users share scorers' specs, so those show only that form."""
-
-    given: str
-
-
-def location_of(path: PathLike) -> Location:
-    location = Location(local_path(path).absolute())
-    location.given = path.given if isinstance(path, Location) else os.fspath(path)
-    return location
 
 
 # Saved arrays. Each is an Arrow file with a CRC-32 for each block, so a reader checks only the blocks that it reads.
@@ -277,9 +248,9 @@ class DiskArrayBuilder(ArrayBuilder):
 
 
 @contextlib.contextmanager
-def open_synced(path: Path) -> Iterator[Any]:
+def open_synced(path: Path, mode: str = "wb") -> Iterator[Any]:
     """Open a file for writing, and make sure that its bytes are on the disk when the context ends."""
-    with _open_for_saving(path, "wb") as file:
+    with _open_for_saving(path, mode) as file:
         yield file
         file.flush()
         _sync_file(file)
@@ -317,13 +288,28 @@ def sync_folder(path: Path) -> None:
 # Replacing one file atomically
 
 
+def require_file_path(path: AnyPath) -> None:
+    """Check ahead that a file can be written there, so that a bad path wastes no work."""
+    if isinstance(path, Url):
+        path.require_bucket()
+    if path.is_dir() or not (isinstance(path, Url) or path.parent.is_dir()):
+        raise FileNotFoundError(f"{path} cannot be written: it must be a file in a folder that exists.")
+
+
 @contextlib.contextmanager
-def atomic_write(path: Path, tidies: bool = True) -> Iterator[BinaryIO]:
+def atomic_write(path: AnyPath, tidies: bool = True) -> Iterator[BinaryIO]:
     """Open a file that appears at `path` whole or not at all. The caller may close it.
 
     The bytes go to a temporary file, which takes the place and the permissions of `path` once it is on the disk. With
     `tidies`, the folder is first searched for temporary files that killed writers left, and those are removed.
+    For a URL, the temporary file is in the cache, and is uploaded at the end.
     """
+    if isinstance(path, Url):
+        with staging_folder() as folder:
+            with (folder / "upload").open("wb") as staged:
+                yield staged
+            path.upload(folder / "upload")
+        return
     if path.exists() and not path.is_file():  # A pipe or a device must not be replaced by a file.
         with path.open("wb") as device:
             yield device

@@ -5,7 +5,6 @@ import warnings
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import click
@@ -16,7 +15,7 @@ import pyarrow as pa
 import fts_batch as fts
 from fts_batch._kinds import KINDS
 from fts_batch._runtime import short_repr, warn
-from fts_batch._storage import kind_of, local_path, require_writable
+from fts_batch._storage import kind_of, path_of, require_writable, saved_bytes
 from fts_batch._tables import (
     ColumnError,
     Ids,
@@ -288,7 +287,7 @@ def update(index: str, docs: tuple[str, ...], rows: tuple[str, ...], **options: 
     out = options["out"]
     if not out:
         refuse(["overwrite"], "has no effect without --out.")
-    elif local_path(out).resolve().is_relative_to(local_path(index).resolve()):
+    elif path_of(index).resolve() in (target := path_of(out).resolve(), *target.parents):
         raise click.UsageError(f"--out would change {index}. Choose another folder, or drop --out to update it.")
     if not docs:
         refuse(["replace"], "has no effect without --add.")
@@ -451,8 +450,7 @@ def info(index: str) -> None:
         facts[f"scorer {number}"] = _describe_scorer(label)
     if not is_whole:
         facts["shards"] = f"{opened.n_shards:,}"
-    n_bytes = sum(file.stat().st_size for file in Path(index).rglob("*.arrow"))
-    facts["size"] = f"{n_bytes / 1e6:,.1f} MB"
+    facts["size"] = f"{saved_bytes(index) / 1e6:,.1f} MB"
 
     width = max(map(len, facts))
     for name, fact in facts.items():

@@ -5,7 +5,6 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import click
@@ -16,7 +15,7 @@ import pyarrow.compute as pc
 
 import fts_batch as fts
 from fts_batch._runtime import Array
-from fts_batch._storage import require_writable
+from fts_batch._storage import path_of, require_writable
 from fts_batch._tables import Ids, is_strings
 from fts_batch.cli import _options
 from fts_batch.cli._columns import as_comparable, as_text, as_text_ids, infer_types, parse_as
@@ -225,7 +224,7 @@ def _check_learning_options(out: str | None, options: OptionValues) -> None:
     if not options["labels"]:
         refuse(["labels_encoding"], "has no effect without --labels.")
     if options["suggest"]:
-        if out and Path(out).exists() and not options["overwrite"]:
+        if out and path_of(out).exists() and not options["overwrite"]:
             raise FileExistsError(f"{out} may hold labels that you typed, so it is left alone. Choose another name.")
         refuse(["k", "one_to_one", "min_score"], "has no effect with --suggest.")
 
@@ -283,7 +282,7 @@ def _label_batches(wanted: dict[str, WantedColumn], options: OptionValues) -> It
         raise EncodingError(error.path, error.encoding, option="--labels-encoding") from error
 
 
-def _find_labelled_rows(cells: pd.Series, ids: Ids, path: Path) -> Array:
+def _find_labelled_rows(cells: pd.Series, ids: Ids, path: Any) -> Array:
     """Each id's position. A spreadsheet saves the id 007 as 7, which will do if no other id is the same number."""
     cells = as_text_ids(cells)
     positions = ids.find(cells)

@@ -16,10 +16,10 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from fts_batch._storage import holds_saved_file, kind_of, local_path
+from fts_batch._storage import AnyPath, Url, holds_saved_file, kind_of, path_of
 from fts_batch._tables import as_numbers
 from fts_batch.io import ReadOptions, WantedColumn, all_files, format_of, output_format, read_frame
-from fts_batch.text import Analyzer, stop_list
+from fts_batch.text import Analyzer, read_stop_list
 
 # The value of each option of the running command, by its parameter's name.
 OptionValues = dict[str, Any]
@@ -168,13 +168,15 @@ def _check_paths(context: click.Context) -> None:
     inputs = [context.params[str(argument.name)] for argument in arguments]
     inputs = [*filter(None, inputs), *context.meta.get("inputs", [])]
     outputs = context.meta.get("outputs", {})
+    for source in inputs:
+        path_of(source)  # A URL with a secret is refused before any message can show it.
 
-    flag_by_file: dict[Path, str] = {}
+    flag_by_file: dict[AnyPath, str] = {}
     for flag, path in outputs:
-        file = local_path(path).resolve()
+        file = path_of(path).resolve()
         if flag_by_file.setdefault(file, flag) != flag:
             raise click.UsageError(f"{flag_by_file[file]} and {flag} both name {path}. Give each its own file.")
-        if file.is_file() and any(_reads(source, file.stat()) or holds_saved_file(source, file) for source in inputs):
+        if file.is_file() and any(_reads_file(source, file) for source in inputs):
             raise FileExistsError(f"{flag} names {path}, which this command reads. Choose another name.")
     if not outputs:
         stdout_file = _redirected_file(sys.stdout)
@@ -189,22 +191,27 @@ def _check_paths(context: click.Context) -> None:
         check(path)
 
 
+def _reads_file(source: str, file: AnyPath) -> bool:
+    is_table = file in _input_files(source, Url) if isinstance(file, Url) else _reads(source, file.stat())
+    return is_table or holds_saved_file(source, file)
+
+
 def _reads(source: str, output: os.stat_result) -> bool:
     """Whether the output is one of the source's files. They are compared by inode, so that links count too."""
     if source == "-":
         stdin_file = _redirected_file(sys.stdin)
         return stdin_file is not None and os.path.samestat(stdin_file, output)
-    return any(os.path.samestat(file.stat(), output) for file in _input_files(source))
+    return any(os.path.samestat(file.stat(), output) for file in _input_files(source, Path))
 
 
-def _input_files(source: str) -> list[Path]:
+def _input_files(source: str, kind: Any = object) -> list[Any]:
     """The files of a source other than a saved folder. A source that cannot be listed is left for its reader to report.
 
-    A scorer's spec, given as text, is no path at all.
+    A scorer's spec, given as text, is no path at all. A source is listed only if it is of this `kind` of path.
     """
     try:
-        path = local_path(source)
-        if kind_of(path):
+        path = path_of(source)
+        if not isinstance(path, kind) or kind_of(path):
             return []
         # A run that lies in a folder of tables is not read with them.
         return [file for file in all_files(path) if not (path.is_dir() and format_of(file) == "trec")]
@@ -255,7 +262,7 @@ def _parse_stopwords(context: click.Context, parameter: click.Parameter, text: s
     if text == "english":
         return text
     try:
-        return sorted(stop_list(Path(text)))
+        return sorted(read_stop_list(path_of(text)))
     except (OSError, ValueError) as error:
         raise click.BadParameter(f"expected english, none, or a UTF-8 file of words; {error}.") from None
 
@@ -263,9 +270,9 @@ def _parse_stopwords(context: click.Context, parameter: click.Parameter, text: s
 def _parse_examination(context: click.Context, parameter: click.Parameter, text: str | None) -> Any:
     if text is None:
         return None
-    if Path(text).is_file():
+    if path_of(text).is_file():
         wanted = {name: WantedColumn([name]) for name in ("position", "examination")}
-        table = read_frame(Path(text), wanted, ReadOptions())
+        table = read_frame(path_of(text), wanted, ReadOptions())
         return as_numbers(table["examination"], text).set_axis(as_numbers(table["position"], text))
     try:
         return [float(number) for number in text.split(",")]
@@ -424,7 +431,7 @@ cluster = group(
         "--scheduler",
         section="Running",
         metavar="ADDRESS",
-        help="Run on this Dask cluster, whose workers share the index's folder.",
+        help="Run on this Dask cluster.",
     ),
     option("--workers", section="Running", type=click.IntRange(1), help="Run on this many local Dask workers."),
 )

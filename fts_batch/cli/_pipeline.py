@@ -1,8 +1,8 @@
 """The loop that the commands share: read a batch, apply a function to it, and write the result.
 
 The three steps overlap. `read_input` reads the next batch on one thread, the function runs on the main thread (or on a
-Dask cluster), and the writer writes the previous result on a third. Files are always read and written by this process,
-so a cluster's workers need to share only the index's folder. The output path has been checked by then: see `_options`.
+Dask cluster), and the writer writes the previous result on a third. Files are always read and written by this process.
+The output path has been checked by then: see `_options`.
 """
 
 import contextlib

@@ -3,7 +3,6 @@
 import inspect
 import itertools
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any, get_args
 
 import click
@@ -12,7 +11,7 @@ import pyarrow as pa
 
 import fts_batch as fts
 from fts_batch._page import report_path
-from fts_batch._storage import kind_of, require_writable
+from fts_batch._storage import kind_of, path_of, require_writable
 from fts_batch.cli import _options
 from fts_batch.cli._columns import as_text, stored_names
 from fts_batch.cli._options import (
@@ -35,7 +34,7 @@ from fts_batch.cli._pipeline import (
     write_frame,
 )
 from fts_batch.io import FileBatch, WantedColumn, beir_table, output_format, read_batches
-from fts_batch.text import stop_list
+from fts_batch.text import read_stop_list
 from fts_batch.topics import PLSA, edited, mixtures_and_topics
 
 _DOCS_PER_BATCH = 1 << 15
@@ -67,7 +66,7 @@ def _parse_number_or_auto(text: str) -> float | str:
 def _parse_stopwords(context: click.Context, parameter: click.Parameter, text: str) -> Any:
     named = {"auto": "auto", "english": "english", "none": None}
     try:
-        return named[text] if text in named else sorted(stop_list(Path(text)))
+        return named[text] if text in named else sorted(read_stop_list(path_of(text)))
     except (OSError, ValueError) as error:
         raise click.BadParameter(f"expected auto, english, none, or a UTF-8 file of words; {error}.") from None
 

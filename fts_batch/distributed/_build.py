@@ -7,10 +7,8 @@
 """
 
 import secrets
-import shutil
 from collections.abc import Callable, Iterable
 from functools import partial
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +18,18 @@ import pyarrow.compute as pc
 
 from fts_batch._arrays import merge_vocabularies
 from fts_batch._runtime import Array, check_flag, short_repr, type_name
-from fts_batch._storage import Draft, PathLike, SavedFolder, load, local_path, open_draft, save
+from fts_batch._storage import (
+    AnyPath,
+    Draft,
+    Options,
+    PathLike,
+    SavedFolder,
+    load,
+    open_draft,
+    path_of,
+    remove_folder,
+    save,
+)
 from fts_batch._tables import (
     ColumnError,
     ColumnSelection,
@@ -35,7 +44,7 @@ from fts_batch.distributed._cluster import (
     dask_dataframe,
     meta_of,
     refuse_stringified,
-    require_visible,
+    require_shared,
     task,
     tree_reduce,
 )
@@ -93,8 +102,9 @@ def build_index(
     overwrite: bool = False,
     scorers: Iterable[ScorerFactory] = (BM25F,),
     n_jobs: int | None = 1,
+    storage_options: Options = None,
 ) -> ShardedIndex:
-    """Index a Dask DataFrame, a shard for each partition, into a folder that all the workers share.
+    """Index a Dask DataFrame, a shard for each partition, at a URL or in a folder that all the workers share.
 
     Nothing opens as an index until every shard is written. `n_jobs` is the number of threads in each task; the
     other arguments are as for `Index.build`. By default, each shard stores the postings of ``BM25F``.
@@ -117,7 +127,7 @@ def build_index(
     return build_sharded(
         write_all,
         fields,
-        path,
+        path_of(path, storage_options),
         id_column=id_column,
         analyzer=checked_analyzer(analyzer),
         overwrite=overwrite,
@@ -146,7 +156,7 @@ def build_sharded(
     merged summaries.
     """
     makers = scorer_factories(scorers)
-    with open_draft(local_path(path).absolute(), SHARDED, overwrite) as draft:
+    with open_draft(path_of(path).absolute(), SHARDED, overwrite) as draft:
         build_options = {
             "id_column": id_column,
             "analyzer": analyzer,
@@ -164,9 +174,9 @@ def build_sharded(
     return open_index(path)
 
 
-def _write_shard(folder: Path, fields: list[str], build_options: dict[str, Any], docs: pd.DataFrame) -> ShardSummary:
+def _write_shard(folder: AnyPath, fields: list[str], build_options: dict[str, Any], docs: pd.DataFrame) -> ShardSummary:
     analyzer = build_options["analyzer"]
-    require_visible(folder)
+    require_shared(folder, "the index's path")
     if analyzer.pretokenized:
         for field in fields:
             refuse_stringified(docs[field])
@@ -246,7 +256,7 @@ def _id_directory(corpus: ShardSummary) -> tuple[Array, Array]:
     return corpus.id_hashes[order], id_shards[order]
 
 
-def _require_distinct_ids(folder: Path, shards: list[Shard], id_hashes: Array, id_shards: Array) -> None:
+def _require_distinct_ids(folder: AnyPath, shards: list[Shard], id_hashes: Array, id_shards: Array) -> None:
     """Compare the ids that share a hash. They are nearly always equal, so the loop rarely gets past the first."""
     for start in np.flatnonzero(id_hashes[1:] == id_hashes[:-1]):
         shared_hash = id_hashes[start]
@@ -264,7 +274,7 @@ def _require_distinct_ids(folder: Path, shards: list[Shard], id_hashes: Array, i
 
 
 def _write_all_postings(
-    folder: Path, corpus: ShardSummary, makers: list[ScorerFactory], n_jobs: int | None
+    folder: AnyPath, corpus: ShardSummary, makers: list[ScorerFactory], n_jobs: int | None
 ) -> tuple[list[Shard], list[Any]]:
     """Gives the shards with their folders of postings, and the labels of the scorers that those are for."""
     if not makers:
@@ -277,9 +287,9 @@ def _write_all_postings(
 
 
 def _write_postings(
-    folder: Path, makers: list[ScorerFactory], n_jobs: int | None, shard: Shard
+    folder: AnyPath, makers: list[ScorerFactory], n_jobs: int | None, shard: Shard
 ) -> tuple[Shard, list[Any]]:
-    require_visible(folder)
+    require_shared(folder, "the index's path")
     contents = reopen(folder / shard.folder, shard.fingerprint).reader.contents
     index = Index(contents, load(folder / _STATISTICS, _STATISTICS, _stats_from_saved, check=False))
     scorers = [make(index) for make in makers]
@@ -308,11 +318,12 @@ def _stats_from_saved(saved: SavedFolder) -> CorpusStats:
     )
 
 
-def _remove_leftovers(folder: Path, shards: list[Shard]) -> None:
+def _remove_leftovers(folder: AnyPath, shards: list[Shard]) -> None:
     """Remove the temporary statistics, the empty shards, and the first attempts of tasks that ran twice."""
-    in_use = {folder / name for shard in shards for name in (shard.folder, shard.postings)}
-    for leftover in set(folder.iterdir()) - in_use:
-        shutil.rmtree(leftover, ignore_errors=True)
+    in_use = {name for shard in shards for name in (shard.folder, shard.postings)}
+    for entry in folder.iterdir():
+        if entry.name not in in_use:
+            remove_folder(entry)
 
 
 def _commit(draft: Draft, corpus: ShardSummary, settings: dict[str, Any], arrays: dict[str, Any]) -> None:

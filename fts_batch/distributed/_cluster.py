@@ -13,6 +13,7 @@ from typing import Any
 import pandas as pd
 
 from fts_batch._runtime import import_extra
+from fts_batch._storage import AnyPath
 from fts_batch._tables import ColumnError, is_strings
 
 _FAN_IN = 16
@@ -45,11 +46,12 @@ def current_client() -> Any:
         return None
 
 
-def require_visible(folder: Path) -> None:
-    if not folder.is_dir():
+def require_shared(folder: AnyPath, parameter: str) -> None:
+    """Workers can be sent a folder to read, but one that they write in must be a URL or on a shared disk."""
+    if isinstance(folder, Path) and not folder.is_dir():
         raise FileNotFoundError(
-            f"A worker on {socket.gethostname()} cannot see {folder}. Every worker needs it at that path, on a "
-            "shared file system, and it must not be saved over while it is in use."
+            f"A worker on {socket.gethostname()} cannot see {folder}, which it must write in. Give a URL, or a folder "
+            f"that all workers have at one path, as {parameter}."
         )
 
 

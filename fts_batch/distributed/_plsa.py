@@ -4,15 +4,15 @@ That file and `topics` load scikit-learn, so they are imported only when one of 
 """
 
 import secrets
-import shutil
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from fts_batch._storage import PathLike, local_path
+from fts_batch._storage import Options, PathLike, path_of, remove_folder
 from fts_batch.distributed._cluster import dask_dataframe, task
+from fts_batch.distributed._sending import offer
 from fts_batch.distributed._sharded import ShardedIndex
 
 if TYPE_CHECKING:
@@ -27,6 +27,7 @@ def fit_plsa(
     gather: bool = False,
     folder: PathLike | None = None,
     n_jobs: int | None = 1,
+    storage_options: Options = None,
     **plsa_options: Any,
 ) -> "PLSA":
     """Fit topics to a sharded index. A seed gives the same start as on one machine.
@@ -39,7 +40,7 @@ def fit_plsa(
     gather : bool
         Also bring ``doc_topic_`` and ``ids_`` into this process. Otherwise `doc_topic` reads them lazily.
     folder : path, optional
-        A shared folder for each shard's P(z|d). By default, the index's own.
+        A URL or a shared folder for each shard's P(z|d), with any `storage_options`. By default, the index's own.
     n_jobs : int
         The number of threads in each task.
     """
@@ -56,15 +57,18 @@ def fit_plsa(
         raise ValueError("The index is empty, so there is nothing to model.")
     require_topic_memory((0, n_terms), 0, settings.n_topics, settings.dtype)  # This process holds no documents.
 
-    work_folder = local_path(folder or sharded.reader.folder).absolute() / f"topics-{secrets.token_hex(8)}"
+    work_folder = (
+        path_of(folder or sharded.reader.folder, storage_options).absolute() / f"topics-{secrets.token_hex(8)}"
+    )
     work_folder.mkdir(parents=True)
+    offer(*sharded.reader.reference)
     try:
         corpus = ShardedCorpus(sharded, vocabulary, settings, work_folder)
         state = fit_topics(corpus, settings, init.state_ if isinstance(init, PLSA) else init)
         share = recorded_share(sum(shard.n_entries for shard in sharded.reader.shards))
         model.state_ = with_records(state, corpus.sample(share))
     finally:
-        shutil.rmtree(work_folder, ignore_errors=True)
+        remove_folder(work_folder)
 
     if gather:
         table = doc_topic(model).compute()
@@ -82,6 +86,7 @@ def doc_topic(model: "PLSA") -> Any:
         raise ValueError("model must come straight from fit_plsa. For any other, use model.transform.")
     mixtures = model.state_.shards
     sharded = mixtures.reference.open()
+    offer(*mixtures.reference)
     columns = model.get_feature_names_out()
     read = partial(mixtures.frame, columns)
     partitions = [task(read, number) for number in range(sharded.n_shards)]

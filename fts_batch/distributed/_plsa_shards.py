@@ -3,15 +3,14 @@
 The EM loop runs in the calling process. In each iteration a task sweeps each shard, and sends back only its
 (terms, topics) sums.
 
-Each shard's P(z|d), its "mixtures", is a file in a shared folder, and each iteration has a new folder. A task reads
-one file and writes the next, so it can safely be run again if its worker dies.
+Each shard's P(z|d), its "mixtures", is a file in a shared folder or at a URL, and each iteration has a new folder.
+A task reads one file and writes the next, so it can safely be run again if its worker dies.
 """
 
+import io
 import secrets
-import shutil
 from collections.abc import Callable, Iterator
 from functools import partial
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +19,8 @@ from scipy import sparse
 
 from fts_batch._arrays import Rows, column_sums, keep_columns, rows_of, stack_rows
 from fts_batch._runtime import Array, even_chunks, pad_rows
-from fts_batch.distributed._cluster import LazyObject, ShardObjects, compute, require_visible, task
+from fts_batch._storage import AnyPath, Url, atomic_write, remove_folder
+from fts_batch.distributed._cluster import LazyObject, ShardObjects, compute, require_shared, task
 from fts_batch.distributed._sharded import IndexReference, ShardedIndex
 from fts_batch.topics import (
     HELD_OUT_SHARE,
@@ -55,7 +55,9 @@ class ShardedCorpus:
     Mixtures are passed around as the path of their folder. All but the final ones are inside `work_folder`.
     """
 
-    def __init__(self, sharded: ShardedIndex, vocabulary: Vocabulary, settings: FitSettings, work_folder: Path) -> None:
+    def __init__(
+        self, sharded: ShardedIndex, vocabulary: Vocabulary, settings: FitSettings, work_folder: AnyPath
+    ) -> None:
         self._reader = sharded.reader
         self._settings = settings
         self._work_folder = work_folder
@@ -97,12 +99,17 @@ class ShardedCorpus:
                 _save_atomically(_mixtures_file(sweeper.mixtures, number), mixtures.astype(dtype))
         return sweeper
 
-    def topic_totals(self, mixtures: Path) -> Array:
+    def topic_totals(self, mixtures: AnyPath) -> Array:
         return np.sum(list(_map_shards(_topic_totals, self._shards, mixtures)), axis=0)
 
-    def finish(self, mixtures: Path, state: TopicState) -> TopicState:
-        list(_map_shards(_finish, self._shards, mixtures, state.topic_weights, self.shape[1]))
-        folder = mixtures.replace(self._work_folder.with_name(f"doc-{self._work_folder.name}"))
+    def finish(self, mixtures: AnyPath, state: TopicState) -> TopicState:
+        folder = self._work_folder.with_name(f"doc-{self._work_folder.name}")
+        folder.mkdir()
+        try:
+            list(_map_shards(_finish, self._shards, mixtures, state.topic_weights, self.shape[1], folder))
+        except BaseException:
+            remove_folder(folder)
+            raise
         return state._replace(shards=ShardMixtures(self._reader.reference, folder))
 
     def _load_shards(self, held_out_seed: int | None) -> list[Any]:
@@ -138,11 +145,12 @@ class ShardedCorpus:
 class _ShardSweeper:
     """The documents' side of one EM run. `mixtures` is the folder that has each shard's current P(z|d)."""
 
-    def __init__(self, shards: list[Any], work_folder: Path, background: Background) -> None:
+    def __init__(self, shards: list[Any], work_folder: AnyPath, background: Background) -> None:
         self._shards = shards
         self._work_folder = work_folder
         self._background_share = background.share
         self._background_file = None
+        self._topics_file: AnyPath | None = None
         if background.words is not None:
             self._background_file = work_folder / f"background-{secrets.token_hex(8)}.npy"
             _save_atomically(self._background_file, background.words)
@@ -162,23 +170,23 @@ class _ShardSweeper:
         for terms, shard_sums, shard_log_likelihood in results:
             sums[terms] += shard_sums
             log_likelihood += shard_log_likelihood
-        shutil.rmtree(self.mixtures)
+        remove_folder(self.mixtures)
         self.mixtures = next_mixtures
         return sums, log_likelihood
 
-    def log_likelihood(self, term_topic: Array, training_totals_file: Path | None = None) -> float:
+    def log_likelihood(self, term_topic: Array, training_totals_file: AnyPath | None = None) -> float:
         topics = self._publish(term_topic)
         return sum(_map_shards(_log_likelihood, self._shards, self.mixtures, topics, training_totals_file))
 
     def _publish(self, term_topic: Array) -> "_PublishedTopics":
         """Write P(w|z) to a file for the workers, so that it is not copied into every task."""
-        for earlier in self._work_folder.glob("topics-*.npy"):
-            earlier.unlink()
-        path = self._work_folder / f"topics-{secrets.token_hex(8)}.npy"
+        if self._topics_file is not None:
+            self._topics_file.unlink()
+        path = self._topics_file = self._work_folder / f"topics-{secrets.token_hex(8)}.npy"
         _save_atomically(path, term_topic)
         return _PublishedTopics(path, self._background_file, self._background_share)
 
-    def _new_folder(self) -> Path:
+    def _new_folder(self) -> AnyPath:
         folder = self._work_folder / f"state-{secrets.token_hex(8)}"
         folder.mkdir()
         return folder
@@ -188,26 +196,26 @@ class ShardMixtures(NamedTuple):
     """Where a finished fit left P(z|d)."""
 
     reference: IndexReference
-    folder: Path
+    folder: AnyPath
 
     def parts(self) -> Iterator[FittedDocuments]:
-        require_visible(self.folder)
+        require_shared(self.folder, "folder=")
         sharded = self.reference.open()
         for number in range(sharded.n_shards):
             path = _mixtures_file(self.folder, number)
-            doc_topic = np.load(path)
-            lengths = np.load(_lengths_file(path))
-            digests = np.load(_digests_file(path))
+            doc_topic = _load(path)
+            lengths = _load(_lengths_file(path))
+            digests = _load(_digests_file(path))
             yield FittedDocuments(sharded.reader.shard(number).ids, doc_topic, lengths, digests)
 
     def frame(self, columns: Array, number: int) -> pd.DataFrame:
         """One shard's P(z|d), indexed by id."""
-        require_visible(self.folder)
-        doc_topic = np.load(_mixtures_file(self.folder, number))
+        require_shared(self.folder, "folder=")
+        doc_topic = _load(_mixtures_file(self.folder, number))
         return pd.DataFrame(doc_topic, index=self.reference.open().reader.shard(number).ids, columns=columns)
 
 
-def _map_shards(function: Callable[..., Any], shards: list[Any], mixtures: Path, *args: Any) -> Iterator[Any]:
+def _map_shards(function: Callable[..., Any], shards: list[Any], mixtures: AnyPath, *args: Any) -> Iterator[Any]:
     """``function(shard, mixtures_file, *args)`` for each shard on its worker. The results come in shard order."""
     for chunk in even_chunks(len(shards), _SHARDS_PER_ROUND):
         tasks = [
@@ -217,22 +225,31 @@ def _map_shards(function: Callable[..., Any], shards: list[Any], mixtures: Path,
         yield from compute(tasks)
 
 
-def _mixtures_file(folder: Path, shard_number: int) -> Path:
+def _mixtures_file(folder: AnyPath, shard_number: int) -> AnyPath:
     return folder / f"{shard_number}.npy"
 
 
-def _lengths_file(mixtures_file: Path) -> Path:
+def _lengths_file(mixtures_file: AnyPath) -> AnyPath:
     return mixtures_file.with_suffix(".lengths.npy")
 
 
-def _digests_file(mixtures_file: Path) -> Path:
+def _digests_file(mixtures_file: AnyPath) -> AnyPath:
     return mixtures_file.with_suffix(".digests.npy")
 
 
-def _save_atomically(path: Path, values: Array) -> None:
+def _save_atomically(path: AnyPath, values: Array) -> None:
+    """These files last only for a fit, so a local one is not synced to the disk."""
+    if isinstance(path, Url):
+        with atomic_write(path) as file:
+            np.save(file, values)
+        return
     temporary = path.with_name(f"{secrets.token_hex(8)}.npy")
     np.save(temporary, values)
     temporary.replace(path)
+
+
+def _load(path: AnyPath) -> Array:
+    return np.load(io.BytesIO(path.read_bytes())) if isinstance(path, Url) else np.load(path, mmap_mode="c")
 
 
 # The rest runs on the workers.
@@ -241,19 +258,19 @@ def _save_atomically(path: Path, values: Array) -> None:
 class _PublishedTopics(NamedTuple):
     """The files of P(w|z) and of any background's P(w), which have a row for each of the model's terms."""
 
-    term_topic_file: Path
-    background_file: Path | None
+    term_topic_file: AnyPath
+    background_file: AnyPath | None
     background_share: float
 
     def term_topic(self, shard: "_ShardCounts") -> Array:
         """The rows of P(w|z) for the shard's terms."""
-        rows = np.load(self.term_topic_file, mmap_mode="r")[shard.terms]
+        rows = _load(self.term_topic_file)[shard.terms]
         return pad_rows(rows, rows.dtype)
 
     def documents(self, shard: "_ShardCounts") -> Documents:
         """The shard's documents, with the corpus's background, which was not yet known when they were loaded."""
         if self.background_file is not None:
-            words = np.load(self.background_file, mmap_mode="r")[shard.terms]
+            words = _load(self.background_file)[shard.terms]
             shard.documents.background = Background(self.background_share, words)
         return shard.documents
 
@@ -273,17 +290,17 @@ def _load_shard(
     number: int,
     *,
     reference: IndexReference,
-    work_folder: Path,
+    work_folder: AnyPath,
     is_binary: bool,
     n_topics: int,
     dtype: Any,
     n_jobs: int | None,
     held_out_seed: int | None,
 ) -> _ShardCounts:
-    require_visible(work_folder)
+    require_shared(work_folder, "folder=")
     shard = reference.open().reader.shard(number)
     corpus_terms = shard.stats.terms.table.find(shard.reader.vocabulary)
-    model_terms = np.load(work_folder / _TERM_NUMBERS_FILE)[corpus_terms]
+    model_terms = _load(work_folder / _TERM_NUMBERS_FILE)[corpus_terms]
     is_modelled = model_terms >= 0
     new_columns = np.where(is_modelled, is_modelled.cumsum() - 1, -1)
     index_counts = keep_columns(shard.counts(), new_columns, int(is_modelled.sum()))
@@ -301,31 +318,35 @@ def _load_shard(
     )
 
 
-def _run_on_shard(function: Callable[..., Any], lazy_shard: LazyObject, mixtures_file: Path, *args: Any) -> Any:
+def _run_on_shard(function: Callable[..., Any], lazy_shard: LazyObject, mixtures_file: AnyPath, *args: Any) -> Any:
     """Read the shard's P(z|d) from its file, if there is one yet, and call `function`."""
-    require_visible(mixtures_file.parent)
+    require_shared(mixtures_file.parent, "folder=")
     shard = lazy_shard.get()
     if mixtures_file.exists():
-        shard.documents.start_from(np.load(mixtures_file, mmap_mode="r"))
+        shard.documents.start_from(_load(mixtures_file))
     return function(shard, mixtures_file, *args)
 
 
-def _term_totals(shard: _ShardCounts, mixtures_file: Path) -> tuple[Array, Array, float]:
+def _term_totals(shard: _ShardCounts, mixtures_file: AnyPath) -> tuple[Array, Array, float]:
     return shard.terms, column_sums(shard.counts), float(shard.held_out.sum())
 
 
-def _topic_totals(shard: _ShardCounts, mixtures_file: Path) -> Array:
+def _topic_totals(shard: _ShardCounts, mixtures_file: AnyPath) -> Array:
     return np.einsum("d,dz->z", shard.counts.sum(axis=1), shard.documents.mixtures, dtype=np.float64)
 
 
-def _sample(shard: _ShardCounts, mixtures_file: Path, doc_offsets: Array, share: float, n_terms: int) -> Rows:
+def _sample(shard: _ShardCounts, mixtures_file: AnyPath, doc_offsets: Array, share: float, n_terms: int) -> Rows:
     """The counts of the shard's sampled documents, with a column for each of the model's terms."""
     rows = sampled_rows(doc_offsets[shard.number], shard.counts.shape[0], share)
     return rows_of(keep_columns(shard.index_counts[rows], shard.terms, n_terms))
 
 
 def _start(
-    shard: _ShardCounts, mixtures_file: Path, topics: _PublishedTopics | None = None, beta: float = 1, n_steps: int = 0
+    shard: _ShardCounts,
+    mixtures_file: AnyPath,
+    topics: _PublishedTopics | None = None,
+    beta: float = 1,
+    n_steps: int = 0,
 ) -> None:
     shard.documents.start_from(None)
     if topics is not None:
@@ -334,7 +355,12 @@ def _start(
 
 
 def _sweep(
-    shard: _ShardCounts, mixtures_file: Path, topics: _PublishedTopics, beta: float, reach: float, next_mixtures: Path
+    shard: _ShardCounts,
+    mixtures_file: AnyPath,
+    topics: _PublishedTopics,
+    beta: float,
+    reach: float,
+    next_mixtures: AnyPath,
 ) -> tuple[Array, Array, float]:
     sums, log_likelihood = topics.documents(shard).sweep(topics.term_topic(shard), beta, reach)
     _save_atomically(_mixtures_file(next_mixtures, shard.number), shard.documents.mixtures)
@@ -342,18 +368,19 @@ def _sweep(
 
 
 def _log_likelihood(
-    shard: _ShardCounts, mixtures_file: Path, topics: _PublishedTopics, training_totals_file: Path | None
+    shard: _ShardCounts, mixtures_file: AnyPath, topics: _PublishedTopics, training_totals_file: AnyPath | None
 ) -> float:
     """The log-likelihood of the training tokens or, given the corpus's training totals, of the held-out tokens."""
     documents = topics.documents(shard)
     if training_totals_file is not None:
-        training_totals = np.load(training_totals_file)[shard.terms]
+        training_totals = _load(training_totals_file)[shard.terms]
         documents = documents.with_counts(without_unseen_terms(shard.held_out, training_totals))
     return documents.log_likelihood(topics.term_topic(shard))
 
 
-def _finish(shard: _ShardCounts, mixtures_file: Path, topic_weights: Array, n_terms: int) -> None:
+def _finish(shard: _ShardCounts, mixtures_file: AnyPath, topic_weights: Array, n_terms: int, folder: AnyPath) -> None:
     """Give the empty documents the corpus's topic weights, and save each document's length and digest beside P(z|d)."""
+    mixtures_file = _mixtures_file(folder, shard.number)
     is_empty = np.diff(shard.counts.indptr) == 0
     shard.documents.mixtures[is_empty] = topic_weights
     _save_atomically(mixtures_file, shard.documents.mixtures)

@@ -13,7 +13,6 @@ ties are broken as on a whole index.
 import functools
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,6 +24,7 @@ from fts_batch._arrays import Hits, best_of, collapsed, counts_by_group, pair_ke
 from fts_batch._engine import Search
 from fts_batch._queries import BatchRows, QueryBatch, Request
 from fts_batch._runtime import Array, ProcessLock, import_extra
+from fts_batch._storage import AnyPath
 from fts_batch._tables import (
     MISSING_REMEDY,
     Ids,
@@ -35,7 +35,8 @@ from fts_batch._tables import (
     read_queries,
     unknown_ids_error,
 )
-from fts_batch.distributed._cluster import LazyObject, ShardObjects, require_visible
+from fts_batch.distributed._cluster import LazyObject, ShardObjects
+from fts_batch.distributed._sending import offer, reachable
 from fts_batch.distributed._sharded import IndexReference, empty_index
 from fts_batch.index import Index, reopen
 from fts_batch.scoring import (
@@ -47,6 +48,7 @@ from fts_batch.scoring import (
     Scorer,
     Source,
     count_rows,
+    nodes_in,
     source_of,
 )
 
@@ -64,6 +66,29 @@ def works_on_shards(kind: type) -> bool:
     return issubclass(kind, LexicalScorer | Proximity | RM3 | Hybrid)
 
 
+class _SavedIndex(NamedTuple):
+    """What a task carries in place of a mapped index, which would open its folder when the scheduler unpickled it."""
+
+    path: AnyPath
+    fingerprint: str
+
+    @classmethod
+    def of(cls, index: Index) -> "_SavedIndex | Index":
+        return cls(*index.saved_as) if index.is_mapped and index.saved_as else index
+
+    def open(self) -> Index:
+        return reopen(reachable(*self), self.fingerprint)
+
+
+def _replaced(spec: Any, kind: type, replace: Callable[[Any], Any]) -> Any:
+    """A copy of a spec, with each value of this `kind` replaced."""
+    if isinstance(spec, kind):
+        return replace(spec)
+    if isinstance(spec, dict):
+        return {name: _replaced(value, kind, replace) for name, value in spec.items()}
+    return [_replaced(value, kind, replace) for value in spec] if isinstance(spec, list) else spec
+
+
 class PortableScorer:
     """A scorer without its index, as it is sent to workers: a spec, or the path of a saved scorer.
 
@@ -71,19 +96,32 @@ class PortableScorer:
     """
 
     def __init__(self, source: Source, given: Any, options: dict[str, Any]) -> None:
-        self._source = source._replace(saved=None)
+        self._source = source._replace(saved=None, spec=_replaced(source.spec, Index, _SavedIndex.of))
         self._given = given
         self._options = options
         self._fingerprint = source.saved.fingerprint if source.saved else None
-        self.token = import_extra("dask.base", "dask").tokenize(self._fingerprint, source.spec, given, options)
+        self.token = import_extra("dask.base", "dask").tokenize(self._fingerprint, self._source.spec, given, options)
+
+    def offer_folders(self) -> None:
+        """On the client, before any task loads this."""
+        if self._fingerprint and self._source.path:
+            offer(self._source.path.path, self._fingerprint)
+        for part in nodes_in(self._source.spec):
+            second_index = part.get("params", {}).get("index")
+            if isinstance(second_index, _SavedIndex):
+                offer(*second_index)
 
     def load(self, index: Index) -> Scorer:
         source = self._source
         if self._fingerprint and source.path:
-            require_visible(Path(source.path, self._fingerprint))
-            # `str` gives the absolute path. The path as typed may be relative to another working folder.
-            source = source_of(str(source.path))._replace(spec=source.spec)
-        return source.make(index, self._given, **self._options)
+            path = reachable(source.path.path, self._fingerprint)
+            source = source_of(path, source.spec["kind"], source.storage_options)
+            if source.saved is None or source.saved.fingerprint != self._fingerprint:
+                raise ValueError(
+                    f"{self._source.path} has been saved over since this scorer was loaded. Load it again."
+                )
+        spec = _replaced(self._source.spec, _SavedIndex, functools.cache(_SavedIndex.open))
+        return source._replace(spec=spec).make(index, self._given, **self._options)
 
     def __hash__(self) -> int:
         return hash(self.token)
@@ -107,15 +145,14 @@ def search_whole_index(
     return _whole_index_scorer(saved_as, portable).answer(queries, request)
 
 
-def _whole_index_scorer(saved_as: tuple[Path, str], portable: PortableScorer) -> Scorer:
+def _whole_index_scorer(saved_as: tuple[AnyPath, str], portable: PortableScorer) -> Scorer:
     with _OPEN_LOCK:
         return _cached_scorer(*saved_as, portable)
 
 
 @functools.lru_cache(maxsize=2)
-def _cached_scorer(path: Path, fingerprint: str, portable: PortableScorer) -> Scorer:
-    require_visible(path / fingerprint)
-    return portable.load(reopen(path, fingerprint))
+def _cached_scorer(path: AnyPath, fingerprint: str, portable: PortableScorer) -> Scorer:
+    return portable.load(_SavedIndex(path, fingerprint).open())
 
 
 # Scoring pairs on shards.

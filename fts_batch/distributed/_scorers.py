@@ -16,7 +16,7 @@ from fts_batch import scoring
 from fts_batch._kinds import KINDS
 from fts_batch._queries import Request, Searcher
 from fts_batch._runtime import Array, check_choice, check_flag, short_repr, thread_count, type_name
-from fts_batch._storage import PathLike
+from fts_batch._storage import PathLike, Url, path_in_store
 from fts_batch._tables import (
     accepts_tables,
     column,
@@ -49,6 +49,7 @@ from fts_batch.distributed._scorer_tasks import (
     search_whole_index,
     works_on_shards,
 )
+from fts_batch.distributed._sending import offer
 from fts_batch.distributed._sharded import ShardedIndex, empty_index, open_any
 from fts_batch.index import Index, corpus_of
 from fts_batch.scoring import (
@@ -76,13 +77,14 @@ def scorer(
     Parameters
     ----------
     scorer : scorer, spec, or the path of a JSON file or a saved scorer
-        Every worker must see a saved scorer's folder. Anything else is made here, and sent to them.
+        Anything but a saved scorer is made here, and sent to the workers.
     index : saved Index, ShardedIndex, or the path of either
-        Every worker must see its folder. Shards take lexical scorers, `Proximity`, `RM3` and a `Hybrid` of those.
+        A local folder that a worker cannot see is sent to it.
+        Shards take lexical scorers, `Proximity`, `RM3` and a `Hybrid` of those.
     n_jobs : int
         The number of threads in each task.
     **options
-        `given`, `refresh`, `cache` and `device`, as for `load_scorer`.
+        `given`, `refresh`, `cache`, `device` and `storage_options`, as for `load_scorer`. The last is for both paths.
     """
     return DaskScorer(scorer, index, n_jobs, options)
 
@@ -92,10 +94,14 @@ class DaskScorer(Searcher):
 
     def __init__(self, scorer: Any, index: Any, n_jobs: int | None, options: dict[str, Any]) -> None:
         dask_dataframe()  # Raises at once if the extra is missing.
-        unknown = options.keys() - {"given", "refresh", "cache", "device"}
+        unknown = options.keys() - {"given", "refresh", "cache", "device", "storage_options"}
         if unknown:
             raise TypeError(f"distributed.scorer has no option {min(unknown)!r}. Parameters belong in the scorer.")
-        self.index: Any = open_any(index) if isinstance(index, str | os.PathLike) else index
+        storage_options = options.pop("storage_options", None)
+        is_path = isinstance(index, str | os.PathLike | Url)
+        self.index: Any = open_any(path_in_store(index, storage_options)) if is_path else index
+        if not isinstance(scorer, Scorer):
+            scorer = source_of(scorer, storage_options=storage_options)
         self.ids = corpus_of(self.index).ids
         thread_count(n_jobs)
         self.n_jobs = n_jobs
@@ -141,6 +147,7 @@ class DaskScorer(Searcher):
         pairs = self._with_tokens_checked(pairs, query)
         check_choice("missing", missing, ("raise", "nan"))
         syntax = check_flag("syntax", syntax)
+        self._offer_folders()
 
         # The scores come from one blockwise step, or Dask would shuffle by index to assign them to the pairs.
         meta = pd.Series(index=meta_of(pairs).index, dtype=self._local.dtype, name="score")
@@ -172,6 +179,7 @@ class DaskScorer(Searcher):
         queries = _as_query_frame(queries, request.query, request.qid)
         queries = self._with_tokens_checked(queries, request.query)
         meta = self._empty_result(meta_of(queries), request)
+        self._offer_folders()
         portable = _broadcast(self._portable)
         task_request = _broadcast(request.for_parts(self.ids, self.are_indexed))
         partitions = queries.to_delayed()
@@ -182,6 +190,11 @@ class DaskScorer(Searcher):
             results = [task(_after_check, result, check) for result in results]
         with without_string_conversion():
             return dask_dataframe().from_delayed(results, meta, verify_meta=False)
+
+    def _offer_folders(self) -> None:
+        """This is done at each call, since the client may be newer than the scorer."""
+        offer(*(self.index.reader.reference if isinstance(self.index, ShardedIndex) else self.index.saved_as))
+        self._portable.offer_folders()
 
     def _empty_result(self, no_queries: pd.DataFrame, request: Request) -> pd.DataFrame:
         """The result's columns and types, from a search of no documents. That also checks the request."""
@@ -222,7 +235,8 @@ class _LexicalDaskScorer(DaskScorer):
 
     def __init__(self, index: ShardedIndex | Index | PathLike, *, n_jobs: int | None = 1, **options: Any) -> None:
         options.pop("progress", None)
-        super().__init__(node(type(self).__name__, **options), index, n_jobs, {})
+        run_options = {"storage_options": options.pop("storage_options", None)}
+        super().__init__(node(type(self).__name__, **options), index, n_jobs, run_options)
 
 
 class BM25F(_LexicalDaskScorer):

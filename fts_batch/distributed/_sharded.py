@@ -11,7 +11,6 @@ Each shard is a saved index inside the data folder, with a folder of its posting
 
 import dataclasses
 import functools
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,9 +19,9 @@ import pyarrow as pa
 
 from fts_batch._arrays import expand_ranges, offsets_of
 from fts_batch._runtime import Array, ProcessLock
-from fts_batch._storage import PathLike, SavedFolder, kind_of, load
+from fts_batch._storage import AnyPath, Options, PathLike, SavedFolder, kind_of, load, path_of
 from fts_batch._tables import Ids, concat_ids, concat_stored, labels_from_saved
-from fts_batch.distributed._cluster import require_visible
+from fts_batch.distributed._sending import reachable
 from fts_batch.index import CorpusStats, Index, postings_from_saved, postings_labels, reopen, stored_from_saved
 from fts_batch.text import analyzer_from_saved
 
@@ -48,7 +47,7 @@ class ShardedIndex:
 
     Attributes
     ----------
-    path : Path
+    path : Path or URL
     fields, analyzer, stats, stored, has_positions
         As for `Index`, over all the shards.
     n_shards : int
@@ -160,9 +159,9 @@ def term_totals_name(field_number: int) -> str:
     return f"{field_number}-totals"
 
 
-def open_index(path: PathLike) -> ShardedIndex:
+def open_index(path: PathLike, *, storage_options: Options = None) -> ShardedIndex:
     """Open what `build_index` wrote. Each shard is checked by the worker that first uses it."""
-    return load(path, SHARDED, ShardedIndex)
+    return load(path_of(path, storage_options), SHARDED, ShardedIndex)
 
 
 def open_any(path: PathLike) -> Index | ShardedIndex:
@@ -176,7 +175,7 @@ class IndexReference(NamedTuple):
     The scheduler unpickles every task. Unpickling an index would open its folder, which the scheduler may not see.
     """
 
-    path: Path
+    path: AnyPath
     fingerprint: str
 
     def open(self) -> ShardedIndex:
@@ -185,9 +184,11 @@ class IndexReference(NamedTuple):
 
 
 @functools.lru_cache(maxsize=2)
-def _cached_index(path: Path, fingerprint: str) -> ShardedIndex:
-    require_visible(path / fingerprint)
-    return open_index(path)
+def _cached_index(path: AnyPath, fingerprint: str) -> ShardedIndex:
+    index = open_index(reachable(path, fingerprint))
+    if index.reader.reference.fingerprint != fingerprint:
+        raise ValueError(f"{path} has been saved over since this index was opened. Open it again.")
+    return index
 
 
 def empty_index(index: Index | ShardedIndex) -> Index:

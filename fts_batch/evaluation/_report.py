@@ -20,7 +20,7 @@ from fts_batch._page import (
     write_page,
 )
 from fts_batch._runtime import Array, check_flag, check_integer, short_repr
-from fts_batch._storage import PathLike
+from fts_batch._storage import Options, PathLike
 from fts_batch._tables import ColumnSelection, Ids, Queries, accepts_tables, read_queries
 from fts_batch.evaluation._compare import (
     DEFAULT_K,
@@ -58,6 +58,7 @@ def report(
     query: str = "query",
     qid: str = "qid",
     doc: str | None = None,
+    storage_options: Options = None,
 ) -> None:
     """Write one HTML file that compares runs, and shows why some queries do badly.
 
@@ -66,7 +67,8 @@ def report(
 
     Parameters
     ----------
-    path : str or Path
+    path, storage_options
+        As for `Index.save`.
     runs, qrels, measure, qid, doc
         As for `compare`. The first measure chooses the queries. Without `qrels`, the overlap does.
     queries, syntax, query
@@ -80,7 +82,7 @@ def report(
     columns : list of str, optional
         The stored columns to show. A report is passed around, so by default it shows only the indexed fields.
     """
-    target = report_path(path)
+    target = report_path(path, storage_options)
     n = check_integer("n", n)
     k = check_integer("k", k)
     qids, cells = read_queries(queries, query, qid)

@@ -5,7 +5,6 @@ This file checks arguments and keeps track of folders. `_build.py` and `_merge.p
 """
 
 from collections.abc import Callable, Iterable, Mapping
-from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,7 +13,18 @@ from scipy import sparse
 
 from fts_batch._arrays import csr, rows_of, upcast_counts
 from fts_batch._runtime import Array, check_choice, check_flag, read_only, short_repr
-from fts_batch._storage import Draft, Location, PathLike, SavedFolder, load, local_path, location_of, open_draft
+from fts_batch._storage import (
+    AnyPath,
+    Draft,
+    Location,
+    Options,
+    PathLike,
+    SavedFolder,
+    load,
+    location_of,
+    open_draft,
+    path_of,
+)
 from fts_batch._tables import ColumnSelection, accepts_tables, id_series
 from fts_batch.index._build import BuildOptions, apply_changes, field_names, from_frames, from_matrices, with_synonyms
 from fts_batch.index._merge import Segment, merge, without_rows
@@ -43,12 +53,12 @@ class Index:
             raise TypeError("Make an index with Index.build(docs, fields) or Index.from_counts(counts, terms).")
         self.reader = IndexReader(contents, stats, scorers)  # The seam for other parts; see docs/architecture.md.
         # The folder that it was last loaded from or saved to, and the fingerprint of that save.
-        self.saved_as: tuple[Path, str] | None = None
+        self.saved_as: tuple[AnyPath, str] | None = None
         self.location: Location | None = None
         self.is_mapped = False
         # Every such folder and fingerprint, of this index and of those that it was derived from. `save` uses them to
         # notice that it would overwrite a later save.
-        self.origins: frozenset[tuple[Path, str]] = frozenset()
+        self.origins: frozenset[tuple[AnyPath, str]] = frozenset()
 
     @classmethod
     @accepts_tables(copy=False)
@@ -64,6 +74,7 @@ class Index:
         path: PathLike | None = None,
         overwrite: bool = False,
         scorers: Iterable[Callable[["Index"], Any]] = (),
+        storage_options: Options = None,
         n_jobs: int | None = None,
         progress: bool | None = None,
     ) -> "Index":
@@ -90,6 +101,8 @@ class Index:
             Replace an index that is in `path`.
         scorers : list of functions
             With `path`, each makes a scorer from the index, as ``BM25F`` does, and its postings are stored too.
+        storage_options : dict, optional
+            As for `save`.
         n_jobs : int, optional
             The number of threads. By default, all usable cores.
         progress : bool, optional
@@ -107,12 +120,15 @@ class Index:
         factories = scorer_factories(scorers)
         overwrite = check_flag("overwrite", overwrite)
         if path is None:
-            if overwrite or factories:
-                raise ValueError("overwrite and scorers are for an index that is built in a folder. Pass path too.")
+            if overwrite or factories or storage_options:
+                raise ValueError(
+                    "overwrite, scorers and storage_options are for an index that is built in a folder. Pass path too."
+                )
             return cls(from_frames(docs, options))
-        with open_draft(path, "Index", overwrite) as draft:
+        location = location_of(path, storage_options)
+        with open_draft(location, "Index", overwrite) as draft:
             _commit_with_new_scorers(draft, cls(from_frames(docs, options, draft.new_builder)), factories, n_jobs)
-            return cls.load(path)
+            return cls.load(location)
 
     @classmethod
     @accepts_tables
@@ -239,41 +255,50 @@ class Index:
         contents = merge([Segment(source.reader.contents) for source in sources])
         return _derived(contents, frozenset().union(*(source.origins for source in sources)))
 
-    def save(self, path: PathLike, *, overwrite: bool = False, scorers: Iterable[Any] = ()) -> None:
+    def save(
+        self, path: PathLike, *, overwrite: bool = False, scorers: Iterable[Any] = (), storage_options: Options = None
+    ) -> None:
         """Write the index to a folder. If this is cut short, an index that was there stays whole.
 
         The postings of `scorers` are stored too, a block at a time. After `load`, an equal scorer maps them, and so
         starts at once and shares its memory with other processes.
 
         If the index came from that folder, and another has been saved there since, the save is refused.
+
+        `path` may be a URL such as ``s3://bucket/index``, with any `storage_options` for fsspec.
         """
+        location = location_of(path, storage_options)
         listed = list(scorers) if isinstance(scorers, Iterable) else [scorers]
         require_made_on(self, listed)
-        with open_draft(path, "Index", check_flag("overwrite", overwrite)) as draft:
-            known = {fingerprint for folder, fingerprint in self.origins if folder in _path_aliases(path)}
+        with open_draft(path_of(path, storage_options), "Index", check_flag("overwrite", overwrite)) as draft:
+            known = {fingerprint for folder, fingerprint in self.origins if folder in _path_aliases(location)}
             if known and draft.replaces and draft.replaces not in known:
                 raise FileExistsError(
                     f"{path} has changed since this index was loaded from it or saved to it, and saving would undo "
                     "that change. Load it again and repeat your own changes, or save to another folder."
                 )
             fingerprint = _commit(draft, self, listed)
-        self._note_save(path, fingerprint)
+        self._note_save(location, fingerprint)
 
     @classmethod
-    def load(cls, path: PathLike, *, mmap: bool = True, check: bool = False) -> "Index":
+    def load(
+        cls, path: PathLike, *, mmap: bool = True, check: bool = False, storage_options: Options = None
+    ) -> "Index":
         """Open a saved index. A mapped index pickles as its path.
 
         Nothing in it is used unchecked. A large map is checked as it is read, or with `check`, all at once.
+        An index at a URL is first copied to this machine's cache, once.
         """
+        location = location_of(path, storage_options)
 
         # `_storage.load` upgrades an older manifest before it calls this. `_saved.py` describes the steps.
         def restore(saved: SavedFolder) -> Index:
             index = cls(SavedContents(saved))
             index.is_mapped = mmap
-            index._note_save(path, saved.fingerprint)
+            index._note_save(location, saved.fingerprint)
             return index
 
-        return load(path, "Index", restore, mmap, check)
+        return load(location, "Index", restore, mmap, check)
 
     def __len__(self) -> int:
         return len(self.reader.ids)
@@ -287,10 +312,10 @@ class Index:
             return reopen, self.saved_as, {"origins": self.origins}
         return _derived, (self.reader.contents, self.origins)
 
-    def _note_save(self, path: PathLike, fingerprint: str) -> None:
-        self.location = location_of(path)
-        self.saved_as = Path(self.location), fingerprint
-        self.origins |= {(folder, fingerprint) for folder in _path_aliases(path)}
+    def _note_save(self, location: Location, fingerprint: str) -> None:
+        self.location = location
+        self.saved_as = location.path, fingerprint
+        self.origins |= {(folder, fingerprint) for folder in _path_aliases(location)}
 
 
 # A function that makes a scorer from an index, such as the class `BM25F`.
@@ -318,7 +343,7 @@ def subindex(index: Index, docs: Array) -> Index:
     return Index(merge([without_rows(index.reader.contents, others)]), index.stats)
 
 
-def _derived(contents: Contents, origins: frozenset[tuple[Path, str]]) -> Index:
+def _derived(contents: Contents, origins: frozenset[tuple[AnyPath, str]]) -> Index:
     """A new index that inherits the `origins` of those that it was made from."""
     index = Index(contents)
     index.origins = origins
@@ -328,7 +353,7 @@ def _derived(contents: Contents, origins: frozenset[tuple[Path, str]]) -> Index:
 # Indexes in folders
 
 
-def reopen(path: Path, fingerprint: str) -> Index:
+def reopen(path: AnyPath, fingerprint: str) -> Index:
     """Load the very save that another process had open."""
     index = Index.load(path)
     if index.saved_as != (path, fingerprint):
@@ -398,6 +423,6 @@ def _commit(draft: Draft, index: Index, scorers: list[Any]) -> str:
     return draft.commit(settings | scorer_settings, arrays | scorer_arrays)
 
 
-def _path_aliases(path: PathLike) -> set[Path]:
+def _path_aliases(location: Location) -> set[AnyPath]:
     """The path as given and with its links resolved. A link may later point elsewhere, so both are remembered."""
-    return {local_path(path).absolute(), local_path(path).resolve()}
+    return {location.path, location.path.resolve()}

@@ -7,30 +7,30 @@ the writer, which saves decoding it and encoding it again. Its field then record
 import contextlib
 import itertools
 from collections.abc import Iterable, Iterator
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from fts_batch._storage import STORE_ERRORS, AnyPath, Url
 from fts_batch._tables import array_without_views
 
 ROWS_PER_GROUP = 1 << 20
 _BATCH_BYTES = 1 << 25
-# Spark's INT96 times run to the year 9999, and nanoseconds only to 2262, so they are read as microseconds.
-_PARQUET_OPTIONS = {"pre_buffer": False, "buffer_size": 1 << 20, "coerce_int96_timestamp_unit": "us"}
+_PARQUET_BUFFER_BYTES = 1 << 20
 _TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view())
 # A plain Parquet page spends this many bytes on the length of each text. A dictionary's codes take fewer.
 _LENGTH_PREFIX_BYTES = 4
 _DECLARED_TYPE_KEY = b"fts_batch.declared_type"
 
 
-def parquet_batches(path: Path, batch_rows: int, keep_encoded: bool) -> Iterator[pa.RecordBatch]:
+def parquet_batches(path: AnyPath, batch_rows: int, keep_encoded: bool) -> Iterator[pa.RecordBatch]:
     """An empty batch that has the columns, and then the rows."""
     with _format_errors(path, "Parquet"):
         _register_pandas_types()
-        with pq.ParquetFile(path, **_PARQUET_OPTIONS) as file:
+        with _parquet_file(path) as file:
             schema = file.schema_arrow
             metadata = file.metadata
         encoded = _columns_to_keep_encoded(path, schema, metadata) if keep_encoded else []
@@ -43,13 +43,30 @@ def parquet_batches(path: Path, batch_rows: int, keep_encoded: bool) -> Iterator
         yield from _normalized(schema, batches)
 
 
-def feather_batches(path: Path) -> Iterator[pa.RecordBatch]:
+def feather_batches(path: AnyPath) -> Iterator[pa.RecordBatch]:
     """An empty batch that has the columns, and then the rows."""
-    with _format_errors(path, "Feather"), pa.OSFile(str(path)) as source:
+    with _format_errors(path, "Feather"), _open(path) as source:
         _register_pandas_types()
         file = pa.ipc.open_file(source)
         batches = (_validated(file.get_batch(number)) for number in range(file.num_record_batches))
         yield from _normalized(file.schema, batches)
+
+
+def _open(path: AnyPath) -> Any:
+    return path.open("rb", buffering=0) if isinstance(path, Url) else pa.OSFile(str(path))
+
+
+@contextlib.contextmanager
+def _parquet_file(path: AnyPath, **options: Any) -> Iterator[pq.ParquetFile]:
+    """From a store, each column of a row group is read in one request.
+
+    Spark's INT96 times run to the year 9999, and nanoseconds only to 2262, so they are read as microseconds.
+    """
+    buffer_size = 0 if isinstance(path, Url) else _PARQUET_BUFFER_BYTES
+    with _open(path) as source:
+        yield pq.ParquetFile(
+            source, pre_buffer=False, buffer_size=buffer_size, coerce_int96_timestamp_unit="us", **options
+        )
 
 
 def _validated(batch: pa.RecordBatch) -> pa.RecordBatch:
@@ -64,10 +81,10 @@ def _register_pandas_types() -> None:
 
 
 @contextlib.contextmanager
-def _format_errors(path: Path, format_name: str) -> Iterator[None]:
+def _format_errors(path: AnyPath, format_name: str) -> Iterator[None]:
     try:
         yield
-    except (PermissionError, MemoryError):
+    except (*STORE_ERRORS, MemoryError):
         raise
     except (pa.ArrowException, OSError) as error:
         if "not implemented" in str(error).lower():  # Arrow raises this under several types.
@@ -101,9 +118,9 @@ def _normalized(schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> Iterato
 
 
 def _read_row_groups(
-    path: Path, metadata: pq.FileMetaData, encoded: list[str], batch_rows: int
+    path: AnyPath, metadata: pq.FileMetaData, encoded: list[str], batch_rows: int
 ) -> Iterator[pa.RecordBatch]:
-    with pq.ParquetFile(path, metadata=metadata, read_dictionary=encoded, **_PARQUET_OPTIONS) as file:
+    with _parquet_file(path, metadata=metadata, read_dictionary=encoded) as file:
         for groups, n_rows in _consecutive_groups(metadata, batch_rows):
             if n_rows > batch_rows:
                 yield from file.iter_batches(batch_rows, groups, use_threads=False)
@@ -161,12 +178,12 @@ def _encoded_field(field: pa.Field) -> pa.Field:
     return field.with_type(pa.dictionary(pa.int32(), pa.string())).with_metadata(metadata)
 
 
-def _columns_to_keep_encoded(path: Path, schema: pa.Schema, metadata: pq.FileMetaData) -> list[str]:
+def _columns_to_keep_encoded(path: AnyPath, schema: pa.Schema, metadata: pq.FileMetaData) -> list[str]:
     texts = [field.name for field in schema if field.type in _TEXT_TYPES]
     return [name for name in texts if schema.names.count(name) == 1 and _has_short_dictionary(path, metadata, name)]
 
 
-def _has_short_dictionary(path: Path, metadata: pq.FileMetaData, name: str) -> bool:
+def _has_short_dictionary(path: AnyPath, metadata: pq.FileMetaData, name: str) -> bool:
     """Whether a column's largest chunk holds only codes, into a dictionary that is at most half as long as the chunk.
 
     A dictionary page alone does not show that, since writers fall back to plain pages when the dictionary is full.
@@ -180,7 +197,7 @@ def _has_short_dictionary(path: Path, metadata: pq.FileMetaData, name: str) -> b
     if not (chunk.has_dictionary_page and chunk.num_values):
         return False
 
-    with pq.ParquetFile(path, metadata=metadata, read_dictionary=[name], **_PARQUET_OPTIONS) as file:
+    with _parquet_file(path, metadata=metadata, read_dictionary=[name]) as file:
         first_row = next(file.iter_batches(1, [group], [name], use_threads=False))
     dictionary = first_row.column(0).dictionary
     data_page_bytes = chunk.total_uncompressed_size - dictionary.nbytes

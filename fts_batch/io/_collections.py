@@ -4,14 +4,13 @@ import csv
 import io
 import re
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import pandas as pd
 import pyarrow as pa
 
 from fts_batch._runtime import warn
-from fts_batch._storage import PathLike, local_path
+from fts_batch._storage import AnyPath, Options, PathLike, Url, path_of
 from fts_batch._tables import accepts_tables, as_numbers, finite_numbers
 from fts_batch.evaluation import doc_column, nested_to_frame, run_ranks, shared_codes
 from fts_batch.io._csv import find_header
@@ -36,7 +35,7 @@ _DOC_NAMES = ("docno", "corpus-id", "doc_id", "docid", "_id")
 _LABEL_NAMES = ("label", "relevance", "score")
 _BEIR_PARTS = ("corpus", "queries", "qrels")
 
-_FramesByFile = dict[Path, pd.DataFrame]
+_FramesByFile = dict[AnyPath, pd.DataFrame]
 
 
 class _Layout(NamedTuple):
@@ -64,11 +63,13 @@ def read_qrels(
     encoding: str = "utf-8",
     columns: Sequence[str] | None = None,
     sheet: str | None = None,
+    storage_options: Options = None,
 ) -> pd.DataFrame:
     """Judgments as ``qid``, ``docno`` and ``label``, from a TREC or BEIR file or any table with such columns.
 
     `columns` names those of a table that has no header, and `sheet` picks one of a workbook's.
     """
+    path = path if path == "-" else path_of(path, storage_options)
     options = _checked_options(path, encoding, columns, sheet)
     return _standardized(_read_files(path, _QRELS, qid, doc, options), _QRELS, doc)
 
@@ -81,11 +82,13 @@ def read_run(
     encoding: str = "utf-8",
     columns: Sequence[str] | None = None,
     sheet: str | None = None,
+    storage_options: Options = None,
 ) -> pd.DataFrame:
     """A run as ``qid``, ``docno``, ``score`` and, if the file has it, ``rank``, from a TREC file or a table.
 
     A run with only ranks, as MS MARCO's are, gets minus the rank as its score. The options are `read_qrels`'s.
     """
+    path = path if path == "-" else path_of(path, storage_options)
     options = _checked_options(path, encoding, columns, sheet)
     return _standardized(_read_files(path, _RUN, qid, doc, options), _RUN, doc)
 
@@ -112,12 +115,13 @@ def read_runs_and_qrels(
 
 
 @accepts_tables
-def write_run(run: pd.DataFrame, path: PathLike, *, qid: str = "qid", doc: str | None = None) -> None:
+def write_run(
+    run: pd.DataFrame, path: PathLike, *, qid: str = "qid", doc: str | None = None, storage_options: Options = None
+) -> None:
     """Write a run, whole or not at all: as a table if the extension names one, or else in TREC's format."""
-    if format_of(local_path(path)):
-        file_format = output_format(path)
-    else:  # Any other name will do for a TREC run, so only the folder is checked.
-        file_format = output_format(Path(path).with_name("run.trec"))
+    path = path_of(path, storage_options)
+    # Any other name will do for a TREC run, so then only the folder is checked.
+    file_format = output_format(path if format_of(path) else path.with_name("run.trec"))
 
     run = nested_to_frame(run, qid, "score", doc)
     doc = doc_column(run, "run", qid, doc)
@@ -151,7 +155,7 @@ def _read_files(
     return frames
 
 
-def _has_column_names(path: Path, wanted: WantedColumns, options: ReadOptions) -> bool:
+def _has_column_names(path: AnyPath, wanted: WantedColumns, options: ReadOptions) -> bool:
     if options.columns or format_of(path) not in (None, "trec", "tsv"):
         return True
     if not path.is_file():  # A device can be read only once.
@@ -187,7 +191,7 @@ def _standardized(frames: _FramesByFile, layout: _Layout, doc: str | None, share
     return concat_frames(parts).reset_index(drop=True)
 
 
-def _id_column(frame: pd.DataFrame, doc: str | None, shared: Sequence[str], path: Path) -> str:
+def _id_column(frame: pd.DataFrame, doc: str | None, shared: Sequence[str], path: AnyPath) -> str:
     """The document id's column has a usual name, or is this file's only candidate, or is the only `shared` one."""
     only_candidates = [names[0] for names in (_id_candidates(frame), shared) if len(names) == 1]
     wanted = WantedColumn([doc] if doc else [*_DOC_NAMES, *only_candidates], "--doc")
@@ -198,7 +202,7 @@ def _id_candidates(frame: pd.DataFrame) -> list[str]:
     return [name for name in frame.columns if name.casefold() not in ("qid", "query", "rank", *_LABEL_NAMES)]
 
 
-def _read_headerless(path: Path, layout: _Layout, options: ReadOptions) -> pd.DataFrame:
+def _read_headerless(path: AnyPath, layout: _Layout, options: ReadOptions) -> pd.DataFrame:
     """Lines of fields that white space separates. The first line's number of fields chooses among the forms."""
     with utf8_blocks(path, options.encoding) as blocks:
         data = b"".join(blocks)
@@ -237,7 +241,7 @@ def _read_headerless(path: Path, layout: _Layout, options: ReadOptions) -> pd.Da
     return frame
 
 
-def _require_ranks(values: pd.Series, qids: pd.Series, path: Path) -> None:
+def _require_ranks(values: pd.Series, qids: pd.Series, path: AnyPath) -> None:
     """A third field might as well be a score, and to take a score for a rank would reverse the run."""
     steps = values.groupby(qids).diff().dropna()
     never_rises = len(steps) > 0 and (steps <= 0).all()
@@ -251,13 +255,18 @@ def _require_ranks(values: pd.Series, qids: pd.Series, path: Path) -> None:
 # BEIR's layout: corpus.jsonl, queries.jsonl, and qrels.tsv or qrels/SPLIT.tsv
 
 
-def read_beir(folder: PathLike, *, split: str = "test") -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
+def read_beir(
+    folder: PathLike, *, split: str = "test", storage_options: Options = None
+) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
     """The documents (``docno``, ``text``, and the rest), queries (``qid``, ``query``) and judgments. Ids are text."""
+    folder = path_of(folder, storage_options)
     files = {}
     for part in _BEIR_PARTS:
         file = _beir_file(folder, part, split)
         if file is None:
-            expected = Path(folder, _beir_names(part, split)[0])
+            if isinstance(folder, Url):
+                folder.require_bucket()
+            expected = folder / _beir_names(part, split)[0]
             raise FileNotFoundError(f"{expected} is missing, so {folder} is not in the BEIR layout.")
         files[part] = file
 
@@ -270,7 +279,7 @@ def read_beir(folder: PathLike, *, split: str = "test") -> tuple[pd.DataFrame, p
     return docs, queries, read_qrels(files["qrels"])
 
 
-def beir_table(source: PathLike, part: str) -> Path | None:
+def beir_table(source: PathLike, part: str) -> AnyPath | None:
     """The file of the corpus, queries or qrels, if the source is a BEIR folder.
 
     The source could also be a folder of tables, which must be read whole. So it is refused if it has another table that
@@ -280,7 +289,8 @@ def beir_table(source: PathLike, part: str) -> Path | None:
     if file is None:
         return None
     is_whole_collection = _beir_file(source, "corpus") and _beir_file(source, "queries")
-    for other in sorted(local_path(source).iterdir()):
+    others: list[Any] = [*path_of(source).iterdir()]
+    for other in sorted(others):
         if other == file or format_of(other) in (None, "trec"):
             continue
         stem = other.name.partition(".")[0]
@@ -290,9 +300,9 @@ def beir_table(source: PathLike, part: str) -> Path | None:
     return file
 
 
-def _beir_file(folder: PathLike, part: str, split: str = "test") -> Path | None:
-    paths = (local_path(folder) / (name + suffix) for name in _beir_names(part, split) for suffix in ("", ".gz"))
-    return next(filter(Path.is_file, paths), None)
+def _beir_file(folder: PathLike, part: str, split: str = "test") -> AnyPath | None:
+    paths = (path_of(folder) / (name + suffix) for name in _beir_names(part, split) for suffix in ("", ".gz"))
+    return next((path for path in paths if path.is_file()), None)
 
 
 def _beir_names(part: str, split: str) -> list[str]:

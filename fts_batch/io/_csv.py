@@ -10,7 +10,6 @@ import csv
 import itertools
 import re
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from fts_batch._storage import AnyPath
 from fts_batch.io._files import (
     HEADER_SEARCH_ROWS,
     MAX_ROW_BYTES,
@@ -57,7 +57,7 @@ class _HeaderCandidate(NamedTuple):
     stop: int
 
 
-def csv_batches(path: Path, wanted: WantedColumns, options: ReadOptions) -> Iterator[pa.RecordBatch]:
+def csv_batches(path: AnyPath, wanted: WantedColumns, options: ReadOptions) -> Iterator[pa.RecordBatch]:
     """An empty batch that has the columns, and then the rows. Every column is text."""
     with utf8_blocks(path, options.encoding, _BLOCK_BYTES) as blocks:
         first_block = next(blocks)
@@ -81,7 +81,7 @@ def csv_batches(path: Path, wanted: WantedColumns, options: ReadOptions) -> Iter
                 yield batch
 
 
-def find_header(first_block: bytes, path: Path, wanted: WantedColumns, options: ReadOptions) -> Header:
+def find_header(first_block: bytes, path: AnyPath, wanted: WantedColumns, options: ReadOptions) -> Header:
     """The row that names the most of the wanted columns, unless the user has named the columns."""
     raw_lines = [line[0] for line in itertools.islice(_LINE.finditer(first_block), 2 * HEADER_SEARCH_ROWS)]
     # The block may end inside a character, so only the lines up to the header's end must decode. That is checked below.
@@ -129,7 +129,7 @@ def _given_header(names: list[str], candidates: list[_HeaderCandidate], default_
     return _HeaderCandidate(names, default_separator, start=0, stop=0)
 
 
-def _is_named_tsv(path: Path, options: ReadOptions) -> bool:
+def _is_named_tsv(path: AnyPath, options: ReadOptions) -> bool:
     return (format_of(path) or options.stdin_format) == "tsv"
 
 
@@ -137,7 +137,7 @@ def _is_named_tsv(path: Path, options: ReadOptions) -> bool:
 
 
 def _blocks_of_whole_rows(
-    blocks: Iterable[bytes], path: Path, header: Header, quotes: bool
+    blocks: Iterable[bytes], path: AnyPath, header: Header, quotes: bool
 ) -> Iterator[tuple[int, bytes]]:
     """Blocks that end where a row ends and whose quotes all close, each after the number of its first line."""
     line = header.n_lines + 1
@@ -215,7 +215,7 @@ def _count_lines(data: bytes) -> int:
 # Parsing a block
 
 
-def _parse(rows: bytes, first_line: int, path: Path, header: Header, quotes: bool) -> pa.Table:
+def _parse(rows: bytes, first_line: int, path: AnyPath, header: Header, quotes: bool) -> pa.Table:
     """A row may be blank, or have extra separators at its end. Any other that does not fit the header is an error."""
     n_columns = len(header.names)
     separator = header.separator
@@ -275,7 +275,7 @@ def _lines_before(row: str, rows: bytes) -> int:
     return _count_lines(rows[: match.start()]) if match else 0
 
 
-def _refuse_joined_rows(path: Path, batch: pa.RecordBatch) -> None:
+def _refuse_joined_rows(path: AnyPath, batch: pa.RecordBatch) -> None:
     """In a TSV file that was written without quoting, two stray quotation marks make one cell of the rows between.
 
     Such a cell has a row's worth of tabs for each of its line breaks, and its first line has the rest of its own row.

@@ -1,6 +1,7 @@
 """The steps that the readers of all formats share: listing a source's files, decoding them, and finding their columns.
 
-A source is a file, a folder, a glob, or ``-`` for standard input. A folder or a glob is read whole, or refused.
+A source is a file, a folder, a glob, or ``-`` for standard input. The first three may be URLs.
+A folder or a glob is read whole, or refused.
 """
 
 import codecs
@@ -12,6 +13,7 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,7 +21,15 @@ from urllib.parse import unquote
 
 import pyarrow as pa
 
-from fts_batch._storage import PathLike, is_saved_folder, local_path
+from fts_batch._storage import (
+    LOCK,
+    STORE_ERRORS,
+    AnyPath,
+    PathLike,
+    Url,
+    is_saved_folder,
+    path_of,
+)
 
 # This path is told from a real one by identity. Its text is what error messages show.
 STANDARD_INPUT = Path("<standard input>")
@@ -53,6 +63,7 @@ _README_FILES = re.compile(r"(?i)(readme|licen[cs]e|notice|changelog)(\.(md|mark
 _SITE_SETTINGS = re.compile(r"(\..*|package(-lock)?|[jt]sconfig|_category_|sidebars)\.json|(requirements|robots)\.txt")
 # These table formats keep old versions of rows beside the current ones, and only their logs tell the two apart.
 _TRANSACTION_LOGS = {"Delta": "_delta_log", "Iceberg": "metadata/*.metadata.json*", "Hudi": ".hoodie"}
+_REQUESTS_AT_ONCE = 16
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 
@@ -82,27 +93,27 @@ class WantedColumn(NamedTuple):
 WantedColumns = Mapping[str, WantedColumn]
 
 
-def format_of(path: Path) -> str | None:
+def format_of(path: AnyPath) -> str | None:
     """The format that the file's suffix names, behind any suffix of compression."""
     return _FORMAT_BY_SUFFIX.get(_without_compression(path).suffix.lower())
 
 
-def compression_of(path: Path) -> str | None:
+def compression_of(path: AnyPath) -> str | None:
     return _COMPRESSION_BY_SUFFIX.get(path.suffix.lower())
 
 
-def _without_compression(path: Path) -> Path:
+def _without_compression(path: AnyPath) -> AnyPath:
     return path.with_suffix("") if compression_of(path) else path
 
 
 # Listing a source's files
 
 
-def table_files(source: PathLike) -> list[Path]:
+def table_files(source: PathLike) -> list[AnyPath]:
     """The files of a source, in order of name. One that may hold data but cannot be read with the rest is an error."""
     if source == "-" or source is STANDARD_INPUT:
         return [STANDARD_INPUT]
-    path = local_path(source)
+    path = path_of(source)
     if path.exists() and not path.is_dir():
         return [path]
 
@@ -121,15 +132,15 @@ def table_files(source: PathLike) -> list[Path]:
     return files
 
 
-def markdown_files(source: PathLike) -> list[Path]:
-    return [file for file in all_files(local_path(source)) if _is_page(file)]
+def markdown_files(source: PathLike) -> list[AnyPath]:
+    return [file for file in all_files(path_of(source)) if _is_page(file)]
 
 
 def is_markdown(source: PathLike) -> bool:
     """Whether a source holds Markdown pages and no other data. A README beside tables only describes them."""
     if source == "-":
         return False
-    files = all_files(local_path(source))
+    files = all_files(path_of(source))
     content = [
         file for file in files if not (_README_FILES.fullmatch(file.name) or _SITE_SETTINGS.fullmatch(file.name))
     ]
@@ -143,8 +154,10 @@ def is_markdown(source: PathLike) -> bool:
     return False
 
 
-def all_files(path: Path) -> list[Path]:
+def all_files(path: AnyPath) -> list[AnyPath]:
     """Every file that a folder or a glob holds, through any links, except bookkeeping and hidden folders."""
+    if isinstance(path, Url):
+        return _files_in_store(path)
     matches = [path] if path.exists() else _glob_matches(path)
     files = set[Path]()
     for match in matches:
@@ -152,40 +165,73 @@ def all_files(path: Path) -> list[Path]:
             files.update(_walk(match, ancestors=(match.resolve(),)))
         else:
             files.add(match)
-    return sorted(files)
+    return [*sorted(files)]
 
 
-def root_folder(path: Path) -> Path:
+def root_folder(path: AnyPath) -> AnyPath:
     """A folder itself, or the part of a glob before its first wildcard."""
+    if isinstance(path, Url):
+        return path.parent if path.is_file() else path if path.exists() else path.glob_root
     return next(folder for folder in (path, *path.parents) if folder.is_dir())
 
 
-def partition_columns(path: Path, source: PathLike) -> dict[str, str | None]:
+def partition_columns(path: AnyPath, source: PathLike) -> dict[str, str | None]:
     """The columns that a Hive-partitioned table keeps in its folders' names, such as ``day=2024-01-31``."""
     columns = {}
     for folder in path.parent.parts:
         name, equals_sign, value = folder.partition("=")
-        if name and equals_sign and folder not in Path(source).parts:
+        if name and equals_sign and folder not in path_of(source).parts:
             columns[name] = None if value == _NULL_PARTITION else unquote(value)
     return columns
 
 
-def _is_page(file: Path) -> bool:
+def _is_page(file: AnyPath) -> bool:
     return file.suffix.lower() in _MARKDOWN_SUFFIXES
 
 
-def _glob_matches(pattern: Path) -> Iterator[Path]:
-    for match in map(Path, glob.glob(str(pattern), recursive=True)):  # noqa: PTH207
-        matched_by_wildcard = [name for name in match.parts if name not in pattern.parts]
-        if not any(map(_BOOKKEEPING.fullmatch, matched_by_wildcard)):
-            yield match
+def _glob_matches(pattern: AnyPath) -> list[Any]:
+    matches = pattern.matches() if isinstance(pattern, Url) else map(Path, glob.glob(str(pattern), recursive=True))  # noqa: PTH207
+    return [match for match in matches if _is_wanted_match(match, pattern)]
+
+
+def _is_wanted_match(match: AnyPath, pattern: AnyPath) -> bool:
+    """As in a shell, a wildcard matches a hidden name only if the pattern has one."""
+    matched_by_wildcard = [name for name in match.parts if name not in pattern.parts]
+    is_hidden = any(name.startswith(".") for name in matched_by_wildcard) and "/." not in f"/{pattern}"
+    return not is_hidden and not any(map(_BOOKKEEPING.fullmatch, matched_by_wildcard))
+
+
+def _is_passed_over(name: str) -> bool:
+    is_hidden = name.startswith(".") and not format_of(Path(name))
+    return is_hidden or bool(_BOOKKEEPING.fullmatch(name))
+
+
+def _files_in_store(path: Url) -> list[AnyPath]:
+    """`all_files`, with one listing for each folder that is matched, since every question costs a request."""
+    matches = {path: path.is_file()} if path.exists() else path.matches()
+    files = set()
+    for match, is_file in matches.items():
+        if not _is_wanted_match(match, path):
+            continue
+        if is_file:
+            files.add(match)
+        elif match.parent not in matches:  # Under ``**``, the folder above has been listed.
+            listed = match.files()
+            saved = {file.parent for file in listed if file.name == LOCK} - {match}
+            files |= {
+                file
+                for file in listed
+                if saved.isdisjoint(file.parents) and not any(map(_is_passed_over, file.relative_to(match).parts))
+            }
+    if not files:
+        path.require_bucket()
+    return [*sorted(files)]
 
 
 def _walk(folder: Path, ancestors: tuple[Path, ...]) -> Iterator[Path]:
     """`ancestors` has the real paths of this folder and of those that led to it, so that a cycle of links ends."""
     for entry in folder.iterdir():
-        is_hidden = entry.name.startswith(".") and not format_of(entry)
-        if is_hidden or _BOOKKEEPING.fullmatch(entry.name):
+        if _is_passed_over(entry.name):
             continue
         if not entry.exists():
             raise FileNotFoundError(f"{entry} is a link to something that is missing. Mend or remove it.")
@@ -195,24 +241,33 @@ def _walk(folder: Path, ancestors: tuple[Path, ...]) -> Iterator[Path]:
             yield from _walk(entry, (*ancestors, entry.resolve()))
 
 
-def _refuse_transactional_tables(files: list[Path]) -> None:
+def _refuse_transactional_tables(files: list[AnyPath]) -> None:
     """A table's log may lie in any folder above its files."""
-    folders = set[Path]()
+    folders = set[AnyPath]()
     for parent in {file.parent for file in files}:
         real_parent = parent.resolve()
         folders.update([real_parent, *real_parent.parents])
-    for folder in folders:
-        for name, log in _TRANSACTION_LOGS.items():
-            if any(folder.glob(log)):
+    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+        for folder, name in zip(folders, pool.map(_table_format, folders), strict=True):
+            if name:
                 raise ValueError(
                     f"{folder} is a table in {name}'s format, whose files also hold rows that were deleted. "
                     f"Export it to plain Parquet with a {name} reader."
                 )
 
 
-def _refuse_copies(files: list[Path], source: PathLike) -> None:
+def _table_format(folder: AnyPath) -> str | None:
+    with contextlib.suppress(PermissionError):  # A user's keys need not open the folders above the table.
+        for name, log in _TRANSACTION_LOGS.items():
+            found = (folder / log).matches() if isinstance(folder, Url) else list(folder.glob(log))
+            if found:
+                return name
+    return None
+
+
+def _refuse_copies(files: list[AnyPath], source: PathLike) -> None:
     """A file that is reached by two paths, or is saved in two formats, would give each of its rows twice."""
-    first_file_by_key: dict[Path, Path] = {}
+    first_file_by_key: dict[AnyPath, AnyPath] = {}
     for file in files:
         table_name = _without_compression(file)
         if format_of(file):
@@ -224,7 +279,7 @@ def _refuse_copies(files: list[Path], source: PathLike) -> None:
 
 
 def _glob_remedy(source: PathLike, suffix: str) -> str:
-    example = root_folder(local_path(source)) / "**" / f"*.{suffix}"
+    example = root_folder(path_of(source)) / "**" / f"*.{suffix}"
     return f"Choose the files with a quoted glob, such as '{example}'."
 
 
@@ -234,7 +289,7 @@ def _glob_remedy(source: PathLike, suffix: str) -> str:
 class EncodingError(ValueError):
     """A file is not text in the given encoding. `option` is the one with which a user can give another."""
 
-    def __init__(self, path: Path, encoding: str, option: str = "--encoding") -> None:
+    def __init__(self, path: AnyPath, encoding: str, option: str = "--encoding") -> None:
         super().__init__(path, encoding, option)
         self.path = path
         self.encoding = encoding
@@ -251,7 +306,7 @@ class EncodingError(ValueError):
 
 
 @contextlib.contextmanager
-def utf8_blocks(path: Path, encoding: str, block_bytes: int = 1 << 20) -> Iterator[Iterator[bytes]]:
+def utf8_blocks(path: AnyPath, encoding: str, block_bytes: int = 1 << 20) -> Iterator[Iterator[bytes]]:
     """The file's text as blocks of UTF-8, without a byte-order mark. The file is read once, so it may be a pipe."""
     with decoding_errors(path, encoding), _open_binary(path) as file:
         compression = compression_of(path)
@@ -264,7 +319,7 @@ def utf8_blocks(path: Path, encoding: str, block_bytes: int = 1 << 20) -> Iterat
 
 
 @contextlib.contextmanager
-def decoding_errors(path: Path, encoding: str) -> Iterator[None]:
+def decoding_errors(path: AnyPath, encoding: str) -> Iterator[None]:
     """Turn a failure to decode or decompress into an error that names the file and the remedy."""
     try:
         "".encode(encoding)
@@ -276,13 +331,13 @@ def decoding_errors(path: Path, encoding: str) -> Iterator[None]:
         raise EncodingError(path, encoding) from error
     except OSError as error:
         # Arrow's decompressors raise an OSError that has no error number.
-        if error.errno or not compression_of(path):
+        if error.errno or isinstance(error, STORE_ERRORS) or not compression_of(path):
             raise
         raise ValueError(f"{path} is cut short or damaged ({error}). Copy or compress it again.") from error
 
 
 @contextlib.contextmanager
-def on_disk(path: Path, file_format: str) -> Iterator[Path]:
+def on_disk(path: AnyPath, file_format: str) -> Iterator[AnyPath]:
     """A regular file, for a reader that must seek or read twice. A pipe is copied to a temporary one."""
     if path is not STANDARD_INPUT and not path.is_fifo():
         yield path
@@ -298,14 +353,14 @@ def on_disk(path: Path, file_format: str) -> Iterator[Path]:
             raise ValueError(str(error).replace(str(copy), str(path))) from error
 
 
-def _open_binary(path: Path) -> contextlib.AbstractContextManager[Any]:
+def _open_binary(path: AnyPath) -> contextlib.AbstractContextManager[Any]:
     return contextlib.nullcontext(sys.stdin.buffer) if path is STANDARD_INPUT else path.open("rb")
 
 
 # Finding columns by name
 
 
-def find_columns(names: list[str], wanted: WantedColumns, path: Path, hint: str = "") -> dict[str, str]:
+def find_columns(names: list[str], wanted: WantedColumns, path: AnyPath, hint: str = "") -> dict[str, str]:
     """The name that each wanted column has among a file's `names`. `hint` ends the error about a missing column."""
     found = {}
     for key, column in wanted.items():
@@ -326,7 +381,7 @@ def find_columns(names: list[str], wanted: WantedColumns, path: Path, hint: str 
     return found
 
 
-def require_header(names: list[str], wanted: WantedColumns, path: Path) -> None:
+def require_header(names: list[str], wanted: WantedColumns, path: AnyPath) -> None:
     """Check that the row which was taken for the header has the wanted columns."""
     hint = " If the file has no header, name its columns in order with --names."
     if path is STANDARD_INPUT:

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from fts_batch._runtime import memory_quota
+from fts_batch._storage import AnyPath, Url
 from fts_batch.io._files import MAX_ROW_BYTES, WantedColumns, compression_of, count_found, decoding_errors, utf8_blocks
 
 # DuckDB infers these types from the look of a string, a long number or mixed values, which they would then alter.
@@ -46,7 +47,7 @@ class _JsonColumn(NamedTuple):
     expression: str
 
 
-def json_batches(path: Path, wanted: WantedColumns, encoding: str, batch_rows: int) -> Iterator[pa.RecordBatch]:
+def json_batches(path: AnyPath, wanted: WantedColumns, encoding: str, batch_rows: int) -> Iterator[pa.RecordBatch]:
     """A column that is wanted as text comes as strings, lists of strings, weighted terms or integers."""
     import duckdb
 
@@ -140,7 +141,7 @@ def _corrected_column(name: str, inferred_type: str, is_wanted_as_text: bool) ->
     return _JsonColumn(_LOSSY_TYPES.sub("VARCHAR", inferred_type), cell)
 
 
-def _refuse_keys_differing_in_case(rows: Any, columns: dict[str, _JsonColumn], path: Path) -> None:
+def _refuse_keys_differing_in_case(rows: Any, columns: dict[str, _JsonColumn], path: AnyPath) -> None:
     """Given both "Key" and "key", DuckDB 1 raises no error, but makes the second an empty column "key_1"."""
     lowered_names = {name.lower() for name in columns}
     for name, column in columns.items():
@@ -151,7 +152,7 @@ def _refuse_keys_differing_in_case(rows: Any, columns: dict[str, _JsonColumn], p
                 raise ValueError(f"{path} has keys like {key!r} that differ only in case. {_KEY_CASE_REMEDY}")
 
 
-def _refuse_rounded_integers(read: Callable[..., Any], columns: dict[str, _JsonColumn], path: Path) -> None:
+def _refuse_rounded_integers(read: Callable[..., Any], columns: dict[str, _JsonColumn], path: AnyPath) -> None:
     """A column that has any fraction is read as floats, which cannot hold every integer from 2**53 up."""
     floats = {name: column.expression for name, column in columns.items() if column.sql_type == "DOUBLE"}
     if not floats:
@@ -172,10 +173,10 @@ def _refuse_rounded_integers(read: Callable[..., Any], columns: dict[str, _JsonC
 
 
 @contextlib.contextmanager
-def _standard_json(path: Path, encoding: str) -> Iterator[tuple[Path, bool]]:
+def _standard_json(path: AnyPath, encoding: str) -> Iterator[tuple[AnyPath, bool]]:
     """A file of standard JSON in UTF-8 that DuckDB can read twice, and whether it has no rows."""
     with tempfile.TemporaryDirectory() as folder:
-        file = path
+        file: Any = path
         if not _duckdb_can_open(path, encoding):
             file = Path(folder, "utf-8")
             with utf8_blocks(path, encoding) as blocks:
@@ -200,8 +201,8 @@ def _standard_json(path: Path, encoding: str) -> Iterator[tuple[Path, bool]]:
         yield file, is_empty
 
 
-def _duckdb_can_open(path: Path, encoding: str) -> bool:
-    if not path.is_file() or codecs.lookup(encoding).name != "utf-8":
+def _duckdb_can_open(path: AnyPath, encoding: str) -> bool:
+    if isinstance(path, Url) or not path.is_file() or codecs.lookup(encoding).name != "utf-8":
         return False
     compression = compression_of(path)
     with pa.input_stream(str(path), compression) as file:

@@ -7,14 +7,13 @@ import posixpath
 import re
 from collections.abc import Iterator
 from html.parser import HTMLParser
-from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
 import pandas as pd
 
 from fts_batch._runtime import with_progress
-from fts_batch._storage import PathLike, local_path
+from fts_batch._storage import AnyPath, Options, PathLike, path_of
 from fts_batch._tables import accepts_tables, texts_of
 from fts_batch.io._files import decoding_errors, markdown_files, root_folder
 
@@ -40,7 +39,11 @@ _INLINE_TAGS = frozenset(("a", "b", "em", "i", "s", "span", "strong", "sub", "su
 
 @accepts_tables
 def read_markdown(
-    source: PathLike | pd.Series, *, encoding: str = "utf-8", progress: bool | None = None
+    source: PathLike | pd.Series,
+    *,
+    encoding: str = "utf-8",
+    progress: bool | None = None,
+    storage_options: Options = None,
 ) -> pd.DataFrame:
     """Read a folder or a glob of ``.md`` files, or a Series of Markdown, as a frame of fields.
 
@@ -63,7 +66,8 @@ def read_markdown(
         ids = source.index
         texts = iter(texts_of(source.rename(source.name or "source")).to_pylist())
     else:
-        folder = root_folder(local_path(source))
+        source = path_of(source, storage_options)
+        folder: Any = root_folder(source)
         paths = markdown_files(source)
         if not paths:
             raise FileNotFoundError(f"{source} is not a folder with .md files. For Markdown text, pass a Series.")
@@ -79,7 +83,7 @@ def read_markdown(
     return frame
 
 
-def _read_pages(paths: list[Path], encoding: str) -> Iterator[str]:
+def _read_pages(paths: list[AnyPath], encoding: str) -> Iterator[str]:
     for path in paths:
         with decoding_errors(path, encoding):
             text = path.read_text(encoding)

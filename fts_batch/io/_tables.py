@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 import pandas as pd
@@ -11,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fts_batch._runtime import warn
-from fts_batch._storage import PathLike
+from fts_batch._storage import AnyPath, PathLike
 from fts_batch.io._arrow import feather_batches, is_encoded, parquet_batches
 from fts_batch.io._csv import csv_batches
 from fts_batch.io._files import (
@@ -40,7 +39,7 @@ _UNSUPPORTED_SUFFIXES = (".xls", ".ods", ".zip", ".xz", ".pkl", ".orc", ".avro")
 class FileBatch(NamedTuple):
     """Consecutive rows of one file, with all their columns."""
 
-    path: Path
+    path: AnyPath
     table: pa.RecordBatch
     row_numbers: pd.Index  # They count from 1 below the header, and error messages show them.
     found: dict[str, str]  # The name in the file of each wanted column, by its key.
@@ -121,7 +120,7 @@ def concat_frames(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
 
 
 def _read_file(
-    path: Path, partition: dict[str, str | None], wanted: WantedColumns, options: ReadOptions, batch_rows: int
+    path: AnyPath, partition: dict[str, str | None], wanted: WantedColumns, options: ReadOptions, batch_rows: int
 ) -> Iterator[FileBatch]:
     file_format = _input_format(path, options)
     is_typed = file_format in _TYPED_FORMATS
@@ -159,12 +158,12 @@ def _read_file(
         raise ValueError(f"{path} ends in a row of totals. Delete that row or, if it is data, move it up.")
 
 
-def _input_format(path: Path, options: ReadOptions) -> str | None:
+def _input_format(path: AnyPath, options: ReadOptions) -> str | None:
     return options.stdin_format if path is STANDARD_INPUT else format_of(path)
 
 
 def _record_batches(
-    path: Path, file_format: str | None, wanted: WantedColumns, options: ReadOptions, batch_rows: int
+    path: AnyPath, file_format: str | None, wanted: WantedColumns, options: ReadOptions, batch_rows: int
 ) -> Iterator[pa.RecordBatch]:
     """What the format's own reader gives. A file of no known format is read as CSV."""
     if options.columns and file_format in _TYPED_FORMATS:
@@ -220,7 +219,7 @@ def _without_blank_rows(table: pa.RecordBatch, row_numbers: pd.Index) -> tuple[p
     return table.filter(is_kept), row_numbers[is_kept]
 
 
-def _with_clean_names(table: pa.RecordBatch, path: Path) -> pa.RecordBatch:
+def _with_clean_names(table: pa.RecordBatch, path: AnyPath) -> pa.RecordBatch:
     """Names are stripped. A column with no name, as pandas and spreadsheets leave, is named by its number."""
     names = [name.strip() or f"column{number}" for number, name in enumerate(table.schema.names, 1)]
     for position, name in enumerate(names):

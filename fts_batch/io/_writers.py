@@ -17,7 +17,6 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -26,7 +25,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from fts_batch._arrays import string_buffers
-from fts_batch._storage import PathLike, atomic_write, local_path
+from fts_batch._storage import PathLike, atomic_write, path_of, require_file_path
 from fts_batch._tables import convert_nested
 from fts_batch.io._arrow import ROWS_PER_GROUP, declared_schema, is_encoded
 from fts_batch.io._files import BINARY_FORMATS, compression_of, format_of, is_unnamed_index
@@ -50,7 +49,7 @@ def output_format(path: PathLike | None, allow_trec: bool = True) -> str:
     """The format that a path names, or CSV for standard output. Call it early, so that a bad path wastes no work."""
     if path is None:
         return "csv"
-    path = local_path(path)
+    path = path_of(path)
     file_format = format_of(path)
     is_compressed_binary = file_format in BINARY_FORMATS and compression_of(path)
     if file_format is None or is_compressed_binary or path.suffix.lower() == ".xlsm":
@@ -60,8 +59,7 @@ def output_format(path: PathLike | None, allow_trec: bool = True) -> str:
         )
     if file_format == "trec" and not allow_trec:
         raise ValueError(f"{path} names a TREC run, which only a search writes. Use .parquet, .csv, .tsv or .jsonl.")
-    if not path.parent.is_dir() or path.is_dir():
-        raise FileNotFoundError(f"{path} cannot be written: it must be a file in a folder that exists.")
+    require_file_path(path)
     return file_format
 
 
@@ -91,9 +89,9 @@ def _open_sink(path: PathLike | None) -> Iterator[Any]:
     try:
         if path is not None:
             with (
-                atomic_write(local_path(path).resolve()) as file,
+                atomic_write(path_of(path).resolve()) as file,
                 _background_sync(file.fileno()),
-                pa.output_stream(file, compression_of(Path(path))) as sink,
+                pa.output_stream(file, compression_of(path_of(path))) as sink,
             ):
                 yield sink
         elif isinstance(sys.stdout.buffer, io.FileIO):  # Under python -u, a raw write may silently be partial.

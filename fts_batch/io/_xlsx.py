@@ -7,11 +7,11 @@ import itertools
 import json
 import re
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from fts_batch._storage import STORE_ERRORS, AnyPath
 from fts_batch.io._files import (
     HEADER_SEARCH_ROWS,
     ReadOptions,
@@ -42,7 +42,9 @@ class _SheetTable(NamedTuple):
     rows: Iterator[list[str]]
 
 
-def xlsx_batches(path: Path, wanted: WantedColumns, options: ReadOptions, batch_rows: int) -> Iterator[pa.RecordBatch]:
+def xlsx_batches(
+    path: AnyPath, wanted: WantedColumns, options: ReadOptions, batch_rows: int
+) -> Iterator[pa.RecordBatch]:
     """An empty batch that has the columns, and then the rows."""
     import openpyxl
 
@@ -59,7 +61,7 @@ def xlsx_batches(path: Path, wanted: WantedColumns, options: ReadOptions, batch_
             yield _record_batch(names, some_rows, path)
 
 
-def _record_batch(names: list[str], rows: list[list[str]], path: Path) -> pa.RecordBatch:
+def _record_batch(names: list[str], rows: list[list[str]], path: AnyPath) -> pa.RecordBatch:
     for row in rows:
         if len(row) > len(names):
             raise ValueError(f"{path} has a cell past the last named column, in {row!r:.80}. Name that column.")
@@ -74,7 +76,7 @@ def _record_batch(names: list[str], rows: list[list[str]], path: Path) -> pa.Rec
     return pa.record_batch(arrays, names, metadata={TEXT_COLUMNS_KEY: json.dumps(text_columns)})
 
 
-def _refuse_unsaved_formulas(rows: list[list[str]], path: Path) -> None:
+def _refuse_unsaved_formulas(rows: list[list[str]], path: AnyPath) -> None:
     for cell in itertools.chain.from_iterable(rows):
         if isinstance(cell, _UnsavedFormula):
             raise ValueError(
@@ -84,7 +86,7 @@ def _refuse_unsaved_formulas(rows: list[list[str]], path: Path) -> None:
 
 
 def _choose_table(
-    book: Any, book_of_formulas: Callable[[], Any], path: Path, wanted: WantedColumns, options: ReadOptions
+    book: Any, book_of_formulas: Callable[[], Any], path: AnyPath, wanted: WantedColumns, options: ReadOptions
 ) -> _SheetTable:
     """The table in the sheet that the user named, or else in the visible sheet with the most of the wanted columns."""
     titles = [sheet.title for sheet in book.worksheets if options.sheet or sheet.sheet_state == "visible"]
@@ -123,7 +125,7 @@ def _find_table(rows: Iterator[list[str]], wanted: WantedColumns, options: ReadO
     return _SheetTable(names, itertools.chain(top_rows[first_data_row:], rows))
 
 
-def _sheet_rows(sheet: Any, book_of_formulas: Callable[[], Any], path: Path) -> Iterator[list[str]]:
+def _sheet_rows(sheet: Any, book_of_formulas: Callable[[], Any], path: AnyPath) -> Iterator[list[str]]:
     """Each row as text, up to its last cell that is filled.
 
     Among saved values, a formula that has none looks like a blank cell. Only if there is such a cell is the sheet read
@@ -176,12 +178,14 @@ def _cell_text(cell: Any) -> str:
 
 
 @contextlib.contextmanager
-def _format_errors(path: Path) -> Iterator[None]:
+def _format_errors(path: AnyPath) -> Iterator[None]:
     try:
         yield
-    except MemoryError:
+    except (*STORE_ERRORS, MemoryError):
         raise
     except Exception as error:  # openpyxl lets through whatever its zip and XML readers raise.
+        if isinstance(error.__context__, STORE_ERRORS):  # zipfile takes a failed read for a file that is no zip.
+            raise error.__context__ from None
         raise ValueError(
             f"{path} is not a whole xlsx file ({error!s:.200}). Save it again, with no password."
         ) from error

@@ -20,7 +20,7 @@ from fts_batch._runtime import (
     require_memory,
     thread_count,
 )
-from fts_batch._storage import PathLike
+from fts_batch._storage import Options, PathLike, path_of
 from fts_batch._tables import ColumnSelection, Queries, accepts_tables
 from fts_batch.evaluation import ColumnNames
 from fts_batch.index import Index
@@ -272,9 +272,9 @@ class Reranker(Scorer):
             order = pairs.without_repeats(order)  # Nothing in the result could tell a pair's repeats apart.
         return pairs.take(order).to_run(scores[order], self.ids, keep)
 
-    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+    def save(self, path: PathLike, *, overwrite: bool = False, storage_options: Options = None) -> None:
         """Write the spec, with what was learned, to a folder. A model outlasts its index, so it stores no postings."""
-        save_scorer(self, path, overwrite, with_postings=False)
+        save_scorer(self, path_of(path, storage_options), overwrite, with_postings=False)
 
     @classmethod
     def load(
@@ -292,7 +292,7 @@ class Reranker(Scorer):
         `scorers`, `priors` and `retriever` take the place of the saved ones. If the model is fitted, a scorer must have
         the parameters of the one that it replaces.
         """
-        source = source_of(path, "Reranker")
+        source = source_of(path, "Reranker", options.pop("storage_options", None))
         _replace_saved_params(source.spec["params"], scorers=scorers, priors=priors, retriever=retriever)
         return load_scorer(source, index, **options)
 

@@ -10,7 +10,7 @@ from scipy.special import expit
 
 from fts_batch._arrays import best_of, find_indices, pair_keys, ranks, row_numbers, sorted_unique, split_keys
 from fts_batch._runtime import Array, Immutable, check_flag, check_integer, check_number, short_repr, thread_count, warn
-from fts_batch._storage import PathLike, SavedFolder, load, save
+from fts_batch._storage import Options, PathLike, SavedFolder, load, path_of, save
 from fts_batch._tables import (
     ColumnError,
     ColumnSelection,
@@ -178,7 +178,7 @@ class Matcher(Immutable):
         hits = best_of(pairs.lefts[kept], kept, scores[kept], len(left), min(k, self.k))
         return match_table(left, right, hits._replace(docs=pairs.rights[hits.docs]))
 
-    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+    def save(self, path: PathLike, *, overwrite: bool = False, storage_options: Options = None) -> None:
         """Write the settings and what was learned to a folder."""
         settings = {
             "on": list(self.on.items()),
@@ -187,10 +187,18 @@ class Matcher(Immutable):
             "within": self.within,
             "model": None if self._model is None else self._model._asdict(),
         }
-        save(path, MATCHER, settings, {"labelled": self._labelled}, check_flag("overwrite", overwrite))
+        save(
+            path_of(path, storage_options),
+            MATCHER,
+            settings,
+            {"labelled": self._labelled},
+            check_flag("overwrite", overwrite),
+        )
 
     @classmethod
-    def load(cls, path: PathLike, *, n_jobs: int | None = None, progress: bool | None = None) -> "Matcher":
+    def load(
+        cls, path: PathLike, *, n_jobs: int | None = None, progress: bool | None = None, storage_options: Options = None
+    ) -> "Matcher":
         """Open a saved matcher, for tables like those that it learned from."""
 
         def restore(saved: SavedFolder) -> Matcher:
@@ -201,7 +209,7 @@ class Matcher(Immutable):
             vars(matcher).update(_model=_LogisticModel(**model) if model else None, _labelled=saved.numbers("labelled"))
             return matcher
 
-        return load(path, MATCHER, restore, mmap=False)
+        return load(path_of(path, storage_options), MATCHER, restore, mmap=False)
 
     def __repr__(self) -> str:
         return f"Matcher({self.on}, compare={self.compare}, k={self.k}, within={self.within})"

@@ -89,7 +89,7 @@ class Encoder:
         if not isinstance(folder, str | os.PathLike | None):
             raise TypeError(f"cache must be a folder's path; got {short_repr(folder)}.")
         self.model = model
-        self._folder = None if folder is None else local_path(folder).absolute()
+        self._folder = None if folder is None else local_path(folder, "cache").absolute()
         if self._folder and self._folder.is_file():
             raise NotADirectoryError(f"cache must be a folder, but {self._folder} is a file. Choose another path.")
         if self._folder and model.is_function and not model.model_id:

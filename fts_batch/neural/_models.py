@@ -248,7 +248,7 @@ def _prompts_by_role(prompts: Any) -> dict[str, str]:
 
 def _full_name(given: str | os.PathLike[str], kind: ModelKind) -> str:
     """The absolute path of a folder, or a name on the hub with its owner."""
-    if local_path(given).is_dir() and given:
+    if local_path(given, "model").is_dir() and given:
         return location_of(given)
     if not isinstance(given, str) or not given or given.startswith((".", "/", "~")):
         raise FileNotFoundError(f"model names the folder {short_repr(str(given))}, which does not exist.")

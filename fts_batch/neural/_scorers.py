@@ -200,7 +200,7 @@ class Embeddings(Scorer):
 
         A function or a loaded model must be passed again. Other `options` take the place of the saved parameters.
         """
-        source = source_of(path, "Embeddings")
+        source = source_of(path, "Embeddings", options.pop("storage_options", None))
         params = source.spec["params"]
         if model is not None:
             params |= {"model": model, "model_id": None}

@@ -15,7 +15,19 @@ import pandas as pd
 
 from fts_batch._kinds import KINDS, MODELS, is_among
 from fts_batch._runtime import check_choice, check_flag, short_repr, type_name
-from fts_batch._storage import Location, PathLike, SavedFolder, load, local_path, location_of, open_draft
+from fts_batch._storage import (
+    AnyPath,
+    Location,
+    Options,
+    PathLike,
+    SavedFolder,
+    StorageOptions,
+    Url,
+    load,
+    location_of,
+    open_draft,
+    path_of,
+)
 from fts_batch._tables import to_arrow
 from fts_batch.index import Index, checked_index, postings_from_saved, scorers_to_save
 from fts_batch.scoring._spec import (
@@ -44,6 +56,7 @@ def load_scorer(
     progress: bool | None = None,
     cache: PathLike | None = None,
     device: str | None = None,
+    storage_options: Options = None,
 ) -> Any:
     """Make a scorer on an index. Nothing that the source names is ever imported or run.
 
@@ -61,6 +74,8 @@ def load_scorer(
         worked out again.
     n_jobs, progress, cache, device
         For each scorer that takes them.
+    storage_options : dict, optional
+        For `source` if it is a URL, and for any URL in the spec.
 
     Examples
     --------
@@ -70,14 +85,14 @@ def load_scorer(
     [1]
     """
     options = {"n_jobs": n_jobs, "progress": progress, "cache": cache, "device": device}
-    found = source_of(source)
+    found = source_of(source, storage_options=storage_options)
     _require_needed(given or {}, found.spec)
     while True:
         try:
             return found.make(checked_index(index), given, check_flag("refresh", refresh), **options)
         except FileNotFoundError:  # Another process may have saved over it, and removed its second index.
             tried = found.saved
-            found = source_of(source)
+            found = source_of(source, storage_options=storage_options)
             if not (tried and found.saved) or tried.fingerprint == found.saved.fingerprint:
                 raise
 
@@ -100,10 +115,13 @@ class Source(NamedTuple):
     spec: dict[str, Any]
     path: Location | None = None
     saved: SavedFolder | None = None
+    storage_options: Options = None  # For the URLs in the spec.
 
     def make(self, index: Index, given: Any = None, refresh: bool = False, **options: Any) -> Any:
         """The scorer, on `index`. An error names the file that the spec came from."""
-        path = Path(self.path.given) if self.path else Path()
+        path = self.path.path if self.path else Path()
+        if self.path and isinstance(path, Path):  # A second index then remembers a path as short as the one given.
+            path = Path(self.path.given)
         saved = self.saved
         is_stale = saved is not None and not self._was_saved_for(saved, index, refresh)
         if saved and not is_stale:
@@ -111,6 +129,7 @@ class Source(NamedTuple):
         reader = SpecReader(
             index,
             folder=path / saved.fingerprint if saved else path.parent,
+            storage_options=self.storage_options,
             arrays=saved.arrays if saved else {},
             given=given or {},
             options={name: value for name, value in options.items() if value is not None},
@@ -149,34 +168,45 @@ class Source(NamedTuple):
         return False
 
 
-def source_of(source: Any, kind: str | None = None) -> Source:
+def source_of(source: Any, kind: str | None = None, storage_options: Options = None) -> Source:
     """With `kind`, it must be a folder that holds such a scorer."""
-    if kind is not None:
-        found = _saved_source(source)
-        if found.spec["kind"] != kind:
-            raise ValueError(f"{found.path} is of a saved {found.spec['kind']}. A saved {kind} is needed.")
-        return found
     if isinstance(source, Source):
         return source
+    if kind is None:
+        found = _find_source(source, storage_options)
+    else:
+        found = _saved_source(_location(source, storage_options))
+        if found.spec["kind"] != kind:
+            raise ValueError(f"{found.path} is of a saved {found.spec['kind']}. A saved {kind} is needed.")
+    return found._replace(storage_options=StorageOptions(storage_options or {}))
+
+
+def _location(source: PathLike, storage_options: Options) -> Location:
+    """A local file may name URLs, so there the options are no error."""
+    return location_of(source, storage_options if isinstance(path_of(source), Url) else None)
+
+
+def _find_source(source: Any, storage_options: Options) -> Source:
     if isinstance(source, str) and source.lstrip().startswith("{"):
         return Source(_parsed(source, "The spec"))
     if isinstance(source, dict):
         return Source(_checked(source, "The spec"))
-    if not isinstance(source, str | os.PathLike):
+    if not isinstance(source, str | os.PathLike | Url):
         raise TypeError(f"source must be a spec, a JSON file or a saved scorer's folder; got {type_name(source)}.")
-    path = local_path(source)
+    location = _location(source, storage_options)
+    path = location.path
     if path.is_file():
-        return Source(_parsed(path.read_bytes(), str(path)), location_of(source))
-    if not path.exists():
-        raise FileNotFoundError(f"{path} does not exist. Name a saved scorer's folder, or a JSON file with its spec.")
-    return _saved_source(source)
+        return Source(_parsed(path.read_bytes(), location.given), location)
+    if isinstance(path, Path) and not path.exists():
+        raise FileNotFoundError(f"{source} does not exist. Name a saved scorer's folder, or a JSON file with its spec.")
+    return _saved_source(location)
 
 
-def _saved_source(path: PathLike) -> Source:
+def _saved_source(location: Location) -> Source:
     def restore(saved: SavedFolder) -> Source:
-        return Source(saved.settings["spec"], location_of(path), saved)
+        return Source(saved.settings["spec"], location, saved)
 
-    return load(path, SCORER, restore, check=False)
+    return load(location, SCORER, restore, check=False)
 
 
 def _parsed(text: str | bytes, what: str) -> dict[str, Any]:
@@ -232,9 +262,10 @@ def save_scorer(scorer: Any, path: PathLike, overwrite: bool, with_postings: boo
 class _FolderWriter(SpecWriter):
     keeps_worked_out = True
 
-    def __init__(self, root: Any, folder: Path) -> None:
+    def __init__(self, root: Any, folder: AnyPath) -> None:
         super().__init__(root)
         self._folder = folder
+        self._n_models = 0
         self.arrays: dict[str, Any] = {}
         self.indexes: dict[str, Index] = {}
 
@@ -246,7 +277,8 @@ class _FolderWriter(SpecWriter):
             self.indexes[path] = value
             return path
         if is_among(value, MODELS):
-            path = f"topics-{len(list(self._folder.iterdir()))}"
+            path = f"topics-{self._n_models}"
+            self._n_models += 1
             value.save(self._folder / path)
             return node(type(value).__name__, path=path)
         return super().describe_object(value, name)

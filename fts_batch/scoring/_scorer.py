@@ -34,7 +34,7 @@ from fts_batch._runtime import (
     type_name,
     weighted_chunks,
 )
-from fts_batch._storage import PathLike
+from fts_batch._storage import Options, PathLike, path_of
 from fts_batch._tables import (
     Ids,
     Queries,
@@ -162,12 +162,12 @@ class Scorer(Searcher):
             del arguments["model_id"]
         return type(self)(**arguments | known_arguments(type(self), params))
 
-    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+    def save(self, path: PathLike, *, overwrite: bool = False, storage_options: Options = None) -> None:
         """Write the spec to a folder, with all that was computed for it and any second index.
 
         The scorer's own index is not part of it. `load_scorer` opens the folder.
         """
-        save_scorer(self, path, overwrite)
+        save_scorer(self, path_of(path, storage_options), overwrite)
 
     def __repr__(self) -> str:
         shown = [repr(self.index)] if "index" in parameters_of(type(self)) else []

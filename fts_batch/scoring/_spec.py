@@ -9,7 +9,6 @@ import inspect
 import json
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,7 +17,7 @@ import pyarrow as pa
 
 from fts_batch._kinds import KINDS, MODELS, is_among, registered_class
 from fts_batch._runtime import Array, check_choice, short_repr
-from fts_batch._storage import Location, PathLike, local_path
+from fts_batch._storage import AnyPath, Location, Options, PathLike, Url, path_in_store
 from fts_batch._tables import id_keys, to_arrow
 from fts_batch.index import Index
 
@@ -209,7 +208,8 @@ class SpecReader:
         self,
         index: Index,
         *,
-        folder: Path,
+        folder: AnyPath,
+        storage_options: Options,
         arrays: Mapping[str, pa.Array],
         given: Mapping[str, Any],
         options: Mapping[str, Any],
@@ -218,6 +218,7 @@ class SpecReader:
     ) -> None:
         self._index = index
         self._folder = folder
+        self._storage_options = storage_options
         self._arrays = arrays
         self._given = given
         self._options = options
@@ -300,7 +301,10 @@ class SpecReader:
         return registered_class(kind).load(self._path(path))
 
     def _path(self, path: str) -> PathLike:
-        return path if local_path(path).is_absolute() else self._folder / path
+        found = path_in_store(path, self._storage_options)
+        if isinstance(found, Url):
+            return found
+        return path if found.is_absolute() else self._folder / path
 
     def _given_object(self, name: str, **settings: Any) -> Any:
         if name not in self._given:

@@ -29,7 +29,7 @@ from fts_batch.text._lexicon import (
     sort_vocabulary,
 )
 from fts_batch.text._multiwords import multiwords_of, query_words
-from fts_batch.text._options import stop_list
+from fts_batch.text._options import read_stop_list, stop_list
 from fts_batch.text._passages import are_passage_ids, documents_of, passages
 from fts_batch.text._positions import PhraseUnits, TokenOffsets, as_lines, phrase_units_of, token_offsets_of
 from fts_batch.text._thesaurus import add_multiword_terms, thesaurus_of
@@ -93,6 +93,7 @@ __all__ = [
     "plain_lexicon",
     "plain_text",
     "query_words",
+    "read_stop_list",
     "read_weighted_terms",
     "read_words",
     "sort_vocabulary",

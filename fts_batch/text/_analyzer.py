@@ -7,7 +7,6 @@ Text passes through three stages: `_html.py` strips markup, `_tokenizer.py` find
 import importlib.metadata
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, fields, replace
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -19,6 +18,7 @@ from fts_batch._arrays import (
     gather_strings,
 )
 from fts_batch._runtime import warn
+from fts_batch._storage import AnyPath
 from fts_batch._tables import texts_of
 from fts_batch.text._html import plain_text
 from fts_batch.text._lexicon import analyse_words
@@ -135,7 +135,7 @@ def analyzer_to_save(analyzer: Analyzer) -> dict[str, Any]:
 
 def analyzer_from_saved(
     saved: dict[str, Any],
-    path: Path,
+    path: AnyPath,
     words: pa.LargeStringArray | None = None,
     terms: pa.LargeStringArray | None = None,
 ) -> Analyzer:

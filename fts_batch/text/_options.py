@@ -9,13 +9,12 @@ import re
 import unicodedata
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Literal
 
 import Stemmer
 
 from fts_batch._runtime import check_choice, check_flag, check_integer, short_repr
-from fts_batch._storage import local_path
+from fts_batch._storage import AnyPath, path_of
 from fts_batch._tables import as_pandas
 
 # In characters. Without `long_words`, the tokenizer drops longer words.
@@ -134,9 +133,9 @@ def stop_list(stopwords: Any) -> frozenset[str]:
     if isinstance(stopwords, str | os.PathLike):
         if stopwords == "english":
             return ENGLISH_STOPWORDS
-        if isinstance(stopwords, os.PathLike) or Path(stopwords).is_file():
-            lines = (_STOP_LIST_COMMENT.sub("", line) for line in read_lines(local_path(stopwords), "stop word"))
-            return frozenset(_STOP_LIST_SEPARATOR.sub(" ", " ".join(lines)).split())
+        path = path_of(stopwords)
+        if isinstance(stopwords, os.PathLike) or path.is_file():
+            return read_stop_list(path)
     elif hasattr(stopwords, "columns"):
         raise ValueError("stopwords cannot be a frame. Pass the column that holds the words.")
     elif isinstance(stopwords, Iterable):
@@ -148,7 +147,12 @@ def stop_list(stopwords: Any) -> frozenset[str]:
     )
 
 
-def read_lines(path: Path, what: str) -> list[str]:
+def read_stop_list(path: AnyPath) -> frozenset[str]:
+    lines = (_STOP_LIST_COMMENT.sub("", line) for line in read_lines(path, "stop word"))
+    return frozenset(_STOP_LIST_SEPARATOR.sub(" ", " ".join(lines)).split())
+
+
+def read_lines(path: AnyPath, what: str) -> list[str]:
     try:
         return path.read_text("utf-8-sig").splitlines()
     except UnicodeError as error:

@@ -5,7 +5,6 @@ import os
 import re
 from collections.abc import Iterable, Mapping
 from itertools import chain
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +13,7 @@ import pyarrow.compute as pc
 
 from fts_batch._arrays import gather_strings, offsets_of, row_numbers
 from fts_batch._runtime import Array, cached_property, short_repr, warn
-from fts_batch._storage import local_path
+from fts_batch._storage import AnyPath, path_of
 from fts_batch.text._options import AnalyzerOptions, read_lines
 from fts_batch.text._tokenizer import find_words
 
@@ -54,7 +53,7 @@ def checked_synonyms(given: Any, connectors: str) -> Synonyms | None:
     if given is None or isinstance(given, Synonyms):
         return given
     if isinstance(given, str | os.PathLike):
-        rules = _read_solr_file(local_path(given))
+        rules = _read_solr_file(path_of(given))
     elif isinstance(given, Mapping):
         rules = [_directed_rule(source, targets) for source, targets in given.items()]
     elif isinstance(given, Iterable):
@@ -111,7 +110,7 @@ def _is_rule(members: tuple[str, ...]) -> bool:
     return len(members) > 1 and members.count(_ARROW) <= 1 and _ARROW not in (members[0], members[-1])
 
 
-def _read_solr_file(path: Path) -> list[tuple[str, ...]]:
+def _read_solr_file(path: AnyPath) -> list[tuple[str, ...]]:
     rules = []
     lone_members = []
     for number, whole_line in enumerate(read_lines(path, "synonym"), 1):
@@ -128,7 +127,7 @@ def _read_solr_file(path: Path) -> list[tuple[str, ...]]:
     return rules
 
 
-def _not_a_rule(path: Path, number: int, line: str) -> ValueError:
+def _not_a_rule(path: AnyPath, number: int, line: str) -> ValueError:
     return ValueError(
         f"{path}, line {number}: {short_repr(line)} is not a rule of synonyms. "
         "Write it with commas, as in 'tv, television' or 'fruit => apple, pear'."

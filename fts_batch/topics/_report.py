@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ import pandas as pd
 
 from fts_batch._page import MAX_WORD_LENGTH, cell_html, counted, document_html, escaped, write_page
 from fts_batch._runtime import Array
+from fts_batch._storage import AnyPath
 from fts_batch._tables import ColumnSelection, unknown_ids_error
 from fts_batch.index import Index
 from fts_batch.topics._documents import checksum_of
@@ -124,7 +124,7 @@ def _largest(values: Array, n: int) -> Array:
 
 
 def write_report(
-    path: Path, state: TopicState, words: pd.DataFrame, *, n_documents: int, index: Any, columns: ColumnSelection
+    path: AnyPath, state: TopicState, words: pd.DataFrame, *, n_documents: int, index: Any, columns: ColumnSelection
 ) -> None:
     """`words` is a table from `PLSA.top_words`."""
     weights = state.topic_weights

@@ -82,7 +82,6 @@ def test_a_redirected_stream_counts_as_its_file():
         ("search index queries.csv --sheet First", "--sheet is for a workbook"),
         ("clicks log.csv --out a.csv --examination-out ./a.csv", "both name"),
         ("index docs.csv --fields title --shard-size 5 --out other", "--shard-size has no effect"),
-        ("evaluate run.csv qrels.csv --baseline run.csv -m RR -m AP", "one measure"),
         ("train index log.csv --label clicked --seed 1 --out model", "--seed has no effect"),
     ],
 )
@@ -94,16 +93,17 @@ def test_an_option_that_would_be_dropped_is_refused(run, line, message):
 @pytest.mark.parametrize(
     "line",
     [
-        "index docs.csv --fields title --out s3://bucket/x",
-        "search index queries.csv --out gs://bucket/run.csv",
-        "search s3://bucket/x queries.csv",
-        "score index https://localhost/pairs.csv",
+        "index docs.csv --fields title --out s3:/bucket/x",
+        "search index queries.csv --out s3://ann:secret@bucket/run.csv",
+        "score index https://127.0.0.1/pairs.csv?token=secret",
         "topics index --save simplecache::s3://bucket/x",
     ],
 )
-def test_a_url_is_refused(run, line):
+def test_a_url_that_is_not_plain_is_refused(run, line):
     before = sorted(Path().iterdir())
-    assert "is a URL" in run(line, 1).stderr
+    message = run(line, 1).stderr
+    assert "URL" in message
+    assert "secret" not in message
     assert sorted(Path().iterdir()) == before
 
 
