@@ -1,9 +1,11 @@
-"""Ten times the AWS API corpus, on one machine and on two Dask workers."""
+"""Ten times the AWS API corpus, in one process and on Dask workers."""
 
+import contextlib
 import logging
 import os
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,7 +13,7 @@ from typing import Any
 import pandas as pd
 
 import fts_batch as fts
-from benchmarks.measure import THREADS, in_new_process, once, peak_megabytes, race
+from benchmarks.measure import THREADS, in_new_process, once, peak_megabytes, race, times
 from benchmarks.settings import Settings
 from benchmarks.workloads import N_PAIRS, Workload, grown_parts, random_pairs
 
@@ -94,18 +96,54 @@ def on_one_machine(folder: Path) -> dict[str, Any]:
     return warmed(with_threads, folder) | {"peak": peak_megabytes()}
 
 
-def on_two_workers(folder: Path) -> dict[str, Any]:
+@contextlib.contextmanager
+def workers(count: int) -> Iterator[Any]:
     from distributed import Client, LocalCluster
 
     local = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": logging.ERROR}
-    with LocalCluster(n_workers=2, threads_per_worker=1, **local) as cluster:
-        client = Client(cluster)
+    with LocalCluster(n_workers=count, threads_per_worker=1, **local) as cluster, Client(cluster) as client:
         processes = client.run(os.getpid)
-        result = warmed(with_dask, folder)
+        yield client
         assert client.run(os.getpid) == processes, "A worker was restarted."
-        result["peak"] = max(map(peak_megabytes, processes.values()))
-        client.close()
-    return result
+
+
+def on_two_workers(folder: Path) -> dict[str, Any]:
+    with workers(2) as client:
+        result = warmed(with_dask, folder)
+        return result | {"peak": max(map(peak_megabytes, client.run(os.getpid).values()))}
+
+
+def on_a_saved_index(folder: Path) -> list[list[str]]:
+    """Each side reads the files of pairs, scores them and sums the scores. They take turns."""
+    import dask.dataframe as dd
+
+    files = sorted((folder / "pairs").iterdir())
+    index = fts.Index.load(folder / "whole")
+    on_one_thread = fts.BM25F(index, n_jobs=1, progress=False)
+    totals = []
+
+    def in_process(bm25: fts.BM25F) -> None:
+        totals.append(sum(bm25.score(pd.read_parquet(file)).astype(float).sum() for file in files))
+
+    def by_file(bm25: fts.BM25F) -> None:
+        with ThreadPoolExecutor(THREADS) as pool:
+            totals.append(sum(pool.map(lambda file: bm25.score(pd.read_parquet(file)).astype(float).sum(), files)))
+
+    def on_cluster(client: Any) -> None:
+        scores = fts.distributed.BM25F(index).score(dd.from_map(pd.read_parquet, files))
+        totals.append(scores.astype(float).sum().compute(scheduler=client))
+
+    with workers(1) as one_worker, workers(2) as two_workers:
+        jobs = {
+            "one process, `n_jobs=1`": partial(in_process, on_one_thread),
+            "one process, `n_jobs=2`": partial(in_process, on_one_thread.replace(n_jobs=THREADS)),
+            "one process, a file on each of two threads": partial(by_file, on_one_thread),
+            "one worker": partial(on_cluster, one_worker),
+            "two workers": partial(on_cluster, two_workers),
+        }
+        seconds = race(jobs, rounds=3, patience=60)
+    assert max(totals) / min(totals) - 1 < 1e-9
+    return [[name, f"{taken:.1f}", times(taken / min(seconds.values()))] for name, taken in seconds.items()]
 
 
 def dask(settings: Settings) -> None:
@@ -116,10 +154,12 @@ def dask(settings: Settings) -> None:
         with_threads(Path(name, WARM_UP))  # Compiling would raise a measured process's peak.
         alone = in_new_process(on_one_machine, folder)
         spread = on_two_workers(folder)
+        saved_rows = on_a_saved_index(folder)
+    settings.publish("dask-saved", ["", "20 million pairs, s", "time over the best"], saved_rows)
     assert spread["hits"] == alone["hits"]
     assert abs(spread["total"] / alone["total"] - 1) < 1e-9
     rows = [
         [label, *(f"{result[key]:.1f}" for key in ("build", "score", "search")), f"{result['peak']:,.0f}"]
-        for label, result in (("one process", alone), ("two workers", spread))
+        for label, result in (("one process", alone), ("four shards on two workers", spread))
     ]
     settings.publish("dask", ["", "build, s", "20 million pairs, s", "4,000 queries, s", "peak of a process, MB"], rows)
