@@ -21,6 +21,7 @@ NAMES = ("cranfield", "med", "cacm", "scifact", "awsdocs", "crowdflower")
 JUDGED_PAIRS_ONLY = "crowdflower"
 DEPTH, FOLDS = 100, 5
 DEFAULT_MODEL, E5 = "sentence-transformers/all-MiniLM-L6-v2", "intfloat/e5-small-v2"
+TOO_LONG_FOR_E5 = "awsdocs"  # It would take over an hour of processor time.
 # The analysis behind published BM25 figures: Lucene's stop words, no one-character tokens, and Snowball.
 PLAIN = fts.Analyzer(split_compounds=False, stopwords=[*STOPWORDS_EN, *ascii_lowercase, *digits], stemmer="english")
 
@@ -37,7 +38,8 @@ def in_bfloat16(name: str) -> Any:
     return SentenceTransformer(name, model_kwargs={"dtype": "bfloat16"})
 
 
-def measure(collection: Collection, judged_only: bool, cache: Path | None) -> dict[str, float]:
+def measure(name: str, collection: Collection, cache: Path | None) -> dict[str, float]:
+    judged_only = name == JUDGED_PAIRS_ONLY
     docs, queries, qrels = collection
     index = fts.Index.build(docs, ["title", "text"], id_column="docno", analyzer=PLAIN, store=True, positions=True)
     bm25 = fts.BM25F(index, k1=1.2)
@@ -64,7 +66,8 @@ def measure(collection: Collection, judged_only: bool, cache: Path | None) -> di
         "and LambdaMART": learned(scorers="auto", model="lambdamart"),
     }
     if cache:
-        embeddings, e5 = (fts.Embeddings(index, in_bfloat16(name), cache=cache) for name in (DEFAULT_MODEL, E5))
+        embeddings = fts.Embeddings(index, in_bfloat16(DEFAULT_MODEL), cache=cache)
+        e5 = None if name == TOO_LONG_FOR_E5 else fts.Embeddings(index, in_bfloat16(E5), cache=cache)
         hybrid = fts.Hybrid([bm25, embeddings])
         runs |= {
             "`Embeddings`": run_of(embeddings),
@@ -72,20 +75,17 @@ def measure(collection: Collection, judged_only: bool, cache: Path | None) -> di
             "`Reranker` over it": learned(retriever=hybrid),
             'over it, `scorers="auto"`': learned(retriever=hybrid, scorers="auto"),
             "over it, with LambdaMART": learned(retriever=hybrid, scorers="auto", model="lambdamart"),
-            "`Embeddings` with e5-small-v2": run_of(e5),
-            "`Hybrid` with that": run_of(fts.Hybrid([bm25, e5])),
+            "`Embeddings` with e5-small-v2": e5 and run_of(e5),
+            "`Hybrid` with that": e5 and run_of(fts.Hybrid([bm25, e5])),
         }
-    return {name: math.nan if run is None else ndcg(run, qrels) for name, run in runs.items()}
+    return {method: math.nan if run is None else ndcg(run, qrels) for method, run in runs.items()}
 
 
 def quality(settings: Settings) -> None:
     if settings.write and not settings.vectors:
         raise LackingError("the manual's table has rows that need --vectors")
     results = pd.DataFrame(
-        {
-            name: measure(read_collection(settings.folder(name)), name == JUDGED_PAIRS_ONLY, settings.vectors)
-            for name in settings.some(NAMES)
-        }
+        {name: measure(name, read_collection(settings.folder(name)), settings.vectors) for name in settings.some(NAMES)}
     )
     base = results.loc["plain BM25"]
     rows = [["plain BM25, nDCG@10", *(f"{value:.3f}" for value in base), ""]]

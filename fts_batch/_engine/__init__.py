@@ -32,13 +32,14 @@ from fts_batch._engine._proximity import (
     new_proximity_counts,
     prefetch_sequence,
 )
-from fts_batch._engine._search import all_hits, max_hits, top_k
 from fts_batch._engine._sizes import SIZES
+from fts_batch._engine._top import BOUND_MARGIN, all_hits, max_hits, top_k
 from fts_batch._engine._tree import ALL, Tree, TreeBuilder, value_leaves
 from fts_batch._engine._weights import Docs, Formula, Vectors, Weights
 
 __all__ = [
     "ALL",
+    "BOUND_MARGIN",
     "DOC",
     "NEVER",
     "PASSES",

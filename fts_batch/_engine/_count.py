@@ -10,7 +10,8 @@ from fts_batch._engine._filters import Filters, Search, indexed_doc, permits
 from fts_batch._engine._matrix import WeightMatrix
 from fts_batch._engine._maxscore import Candidates, Tile, max_score, new_candidates
 from fts_batch._engine._postings import SIZE, START, WEIGHTLESS, PostingLists, is_dense
-from fts_batch._engine._search import Plan, max_hits, plan_search, postings_before
+from fts_batch._engine._search import Plan, plan_search
+from fts_batch._engine._top import max_hits, postings_before
 from fts_batch._engine._tree import Tree
 from fts_batch._engine._weights import Vectors
 from fts_batch._runtime import Array, kernel, parallel_map, routine, step, thread_count, weighted_chunks

@@ -27,8 +27,8 @@ from fts_batch._arrays import (
 )
 from fts_batch._engine._filters import Search
 from fts_batch._engine._matrix import WeightMatrix
-from fts_batch._engine._search import top_k, top_of_candidates
 from fts_batch._engine._sizes import SIZES
+from fts_batch._engine._top import top_k, top_of_candidates
 from fts_batch._engine._weights import Vectors
 from fts_batch._runtime import Array, kernel, padded_zeros, parallel_map, popcount, prefetch, step, weighted_chunks
 

@@ -1,12 +1,8 @@
-"""Exact top-k search: shortlist documents by their bounds, score the shortlists as pairs, and sort them.
+"""Searching the postings: shortlist documents by their bounds, score the shortlists as pairs, and sort them.
 
 The postings are read a block at a time for a whole batch of queries, so a block comes into the cache, or from the disk,
 only once. Each query keeps its shortlist and its threshold from one block to the next. The higher a threshold starts,
 the more MaxScore prunes, so a short first search estimates it.
-
-The postings bound a group of terms by the sum of its members. That is its score in a document that holds one member, as
-most do. So a first search takes the bounds to be tight, and reads only the commonest members of a large group. Its
-k-th exact score is a safe threshold for a second search, of the queries where either shortcut may have lost a hit.
 """
 
 from collections.abc import Iterator
@@ -18,27 +14,19 @@ import numpy as np
 from fts_batch._arrays import (
     Hits,
     Rows,
-    SortedLists,
     best_first,
     collapsed,
     concat_ranges,
-    csr,
-    doc_lists,
-    find_indices,
     join_hits,
-    kth_scores,
     offsets_of,
-    pair_keys,
     ranks,
     row_numbers,
-    rows_of,
 )
 from fts_batch._engine._clauses import (
     PASSES,
     Clauses,
     TreeScratch,
     keep_matches,
-    match_pairs,
     new_tree_scratch,
     prefetch_phrases,
     pruning_hints,
@@ -96,14 +84,6 @@ _SAMPLE_SHARE = 16
 # For a small k, it comes from the rarest terms. They should have about 8k postings, and are skipped from 200k on.
 _POSTINGS_PER_HIT = 8
 _MAX_POSTINGS_PER_HIT = 200
-# `all_hits` transposes the weight matrix once the queries cover 1/16 of its entries.
-_TRANSPOSE_SHARE = 16
-# The share of a group's bound that its score is first taken to reach. It covers the margin in the bound itself.
-_TIGHTNESS = 1 - 2.0**-11
-# A first search reads this many of a query's commonest terms, and any others that are in no group.
-_FIRST_TERMS = 24
-# A second search's threshold is nearly final, so its shortlists are large, and are seldom rescored before the end.
-_SECOND_GROWTH = 64
 # Below this, a float32 loses precision.
 _SUBNORMAL = 1e-37
 
@@ -128,69 +108,6 @@ class Plan(NamedTuple):
     @property
     def max_terms(self) -> int:
         return int(np.diff(self.vectors.indptr).max(initial=0))
-
-
-def top_k(
-    matrix: WeightMatrix,
-    vectors: Vectors,
-    search: Search,
-    clauses: Clauses | None = None,
-    bounds: Vectors | None = None,
-) -> Hits:
-    """Each query's best documents, with ties in index order. ``search.rows`` are rows of `vectors` and `clauses`.
-
-    If the vectors have term groups, `bounds` has vectors of single terms that never score lower.
-    """
-    if search.has_few_candidates():
-        assert search.collapse is None, "Only the postings collapse."
-        hits = top_of_candidates(matrix, vectors, search, clauses)
-    else:
-        bounds = bounds or vectors
-        limits = max_hits(matrix, bounds, search)
-        postings = matrix.postings(bounds, int(limits.sum()), search.within.groups if search.within else None)
-        hits = _PostingsSearch(matrix, postings, vectors, bounds, clauses).top(search, limits)
-    if clauses is None or clauses.wordless is None:
-        return hits
-    return _with_wordless(matrix, vectors, search, clauses, hits)
-
-
-def _with_wordless(matrix: WeightMatrix, vectors: Vectors, search: Search, clauses: Clauses, hits: Hits) -> Hits:
-    """Rank each query's `hits` together with the documents that it may return without a word."""
-    assert clauses.wordless is not None
-    sizes = clauses.wordless.sizes(search.rows)
-    queries = np.flatnonzero(sizes)
-    parts = []
-    for chunk in weighted_chunks(offsets_of(sizes[queries]), SIZES.sorted_pairs):
-        some = search.part(queries[chunk])
-        found = hits.part(queries[chunk])
-        owners, docs = clauses.wordless.of(some.rows)
-        candidates = doc_lists(
-            np.append(owners, row_numbers(found.indptr)), np.append(docs, found.docs), len(some.rows)
-        )
-        parts.append(top_of_candidates(matrix, vectors, some, clauses, candidates, needs_no_term=True))
-    return hits.with_rows(queries, join_hits(parts))
-
-
-def all_hits(matrix: WeightMatrix, vectors: Vectors) -> Rows:
-    """Every hit of every query, in index order."""
-    n_docs = matrix.shape[0]
-    search = Search(np.arange(len(vectors.scales)), k=n_docs)
-    n_postings = matrix.weights.doc_freq[vectors.terms.indices].sum()
-    if matrix.is_transposed or n_postings * _TRANSPOSE_SHARE > matrix.weights.n_entries:
-        return matrix.score_all(vectors, max_hits(matrix, vectors, search))
-    hits = top_k(matrix, vectors, search)
-    return rows_of(csr(Rows(*hits), n_docs).sorted_indices())
-
-
-def max_hits(matrix: WeightMatrix, vectors: Vectors, search: Search) -> Array:
-    """For each query, an upper bound on its number of hits."""
-    n_postings = np.diff(postings_before(matrix, vectors.part(search.rows)))
-    return np.minimum(search.max_hits(matrix.shape[0]), n_postings)
-
-
-def postings_before(matrix: WeightMatrix, vectors: Vectors) -> Array:
-    """How many postings the earlier queries' terms have, for each query and for the end."""
-    return offsets_of(matrix.weights.doc_freq[vectors.terms.indices])[vectors.terms.indptr]
 
 
 def plan_search(matrix: WeightMatrix, vectors: Vectors, search: Search, clauses: Clauses | None, limits: Array) -> Plan:
@@ -222,28 +139,16 @@ def plan_search(matrix: WeightMatrix, vectors: Vectors, search: Search, clauses:
     )
 
 
-def top_of_candidates(
-    matrix: WeightMatrix,
-    vectors: Vectors,
-    search: Search,
-    clauses: Clauses | None,
-    candidates: SortedLists | None = None,
-    needs_no_term: bool = False,
-) -> Hits:
-    """`top_k` by scoring pairs, of the given `candidates` or else of those that the filters list."""
-    vectors = vectors.part(search.rows)
+class GroupPass(NamedTuple):
+    """How one search treats vectors with term groups. The arrays have an entry for each row of the vectors."""
 
-    def score(queries: Array, docs: Array) -> tuple[Array, Array]:
-        scores, is_hit = matrix.score_candidates(vectors, queries, docs, search.to_beat, needs_no_term)
-        if clauses is not None and is_hit.any():
-            rows = search.rows[queries[is_hit]]
-            is_hit[is_hit] = match_pairs(clauses, rows, docs[is_hit]) == PASSES
-        return scores, is_hit
-
-    return search.best_candidates(score, candidates)
+    bounds: Vectors  # Of single terms.
+    tightness: float  # As in `Plan`. With 0, only exact scores raise a threshold, each time that a shortlist fills.
+    first_thresholds: Array
+    highest_thresholds: Array  # The search raises these to the highest that has dropped documents.
 
 
-class _PostingsSearch:
+class PostingsSearch:
     """Searches the postings for any rows of one batch of queries."""
 
     def __init__(
@@ -251,45 +156,17 @@ class _PostingsSearch:
         matrix: WeightMatrix,
         postings: Postings | SavedPostings,
         vectors: Vectors,
-        bounds: Vectors,
         clauses: Clauses | None,
+        groups: GroupPass | None = None,
     ) -> None:
         self._matrix = matrix
         self._postings = postings
         self._vectors = vectors
-        self._bounds = bounds
         self._clauses = clauses
-        self._has_groups = vectors.term_groups is not None
-        self._trusts_bounds = True
-        # For each row of the vectors, the threshold to start from, and the highest that has dropped documents.
-        self._first_thresholds = np.full(len(vectors.scales), -np.inf)
-        self._highest_thresholds = self._first_thresholds.copy()
+        self._groups = groups
+        self._has_exact_bounds = postings.holds_weights and groups is None
 
-    def top(self, search: Search, limits: Array) -> Hits:
-        dtype = self._matrix.dtype
-        self._first_thresholds[search.rows] = _just_below(search.min_score, dtype)
-        if not self._has_groups:
-            return self._search_waves(search, limits)
-        all_bounds = self._bounds
-        self._bounds = all_bounds._replace(terms=_first_terms(all_bounds.terms, self._vectors.terms))
-        is_shortened = np.diff(self._bounds.terms.indptr) < np.diff(all_bounds.terms.indptr)
-        self._highest_thresholds[is_shortened] = np.inf
-        hits = self._search_waves(search, limits)
-        safe_thresholds = np.maximum(
-            kth_scores(hits, min(search.k, self._matrix.shape[0])), self._first_thresholds[search.rows]
-        )
-        unsure = np.flatnonzero(safe_thresholds < self._highest_thresholds[search.rows])
-        if not len(unsure):
-            return hits
-        # Now only exact scores raise a threshold, each time that a shortlist fills.
-        self._trusts_bounds = False
-        self._bounds = all_bounds
-        self._first_thresholds[search.rows[unsure]] = _just_below(safe_thresholds[unsure], dtype)
-        return hits.with_rows(unsure, self._search_waves(search.part(unsure), limits[unsure], _SECOND_GROWTH))
-
-    def _search_waves(
-        self, search: Search, limits: Array, growth: int = 1, resumed: tuple[Array, Hits] | None = None
-    ) -> Hits:
+    def top(self, search: Search, limits: Array, growth: int = 1, resumed: tuple[Array, Hits] | None = None) -> Hits:
         """Search in waves, which bound the shortlists' memory. `resumed` has a stopped search's cursors and hits."""
         capacities = np.minimum(
             (2 * limits + SIZES.spare_slots) * growth, 2 * self._matrix.shape[0] + SIZES.spare_slots
@@ -310,19 +187,23 @@ class _PostingsSearch:
         """The hits, and each query's cursor, which is negative if the query stopped early."""
         dtype = self._matrix.dtype
         vectors = self._vectors.part(search.rows)
-        bounds = self._bounds.part(search.rows) if self._has_groups else vectors
-        plan = plan_search(self._matrix, bounds, search, self._clauses, limits)
-        if self._has_groups:
-            plan = plan._replace(tightness=_TIGHTNESS * self._trusts_bounds)
-        shortlists = new_shortlists(capacities, self._first_thresholds[search.rows], plan.doc_ranges[:, 0], dtype)
+        groups = self._groups
+        if groups is None:
+            plan = plan_search(self._matrix, vectors, search, self._clauses, limits)
+            thresholds = np.full(len(limits), just_below(search.min_score, dtype), np.float64)
+        else:
+            plan = plan_search(self._matrix, groups.bounds.part(search.rows), search, self._clauses, limits)
+            plan = plan._replace(tightness=groups.tightness)
+            thresholds = groups.first_thresholds[search.rows]
+        shortlists = new_shortlists(capacities, thresholds, plan.doc_ranges[:, 0], dtype)
         if resumed is not None:
             _resume(shortlists, limits, *resumed)
-        self._fill_shortlists(search, plan, shortlists, is_estimated=resumed is None and self._trusts_bounds)
-        if self._has_groups:
-            np.maximum.at(self._highest_thresholds, search.rows, shortlists.thresholds)
+        self._fill_shortlists(search, plan, shortlists, is_estimated=resumed is None and plan.tightness > 0)
+        if groups is not None:
+            np.maximum.at(groups.highest_thresholds, search.rows, shortlists.thresholds)
 
         sizes = shortlists.sizes
-        if self._postings.holds_weights and resumed is None and not self._has_groups:  # Each bound is the score itself.
+        if self._has_exact_bounds and resumed is None:  # Each bound is the score itself.
             starts, docs, scores = shortlists.indptr[:-1], shortlists.docs, shortlists.upper_bounds
         else:
             starts = offsets_of(sizes)[:-1]
@@ -342,11 +223,8 @@ class _PostingsSearch:
     def _finish_stopped(self, search: Search, limits: Array, growth: int, hits: Hits, cursors: Array) -> Hits:
         """Go on with the queries whose shortlists overflowed, from where they stopped, and replace their hits."""
         stopped = np.flatnonzero(cursors < 0)
-        has_exact_bounds = self._postings.holds_weights and not self._has_groups
-        growth *= _CAPACITY_GROWTH_WITH_EXACT_WEIGHTS if has_exact_bounds else _CAPACITY_GROWTH
-        finished = self._search_waves(
-            search.part(stopped), limits[stopped], growth, (~cursors[stopped], hits.part(stopped))
-        )
+        growth *= _CAPACITY_GROWTH_WITH_EXACT_WEIGHTS if self._has_exact_bounds else _CAPACITY_GROWTH
+        finished = self.top(search.part(stopped), limits[stopped], growth, (~cursors[stopped], hits.part(stopped)))
         return hits.with_rows(stopped, finished)
 
     def _fill_shortlists(self, search: Search, plan: Plan, out: Shortlists, is_estimated: bool) -> None:
@@ -399,16 +277,7 @@ class _PostingsSearch:
                 list(sweep(plan._replace(max_essential=plan.max_essential * was_too_high), None))
 
 
-def _first_terms(bounds: Rows, vectors: Rows) -> Rows:
-    queries = row_numbers(bounds.indptr)
-    is_kept = np.arange(len(queries)) >= bounds.indptr[queries + 1] - _FIRST_TERMS
-    is_plain = vectors.indices >= 0
-    plain_keys = pair_keys(row_numbers(vectors.indptr)[is_plain], vectors.indices[is_plain])
-    is_kept[~is_kept] = find_indices(plain_keys, pair_keys(queries[~is_kept], bounds.indices[~is_kept])) >= 0
-    return Rows(offsets_of(is_kept)[bounds.indptr], bounds.indices[is_kept], bounds.data[is_kept])
-
-
-def _just_below(scores: Array | float | None, dtype: np.dtype[np.floating]) -> Array:
+def just_below(scores: Array | float | None, dtype: np.dtype[np.floating]) -> Array:
     """The thresholds that let these scores themselves through."""
     lowest = dtype.type(-np.inf)
     return np.nextafter(np.asarray(lowest if scores is None else scores, dtype), lowest)

@@ -27,6 +27,7 @@ from fts_batch._arrays import (
     upcast_counts,
 )
 from fts_batch._engine import (
+    BOUND_MARGIN,
     Clauses,
     Offsets,
     Search,
@@ -62,8 +63,6 @@ from fts_batch.scoring._explain import absent_terms, explain
 from fts_batch.scoring._scorer import Prepared, Scorer
 from fts_batch.scoring._weighting import WeightedCounts, Weighting
 
-# The vectors that bound a group's score are raised by this factor, which covers any rounding.
-_BOUND_MARGIN = 1 + 1e-4
 # With this many pairs for each query vector, reading all the vectors costs little beside the scoring.
 _PAIRS_PER_VECTOR = 64
 # A search takes queries whose groups have about this many terms in all at a time.
@@ -186,7 +185,7 @@ class LexicalScorer(Scorer):
     def bounding_weights(self, terms: QueryTerms, queries: Array) -> Rows:
         """For some queries, weights of single terms that never score below their groups. Other rows are empty."""
         margins = np.zeros(len(terms))
-        margins[queries] = np.where(terms.n_members[queries] > 0, _BOUND_MARGIN, 1)
+        margins[queries] = np.where(terms.n_members[queries] > 0, BOUND_MARGIN, 1)
         weights = self._query_weights(terms) * margins[row_numbers(terms.counts.indptr)]
         bounds = terms.spread(weights, self._member_factors(terms))
         return terms.indexed(bounds._replace(data=bounds.data.astype(self.dtype)))
