@@ -187,6 +187,7 @@ def highlighted(result):
 
 def test_the_manuals_recipe_gives_what_python_does(shop, recipe):
     recipe("command-line.md", "Phrases, highlights and passages")
+    run("features whole log.csv --positional --out features.csv")
     assert pd.read_csv("marked.csv").highlight.tolist() == list(
         fts.highlight(shop.log, shop.index, "body", tags=("<em>", "</em>"))
     )
