@@ -17,6 +17,7 @@ from fts_batch._storage._folders import (
     saved_bytes,
 )
 from fts_batch._storage._paths import (
+    REQUESTS_AT_ONCE,
     STORE_ERRORS,
     AnyPath,
     Location,
@@ -32,6 +33,7 @@ from fts_batch._storage._paths import (
 
 __all__ = [
     "LOCK",
+    "REQUESTS_AT_ONCE",
     "STORE_ERRORS",
     "AnyPath",
     "Draft",

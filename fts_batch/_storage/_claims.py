@@ -48,6 +48,7 @@ def claim(folder: Url, replaced: str | None, name: str) -> bool:
 
 def require_claims(folder: Url, is_update: bool) -> None:
     """Check before any work that the folder can be written and, for an update, that its store honours claims."""
+    folder.require_bucket()
     lock = folder / LOCK
     lock.create(b"")
     if is_update and (not folder.is_in_object_store or lock.create(b"")):

@@ -44,7 +44,7 @@ from fts_batch._storage._files import (
     write_array,
 )
 from fts_batch._storage._migrations import FORMAT_VERSION, FORMER_KINDS, upgrade
-from fts_batch._storage._paths import AnyPath, PathLike, Url, path_of
+from fts_batch._storage._paths import REQUESTS_AT_ONCE, AnyPath, PathLike, Url, path_of
 
 Value = TypeVar("Value")
 # The settings and the open files of a save, in the current format.
@@ -55,7 +55,6 @@ _FILE_NAME = re.compile(r"[\w-]+\.arrow")
 # A folder of up to this many bytes is always checked as it is opened, which takes a few milliseconds.
 _CHECKED_AT_ONCE = 1 << 24
 _RETRY_SECONDS = (0.01, 0.1, 1)
-_REQUESTS_AT_ONCE = 16
 
 
 # Loading
@@ -286,7 +285,8 @@ class Draft:
         for name in [*names, MANIFEST]:
             (folder / name).upload(self._staging / name)
         # No draft that is there before the claim can win after it. A later one can, and must be left alone.
-        others = [other for other in _data_folders(folder.parent) if other != folder]
+        # Only an update has checked that the store honours claims, so only an update removes any.
+        others = [other for other in _data_folders(folder.parent) if other != folder] if self.replaces else []
         self.is_committed = True  # A claim may have been made even if its request fails.
         self.is_committed = claim(folder.parent, self.replaces, folder.name)
         if not self.is_committed:
@@ -401,7 +401,7 @@ def remove_folder(folder: AnyPath) -> None:
     if isinstance(folder, Path):
         shutil.rmtree(folder, ignore_errors=True)
         return
-    with contextlib.suppress(OSError), ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+    with contextlib.suppress(OSError), ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
         list(pool.map(Url.unlink, folder.files()))
 
 

@@ -11,6 +11,7 @@ import os
 import posixpath
 import re
 from collections.abc import Iterator, Mapping
+from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 from typing import Any, Self, TypeAlias
 
@@ -18,7 +19,8 @@ from fts_batch._runtime import import_extra, type_name
 
 # One slash is enough, since pathlib drops the second. A single letter before the colon is a Windows drive.
 _SCHEME = re.compile(r"(?P<chain>([A-Za-z]\w+::)*)(?P<protocol>[A-Za-z][A-Za-z0-9+.-]+):(?P<slashes>[/\\]+)")
-_CREDENTIALS = re.compile(r"^[^/]*:.*@|\?[\w-]+=")
+# A user's name may be a token on the web. Elsewhere it is a login, or Azure's container.
+_CREDENTIALS = re.compile(r"^https?://[^/]*@|^[^/]*//[^/]*:.*@|\?[\w-]+=", re.IGNORECASE)
 _WILDCARD = re.compile(r"[*?\[]")
 _PROTOCOL_OF_ALIAS = {"s3a": "s3", "gcs": "gs"}
 # These have buckets in place of folders, and can create a file only if it is absent, in one step.
@@ -26,6 +28,7 @@ _OBJECT_STORES = ("s3", "gs", "abfs", "abfss", "az", "memory")
 _SECRET_VARIABLE = re.compile("KEY|SECRET|TOKEN|PASSWORD")
 _SHORTEST_SECRET = 6
 _BUFFER_BYTES = 1 << 23
+REQUESTS_AT_ONCE = 16
 # The only errors that a `Url` raises as it is read. A reader must not take them for damage.
 STORE_ERRORS = (FileNotFoundError, PermissionError, ConnectionError)
 
@@ -135,26 +138,46 @@ class Url:
             raise FileNotFoundError(f"{self}: the bucket {self.parts[0]} does not exist. Check its name.") from None
 
     def iterdir(self) -> list[Self]:
+        return list(self.children())
+
+    def children(self) -> dict[Self, bool]:
+        """Whether each thing in this folder is a file."""
         with contextlib.suppress(FileNotFoundError), self._store() as (store, key):
-            return list(_entries(self, key, store.ls(key, detail=True)))
-        return []
+            entries = _entries(self, key, store.ls(key, detail=True))
+            return {entry: _is_file(details) for entry, details in entries.items()}
+        return {}
 
     def files(self) -> dict[Self, int]:
-        """The size of every file below this folder, from one listing."""
+        """The size of every file below this folder. An object store gives them in one listing."""
+        options = {} if self.is_in_object_store else {"on_error": "raise"}
         with self._store() as (store, key):
-            entries = _entries(self, key, store.find(key, detail=True).values())
+            entries = _entries(self, key, store.find(key, detail=True, **options).values())
         return {entry: details["size"] for entry, details in entries.items() if _is_file(details)}
 
     def matches(self) -> dict[Self, bool]:
-        """Whether each thing that this glob matches is a file."""
+        """Whether each thing that this glob matches is a file.
+
+        fsspec's own glob passes over a folder that it fails to list, and so could give only a part of a table.
+        """
         root = self.glob_root
         if root == self:
             return {self: self.is_file()} if self.exists() else {}
-        with contextlib.suppress(FileNotFoundError), self._store() as (store, pattern):
-            root_key = pattern.removesuffix(str(self).removeprefix(str(root)))
-            entries = _entries(root, root_key, store.glob(pattern, detail=True).values())
-            return {entry: _is_file(details) for entry, details in entries.items()}
-        return {}
+        patterns = self.parts[len(root.parts) :]
+        found = {root: False}
+        for depth, pattern in enumerate(patterns):
+            folders = [entry for entry, is_file in found.items() if not is_file]
+            if pattern == "**":
+                files = [file for folder in folders for file in folder.files()]
+                found = {
+                    folder: False
+                    for file in files
+                    for folder in file.parents[: len(file.parts) - len(root.parts) - depth]
+                }
+                found |= dict.fromkeys(files, True)
+                break
+            listed = (child for folder in folders for child in folder.children().items())
+            found = {entry: is_file for entry, is_file in listed if fnmatchcase(entry.name, pattern)}
+        return {entry: is_file for entry, is_file in found.items() if _fits(entry.relative_to(root).parts, patterns)}
 
     # Reading
 
@@ -240,6 +263,14 @@ class Url:
         return ConnectionError(f"{self} could not be reached, or its store failed ({type(error).__name__}: {cause}).")
 
 
+def _fits(names: tuple[str, ...], patterns: tuple[str, ...]) -> bool:
+    if not patterns:
+        return not names
+    if patterns[0] == "**":
+        return any(_fits(names[skipped:], patterns[1:]) for skipped in range(len(names) + 1))
+    return bool(names) and fnmatchcase(names[0], patterns[0]) and _fits(names[1:], patterns[1:])
+
+
 def _entries(folder: Any, key: str, listing: Any) -> dict[Any, dict[str, Any]]:
     """The details of what is below a folder, whose path in the store is `key`. A listing may have the folder too."""
     by_name = {details["name"].removeprefix(key).strip("/"): details for details in listing}
@@ -253,7 +284,9 @@ def _is_file(details: Mapping[str, Any]) -> bool:
 
 def _strings_in(value: Any) -> list[str]:
     if isinstance(value, Mapping):
-        return [text for inner in value.values() for text in _strings_in(inner)]
+        value = list(value.values())
+    if isinstance(value, list | tuple):
+        return [text for inner in value for text in _strings_in(inner)]
     return [value] if isinstance(value, str) else []
 
 
@@ -316,7 +349,7 @@ def path_in_store(path: PathLike, storage_options: Options) -> AnyPath:
         )
     if protocol == "file":
         return Path(rest)
-    if _CREDENTIALS.search(rest):
+    if _CREDENTIALS.search(text):
         raise ValueError(
             f"The URL that starts with {scheme[0]!r} has a password or a query, which would show in errors and specs. "
             "Put keys in the environment or in storage_options."
@@ -341,8 +374,8 @@ class Location(str):
 def location_of(path: PathLike, storage_options: Options = None) -> Location:
     if isinstance(path, Location):
         return path
-    absolute = path_of(path, storage_options).absolute()
-    location = Location(absolute)
-    location.path = absolute
-    location.given = str(path) if isinstance(path, Url) else os.fspath(path)
+    found = path_of(path, storage_options)
+    location = Location(found.absolute())
+    location.path = found.absolute()
+    location.given = str(found) if isinstance(path, Url) or _SCHEME.match(os.fspath(path)) else os.fspath(path)
     return location

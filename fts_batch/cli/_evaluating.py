@@ -146,7 +146,9 @@ def _apply_gate(table: pd.DataFrame, options: OptionValues) -> None:
         means = table["mean"].to_numpy().reshape(-1, 2)
         for measure, (old, new) in zip(dict.fromkeys(options["measures"]), means, strict=True):
             finding = f"{measure} went from {old:.4f} to {new:.4f}, against a --max-drop of {max_drop:g}"
-            checks[finding] = old - new <= max_drop + TIE_TOLERANCE
+            if new == 0:  # Wrong judgments give both runs 0, and would otherwise let anything through.
+                finding = f"{measure} went from {old:.4f} to 0. Check that the run and QRELS have the same ids"
+            checks[finding] = new != 0 and old - new <= max_drop + TIE_TOLERANCE
     if min_overlap is not None:
         overlap = table.overlap.iloc[-1]
         finding = f"the top {options['k']:,} overlap by {overlap:.4f}, against a --min-overlap of {min_overlap:g}"

@@ -22,8 +22,8 @@ from fts_batch.distributed._cluster import current_client
 _CHUNK_BYTES = 1 << 25
 _PATIENCE_SECONDS = 120
 
-# In a client's process, the topics that each client answers. In a worker's, the requests that await an answer.
-_TOPICS = WeakKeyDictionary[Any, set[str]]()
+# On a client, its offered folders by fingerprint. On a worker, the requests that await an answer.
+_OFFERED = WeakKeyDictionary[Any, dict[str, Path]]()
 _WAITING: dict[str, queue.SimpleQueue[bytes | OSError]] = {}
 
 
@@ -32,11 +32,10 @@ def offer(path: AnyPath, fingerprint: str) -> None:
     client = current_client()
     if client is None or isinstance(path, Url):
         return
-    topic = _topic(fingerprint)
-    topics = _TOPICS.setdefault(client, set())
-    if topic not in topics:
-        topics.add(topic)
-        client.subscribe_topic(topic, partial(_on_request, client.run, path))
+    offered = _OFFERED.setdefault(client, {})
+    if offered.get(fingerprint) != path:  # The folder may have been moved since it was last offered.
+        offered[fingerprint] = path
+        client.subscribe_topic(_topic(fingerprint), partial(_on_request, client.run, path))
 
 
 def reachable(path: AnyPath, fingerprint: str) -> AnyPath:

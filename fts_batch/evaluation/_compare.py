@@ -9,7 +9,7 @@ import pandas as pd
 from fts_batch._arrays import find_indices, pair_keys
 from fts_batch._runtime import Array, check_integer, parallel_map, short_repr, warn
 from fts_batch._tables import accepts_tables, concat_ids, first_occurrences
-from fts_batch.evaluation._evaluate import Results, measure_list, measure_run, rank_run
+from fts_batch.evaluation._evaluate import Results, is_several, measure_list, measure_run, rank_run
 from fts_batch.evaluation._runs import Ranking, doc_column, nested_to_frame, query_numbers, shared_codes
 
 DEFAULT_MEASURE = "nDCG@10"
@@ -66,8 +66,7 @@ def compare(
     if k is not None:
         raise ValueError("k is for a comparison with no qrels. Give the measure a cutoff instead, as in nDCG@20.")
     table = measure_table(measured_runs(runs, qrels, measure, qid, doc))
-    is_list = isinstance(measure, Iterable) and not isinstance(measure, str)
-    return table if is_list else table.droplevel("measure")
+    return table if is_several(measure) else table.droplevel("measure")
 
 
 def require_no_measure(measure: Any) -> None:

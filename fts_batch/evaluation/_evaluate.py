@@ -104,9 +104,12 @@ def _evaluate_tables(
     return results.per_query if per_query else results.overall.to_dict()
 
 
+def is_several(measures: Any) -> bool:
+    return isinstance(measures, Iterable) and not isinstance(measures, str)
+
+
 def measure_list(measures: Any) -> list[Any]:
-    is_several = isinstance(measures, Iterable) and not isinstance(measures, str)
-    names = list(measures) if is_several else [measures]
+    names = list(measures) if is_several(measures) else [measures]
     if not names:
         raise ValueError('measures must name at least one measure, such as "nDCG@10".')
     return names

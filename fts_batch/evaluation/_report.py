@@ -39,6 +39,7 @@ from fts_batch.scoring import Scorer, checked_scorer
 
 _SNIPPET_WORDS = 24
 _MAX_TERMS_SHOWN = 20
+_SIGNIFICANCE = 0.05
 _MARK = re.compile("</?mark>")
 
 
@@ -170,9 +171,8 @@ class _Comparison:
         return np.bincount(numbers, minlength=len(self.qids)) > 0
 
     def _by_number(self, by_qid: list[pd.Series]) -> pd.DataFrame:
-        table = np.full(
-            (len(self.qids) + 1, len(by_qid)), np.nan
-        )  # The last row is for the queries that are not found.
+        # The last row is for the queries that are not found.
+        table = np.full((len(self.qids) + 1, len(by_qid)), np.nan)
         for run, values in enumerate(by_qid):
             table[self.qids.find(values.index.to_series(name="qid")), run] = values
         return pd.DataFrame(table[:-1])
@@ -221,7 +221,7 @@ class _Documents:
         stored = self._index.reader.stored
         docs = self._scorer.ids.find(pairs.docno)
         values = stored.array(name, docs)
-        if values.type != pa.large_string():
+        if getattr(values.type, "value_type", values.type) not in (pa.string(), pa.large_string()):
             return [cell_html(value) for value in values.to_pylist()]
         tags = "<mark>", "</mark>"
         snippets = highlight(
@@ -369,14 +369,16 @@ def _summary(comparison: _Comparison, documents: _Documents) -> str:
     if comparison.is_judged:
         judgments = comparison.judgments
         if len(comparison.names) > 1:
-            sentences.append("If p is above 0.05, a difference may be luck.")
+            sentences.append(f"If p is above {_SIGNIFICANCE}, a difference may be luck.")
         sentences.append("A hit with no label was not judged, and counts as not relevant.")
         n_unjudged = len(comparison.qids) - judgments.number[judgments.number >= 0].nunique()
         n_unknown = judgments.qid[judgments.number < 0].nunique()
         if n_unjudged:
             sentences.append(f"The measures leave out {counted(n_unjudged, 'query', 'queries')} with no judgments.")
         if n_unknown:
-            sentences.append(f"They count as 0 the {counted(n_unknown, 'judged query', 'judged queries')} not given.")
+            sentences.append(
+                f"The judgments also cover {counted(n_unknown, 'other query', 'other queries')}, counted as 0."
+            )
     if not documents.columns:
         sentences.append("Documents are shown by id alone. To show their text, store it in the index.")
     return " ".join([*sentences, "Open a query to see its hits."])
@@ -387,8 +389,9 @@ def _overview_html(comparison: _Comparison, k: int) -> str:
     rows: dict[str, list[str]] = {}
     is_compared = len(comparison.names) > 1
     for measure, table in comparison.measures.groupby("measure", sort=False) if comparison.is_judged else ():
-        means = table["mean"].tolist()
-        rows[escaped(measure)] = [_value_html(mean, means[0]) for mean in means]
+        # A difference that may be luck gets no colour.
+        baselines = table["mean"].mask(table.p_value <= _SIGNIFICANCE, table["mean"].iloc[0])
+        rows[escaped(measure)] = list(map(_value_html, table["mean"], baselines))
         if is_compared:
             verdicts = [
                 f"{run.wins:,}&nbsp;better, {run.losses:,}&nbsp;worse, {_p_html(run.p_value)}"

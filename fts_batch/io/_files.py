@@ -23,6 +23,7 @@ import pyarrow as pa
 
 from fts_batch._storage import (
     LOCK,
+    REQUESTS_AT_ONCE,
     STORE_ERRORS,
     AnyPath,
     PathLike,
@@ -63,7 +64,6 @@ _README_FILES = re.compile(r"(?i)(readme|licen[cs]e|notice|changelog)(\.(md|mark
 _SITE_SETTINGS = re.compile(r"(\..*|package(-lock)?|[jt]sconfig|_category_|sidebars)\.json|(requirements|robots)\.txt")
 # These table formats keep old versions of rows beside the current ones, and only their logs tell the two apart.
 _TRANSACTION_LOGS = {"Delta": "_delta_log", "Iceberg": "metadata/*.metadata.json*", "Hudi": ".hoodie"}
-_REQUESTS_AT_ONCE = 16
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 
@@ -247,7 +247,7 @@ def _refuse_transactional_tables(files: list[AnyPath]) -> None:
     for parent in {file.parent for file in files}:
         real_parent = parent.resolve()
         folders.update([real_parent, *real_parent.parents])
-    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+    with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
         for folder, name in zip(folders, pool.map(_table_format, folders), strict=True):
             if name:
                 raise ValueError(

@@ -280,7 +280,8 @@ def _named_scorers(scorers: Any, bm25: BM25F, retriever: Scorer) -> dict[Any, An
     scorers = {} if scorers is None else scorers
     if not isinstance(scorers, Mapping) or not all(hasattr(each, "score") for each in scorers.values()):
         raise TypeError(
-            'scorers must map names to topic models or to objects with score(pairs), as in {"rm3": fts.RM3(bm25)}.'
+            'scorers must map names to topic models or to objects with score(pairs), as in {"rm3": fts.RM3(bm25)}. '
+            "Open a spec or a saved folder first, with load_scorer or PLSA.load."
         )
     return {
         name: _topic_similarity(each, name, bm25) if is_among(each, MODELS) else each for name, each in scorers.items()

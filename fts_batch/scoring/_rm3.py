@@ -104,7 +104,7 @@ class _Prepared(Prepared[RM3]):
         return self._second_pass.explain(docs)
 
     def absent_terms(self, docs: Array) -> pd.DataFrame:
-        return self._second_pass.absent_terms(docs)
+        return self._first_pass.absent_terms(docs)
 
     def expanded_queries(self) -> sparse.csr_array:
         """The batch's texts by the corpus's terms: the query model, interpolated with the relevance model."""

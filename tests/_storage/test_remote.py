@@ -192,8 +192,11 @@ def test_a_load_during_a_save_gives_the_new_index(store, cache, monkeypatch):
 
 def test_a_store_that_ignores_the_condition_is_refused_for_updates(memory, monkeypatch):
     pipe_file = MemoryFileSystem.pipe_file
-    monkeypatch.setattr(MemoryFileSystem, "pipe_file", lambda store, key, content, mode: pipe_file(store, key, content))
-    index_of("old").save(f"{memory}/index")
+    monkeypatch.setattr(MemoryFileSystem, "pipe_file", lambda store, key, content, **_: pipe_file(store, key, content))
+    with open_draft(f"{memory}/index", "Index", overwrite=False) as rival:
+        write(f"{rival.folder}/ids.arrow", "The rival may yet believe that it has won.")
+        index_of("old").save(f"{memory}/index", overwrite=True)
+        assert rival.folder.exists()
     with pytest.raises(FileExistsError, match="simultaneous updates could be lost"):
         index_of("new").save(f"{memory}/index", overwrite=True)
     assert ids_at(f"{memory}/index") == ["old"]
@@ -270,7 +273,13 @@ def test_the_cache_drops_what_was_used_longest_ago_and_what_was_abandoned(memory
 
 
 @pytest.mark.parametrize(
-    "url", ["s3://ann:hunter22@bucket/x", "https://127.0.0.1/x?Signature=hunter22", "simplecache::s3://a:hunter22@b/x"]
+    "url",
+    [
+        "s3://ann:hunter22@bucket/x",
+        "https://hunter22@127.0.0.1/x",
+        "https://127.0.0.1/x?Signature=hunter22",
+        "simplecache::s3://a:hunter22@b/x",
+    ],
 )
 def test_a_url_with_a_secret_is_refused_without_showing_it(url):
     with pytest.raises(ValueError, match="starts with") as error:
@@ -281,6 +290,8 @@ def test_a_url_with_a_secret_is_refused_without_showing_it(url):
 def test_paths_that_are_no_urls(tmp_path):
     index_of("oak").save((tmp_path / "a").as_uri())
     assert ids_at(tmp_path / "a") == ["oak"]
+    fts.Hybrid([fts.BM25F(index_of("oak")), fts.TfIdf(index_of("oak"))]).save(tmp_path / "scorer")
+    assert len(fts.load_scorer((tmp_path / "scorer").as_uri(), index_of("oak")).scorers) == 2
     with pytest.raises(ValueError, match="as a string"):
         index_of("oak").save(Path("s3://bucket/x"))
     with pytest.raises(ValueError, match="is a local path"):
@@ -333,7 +344,7 @@ def test_an_error_names_the_url_and_the_cause_and_no_key(s3, s3_endpoint, call, 
         return str(error.value)
 
     monkeypatch.setattr("s3fs.S3FileSystem.retries", 1)
-    assert "does not exist" in failure("s3://no-such-bucket", s3_endpoint)
+    assert "the bucket no-such-bucket does not exist" in failure("s3://no-such-bucket", s3_endpoint)
     with checking_keys(s3_endpoint):
         assert "access was refused" in failure(s3, s3_endpoint)
     with dropping_connections() as endpoint:

@@ -104,3 +104,12 @@ def test_the_nightly_recipe_keeps_yesterdays_index_if_the_export_is_broken(run, 
     assert done.returncode == (3 if n_emptied else 0), done.stderr
     assert (run("search catalogue queries.csv --fetch price").stdout == before) == bool(n_emptied)
     assert Path("tonight.html").exists()
+
+
+@pytest.mark.usefixtures("runs")
+def test_judgments_of_other_documents_do_not_open_the_gate(run):
+    Path("qrels.csv").write_text("qid,docno,label\n1,other,1\n")
+    assert (
+        "Failed: nDCG@10 went from 0.0000 to 0."
+        in run("evaluate new.csv qrels.csv --baseline old.csv --max-drop 0.1", 3).stderr
+    )

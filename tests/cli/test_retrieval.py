@@ -185,7 +185,7 @@ def highlighted(result):
     return pd.read_csv(io.StringIO(result.stdout), dtype={"qid": str, "docno": str})
 
 
-def test_the_manuals_recipe_gives_what_python_does(shop, recipe):
+def test_the_manuals_recipe_gives_what_python_does(run, shop, recipe):
     recipe("command-line.md", "Phrases, highlights and passages")
     run("features whole log.csv --positional --out features.csv")
     assert pd.read_csv("marked.csv").highlight.tolist() == list(

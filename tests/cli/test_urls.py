@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from fsspec.implementations.memory import MemoryFileSystem
 from stores import files_at, read, write
 
 import fts_batch as fts
@@ -55,7 +56,8 @@ FILES = ["day=1/a.csv", "day=1/b c[1].csv", "day=2/deep/a.csv", "day=2/_SUCCESS"
 
 
 @pytest.mark.parametrize(
-    "source", ["t", "t/", "t/*/*.csv", "t/**/a.csv", "t/day=*", "t/day=?/a.csv", "t/day=1/b c[1].csv"]
+    "source",
+    ["t", "t/", "t/*/*.csv", "t/**/a.csv", "t/day=*", "t/**/deep", "t/day=1/**", "t/day=?/a.csv", "t/day=1/b c[1].csv"],
 )
 def test_folders_and_globs_give_the_same_rows(run, store, source):
     for number, name in enumerate(FILES):
@@ -152,3 +154,16 @@ def test_updates_that_race_or_are_killed_lose_nothing(run, s3, s3_log):
     assert winners
     assert set(fts.Index.load(f"{s3}/index").ids) == {"first", *winners}
     assert all("Another process has saved" in messages[docno] for docno in racers.keys() - winners)
+
+
+def test_a_folder_that_cannot_be_listed_is_not_left_out(run, memory, monkeypatch):
+    def ls(store, path, **options):
+        if path.endswith("day=2"):
+            raise OSError("Slow down")
+        return original(store, path, **options)
+
+    for day in (1, 2):
+        write(f"{memory}/t/day={day}/a.csv", "text\noak\n")
+    original = MemoryFileSystem.ls
+    monkeypatch.setattr(MemoryFileSystem, "ls", ls)
+    assert f"{memory}/t/day=2 could not be reached" in run(f"duplicates {memory}/t/*/*.csv --on text", 1).stderr

@@ -74,6 +74,13 @@ def test_shards_are_sent_once(sent, docs, index, queries, pairs, tmp_path):
     assert len(distributed.doc_topic(distributed.fit_plsa(sharded, 2, folder=tmp_path)).compute()) == len(docs)
 
 
+def test_a_folder_that_was_moved_is_sent_from_its_new_place(docs, queries, pairs):
+    index = fts.Index.build(docs, FIELDS, path=HERE / "old")
+    distributed.BM25F(index).score(pairs)
+    Path("old").rename("new")
+    assert_same_results(distributed.BM25F(HERE / "new"), fts.BM25F(index), queries, pairs)
+
+
 def test_nothing_is_sent_to_workers_that_see_the_folder(sent, docs, queries, pairs, tmp_path):
     index = fts.Index.build(docs, FIELDS, path=tmp_path / "index")
     assert_same_results(distributed.BM25F(index), fts.BM25F(index), queries, pairs)

@@ -84,10 +84,15 @@ def test_only_indexed_fields_are_shown_unless_others_are_named(written):
     assert "by id alone" in written(store=None)[0]
 
 
+def test_lists_of_text_are_highlighted_and_other_values_are_shown_as_they_are(written):
+    docs = DOCS.assign(text=DOCS.text.str.split(), kind=pd.Categorical(["wood"] * 4), stars=[1, None, 3, 4])
+    assert "oak table text wood kind 1.0 stars a" in written(docs=docs, columns=["text", "kind", "stars"])[3]
+
+
 def test_gaps_get_clear_rows(written):
     assert "This document is not in the index" in written(docs=DOCS[1:])[3]
     assert "not found in new" in written({"old": OLD, "new": NEW[:0]})[2]
-    assert "1 judged query not given" in written(queries=QUERIES[QUERIES.qid != 4])[0]
+    assert "1 other query, counted as 0" in written(queries=QUERIES[QUERIES.qid != 4])[0]
     assert "Queries with no hits 5" in written({"only": NEW[:0]}, None)[0]
 
 

@@ -53,4 +53,4 @@ def test_synonyms_prefixes_and_unweighted_fields_count_as_they_do_in_a_score():
     assert absent(bm25, "head* -fir", 0, syntax=True) == ["headset"]
     assert absent(bm25, "head*", 1, syntax=True) == []
     assert absent(bm25.replace(weights={"body": 0}), "couch red") == ["red"]
-    assert absent(fts.RM3(bm25), "oak", 2) == ["oak"]
+    assert absent(fts.RM3(bm25), "sofa yew", 2) == ["yew", "sofa"]
