@@ -8,8 +8,8 @@ import pandas as pd
 
 from fts_batch._storage import (
     AnyPath,
-    Options,
     PathLike,
+    StorageOptions,
     atomic_write,
     holds_saved_file,
     path_of,
@@ -40,7 +40,7 @@ _PAGE = """<!doctype html>
 """
 
 
-def report_path(path: PathLike, storage_options: Options = None) -> AnyPath:
+def report_path(path: PathLike, storage_options: StorageOptions = None) -> AnyPath:
     """Where a report would go. It is checked ahead, so that a bad path wastes no work and overwrites no saved file."""
     target = path_of(path, storage_options).resolve()
     require_file_path(target)

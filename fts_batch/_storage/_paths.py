@@ -33,7 +33,7 @@ REQUESTS_AT_ONCE = 16
 STORE_ERRORS = (FileNotFoundError, PermissionError, ConnectionError)
 
 
-class StorageOptions(dict[str, Any]):
+class HiddenOptions(dict[str, Any]):
     """A user's ``storage_options``, which no log or traceback may show."""
 
     def __repr__(self) -> str:
@@ -43,7 +43,7 @@ class StorageOptions(dict[str, Any]):
 class Url:
     """A file or a folder in a store."""
 
-    def __init__(self, text: str, options: StorageOptions) -> None:
+    def __init__(self, text: str, options: HiddenOptions) -> None:
         self._text = text.rstrip("/")
         self.options = options
 
@@ -317,10 +317,10 @@ class _RemoteFile(io.RawIOBase):
 
 AnyPath: TypeAlias = Path | Url
 PathLike: TypeAlias = str | os.PathLike[str] | Url
-Options: TypeAlias = Mapping[str, Any] | None
+StorageOptions: TypeAlias = Mapping[str, Any] | None
 
 
-def path_of(path: PathLike, storage_options: Options = None) -> AnyPath:
+def path_of(path: PathLike, storage_options: StorageOptions = None) -> AnyPath:
     """A URL with its options, or a local path with ``~`` expanded. As in pandas, options need a URL."""
     found = path_in_store(path, storage_options)
     if storage_options and isinstance(found, Path):
@@ -328,7 +328,7 @@ def path_of(path: PathLike, storage_options: Options = None) -> AnyPath:
     return found
 
 
-def path_in_store(path: PathLike, storage_options: Options) -> AnyPath:
+def path_in_store(path: PathLike, storage_options: StorageOptions) -> AnyPath:
     """`path_of`, for one of several paths that share the options."""
     if not isinstance(storage_options, Mapping | None):
         raise TypeError(f"storage_options must be a dict, as fsspec takes; got {type_name(storage_options)}.")
@@ -354,7 +354,7 @@ def path_in_store(path: PathLike, storage_options: Options) -> AnyPath:
             f"The URL that starts with {scheme[0]!r} has a password or a query, which would show in errors and specs. "
             "Put keys in the environment or in storage_options."
         )
-    return Url(f"{_PROTOCOL_OF_ALIAS.get(protocol, protocol)}://{rest}", StorageOptions(storage_options or {}))
+    return Url(f"{_PROTOCOL_OF_ALIAS.get(protocol, protocol)}://{rest}", HiddenOptions(storage_options or {}))
 
 
 def local_path(path: PathLike, parameter: str) -> Path:
@@ -371,7 +371,7 @@ class Location(str):
     given: str
 
 
-def location_of(path: PathLike, storage_options: Options = None) -> Location:
+def location_of(path: PathLike, storage_options: StorageOptions = None) -> Location:
     if isinstance(path, Location):
         return path
     found = path_of(path, storage_options)

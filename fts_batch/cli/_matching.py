@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 
 import fts_batch as fts
 from fts_batch._runtime import Array
-from fts_batch._storage import path_of, require_writable
+from fts_batch._storage import AnyPath, path_of, require_writable
 from fts_batch._tables import Ids, is_strings
 from fts_batch.cli import _options
 from fts_batch.cli._columns import as_comparable, as_text, as_text_ids, infer_types, parse_as
@@ -282,7 +282,7 @@ def _label_batches(wanted: dict[str, WantedColumn], options: OptionValues) -> It
         raise EncodingError(error.path, error.encoding, option="--labels-encoding") from error
 
 
-def _find_labelled_rows(cells: pd.Series, ids: Ids, path: Any) -> Array:
+def _find_labelled_rows(cells: pd.Series, ids: Ids, path: AnyPath) -> Array:
     """Each id's position. A spreadsheet saves the id 007 as 7, which will do if no other id is the same number."""
     cells = as_text_ids(cells)
     positions = ids.find(cells)

@@ -21,9 +21,9 @@ from fts_batch._runtime import Array, check_flag, short_repr, type_name
 from fts_batch._storage import (
     AnyPath,
     Draft,
-    Options,
     PathLike,
     SavedFolder,
+    StorageOptions,
     load,
     open_draft,
     path_of,
@@ -102,7 +102,7 @@ def build_index(
     overwrite: bool = False,
     scorers: Iterable[ScorerFactory] = (BM25F,),
     n_jobs: int | None = 1,
-    storage_options: Options = None,
+    storage_options: StorageOptions = None,
 ) -> ShardedIndex:
     """Index a Dask DataFrame, a shard for each partition, at a URL or in a folder that all the workers share.
 

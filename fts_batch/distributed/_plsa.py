@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from fts_batch._storage import Options, PathLike, path_of, remove_folder
+from fts_batch._storage import PathLike, StorageOptions, path_of, remove_folder
 from fts_batch.distributed._cluster import dask_dataframe, task
 from fts_batch.distributed._sending import offer
 from fts_batch.distributed._sharded import ShardedIndex
@@ -27,7 +27,7 @@ def fit_plsa(
     gather: bool = False,
     folder: PathLike | None = None,
     n_jobs: int | None = 1,
-    storage_options: Options = None,
+    storage_options: StorageOptions = None,
     **plsa_options: Any,
 ) -> "PLSA":
     """Fit topics to a sharded index. A seed gives the same start as on one machine.

@@ -16,7 +16,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from fts_batch._runtime import import_extra
-from fts_batch._storage import AnyPath, StorageOptions, Url
+from fts_batch._storage import AnyPath, HiddenOptions, Url
 from fts_batch.distributed._cluster import current_client
 
 _CHUNK_BYTES = 1 << 25
@@ -44,7 +44,7 @@ def reachable(path: AnyPath, fingerprint: str) -> AnyPath:
         return path
     with contextlib.suppress(ValueError):  # Under a local scheduler there is no worker, and the folder is simply gone.
         import_extra("distributed", "dask").get_worker()
-        return _OnClient(f"client://{fingerprint}", StorageOptions())
+        return _OnClient(f"client://{fingerprint}", HiddenOptions())
     return path
 
 

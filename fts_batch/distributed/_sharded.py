@@ -19,7 +19,7 @@ import pyarrow as pa
 
 from fts_batch._arrays import expand_ranges, offsets_of
 from fts_batch._runtime import Array, ProcessLock
-from fts_batch._storage import AnyPath, Options, PathLike, SavedFolder, kind_of, load, path_of
+from fts_batch._storage import AnyPath, PathLike, SavedFolder, StorageOptions, kind_of, load, path_of
 from fts_batch._tables import Ids, concat_ids, concat_stored, labels_from_saved
 from fts_batch.distributed._sending import reachable
 from fts_batch.index import CorpusStats, Index, postings_from_saved, postings_labels, reopen, stored_from_saved
@@ -159,7 +159,7 @@ def term_totals_name(field_number: int) -> str:
     return f"{field_number}-totals"
 
 
-def open_index(path: PathLike, *, storage_options: Options = None) -> ShardedIndex:
+def open_index(path: PathLike, *, storage_options: StorageOptions = None) -> ShardedIndex:
     """Open what `build_index` wrote. Each shard is checked by the worker that first uses it."""
     return load(path_of(path, storage_options), SHARDED, ShardedIndex)
 

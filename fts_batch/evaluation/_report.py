@@ -20,7 +20,7 @@ from fts_batch._page import (
     write_page,
 )
 from fts_batch._runtime import Array, check_flag, check_integer, short_repr
-from fts_batch._storage import Options, PathLike
+from fts_batch._storage import PathLike, StorageOptions
 from fts_batch._tables import ColumnSelection, Ids, Queries, accepts_tables, read_queries
 from fts_batch.evaluation._compare import (
     DEFAULT_K,
@@ -59,7 +59,7 @@ def report(
     query: str = "query",
     qid: str = "qid",
     doc: str | None = None,
-    storage_options: Options = None,
+    storage_options: StorageOptions = None,
 ) -> None:
     """Write one HTML file that compares runs, and shows why some queries do badly.
 

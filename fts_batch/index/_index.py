@@ -17,9 +17,9 @@ from fts_batch._storage import (
     AnyPath,
     Draft,
     Location,
-    Options,
     PathLike,
     SavedFolder,
+    StorageOptions,
     load,
     location_of,
     open_draft,
@@ -74,7 +74,7 @@ class Index:
         path: PathLike | None = None,
         overwrite: bool = False,
         scorers: Iterable[Callable[["Index"], Any]] = (),
-        storage_options: Options = None,
+        storage_options: StorageOptions = None,
         n_jobs: int | None = None,
         progress: bool | None = None,
     ) -> "Index":
@@ -256,7 +256,12 @@ class Index:
         return _derived(contents, frozenset().union(*(source.origins for source in sources)))
 
     def save(
-        self, path: PathLike, *, overwrite: bool = False, scorers: Iterable[Any] = (), storage_options: Options = None
+        self,
+        path: PathLike,
+        *,
+        overwrite: bool = False,
+        scorers: Iterable[Any] = (),
+        storage_options: StorageOptions = None,
     ) -> None:
         """Write the index to a folder. If this is cut short, an index that was there stays whole.
 
@@ -282,7 +287,7 @@ class Index:
 
     @classmethod
     def load(
-        cls, path: PathLike, *, mmap: bool = True, check: bool = False, storage_options: Options = None
+        cls, path: PathLike, *, mmap: bool = True, check: bool = False, storage_options: StorageOptions = None
     ) -> "Index":
         """Open a saved index. A mapped index pickles as its path.
 

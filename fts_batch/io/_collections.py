@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 
 from fts_batch._runtime import warn
-from fts_batch._storage import AnyPath, Options, PathLike, Url, path_of
+from fts_batch._storage import AnyPath, PathLike, StorageOptions, Url, path_of
 from fts_batch._tables import accepts_tables, as_numbers, finite_numbers
 from fts_batch.evaluation import doc_column, nested_to_frame, run_ranks, shared_codes
 from fts_batch.io._csv import find_header
@@ -63,7 +63,7 @@ def read_qrels(
     encoding: str = "utf-8",
     columns: Sequence[str] | None = None,
     sheet: str | None = None,
-    storage_options: Options = None,
+    storage_options: StorageOptions = None,
 ) -> pd.DataFrame:
     """Judgments as ``qid``, ``docno`` and ``label``, from a TREC or BEIR file or any table with such columns.
 
@@ -82,7 +82,7 @@ def read_run(
     encoding: str = "utf-8",
     columns: Sequence[str] | None = None,
     sheet: str | None = None,
-    storage_options: Options = None,
+    storage_options: StorageOptions = None,
 ) -> pd.DataFrame:
     """A run as ``qid``, ``docno``, ``score`` and, if the file has it, ``rank``, from a TREC file or a table.
 
@@ -116,7 +116,12 @@ def read_runs_and_qrels(
 
 @accepts_tables
 def write_run(
-    run: pd.DataFrame, path: PathLike, *, qid: str = "qid", doc: str | None = None, storage_options: Options = None
+    run: pd.DataFrame,
+    path: PathLike,
+    *,
+    qid: str = "qid",
+    doc: str | None = None,
+    storage_options: StorageOptions = None,
 ) -> None:
     """Write a run, whole or not at all: as a table if the extension names one, or else in TREC's format."""
     path = path_of(path, storage_options)
@@ -256,7 +261,7 @@ def _require_ranks(values: pd.Series, qids: pd.Series, path: AnyPath) -> None:
 
 
 def read_beir(
-    folder: PathLike, *, split: str = "test", storage_options: Options = None
+    folder: PathLike, *, split: str = "test", storage_options: StorageOptions = None
 ) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
     """The documents (``docno``, ``text``, and the rest), queries (``qid``, ``query``) and judgments. Ids are text."""
     folder = path_of(folder, storage_options)

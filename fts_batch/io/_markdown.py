@@ -13,7 +13,7 @@ from urllib.parse import unquote
 import pandas as pd
 
 from fts_batch._runtime import with_progress
-from fts_batch._storage import AnyPath, Options, PathLike, path_of
+from fts_batch._storage import AnyPath, PathLike, StorageOptions, path_of
 from fts_batch._tables import accepts_tables, texts_of
 from fts_batch.io._files import decoding_errors, markdown_files, root_folder
 
@@ -43,7 +43,7 @@ def read_markdown(
     *,
     encoding: str = "utf-8",
     progress: bool | None = None,
-    storage_options: Options = None,
+    storage_options: StorageOptions = None,
 ) -> pd.DataFrame:
     """Read a folder or a glob of ``.md`` files, or a Series of Markdown, as a frame of fields.
 

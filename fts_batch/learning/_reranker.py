@@ -20,7 +20,7 @@ from fts_batch._runtime import (
     require_memory,
     thread_count,
 )
-from fts_batch._storage import Options, PathLike, path_of
+from fts_batch._storage import PathLike, StorageOptions, path_of
 from fts_batch._tables import ColumnSelection, Queries, accepts_tables
 from fts_batch.evaluation import ColumnNames
 from fts_batch.index import Index
@@ -272,7 +272,7 @@ class Reranker(Scorer):
             order = pairs.without_repeats(order)  # Nothing in the result could tell a pair's repeats apart.
         return pairs.take(order).to_run(scores[order], self.ids, keep)
 
-    def save(self, path: PathLike, *, overwrite: bool = False, storage_options: Options = None) -> None:
+    def save(self, path: PathLike, *, overwrite: bool = False, storage_options: StorageOptions = None) -> None:
         """Write the spec, with what was learned, to a folder. A model outlasts its index, so it stores no postings."""
         save_scorer(self, path_of(path, storage_options), overwrite, with_postings=False)
 

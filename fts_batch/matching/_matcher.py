@@ -10,7 +10,7 @@ from scipy.special import expit
 
 from fts_batch._arrays import best_of, find_indices, pair_keys, ranks, row_numbers, sorted_unique, split_keys
 from fts_batch._runtime import Array, Immutable, check_flag, check_integer, check_number, short_repr, thread_count, warn
-from fts_batch._storage import Options, PathLike, SavedFolder, load, path_of, save
+from fts_batch._storage import PathLike, SavedFolder, StorageOptions, load, path_of, save
 from fts_batch._tables import (
     ColumnError,
     ColumnSelection,
@@ -178,7 +178,7 @@ class Matcher(Immutable):
         hits = best_of(pairs.lefts[kept], kept, scores[kept], len(left), min(k, self.k))
         return match_table(left, right, hits._replace(docs=pairs.rights[hits.docs]))
 
-    def save(self, path: PathLike, *, overwrite: bool = False, storage_options: Options = None) -> None:
+    def save(self, path: PathLike, *, overwrite: bool = False, storage_options: StorageOptions = None) -> None:
         """Write the settings and what was learned to a folder."""
         settings = {
             "on": list(self.on.items()),
@@ -197,7 +197,12 @@ class Matcher(Immutable):
 
     @classmethod
     def load(
-        cls, path: PathLike, *, n_jobs: int | None = None, progress: bool | None = None, storage_options: Options = None
+        cls,
+        path: PathLike,
+        *,
+        n_jobs: int | None = None,
+        progress: bool | None = None,
+        storage_options: StorageOptions = None,
     ) -> "Matcher":
         """Open a saved matcher, for tables like those that it learned from."""
 

@@ -17,8 +17,8 @@ from fts_batch._kinds import KINDS, MODELS, is_among
 from fts_batch._runtime import check_choice, check_flag, short_repr, type_name
 from fts_batch._storage import (
     AnyPath,
+    HiddenOptions,
     Location,
-    Options,
     PathLike,
     SavedFolder,
     StorageOptions,
@@ -56,7 +56,7 @@ def load_scorer(
     progress: bool | None = None,
     cache: PathLike | None = None,
     device: str | None = None,
-    storage_options: Options = None,
+    storage_options: StorageOptions = None,
 ) -> Any:
     """Make a scorer on an index. Nothing that the source names is ever imported or run.
 
@@ -115,7 +115,7 @@ class Source(NamedTuple):
     spec: dict[str, Any]
     path: Location | None = None
     saved: SavedFolder | None = None
-    storage_options: Options = None  # For the URLs in the spec.
+    storage_options: StorageOptions = None  # For the URLs in the spec.
 
     def make(self, index: Index, given: Any = None, refresh: bool = False, **options: Any) -> Any:
         """The scorer, on `index`. An error names the file that the spec came from."""
@@ -168,7 +168,7 @@ class Source(NamedTuple):
         return False
 
 
-def source_of(source: Any, kind: str | None = None, storage_options: Options = None) -> Source:
+def source_of(source: Any, kind: str | None = None, storage_options: StorageOptions = None) -> Source:
     """With `kind`, it must be a folder that holds such a scorer."""
     if isinstance(source, Source):
         return source
@@ -178,15 +178,15 @@ def source_of(source: Any, kind: str | None = None, storage_options: Options = N
         found = _saved_source(_location(source, storage_options))
         if found.spec["kind"] != kind:
             raise ValueError(f"{found.path} is of a saved {found.spec['kind']}. A saved {kind} is needed.")
-    return found._replace(storage_options=StorageOptions(storage_options or {}))
+    return found._replace(storage_options=HiddenOptions(storage_options or {}))
 
 
-def _location(source: PathLike, storage_options: Options) -> Location:
+def _location(source: PathLike, storage_options: StorageOptions) -> Location:
     """A local file may name URLs, so there the options are no error."""
     return location_of(source, storage_options if isinstance(path_of(source), Url) else None)
 
 
-def _find_source(source: Any, storage_options: Options) -> Source:
+def _find_source(source: Any, storage_options: StorageOptions) -> Source:
     if isinstance(source, str) and source.lstrip().startswith("{"):
         return Source(_parsed(source, "The spec"))
     if isinstance(source, dict):

@@ -34,7 +34,7 @@ from fts_batch._runtime import (
     type_name,
     weighted_chunks,
 )
-from fts_batch._storage import Options, PathLike, path_of
+from fts_batch._storage import PathLike, StorageOptions, path_of
 from fts_batch._tables import (
     Ids,
     Queries,
@@ -162,7 +162,7 @@ class Scorer(Searcher):
             del arguments["model_id"]
         return type(self)(**arguments | known_arguments(type(self), params))
 
-    def save(self, path: PathLike, *, overwrite: bool = False, storage_options: Options = None) -> None:
+    def save(self, path: PathLike, *, overwrite: bool = False, storage_options: StorageOptions = None) -> None:
         """Write the spec to a folder, with all that was computed for it and any second index.
 
         The scorer's own index is not part of it. `load_scorer` opens the folder.

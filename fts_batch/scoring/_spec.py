@@ -17,7 +17,7 @@ import pyarrow as pa
 
 from fts_batch._kinds import KINDS, MODELS, is_among, registered_class
 from fts_batch._runtime import Array, check_choice, short_repr
-from fts_batch._storage import AnyPath, Location, Options, PathLike, Url, path_in_store
+from fts_batch._storage import AnyPath, Location, PathLike, StorageOptions, Url, path_in_store
 from fts_batch._tables import id_keys, to_arrow
 from fts_batch.index import Index
 
@@ -209,7 +209,7 @@ class SpecReader:
         index: Index,
         *,
         folder: AnyPath,
-        storage_options: Options,
+        storage_options: StorageOptions,
         arrays: Mapping[str, pa.Array],
         given: Mapping[str, Any],
         options: Mapping[str, Any],

@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from fts_batch._arrays import checked_counts
 from fts_batch._page import report_path
 from fts_batch._runtime import Array, check_choice, check_integer, check_number, pad_rows
-from fts_batch._storage import Options, PathLike, SavedFolder, load, path_of, save
+from fts_batch._storage import PathLike, SavedFolder, StorageOptions, load, path_of, save
 from fts_batch._tables import ColumnSelection, accepts_tables, as_pandas, attach_to_rows
 from fts_batch.index import Index
 from fts_batch.topics._documents import Counts, IndexCounts, documents_under, folded_in, hold_out, require_topic_memory
@@ -316,7 +316,7 @@ class PLSA(TransformerMixin, BaseEstimator):
         terms: Sequence[str] | None = None,
         distinctive: float = 0.0,
         columns: ColumnSelection = None,
-        storage_options: Options = None,
+        storage_options: StorageOptions = None,
     ) -> None:
         """Write one HTML file that shows the topics by weight, with their top words, typical and purest documents.
 
@@ -342,13 +342,13 @@ class PLSA(TransformerMixin, BaseEstimator):
             raise ValueError(f"Coherence needs a document and two terms; X has shape {counts.shape}.")
         return pd.Series(mean_npmi(counts, top), name="npmi").rename_axis("topic")
 
-    def save(self, path: PathLike, *, overwrite: bool = False, storage_options: Options = None) -> None:
+    def save(self, path: PathLike, *, overwrite: bool = False, storage_options: StorageOptions = None) -> None:
         """Write the fitted model to a folder. If this is cut short, a model that was there stays whole."""
         settings, arrays = model_to_save(self.get_params(), self.state_)
         save(path_of(path, storage_options), "PLSA", settings, arrays, overwrite)
 
     @classmethod
-    def load(cls, path: PathLike, *, mmap: bool = True, storage_options: Options = None) -> "PLSA":
+    def load(cls, path: PathLike, *, mmap: bool = True, storage_options: StorageOptions = None) -> "PLSA":
         """Open a saved model, after checking its files."""
 
         def restore(saved: SavedFolder) -> "PLSA":
