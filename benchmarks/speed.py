@@ -120,9 +120,9 @@ class Contest:
         yield Result("text to ready-to-search", seconds, show, share)
 
     def duplicates(self) -> Result:
-        """The first call, on a few rows, compiles."""
+        """Which kernels it needs depends on the corpus, so each side first runs it once untimed."""
         for worker in self.workers.values():
-            worker.call(duplicates, self.work.docs.head(2000))
+            worker.call(duplicates, DOCS)
         seconds = {name: worker.job(duplicates, DOCS).seconds() for name, worker in self.workers.items()}
         share = self.workers[OURS].call(share_on_one_thread, duplicates, DOCS)
         return Result("`duplicates` at 0.9, by words", seconds, "{:.2f} s".format, share)
