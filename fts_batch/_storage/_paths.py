@@ -133,7 +133,9 @@ class Url:
             return
         try:
             with contextlib.suppress(PermissionError), self._store() as (store, _):
-                store.info(f"{self.protocol}://{self.parts[0]}")
+                bucket = f"{self.protocol}://{self.parts[0]}"
+                if not store.exists(bucket):  # That hides any failure, which `info` raises.
+                    store.info(bucket)
         except FileNotFoundError:
             raise FileNotFoundError(f"{self}: the bucket {self.parts[0]} does not exist. Check its name.") from None
 
