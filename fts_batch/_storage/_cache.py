@@ -81,9 +81,10 @@ def make_room(n_bytes: int) -> None:
     for _, entry, size in sorted(entries):
         if excess <= 0:
             break
-        with contextlib.suppress(OSError), _lock_of(entry, timeout=0):
+        with contextlib.suppress(OSError), _lock_of(entry, timeout=0) as lock:
             shutil.rmtree(entry)
             excess -= size
+            Path(lock.lock_file).unlink()  # filelock makes a waiting process start again, on a new file.
 
 
 def _limit() -> float:
@@ -94,7 +95,6 @@ def _limit() -> float:
 
 
 def _lock_of(entry: Path, timeout: float = -1) -> Any:
-    """A lock's file cannot safely be deleted, so entries share 256 of them."""
     from filelock import FileLock
 
-    return FileLock(entry.with_name(f"{entry.name[:2]}.lock"), timeout=timeout)
+    return FileLock(entry.with_suffix(".lock"), timeout=timeout)

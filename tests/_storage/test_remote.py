@@ -22,6 +22,7 @@ from stores import checking_keys, files_at, read, write
 
 import fts_batch as fts
 from fts_batch._storage import Url, open_draft
+from fts_batch._storage._cache import locked_entry, make_room
 
 
 def index_of(*texts):
@@ -267,6 +268,20 @@ def test_the_cache_drops_what_was_used_longest_ago_and_what_was_abandoned(memory
     downloads = counting(monkeypatch, "download")
     assert [ids_at(f"{memory}/{name}") for name in "acb"] == [["a"], ["c"], ["b"]]
     assert {file.parents[1].name for file in downloads} == {"b"}
+
+
+def test_an_entry_in_use_holds_up_no_other_however_alike_their_names(cache, monkeypatch):
+    monkeypatch.setenv("FTS_BATCH_CACHE_GB", "0")
+    names = [f"{number:032x}" for number in range(2)]
+    for name in names:
+        with locked_entry(name) as entry:
+            entry.mkdir()
+            (entry / "ids.arrow").write_text("oak")
+    with locked_entry(names[0]):
+        make_room(0)
+        assert {path.stem for path in cache.iterdir()} == {names[0]}
+        with locked_entry(names[1]) as entry:
+            assert not entry.exists()
 
 
 # Errors
