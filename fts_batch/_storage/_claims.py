@@ -24,10 +24,38 @@ _NO_SAVE = "none"
 
 def current_save(folder: Url) -> tuple[str | None, bytes | None]:
     """The name of the current data folder, and its manifest. Either may be missing."""
-    name = _NO_SAVE
+    return _follow_claims(folder, *_save_at_top(folder))
+
+
+def manifest_to_load(folder: Url) -> bytes | None:
+    """The current manifest. If a user has copied back an earlier save, its claim would lead past it, so that fails."""
+    top_name, top_manifest = _save_at_top(folder)
+    name, manifest = _follow_claims(folder, top_name, top_manifest)
+    if top_name not in (name, _NO_SAVE) and _is_newer_than_its_claim(folder / top_name):
+        raise ValueError(
+            f"An earlier save has been copied over {folder}, where a later one has replaced it. To restore a copy, "
+            "load it and save it there with overwrite=True (fts-batch update COPY --out URL --overwrite)."
+        )
+    return manifest
+
+
+def _save_at_top(folder: Url) -> tuple[str, bytes | None]:
     manifest = _read_if_there(folder / MANIFEST)
     with contextlib.suppress(ValueError, LookupError, TypeError):  # A damaged manifest is for the caller to report.
-        name = DATA_FOLDER.findall(json.loads(manifest or b"")["folder"])[0]
+        return DATA_FOLDER.findall(json.loads(manifest or b"")["folder"])[0], manifest
+    return _NO_SAVE, manifest
+
+
+def _is_newer_than_its_claim(data_folder: Url) -> bool:
+    """A save's files are all uploaded before another save can replace it, so only a copy is newer."""
+    if data_folder.is_in_object_store:
+        with contextlib.suppress(FileNotFoundError, PermissionError):  # The winner may be removing them.
+            replaced_at = (data_folder.with_name(CLAIMS) / data_folder.name).modified()
+            return any(file.modified() > replaced_at for file in data_folder.files())
+    return False
+
+
+def _follow_claims(folder: Url, name: str, manifest: bytes | None) -> tuple[str | None, bytes | None]:
     seen = {name}
     while successor := _successor(folder, name):
         if successor in seen or not DATA_FOLDER.fullmatch(successor):

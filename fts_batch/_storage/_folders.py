@@ -33,7 +33,16 @@ import pyarrow as pa
 
 from fts_batch._runtime import Array, parallel_map
 from fts_batch._storage._cache import locked_entry, make_room, staging_folder
-from fts_batch._storage._claims import CLAIMS, DATA_FOLDER, LOCK, MANIFEST, claim, current_save, require_claims
+from fts_batch._storage._claims import (
+    CLAIMS,
+    DATA_FOLDER,
+    LOCK,
+    MANIFEST,
+    claim,
+    current_save,
+    manifest_to_load,
+    require_claims,
+)
 from fts_batch._storage._files import (
     DamagedError,
     DiskArrayBuilder,
@@ -171,7 +180,7 @@ def _n_bytes(manifest: Mapping[str, Any]) -> int:
 def _read_manifest(path: AnyPath, kind: str) -> dict[str, Any]:
     """Read a folder's manifest, and check its kind, its version and its checksum."""
     file = path / MANIFEST
-    content = _manifest_bytes(path)
+    content = manifest_to_load(path) if isinstance(path, Url) else _manifest_bytes(path)
     if content is None:
         if isinstance(path, Url):
             path.require_bucket()

@@ -9,6 +9,7 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 import traceback
 import zlib
 from concurrent.futures import ThreadPoolExecutor
@@ -39,6 +40,11 @@ def data_folders(url):
 
 def entries(cache):
     return [path for path in cache.iterdir() if path.is_dir()]
+
+
+def copy_files(folder, url):
+    for file in filter(Path.is_file, folder.rglob("*")):
+        write(f"{url}/{file.relative_to(folder).as_posix()}", file.read_bytes())
 
 
 def counting(monkeypatch, method):
@@ -76,8 +82,7 @@ def test_every_kind_of_folder_is_saved_and_loaded(store, cache, docs, queries):
 
 def test_a_folder_of_an_older_release_opens_once_it_is_copied_there(store, cache):
     folder = Path(__file__).parents[1] / "saved/index-1"
-    for file in filter(Path.is_file, folder.rglob("*")):
-        write(f"{store}/old/{file.relative_to(folder).as_posix()}", file.read_bytes())
+    copy_files(folder, f"{store}/old")
     old = fts.Index.load(f"{store}/old")
     assert (old.counts() != fts.Index.load(folder).counts()).nnz == 0
     old.drop(old.ids[:1]).save(f"{store}/old", overwrite=True)
@@ -167,6 +172,26 @@ def test_a_winner_that_is_slow_to_finish_does_not_undo_the_next_save(store, cach
     index_of("slow").save(url, overwrite=True)
     shutil.rmtree(cache)
     assert ids_at(url) == ["next"]
+
+
+@pytest.mark.parametrize("n_later", [1, 2])
+def test_an_earlier_save_that_is_copied_back_is_never_passed_over(store, tmp_path, n_later):
+    url = f"{store}/index"
+    backup = tmp_path / "backup"
+    index_of("good").save(backup)
+    copy_files(backup, url)
+    for _ in range(n_later):
+        index_of("bad").save(url, overwrite=True)
+    time.sleep(1 if store.startswith("s3") else 0.01)  # S3 tells the time in whole seconds.
+    copy_files(backup, url)
+    with pytest.raises(ValueError, match=f"^An earlier save has been copied over {url}.*overwrite=True"):
+        ids_at(url)
+    fts.Index.load(backup).save(url, overwrite=True)
+    assert ids_at(url) == ["good"]
+
+    index_of("built elsewhere").save(backup, overwrite=True)
+    copy_files(backup, url)
+    assert ids_at(url) == ["built elsewhere"]
 
 
 def test_a_claim_whose_answer_was_lost_is_still_won(store, monkeypatch):
