@@ -16,8 +16,8 @@ KINDS = {
     "Neighbours": "scoring._neighbours",
     "Hybrid": "scoring._hybrid",
     "TopicScorer": "topics._scorer",
-    "Embeddings": "neural._scorers",
-    "CrossEncoder": "neural._scorers",
+    "Embeddings": "neural._embeddings",
+    "CrossEncoder": "neural._cross_encoder",
     "Reranker": "learning._reranker",
 }
 

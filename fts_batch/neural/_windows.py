@@ -6,7 +6,9 @@ from collections.abc import Callable
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from scipy import sparse
 
+from fts_batch._arrays import offsets_of
 from fts_batch._runtime import Array
 
 # A cut moves back by up to this share of a window, to the first kind of separator that it finds there.
@@ -60,3 +62,9 @@ def _last_boundary(text: str, start: int, end: int) -> int:
         if position >= 0:
             return position + len(separator)
     return end
+
+
+def mean_of_windows(values: Array, n_windows: Array) -> Array:
+    """For each text, the mean of its windows' rows of `values`."""
+    shares = np.repeat(1 / n_windows, n_windows).astype(values.dtype)
+    return sparse.csr_array((shares, np.arange(len(values)), offsets_of(n_windows))) @ values
