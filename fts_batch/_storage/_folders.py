@@ -133,6 +133,12 @@ def load(
         raise DamagedError(f"{path / MANIFEST} does not describe a valid {kind} ({error}).") from error
 
 
+def require_same_save(path: PathLike, fingerprint: str, found: str | None) -> None:
+    """A folder that is opened again, as by a worker, must still hold the save that was first opened."""
+    if found != fingerprint:
+        raise ValueError(f"{path} has been saved over since it was opened. Open it again.")
+
+
 def _open_files(folder: Path, manifest: dict[str, Any], mmap: bool, is_lazy: bool) -> _Contents:
     def open_file(name: str, entry: Mapping[str, Any]) -> SavedFile:
         return SavedFile(folder / name, entry, mmap)

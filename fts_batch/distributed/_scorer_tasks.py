@@ -23,7 +23,7 @@ from scipy import sparse
 from fts_batch._arrays import Hits, best_of, collapsed, counts_by_group, pair_keys, ranks, row_numbers, split_keys
 from fts_batch._engine import Search
 from fts_batch._queries import BatchRows, QueryBatch, Request
-from fts_batch._runtime import Array, ProcessLock, import_extra
+from fts_batch._runtime import Array, ProcessLock
 from fts_batch._storage import AnyPath
 from fts_batch._tables import (
     MISSING_REMEDY,
@@ -36,21 +36,9 @@ from fts_batch._tables import (
     unknown_ids_error,
 )
 from fts_batch.distributed._cluster import LazyObject, ShardObjects
-from fts_batch.distributed._sending import offer, reachable
+from fts_batch.distributed._portable import PortableScorer, SavedIndex
 from fts_batch.distributed._sharded import IndexReference, empty_index
-from fts_batch.index import Index, reopen
-from fts_batch.scoring import (
-    RM3,
-    Hybrid,
-    LexicalScorer,
-    Prepared,
-    Proximity,
-    Scorer,
-    Source,
-    count_rows,
-    nodes_in,
-    source_of,
-)
+from fts_batch.scoring import RM3, Hybrid, LexicalScorer, Prepared, Proximity, Scorer, count_rows
 
 _OPEN_LOCK = ProcessLock()
 # The columns of `ShardHits.columns`, beside the fetched ones.
@@ -64,70 +52,6 @@ def is_shard_local(scorer: Scorer) -> bool:
 
 def works_on_shards(kind: type) -> bool:
     return issubclass(kind, LexicalScorer | Proximity | RM3 | Hybrid)
-
-
-class _SavedIndex(NamedTuple):
-    """What a task carries in place of a mapped index, which would open its folder when the scheduler unpickled it."""
-
-    path: AnyPath
-    fingerprint: str
-
-    @classmethod
-    def of(cls, index: Index) -> "_SavedIndex | Index":
-        return cls(*index.saved_as) if index.is_mapped and index.saved_as else index
-
-    def open(self) -> Index:
-        return reopen(reachable(*self), self.fingerprint)
-
-
-def _replaced(spec: Any, kind: type, replace: Callable[[Any], Any]) -> Any:
-    """A copy of a spec, with each value of this `kind` replaced."""
-    if isinstance(spec, kind):
-        return replace(spec)
-    if isinstance(spec, dict):
-        return {name: _replaced(value, kind, replace) for name, value in spec.items()}
-    return [_replaced(value, kind, replace) for value in spec] if isinstance(spec, list) else spec
-
-
-class PortableScorer:
-    """A scorer without its index, as it is sent to workers: a spec, or the path of a saved scorer.
-
-    Two that describe the same scorer are equal, so that a worker can cache the scorer that it loads.
-    """
-
-    def __init__(self, source: Source, given: Any, options: dict[str, Any]) -> None:
-        self._source = source._replace(saved=None, spec=_replaced(source.spec, Index, _SavedIndex.of))
-        self._given = given
-        self._options = options
-        self._fingerprint = source.saved.fingerprint if source.saved else None
-        self.token = import_extra("dask.base", "dask").tokenize(self._fingerprint, self._source.spec, given, options)
-
-    def offer_folders(self) -> None:
-        """On the client, before any task loads this."""
-        if self._fingerprint and self._source.path:
-            offer(self._source.path.path, self._fingerprint)
-        for part in nodes_in(self._source.spec):
-            second_index = part.get("params", {}).get("index")
-            if isinstance(second_index, _SavedIndex):
-                offer(*second_index)
-
-    def load(self, index: Index) -> Scorer:
-        source = self._source
-        if self._fingerprint and source.path:
-            path = reachable(source.path.path, self._fingerprint)
-            source = source_of(path, source.spec["kind"], source.storage_options)
-            if source.saved is None or source.saved.fingerprint != self._fingerprint:
-                raise ValueError(
-                    f"{self._source.path} has been saved over since this scorer was loaded. Load it again."
-                )
-        spec = _replaced(self._source.spec, _SavedIndex, functools.cache(_SavedIndex.open))
-        return source._replace(spec=spec).make(index, self._given, **self._options)
-
-    def __hash__(self) -> int:
-        return hash(self.token)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, PortableScorer) and other.token == self.token
 
 
 # On a whole index.
@@ -152,7 +76,7 @@ def _whole_index_scorer(saved_as: tuple[AnyPath, str], portable: PortableScorer)
 
 @functools.lru_cache(maxsize=2)
 def _cached_scorer(path: AnyPath, fingerprint: str, portable: PortableScorer) -> Scorer:
-    return portable.load(_SavedIndex(path, fingerprint).open())
+    return portable.load(SavedIndex(path, fingerprint).open())
 
 
 # Scoring pairs on shards.

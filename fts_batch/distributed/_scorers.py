@@ -36,8 +36,8 @@ from fts_batch.distributed._cluster import (
     tree_reduce,
     without_string_conversion,
 )
+from fts_batch.distributed._portable import PortableScorer
 from fts_batch.distributed._scorer_tasks import (
-    PortableScorer,
     is_shard_local,
     load_on_shard,
     merge_hits,

@@ -19,7 +19,7 @@ import pyarrow as pa
 
 from fts_batch._arrays import expand_ranges, offsets_of
 from fts_batch._runtime import Array, ProcessLock
-from fts_batch._storage import AnyPath, PathLike, SavedFolder, StorageOptions, kind_of, load, path_of
+from fts_batch._storage import AnyPath, PathLike, SavedFolder, StorageOptions, kind_of, load, path_of, require_same_save
 from fts_batch._tables import Ids, concat_ids, concat_stored, labels_from_saved
 from fts_batch.distributed._sending import reachable
 from fts_batch.index import CorpusStats, Index, postings_from_saved, postings_labels, reopen, stored_from_saved
@@ -186,8 +186,7 @@ class IndexReference(NamedTuple):
 @functools.lru_cache(maxsize=2)
 def _cached_index(path: AnyPath, fingerprint: str) -> ShardedIndex:
     index = open_index(reachable(path, fingerprint))
-    if index.reader.reference.fingerprint != fingerprint:
-        raise ValueError(f"{path} has been saved over since this index was opened. Open it again.")
+    require_same_save(path, fingerprint, index.reader.reference.fingerprint)
     return index
 
 

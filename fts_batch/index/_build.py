@@ -1,4 +1,4 @@
-"""Making an index's contents: from frames of text, by changing other contents, or from ready-made counts."""
+"""Making an index's contents: from frames of text, or from ready-made counts."""
 
 import dataclasses
 import sys
@@ -12,26 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import sparse
 
-from fts_batch._arrays import (
-    ArrayBuilder,
-    StringTable,
-    checked_counts,
-    column_nnz,
-    csr,
-    downcast_counts,
-    keep_columns,
-    rows_of,
-)
-from fts_batch._runtime import (
-    Array,
-    even_chunks,
-    short_repr,
-    slice_offsets,
-    thread_pool,
-    type_name,
-    weighted_chunks,
-    with_progress,
-)
+from fts_batch._arrays import StringTable, checked_counts, column_nnz, csr, downcast_counts, rows_of
+from fts_batch._runtime import Array, even_chunks, short_repr, thread_pool, type_name, with_progress
 from fts_batch._tables import (
     WEIGHTED_TERMS,
     ColumnError,
@@ -50,8 +32,8 @@ from fts_batch._tables import (
     to_store,
     without_views,
 )
-from fts_batch.index._merge import NewBuilder, Segment, merge, without_rows
-from fts_batch.index._positions import Positions, stack_positions
+from fts_batch.index._merge import NewBuilder, Segment, merge
+from fts_batch.index._positions import stack_positions
 from fts_batch.index._reader import Contents, Counts
 from fts_batch.text import (
     Analyzer,
@@ -61,10 +43,7 @@ from fts_batch.text import (
     add_multiword_terms,
     analyse_words,
     count_terms,
-    is_multiword,
-    kept_stop_words,
     merge_words,
-    multiwords_of,
     plain_lexicon,
     read_weighted_terms,
     read_words,
@@ -73,7 +52,6 @@ from fts_batch.text import (
 )
 
 _MAX_COUNT = 2**31 - 1
-_WORDS_PER_CHUNK = 1 << 18
 # The text in one segment of a build in a folder. Indexing it takes about four times as much memory.
 _SEGMENT_BYTES = 1 << 26
 # The size of a frame's rows is estimated from about this many of them.
@@ -225,7 +203,7 @@ def _build_segment(frames: Iterator[pd.DataFrame], options: BuildOptions, max_by
     positions = None
     if options.positions:
         positions = stack_positions(list(chain.from_iterable(chunks.values())), words, n_jobs)
-    terms, word_counts, lengths = _count(words, chunks, weights, lexicon, vocabulary, analyzer, n_jobs)
+    terms, word_counts, lengths = count_fields(words, chunks, weights, lexicon, vocabulary, analyzer, n_jobs)
     contents = Contents(
         ids=ids,
         analyzer=analyzer,
@@ -239,7 +217,7 @@ def _build_segment(frames: Iterator[pd.DataFrame], options: BuildOptions, max_by
     return contents, labels
 
 
-def _count(
+def count_fields(
     words: pa.LargeStringArray,
     chunks: dict[str, list[WordRows]],
     weights: dict[str, dict[int, Array]],
@@ -320,107 +298,6 @@ def _count_words_as_written(
     own_terms = plain_lexicon(len(words)).renumbered(kept.cumsum() - 1).where(kept)
     matrices = {field: count_terms(chunks[field], own_terms, len(kept_words), n_jobs)[0] for field in chunks}
     return Counts(kept_words, matrices)
-
-
-# By changing other contents
-
-
-def apply_changes(
-    old: Contents,
-    *,
-    add: Any = None,
-    drop: pd.Series | None = None,
-    replace: bool = False,
-    new_builder: NewBuilder | None = None,
-    n_jobs: int | None = None,
-    progress: bool | None = False,
-) -> Contents:
-    """`old` without the ids `drop`, and with the frames `add` at the end.
-
-    With `replace`, an added document deletes the old one that has its id. Otherwise a known id is an error.
-    """
-    deleted = np.empty(0, np.int64) if drop is None else old.ids.require(drop, "Leave it out.")
-    added = []
-    if add is not None:
-        options = BuildOptions(
-            fields=list(old.lengths),
-            id_column=old.ids.name if old.ids_are_a_column else None,
-            analyzer=old.analyzer,
-            store=list(old.stored.names),
-            positions=old.has_positions,
-            n_jobs=n_jobs,
-            progress=progress,
-            default_id_column=old.ids.name,
-        )
-        new = from_frames(add, options, new_builder)
-        added.append(Segment(new))
-        deleted = np.append(deleted, _replaced_rows(old.ids, new.ids, deleted, replace, n_jobs))
-    return merge([without_rows(old, deleted), *added], new_builder or ArrayBuilder, n_jobs)
-
-
-def with_synonyms(old: Contents, synonyms: Any, n_jobs: int | None) -> Contents:
-    """`old` under other rules. The counts change only for members that need a term of their own."""
-    analyzer = dataclasses.replace(old.analyzer, synonyms=synonyms)
-    had = _members_with_own_terms(old.analyzer)
-    needed = _members_with_own_terms(analyzer)
-    if analyzer.merged_synonyms:  # Its multiwords are among those that `had` and `needed` list.
-        needed |= _members_with_own_terms(dataclasses.replace(analyzer, merged_synonyms=None))
-    fields: dict[str, Any] = {field.name: getattr(old, field.name) for field in dataclasses.fields(Contents)}
-    contents = dataclasses.replace(Contents(**fields), analyzer=analyzer)
-    if needed == had:
-        return contents
-    if old.positions is not None and not analyzer.merged_synonyms:
-        return _counted_again(contents, old.positions, n_jobs)
-    if needed - had:
-        or_positions = "" if analyzer.merged_synonyms else ", or with positions=True (--positions)"
-        raise ValueError(
-            f"The synonym {short_repr(min(needed - had))} has several words or is a stop word, so this index does not "
-            f"know where it stands. Build the index again with these synonyms{or_positions}."
-        )
-    vocabulary, matrices = old.terms
-    is_kept = ~is_multiword(vocabulary) | np.asarray(pc.is_in(vocabulary, pa.array(list(needed), vocabulary.type)))
-    numbers = np.where(is_kept, is_kept.cumsum() - 1, -1)
-    kept = {field: keep_columns(matrix, numbers, int(is_kept.sum())) for field, matrix in matrices.items()}
-    return dataclasses.replace(contents, terms=Counts(vocabulary.filter(is_kept), kept))
-
-
-def _members_with_own_terms(analyzer: Analyzer) -> set[str]:
-    multiwords = multiwords_of(analyzer, False)
-    return {*kept_stop_words(analyzer).to_pylist(), *(multiwords.terms.to_pylist() if multiwords else ())}
-
-
-def _counted_again(contents: Contents, positions: Positions, n_jobs: int | None) -> Contents:
-    """The positions are the documents' words in order, so they give what a build from the text would."""
-    words, indptr, codes = positions
-    numbers = np.arange(len(words))
-    n_docs = len(contents.ids)
-    chunks = {}
-    for number, field in enumerate(contents.lengths):
-        offsets = indptr[number * n_docs : (number + 1) * n_docs + 1].astype(np.int64)
-        parts = [slice_offsets(offsets, docs) for docs in weighted_chunks(offsets, _WORDS_PER_CHUNK)]
-        chunks[field] = [WordRows(part - part[0], codes[part[0] : part[-1]].copy(), numbers) for part in parts]
-    lexicon, vocabulary = analyse_words(words, contents.analyzer, n_jobs)
-    terms, word_counts, lengths = _count(words, chunks, {}, lexicon, vocabulary, contents.analyzer, n_jobs)
-    return dataclasses.replace(contents, terms=terms, words=word_counts, lengths=lengths)
-
-
-def _replaced_rows(old: Ids, new: Ids, dropped_rows: Array, replace: bool, n_jobs: int | None) -> Array:
-    """The rows of the old documents whose ids are among the new ones."""
-    rows = old.find(new.labels.to_series(), n_jobs)
-    is_dropped = np.isin(rows, dropped_rows)
-    is_replaced = (rows >= 0) & ~is_dropped
-    if is_replaced.any() and not replace:
-        raise ValueError(
-            f"The id {short_repr(new.labels[is_replaced][:1].tolist()[0])} is in the index already "
-            f"({is_replaced.sum():,} in all). Give the documents new ids or, if they are new versions, pass "
-            "replace=True (--replace)."
-        )
-    if is_dropped.any():
-        raise ValueError(
-            f"The id {short_repr(new.labels[is_dropped][:1].tolist()[0])} is both added and dropped "
-            f"({is_dropped.sum():,} in all). Take it out of one. To change a document, --replace is enough."
-        )
-    return rows[is_replaced]
 
 
 # From ready-made counts

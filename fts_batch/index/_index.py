@@ -24,9 +24,11 @@ from fts_batch._storage import (
     location_of,
     open_draft,
     path_of,
+    require_same_save,
 )
 from fts_batch._tables import ColumnSelection, accepts_tables, id_series
-from fts_batch.index._build import BuildOptions, apply_changes, field_names, from_frames, from_matrices, with_synonyms
+from fts_batch.index._build import BuildOptions, field_names, from_frames, from_matrices
+from fts_batch.index._changes import apply_changes, with_synonyms
 from fts_batch.index._merge import Segment, merge, without_rows
 from fts_batch.index._reader import Contents, CorpusReader, CorpusStats, IndexReader
 from fts_batch.index._saved import SavedContents, contents_to_save, scorers_to_save
@@ -361,8 +363,7 @@ def _derived(contents: Contents, origins: frozenset[tuple[AnyPath, str]]) -> Ind
 def reopen(path: AnyPath, fingerprint: str) -> Index:
     """Load the very save that another process had open."""
     index = Index.load(path)
-    if index.saved_as != (path, fingerprint):
-        raise ValueError(f"{path} has been saved over since this index was opened. Load it again.")
+    require_same_save(path, fingerprint, index.saved_as[1] if index.saved_as else None)
     return index
 
 

@@ -114,6 +114,26 @@ def test_each_worker_opens_a_saved_index_once(client, index, pairs, tmp_path):
     assert max(count - before[worker] for worker, count in client.run(opened).items()) == 1
 
 
+@pytest.mark.parametrize("replaced", ["shards", "scorer"])
+def test_workers_refuse_a_folder_that_was_saved_over(client, docs, index, tmp_path, replaced):
+    def save(name):
+        if name == "shards":
+            distributed.build_index(partitioned(docs, 200), FIELDS, tmp_path / name, id_column="docno", overwrite=True)
+        else:
+            fts.BM25F(index).save(tmp_path / name, overwrite=True)
+
+    save(replaced)
+    index.save(tmp_path / "index")
+    if replaced == "shards":
+        scorer = distributed.BM25F(tmp_path / replaced)
+    else:
+        scorer = distributed.scorer(tmp_path / replaced, tmp_path / "index")
+    run = scorer.search("w1")
+    save(replaced)
+    with pytest.raises(ValueError, match=f"{replaced} has been saved over"):
+        run.compute()
+
+
 def test_dask_series_keep_their_qids_and_dask_filters_are_refused(scorer, bm25, queries):
     series = pd.Series(["w1", "w2 w9", "w5"], [101, 205, 309])
     assert_same(scorer.search(dd.from_pandas(series, npartitions=2)), bm25.search(series))
