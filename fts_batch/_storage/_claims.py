@@ -6,14 +6,18 @@ copies its manifest to the top, where a local folder has it.
 
 A writer may be killed or delayed before that last step, so readers follow any claims from the top manifest. Claims are
 never removed, or a slow writer could make one again and believe that it had won.
+
+Once the winner has removed A, it creates ``claims/A.removed``. If A is there again and the top manifest names it, a
+user has tried to restore it. A load then fails, since following the claim would silently undo that.
 """
 
 import contextlib
 import json
 import re
+from typing import Any
 
 from fts_batch._storage._files import DamagedError
-from fts_batch._storage._paths import Url
+from fts_batch._storage._paths import AnyPath, Url
 
 MANIFEST = "manifest.json"
 LOCK = "save.lock"
@@ -27,35 +31,43 @@ def current_save(folder: Url) -> tuple[str | None, bytes | None]:
     return _follow_claims(folder, *_save_at_top(folder))
 
 
-def manifest_to_load(folder: Url) -> bytes | None:
-    """The current manifest. If a user has copied back an earlier save, its claim would lead past it, so that fails."""
+def manifest_to_load(folder: AnyPath) -> bytes | None:
+    """The current manifest. A local folder has claims too, if it was copied from a URL."""
     top_name, top_manifest = _save_at_top(folder)
     name, manifest = _follow_claims(folder, top_name, top_manifest)
-    if top_name not in (name, _NO_SAVE) and _is_newer_than_its_claim(folder / top_name):
+    if top_name not in (name, _NO_SAVE) and _was_put_back(folder / top_name, top_manifest or b""):
         raise ValueError(
-            f"An earlier save has been copied over {folder}, where a later one has replaced it. To restore a copy, "
-            "load it and save it there with overwrite=True (fts-batch update COPY --out URL --overwrite)."
+            f"An earlier save has been put back in {folder}, but a later one has replaced it. To restore it, "
+            f"delete {folder / CLAIMS} while nothing is being saved there."
         )
     return manifest
 
 
-def _save_at_top(folder: Url) -> tuple[str, bytes | None]:
+def record_removal(data_folder: Url) -> None:
+    if not data_folder.files():
+        _removal_record(data_folder).create(b"")
+
+
+def _removal_record(data_folder: Any) -> Any:
+    return data_folder.with_name(CLAIMS) / f"{data_folder.name}.removed"
+
+
+def _was_put_back(data_folder: AnyPath, manifest: bytes) -> bool:
+    """The record is read first, so a file that is found after it cannot be one that is about to be removed."""
+    with contextlib.suppress(PermissionError):
+        if _read_if_there(_removal_record(data_folder)) is not None:
+            return any((data_folder / name).is_file() for name in json.loads(manifest).get("files", ()))
+    return False
+
+
+def _save_at_top(folder: AnyPath) -> tuple[str, bytes | None]:
     manifest = _read_if_there(folder / MANIFEST)
     with contextlib.suppress(ValueError, LookupError, TypeError):  # A damaged manifest is for the caller to report.
         return DATA_FOLDER.findall(json.loads(manifest or b"")["folder"])[0], manifest
     return _NO_SAVE, manifest
 
 
-def _is_newer_than_its_claim(data_folder: Url) -> bool:
-    """A save's files are all uploaded before another save can replace it, so only a copy is newer."""
-    if data_folder.is_in_object_store:
-        with contextlib.suppress(FileNotFoundError, PermissionError):  # The winner may be removing them.
-            replaced_at = (data_folder.with_name(CLAIMS) / data_folder.name).modified()
-            return any(file.modified() > replaced_at for file in data_folder.files())
-    return False
-
-
-def _follow_claims(folder: Url, name: str, manifest: bytes | None) -> tuple[str | None, bytes | None]:
+def _follow_claims(folder: AnyPath, name: str, manifest: bytes | None) -> tuple[str | None, bytes | None]:
     seen = {name}
     while successor := _successor(folder, name):
         if successor in seen or not DATA_FOLDER.fullmatch(successor):
@@ -86,13 +98,13 @@ def require_claims(folder: Url, is_update: bool) -> None:
         )
 
 
-def _successor(folder: Url, name: str) -> str:
+def _successor(folder: AnyPath, name: str) -> str:
     with contextlib.suppress(PermissionError):  # To one who may not list a bucket, S3 says this of any absent file.
         return (_read_if_there(folder / CLAIMS / name) or b"").decode("ascii", "replace")
     return ""
 
 
-def _read_if_there(file: Url) -> bytes | None:
-    with contextlib.suppress(FileNotFoundError):
+def _read_if_there(file: AnyPath) -> bytes | None:
+    with contextlib.suppress(FileNotFoundError, NotADirectoryError, IsADirectoryError):
         return file.read_bytes()
     return None

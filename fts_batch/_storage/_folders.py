@@ -41,6 +41,7 @@ from fts_batch._storage._claims import (
     claim,
     current_save,
     manifest_to_load,
+    record_removal,
     require_claims,
 )
 from fts_batch._storage._files import (
@@ -186,12 +187,10 @@ def _n_bytes(manifest: Mapping[str, Any]) -> int:
 def _read_manifest(path: AnyPath, kind: str) -> dict[str, Any]:
     """Read a folder's manifest, and check its kind, its version and its checksum."""
     file = path / MANIFEST
-    content = manifest_to_load(path) if isinstance(path, Url) else _manifest_bytes(path)
+    content = manifest_to_load(path)
     if content is None:
         if isinstance(path, Url):
             path.require_bucket()
-        elif file.is_file():
-            file.read_bytes()  # This raises the cause, such as a lack of permission.
         raise FileNotFoundError(f"{file} is missing: {path} is not a saved {kind}, or its save never finished.")
     found_kind = _kind_in(content)
     if found_kind != kind:
@@ -313,6 +312,8 @@ class Draft:
             folder.with_name(MANIFEST).upload(self._staging / MANIFEST)
             for other in others:
                 remove_folder(other)
+            if self.replaces:
+                record_removal(folder.with_name(self.replaces))
 
     def _keep_copy(self) -> None:
         """This machine need not download what it has just uploaded."""

@@ -11,7 +11,6 @@ import os
 import posixpath
 import re
 from collections.abc import Iterator, Mapping
-from datetime import datetime
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 from typing import Any, Self, TypeAlias
@@ -127,11 +126,6 @@ class Url:
 
     def is_fifo(self) -> bool:
         return False
-
-    def modified(self) -> datetime:
-        """When the file was written, by the store's clock."""
-        with self._store() as (store, key):
-            return store.modified(key)
 
     def require_bucket(self) -> None:
         """A missing bucket otherwise looks like a missing file. A user may be allowed only a part of the bucket."""

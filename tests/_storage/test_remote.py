@@ -9,12 +9,12 @@ import socket
 import subprocess
 import sys
 import threading
-import time
 import traceback
 import zlib
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import fsspec
 import pandas as pd
 import pytest
 from corpora import catalogues
@@ -182,16 +182,46 @@ def test_an_earlier_save_that_is_copied_back_is_never_passed_over(store, tmp_pat
     copy_files(backup, url)
     for _ in range(n_later):
         index_of("bad").save(url, overwrite=True)
-    time.sleep(1 if store.startswith("s3") else 0.01)  # S3 tells the time in whole seconds.
     copy_files(backup, url)
-    with pytest.raises(ValueError, match=f"^An earlier save has been copied over {url}.*overwrite=True"):
+    with pytest.raises(ValueError, match=f"^An earlier save has been put back in {url}.*delete {url}/claims "):
         ids_at(url)
     fts.Index.load(backup).save(url, overwrite=True)
     assert ids_at(url) == ["good"]
 
+    copy_files(backup, url)
+    files, key = fsspec.url_to_fs(f"{url}/claims", use_listings_cache=False)
+    for name in files.find(key):
+        files.rm_file(name)
+    assert ids_at(url) == ["good"]
+    index_of("next").save(url, overwrite=True)
+    assert ids_at(url) == ["next"]
+
     index_of("built elsewhere").save(backup, overwrite=True)
     copy_files(backup, url)
     assert ids_at(url) == ["built elsewhere"]
+
+
+def test_a_copy_has_the_new_index_though_its_save_stopped_just_after_the_claim(store, tmp_path, monkeypatch):
+    url = f"{store}/index"
+    index_of("old").save(url)
+    upload = Url.upload
+
+    def failing(self, path):
+        if str(self) == f"{url}/manifest.json":
+            raise ConnectionError
+        upload(self, path)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Url, "upload", failing)
+        index_of("new").save(url, overwrite=True)
+    for name in files_at(url):
+        write(f"{store}/copy/{name}", read(f"{url}/{name}"))
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_bytes(read(f"{url}/{name}"))
+    for place in (url, f"{store}/copy", tmp_path):
+        assert ids_at(place) == ["new"]
+        index_of("next").save(place, overwrite=True)
+        assert ids_at(place) == ["next"]
 
 
 def test_a_claim_whose_answer_was_lost_is_still_won(store, monkeypatch):
