@@ -22,8 +22,11 @@ from fts_batch.distributed._cluster import current_client
 _CHUNK_BYTES = 1 << 25
 _PATIENCE_SECONDS = 120
 
-# On a client, its offered folders by fingerprint. On a worker, the requests that await an answer.
-_OFFERED = WeakKeyDictionary[Any, dict[str, Path]]()
+# The fingerprints that each client has offered, and where their folders were last seen. A folder may have been moved,
+# so all the clients of a process share the latter.
+_OFFERED = WeakKeyDictionary[Any, set[str]]()
+_FOLDERS: dict[str, Path] = {}
+# On a worker, the requests that await an answer.
 _WAITING: dict[str, queue.SimpleQueue[bytes | OSError]] = {}
 
 
@@ -32,10 +35,11 @@ def offer(path: AnyPath, fingerprint: str) -> None:
     client = current_client()
     if client is None or isinstance(path, Url):
         return
-    offered = _OFFERED.setdefault(client, {})
-    if offered.get(fingerprint) != path:  # The folder may have been moved since it was last offered.
-        offered[fingerprint] = path
-        client.subscribe_topic(_topic(fingerprint), partial(_on_request, client.run, path))
+    _FOLDERS[fingerprint] = path
+    offered = _OFFERED.setdefault(client, set())
+    if fingerprint not in offered:
+        offered.add(fingerprint)
+        client.subscribe_topic(_topic(fingerprint), partial(_on_request, client.run, fingerprint))
 
 
 def reachable(path: AnyPath, fingerprint: str) -> AnyPath:
@@ -82,7 +86,7 @@ class _OnClient(Url):
         except queue.Empty:
             raise ConnectionError(
                 f"A worker on {socket.gethostname()} cannot see a saved folder, and the client did not send it. "
-                "Keep the client open until the job ends, or save the folder to a URL."
+                "Make the Client before you call fts_batch and keep it open, or save the folder to a URL."
             ) from None
         finally:
             del _WAITING[token]
@@ -91,10 +95,10 @@ class _OnClient(Url):
         return answer
 
 
-def _on_request(run: Any, folder: Path, event: tuple[float, dict[str, Any]]) -> None:
+def _on_request(run: Any, fingerprint: str, event: tuple[float, dict[str, Any]]) -> None:
     """This is called in the client's event loop, which must not wait."""
     _, request = event
-    threading.Thread(target=_answer, args=(run, folder, request), daemon=True).start()
+    threading.Thread(target=_answer, args=(run, _FOLDERS[fingerprint], request), daemon=True).start()
 
 
 def _answer(run: Any, folder: Path, request: dict[str, Any]) -> None:

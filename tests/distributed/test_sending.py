@@ -3,12 +3,14 @@
 The path /proc/self/cwd leads each process to its own working folder, and the workers' is an empty one.
 """
 
+import contextlib
 import os
 from pathlib import Path
 
 import numpy as np
 import pytest
 from clusters import assert_same, partitioned
+from dask.distributed import Client
 
 import fts_batch as fts
 from fts_batch import distributed
@@ -74,11 +76,13 @@ def test_shards_are_sent_once(sent, docs, index, queries, pairs, tmp_path):
     assert len(distributed.doc_topic(distributed.fit_plsa(sharded, 2, folder=tmp_path)).compute()) == len(docs)
 
 
-def test_a_folder_that_was_moved_is_sent_from_its_new_place(docs, queries, pairs):
+@pytest.mark.parametrize("has_new_client", [False, True])
+def test_a_folder_that_was_moved_is_sent_from_its_new_place(client, docs, queries, pairs, has_new_client):
     index = fts.Index.build(docs, FIELDS, path=HERE / "old")
     distributed.BM25F(index).score(pairs)
     Path("old").rename("new")
-    assert_same_results(distributed.BM25F(HERE / "new"), fts.BM25F(index), queries, pairs)
+    with Client(client.scheduler.address) if has_new_client else contextlib.nullcontext():
+        assert_same_results(distributed.BM25F(HERE / "new"), fts.BM25F(index), queries, pairs)
 
 
 def test_nothing_is_sent_to_workers_that_see_the_folder(sent, docs, queries, pairs, tmp_path):
