@@ -1,5 +1,6 @@
 import os
 import secrets
+import sys
 
 import pandas as pd
 import pytest
@@ -57,6 +58,12 @@ def beir(tmp_path):
     (folder / "queries.jsonl").write_text('{"_id": 5, "text": "oak", "metadata": {}}\n')
     (folder / "qrels/test.tsv").write_text("query-id\tcorpus-id\tscore\n5\t1\t1\n")
     return folder
+
+
+@pytest.fixture(autouse=True)
+def no_notebook(monkeypatch):
+    """Running a notebook imports ipykernel, and later tests would then get progress bars."""
+    monkeypatch.delitem(sys.modules, "ipykernel", raising=False)
 
 
 @pytest.fixture(autouse=True)

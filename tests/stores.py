@@ -2,10 +2,9 @@
 
 import contextlib
 import secrets
-import socket
 import subprocess
 import sys
-import time
+import threading
 import urllib.request
 
 import fsspec
@@ -14,22 +13,32 @@ import fsspec
 @contextlib.contextmanager
 def s3_server(log):
     """Gives the endpoint. The server writes a line to `log` for each request."""
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    command = [sys.executable, "-m", "moto.server", "--host", "127.0.0.1", "--port", str(port)]
-    with log.open("w") as file, subprocess.Popen(command, stdout=file, stderr=file) as server:
+    command = [sys.executable, __file__]
+    with log.open("w") as file, subprocess.Popen(command, stdout=subprocess.PIPE, stderr=file, text=True) as server:
         try:
-            while not _is_listening(port):
-                assert server.poll() is None, log.read_text()
-                time.sleep(0.1)
+            port = server.stdout.readline().strip()
+            assert port, log.read_text()
             yield f"http://127.0.0.1:{port}"
         finally:
             server.kill()
 
 
-def _is_listening(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
+def _serve():
+    """moto can fail if it lists a bucket while another thread deletes from it, so requests take turns."""
+    from moto.server import DomainDispatcherApplication, create_backend_app
+    from werkzeug.serving import make_server
+
+    moto = DomainDispatcherApplication(create_backend_app)
+    turn = threading.Lock()
+
+    def in_turn(environment, start_response):
+        with turn:
+            return moto(environment, start_response)
+
+    server = make_server("127.0.0.1", 0, in_turn, threaded=True)
+    print(server.port, flush=True)
+    with contextlib.redirect_stdout(sys.stderr):  # Nobody reads the pipe after the port.
+        server.serve_forever()
 
 
 def new_bucket(endpoint):
@@ -66,3 +75,7 @@ def write(url, content):
 def read(url):
     store, key = fsspec.url_to_fs(url)
     return store.cat_file(key)
+
+
+if __name__ == "__main__":
+    _serve()

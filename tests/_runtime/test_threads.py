@@ -16,7 +16,6 @@ JOBS = {
 
 @pytest.mark.parametrize("label", JOBS)
 def test_a_bar_is_shown_on_request_and_not_in_a_pipe(docs, index, capsys, monkeypatch, label):
-    monkeypatch.delitem(sys.modules, "ipykernel", raising=False)
     monkeypatch.setattr("fts_batch._runtime._threads._QUIET_SECONDS", 0)
     JOBS[label](docs, index, progress=False)
     JOBS[label](docs, index)

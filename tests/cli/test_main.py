@@ -56,6 +56,7 @@ def test_a_signal_while_writing(run, sign, code):
 )
 def test_no_room_to_write(monkeypatch, name, unbuffered):
     monkeypatch.setenv("PYTHONUNBUFFERED", unbuffered)
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")  # Under the limit, Python would leave truncated byte code.
 
     def limit():
         resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))

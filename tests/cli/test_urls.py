@@ -146,13 +146,14 @@ def test_updates_that_race_or_are_killed_lose_nothing(run, s3, s3_log):
             while killed.poll() is None and ".arrow" not in requests.readline():
                 pass
             killed.kill()
-    assert fts.Index.load(f"{s3}/index", check=True).ids.tolist() == ["first"]
+    before = fts.Index.load(f"{s3}/index", check=True).ids.tolist()
+    assert before in (["first"], ["first", "killed"])  # On a busy machine, the kill may come after the commit.
 
     racers = {docno: update(docno) for docno in "abc"}
     messages = {docno: process.communicate()[1] for docno, process in racers.items()}
     winners = {docno for docno, process in racers.items() if process.returncode == 0}
     assert winners
-    assert set(fts.Index.load(f"{s3}/index").ids) == {"first", *winners}
+    assert set(fts.Index.load(f"{s3}/index").ids) == {*before, *winners}
     assert all("Another process has saved" in messages[docno] for docno in racers.keys() - winners)
 
 
