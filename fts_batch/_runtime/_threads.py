@@ -90,10 +90,15 @@ def thread_pool(n_jobs: int | None, n_items: int) -> Iterator[Callable[..., Iter
         yield map
         return
     pool = ThreadPoolExecutor(n_threads, initializer=_move_to_next_core)
+    is_abandoned = False
     try:
         yield pool.map
+    except GeneratorExit:
+        # The garbage collector may close a generator while `threading` holds its own lock. A join there never returns.
+        is_abandoned = True
+        raise
     finally:
-        pool.shutdown(cancel_futures=True)
+        pool.shutdown(wait=not is_abandoned, cancel_futures=True)
 
 
 def _move_to_next_core() -> None:

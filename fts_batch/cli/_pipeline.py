@@ -156,13 +156,16 @@ def prefetch_with_progress(batches: Iterable[FileBatch], label: str, progress: b
 def _prefetch(batches: Iterable[FileBatch]) -> Iterator[FileBatch]:
     """Read the next batch on another thread while the caller uses this one."""
     remaining = iter(batches)
-    with ThreadPoolExecutor(1) as pool:
+    pool = ThreadPoolExecutor(1)
+    try:
         # The first batch may take a pass over the whole file, so it is read on this thread, where Ctrl-C can stop it.
         batch = next(remaining, None)
         while batch is not None:
             next_batch = pool.submit(next, remaining, None)
             yield batch
             batch = next_batch.result()
+    finally:
+        pool.shutdown(wait=False)  # As in `thread_pool`, a generator that is abandoned must not join a thread.
 
 
 class UnknownIds:

@@ -1,9 +1,12 @@
 import sys
+import threading
 
 import pandas as pd
 import pytest
 
 import fts_batch as fts
+from fts_batch._runtime import parallel_imap
+from fts_batch.cli._pipeline import prefetch_with_progress
 
 JOBS = {
     "Reading body": lambda docs, index, **options: fts.Index.build(docs, ["body"], **options),
@@ -32,3 +35,31 @@ def test_on_a_terminal_a_bar_appears_only_for_long_work(bm25, capsys, monkeypatc
     monkeypatch.setattr("fts_batch._runtime._threads._QUIET_SECONDS", patience)
     assert bm25.search(["w1"] * 99).equals(expected)
     assert ("Searching" in capsys.readouterr().err) == is_shown
+
+
+@pytest.mark.parametrize(
+    "ahead",
+    [
+        lambda work: parallel_imap(work, range(2), n_jobs=2),
+        lambda work: prefetch_with_progress(map(work, range(2)), "Reading", progress=False),
+    ],
+    ids=["parallel_imap", "prefetch"],
+)
+def test_an_abandoned_generator_waits_for_no_thread(ahead, monkeypatch):
+    """The garbage collector may close it while `threading` holds its own lock, and a join there never returns."""
+    monkeypatch.setattr("fts_batch._runtime._threads.thread_count", lambda n_jobs: 2)
+    has_started, may_end, has_ended = threading.Event(), threading.Event(), threading.Event()
+
+    def work(number):
+        if number:
+            has_started.set()
+            may_end.wait(10)
+            has_ended.set()
+        return number
+
+    results = ahead(work)
+    assert next(results) == 0
+    has_started.wait()
+    results.close()
+    assert not has_ended.is_set()
+    may_end.set()
