@@ -26,7 +26,7 @@ DATA_FOLDER = re.compile(r"data-[0-9a-f]{16}")
 _NO_SAVE = "none"
 
 
-def current_save(folder: Url) -> tuple[str | None, bytes | None]:
+def current_save(folder: AnyPath) -> tuple[str | None, bytes | None]:
     """The name of the current data folder, and its manifest. Either may be missing."""
     return _follow_claims(folder, *_save_at_top(folder))
 

@@ -426,7 +426,13 @@ def remove_folder(folder: AnyPath) -> None:
 
 def kind_of(path: PathLike) -> str | None:
     """The kind of object that the folder's manifest names, or None if it has no readable manifest of ours."""
-    return _kind_in(_manifest_bytes(path_of(path)) or b"")
+    path = path_of(path)
+    # Any local path may be asked about, even one that cannot be read. A store's errors must reach the user.
+    ignored = () if isinstance(path, Url) else (OSError, ValueError)
+    with contextlib.suppress(*ignored):
+        _, manifest = current_save(path)
+        return _kind_in(manifest or b"")
+    return None
 
 
 def saved_bytes(path: PathLike) -> int:
@@ -435,14 +441,6 @@ def saved_bytes(path: PathLike) -> int:
     if isinstance(path, Url):
         return sum(size for file, size in path.files().items() if file.suffix == ".arrow")
     return sum(file.stat().st_size for file in path.rglob("*.arrow"))
-
-
-def _manifest_bytes(path: AnyPath) -> bytes | None:
-    if isinstance(path, Url):
-        return current_save(path)[1]
-    with contextlib.suppress(OSError, ValueError):
-        return (path / MANIFEST).read_bytes()
-    return None
 
 
 def _kind_in(manifest: bytes) -> str | None:

@@ -201,9 +201,11 @@ def test_an_earlier_save_that_is_copied_back_is_never_passed_over(store, tmp_pat
     assert ids_at(url) == ["built elsewhere"]
 
 
-def test_a_copy_has_the_new_index_though_its_save_stopped_just_after_the_claim(store, tmp_path, monkeypatch):
+@pytest.mark.parametrize("is_update", [False, True])
+def test_a_copy_has_the_new_index_though_its_save_stopped_just_after_the_claim(store, tmp_path, monkeypatch, is_update):
     url = f"{store}/index"
-    index_of("old").save(url)
+    if is_update:
+        index_of("old").save(url)
     upload = Url.upload
 
     def failing(self, path):
@@ -220,6 +222,8 @@ def test_a_copy_has_the_new_index_though_its_save_stopped_just_after_the_claim(s
         (tmp_path / name).write_bytes(read(f"{url}/{name}"))
     for place in (url, f"{store}/copy", tmp_path):
         assert ids_at(place) == ["new"]
+        with pytest.raises(FileExistsError, match="holds a saved Index already"):
+            index_of("next").save(place)
         index_of("next").save(place, overwrite=True)
         assert ids_at(place) == ["next"]
 
