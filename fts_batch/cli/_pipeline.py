@@ -315,6 +315,8 @@ def connect_to_cluster(options: OptionValues) -> int:
     settings = {"distributed.admin.large-graph-warning-threshold": "1TB", "dataframe.convert-string": False}
     context.with_resource(dask.config.set(settings))
     if options["workers"]:
+        # By default, a worker that is down 15 seconds after it died never comes back, and the job may wait for ever.
+        context.with_resource(dask.config.set({"distributed.deploy.lost-worker-timeout": "52w"}))
         local_cluster = distributed.LocalCluster(
             n_workers=options["workers"],
             threads_per_worker=1,

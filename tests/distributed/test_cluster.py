@@ -5,6 +5,7 @@ import time
 from pathlib import Path
 from unittest import mock
 
+import click
 import dask
 import numpy as np
 import pandas as pd
@@ -15,6 +16,7 @@ from distributed import Client, worker_client
 
 from fts_batch import distributed
 from fts_batch.cli import main
+from fts_batch.cli._pipeline import connect_to_cluster
 from fts_batch.distributed._cluster import ShardObjects, refuse_stringified
 
 pytestmark = pytest.mark.slow
@@ -60,6 +62,13 @@ def test_the_command_line_on_a_cluster(client, docs, queries, pairs, tmp_path, m
         assert run(f"{command.format('shards')} {remote}") == run(f"{command.format('whole')} {remote}") == expected
 
 
+def test_the_commands_own_worker_comes_back_however_long_it_is_down(tmp_path):
+    with dask.config.set({"distributed.deploy.lost-worker-timeout": "1ms"}), click.Context(main):
+        connect_to_cluster({"scheduler": None, "workers": 1})
+        Client.current().submit(die_once, tmp_path / "died").result(timeout=60)
+    assert (tmp_path / "died").exists()
+
+
 def test_a_killed_worker_changes_no_result(client, docs, bm25, queries, pairs, tmp_path):
     lazy = dying(partitioned(docs, 100, 200, 300), tmp_path / "build")
     sharded = distributed.build_index(lazy, FIELDS, tmp_path / "index", id_column="docno")
@@ -83,7 +92,7 @@ def test_a_scatter_gather_is_retried_if_its_item_dies_with_a_worker(client, tmp_
         (tmp_path / "caller").write_text(str(os.getpid()))
         return objects.scatter_gather(fatal, list(range(8)))
 
-    client.wait_for_workers(2)
+    client.wait_for_workers(2, timeout=60)
     objects = ShardObjects(int, [1] * 8)
     assert dask.delayed(call)().compute() == list(range(0, 16, 2))
     assert (tmp_path / "died").exists()
@@ -113,8 +122,7 @@ def test_any_stringified_query_is_refused(cell):
 def test_a_scorer_loads_its_shards_again_after_a_restart(client, sharded, queries, bm25):
     scorer = distributed.BM25F(sharded, **OPTIONS)
     assert_same(scorer.search(queries), bm25.search(queries))
-    client.restart(wait_for_workers=False)  # Dask now and then fails to bring both workers back, and one will do.
-    client.wait_for_workers(1)
+    client.restart()
     assert_same(scorer.search(queries), bm25.search(queries))
     pairs = bm25.search(queries, keep=True)
     assert scorer.score(pairs).compute().tolist() == pairs.score.tolist()
