@@ -322,6 +322,8 @@ def connect_to_cluster(options: OptionValues) -> int:
             threads_per_worker=1,
             host="127.0.0.1",
             dashboard_address=None,
+            # Even with no dashboard, the scheduler would take port 8787, and warn if another cluster has it.
+            scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
             silence_logs=logging.CRITICAL,
         )
         scheduler = context.with_resource(local_cluster)

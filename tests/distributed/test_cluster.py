@@ -42,6 +42,7 @@ def test_a_worker_that_cannot_see_the_folder_says_so(docs, pairs, tmp_path):
         scorer.score(pairs).compute()
 
 
+@pytest.mark.filterwarnings("error:Port 8787")  # This module's cluster has taken it.
 def test_the_command_line_on_a_cluster(client, docs, queries, pairs, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name, frame in {"docs": docs, "queries": queries, "pairs": pairs}.items():
