@@ -28,16 +28,15 @@ from fts_batch._tables import (
     to_arrow,
 )
 from fts_batch.cli import _options
+from fts_batch.cli._cluster import connect_to_cluster, uses_cluster
 from fts_batch.cli._columns import as_comparable, as_index_ids, as_text, infer_types, parse_as, stored_types
 from fts_batch.cli._options import INPUT, OptionValues, command, given_options, option, pick, refuse
 from fts_batch.cli._pipeline import (
     Annotation,
     annotate_rows,
-    connect_to_cluster,
     locate_errors,
     prefetch_with_progress,
     read_input,
-    uses_cluster,
 )
 from fts_batch.cli._scorers import MODEL_OPTIONS, model_options, open_index, scorer_from_options, scorer_source
 from fts_batch.index import ScorerFactory, postings_labels, update_saved

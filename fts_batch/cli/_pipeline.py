@@ -6,7 +6,6 @@ The output path has been checked by then: see `_options`.
 """
 
 import contextlib
-import logging
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -16,7 +15,7 @@ import click
 import pandas as pd
 import pyarrow as pa
 
-from fts_batch._runtime import Array, import_extra
+from fts_batch._runtime import Array
 from fts_batch._tables import ColumnError, ColumnTypeError, Ids, as_floats, require_no_clash, unknown_ids_error
 from fts_batch.cli._columns import as_comparable, as_index_ids, as_text, as_text_ids
 from fts_batch.cli._options import OptionValues
@@ -293,39 +292,3 @@ def write_frame(frame: pd.DataFrame, out: str | None) -> None:
 
 def is_terminal(out: str | None) -> bool:
     return out is None and sys.stdout.isatty()
-
-
-# Running on Dask
-
-
-def uses_cluster(options: OptionValues) -> bool:
-    return bool(options["scheduler"] or options["workers"])
-
-
-def connect_to_cluster(options: OptionValues) -> int:
-    """Make a Dask client that lasts as long as the command, and return its number of workers."""
-    scheduler = options["scheduler"]
-    if scheduler and options["workers"]:
-        raise click.UsageError("Give either --scheduler or --workers.")
-    distributed = import_extra("distributed", "dask")
-    dask = import_extra("dask", "dask")
-    context = click.get_current_context()
-
-    # Each batch is sent as a part of the task graph, and its columns must keep their types.
-    settings = {"distributed.admin.large-graph-warning-threshold": "1TB", "dataframe.convert-string": False}
-    context.with_resource(dask.config.set(settings))
-    if options["workers"]:
-        # By default, a worker that is down 15 seconds after it died never comes back, and the job may wait for ever.
-        context.with_resource(dask.config.set({"distributed.deploy.lost-worker-timeout": "52w"}))
-        local_cluster = distributed.LocalCluster(
-            n_workers=options["workers"],
-            threads_per_worker=1,
-            host="127.0.0.1",
-            dashboard_address=None,
-            # Even with no dashboard, the scheduler would take port 8787, and warn if another cluster has it.
-            scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
-            silence_logs=logging.CRITICAL,
-        )
-        scheduler = context.with_resource(local_cluster)
-    client = context.with_resource(distributed.Client(scheduler))
-    return max(len(client.nthreads()), 1)

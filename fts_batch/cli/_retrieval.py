@@ -14,6 +14,7 @@ import fts_batch as fts
 from fts_batch._runtime import Array, even_chunks
 from fts_batch._tables import Ids, require_no_clash, to_arrow
 from fts_batch.cli import _options
+from fts_batch.cli._cluster import uses_cluster
 from fts_batch.cli._columns import as_index_ids, stored_name, stored_names
 from fts_batch.cli._options import Decorator, OptionValues, command, group, option, pick, refuse
 from fts_batch.cli._pipeline import (
@@ -25,7 +26,6 @@ from fts_batch.cli._pipeline import (
     read_input,
     require_new_columns,
     run_pipeline,
-    uses_cluster,
 )
 from fts_batch.cli._query_reader import QueryReader, QueryRows, SpellingCorrector
 from fts_batch.cli._scorers import ClusterScorer, open_scorer, open_whole_index, scorer_options

@@ -14,9 +14,9 @@ import fts_batch as fts
 from fts_batch._kinds import KINDS
 from fts_batch._runtime import Array, import_extra
 from fts_batch._storage import kind_of
+from fts_batch.cli._cluster import connect_to_cluster, uses_cluster
 from fts_batch.cli._columns import stored_name
 from fts_batch.cli._options import INPUT, OptionValues, group, option, parse_field_numbers, parse_names, refuse
-from fts_batch.cli._pipeline import connect_to_cluster, uses_cluster
 from fts_batch.io import matching_names
 from fts_batch.scoring import (
     GIVEN,

@@ -1,22 +1,14 @@
-import logging
-
-import dask
 import pytest
 from clusters import partitioned
-from distributed import Client, LocalCluster
+from distributed import Client
 
 from fts_batch import distributed
+from fts_batch.cli._cluster import local_cluster
 
 
 @pytest.fixture(scope="module", autouse=True)
 def client():
-    local = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": logging.CRITICAL}
-    with (
-        # Tests kill workers again and again. By default, one that is down 15 seconds after a death never comes back.
-        dask.config.set({"distributed.deploy.lost-worker-timeout": "52w"}),
-        LocalCluster(n_workers=2, threads_per_worker=1, **local) as cluster,
-        Client(cluster) as client,
-    ):
+    with local_cluster(2) as cluster, Client(cluster) as client:
         yield client
 
 

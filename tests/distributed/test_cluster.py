@@ -16,7 +16,7 @@ from distributed import Client, worker_client
 
 from fts_batch import distributed
 from fts_batch.cli import main
-from fts_batch.cli._pipeline import connect_to_cluster
+from fts_batch.cli._cluster import connect_to_cluster
 from fts_batch.distributed._cluster import ShardObjects, refuse_stringified
 
 pytestmark = pytest.mark.slow
@@ -42,7 +42,7 @@ def test_a_worker_that_cannot_see_the_folder_says_so(docs, pairs, tmp_path):
         scorer.score(pairs).compute()
 
 
-@pytest.mark.filterwarnings("error:Port 8787")  # This module's cluster has taken it.
+@pytest.mark.filterwarnings("error:Port 8787")  # It is the second local cluster of this process.
 def test_the_command_line_on_a_cluster(client, docs, queries, pairs, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name, frame in {"docs": docs, "queries": queries, "pairs": pairs}.items():
